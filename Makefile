@@ -1,0 +1,39 @@
+PYTHON ?= python3
+SOURCES := pyproject.toml setup.py $(shell find src/treadle -type f -not -name '*.pyc')
+# Tests of the code that is compiled; they run a second time, against the compiled copy.
+COMPILED_TESTS := $(wildcard tests/core tests/replay)
+
+.PHONY: install demo test lint clean
+
+# .venv holds a compiled copy for use, and .venv-dev the interpreted source for editing.
+install: .venv/installed
+
+.venv/installed: $(SOURCES)
+	test -x .venv/bin/python || $(PYTHON) -m venv .venv
+	rm -rf build
+	@echo "Installing Treadle; compiling its core takes a minute or two."
+	.venv/bin/pip install --quiet --disable-pip-version-check '.[all]'
+	rm -rf build
+	touch $@
+
+.venv-dev/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-dev
+	.venv-dev/bin/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	touch $@
+
+demo: install
+	PATH="$(CURDIR)/.venv/bin:$$PATH" sh examples/demo.sh
+
+test: .venv-dev/installed install
+	PYTHONPATH="$$(.venv/bin/python -c 'import site; print(site.getsitepackages()[0])')" \
+		TREADLE_TEST_COMPILED=1 .venv-dev/bin/pytest --quiet $(COMPILED_TESTS)
+	PATH="$(CURDIR)/.venv-dev/bin:$$PATH" .venv-dev/bin/pytest --quiet
+
+lint: .venv-dev/installed
+	.venv-dev/bin/ruff check .
+	.venv-dev/bin/ruff format --check .
+	.venv-dev/bin/mypy
+	.venv-dev/bin/lint-imports
+
+clean:
+	rm -rf .venv .venv-dev build dist src/*.egg-info

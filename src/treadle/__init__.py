@@ -1,0 +1,23 @@
+"""Treadle: a cluster manager for accelerator clusters, live and in replay.
+
+The names in `__all__` are the public Python interface. Each is imported on first use, so that commands start quickly.
+"""
+
+from importlib import import_module
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "InputError": "treadle.model.errors",
+    "Refused": "treadle.model.errors",
+    "TreadleError": "treadle.model.errors",
+    "Client": "treadle.client",
+    "replay_trace": "treadle.whatif.scenario",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'treadle' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

@@ -1,0 +1,1 @@
+"""Launches, isolates, watches and cleans up containers on one node."""

@@ -1,0 +1,97 @@
+"""The `treadle` command. Each subcommand is imported only when it runs."""
+
+import signal
+import sys
+from importlib import import_module
+
+import click
+
+from treadle import __version__
+from treadle.model.errors import TreadleError
+
+# Section -> command -> (module in this package, one line of help). The module has a click command of that name.
+COMMANDS = {
+    "Run jobs": {
+        "run": ("submitting", "Run a command on the cluster, as if it ran here"),
+        "submit": ("submitting", "Queue a command or script, and return at once"),
+        "jobs": ("watching", "List jobs"),
+        "logs": ("watching", "Print a job's output"),
+        "wait": ("watching", "Wait for jobs to end"),
+        "kill": ("steering", "Stop jobs"),
+        "hold": ("steering", "Keep waiting jobs from starting"),
+        "release": ("steering", "Let held jobs start"),
+        "change": ("steering", "Change the priority, queue or time limit of jobs"),
+        "retry": ("steering", "Run an ended job again"),
+    },
+    "Look after a cluster": {
+        "nodes": ("cluster", "List nodes"),
+        "queues": ("cluster", "List queues"),
+        "book": ("cluster", "Set devices or nodes aside for a period"),
+        "attributes": ("attributes", "Read and write node attributes"),
+        "devices": ("devices", "List this machine's devices"),
+        "doctor": ("doctor", "Say what this machine can enforce"),
+        "down": ("daemons", "Stop your private manager and agent"),
+    },
+    "Try before you change": {
+        "replay": ("replay", "Run recorded jobs on a virtual clock"),
+        "check": ("check", "Validate a configuration and draw its queues"),
+        "fill": ("fill", "Measure how tightly tasks pack onto nodes"),
+    },
+}
+_MODULES = {name: module for section in COMMANDS.values() for name, (module, _) in section.items()}
+
+
+class LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        command: click.Command = getattr(import_module(f"{__name__}.{_MODULES[cmd_name]}"), cmd_name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, section in COMMANDS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name, summary) for name, (_, summary) in section.items()])
+
+
+def print_version(ctx: click.Context, _: click.Parameter, wanted: bool) -> None:
+    if wanted:
+        source = import_module("treadle.core.scheduler.amount").__file__ or ""
+        click.echo(f"treadle {__version__} ({'interpreted' if source.endswith('.py') else 'compiled'})")
+        ctx.exit()
+
+
+@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.option("--version", is_flag=True, expose_value=False, callback=print_version, help="Show the version and exit.")
+def treadle() -> None:
+    """Run jobs on a cluster's accelerators, and replay its history to see what a change would do.
+
+    \b
+    Example:
+      treadle run --gpus 1 -- python train.py
+    """
+
+
+def main() -> None:
+    try:
+        sys.exit(treadle(prog_name="treadle", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as bare:
+        click.echo(bare.format_message())
+    except click.ClickException as misuse:
+        fail(misuse.format_message(), misuse.exit_code)
+    except click.Abort:
+        sys.exit(128 + signal.SIGINT)
+    except TreadleError as error:
+        fail(str(error), error.exit_code)
+    except OSError as error:
+        fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), TreadleError.exit_code)
+
+
+def fail(message: str, exit_code: int) -> None:
+    from treadle.words.text import printable
+
+    click.echo("treadle: " + "\n".join(map(printable, message.split("\n"))), err=True)
+    sys.exit(exit_code)

@@ -1,0 +1,1 @@
+"""The Python client, which starts the private manager when there is none."""

@@ -1,0 +1,1 @@
+"""The scheduler and its jobs: events in, decisions out, with no I/O, clock or randomness."""

@@ -1,0 +1,108 @@
+"""What a shell tells the core. Telling it twice does no harm."""
+
+from collections.abc import Mapping, Sequence
+
+from treadle.model.attributes import AttributeWrite
+from treadle.model.facts import JobFact, TaskFact
+from treadle.model.jobs import JobSpec
+from treadle.model.nodes import Booking, NodeSpec
+
+
+class Event:
+    pass
+
+
+class Submit(Event):
+    def __init__(self, spec: JobSpec, succeeded: Mapping[str, bool] | None = None) -> None:
+        self.spec = spec
+        self.succeeded = succeeded or {}  # for each job in `spec.after` that has already ended
+
+
+class Ended(Event):
+    """A container's processes are gone, so its room and devices are free."""
+
+    def __init__(
+        self, job: str, task: int, attempt: int, exit_code: int | None = 0, message: str = "", mishap: bool = False
+    ) -> None:
+        self.job = job
+        self.task = task
+        self.attempt = attempt
+        self.exit_code = exit_code  # None where it never ran, or nobody saw it end
+        self.message = message
+        self.mishap = mishap  # its node's fault, so it is tried again for free
+
+
+class Kill(Event):
+    def __init__(self, job: str, message: str = "") -> None:
+        self.job = job
+        self.message = message
+
+
+class Change(Event):
+    """Changes what is not None."""
+
+    def __init__(
+        self,
+        job: str,
+        held: bool | None = None,
+        priority: int | None = None,
+        queue: str | None = None,
+        time_limit_ms: int | None = None,
+    ) -> None:
+        self.job = job
+        self.held = held
+        self.priority = priority
+        self.queue = queue
+        self.time_limit_ms = time_limit_ms
+
+
+class Retry(Event):
+    """Runs an ended job again. The core has forgotten it, so the event brings its facts."""
+
+    def __init__(self, job: JobFact, tasks: Sequence[TaskFact], failed_only: bool) -> None:
+        self.job = job
+        self.tasks = tasks
+        self.failed_only = failed_only
+
+
+class NodeUp(Event):
+    """A node has joined or come back, or its size, devices, their health or its own attributes have changed."""
+
+    def __init__(self, spec: NodeSpec) -> None:
+        self.spec = spec
+
+
+class NodeDown(Event):
+    """A node is out of reach. Its containers hold their room until each has `Ended`."""
+
+    def __init__(self, node: str) -> None:
+        self.node = node
+
+
+class Drain(Event):
+    """Keeps new work off a node, or with no reason lets it back. `evict` also warns and requeues what runs there."""
+
+    def __init__(self, node: str, reason: str | None, evict: bool = False) -> None:
+        self.node = node
+        self.reason = reason
+        self.evict = evict
+
+
+class RemoveNode(Event):
+    def __init__(self, node: str) -> None:
+        self.node = node
+
+
+class WriteAttributes(Event):
+    def __init__(self, write: AttributeWrite) -> None:
+        self.write = write
+
+
+class Book(Event):
+    def __init__(self, booking: Booking) -> None:
+        self.booking = booking
+
+
+class Unbook(Event):
+    def __init__(self, booking: str) -> None:
+        self.booking = booking

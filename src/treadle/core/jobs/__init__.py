@@ -1,0 +1,1 @@
+"""Stages, attempts, retries, dependencies and deadlines; binds each grant to a task."""

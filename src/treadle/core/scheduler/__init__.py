@@ -1,0 +1,1 @@
+"""Asks in, containers out: who is next, where, and why the others wait."""

@@ -1,0 +1,102 @@
+"""The one place where room changes hands. Every placer grants through it."""
+
+from treadle.core.scheduler.amount import Amount
+from treadle.core.scheduler.policy import Policy
+from treadle.core.scheduler.records import Ask, Container, Node, Unit
+from treadle.model.nodes import NodeSpec
+from treadle.model.resources import MILLI
+
+
+def milli_each(size: Amount, unit: Unit) -> int:
+    """How much of one of its devices a container of this size takes: a share, or all of it."""
+    return min(size.named_milli[unit.resource], MILLI)
+
+
+class Ledger:
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+        self.cluster = policy.cluster
+        self.next_serial = 0
+        self.next_rank = 0
+
+    def join(self, spec: NodeSpec, up: bool = True) -> Node:
+        """Adds a node, or takes a new description of a known one."""
+        node = self.cluster.nodes.get(spec.name)
+        if node is None:
+            node = self.cluster.nodes[spec.name] = Node(spec, self.next_rank)
+            self.next_rank += 1
+        self._count(node, -1)
+        node.describe(spec)
+        node.up = up
+        self._count(node, 1)
+        self.policy.node_changed(node)
+        return node
+
+    def _count(self, node: Node, sign: int) -> None:
+        if node.up:
+            self.cluster.total.add(node.total, sign)
+            self.cluster.partitions.setdefault(node.partition, Amount()).add(node.total, sign)
+
+    def want(self, ask: Ask, pending: int) -> None:
+        """Sets how many containers the ask still wants."""
+        change = pending - ask.pending
+        if not change:
+            return
+        asks = ask.applicant.asks
+        if not ask.pending:
+            index = len(asks)
+            while index and (asks[index - 1].priority, asks[index - 1].request) > (ask.priority, ask.request):
+                index -= 1
+            asks.insert(index, ask)
+        elif not pending:
+            asks.remove(ask)
+        ask.pending = pending
+        self.policy.asked(ask, change)
+
+    def grant(self, ask: Ask, node: Node, size: Amount, units: tuple[Unit, ...] = ()) -> Container:
+        """Gives the ask one of the containers that it wants."""
+        container = self._container(ask, node, size, units)
+        self.want(ask, ask.pending - 1)
+        self.hold(container)
+        return container
+
+    def reserve(self, ask: Ask, node: Node, size: Amount, units: tuple[Unit, ...] = ()) -> Container:
+        """Marks the node as wanted for the ask. The job is charged, and the node's free room stays as it is."""
+        container = self._container(ask, node, size, units)
+        container.reserved = True
+        self.hold(container)
+        return container
+
+    def _container(self, ask: Ask, node: Node, size: Amount, units: tuple[Unit, ...]) -> Container:
+        self.next_serial += 1
+        return Container(ask, node, size, units, self.next_serial, self.cluster.now_ms)
+
+    def hold(self, container: Container) -> None:
+        """Enters a container: a new one, or one from before a rebuild."""
+        if container.reserved:
+            container.node.reserved = container
+            container.applicant.reservations[container] = None
+        else:
+            container.node.containers[container] = None
+            container.applicant.containers[container] = None
+            self._occupy(container, 1)
+        self.policy.charge(container, 1)
+
+    def release(self, container: Container) -> None:
+        """Ends a grant or a reservation."""
+        if container.reserved:
+            container.node.reserved = None
+            del container.applicant.reservations[container]
+        else:
+            del container.node.containers[container]
+            del container.applicant.containers[container]
+            self._occupy(container, -1)
+        self.policy.charge(container, -1)
+
+    def _occupy(self, container: Container, sign: int) -> None:
+        size = container.size
+        container.node.free.add(size, -sign)
+        container.applicant.used.add(size, sign)
+        self.cluster.used.add(size, sign)
+        for unit in container.units:
+            unit.free_milli -= sign * milli_each(size, unit)

@@ -1,0 +1,96 @@
+"""What a policy must answer. It keeps the accounts of queues and users, and never picks a node."""
+
+from abc import ABC, abstractmethod
+
+from treadle.core.scheduler.amount import NOTHING, Amount
+from treadle.core.scheduler.records import Applicant, Ask, Container, Node
+from treadle.model.jobs import JobSpec
+from treadle.model.reasons import Limited
+from treadle.model.resources import Resources
+from treadle.model.status import QueueStatus
+
+
+class Cluster:
+    """The nodes and their sums, which the ledger keeps and policies read."""
+
+    def __init__(self) -> None:
+        self.now_ms = 0
+        self.nodes: dict[str, Node] = {}  # up or not, in order of joining
+        self.total = Amount()  # of the nodes that are up
+        self.used = Amount()
+        self.partitions: dict[str, Amount] = {}  # `total` by partition; the default one is ""
+
+    def total_of(self, partition: str) -> Amount:
+        return self.partitions.get(partition, NOTHING)
+
+
+class Taker(ABC):
+    @abstractmethod
+    def take(self, ask: Ask) -> bool:
+        """Tries to serve the ask. True ends the offer; until then, no account has changed."""
+
+
+class Policy(ABC):
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster = cluster
+
+    # Jobs coming and going.
+
+    @abstractmethod
+    def route(self, spec: JobSpec) -> str:
+        """The path of the leaf queue that a new job goes to. Raises Refused if it may not come in."""
+
+    @abstractmethod
+    def enrol(self, spec: JobSpec, queue: str, serial: int, submit_ms: int) -> Applicant:
+        """Opens the account of a job that `route` let in, now or before a rebuild. Makes the queue if it must."""
+
+    @abstractmethod
+    def dismiss(self, applicant: Applicant) -> None:
+        """Closes the account of a job that holds nothing and asks for nothing."""
+
+    @abstractmethod
+    def round(self, applicant: Applicant, size: Resources) -> Resources:
+        """The size that is really granted. Raises Refused if the job may never have it."""
+
+    # Told by the ledger, after it has changed its own sums.
+
+    @abstractmethod
+    def node_changed(self, node: Node) -> None:
+        """A node came up, went down, or changed its size or partition."""
+
+    @abstractmethod
+    def asked(self, ask: Ask, change: int) -> None:
+        """`ask.pending` moved by `change`."""
+
+    @abstractmethod
+    def charge(self, container: Container, sign: int) -> None:
+        """A grant or a reservation began (+1) or ended (-1)."""
+
+    # Asked by the native placer. None of these changes an account.
+
+    @abstractmethod
+    def offer(self, taker: Taker) -> bool:
+        """Offers every pending ask, best first, until one is taken.
+
+        Once one of a user's asks in a queue is turned down, their later asks of the same `kin` there may be skipped.
+        """
+
+    @abstractmethod
+    def limit(self, ask: Ask, size: Amount, partition: str) -> Limited | None:
+        """What keeps the job from holding this much more in the partition, not counting its own reservations."""
+
+    @abstractmethod
+    def owed(self, ask: Ask, size: Amount) -> bool:
+        """Whether the job's queue would still be within its guarantee with this much more."""
+
+    @abstractmethod
+    def may_lose(self, victim: Container, others: list[Container], ask: Ask) -> bool:
+        """Whether the victim, on top of these others, may be preempted to give the ask's queue its guarantee."""
+
+    @abstractmethod
+    def queues(self) -> list[QueueStatus]:
+        """Every queue, parents before their children."""
+
+    def preempts(self) -> bool:
+        """Whether the policy's own settings switch on preemption for guarantees."""
+        return False

@@ -1,0 +1,1 @@
+"""The plugin interface, and one file a vendor."""

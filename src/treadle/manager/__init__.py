@@ -1,0 +1,1 @@
+"""The real clock, the store, identity, and the links to agents."""

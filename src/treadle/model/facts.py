@@ -1,0 +1,107 @@
+"""Everything that the core must remember. Settings and these rebuild it exactly.
+
+A fact replaces the last one of its type with the same `key`. The `Gone` fact deletes one.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from treadle.model.attributes import Attribute
+from treadle.model.jobs import Dependency, JobSpec
+from treadle.model.nodes import Booking, NodeSpec
+from treadle.model.resources import Resources
+
+JobState = Literal["waiting", "running", "finished", "failed", "killed"]
+TaskState = Literal["waiting", "running", "done", "failed", "killed"]
+StopCause = Literal["done", "killed", "preempted", "timeout", "drained", "device", "gang"]
+ENDED: tuple[JobState, ...] = ("finished", "failed", "killed")
+
+
+class Keyed(Struct, frozen=True, tag=True, omit_defaults=True):
+    key: str
+
+
+class Room(Struct, frozen=True, omit_defaults=True):
+    node: str
+    size: Resources
+    devices: tuple[tuple[str, str], ...] = ()  # kind and id
+
+
+class JobFact(Keyed, frozen=True):
+    """Keyed by job id. Once its state is in ENDED, it and its tasks are history, and no longer rebuild the core."""
+
+    spec: JobSpec  # with the changes made since
+    queue: str
+    serial: int
+    submit_ms: int
+    state: JobState
+    start_ms: int | None = None
+    finish_ms: int | None = None
+    message: str = ""
+    waiting_for: tuple[Dependency, ...] = ()
+    ending: JobState | None = None  # what it becomes when its last container has gone
+
+
+class TaskFact(Keyed, frozen=True):
+    """Keyed by 'job/task', about the latest attempt. A task with no fact has not started yet."""
+
+    job: str
+    task: int
+    state: TaskState
+    attempt: int  # from 0; of a waiting task, the one that ended
+    room: Room
+    serial: int
+    start_ms: int
+    finish_ms: int | None = None
+    exit_code: int | None = None
+    message: str = ""
+    failures: int = 0  # that count against its retries
+    mishaps: int = 0  # failures of its node or devices
+    stop_cause: StopCause | None = None
+    stop_ms: int | None = None
+    warned: bool = False
+    stopped: bool = False
+
+
+class NodeFact(Keyed, frozen=True):
+    """Keyed by name."""
+
+    spec: NodeSpec
+    rank: int
+    up: bool
+    drain: str | None = None  # the reason, while it takes no new work
+
+
+class AttributesFact(Keyed, frozen=True):
+    """Keyed by host."""
+
+    attributes: tuple[Attribute, ...]
+
+
+class ReservationFact(Keyed, frozen=True):
+    """Keyed by job id: room that is being gathered for a task, or for a whole gang."""
+
+    request: int
+    serial: int
+    rooms: tuple[Room, ...]
+
+
+class BookingFact(Keyed, frozen=True):
+    """Keyed by the booking's id."""
+
+    booking: Booking
+    rooms: tuple[Room, ...]
+
+
+class MemoFact(Keyed, frozen=True):
+    """Figures that the scheduler has gathered, such as past use and the mix of tasks."""
+
+    figures: tuple[float, ...]
+
+
+class Gone(Keyed, frozen=True):
+    of: str  # the name of the fact's class
+
+
+Fact = JobFact | TaskFact | NodeFact | AttributesFact | ReservationFact | BookingFact | MemoFact | Gone

@@ -1,0 +1,37 @@
+"""Every setting, as plain values.
+
+In treadle.toml a section is a field of `Settings`, and a key is a field's name without its unit (`_ms`, `_mib`).
+"""
+
+from msgspec import Struct, field
+
+from treadle.model.settings.capacity import CapacitySettings
+from treadle.model.settings.fair import FairSettings
+from treadle.model.settings.manager import ManagerSettings
+from treadle.model.settings.node import NodeSettings
+from treadle.model.settings.replay import ReplaySettings
+from treadle.model.settings.scheduler import QueueSettings, SchedulerSettings
+from treadle.model.settings.yarn import YarnSettings
+
+
+class Origin(Struct, frozen=True):
+    file: str
+    line: int
+
+
+class Settings(Struct, frozen=True):
+    scheduler: SchedulerSettings = field(default_factory=SchedulerSettings)
+    queues: dict[str, QueueSettings] = {}  # by whole path, such as root.lab.vision; missing parents are implied
+    replay: ReplaySettings = field(default_factory=ReplaySettings)
+    node: NodeSettings = field(default_factory=NodeSettings)
+    manager: ManagerSettings = field(default_factory=ManagerSettings)
+    groups: dict[str, tuple[str, ...]] = {}  # by user
+
+    # From Hadoop's files. One of `capacity` and `fair`, where there is one, takes the place of the `share` policy.
+    yarn: YarnSettings = field(default_factory=YarnSettings)
+    capacity: CapacitySettings | None = None
+    fair: FairSettings | None = None
+
+    origins: dict[str, Origin] = {}  # by key, as its file spells it
+    warnings: tuple[str, ...] = ()
+    approximations: tuple[str, ...] = ()  # why YARN mode would not be exact

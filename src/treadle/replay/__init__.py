@@ -1,0 +1,1 @@
+"""The virtual clock, the model of Hadoop's master, and results."""

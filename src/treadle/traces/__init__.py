@@ -1,0 +1,1 @@
+"""One reader a format, into jobs and nodes."""

@@ -1,0 +1,1 @@
+"""Questions answered by running the scheduler on a virtual clock."""

@@ -1,0 +1,1 @@
+"""The one wording of reasons, amounts and durations."""
