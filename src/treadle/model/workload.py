@@ -14,6 +14,8 @@ class RecordedJob(Struct):
     durations_ms: Sequence[int]  # by task index
     recorded_start_ms: int | None = None
     recorded_finish_ms: int | None = None
+    recorded_delays_ms: Sequence[int] = ()  # from submission to each task's start; empty where that is unknown
+    recorded_mib_ms: int | None = None  # all the memory that it held, where the trace says
 
 
 class Workload(Struct):
@@ -21,3 +23,5 @@ class Workload(Struct):
     nodes: list[NodeSpec]  # in file order
     left_out: dict[str, int] = {}  # tasks, by cause
     notes: list[str] = []  # what was assumed or renamed, for the user to read
+    baseline_ms: int = 0  # the trace's own time at time 0
+    coverage: float | None = None  # the share of recorded memory-seconds that the jobs stand for
