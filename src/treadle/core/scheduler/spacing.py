@@ -1,0 +1,110 @@
+"""Keeps tasks together or apart, by counting the tags of the containers on each node and rack."""
+
+from collections.abc import Iterable
+
+from treadle.core.scheduler.attributes import AttributeTable
+from treadle.core.scheduler.records import Ask, Container, Node
+from treadle.model.expressions import Either, Placement, Spacing
+
+
+class Tally:
+    """Where the containers of one kind are."""
+
+    def __init__(self) -> None:
+        self.total = 0
+        self.by_node: dict[str, int] = {}
+        self.by_rack: dict[str, int] = {}
+
+
+class Tags:
+    """Holds nothing but sums over the containers that it is told of, so counting them again rebuilds it exactly."""
+
+    def __init__(self, attributes: AttributeTable) -> None:
+        self.version = 0  # rises on any change
+        self._attributes = attributes
+        self._seen_version = attributes.version
+        self._racks: dict[Container, str] = {}  # each counted container, with the rack that it was counted in
+        self._tallies: dict[str, Tally] = {}
+        self._nobody = Tally()
+
+    def needed(self, ask: Ask) -> bool:
+        placement = ask.placement
+        return placement is not None and bool(placement.tags or placement.spacing)
+
+    def count(self, container: Container, sign: int) -> None:
+        """Enters a container, or with -1 takes it out. Doing either twice does no harm."""
+        if container.ask.for_master or (container in self._racks) == (sign > 0):
+            return
+        self.version += 1
+        rack = self._racks.setdefault(container, container.node.rack) if sign > 0 else self._racks.pop(container)
+        for kind in _kinds_of(container.ask):
+            tally = self._tallies.get(kind)
+            if tally is None:
+                tally = self._tallies[kind] = Tally()
+            tally.total += sign
+            tally.by_node[container.node.name] = tally.by_node.get(container.node.name, 0) + sign
+            tally.by_rack[rack] = tally.by_rack.get(rack, 0) + sign
+            if not tally.total:
+                del self._tallies[kind]
+
+    def allows(self, ask: Ask, node: Node) -> bool:
+        placement = ask.placement
+        return placement is None or self._all_hold(placement, ask, node)
+
+    def ruled_out(self, ask: Ask, nodes: Iterable[Node]) -> tuple[tuple[str, int], ...]:
+        """Each rule that some of these nodes break, with their number."""
+        listed = list(nodes)
+        rules = ask.placement.spacing if ask.placement else ()
+        counts = [(str(rule), len([node for node in listed if not self._holds(rule, ask, node)])) for rule in rules]
+        return tuple([(text, count) for text, count in counts if count])
+
+    def _all_hold(self, placement: Placement, ask: Ask, node: Node) -> bool:
+        return all(self._holds(rule, ask, node) for rule in placement.spacing)
+
+    def _holds(self, rule: Spacing | Either, ask: Ask, node: Node) -> bool:
+        if isinstance(rule, Either):
+            return any(
+                (option.where is None or self._attributes.mask(option.where) >> node.rank & 1)
+                and self._all_hold(option, ask, node)
+                for option in rule.options
+            )
+        if self._seen_version != self._attributes.version:
+            self._follow_moved_nodes()
+        kind = _kind_named(rule, ask.applicant.id)
+        here = self._held(kind, rule, node)
+        least = rule.least
+        if rule.among == "not-self":
+            here -= self._held(f"job {ask.applicant.id} {rule.tag}", rule, node)
+        elif here < least and kind in _kinds_of(ask):
+            # Tasks that keep to their own kind have to start somewhere.
+            least = min(least, self._tallies.get(kind, self._nobody).total)
+        return here >= least and (rule.most is None or here <= rule.most)
+
+    def _held(self, kind: str, rule: Spacing, node: Node) -> int:
+        tally = self._tallies.get(kind, self._nobody)
+        return tally.by_node.get(node.name, 0) if rule.scope == "node" else tally.by_rack.get(node.rack, 0)
+
+    def _follow_moved_nodes(self) -> None:
+        self._seen_version = self._attributes.version
+        for container in [container for container, rack in self._racks.items() if rack != container.node.rack]:
+            self.count(container, -1)
+            self.count(container, 1)
+
+
+def _kinds_of(ask: Ask) -> list[str]:
+    """The tallies that a container of this ask adds to."""
+    job = ask.applicant.id
+    kinds = [f"job {job} "]
+    tags = list(dict.fromkeys(ask.placement.tags)) if ask.placement else []
+    for tag in tags:
+        kinds += [f"job {job} {tag}", f"all {tag}"]
+        kinds += [f"with {other} {tag}" for other in tags]
+    return kinds
+
+
+def _kind_named(rule: Spacing, job: str) -> str:
+    if rule.among == "self":
+        return f"job {job} {rule.tag}"
+    if rule.among == "app-id":
+        return f"job {rule.owner} {rule.tag}"
+    return f"with {rule.owner} {rule.tag}" if rule.among == "app-tag" else f"all {rule.tag}"
