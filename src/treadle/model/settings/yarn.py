@@ -1,7 +1,31 @@
 """Settings of yarn-site.xml and resource-types.xml that both of Hadoop's policies share."""
 
+from typing import Literal
+
 from msgspec import Struct
+
+from treadle.model.resources import CPU, MEMORY, Resources
+
+
+class ResourceType(Struct, frozen=True):
+    name: str  # Hadoop's, such as memory-mb or yarn.io/gpu
+    resource: str  # ours
+    units: str = ""  # what one of it is, such as Mi or G; apart from memory, we count thousandths of that
 
 
 class YarnSettings(Struct, frozen=True):
-    pass
+    scheduler: Literal["capacity", "fair"] = "capacity"
+    resource_types: tuple[ResourceType, ...] = (ResourceType("memory-mb", MEMORY, "Mi"), ResourceType("vcores", CPU))
+
+    # Of one container. A declared resource with no maximum has units.LARGEST.
+    minimum: Resources = Resources(1024, 1000)
+    maximum: Resources = Resources(8192, 4000)
+    increment: Resources = Resources(1024, 1000)  # the Fair scheduler's step; the Capacity scheduler's is `minimum`
+
+    max_priority: int = 0
+    max_attempts: int = 2  # of a job's master
+    labels_enabled: bool = False
+    acls_enabled: bool = False
+    admins: str = "*"  # as Hadoop writes an ACL: users, a space, groups
+    node_beat_ms: int = 1000
+    master_beat_ms: int = 1000

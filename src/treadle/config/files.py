@@ -1,0 +1,35 @@
+"""Reading a configuration file, and saying where in it something stands."""
+
+from pathlib import Path
+
+from treadle.model.errors import InputError
+from treadle.model.settings import Origin
+
+MAX_FILE_MIB = 64
+COMMAND_LINE = Origin("--set", 0)
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_FILE_MIB * 2**20 + 1)
+    except OSError as error:
+        raise InputError(error.strerror or str(error), path) from None
+    if len(content) > MAX_FILE_MIB * 2**20:
+        raise InputError(f"is larger than the {MAX_FILE_MIB} MiB that a configuration file may be", path)
+    return content
+
+
+def read_text(path: Path) -> str:
+    try:
+        return read_bytes(path).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError("is not UTF-8 text; save it as UTF-8", path, f"line {line}") from None
+
+
+def refusal(origin: Origin | None, key: str, cause: str) -> InputError:
+    """The error for a key, with its file and line if it is set anywhere."""
+    if origin is None:
+        return InputError(cause, place=key)
+    return InputError(cause, origin.file, ": ".join(filter(None, (f"line {origin.line}" if origin.line else "", key))))

@@ -1,0 +1,1 @@
+"""Hadoop's configuration files, into settings."""

@@ -1,0 +1,81 @@
+"""XML as a tree of elements that know their file and line, with local includes spliced in."""
+
+import re
+from pathlib import Path
+from typing import NoReturn
+from urllib.parse import unquote, urlsplit
+
+from lxml import etree
+from msgspec import Struct
+
+from treadle.config.files import read_bytes, refusal
+from treadle.model.errors import InputError
+from treadle.model.settings import Origin
+
+MAX_INCLUDES = 1000
+MAX_INCLUDE_DEPTH = 16
+MAX_DEPTH = 100
+
+
+class Element(Struct):
+    tag: str  # without its namespace
+    origin: Origin
+    text: str = ""  # up to its first child, without comments, and not trimmed
+    attributes: dict[str, str] = {}
+    children: "list[Element]" = []
+
+    def refuse(self, cause: str) -> NoReturn:
+        raise refusal(self.origin, f"<{self.tag}>", cause)
+
+
+def parse_xml(path: Path) -> Element:
+    """The root element of a file. Nothing is fetched from a network, and no external entity is read."""
+    return _Splicer().file(path, (), 0)
+
+
+class _Splicer:
+    def __init__(self) -> None:
+        self.includes = 0
+
+    def file(self, path: Path, outer: tuple[Path, ...], depth: int) -> Element:
+        parser = etree.XMLParser(remove_comments=True, remove_pis=True, no_network=True, resolve_entities="internal")  # type: ignore[arg-type]
+        try:
+            root = etree.fromstring(read_bytes(path), parser)
+        except etree.XMLSyntaxError as error:
+            cause = re.sub(r", line \d+, column \d+$", "", error.msg).strip()
+            raise InputError(f"is not well-formed XML: {cause}", path, f"line {error.lineno}") from None
+        return self.element(root, (*outer, path), depth)
+
+    def element(self, node: etree._Element, files: tuple[Path, ...], depth: int) -> Element:
+        attributes = {_local(name): str(value) for name, value in node.items()}
+        element = Element(_local(node.tag), Origin(str(files[-1]), node.sourceline or 0), node.text or "", attributes)
+        if depth > MAX_DEPTH:
+            element.refuse(f"is nested more than {MAX_DEPTH} deep")
+        for child in node:
+            if _local(child.tag) == "include":
+                element.children += self.include(child, files, depth + 1)
+            else:
+                element.children.append(self.element(child, files, depth + 1))
+        return element
+
+    def include(self, node: etree._Element, files: tuple[Path, ...], depth: int) -> list[Element]:
+        include = Element("include", Origin(str(files[-1]), node.sourceline or 0))
+        href = node.get("href") or include.refuse("names no file; give it an href")
+        if re.match(r"(?!file:(?!//[^/]))[A-Za-z][\w+.-]+:", href):
+            include.refuse(f"{href} is a URL, which is never fetched; save the file here and include it by its path")
+        target = files[-1].parent / (unquote(urlsplit(href).path) if href.startswith("file:") else href)
+        if not target.is_file():
+            for fallback in node:
+                if _local(fallback.tag) == "fallback":
+                    return self.element(fallback, files, depth).children
+            include.refuse(f"{target} is not a file; put it there, or add an <xi:fallback/>")
+        if any(target.samefile(file) for file in files):
+            include.refuse(f"{target} includes itself")
+        self.includes += 1
+        if self.includes > MAX_INCLUDES or len(files) > MAX_INCLUDE_DEPTH:
+            include.refuse(f"is past the limit of {MAX_INCLUDES} includes, {MAX_INCLUDE_DEPTH} deep")
+        return [self.file(target, files, depth)]
+
+
+def _local(name: str | bytes) -> str:
+    return str(name).rpartition("}")[2]
