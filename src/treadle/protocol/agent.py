@@ -1,0 +1,212 @@
+"""What an agent and the manager say to each other.
+
+The agent opens a WebSocket at `LINK_PATH`. Each binary frame is a MessagePack list of messages, so that a burst costs
+one write. The agent begins with `Hello`, and the manager answers `Welcome` or `Rejected`. Whatever was in flight when
+a link broke is made good by the next `Hello`, and any message may be repeated without harm.
+"""
+
+from msgspec import Struct, field, msgpack
+
+from treadle.model.nodes import NodeSpec
+from treadle.model.resources import Resources
+from treadle.protocol.program import Program, Window
+
+LINK_PATH = "/v1/link"
+LARGEST_FRAME_BYTES = 64 * 2**20
+LARGEST_READ_BYTES = 256 * 2**10  # of each stream, in one `Output`
+
+
+class Attempt(Struct, frozen=True, array_like=True, order=True, gc=False):
+    """Names one container."""
+
+    job: str
+    task: int
+    number: int
+
+
+class Usage(Struct, frozen=True, omit_defaults=True):
+    """What a container has really used. None is not measured."""
+
+    peak_memory_mib: int | None = None
+    cpu_ms: int | None = None
+    gpu_percent: float | None = None  # the mean, over its GPUs and its life
+    gpu_idle_ms: int = 0  # since any of its GPUs last worked
+
+
+class Exit(Struct, frozen=True, omit_defaults=True):
+    code: int | None  # as in a shell: 128 + a signal, 127 for no such command; None where nobody saw it end
+    message: str = ""  # what the code does not say: out of memory, no such folder, the lease ran out
+    mishap: bool = False  # the node's fault, so the task is tried again for free
+    ago_ms: int = 0  # how long before this report it ended
+
+
+class Message(Struct, frozen=True, tag=True, omit_defaults=True):
+    pass
+
+
+# From the agent.
+
+
+class Report(Message, frozen=True):
+    """The state of one container.
+
+    Sent when it has been given a port, when its processes are gone, and with a `Ping` if its usage has changed.
+    """
+
+    attempt: Attempt
+    exit: Exit | None = None  # None while it runs
+    port: int | None = None
+    usage: Usage = field(default_factory=Usage)
+
+
+class Hello(Message, frozen=True):
+    node: NodeSpec
+    containers: tuple[Report, ...]  # all that are starting or running, and all that ended and are not yet `Noted`
+    isolation: str  # what this node really gives, in a few words: 'cgroup v2', 'advisory'
+    address: str  # at which other nodes reach this one; empty is wherever the link comes from
+    only_user: str | None = None  # an agent without root runs this user's jobs alone, unless it shares its account
+    cluster: str = ""  # from the last `Welcome` that it ever had
+    epoch: int = 0
+
+
+class NodeChanged(Message, frozen=True):
+    node: NodeSpec
+
+
+class Unfit(Message, frozen=True):
+    """Asks to be drained: the health script failed, launches keep failing, or a process will not die."""
+
+    reason: str
+
+
+class Ping(Message, frozen=True):
+    number: int
+
+
+class Output(Message, frozen=True):
+    """Answers `Read`."""
+
+    call: int
+    stdout: bytes = b""
+    stderr: bytes = b""
+    ended: bool = False  # the process is gone, and nothing follows these bytes
+    exit_code: int | None = None  # once ended
+
+
+class Done(Message, frozen=True):
+    """Answers `Write` and `Enter`, and any call that fails."""
+
+    call: int
+    error: str = ""
+
+
+# From the manager.
+
+
+class Welcome(Message, frozen=True):
+    """Renews the lease, counted from when `Hello` was sent."""
+
+    cluster: str
+    epoch: int  # grows with each manager that takes charge; an agent leaves one whose epoch it has seen passed
+    lease_ms: int
+    ping_ms: int  # ping this often, and dial again (the next address first) when a `Pong` is this late
+    drained: bool = False
+
+
+class Rejected(Message, frozen=True):
+    """The manager hangs up. The agent says why, and tries again later."""
+
+    reason: str
+
+
+class Pong(Message, frozen=True):
+    """Renews the lease, counted from when that `Ping` was sent."""
+
+    number: int
+
+
+class Launch(Message, frozen=True):
+    """Starts a container, unless the agent knows it already. One that cannot start is reported as ended."""
+
+    attempt: Attempt
+    epoch: int
+    user: str
+    program: Program
+    size: Resources
+    devices: tuple[tuple[str, str], ...] = ()  # kind and id; with under a whole GPU in `size`, others share it
+    gang_devices: tuple[tuple[str, str], ...] = ()  # of all its gang's tasks on this node, by rank; it may open them
+    arguments: tuple[str, ...] = ()  # this task's own, after the program's
+    env: dict[str, str] = {}  # over the program's
+    port_variables: tuple[str, ...] = ()  # if any: find one free port, set each of these to it, and report it
+    stdout: str = ""  # a file of the user's to append to; empty is the container's own log
+    stderr: str = ""  # may be the same file
+
+
+class Warn(Message, frozen=True):
+    """Sends the program's `warn_signal`, once."""
+
+    attempt: Attempt
+
+
+class Stop(Message, frozen=True):
+    """Asks the processes to end, and kills them after the grace. An unknown container is reported as ended."""
+
+    attempt: Attempt
+    grace_ms: int
+
+
+class Noted(Message, frozen=True):
+    """The container's end is stored, and need not be reported again. Its logs stay until their retention is over."""
+
+    attempt: Attempt
+
+
+class Drained(Message, frozen=True):
+    """While it is drained and empty, a node lets go of its drivers."""
+
+    drained: bool
+
+
+class Call(Message, frozen=True):
+    """Is answered once, by a message with the same `call`. Each may wait, and holds up no other message."""
+
+    call: int
+    attempt: Attempt
+    session: int  # 0 is the task itself; any other was started by `Enter`
+
+
+class Read(Call, frozen=True):
+    """Asks for output. The reader sets the pace, so a flood or a stalled reader costs nobody else anything.
+
+    Where the user's own files hold the output, offsets count from where this attempt began to append.
+    """
+
+    stdout_offset: int = 0
+    stderr_offset: int = 0
+    wait_ms: int = 0  # for a first byte or the end
+
+
+class Write(Call, frozen=True):
+    """Gives input, and is answered once it has been taken."""
+
+    data: bytes = b""
+    close: bool = False  # the end of input; to a terminal, a hang-up
+    window: Window | None = None
+
+
+class Enter(Call, frozen=True):
+    """Starts a further process in a running container, with its user, folder, environment, devices and limits.
+
+    Its input is a pipe, or a terminal if there is a window. It is killed when it has had no `Read` for a minute.
+    """
+
+    argv: tuple[str, ...]
+    window: Window | None = None
+
+
+FromAgent = Hello | Report | NodeChanged | Unfit | Ping | Output | Done
+FromManager = Welcome | Rejected | Pong | Launch | Warn | Stop | Noted | Drained | Read | Write | Enter
+
+encode = msgpack.Encoder().encode
+decode_from_agent = msgpack.Decoder(list[FromAgent]).decode
+decode_from_manager = msgpack.Decoder(list[FromManager]).decode

@@ -1,0 +1,22 @@
+"""An agent's connections to the manager."""
+
+from aiohttp import BaseConnector, ClientSession, ClientTimeout, Fingerprint, TCPConnector, UnixConnector
+
+from treadle.protocol.address import ManagerAddress
+
+CONNECT_TIMEOUT_S = 10
+
+
+def open_session(address: ManagerAddress, url: str) -> ClientSession:
+    """A session with one of the address's managers. Requests on it name only their path.
+
+    A standby answers 503. Any other error has a JSON body, whose `error` says what to do.
+    """
+    connector: BaseConnector
+    if url.startswith("/"):
+        url, connector = "http://localhost", UnixConnector(url, limit=0)
+    else:
+        pin = Fingerprint(bytes.fromhex(address.fingerprint)) if address.fingerprint else True
+        connector = TCPConnector(ssl=pin, limit=0)
+    timeout = ClientTimeout(connect=CONNECT_TIMEOUT_S)
+    return ClientSession(url, connector=connector, headers=address.headers(), timeout=timeout)
