@@ -1,7 +1,7 @@
 """Typed facts about a host or a device."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any, Literal, get_args
@@ -13,6 +13,7 @@ from treadle.model.errors import InputError, nearest_hint
 ADMIN_PREFIX = "rm.yarn.io"
 NODE_PREFIX = "nm.yarn.io"
 BUILT_IN_PREFIX = "treadle"  # of what follows from a node's description, such as node.rack; nobody writes it
+OF_NODE = "node."  # begins the names that Treadle gives, so they never clash with a site's; it may be left off
 
 MAX_LENGTH = 255  # of a host, prefix, name or value
 MAX_PER_HOST = 1000
@@ -134,6 +135,19 @@ def check_attribute(attribute: Attribute) -> None:
         raise InputError(f"{attribute.key} cannot be written: its prefix is kept for built-in attributes")
     if cause := misfit(attribute.type, attribute.value):
         raise InputError(f"{attribute.name}: {cause}")
+
+
+def check_types(held: Iterable[tuple[str, Attribute]]) -> None:
+    """Raises InputError, naming both hosts, if two of these give one key different types."""
+    witnesses: dict[tuple[str, str], tuple[str, str]] = {}
+    for host, attribute in held:
+        other, type_ = witnesses.setdefault((attribute.prefix, attribute.name), (host, attribute.type))
+        if type_ != attribute.type:
+            name = attribute.key.removeprefix(f"{ADMIN_PREFIX}/")
+            raise InputError(
+                f"{name} is a {type_} on {other}, so it cannot be a {attribute.type} on {host}; "
+                f"write {attribute.name}({type_}), or change its type on every host at once"
+            )
 
 
 def _check_text(text: str, what: str) -> None:

@@ -1,7 +1,7 @@
 """Reads what people write about attributes: expressions, placements and mappings. Each raises InputError."""
 
 from treadle.model.syntax.expression import parse_expression
-from treadle.model.syntax.mappings import parse_attributes, parse_mappings
+from treadle.model.syntax.mappings import attributes_from, parse_attributes, parse_mappings
 from treadle.model.syntax.placement import Group, parse_placement
 
-__all__ = ["Group", "parse_attributes", "parse_expression", "parse_mappings", "parse_placement"]
+__all__ = ["Group", "attributes_from", "parse_attributes", "parse_expression", "parse_mappings", "parse_placement"]

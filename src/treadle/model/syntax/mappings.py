@@ -1,7 +1,7 @@
 """Hadoop's mappings of hosts to attributes: 'h1:os=debian,cuda(version)=12.2 h2:spot'."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from treadle.model.attributes import ADMIN_PREFIX, NAME, Attribute, check_attribute, check_host, parse_type
 from treadle.model.errors import InputError
@@ -13,10 +13,8 @@ _BLANK = re.compile(r"(?:\s+|#.*)*+")
 _HOST = re.compile(r"""([^\s:,=()"']+):""")
 # Spaces may follow a host's colon, unless what comes next is another host.
 _ATTRIBUTES_FOLLOW = re.compile(r"""[ \t]*+(?![^\s:,=()"']+:|#)(?=\S)|(?=\S)""")
-_ATTRIBUTE = re.compile(
-    rf"(?:(?P<prefix>{NAME})/)?(?P<name>{NAME})(?:[ \t]*\((?P<type>[^()\n]*)\))?"
-    rf"(?:[ \t]*=(?:[ \t]*(?P<value>{QUOTED}|(?>{_PLAIN_VALUE})(?!:)))?)?"
-)
+_KEY = rf"(?:(?P<prefix>{NAME})/)?(?P<name>{NAME})(?:[ \t]*\((?P<type>[^()\n]*)\))?"
+_ATTRIBUTE = re.compile(rf"{_KEY}(?:[ \t]*=(?:[ \t]*(?P<value>{QUOTED}|(?>{_PLAIN_VALUE})(?!:)))?)?")
 _COMMA = re.compile(r"[ \t]*,\s*")
 
 
@@ -59,6 +57,21 @@ def parse_attributes(text: str, prefix: str = ADMIN_PREFIX) -> tuple[Attribute, 
     return attributes
 
 
+def attributes_from(table: Mapping[str, object], prefix: str = ADMIN_PREFIX) -> tuple[Attribute, ...]:
+    """From JSON or Python: {"os": "debian", "cuda(version)": "12.2", "cores": 64, "spot": True}."""
+    attributes = []
+    for key, value in table.items():
+        match = re.fullmatch(_KEY, str(key).strip())
+        if not match:
+            raise InputError(f"{key!r} is not the name of an attribute; write it like os or cuda(version)")
+        if not isinstance(value, str | int | float | None):
+            raise InputError(f"the value of {match['name']} must be text, a number, true or false")
+        implied = "boolean" if isinstance(value, bool) else "number" if isinstance(value, int | float) else "string"
+        text = "" if value is None else value if isinstance(value, str) else str(value).lower()
+        attributes.append(_attribute(match, text, implied, prefix))
+    return tuple(attributes)
+
+
 def format_attribute(attribute: Attribute, prefix: str = ADMIN_PREFIX) -> str:
     """As a mapping spells it."""
     name = attribute.name if attribute.prefix == prefix else attribute.key
@@ -70,6 +83,13 @@ def format_attribute(attribute: Attribute, prefix: str = ADMIN_PREFIX) -> str:
 def _skip_blanks(text: str, position: int) -> int:
     match = _BLANK.match(text, position)
     return match.end() if match else position
+
+
+def _attribute(key: re.Match[str], value: str, implied_type: str, prefix: str) -> Attribute:
+    type_ = parse_type(implied_type if key["type"] is None else key["type"])
+    attribute = Attribute(key["name"], value, type_, key["prefix"] or prefix)
+    check_attribute(attribute)
+    return attribute
 
 
 def _attributes(text: str, position: int, prefix: str, file: str) -> tuple[tuple[Attribute, ...], int]:
@@ -84,9 +104,7 @@ def _attributes(text: str, position: int, prefix: str, file: str) -> tuple[tuple
             advice = "; put such a value in quotes" if "=" in match[0] else ""
             raise fault_at(text, end, f"did not expect {text[end]!r}{advice}", file)
         try:
-            type_ = "string" if match["type"] is None else parse_type(match["type"])
-            attribute = Attribute(match["name"], unquoted(match["value"] or ""), type_, match["prefix"] or prefix)
-            check_attribute(attribute)
+            attribute = _attribute(match, unquoted(match["value"] or ""), "string", prefix)
             if found.setdefault(attribute.key, attribute) is not attribute:
                 raise InputError(f"{attribute.name} is given twice")
         except InputError as error:

@@ -4,16 +4,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from treadle.model.attributes import (
-    ADMIN_PREFIX,
     MAX_PER_HOST,
+    NODE_PREFIX,
+    OF_NODE,
     Attribute,
     AttributeKey,
     AttributeWrite,
     check_attribute,
     check_host,
     check_name,
+    check_types,
 )
 from treadle.model.errors import InputError
+from treadle.model.nodes import NodeSpec
 
 
 class AttributeStore:
@@ -23,6 +26,7 @@ class AttributeStore:
         self._by_host: dict[str, dict[str, Attribute]] = {}
         self._by_key: dict[str, dict[str, Attribute]] = {}
         self._keys_by_name: dict[str, dict[str, str]] = {}  # with their types
+        self.refused: dict[str, tuple[str, ...]] = {}  # by host: why parts of its last report were left out
 
     def check(self, write: AttributeWrite) -> None:
         """Raises InputError unless the whole write can be applied."""
@@ -47,6 +51,27 @@ class AttributeStore:
                 self._keys_by_name.setdefault(attribute.name, {})[key] = attribute.type
         return changed
 
+    def report(self, spec: NodeSpec) -> bool:
+        """Takes what a node says of itself, and returns whether that changed anything.
+
+        A faulty attribute must not keep the node out, or cost it the others, so it alone is refused.
+        """
+        before = self.of(spec.name)
+        self.refused.pop(spec.name, None)
+        if not spec.attributes and not before:
+            return False
+        try:
+            return bool(self.apply(AttributeWrite("replace", {spec.name: spec.attributes}, NODE_PREFIX)))
+        except InputError:
+            writes = [AttributeWrite("replace", {spec.name: ()}, NODE_PREFIX)]
+            writes += [AttributeWrite("add", {spec.name: (attribute,)}) for attribute in spec.attributes]
+        for write in writes:
+            try:
+                self.apply(write)
+            except InputError as error:
+                self.refused[spec.name] = (*self.refused.get(spec.name, ()), error.cause)
+        return self.of(spec.name) != before
+
     def of(self, host: str) -> tuple[Attribute, ...]:
         held = self._by_host.get(host, {})
         return tuple([held[key] for key in sorted(held)])
@@ -63,7 +88,7 @@ class AttributeStore:
 
     def values_by_key(self, keys: Sequence[str] = ()) -> dict[str, dict[str, str]]:
         """For each key, as 'prefix/name', its hosts and their values. A bare name stands for it under any prefix."""
-        wanted = set(keys)
+        wanted = set(keys) | {OF_NODE + key for key in keys}
         return {
             key: {host: holders[host].value for host in sorted(holders)}
             for key, holders in sorted(self._by_key.items())
@@ -95,30 +120,18 @@ class AttributeStore:
             except InputError as error:
                 raise InputError(error.cause, place=host) from None
         if write.operation != "remove":
-            self._check_types(write, outcome)
+            self._check_types(outcome)
         return outcome
 
-    def _check_types(self, write: AttributeWrite, outcome: dict[str, dict[str, Attribute]]) -> None:
+    def _check_types(self, outcome: dict[str, dict[str, Attribute]]) -> None:
         """Only what remains counts, so one write can change a key's type on all of its hosts."""
-        witnesses: dict[str, tuple[str, str]] = {}
-        for host in write.hosts:
-            for key, attribute in outcome[host].items():
-                if key not in witnesses:
-                    witnesses[key] = self._bystander(key, outcome) or (host, attribute.type)
-                other, type_ = witnesses[key]
-                if type_ != attribute.type:
-                    name = key.removeprefix(f"{ADMIN_PREFIX}/")
-                    raise InputError(
-                        f"{name} is a {type_} on {other}, so it cannot be a {attribute.type} on {host}; "
-                        f"write {name}({type_}), or change its type on every host at once"
-                    )
-
-    def _bystander(self, key: str, outcome: dict[str, dict[str, Attribute]]) -> tuple[str, str] | None:
-        """A host that has the key and is no part of the write, and the key's type there."""
-        for host, attribute in self._by_key.get(key, {}).items():
-            if host not in outcome:
-                return host, attribute.type
-        return None
+        bystanders = []
+        for key in {key: None for held in outcome.values() for key in held}:
+            for host, attribute in self._by_key.get(key, {}).items():
+                if host not in outcome:
+                    bystanders.append((host, attribute))
+                    break
+        check_types(bystanders + [(host, attribute) for host, held in outcome.items() for attribute in held.values()])
 
 
 def _discard(groups: dict[str, dict[str, Any]], group: str, member: str) -> None:

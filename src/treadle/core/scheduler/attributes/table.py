@@ -1,5 +1,6 @@
 """The attributes of hosts and devices, and the nodes that an expression selects by them."""
 
+from collections.abc import Callable
 from itertools import compress
 from typing import Final
 
@@ -7,7 +8,7 @@ from treadle.core.scheduler.attributes.index import Index
 from treadle.core.scheduler.attributes.store import AttributeStore
 from treadle.core.scheduler.attributes.verdict import Verdict
 from treadle.core.scheduler.records import Node
-from treadle.model.attributes import AttributeWrite, Match, misfit
+from treadle.model.attributes import OF_NODE, AttributeWrite, Match, misfit
 from treadle.model.errors import InputError, nearest_hint
 from treadle.model.expressions import (
     And,
@@ -91,7 +92,7 @@ class AttributeTable(AttributeStore):
         counts = [(self._described(clause), len(self._nodes) - self.mask(clause).bit_count()) for clause in clauses]
         if split := each ^ self.mask(expression):  # devices pass each clause, and no one device passes all
             together = And(tuple([clause for clause in clauses if self._verdict(clause).devices]))
-            counts.append((f"{self._renamed(together, False)} on one device", split.bit_count()))
+            counts.append((f"{_renamed(together, self._without_prefix)} on one device", split.bit_count()))
         return tuple([(text, count) for text, count in counts if count])
 
     def hints(self, expression: Expression) -> tuple[str, ...]:
@@ -105,7 +106,7 @@ class AttributeTable(AttributeStore):
         for leaf in leaves_of(expression):
             if fault := self._fault(leaf):
                 raise InputError(fault)
-        return self._renamed(expression, True)
+        return _renamed(expression, self._with_prefix)
 
     def _touch(self, host: str) -> None:
         self.version += 1
@@ -128,7 +129,7 @@ class AttributeTable(AttributeStore):
         if verdict is None:
             if len(self._verdicts) >= MAX_VERDICTS:
                 self._verdicts.clear()
-            verdict = self._verdicts[expression] = Verdict(index, expression)
+            verdict = self._verdicts[expression] = Verdict(index, _renamed(expression, self._in_full))
         return verdict
 
     def _meanings(self, name: str) -> dict[str, str]:
@@ -137,7 +138,7 @@ class AttributeTable(AttributeStore):
         return dict(sorted(typed + self._written(name)))
 
     def _fault(self, leaf: Has | Compare) -> str:
-        meanings = self._meanings(leaf.name)
+        meanings = self._meanings(self._in_full(leaf.name))
         if len(meanings) > 1:
             return f"{leaf.name} is ambiguous; write {' or '.join(meanings)}"
         if not meanings or isinstance(leaf, Has):
@@ -151,31 +152,42 @@ class AttributeTable(AttributeStore):
         return ""
 
     def _unknown(self, name: str) -> str:
-        if self._meanings(name):
+        if self._meanings(self._in_full(name)):
             return ""
         bare = name.rpartition("/")[2]
-        if elsewhere := self._meanings(bare):
+        if elsewhere := self._meanings(self._in_full(bare)):
             return f"no node has {name}; did you mean {min(elsewhere)}?"
-        known = sorted({*self._index.bare_names(), *self._keys_by_name})
+        known = sorted({other.removeprefix(OF_NODE) for other in [*self._index.bare_names(), *self._keys_by_name]})
         longer = [other for other in known if bare.lower() in other.lower().split(".")]
         hint = f"; did you mean {' or '.join(longer[:3])}?" if longer else nearest_hint(bare.lower(), known)
         return f"no node has {name}{hint}"
 
     def _described(self, clause: Expression) -> str:
-        text = str(self._renamed(clause, False))
+        text = str(_renamed(clause, self._without_prefix))
         hints = self.hints(clause)
         return f"{text} ({'; '.join(hints)})" if hints else text
 
-    def _renamed(self, expression: Expression, prefixed: bool) -> Expression:
-        """With or without the prefix of each name that has only one meaning."""
-        if isinstance(expression, Not):
-            return Not(self._renamed(expression.part, prefixed))
-        if isinstance(expression, (And, Or)):
-            parts = tuple([self._renamed(part, prefixed) for part in expression.parts])
-            return And(parts) if isinstance(expression, And) else Or(parts)
-        name = expression.name
+    def _in_full(self, name: str) -> str:
+        """`os` is short for `node.os`, unless something has that very name."""
+        prefix, slash, bare = name.rpartition("/")
+        full = f"{prefix}{slash}{OF_NODE}{bare}"
+        return full if not self._meanings(name) and self._meanings(full) else name
+
+    def _with_prefix(self, name: str) -> str:
+        keys = list(self._meanings(self._in_full(name)))
+        return keys[0] if len(keys) == 1 else name
+
+    def _without_prefix(self, name: str) -> str:
         bare = name.rpartition("/")[2]
-        keys = list(self._meanings(bare))
-        if len(keys) == 1 and name in (bare, keys[0]):
-            name = keys[0] if prefixed else bare
-        return Has(name) if isinstance(expression, Has) else Compare(name, expression.operator, expression.values)
+        return bare if list(self._meanings(bare)) == [name] else name
+
+
+def _renamed(expression: Expression, rename: Callable[[str], str]) -> Expression:
+    if isinstance(expression, Has):
+        return Has(rename(expression.name))
+    if isinstance(expression, Compare):
+        return Compare(rename(expression.name), expression.operator, expression.values)
+    if isinstance(expression, Not):
+        return Not(_renamed(expression.part, rename))
+    parts = tuple([_renamed(part, rename) for part in expression.parts])
+    return And(parts) if isinstance(expression, And) else Or(parts)
