@@ -21,3 +21,16 @@ class Device(Struct, frozen=True):
     attributes: tuple[Attribute, ...] = ()  # besides model and memory; prefixes play no part
     links: dict[str, int] = {}  # by peer id; higher is better
     preferred_sets: tuple[tuple[str, ...], ...] = ()  # sets of ids that hold this device, best first
+
+    @property
+    def name(self) -> str:
+        """Unique on its node, and spelt as in CDI: nvidia.com/gpu=0."""
+        return f"{self.kind}={self.id}"
+
+
+class DeviceUse(Struct, frozen=True):
+    """What a device is really doing. None is what its driver does not tell."""
+
+    busy_percent: int | None = None
+    memory_mib: int | None = None
+    pids: tuple[int, ...] = ()  # of the processes that compute on it

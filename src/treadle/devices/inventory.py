@@ -1,0 +1,242 @@
+"""All the devices of this node, from all plugins, and which of them its tasks hold."""
+
+import os
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Future
+from functools import partial
+from pathlib import Path
+from threading import Lock
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from treadle.devices.claims import Claims
+from treadle.devices.files import device_file, device_root
+from treadle.devices.plugin import Plugin
+from treadle.devices.registry import plugins
+from treadle.devices.survey import Survey, survey
+from treadle.devices.worker import Worker
+from treadle.model.attributes import Attribute
+from treadle.model.devices import Device, DeviceUse
+from treadle.model.errors import InputError, Refused, TreadleError
+from treadle.model.runtime import RuntimeSpec, merge
+from treadle.model.settings.devices import DeviceSettings
+
+_RARELY = 20  # times the interval, on a node with no devices
+
+
+class Scan(Struct, frozen=True):
+    """Two scans are equal unless something has changed."""
+
+    devices: tuple[Device, ...] = ()
+    problems: dict[str, str] = {}  # by plugin; each is a whole sentence that names it
+    attributes: tuple[Attribute, ...] = ()  # of the node
+
+
+class _Source:
+    """A plugin, and what it last said."""
+
+    def __init__(self, worker: Worker) -> None:
+        self.worker = worker
+        self.known = Survey()
+        self.asked: Future[Survey] | None = None
+
+    def ask(self) -> Future[Survey]:
+        if self.asked is None or self.asked.done():  # a plugin that hangs gathers no pile of calls
+            self.asked = self.worker.submit(survey)
+        return self.asked
+
+    def hear(self, answer: Future[Survey]) -> str:
+        """Returns the plugin's problem, if any. A device that it no longer lists stays known, as unhealthy."""
+        try:
+            fresh, problem = self.worker.result(answer), ""
+        except TreadleError as error:
+            fresh, problem = replace(self.known, devices=(), usage={}), str(error)
+        lost = partial(replace, healthy=False, status=problem or "no longer found")
+        devices = {device.name: lost(device) for device in self.known.devices}
+        devices.update((device.name, device) for device in fresh.devices)
+        self.known = replace(fresh, devices=tuple(devices.values()))
+        return problem
+
+
+class _Holding:
+    """What one task holds."""
+
+    def __init__(self, devices: list[Device], descriptor: int) -> None:
+        self.names = {device.name for device in devices}
+        self.descriptor = descriptor  # of its claims
+        self.allocated: dict[_Source, list[Device]] = {}  # the plugins that are owed a release
+
+
+class Inventory:
+    """Its calls block, for no longer than the plugins' time limit, and may come from several threads. Scan first."""
+
+    def __init__(self, settings: DeviceSettings, home: Path | None = None) -> None:
+        """The home tells this agent from others on the machine. Without one, an inventory only looks."""
+        root = device_root()
+        self._settings = settings
+        self._claims = Claims(root, home and home.resolve())
+        self._sources = [
+            _Source(Worker(name, make, settings.timeout_ms / 1000))
+            for name, make in plugins(settings, root)
+            if name not in settings.skip
+        ]
+        self._found: dict[str, tuple[_Source, Device]] = {}  # by name
+        self._held: dict[str, _Holding] = {}  # by key
+        self._released: set[str] = set()  # since the latest scan began, which may have seen their processes
+        self._lock = Lock()
+        self.variables: frozenset[str] = frozenset()  # to remove from a submitter's environment
+        self.files: frozenset[str] = frozenset()  # to deny a task, except those that its spec names
+        self.usage: dict[str, DeviceUse] = {}  # by device name
+
+    @property
+    def interval_s(self) -> float:
+        """How long to wait before the next scan."""
+        return self._settings.interval_ms / 1000 * (1 if self._found else _RARELY)
+
+    def scan(self) -> Scan:
+        with self._lock:
+            self._released.clear()
+        answers = [(source, source.ask()) for source in self._sources]
+        problems = {source.worker.name: problem for source, answer in answers if (problem := source.hear(answer))}
+        with self._lock:
+            held = self._released.union(*(holding.names for holding in self._held.values()))
+        found = _each_once(self._sources, held)
+        self.files = frozenset(path for _, device in found.values() for path in device.paths)
+        self.variables = frozenset(name for source in self._sources for name in source.known.variables)
+        self._found = {name: pair for name, pair in found.items() if name not in self._settings.skip}
+        self.usage = {
+            name: use for name, (source, device) in self._found.items() if (use := source.known.usage.get(device.id))
+        }
+        devices = [device for _, device in self._found.values()]
+        outsiders = {name: _user_of(use.pids[0]) for name, use in self.usage.items() if use.pids and name not in held}
+        outsiders |= self._claims.rivals(device for device in devices if device.name not in held)
+        devices = [replace(device, outside_user=outsiders.get(device.name, device.outside_user)) for device in devices]
+        attributes = {attribute.name: attribute for source in self._sources for attribute in source.known.attributes}
+        return Scan(tuple(devices), problems, tuple(attributes.values()))
+
+    def allocate(self, key: str, devices: Sequence[Device]) -> RuntimeSpec:
+        """What the task `key` needs for these devices, and to keep off the rest. With no devices it never blocks.
+
+        Raises Refused where a device has failed or been taken since it was granted, and TreadleError where a plugin
+        fails. Either way the task holds nothing.
+        """
+        spec = self._allocate(key, devices) if devices else RuntimeSpec()
+        hiding = {
+            name: value
+            for source in self._sources
+            if source.known.devices
+            for name, value in source.known.variables.items()
+            if value is not None
+        }
+        return replace(spec, env={**hiding, **spec.env}) if hiding else spec
+
+    def descriptors(self, key: str) -> tuple[int, ...]:
+        """For the task's wrapper to inherit, so that other agents keep off its devices even if this one dies."""
+        holding = self._held.get(key)
+        return (holding.descriptor,) if holding else ()
+
+    def adopt(self, key: str, devices: Sequence[Device]) -> None:
+        """Notes what a task was allocated before a restart, so that its plugins hear of the release."""
+        if devices and key not in self._held:
+            self._hold(key, devices).allocated = self._by_source(devices)
+
+    def release(self, key: str) -> list[str]:
+        """Tells the plugins, once however often it is called, and returns their problems. A hung one hears later."""
+        with self._lock:
+            holding = self._held.pop(key, None)
+            if holding is None:
+                return []
+            self._released |= holding.names
+        answers = {source: source.worker.submit(partial(_release, own)) for source, own in holding.allocated.items()}
+        problems = _problems(answers)
+        os.close(holding.descriptor)
+        return problems
+
+    def close(self) -> list[str]:
+        """Has the plugins let go of their drivers until the next scan, and returns their problems."""
+        return _problems({source: source.worker.submit(lambda plugin: plugin.close()) for source in self._sources})
+
+    def _allocate(self, key: str, devices: Sequence[Device]) -> RuntimeSpec:
+        for device in devices:
+            _, current = self._found.get(device.name, (None, None))
+            if current is None or not current.healthy:
+                raise Refused(f"{device.name} is out of use: {current.status if current else 'no longer found'}")
+        holding = self._hold(key, devices)
+        try:
+            for name, user in self._claims.rivals(devices).items():
+                raise Refused(f"{name} is in use by {user}")
+            specs = []
+            for source, own in self._by_source(devices).items():
+                specs.append(_allocate(source.worker, own))
+                holding.allocated[source] = own
+            return merge(*specs)
+        except TreadleError:
+            self.release(key)
+            raise
+
+    def _hold(self, key: str, devices: Sequence[Device]) -> _Holding:
+        with self._lock:
+            if key in self._held:
+                raise TreadleError(f"{key} already holds its devices")
+            self._held[key] = _Holding(list(devices), self._claims.take(devices))
+            return self._held[key]
+
+    def _by_source(self, devices: Iterable[Device]) -> dict[_Source, list[Device]]:
+        groups: dict[_Source, list[Device]] = {}
+        for source, current in filter(None, (self._found.get(device.name) for device in devices)):
+            groups.setdefault(source, []).append(current)
+        return groups
+
+
+def _each_once(sources: Sequence[_Source], held: set[str]) -> dict[str, tuple[_Source, Device]]:
+    """Where plugins see the same hardware, the first has it, unless a task holds it through another."""
+    pairs = [(source, device) for source in sources for device in source.known.devices]
+    owners: dict[object, _Source] = {}
+    kept = set()
+    for source, device in sorted(pairs, key=lambda pair: pair[1].name not in held):
+        marks = [mark for mark in (device.name, device.bus_id, *device.paths, *map(device_file, device.paths)) if mark]
+        if all(owners.get(mark, source) is source for mark in marks):
+            owners.update(dict.fromkeys(marks, source))
+            kept.add((source, device.name))
+    return {device.name: (source, device) for source, device in pairs if (source, device.name) in kept}
+
+
+def _user_of(pid: int) -> str:
+    import psutil
+
+    try:
+        return psutil.Process(pid).username()
+    except psutil.Error:  # such as one outside our container
+        return f"pid {pid}"
+
+
+def _allocate(worker: Worker, devices: list[Device]) -> RuntimeSpec:
+    def call(plugin: Plugin) -> RuntimeSpec:
+        spec = plugin.allocate(devices)
+        if not isinstance(spec, RuntimeSpec):
+            plugin.release(devices)
+            raise InputError(f"allocate returned {type(spec).__name__}, not a RuntimeSpec")
+        return spec
+
+    answer = worker.submit(call)
+    try:
+        return worker.result(answer)
+    except TreadleError:
+        if not answer.cancel():  # it may yet return, to nobody
+            worker.submit(lambda plugin: answer.exception() or plugin.release(devices))
+        raise
+
+
+def _release(devices: list[Device], plugin: Plugin) -> None:
+    plugin.release(devices)
+
+
+def _problems(answers: dict[_Source, Future[None]]) -> list[str]:
+    problems = []
+    for source, answer in answers.items():
+        try:
+            source.worker.result(answer)
+        except TreadleError as error:
+            problems.append(str(error))
+    return problems

@@ -1,0 +1,50 @@
+"""The class that every device plugin extends."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from treadle.model.attributes import Attribute
+from treadle.model.devices import Device, DeviceUse
+from treadle.model.runtime import DeviceMount, RuntimeSpec
+
+
+class Plugin(ABC):
+    """Describes devices as data. The scheduler chooses among them, and the agent enforces its choice.
+
+    Calls to one plugin never overlap, and each has a time limit. So have its import and construction.
+    """
+
+    def __init__(self, root: Path) -> None:
+        self.root = root  # stands for / in every path that the plugin reads or returns
+
+    @abstractmethod
+    def devices(self) -> Iterable[Device]:
+        """Every device as it is now, the broken ones too. Called every few seconds, and first of all."""
+
+    def allocate(self, devices: Sequence[Device]) -> RuntimeSpec:
+        """What a task needs to use these devices. If this raises, the task does not start."""
+        return RuntimeSpec(devices=tuple(DeviceMount(path) for device in devices for path in device.paths))
+
+    def release(self, devices: Sequence[Device]) -> None:
+        """Called once for each `allocate` that returned, when the task's processes are gone."""
+        return
+
+    def variables(self) -> Mapping[str, str | None]:
+        """Variables that select these devices, which no task inherits from its submitter.
+
+        Each comes with the value that hides every device, for a task that was granted none, or with None.
+        """
+        return {}
+
+    def node_attributes(self) -> Iterable[Attribute]:
+        """Facts about the node, such as the driver's version."""
+        return ()
+
+    def usage(self) -> Mapping[str, DeviceUse]:
+        """What each device is really doing, by id."""
+        return {}
+
+    def close(self) -> None:
+        """Lets go of the driver, so that it can be unloaded. A later `devices` takes it up again."""
+        return

@@ -1,0 +1,62 @@
+"""Asks one plugin what it has, and checks the answer before anything relies on it."""
+
+import os
+import re
+from itertools import islice
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from treadle.devices.files import device_file
+from treadle.devices.plugin import Plugin
+from treadle.model.attributes import NODE_PREFIX, Attribute
+from treadle.model.devices import Device, DeviceUse
+from treadle.model.errors import InputError
+from treadle.model.runtime import RuntimeSpec
+from treadle.model.settings.devices import MAX_DEVICES
+
+
+class Survey(Struct, frozen=True):
+    devices: tuple[Device, ...] = ()
+    attributes: tuple[Attribute, ...] = ()
+    usage: dict[str, DeviceUse] = {}  # by id
+    variables: dict[str, str | None] = {}
+
+
+def survey(plugin: Plugin) -> Survey:
+    devices = tuple(islice(plugin.devices(), MAX_DEVICES + 1))
+    if len(devices) > MAX_DEVICES:
+        raise InputError(f"it lists more than {MAX_DEVICES:,} devices")
+    told = Survey(devices, tuple(plugin.node_attributes()), dict(plugin.usage()), dict(plugin.variables()))
+    told = msgspec.convert(msgspec.to_builtins(told), Survey)  # nothing else holds a plugin to its types
+    RuntimeSpec(env={name: value or "" for name, value in told.variables.items()})
+    _check_names(told.devices)
+    attributes = tuple(replace(attribute, prefix=NODE_PREFIX) for attribute in told.attributes)
+    return replace(told, devices=tuple(map(_with_files, told.devices)), attributes=attributes)
+
+
+def _check_names(devices: tuple[Device, ...]) -> None:
+    names = set()
+    for device in devices:
+        if not re.fullmatch(r"[A-Za-z][\w./-]{0,254}", device.kind) or device.kind in ("cpu", "memory"):
+            raise InputError(f"{device.kind!r} is not a kind of device; write it like vendor.com/fpga")
+        if not re.fullmatch(r"\w[\w.:/-]{0,254}", device.id):
+            raise InputError(f"{device.id!r} is not the id of a device; use letters, digits and _.:/-")
+        if device.name in names:
+            raise InputError(f"it lists {device.name} twice")
+        names.add(device.name)
+
+
+def _with_files(device: Device) -> Device:
+    """Adds the numbers of its first file. A device whose files this process could not open is of no use to it."""
+    for path in device.paths:
+        file = device_file(path) if path.startswith("/") else None
+        if file and device.major is None:
+            device = replace(device, major=file.major, minor=file.minor)
+        if device.healthy and not (file and os.access(path, os.R_OK)):
+            cause = (
+                "may not be opened" if file else "is not a device file" if os.access(path, os.F_OK) else "is missing"
+            )
+            device = replace(device, healthy=False, status=f"{path} {cause}")
+    return device

@@ -1,0 +1,47 @@
+"""Settings of a node's devices: [node.devices]."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct, field
+
+from treadle.model.errors import InputError
+from treadle.model.runtime import RuntimeSpec
+
+MAX_DEVICES = 4096  # from one plugin
+
+
+class ListedDevice(Struct, frozen=True):
+    """A device that no plugin finds, or `count` of them with no file, such as licences."""
+
+    kind: str
+    id: str = ""  # empty numbers the devices of a kind from 0
+    count: Annotated[int, Meta(ge=1, le=MAX_DEVICES)] = 1
+    paths: tuple[str, ...] = ()
+    model: str = ""
+    memory_mib: int = 0
+    numa_node: int | None = None
+    attributes: dict[str, str | bool | int | float] = {}
+    links: dict[str, int] = {}
+    variable: str = ""  # tells a task the ids that it was granted, joined by commas
+    spec: RuntimeSpec = field(default_factory=RuntimeSpec)  # what else its holder needs
+
+    def __post_init__(self) -> None:
+        if self.count > 1 and (self.id or self.paths):
+            raise InputError("devices with a count have no id or paths; list each by itself")
+
+
+class DeviceScript(Struct, frozen=True):
+    """A command that prints one device a line. It is run again at each scan."""
+
+    kind: str
+    command: Annotated[tuple[str, ...], Meta(min_length=1)]
+    variable: str = ""
+    spec: RuntimeSpec = field(default_factory=RuntimeSpec)
+
+
+class DeviceSettings(Struct, frozen=True):
+    interval_ms: Annotated[int, Meta(gt=0)] = 3_000  # between scans
+    timeout_ms: Annotated[int, Meta(gt=0)] = 10_000  # for each call to a plugin
+    skip: tuple[str, ...] = ()  # plugins by name, and devices as kind=id
+    listed: tuple[ListedDevice, ...] = ()
+    scripts: tuple[DeviceScript, ...] = ()
