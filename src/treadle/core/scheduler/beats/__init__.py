@@ -1,0 +1,1 @@
+"""What Hadoop's two placers share. Each is offered one node at a time, when that node beats."""

@@ -1,0 +1,1 @@
+"""YARN mode: the world around Hadoop's placers, on a virtual clock."""

@@ -1,0 +1,98 @@
+"""The model of a job's application master: it asks for one stage after another, and talks only when it beats."""
+
+from typing import Final
+
+from treadle.core.scheduler.amount import amount_of
+from treadle.core.scheduler.beats.asks import ANY, BeatAsk
+from treadle.core.scheduler.beats.placer import BeatPlacer
+from treadle.core.scheduler.records import NEVER, Applicant, Container
+from treadle.model.jobs import Place, Tasks
+from treadle.model.nodes import DEFAULT_RACK
+from treadle.model.resources import Resources
+from treadle.replay.record import JobRow
+from treadle.replay.yarn.demand import NO_PREFERENCE, Demand
+
+MASTER_PRIORITY: Final = 0
+
+
+class Master:
+    """One attempt. `done` holds the tasks that it, or an attempt before it, saw finish."""
+
+    def __init__(self, placer: BeatPlacer, job: JobRow, applicant: Applicant, done: set[int]) -> None:
+        self.placer = placer
+        self.job = job
+        self.applicant = applicant
+        self.done = done
+        self.seat: Container | None = None  # where it runs, if it needs a container
+        self.start_ms = NEVER
+        self.next_beat_ms = NEVER  # beats with no news are skipped
+        self.granted: list[Container] = []  # since the last beat, as are the `ended`
+        self.ended: list[tuple[int, int, bool]] = []  # request, task, and whether it ran to its end
+        self.demands: list[Demand] = []  # by request
+        self.by_shape: dict[tuple[str, int, Resources], Demand] = {}  # those of this stage
+        self.delayed: list[tuple[int, int, Tasks]] = []  # when due, first task and tasks; the soonest is last
+        self.unfinished = 0  # of this stage
+        self.next_stage = 0
+        self.next_task = 0
+
+    def ask_for_seat(self, size: Resources) -> None:
+        self.placer.want(self._new_ask(size, MASTER_PRIORITY, -1, True), {ANY: 1})
+
+    def hear_of_ends(self) -> None:
+        for request, task, done in self.ended:
+            if done:
+                self.done.add(task)
+                self.unfinished -= 1
+            else:
+                demand = self.demands[request]
+                demand.add(task, demand.places[task])
+        self.ended.clear()
+
+    def ask(self, now_ms: int) -> None:
+        """Sends the counts that changed; leaves nothing `unfinished` once the job is done. Raises Refused."""
+        while not self.unfinished and self.next_stage < len(self.applicant.spec.stages):
+            self._open_stage()
+        while self.delayed and self.delayed[-1][0] <= now_ms:
+            _, first, tasks = self.delayed.pop()
+            self._add(first, tasks)
+        for demand in self.by_shape.values():
+            if demand.changed:
+                self.placer.want(demand.ask, demand.changed)
+                demand.changed.clear()
+
+    def _open_stage(self) -> None:
+        for tasks in self.applicant.spec.stages[self.next_stage]:
+            first = self.next_task
+            self.next_task += tasks.count
+            self.unfinished += len([task for task in range(first, self.next_task) if task not in self.done])
+            self.delayed.append((self.job.recorded.submit_ms + tasks.delay_ms, first, tasks))
+        self.delayed.sort(reverse=True)
+        self.by_shape.clear()
+        self.next_stage += 1
+
+    def _add(self, first: int, tasks: Tasks) -> None:
+        left = [task for task in range(first, first + tasks.count) if task not in self.done]
+        if not left:
+            return
+        shape = (tasks.kind, tasks.priority, tasks.size)
+        demand = self.by_shape.get(shape)
+        if demand is None:
+            ask = self._new_ask(tasks.size, tasks.priority, len(self.demands), False)
+            demand = self.by_shape[shape] = Demand(ask, tasks.kind)
+            self.demands.append(demand)
+        places = tasks.places
+        for task in left:
+            demand.add(task, self._names(places[task - first]) if places else NO_PREFERENCE)
+
+    def _names(self, place: Place) -> list[str]:
+        host, rack = place.host, place.rack
+        if not host:
+            return [rack, ANY] if rack else NO_PREFERENCE
+        if not rack:
+            node = self.placer.cluster.nodes.get(host)
+            rack = DEFAULT_RACK if node is None else node.rack
+        return [host, rack, ANY]
+
+    def _new_ask(self, size: Resources, priority: int, request: int, for_master: bool) -> BeatAsk:
+        rounded = amount_of(self.placer.policy.round(self.applicant, size))
+        return self.placer.new_ask(self.applicant, rounded, priority, request, for_master)

@@ -1,0 +1,53 @@
+"""A workload, replayed as Hadoop would schedule it."""
+
+from msgspec.structs import replace
+
+from treadle.core.scheduler.beats.placer import BeatPlacer
+from treadle.model.errors import InputError
+from treadle.model.jobs import JobSpec
+from treadle.model.nodes import NodeSpec
+from treadle.model.resources import MILLI
+from treadle.model.settings import Settings
+from treadle.model.workload import Workload
+from treadle.replay.record import Progress, Record
+from treadle.replay.yarn.world import World
+
+
+def replay_yarn(settings: Settings, workload: Workload, progress: Progress) -> Record:
+    for job in workload.jobs:
+        if feature := _beyond_yarn(job.spec):
+            raise InputError(f"job {job.spec.id} has {feature}, which YARN mode does not model; use --mode native")
+    placer = _placer(settings)
+    for node in workload.nodes:
+        placer.ledger.join(_as_hadoop_sees(node, settings))
+    placer.start()
+    record = Record(workload.jobs)
+    record.queues = placer.queues()
+    record.cluster = placer.cluster.total.frozen()
+    World(placer, settings.yarn, record, progress).run()
+    return record
+
+
+def _placer(settings: Settings) -> BeatPlacer:
+    if settings.fair is not None:
+        from treadle.core.scheduler.fair.placer import FairPlacer
+
+        return FairPlacer(settings)
+    from treadle.core.scheduler.capacity.placer import CapacityPlacer
+
+    return CapacityPlacer(settings)
+
+
+def _as_hadoop_sees(node: NodeSpec, settings: Settings) -> NodeSpec:
+    whole_cpus = replace(node.resources, cpu_milli=node.resources.cpu_milli // MILLI * MILLI)
+    return replace(node, resources=whole_cpus, labels=node.labels if settings.yarn.labels_enabled else ())
+
+
+def _beyond_yarn(spec: JobSpec) -> str:
+    if spec.gang:
+        return "a gang"
+    if spec.after:
+        return "a dependency"
+    if any(tasks.placement is not None for stage in spec.stages for tasks in stage):
+        return "a placement constraint"
+    return ""
