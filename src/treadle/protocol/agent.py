@@ -9,11 +9,11 @@ from msgspec import Struct, field, msgpack
 
 from treadle.model.nodes import NodeSpec
 from treadle.model.resources import Resources
-from treadle.protocol.program import Program, Window
+from treadle.protocol.program import Program, Usage, Window
 
 LINK_PATH = "/v1/link"
 LARGEST_FRAME_BYTES = 64 * 2**20
-LARGEST_READ_BYTES = 256 * 2**10  # of each stream, in one `Output`
+LARGEST_READ_BYTES = 256 * 2**10
 
 
 class Attempt(Struct, frozen=True, array_like=True, order=True, gc=False):
@@ -22,15 +22,6 @@ class Attempt(Struct, frozen=True, array_like=True, order=True, gc=False):
     job: str
     task: int
     number: int
-
-
-class Usage(Struct, frozen=True, omit_defaults=True):
-    """What a container has really used. None is not measured."""
-
-    peak_memory_mib: int | None = None
-    cpu_ms: int | None = None
-    gpu_percent: float | None = None  # the mean, over its GPUs and its life
-    gpu_idle_ms: int = 0  # since any of its GPUs last worked
 
 
 class Exit(Struct, frozen=True, omit_defaults=True):
@@ -184,6 +175,7 @@ class Read(Call, frozen=True):
     stdout_offset: int = 0
     stderr_offset: int = 0
     wait_ms: int = 0  # for a first byte or the end
+    most_bytes: int = LARGEST_READ_BYTES  # of each stream
 
 
 class Write(Call, frozen=True):

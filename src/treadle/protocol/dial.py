@@ -2,9 +2,7 @@
 
 from aiohttp import BaseConnector, ClientSession, ClientTimeout, Fingerprint, TCPConnector, UnixConnector
 
-from treadle.protocol.address import ManagerAddress
-
-CONNECT_TIMEOUT_S = 10
+from treadle.protocol.address import CONNECT_TIMEOUT_S, ManagerAddress
 
 
 def open_session(address: ManagerAddress, url: str) -> ClientSession:

@@ -1,4 +1,4 @@
-"""What a job runs. The submitter writes it, the manager keeps it, and agents carry it out."""
+"""What a job runs, and what that turns out to use. Clients, the manager and agents all speak of these."""
 
 from typing import Annotated, Literal
 
@@ -28,3 +28,12 @@ class Program(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
     window: Window | None = None
     warn_signal: Annotated[int, Meta(ge=1, le=64)] | None = None
     keep_running: bool = False  # holds no lease: it outlives any outage, and is not retried for one
+
+
+class Usage(Struct, frozen=True, omit_defaults=True):
+    """What a container has really used. None is not measured."""
+
+    peak_memory_mib: int | None = None
+    cpu_ms: int | None = None
+    gpu_percent: float | None = None  # the mean, over its GPUs and its life
+    gpu_idle_ms: int = 0  # since any of its GPUs last worked

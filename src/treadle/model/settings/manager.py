@@ -1,7 +1,32 @@
 """Settings of the manager."""
 
-from msgspec import Struct
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from treadle.model.resources import MILLI, Resources
+
+Positive = Annotated[int, Meta(gt=0)]
+DAY_MS = 86_400_000
 
 
 class ManagerSettings(Struct, frozen=True):
-    pass
+    listen: str = "127.0.0.1:7473"  # for agents and for users on other machines; always TLS
+    addresses: tuple[str, ...] = ()  # host:port of this manager and its standby, as others reach them
+    store: str = ""  # a postgresql:// URL; empty is SQLite, in the manager's home
+    certificate: str = ""  # a PEM file of your own, with its chain; empty has the manager make one
+    private_key: str = ""  # where it is not in the certificate's file
+
+    admins: tuple[str, ...] = ()  # besides root and the manager's own user; groups as @name
+    allow_root: bool = False  # whether root may submit jobs
+
+    default_size: Resources = Resources(1024, MILLI)  # of a task that asks for no GPU
+    max_tasks: Positive = 100_000  # in one job
+    max_user_jobs: Positive = 100_000  # waiting and running
+    requests_per_second: Positive = 1000  # from one user, who may also spend ten seconds' worth at once
+
+    lease_ms: Annotated[int, Meta(ge=1000)] = 600_000  # how long tasks go on when their node cannot reach a manager
+    margin_ms: Positive = 30_000  # after the lease, before a silent node's tasks are tried elsewhere
+    history_ms: Positive = 180 * DAY_MS  # how long ended jobs and the audit trail are kept
+    hook: tuple[str, ...] = ()  # a command, run for each job and node event with its JSON on standard input
+    idle_ms: Positive = 300_000  # a private manager leaves after this long with nothing to do

@@ -1,0 +1,341 @@
+"""What clients ask of the manager. Each request is posted as JSON to its own path, and names the type of its reply."""
+
+import re
+from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar, get_args
+
+from msgspec import Meta, Struct, field
+
+from treadle.model.attributes import Attribute, AttributeKey, AttributeWrite, Match
+from treadle.model.facts import JobState
+from treadle.model.jobs import Dependency
+from treadle.model.nodes import Booking
+from treadle.model.status import QueueStatus
+from treadle.protocol import views
+from treadle.protocol.program import Program, Text, Window
+
+LARGEST_REQUEST_BYTES = 8 * 2**20
+POLL_MS = 5000  # a request that waits is answered, and a stream gets a line, at least this often
+
+Name = Annotated[str, Meta(max_length=255, pattern=r"^[^\x00]*$")]
+Amount = Annotated[int, Meta(ge=0, le=10**15)]
+Positive = Annotated[int, Meta(ge=1, le=10**15)]
+Priority = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
+Reply = TypeVar("Reply")
+
+
+class Request(Struct, Generic[Reply], frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    repeatable: ClassVar[bool] = True  # whether it may be sent again when its reply was lost
+
+    @classmethod
+    def action(cls) -> str:
+        return re.sub("(?<=.)([A-Z])", r"-\1", cls.__name__).lower()
+
+    @classmethod
+    def path(cls) -> str:
+        return f"/v1/{cls.action()}"
+
+    @classmethod
+    def reply_type(cls) -> Any:
+        return get_args(vars(cls)["__orig_bases__"][0])[0]
+
+
+# Jobs.
+
+
+class Placing(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """Where tasks may go, in the words of the command's options."""
+
+    where: tuple[str, ...] = ()
+    prefer: tuple[str, ...] = ()
+    tags: tuple[str, ...] = ()
+    together: tuple[str, ...] = ()
+    apart: tuple[str, ...] = ()
+    max_per_node: Positive | None = None
+    hadoop_spec: str = ""
+
+
+class Submit(Request[views.Job], frozen=True):
+    """Queues a job. Sent again with the same `key`, it gives the same job."""
+
+    program: Program
+    key: Name = ""
+    name: Name = ""
+    queue: Name = ""
+    priority: Priority | None = None
+
+    tasks: Positive | None = None
+    indexes: tuple[Amount, ...] = ()  # one for each task; none counts from 0
+    arguments: tuple[tuple[Text, ...], ...] = ()  # for each task, after the program's
+    max_running: Positive | None = None
+    gang: bool = False
+    per_node: Positive | None = None
+
+    memory_mib: Positive | None = None
+    cpu_milli: Positive | None = None
+    devices_milli: dict[Name, Amount] = {}
+    gpu_memory_mib: Amount = 0
+    spread_devices: bool = False
+    placing: Placing = field(default_factory=Placing)
+
+    after: tuple[Dependency, ...] = ()
+    held: bool = False
+    retries: Annotated[int, Meta(ge=0, le=10_000)] = 0
+    time_limit_ms: Positive | None = None
+    preemptible: bool = False
+    notice_ms: Amount | None = None
+    grace_ms: Amount | None = None
+    requeue_on_timeout: bool = False
+
+    stdout: Text = ""  # a pattern for a file's name; empty keeps the output with the node
+    stderr: Text = ""  # empty goes with stdout
+    port: bool = False
+    slurm: bool = False  # also set Slurm's variables
+    attached: bool = False  # the job is killed when nobody is left following its output
+
+
+class Selection(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """Jobs by id, or those that match all the other parts. Only the caller's are changed unless a user is named."""
+
+    ids: Annotated[tuple[Name, ...], Meta(max_length=10_000)] = ()
+    user: Name = ""
+    name: Name = ""
+    queue: Name = ""
+    states: tuple[JobState, ...] = ()
+
+
+class ListJobs(Request[list[views.Job]], frozen=True):
+    """Lists running jobs, then waiting ones, then ended ones, each from the newest."""
+
+    which: Selection = field(default_factory=Selection)
+    limit: Annotated[int, Meta(ge=1, le=10_000)] = 100
+    offset: Amount = 0
+
+
+class ListRuns(Request[list[views.Run]], frozen=True):
+    """Lists every attempt at a job's tasks."""
+
+    job: Name
+
+
+class Wait(Request[views.Job], frozen=True):
+    """Answers when the job has ended, or after a few seconds."""
+
+    job: Name
+    wait_ms: Annotated[int, Meta(ge=0, le=POLL_MS)] = POLL_MS
+
+
+class Kill(Request[list[str]], frozen=True):
+    """Stops jobs, and gives the ids of those that had not ended already."""
+
+    which: Selection
+
+
+class Change(Request[list[str]], frozen=True):
+    """Holds or releases jobs, or changes their priority, queue or time limit."""
+
+    which: Selection
+    held: bool | None = None
+    priority: Priority | None = None
+    queue: Name | None = None
+    time_limit_ms: Positive | None = None
+
+
+class Retry(Request[views.Job], frozen=True):
+    """Runs an ended job again, under the same id."""
+
+    repeatable = False
+    job: Name
+    failed_only: bool = False
+
+
+# Output and input.
+
+
+class ReadLogs(Request[views.Output], frozen=True):
+    """Streams a job's output, as one JSON value a line."""
+
+    job: Name
+    task: Amount | None = None
+    follow: bool = False
+    seen: tuple[tuple[Amount, Amount, Amount, Amount], ...] = ()  # task, attempt, and bytes of stdout and stderr
+
+
+class Enter(Request[views.Session], frozen=True):
+    """Starts a command inside a running task: the one named, or else the first."""
+
+    repeatable = False
+    job: Name
+    argv: Annotated[tuple[Text, ...], Meta(min_length=1)]
+    task: Amount | None = None
+    window: Window | None = None
+
+
+class ReadSession(Request[views.SessionOutput], frozen=True):
+    """Waits a few seconds for output of a command that was started inside a task."""
+
+    session: views.Session
+    stdout_offset: Amount = 0
+    stderr_offset: Amount = 0
+
+
+class WriteSession(Request[bool], frozen=True):
+    """Gives a process input, or its terminal a new size. False means that it has not started yet."""
+
+    repeatable = False
+    session: views.Session
+    data: bytes = b""
+    close: bool = False
+    window: Window | None = None
+
+
+# Nodes and queues.
+
+
+class ListNodes(Request[list[views.Node]], frozen=True):
+    """Lists the nodes named, or all."""
+
+    nodes: tuple[Name, ...] = ()
+
+
+class ListQueues(Request[list[QueueStatus]], frozen=True):
+    """Lists the queues."""
+
+
+class Drain(Request[None], frozen=True):
+    """Keeps new work off nodes. `evict` also warns and requeues what runs there."""
+
+    nodes: tuple[Name, ...]
+    reason: Name
+    evict: bool = False
+
+
+class Resume(Request[None], frozen=True):
+    """Ends a drain. `force` accepts a node that has fewer devices than it had."""
+
+    nodes: tuple[Name, ...]
+    force: bool = False
+
+
+class RemoveNodes(Request[None], frozen=True):
+    """Forgets nodes, and revokes their keys. `force` gives up what runs there."""
+
+    repeatable = False
+    nodes: tuple[Name, ...]
+    force: bool = False
+
+
+class Book(Request[Booking], frozen=True):
+    """Sets devices aside for a user, or whole nodes for maintenance."""
+
+    repeatable = False
+    duration_ms: Positive
+    start_ms: Amount | None = None
+    nodes: tuple[Name, ...] = ()
+    user: Name = ""
+    devices_milli: dict[Name, Amount] = {}
+    note: Name = ""
+
+
+class Unbook(Request[None], frozen=True):
+    """Cancels a booking."""
+
+    repeatable = False
+    booking: Name
+
+
+class ListBookings(Request[list[Booking]], frozen=True):
+    """Lists the bookings that are not over."""
+
+
+# Attributes. An empty filter means all.
+
+
+class WriteAttributes(Request[None], frozen=True):
+    """Adds, removes or replaces attributes of hosts, all or none."""
+
+    write: AttributeWrite
+
+
+class ListAttributeKeys(Request[list[AttributeKey]], frozen=True):
+    """Lists the cluster's attributes."""
+
+    prefixes: tuple[str, ...] = ()
+
+
+class ListAttributeValues(Request[dict[str, dict[str, str]]], frozen=True):
+    """Gives each attribute's hosts and their values."""
+
+    keys: tuple[str, ...] = ()
+
+
+class ListHostAttributes(Request[dict[str, tuple[Attribute, ...]]], frozen=True):
+    """Gives each host's attributes."""
+
+    hosts: tuple[str, ...] = ()
+    prefixes: tuple[str, ...] = ()
+
+
+class MatchNodes(Request[Match], frozen=True):
+    """Finds the nodes for which an expression holds."""
+
+    expression: str
+
+
+# Access.
+
+
+class CreateToken(Request[str], frozen=True):
+    """Makes a token for a user, or one with which nodes join, and gives its ticket. It is shown only this once."""
+
+    repeatable = False
+    kind: Literal["user", "join"] = "user"
+    user: Name = ""
+    lifetime_ms: Positive | None = None
+    vouches: bool = True
+
+
+class ListTokens(Request[list[views.Token]], frozen=True):
+    """Lists the caller's tokens, or for an admin everyone's."""
+
+
+class RevokeToken(Request[None], frozen=True):
+    """Ends a token or a node's key."""
+
+    repeatable = False
+    id: Name
+
+
+class Join(Request[str], frozen=True):
+    """Exchanges a join token for the ticket of one node."""
+
+    node: Name
+    root: bool
+
+
+# The manager and its history.
+
+
+class Describe(Request[views.Cluster], frozen=True):
+    """Says which manager this is, and who it takes the caller for."""
+
+
+class Reload(Request[list[str]], frozen=True):
+    """Reads the settings again, and gives any warnings. A bad file changes nothing."""
+
+
+class SumUsage(Request[list[views.Spent]], frozen=True):
+    """Sums the CPU-hours and device-hours held, by user and queue, over the latest period or all that is kept."""
+
+    period_ms: Positive | None = None
+
+
+class ListAudit(Request[list[views.AuditEntry]], frozen=True):
+    """Lists the latest changes that were asked for, and by whom."""
+
+    limit: Annotated[int, Meta(ge=1, le=100_000)] = 100
+
+
+class ExportHistory(Request[dict[str, Any]], frozen=True):
+    """Streams the nodes and ended jobs as a trace for replay, one JSON value a line."""
+
+    period_ms: Positive | None = None

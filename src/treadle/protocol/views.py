@@ -1,0 +1,137 @@
+"""What the manager tells its clients. Times are milliseconds since 1970."""
+
+from typing import Literal
+
+from msgspec import Struct, field
+
+from treadle.model.facts import JobState
+from treadle.model.resources import Resources
+from treadle.protocol.program import Usage
+
+TokenKind = Literal["user", "join", "node"]
+
+
+class Job(Struct, frozen=True):
+    id: str
+    name: str
+    user: str
+    queue: str
+    state: JobState
+    tasks: dict[str, int]  # by state
+    size: Resources  # that each task asked for
+    priority: int | None
+    held: bool
+    time_limit_ms: int | None
+    submit_ms: int
+    start_ms: int | None
+    finish_ms: int | None
+    exit_code: int | None  # once it has ended: 0, or that of the first task to go wrong
+    message: str  # why it waits, or why it ended
+    warnings: tuple[str, ...] = ()
+
+
+class Run(Struct, frozen=True):
+    """One attempt at one task."""
+
+    task: int  # its index
+    attempt: int
+    node: str
+    size: Resources
+    devices: tuple[str, ...]  # each as kind=id
+    start_ms: int
+    finish_ms: int | None
+    exit_code: int | None
+    message: str
+    endpoint: str  # host:port, where it was given a port
+    usage: Usage
+
+
+class Output(Struct, frozen=True, omit_defaults=True):
+    """A piece of a job's output. An empty one only shows that the manager is still there."""
+
+    task: int = 0
+    attempt: int = 0
+    stdout: bytes = b""
+    stderr: bytes = b""
+    note: str = ""  # the manager's own words: why the job waits, where its port is, why an attempt ended
+    missing: bool = False  # the note says why some output cannot be had
+    job: Job | None = None  # in the last piece
+
+
+class Session(Struct, frozen=True):
+    """A task's own process (number 0), or one started beside it."""
+
+    job: str
+    task: int = 0
+    number: int = 0
+
+
+class SessionOutput(Struct, frozen=True):
+    stdout: bytes
+    stderr: bytes
+    ended: bool
+    exit_code: int | None
+
+
+class Device(Struct, frozen=True):
+    kind: str
+    id: str
+    model: str
+    healthy: bool
+    status: str
+    outside_user: str
+    jobs: list[str]  # that hold it
+    idle_ms: int  # for which its holders have left it unused
+
+
+class Node(Struct, frozen=True):
+    name: str
+    state: Literal["up", "down", "draining", "drained"]
+    reason: str  # for the drain
+    isolation: str
+    address: str
+    rack: str
+    only_user: str
+    total: Resources
+    free: Resources
+    containers: int
+    devices: list[Device]
+    warnings: tuple[str, ...]
+
+
+class Spent(Struct):
+    """What one user has held in one queue."""
+
+    user: str
+    queue: str
+    cpu_hours: float = 0.0
+    device_hours: dict[str, float] = field(default_factory=dict)
+
+
+class Token(Struct, frozen=True):
+    id: str
+    kind: TokenKind
+    name: str  # of the user or node; for a join token, of whoever made it
+    created_ms: int
+    expires_ms: int | None
+    vouches: bool  # a node that joins with it may say which of its users is calling
+
+
+class AuditEntry(Struct, frozen=True):
+    at_ms: int
+    user: str
+    via: str
+    action: str
+    request: str
+    outcome: str
+
+
+class Cluster(Struct, frozen=True):
+    id: str
+    version: str
+    epoch: int
+    private: bool
+    pid: int
+    live_jobs: int
+    user: str  # the caller, as the manager knows them
+    admin: bool
