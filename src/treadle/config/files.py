@@ -5,7 +5,7 @@ from pathlib import Path
 from treadle.model.errors import InputError
 from treadle.model.settings import Origin
 
-MAX_FILE_MIB = 64
+MAX_FILE_MIB = 16
 COMMAND_LINE = Origin("--set", 0)
 
 
@@ -20,16 +20,16 @@ def read_bytes(path: Path) -> bytes:
     return content
 
 
-def read_text(path: Path) -> str:
+def decode(content: bytes, path: Path) -> str:
     try:
-        return read_bytes(path).decode("utf-8-sig")
+        return content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError("is not UTF-8 text; save it as UTF-8", path, f"line {line}") from None
 
 
 def refusal(origin: Origin | None, key: str, cause: str) -> InputError:
-    """The error for a key, with its file and line if it is set anywhere."""
+    """The error for a key, with its file and line if it is set anywhere. Its text also serves as a warning."""
     if origin is None:
         return InputError(cause, place=key)
     return InputError(cause, origin.file, ": ".join(filter(None, (f"line {origin.line}" if origin.line else "", key))))

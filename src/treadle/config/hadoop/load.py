@@ -1,37 +1,77 @@
-"""Hadoop's files, found and layered as a ResourceManager would."""
+"""Hadoop's files and overrides, into settings."""
 
-from collections.abc import Sequence
-from importlib import import_module
-from pathlib import Path
+from typing import Literal
 
-from treadle.config.files import COMMAND_LINE
+from msgspec.structs import replace
+
+from treadle.config.files import COMMAND_LINE, refusal
+from treadle.config.hadoop.allocations import ALLOCATION_KEY, overridden
 from treadle.config.hadoop.properties import Properties
-from treadle.config.hadoop.xml import Element, parse_xml
-from treadle.config.hadoop.yarn import named_scheduler, read_yarn
+from treadle.config.hadoop.site import read_site
+from treadle.config.hadoop.sources import CAPACITY_FILE, FAIR_FILE, Sources
+from treadle.config.hadoop.unread import CAPACITY, report_unread
+from treadle.config.hadoop.xml import Element
+from treadle.config.hadoop.yarn import SCHEDULER_CLASS, named_scheduler, read_yarn
 from treadle.model.settings import Origin, Settings
 
-FILES = ("yarn-site.xml", "resource-types.xml", "sls-runner.xml", "capacity-scheduler.xml", "fair-scheduler.xml")
 
+def read_hadoop(sources: Sources | None, overrides: dict[str, str]) -> Settings:
+    """With no files, one of Hadoop's policies is used only if an override is meant for a scheduler."""
+    has_policy = sources is not None or any(".scheduler." in key or ALLOCATION_KEY.fullmatch(key) for key in overrides)
+    sources = sources or Sources()
+    elements = {key: value for key, value in overrides.items() if ALLOCATION_KEY.fullmatch(key)}
+    keys = {key: value for key, value in overrides.items() if key not in elements}
 
-def read_hadoop(paths: Sequence[Path], overrides: dict[str, str]) -> Settings:
-    properties = Properties()
-    allocations = Element("allocations", Origin("", 0))
-    for path in paths:
-        for file in [path / name for name in FILES if (path / name).exists()] if path.is_dir() else [path]:
-            root = parse_xml(file)
-            if root.tag == "allocations":
-                allocations = root
-            else:
-                properties.add(root)
-    for key, value in overrides.items():
-        properties.define(key, value, COMMAND_LINE)
-    yarn = read_yarn(properties, named_scheduler(properties) or ("fair" if allocations.origin.file else "capacity"))
-    reader = getattr(import_module(f"treadle.config.hadoop.{yarn.scheduler}"), f"read_{yarn.scheduler}")
-    policy = reader(properties, yarn, allocations) if yarn.scheduler == "fair" else reader(properties, yarn)
-    return Settings(
-        yarn=yarn,
+    properties = sources.properties().overridden(keys)
+    scheduler = _scheduler(sources, properties)
+    if scheduler == "capacity":
+        for key in elements:
+            raise refusal(COMMAND_LINE, key, f"is for the Fair scheduler; this one's keys start with {CAPACITY}")
+        properties = _capacity_properties(sources, has_policy).overridden(keys)
+    settings = read_site(properties, Settings(yarn=read_yarn(properties, scheduler)))
+
+    if scheduler == "fair":
+        from treadle.config.hadoop.fair import read_fair
+
+        allocations = _allocations(sources, properties, elements)
+        settings = replace(settings, fair=read_fair(properties, settings.yarn, allocations))
+    elif has_policy:
+        from treadle.config.hadoop.capacity import read_capacity
+
+        settings = replace(settings, capacity=read_capacity(properties, settings.yarn))
+    report_unread(properties, scheduler)
+    return replace(
+        settings,
         origins=properties.origins,
         warnings=tuple(dict.fromkeys(properties.warnings)),
-        approximations=tuple(properties.approximations),
-        **{yarn.scheduler: policy},
+        approximations=tuple(dict.fromkeys(properties.approximations)),
     )
+
+
+def _scheduler(sources: Sources, properties: Properties) -> Literal["capacity", "fair"]:
+    """The one that is named; else the one whose file is given, and Hadoop's default if both are."""
+    has_capacity = sources.found(CAPACITY_FILE) or properties.under(f"{CAPACITY}root.")
+    has_fair = sources.allocations or (sources.found(FAIR_FILE) and not has_capacity)
+    return named_scheduler(properties) or ("fair" if has_fair else "capacity")
+
+
+def _capacity_properties(sources: Sources, has_policy: bool) -> Properties:
+    properties = sources.properties(CAPACITY_FILE)
+    properties.asked.add(SCHEDULER_CLASS)
+    if sources.allocations or (sources.found(FAIR_FILE) and SCHEDULER_CLASS not in properties):
+        properties.warn(SCHEDULER_CLASS, "does not name the FairScheduler, so the allocation file is not read")
+    given = sources.found(CAPACITY_FILE) or any(root.origin.file.endswith(CAPACITY_FILE) for root in sources.files)
+    if has_policy and not given and not properties.under(f"{CAPACITY}root."):
+        properties.warnings.append(f"no {CAPACITY_FILE} was given, so the only queue is root.default, as Hadoop ships")
+        properties.values |= {f"{CAPACITY}root.queues": "default", f"{CAPACITY}root.default.capacity": "100"}
+    return properties
+
+
+def _allocations(sources: Sources, properties: Properties, overrides: dict[str, str]) -> Element:
+    allocations = sources.allocation_file(properties)
+    if allocations is None:
+        properties.warnings.append(f"no {FAIR_FILE} was found, so queues are made as jobs arrive, with equal shares")
+        allocations = Element("allocations", Origin(FAIR_FILE, 0))
+    for key, value in overrides.items():
+        allocations = overridden(allocations, key, value)
+    return allocations

@@ -2,10 +2,11 @@
 
 import os
 import re
+from collections.abc import Mapping
 from ctypes import c_float
-from typing import NoReturn, TypeVar
+from typing import NoReturn, Self, TypeVar
 
-from treadle.config.files import refusal
+from treadle.config.files import COMMAND_LINE, refusal
 from treadle.config.hadoop.xml import Element
 from treadle.model.settings import Origin
 
@@ -26,6 +27,7 @@ class Properties:
         self.final: set[str] = set()
         self.asked: set[str] = set()  # every key that a reader looked for, set or not
         self.origins: dict[str, Origin] = {}
+        self.clashes: dict[str, str] = {}  # by key: a warning that is due if the key turns out to matter
         self.warnings: list[str] = []
         self.approximations: list[str] = []
 
@@ -36,17 +38,30 @@ class Properties:
                 self.add(child)
             return
         parts = element.attributes | {child.tag: child.text for child in element.children if child.text}
-        key = parts.get("name", "").strip()
-        if key and parts.get("value"):
-            self.define(key, parts["value"], element.origin)
+        key, value = parts.get("name", "").strip(), parts.get("value", "")
+        if key and value != self.values.get(key, ""):
+            self._define(key, value, element.origin)
+        elif value and not key:
+            self.warnings.append(str(refusal(element.origin, "<property>", "has no <name>, so it has no effect")))
         if parts.get("final") == "true":
             self.final.add(key)
 
-    def define(self, key: str, value: str, origin: Origin) -> None:
-        if key not in self.final:
+    def _define(self, key: str, value: str, origin: Origin) -> None:
+        earlier = self.origins.get(key)
+        if key in self.final:
+            self.clashes[key] = str(refusal(origin, key, "has no effect, because an earlier value is final"))
+        elif not value:
+            self.clashes[key] = str(refusal(origin, key, f"is empty, so the earlier {self.values[key]!r} still holds"))
+        else:
+            if earlier and earlier.file == origin.file:
+                self.clashes[key] = str(refusal(origin, key, f"replaces the value on line {earlier.line}; keep one"))
             self.values[key], self.origins[key] = value, origin
-        elif value != self.values.get(key):
-            self.warnings.append(str(refusal(origin, key, "has no effect, because an earlier value is final")))
+
+    def overridden(self, overrides: Mapping[str, str]) -> Self:
+        """Sets these even where a value is final, as a program's own settings do in Hadoop."""
+        self.values.update(overrides)
+        self.origins.update(dict.fromkeys(overrides, COMMAND_LINE))
+        return self
 
     def __contains__(self, key: str) -> bool:
         return key in self.values
@@ -120,7 +135,8 @@ class Properties:
             value = value[: match.start()] + found + value[match.end() :]
             if len(value) > MAX_VALUE_LENGTH:
                 self.refuse(key, f"its variables expand to more than {MAX_VALUE_LENGTH:,} characters")
-        self.refuse(key, f"needs {MAX_SUBSTITUTIONS} substitutions or more; look for variables that name each other")
+        cause = f"needs {MAX_SUBSTITUTIONS} substitutions or more; look for variables that name each other"
+        raise refusal(self.origins.get(key), key, cause)
 
     def _variable(self, name: str) -> str | None:
         if not name.startswith("env."):

@@ -8,7 +8,7 @@ from urllib.parse import unquote, urlsplit
 from lxml import etree
 from msgspec import Struct
 
-from treadle.config.files import read_bytes, refusal
+from treadle.config.files import MAX_FILE_MIB, read_bytes, refusal
 from treadle.model.errors import InputError
 from treadle.model.settings import Origin
 
@@ -28,19 +28,20 @@ class Element(Struct):
         raise refusal(self.origin, f"<{self.tag}>", cause)
 
 
-def parse_xml(path: Path) -> Element:
+def parse_xml(path: Path, content: bytes | None = None) -> Element:
     """The root element of a file. Nothing is fetched from a network, and no external entity is read."""
-    return _Splicer().file(path, (), 0)
+    return _Splicer().file(path, read_bytes(path) if content is None else content, (), 0)
 
 
 class _Splicer:
     def __init__(self) -> None:
         self.includes = 0
+        self.included_bytes = 0
 
-    def file(self, path: Path, outer: tuple[Path, ...], depth: int) -> Element:
+    def file(self, path: Path, content: bytes, outer: tuple[Path, ...], depth: int) -> Element:
         parser = etree.XMLParser(remove_comments=True, remove_pis=True, no_network=True, resolve_entities="internal")  # type: ignore[arg-type]
         try:
-            root = etree.fromstring(read_bytes(path), parser)
+            root = etree.fromstring(content, parser)
         except etree.XMLSyntaxError as error:
             cause = re.sub(r", line \d+, column \d+$", "", error.msg).strip()
             raise InputError(f"is not well-formed XML: {cause}", path, f"line {error.lineno}") from None
@@ -71,10 +72,12 @@ class _Splicer:
             include.refuse(f"{target} is not a file; put it there, or add an <xi:fallback/>")
         if any(target.samefile(file) for file in files):
             include.refuse(f"{target} includes itself")
+        content = read_bytes(target)
         self.includes += 1
-        if self.includes > MAX_INCLUDES or len(files) > MAX_INCLUDE_DEPTH:
-            include.refuse(f"is past the limit of {MAX_INCLUDES} includes, {MAX_INCLUDE_DEPTH} deep")
-        return [self.file(target, files, depth)]
+        self.included_bytes += len(content)
+        if self.includes > MAX_INCLUDES or len(files) > MAX_INCLUDE_DEPTH or self.included_bytes > MAX_FILE_MIB * 2**20:
+            include.refuse(f"is past the limit: {MAX_INCLUDES} includes, {MAX_INCLUDE_DEPTH} deep, {MAX_FILE_MIB} MiB")
+        return [self.file(target, content, files, depth)]
 
 
 def _local(name: str | bytes) -> str:

@@ -66,11 +66,9 @@ def named_scheduler(properties: Properties) -> Literal["capacity", "fair"] | Non
     name = properties.trimmed(SCHEDULER_CLASS, None)
     if name is None:
         return None
-    if name.endswith("CapacityScheduler"):
-        return "capacity"
-    if name.endswith("FairScheduler"):
-        return "fair"
-    properties.refuse(SCHEDULER_CLASS, f"{name} is not modelled; name Hadoop's CapacityScheduler or FairScheduler")
+    if not name.endswith(("CapacityScheduler", "FairScheduler")):
+        properties.refuse(SCHEDULER_CLASS, f"{name} is not modelled; name Hadoop's CapacityScheduler or FairScheduler")
+    return "fair" if name.endswith("FairScheduler") else "capacity"
 
 
 def _positive(properties: Properties, key: str, default: int) -> int:

@@ -1,0 +1,1 @@
+"""Treadle's own settings, from treadle.toml and `--set`."""
