@@ -5,9 +5,6 @@ from typing import Any, TypeVar
 
 import click
 
-from treadle.model.errors import InputError
-from treadle.model.syntax import Group, parse_placement
-
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 _NEAR = "node|rack[:TAG]"
@@ -20,19 +17,9 @@ _OPTIONS = (
     click.option("--max-per-node", type=click.IntRange(min=1), metavar="N", help="Run at most N tasks on a node."),
     click.option("--placement", "hadoop_spec", default="", metavar="SPEC", help="A placement spec of Hadoop's."),
 )
-_NAMES = ("where", "prefer", "tags", "together", "apart", "max_per_node", "hadoop_spec")
 
 
 def placement_options(command: Command) -> Command:
     for option in reversed(_OPTIONS):
         command = option(command)
     return command
-
-
-def take_groups(options: dict[str, Any], count: int | None) -> list[Group]:
-    """Takes the placement options out of a command's, and divides its tasks by them. `count` is -n, if given."""
-    groups = parse_placement(**{name: options.pop(name) for name in _NAMES})
-    total = sum(group.count or 0 for group in groups)
-    if total and count not in (None, total):
-        raise InputError(f"it counts {total} tasks, and -n says {count}; leave -n out", "--placement")
-    return [Group(group.count or count or 1, group.placement) for group in groups]

@@ -20,6 +20,7 @@ MAX_PER_HOST = 1000
 NAME = r"[0-9A-Za-z][0-9A-Za-z_.-]*"
 
 AttributeType = Literal["string", "number", "size", "version", "boolean"]
+Operation = Literal["add", "remove", "replace"]
 
 
 class Attribute(Struct, frozen=True):
@@ -36,7 +37,7 @@ class Attribute(Struct, frozen=True):
 class AttributeWrite(Struct, frozen=True):
     """One change to many hosts, checked whole and applied whole."""
 
-    operation: Literal["add", "remove", "replace"]
+    operation: Operation
     hosts: dict[str, tuple[Attribute, ...]]
     prefix: str | None = None  # what `replace` clears first; None is every prefix
 

@@ -59,7 +59,7 @@ def _built(tree: Any, depth: int) -> Expression:
         case "has", [name]:
             return Has(str(name))
         case "compare", [name, operator, value]:
-            ordering = operator.value if operator[0] in "<>" else "in"
+            ordering: Any = operator.value if operator[0] in "<>" else "in"
             compare = Compare(str(name), ordering, (unquoted(value.value),))
             return Not(compare) if operator == "!=" else compare
         case (("among" | "not_among") as kind, [name, *values]):

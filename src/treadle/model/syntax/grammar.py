@@ -46,8 +46,10 @@ def parse_tree(grammar: str, text: str, words: dict[str, str]) -> "ParseTree":
         position = len(text.rstrip()) if ended else error.pos_in_stream or 0
         if text[position : position + 1] in ("'", '"') and not re.match(QUOTED, text[position:]):
             raise fault_at(text, position, "this quote is never closed") from None
-        accepted = error.interactive_parser.accepts()
-        *others, last = dict.fromkeys(word for terminal, word in words.items() if terminal in accepted)
+        accepted = error.interactive_parser.accepts()  # type: ignore[no-untyped-call]
+        *others, last = dict.fromkeys(
+            word for terminal, word in (words | {"$END": "the end"}).items() if terminal in accepted
+        )
         raise fault_at(text, position, f"expected {', '.join(others)}{' or ' if others else ''}{last}") from None
 
 

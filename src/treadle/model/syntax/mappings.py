@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 
-from treadle.model.attributes import ADMIN_PREFIX, NAME, Attribute, check_attribute, check_host, parse_type
+from treadle.model.attributes import ADMIN_PREFIX, NAME, Attribute, Operation, check_attribute, check_host, parse_type
 from treadle.model.errors import InputError
 from treadle.model.expressions import quoted
 from treadle.model.syntax.grammar import QUOTED, fault_at, unquoted
@@ -19,7 +19,7 @@ _COMMA = re.compile(r"[ \t]*,\s*")
 
 
 def parse_mappings(
-    text: str, prefix: str = ADMIN_PREFIX, file: str = "", *, warn: Callable[[str], None], may_be_empty: bool = False
+    text: str, prefix: str = ADMIN_PREFIX, file: str = "", *, warn: Callable[[str], None], operation: Operation = "add"
 ) -> dict[str, tuple[Attribute, ...]]:
     """Hosts are parted by spaces or lines, and # starts a comment. As in Hadoop, a host's last mention counts."""
     hosts: dict[str, tuple[Attribute, ...]] = {}
@@ -36,8 +36,8 @@ def parse_mappings(
         if host in hosts:
             warn(f"{host} is listed again, and only its last mention counts; part one host's attributes with commas")
         if start := _ATTRIBUTES_FOLLOW.match(text, match.end()):
-            hosts[host], position = _attributes(text, start.end(), prefix, file)
-        elif may_be_empty:
+            hosts[host], position = _attributes(text, start.end(), prefix, file, keys_only=operation == "remove")
+        elif operation == "replace":
             hosts[host], position = (), match.end()
         else:
             raise fault_at(text, match.end(), "expected the name of an attribute", file)
@@ -92,7 +92,9 @@ def _attribute(key: re.Match[str], value: str, implied_type: str, prefix: str) -
     return attribute
 
 
-def _attributes(text: str, position: int, prefix: str, file: str) -> tuple[tuple[Attribute, ...], int]:
+def _attributes(
+    text: str, position: int, prefix: str, file: str, *, keys_only: bool = False
+) -> tuple[tuple[Attribute, ...], int]:
     found: dict[str, Attribute] = {}
     while True:
         match = _ATTRIBUTE.match(text, position)
@@ -104,7 +106,10 @@ def _attributes(text: str, position: int, prefix: str, file: str) -> tuple[tuple
             advice = "; put such a value in quotes" if "=" in match[0] else ""
             raise fault_at(text, end, f"did not expect {text[end]!r}{advice}", file)
         try:
-            attribute = _attribute(match, unquoted(match["value"] or ""), "string", prefix)
+            if keys_only:
+                attribute = Attribute(match["name"], prefix=match["prefix"] or prefix)
+            else:
+                attribute = _attribute(match, unquoted(match["value"] or ""), "string", prefix)
             if found.setdefault(attribute.key, attribute) is not attribute:
                 raise InputError(f"{attribute.name} is given twice")
         except InputError as error:

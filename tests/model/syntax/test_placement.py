@@ -1,0 +1,80 @@
+import pytest
+
+from treadle.model.errors import InputError
+from treadle.model.expressions import Compare, Placement, Spacing
+from treadle.model.syntax import Group, parse_expression, parse_placement
+
+
+def only(spec):
+    (group,) = parse_placement(hadoop_spec=spec)
+    return group.placement
+
+
+def test_flags():
+    (group,) = parse_placement(["a", "b"], ["c"], ["web"], ["Rack"], ["node:db"], 2)
+    spacing = (Spacing("rack", least=1), Spacing("node", "db", "all", 0, 0), Spacing("node", most=1))
+    assert group == Group(None, Placement(parse_expression("a and b"), parse_expression("c"), ("web",), spacing))
+    assert parse_placement() == (Group(None, None),)
+
+
+@pytest.mark.parametrize("separator", ":;")
+def test_each_entry_is_a_group(separator):
+    assert parse_placement(hadoop_spec=f"foo(3),notin,node,foo{separator}bar(2),in,node,foo") == (
+        Group(3, Placement(tags=("foo",), spacing=(Spacing("node", "foo", "self", 0, 0),))),
+        Group(2, Placement(tags=("bar",), spacing=(Spacing("node", "foo", "self", 1, None),))),
+    )
+    assert only("foo(3)") == Placement(tags=("foo",))
+
+
+def test_cardinality_bounds_each_target():
+    rules = only("a(1),cardinality,RACK,foo,bar,moo,0,1").spacing
+    assert rules == tuple(Spacing("rack", tag, "self", 0, 1) for tag in ("foo", "bar", "moo"))
+
+
+def test_namespaces():
+    rules = only("foo(2),notin,node,not-self/bar,all/moo,moo,app-id/7/x,app-tag/etl/y").spacing
+    assert [(rule.among, rule.owner, rule.tag) for rule in rules] == [
+        ("not-self", "", "bar"),
+        ("all", "", "moo"),
+        ("self", "", "moo"),
+        ("app-id", "7", "x"),
+        ("app-tag", "etl", "y"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("spec", "where"),
+    [
+        ("java=1.7,1.8", "java in (1.7, 1.8)"),
+        (" rm.yarn.io/foo != true ", "rm.yarn.io/foo != true"),
+        ("AND(x=1:y=2)", "x = 1 and y = 2"),
+        ("a(1),Or(x=1:And(y=2:z==3))", "x = 1 or (y = 2 and z = 3)"),
+    ],
+)
+def test_tests_of_attributes(spec, where):
+    assert only(spec).where == parse_expression(where)
+
+
+def test_a_partition_is_a_label():
+    assert only("yarn_node_partition/=gpu").where == Compare("node.label", "in", ("gpu",))
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        "a(1),cardinality,NODE,0,1",
+        "a(1),cardinality,NODE,x,2,1",
+        "a(1),in,NOWHERE,x",
+        "rm.yarn.io/foo=true,rm.yarn.io/bar=true",
+        "rm.yarn.io/foo=true:xyz(1),notin,node,xyz",
+        "foo(2),notin,node,bar/moo",
+        "a(1),in",
+        "a(1),in,node",
+        "a(0)",
+        "k=",
+        "AND(" * 100 + "a=1" + ")" * 100,
+    ],
+)
+def test_a_faulty_spec_is_pointed_at(spec):
+    with pytest.raises(InputError, match=r"--placement: column \d+: "):
+        parse_placement(hadoop_spec=spec)
