@@ -7,6 +7,7 @@ from treadle.config.files import decode, read_bytes
 from treadle.model.errors import InputError
 
 _USER_LINE = re.compile(r"([^\s:=,;{\[<]+)\s*[:=,;]?([^:={}<>]*)")
+_HEADER = re.compile(r"users?(.?name)?\W+groups?(.?name)?", re.IGNORECASE)
 _GROUP_LINE = re.compile(r"([^:]+):[^:]*:[0-9]+:([^:]*)")  # as in /etc/group
 
 
@@ -15,6 +16,8 @@ def read_groups(path: Path) -> dict[str, tuple[str, ...]]:
     groups: dict[str, dict[str, None]] = {}
     for number, text in enumerate(decode(read_bytes(path), path).splitlines(), 1):
         line = text.partition("#")[0].replace('"', "").strip().rstrip(",;")
+        if not groups and _HEADER.fullmatch(line):
+            continue
         if found := _GROUP_LINE.fullmatch(line):
             for user in _names(found[2]):
                 groups.setdefault(user, {})[found[1]] = None

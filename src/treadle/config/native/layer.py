@@ -110,7 +110,7 @@ def _syntax_error(message: str, text: str, path: Path) -> InputError:
     cause, _, position = message.partition(" (at ")
     lines = text.rstrip().split("\n")
     number = int(found[1]) if (found := re.match(r"line (\d+)", position)) else len(lines)
-    if bare := re.fullmatch(r"""([^=]+?)\s*=\s*([^\s"'\[{#][^"#]*)(#.*)?""", "".join(lines[number - 1 : number])):
-        if not cause.startswith("Cannot"):
-            cause = f'text and units need quotes: {bare[1].strip()} = "{bare[2].strip()}"'
+    bare = re.fullmatch(r"""([^=]+?)\s*=\s*([^\s"'\[{#][^"#]*)(#.*)?""", "".join(lines[number - 1 : number]))
+    if bare and not cause.startswith("Cannot"):
+        cause = f'text and units need quotes: {bare[1].strip()} = "{bare[2].strip()}"'
     return InputError(f"is not valid TOML: {cause[0].lower()}{cause[1:]}", path, f"line {number}")
