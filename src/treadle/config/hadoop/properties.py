@@ -39,23 +39,26 @@ class Properties:
             return
         parts = element.attributes | {child.tag: child.text for child in element.children if child.text}
         key, value = parts.get("name", "").strip(), parts.get("value", "")
-        if key and value != self.values.get(key, ""):
+        if key and (value or key in self.values):
             self._define(key, value, element.origin)
-        elif value and not key:
+        elif value:
             self.warnings.append(str(refusal(element.origin, "<property>", "has no <name>, so it has no effect")))
         if parts.get("final") == "true":
             self.final.add(key)
 
     def _define(self, key: str, value: str, origin: Origin) -> None:
-        earlier = self.origins.get(key)
+        old_value, old_origin = self.values.get(key), self.origins.get(key)
+        clash = ""
         if key in self.final:
-            self.clashes[key] = str(refusal(origin, key, "has no effect, because an earlier value is final"))
+            clash = "has no effect, because an earlier value is final"
         elif not value:
-            self.clashes[key] = str(refusal(origin, key, f"is empty, so the earlier {self.values[key]!r} still holds"))
+            clash = f"is empty, so the earlier {old_value!r} still holds"
         else:
-            if earlier and earlier.file == origin.file:
-                self.clashes[key] = str(refusal(origin, key, f"replaces the value on line {earlier.line}; keep one"))
             self.values[key], self.origins[key] = value, origin
+            if old_origin and old_origin.file == origin.file:
+                clash = f"replaces the value on line {old_origin.line}; keep one"
+        if clash and value != old_value:
+            self.clashes[key] = str(refusal(origin, key, clash))
 
     def overridden(self, overrides: Mapping[str, str]) -> Self:
         """Sets these even where a value is final, as a program's own settings do in Hadoop."""

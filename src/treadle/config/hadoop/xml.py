@@ -49,7 +49,7 @@ class _Splicer:
 
     def element(self, node: etree._Element, files: tuple[Path, ...], depth: int) -> Element:
         attributes = {_local(name): str(value) for name, value in node.items()}
-        element = Element(_local(node.tag), Origin(str(files[-1]), node.sourceline or 0), node.text or "", attributes)
+        element = Element(_local(node.tag), _origin(files[-1], node), node.text or "", attributes)
         if depth > MAX_DEPTH:
             element.refuse(f"is nested more than {MAX_DEPTH} deep")
         for child in node:
@@ -60,7 +60,7 @@ class _Splicer:
         return element
 
     def include(self, node: etree._Element, files: tuple[Path, ...], depth: int) -> list[Element]:
-        include = Element("include", Origin(str(files[-1]), node.sourceline or 0))
+        include = Element("include", _origin(files[-1], node))
         href = node.get("href") or include.refuse("names no file; give it an href")
         if re.match(r"(?!file:(?!//[^/]))[A-Za-z][\w+.-]+:", href):
             include.refuse(f"{href} is a URL, which is never fetched; save the file here and include it by its path")
@@ -78,6 +78,10 @@ class _Splicer:
         if self.includes > MAX_INCLUDES or len(files) > MAX_INCLUDE_DEPTH or self.included_bytes > MAX_FILE_MIB * 2**20:
             include.refuse(f"is past the limit: {MAX_INCLUDES} includes, {MAX_INCLUDE_DEPTH} deep, {MAX_FILE_MIB} MiB")
         return [self.file(target, content, files, depth)]
+
+
+def _origin(file: Path, node: etree._Element) -> Origin:
+    return Origin(str(file), node.sourceline or 0)  # type: ignore[arg-type]
 
 
 def _local(name: str | bytes) -> str:

@@ -164,6 +164,7 @@ def _amounts(kind: type, value: Any, base: Resources | Quota | None) -> Resource
 def _plain(annotation: Any, unit: str, value: Any) -> Any:
     kind = bare(annotation)
     choices = get_args(kind) if get_origin(kind) is Literal else ()
+    meant: Any
     if unit:
         meant = UNITS[unit](str(value))
     elif choices:
