@@ -70,3 +70,29 @@ class DeviceTree:
     def set_vector_engine(self, slot, **attributes):
         """`os_state=1` takes a card offline, and `os_state=0` brings it back."""
         self.write(f"/sys/class/ve/ve{slot + 10}", **attributes)
+
+    def amd_gpu(self, number, *, serial=None, memory_gib=64):
+        """Adds a GPU, which counts for --gpus, and returns its render file. Its id is GPU-<number + 1 in 16 digits>."""
+        if not self.place("/dev/kfd").exists():
+            self.node("/dev/kfd")
+        folder = f"/sys/class/kfd/kfd/topology/nodes/{number + 1}"
+        facts = {
+            "drm_render_minor": 128 + number,
+            "unique_id": number + 1 if serial is None else serial,
+            "location_id": (64 + number) << 8,
+            "gfx_target_version": 90010,
+        }
+        render = self.node(f"/dev/dri/renderD{128 + number}")
+        self.write(f"{folder}/mem_banks/0", properties=f"size_in_bytes {memory_gib << 30}")
+        self.write(folder, gpu_id=1000 + number, properties="\n".join(f"{key} {n}" for key, n in facts.items()))
+        return render
+
+    def set_amd_gpu(self, number, *, pid=None, busy_percent=0, used_mib=0, errors=0):
+        """Says who computes on a GPU, and how much. Any `errors` make it unhealthy."""
+        card = f"/sys/class/drm/renderD{128 + number}/device"
+        self.write(card, gpu_busy_percent=busy_percent, mem_info_vram_used=used_mib << 20)
+        self.write(f"{card}/ras", umc_err_count=f"ue: {errors}\nce: 0")
+        for path in self.root.glob(f"sys/class/kfd/kfd/proc/*/queues/{number}/gpuid"):
+            path.unlink()
+        if pid:
+            self.write(f"/sys/class/kfd/kfd/proc/{pid}/queues/{number}", gpuid=1000 + number)

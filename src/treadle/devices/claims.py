@@ -32,7 +32,7 @@ class Claims:
         self._home = home
 
     def take(self, devices: Iterable[Device]) -> int:
-        """Returns the descriptor that holds the claims. Ask for rivals afterwards: of two racers, one sees the other."""
+        """Returns the descriptor that holds them. Ask for rivals afterwards: of two racers, one sees the other."""
         descriptor = os.open(_FILE, os.O_RDONLY)
         for device in devices:
             agent = self._agent(device)

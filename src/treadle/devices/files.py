@@ -5,7 +5,10 @@ import stat
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from treadle.model.errors import InputError
+from treadle.model.runtime import DeviceMount, RuntimeSpec, VolumeMount
 
 
 class DeviceFile(NamedTuple):
@@ -25,6 +28,23 @@ def device_root() -> Path:
 def under(root: Path, path: str) -> str:
     """An absolute path, moved into the root unless it is there already."""
     return path if not path.startswith("/") or Path(path).is_relative_to(root) else str(root / path.lstrip("/"))
+
+
+def spec_under(root: Path, spec: RuntimeSpec) -> RuntimeSpec:
+    """The spec with its host paths moved into the root. What it does not rename stays so."""
+
+    def places(host_path: str, container_path: str) -> tuple[str, str]:
+        return under(root, host_path), "" if container_path == host_path else container_path
+
+    return replace(
+        spec,
+        devices=tuple(
+            DeviceMount(*places(file.host_path, file.container_path), file.permission) for file in spec.devices
+        ),
+        mounts=tuple(
+            VolumeMount(*places(mount.source, mount.container_path), mount.read_only) for mount in spec.mounts
+        ),
+    )
 
 
 def device_file(path: str | Path) -> DeviceFile | None:

@@ -22,6 +22,7 @@ from treadle.model.errors import InputError, Refused, TreadleError
 from treadle.model.runtime import RuntimeSpec, merge
 from treadle.model.settings.devices import DeviceSettings
 
+_MAX_PROBLEMS = 5  # told of one plugin
 _RARELY = 20  # times the interval, on a node with no devices
 
 
@@ -49,11 +50,12 @@ class _Source:
     def hear(self, answer: Future[Survey]) -> str:
         """Returns the plugin's problem, if any. A device that it no longer lists stays known, as unhealthy."""
         try:
-            fresh, problem = self.worker.result(answer), ""
+            fresh, status = self.worker.result(answer), "no longer found"
+            problem = f"plugin {self.worker.name}: {_summary(fresh.problems)}" if fresh.problems else ""
         except TreadleError as error:
-            fresh, problem = replace(self.known, devices=(), usage={}), str(error)
-        lost = partial(replace, healthy=False, status=problem or "no longer found")
-        devices = {device.name: lost(device) for device in self.known.devices}
+            fresh = replace(self.known, devices=(), usage={})
+            problem = status = str(error)
+        devices = {device.name: replace(device, healthy=False, status=status) for device in self.known.devices}
         devices.update((device.name, device) for device in fresh.devices)
         self.known = replace(fresh, devices=tuple(devices.values()))
         return problem
@@ -109,7 +111,7 @@ class Inventory:
             name: use for name, (source, device) in self._found.items() if (use := source.known.usage.get(device.id))
         }
         devices = [device for _, device in self._found.values()]
-        outsiders = {name: _user_of(use.pids[0]) for name, use in self.usage.items() if use.pids and name not in held}
+        outsiders = {name: self._user_of(use.pids) for name, use in self.usage.items() if use.pids and name not in held}
         outsiders |= self._claims.rivals(device for device in devices if device.name not in held)
         devices = [replace(device, outside_user=outsiders.get(device.name, device.outside_user)) for device in devices]
         attributes = {attribute.name: attribute for source in self._sources for attribute in source.known.attributes}
@@ -122,14 +124,20 @@ class Inventory:
         fails. Either way the task holds nothing.
         """
         spec = self._allocate(key, devices) if devices else RuntimeSpec()
+        own = self._by_source(devices)
         hiding = {
             name: value
             for source in self._sources
-            if source.known.devices
+            if source.known.devices and source not in own
             for name, value in source.known.variables.items()
             if value is not None
         }
         return replace(spec, env={**hiding, **spec.env}) if hiding else spec
+
+    def spec(self, device: Device) -> RuntimeSpec:
+        """What a task would need for one of the devices found. Nothing is allocated."""
+        worker = self._found[device.name][0].worker
+        return worker.result(worker.submit(lambda plugin: plugin.spec([device])))
 
     def descriptors(self, key: str) -> tuple[int, ...]:
         """For the task's wrapper to inherit, so that other agents keep off its devices even if this one dies."""
@@ -154,7 +162,9 @@ class Inventory:
         return problems
 
     def close(self) -> list[str]:
-        """Has the plugins let go of their drivers until the next scan, and returns their problems."""
+        """Has the plugins let go of their drivers, and returns their problems. The next scan starts afresh."""
+        for source in self._sources:
+            source.known = Survey(variables=source.known.variables)
         return _problems({source: source.worker.submit(lambda plugin: plugin.close()) for source in self._sources})
 
     def _allocate(self, key: str, devices: Sequence[Device]) -> RuntimeSpec:
@@ -174,6 +184,18 @@ class Inventory:
         except TreadleError:
             self.release(key)
             raise
+
+    def _user_of(self, pids: Iterable[int]) -> str:
+        import psutil
+
+        for pid in pids:
+            try:
+                process = psutil.Process(pid)
+                if process.name() not in self._settings.ignored_programs:
+                    return process.username()
+            except psutil.Error:  # such as one outside our container
+                return f"pid {pid}"
+        return ""
 
     def _hold(self, key: str, devices: Sequence[Device]) -> _Holding:
         with self._lock:
@@ -202,13 +224,9 @@ def _each_once(sources: Sequence[_Source], held: set[str]) -> dict[str, tuple[_S
     return {device.name: (source, device) for source, device in pairs if (source, device.name) in kept}
 
 
-def _user_of(pid: int) -> str:
-    import psutil
-
-    try:
-        return psutil.Process(pid).username()
-    except psutil.Error:  # such as one outside our container
-        return f"pid {pid}"
+def _summary(problems: Sequence[str]) -> str:
+    more = len(problems) - _MAX_PROBLEMS
+    return "; ".join(problems[:_MAX_PROBLEMS]) + (f"; and {more:,} more" if more > 0 else "")
 
 
 def _allocate(worker: Worker, devices: list[Device]) -> RuntimeSpec:

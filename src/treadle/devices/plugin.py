@@ -22,9 +22,13 @@ class Plugin(ABC):
     def devices(self) -> Iterable[Device]:
         """Every device as it is now, the broken ones too. Called every few seconds, and first of all."""
 
-    def allocate(self, devices: Sequence[Device]) -> RuntimeSpec:
-        """What a task needs to use these devices. If this raises, the task does not start."""
+    def spec(self, devices: Sequence[Device]) -> RuntimeSpec:
+        """What a task needs to use these devices. It changes nothing, as it is also asked only to be shown."""
         return RuntimeSpec(devices=tuple(DeviceMount(path) for device in devices for path in device.paths))
+
+    def allocate(self, devices: Sequence[Device]) -> RuntimeSpec:
+        """Readies these devices for a task, and says what it needs. If this raises, the task does not start."""
+        return self.spec(devices)
 
     def release(self, devices: Sequence[Device]) -> None:
         """Called once for each `allocate` that returned, when the task's processes are gone."""
@@ -44,6 +48,10 @@ class Plugin(ABC):
     def usage(self) -> Mapping[str, DeviceUse]:
         """What each device is really doing, by id."""
         return {}
+
+    def problems(self) -> Iterable[str]:
+        """What the latest `devices` had to leave out, and why."""
+        return ()
 
     def close(self) -> None:
         """Lets go of the driver, so that it can be unloaded. A later `devices` takes it up again."""

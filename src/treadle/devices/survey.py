@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from itertools import islice
 
 import msgspec
@@ -10,9 +11,10 @@ from msgspec.structs import replace
 
 from treadle.devices.files import device_file
 from treadle.devices.plugin import Plugin
-from treadle.model.attributes import NODE_PREFIX, Attribute
+from treadle.model.attributes import NODE_PREFIX, Attribute, check_attribute
 from treadle.model.devices import Device, DeviceUse
 from treadle.model.errors import InputError
+from treadle.model.resources import CPU, MEMORY
 from treadle.model.runtime import RuntimeSpec
 from treadle.model.settings.devices import MAX_DEVICES
 
@@ -22,30 +24,40 @@ class Survey(Struct, frozen=True):
     attributes: tuple[Attribute, ...] = ()
     usage: dict[str, DeviceUse] = {}  # by id
     variables: dict[str, str | None] = {}
+    problems: tuple[str, ...] = ()
 
 
 def survey(plugin: Plugin) -> Survey:
     devices = tuple(islice(plugin.devices(), MAX_DEVICES + 1))
     if len(devices) > MAX_DEVICES:
         raise InputError(f"it lists more than {MAX_DEVICES:,} devices")
-    told = Survey(devices, tuple(plugin.node_attributes()), dict(plugin.usage()), dict(plugin.variables()))
+    told = Survey(
+        devices,
+        tuple(plugin.node_attributes()),
+        dict(plugin.usage()),
+        dict(plugin.variables()),
+        tuple(plugin.problems()),
+    )
     told = msgspec.convert(msgspec.to_builtins(told), Survey)  # nothing else holds a plugin to its types
     RuntimeSpec(env={name: value or "" for name, value in told.variables.items()})
-    _check_names(told.devices)
+    for name, count in Counter(device.name for device in told.devices).most_common(1):
+        if count > 1:
+            raise InputError(f"it lists {name} twice")
+    for device in told.devices:
+        check_device(device)
     attributes = tuple(replace(attribute, prefix=NODE_PREFIX) for attribute in told.attributes)
+    for attribute in attributes:
+        check_attribute(attribute)
     return replace(told, devices=tuple(map(_with_files, told.devices)), attributes=attributes)
 
 
-def _check_names(devices: tuple[Device, ...]) -> None:
-    names = set()
-    for device in devices:
-        if not re.fullmatch(r"[A-Za-z][\w./-]{0,254}", device.kind) or device.kind in ("cpu", "memory"):
-            raise InputError(f"{device.kind!r} is not a kind of device; write it like vendor.com/fpga")
-        if not re.fullmatch(r"\w[\w.:/-]{0,254}", device.id):
-            raise InputError(f"{device.id!r} is not the id of a device; use letters, digits and _.:/-")
-        if device.name in names:
-            raise InputError(f"it lists {device.name} twice")
-        names.add(device.name)
+def check_device(device: Device) -> None:
+    if not re.fullmatch(r"[A-Za-z][\w./-]{0,254}", device.kind) or device.kind in (CPU, MEMORY):
+        raise InputError(f"{device.kind!r} is not a kind of device; write it like vendor.com/fpga")
+    if not re.fullmatch(r"\w[\w.:/-]{0,254}", device.id):
+        raise InputError(f"{device.id!r} is not the id of a device; use letters, digits and _.:/-")
+    for attribute in device.attributes:
+        check_attribute(attribute)
 
 
 def _with_files(device: Device) -> Device:

@@ -65,6 +65,7 @@ class RuntimeSpec(Struct, frozen=True, omit_defaults=True):
     devices: tuple[DeviceMount, ...] = ()  # by container path
     mounts: tuple[VolumeMount, ...] = ()  # by container path, so a folder comes before what is mounted inside it
     volumes: tuple[Volume, ...] = ()
+    cdi_devices: tuple[str, ...] = ()  # as vendor.com/class=name, for an engine to apply what only it can, like hooks
 
     def __post_init__(self) -> None:
         if self.runtime and not _NAME.fullmatch(self.runtime):
@@ -72,12 +73,16 @@ class RuntimeSpec(Struct, frozen=True, omit_defaults=True):
         for name, value in self.env.items():
             if not _VARIABLE.fullmatch(name) or not isinstance(value, str) or "\0" in value:
                 raise InputError(f"{name}={value!r} is not an environment variable")
+        for name in self.cdi_devices:
+            if not re.fullmatch(r"\w[\w.-]*/[\w.-]+=[\w.:-]+", name, re.ASCII):
+                raise InputError(f"{name!r} is not the name of a CDI device; write it like vendor.com/class=0")
         _agreed("the path", ((mount.container_path, mount) for mount in (*self.devices, *self.mounts)))
         _agreed("the driver of volume", ((volume.name, volume.driver) for volume in self.volumes))
         force_setattr(self, "env", _FrozenDict(sorted(self.env.items())))
         force_setattr(self, "devices", tuple(sorted(set(self.devices), key=lambda mount: mount.container_path)))
         force_setattr(self, "mounts", tuple(sorted(set(self.mounts), key=lambda mount: mount.container_path)))
         force_setattr(self, "volumes", tuple(sorted(set(self.volumes), key=lambda v: (v.name, v.operation))))
+        force_setattr(self, "cdi_devices", tuple(sorted(set(self.cdi_devices))))
 
 
 def merge(*specs: RuntimeSpec) -> RuntimeSpec:
@@ -89,6 +94,7 @@ def merge(*specs: RuntimeSpec) -> RuntimeSpec:
         tuple(mount for spec in specs for mount in spec.devices),
         tuple(mount for spec in specs for mount in spec.mounts),
         tuple(volume for spec in specs for volume in spec.volumes),
+        tuple(name for spec in specs for name in spec.cdi_devices),
     )
 
 

@@ -43,5 +43,6 @@ class DeviceSettings(Struct, frozen=True):
     interval_ms: Annotated[int, Meta(gt=0)] = 3_000  # between scans
     timeout_ms: Annotated[int, Meta(gt=0)] = 10_000  # for each call to a plugin
     skip: tuple[str, ...] = ()  # plugins by name, and devices as kind=id
+    ignored_programs: tuple[str, ...] = ()  # by name; their use of a device does not make it busy
     listed: tuple[ListedDevice, ...] = ()
     scripts: tuple[DeviceScript, ...] = ()

@@ -29,7 +29,7 @@ class VectorEngines(Plugin):
         bus_id, numa_node = pci_place(folder)
         attributes = (
             Attribute("serial", read_text(folder / "serial")),
-            Attribute("cores", read_text(folder / "num_of_core"), "number"),
+            Attribute("cores", str(read_number(folder / "num_of_core") or ""), "number"),
             Attribute("firmware", read_text(folder / "fw_version")),
         )
         return Device(
@@ -42,17 +42,13 @@ class VectorEngines(Plugin):
             status=status,
             model=read_text(folder / "ve_arch_class").upper(),
             memory_mib=(read_number(folder / "memory_size") or 0) * 1024,
-            attributes=tuple(attribute for attribute in attributes if attribute.value),
+            attributes=tuple(
+                attribute for attribute in attributes if attribute.value and attribute.value.isprintable()
+            ),
         )
 
-    def allocate(self, devices: Sequence[Device]) -> RuntimeSpec:
-        slots = [device.id for device in devices]
-        sockets = self.root / "var/opt/nec/ve/veos"
-        return RuntimeSpec(
-            env={"VE_NODE_NUMBER": slots[0], "_VENODELIST": " ".join(slots), "VEDA_VISIBLE_DEVICES": ",".join(slots)},
-            devices=tuple(DeviceMount(path) for device in devices for path in device.paths),
-            mounts=(VolumeMount(str(sockets)),) if sockets.is_dir() else (),
-        )
+    def spec(self, devices: Sequence[Device]) -> RuntimeSpec:
+        return slots_spec(self.root, [device.id for device in devices])
 
     def variables(self) -> Mapping[str, str | None]:
         inherited = ("VE_NODE_NUMBER", "VEDA_VISIBLE_DEVICES", "_VECORELIST", "_VENUMALIST")
@@ -61,6 +57,17 @@ class VectorEngines(Plugin):
     def node_attributes(self) -> Iterable[Attribute]:
         version = read_text(self.root / "sys/module/ve_drv/version")
         return [Attribute("nec.driver", version, "version")] if version else []
+
+
+def slots_spec(root: Path, slots: Sequence[str]) -> RuntimeSpec:
+    """What `ve_exec` needs: each slot's link and the file behind it, and the sockets of the cards' operating system."""
+    links = [link for slot in slots if (link := root / f"dev/veslot{slot}").exists()]
+    sockets = root / "var/opt/nec/ve/veos"
+    return RuntimeSpec(
+        env={"VE_NODE_NUMBER": slots[0], "_VENODELIST": " ".join(slots), "VEDA_VISIBLE_DEVICES": ",".join(slots)},
+        devices=tuple(DeviceMount(str(path)) for link in links for path in (link, link.resolve())),
+        mounts=(VolumeMount(str(sockets)),) if sockets.is_dir() else (),
+    )
 
 
 def _status(folder: Path) -> str:
@@ -76,7 +83,7 @@ def _state(path: Path, names: Mapping[int, str]) -> str:
     """The driver writes a decimal number. Hadoop takes it for a raw byte, so trees made for Hadoop hold one."""
     raw = path.read_bytes()
     text = raw.strip()
-    if text.isdigit():
+    if text.isdigit() and len(text) < 20:
         number = int(text)
     elif len(text) == 1:
         number = text[0]
