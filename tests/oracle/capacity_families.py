@@ -1,0 +1,3 @@
+"""Scenarios for the features of the Capacity scheduler that the plain families lack."""
+
+FAMILIES = {}
