@@ -82,6 +82,9 @@ class Output(Message, frozen=True):
     stderr: bytes = b""
     ended: bool = False  # the process is gone, and nothing follows these bytes
     exit_code: int | None = None  # once ended
+    # Add these to the next offsets, besides the lengths. They are 0 unless part of a log was dropped or overwritten.
+    stdout_shift: int = 0
+    stderr_shift: int = 0
 
 
 class Done(Message, frozen=True):
