@@ -30,9 +30,17 @@ class Claims:
         """With no home, this is an onlooker, to whom every claim is another's."""
         self._root = root
         self._home = home
+        self.problem = ""
+        try:
+            with Path(_FILE).open("rb", buffering=0) as file:
+                _locked(file.fileno(), 0, 0, 1)
+        except OSError as error:  # some sandboxes' kernels have no such locks
+            self.problem = f"{_FILE} cannot be locked ({error.strerror}), so two agents here may grant the same device"
 
     def take(self, devices: Iterable[Device]) -> int:
         """Returns the descriptor that holds them. Ask for rivals afterwards: of two racers, one sees the other."""
+        if self.problem:
+            return os.open(os.devnull, os.O_RDONLY)
         descriptor = os.open(_FILE, os.O_RDONLY)
         for device in devices:
             agent = self._agent(device)
@@ -42,7 +50,9 @@ class Claims:
 
     def rivals(self, devices: Iterable[Device]) -> dict[str, str]:
         """The users whose other agents have granted any of these, by device name."""
-        users = {}
+        users: dict[str, str] = {}
+        if self.problem:
+            return users
         with Path(_FILE).open("rb", buffering=0) as file:
             for device in devices:
                 start = self._range(device)

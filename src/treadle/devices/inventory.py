@@ -47,13 +47,14 @@ class _Source:
             self.asked = self.worker.submit(survey)
         return self.asked
 
-    def hear(self, answer: Future[Survey]) -> str:
+    def hear(self, answer: Future[Survey], held: set[str]) -> str:
         """Returns the plugin's problem, if any. A device that it no longer lists stays known, as unhealthy."""
         try:
             fresh, status = self.worker.result(answer), "no longer found"
             problem = f"plugin {self.worker.name}: {_summary(fresh.problems)}" if fresh.problems else ""
-        except TreadleError as error:
-            fresh = replace(self.known, devices=(), usage={})
+        except TreadleError as error:  # which says nothing against the hardware, so running tasks keep theirs
+            in_use = tuple(device for device in self.known.devices if device.name in held)
+            fresh = replace(self.known, devices=in_use, usage={})
             problem = status = str(error)
         devices = {device.name: replace(device, healthy=False, status=status) for device in self.known.devices}
         devices.update((device.name, device) for device in fresh.devices)
@@ -61,13 +62,12 @@ class _Source:
         return problem
 
 
-class _Holding:
+class _Holding(Struct):
     """What one task holds."""
 
-    def __init__(self, devices: list[Device], descriptor: int) -> None:
-        self.names = {device.name for device in devices}
-        self.descriptor = descriptor  # of its claims
-        self.allocated: dict[_Source, list[Device]] = {}  # the plugins that are owed a release
+    names: set[str]
+    descriptor: int  # of its claims
+    allocated: list[Device] = []  # whose plugins are owed a release
 
 
 class Inventory:
@@ -84,6 +84,7 @@ class Inventory:
             if name not in settings.skip
         ]
         self._found: dict[str, tuple[_Source, Device]] = {}  # by name
+        self._ever: dict[str, tuple[_Source, Device]] = {}  # those too that have gone, and may still be held
         self._held: dict[str, _Holding] = {}  # by key
         self._released: set[str] = set()  # since the latest scan began, which may have seen their processes
         self._lock = Lock()
@@ -97,16 +98,16 @@ class Inventory:
         return self._settings.interval_ms / 1000 * (1 if self._found else _RARELY)
 
     def scan(self) -> Scan:
-        with self._lock:
-            self._released.clear()
+        self._released.clear()
+        held = self._held_names()
         answers = [(source, source.ask()) for source in self._sources]
-        problems = {source.worker.name: problem for source, answer in answers if (problem := source.hear(answer))}
-        with self._lock:
-            held = self._released.union(*(holding.names for holding in self._held.values()))
+        problems = {source.worker.name: fault for source, answer in answers if (fault := source.hear(answer, held))}
+        held = self._held_names()
         found = _each_once(self._sources, held)
         self.files = frozenset(path for _, device in found.values() for path in device.paths)
         self.variables = frozenset(name for source in self._sources for name in source.known.variables)
         self._found = {name: pair for name, pair in found.items() if name not in self._settings.skip}
+        self._ever |= self._found
         self.usage = {
             name: use for name, (source, device) in self._found.items() if (use := source.known.usage.get(device.id))
         }
@@ -115,6 +116,8 @@ class Inventory:
         outsiders |= self._claims.rivals(device for device in devices if device.name not in held)
         devices = [replace(device, outside_user=outsiders.get(device.name, device.outside_user)) for device in devices]
         attributes = {attribute.name: attribute for source in self._sources for attribute in source.known.attributes}
+        if devices and self._claims.problem:
+            problems["claims"] = self._claims.problem
         return Scan(tuple(devices), problems, tuple(attributes.values()))
 
     def allocate(self, key: str, devices: Sequence[Device]) -> RuntimeSpec:
@@ -147,7 +150,7 @@ class Inventory:
     def adopt(self, key: str, devices: Sequence[Device]) -> None:
         """Notes what a task was allocated before a restart, so that its plugins hear of the release."""
         if devices and key not in self._held:
-            self._hold(key, devices).allocated = self._by_source(devices)
+            self._hold(key, devices).allocated.extend(devices)
 
     def release(self, key: str) -> list[str]:
         """Tells the plugins, once however often it is called, and returns their problems. A hung one hears later."""
@@ -156,8 +159,8 @@ class Inventory:
             if holding is None:
                 return []
             self._released |= holding.names
-        answers = {source: source.worker.submit(partial(_release, own)) for source, own in holding.allocated.items()}
-        problems = _problems(answers)
+        owed = self._by_source(holding.allocated)
+        problems = _problems({source: source.worker.submit(partial(_release, own)) for source, own in owed.items()})
         os.close(holding.descriptor)
         return problems
 
@@ -179,11 +182,15 @@ class Inventory:
             specs = []
             for source, own in self._by_source(devices).items():
                 specs.append(_allocate(source.worker, own))
-                holding.allocated[source] = own
+                holding.allocated += own
             return merge(*specs)
         except TreadleError:
             self.release(key)
             raise
+
+    def _held_names(self) -> set[str]:
+        with self._lock:
+            return self._released.union(*(holding.names for holding in self._held.values()))
 
     def _user_of(self, pids: Iterable[int]) -> str:
         import psutil
@@ -201,12 +208,13 @@ class Inventory:
         with self._lock:
             if key in self._held:
                 raise TreadleError(f"{key} already holds its devices")
-            self._held[key] = _Holding(list(devices), self._claims.take(devices))
+            self._held[key] = _Holding({device.name for device in devices}, self._claims.take(devices))
             return self._held[key]
 
     def _by_source(self, devices: Iterable[Device]) -> dict[_Source, list[Device]]:
+        """Each device as its plugin last described it."""
         groups: dict[_Source, list[Device]] = {}
-        for source, current in filter(None, (self._found.get(device.name) for device in devices)):
+        for source, current in filter(None, (self._ever.get(device.name) for device in devices)):
             groups.setdefault(source, []).append(current)
         return groups
 
