@@ -209,7 +209,8 @@ def test_the_output_of_hadoops_script_is_read(tree, inventory, monkeypatch):
 def test_a_scripts_bad_lines_are_named_and_the_rest_kept(tree, inventory):
     tree.write(
         "/",
-        out="\ufeff# cards\r\n\r\nID = a; State = online; memory=2G; rev=b,\r\nid=a\nid=b minor=1\nid=c,minor=x\nmodel=d",
+        out="\ufeff# cards\r\n\r\nID = a; State = online; memory=2G; rev=b,\r\n"
+        "id=a\nid=b minor=1\nid=c,minor=x\nmodel=d",
     )
     scan = inventory(scripts=(DeviceScript("fpga", ("cat", str(tree.place("out")))),)).scan()
     (card,) = scan.devices

@@ -127,11 +127,10 @@ class Inventory:
         fails. Either way the task holds nothing.
         """
         spec = self._allocate(key, devices) if devices else RuntimeSpec()
-        own = self._by_source(devices)
         hiding = {
             name: value
             for source in self._sources
-            if source.known.devices and source not in own
+            if source.known.devices
             for name, value in source.known.variables.items()
             if value is not None
         }

@@ -39,15 +39,13 @@ class AmdGpus(Plugin):
         return [_with_health(gpu) for gpu in self._gpus]
 
     def spec(self, devices: Sequence[Device]) -> RuntimeSpec:
-        ids = [device.id for device in devices]
-        # Without a serial, ROCm can only be told an index, and a device filter shifts those.
-        env = {"ROCR_VISIBLE_DEVICES": ",".join(ids)} if all(name.startswith("GPU-") for name in ids) else {}
+        env = {"ROCR_VISIBLE_DEVICES": ",".join(device.id for device in devices)} if self._have_serials() else {}
         paths = [str(self.root / "dev/kfd"), *(path for device in devices for path in device.paths)]
         return RuntimeSpec(env=env, devices=tuple(map(DeviceMount, paths)))
 
     def variables(self) -> Mapping[str, str | None]:
         filters_above = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
-        return {"ROCR_VISIBLE_DEVICES": "", **dict.fromkeys(filters_above)}
+        return {"ROCR_VISIBLE_DEVICES": "" if self._have_serials() else None, **dict.fromkeys(filters_above)}
 
     def node_attributes(self) -> Iterable[Attribute]:
         version = read_text(self.root / "sys/module/amdgpu/version")
@@ -60,6 +58,10 @@ class AmdGpus(Plugin):
             for path in folder.glob("queues/*/gpuid")
         }
         return {gpu.device.id: _use(gpu, sorted(pid for on, pid in queues if on == gpu.kfd_id)) for gpu in self._gpus}
+
+    def _have_serials(self) -> bool:
+        """Without them, ROCm could only be told indexes, and a device filter shifts those."""
+        return all(gpu.device.id.startswith("GPU-") for gpu in self._gpus)
 
     def _read_topology(self, nodes: Mapping[int, Path]) -> list[_Gpu]:
         everything = {number: _properties(folder) for number, folder in nodes.items()}
