@@ -1,7 +1,142 @@
-"""Settings of the `capacity` policy."""
+"""Settings of the `capacity` policy. Whatever a queue inherits has been filled in, and fractions are 32-bit floats."""
+
+from typing import Literal
 
 from msgspec import Struct
 
+from treadle.model.resources import Resources
+
+PREFIX = "yarn.scheduler.capacity."
+ANY = "*"  # any label, any name of a queue, anybody
+UNLIMITED = 2**31 - 1
+
+
+class Part(Struct, frozen=True):
+    """So much of one resource. An absolute value is in Hadoop's unit: MiB, or whole vcores or devices."""
+
+    kind: Literal["absolute", "percent", "weight"]
+    value: float
+
+
+class Claim(Struct, frozen=True):
+    """What a queue claims of its parent's part of one partition."""
+
+    master_share: float = 0.0
+
+    # In legacy queue mode.
+    fraction: float = 0.0
+    weight: float | None = None
+    least: Resources | None = None
+    max_fraction: float = 0.0
+    most: Resources | None = None
+
+    # Outside it, by resource.
+    parts: dict[str, Part] = {}
+    max_parts: dict[str, Part] = {}
+
+
+class PriorityGrant(Struct, frozen=True):
+    acl: str
+    highest: int
+    default: int | None
+
+
+class Leaf(Struct, frozen=True):
+    """What only a queue that takes jobs has."""
+
+    ordering: Literal["fifo", "fair", "fair by size"] = "fifo"
+    user_percent: float = 100.0  # that each user is sure of
+    user_factor: float = 1.0  # -1 is no limit
+    max_jobs: int = -1  # waiting or running; negative follows from the capacity
+    default_priority: int = 0
+    priority_grants: tuple[PriorityGrant, ...] = ()  # highest first
+
+
+class Creation(Struct, frozen=True):
+    """How a parent makes queues on demand. Models are by the new queue's name, or ANY."""
+
+    legacy: bool  # leaves only, each with its whole capacity or none
+    max_queues: int
+    leaves: "dict[str, CapacityQueue]"
+    parents: "dict[str, CapacityQueue]" = {}
+    within_capacity: bool = False  # refuse a leaf that would get none
+
+
+class CapacityQueue(Struct, frozen=True):
+    name: str
+    claims: dict[str, Claim]  # by partition; one that is missing is closed to the queue
+    max_size: Resources  # of one container
+    leaf: Leaf | None = None
+    children: "tuple[CapacityQueue, ...]" = ()
+    creation: Creation | None = None
+    absolute: bool = False  # its claims are amounts
+    stopped: bool = False
+    acls: tuple[str, ...] = ()  # any one of them lets a user submit, here or below
+    labels: tuple[str, ...] = (ANY,)
+    default_label: str = ""
+    priority: int = 0  # among its siblings; 0 unless the parent orders them by it
+    by_priority: bool = False  # how it orders its children
+    max_running: int = UNLIMITED
+    user_weights: dict[str, float] = {}
+    max_lifetime_ms: int = -1  # neither limits a job unless it is positive
+    default_lifetime_ms: int = -1
+    preemptible: bool = True
+    preemptible_within: bool = True
+    keys: dict[str, str] = {}  # by its ending, each key that is set for the queue elsewhere than under its own path
+
+
+class Mapping(Struct, frozen=True):
+    """A rule that chooses a job's queue. `match` and `queue` may hold variables, such as %user."""
+
+    by: Literal["user", "group", "application"]
+    match: str
+    action: Literal["place", "reject", "set default"]
+    queue: str = ""
+    create: bool = True
+    otherwise: Literal["skip", "placeDefault", "reject"] = "skip"  # when there is no such queue
+
+
+class WithinQueues(Struct, frozen=True):
+    threshold: float  # of its guarantee, that a queue must be using
+    most: float  # of its guarantee, in one round
+    users_first: bool  # user limits come before priorities
+    cautious: bool  # stop once any one resource is covered
+
+
+class Preemption(Struct, frozen=True):
+    interval_ms: int
+    wait_ms: int
+    most_per_round: float
+    dead_zone: float
+    pace: float  # the part of a queue's excess that one round takes
+    cautious: bool
+    reserved_is_wanted: bool
+    for_reservations: bool
+    for_priority_after_ms: int | None  # the age from which a reservation may preempt queues of lower priority
+    move_reservations: bool
+    balance_wait_ms: int | None  # None leaves queues alone once all have their guarantees
+    within_queues: WithinQueues | None
+
+
+class Beats(Struct, frozen=True):
+    """How a node is filled on its heartbeat, in YARN mode."""
+
+    most_grants: int = 100
+    most_anywhere: int = 1
+    host_delay: int = 40
+    rack_delay: int = -1  # on top of the other; negative follows from the ask
+    reset_on_rack: bool = True
+    trade_reservations: bool = True
+
 
 class CapacitySettings(Struct, frozen=True):
-    pass
+    root: CapacityQueue
+    dominant: bool = False
+    legacy: bool = True
+    max_jobs: int = 10_000
+    queue_max_jobs: int = -1
+    user_max_running: dict[str, int] = {}  # by user, or ANY
+    mappings: tuple[Mapping, ...] = ()
+    mappings_override: bool = False
+    beats: Beats = Beats()
+    preemption: Preemption | None = None

@@ -1,0 +1,243 @@
+"""The tree of queues, with the models of those that may be made on demand."""
+
+import re
+
+from msgspec.structs import replace
+
+from treadle.config.hadoop.capacity.claims import ClaimReader, f32
+from treadle.config.hadoop.capacity.keys import (
+    CREATION,
+    LABELS,
+    LEGACY_CREATION,
+    LEGACY_TEMPLATE,
+    USERS,
+    Index,
+    QueueKeys,
+)
+from treadle.config.hadoop.capacity.leaves import read_leaf
+from treadle.config.hadoop.properties import Properties
+from treadle.config.hadoop.yarn import inner_amount
+from treadle.model.errors import InputError
+from treadle.model.resources import CPU, MEMORY, Resources
+from treadle.model.settings.capacity import ANY, PREFIX, UNLIMITED, CapacityQueue, Claim, Creation
+from treadle.model.settings.yarn import YarnSettings
+
+MAX_QUEUES = 50_000
+MAX_DEPTH = 64
+MASTERS = "maximum-am-resource-percent"
+
+
+class TreeReader:
+    def __init__(self, properties: Properties, yarn: YarnSettings, dominant: bool, legacy: bool) -> None:
+        self.properties = properties
+        self.yarn = yarn
+        self.claims = ClaimReader(properties, yarn, dominant, legacy)
+        self.index = Index(properties)
+        self.count = 0
+
+    def root(self) -> CapacityQueue:
+        root = self._listed("root", "root", None)
+        if root.leaf:
+            self.properties.refuse(f"{PREFIX}root.queues", "is not set; list the top queues there, such as default")
+        return root
+
+    def _listed(self, path: str, name: str, parent: CapacityQueue | None) -> CapacityQueue:
+        properties, keys = self.properties, QueueKeys(self.properties, path, [])
+        names = [part.strip() for part in properties.text(keys("queues"), "").split(",") if part]
+        if "" in names or len(set(names)) < len(names):
+            properties.warn(keys("queues"), "has a name that is blank or repeated, which Hadoop takes for a queue")
+        makes_legacy = properties.flag(keys(f"{LEGACY_CREATION}.enabled"), False)
+        makes = properties.flag(keys(f"{CREATION}.enabled"), False)
+        is_leaf = not (names or makes or makes_legacy)
+        if properties.flag(keys("reservable"), False):
+            report = properties.warn if is_leaf else properties.refuse
+            report(keys("reservable"), "is not modelled, and Hadoop allows it only on a leaf; take it out")
+        queue = self._queue(keys, name, parent, is_leaf)
+        queue = replace(queue, children=tuple(self._listed(f"{path}.{each}", each, queue) for each in names))
+        self.claims.check_family(keys, queue)
+        if makes_legacy:
+            return replace(queue, creation=self._legacy_creation(keys, queue))
+        return replace(queue, creation=self._creation(keys, queue, self._depth(keys))) if makes else queue
+
+    # Queues that are made on demand.
+
+    def _legacy_creation(self, keys: QueueKeys, parent: CapacityQueue) -> Creation:
+        template = f"{keys.own}{LEGACY_TEMPLATE}."
+        leaves = {}
+        for name in dict.fromkeys([ANY, *self.index.children(keys.path)]):
+            leaf_keys = QueueKeys(self.properties, f"{keys.path}.{name}", [template, f"{keys.own}{name}."])
+            leaves[name] = self._queue(leaf_keys, name, parent, is_leaf=True)
+        for label, claim in leaves[ANY].claims.items():
+            key = template + (f"{LABELS}.{label}.capacity" if label else "capacity")
+            if claim.least and not parent.absolute:
+                self.properties.refuse(key, f"is an amount; make it a percentage, like that of {keys.path}")
+            if label and label not in (parent.claims if ANY in parent.labels else parent.labels):
+                self.properties.refuse(key, f"{keys.path} has no part in {label}; add it to its {LABELS}")
+        return Creation(
+            legacy=True,
+            max_queues=self.properties.integer(keys(f"{LEGACY_CREATION}.max-queues"), 1000),
+            leaves=leaves,
+            within_capacity=self.properties.flag(keys(f"{LEGACY_CREATION}.fail-on-exceeding-parent-capacity"), False),
+        )
+
+    def _depth(self, keys: QueueKeys) -> int:
+        return self.properties.integer(keys(f"{CREATION}.maximum-queue-depth", general=True), 2)
+
+    def _creation(self, keys: QueueKeys, parent: CapacityQueue, depth: int) -> Creation:
+        listed = {child.name for child in parent.children}
+        names = [name for name in dict.fromkeys([ANY, *self.index.children(keys.path)]) if name not in listed]
+        return Creation(
+            legacy=False,
+            max_queues=self.properties.integer(keys(f"{CREATION}.max-queues"), 1000),
+            leaves=self._models(keys, parent, names, 0) if depth > 0 else {},
+            parents=self._models(keys, parent, names, depth - 1) if depth > 1 else {},
+        )
+
+    def _models(self, keys: QueueKeys, parent: CapacityQueue, names: list[str], depth: int) -> dict[str, CapacityQueue]:
+        """Of the children with this many levels below them. A template's path may end in wildcards."""
+        steps = keys.path.split(".")
+        wildcards = range(min(len(steps) - 1, self._depth(keys)) + 1)
+        paths = [".".join(steps[: len(steps) - count] + [ANY] * count) for count in wildcards]
+        kinds = ("parent-template" if depth else "leaf-template", "template")
+        templates = [f"{PREFIX}{path}.{CREATION}.{kind}." for kind in kinds for path in paths]
+        models = {}
+        for name in names:
+            model_keys = QueueKeys(self.properties, f"{keys.path}.{name}", [f"{keys.own}{name}.", *templates])
+            try:
+                model = self._queue(model_keys, name, parent, is_leaf=not depth, made=True)
+                models[name] = replace(model, creation=self._creation(model_keys, model, depth)) if depth else model
+            except InputError as error:  # Hadoop starts all the same, and fails when the first job comes
+                self.properties.warnings.append(f"{error} (until then, {model_keys.path} cannot be made)")
+        return models
+
+    # One queue, without its children.
+
+    def _queue(
+        self, keys: QueueKeys, name: str, parent: CapacityQueue | None, is_leaf: bool, made: bool = False
+    ) -> CapacityQueue:
+        self.count += 1
+        if self.count > MAX_QUEUES or keys.path.count(".") > MAX_DEPTH:
+            listing = f"{PREFIX}{keys.path.rpartition('.')[0]}.queues"
+            self.properties.refuse(listing, f"is past the limit of {MAX_QUEUES:,} queues, {MAX_DEPTH} deep")
+        properties = self.properties
+        above = parent or CapacityQueue("", {}, self.yarn.maximum)
+        claims = self._claims(keys, parent, made)
+        labels, default_label = self._labels(keys, parent, is_leaf)
+        max_lifetime_ms, default_lifetime_ms = self._lifetimes(keys, above)
+        users = keys.named(self.index.users)
+        weights = above.user_weights | {user: properties.real(keys(f"{USERS}.{user}.weight"), 1.0) for user in users}
+        acl_keys = (keys("acl_submit_applications"), keys("acl_administer_queue"))
+        priority = properties.integer(keys("priority"), 0)
+        return CapacityQueue(
+            name=name,
+            claims=claims,
+            max_size=self._max_size(keys, above),
+            leaf=read_leaf(keys, self.yarn, weights, made) if is_leaf else None,
+            absolute=self.claims.is_absolute(keys, claims),
+            stopped=self._stopped(keys, above),
+            acls=tuple(properties.text(key, " " if parent else ANY) for key in acl_keys),
+            labels=labels,
+            default_label=default_label,
+            priority=priority if above.by_priority else 0,
+            by_priority=not is_leaf and self._by_priority(keys, above),
+            max_running=self._max_running(keys),
+            user_weights=weights,
+            max_lifetime_ms=max_lifetime_ms,
+            default_lifetime_ms=default_lifetime_ms,
+            preemptible=not properties.flag(keys("disable_preemption"), not above.preemptible),
+            preemptible_within=not properties.flag(
+                keys("intra-queue-preemption.disable_preemption"), not above.preemptible_within
+            ),
+            keys=keys.elsewhere,
+        )
+
+    def _claims(self, keys: QueueKeys, parent: CapacityQueue | None, made: bool) -> dict[str, Claim]:
+        everywhere = [label for labels in self.index.labels.values() for label in labels] if parent is None else []
+        master_share = self.properties.real(keys(MASTERS, general=not made), 1.0 if made else f32(0.1))
+        claims = {}
+        for label in dict.fromkeys(["", *keys.named(self.index.labels), *everywhere]):
+            claim = self.claims.read(keys, label, parent)
+            share = self.properties.real(keys.of_label(label, MASTERS), master_share)
+            claims[label] = replace(self.claims.weighted(claim) if made else claim, master_share=share)
+        return claims
+
+    def _labels(self, keys: QueueKeys, parent: CapacityQueue | None, is_leaf: bool) -> tuple[tuple[str, ...], str]:
+        key, default_key = keys(LABELS), keys("default-node-label-expression")
+        default = self.properties.trimmed(default_key, None)
+        if parent is None:
+            return (ANY,), default or ""
+        labels = self.properties.names(key) if key in self.properties else parent.labels
+        labels = (ANY,) if ANY in labels else labels
+        for label in labels:
+            if label not in parent.labels and ANY not in parent.labels:
+                self.properties.refuse(key, f"has {label}, which the parent's {LABELS} lacks; add it there")
+        if default is None:
+            default = parent.default_label if set(parent.labels) <= set(labels) else ""
+        for label in filter(None, map(str.strip, default.split("&&"))):
+            if is_leaf and label not in labels and ANY not in labels:
+                self.properties.refuse(default_key, f"{keys.path} may not use {label}; add it to its {LABELS}")
+        return labels, default
+
+    def _stopped(self, keys: QueueKeys, parent: CapacityQueue) -> bool:
+        key = keys("state")
+        state = self.properties.text(key, "STOPPED" if parent.stopped else "RUNNING")
+        if state.upper() not in ("RUNNING", "STOPPED"):
+            self.properties.refuse(key, f"is {state!r}; write RUNNING or STOPPED, with no spaces")
+        if state.upper() == "RUNNING" and parent.stopped:
+            self.properties.refuse(key, "is RUNNING under a parent that is STOPPED; give them the same state")
+        return state.upper() == "STOPPED"
+
+    def _by_priority(self, keys: QueueKeys, parent: CapacityQueue) -> bool:
+        key = keys("ordering-policy")
+        policy = self.properties.trimmed(key, "priority-utilization" if parent.by_priority else "utilization")
+        if policy not in ("utilization", "priority-utilization"):
+            self.properties.refuse(key, f"is {policy!r}; a parent takes utilization or priority-utilization")
+        return policy == "priority-utilization"
+
+    def _max_running(self, keys: QueueKeys) -> int:
+        key = keys("max-parallel-apps", general=True)
+        if key.startswith(keys.own) and self.properties.text(key, "") != self.properties.trimmed(key, ""):
+            self.properties.refuse(key, "has spaces around its number, which Hadoop cannot read here; take them out")
+        return self.properties.integer(key, UNLIMITED)
+
+    def _lifetimes(self, keys: QueueKeys, parent: CapacityQueue) -> tuple[int, int]:
+        """A default that no queue has set stays negative, and stands for the maximum."""
+        max_key, key = keys("maximum-application-lifetime"), keys("default-application-lifetime")
+        most_ms, default_ms = (self.properties.integer(each, -1, bits=64) * 1000 for each in (max_key, key))
+        if most_ms > 0 or default_ms > 0:
+            self.properties.approximations.append("lifetimes of applications are enforced only in native mode")
+        most_ms = most_ms if most_ms >= 0 else parent.max_lifetime_ms
+        if default_ms < 0 and parent.default_lifetime_ms >= 0:
+            default_ms = max(min(parent.default_lifetime_ms or parent.max_lifetime_ms, most_ms), 0)
+        if 0 < most_ms < default_ms and keys.path != "root":
+            self.properties.refuse(key, f"is above the maximum lifetime of {most_ms // 1000} s; lower it")
+        return most_ms, default_ms
+
+    def _max_size(self, keys: QueueKeys, parent: CapacityQueue) -> Resources:
+        key = keys("maximum-allocation")
+        older = {MEMORY: keys("maximum-allocation-mb"), CPU: keys("maximum-allocation-vcores")}
+        amounts = self._listed_amounts(key) if key in self.properties else parent.max_size.amounts()
+        for kind in self.yarn.resource_types:
+            blamed = key
+            if kind.resource in older and key not in self.properties:
+                blamed = older[kind.resource]
+                if (count := self.properties.integer(blamed, -1)) != -1:
+                    amounts[kind.resource] = inner_amount(kind, count)
+            if amounts.get(kind.resource, 0) > self.yarn.maximum.amounts().get(kind.resource, 0):
+                cause = f"allows more {kind.name} than the cluster's maximum allocation; lower it, or raise that"
+                self.properties.refuse(blamed, cause)
+        return Resources.of(amounts)
+
+    def _listed_amounts(self, key: str) -> dict[str, int]:
+        amounts = {}
+        for pair in self.properties.text(key, "").strip().removeprefix("[").removesuffix("]").split(","):
+            match = re.fullmatch(r"([^=]+)=(\d{1,18})\s?([mMgG]?)", pair.strip())
+            if not match or match[1] not in self.claims.kinds:
+                self.properties.refuse(key, f"{pair!r} is not an amount; write it like memory-mb=4096,vcores=2")
+            kind, units = self.claims.kinds[match[1]], match[3] and f"{match[3].upper()}i"
+            in_bytes = match[1] == "memory" and not units
+            amounts[kind.resource] = int(match[2]) >> 20 if in_bytes else inner_amount(kind, int(match[2]), units)
+        for kind in self.yarn.resource_types[:2]:
+            if not amounts.get(kind.resource):
+                self.properties.warn(key, f"allows no {kind.name}, so every job is refused; add {kind.name}=N")
+        return amounts
