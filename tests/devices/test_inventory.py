@@ -108,6 +108,14 @@ def test_a_bad_listing_is_refused_whole(toys, inventory, listing, cause):
     assert cause in scan.problems["a"]
 
 
+def test_a_plugin_that_finds_nothing_is_seldom_asked(toys, inventory):
+    node = inventory()
+    listing, toys[0].listing = toys[0].listing, []
+    node.scan()
+    toys[0].listing = listing
+    assert [len(node.scan().devices) for _ in range(19)] == [2] * 18 + [4]
+
+
 def test_a_release_is_heard_once(toys, inventory):
     node = inventory()
     node.allocate("task", node.scan().devices[:2])

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
-from functools import partial
 from pathlib import Path
 from threading import Lock
 
@@ -12,18 +11,16 @@ from msgspec.structs import replace
 
 from treadle.devices.claims import Claims
 from treadle.devices.files import device_file, device_root
-from treadle.devices.plugin import Plugin
 from treadle.devices.registry import plugins
-from treadle.devices.survey import Survey, survey
+from treadle.devices.source import Source
 from treadle.devices.worker import Worker
 from treadle.model.attributes import Attribute
 from treadle.model.devices import Device, DeviceUse
-from treadle.model.errors import InputError, Refused, TreadleError
+from treadle.model.errors import Refused, TreadleError
 from treadle.model.runtime import RuntimeSpec, merge
 from treadle.model.settings.devices import DeviceSettings
 
-_MAX_PROBLEMS = 5  # told of one plugin
-_RARELY = 20  # times the interval, on a node with no devices
+_RARELY = 20  # intervals between the scans of a plugin that has found nothing
 
 
 class Scan(Struct, frozen=True):
@@ -32,34 +29,6 @@ class Scan(Struct, frozen=True):
     devices: tuple[Device, ...] = ()
     problems: dict[str, str] = {}  # by plugin; each is a whole sentence that names it
     attributes: tuple[Attribute, ...] = ()  # of the node
-
-
-class _Source:
-    """A plugin, and what it last said."""
-
-    def __init__(self, worker: Worker) -> None:
-        self.worker = worker
-        self.known = Survey()
-        self.asked: Future[Survey] | None = None
-
-    def ask(self) -> Future[Survey]:
-        if self.asked is None or self.asked.done():  # a plugin that hangs gathers no pile of calls
-            self.asked = self.worker.submit(survey)
-        return self.asked
-
-    def hear(self, answer: Future[Survey], held: set[str]) -> str:
-        """Returns the plugin's problem, if any. A device that it no longer lists stays known, as unhealthy."""
-        try:
-            fresh, status = self.worker.result(answer), "no longer found"
-            problem = f"plugin {self.worker.name}: {_summary(fresh.problems)}" if fresh.problems else ""
-        except TreadleError as error:  # which says nothing against the hardware, so running tasks keep theirs
-            in_use = tuple(device for device in self.known.devices if device.name in held)
-            fresh = replace(self.known, devices=in_use, usage={})
-            problem = status = str(error)
-        devices = {device.name: replace(device, healthy=False, status=status) for device in self.known.devices}
-        devices.update((device.name, device) for device in fresh.devices)
-        self.known = replace(fresh, devices=tuple(devices.values()))
-        return problem
 
 
 class _Holding(Struct):
@@ -79,15 +48,16 @@ class Inventory:
         self._settings = settings
         self._claims = Claims(root, home and home.resolve())
         self._sources = [
-            _Source(Worker(name, make, settings.timeout_ms / 1000))
+            Source(Worker(name, make, settings.timeout_ms / 1000))
             for name, make in plugins(settings, root)
             if name not in settings.skip
         ]
-        self._found: dict[str, tuple[_Source, Device]] = {}  # by name
-        self._ever: dict[str, tuple[_Source, Device]] = {}  # those too that have gone, and may still be held
+        self._found: dict[str, tuple[Source, Device]] = {}  # by name
+        self._ever: dict[str, tuple[Source, Device]] = {}  # those too that have gone, and may still be held
         self._held: dict[str, _Holding] = {}  # by key
         self._released: set[str] = set()  # since the latest scan began, which may have seen their processes
         self._lock = Lock()
+        self._scans = 0
         self.variables: frozenset[str] = frozenset()  # to remove from a submitter's environment
         self.files: frozenset[str] = frozenset()  # to deny a task, except those that its spec names
         self.usage: dict[str, DeviceUse] = {}  # by device name
@@ -95,12 +65,14 @@ class Inventory:
     @property
     def interval_s(self) -> float:
         """How long to wait before the next scan."""
-        return self._settings.interval_ms / 1000 * (1 if self._found else _RARELY)
+        return self._settings.interval_ms / 1000 * (_RARELY if all(source.idle for source in self._sources) else 1)
 
     def scan(self) -> Scan:
         self._released.clear()
         held = self._held_names()
-        answers = [(source, source.ask()) for source in self._sources]
+        self._scans += 1
+        everyone = self._scans % _RARELY == 0 or all(source.idle for source in self._sources)
+        answers = [(source, source.ask()) for source in self._sources if everyone or not source.idle]
         problems = {source.worker.name: fault for source, answer in answers if (fault := source.hear(answer, held))}
         held = self._held_names()
         found = _each_once(self._sources, held)
@@ -159,15 +131,13 @@ class Inventory:
                 return []
             self._released |= holding.names
         owed = self._by_source(holding.allocated)
-        problems = _problems({source: source.worker.submit(partial(_release, own)) for source, own in owed.items()})
+        problems = _problems({source: source.release(own) for source, own in owed.items()})
         os.close(holding.descriptor)
         return problems
 
     def close(self) -> list[str]:
         """Has the plugins let go of their drivers, and returns their problems. The next scan starts afresh."""
-        for source in self._sources:
-            source.known = Survey(variables=source.known.variables)
-        return _problems({source: source.worker.submit(lambda plugin: plugin.close()) for source in self._sources})
+        return _problems({source: source.close() for source in self._sources})
 
     def _allocate(self, key: str, devices: Sequence[Device]) -> RuntimeSpec:
         for device in devices:
@@ -180,7 +150,7 @@ class Inventory:
                 raise Refused(f"{name} is in use by {user}")
             specs = []
             for source, own in self._by_source(devices).items():
-                specs.append(_allocate(source.worker, own))
+                specs.append(source.allocate(own))
                 holding.allocated += own
             return merge(*specs)
         except TreadleError:
@@ -210,18 +180,18 @@ class Inventory:
             self._held[key] = _Holding({device.name for device in devices}, self._claims.take(devices))
             return self._held[key]
 
-    def _by_source(self, devices: Iterable[Device]) -> dict[_Source, list[Device]]:
+    def _by_source(self, devices: Iterable[Device]) -> dict[Source, list[Device]]:
         """Each device as its plugin last described it."""
-        groups: dict[_Source, list[Device]] = {}
+        groups: dict[Source, list[Device]] = {}
         for source, current in filter(None, (self._ever.get(device.name) for device in devices)):
             groups.setdefault(source, []).append(current)
         return groups
 
 
-def _each_once(sources: Sequence[_Source], held: set[str]) -> dict[str, tuple[_Source, Device]]:
+def _each_once(sources: Sequence[Source], held: set[str]) -> dict[str, tuple[Source, Device]]:
     """Where plugins see the same hardware, the first has it, unless a task holds it through another."""
     pairs = [(source, device) for source in sources for device in source.known.devices]
-    owners: dict[object, _Source] = {}
+    owners: dict[object, Source] = {}
     kept = set()
     for source, device in sorted(pairs, key=lambda pair: pair[1].name not in held):
         marks = [mark for mark in (device.name, device.bus_id, *device.paths, *map(device_file, device.paths)) if mark]
@@ -231,33 +201,7 @@ def _each_once(sources: Sequence[_Source], held: set[str]) -> dict[str, tuple[_S
     return {device.name: (source, device) for source, device in pairs if (source, device.name) in kept}
 
 
-def _summary(problems: Sequence[str]) -> str:
-    more = len(problems) - _MAX_PROBLEMS
-    return "; ".join(problems[:_MAX_PROBLEMS]) + (f"; and {more:,} more" if more > 0 else "")
-
-
-def _allocate(worker: Worker, devices: list[Device]) -> RuntimeSpec:
-    def call(plugin: Plugin) -> RuntimeSpec:
-        spec = plugin.allocate(devices)
-        if not isinstance(spec, RuntimeSpec):
-            plugin.release(devices)
-            raise InputError(f"allocate returned {type(spec).__name__}, not a RuntimeSpec")
-        return spec
-
-    answer = worker.submit(call)
-    try:
-        return worker.result(answer)
-    except TreadleError:
-        if not answer.cancel():  # it may yet return, to nobody
-            worker.submit(lambda plugin: answer.exception() or plugin.release(devices))
-        raise
-
-
-def _release(devices: list[Device], plugin: Plugin) -> None:
-    plugin.release(devices)
-
-
-def _problems(answers: dict[_Source, Future[None]]) -> list[str]:
+def _problems(answers: dict[Source, Future[None]]) -> list[str]:
     problems = []
     for source, answer in answers.items():
         try:

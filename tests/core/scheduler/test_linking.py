@@ -56,7 +56,7 @@ def test_a_plugins_ranked_sets_come_first_while_they_are_free():
     assert (chosen(free, 2), chosen(free[:3], 2), chosen(free[:3], 1)) == ([1, 3], [0, 2], [0])
 
 
-@pytest.mark.parametrize(("size", "count"), [(16, 8), (16, 15), (64, 8), (128, 64)])
+@pytest.mark.parametrize(("size", "count"), [(16, 8), (16, 15), (64, 8), (128, 64), (128, 126)])
 def test_a_planted_set_is_found_on_large_nodes(size, count):
     rng = random.Random(size)
     planted = sorted(rng.sample(range(size), count))

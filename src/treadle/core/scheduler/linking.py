@@ -9,17 +9,18 @@ from typing import Final
 
 from treadle.core.scheduler.records import Unit
 
-MAX_SETS: Final = 13_000  # covers any choice among 16 devices; past it, sets are grown greedily
+MAX_STEPS: Final = 400_000  # covers any choice among 16 devices; past it, sets are grown greedily
+MAX_CANDIDATES: Final = 128  # the first so many free devices are weighed
 _LINK_WEIGHT: Final = 256  # against 1 for sharing a NUMA node, which only breaks ties
 
 
 def choose_linked(free: list[Unit], count: int, spread: bool) -> tuple[Unit, ...]:
     """`count` of the free units, of which there must be enough, in their own order."""
-    if count >= len(free) or _unrelated(free):
+    if count >= min(len(free), MAX_CANDIDATES) or _unrelated(free):
         return tuple(free[:count])
     chosen = [] if spread else _preferred(free, count)
     if not chosen:
-        chosen = _Search(free, count, spread).run()
+        chosen = _Search(free[:MAX_CANDIDATES], count, spread).run()
     return tuple([free[index] for index in sorted(chosen)])
 
 
@@ -66,10 +67,10 @@ class _Search:
 
     def run(self) -> list[int]:
         size = len(self.weights)
-        if comb(size, self.count) <= MAX_SETS:
+        if comb(size + 1, self.count) * size <= MAX_STEPS:  # the partial sets, and the work for each
             self._try_all([], 0, self.first_gains)
         else:
-            seeds = max(1, MAX_SETS * 16 // (size * self.count))
+            seeds = max(1, MAX_STEPS // 2 // (size * self.count))
             for seed in range(0, size, -(-size // seeds)):
                 self._grow(seed)
         return self.best
