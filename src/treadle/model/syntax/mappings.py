@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 
 from treadle.model.attributes import ADMIN_PREFIX, NAME, Attribute, Operation, check_attribute, check_host, parse_type
 from treadle.model.errors import InputError
@@ -15,6 +16,7 @@ _HOST = re.compile(r"""([^\s:,=()"']+):""")
 _ATTRIBUTES_FOLLOW = re.compile(r"""[ \t]*+(?![^\s:,=()"']+:|#)(?=\S)|(?=\S)""")
 _KEY = rf"(?:(?P<prefix>{NAME})/)?(?P<name>{NAME})(?:[ \t]*\((?P<type>[^()\n]*)\))?"
 _ATTRIBUTE = re.compile(rf"{_KEY}(?:[ \t]*=(?:[ \t]*(?P<value>{QUOTED}|(?>{_PLAIN_VALUE})(?!:)))?)?")
+_SCALARS = (str, int, float, type(None))
 _COMMA = re.compile(r"[ \t]*,\s*")
 
 
@@ -59,17 +61,20 @@ def parse_attributes(text: str, prefix: str = ADMIN_PREFIX) -> tuple[Attribute, 
 
 def attributes_from(table: Mapping[str, object], prefix: str = ADMIN_PREFIX) -> tuple[Attribute, ...]:
     """From JSON or Python: {"os": "debian", "cuda(version)": "12.2", "cores": 64, "spot": True}."""
-    attributes = []
     for key, value in table.items():
-        match = re.fullmatch(_KEY, str(key).strip())
-        if not match:
-            raise InputError(f"{key!r} is not the name of an attribute; write it like os or cuda(version)")
-        if not isinstance(value, str | int | float | None):
-            raise InputError(f"the value of {match['name']} must be text, a number, true or false")
-        implied = "boolean" if isinstance(value, bool) else "number" if isinstance(value, int | float) else "string"
-        text = "" if value is None else value if isinstance(value, str) else str(value).lower()
-        attributes.append(_attribute(match, text, implied, prefix))
-    return tuple(attributes)
+        if not isinstance(value, _SCALARS):
+            raise InputError(f"the value of {key} must be text, a number, true or false")
+    return tuple(_from_pair(str(key), value, prefix) for key, value in table.items())
+
+
+@lru_cache(maxsize=4096, typed=True)  # most hosts of a cluster repeat the same few
+def _from_pair(key: str, value: str | float | None, prefix: str) -> Attribute:
+    match = re.fullmatch(_KEY, key.strip())
+    if not match:
+        raise InputError(f"{key!r} is not the name of an attribute; write it like os or cuda(version)")
+    if value is None or isinstance(value, str):
+        return _attribute(match, value or "", "string", prefix)
+    return _attribute(match, str(value).lower(), "boolean" if isinstance(value, bool) else "number", prefix)
 
 
 def format_attribute(attribute: Attribute, prefix: str = ADMIN_PREFIX) -> str:
