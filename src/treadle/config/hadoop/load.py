@@ -12,8 +12,10 @@ from treadle.config.hadoop.slips import CAPACITY
 from treadle.config.hadoop.sources import CAPACITY_FILE, FAIR_FILE, Sources
 from treadle.config.hadoop.unread import report_unread
 from treadle.config.hadoop.xml import Element
-from treadle.config.hadoop.yarn import SCHEDULER_CLASS, named_scheduler, read_yarn
+from treadle.config.hadoop.yarn import SCHEDULER_CLASS, TYPES, named_scheduler, read_yarn
 from treadle.model.settings import Origin, Settings
+
+_DOMINANT = "org.apache.hadoop.yarn.util.resource.DominantResourceCalculator"
 
 
 def read_hadoop(sources: Sources | None, overrides: dict[str, str]) -> Settings:
@@ -65,6 +67,8 @@ def _capacity_properties(sources: Sources, has_policy: bool) -> Properties:
     if has_policy and not given and not properties.under(f"{CAPACITY}root."):
         properties.warnings.append(f"no {CAPACITY_FILE} was given, so the only queue is root.default, as Hadoop ships")
         properties.values |= {f"{CAPACITY}root.queues": "default", f"{CAPACITY}root.default.capacity": "100"}
+        if properties.names(TYPES):  # which Hadoop refuses under its default calculator
+            properties.values.setdefault(f"{CAPACITY}resource-calculator", _DOMINANT)
     return properties
 
 

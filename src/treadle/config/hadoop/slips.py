@@ -1,6 +1,7 @@
 """What the writer of an unknown key probably meant."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 from difflib import SequenceMatcher, get_close_matches
 
@@ -10,6 +11,11 @@ CAPACITY = "yarn.scheduler.capacity."
 LIKENESS = 0.8
 
 _OF_RESOURCE = re.compile(r"yarn\.(?:nodemanager\.resource-type\.(.+)|resource-types\.(.+)\.[^.]+)")
+_MISTAKEN = {  # endings that go about in old guides
+    "acl_submit_jobs": "acl_submit_applications",
+    "acl_administer_jobs": "acl_administer_queue",
+    "nodemanager.resource.vcores": "nodemanager.resource.cpu-vcores",
+}
 # After a queue's path these begin a longer key; any other word there is the name of a child.
 _KEY_GROUP = re.compile(r"accessible-node-labels|user-settings|ordering-policy|.*template|auto-.+|intra-queue-.+")
 
@@ -19,6 +25,9 @@ class KnownKeys:
 
     def __init__(self, asked: set[str]) -> None:
         self.queues = {key.removesuffix(".queues") for key in asked if key.endswith(".queues")}
+        self.children: dict[str, list[str]] = defaultdict(list)
+        for parent, _, name in (queue.rpartition(".") for queue in sorted(self.queues)):
+            self.children[parent].append(name)
         parts = [self._split(key) for key in asked]
         self.of_queues = sorted({rest for queue, rest in parts if queue})
         self.general = sorted(rest for queue, rest in parts if not queue)
@@ -30,14 +39,18 @@ class KnownKeys:
             return f"is not a setting; did you mean {meant}?"
         if resource := _OF_RESOURCE.fullmatch(key):
             return f"has no effect, because yarn.resource-types does not list {resource[1] or resource[2]}"
+        path, listed = queue.removeprefix(CAPACITY), self.children[queue]
+        if listed and rest in self.of_queues:
+            return f"has no effect, because {path} has children; set it on them"
         child, dot, _ = rest.partition(".")
         if queue and dot and not _KEY_GROUP.fullmatch(child):
-            path = queue.removeprefix(CAPACITY)
-            listed = sorted(name for parent, _, name in (q.rpartition(".") for q in self.queues) if parent == queue)
             return f"{path}.queues does not list {child}, so its keys have no effect{nearest_hint(child, listed)}"
         return ""
 
     def _meant(self, key: str) -> str:
+        for mistaken, real in _MISTAKEN.items():
+            if key.endswith(f".{mistaken}"):
+                return key.removesuffix(mistaken) + real
         queue, rest = self._split(key)
         if queue:
             meant = _nearest(rest, (name for name in self.of_queues if name.count(".") <= rest.count(".")))

@@ -50,6 +50,7 @@ _HARMLESS = re.compile(
     | yarn\.scheduler\.capacity\.root\..*(reservation-[a-z-]+ | show-reservations-as-queues
         | (average|instantaneous-max)-capacity | multi-node-sorting\.policy)
     | yarn\.scheduler\.fair\.(continuous-scheduling-.+ | locality-delay-(node|rack)-ms | event-log-enabled)
+    | yarn\.resourcemanager\.nodemanagers\.heartbeat-interval-.+
     | yarn\.resource-types\..+\.(tags | increment-allocation)""",
     re.VERBOSE,
 )
