@@ -1,0 +1,1 @@
+"""Hadoop's Fair scheduler: the policy, which serves both modes, and YARN mode's placer."""

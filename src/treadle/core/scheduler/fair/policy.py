@@ -1,0 +1,301 @@
+"""The `fair` policy."""
+
+from treadle.core.scheduler.amount import Amount
+from treadle.core.scheduler.fair.routing import Router, lineage
+from treadle.core.scheduler.fair.tree import Job, Queue, job_of
+from treadle.core.scheduler.fair.vectors import Space, Vector, add, least, minus
+from treadle.core.scheduler.policy import Cluster, Policy, Taker
+from treadle.core.scheduler.records import NEVER, Applicant, Ask, Container, Node
+from treadle.model.errors import Refused
+from treadle.model.jobs import JobSpec
+from treadle.model.reasons import JOBS, Limited
+from treadle.model.resources import Resources
+from treadle.model.settings import Settings
+from treadle.model.settings.fair import ROOT, FairSettings
+from treadle.model.status import QueueStatus
+
+
+class FairPolicy(Policy):
+    """Use is always up to date. Demand and shares are as of the last `refresh`, which YARN mode's placer times itself."""
+
+    def __init__(self, settings: Settings, cluster: Cluster) -> None:
+        super().__init__(cluster)
+        self.settings = settings.fair or FairSettings()
+        self.yarn = settings.yarn
+        self.groups = settings.groups
+        self.space = Space(settings.yarn)
+        self.root = Queue(ROOT, None, False, self.settings, self.space)
+        self.by_path = {ROOT: self.root}  # in order of making
+        self.router = Router(self.settings, self.by_path)
+        self.running_by_user: dict[str, int] = {}
+        self.largest_node = self.space.zero()
+        self.touched: dict[Job, None] = {}  # since the last refresh
+        self.resized = False
+        self.reshare = False
+        for leaves in (True, False):
+            for path, own in self.settings.queues.items():
+                if own.leaf == leaves and not self.router.obstacle(path, leaves):
+                    self._queue(path, leaves)
+
+    def _queue(self, path: str, leaf: bool) -> Queue:
+        queue = self.by_path.get(path)
+        if queue is None:
+            queue = self.root
+            for each in lineage(path):
+                if each not in self.by_path:
+                    self.by_path[each] = Queue(each, queue, leaf and each == path, self.settings, self.space)
+                    queue.turns = None
+                queue = self.by_path[each]
+        return queue
+
+    # Jobs coming and going.
+
+    def route(self, spec: JobSpec) -> str:
+        if spec.label:
+            raise Refused(f"the job asks for the label {spec.label}, and the Fair scheduler has no partitions")
+        groups = self.groups.get(spec.user, (spec.user,)) if spec.groups is None else spec.groups
+        return self.router.route(spec.queue, spec.user, groups)
+
+    def enrol(self, spec: JobSpec, queue: str, serial: int, submit_ms: int) -> Applicant:
+        job = Job(spec, self._queue(queue, True), serial, submit_ms, self.settings.size_based_weight)
+        for each in job.leaf.lineage:
+            each.jobs += 1
+        return job
+
+    def dismiss(self, applicant: Applicant) -> None:
+        job = job_of(applicant)
+        job.admitted = False
+        self.review(job)
+        for queue in job.leaf.lineage:
+            queue.jobs -= 1
+
+    def round(self, applicant: Applicant, size: Resources) -> Resources:
+        leaf, amounts = job_of(applicant).leaf, size.amounts()
+        minimum, increment = self.yarn.minimum.amounts(), self.yarn.increment.amounts()
+        maximum = self.yarn.maximum.amounts()
+        for index, kind in enumerate(self.yarn.resource_types):
+            name, unit = kind.resource, self.space.units[index]
+            bounds = [(maximum.get(name, 0), "the maximum allocation")]
+            bounds.append((leaf.container_maximum[index], f"{leaf.path}.maxContainerAllocation"))
+            if self.cluster.nodes:
+                bounds.append((self.largest_node[index], "the largest node"))
+            most, source = min(bounds)
+            asked, step = amounts.get(name, 0), increment.get(name, unit)
+            amounts[name] = min(-(-max(asked, minimum.get(name, 0)) // step) * step, most)
+            if amounts[name] and self._barred(leaf, index):
+                asked, most, source = amounts[name], 0, leaf.maximum_key
+            if asked > most:
+                raise Refused(f"a container needs {asked / unit:.15g} {kind.name}, and {source} allows {most // unit}")
+        return Resources.of(amounts)
+
+    def _barred(self, leaf: Queue, index: int) -> bool:
+        """Whether the leaf may have none of a resource. A fraction of nothing may still grow."""
+        self._resize()
+        by_fraction = self.space.names[index] in leaf.ceiling.fractions
+        return not leaf.maximum[index] and (not by_fraction or self.space.total[index] > 0)
+
+    # Accounts.
+
+    def node_changed(self, node: Node) -> None:
+        self.resized = True
+        for index, amount in enumerate(self.space.of(node.total)):
+            self.largest_node[index] = max(self.largest_node[index], amount)
+
+    def asked(self, ask: Ask, change: int) -> None:
+        job, size = job_of(ask.applicant), self.space.of(ask.size)
+        add(job.waiting, size, change)
+        add(job.leaf.waiting, size, change)
+        if bool(job.asks) != bool(job.rank):
+            self.review(job)
+        self.touched[job] = None
+
+    def charge(self, container: Container, sign: int) -> None:
+        if container.reserved:
+            return  # a reservation costs nothing here
+        job, size = job_of(container.applicant), self.space.of(container.size)
+        add(job.held, size, sign)
+        if container.ask.for_master:
+            add(job.leaf.masters, size, sign)
+        for queue in job.leaf.lineage:
+            add(queue.used, size, sign)
+            queue.moved()
+        self.review(job)
+
+    def review(self, job: Job) -> None:
+        """Follows a change in what the job holds, asks for or is allowed."""
+        self.touched[job] = None
+        job.line_up()
+        running = job.admitted or bool(job.containers)
+        if running != job.running:
+            job.running, change = running, 1 if running else -1
+            self.running_by_user[job.user] = self.running_by_user.get(job.user, 0) + change
+            for queue in job.leaf.lineage:
+                queue.running += change
+        contending = running or bool(job.rank)
+        if contending != job.contending:
+            job.contending = contending
+            self.reshare = self.reshare or not job.leaf.contending
+            for queue in job.leaf.lineage:
+                queue.contending += 1 if contending else -1
+            self.reshare = self.reshare or not job.leaf.contending
+
+    def refresh(self) -> None:
+        """Brings demand and shares up to date."""
+        self._resize()
+        for job in self.touched:
+            demand = job.held.copy()
+            add(demand, job.waiting)
+            if demand != job.demand:
+                change, job.demand = minus(demand, job.demand), demand
+                job.line_up()
+                self._pass_up(job.leaf, change)
+        self.touched.clear()
+        if self.reshare:
+            self.reshare = False
+            self._share_out(self.root, self.space.total)
+
+    def _pass_up(self, leaf: Queue, change: Vector) -> None:
+        for queue in leaf.lineage:
+            add(queue.wanted, change)
+            demand = least(queue.wanted, queue.maximum)
+            change, queue.demand = minus(demand, queue.demand), demand
+            queue.moved()
+
+    def _resize(self) -> None:
+        if self.resized:
+            self.resized, self.reshare = False, True
+            self.space.total = self.space.of(self.cluster.total)
+            for queue in self.by_path.values():
+                queue.resize()
+                self._pass_up(queue, self.space.zero())
+                line = queue.line.copy()
+                for job in line:
+                    job.line_up()
+
+    def _share_out(self, queue: Queue, share: Vector) -> None:
+        queue.share = share
+        active = [child for child in queue.children if child.contending]
+        for index, part in enumerate(queue.divide(share, active) if active else []):
+            self._share_out(active[index], part)
+        for child in queue.children:
+            if not child.contending and any(child.share):
+                self._share_out(child, self.space.zero())
+
+    # Limits.
+
+    def running_limit(self, job: Job) -> Limited | None:
+        """What keeps one more job like this from running."""
+        user, settings = job.user, self.settings
+        running = self.running_by_user.get(user, 0)
+        most = settings.user_max_running_jobs.get(user, settings.any_user_max_running_jobs)
+        if most is not None and running >= most:
+            key = f"user.{user}.maxRunningApps" if user in settings.user_max_running_jobs else "userMaxAppsDefault"
+            return Limited("user", user, key, JOBS, running, 1, most)
+        for queue in job.leaf.lineage:
+            if queue.running >= queue.max_running:
+                return Limited("queue", queue.path, queue.running_key, JOBS, queue.running, 1, queue.max_running)
+        return None
+
+    def masters_limit(self, leaf: Queue, free: Vector) -> Vector:
+        """A part of the leaf's share. Where it has no share of a resource, of what is free in the cluster."""
+        base = [share or min(free[index], leaf.maximum[index]) for index, share in enumerate(leaf.share)]
+        return self.space.part_rounded_up(base, leaf.master_share)
+
+    def free(self) -> Vector:
+        return minus(self.space.total, self.root.used)
+
+    def limit(self, ask: Ask, size: Amount, partition: str) -> Limited | None:
+        self.refresh()
+        job, wanted = job_of(ask.applicant), self.space.of(size)
+        leaf = job.leaf
+        limited = None if job.running else self.running_limit(job)
+        if limited is not None:
+            return limited
+        if ask.for_master and leaf.limits_masters:
+            most = self.masters_limit(leaf, self.free())
+            for index, name in enumerate(self.space.names):
+                if leaf.masters[index] + wanted[index] > most[index]:
+                    used = leaf.masters[index]
+                    return Limited("masters", leaf.path, leaf.masters_key, name, used, wanted[index], most[index])
+        for queue in leaf.lineage:
+            for index, name in enumerate(self.space.names):
+                used, allowed = queue.used[index], queue.maximum[index]
+                if used + wanted[index] > allowed:
+                    return Limited("queue", queue.path, queue.maximum_key, name, used, wanted[index], allowed)
+        return None
+
+    # For the native placer.
+
+    def offer(self, taker: Taker) -> bool:
+        self.refresh()
+        return self._offer(self.root, taker)
+
+    def _offer(self, queue: Queue, taker: Taker) -> bool:
+        turned_down: set[tuple[str, int, bool]] = set()
+        for job in queue.line:
+            for ask in job.asks:
+                kin = (job.user, ask.kin, job.running)
+                if kin not in turned_down:
+                    if taker.take(ask):
+                        return True
+                    turned_down.add(kin)
+        return any(self._offer(child, taker) for child in queue.in_turn())
+
+    def owed(self, ask: Ask, size: Amount) -> bool:
+        return self._within(job_of(ask.applicant).leaf, size, True, True)
+
+    def _within(self, leaf: Queue, size: Amount, minimum: bool, share: bool) -> bool:
+        """Whether the leaf, with this much more, would be within its minimum or its threshold of its share."""
+        self.refresh()
+        after = self.space.of(size)
+        add(after, leaf.used)
+        if minimum and not self.space.below(leaf.minimum, after, self._by_dominant(leaf)):
+            return True
+        due = self.space.part(leaf.share, leaf.fair_share_threshold)
+        return share and not self.space.below(due, after, self._by_dominant(leaf))
+
+    def _by_dominant(self, leaf: Queue) -> bool:
+        return leaf.parent is not None and leaf.parent.dominant
+
+    def may_lose(self, victim: Container, others: list[Container], ask: Ask) -> bool:
+        loser, winner = job_of(victim.applicant).leaf, job_of(ask.applicant).leaf
+        if loser is winner or not loser.preemptable or (victim.ask.for_master and not loser.masters_preemptable):
+            return False
+        # Where treadle.toml has switched preemption on instead, Hadoop's timeouts do not count.
+        always = not self.settings.preemption.enabled
+        for_minimum, for_share = winner.min_share_timeout_ms < NEVER, winner.fair_share_timeout_ms < NEVER
+        if not self._within(winner, ask.size, always or for_minimum, always or for_share):
+            return False
+        left = loser.used.copy()
+        for container in [victim, *others]:
+            if container.applicant.queue == loser.path:
+                add(left, self.space.of(container.size), -1)
+        return not self.space.below(left, loser.share, self._by_dominant(loser))
+
+    def preempts(self) -> bool:
+        return self.settings.preemption.enabled
+
+    def queues(self) -> list[QueueStatus]:
+        self.refresh()
+        statuses: list[QueueStatus] = []
+        self._report(self.root, self.space.total, self.space.total, statuses)
+        return statuses
+
+    def _report(self, queue: Queue, steady: Vector, above: Vector, statuses: list[QueueStatus]) -> None:
+        """A queue's guarantee is its steady share: the one that it has when every queue is busy."""
+        maximum, frozen = least(above, queue.maximum), self.space.resources
+        waiting, running = frozen(self._waiting(queue)), queue.running
+        statuses.append(
+            QueueStatus(
+                queue.path, frozen(steady), frozen(maximum), frozen(queue.used), waiting, running, queue.jobs - running
+            )
+        )
+        shares = queue.divide(steady, queue.children)
+        for _, index in sorted([(child.path, index) for index, child in enumerate(queue.children)]):
+            self._report(queue.children[index], shares[index], maximum, statuses)
+
+    def _waiting(self, queue: Queue) -> Vector:
+        waiting = queue.waiting.copy()
+        for child in queue.children:
+            add(waiting, self._waiting(child))
+        return waiting
