@@ -16,7 +16,7 @@ from treadle.model.status import QueueStatus
 
 
 class FairPolicy(Policy):
-    """Use is always up to date. Demand and shares are as of the last `refresh`, which YARN mode's placer times itself."""
+    """Use is always up to date. Demand and shares are as of the last `refresh`, which a beat placer times itself."""
 
     def __init__(self, settings: Settings, cluster: Cluster) -> None:
         super().__init__(cluster)
