@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from treadle.config.files import COMMAND_LINE, refusal
-from treadle.config.hadoop.allocations import ALLOCATION_KEY, overridden
+from treadle.config.hadoop.elements import ALLOCATION_KEY, overridden
 from treadle.config.hadoop.properties import Properties
 from treadle.config.hadoop.site import read_site
 from treadle.config.hadoop.slips import CAPACITY
@@ -13,7 +13,10 @@ from treadle.config.hadoop.sources import CAPACITY_FILE, FAIR_FILE, Sources
 from treadle.config.hadoop.unread import report_unread
 from treadle.config.hadoop.xml import Element
 from treadle.config.hadoop.yarn import SCHEDULER_CLASS, TYPES, named_scheduler, read_yarn
+from treadle.model.errors import InputError
 from treadle.model.settings import Origin, Settings
+from treadle.model.settings.fair import FairSettings
+from treadle.model.settings.yarn import YarnSettings
 
 _DOMINANT = "org.apache.hadoop.yarn.util.resource.DominantResourceCalculator"
 
@@ -34,10 +37,7 @@ def read_hadoop(sources: Sources | None, overrides: dict[str, str]) -> Settings:
     settings = read_site(properties, Settings(yarn=read_yarn(properties, scheduler)))
 
     if scheduler == "fair":
-        from treadle.config.hadoop.fair import read_fair
-
-        allocations = _allocations(sources, properties, elements)
-        settings = replace(settings, fair=read_fair(properties, settings.yarn, allocations))
+        settings = replace(settings, fair=_fair(sources, properties, settings.yarn, elements))
     elif has_policy:
         from treadle.config.hadoop.capacity import read_capacity
 
@@ -72,11 +72,17 @@ def _capacity_properties(sources: Sources, has_policy: bool) -> Properties:
     return properties
 
 
-def _allocations(sources: Sources, properties: Properties, overrides: dict[str, str]) -> Element:
+def _fair(sources: Sources, properties: Properties, yarn: YarnSettings, overrides: dict[str, str]) -> FairSettings:
+    from treadle.config.hadoop.fair import read_fair
+
     allocations = sources.allocation_file(properties)
     if allocations is None:
         properties.warnings.append(f"no {FAIR_FILE} was found, so queues are made as jobs arrive, with equal shares")
         allocations = Element("allocations", Origin(FAIR_FILE, 0))
     for key, value in overrides.items():
         allocations = overridden(allocations, key, value)
-    return allocations
+    fair = read_fair(properties, yarn, allocations)
+    for warning in properties.warnings:
+        if warning.startswith(f"{COMMAND_LINE.file}: <"):  # an element that Hadoop would ignore
+            raise InputError(warning)
+    return fair

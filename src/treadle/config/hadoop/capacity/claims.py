@@ -122,7 +122,9 @@ class ClaimReader:
                 pairs.append((self.kinds[name.strip()], value))
             elif name.strip():
                 hint = nearest_hint(name, self.kinds)
-                self.properties.warn(key, f"{pair.strip()!r} is not an amount of a known resource, and is ignored{hint}")
+                self.properties.warn(
+                    key, f"{pair.strip()!r} is not an amount of a known resource, and is ignored{hint}"
+                )
         return pairs
 
     def _count(self, key: str, kind: ResourceType, count: int, units: str) -> int:

@@ -23,7 +23,9 @@ def read_leaf(keys: QueueKeys, yarn: YarnSettings, user_weights: dict[str, float
     heaviest = f32(100 / min(percent, 100)) if percent else float("inf")
     for user, weight in user_weights.items():
         if not 0 <= weight <= heaviest:
-            cause = f"is {weight:g}; in {keys.path} it must be from 0 to 100 / minimum-user-limit-percent = {heaviest:g}"
+            cause = (
+                f"is {weight:g}; in {keys.path} it must be from 0 to 100 / minimum-user-limit-percent = {heaviest:g}"
+            )
             properties.refuse(keys(f"{USERS}.{user}.weight"), cause)
     return Leaf(
         ordering=_ordering(keys),

@@ -69,7 +69,9 @@ def _from_lists(properties: Properties) -> list[tuple[str, Mapping]]:
             if key == BY_NAME and len(parts) == 2:
                 rule = Mapping("application", parts[0], "place", parts[1], otherwise="placeDefault")
             elif key == BY_USER and len(parts) == 3 and parts[0] in ("u", "g"):
-                rule = Mapping("user" if parts[0] == "u" else "group", parts[1], "place", parts[2], True, "placeDefault")
+                rule = Mapping(
+                    "user" if parts[0] == "u" else "group", parts[1], "place", parts[2], True, "placeDefault"
+                )
             else:
                 form = "NAME:QUEUE" if key == BY_NAME else "u:USER:QUEUE or g:GROUP:QUEUE"
                 properties.refuse(key, f"{entry.strip()!r} is not a mapping; write it like {form}")
@@ -103,7 +105,9 @@ def _mapping(rule: _Rule) -> Mapping:
         raise InputError(f"{rule.policy!r} is not a policy; write one of {', '.join(targets)}")
     target = targets[rule.policy]
     if target is None:
-        raise InputError(f"the policy {rule.policy} needs a {'customPlacement' if rule.policy == 'custom' else 'value'}")
+        raise InputError(
+            f"the policy {rule.policy} needs a {'customPlacement' if rule.policy == 'custom' else 'value'}"
+        )
     if rule.policy in ("reject", "setDefaultQueue"):
         return Mapping(rule.type, match, "reject" if rule.policy == "reject" else "set default", target)
     create = rule.create is not False and rule.policy != "defaultQueue"
@@ -144,6 +148,10 @@ class _Tree:
             return f"{path} is a parent; name a leaf" if whole else f"{path} is a leaf; name a parent"
         parent_path = path.rpartition(".")[0]
         parent, grandparent = self.queues.get(parent_path), self.queues.get(parent_path.rpartition(".")[0])
-        if parent.creation if parent else whole and grandparent and grandparent.creation and not grandparent.creation.legacy:
+        if (
+            parent.creation
+            if parent
+            else whole and grandparent and grandparent.creation and not grandparent.creation.legacy
+        ):
             return ""
         return f"there is no queue {path}{nearest_hint(path, self.queues) or '; add it, or let its parent make it'}"
