@@ -1,1 +1,5 @@
-"""The Python client, which starts the private manager when there is none."""
+"""The Python client. It finds the manager, and starts a private one where there is no cluster."""
+
+from treadle.client.client import Client
+
+__all__ = ["Client"]

@@ -187,6 +187,7 @@ class Write(Call, frozen=True):
     data: bytes = b""
     close: bool = False  # the end of input; to a terminal, a hang-up
     window: Window | None = None
+    offset: int | None = None  # of `data` in the input: if the agent has been given it before, it is not written again
 
 
 class Enter(Call, frozen=True):

@@ -10,6 +10,7 @@ from treadle.model.facts import JobState
 from treadle.model.jobs import Dependency
 from treadle.model.nodes import Booking
 from treadle.model.status import QueueStatus
+from treadle.model.workload import History
 from treadle.protocol import views
 from treadle.protocol.program import Program, Text, Window
 
@@ -157,7 +158,7 @@ class ReadLogs(Request[views.Output], frozen=True):
     job: Name
     task: Amount | None = None
     follow: bool = False
-    seen: tuple[tuple[Amount, Amount, Amount, Amount], ...] = ()  # task, attempt, and bytes of stdout and stderr
+    seen: tuple[tuple[Amount, Amount, Amount, Amount], ...] = ()  # task, attempt, and its two offsets
 
 
 class Enter(Request[views.Session], frozen=True):
@@ -179,10 +180,10 @@ class ReadSession(Request[views.SessionOutput], frozen=True):
 
 
 class WriteSession(Request[bool], frozen=True):
-    """Gives a process input, or its terminal a new size. False means that it has not started yet."""
+    """Gives a process input, or its terminal a new size. False means not taken yet, so send it again."""
 
-    repeatable = False
     session: views.Session
+    offset: Amount = 0  # how much input came before
     data: bytes = b""
     close: bool = False
     window: Window | None = None
@@ -335,7 +336,7 @@ class ListAudit(Request[list[views.AuditEntry]], frozen=True):
     limit: Annotated[int, Meta(ge=1, le=100_000)] = 100
 
 
-class ExportHistory(Request[dict[str, Any]], frozen=True):
-    """Streams the nodes and ended jobs as a trace for replay, one JSON value a line."""
+class ReadHistory(Request[History], frozen=True):
+    """Gives the nodes, and the jobs of the latest period or all that are kept, for replay."""
 
     period_ms: Positive | None = None

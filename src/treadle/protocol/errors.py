@@ -26,7 +26,11 @@ class TooFast(Refused):
 
 
 class Unavailable(TreadleError):
-    """No manager is in charge here just now. The request may or may not have been carried out."""
+    """The manager, its store or a node went out of reach. The request may or may not have been carried out."""
+
+
+class NotSent(Unavailable):
+    """The request reached no manager that is in charge, so nothing was done."""
 
 
 STATUSES: dict[type[TreadleError], HTTPStatus] = {
@@ -37,7 +41,8 @@ STATUSES: dict[type[TreadleError], HTTPStatus] = {
     VersionSkew: HTTPStatus.UPGRADE_REQUIRED,
     TooFast: HTTPStatus.TOO_MANY_REQUESTS,
     Refused: HTTPStatus.CONFLICT,
-    Unavailable: HTTPStatus.SERVICE_UNAVAILABLE,
+    NotSent: HTTPStatus.SERVICE_UNAVAILABLE,
+    Unavailable: HTTPStatus.BAD_GATEWAY,
     TreadleError: HTTPStatus.INTERNAL_SERVER_ERROR,
 }
 

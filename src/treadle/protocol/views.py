@@ -9,6 +9,7 @@ from treadle.model.resources import Resources
 from treadle.protocol.program import Usage
 
 TokenKind = Literal["user", "join", "node"]
+IDLE_MS = 60_000  # a GPU that is held, and unused for this long, is worth pointing out
 
 
 class Job(Struct, frozen=True):
@@ -53,6 +54,7 @@ class Output(Struct, frozen=True, omit_defaults=True):
     attempt: int = 0
     stdout: bytes = b""
     stderr: bytes = b""
+    offsets: tuple[int, int] | None = None  # from which to go on reading this attempt's stdout and stderr
     note: str = ""  # the manager's own words: why the job waits, where its port is, why an attempt ended
     missing: bool = False  # the note says why some output cannot be had
     job: Job | None = None  # in the last piece
@@ -82,6 +84,14 @@ class Device(Struct, frozen=True):
     outside_user: str
     jobs: list[str]  # that hold it
     idle_ms: int  # for which its holders have left it unused
+
+    def state(self) -> Literal["failed", "idle", "held", "busy", "free"]:
+        """'idle' is held and unused; 'busy' is used by someone outside Treadle."""
+        if not self.healthy:
+            return "failed"
+        if self.jobs:
+            return "idle" if self.idle_ms >= IDLE_MS else "held"
+        return "busy" if self.outside_user else "free"
 
 
 class Node(Struct, frozen=True):

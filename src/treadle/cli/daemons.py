@@ -1,0 +1,262 @@
+"""`manager` and `agent`, the private manager that is both, and what is done to them from outside."""
+
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+import msgspec
+
+from treadle.cli.configuring import conf_options
+from treadle.cli.output import warn
+from treadle.client import Client, private
+from treadle.client.connection import Connection
+from treadle.client.homes import claim_home, config_folder, find_home, in_cluster, own_home
+from treadle.model.errors import Refused
+from treadle.model.facts import ENDED
+from treadle.protocol.address import CLUSTER_HOME, CLUSTER_MARK, SOCKET, ManagerAddress, short_path
+from treadle.protocol.client import Describe, Join, Kill, Selection, Wait
+from treadle.protocol.errors import VersionSkew
+from treadle.words.text import counted
+
+if TYPE_CHECKING:
+    from treadle.manager.daemon import Daemon
+    from treadle.model.settings import Settings
+
+CLUSTER_CONF = Path("/etc/treadle/treadle.toml")
+NODE_TICKET = "node.ticket"
+PRIVATE_LEASE_MS = 365 * 86_400_000  # with one node there is nowhere for a task to run twice
+LARGEST_LOG_BYTES = 8 * 2**20
+
+Paths = tuple[Path, ...]
+ReadSettings = Callable[[], "Settings"]
+
+
+@click.command()
+@click.option("--listen", metavar="HOST[:PORT]", help="Where other machines may connect; by default only loopback.")
+@click.option("--private", "is_private", is_flag=True, hidden=True)
+@conf_options
+def manager(listen: str | None, is_private: bool, conf: Paths, overrides: tuple[str, ...], groups: Path | None) -> None:
+    """Run the cluster's manager. While there are no nodes, it prints the line with which they join.
+
+    Its state is in $TREADLE_HOME, for root by default /var/lib/treadle. SIGHUP reloads its settings.
+
+    \b
+    Example:
+      sudo treadle manager --listen 0.0.0.0
+    """
+    if is_private:
+        return _be_private(find_home())
+    import resource
+
+    from treadle.cli.service import locked, serve
+
+    if listen:
+        overrides += (
+            f"manager.listen={listen if listen.rpartition(':')[2].isdecimal() and ':' in listen else f'{listen}:7473'}",
+        )
+    home = _cluster_home()
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    with locked(home / private.LOCK):
+        return serve(_manage(home, _reader(conf, overrides, groups, home)))
+
+
+@click.command()
+@click.option("--join", "ticket", envvar="TREADLE_JOIN", metavar="TICKET", help="Join a cluster; needed only once.")
+@click.option("--join-only", is_flag=True, help="Exit after joining, so that systemd can run the agent.")
+@conf_options
+def agent(ticket: str | None, join_only: bool, conf: Paths, overrides: tuple[str, ...], groups: Path | None) -> None:
+    """Run this machine's agent. Its tasks go on when it stops. On the manager's machine it needs no --join.
+
+    \b
+    Example:
+      sudo treadle agent --join TOKEN@head:7473/FINGERPRINT
+    """
+    from treadle.agent.daemon import node_name, run_agent
+    from treadle.cli.service import serve
+
+    home = _cluster_home()
+    settings = _reader(conf, overrides, groups, home)()
+    if ticket:
+        _join(home, ticket, node_name(settings))
+        if join_only:
+            return
+        # Start afresh without the ticket, which `ps` would show to every user for as long as the agent ran.
+        options = [*(f"--conf={path}" for path in conf), *(f"--set={text}" for text in overrides)]
+        os.environ.pop("TREADLE_JOIN", None)
+        os.execv(sys.executable, [sys.executable, "-P", "-m", "treadle", "agent", *options])
+    for warning in settings.warnings:
+        warn(warning)
+    if (home / NODE_TICKET).exists():
+        address = ManagerAddress.from_ticket((home / NODE_TICKET).read_text(), str(home / NODE_TICKET))
+        serve(run_agent(settings, home, address))
+    elif in_cluster(home):
+        with short_path(home / SOCKET) as path:
+            serve(run_agent(settings, home, ManagerAddress((path,))))
+    else:
+        raise Refused("this machine is in no cluster; give --join the ticket that `treadle tokens join` prints")
+
+
+@click.command()
+@click.option("--kill", is_flag=True, help="Kill its jobs first.")
+def down(kill: bool) -> None:
+    """Stop your private manager and agent. Running tasks go on, and the next command picks them up.
+
+    \b
+    Example:
+      treadle down
+    """
+    home = find_home()
+    if in_cluster(home):
+        raise Refused(f"{home} belongs to a cluster, whose daemons are stopped by whoever started them")
+    if not (kill or private.running(home)):
+        return click.echo("No private manager is running.")
+    call = Connection(ManagerAddress((str(home / SOCKET),)), home).call
+    try:
+        for job in call(Kill(Selection(states=("waiting", "running")))) if kill else ():
+            while call(Wait(job)).state not in ENDED:
+                pass
+        live_jobs = call(Describe()).live_jobs
+    except VersionSkew:  # which is a good reason to stop it
+        live_jobs = 0
+    private.stop(home)
+    unfinished = f", with {counted(live_jobs, 'job')} unfinished; the next command picks them up" if live_jobs else ""
+    return click.echo(f"Stopped{unfinished}.")
+
+
+@click.command()
+@click.argument("file", type=click.Path(path_type=Path))
+@conf_options
+def backup(file: Path, conf: Paths, overrides: tuple[str, ...], groups: Path | None) -> None:
+    """Copy the store to a new file, on the manager's machine, while it runs. The copy holds secrets.
+
+    \b
+    Example:
+      sudo treadle backup /backups/treadle-monday.db
+    """
+    import asyncio
+
+    from treadle.manager.store import database_at
+    from treadle.manager.store.backup import back_up
+
+    home = find_home()
+    asyncio.run(back_up(database_at(_reader(conf, overrides, groups, home)().manager.store, home), file))
+
+
+@click.command()
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@conf_options
+def restore(file: Path, conf: Paths, overrides: tuple[str, ...], groups: Path | None) -> None:
+    """Fill an empty store from a backup, before the manager starts. New jobs' ids skip any used since.
+
+    \b
+    Example:
+      sudo treadle restore /backups/treadle-monday.db
+    """
+    import asyncio
+
+    from treadle.cli.service import locked
+    from treadle.manager.store import backup, database_at
+
+    home = _cluster_home()
+    with locked(home / private.LOCK):
+        database = database_at(_reader(conf, overrides, groups, home)().manager.store, home)
+        click.echo(f"Restored. The next job will be {asyncio.run(backup.restore(file, database))}.")
+
+
+def _cluster_home() -> Path:
+    home = Path(os.environ.get("TREADLE_HOME") or (CLUSTER_HOME if os.geteuid() == 0 else own_home())).absolute()
+    claim_home(home, 0o755)
+    return home
+
+
+def _reader(
+    conf: Paths, overrides: tuple[str, ...], groups: Path | None, home: Path, usual: Path = CLUSTER_CONF
+) -> ReadSettings:
+    """Looks for the files anew each time, so that one written after the start can be reloaded."""
+    from treadle.config.load import OWN_FILE, load_settings
+
+    named = conf or tuple(Path(path).absolute() for path in [os.environ.get("TREADLE_CONF")] if path)
+    return lambda: load_settings(
+        named or [path for path in (home / OWN_FILE, usual) if path.exists()][:1], overrides, groups
+    )
+
+
+def _join(home: Path, ticket: str, node: str) -> None:
+    file, offered = home / NODE_TICKET, ManagerAddress.from_ticket(ticket, "--join")
+    held = ManagerAddress.from_ticket(file.read_text(), str(file)) if file.exists() else None
+    try:
+        own = Client(ticket).connection.call(Join(node, root=os.geteuid() == 0))
+    except Refused:
+        if not held or held.fingerprint != offered.fingerprint:
+            raise
+        own = msgspec.structs.replace(offered, token=held.token).ticket()  # it has joined before
+    file.touch(0o600)
+    file.write_text(f"{own}\n")
+    (home / CLUSTER_MARK).touch()
+
+
+async def _manage(home: Path, read_settings: ReadSettings) -> None:
+    from treadle.manager.daemon import first_of, listening
+
+    async with listening(home, read_settings, private=False) as daemon:
+        (home / CLUSTER_MARK).touch()
+        await first_of(daemon.run(), _invite(daemon), daemon.reload_on_hangup())
+
+
+async def _invite(daemon: "Daemon") -> None:
+    import asyncio
+
+    if ticket := await daemon.first_ticket():
+        click.echo(f"To add a node, run there within a day:\n\n  treadle agent --join {ticket}\n")
+        if daemon.site.host in ("127.0.0.1", "::1", "localhost"):
+            click.echo("Only this machine can connect; --listen 0.0.0.0 lets others.")
+    await asyncio.Future()
+
+
+def _be_private(home: Path) -> None:
+    """Whoever started this reads its errors, or that it is ready, until it closes its outputs."""
+    if os.fork():
+        os._exit(0)
+    from logging.handlers import RotatingFileHandler
+
+    from treadle.cli.service import locked, serve
+
+    read = _reader((), (), None, home, config_folder() / "treadle.toml")
+
+    def read_settings() -> "Settings":
+        settings = read()
+        return msgspec.structs.replace(
+            settings, manager=msgspec.structs.replace(settings.manager, lease_ms=PRIVATE_LEASE_MS)
+        )
+
+    if root := os.environ.get("TREADLE_DEVICE_ROOT"):
+        os.environ["TREADLE_DEVICE_ROOT"] = str(Path(root).absolute())
+    os.chdir(home)  # so as to hold nobody's mount
+    with locked(home / private.LOCK):
+        log = RotatingFileHandler(home / private.LOG, maxBytes=LARGEST_LOG_BYTES, backupCount=1)
+        serve(_manage_privately(home, read_settings), log)
+
+
+async def _manage_privately(home: Path, read_settings: ReadSettings) -> None:
+    from treadle.agent.daemon import run_agent
+    from treadle.manager.daemon import first_of, listening
+
+    async def announce_and_stay(daemon: "Daemon") -> None:
+        await daemon.first_node()
+        click.echo(private.READY)
+        with (home / private.LOG).open("a") as log:
+            for descriptor in (1, 2):
+                os.dup2(log.fileno(), descriptor)
+        await daemon.until_idle()
+
+    async def be_agent(daemon: "Daemon") -> None:
+        await daemon.serving.wait()
+        with short_path(home / SOCKET) as path:
+            await run_agent(daemon.site.settings, home, ManagerAddress((path,)))
+
+    async with listening(home, read_settings, private=True) as daemon:
+        await first_of(daemon.run(), be_agent(daemon), announce_and_stay(daemon))

@@ -1,0 +1,72 @@
+"""What the daemons have in common as processes: a locked home, a structured log, and ending on a signal."""
+
+import asyncio
+import fcntl
+import gc
+import json
+import logging
+import os
+import signal
+import time
+from collections.abc import Coroutine, Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from treadle.model.errors import Refused
+
+LOCK_PATIENCE_S = 5  # for a predecessor that is on its way out
+
+
+class JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage(),
+            **getattr(record, "fields", {}),
+        }
+        if record.exc_info:
+            line["traceback"] = self.formatException(record.exc_info)
+        return json.dumps(line)
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Holds the file, with this process's id in it."""
+    path.touch(0o600)
+    with path.open("r+") as file:
+        deadline = time.monotonic() + LOCK_PATIENCE_S
+        while not _try_lock(file.fileno()):
+            if time.monotonic() > deadline:
+                raise Refused(f"a manager is running in {path.parent} already, as process {file.read().strip()}")
+            time.sleep(0.02)
+        print(f"{os.getpid():<10}", file=file, flush=True)  # over the last, so that a full disk is no obstacle
+        yield
+
+
+def _try_lock(descriptor: int) -> bool:
+    with suppress(BlockingIOError):
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return True
+    return False
+
+
+def serve(work: Coroutine[object, object, object], handler: logging.Handler | None = None) -> None:
+    """Runs until the work is done, or SIGTERM or SIGINT comes."""
+    handler = handler or logging.StreamHandler()
+    handler.setFormatter(JsonLines())
+    logging.basicConfig(level=logging.INFO, handlers=[handler])
+    logging.raiseExceptions = False  # a full disk must not turn every line into a traceback
+    gc.freeze()
+    gc.set_threshold(20_000)  # most of what a daemon makes lives long, and is slow to look through
+
+    async def until_signalled() -> None:
+        task = asyncio.ensure_future(work)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+        with suppress(asyncio.CancelledError):
+            await task
+
+    asyncio.run(until_signalled())

@@ -1,0 +1,151 @@
+"""Jobs, nodes and attributes, for programs."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from typing import Any, Self
+
+from treadle.client.connection import Connection
+from treadle.client.homes import find_manager
+from treadle.client.submission import Texts, describe, duration_ms, texts
+from treadle.model.attributes import Attribute, AttributeKey, AttributeWrite, Match
+from treadle.model.facts import ENDED, JobState
+from treadle.model.status import QueueStatus
+from treadle.model.workload import History
+from treadle.protocol import client as ask
+from treadle.protocol.address import ManagerAddress
+from treadle.protocol.errors import TooFast, Unavailable
+from treadle.protocol.views import Job, Node, Output, Run, Spent
+
+JobRef = Job | str | int
+
+
+def job_id(job: JobRef) -> str:
+    return job.id if isinstance(job, Job) else str(job)
+
+
+class Client:
+    """Talks to the manager that the `treadle` command would, or to the one that a ticket names.
+
+    Anything that goes wrong raises a TreadleError. One client may be shared between threads.
+    """
+
+    def __init__(self, ticket: str | None = None) -> None:
+        self.connection = Connection(ManagerAddress.from_ticket(ticket)) if ticket else Connection(*find_manager())
+        self._call = self.connection.call
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.connection.close()
+
+    def submit(self, command: Texts, **options: Any) -> Job:
+        """Queues a command, and returns once the job is stored. The options are those of `treadle submit`."""
+        return self._call(describe(command, **options))
+
+    def job(self, job: JobRef) -> Job:
+        return self._call(ask.Wait(job_id(job), wait_ms=0))
+
+    def jobs(
+        self, *, user: str = "", name: str = "", queue: str = "", states: Sequence[JobState] = (), limit: int = 100
+    ) -> list[Job]:
+        """Running jobs, then waiting ones, then ended ones, each from the newest."""
+        return self._call(ask.ListJobs(ask.Selection((), user, name, queue, tuple(states)), limit))
+
+    def runs(self, job: JobRef) -> list[Run]:
+        """Every attempt at each of the job's tasks."""
+        return self._call(ask.ListRuns(job_id(job)))
+
+    def wait(self, job: JobRef, timeout_s: float | None = None) -> Job:
+        """Waits until the job has ended, through any outage of the manager, or raises TimeoutError."""
+        deadline = time.monotonic() + (float("inf") if timeout_s is None else timeout_s)
+        while True:
+            wait_ms = int(min(ask.POLL_MS, max(0, deadline - time.monotonic()) * 1000))
+            found = self._call(ask.Wait(job_id(job), wait_ms), patient=timeout_s is None)
+            if found.state in ENDED:
+                return found
+            if time.monotonic() >= deadline:
+                raise TimeoutError(f"job {found.id} is still {found.state}")
+
+    def output(self, job: JobRef, *, task: int | None = None, follow: bool = False) -> Iterator[Output]:
+        """The job's output in pieces, each byte once, even if the manager restarts. The last piece has the job."""
+        seen: dict[tuple[int, int], tuple[int, int]] = {}
+        pause = self.connection.backoff(patient=follow)
+        while True:
+            request = ask.ReadLogs(job_id(job), task, follow, tuple((*run, *counts) for run, counts in seen.items()))
+            try:
+                with closing(self.connection.stream(request)) as pieces:
+                    for piece in pieces:
+                        if piece.offsets:
+                            seen[piece.task, piece.attempt] = piece.offsets
+                        if piece != Output():
+                            yield piece
+                        if piece.job:
+                            return
+            except (Unavailable, TooFast) as outage:
+                pause(outage)
+
+    def logs(self, job: JobRef, *, task: int | None = None) -> str:
+        """What the job has written so far, to both outputs."""
+        written = bytearray()
+        for piece in self.output(job, task=task):
+            if piece.missing:
+                raise Unavailable(piece.note)
+            written += piece.stdout + piece.stderr
+        return written.decode(errors="replace")
+
+    def kill(self, *jobs: JobRef) -> None:
+        """Returns once the order is stored. `wait` says when the processes are gone."""
+        self._call(ask.Kill(ask.Selection(tuple(map(job_id, jobs)))))
+
+    def change(
+        self,
+        *jobs: JobRef,
+        held: bool | None = None,
+        priority: int | None = None,
+        queue: str | None = None,
+        time: float | str | None = None,
+    ) -> None:
+        which = ask.Selection(tuple(map(job_id, jobs)))
+        self._call(ask.Change(which, held, priority, queue, duration_ms("time", time)))
+
+    def retry(self, job: JobRef, *, failed_only: bool = False) -> Job:
+        return self._call(ask.Retry(job_id(job), failed_only))
+
+    def nodes(self, *names: str) -> list[Node]:
+        return self._call(ask.ListNodes(names))
+
+    def queues(self) -> list[QueueStatus]:
+        return self._call(ask.ListQueues())
+
+    def usage(self, period: float | str | None = None) -> list[Spent]:
+        """CPU-hours and device-hours, by user and queue, over the latest period such as '7d'."""
+        return self._call(ask.SumUsage(duration_ms("period", period)))
+
+    def history(self, period_ms: int | None = None) -> History:
+        """The nodes, and the jobs of the latest period, for replay."""
+        return self._call(ask.ReadHistory(period_ms))
+
+    # Attributes. An empty filter means all.
+
+    def write_attributes(self, write: AttributeWrite) -> None:
+        """Applies all of it or none."""
+        self._call(ask.WriteAttributes(write))
+
+    def attribute_keys(self, prefixes: Texts = ()) -> list[AttributeKey]:
+        return self._call(ask.ListAttributeKeys(texts(prefixes)))
+
+    def attribute_values(self, keys: Texts = ()) -> dict[str, dict[str, str]]:
+        """For each key, its hosts and their values."""
+        return self._call(ask.ListAttributeValues(texts(keys)))
+
+    def host_attributes(self, hosts: Texts = (), prefixes: Texts = ()) -> dict[str, tuple[Attribute, ...]]:
+        return self._call(ask.ListHostAttributes(texts(hosts), texts(prefixes)))
+
+    def match(self, expression: str) -> Match:
+        """The nodes for which an expression of `--where` holds."""
+        return self._call(ask.MatchNodes(expression))

@@ -1,0 +1,185 @@
+"""Sends requests to whichever manager is in charge, and sends them again where that is safe."""
+
+import http.client
+import select
+import socket
+import time
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from treadle.model.errors import InputError, TreadleError
+from treadle.protocol.address import CONNECT_TIMEOUT_S, ManagerAddress, short_path
+from treadle.protocol.client import LARGEST_REQUEST_BYTES, POLL_MS, Reply, Request
+from treadle.protocol.errors import NotSent, TooFast, Unavailable, Unidentified, error_for
+
+PATIENCE_S = 12  # covers a standby's taking over
+REPLY_TIMEOUT_S = 120
+STANDBY_REPLY_TIMEOUT_S = POLL_MS / 1000 + 3  # where a frozen manager should be left for another
+LOST = (OSError, http.client.HTTPException)
+
+
+class Wire(http.client.HTTPConnection):
+    """One connection, over a Unix socket or TLS."""
+
+    def __init__(self, url: str, fingerprint: str) -> None:
+        super().__init__(
+            "localhost" if url.startswith("/") else url.removeprefix("https://"), timeout=CONNECT_TIMEOUT_S
+        )
+        self.url = url
+        self._fingerprint = fingerprint
+
+    def connect(self) -> None:
+        if self.url.startswith("/"):
+            self.sock = socket.socket(socket.AF_UNIX)
+            with short_path(Path(self.url)) as path:
+                self.sock.connect(path)
+            return
+        import hashlib
+        import ssl
+
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if self._fingerprint else ssl.create_default_context()
+        if self._fingerprint:
+            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        super().connect()
+        try:
+            self.sock = context.wrap_socket(self.sock, server_hostname=self.host)
+        except ssl.SSLCertVerificationError as error:
+            raise Unidentified(f"the certificate of {self.url} cannot be trusted: {error.verify_message}") from None
+        if self._fingerprint not in ("", hashlib.sha256(self.sock.getpeercert(True) or b"").hexdigest()):
+            raise Unidentified(f"{self.url} does not have the certificate that the ticket names")
+
+    def is_sound(self) -> bool:
+        """An idle connection has something to read only when the other end has closed it."""
+        if not self.sock:
+            return False
+        poll = select.poll()
+        poll.register(self.sock, select.POLLIN)
+        return not poll.poll(0)
+
+
+class Connection:
+    """Safe to share between threads."""
+
+    def __init__(self, address: ManagerAddress, private_home: Path | None = None) -> None:
+        self.private_home = private_home
+        self._address = address
+        self._idle: list[Wire] = []
+        self._urls = address.urls  # the likeliest first
+        self._reached = False
+
+    def call(self, request: Request[Reply], *, patient: bool = False) -> Reply:
+        """`patient` outlasts any outage of a manager that has answered before."""
+        pause = self.backoff(patient)
+        while True:
+            try:
+                with self._exchange(request) as response:
+                    body = response.read()
+            except Unavailable as outage:
+                if not (request.repeatable or isinstance(outage, NotSent)):
+                    raise Unavailable(f"{outage}; the request may or may not have been carried out") from None
+                pause(outage)
+            except TooFast as refusal:
+                pause(refusal)
+            else:
+                break
+        reply: Reply = msgspec.json.decode(body, type=request.reply_type())
+        return reply
+
+    def stream(self, request: Request[Reply]) -> Generator[Reply, None, None]:
+        """Tries once. The stream may be cut short, so the caller must know its proper end."""
+        decode = msgspec.json.Decoder(request.reply_type()).decode
+        with self._exchange(request) as response:
+            while (line := response.readline()).endswith(b"\n"):
+                yield decode(line)
+        raise Unavailable("the manager hung up")
+
+    def backoff(self, patient: bool) -> Callable[[TreadleError], None]:
+        """What to call after each failed try: it pauses, or raises the error when patience is at an end."""
+        deadline, pause_s = 0.0, 0.01
+
+        def pause(error: TreadleError) -> None:
+            nonlocal deadline, pause_s
+            deadline = deadline or time.monotonic() + PATIENCE_S
+            if time.monotonic() > deadline and not (patient and self._reached):
+                raise error
+            time.sleep(pause_s)
+            pause_s = min(2 * pause_s, 0.5)
+
+        return pause
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
+
+    @contextmanager
+    def _exchange(self, request: Request[Any]) -> Iterator[http.client.HTTPResponse]:
+        body = _encoded(request)
+        wire = self._wire()
+        try:
+            wire.request("POST", request.path(), body, self._address.headers() | {"Content-Type": "application/json"})
+            response = wire.getresponse()
+            if response.status != http.client.OK:
+                raise _error_in(response)
+            self._reached = True
+            yield response
+        except BaseException as error:
+            wire.close()
+            if isinstance(error, (*LOST, Unavailable)):
+                self._urls = (*(url for url in self._urls if url != wire.url), wire.url)
+                self.close()
+            if isinstance(error, LOST):
+                raise Unavailable(f"the manager at {wire.url} stopped answering") from error
+            raise
+        self._idle.append(wire)
+
+    def _wire(self) -> Wire:
+        with suppress(IndexError):
+            while not (wire := self._idle.pop()).is_sound():
+                wire.close()
+            return wire
+        try:
+            return self._dial()
+        except NotSent:
+            if not self.private_home:
+                raise
+        from treadle.client import private
+
+        private.start(self.private_home)
+        return self._dial()
+
+    def _dial(self) -> Wire:
+        causes = []
+        for url in self._urls:
+            wire = Wire(url, self._address.fingerprint)
+            try:
+                wire.connect()
+            except OSError as error:
+                wire.close()
+                causes.append(f"{url} ({error.strerror or 'timed out'})")
+                continue
+            has_standby = len(self._urls) > 1 and not url.startswith("/")
+            wire.sock.settimeout(STANDBY_REPLY_TIMEOUT_S if has_standby else REPLY_TIMEOUT_S)
+            return wire
+        raise NotSent(f"the cluster's manager does not answer at {' or '.join(causes)}")
+
+
+def _encoded(request: Request[Any]) -> bytes:
+    try:
+        body = msgspec.json.encode(request)
+    except UnicodeEncodeError as error:
+        raise InputError(f"{error.object[:80]!r}, in an argument, path or variable, is not UTF-8") from None
+    if len(body) > LARGEST_REQUEST_BYTES:
+        raise InputError(f"the request has {len(body) / 2**20:.1f} MiB; the limit is {LARGEST_REQUEST_BYTES // 2**20}")
+    return body
+
+
+def _error_in(response: http.client.HTTPResponse) -> TreadleError:
+    try:
+        text = msgspec.json.decode(response.read(), type=dict[str, str])["error"]
+    except (msgspec.DecodeError, KeyError):
+        text = f"the manager answered {response.status} {response.reason}; its log may say why"
+    return error_for(response.status, text)

@@ -1,0 +1,56 @@
+"""Which manager this user, on this machine, is to talk to."""
+
+import os
+from pathlib import Path
+
+from treadle.model.errors import InputError
+from treadle.protocol.address import CLUSTER_HOME, CLUSTER_MARK, DOOR, SOCKET, ManagerAddress
+
+
+def config_folder() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "treadle"
+
+
+def ticket_file() -> Path:
+    """Where `treadle login` keeps the user's ticket."""
+    return config_folder() / "ticket"
+
+
+def own_home() -> Path:
+    """On this machine's own disk, since users' homes are often on NFS, and shared between machines."""
+    return Path(f"/var/tmp/treadle-{os.geteuid()}")
+
+
+def find_home() -> Path:
+    if named := os.environ.get("TREADLE_HOME"):
+        return Path(named).absolute()
+    return CLUSTER_HOME if in_cluster(CLUSTER_HOME) else own_home()
+
+
+def in_cluster(home: Path) -> bool:
+    return (home / CLUSTER_MARK).exists()
+
+
+def claim_home(home: Path, mode: int) -> None:
+    """Makes the folder, or checks that nobody else can have set it up."""
+    try:
+        home.mkdir(mode, parents=True)
+        home.chmod(mode)
+    except FileExistsError:
+        status = home.stat()
+        if {status.st_uid, home.lstat().st_uid} - {os.geteuid(), 0} or status.st_mode & 0o002 or not home.is_dir():
+            raise InputError("this must be a folder that only you can write to; or set TREADLE_HOME", home) from None
+
+
+def find_manager() -> tuple[ManagerAddress, Path | None]:
+    """The address, and the home in which to start a private manager if none answers there."""
+    if ticket := os.environ.get("TREADLE_MANAGER"):
+        return ManagerAddress.from_ticket(ticket, "TREADLE_MANAGER"), None
+    home = find_home()
+    managed_here = in_cluster(home) and (home / SOCKET).exists()
+    if not (managed_here or os.environ.get("TREADLE_HOME")) and ticket_file().exists():
+        return ManagerAddress.from_ticket(ticket_file().read_text(), str(ticket_file())), None
+    if in_cluster(home):
+        return ManagerAddress((str(home / SOCKET), str(home / DOOR))), None
+    claim_home(home, 0o700)
+    return ManagerAddress((str(home / SOCKET),)), home

@@ -1,0 +1,292 @@
+"""Keeps what the agents run in step with what the core has decided."""
+
+import asyncio
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from treadle.core import decisions, events
+from treadle.manager.job import Job
+from treadle.manager.launches import launches
+from treadle.manager.link import Link
+from treadle.manager.records import NodeRecord, Run
+from treadle.model.attributes import NODE_PREFIX, check_name
+from treadle.model.errors import Refused
+from treadle.model.facts import NodeFact, StopCause
+from treadle.model.nodes import NodeSpec
+from treadle.protocol import agent
+from treadle.protocol.agent import Attempt, Exit, FromAgent, Hello, Message, Report
+from treadle.protocol.errors import Unavailable
+from treadle.words.amounts import duration
+
+if TYPE_CHECKING:
+    from treadle.manager.term import Manager
+
+SLOWEST_PING_MS = 30_000
+STANDBY_PING_MS = 2000  # so that agents soon leave a frozen manager
+
+_STOPPED: dict[StopCause, str] = {
+    "killed": "killed",
+    "preempted": "preempted",
+    "timeout": "reached its time limit",
+    "drained": "its node was drained",
+    "device": "its device failed",
+    "gang": "stopped with the rest of its gang",
+}
+
+
+class Agents:
+    def __init__(self, manager: "Manager") -> None:
+        self._manager = manager
+        self.running: defaultdict[str, dict[Attempt, Run]] = defaultdict(dict)  # by node
+        self.links: dict[str, Link] = {}  # that have been welcomed
+        self.first_welcome = asyncio.Event()
+        self._greeted: dict[str, tuple[Link, Hello]] = {}  # welcomed, or about to be
+        self._silences: dict[str, asyncio.TimerHandle] = {}
+        self._lease_ms = manager.site.settings.manager.lease_ms
+        slowest_ms = STANDBY_PING_MS if manager.site.store.database.has_standby else SLOWEST_PING_MS
+        self.ping_ms = min(slowest_ms, self._lease_ms // 5)
+        for job in manager.jobs.values():
+            for run in job.latest.values():
+                if run.finish_ms is None:
+                    self.running[run.node][run.attempt] = run
+
+    def begin(self) -> None:
+        """No node is in reach of a new manager, and each has a whole lease in which to come back."""
+        self.hang_up()
+        nodes = list(self._manager.records(NodeFact))
+        self._manager.apply(*map(events.NodeDown, nodes))
+        for node in nodes:
+            self._time_silence(node, time.monotonic())
+
+    def hang_up(self) -> None:
+        for node in {*self._greeted, *self._silences}:
+            self._forget(node)
+
+    # From the core.
+
+    def carry_out(self, decided: Iterable[decisions.Decision]) -> None:
+        manager = self._manager
+        started: dict[Job, list[Run]] = {}
+        for decision in decided:
+            if isinstance(decision, decisions.Start):
+                attempt = Attempt(decision.job, decision.task, decision.attempt)
+                devices = tuple([(device.kind, device.id) for device in decision.devices])
+                run = Run(attempt, decision.node, decision.size, devices, manager.handled_ms)
+                self.running[run.node][attempt] = run
+                manager.jobs[decision.job].add_run(run)
+                started.setdefault(manager.jobs[decision.job], []).append(run)
+            elif isinstance(decision, decisions.Warn | decisions.Stop):
+                run = self.running[decision.node][Attempt(decision.job, decision.task, decision.attempt)]
+                if isinstance(decision, decisions.Warn):
+                    run.warned = True
+                else:
+                    run.kill_ms = manager.handled_ms + decision.grace_ms
+                    run.message = _STOPPED.get(decision.cause, "")
+                manager.journal.then(partial(self._send, run.node, self._orders(run)))
+            else:
+                continue
+            manager.journal.batch.put_run(run)
+        for job, runs in started.items():
+            manager.journal.then(partial(self._launch, job, runs))
+
+    def drain_changed(self, fact: NodeFact) -> None:
+        self._manager.journal.then(partial(self._send, fact.key, [agent.Drained(fact.drain is not None)]))
+
+    def _orders(self, run: Run) -> list[Message]:
+        orders: list[Message] = [agent.Warn(run.attempt)] if run.warned else []
+        if run.kill_ms is not None:
+            orders.append(agent.Stop(run.attempt, max(0, run.kill_ms - self._manager.handled_ms)))
+        return orders
+
+    def _launch(self, job: Job, runs: Sequence[Run]) -> None:
+        manager = self._manager
+        due = [run for run in runs if run.finish_ms is None and run.kill_ms is None]
+        if due and manager.in_charge():
+            for run, launch in launches(job, due, manager.records(NodeRecord), manager.counters.epoch):
+                if (link := self.links.get(run.node)) and run.attempt not in link.containers:
+                    link.containers.add(run.attempt)
+                    link.send(launch)
+            job.announce()
+
+    def _send(self, node: str, messages: Iterable[Message]) -> None:
+        if link := self.links.get(node):
+            for message in messages:
+                link.send(message)
+
+    # From the agents.
+
+    def greet(self, hello: Hello, peer_address: str) -> Link:
+        """Takes an agent's full report. Raises Refused if it has no place here."""
+        manager, node = self._manager, hello.node.name
+        check_name(node, "node name")
+        if hello.cluster == manager.counters.cluster and hello.epoch > manager.counters.epoch:
+            raise Refused("this manager's store is older than one that the node has known; use `treadle restore`")
+        self._forget(node)
+        link = Link(node)
+        link.containers = {report.attempt for report in hello.containers if not report.exit}
+        self._greeted[node] = (link, hello)
+        before = manager.records(NodeRecord).get(node)
+        if manager.trouble:  # nothing can be stored, but what runs need not die for that
+            self._welcome(link, before.lease_ms if before else self._lease_ms)
+            return link
+
+        unfinished = list(self.running[node].values())
+        orders = [order for run in unfinished for order in self._orders(run)]
+        manager.journal.then(partial(self._welcome, link, self._lease_ms, orders, unfinished))
+
+        lease_ms = max(self._lease_ms, before.lease_ms if before else 0)  # until it shows that it has the new one
+        counts = before.device_counts if before else {}
+        manager.keep(NodeRecord(node, hello.isolation, hello.address or peer_address, lease_ms, counts))
+        ended = [event for report in hello.containers for event in self._take(node, report)]
+        came_up = self._described(hello.node, hello)
+        known = manager.records(NodeFact).get(node)
+        shortfall = self.shortfall(hello.node) if known and known.drain is None else ""
+        manager.apply(*([events.Drain(node, shortfall)] if shortfall else []), *ended, came_up)
+        return link
+
+    def hear(self, link: Link, messages: Iterable[FromAgent]) -> None:
+        if not link.open:
+            return
+        manager, node = self._manager, link.node
+        link.heard = time.monotonic()
+        happened: list[events.Event] = []
+        for message in messages:
+            match message:
+                case agent.Output() | agent.Done():
+                    link.answered(message)
+                case agent.Ping(number) if manager.in_charge():
+                    link.send(agent.Pong(number))
+                    if not manager.trouble:
+                        manager.keep(replace(manager.records(NodeRecord)[node], lease_ms=self._lease_ms))
+                case _ if manager.trouble:
+                    pass  # its next `Hello` will say it again
+                case Report():
+                    happened += self._take(node, message)
+                case agent.NodeChanged(spec) if spec.name == node:
+                    happened.append(self._described(spec, self._greeted[node][1]))
+                case agent.Unfit(reason) if manager.records(NodeFact)[node].drain is None:
+                    happened.append(events.Drain(node, reason))
+        if happened:
+            manager.apply(*happened)
+
+    def part(self, link: Link) -> None:
+        if link.open:
+            self._forget(link.node)
+            if not self._manager.trouble:
+                self._time_silence(link.node, link.heard)
+                self._manager.apply(events.NodeDown(link.node))
+
+    def _welcome(self, link: Link, lease_ms: int, orders: Sequence[Message] = (), runs: Sequence[Run] = ()) -> None:
+        manager = self._manager
+        if not link.open or not manager.in_charge():
+            return
+        self.links[link.node] = link
+        self.first_welcome.set()
+        fact = manager.records(NodeFact).get(link.node)
+        drained = fact is not None and fact.drain is not None
+        link.send(agent.Welcome(manager.counters.cluster, manager.counters.epoch, lease_ms, self.ping_ms, drained))
+        for run in runs:
+            if run.finish_ms is None:
+                self._launch(manager.jobs[run.attempt.job], [run])
+        self._send(link.node, orders)
+
+    def _described(self, spec: NodeSpec, hello: Hello) -> events.NodeUp:
+        manager = self._manager
+        record = manager.records(NodeRecord)[spec.name]
+        manager.keep(replace(record, device_counts=dict(Counter(record.device_counts) | count_devices(spec))))
+        attributes = tuple(replace(attribute, prefix=NODE_PREFIX) for attribute in spec.attributes)
+        only_user = "" if manager.site.private else hello.only_user or ""
+        return events.NodeUp(replace(spec, attributes=attributes, only_user=only_user))
+
+    def _take(self, node: str, report: Report) -> list[events.Event]:
+        manager = self._manager
+        run = self.running[node].get(report.attempt)
+        if report.exit or not run:
+            reply = agent.Noted(report.attempt) if report.exit else agent.Stop(report.attempt, 0)
+            manager.journal.then(partial(self._send, node, [reply]))
+        if not run:
+            return []
+        run.usage = report.usage
+        if report.port and not run.port:
+            run.port = report.port
+            job = manager.jobs[run.attempt.job]
+            manager.journal.batch.put_run(run)
+            manager.journal.then(
+                partial(self._launch, job, list(job.latest.values())) if job.fact.spec.gang else job.announce
+            )
+        return [self._end(run, report.exit)] if report.exit else []
+
+    def _end(self, run: Run, exit: Exit) -> events.Ended:
+        manager, attempt = self._manager, run.attempt
+        del self.running[run.node][attempt]
+        if link := self.links.get(run.node):
+            link.containers.discard(attempt)
+        run.finish_ms = max(run.start_ms, manager.now_ms() - max(0, exit.ago_ms))
+        run.exit_code, run.message = exit.code, run.message or exit.message
+        manager.journal.batch.put_run(run)
+        mishap = exit.mishap and not manager.jobs[attempt.job].submission.program.keep_running
+        return events.Ended(attempt.job, attempt.task, attempt.number, exit.code, exit.message, mishap)
+
+    # Nodes that are silent, short of devices, or gone.
+
+    def _time_silence(self, node: str, since: float) -> None:
+        manager = self._manager
+        silence_ms = manager.records(NodeRecord)[node].lease_ms + manager.site.settings.manager.margin_ms
+        delay_s = since + silence_ms / 1000 - time.monotonic()
+        self._silences[node] = asyncio.get_running_loop().call_later(delay_s, self._give_up, node, silence_ms)
+
+    def _give_up(self, node: str, silence_ms: int) -> None:
+        """The node's lease is over, so all that held one there has been killed."""
+        jobs = self._manager.jobs
+        leased = [
+            run for run in self.running[node].values() if not jobs[run.attempt.job].submission.program.keep_running
+        ]
+        lost = Exit(None, f"node {node} was silent for {duration(silence_ms)}", mishap=True)
+        self._manager.apply(*[self._end(run, lost) for run in leased])
+
+    def shortfall(self, spec: NodeSpec) -> str:
+        """Says which devices the node has had, and lacks now."""
+        if self._manager.site.private:
+            return ""
+        had, has = self._manager.records(NodeRecord)[spec.name].device_counts, count_devices(spec)
+        short = [f"{has[kind]} of its {count} {kind}" for kind, count in had.items() if has[kind] < count]
+        return f"it came back with {' and '.join(short)}" if short else ""
+
+    def remove(self, node: str) -> None:
+        lost = Exit(None, f"node {node} was removed", mishap=True)
+        self._forget(node)
+        ended = [self._end(run, lost) for run in list(self.running[node].values())]
+        self._manager.apply(events.NodeDown(node), *ended, events.RemoveNode(node))
+        self._manager.drop(NodeRecord, node)
+
+    def disconnect(self, node: str) -> None:
+        if node in self._greeted:
+            self.part(self._greeted[node][0])
+
+    def _forget(self, node: str) -> None:
+        self.links.pop(node, None)
+        if greeted := self._greeted.pop(node, None):
+            greeted[0].close()
+        if silence := self._silences.pop(node, None):
+            silence.cancel()
+
+    # For clients.
+
+    def reaches(self, run: Run) -> bool:
+        """Whether its node is in reach, and has heard of it."""
+        link = self.links.get(run.node)
+        return link is not None and (run.finish_ms is not None or run.attempt in link.containers)
+
+    async def call(self, run: Run, make: Callable[[int], agent.Call]) -> agent.Output | agent.Done:
+        if run.node not in self.links:
+            raise Unavailable(f"node {run.node} is out of reach")
+        return await self.links[run.node].call(make)
+
+
+def count_devices(spec: NodeSpec) -> Counter[str]:
+    return Counter(device.kind for device in spec.devices)

@@ -1,0 +1,190 @@
+"""The manager as a process: its sockets, and one term in charge after another."""
+
+import asyncio
+import asyncio.sslproto
+import logging
+import re
+import signal
+import socket
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
+from pathlib import Path
+
+from aiohttp import web
+
+from treadle.manager.http import Api
+from treadle.manager.identity import LOCAL, Caller
+from treadle.manager.operations import perform
+from treadle.manager.operations.history import forget_the_old
+from treadle.manager.operations.output import await_follower
+from treadle.manager.store import Store, database_at
+from treadle.manager.store.database import StoreFailed
+from treadle.manager.term import Manager, Site
+from treadle.model.errors import InputError, Refused, TreadleError
+from treadle.model.facts import NodeFact
+from treadle.model.settings import Settings
+from treadle.protocol.address import SOCKET, ManagerAddress, short_path
+from treadle.protocol.client import CreateToken, Reload
+
+log = logging.getLogger("treadle.manager")
+
+RETRY_S = 0.5
+_ITSELF = Caller("(manager)", LOCAL, admin=True)
+BACKLOG = 4096  # every agent dials at once after a restart
+
+
+async def first_of(*work: Coroutine[object, object, object]) -> None:
+    """Runs them all until one returns or fails."""
+    tasks = [asyncio.create_task(each) for each in work]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        done.pop().result()
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
+class Daemon:
+    def __init__(self, site: Site) -> None:
+        self.site = site
+        self.api = Api()
+        self.manager: Manager | None = None  # of the latest term
+        self.serving = asyncio.Event()
+
+    async def run(self) -> None:
+        await first_of(self._govern(), self.site.notices.run_hooks())
+
+    async def first_ticket(self) -> str | None:
+        """A ticket with which to join, if no node has yet."""
+        await self.serving.wait()
+        assert self.manager
+        with suppress(TreadleError):
+            if not self.manager.records(NodeFact):
+                return await perform(self.manager, _ITSELF, CreateToken("join"))
+        return None
+
+    async def first_node(self) -> None:
+        await self.serving.wait()
+        assert self.manager
+        await self.manager.agents.first_welcome.wait()
+
+    async def reload_on_hangup(self) -> None:
+        hung_up = asyncio.Event()
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, hung_up.set)
+        while await hung_up.wait():
+            hung_up.clear()
+            try:
+                if self.manager and not self.manager.trouble:
+                    warnings = await perform(self.manager, _ITSELF, Reload())
+                else:  # a standby
+                    self.site.settings, warnings = await self.site.read_again()
+                for warning in warnings:
+                    log.warning("%s", warning)
+            except TreadleError as error:
+                log.error("the settings were not reloaded: %s", error)
+
+    async def until_idle(self) -> None:
+        while True:
+            idle_s = self.site.settings.manager.idle_ms / 1000
+            busy = not self.manager or self.manager.jobs
+            if not busy and self.api.idle_s() >= idle_s:
+                return
+            await asyncio.sleep(idle_s if busy else idle_s - self.api.idle_s())
+
+    async def _govern(self) -> None:
+        while True:
+            try:
+                await self._term()
+            except StoreFailed as failure:
+                log.error("%s", failure)
+                self.api.stand_by(str(failure))
+            except Exception:
+                if not self.serving.is_set():
+                    raise
+                log.exception("the manager failed, and starts again from its store")
+            await asyncio.sleep(RETRY_S)
+
+    async def _term(self) -> None:
+        database = self.site.store.database
+        if database.has_standby:
+            self.api.stand_by("this manager is on standby")
+        await database.take_charge()
+        await first_of(database.keep_charge(), self._lead())
+
+    async def _lead(self) -> None:
+        store = self.site.store
+        records, jobs, attached = await store.records(), await store.live_jobs(), await store.attached_jobs()
+        self.manager = manager = await asyncio.to_thread(Manager, self.site, records, jobs)  # while beats go on
+        try:
+            await self._begin(manager)
+            for job in attached:
+                await_follower(manager, jobs[job])
+            log.info("in charge", extra={"fields": {"epoch": manager.counters.epoch, "jobs": len(jobs)}})
+            self._serve(manager)
+            await first_of(manager.journal.run(), forget_the_old(manager))
+        finally:
+            manager.end(StoreFailed("the manager is starting again"))
+            self.api.stand_by(manager.trouble)
+
+    async def _begin(self, manager: Manager) -> None:
+        while True:
+            try:
+                return await manager.begin()
+            except (StoreFailed, Refused) as failure:
+                if manager.trouble != str(failure):
+                    log.error("nothing can be stored: %s", failure)
+                manager.trouble = str(failure)
+                self._serve(manager)
+                await asyncio.sleep(RETRY_S)
+
+    def _serve(self, manager: Manager) -> None:
+        self.api.serve(manager)
+        self.serving.set()
+
+
+@asynccontextmanager
+async def listening(home: Path, read_settings: Callable[[], Settings], *, private: bool) -> AsyncIterator[Daemon]:
+    """A daemon with its store and sockets open. The caller holds the lock on its home."""
+    settings = read_settings()
+    for warning in settings.warnings:
+        log.warning("%s", warning)
+    async with AsyncExitStack() as stack:
+        store = Store(await stack.enter_async_context(aclosing(database_at(settings.manager.store, home))))
+        await store.prepare()
+        daemon = Daemon(Site(settings, read_settings, store, private))
+        runner = web.AppRunner(daemon.api.app, access_log=None, handler_cancellation=True, shutdown_timeout=1)
+        await runner.setup()
+        stack.push_async_callback(runner.cleanup)
+        if not private:
+            await _listen_for_machines(runner, daemon.site)
+        await web.UnixSite(runner, stack.enter_context(short_path(home / SOCKET)), backlog=BACKLOG).start()
+        stack.callback((home / SOCKET).unlink, missing_ok=True)
+        (home / SOCKET).chmod(0o600 if private else 0o666)
+        yield daemon
+
+
+async def _listen_for_machines(runner: web.AppRunner, site: Site) -> None:
+    from treadle.manager.tls import server_context
+
+    settings = site.settings.manager
+    host, port = _host_and_port(settings.listen, "manager.listen")
+    for address in settings.addresses:
+        _host_and_port(address, "manager.addresses")
+    context, fingerprint = await server_context(settings, site.store)
+    # asyncio gives each TLS connection a buffer of this size; its 256 KiB would cost 2,000 agents half a gigabyte.
+    asyncio.sslproto.SSLProtocol.max_size = 32 * 2**10
+    try:
+        await web.TCPSite(runner, host, port, ssl_context=context, backlog=BACKLOG).start()
+    except OSError as error:
+        raise TreadleError(f"cannot listen on {settings.listen}: {error.strerror}") from None
+    site.host = socket.gethostname() if host in ("0.0.0.0", "::") else host
+    own = f"{f'[{site.host}]' if ':' in site.host else site.host}:{runner.addresses[0][1]}"
+    site.address = ManagerAddress(tuple(f"https://{address}" for address in settings.addresses or [own]), fingerprint)
+
+
+def _host_and_port(address: str, setting: str) -> tuple[str, int]:
+    match = re.fullmatch(r"(?:([\w.-]+)|\[([\da-fA-F:]+)\]):(\d{1,5})", address, re.ASCII)
+    if not match or int(match[3]) > 65535:
+        raise InputError(f"{address!r} is not an address; write it like 0.0.0.0:7473", place=setting)
+    return match[1] or match[2], int(match[3])

@@ -1,0 +1,166 @@
+"""Routes, and what every request goes through: version, identity, limits."""
+
+import asyncio
+import socket
+import struct
+import time
+from collections import Counter, defaultdict
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing, contextmanager, suppress
+from functools import partial
+from http import HTTPStatus
+from typing import Any
+
+import msgspec
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from treadle import __version__
+from treadle.manager.http.link import serve_link
+from treadle.manager.identity import Caller, local_caller, token_caller
+from treadle.manager.limits import MOST_OPEN_REQUESTS, Pace
+from treadle.manager.operations import OPERATIONS, perform, stream
+from treadle.manager.term import Manager
+from treadle.model.errors import InputError, Refused, TreadleError
+from treadle.protocol.address import USER_HEADER, VERSION, VERSION_HEADER
+from treadle.protocol.agent import LINK_PATH
+from treadle.protocol.client import LARGEST_REQUEST_BYTES, Request
+from treadle.protocol.errors import Forbidden, NotSent, Unavailable, Unidentified, VersionSkew, status_of
+
+_encode = msgspec.json.Encoder().encode
+_UCRED = struct.Struct("iII")  # pid, uid, gid
+
+
+class Api:
+    def __init__(self) -> None:
+        self._manager: Manager | None = None
+        self._absence = "this manager is starting"
+        self._serving: set[asyncio.Task[Any]] = set()
+        self._paces: defaultdict[str, Pace] = defaultdict(partial(Pace, "requests"))
+        self._open: Counter[str] = Counter()
+        self._last_busy = time.monotonic()
+        self.app = web.Application(middlewares=[self._guard], client_max_size=LARGEST_REQUEST_BYTES)
+        self.app.add_routes(
+            [
+                *(web.post(kind.path(), partial(self._operate, kind)) for kind in OPERATIONS),
+                web.get(LINK_PATH, self._link),
+                web.get("/health", self._health),
+                web.get("/metrics", self._metrics),
+                web.get("/openapi.json", self._openapi),
+            ]
+        )
+
+    def serve(self, manager: Manager) -> None:
+        self._manager = manager
+
+    def stand_by(self, why: str) -> None:
+        """Hangs up on everyone. Clients and agents ask again, here or at the other manager."""
+        self._manager, self._absence = None, why
+        for task in self._serving:
+            task.cancel()
+
+    def idle_s(self) -> float:
+        return 0 if self._open.total() else time.monotonic() - self._last_busy
+
+    @web.middleware
+    async def _guard(self, http: web.Request, handler: Handler) -> web.StreamResponse:
+        task = asyncio.current_task()
+        assert task
+        self._serving.add(task)
+        try:
+            if (theirs := http.headers.get(VERSION_HEADER, str(VERSION))) != str(VERSION):
+                ours = f"the manager is Treadle {__version__}, which speaks protocol {VERSION}"
+                raise VersionSkew(f"{ours}, and this program speaks {theirs}; install the same version on both")
+            return await handler(http)
+        except TreadleError as error:
+            return _json({"error": str(error)}, status_of(error))
+        except web.HTTPRequestEntityTooLarge as error:
+            return _json({"error": f"a request may have at most {LARGEST_REQUEST_BYTES // 2**20} MiB"}, error.status)
+        except web.HTTPClientError as error:
+            return _json({"error": f"{http.method} {http.path}: {error.reason}; see /openapi.json"}, error.status)
+        finally:
+            self._serving.discard(task)
+
+    def _in_charge(self) -> Manager:
+        if not self._manager:
+            raise NotSent(self._absence)
+        if not self._manager.in_charge():
+            raise NotSent(f"the manager cannot reach {self._manager.site.store.database.name}")
+        return self._manager
+
+    async def _identify(self, http: web.Request) -> tuple[Manager, Caller]:
+        manager = self._in_charge()
+        scheme, _, secret = http.headers.get("Authorization", "").partition(" ")
+        if scheme.lower() == "bearer":
+            return manager, await token_caller(manager, secret.strip(), http.headers.get(USER_HEADER, ""))
+        wire = http.get_extra_info("socket")
+        if not wire or wire.family != socket.AF_UNIX:
+            raise Unidentified("a token is needed here; `treadle tokens create` makes one")
+        _, uid, _ = _UCRED.unpack(wire.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _UCRED.size))
+        return manager, await local_caller(manager, uid)
+
+    @contextmanager
+    def _within_limits(self, manager: Manager, caller: Caller) -> Iterator[None]:
+        who = caller.user or caller.via
+        self._paces[who].spend(manager.site.settings.manager.requests_per_second)
+        if self._open[who] >= MOST_OPEN_REQUESTS:
+            raise Refused(f"{who} has {MOST_OPEN_REQUESTS} requests open, which is the limit")
+        self._open[who] += 1
+        try:
+            yield
+        finally:
+            self._open[who] -= 1
+            self._last_busy = time.monotonic()
+
+    async def _operate(self, kind: type[Request[Any]], http: web.Request) -> web.StreamResponse:
+        manager, caller = await self._identify(http)
+        with self._within_limits(manager, caller):
+            if manager.site.private:  # or the first job would be judged against no node at all
+                await manager.agents.first_welcome.wait()
+            try:
+                request = msgspec.json.decode(await http.read() or b"{}", type=kind)
+            except (msgspec.DecodeError, UnicodeDecodeError) as error:
+                raise InputError(str(error), place=kind.action()) from None
+            if OPERATIONS[kind].streams:
+                return await _lines(http, stream(manager, caller, request))
+            return _json(await perform(manager, caller, request))
+
+    async def _link(self, http: web.Request) -> web.StreamResponse:
+        manager, caller = await self._identify(http)
+        node = caller.token.name if caller.token and caller.token.kind == "node" else None
+        if not node and (caller.token or not caller.admin):
+            raise Forbidden("an agent needs its node's key, or to be an admin's on the manager's own machine")
+        return await serve_link(manager, http, node)
+
+    async def _health(self, http: web.Request) -> web.Response:
+        if trouble := self._in_charge().trouble:
+            raise NotSent(trouble)
+        return _json({"status": "ok"})
+
+    async def _metrics(self, http: web.Request) -> web.Response:
+        from treadle.manager.http.metrics import CONTENT_TYPE, exposition
+
+        manager, caller = await self._identify(http)
+        with self._within_limits(manager, caller):
+            return web.Response(body=exposition(manager, caller), headers={"Content-Type": CONTENT_TYPE})
+
+    async def _openapi(self, http: web.Request) -> web.Response:
+        from treadle.manager.http.openapi import description
+
+        return _json(description())
+
+
+def _json(value: object, status: int = HTTPStatus.OK) -> web.Response:
+    return web.Response(body=_encode(value), status=status, content_type="application/json")
+
+
+async def _lines(http: web.Request, values: AsyncGenerator[object, None]) -> web.StreamResponse:
+    response = web.StreamResponse(headers={"Content-Type": "application/x-ndjson"})
+    async with aclosing(values):
+        first = await anext(values)  # any refusal comes here, while the status can still say so
+        with suppress(ConnectionError, Unavailable):
+            await response.prepare(http)
+            await response.write(_encode(first) + b"\n")
+            async for value in values:
+                await response.write(_encode(value) + b"\n")
+    return response

@@ -1,0 +1,116 @@
+"""Who is calling. It is proved, by the kernel or by a token, and never taken on the caller's word."""
+
+import asyncio
+import hashlib
+import os
+import pwd
+import time
+from contextlib import suppress
+from grp import getgrgid
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from treadle.manager.job import Job
+from treadle.manager.records import TokenRecord
+from treadle.protocol.errors import Forbidden, Unidentified
+from treadle.protocol.views import Token
+
+if TYPE_CHECKING:
+    from treadle.manager.term import Manager
+
+LOCAL = "local"
+ACCOUNT_MEMORY_S = 60
+
+
+class Account(Struct, frozen=True):
+    name: str
+    uid: int | None = None  # None where this machine does not know the user
+    groups: tuple[str, ...] = ()
+
+
+class Caller(Struct, frozen=True):
+    user: str  # empty for a node, and for a machine that is joining
+    via: str  # LOCAL, 'token ID' or 'node NAME'
+    admin: bool = False
+    root: bool = False
+    groups: tuple[str, ...] = ()
+    token: Token | None = None
+
+    def require_admin(self) -> None:
+        if not self.admin:
+            raise Forbidden(f"only an admin may do this, and {self.user} is not one")
+
+    def require_owner(self, job: Job) -> None:
+        if not self.admin and job.fact.spec.user != self.user:
+            raise Forbidden(f"job {job.id} belongs to {job.fact.spec.user}")
+
+
+def digest(secret: str) -> str:
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+
+
+async def local_caller(manager: "Manager", uid: int) -> Caller:
+    """The caller whom the kernel names."""
+    if manager.site.private and uid != os.geteuid():
+        raise Forbidden("this is another user's private manager")
+    return _caller(manager, await account(uid), LOCAL)
+
+
+async def token_caller(manager: "Manager", secret: str, vouched_user: str = "") -> Caller:
+    """The caller who holds this token, or the user for whom a node speaks."""
+    record = manager.records(TokenRecord).get(digest(secret))
+    if not record:
+        raise Unidentified("the manager does not know this token; it may have been revoked")
+    token = record.token
+    if token.expires_ms is not None and token.expires_ms <= manager.now_ms():
+        raise Unidentified(f"this {token.kind} token has expired")
+    via = f"node {token.name}" if token.kind == "node" else f"token {token.id}"
+    if not vouched_user:
+        return (
+            _caller(manager, await account(token.name), via, token)
+            if token.kind == "user"
+            else Caller("", via, token=token)
+        )
+    if token.kind != "node" or not token.vouches:
+        raise Forbidden(f"{via} may not speak for users; use a token of your own, with `treadle login`")
+    caller = _caller(manager, await account(vouched_user), via)
+    if caller.admin:
+        advice = "work on the manager's machine, or use `treadle login`"
+        raise Forbidden(f"a node cannot vouch for {caller.user}, who is an admin; {advice}")
+    return caller
+
+
+def _caller(manager: "Manager", found: Account, via: str, token: Token | None = None) -> Caller:
+    settings = manager.site.settings
+    groups = settings.groups.get(found.name, found.groups)
+    listed = not {found.name, *(f"@{group}" for group in groups)}.isdisjoint(settings.manager.admins)
+    return Caller(found.name, via, listed or found.uid in (0, os.geteuid()), found.uid == 0, groups, token)
+
+
+_accounts: dict[str | int, tuple[Account, float]] = {}
+
+
+async def account(user: str | int) -> Account:
+    """Looks a name or uid up, off the event loop: a directory server may be slow."""
+    found, fresh_until = _accounts.get(user, (None, 0.0))
+    if not found or fresh_until < time.monotonic():
+        found = await asyncio.to_thread(_look_up, user)
+        if len(_accounts) > 100_000:
+            _accounts.clear()
+        _accounts[user] = (found, time.monotonic() + ACCOUNT_MEMORY_S)
+    return found
+
+
+def _look_up(user: str | int) -> Account:
+    if isinstance(user, str) and not (user.isprintable() and 0 < len(user) < 256 and user[0] not in "@ "):
+        raise Unidentified(f"{user!r} is not the name of a user")
+    try:
+        entry = pwd.getpwuid(user) if isinstance(user, int) else pwd.getpwnam(user)
+    except KeyError:
+        return Account(str(user), user if isinstance(user, int) else None)
+    groups = []
+    for gid in os.getgrouplist(entry.pw_name, entry.pw_gid):
+        with suppress(KeyError):
+            groups.append(getgrgid(gid).gr_name)
+    return Account(entry.pw_name, entry.pw_uid, tuple(groups))

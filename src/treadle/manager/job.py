@@ -1,0 +1,84 @@
+"""One job, as the manager holds it."""
+
+import asyncio
+from contextlib import suppress
+from functools import cached_property
+
+import msgspec
+
+from treadle.manager.records import Run, Tally
+from treadle.model.facts import ENDED, JobFact, TaskFact
+from treadle.protocol.client import Submit
+from treadle.protocol.errors import NotFound
+
+_decode_submission = msgspec.json.Decoder(Submit).decode
+
+
+class Job:
+    def __init__(self, fact: JobFact, tally: Tally, encoded_submission: str = "") -> None:
+        self.id = fact.key
+        self.fact = fact
+        self.tally = tally
+        self.encoded_submission = encoded_submission  # a third of the size, which tells when many jobs wait
+        self.tasks: dict[int, TaskFact] = {}
+        self.runs: list[Run] = []  # in order of starting
+        self.latest: dict[int, Run] = {}  # by task
+        self.attached = False  # to a client, without which it is killed
+        self.followers = 0
+        self.abandonment: asyncio.TimerHandle | None = None
+        self._change: asyncio.Event | None = None
+
+    @cached_property
+    def submission(self) -> Submit:
+        return _decode_submission(self.encoded_submission)
+
+    @property
+    def ended(self) -> bool:
+        return self.fact.state in ENDED
+
+    def index_of(self, task: int) -> int:
+        """What the user calls a task: an array need not count from 0."""
+        return self.submission.indexes[task] if self.submission.indexes else task
+
+    def task_at(self, index: int) -> int:
+        indexes = self.submission.indexes or range(self.fact.spec.task_count())
+        if index not in indexes:
+            raise NotFound(f"job {self.id} has no task {index}")
+        return indexes.index(index)
+
+    def add_run(self, run: Run) -> None:
+        self.runs.append(run)
+        self.latest[run.attempt.task] = run
+
+    def set_task(self, task: int, fact: TaskFact | None) -> None:
+        before = self.tasks.pop(task, None)
+        if fact:
+            self.tasks[task] = fact
+        counts = self.tally.tasks
+        counts[before.state if before else "waiting"] -= 1
+        state = fact.state if fact else "waiting"
+        counts[state] = counts.get(state, 0) + 1
+
+    def set_fact(self, fact: JobFact) -> None:
+        self.fact = fact
+        self.tally.exit_code = self._exit_code() if self.ended else None
+
+    def _exit_code(self) -> int:
+        if self.fact.state == "finished":
+            return 0
+        wrong = [task for task in self.tasks.values() if task.exit_code]
+        # A task that failed by itself says more than those that were stopped because of it.
+        first = min(wrong, key=lambda task: (task.stop_cause is not None, task.task), default=None)
+        return (first and first.exit_code) or 1
+
+    async def change(self, timeout_s: float | None = None) -> None:
+        """Waits until some change to the job has been stored."""
+        self._change = self._change or asyncio.Event()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout_s):
+                await self._change.wait()
+
+    def announce(self) -> None:
+        if self._change:
+            self._change.set()
+            self._change = None

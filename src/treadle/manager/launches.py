@@ -1,0 +1,143 @@
+"""What each task is told about itself."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from posixpath import join
+
+from msgspec.structs import replace
+
+from treadle.manager.job import Job
+from treadle.manager.records import NodeRecord, Run
+from treadle.model.errors import InputError
+from treadle.model.resources import MILLI
+from treadle.protocol.agent import Launch
+
+_FIELD = re.compile(r"%(\d?)(.?)", re.DOTALL)
+_LETTERS = "jAatxuN%"
+_GANG_PORT = ("MASTER_PORT", "PET_MASTER_PORT")
+
+
+def check_pattern(pattern: str) -> None:
+    for field in _FIELD.finditer(pattern):
+        if not field[2] or field[2] not in _LETTERS:
+            known = "%j job, %t task, %x name, %u user, %N node, %% percent"
+            raise InputError(f"{field[0]} means nothing in {pattern!r}; there are {known}")
+
+
+def launches(
+    job: Job, runs: Sequence[Run], nodes: Mapping[str, NodeRecord], epoch: int
+) -> Iterator[tuple[Run, Launch]]:
+    """A gang's first task goes alone, as the others must be told the port that its node finds."""
+    asked = job.submission
+    gang = Gang(job, nodes) if asked.gang else None
+    for run in runs:
+        task = run.attempt.task
+        if gang and task and gang.leader.port is None:
+            continue
+        env = _own_variables(job, run) | (gang.variables(run) if gang else {})
+        if asked.slurm:
+            env |= _slurm_variables(job, run, env)
+        ports = ("TREADLE_PORT",) if asked.port else ()
+        program = asked.program
+        if run.attempt.number and program.stdin == "pipe":
+            program = replace(program, stdin="none")  # the first attempt had the input
+        stdout = _file(asked.stdout, job, run)
+        yield (
+            run,
+            Launch(
+                run.attempt,
+                epoch,
+                job.fact.spec.user,
+                program,
+                run.size,
+                run.devices,
+                gang_devices=gang.devices(run) if gang else (),
+                arguments=asked.arguments[task] if asked.arguments else (),
+                env=env,
+                port_variables=_GANG_PORT if gang and not task else ports,
+                stdout=stdout,
+                stderr=_file(asked.stderr, job, run) or stdout,
+            ),
+        )
+
+
+class Gang:
+    """Where a gang's tasks are, in the terms of `torch.distributed`."""
+
+    def __init__(self, job: Job, nodes: Mapping[str, NodeRecord]) -> None:
+        self.leader = job.latest[0]
+        self._size = len(job.latest)
+        self._by_node: dict[str, list[Run]] = {}
+        for _, run in sorted(job.latest.items()):
+            self._by_node.setdefault(run.node, []).append(run)
+        self._node_ranks = {node: rank for rank, node in enumerate(self._by_node)}
+        self._address = nodes[self.leader.node].address if self.leader.node in nodes else self.leader.node
+
+    def devices(self, run: Run) -> tuple[tuple[str, str], ...]:
+        return tuple(dict.fromkeys(device for peer in self._by_node[run.node] for device in peer.devices))
+
+    def variables(self, run: Run) -> dict[str, str]:
+        rank, peers = run.attempt.task, self._by_node[run.node]
+        values = {
+            "RANK": rank,
+            "WORLD_SIZE": self._size,
+            "LOCAL_RANK": peers.index(run),
+            "LOCAL_WORLD_SIZE": len(peers),
+            "NODE_RANK": self._node_ranks[run.node],
+            "MASTER_ADDR": self._address,
+            "TREADLE_NODES": ",".join(self._by_node),
+            # For a task that is itself a `torchrun`, which takes these for its options.
+            "PET_NNODES": self._size,
+            "PET_NODE_RANK": rank,
+            "PET_MASTER_ADDR": self._address,
+            **(dict.fromkeys(_GANG_PORT, self.leader.port) if rank else {}),
+        }
+        return {name: str(value) for name, value in values.items()}
+
+
+def _own_variables(job: Job, run: Run) -> dict[str, str]:
+    return {
+        "TREADLE_JOB": job.id,
+        "TREADLE_TASK": str(job.index_of(run.attempt.task)),
+        "TREADLE_TASKS": str(job.fact.spec.task_count()),
+        "TREADLE_ATTEMPT": str(run.attempt.number),
+        "TREADLE_NODE": run.node,
+    }
+
+
+def _slurm_variables(job: Job, run: Run, env: Mapping[str, str]) -> dict[str, str]:
+    spec, indexes = job.fact.spec, job.submission.indexes
+    nodes = env.get("TREADLE_NODES", run.node)
+    values = {
+        **dict.fromkeys(("JOB_ID", "JOBID"), job.id),
+        "JOB_NAME": spec.name,
+        "JOB_USER": spec.user,
+        "JOB_PARTITION": job.fact.queue.removeprefix("root."),
+        "SUBMIT_DIR": job.submission.program.cwd,
+        "RESTART_COUNT": run.attempt.number,
+        "CPUS_PER_TASK": max(1, run.size.cpu_milli // MILLI),
+        **dict.fromkeys(("JOB_NODELIST", "NODELIST"), nodes),
+        **dict.fromkeys(("JOB_NUM_NODES", "NNODES"), nodes.count(",") + 1),
+        "NTASKS": 1 if indexes else spec.task_count(),
+        "PROCID": 0 if indexes else run.attempt.task,
+        "LOCALID": env.get("LOCAL_RANK", 0),
+        "NODEID": env.get("NODE_RANK", 0),
+    }
+    if indexes:
+        values |= {
+            "ARRAY_JOB_ID": job.id,
+            "ARRAY_TASK_ID": env["TREADLE_TASK"],
+            "ARRAY_TASK_COUNT": len(indexes),
+            "ARRAY_TASK_MIN": indexes[0],
+            "ARRAY_TASK_MAX": indexes[-1],
+        }
+    return {"SLURMD_NODENAME": run.node} | {f"SLURM_{name}": str(value) for name, value in values.items()}
+
+
+def _file(pattern: str, job: Job, run: Run) -> str:
+    if not pattern:
+        return ""
+    spec, index = job.fact.spec, str(job.index_of(run.attempt.task))
+    values = dict(zip(_LETTERS, (job.id, job.id, index, index, spec.name, spec.user, run.node, "%"), strict=True))
+    name = _FIELD.sub(lambda field: values[field[2]].replace("/", "_").zfill(int(field[1] or 0)), pattern)
+    return join(job.submission.program.cwd, name)

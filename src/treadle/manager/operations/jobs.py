@@ -1,0 +1,186 @@
+"""Finding, watching and steering jobs."""
+
+import asyncio
+import re
+from contextlib import suppress
+
+from treadle.core import events
+from treadle.manager import records
+from treadle.manager.identity import Caller
+from treadle.manager.job import Job
+from treadle.manager.operations.registry import operation
+from treadle.manager.records import NodeRecord
+from treadle.manager.term import Manager
+from treadle.model.errors import InputError, Refused
+from treadle.protocol import views
+from treadle.protocol.client import Change, Kill, ListJobs, ListRuns, Retry, Selection, Wait
+from treadle.protocol.errors import Forbidden, NotFound
+from treadle.words.amounts import duration
+from treadle.words.reasons import brief
+from treadle.words.text import counted
+
+
+async def find(manager: Manager, job_id: str, *, whole: bool = False) -> Job:
+    """Only if it is live, or `whole`, does the job come with its submission, tasks and runs."""
+    store, found = manager.site.store, None
+    if job_id not in manager.jobs and re.fullmatch("[1-9][0-9]{0,17}", job_id):
+        found = (
+            await store.whole_job(job_id) if whole else next(iter(await store.select(Selection((job_id,)), 1)), None)
+        )
+    if job := manager.jobs.get(job_id, found):
+        return job
+    raise NotFound(f"there is no job {job_id}")
+
+
+async def find_own(manager: Manager, caller: Caller, job_id: str) -> Job:
+    job = await find(manager, job_id, whole=True)
+    caller.require_owner(job)
+    return job
+
+
+def view(manager: Manager, job: Job, *, with_reason: bool = True) -> views.Job:
+    fact, spec = job.fact, job.fact.spec
+    tasks = {state: count for state, count in job.tally.tasks.items() if count}
+    if job.ended and "waiting" in tasks:
+        tasks["skipped"] = tasks.pop("waiting")
+    return views.Job(
+        job.id,
+        spec.name,
+        spec.user,
+        fact.queue,
+        fact.state,
+        tasks,
+        spec.stages[0][0].size,
+        spec.priority,
+        spec.held,
+        spec.time_limit_ms,
+        fact.submit_ms,
+        fact.start_ms,
+        fact.finish_ms,
+        job.tally.exit_code,
+        (reason(manager, job) if with_reason else "") or fact.message,
+        _idle_gpus(job) if fact.state == "running" else (),
+    )
+
+
+def reason(manager: Manager, job: Job) -> str:
+    """Why its next task waits."""
+    if job.ended or job.id not in manager.jobs or not job.tally.tasks.get("waiting"):
+        return ""
+    return "; ".join(map(brief, manager.core.why(job.id)))
+
+
+def endpoint(manager: Manager, run: records.Run) -> str:
+    node = manager.records(NodeRecord).get(run.node)
+    host = node.address if node else run.node
+    return f"{f'[{host}]' if ':' in host else host}:{run.port}" if run.port else ""
+
+
+def _idle_gpus(job: Job) -> tuple[str, ...]:
+    idle = [run.usage.gpu_idle_ms for run in job.latest.values() if run.finish_ms is None]
+    idle = [idle_ms for idle_ms in idle if idle_ms >= views.IDLE_MS]
+    return (f"the GPUs of {counted(len(idle), 'task')} have been idle for {duration(min(idle))}",) if idle else ()
+
+
+@operation()
+async def list_jobs(manager: Manager, caller: Caller, request: ListJobs) -> list[views.Job]:
+    for job_id in request.which.ids:
+        await find(manager, job_id)
+    await manager.journal.settled()
+    stored = await manager.site.store.select(request.which, request.limit, request.offset)
+    return [view(manager, manager.jobs.get(job.id, job)) for job in stored]
+
+
+@operation()
+async def list_runs(manager: Manager, caller: Caller, request: ListRuns) -> list[views.Run]:
+    job = await find_own(manager, caller, request.job)
+    return [
+        views.Run(
+            job.index_of(run.attempt.task),
+            run.attempt.number,
+            run.node,
+            run.size,
+            tuple(map("=".join, run.devices)),
+            run.start_ms,
+            run.finish_ms,
+            run.exit_code,
+            run.message,
+            endpoint(manager, run),
+            run.usage,
+        )
+        for run in sorted(job.runs, key=lambda run: run.attempt)
+    ]
+
+
+@operation()
+async def wait(manager: Manager, caller: Caller, request: Wait) -> views.Job:
+    job = await find(manager, request.job)
+    with suppress(TimeoutError):
+        async with asyncio.timeout(request.wait_ms / 1000):
+            while not job.ended:
+                await job.change()
+    return view(manager, job)
+
+
+@operation(changes=True)
+async def kill(manager: Manager, caller: Caller, request: Kill) -> list[str]:
+    live = [job.id for job in await _chosen(manager, caller, request.which) if not job.ended]
+    manager.demand(*(events.Kill(job_id, f"killed by {caller.user}") for job_id in live))
+    return live
+
+
+@operation(changes=True)
+async def change(manager: Manager, caller: Caller, request: Change) -> list[str]:
+    changes = (request.held, request.priority, request.queue, request.time_limit_ms)
+    if all(value is None for value in changes):
+        raise InputError("say what to change")
+    jobs = await _chosen(manager, caller, request.which)
+    for job in jobs:
+        if job.ended:
+            raise Refused(f"job {job.id} has ended")
+    manager.demand(*(events.Change(job.id, *changes) for job in jobs))
+    return [job.id for job in jobs]
+
+
+@operation(changes=True)
+async def retry(manager: Manager, caller: Caller, request: Retry) -> views.Job:
+    job = await find_own(manager, caller, request.job)
+    if not job.ended:
+        raise Refused(f"job {job.id} has not ended")
+    if job.submission.program.stdin == "terminal":
+        raise Refused(f"job {job.id} needs its terminal; run it afresh")
+    storing_its_end = job.id in manager.jobs
+    manager.jobs[job.id] = job
+    try:
+        manager.demand(events.Retry(job.fact, list(job.tasks.values()), request.failed_only))
+    except Refused:
+        if not storing_its_end:
+            del manager.jobs[job.id]
+        raise
+    job.attached = False
+    manager.journal.batch.detach(job)
+    return view(manager, job)
+
+
+async def _chosen(manager: Manager, caller: Caller, which: Selection) -> list[Job]:
+    """The jobs to be steered, all of which the caller may."""
+    if which == Selection():
+        raise InputError("name some jobs, or choose them by user, name, queue or state")
+    if which.user not in ("", caller.user) and not caller.admin:
+        raise Forbidden(f"only an admin may steer {which.user}'s jobs")
+    if which.ids:
+        jobs = [await find(manager, job_id) for job_id in dict.fromkeys(which.ids)]
+        for job in jobs:
+            caller.require_owner(job)
+    else:
+        jobs = [
+            job for job in manager.jobs.values() if not job.ended and job.fact.spec.user == (which.user or caller.user)
+        ]
+    return [
+        job
+        for job in jobs
+        if which.user in ("", job.fact.spec.user)
+        and which.name in ("", job.fact.spec.name)
+        and which.queue in ("", job.fact.queue, job.fact.queue.removeprefix("root."))
+        and (not which.states or job.fact.state in which.states)
+    ]

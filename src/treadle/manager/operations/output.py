@@ -1,0 +1,232 @@
+"""A job's output and input. Logs stay on their nodes, and are fetched at the pace of whoever reads them."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from functools import partial
+
+from treadle.core import events
+from treadle.manager.identity import LOCAL, Caller
+from treadle.manager.job import Job
+from treadle.manager.operations.jobs import endpoint, find_own, reason, view
+from treadle.manager.operations.registry import operation
+from treadle.manager.records import Run
+from treadle.manager.term import Manager
+from treadle.model.errors import Refused
+from treadle.protocol import agent, views
+from treadle.protocol.client import POLL_MS, Enter, ReadLogs, ReadSession, WriteSession
+from treadle.protocol.errors import Unavailable
+from treadle.protocol.views import Output
+
+LOCAL_ABSENCE_S = 5  # a client on this machine that hangs up is gone; one elsewhere may only be cut off
+NODE_RETURN_S = 5  # how long the reader of an ended task waits for its node
+GLANCE_S = 0.5
+READER_BYTES = 2**20  # about what one reader may have in flight, however many tasks it follows
+SMALLEST_READ_BYTES = 4096
+
+
+def await_follower(manager: Manager, job: Job, caller: Caller | None = None) -> None:
+    """Kills the job unless someone follows its output soon, and goes on doing so."""
+
+    def abandon() -> None:
+        if not job.ended:
+            manager.apply(events.Kill(job.id, "the client that ran it has gone"))
+
+    local = caller and caller.via == LOCAL
+    absence_s = LOCAL_ABSENCE_S if local else manager.site.settings.manager.lease_ms / 1000
+    job.attached = True
+    job.abandonment = asyncio.get_running_loop().call_later(absence_s, abandon)
+
+
+@operation()
+async def read_logs(manager: Manager, caller: Caller, request: ReadLogs) -> AsyncIterator[Output]:
+    job = await find_own(manager, caller, request.job)
+    reader = Reader(manager, job, request)
+    yield Output()
+    async for output in reader.follow(caller) if request.follow else reader.so_far():
+        yield output
+    await manager.journal.settled()
+    yield Output(job=view(manager, job))
+
+
+class Reader:
+    def __init__(self, manager: Manager, job: Job, request: ReadLogs) -> None:
+        self._manager = manager
+        self._job = job
+        self._task = None if request.task is None else job.task_at(request.task)
+        self._offsets = {(index, attempt): (stdout, stderr) for index, attempt, stdout, stderr in request.seen}
+        self._missed_since: dict[str, float] = {}  # by node
+        self._pumps: dict[int, asyncio.Task[None]] = {}  # by task
+        self._outputs: asyncio.Queue[Output | None] = asyncio.Queue(1)
+
+    async def so_far(self) -> AsyncIterator[Output]:
+        for run in sorted(filter(self._wanted, self._job.runs), key=lambda run: run.attempt):
+            async for output in self._read(run, follow=False):
+                yield output
+
+    async def follow(self, caller: Caller) -> AsyncIterator[Output]:
+        job = self._job
+        job.followers += 1
+        if job.abandonment:
+            job.abandonment.cancel()
+        watcher = asyncio.create_task(self._watch())
+        try:
+            said = ""
+            while True:
+                try:
+                    async with asyncio.timeout(POLL_MS / 1000 if said or job.runs else GLANCE_S):
+                        output = await self._outputs.get()
+                except TimeoutError:
+                    why = reason(self._manager, job) if job.fact.state == "waiting" else ""
+                    output = Output(note=f"job {job.id} waits: {why}" if why and why != said else "")
+                    said = why
+                if output is None:
+                    return await watcher
+                yield output
+        finally:
+            for task in (watcher, *self._pumps.values()):
+                task.cancel()
+            job.followers -= 1
+            if job.attached and not job.followers and not job.ended:
+                await_follower(self._manager, job, caller)
+
+    def _wanted(self, run: Run) -> bool:
+        return self._task in (None, run.attempt.task)
+
+    async def _watch(self) -> None:
+        """Reads the runs that are over one after another, and those that go on side by side."""
+        job, taken = self._job, 0
+        try:
+            while taken < len(job.runs) or not self._over():
+                if taken == len(job.runs):
+                    await job.change()
+                    continue
+                run, taken = job.runs[taken], taken + 1
+                if not self._wanted(run):
+                    continue
+                if earlier := self._pumps.get(run.attempt.task):
+                    await earlier
+                self._pumps[run.attempt.task] = pump = asyncio.create_task(self._pump(run))
+                if run.finish_ms is not None:
+                    await pump
+            await asyncio.gather(*self._pumps.values())
+        except Exception:
+            await self._outputs.put(None)
+            raise
+        await self._outputs.put(None)
+
+    def _over(self) -> bool:
+        task = None if self._task is None else self._job.tasks.get(self._task)
+        return self._job.ended or (task is not None and task.state not in ("waiting", "running"))
+
+    async def _pump(self, run: Run) -> None:
+        job = self._job
+        say = partial(Output, job.index_of(run.attempt.task), run.attempt.number)
+        name = f"task {job.index_of(run.attempt.task)}" if job.fact.spec.task_count() > 1 else f"job {job.id}"
+        while job.submission.port and not run.port and run.finish_ms is None:
+            await job.change()
+        if job.submission.port and run.finish_ms is None:
+            await self._outputs.put(say(note=f"{name} can be reached at {endpoint(self._manager, run)}"))
+        async for output in self._read(run, follow=True):
+            await self._outputs.put(output)
+        while run.finish_ms is None:
+            await job.change()
+        again = job.latest[run.attempt.task] is not run or job.tasks[run.attempt.task].state == "waiting"
+        if again:
+            cause = run.message or f"exit code {run.exit_code}"
+            await self._outputs.put(say(note=f"{name} will run again: {cause}"))
+        del self._pumps[run.attempt.task]
+
+    async def _read(self, run: Run, *, follow: bool) -> AsyncIterator[Output]:
+        agents, index = self._manager.agents, self._job.index_of(run.attempt.task)
+        say = partial(Output, index, run.attempt.number)
+        stdout_at, stderr_at = self._offsets.get((index, run.attempt.number), (0, 0))
+        while True:
+            if not agents.reaches(run):
+                if not (follow and run.finish_ms is None):
+                    if run.node in agents.links:
+                        return  # it has yet to start
+                    if time.monotonic() > self._missed_since.setdefault(run.node, time.monotonic()) + NODE_RETURN_S:
+                        yield say(note=f"task {index}'s output is on {run.node}, which is out of reach", missing=True)
+                        return
+                await self._job.change(GLANCE_S)
+                continue
+            most_bytes = min(agent.LARGEST_READ_BYTES, max(SMALLEST_READ_BYTES, READER_BYTES // (1 + len(self._pumps))))
+            wait_ms = 60_000 if follow else 0
+            try:
+                got = await agents.call(
+                    run,
+                    partial(
+                        agent.Read,
+                        attempt=run.attempt,
+                        session=0,
+                        stdout_offset=stdout_at,
+                        stderr_offset=stderr_at,
+                        wait_ms=wait_ms,
+                        most_bytes=most_bytes,
+                    ),
+                )
+            except Unavailable:
+                continue
+            except Refused as error:
+                if run.exit_code is not None or (run.finish_ms is None and run.kill_ms is None):  # or it never ran
+                    yield say(note=f"task {index}'s output cannot be read: {error}", missing=True)
+                return
+            assert isinstance(got, agent.Output)
+            stdout_at += len(got.stdout) + got.stdout_shift
+            stderr_at += len(got.stderr) + got.stderr_shift
+            if got.stdout or got.stderr:
+                yield say(got.stdout, got.stderr, (stdout_at, stderr_at))
+            if got.ended or (
+                not follow and run.finish_ms is None and max(len(got.stdout), len(got.stderr)) < most_bytes
+            ):
+                return
+            if not follow and not (got.stdout or got.stderr):
+                return
+
+
+@operation(changes=True)
+async def enter(manager: Manager, caller: Caller, request: Enter) -> views.Session:
+    job = await find_own(manager, caller, request.job)
+    runs = job.latest if request.task is None else {0: job.latest.get(job.task_at(request.task))}
+    run = next((run for _, run in sorted(runs.items()) if run and run.finish_ms is None), None)
+    if not run:
+        which = "no task" if request.task is None else f"no task {request.task}"
+        raise Refused(f"job {job.id} has {which} running")
+    await manager.journal.settled()
+    number = 1 + secrets.randbelow(2**31 - 1)
+    await manager.agents.call(run, lambda call: agent.Enter(call, run.attempt, number, request.argv, request.window))
+    return views.Session(job.id, job.index_of(run.attempt.task), number)
+
+
+@operation()
+async def read_session(manager: Manager, caller: Caller, request: ReadSession) -> views.SessionOutput:
+    session = request.session
+    job = await find_own(manager, caller, session.job)
+    run = job.latest.get(job.task_at(session.task))
+    if not run:
+        raise Refused(f"task {session.task} of job {job.id} has not started")
+    offsets = (request.stdout_offset, request.stderr_offset)
+    got = await manager.agents.call(run, lambda call: agent.Read(call, run.attempt, session.number, *offsets, POLL_MS))
+    assert isinstance(got, agent.Output)
+    return views.SessionOutput(got.stdout, got.stderr, got.ended, got.exit_code)
+
+
+@operation()
+async def write_session(manager: Manager, caller: Caller, request: WriteSession) -> bool:
+    session = request.session
+    job = await find_own(manager, caller, session.job)
+    if job.ended:
+        raise Refused(f"job {job.id} has ended")
+    run = job.latest.get(job.task_at(session.task))
+    if not run or run.finish_ms is not None or not manager.agents.reaches(run):
+        await job.change(POLL_MS / 1000)
+        return False
+    given = (request.data, request.close, request.window, request.offset)
+    with suppress(TimeoutError):
+        async with asyncio.timeout(POLL_MS / 1000):
+            await manager.agents.call(run, lambda call: agent.Write(call, run.attempt, session.number, *given))
+            return True
+    return False

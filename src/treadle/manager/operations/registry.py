@@ -1,0 +1,98 @@
+"""What all operations share: who may ask, the audit trail, and answering only with what is stored."""
+
+import logging
+from collections.abc import AsyncGenerator, Callable
+from inspect import isasyncgenfunction, isawaitable
+from itertools import count
+from typing import Any, Literal, NamedTuple, TypeVar, get_type_hints
+
+import msgspec
+
+from treadle.manager.identity import Caller
+from treadle.manager.term import Manager
+from treadle.model.errors import Refused, TreadleError
+from treadle.model.nodes import Booking
+from treadle.protocol import views
+from treadle.protocol.client import Reply, Request
+from treadle.protocol.errors import Forbidden
+
+log = logging.getLogger("treadle.audit")
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+LONGEST_AUDIT_TEXT = 2000
+_UNRECORDED = ("program", "arguments", "key")  # users' secrets, or bulk
+_audit_serials = count()
+
+
+class Operation(NamedTuple):
+    function: Callable[..., Any]
+    who: Literal["user", "admin", "joiner"]
+    changes: bool
+    streams: bool
+
+
+OPERATIONS: dict[type[Request[Any]], Operation] = {}
+
+
+def operation(
+    who: Literal["user", "admin", "joiner"] = "user", *, changes: bool = False
+) -> Callable[[Function], Function]:
+    """Registers a `function(manager, caller, request)` for the type of its request."""
+
+    def register(function: Function) -> Function:
+        OPERATIONS[get_type_hints(function)["request"]] = Operation(
+            function, who, changes, isasyncgenfunction(function)
+        )
+        return function
+
+    return register
+
+
+async def perform(manager: Manager, caller: Caller, request: Request[Reply]) -> Reply:
+    chosen = OPERATIONS[type(request)]
+    if chosen.changes and manager.trouble:
+        raise Refused(f"nothing can be changed just now: {manager.trouble}")
+    try:
+        _admit(chosen, caller)
+        reply = chosen.function(manager, caller, request)
+        answer: Reply = await reply if isawaitable(reply) else reply
+    except TreadleError as error:
+        if chosen.changes and isinstance(error, Forbidden):
+            _audit(manager, caller, request, f"refused: {error}")
+        raise
+    if chosen.changes:
+        _audit(manager, caller, request, _outcome(answer))
+    await manager.journal.settled()
+    return answer
+
+
+def stream(manager: Manager, caller: Caller, request: Request[Reply]) -> AsyncGenerator[Reply, None]:
+    chosen = OPERATIONS[type(request)]
+    _admit(chosen, caller)
+    replies: AsyncGenerator[Reply, None] = chosen.function(manager, caller, request)
+    return replies
+
+
+def _admit(chosen: Operation, caller: Caller) -> None:
+    if chosen.who == "joiner":
+        if not caller.token or caller.token.kind != "join":
+            raise Forbidden("this needs a join token, which `treadle tokens join` makes")
+    elif not caller.user:
+        raise Forbidden("this token is for a machine, and not for a user")
+    elif chosen.who == "admin":
+        caller.require_admin()
+
+
+def _outcome(answer: object) -> str:
+    """Text is left out: the answers that are text are tickets."""
+    if isinstance(answer, list):
+        return ", ".join(answer) or "done"
+    return answer.id if isinstance(answer, views.Job | Booking) else "done"
+
+
+def _audit(manager: Manager, caller: Caller, request: Request[Any], outcome: str) -> None:
+    asked = {name: value for name, value in msgspec.to_builtins(request).items() if name not in _UNRECORDED}
+    texts = (text[:LONGEST_AUDIT_TEXT] for text in (msgspec.json.encode(asked).decode(), outcome))
+    entry = views.AuditEntry(manager.now_ms(), caller.user, caller.via, request.action(), *texts)
+    manager.journal.batch.put_audit(entry, next(_audit_serials))
+    log.info(entry.action, extra={"fields": msgspec.structs.asdict(entry)})

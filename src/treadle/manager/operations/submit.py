@@ -1,0 +1,178 @@
+"""Turns what a user asks for into a job."""
+
+from itertools import pairwise
+from posixpath import basename
+
+import msgspec
+from msgspec.structs import asdict, replace
+
+from treadle.core import events
+from treadle.manager.identity import Caller
+from treadle.manager.job import Job
+from treadle.manager.launches import check_pattern
+from treadle.manager.operations.jobs import find, view
+from treadle.manager.operations.output import await_follower
+from treadle.manager.operations.registry import operation
+from treadle.manager.records import Tally
+from treadle.manager.term import Manager
+from treadle.model.errors import InputError, Refused, TreadleError
+from treadle.model.expressions import Placement
+from treadle.model.facts import JobFact
+from treadle.model.jobs import JobSpec, Tasks
+from treadle.model.resources import CPU, GPU, MEMORY, MILLI, Resources
+from treadle.model.syntax import parse_placement
+from treadle.model.units import parse_amount
+from treadle.protocol import views
+from treadle.protocol.client import Submit
+from treadle.protocol.errors import Forbidden
+
+SPARE_DISK_MIB = 16  # kept for storing the ends of what already runs
+MOST_DEPENDENCIES = 1000
+
+
+@operation(changes=True)
+async def submit(manager: Manager, caller: Caller, request: Submit) -> views.Job:
+    settings = manager.site.settings.manager
+    if caller.root and not (settings.allow_root or manager.site.private):
+        raise Forbidden("root may not run jobs; submit as a user, or set manager.allow_root")
+    spec, warnings = job_spec(manager, caller, request)
+    earlier = [await find(manager, dependency.job) for dependency in request.after]
+    resend_key = f"{caller.user} {request.key}" if request.key else None
+    if resend_key and (sent := await manager.site.store.sent_before(resend_key) or manager.resend_keys.get(resend_key)):
+        return view(manager, await find(manager, sent))
+
+    # Nothing below waits, so nothing can change underfoot.
+    manager.site.store.require_room(SPARE_DISK_MIB)
+    if manager.live_counts[caller.user] >= settings.max_user_jobs:
+        raise Refused(f"{caller.user} has {settings.max_user_jobs:,} jobs already, which is manager.max_user_jobs")
+    spec = replace(spec, id=manager.new_id())
+    unplaced = JobFact(spec.id, spec, queue="", serial=0, submit_ms=manager.now_ms(), state="waiting")
+    job = Job(unplaced, Tally({"waiting": spec.task_count()}), msgspec.json.encode(request).decode())
+    earlier = [manager.jobs.get(other.id, other) for other in earlier]
+    manager.jobs[job.id] = job
+    try:
+        manager.demand(
+            events.Submit(spec, {other.id: other.fact.state == "finished" for other in earlier if other.ended})
+        )
+    except TreadleError:
+        del manager.jobs[job.id]
+        raise
+    manager.spend_id()
+    manager.journal.batch.put_submission(job, resend_key, request.attached)
+    if resend_key:
+        manager.resend_keys[resend_key] = job.id
+        manager.journal.then(lambda: manager.resend_keys.pop(resend_key))
+    if request.attached:
+        await_follower(manager, job, caller)
+    return replace(view(manager, job, with_reason=False), warnings=warnings)
+
+
+def job_spec(manager: Manager, caller: Caller, request: Submit) -> tuple[JobSpec, tuple[str, ...]]:
+    """What the scheduler is to know of the job, so far without an id, and warnings for its submitter."""
+    groups = parse_placement(**asdict(request.placing))
+    count = _task_count(request, sum(group.count or 0 for group in groups))
+    if count > (most := manager.site.settings.manager.max_tasks):
+        raise Refused(f"the job has {count:,} tasks, and manager.max_tasks is {most:,}")
+    _check(request, count)
+    size, proportional = _size(request, manager.site.settings.manager.default_size)
+    stage = tuple(
+        Tasks(
+            group.count or count,
+            size,
+            placement=group.placement and _resolved(manager, group.placement),
+            proportional=proportional,
+            gpu_memory_mib=request.gpu_memory_mib,
+            spread_devices=request.spread_devices,
+        )
+        for group in groups
+    )
+    constraints = [
+        part for tasks in stage if tasks.placement for part in (tasks.placement.where, tasks.placement.prefer)
+    ]
+    hints = [hint for constraint in constraints if constraint for hint in manager.core.attributes.hints(constraint)]
+    spec = JobSpec(
+        "",
+        (stage,),
+        user=caller.user,
+        groups=caller.groups,
+        queue=request.queue,
+        name=request.name or basename(request.program.argv[0])[:255],
+        priority=request.priority,
+        retries=request.retries,
+        time_limit_ms=request.time_limit_ms,
+        gang=request.gang,
+        per_node=request.per_node,
+        max_running=request.max_running,
+        after=request.after,
+        held=request.held,
+        preemptible=request.preemptible,
+        notice_ms=request.notice_ms,
+        grace_ms=request.grace_ms,
+        requeue_on_timeout=request.requeue_on_timeout,
+    )
+    return spec, tuple(dict.fromkeys(hints))
+
+
+def _task_count(request: Submit, placed: int) -> int:
+    said = {
+        "-n": request.tasks,
+        "--array": len(request.indexes),
+        "--each-line": len(request.arguments),
+        "--placement": placed,
+    }
+    counts = {option: count for option, count in said.items() if count}
+    if len(set(counts.values())) > 1:
+        told = " and ".join(f"{option} gives {count:,}" for option, count in counts.items())
+        raise InputError(f"the number of tasks is unclear: {told}")
+    return max(counts.values(), default=1)
+
+
+def _check(request: Submit, count: int) -> None:
+    program = request.program
+    faults = {
+        "there is no command to run": not program.argv or not program.argv[0],
+        "the working folder must be a whole path": not program.cwd.startswith("/"),
+        "an array's indexes must rise": any(a >= b for a, b in pairwise(request.indexes)),
+        "--per-node needs --gang": request.per_node and not request.gang,
+        f"{count} tasks do not divide into nodes of {request.per_node}": count % (request.per_node or 1),
+        "a gang runs all at once, so it takes no cap on how many run": request.gang and request.max_running,
+        "a gang has its own port, in MASTER_PORT; leave --port out": request.gang and request.port,
+        "only a single task can be given input or a terminal": program.stdin != "none" and count > 1,
+        "give --gpus or --gpu-memory, not both": request.gpu_memory_mib and request.devices_milli.get(GPU),
+        f"a job can wait for at most {MOST_DEPENDENCIES:,} others": len(request.after) > MOST_DEPENDENCIES,
+    }
+    for fault, found in faults.items():
+        if found:
+            raise InputError(fault)
+    check_pattern(request.stdout)
+    check_pattern(request.stderr)
+
+
+def device_amounts(devices_milli: dict[str, int]) -> dict[str, int]:
+    amounts: dict[str, int] = {}
+    for name, milli in devices_milli.items():
+        resource, _ = parse_amount(name, "0")
+        if resource in (MEMORY, CPU):
+            raise InputError(f"{name} is not a device; use --memory or --cpus")
+        if resource in amounts:
+            raise InputError(f"{resource} is asked for twice")
+        if milli > MILLI and milli % MILLI:
+            raise InputError(f"{milli / MILLI:g} {resource} is neither a share of one nor a whole number")
+        amounts[resource] = milli
+    return amounts
+
+
+def _size(request: Submit, default: Resources) -> tuple[Resources, tuple[str, ...]]:
+    """The size of each task, and the resources that are instead to be its GPUs' part of the node."""
+    devices = device_amounts(request.devices_milli)
+    asked = {MEMORY: request.memory_mib, CPU: request.cpu_milli}
+    given = {name: amount for name, amount in asked.items() if amount}
+    if devices.get(GPU) or request.gpu_memory_mib:
+        return Resources.of(given | devices), tuple(name for name in asked if name not in given)
+    return Resources.of(default.amounts() | given | devices), ()
+
+
+def _resolved(manager: Manager, placement: Placement) -> Placement:
+    resolve = manager.core.attributes.resolve
+    where, prefer = (expression and resolve(expression) for expression in (placement.where, placement.prefer))
+    return replace(placement, where=where, prefer=prefer)

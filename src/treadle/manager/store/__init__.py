@@ -1,0 +1,161 @@
+"""The manager's memory: facts, jobs and their history, in SQLite or PostgreSQL."""
+
+from collections.abc import AsyncIterator
+from contextlib import aclosing
+from pathlib import Path
+
+import msgspec
+
+from treadle import __version__
+from treadle.manager.job import Job
+from treadle.manager.records import Certificate, Record, Run, Tally
+from treadle.manager.store import schema
+from treadle.manager.store.batch import text
+from treadle.manager.store.database import Database, Row
+from treadle.manager.store.sqlite import Sqlite, require_local_disk
+from treadle.model.errors import InputError, Refused
+from treadle.model.facts import JobFact, TaskFact
+from treadle.model.resources import Resources
+from treadle.protocol.client import Selection
+from treadle.protocol.views import AuditEntry
+
+FILE = "store.db"
+_record, _tally, _job_fact, _task_fact, _run = (
+    msgspec.json.Decoder(kind).decode for kind in (Record, Tally, JobFact, TaskFact, Run)
+)
+
+
+def database_at(url: str, home: Path) -> Database:
+    if not url:
+        require_local_disk(home)
+        return Sqlite(home / FILE)
+    if not url.startswith(("postgresql://", "postgres://")):
+        raise InputError("it must begin with postgresql://, or be left out for SQLite", place="manager.store")
+    try:
+        from treadle.manager.store.postgres import Postgres
+    except ImportError:
+        raise InputError("PostgreSQL needs: pip install 'treadle[postgresql]'", place="manager.store") from None
+    return Postgres(url)
+
+
+class Store:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+
+    async def prepare(self) -> None:
+        """Makes the tables if they are new, and checks their version."""
+        await self.database.write({schema.CREATE_VERSION: ()})
+        versions = await self.database.read("SELECT number FROM version")
+        if not versions:
+            await self.database.write(dict.fromkeys(schema.CREATE, ()))
+        elif (version := versions[0][0]) != schema.VERSION:
+            cause = (
+                f"the store has version {version}, and Treadle {__version__} reads {schema.VERSION}; upgrade Treadle"
+            )
+            raise InputError(cause, self.database.name)
+
+    def require_room(self, mib: int) -> None:
+        if self.database.free_mib() < mib:
+            raise Refused(f"the disk that holds {self.database.name} is full")
+
+    async def records(self) -> list[Record]:
+        return [_record(body) for (body,) in await self.database.read("SELECT body FROM records ORDER BY kind, name")]
+
+    async def certificate(self, offered: Certificate | None = None) -> Certificate | None:
+        """The cluster's certificate, which is the first that any manager offered."""
+        if offered:
+            offer = "INSERT INTO records VALUES ('Certificate', '', ?) ON CONFLICT DO NOTHING"
+            await self.database.write({offer: [(text(offered),)]})
+        rows = await self.database.read("SELECT body FROM records WHERE kind = 'Certificate'")
+        return _record(rows[0][0]) if rows else None
+
+    async def live_jobs(self) -> dict[str, Job]:
+        return await self._whole_jobs(f"stage < {schema.OVER}", ())
+
+    async def whole_job(self, job: str) -> Job | None:
+        return (await self._whole_jobs("job = ?", (int(job),))).get(job)
+
+    async def history(self, since_ms: int, most_facts: int) -> tuple[list[JobFact], list[TaskFact]]:
+        """The facts of the jobs that had not ended by then."""
+        recent = f"(stage < {schema.OVER} OR finish_ms >= ?)"
+        jobs_sql = f"SELECT body FROM jobs WHERE {recent} ORDER BY job"
+        tasks_sql = f"SELECT tasks.body FROM jobs JOIN tasks USING (job) WHERE {recent} ORDER BY job, task"
+        jobs, tasks = list[JobFact](), list[TaskFact]()
+        async with aclosing(self.database.scan((jobs_sql, (since_ms,)), (tasks_sql, (since_ms,)))) as pages:
+            async for sql, rows in pages:
+                if sql == jobs_sql:
+                    jobs += [_job_fact(body) for (body,) in rows]
+                else:
+                    tasks += [_task_fact(body) for (body,) in rows]
+                if len(jobs) + len(tasks) > most_facts:
+                    raise Refused(f"that period has over {most_facts:,} jobs and tasks; ask for a shorter one")
+        return jobs, tasks
+
+    async def select(self, which: Selection, limit: int, offset: int = 0) -> list[Job]:
+        """Jobs without their submissions and tasks."""
+        tests, arguments = ["1 = 1"], list[object]()
+        for column, values in (("job", [*map(int, which.ids)]), ("state", which.states)):
+            if values:
+                tests.append(f"{column} IN ({', '.join('?' * len(values))})")
+                arguments += values
+        for column, value in (("owner", which.user), ("name", which.name)):
+            if value:
+                tests.append(f"{column} = ?")
+                arguments.append(value)
+        if which.queue:
+            tests.append("? IN (queue, substr(queue, 6))")  # with or without 'root.'
+            arguments.append(which.queue)
+        sql = f"SELECT body, tally FROM jobs WHERE {' AND '.join(tests)} ORDER BY stage, job DESC LIMIT ? OFFSET ?"
+        rows = await self.database.read(sql, *arguments, limit, offset)
+        return [Job(_job_fact(body), _tally(tally)) for body, tally in rows]
+
+    async def sent_before(self, resend_key: str) -> str | None:
+        rows = await self.database.read("SELECT job FROM submissions WHERE resend_key = ?", resend_key)
+        return str(rows[0][0]) if rows else None
+
+    async def attached_jobs(self) -> list[str]:
+        sql = f"SELECT job FROM jobs JOIN submissions USING (job) WHERE stage < {schema.OVER} AND attached = 1"
+        return [str(job) for (job,) in await self.database.read(sql)]
+
+    async def ended_before(self, before_ms: int) -> list[str]:
+        sql = f"SELECT job FROM jobs WHERE stage = {schema.OVER} AND finish_ms < ?"
+        return [str(job) async for (job,) in self._scan(sql, before_ms)]
+
+    async def held_ms(self, since_ms: int, now_ms: int) -> list[tuple[str, str, Resources, int]]:
+        """For each user, queue and size of container, the time for which such containers were held."""
+        sql = """
+            SELECT owner, queue, size,
+                SUM(COALESCE(runs.finish_ms, ?) - CASE WHEN start_ms > ? THEN start_ms ELSE ? END)
+            FROM runs JOIN jobs USING (job) WHERE COALESCE(runs.finish_ms, ?) > ? GROUP BY owner, queue, size
+        """
+        rows = self._scan(sql, now_ms, since_ms, since_ms, now_ms, since_ms)
+        return [
+            (user, queue, msgspec.json.decode(size, type=Resources), int(ms)) async for user, queue, size, ms in rows
+        ]
+
+    async def audit(self, limit: int) -> list[AuditEntry]:
+        rows = await self.database.read("SELECT body FROM audit ORDER BY at_ms DESC, serial DESC LIMIT ?", limit)
+        return [msgspec.json.decode(body, type=AuditEntry) for (body,) in reversed(rows)]
+
+    async def _scan(self, sql: str, *arguments: object) -> AsyncIterator[Row]:
+        async for _, rows in self.database.scan((sql, arguments)):
+            for row in rows:
+                yield row
+
+    async def _whole_jobs(self, test: str, arguments: Row) -> dict[str, Job]:
+        heads = f"SELECT jobs.body, tally, s.body FROM jobs JOIN submissions s USING (job) WHERE {test} ORDER BY job"
+        tasks = f"SELECT tasks.body FROM jobs JOIN tasks USING (job) WHERE {test} ORDER BY job, task"
+        runs = f"SELECT runs.body FROM jobs JOIN runs USING (job) WHERE {test} ORDER BY start_ms, task, attempt"
+        jobs: dict[str, Job] = {}
+        async for sql, rows in self.database.scan(*((sql, arguments) for sql in (heads, tasks, runs))):
+            for body, *rest in rows:
+                if sql == heads:
+                    job = Job(_job_fact(body), _tally(rest[0]), rest[1])
+                    jobs[job.id] = job
+                elif sql == tasks:
+                    task = _task_fact(body)
+                    jobs[task.job].tasks[task.task] = task
+                else:
+                    run = _run(body)
+                    jobs[run.attempt.job].add_run(run)
+        return jobs

@@ -1,0 +1,74 @@
+"""Changes to the store, gathered to be written as one."""
+
+import msgspec
+
+from treadle.manager.job import Job
+from treadle.manager.records import Record, Run
+from treadle.manager.store import schema
+from treadle.manager.store.database import Row
+from treadle.manager.store.schema import Table
+from treadle.model.facts import TaskFact
+from treadle.protocol.views import AuditEntry
+
+_encode = msgspec.json.Encoder().encode
+
+
+def text(value: object) -> str:
+    return _encode(value).decode()
+
+
+class Batch:
+    def __init__(self) -> None:
+        self._changes: dict[tuple[object, ...], tuple[str, Row]] = {}  # the last for each row
+
+    def __bool__(self) -> bool:
+        return bool(self._changes)
+
+    def statements(self) -> dict[str, list[Row]]:
+        grouped: dict[str, list[Row]] = {}
+        for sql, row in self._changes.values():
+            grouped.setdefault(sql, []).append(row)
+        return grouped
+
+    def put_record(self, record: Record) -> None:
+        self._put(schema.RECORDS, type(record).__name__, record.key, text(record))
+
+    def delete_record(self, kind: str, key: str) -> None:
+        self._delete(schema.RECORDS, kind, key)
+
+    def put_job(self, job: Job) -> None:
+        fact = job.fact
+        stage = {"running": schema.RUNNING, "waiting": schema.WAITING}.get(fact.state, schema.OVER)
+        listed = (stage, fact.state, fact.spec.user, fact.spec.name, fact.queue, fact.finish_ms)
+        self._put(schema.JOBS, int(job.id), *listed, text(job.tally), text(fact))
+
+    def put_submission(self, job: Job, resend_key: str | None, attached: bool) -> None:
+        self._put(schema.SUBMISSIONS, int(job.id), resend_key, int(attached), job.encoded_submission)
+
+    def detach(self, job: Job) -> None:
+        self._changes["detach", job.id] = ("UPDATE submissions SET attached = 0 WHERE job = ?", (int(job.id),))
+
+    def put_task(self, fact: TaskFact) -> None:
+        self._put(schema.TASKS, int(fact.job), fact.task, text(fact))
+
+    def delete_task(self, job: str, task: int) -> None:
+        self._delete(schema.TASKS, int(job), task)
+
+    def put_run(self, run: Run) -> None:
+        key = (int(run.attempt.job), run.attempt.task, run.attempt.number)
+        self._put(schema.RUNS, *key, run.start_ms, run.finish_ms, text(run.size), text(run))
+
+    def put_audit(self, entry: AuditEntry, serial: int) -> None:
+        self._put(schema.AUDIT, entry.at_ms, serial, text(entry))
+
+    def delete_history(self, jobs: list[str], audit_before_ms: int) -> None:
+        for table in (schema.JOBS, schema.SUBMISSIONS, schema.TASKS, schema.RUNS):
+            for job in jobs:
+                self._changes[table, job, "all"] = (f"DELETE FROM {table.name} WHERE job = ?", (int(job),))
+        self._changes[schema.AUDIT, "old"] = ("DELETE FROM audit WHERE at_ms < ?", (audit_before_ms,))
+
+    def _put(self, table: Table, *row: object) -> None:
+        self._changes[table, *row[: table.key_length]] = (table.put, row)
+
+    def _delete(self, table: Table, *key: object) -> None:
+        self._changes[table, *key] = (table.delete, key)

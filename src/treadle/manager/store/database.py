@@ -1,0 +1,54 @@
+"""What the store needs of a database. Statements are plain SQL, with `?` for each argument."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from typing import Any
+
+from treadle.protocol.errors import Unavailable
+
+Row = Sequence[Any]
+SCAN_ROWS = 1000
+
+
+class StoreFailed(Unavailable):
+    pass
+
+
+class Database(ABC):
+    """Any method may raise StoreFailed."""
+
+    name: str  # for messages, so without a password
+    has_standby = False
+
+    @abstractmethod
+    async def read(self, sql: str, *arguments: object) -> list[Row]:
+        """A quick query."""
+
+    @abstractmethod
+    def scan(self, *queries: tuple[str, Row]) -> AsyncGenerator[tuple[str, list[Row]], None]:
+        """Long queries, which see one moment and hold nothing up. Yields some rows at a time, with their query."""
+
+    @abstractmethod
+    async def write(self, statements: Mapping[str, Sequence[Row]]) -> None:
+        """Runs each statement for each of its rows, in one durable transaction."""
+
+    def free_mib(self) -> float:
+        """The room that is left, where that can be known."""
+        return math.inf
+
+    @abstractmethod
+    async def take_charge(self) -> None:
+        """Waits until no other manager can write."""
+
+    @abstractmethod
+    async def keep_charge(self) -> None:
+        """Runs for as long as this manager stays in charge."""
+
+    @abstractmethod
+    def in_charge(self) -> bool:
+        """Whether it is certain that no other manager has taken over."""
+
+    @abstractmethod
+    async def aclose(self) -> None:
+        """Gives up the charge."""

@@ -1,0 +1,47 @@
+"""The manager's certificate: the admin's own, or one that it makes and that tickets pin."""
+
+import hashlib
+import os
+import ssl
+from datetime import UTC, datetime
+
+from treadle.manager.records import Certificate
+from treadle.manager.store import Store
+from treadle.model.errors import InputError
+from treadle.model.settings.manager import ManagerSettings
+
+
+async def server_context(settings: ManagerSettings, store: Store) -> tuple[ssl.SSLContext, str]:
+    """Also gives the fingerprint to pin. An admin's certificate has none, so that it can be renewed."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.minimum_version = ssl.TLSVersion.TLSv1_2
+    if settings.certificate:
+        try:
+            context.load_cert_chain(settings.certificate, settings.private_key or None, password=lambda: "")
+        except OSError as error:
+            cause = f"no certificate and matching key, without a password, can be read ({error.strerror})"
+            raise InputError(cause, settings.certificate) from None
+        return context, ""
+    certificate = await store.certificate() or await store.certificate(_self_signed())
+    assert certificate
+    with os.fdopen(os.memfd_create("certificate"), "w") as file:
+        print(certificate.pem, file=file, flush=True)
+        context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
+    public = certificate.pem[certificate.pem.index(ssl.PEM_HEADER) :]
+    return context, hashlib.sha256(ssl.PEM_cert_to_DER_cert(public)).hexdigest()
+
+
+def _self_signed() -> Certificate:
+    from cryptography import x509
+    from cryptography.hazmat.primitives import hashes
+    from cryptography.hazmat.primitives.asymmetric import ec
+    from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = x509.Name.from_rfc4514_string("CN=Treadle manager")
+    always = (datetime(2000, 1, 1, tzinfo=UTC), datetime(9999, 12, 31, tzinfo=UTC))
+    signed = x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number(), *always).sign(
+        key, hashes.SHA256()
+    )
+    pem = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()) + signed.public_bytes(Encoding.PEM)
+    return Certificate("", pem.decode())
