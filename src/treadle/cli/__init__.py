@@ -50,6 +50,7 @@ COMMANDS = {
     },
     "Try before you change": {
         "replay": ("replay", "Run recorded jobs on a virtual clock"),
+        "history": ("cluster", "Write the cluster's own past as a trace"),
         "check": ("check", "Validate a configuration and draw its queues"),
         "fill": ("fill", "Measure how tightly tasks pack onto nodes"),
     },

@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from datetime import datetime
+from typing import BinaryIO
 
 import click
 
@@ -90,6 +91,19 @@ def usage(last: str | None, as_json: bool) -> None:
         for e in spent
     )
     return print_table(header, rows, right=header[2:])
+
+
+@click.command()
+@click.argument("file", type=click.File("wb", atomic=True), default="-")
+@click.option("--last", metavar="DURATION", help="Only jobs that ended in this period; by default all that are kept.")
+def history(file: BinaryIO, last: str | None) -> None:
+    """Write the cluster's nodes and ended jobs as a trace for replay. It holds no command, variable or output.
+
+    \b
+    Example:
+      treadle history week.json --last 7d && treadle replay week.json
+    """
+    file.writelines(Client().history(duration_ms("--last", last)))
 
 
 @click.command()

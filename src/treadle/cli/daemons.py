@@ -13,7 +13,7 @@ from treadle.cli.configuring import conf_options
 from treadle.cli.output import warn
 from treadle.client import Client, private
 from treadle.client.connection import Connection
-from treadle.client.homes import claim_home, config_folder, find_home, in_cluster, own_home
+from treadle.client.homes import claim_home, find_home, in_cluster, own_home, settings_files
 from treadle.model.errors import Refused
 from treadle.model.facts import ENDED
 from treadle.protocol.address import CLUSTER_HOME, CLUSTER_MARK, SOCKET, ManagerAddress, short_path
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from treadle.manager.daemon import Daemon
     from treadle.model.settings import Settings
 
-CLUSTER_CONF = Path("/etc/treadle/treadle.toml")
 NODE_TICKET = "node.ticket"
 PRIVATE_LEASE_MS = 365 * 86_400_000  # with one node there is nowhere for a task to run twice
 LARGEST_LOG_BYTES = 8 * 2**20
@@ -143,7 +142,7 @@ def backup(file: Path, conf: Paths, overrides: tuple[str, ...], groups: Path | N
     from treadle.manager.store.backup import back_up
 
     home = find_home()
-    asyncio.run(back_up(database_at(_reader(conf, overrides, groups, home)().manager.store, home), file))
+    asyncio.run(back_up(database_at(_reader(conf, overrides, groups, home, cluster=None)().manager.store, home), file))
 
 
 @click.command()
@@ -174,15 +173,12 @@ def _cluster_home() -> Path:
 
 
 def _reader(
-    conf: Paths, overrides: tuple[str, ...], groups: Path | None, home: Path, usual: Path = CLUSTER_CONF
+    conf: Paths, overrides: tuple[str, ...], groups: Path | None, home: Path, *, cluster: bool | None = True
 ) -> ReadSettings:
-    """Looks for the files anew each time, so that one written after the start can be reloaded."""
-    from treadle.config.load import OWN_FILE, load_settings
+    """Looks for the file anew each time, so that one written after the start can be reloaded."""
+    from treadle.config.load import load_settings
 
-    named = conf or tuple(Path(path).absolute() for path in [os.environ.get("TREADLE_CONF")] if path)
-    return lambda: load_settings(
-        named or [path for path in (home / OWN_FILE, usual) if path.exists()][:1], overrides, groups
-    )
+    return lambda: load_settings(conf or settings_files(home, cluster=cluster), overrides, groups)
 
 
 def _join(home: Path, ticket: str, node: str) -> None:
@@ -225,7 +221,7 @@ def _be_private(home: Path) -> None:
 
     from treadle.cli.service import locked, serve
 
-    read = _reader((), (), None, home, config_folder() / "treadle.toml")
+    read = _reader((), (), None, home, cluster=False)
 
     def read_settings() -> "Settings":
         settings = read()
@@ -233,8 +229,9 @@ def _be_private(home: Path) -> None:
             settings, manager=msgspec.structs.replace(settings.manager, lease_ms=PRIVATE_LEASE_MS)
         )
 
-    if root := os.environ.get("TREADLE_DEVICE_ROOT"):
-        os.environ["TREADLE_DEVICE_ROOT"] = str(Path(root).absolute())
+    for name in ("TREADLE_CONF", "TREADLE_DEVICE_ROOT"):
+        if path := os.environ.get(name):
+            os.environ[name] = str(Path(path).absolute())
     os.chdir(home)  # so as to hold nobody's mount
     with locked(home / private.LOCK):
         log = RotatingFileHandler(home / private.LOG, maxBytes=LARGEST_LOG_BYTES, backupCount=1)

@@ -5,13 +5,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from typing import Any, Self
 
+import msgspec
+
 from treadle.client.connection import Connection
 from treadle.client.homes import find_manager
 from treadle.client.submission import Texts, describe, duration_ms, texts
 from treadle.model.attributes import Attribute, AttributeKey, AttributeWrite, Match
 from treadle.model.facts import ENDED, JobState
 from treadle.model.status import QueueStatus
-from treadle.model.workload import History
 from treadle.protocol import client as ask
 from treadle.protocol.address import ManagerAddress
 from treadle.protocol.errors import TooFast, Unavailable
@@ -126,9 +127,13 @@ class Client:
         """CPU-hours and device-hours, by user and queue, over the latest period such as '7d'."""
         return self._call(ask.SumUsage(duration_ms("period", period)))
 
-    def history(self, period_ms: int | None = None) -> History:
-        """The nodes, and the jobs of the latest period, for replay."""
-        return self._call(ask.ReadHistory(period_ms))
+    def history(self, period_ms: int | None = None) -> Iterator[bytes]:
+        """The lines of a trace for replay: the nodes, and the jobs that ended in the latest period."""
+        with closing(self.connection.stream(ask.ExportHistory(period_ms))) as values:
+            for value in values:
+                yield msgspec.json.encode(value) + b"\n"
+                if "end" in value:
+                    return
 
     # Attributes. An empty filter means all.
 

@@ -6,6 +6,8 @@ from pathlib import Path
 from treadle.model.errors import InputError
 from treadle.protocol.address import CLUSTER_HOME, CLUSTER_MARK, DOOR, SOCKET, ManagerAddress
 
+CLUSTER_CONFIG = Path("/etc/treadle")
+
 
 def config_folder() -> Path:
     return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "treadle"
@@ -29,6 +31,15 @@ def find_home() -> Path:
 
 def in_cluster(home: Path) -> bool:
     return (home / CLUSTER_MARK).exists()
+
+
+def settings_files(home: Path | None = None, *, cluster: bool | None = None) -> list[Path]:
+    """The file, if any, that this machine's daemons read when none is named to them."""
+    home = home or find_home()
+    if named := os.environ.get("TREADLE_CONF"):
+        return [Path(named).absolute()]
+    usual = CLUSTER_CONFIG if (in_cluster(home) if cluster is None else cluster) else config_folder()
+    return [folder / "treadle.toml" for folder in (home, usual) if (folder / "treadle.toml").exists()][:1]
 
 
 def claim_home(home: Path, mode: int) -> None:

@@ -10,7 +10,6 @@ from treadle.model.facts import JobState
 from treadle.model.jobs import Dependency
 from treadle.model.nodes import Booking
 from treadle.model.status import QueueStatus
-from treadle.model.workload import History
 from treadle.protocol import views
 from treadle.protocol.program import Program, Text, Window
 
@@ -336,7 +335,7 @@ class ListAudit(Request[list[views.AuditEntry]], frozen=True):
     limit: Annotated[int, Meta(ge=1, le=100_000)] = 100
 
 
-class ReadHistory(Request[History], frozen=True):
-    """Gives the nodes, and the jobs of the latest period or all that are kept, for replay."""
+class ExportHistory(Request[dict[str, Any]], frozen=True):
+    """Streams the nodes, and the jobs that ended in the latest period, as a trace: one JSON value a line."""
 
     period_ms: Positive | None = None

@@ -1,19 +1,24 @@
 """What the past adds up to: usage, the audit trail, and a trace to replay."""
 
 import asyncio
+from collections.abc import AsyncIterator
+from typing import Any
+
+from msgspec.structs import replace
 
 from treadle.manager.identity import Caller
+from treadle.manager.job import Job
 from treadle.manager.operations.registry import operation
 from treadle.manager.records import TokenRecord
 from treadle.manager.term import Manager
 from treadle.model.facts import NodeFact
 from treadle.model.resources import MILLI
-from treadle.model.workload import History
+from treadle.model.workload import RecordedJob
 from treadle.protocol import views
-from treadle.protocol.client import ListAudit, ReadHistory, SumUsage
+from treadle.protocol.client import ExportHistory, ListAudit, SumUsage
 
 HOUR_MS = 3_600_000
-MOST_HISTORY_FACTS = 1_000_000  # jobs and tasks, in one reply
+HISTORY_VERSION = 1
 FORGOTTEN_AT_ONCE = 500  # jobs
 
 
@@ -37,12 +42,36 @@ async def list_audit(manager: Manager, caller: Caller, request: ListAudit) -> li
 
 
 @operation()
-async def read_history(manager: Manager, caller: Caller, request: ReadHistory) -> History:
+async def export_history(manager: Manager, caller: Caller, request: ExportHistory) -> AsyncIterator[dict[str, Any]]:
     await manager.journal.settled()
-    now_ms = manager.now_ms()
-    jobs, tasks = await manager.site.store.history(_since_ms(manager, request.period_ms), MOST_HISTORY_FACTS)
-    nodes = [fact.spec for fact in sorted(manager.records(NodeFact).values(), key=lambda fact: fact.rank)]
-    return History(now_ms, nodes, manager.core.attributes.by_host(), jobs, tasks)
+    yield {"treadle_history": HISTORY_VERSION}
+    for fact in sorted(manager.records(NodeFact).values(), key=lambda fact: fact.rank):
+        yield {"node": replace(fact.spec, attributes=manager.core.attributes.of(fact.key))}
+    exported: set[str] = set()
+    async for job in manager.site.store.ended_jobs(_since_ms(manager, request.period_ms)):
+        if job.runs:
+            exported.add(job.id)
+            yield {"job": _recorded(job, exported)}
+    yield {"end": True}
+
+
+def _recorded(job: Job, exported: set[str]) -> RecordedJob:
+    """The tasks that ran, each lasting as long as its last attempt. Replay knows no failure, hold or kill."""
+    fact, stage, first = job.fact, [], 0
+    for tasks in fact.spec.stages[0]:
+        ran = sum(task in job.latest for task in range(first, first + tasks.count))
+        stage += [replace(tasks, count=ran)] if ran else []
+        first += tasks.count
+    runs = [run for _, run in sorted(job.latest.items())]
+    after = tuple(replace(earlier, on="either") for earlier in fact.spec.after if earlier.job in exported)
+    return RecordedJob(
+        replace(fact.spec, stages=(tuple(stage),), queue=fact.queue, after=after, held=False, requeue_on_timeout=False),
+        fact.submit_ms,
+        [max(1, (run.finish_ms or run.start_ms) - run.start_ms) for run in runs],
+        fact.start_ms,
+        fact.finish_ms,
+        [run.start_ms - fact.submit_ms for run in runs],
+    )
 
 
 def _since_ms(manager: Manager, period_ms: int | None) -> int:

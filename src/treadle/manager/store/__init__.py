@@ -75,21 +75,14 @@ class Store:
     async def whole_job(self, job: str) -> Job | None:
         return (await self._whole_jobs("job = ?", (int(job),))).get(job)
 
-    async def history(self, since_ms: int, most_facts: int) -> tuple[list[JobFact], list[TaskFact]]:
-        """The facts of the jobs that had not ended by then."""
-        recent = f"(stage < {schema.OVER} OR finish_ms >= ?)"
-        jobs_sql = f"SELECT body FROM jobs WHERE {recent} ORDER BY job"
-        tasks_sql = f"SELECT tasks.body FROM jobs JOIN tasks USING (job) WHERE {recent} ORDER BY job, task"
-        jobs, tasks = list[JobFact](), list[TaskFact]()
-        async with aclosing(self.database.scan((jobs_sql, (since_ms,)), (tasks_sql, (since_ms,)))) as pages:
-            async for sql, rows in pages:
-                if sql == jobs_sql:
-                    jobs += [_job_fact(body) for (body,) in rows]
-                else:
-                    tasks += [_task_fact(body) for (body,) in rows]
-                if len(jobs) + len(tasks) > most_facts:
-                    raise Refused(f"that period has over {most_facts:,} jobs and tasks; ask for a shorter one")
-        return jobs, tasks
+    async def ended_jobs(self, since_ms: int) -> AsyncIterator[Job]:
+        """Those that ended since then, whole and in order of submission, with a page in memory at a time."""
+        last = 0
+        page = "job IN (SELECT job FROM jobs WHERE job > ? AND finish_ms >= ? ORDER BY job LIMIT 200)"
+        while jobs := await self._whole_jobs(page, (last, since_ms)):
+            for job in jobs.values():
+                yield job
+                last = int(job.id)
 
     async def select(self, which: Selection, limit: int, offset: int = 0) -> list[Job]:
         """Jobs without their submissions and tasks."""
