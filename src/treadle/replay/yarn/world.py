@@ -90,8 +90,10 @@ class World:
                 self._settle(left, self.cluster.now_ms)
                 return True
             if self.placer.beat(self.nodes[rank]):
-                self._settle([], self.cluster.now_ms)
-                return True
+                self._stir()
+                if self.placer.granted or self.placer.preempted:
+                    self._settle([], self.cluster.now_ms)
+                    return True
 
     def _end_after(self, container: Container, duration_ms: int) -> None:
         end_ms = self.cluster.now_ms + duration_ms

@@ -1,14 +1,14 @@
 """The queues, users and defaults of fair-scheduler.xml."""
 
 from collections.abc import Callable, Iterable
-from functools import partial
 from typing import Any
 
 from treadle.config.hadoop.fair import values
 from treadle.config.hadoop.properties import Properties
 from treadle.config.hadoop.xml import Element
 from treadle.model.errors import nearest_hint
-from treadle.model.settings.fair import ROOT, FairQueueSettings, Ordering, may_hold
+from treadle.model.resources import CPU
+from treadle.model.settings.fair import ROOT, Ceiling, FairQueueSettings, Ordering, may_hold
 from treadle.model.settings.yarn import YarnSettings
 
 Fields = dict[str, Any]
@@ -45,7 +45,7 @@ def _default_ordering(element: Element) -> Ordering:
 class _Reader:
     def __init__(self, properties: Properties, yarn: YarnSettings) -> None:
         self.properties = properties
-        self.ceiling = partial(values.ceiling, yarn)
+        self.yarn = yarn
         self.queues: dict[str, Fields] = {}
         self.elements: dict[str, Element] = {}
         self.default_readers: Readers = {
@@ -58,10 +58,13 @@ class _Reader:
         }
         self.queue_readers: Readers = {
             "weight": ("weight", values.real),
-            "minResources": ("minimum", self.amounts),
+            "minResources": ("minimum", lambda element: self.amounts(element, values.ceiling(yarn, element))),
             "maxResources": ("maximum", self.ceiling),
             "maxChildResources": ("child_maximum", self.ceiling),
-            "maxContainerAllocation": ("container_maximum", lambda element: self.amounts(element) or None),
+            "maxContainerAllocation": (
+                "container_maximum",
+                lambda element: self.amounts(element, self.ceiling(element)) or None,
+            ),
             "maxRunningApps": ("max_running_jobs", values.whole),
             "maxAMShare": ("master_share", values.at_most_one),
             "schedulingPolicy": ("ordering", values.ordering),
@@ -130,8 +133,15 @@ class _Reader:
                 values.warn(self.properties, child, f"means nothing here, and Hadoop ignores it{hint}")
         return fields
 
-    def amounts(self, element: Element) -> dict[str, int]:
-        ceiling = self.ceiling(element)
+    def ceiling(self, element: Element) -> Ceiling:
+        ceiling = values.ceiling(self.yarn, element)
+        if ceiling.fractions or CPU in ceiling.amounts:
+            return ceiling
+        # Hadoop means to leave them unlimited, and the figure overflows.
+        values.warn(self.properties, element, "names no vcores, and Hadoop then allows none; add vcores=N")
+        return Ceiling(ceiling.amounts | {CPU: 0})
+
+    def amounts(self, element: Element, ceiling: Ceiling) -> dict[str, int]:
         if ceiling.fractions:
             values.warn(self.properties, element, "is a percentage, which Hadoop ignores here; write amounts")
         return ceiling.amounts

@@ -16,7 +16,6 @@ NAMES = (*get_args(RuleName), NESTED)
 def read_rules(properties: Properties, allocations: Element) -> tuple[Rule, ...]:
     create = properties.flag(FAIR + "allow-undeclared-pools", True)
     by_user = [Rule("user", create)] if properties.flag(FAIR + "user-as-default-queue", True) else []
-    lenient = properties.flag(FAIR + "no-terminal-rule.check", False)
     policies = [child for child in allocations.children if child.tag == "queuePlacementPolicy"]
     if not policies:
         return (Rule("specified", create), *by_user, Rule("default"))
@@ -29,7 +28,7 @@ def read_rules(properties: Properties, allocations: Element) -> tuple[Rule, ...]
     if not rules:
         warn(properties, policy, "has no <rule>, so every job is rejected")
     for element, rule in zip(elements[:-1], rules, strict=False):
-        if _always_ends(rule) and not lenient:
+        if _always_ends(rule):
             element.refuse("settles every job, so the rules after it are never reached; move it to the end")
     if rules and not _always_ends(rules[-1]):
         elements[-1].refuse('is the last, and may pass a job on; end with <rule name="default"/> or "reject"')

@@ -11,8 +11,6 @@ from treadle.core.scheduler.fair.vectors import Vector
 from treadle.core.scheduler.fair.victims import Victims
 from treadle.core.scheduler.records import NEVER, Container
 
-GRACE_BEATS = 4  # that a job is given to take up the room made for it
-
 
 class Monitors:
     def __init__(self, policy: FairPolicy, admission: Admission) -> None:
@@ -69,7 +67,7 @@ class Monitors:
     def _preempt_for(self, job: Job, now_ms: int) -> None:
         hunger = self.starvation.of_job[job]
         kill_ms = now_ms + self.preemption.kill_after_ms
-        hunger.rests_until_ms = kill_ms + GRACE_BEATS * self.policy.yarn.node_beat_ms + self.preemption.rest_ms
+        hunger.rests_until_ms = kill_ms + self.preemption.rest_ms
         doomed = self.victims.choose(job, list(self.listed[job]), hunger.for_share[0] + hunger.for_minimum[0])
         if doomed:
             self.kills.append((kill_ms, doomed))

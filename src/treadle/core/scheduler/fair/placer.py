@@ -13,7 +13,7 @@ from treadle.core.scheduler.fair.admission import Admission
 from treadle.core.scheduler.fair.monitors import Monitors
 from treadle.core.scheduler.fair.policy import FairPolicy
 from treadle.core.scheduler.fair.tree import Job, Queue, job_of
-from treadle.core.scheduler.fair.vectors import Vector, add, fits, minus, shortfall
+from treadle.core.scheduler.fair.vectors import Vector, add, fits, least, minus, shortfall
 from treadle.core.scheduler.policy import Cluster
 from treadle.core.scheduler.records import Applicant, Container, Node
 from treadle.model.jobs import JobSpec
@@ -52,11 +52,14 @@ class FairPlacer(BeatPlacer):
         self.patience: list[float] = []  # offers to decline at ON_HOST and at ON_RACK; empty if none are
         self.most_reserved: dict[str, int] = {}  # nodes that one job may reserve, by rack or ANY
         self.seats: dict[Job, Vector] = {}  # masters that have ended, and count until their attempts are closed
-        self.free = fair.space.zero()  # in the cluster, when the beat began
+        self.free = fair.space.zero()  # in the cluster, not counting the grants of this beat
+        self.rooms: dict[Queue, Vector] = {}  # until any account changes
+        self.master_rooms: dict[Queue, Vector] = {}
         self.changed = False
 
     def start(self) -> None:
         self.monitors.start()
+        self._recount()
         fractions = [self.settings.host_patience, self.settings.rack_patience]
         if min(fractions) >= 0:
             self.patience = [len(self.cluster.nodes) * min(fraction, 1.0) for fraction in fractions]
@@ -85,6 +88,7 @@ class FairPlacer(BeatPlacer):
         super().close(job)
         if job in self.seats:
             add(job.leaf.masters, self.seats.pop(job), -1)
+        self._recount()
         self.admission.leave(job)
         self.monitors.leave(job)
 
@@ -100,12 +104,23 @@ class FairPlacer(BeatPlacer):
 
     def release(self, container: Container) -> None:
         super().release(container)
+        if container.reserved:
+            return
+        self._recount()
         if container.doomed:
             self.monitors.victims.gone(container)
-        if container.ask.for_master and not container.reserved:
+        if container.ask.for_master:
             ask = _fair(container.ask)
             self.seats[ask.job] = ask.vector
             add(ask.job.leaf.masters, ask.vector)
+
+    def _recount(self) -> None:
+        self.free = self.fair.free()
+        self._forget_rooms()
+
+    def _forget_rooms(self) -> None:
+        self.rooms.clear()
+        self.master_rooms.clear()
 
     # Monitors.
 
@@ -122,19 +137,21 @@ class FairPlacer(BeatPlacer):
                     self.preempt(container)
         else:
             self.monitors.update()
+            self._forget_rooms()
         return True
 
     # One beat.
 
     def beat(self, node: Node) -> bool:
         self.changed = False
-        self.free = self.fair.free()
         if node in self.monitors.victims.promised:
             self._keep_promises(node)
         if node.reserved is not None:
             self._serve_reservation(node.reserved)
         elif self.fair.root.asking:
             self._fill(node)
+        if self.granted:
+            self._recount()
         return self.changed
 
     def _keep_promises(self, node: Node) -> None:
@@ -165,22 +182,26 @@ class FairPlacer(BeatPlacer):
                 self._grant(ask, node, closeness, reservation)
 
     def _fill(self, node: Node) -> None:
-        settings, free, taken, count = self.settings, self.space.of(node.free), self.space.zero(), 0
-        while True:
-            ask = self._offer_to_queue(self.fair.root, node)
-            if ask is None or node.reserved is not None or not settings.assign_multiple:
-                return
-            add(taken, ask.vector, 2)
+        settings, root = self.settings, self.fair.root
+        ask = self._offer_to_queue(root, node)
+        if ask is None or not settings.assign_multiple:
+            return
+        taken, count = self.space.zero(), 0
+        while ask is not None and node.reserved is None:
+            add(taken, ask.vector)
             count += 1
-            if not fits(taken, free) if settings.assign_half else count == settings.max_assign:
+            if not fits(taken, self.space.of(node.free)) if settings.assign_half else count == settings.max_assign:
                 return
+            ask = self._offer_to_queue(root, node)
 
-    def _room(self, leaf: Queue) -> Vector:
-        """What the maximums of the leaf and of those above it leave."""
-        room = minus(leaf.maximum, leaf.used)
-        for queue in leaf.lineage:
-            for index in range(len(room)):
-                room[index] = min(room[index], queue.maximum[index] - queue.used[index])
+    def _room(self, queue: Queue) -> Vector:
+        """What the maximums of the queue and of those above it leave."""
+        room = self.rooms.get(queue)
+        if room is None:
+            room = minus(queue.maximum, queue.used)
+            if queue.parent is not None:
+                room = least(room, self._room(queue.parent))
+            self.rooms[queue] = room
         return room
 
     def _offer_to_queue(self, queue: Queue, node: Node) -> FairAsk | None:
@@ -224,7 +245,10 @@ class FairPlacer(BeatPlacer):
         leaf = ask.job.leaf
         if not ask.for_master or not leaf.limits_masters:
             return False
-        return not fits(ask.vector, minus(self.fair.masters_limit(leaf, self.free), leaf.masters))
+        room = self.master_rooms.get(leaf)
+        if room is None:
+            room = self.master_rooms[leaf] = minus(self.fair.masters_limit(leaf, self.free), leaf.masters)
+        return not fits(ask.vector, room)
 
     def _accepted(self, ask: FairAsk, node: Node) -> int:
         """Counts an offer. Gives the closeness at which the ask takes the node, or UNOFFERED if it waits for better."""
@@ -254,6 +278,7 @@ class FairPlacer(BeatPlacer):
 
     def _grant(self, ask: FairAsk, node: Node, closeness: int, reservation: Container | None) -> None:
         self.grant(ask, node, closeness, reservation)
+        self._forget_rooms()
         self.changed = True
         ask.allowed = min(ask.allowed, closeness)
         self.monitors.note(ask.job, ask)
