@@ -21,7 +21,15 @@ def test_the_ways_of_writing_groups(tmp_path, text):
     assert load_settings(groups=tmp_path / "groups").groups == {"ann": ("lab", "staff"), "bob": ("staff",)}
 
 
-@pytest.mark.parametrize(("text", "message"), [("", "names no user"), ("ann: a\nbob: b: c", "line 2: is not a user")])
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "names no user"),
+        ("ann: a\nbob: b: c", "line 2: is not a user"),
+        ("Our people\nann,lab", "line 1: is not a user"),
+        ("group,user\nlab,ann", "line 1: must have two columns"),
+    ],
+)
 def test_refusals(tmp_path, text, message):
     (tmp_path / "groups").write_text(text)
     with pytest.raises(InputError, match=message):

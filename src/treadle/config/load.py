@@ -79,8 +79,9 @@ class Configuration:
     def _add_file(self, path: Path) -> None:
         content = read_bytes(path)
         first = content.lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n")[:1]  # past any byte order mark
-        if first in (b"<", b"{") or path.suffix.lower() in (".xml", ".json"):
-            self._sources().add_file(path, content, is_json=first == b"{")
+        kind = {b"<": ".xml", b"{": ".json"}.get(first, path.suffix.lower())
+        if kind in (".xml", ".json"):
+            self._sources().add_file(path, content, is_json=kind == ".json")
         else:
             from treadle.config.native.layer import toml_layer
 
