@@ -27,10 +27,10 @@ def branches(dice):
 
 def queue_settings(dice, traits, is_leaf):
     amounts = ["8192 mb, 4 vcores", "24576mb,20vcores", "12 vcores 30000 mb", "memory-mb=16384", "vcores=10"]
-    ceilings = [*amounts[1:], "50%", "70% cpu, 40.5% memory", "memory-mb=60%"]
+    ceilings = [*amounts[:3], "vcores=10", "50%", "70% cpu, 40.5% memory", "memory-mb=60%"] * 2 + ["memory-mb=16384"]
     if "gpu" in traits:
         amounts += [f"memory-mb=8192, vcores=4, {GPU}=2"] * 3
-        ceilings = ["50%", "memory-mb=60%", f"{GPU}=3", f"vcores=70%, {GPU}=50%", "memory-mb=40000"]
+        ceilings = ["50%", "memory-mb=60%", f"{GPU}=3, vcores=30", f"vcores=70%, {GPU}=50%", "vcores=12"]
     own = some(dice, 0.4, {"weight": [0, 0.3, 2, 3.5, 10], "minResources": amounts})
     own |= some(dice, 0.25, {"maxResources": ceilings, "maxChildResources": ceilings})
     if is_leaf:
@@ -38,7 +38,7 @@ def queue_settings(dice, traits, is_leaf):
     own |= some(dice, 0.04, {"schedulingPolicy": ["drf", "fair", "fifo"]})
     if "limits" in traits:
         own |= some(dice, 0.5, {"maxRunningApps": [1, 2, 3]})
-        own |= some(dice, 0.15, {"maxContainerAllocation": ["3000 mb, 2 vcores", "memory-mb=2048"]})
+        own |= some(dice, 0.1, {"maxContainerAllocation": ["5000 mb, 2 vcores", "memory-mb=4096, vcores=3"]})
     if "placement" in traits:
         acls = ["ann,bob", " ml", "cy.d staff", " ", "*"]
         own |= some(dice, 0.4, {"aclSubmitApps": acls, "aclAdministerApps": acls})
@@ -170,7 +170,7 @@ def scenario(traits, dice, scale):
     queues = [f"{parent}.{name}" for parent, names in tree.items() for name in names or ["new"]]
     queues = [path for path in queues if path not in tree]
     if "placement" in traits:
-        queues += ["default", "default", "etl", "ml.daily", "other", "root.a.b", "etl.", "root"]
+        queues = queues * 3 + ["default"] * 5 + ["etl", "ml.daily", "other", "root.a.b", "etl.", "root"]
     files = {
         "yarn-site.xml": hadoop_xml(site(dice, traits)),
         "fair-scheduler.xml": allocations(dice, traits, tree),

@@ -18,8 +18,11 @@ MASTER_PRIORITY: Final = 0
 class Master:
     """One attempt. `done` holds the tasks that it, or an attempt before it, saw finish."""
 
-    def __init__(self, placer: BeatPlacer, job: JobRow, applicant: Applicant, done: set[int]) -> None:
+    def __init__(
+        self, placer: BeatPlacer, job: JobRow, applicant: Applicant, done: set[int], resources: list[str]
+    ) -> None:
         self.placer = placer
+        self.resources = resources  # that Hadoop has been told of; it is blind to any other
         self.job = job
         self.applicant = applicant
         self.done = done
@@ -94,5 +97,7 @@ class Master:
         return [host, rack, ANY]
 
     def _new_ask(self, size: Resources, priority: int, request: int, for_master: bool) -> BeatAsk:
+        declared = tuple([entry for entry in size.named_milli if entry[0] in self.resources])
+        size = Resources(size.memory_mib, size.cpu_milli, declared)
         rounded = amount_of(self.placer.policy.round(self.applicant, size))
         return self.placer.new_ask(self.applicant, rounded, priority, request, for_master)

@@ -24,6 +24,7 @@ class World:
         self.cluster = placer.cluster
         self.node_beat_ms = settings.node_beat_ms
         self.master_beat_ms = settings.master_beat_ms
+        self.resources = [kind.resource for kind in settings.resource_types]
         self.jobs = record.jobs
         self.rows = record.containers  # a container's `task` is its index here
         self.progress = progress
@@ -186,7 +187,8 @@ class World:
 
     def _open(self, job: JobRow, serial: int, done: set[int]) -> None:
         spec = job.recorded.spec
-        master = self.masters[serial] = Master(self.placer, job, self.placer.open(spec, job.queue, serial), done)
+        applicant = self.placer.open(spec, job.queue, serial)
+        master = self.masters[serial] = Master(self.placer, job, applicant, done, self.resources)
         if spec.master is None:
             self._launch(master)
             return
