@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from treadle.model.jobs import JobSpec
+from treadle.model.jobs import JobSpec, Tasks
 from treadle.model.nodes import NodeSpec
+
+MASTER_KIND = "am"  # also of the one task that stands for a master that was granted nothing
 
 
 class RecordedJob(Struct):
@@ -16,12 +18,48 @@ class RecordedJob(Struct):
     recorded_finish_ms: int | None = None
     recorded_delays_ms: Sequence[int] = ()  # from submission to each task's start; empty where that is unknown
     recorded_mib_ms: int | None = None  # all the memory that it held, where the trace says
+    beats_included: bool = False  # durations run from grant to release, so they hold a wait for two heartbeats
+
+    def groups(self) -> list[tuple[int, Tasks, slice]]:
+        """Each group of tasks, between the number of its stage and the indexes of its tasks."""
+        groups, first = [], 0
+        for number, stage in enumerate(self.spec.stages):
+            for tasks in stage:
+                groups.append((number, tasks, slice(first, first + tasks.count)))
+                first += tasks.count
+        return groups
+
+    def work(self) -> dict[str, int]:
+        """Amount times milliseconds, by resource, of its tasks and of its master for as long as that is recorded."""
+        held = [(tasks.size, sum(self.durations_ms[indexes])) for _, tasks, indexes in self.groups()]
+        if self.spec.master and self.recorded_finish_ms is not None:
+            held.append((self.spec.master, max(0, self.recorded_finish_ms - self.began_ms())))
+        work: dict[str, int] = {}
+        for size, held_ms in held:
+            for resource, amount in size.amounts().items():
+                work[resource] = work.get(resource, 0) + amount * held_ms
+        return work
+
+    def began_ms(self) -> int:
+        return self.submit_ms if self.recorded_start_ms is None else self.recorded_start_ms
+
+
+class QueueUse(Struct, frozen=True, gc=False):
+    """The memory that a queue was seen to hold over a period."""
+
+    queue: str
+    start_ms: int
+    end_ms: int
+    memory_mib: int
 
 
 class Workload(Struct):
     jobs: list[RecordedJob]  # in order of submission, with unique ids
     nodes: list[NodeSpec]  # in file order
     left_out: dict[str, int] = {}  # tasks, by cause
-    notes: list[str] = []  # what was assumed or renamed, for the user to read
+    notes: list[str] = []  # what was assumed, and how to set it
+    warnings: list[str] = []  # what was left out, passed over or renamed
     baseline_ms: int = 0  # the trace's own time at time 0
     coverage: float | None = None  # the share of recorded memory-seconds that the jobs stand for
+    placed: bool = False  # each job's queue is where it ran, not what its submitter wrote
+    queue_use: list[QueueUse] = []

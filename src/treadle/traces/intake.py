@@ -1,117 +1,154 @@
-"""Where every reader puts what it finds."""
+"""Where every reader puts what it finds. Here an application that several sources describe becomes one job."""
 
-from array import array
 from collections import Counter
-from typing import Any
+from enum import IntEnum
+from typing import Protocol, TypeVar, cast
 
 from msgspec.structs import replace
 
 from treadle.model.errors import InputError
-from treadle.model.jobs import JobSpec, Place, Tasks
+from treadle.model.jobs import Place
 from treadle.model.nodes import NodeSpec
 from treadle.model.settings.replay import ReplaySettings
-from treadle.model.workload import RecordedJob
+from treadle.model.workload import QueueUse, RecordedJob
+from treadle.traces.draft import MAX_TASKS, NOWHERE, TOO_MANY_TASKS, application_key
+from treadle.traces.moments import Calendar
 
-MAX_TASKS = 50_000_000
+MAX_JOBS = 5_000_000
 MAX_NODES = 200_000
 MAX_TIME_MS = 10**13  # the year 2286
-NOWHERE = Place()
 
 
-class Batch:
-    """Tasks of one shape, as they are gathered."""
+class Detail(IntEnum):
+    """How much a source knows of a job."""
 
-    def __init__(self) -> None:
-        self.durations_ms = array("q")
-        self.starts_ms = array("q")  # as recorded, of those that have one
-        self.places: list[Place] = []  # up to the last task that has one
-
-    def add(self, duration_ms: int, place: Place = NOWHERE, start_ms: int | None = None, count: int = 1) -> None:
-        if len(self.durations_ms) + count > MAX_TASKS:
-            raise InputError(f"more than the limit of {MAX_TASKS:,} tasks")
-        if place is not NOWHERE:
-            self.places += [NOWHERE] * (len(self.durations_ms) - len(self.places)) + [place] * count
-        if start_ms is not None:
-            self.starts_ms.extend(array("q", (start_ms,)) * count)
-        self.durations_ms.extend(array("q", (duration_ms,)) * count)
-
-    def tasks(self, shape: Tasks) -> Tasks:
-        count = len(self.durations_ms)
-        places = (*self.places, *[NOWHERE] * (count - len(self.places))) if self.places else ()
-        return replace(shape, count=count, places=places)
+    TOTALS = 1
+    CONTAINERS = 2
+    TASKS = 3
 
 
-class Draft:
-    """A job whose tasks are being gathered. Its times are the trace's own."""
+class Gatherer(Protocol):
+    """Builds jobs whose records may be spread over several files."""
 
-    def __init__(self, id: str, submit_ms: int, **spec: Any) -> None:
-        self.id = id
-        self.submit_ms = submit_ms
-        self.spec = spec  # fields of JobSpec
-        self.start_ms: int | None = None
-        self.finish_ms: int | None = None
-        self.mib_ms: int | None = None
-        self.stages: dict[int, dict[Tasks, Batch]] = {}
+    def __init__(self, intake: "Intake") -> None: ...
+    def finish(self) -> None: ...
 
-    def batch(self, shape: Tasks, stage: int = 0) -> Batch:
-        batches = self.stages.setdefault(stage, {})
-        return batches.get(shape) or batches.setdefault(shape, Batch())
 
-    def job(self) -> RecordedJob:
-        stages, durations_ms, delays_ms = [], array("q"), array("q")
-        for _, batches in sorted(self.stages.items()):
-            stages.append(tuple(batch.tasks(shape) for shape, batch in batches.items() if batch.durations_ms))
-            for batch in batches.values():
-                durations_ms += batch.durations_ms
-                delays_ms.extend(start_ms - self.submit_ms for start_ms in batch.starts_ms)
-        spec = JobSpec(self.id, tuple(filter(None, stages)), **self.spec)
-        known_ms = delays_ms if len(delays_ms) == len(durations_ms) else ()
-        return RecordedJob(spec, self.submit_ms, durations_ms, self.start_ms, self.finish_ms, known_ms, self.mib_ms)
+G = TypeVar("G", bound=Gatherer)
+
+
+class Entry:
+    def __init__(self, job: RecordedJob, detail: Detail, left_out: Counter[str] | None, note: str) -> None:
+        self.job = job
+        self.detail = detail
+        self.left_out = left_out
+        self.note = note
+
+    def rank(self) -> tuple[bool, int, int, int]:
+        """Of two equals, the later look at an application wins."""
+        return bool(self.job.spec.stages), self.detail, self.job.recorded_mib_ms or 0, self.job.recorded_finish_ms or 0
 
 
 class Intake:
-    def __init__(self, settings: ReplaySettings, strict: bool) -> None:
+    def __init__(self, settings: ReplaySettings, strict: bool = False, timeless: bool = False) -> None:
         self.settings = settings
         self.strict = strict
-        self.jobs: list[RecordedJob] = []
+        self.timeless = timeless  # only the tasks' sizes are wanted
+        self.calendar = Calendar(settings)
+        self.entries: dict[object, Entry] = {}
         self.nodes: dict[str, NodeSpec] = {}
+        self.seen_nodes: dict[str, NodeSpec] = {}  # in a log; a list of nodes knows them better
+        self.shared_labels: set[str] = set()  # those that are not exclusive
         self.places: dict[str | None, Place] = {None: NOWHERE, "": NOWHERE}  # by the trace's spelling
-        self.left_out: Counter[str] = Counter()
+        self.queue_use: list[QueueUse] = []
         self.notes: Counter[str] = Counter()
+        self.warnings: Counter[str] = Counter()
+        self.from_zero = False  # its times count from the start of a run, and are not moved
+        self.placed = True
         self.task_count = 0
+        self._gatherers: dict[type, Gatherer] = {}
+        self._in_file: set[object] = set()
+        self._left_out: Counter[str] | None = None  # of the job that is being read
+
+    def begin_file(self) -> None:
+        self._in_file.clear()
+
+    def gatherer(self, kind: type[G]) -> G:
+        return cast(G, self._gatherers.get(kind) or self._gatherers.setdefault(kind, kind(self)))
+
+    def finish(self) -> None:
+        while self._gatherers:
+            self.begin_file()
+            self._gatherers.popitem()[1].finish()
 
     def place(self, text: str | None) -> Place:
         """From '/rack/host' or 'host'."""
         if (known := self.places.get(text)) is None:
+            if len(self.places) > 2 * MAX_NODES:
+                raise InputError(f"more than the limit of {MAX_NODES:,} nodes")
             rack, _, host = str(text).replace("\\.", ".").rpartition("/")
             known = self.places[text] = Place(host, rack and "/" + rack.lstrip("/"))
         return known
 
     def leave_out(self, cause: str, job: str, task: str, count: int = 1) -> None:
+        """Of the job that is added next."""
         if self.strict:
             raise InputError(cause, place=f"job {job}, task {task}")
-        self.left_out[cause] += count
+        self.pass_over(cause, count)
+
+    def pass_over(self, cause: str, count: int = 1) -> None:
+        """Leaves out containers that are rightly no part of the next job's demand."""
+        self._left_out = self._left_out or Counter()
+        self._left_out[cause] += count
 
     def note(self, text: str) -> None:
-        """Something for the user to read. Where the text has {}, that becomes the number of times it was noted."""
+        """An assumption. Where the text has {}, that becomes the number of times it was noted; so too in a warning."""
         self.notes[text] += 1
 
-    def add_job(self, job: RecordedJob) -> None:
+    def warn(self, text: str) -> None:
+        self.warnings[text] += 1
+
+    def add_job(self, job: RecordedJob, detail: Detail = Detail.TASKS, key: object = None, note: str = "") -> None:
+        """Jobs with the same key are one. By default that is an application's id, unless one file repeats it."""
+        self._check(job)
+        if self.settings.label and not job.spec.label:
+            job.spec = replace(job.spec, label=self.settings.label)
+        entry, self._left_out = Entry(job, detail, self._left_out, note), None
+        if key is None:
+            key = application_key(job.spec.id)
+            if key is None or key in self._in_file:
+                key = len(self.entries)
+            else:
+                self._in_file.add(key)
+        if (other := self.entries.setdefault(key, entry)) is not entry:
+            richer, poorer = (entry, other) if entry.rank() > other.rank() else (other, entry)
+            self.entries[key] = richer
+            self.task_count -= len(poorer.job.durations_ms)
+            _join(richer.job, poorer.job)
+
+    def _check(self, job: RecordedJob) -> None:
         self.task_count += len(job.durations_ms)
         if self.task_count > MAX_TASKS:
-            raise InputError(f"more than the limit of {MAX_TASKS:,} tasks")
-        if not 0 <= job.submit_ms <= MAX_TIME_MS or max(job.durations_ms, default=0) > MAX_TIME_MS:
-            raise InputError("a time is negative or too large", place=f"job {job.spec.id}")
-        if job.spec.stages:
-            self.jobs.append(job)
-        elif self.strict:
-            raise InputError("no task to replay", place=f"job {job.spec.id}")
-        else:
-            self.note("jobs left out because they have no task to replay: {}")
+            raise InputError(TOO_MANY_TASKS)
+        if len(self.entries) == MAX_JOBS:
+            raise InputError(f"more than the limit of {MAX_JOBS:,} jobs")
+        times_ms = (job.submit_ms, job.began_ms(), job.recorded_finish_ms or 0, max(job.durations_ms, default=0))
+        if min(times_ms) < 0 or max(times_ms) > MAX_TIME_MS:
+            cause = "a time is negative" if min(times_ms) < 0 else "a time is too large; is it in the right unit?"
+            raise InputError(cause, place=f"job {job.spec.id}")
 
     def add_node(self, node: NodeSpec) -> None:
-        if node.name in self.nodes:
+        if (NodeSpec, node.name) in self._in_file:
             raise InputError(f"node {node.name} is listed twice")
-        if len(self.nodes) == MAX_NODES:
-            raise InputError(f"more than the limit of {MAX_NODES:,} nodes")
+        self._in_file.add((NodeSpec, node.name))
         self.nodes[node.name] = node
+        if len(self.nodes) > MAX_NODES:
+            raise InputError(f"more than the limit of {MAX_NODES:,} nodes")
+
+
+def _join(job: RecordedJob, other: RecordedJob) -> None:
+    """Gives a job what only the poorer source knows."""
+    if other.recorded_mib_ms is not None:
+        job.recorded_mib_ms = max(job.recorded_mib_ms or 0, other.recorded_mib_ms)
+    known = {name: getattr(other.spec, name) for name in ("queue", "label", "priority") if not getattr(job.spec, name)}
+    job.spec = replace(job.spec, **known)

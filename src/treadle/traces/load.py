@@ -1,24 +1,222 @@
-"""Files of any known format, into one workload."""
+"""Files and folders of any known format, into one workload."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from treadle.model.nodes import DEFAULT_RACK, NodeSpec
+from msgspec.structs import replace
+
+from treadle.model.errors import InputError
+from treadle.model.nodes import NodeSpec
+from treadle.model.resources import MEMORY
 from treadle.model.settings.replay import ReplaySettings
-from treadle.model.workload import Workload
+from treadle.model.workload import RecordedJob, Workload
+from treadle.traces import cluster, formats, window
 from treadle.traces.intake import Intake
-from treadle.traces.readers import sls
-from treadle.traces.source import Source
+from treadle.traces.moments import FIRST_DATE_MS
+from treadle.traces.source import opened
+
+ReadProgress = Callable[[int, int], object]  # told the bytes read so far, and the bytes in all
+# Files that lie beside traces, and are read by other means.
+_COMPANIONS = ("*_conf.xml*", "*-site.xml", "*-scheduler.xml", "resource-types.xml", "treadle.toml", "collect.*", "appstatus_*")
 
 
 def read_workload(
-    paths: Sequence[Path], nodes: str | Path | None, settings: ReplaySettings, *, strict: bool = False
+    paths: Sequence[Path],
+    nodes: str | Path | None,
+    settings: ReplaySettings,
+    *,
+    strict: bool = False,
+    format: str | None = None,
+    start: str | None = None,
+    end: str | None = None,
+    progress: ReadProgress | None = None,
 ) -> Workload:
+    """`nodes` is a file or the short form. `start` and `end` are dates, or times from the trace's start."""
     intake = Intake(settings, strict)
-    for path in [*paths, *([Path(nodes)] if nodes else [])]:
-        source = Source(path)
-        with source.blamed():
-            sls.read(source, intake)
-    hosts = {place.host: place.rack or DEFAULT_RACK for place in intake.places.values() if place.host}
-    cluster = list(intake.nodes.values()) or [NodeSpec(host, settings.node_size, rack) for host, rack in hosts.items()]
-    return Workload(sorted(intake.jobs, key=lambda job: job.submit_ms), cluster)
+    given = read_nodes(nodes, settings) if nodes else []
+    jobs = _read(paths, format, intake, progress)
+    baseline_ms = _rebase(jobs, intake, clamp=start is None)
+    start_ms, end_ms = (_moment_ms(flag, text, baseline_ms, intake) for flag, text in (("--from", start), ("--to", end)))
+    if start_ms is not None and end_ms is not None and end_ms <= start_ms:
+        raise InputError(f"--to {end} is not after --from {start}")
+    jobs = sorted((job for job in jobs if end_ms is None or job.submit_ms < end_ms), key=lambda job: job.submit_ms)
+    if start_ms is not None:
+        jobs, baseline_ms = list(_starting_at(start_ms, jobs)), baseline_ms + start_ms
+    if not any(job.spec.stages for job in jobs):
+        raise InputError("no job was waiting or running between --from and --to", paths[0])
+    return _workload(jobs, given, baseline_ms, intake)
+
+
+def read_tasks(paths: Sequence[Path], nodes: str | Path | None, settings: ReplaySettings) -> Workload:
+    """Every job in file order, for a test of packing: one that never ran is there too, and times mean nothing."""
+    intake = Intake(settings, timeless=True)
+    given = read_nodes(nodes, settings) if nodes else []
+    return _workload(_read(paths, None, intake, None), given, 0, intake)
+
+
+def read_nodes(nodes: str | Path, settings: ReplaySettings) -> list[NodeSpec]:
+    """From a file, a folder or the short form."""
+    try:
+        if isinstance(nodes, str) and cluster.SHORT_FORM.fullmatch(nodes.split("+")[0]) and not _exists(nodes):
+            return cluster.parse_nodes(nodes, settings)
+        intake = Intake(settings)
+        _read_files([Path(nodes)], None, intake, None, for_nodes=True)
+        hosts = cluster.named_hosts(intake).items()
+        found = cluster.listed_nodes(intake) or [NodeSpec(host, settings.node_size, rack) for host, rack in hosts]
+        if not found:
+            raise InputError("it lists no node")
+        return found
+    except InputError as error:
+        raise InputError(error.cause, error.file or (nodes if _exists(nodes) else "--nodes"), error.place) from None
+
+
+def _exists(path: str | Path) -> bool:
+    return len(str(path)) < 4096 and all(len(part) < 256 for part in Path(path).parts) and Path(path).exists()
+
+
+def _read(paths: Sequence[Path], format: str | None, intake: Intake, progress: ReadProgress | None) -> list[RecordedJob]:
+    _read_files(paths, format and formats.named(format), intake, progress)
+    jobs = [entry.job for entry in intake.entries.values()]
+    if not any(job.spec.stages for job in jobs):
+        cause = "it holds no job with a task to replay" if jobs else "it holds no jobs"
+        raise InputError(cause + ("; give a list of nodes to --nodes" if intake.nodes and not jobs else ""), paths[0])
+    return jobs
+
+
+def _read_files(
+    paths: Sequence[Path], format: str | None, intake: Intake, progress: ReadProgress | None, for_nodes: bool = False
+) -> None:
+    files = {file: file == path for path in map(Path, paths) for file in _files(path)}
+    wanted = [file for file in files if len(files) == 1 or not any(map(file.match, _COMPANIONS))]
+    done, total = 0, sum(file.stat().st_size for file in wanted if file.is_file())
+    unknown = []
+
+    def advance(count: int) -> None:
+        nonlocal done
+        done += count
+        if progress:
+            progress(done, total)
+
+    for file in wanted:
+        with opened(file, intake.settings.max_expansion, advance) as source:
+            name = (files[file] and format) or formats.detect(source) or format
+            if for_nodes and name in ("csv", None) and files[file] and b"," in source.head().replace(b";", b","):
+                name = "nodes"
+            if name and source.head().strip():
+                formats.read(name, source, intake)
+            elif files[file]:
+                source.head()[:2].decode()
+                raise InputError(_UNKNOWN[for_nodes] if source.head().strip() else "the file is empty")
+            else:
+                unknown.append(file.name)
+    if unknown:
+        listed = ", ".join(unknown[:3]) + (f" and {len(unknown) - 3:,} more" if len(unknown) > 3 else "")
+        intake.warn(f"files passed over, as they are in no known format: {listed}")
+    try:
+        intake.finish()
+    except InputError as error:
+        raise InputError(error.cause, error.file or paths[0], error.place) from None
+
+
+_UNKNOWN = (
+    f"this is not a trace in a known format; --format can name one of {', '.join(formats.FORMATS)}",
+    "this is not a list of nodes in a known format",
+)
+
+
+def _files(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    inside = (file for file in path.rglob("*") if file.is_file())
+    return sorted(file for file in inside if not any(part[0] == "." for part in file.relative_to(path).parts))
+
+
+def _rebase(jobs: list[RecordedJob], intake: Intake, clamp: bool) -> int:
+    """Traces with dates share one clock, and those without share another. Both start at 0."""
+    dated = [job for job in jobs if job.submit_ms >= FIRST_DATE_MS]
+    undated = [job for job in jobs if job.submit_ms < FIRST_DATE_MS]
+    baseline_ms = 0
+    for group in filter(None, (undated, dated)):
+        if intake.settings.baseline is not None and group is (dated or undated):
+            baseline_ms = intake.settings.baseline
+        elif group is dated or not intake.from_zero:
+            baseline_ms = min([job.submit_ms for job in group if job.spec.stages] or [0])
+        for job in group:
+            window.shift(job, baseline_ms)
+            if job.submit_ms < 0 and clamp and job.spec.stages:
+                window.shift(job, job.submit_ms)
+                intake.warn("jobs submitted before the baseline, which start at 0 instead: {}")
+    return baseline_ms
+
+
+def _moment_ms(flag: str, text: str | None, baseline_ms: int, intake: Intake) -> int | None:
+    if text is None:
+        return None
+    try:
+        moment_ms = intake.calendar.moment_ms(text.strip())
+    except InputError as error:
+        raise InputError(error.cause, flag) from None
+    if moment_ms >= FIRST_DATE_MS > baseline_ms:
+        raise InputError("the trace has no dates; give a time from its start, such as 2h", flag)
+    return moment_ms - baseline_ms if moment_ms >= FIRST_DATE_MS else moment_ms
+
+
+def _starting_at(start_ms: int, jobs: list[RecordedJob]) -> Iterator[RecordedJob]:
+    for job in jobs:
+        window.shift(job, start_ms)
+        if rest := job if job.submit_ms >= 0 else window.remainder(job):
+            yield rest
+
+
+def _workload(found: list[RecordedJob], nodes: list[NodeSpec], baseline_ms: int, intake: Intake) -> Workload:
+    ids = {job.spec.id for job in found}
+    left_out: Counter[str] = Counter()
+    for entry in intake.entries.values():
+        if entry.job.spec.id in ids:
+            left_out.update(entry.left_out)
+            if entry.note and entry.job.spec.stages:
+                intake.note(entry.note)
+    jobs = [job for job in found if job.spec.stages]
+    if empty := [job.spec.id for job in found if not job.spec.stages]:
+        intake.warn(f"jobs left out, as they ran no task: {len(empty):,}, such as {empty[0]}")
+    _settle_ids(jobs, intake)
+    return Workload(
+        jobs,
+        nodes or cluster.listed_nodes(intake) or cluster.assumed_nodes(jobs, intake),
+        dict(left_out),
+        _counted(intake.notes),
+        _counted(intake.warnings),
+        baseline_ms,
+        _coverage(found),
+        intake.placed,
+        [replace(use, start_ms=use.start_ms - baseline_ms, end_ms=use.end_ms - baseline_ms) for use in intake.queue_use],
+    )
+
+
+def _settle_ids(jobs: list[RecordedJob], intake: Intake) -> None:
+    """Numbers repeated ids, and frees jobs that would wait for one that is not replayed."""
+    ids = {job.spec.id for job in jobs}
+    uses: Counter[str] = Counter()
+    for job in jobs:
+        id = name = job.spec.id
+        uses[id] += 1
+        while uses[id] > 1 and (name := f"{id}#{uses[id]}") in ids:
+            uses[id] += 1
+        after = tuple(each for each in job.spec.after if each.job in ids)
+        if name != id:
+            intake.note("Jobs with a repeated id, numbered as in id#2: {}.")
+        if after != job.spec.after:
+            missing = next(each.job for each in job.spec.after if each.job not in ids)
+            intake.warn(f"job {id} does not wait for {missing}, which is not among the jobs replayed")
+        if name != id or after != job.spec.after:
+            job.spec = replace(job.spec, id=name, after=after)
+
+
+def _coverage(jobs: list[RecordedJob]) -> float | None:
+    pairs = [(job.work().get(MEMORY, 0) if job.spec.stages else 0, job.recorded_mib_ms) for job in jobs if job.recorded_mib_ms]
+    return sum(map(min, pairs)) / sum(recorded for _, recorded in pairs) if pairs else None
+
+
+def _counted(texts: Counter[str]) -> list[str]:
+    return [text.replace("{}", f"{count:,}") for text, count in texts.items()]

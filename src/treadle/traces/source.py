@@ -1,15 +1,15 @@
-"""One input file, plain or compressed, as bytes, lines or JSON values."""
+"""One input file, plain or compressed, as bytes, lines or JSON values. It is read once, so it may be a pipe."""
 
+import io
 import re
 import zlib
 from codecs import BOM_UTF8
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -19,12 +19,12 @@ CHUNK_BYTES = 1 << 20
 HEAD_BYTES = 1 << 16
 MAX_RECORD_BYTES = 1 << 30  # one JSON value
 MAX_LINE_BYTES = 1 << 26
-MAX_EXPANSION = 500  # of a compressed file; logs reach 30, and a gzip bomb 1,000
 FREE_EXPANSION_BYTES = 1 << 28
+CUT_OFF = "the file is cut off"
 
 # Two objects meet like this only between top-level values. Inside a string the quote would end it, and punctuation
 # would follow.
-_SEAM = re.compile(rb'\}\s*(?=\{\s*"[^\s,:}\]])')
+_SEAM = re.compile(rb'\}\s*+(?=\{\s*+"[^\s,:}\]])')
 T = TypeVar("T")
 
 
@@ -36,60 +36,56 @@ def history_extra(module: str, purpose: str) -> ModuleType:
 
 
 class Source:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, chunks: Iterator[bytes]) -> None:
         self.path = path
         self.place = ""  # where the reader is, for messages
+        self.stream = io.BufferedReader(_Joined(chunks), HEAD_BYTES)
 
-    @contextmanager
-    def blamed(self) -> Iterator[None]:
-        """Gives this file and the reader's place to any bad input met inside."""
-        try:
-            yield
-        except InputError as error:
-            raise error if error.file else InputError(error.cause, self.path, error.place or self.place) from None
-        except msgspec.DecodeError as error:
-            cause = "the file is cut off" if "truncated" in str(error) else re.sub(r" \(byte \d+\)", "", str(error))
-            raise InputError(cause, self.path, self.place) from None
-        except UnicodeDecodeError:
-            raise InputError("this is not UTF-8 text; save it as UTF-8", self.path, self.place) from None
-        except (OverflowError, RecursionError):
-            raise InputError("a value is too large or too deeply nested", self.path, self.place) from None
-
-    @cached_property
-    def head(self) -> str:
+    def head(self) -> bytes:
         """The start of the file, to tell its format by."""
-        return next(self.chunks(HEAD_BYTES), b"").decode(errors="replace")
+        return self.stream.peek().removeprefix(BOM_UTF8)
 
-    def chunks(self, size: int = CHUNK_BYTES) -> Iterator[bytes]:
-        try:
-            with self.path.open("rb") as file:
-                stream, total = _expanded(file), 0
-                while chunk := stream.read(size):
-                    yield chunk if total else chunk.removeprefix(BOM_UTF8)
-                    total += len(chunk)
-                    if total > FREE_EXPANSION_BYTES + MAX_EXPANSION * file.tell():
-                        raise InputError(f"expands more than {MAX_EXPANSION} times; unpack it first", self.path)
-        except EOFError:
-            raise InputError("the compressed file is cut off", self.path) from None
-        except (OSError, zlib.error) as error:
-            raise InputError(getattr(error, "strerror", None) or f"cannot be unpacked: {error}", self.path) from None
+    def blocks(self) -> Iterator[str]:
+        """Whole lines, many at a time. Bytes that are not UTF-8 stay as surrogates, for `lines` to refuse."""
+        with io.TextIOWrapper(self.stream, "utf-8-sig", "surrogateescape") as text:
+            while block := text.read(CHUNK_BYTES):
+                rest = text.readline(MAX_LINE_BYTES)
+                if len(rest) == MAX_LINE_BYTES:
+                    raise InputError(f"a line is over the limit of {MAX_LINE_BYTES >> 20} MiB")
+                yield block + rest
+
+    def lines(self) -> Iterator[str]:
+        number = 0
+        for block in self.blocks():
+            for line in io.StringIO(block):
+                number += 1
+                self.place = f"line {number}"
+                line.encode()
+                yield line
 
     def values(self, kind: type[T]) -> Iterator[T]:
         """JSON objects that follow one another, or fill an array, decoded one at a time."""
         decoder, line = msgspec.json.Decoder(kind, strict=False), 1
         for piece in self._pieces():
             self.place = f"line {line}"
+            try:
+                if re.match(rb"\s*\[", piece):
+                    for number, item in enumerate(msgspec.json.decode(piece, type=list[msgspec.Raw]), 1):
+                        self.place = f"item {number}"
+                        yield decoder.decode(item)
+                else:
+                    yield decoder.decode(piece)
+            except msgspec.DecodeError as error:
+                offset = re.search(r"\(byte (\d+)\)", str(error))
+                if offset or "truncated" in str(error):
+                    line += piece.count(b"\n", 0, int(offset[1]) if offset else len(piece.rstrip()))
+                    self.place = f"line {line}"
+                raise
             line += piece.count(b"\n")
-            if re.match(rb"\s*\[", piece):
-                for number, item in enumerate(msgspec.json.decode(piece, type=list[msgspec.Raw]), 1):
-                    self.place = f"item {number}"
-                    yield decoder.decode(item)
-            else:
-                yield decoder.decode(piece)
 
     def _pieces(self) -> Iterator[bytearray]:
-        pending = bytearray()
-        for chunk in self.chunks():
+        pending = bytearray(self.stream.read(len(BOM_UTF8)).removeprefix(BOM_UTF8))
+        while chunk := self.stream.read(CHUNK_BYTES):
             start, unsearched = 0, max(0, len(pending) - HEAD_BYTES)
             pending += chunk
             for end in [seam.end() for seam in _SEAM.finditer(pending, unsearched)]:
@@ -102,11 +98,83 @@ class Source:
             yield pending
 
 
-def _expanded(file: BinaryIO) -> Any:
-    magic = file.read(4)
-    file.seek(0)
-    if magic.startswith(b"\x1f\x8b"):
-        import gzip
+@contextmanager
+def opened(path: Path, max_expansion: int, progress: Callable[[int], object] = int) -> Iterator[Source]:
+    """Gives the file and the reader's place to any bad input met inside. `progress` hears of each run of bytes read."""
+    source = Source(path, _chunks(path, max_expansion, progress))
+    try:
+        with source.stream:
+            yield source
+    except InputError as error:
+        if error.file:
+            raise
+        raise InputError(error.cause, path, ", ".join(filter(None, (source.place, error.place)))) from None
+    except msgspec.DecodeError as error:
+        cause = CUT_OFF if "truncated" in str(error) else re.sub(r" \(byte \d+\)|`", "", str(error))
+        raise InputError(cause, path, source.place) from None
+    except UnicodeError:
+        raise InputError("this is not UTF-8 text; save it as UTF-8", path, source.place) from None
+    except (OverflowError, RecursionError):
+        raise InputError("a value is too large or too deeply nested", path, source.place) from None
 
-        return gzip.GzipFile(fileobj=file)
-    return file
+
+class _Joined(io.RawIOBase):
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self.chunks = chunks
+        self.pending = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        count = 0
+        while count < len(buffer):
+            self.pending = self.pending or memoryview(next(self.chunks, b""))
+            taken, self.pending = self.pending[: len(buffer) - count], self.pending[len(buffer) - count :]
+            if not taken:
+                break
+            buffer[count : count + len(taken)] = taken
+            count += len(taken)
+        return count
+
+
+def _chunks(path: Path, max_expansion: int, progress: Callable[[int], object]) -> Iterator[bytes]:
+    try:
+        with path.open("rb") as file:
+            expanded = position = 0
+            for chunk in filter(None, _expanded(file)):
+                expanded += len(chunk)
+                if file.seekable():
+                    progress(file.tell() - position)
+                    position = file.tell()
+                    if expanded > FREE_EXPANSION_BYTES + max_expansion * position:
+                        cause = f"expands more than {max_expansion} times; unpack it, or raise replay.max_expansion"
+                        raise InputError(cause, path)
+                yield chunk
+    except EOFError:
+        raise InputError("the compressed file is cut off", path) from None
+    except (OSError, zlib.error) as error:
+        raise InputError(getattr(error, "strerror", None) or f"cannot be unpacked: {error}", path) from None
+
+
+def _expanded(file: io.BufferedReader) -> Iterator[bytes]:
+    magic = file.peek(4)
+    if magic.startswith(b"\x28\xb5\x2f\xfd"):
+        return _zstd_frames(file)
+    stream = import_module("gzip").GzipFile(fileobj=file) if magic.startswith(b"\x1f\x8b") else file
+    return iter(lambda: stream.read(HEAD_BYTES), b"")
+
+
+def _zstd_frames(file: io.BufferedReader) -> Iterator[bytes]:
+    """Not the library's stream reader, which takes a cut-off frame for the end. Small reads bound the output."""
+    zstandard = history_extra("zstandard", "a zstd file")
+    context = zstandard.ZstdDecompressor()
+    frame = context.decompressobj()
+    try:
+        while packed := (frame.eof and frame.unused_data) or file.read(1024):
+            frame = context.decompressobj() if frame.eof else frame
+            yield frame.decompress(packed)
+    except zstandard.ZstdError as error:
+        raise OSError(str(error)) from None
+    if not frame.eof:
+        raise EOFError

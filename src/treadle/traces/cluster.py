@@ -1,0 +1,129 @@
+"""The nodes to replay on: those that the user describes, those that the trace knows, or enough for its jobs."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import accumulate
+from math import ceil
+
+from msgspec.structs import replace
+
+from treadle.model.errors import InputError
+from treadle.model.nodes import DEFAULT_RACK, NodeSpec
+from treadle.model.resources import MEMORY, MILLI, Resources
+from treadle.model.settings.replay import ReplaySettings
+from treadle.model.units import parse_amounts
+from treadle.model.workload import RecordedJob
+from treadle.traces.intake import MAX_NODES, Intake
+from treadle.traces.options import amounts_text
+from treadle.traces.readers.nodes import add_described
+from treadle.traces.rows import Row
+
+SHORT_FORM = re.compile(r"\s*(\d{1,9})\s*(?:nodes?\s*)?(?:(?:[x*\u00d7:]|of)(.+))?", re.IGNORECASE | re.DOTALL)
+SPARE = 1.25  # room that a made-up cluster has over its load
+_WORDS = ("rack", "label", "labels", "model", "gpu_model", "gpu_memory")
+
+
+def parse_nodes(text: str, settings: ReplaySettings, first: int = 0) -> list[NodeSpec]:
+    """'20 x 64G, 16 cpus, 4 gpus, model=A100 + 5 x 32G, rack=old, label=slow', numbered from `first`."""
+    intake = Intake(settings)
+    for part in text.split("+"):
+        if not (match := SHORT_FORM.fullmatch(part)):
+            raise InputError(f"{part.strip()!r} does not describe nodes; write it like '20 x 64G, 16 cpus, 4 gpus'")
+        cells, amounts = {"count": match[1]}, []
+        for item in match[2].split(",") if match[2] else ():
+            name, _, value = item.partition("=")
+            if (name := re.sub(r"[.-]", "_", name.strip().lower())) in _WORDS:
+                cells[{"label": "labels", "model": "gpu_model"}.get(name, name)] = value.strip()
+            else:
+                amounts.append(item)
+        if amounts:
+            cells["resources"] = amounts_text(parse_amounts(",".join(amounts)))
+        add_described(Row(cells, {}), intake, first)
+    return list(intake.nodes.values())
+
+
+def listed_nodes(intake: Intake) -> list[NodeSpec]:
+    nodes = list((intake.nodes | {name: node for name, node in intake.seen_nodes.items() if name not in intake.nodes}).values())
+    if any(node.attributes for node in nodes):
+        from treadle.model.attributes import check_types
+
+        check_types((node.name, attribute) for node in nodes for attribute in node.attributes)
+    shared = intake.shared_labels
+    return [replace(node, exclusive=False) if shared.intersection(node.labels[:1]) else node for node in nodes]
+
+
+def named_hosts(intake: Intake) -> dict[str, str]:
+    """The rack of each host that a trace names."""
+    racks: dict[str, str] = {}
+    for place in intake.places.values():
+        if place.host:
+            racks[place.host] = racks.get(place.host) or place.rack
+    return {host: rack or DEFAULT_RACK for host, rack in racks.items()}
+
+
+def assumed_nodes(jobs: Sequence[RecordedJob], intake: Intake) -> list[NodeSpec]:
+    """The trace's hosts, or as many nodes as its load needs. Either way, each job fits."""
+    size, racks = _roomy(jobs, intake.settings.node_size), named_hosts(intake)
+    whose = "the trace's hosts" if racks else "enough for the trace's load"
+    count = max(len(racks) or _enough(jobs, size), *(_gang_nodes(job, size) for job in jobs if job.spec.gang), 1)
+    if count > MAX_NODES:
+        raise InputError(f"these jobs need more than the limit of {MAX_NODES:,} nodes; name some with --nodes")
+    if not racks and sum(map(_unconstrain, jobs)):
+        intake.warn("labels and constraints are passed over, as no node is described; describe them with --nodes")
+    spare_names = (name for number in range(2 * count) if (name := f"node{number}") not in racks)
+    racks |= {next(spare_names): DEFAULT_RACK for _ in range(count - len(racks))}
+    each = amounts_text(size.amounts())
+    intake.note(f"No nodes are listed, so the cluster is {whose}: '{count} x {each}'. Set it with --nodes.")
+    return [NodeSpec(host, size, rack) for host, rack in racks.items()]
+
+
+def _roomy(jobs: Sequence[RecordedJob], usual: Resources) -> Resources:
+    """The usual node, grown until it holds any job's master beside what that job must have on one node."""
+    needs = {
+        (tasks.size, job.spec.per_node or 1, job.spec.master or Resources())
+        for job in jobs
+        for stage in job.spec.stages
+        for tasks in stage
+    }
+    amounts = Counter(usual.amounts())
+    for size, count, master in needs:
+        amounts |= Counter({name: amount * count for name, amount in size.amounts().items()}) + Counter(master.amounts())
+    return Resources.of({name: n if name == MEMORY else ceil(n / MILLI) * MILLI for name, n in amounts.items()})
+
+
+def _enough(jobs: Sequence[RecordedJob], size: Resources) -> int:
+    """For the recorded peak; where none is recorded, for the mean."""
+    recorded = all(job.recorded_start_ms is not None and job.recorded_finish_ms is not None for job in jobs)
+    span_ms = max(job.submit_ms + max(job.durations_ms) for job in jobs) - jobs[0].submit_ms
+    changes: dict[str, list[tuple[int, float]]] = {}
+    for job in jobs:
+        start_ms, end_ms = (job.began_ms(), job.recorded_finish_ms or 0) if recorded else (0, span_ms)
+        for resource, work in job.work().items():
+            if work and end_ms > start_ms:
+                nodes = work / (end_ms - start_ms) / size.amounts()[resource]
+                changes.setdefault(resource, []).extend(((start_ms, nodes), (end_ms, -nodes)))
+    peak = max((max(accumulate(nodes for _, nodes in sorted(each))) for each in changes.values()), default=0)
+    return ceil(round(peak * SPARE, 6))
+
+
+def _gang_nodes(job: RecordedJob, size: Resources) -> int:
+    room = size.amounts()
+    count = bool(job.spec.master)
+    return count + sum(
+        ceil(tasks.count / (job.spec.per_node or min((room[name] // n for name, n in tasks.size.amounts().items() if n), default=1)))
+        for _, tasks, _ in job.groups()
+    )
+
+
+def _unconstrain(job: RecordedJob) -> bool:
+    """Takes from a job what no made-up node could match, and says whether there was any."""
+    if not job.spec.label and not any(tasks.placement for _, tasks, _ in job.groups()):
+        return False
+    before = job.spec
+    stages = tuple(
+        tuple(replace(tasks, placement=tasks.placement and replace(tasks.placement, where=None)) for tasks in stage)
+        for stage in before.stages
+    )
+    job.spec = replace(before, label="", stages=stages)
+    return job.spec != before

@@ -1,0 +1,86 @@
+"""A job while its tasks are being gathered."""
+
+import re
+from array import array
+from typing import Any
+
+from msgspec.structs import replace
+
+from treadle.model.errors import InputError
+from treadle.model.jobs import JobSpec, Place, Tasks
+from treadle.model.workload import RecordedJob
+
+MAX_TASKS = 50_000_000
+TOO_MANY_TASKS = f"more than the limit of {MAX_TASKS:,} tasks"
+NOWHERE = Place()
+
+
+def application_key(id: str) -> str | None:
+    """What a MapReduce job's id and its YARN application's have in common."""
+    match = re.fullmatch(r"(?:job|application)_(\d{12,13})_0*(\d+)", id)
+    return match and f"{match[1]}_{match[2]}"
+
+
+class Batch:
+    """Tasks of one shape, as they are gathered."""
+
+    def __init__(self) -> None:
+        self.durations_ms = array("q")
+        self.starts_ms = array("q")  # as recorded, of those that have one
+        self.places: list[Place] = []  # up to the last task that has one
+
+    def add(self, duration_ms: int, place: Place = NOWHERE, start_ms: int | None = None, count: int = 1) -> None:
+        before = len(self.durations_ms)
+        if before + count > MAX_TASKS:
+            raise InputError(TOO_MANY_TASKS)
+        if place is not NOWHERE:
+            self.places += [NOWHERE] * (before - len(self.places)) + [place] * count
+        if start_ms is not None:
+            self.starts_ms.extend(array("q", (start_ms,)) * count)
+        if count == 1:
+            self.durations_ms.append(duration_ms)
+        else:
+            self.durations_ms.extend(array("q", (duration_ms,)) * count)
+
+    def tasks(self, shape: Tasks) -> Tasks:
+        count = len(self.durations_ms)
+        places = (*self.places, *[NOWHERE] * (count - len(self.places))) if self.places else ()
+        return replace(shape, count=count, places=places)
+
+
+class Draft:
+    """Its times are the trace's own."""
+
+    def __init__(self, id: str, submit_ms: int, /, **spec: Any) -> None:
+        self.id = id
+        self.submit_ms = submit_ms
+        self.spec = spec  # fields of JobSpec
+        self.start_ms: int | None = None
+        self.finish_ms: int | None = None
+        self.mib_ms: int | None = None
+        self.beats_included = False
+        self.stages: dict[int, dict[Tasks, Batch]] = {}
+
+    def batch(self, shape: Tasks, stage: int = 0) -> Batch:
+        batches = self.stages.setdefault(stage, {})
+        return batches.get(shape) or batches.setdefault(shape, Batch())
+
+    def run(self, shape: Tasks, start_ms: int | None, duration_ms: int, count: int = 1) -> "Draft":
+        """Makes this a job whose tasks all began and ended together."""
+        self.batch(shape).add(duration_ms, count=count)
+        if start_ms is not None:
+            self.start_ms, self.finish_ms = start_ms, start_ms + duration_ms
+        return self
+
+    def job(self) -> RecordedJob:
+        stages, durations_ms, delays_ms = [], array("q"), array("q")
+        for _, batches in sorted(self.stages.items()):
+            stages.append(tuple(batch.tasks(shape) for shape, batch in batches.items() if batch.durations_ms))
+            for batch in batches.values():
+                durations_ms += batch.durations_ms
+                delays_ms.extend([start_ms - self.submit_ms for start_ms in batch.starts_ms])
+        spec = JobSpec(self.id, tuple(filter(None, stages)), **self.spec)
+        known_ms = delays_ms if len(delays_ms) == len(durations_ms) else ()
+        return RecordedJob(
+            spec, self.submit_ms, durations_ms, self.start_ms, self.finish_ms, known_ms, self.mib_ms, self.beats_included
+        )

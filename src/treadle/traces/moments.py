@@ -1,0 +1,64 @@
+"""Dates and times as people and programs write them, in milliseconds since 1970."""
+
+import re
+import warnings
+from datetime import UTC, datetime, tzinfo
+
+from treadle.model.errors import InputError
+from treadle.model.settings.replay import ReplaySettings
+from treadle.model.units import parse_duration_ms
+
+FIRST_DATE_MS = 10**11  # in 1973; an earlier time counts from its trace's start, not from 1970
+_SPAN = re.compile(r"\+?(?:[\d.]+\s*(?:[a-z]+\s*)?|(?:\d+-)?\d+:\d\d:\d\d)", re.IGNORECASE)
+_NO_DATE = datetime(1, 1, 1)
+
+
+class Calendar:
+    def __init__(self, settings: ReplaySettings) -> None:
+        self.zone = _zone(settings.time_zone.strip())
+        self.date_order = settings.date_order
+
+    def moment_ms(self, text: str) -> int:
+        """A date with its time, or the time since the start of a trace or of 1970, such as '90' or '2h'."""
+        if text.count(".") < 2 and (_SPAN.fullmatch(text) or re.fullmatch(r"\+?(?:\d+ ?(?:ms|[wdhms]) ?)+", text)):
+            return parse_duration_ms(text.removeprefix("+"))
+        try:
+            return self.epoch_ms(datetime.fromisoformat(text))
+        except ValueError:
+            return self.epoch_ms(self._written(text))
+
+    def epoch_ms(self, moment: datetime) -> int:
+        return round((moment if moment.tzinfo else moment.replace(tzinfo=self.zone)).timestamp() * 1000)
+
+    def _written(self, text: str) -> datetime:
+        from dateutil import parser
+
+        if re.match(r"\d{4}\D", text):
+            orders = ["month-first"]
+        elif re.match(r"\d\d?\.\d\d?\.", text):
+            orders = [self.date_order or "day-first"]
+        else:
+            orders = [self.date_order] if self.date_order else ["day-first", "month-first"]
+        try:
+            with warnings.catch_warnings(action="error"):  # it only warns of a zone that it does not know
+                first, *others = (parser.parse(text, _NO_DATE, dayfirst=order == "day-first") for order in orders)
+        except (ValueError, OverflowError, Warning):
+            first, others = _NO_DATE, []
+        if first.year < 1973:
+            raise InputError(f"{text!r} is not a time; write it like 2024-03-01 14:30:00, or as seconds from the start")
+        if others and others[0] != first:
+            raise InputError(f"{text!r} can be read two ways; add --set replay.date_order=day-first or month-first")
+        return first
+
+
+def _zone(name: str) -> tzinfo:
+    if name.upper() in ("", "UTC", "Z"):
+        return UTC
+    from zoneinfo import ZoneInfo
+
+    try:
+        if offset := re.fullmatch(r"(?:UTC|GMT)?([+-])(\d\d?)(?::?(\d\d))?", name.upper()):
+            return datetime.strptime(f"{offset[1]}{offset[2]:0>2}{offset[3] or '00'}", "%z").tzinfo or UTC
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise InputError(f"{name!r} is not a time zone; write it like Europe/Oslo or +02:00") from None

@@ -1,0 +1,101 @@
+"""Our own table of jobs. A row is some tasks; rows that share an id and a time of submission are one job."""
+
+from treadle.model.errors import InputError
+from treadle.model.jobs import MAP_PRIORITY, Tasks
+from treadle.model.units import parse_duration_ms
+from treadle.traces.draft import MAX_TASKS, TOO_MANY_TASKS, Draft
+from treadle.traces.intake import MAX_TIME_MS, Intake
+from treadle.traces.options import JOB_OPTIONS, SIZE_OPTIONS, TASK_OPTIONS, job_fields, size_of, task_shape
+from treadle.traces.rows import Row, Table, integer, natural, positive
+from treadle.traces.source import Source
+
+_SHAPE = (*SIZE_OPTIONS, "kind", "task_priority", *TASK_OPTIONS)
+COLUMNS = ("id", "submit", "duration", "tasks", *JOB_OPTIONS, "start", "finish", "stage", "host", *_SHAPE)
+_ALIASES = {
+    alias: name
+    for name, aliases in {
+        "id": "job job_id jobid",
+        "submit": "submitted submit_time submitted_at submission submission_time arrival arrival_time",
+        "duration": "runtime run_time elapsed walltime wall_time",
+        "tasks": "count num_tasks",
+        "start": "started start_time",
+        "finish": "finished finish_time end end_time",
+        "memory": "mem",
+        "cpus": "cpu cores vcores",
+        "gpus": "gpu",
+        "name": "job_name",
+        "user": "user_name username",
+        "queue": "partition",
+    }.items()
+    for alias in aliases.split()
+}
+
+
+def read(source: Source, intake: Intake) -> None:
+    table = Table(source, COLUMNS, _ALIASES)
+    if table.unknown:
+        intake.warn(f"{source.path.name}: columns passed over: {', '.join(table.unknown)}")
+    if not (intake.timeless or "duration" in table.names or {"start", "finish"} <= set(table.names)):
+        raise InputError("there is no column for duration, nor for both start and finish")
+    if "submit" not in table.names and not intake.timeless:
+        intake.note("The table has no submit column, so a job arrives at its start, or else at time 0.")
+    jobs = _Jobs(intake, [name for name in table.names if name in _SHAPE], dated="submit" in table.names)
+    for row in table:
+        jobs.add(row)
+    source.place = ""
+    for draft, unusable in jobs.drafts.values():
+        if unusable:
+            intake.pass_over("no usable times", unusable)
+        intake.add_job(draft.job())
+
+
+class _Jobs:
+    def __init__(self, intake: Intake, shape_columns: list[str], dated: bool) -> None:
+        self.intake = intake
+        self.shape_columns = shape_columns
+        self.dated = dated and not intake.timeless
+        self.drafts: dict[tuple[str, int], tuple[Draft, int]] = {}  # with the number of its tasks left out
+        self.submits_ms: dict[str, int] = {}  # the latest, by id
+        self.shapes: dict[tuple[str, ...], Tasks] = {}
+        self.task_count = 0
+
+    def add(self, row: Row) -> None:
+        id = row.text("id") or row.text("name") or str(len(self.drafts) + 1)
+        start_ms, finish_ms = (row.get(name, self._moment_ms, None) for name in ("start", "finish"))
+        if "submit" in row or (self.dated and id not in self.submits_ms):
+            self.submits_ms[id] = row.need("submit", self._moment_ms)
+        key = (id if "id" in row else str(len(self.drafts)), self.submits_ms.setdefault(id, start_ms or 0))
+        draft, unusable = self.drafts.get(key) or (Draft(id, key[1]), 0)
+        for name, value in job_fields(row).items():
+            if draft.spec.setdefault(name, value) != value:
+                raise InputError(f"an earlier row gives job {id} another {name.removesuffix('_ms')}")
+        span_ms = 0 if start_ms is None or finish_ms is None else finish_ms - start_ms
+        duration_ms = row.get("duration", parse_duration_ms, 1 if self.intake.timeless else span_ms)
+        count = row.get("tasks", positive, 1)
+        self.task_count += count
+        if self.task_count > MAX_TASKS:
+            raise InputError(TOO_MANY_TASKS)
+        if duration_ms > 0:
+            batch = draft.batch(self._shape(row), row.get("stage", natural, 0))
+            batch.add(duration_ms, self.intake.place(row.text("host")), None, count)
+        elif self.intake.strict:
+            raise InputError("no usable times", place=f"job {id}")
+        if start_ms is not None and start_ms < draft.submit_ms:
+            raise InputError(f"job {id} starts before it is submitted")
+        draft.start_ms = min((ms for ms in (draft.start_ms, start_ms) if ms is not None), default=None)
+        if finish_ms is None and start_ms is not None:
+            finish_ms = start_ms + duration_ms
+        draft.finish_ms = max(draft.finish_ms or 0, finish_ms or 0) or None
+        self.drafts[key] = draft, unusable + (count if duration_ms <= 0 else 0)
+
+    def _moment_ms(self, text: str) -> int:
+        if (moment_ms := self.intake.calendar.moment_ms(text)) > MAX_TIME_MS:
+            raise InputError(f"{text!r} is too late; if it is in milliseconds, end the column's title with _ms")
+        return moment_ms
+
+    def _shape(self, row: Row) -> Tasks:
+        key = tuple(map(row.text, self.shape_columns))
+        if key not in self.shapes:
+            size = size_of(row, self.intake.settings.container_size)
+            self.shapes[key] = task_shape(row, size, row.text("kind", "task"), row.get("task_priority", integer, MAP_PRIORITY))
+        return self.shapes[key]

@@ -1,0 +1,70 @@
+"""What Rumen traces and history files share: a MapReduce job, from its tasks' attempts."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from msgspec import Struct
+
+from treadle.model.errors import InputError
+from treadle.model.jobs import MAP_PRIORITY, REDUCE_PRIORITY, Tasks
+from treadle.model.resources import CPU, MEMORY, Resources
+from treadle.model.units import parse_amount
+from treadle.traces.draft import Draft
+from treadle.traces.intake import Intake
+
+# For each kind of container: the prefix of its resources, then the keys of its memory and of its CPUs, newest last.
+_KEYS = {
+    kind: (f"mapreduce.{kind}.resource.", (f"mapred.job.{kind}.memory.mb", f"mapreduce.{kind}.memory.mb"), (f"mapreduce.{kind}.cpu.vcores",))
+    for kind in ("map", "reduce")
+} | {"am": ("yarn.app.mapreduce.am.resource.", ("yarn.app.mapreduce.am.resource.mb",), ("yarn.app.mapreduce.am.resource.cpu-vcores",))}
+
+
+class Attempt(Struct, rename="camel", gc=False):
+    start_time: int | None = None
+    finish_time: int | None = None
+    host_name: str | None = None
+
+    def duration_ms(self) -> int:
+        """0 where its times are unusable. Hadoop writes -1 or 0 for one that it does not know."""
+        return max(0, (self.finish_time or 0) - self.start_time) if self.start_time and self.start_time > 0 else 0
+
+
+class Task(Struct, rename={"id": "taskID"}, gc=False):
+    id: str | None = None
+    attempts: list[Attempt | None] | None = None
+
+
+def add_job(draft: Draft, maps: Iterable[Task], reduces: Iterable[Task], properties: Mapping[str, Any], intake: Intake) -> None:
+    """One container a task, as long as its last attempt and preferring that host. Reduces follow maps."""
+    draft.spec["master"] = _size("am", properties, intake.settings.master_size)
+    draft.spec["label"] = str(properties.get("mapreduce.job.node-label-expression") or "")
+    retried_mib_ms = 0
+    for stage, (kind, priority, tasks) in enumerate((("map", MAP_PRIORITY, maps), ("reduce", REDUCE_PRIORITY, reduces))):
+        size = _size(kind, properties, intake.settings.container_size)
+        batch = draft.batch(Tasks(0, size, kind, priority), stage)
+        for number, task in enumerate(tasks):
+            *earlier, last = task.attempts or [None]
+            retried_mib_ms += size.memory_mib * sum(attempt.duration_ms() for attempt in earlier if attempt)
+            if last and (duration_ms := last.duration_ms()):
+                batch.add(duration_ms, intake.place(last.host_name), last.start_time)
+            else:
+                intake.leave_out("no usable times" if last else "no attempt", draft.id, task.id or f"{kind} {number}")
+    job = draft.job()
+    job.recorded_mib_ms = job.work().get(MEMORY, 0) + retried_mib_ms
+    intake.add_job(job)
+
+
+def _size(kind: str, properties: Mapping[str, Any], default: Resources) -> Resources:
+    if not properties:
+        return default
+    prefix, memory_keys, cpu_keys = _KEYS[kind]
+    names = dict.fromkeys(memory_keys, MEMORY) | dict.fromkeys(cpu_keys, CPU)
+    names |= {key: key.removeprefix(prefix) for key in properties if key.startswith(prefix) and key not in names}
+    amounts = default.amounts()
+    for key, name in names.items():
+        if (value := str(properties.get(key) or "-1").strip()) != "-1":
+            try:
+                amounts.update([parse_amount(name, value)])
+            except InputError as error:
+                raise InputError(error.cause, place=key) from None
+    return Resources.of(amounts)

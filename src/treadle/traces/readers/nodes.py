@@ -1,0 +1,158 @@
+"""Lists of nodes: SLS's, Rumen's topology, and tables such as Alibaba's."""
+
+from typing import Any
+
+from msgspec import Struct, convert
+from msgspec.structs import replace
+
+from treadle.model.attributes import Attribute
+from treadle.model.devices import Device
+from treadle.model.errors import InputError
+from treadle.model.nodes import DEFAULT_RACK, NodeSpec
+from treadle.model.resources import GPU, MILLI, Resources, resource_name
+from treadle.model.units import parse_amount, parse_memory_mib
+from treadle.traces.intake import MAX_NODES, Intake
+from treadle.traces.options import SIZE_OPTIONS, size_of
+from treadle.traces.rows import Row, Table, positive
+from treadle.traces.source import Source
+
+MAX_DEVICES = 1024  # of one node
+_COLUMNS = ("name", *SIZE_OPTIONS, "count", "rack", "labels", "attributes", "gpu_model", "gpu_memory")
+_ALIASES = {
+    **dict.fromkeys(("sn", "node", "host", "hostname"), "name"),
+    **dict.fromkeys(("cpu", "cores", "vcores"), "cpus"),
+    **{"nodes": "count", "mem": "memory", "gpu": "gpus", "model": "gpu_model", "label": "labels"},
+}
+Attributes = str | dict[str, Any]
+
+
+class _Devices(Struct, forbid_unknown_fields=True):
+    kind: str = GPU
+    count: int = 1
+    id: str | int | None = None
+    model: str = ""
+    memory: str | int = 0
+    numa_node: int | None = None
+    healthy: bool = True
+    attributes: Attributes = ""
+    links: dict[str, int] = {}
+
+
+class _Node(Struct):
+    node: str | None = None
+    labels: str | list[str] = ""
+    attributes: Attributes = ""
+    devices: list[_Devices] = []
+
+
+class _Rack(Struct):
+    nodes: list[dict[str, Any]]
+    rack: str = DEFAULT_RACK
+
+
+class _Branch(Struct):
+    name: str = ""
+    children: "list[_Branch] | None" = None
+
+
+def read_topology(source: Source, intake: Intake) -> None:
+    def walk(branch: _Branch, rack: str) -> None:
+        for child in branch.children or ():
+            name = child.name.replace("\\.", ".").strip("/")
+            if child.children or (not rack and child.children is not None):
+                walk(child, f"{rack}/{name}")
+            else:
+                intake.add_node(NodeSpec(name, intake.settings.node_size, rack or DEFAULT_RACK))
+
+    for root in source.values(_Branch):
+        walk(root, "")
+
+
+def read_table(source: Source, intake: Intake) -> None:
+    table = Table(source, _COLUMNS, _ALIASES)
+    if table.unknown:
+        intake.warn(f"{source.path.name}: columns passed over: {', '.join(table.unknown)}")
+    for row in table:
+        if "name" in table.names and "count" not in row:
+            row.need("name", str)
+        add_described(row, intake)
+
+
+def add_described(row: Row, intake: Intake, first: int = 0) -> None:
+    """With a count, the name is the stem of that many."""
+    size = size_of(row, intake.settings.node_size)
+    gpus = _Devices(GPU, size.amounts().get(GPU, 0) // MILLI, None, row.text("gpu_model"), row.get("gpu_memory", parse_memory_mib, 0))
+    entry = _Node(row.text("name"), row.text("labels"), row.text("attributes"), [gpus] if gpus.model or gpus.memory else [])
+    node = _node(entry, size, row.text("rack", DEFAULT_RACK))
+    count = row.get("count", positive, 1)
+    if count > MAX_NODES:
+        raise InputError(f"more than the limit of {MAX_NODES:,} nodes")
+    for _ in range(count):
+        numbered = f"{node.name or 'node'}{first + len(intake.nodes)}"
+        intake.add_node(node if node.name and count == 1 else replace(node, name=numbered))
+
+
+def add_rack(keys: dict[str, Any], intake: Intake) -> None:
+    """One object of SLS's node file. A node's keys that mean nothing else are its resources."""
+    rack = convert(keys, _Rack)
+    for given in rack.nodes:
+        entry = convert(given, _Node)
+        try:
+            if entry.node:
+                amounts = (parse_amount(key, str(given[key])) for key in given if key not in _Node.__struct_fields__)
+                size = Resources.of(intake.settings.node_size.amounts() | dict(amounts))
+                intake.add_node(_node(entry, size, rack.rack))
+            elif given:
+                raise InputError('a node has no name; give it under "node"')
+        except InputError as error:
+            raise InputError(error.cause, place=f"node {entry.node}" if entry.node else "") from None
+
+
+def _node(entry: _Node, size: Resources, rack: str) -> NodeSpec:
+    written = entry.labels.split(",") if isinstance(entry.labels, str) else entry.labels
+    labels = [label.partition("(") for label in written if label.strip()]
+    devices = _devices(entry.devices)
+    counts = dict.fromkeys((resource_name(device.kind) for device in devices), 0)
+    for device in devices:
+        counts[resource_name(device.kind)] += MILLI
+    return NodeSpec(
+        entry.node or "",
+        Resources.of(size.amounts() | counts) if counts else size,
+        "/" + rack.lstrip("/"),
+        devices,
+        _attributes(entry.attributes),
+        tuple(name.strip() for name, _, _ in labels),
+        exclusive=not labels or "exclusive=false" not in labels[0][2].lower().replace(" ", ""),
+    )
+
+
+def _devices(entries: list[_Devices]) -> tuple[Device, ...]:
+    if any(entry.count < 0 for entry in entries) or sum(entry.count for entry in entries) > MAX_DEVICES:
+        raise InputError(f"a node has from 0 to {MAX_DEVICES:,} devices")
+    kinds: dict[str, dict[str, Device]] = {}
+    for entry in entries:
+        by_id = kinds.setdefault(entry.kind, {})
+        device = Device(
+            entry.kind,
+            "",
+            numa_node=entry.numa_node,
+            healthy=entry.healthy,
+            model=entry.model,
+            memory_mib=parse_memory_mib(str(entry.memory)),
+            attributes=_attributes(entry.attributes),
+            links=entry.links,
+        )
+        for _ in range(entry.count):
+            id = str(len(by_id) if entry.id is None else entry.id)
+            if id in by_id:
+                raise InputError(f"device {id} of {entry.kind} is listed twice")
+            by_id[id] = replace(device, id=id)
+    return tuple(device for by_id in kinds.values() for device in by_id.values())
+
+
+def _attributes(given: Attributes) -> tuple[Attribute, ...]:
+    if not given:
+        return ()
+    from treadle.model.syntax import attributes_from, parse_attributes
+
+    return parse_attributes(given) if isinstance(given, str) else attributes_from(given)

@@ -1,0 +1,153 @@
+"""Named cells of text, from a table as a spreadsheet or a person saves it, or from the keys of a JSON object."""
+
+import csv
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from decimal import Decimal
+from itertools import islice
+from typing import Any, TypeVar
+
+from treadle.model.errors import InputError
+from treadle.model.units import LARGEST
+from treadle.traces.source import CUT_OFF, Source
+
+MAX_TITLE_LINES = 50
+_UNIT = re.compile(r"(.+?)(?:_in)?_(ms|s|secs?|seconds|mins?|minutes|h|hours|days|[kmgt]i?b|milli)")
+_NUMBER = re.compile(r"(\d[\d.,' \xa0\u202f]*?(?:[eE][+-]?\d\d?)?)\s*([A-Za-z]*)")
+_TRUTHS = dict.fromkeys(("true", "yes", "y", "1", "x"), True) | dict.fromkeys(("false", "no", "n", "0"), False)
+T = TypeVar("T")
+D = TypeVar("D")
+
+
+def name_and_unit(title: str) -> tuple[str, str]:
+    """'Time limit (min)' and 'time.limit.min' both give ('time_limit', 'min')."""
+    name = re.sub(r"[\W_]+", "_", title.lower()).strip("_")
+    match = _UNIT.fullmatch(name)
+    return (match[1], match[2]) if match else (name, "")
+
+
+def truth(text: str) -> bool:
+    if text.lower() not in _TRUTHS:
+        raise InputError(f"{text!r} is neither true nor false")
+    return _TRUTHS[text.lower()]
+
+
+def integer(text: str) -> int:
+    if not re.fullmatch(r"[+-]?\d{1,18}(\.0*)?", text):
+        raise InputError(f"{text!r} is not a whole number")
+    return int(text.partition(".")[0])
+
+
+def natural(text: str) -> int:
+    if not 0 <= (number := integer(text)) <= LARGEST:
+        raise InputError(f"{text!r} is {'negative' if number < 0 else 'too large'}")
+    return number
+
+
+def positive(text: str) -> int:
+    if not (number := natural(text)):
+        raise InputError("it must be at least 1")
+    return number
+
+
+def words(text: str) -> tuple[str, ...]:
+    return tuple(text.replace(",", " ").replace(";", " ").split())
+
+
+class Row:
+    """Holds only the cells that are not empty."""
+
+    def __init__(self, cells: dict[str, str], units: Mapping[str, str], delimiter: str = "") -> None:
+        self.cells = cells
+        self.units = units  # of a column's bare numbers
+        self.delimiter = delimiter
+
+    @classmethod
+    def of(cls, keys: Mapping[str, Any]) -> "Row":
+        named = [(*name_and_unit(key), value) for key, value in keys.items() if value not in (None, "", [])]
+        cells = {name: ",".join(map(str, each)) if isinstance(each, list) else str(each) for name, _, each in named}
+        return cls(cells, {name: unit for name, unit, _ in named})
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.cells
+
+    def text(self, name: str, default: str = "") -> str:
+        return self.cells.get(name, default)
+
+    def get(self, name: str, parse: Callable[[str], T], default: D) -> T | D:
+        return self.need(name, parse) if name in self.cells else default
+
+    def need(self, name: str, parse: Callable[[str], T]) -> T:
+        """A number reaches `parse` in its plain form, with its column's unit."""
+        try:
+            if name not in self.cells:
+                raise InputError("this is missing")
+            text = self.cells[name]
+            return parse(text if parse is words else self._plain(text, self.units.get(name, "")))
+        except InputError as error:
+            raise InputError(error.cause, place=", ".join(filter(None, (name, error.place)))) from None
+
+    def _plain(self, text: str, unit: str) -> str:
+        if not text.isdecimal():
+            match = _NUMBER.fullmatch(text)
+            if not match or re.fullmatch(r"\d+\.\d\d?\.\d+", match[1]):
+                return text
+            text, unit = self._ungrouped(match[1]), match[2] or unit
+        return f"{Decimal(text) / 1000:f}" if unit == "milli" else text + unit
+
+    def _ungrouped(self, written: str) -> str:
+        text = re.sub(r"[' \xa0\u202f]", "", written)
+        if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text) or (self.delimiter == ";" and re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", text)):
+            raise InputError(f"{written!r} can be read two ways; leave out a thousands mark, or add a last 0 to a fraction")
+        if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?", text):
+            return text.replace(",", "")
+        if re.fullmatch(r"[1-9]\d{0,2}((\.\d{3})+,\d+|(\.\d{3}){2,})", text):
+            text = text.replace(".", "")
+        if not re.fullmatch(r"\d+([.,]\d*)?([eE].+)?", text):
+            raise InputError(f"{written!r} is not a number")
+        return f"{Decimal(text.replace(',', '.')):f}"
+
+
+class Table:
+    """The header is the first line that, under some separator, has two of the known columns."""
+
+    def __init__(self, source: Source, known: Collection[str], aliases: Mapping[str, str] | None = None) -> None:
+        self.lines = source.lines()
+        for line in islice(self.lines, MAX_TITLE_LINES):
+            for self.delimiter in sorted(",;\t|", key=line.count, reverse=True):
+                self.titles = next(self._split([line]), [])
+                named = [name_and_unit(title) for title in self.titles]
+                self.names = [(aliases or {}).get(name, name) for name, _ in named]
+                if sum(name in known for name in self.names) >= 2:
+                    self._settle(known, [unit for _, unit in named])
+                    return
+        raise InputError(f"no header names the columns, such as {', '.join(islice(known, 4))}", source.path)
+
+    def _settle(self, known: Collection[str], units: list[str]) -> None:
+        self.units = dict(zip(self.names, units, strict=True))
+        titled = list(zip(self.names, self.titles, strict=True))
+        self.unknown = [title for name, title in titled if title and name not in known]
+        for index, (name, title) in enumerate(titled):
+            if name in known and name in self.names[:index]:
+                raise InputError(f"the columns {self.titles[self.names.index(name)]} and {title} mean the same; keep one")
+
+    def __iter__(self) -> Iterator[Row]:
+        for cells in self._split(self._watched()):
+            if not any(cells) or cells == self.titles:
+                continue
+            if any(cells[len(self.names) :]):
+                raise InputError(f"{len(cells)} cells under {len(self.names)} columns; quote one that holds {self.delimiter!r}")
+            if len(cells) < len(self.names) and not self.last_line.endswith("\n"):
+                raise InputError(CUT_OFF)
+            yield Row({name: cell for name, cell in zip(self.names, cells, strict=False) if cell}, self.units, self.delimiter)
+
+    def _watched(self) -> Iterator[str]:
+        for self.last_line in self.lines:
+            yield self.last_line
+
+    def _split(self, lines: Iterable[str]) -> Iterator[list[str]]:
+        try:
+            for cells in csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True):
+                yield [cell.strip() for cell in cells]
+        except csv.Error as error:
+            raise InputError(f"{error}; is a quote left open?") from None
