@@ -1,40 +1,38 @@
 """`treadle replay`."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
 from treadle.cli.output import json_option, print_json, warn
-from treadle.replay.tables import write_tables
-from treadle.whatif import scenario
-
-PATH = click.Path(path_type=Path)
+from treadle.cli.scenario import PATH, read_scenario, run_scenario, scenario_options
 
 
 @click.command()
-@click.argument("traces", nargs=-1, required=True, type=PATH)
-@click.option("--nodes")
-@click.option("--conf", multiple=True, type=PATH)
-@click.option("--set", "overrides", multiple=True)
-@click.option("--groups", type=PATH)
-@click.option("--mode", type=click.Choice(["native", "yarn"]))
-@click.option("--out", type=PATH)
+@scenario_options
+@click.option("--out", type=PATH, metavar="DIR", help="Write jobs.csv, containers.csv and queues.csv there.")
 @json_option
-def replay(
-    traces: tuple[Path, ...],
-    nodes: str | None,
-    conf: tuple[Path, ...],
-    overrides: tuple[str, ...],
-    groups: Path | None,
-    mode: str | None,
-    out: Path | None,
-    as_json: bool,
-) -> None:
-    """Run recorded jobs on a virtual clock."""
-    settings, workload = scenario.load(traces, nodes, conf, overrides, groups)
-    for warning in settings.warnings:
-        warn(warning)
-    record = scenario.run(settings, workload, mode, lambda _: None)
+def replay(out: Path | None, as_json: bool, **options: Any) -> None:
+    """Run recorded jobs on a virtual clock, and say who waited and how well the cluster was used.
+
+    Each of TRACES is a file or a folder, plain or compressed. Its format is told by its content.
+
+    \b
+    Examples:
+      treadle replay jobs.csv --nodes '8 x 512G, 64 cpus, 8 gpus'
+      treadle replay /var/log/hadoop --conf /etc/hadoop/conf --from 2024-03-01 --to 2024-03-02
+      treadle replay --history 7d --conf treadle.toml --set queues.root.vision.weight=2
+    """
+    scenario = read_scenario(**options)
     if out:
-        write_tables(record, out)
-    print_json({"jobs": len(record.jobs), "makespan_ms": max((job.finish_ms or 0 for job in record.jobs), default=0)})
+        out.mkdir(parents=True, exist_ok=True)
+    result = run_scenario(scenario)
+    if out:
+        result.write(out)
+    for warning in result.summary.warnings:
+        warn(warning)
+    if as_json:
+        print_json(result.summary)
+    else:
+        click.echo(str(result))

@@ -1,25 +1,37 @@
 """A replay's record as three CSV tables."""
 
 import csv
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import repeat
 from pathlib import Path
 from typing import Final
 
 from treadle.model.resources import MILLI, Resources
 from treadle.replay.record import ContainerRow, JobRow, Record
 
-JOB_COLUMNS: Final = "job_id queue user submit_ms start_ms finish_ms state message type recorded_finish_ms"
+JOB_COLUMNS: Final = (
+    "job_id queue user submit_ms start_ms finish_ms state message type recorded_finish_ms recorded_start_ms name"
+)
 CONTAINER_COLUMNS: Final = "job_id kind node memory_mib vcores allocated_ms released_ms outcome task resources devices"
 QUEUE_COLUMNS: Final = "queue share_memory_mib share_vcores max_memory_mib max_vcores"
+Guard = Callable[[str], str]  # applied to each cell that holds a user's text
+
+
+def table(record: Record, name: str, guard: Guard) -> tuple[str, Iterable[Sequence[object]]]:
+    """The columns and rows of `jobs`, `containers` or `queues`."""
+    if name == "jobs":
+        return JOB_COLUMNS, map(_job_cells, record.jobs, repeat(guard))
+    if name == "containers":
+        return CONTAINER_COLUMNS, map(_container_cells, record.containers, repeat(guard))
+    queues = sorted(record.queues, key=lambda status: status.queue)
+    return QUEUE_COLUMNS, [[guard(each.queue), *_sizes(each.guarantee), *_sizes(each.maximum)] for each in queues]
 
 
 def write_tables(record: Record, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    write_table(folder / "jobs.csv", JOB_COLUMNS, map(_job_cells, record.jobs))
-    write_table(folder / "containers.csv", CONTAINER_COLUMNS, map(_container_cells, record.containers))
-    by_name = {status.queue: status for status in record.queues}
-    rows = [[as_text(name), *_sizes(each.guarantee), *_sizes(each.maximum)] for name, each in sorted(by_name.items())]
-    write_table(folder / "queues.csv", QUEUE_COLUMNS, rows)
+    for name in ("jobs", "containers", "queues"):
+        columns, rows = table(record, name, as_text)
+        write_table(folder / f"{name}.csv", columns, rows)
 
 
 def write_table(path: Path, columns: str, rows: Iterable[Sequence[object]]) -> None:
@@ -42,27 +54,29 @@ def _sizes(size: Resources) -> list[object]:
     return [size.memory_mib, _count(size.cpu_milli)]
 
 
-def _job_cells(job: JobRow) -> list[object]:
+def _job_cells(job: JobRow, guard: Guard) -> list[object]:
     recorded = job.recorded
     return [
-        as_text(recorded.spec.id),
-        "" if job.state == "rejected" else as_text(job.queue),
-        as_text(recorded.spec.user),
+        guard(recorded.spec.id),
+        "" if job.state == "rejected" else guard(job.queue),
+        guard(recorded.spec.user),
         recorded.submit_ms,
         job.start_ms,
         job.finish_ms,
         job.state,
-        as_text(job.message),
-        as_text(recorded.spec.type),
+        guard(job.message),
+        guard(recorded.spec.type),
         recorded.recorded_finish_ms,
+        recorded.recorded_start_ms,
+        guard(recorded.spec.name),
     ]
 
 
-def _container_cells(row: ContainerRow) -> list[object]:
+def _container_cells(row: ContainerRow, guard: Guard) -> list[object]:
     return [
-        as_text(row.job.recorded.spec.id),
-        as_text(row.kind),
-        as_text(row.node),
+        guard(row.job.recorded.spec.id),
+        guard(row.kind),
+        guard(row.node),
         row.size.memory_mib,
         _count(row.size.cpu_milli),
         row.allocated_ms,
@@ -70,5 +84,5 @@ def _container_cells(row: ContainerRow) -> list[object]:
         row.outcome,
         row.task if row.task >= 0 else None,
         " ".join([f"{name}={_count(milli)}" for name, milli in row.size.named_milli]),
-        as_text(row.devices),
+        guard(row.devices),
     ]

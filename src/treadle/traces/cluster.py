@@ -44,7 +44,9 @@ def parse_nodes(text: str, settings: ReplaySettings, first: int = 0) -> list[Nod
 
 
 def listed_nodes(intake: Intake) -> list[NodeSpec]:
-    nodes = list((intake.nodes | {name: node for name, node in intake.seen_nodes.items() if name not in intake.nodes}).values())
+    nodes = list(
+        (intake.nodes | {name: node for name, node in intake.seen_nodes.items() if name not in intake.nodes}).values()
+    )
     if any(node.attributes for node in nodes):
         from treadle.model.attributes import check_types
 
@@ -88,7 +90,9 @@ def _roomy(jobs: Sequence[RecordedJob], usual: Resources) -> Resources:
     }
     amounts = Counter(usual.amounts())
     for size, count, master in needs:
-        amounts |= Counter({name: amount * count for name, amount in size.amounts().items()}) + Counter(master.amounts())
+        amounts |= Counter({name: amount * count for name, amount in size.amounts().items()}) + Counter(
+            master.amounts()
+        )
     return Resources.of({name: n if name == MEMORY else ceil(n / MILLI) * MILLI for name, n in amounts.items()})
 
 
@@ -111,7 +115,10 @@ def _gang_nodes(job: RecordedJob, size: Resources) -> int:
     room = size.amounts()
     count = bool(job.spec.master)
     return count + sum(
-        ceil(tasks.count / (job.spec.per_node or min((room[name] // n for name, n in tasks.size.amounts().items() if n), default=1)))
+        ceil(
+            tasks.count
+            / (job.spec.per_node or min((room[name] // n for name, n in tasks.size.amounts().items() if n), default=1))
+        )
         for _, tasks, _ in job.groups()
     )
 

@@ -82,5 +82,12 @@ class Draft:
         spec = JobSpec(self.id, tuple(filter(None, stages)), **self.spec)
         known_ms = delays_ms if len(delays_ms) == len(durations_ms) else ()
         return RecordedJob(
-            spec, self.submit_ms, durations_ms, self.start_ms, self.finish_ms, known_ms, self.mib_ms, self.beats_included
+            spec,
+            self.submit_ms,
+            durations_ms,
+            self.start_ms,
+            self.finish_ms,
+            known_ms,
+            self.mib_ms,
+            self.beats_included,
         )

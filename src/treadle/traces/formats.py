@@ -44,7 +44,7 @@ FORMATS = {
     "alibaba": Format("alibaba", _header("cpu.milli", "num.gpu") + "|" + _header("instance.sn", "gpu.request")),
     "sacct": Format("sacct", r"(?im:^ *jobid(?:raw)? {2,}\w.*\n-+ -)|\A\s*\d[^|\n]*(?:\|[^|\n]*){25}|" + _header("jobid(?:raw)?", "submit|start", "state|[a-z]*tres|n?cpus?raw|ncpus|alloccpus|nnodes|partition", without="duration|run.?time")),
     "nodes": Format("nodes:read_table", _header("sn|nodes?|host(?:name)?", "cpus?|v?cores|mem(?:ory)?|gpus?", without=f"{_TIMES}|id|job|task")),
-    "csv": Format("jobs", _header(f"{_TIMES}|cpus?|mem(?:ory)?|gpus?", "submit(?:ted)?|submission|arrival|id|job|name|user|queue|start"), placed=False),
+    "csv": Format("jobs", _header(f"{_TIMES}|cpus?|mem(?:ory)?|gpus?", "submit(?:ted)?|submission|arrival|id|job|name|user|queue|start")),
     "swf": Format("swf", r"(?m:^[ \t]*(?:-?[\d.]+[ \t]+){17}-?[\d.]+[ \t]*$|^; *(?:Version|MaxJobs):)"),
     "swim": Format("swim", r'\A(?:[^\n]*\n){0,50}? *[^\s,;|]+(?:[\t ,;|"]+\d+){5}(?![\d.])'),
 }  # fmt: skip

@@ -18,7 +18,15 @@ from treadle.traces.source import opened
 
 ReadProgress = Callable[[int, int], object]  # told the bytes read so far, and the bytes in all
 # Files that lie beside traces, and are read by other means.
-_COMPANIONS = ("*_conf.xml*", "*-site.xml", "*-scheduler.xml", "resource-types.xml", "treadle.toml", "collect.*", "appstatus_*")
+_COMPANIONS = (
+    "*_conf.xml*",
+    "*-site.xml",
+    "*-scheduler.xml",
+    "resource-types.xml",
+    "treadle.toml",
+    "collect.*",
+    "appstatus_*",
+)
 
 
 def read_workload(
@@ -37,7 +45,9 @@ def read_workload(
     given = read_nodes(nodes, settings) if nodes else []
     jobs = _read(paths, format, intake, progress)
     baseline_ms = _rebase(jobs, intake, clamp=start is None)
-    start_ms, end_ms = (_moment_ms(flag, text, baseline_ms, intake) for flag, text in (("--from", start), ("--to", end)))
+    start_ms, end_ms = (
+        _moment_ms(flag, text, baseline_ms, intake) for flag, text in (("--from", start), ("--to", end))
+    )
     if start_ms is not None and end_ms is not None and end_ms <= start_ms:
         raise InputError(f"--to {end} is not after --from {start}")
     jobs = sorted((job for job in jobs if end_ms is None or job.submit_ms < end_ms), key=lambda job: job.submit_ms)
@@ -75,7 +85,9 @@ def _exists(path: str | Path) -> bool:
     return len(str(path)) < 4096 and all(len(part) < 256 for part in Path(path).parts) and Path(path).exists()
 
 
-def _read(paths: Sequence[Path], format: str | None, intake: Intake, progress: ReadProgress | None) -> list[RecordedJob]:
+def _read(
+    paths: Sequence[Path], format: str | None, intake: Intake, progress: ReadProgress | None
+) -> list[RecordedJob]:
     _read_files(paths, format and formats.named(format), intake, progress)
     jobs = [entry.job for entry in intake.entries.values()]
     if not any(job.spec.stages for job in jobs):
@@ -190,7 +202,10 @@ def _workload(found: list[RecordedJob], nodes: list[NodeSpec], baseline_ms: int,
         baseline_ms,
         _coverage(found),
         intake.placed,
-        [replace(use, start_ms=use.start_ms - baseline_ms, end_ms=use.end_ms - baseline_ms) for use in intake.queue_use],
+        [
+            replace(use, start_ms=use.start_ms - baseline_ms, end_ms=use.end_ms - baseline_ms)
+            for use in intake.queue_use
+        ],
     )
 
 
@@ -214,7 +229,11 @@ def _settle_ids(jobs: list[RecordedJob], intake: Intake) -> None:
 
 
 def _coverage(jobs: list[RecordedJob]) -> float | None:
-    pairs = [(job.work().get(MEMORY, 0) if job.spec.stages else 0, job.recorded_mib_ms) for job in jobs if job.recorded_mib_ms]
+    pairs = [
+        (job.work().get(MEMORY, 0) if job.spec.stages else 0, job.recorded_mib_ms)
+        for job in jobs
+        if job.recorded_mib_ms
+    ]
     return sum(map(min, pairs)) / sum(recorded for _, recorded in pairs) if pairs else None
 
 

@@ -73,7 +73,11 @@ def task_shape(row: Row, size: Resources, kind: str, priority: int = MAP_PRIORIT
 
 def size_of(row: Row, default: Resources) -> Resources:
     amounts = default.amounts() | row.get("resources", parse_amounts, dict[str, int]())
-    for name, resource, parse in (("memory", MEMORY, parse_memory_mib), ("cpus", CPU, parse_milli), ("gpus", GPU, parse_milli)):
+    for name, resource, parse in (
+        ("memory", MEMORY, parse_memory_mib),
+        ("cpus", CPU, parse_milli),
+        ("gpus", GPU, parse_milli),
+    ):
         if name in row:
             amounts[resource] = row.need(name, parse)
     return Resources.of(amounts)
@@ -117,7 +121,9 @@ def job_options(spec: JobSpec) -> dict[str, Any]:
     if spec.master:
         options["master"] = amounts_text(spec.master.amounts())
     if spec.after:
-        options["after"] = " ".join(each.job if each.on == "success" else f"{each.job}:{each.on}" for each in spec.after)
+        options["after"] = " ".join(
+            each.job if each.on == "success" else f"{each.job}:{each.on}" for each in spec.after
+        )
     return options
 
 

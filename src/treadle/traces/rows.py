@@ -97,8 +97,12 @@ class Row:
 
     def _ungrouped(self, written: str) -> str:
         text = re.sub(r"[' \xa0\u202f]", "", written)
-        if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text) or (self.delimiter == ";" and re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", text)):
-            raise InputError(f"{written!r} can be read two ways; leave out a thousands mark, or add a last 0 to a fraction")
+        if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text) or (
+            self.delimiter == ";" and re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", text)
+        ):
+            raise InputError(
+                f"{written!r} can be read two ways; leave out a thousands mark, or add a last 0 to a fraction"
+            )
         if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?", text):
             return text.replace(",", "")
         if re.fullmatch(r"[1-9]\d{0,2}((\.\d{3})+,\d+|(\.\d{3}){2,})", text):
@@ -129,17 +133,23 @@ class Table:
         self.unknown = [title for name, title in titled if title and name not in known]
         for index, (name, title) in enumerate(titled):
             if name in known and name in self.names[:index]:
-                raise InputError(f"the columns {self.titles[self.names.index(name)]} and {title} mean the same; keep one")
+                raise InputError(
+                    f"the columns {self.titles[self.names.index(name)]} and {title} mean the same; keep one"
+                )
 
     def __iter__(self) -> Iterator[Row]:
         for cells in self._split(self._watched()):
             if not any(cells) or cells == self.titles:
                 continue
             if any(cells[len(self.names) :]):
-                raise InputError(f"{len(cells)} cells under {len(self.names)} columns; quote one that holds {self.delimiter!r}")
+                raise InputError(
+                    f"{len(cells)} cells under {len(self.names)} columns; quote one that holds {self.delimiter!r}"
+                )
             if len(cells) < len(self.names) and not self.last_line.endswith("\n"):
                 raise InputError(CUT_OFF)
-            yield Row({name: cell for name, cell in zip(self.names, cells, strict=False) if cell}, self.units, self.delimiter)
+            yield Row(
+                {name: cell for name, cell in zip(self.names, cells, strict=False) if cell}, self.units, self.delimiter
+            )
 
     def _watched(self) -> Iterator[str]:
         for self.last_line in self.lines:

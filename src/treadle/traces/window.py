@@ -35,7 +35,9 @@ def remainder(job: RecordedJob) -> RecordedJob | None:
     starts_ms = list(_starts_ms(job))
     for stage, tasks, indexes in job.groups():
         batch = draft.batch(replace(tasks, count=0, places=(), delay_ms=max(0, tasks.delay_ms + job.submit_ms)), stage)
-        for number, (start_ms, duration_ms) in enumerate(zip(starts_ms[indexes], job.durations_ms[indexes], strict=True)):
+        for number, (start_ms, duration_ms) in enumerate(
+            zip(starts_ms[indexes], job.durations_ms[indexes], strict=True)
+        ):
             left_ms = duration_ms if job.spec.service else duration_ms + min(0, start_ms)
             if left_ms > 0:
                 recorded_ms = max(0, start_ms) if job.recorded_delays_ms else None

@@ -1,35 +1,157 @@
 """One replay, from files to results."""
 
-from collections.abc import Sequence
+import gc
+from array import array
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from os import PathLike
 from pathlib import Path
+from typing import Any, Literal
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from treadle.config.load import load_settings
+from treadle.config.load import Configuration
 from treadle.model.errors import InputError
 from treadle.model.settings import Settings
-from treadle.model.workload import Workload
+from treadle.model.summary import Summary
+from treadle.model.workload import RecordedJob, Workload
+from treadle.replay import tables
 from treadle.replay.record import Progress, Record
-from treadle.traces.load import read_workload
+from treadle.replay.summary import summarise
+from treadle.traces.load import ReadProgress, read_workload
+from treadle.whatif.recorded import for_recorded, with_whole_queue_names
+from treadle.words.summary import describe, left_out
+
+Mode = Literal["native", "yarn"]
+File = str | PathLike[str]
+
+
+class Scenario(Struct):
+    """All that a replay needs. It can be pickled, and `replace` gives a variant that shares the parsed trace."""
+
+    configuration: Configuration
+    overrides: tuple[str, ...]
+    workload: Workload
+    mode: Mode | None = None  # None is YARN mode under Hadoop's files, and otherwise native
+    open_queues: bool = False  # each queue that the trace names exists
+
+    def settings(self) -> Settings:
+        settings = self.configuration.settings(self.overrides)
+        if self.open_queues:
+            settings = replace(settings, scheduler=replace(settings.scheduler, create_queues=True))
+        return for_recorded(settings, self.workload)
+
+    def run(self, progress: Progress = int) -> "Replay":
+        settings = self.settings()
+        workload = with_whole_queue_names(settings, self.workload)
+        hadoops = settings.capacity or settings.fair
+        with _no_collection():
+            if self.mode == "native" or not (self.mode or hadoops):
+                from treadle.replay.native import replay_native
+
+                return Replay(settings, workload, "native", replay_native(settings, workload, progress))
+            if not hadoops:
+                raise InputError("--mode yarn needs Hadoop's configuration; name its folder with --conf")
+            from treadle.replay.yarn.run import replay_yarn
+
+            beats_ms = (settings.yarn.node_beat_ms + settings.yarn.master_beat_ms) // 2
+            jobs = [_for_yarn(job, beats_ms) for job in workload.jobs]
+            record = replay_yarn(settings, replace(workload, jobs=jobs), progress)
+        for row, job in zip(record.jobs, workload.jobs, strict=True):
+            row.recorded = job
+        return Replay(settings, workload, "yarn", record)
+
+
+class Replay:
+    """What happened. `jobs()`, `containers()` and `queues()` give rows that go straight into a data frame."""
+
+    def __init__(self, settings: Settings, workload: Workload, mode: Mode, record: Record) -> None:
+        self.settings = settings
+        self.workload = workload
+        self.mode = mode
+        self.record = record
+
+    @cached_property
+    def summary(self) -> Summary:
+        warnings = [*self.settings.warnings, *self.workload.warnings]
+        if self.mode == "yarn":
+            warnings += self.settings.approximations
+        if self.workload.left_out:
+            warnings.append(left_out(self.workload.left_out))
+        with _no_collection():
+            return summarise(self.record, self.workload, self.mode, list(dict.fromkeys(warnings)))
+
+    def jobs(self) -> list[dict[str, object]]:
+        return self._rows("jobs")
+
+    def containers(self) -> list[dict[str, object]]:
+        return self._rows("containers")
+
+    def queues(self) -> list[dict[str, object]]:
+        return self._rows("queues")
+
+    def write(self, folder: File) -> None:
+        tables.write_tables(self.record, Path(folder))
+
+    def _rows(self, name: str) -> list[dict[str, object]]:
+        columns, rows = tables.table(self.record, name, str)
+        return [dict(zip(columns.split(), row, strict=True)) for row in rows]
+
+    def __str__(self) -> str:
+        return describe(self.summary)
 
 
 def load(
-    traces: Sequence[Path], nodes: str | None, conf: Sequence[Path], overrides: Sequence[str], groups: Path | None
-) -> tuple[Settings, Workload]:
-    settings = load_settings(conf, overrides, groups)
-    if not conf:
-        settings = replace(settings, scheduler=replace(settings.scheduler, create_queues=True))
-    return settings, read_workload(traces, nodes, settings.replay)
+    traces: File | Sequence[File],
+    *,
+    nodes: File | None = None,
+    conf: File | Sequence[File] = (),
+    overrides: Sequence[str] = (),
+    groups: File | None = None,
+    mode: Mode | None = None,
+    strict: bool = False,
+    format: str | None = None,
+    start: str | None = None,
+    end: str | None = None,
+    progress: ReadProgress | None = None,
+) -> Scenario:
+    if mode not in (None, "native", "yarn"):
+        raise InputError(f"{mode!r} is not a mode; use native or yarn")
+    configuration = Configuration(_paths(conf), Path(groups) if groups else None)
+    reading = configuration.settings(overrides).replay
+    place = nodes if nodes is None or isinstance(nodes, str) else Path(nodes)
+    with _no_collection():
+        workload = read_workload(
+            _paths(traces), place, reading, strict=strict, format=format, start=start, end=end, progress=progress
+        )
+    return Scenario(configuration, tuple(overrides), workload, mode, open_queues=not conf)
 
 
-def run(settings: Settings, workload: Workload, mode: str | None, progress: Progress) -> Record:
-    hadoops = settings.capacity or settings.fair
-    if mode == "native" or not (mode or hadoops):
-        from treadle.replay.native import replay_native
+def replay_trace(*traces: File, **options: Any) -> Replay:
+    """Replays files or folders as `treadle replay` does. The options are those of `load`."""
+    return load(traces, **options).run()
 
-        return replay_native(settings, workload, progress)
-    if not hadoops:
-        raise InputError("--mode yarn needs Hadoop's configuration; name its folder with --conf")
-    from treadle.replay.yarn.run import replay_yarn
 
-    return replay_yarn(settings, workload, progress)
+def _paths(given: File | Sequence[File]) -> list[Path]:
+    return [Path(given)] if isinstance(given, str | PathLike) else list(map(Path, given))
+
+
+def _for_yarn(job: RecordedJob, beats_ms: int) -> RecordedJob:
+    """YARN mode plays the wait for heartbeats itself, so a duration that holds that wait gives up its mean."""
+    if not job.beats_included:
+        return job
+    return replace(job, durations_ms=array("q", [max(1, ms - beats_ms) for ms in job.durations_ms]))
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Nearly all that a replay makes lives to its end, so looking for garbage would only cost time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

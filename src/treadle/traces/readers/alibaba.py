@@ -46,7 +46,9 @@ def read(source: Source, intake: Intake) -> None:
 
 def _pod(row: Row) -> Tasks:
     gpus_milli = row.need("num_gpu", natural) * row.get("gpu", parse_milli, MILLI)
-    return _shape(row.need("memory", parse_memory_mib), row.need("cpu", parse_milli), gpus_milli, _on_models(row.text("gpu_spec")))
+    return _shape(
+        row.need("memory", parse_memory_mib), row.need("cpu", parse_milli), gpus_milli, _on_models(row.text("gpu_spec"))
+    )
 
 
 def _instance(row: Row) -> Tasks:

@@ -97,5 +97,7 @@ class _Jobs:
         key = tuple(map(row.text, self.shape_columns))
         if key not in self.shapes:
             size = size_of(row, self.intake.settings.container_size)
-            self.shapes[key] = task_shape(row, size, row.text("kind", "task"), row.get("task_priority", integer, MAP_PRIORITY))
+            self.shapes[key] = task_shape(
+                row, size, row.text("kind", "task"), row.get("task_priority", integer, MAP_PRIORITY)
+            )
         return self.shapes[key]

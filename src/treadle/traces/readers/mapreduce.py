@@ -14,9 +14,19 @@ from treadle.traces.intake import Intake
 
 # For each kind of container: the prefix of its resources, then the keys of its memory and of its CPUs, newest last.
 _KEYS = {
-    kind: (f"mapreduce.{kind}.resource.", (f"mapred.job.{kind}.memory.mb", f"mapreduce.{kind}.memory.mb"), (f"mapreduce.{kind}.cpu.vcores",))
+    kind: (
+        f"mapreduce.{kind}.resource.",
+        (f"mapred.job.{kind}.memory.mb", f"mapreduce.{kind}.memory.mb"),
+        (f"mapreduce.{kind}.cpu.vcores",),
+    )
     for kind in ("map", "reduce")
-} | {"am": ("yarn.app.mapreduce.am.resource.", ("yarn.app.mapreduce.am.resource.mb",), ("yarn.app.mapreduce.am.resource.cpu-vcores",))}
+} | {
+    "am": (
+        "yarn.app.mapreduce.am.resource.",
+        ("yarn.app.mapreduce.am.resource.mb",),
+        ("yarn.app.mapreduce.am.resource.cpu-vcores",),
+    )
+}
 
 
 class Attempt(Struct, rename="camel", gc=False):
@@ -34,12 +44,16 @@ class Task(Struct, rename={"id": "taskID"}, gc=False):
     attempts: list[Attempt | None] | None = None
 
 
-def add_job(draft: Draft, maps: Iterable[Task], reduces: Iterable[Task], properties: Mapping[str, Any], intake: Intake) -> None:
+def add_job(
+    draft: Draft, maps: Iterable[Task], reduces: Iterable[Task], properties: Mapping[str, Any], intake: Intake
+) -> None:
     """One container a task, as long as its last attempt and preferring that host. Reduces follow maps."""
     draft.spec["master"] = _size("am", properties, intake.settings.master_size)
     draft.spec["label"] = str(properties.get("mapreduce.job.node-label-expression") or "")
     retried_mib_ms = 0
-    for stage, (kind, priority, tasks) in enumerate((("map", MAP_PRIORITY, maps), ("reduce", REDUCE_PRIORITY, reduces))):
+    for stage, (kind, priority, tasks) in enumerate(
+        (("map", MAP_PRIORITY, maps), ("reduce", REDUCE_PRIORITY, reduces))
+    ):
         size = _size(kind, properties, intake.settings.container_size)
         batch = draft.batch(Tasks(0, size, kind, priority), stage)
         for number, task in enumerate(tasks):

@@ -21,7 +21,7 @@ _COLUMNS = ("name", *SIZE_OPTIONS, "count", "rack", "labels", "attributes", "gpu
 _ALIASES = {
     **dict.fromkeys(("sn", "node", "host", "hostname"), "name"),
     **dict.fromkeys(("cpu", "cores", "vcores"), "cpus"),
-    **{"nodes": "count", "mem": "memory", "gpu": "gpus", "model": "gpu_model", "label": "labels"},
+    "nodes": "count", "mem": "memory", "gpu": "gpus", "model": "gpu_model", "label": "labels",
 }
 Attributes = str | dict[str, Any]
 
@@ -81,8 +81,16 @@ def read_table(source: Source, intake: Intake) -> None:
 def add_described(row: Row, intake: Intake, first: int = 0) -> None:
     """With a count, the name is the stem of that many."""
     size = size_of(row, intake.settings.node_size)
-    gpus = _Devices(GPU, size.amounts().get(GPU, 0) // MILLI, None, row.text("gpu_model"), row.get("gpu_memory", parse_memory_mib, 0))
-    entry = _Node(row.text("name"), row.text("labels"), row.text("attributes"), [gpus] if gpus.model or gpus.memory else [])
+    gpus = _Devices(
+        GPU,
+        size.amounts().get(GPU, 0) // MILLI,
+        None,
+        row.text("gpu_model"),
+        row.get("gpu_memory", parse_memory_mib, 0),
+    )
+    entry = _Node(
+        row.text("name"), row.text("labels"), row.text("attributes"), [gpus] if gpus.model or gpus.memory else []
+    )
     node = _node(entry, size, row.text("rack", DEFAULT_RACK))
     count = row.get("count", positive, 1)
     if count > MAX_NODES:

@@ -40,12 +40,16 @@ def read(source: Source, intake: Intake) -> None:
             name=job.job_name or "",
             type=job.jobtype or "mapreduce",
         )
-        draft.start_ms, draft.finish_ms = (ms if ms and ms >= draft.submit_ms else None for ms in (job.launch_time, job.finish_time))
+        draft.start_ms, draft.finish_ms = (
+            ms if ms and ms >= draft.submit_ms else None for ms in (job.launch_time, job.finish_time)
+        )
         properties = None
         if intake.settings.sizes_from_properties:
             properties = msgspec.json.decode(job.job_properties, type=dict[str, Any] | None)
         else:
-            intake.note("Rumen's tasks all have replay.container_size. For each job's own, set replay.sizes_from_properties.")
+            intake.note(
+                "Rumen's tasks all have replay.container_size. For each job's own, set replay.sizes_from_properties."
+            )
         add_job(draft, maps, reduces, properties or {}, intake)
 
 

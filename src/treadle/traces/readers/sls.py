@@ -79,7 +79,12 @@ def _add_job(keys: dict[str, Any], tasks: list[Raw], shapes: dict[bytes, Shapes]
 
 def _draft(id: str, style: str, row: Row, master: Resources) -> Draft:
     start_ms, end_ms, launch_ms = (_ms(row, name) for name in ("start", "end", "launch"))
-    spec = {"type": style, "master": master, "queue": row.text("queue_name", "default"), "label": row.text("label_expression")}
+    spec = {
+        "type": style,
+        "master": master,
+        "queue": row.text("queue_name", "default"),
+        "label": row.text("label_expression"),
+    }
     draft = Draft(id, start_ms, **spec)
     draft.start_ms = launch_ms if "launch" in row else None
     if end_ms > start_ms:
@@ -94,7 +99,9 @@ def _ms(row: Row, name: str) -> int:
     return row.get(name, lambda text: natural(text.removesuffix("ms")), 0)
 
 
-def _add_tasks(draft: Draft, tasks: list[Raw], style: str, common: dict[str, Any], shapes: Shapes, intake: Intake) -> None:
+def _add_tasks(
+    draft: Draft, tasks: list[Raw], style: str, common: dict[str, Any], shapes: Shapes, intake: Intake
+) -> None:
     batches: dict[bytes, Batch] = {}
     for number, raw in enumerate(tasks):
         try:
@@ -141,7 +148,9 @@ def _shape(task: dict[str, Any], style: str, common: dict[str, Any], intake: Int
         intake.note("Opportunistic containers are replayed as guaranteed ones.")
     kind = row.text("type", "map").lower()
     reduces = style == "mapreduce" and kind == "reduce"
-    priority = row.get("priority", integer, MAP_PRIORITY) if "stage" in row else REDUCE_PRIORITY if reduces else MAP_PRIORITY
+    priority = (
+        row.get("priority", integer, MAP_PRIORITY) if "stage" in row else REDUCE_PRIORITY if reduces else MAP_PRIORITY
+    )
     size = _size(given, "", intake.settings.container_size)
     return task_shape(row, size, kind, priority), row.get("stage", natural, int(reduces))
 

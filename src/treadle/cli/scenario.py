@@ -1,0 +1,85 @@
+"""The options that say what to replay, shared by every command that reads a trace."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from treadle.cli.configuring import conf_options
+from treadle.cli.progress import progress_bar
+from treadle.model.units import parse_duration_ms
+from treadle.whatif.scenario import Replay, Scenario, load
+
+Command = TypeVar("Command", bound=Callable[..., object])
+PATH = click.Path(path_type=Path)
+
+_TRACE = (
+    click.argument("traces", nargs=-1, type=PATH),
+    click.option("--history", metavar="PERIOD", help="Take this cluster's own jobs of the last PERIOD, such as 7d."),
+    click.option("--nodes", metavar="NODES", help="A file of nodes, or a description: '20 x 64G, 16 cpus, 4 gpus'."),
+    click.option("--format", metavar="NAME", help="The traces' format, where their content does not tell it."),
+    click.option("--from", "start", metavar="TIME", help="Begin at this date, or this long into the trace."),
+    click.option("--to", "end", metavar="TIME", help="Leave out the jobs submitted from then on."),
+    click.option("--time-zone", metavar="ZONE", help="Of times that name none, such as Europe/Oslo. Default: UTC."),
+    click.option("--strict", is_flag=True, help="Stop at a task that cannot be replayed, instead of leaving it out."),
+    conf_options,
+)
+_REPLAY = (
+    click.option("--mode", type=click.Choice(["native", "yarn"]), help="Default: yarn if --conf names Hadoop's files."),
+    click.option("--remap", is_flag=True, help="Apply queue mappings again, instead of keeping recorded queues."),
+)
+
+
+def trace_options(command: Command) -> Command:
+    for option in reversed(_TRACE):
+        command = option(command)
+    return command
+
+
+def scenario_options(command: Command) -> Command:
+    """Adds the arguments of `read_scenario`, for a command to take as `**options`."""
+    for option in reversed(_REPLAY):
+        command = option(command)
+    return trace_options(command)
+
+
+def read_scenario(
+    traces: tuple[Path, ...],
+    history: str | None,
+    time_zone: str | None,
+    overrides: tuple[str, ...],
+    remap: bool = False,
+    **options: Any,
+) -> Scenario:
+    if not traces and not history:
+        raise click.UsageError("name a trace's file or folder, or a period with --history")
+    overrides += (f"replay.time_zone={time_zone}",) * bool(time_zone) + ("replay.remap=true",) * remap
+    with _exported(history) as exported, progress_bar("Reading") as progress:
+        return load([*traces, *exported], overrides=overrides, progress=progress, **options)
+
+
+def run_scenario(scenario: Scenario, title: str = "Replaying") -> Replay:
+    total = len(scenario.workload.jobs)
+    with progress_bar(title) as progress:
+        return scenario.run(lambda done: progress(done, total))
+
+
+@contextmanager
+def _exported(period: str | None) -> Iterator[list[Path]]:
+    """The manager's history, as a file."""
+    if period is None:
+        yield []
+        return
+    from tempfile import TemporaryDirectory
+
+    import msgspec
+
+    from treadle.client import Client
+
+    period_ms = parse_duration_ms(period)
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "history")
+        path.write_bytes(msgspec.json.Encoder().encode_lines(Client().history(period_ms)))
+        yield [path]

@@ -1,0 +1,145 @@
+"""A replay's record, boiled down to its figures."""
+
+from collections import Counter
+from typing import Final
+
+from treadle.model.resources import MEMORY
+from treadle.model.summary import Beside, Group, Spread, Summary, Timeline, Trouble, Trust
+from treadle.model.workload import MASTER_KIND, Workload
+from treadle.replay.record import JobRow, Record
+from treadle.replay.usage import Curves, Holding, holdings
+
+STATES: Final = ("finished", "failed", "rejected", "stuck")
+STEPS: Final = 48
+
+
+def summarise(record: Record, workload: Workload, mode: str, warnings: list[str], steps: int = STEPS) -> Summary:
+    jobs, cluster = record.jobs, {name: amount for name, amount in record.cluster.amounts().items() if amount}
+    first_ms: int = jobs[0].recorded.submit_ms
+    last_ms = max([first_ms] + [job.finish_ms or 0 for job in jobs])
+    step_ms = max([last_ms] + [job.recorded.recorded_finish_ms or 0 for job in jobs]) // steps + 1
+    held = holdings(record, last_ms, steps, step_ms)
+    room = {name: amount * max(1, last_ms - first_ms) for name, amount in cluster.items()}
+    overall = _group(jobs, held, room)
+    queues, users = Split(), Split()
+    for job in jobs:
+        queues.jobs.setdefault(job.queue, []).append(job)
+        users.jobs.setdefault(job.recorded.spec.user, []).append(job)
+    for holding in held:
+        queues.held.setdefault(holding.queue, []).append(holding)
+        users.held.setdefault(holding.user, []).append(holding)
+    tasks = task_ms = 0
+    for recorded in workload.jobs:
+        for _, group, indexes in recorded.groups():
+            if group.kind != MASTER_KIND:
+                tasks += group.count
+                task_ms += sum(recorded.durations_ms[indexes])
+    busiest = MEMORY if workload.queue_use or not overall.use else max(overall.use, key=overall.use.__getitem__)
+    trusts = {queue: _trust(queues.jobs[queue]) for queue in sorted(queues.jobs)}
+    return Summary(
+        mode=mode,
+        jobs=len(jobs),
+        tasks=tasks,
+        task_seconds=task_ms / 1000,
+        left_out=sum(workload.left_out.values()),
+        left_out_by_cause=workload.left_out,
+        makespan_ms=last_ms - first_ms,
+        baseline_ms=workload.baseline_ms,
+        containers=len(record.containers),
+        nodes=len(workload.nodes),
+        cluster=cluster,
+        overall=overall,
+        queues=queues.groups(room),
+        users=users.groups(room),
+        troubles=_troubles(jobs),
+        recorded=_trust(jobs),
+        recorded_by_queue={queue: trust for queue, trust in trusts.items() if trust is not None},
+        coverage=None if workload.coverage is None else round(workload.coverage, 4),
+        timeline=_timeline(jobs, held, workload, Curves(busiest, steps, step_ms), cluster.get(busiest, 0)),
+        notes=workload.notes,
+        warnings=warnings,
+    )
+
+
+def spread(values_ms: list[int]) -> Spread:
+    """Percentiles are by nearest rank, so each is a value that occurred."""
+    if not values_ms:
+        return Spread()
+    ordered, count = sorted(values_ms), len(values_ms)
+    return Spread(round(sum(ordered) / count), ordered[(count - 1) // 2], ordered[(count * 95 - 1) // 100], ordered[-1])
+
+
+def wait_ms(job: JobRow) -> int | None:
+    return _since_submission(job, job.start_ms)
+
+
+def turnaround_ms(job: JobRow) -> int | None:
+    return _since_submission(job, job.finish_ms) if job.state == "finished" else None
+
+
+def _since_submission(job: JobRow, moment_ms: int | None) -> int | None:
+    return None if moment_ms is None else moment_ms - job.recorded.submit_ms
+
+
+class Split:
+    """Jobs and their holdings, by the name of a queue or of a user."""
+
+    def __init__(self) -> None:
+        self.jobs: dict[str, list[JobRow]] = {}
+        self.held: dict[str, list[Holding]] = {}
+
+    def groups(self, room: dict[str, int]) -> dict[str, Group]:
+        return {name: _group(self.jobs[name], self.held.get(name, []), room) for name in sorted(self.jobs)}
+
+
+def _group(jobs: list[JobRow], held: list[Holding], room: dict[str, int]) -> Group:
+    states = Counter([job.state for job in jobs])
+    return Group(
+        len(jobs),
+        {state: states[state] for state in STATES},
+        spread([ms for ms in map(wait_ms, jobs) if ms is not None]),
+        spread([ms for ms in map(turnaround_ms, jobs) if ms is not None]),
+        {
+            name: round(sum([each.held_ms * each.amounts.get(name, 0) for each in held]) / room[name], 4)
+            for name in room
+        },
+        sum([each.preempted_ms for each in held]) / 1000,
+    )
+
+
+def _troubles(jobs: list[JobRow]) -> list[Trouble]:
+    alike: dict[tuple[str, str], list[str]] = {}
+    for job in jobs:
+        if job.state != "finished":
+            alike.setdefault((job.state, job.message), []).append(job.recorded.spec.id)
+    troubles = [Trouble(state, message, len(ids), ids[0]) for (state, message), ids in alike.items()]
+    return sorted(troubles, key=lambda trouble: -trouble.jobs)
+
+
+def _trust(jobs: list[JobRow]) -> Trust | None:
+    wait = _beside([(wait_ms(job), _since_submission(job, job.recorded.recorded_start_ms)) for job in jobs])
+    turnaround = _beside(
+        [(turnaround_ms(job), _since_submission(job, job.recorded.recorded_finish_ms)) for job in jobs]
+    )
+    return None if wait is None and turnaround is None else Trust(wait, turnaround)
+
+
+def _beside(pairs: list[tuple[int | None, int | None]]) -> Beside | None:
+    both = [(ours, theirs) for ours, theirs in pairs if ours is not None and theirs is not None]
+    if not both:
+        return None
+    replayed, recorded = spread([pair[0] for pair in both]), spread([pair[1] for pair in both])
+    error = round(replayed.mean_ms / recorded.mean_ms - 1, 4) if recorded.mean_ms else None
+    return Beside(len(both), replayed, recorded, error)
+
+
+def _timeline(jobs: list[JobRow], held: list[Holding], workload: Workload, replayed: Curves, total: int) -> Timeline:
+    recorded = Curves(replayed.resource, replayed.steps, replayed.step_ms)
+    for holding in held:
+        replayed.add_replayed(holding)
+    for use in workload.queue_use:
+        recorded.add_sampled(use)
+    if not workload.queue_use:
+        for job in jobs:
+            recorded.add_recorded(job)
+    return Timeline(replayed.resource, replayed.step_ms, replayed.shares(total), recorded.shares(total))

@@ -1,0 +1,112 @@
+"""How much each queue and user held over time, as replayed and as recorded."""
+
+from treadle.model.resources import MEMORY, Resources
+from treadle.model.workload import QueueUse
+from treadle.replay.record import JobRow, Record
+
+
+class Curve:
+    """For how many milliseconds of each step something was held. Adding a period takes constant time."""
+
+    def __init__(self, steps: int, step_ms: int) -> None:
+        self.step_ms = step_ms
+        self.end_ms = steps * step_ms
+        self.changes = [0] * (steps + 2)  # from one step's total to the next
+
+    def add(self, start_ms: int, end_ms: int, weight: int) -> None:
+        self._from(start_ms, weight)
+        self._from(end_ms, -weight)
+
+    def _from(self, moment_ms: int, weight: int) -> None:
+        moment_ms = max(0, min(moment_ms, self.end_ms))
+        step, before_ms = moment_ms // self.step_ms, moment_ms % self.step_ms
+        self.changes[step] += weight * (self.step_ms - before_ms)
+        self.changes[step + 1] += weight * before_ms
+
+    def absorb(self, other: "Curve", weight: int) -> None:
+        for step, change in enumerate(other.changes):
+            self.changes[step] += weight * change
+
+    def totals(self) -> list[int]:
+        totals, total = [], 0
+        for change in self.changes[:-2]:
+            total += change
+            totals.append(total)
+        return totals
+
+
+class Holding:
+    """The containers of one size that one user held in one queue."""
+
+    def __init__(self, job: JobRow, size: Resources, curve: Curve) -> None:
+        self.queue = job.queue
+        self.user: str = job.recorded.spec.user
+        self.amounts = size.amounts()
+        self.curve = curve
+        self.held_ms = 0  # within the makespan
+        self.preempted_ms = 0
+
+
+def holdings(record: Record, last_ms: int, steps: int, step_ms: int) -> list[Holding]:
+    found: dict[tuple[str, str, Resources], Holding] = {}
+    latest: dict[JobRow, tuple[Resources, Holding]] = {}  # a job's next container is most often like its last
+    for row in record.containers:
+        known = latest.get(row.job)
+        if known is not None and known[0] is row.size:
+            holding = known[1]
+        else:
+            key = (row.job.queue, row.job.recorded.spec.user, row.size)
+            if key not in found:
+                found[key] = Holding(row.job, row.size, Curve(steps, step_ms))
+            holding = found[key]
+            latest[row.job] = (row.size, holding)
+        end_ms = last_ms if row.released_ms < 0 else min(row.released_ms, last_ms)
+        if end_ms > row.allocated_ms:
+            holding.curve.add(row.allocated_ms, end_ms, 1)
+            holding.held_ms += end_ms - row.allocated_ms
+            if row.outcome == "preempted":
+                holding.preempted_ms += end_ms - row.allocated_ms
+    return list(found.values())
+
+
+class Curves:
+    """One resource's use, by queue."""
+
+    def __init__(self, resource: str, steps: int, step_ms: int) -> None:
+        self.resource = resource
+        self.steps = steps
+        self.step_ms = step_ms
+        self.by_queue: dict[str, Curve] = {}
+
+    def of(self, queue: str) -> Curve:
+        if queue not in self.by_queue:
+            self.by_queue[queue] = Curve(self.steps, self.step_ms)
+        return self.by_queue[queue]
+
+    def add_replayed(self, holding: Holding) -> None:
+        self.of(holding.queue).absorb(holding.curve, holding.amounts.get(self.resource, 0))
+
+    def add_sampled(self, use: QueueUse) -> None:
+        assert self.resource == MEMORY
+        self.of(use.queue).add(use.start_ms, use.end_ms, use.memory_mib)
+
+    def add_recorded(self, row: JobRow) -> None:
+        """Each task where it was recorded. Without that, the job's work is spread evenly over its recorded run."""
+        job = row.recorded
+        start_ms, finish_ms, submit_ms = job.began_ms(), job.recorded_finish_ms or 0, job.submit_ms
+        if job.recorded_delays_ms:
+            curve = self.of(row.queue)
+            for _, tasks, indexes in job.groups():
+                amount = tasks.size.amounts().get(self.resource, 0)
+                for delay_ms, duration_ms in zip(
+                    job.recorded_delays_ms[indexes], job.durations_ms[indexes], strict=True
+                ):
+                    curve.add(submit_ms + delay_ms, submit_ms + delay_ms + duration_ms, amount)
+            if job.spec.master is not None and finish_ms > start_ms:
+                curve.add(start_ms, finish_ms, job.spec.master.amounts().get(self.resource, 0))
+        elif finish_ms > start_ms:
+            self.of(row.queue).add(start_ms, finish_ms, job.work().get(self.resource, 0) // (finish_ms - start_ms))
+
+    def shares(self, total: int) -> dict[str, list[float]]:
+        whole = max(1, total) * self.step_ms
+        return {name: [round(ms / whole, 4) for ms in self.by_queue[name].totals()] for name in sorted(self.by_queue)}

@@ -1,0 +1,74 @@
+"""Settings for jobs that have already run: they were let in, and given a queue, once before."""
+
+from msgspec.structs import replace
+
+from treadle.model.settings import Settings
+from treadle.model.settings.capacity import CapacityQueue
+from treadle.model.settings.fair import Rule
+from treadle.model.workload import Workload
+
+UNKNOWN_GROUPS = "access lists that name groups are passed over, as users' groups are unknown; give them with --groups"
+
+
+def for_recorded(settings: Settings, workload: Workload) -> Settings:
+    if settings.replay.remap or workload.placed:
+        settings = _routed(settings, settings.replay.remap)
+    if workload.placed and not settings.groups and any(job.spec.groups is None for job in workload.jobs):
+        opened = _without_group_lists(settings)
+        if opened != settings:
+            return replace(opened, warnings=(*settings.warnings, UNKNOWN_GROUPS))
+    return settings
+
+
+def with_whole_queue_names(settings: Settings, workload: Workload) -> Workload:
+    """To Hadoop the name `default` asks for the mappings, but a job that is recorded there ran there."""
+    if not (workload.placed and (settings.capacity or settings.fair)) or settings.replay.remap:
+        return workload
+    jobs = [
+        replace(job, spec=replace(job.spec, queue="root.default")) if job.spec.queue == "default" else job
+        for job in workload.jobs
+    ]
+    return replace(workload, jobs=jobs)
+
+
+def _routed(settings: Settings, remap: bool) -> Settings:
+    """A job's own queue comes before the mappings, or with `remap` after those that look at who sent it."""
+    if settings.capacity:
+        return replace(settings, capacity=replace(settings.capacity, mappings_override=remap))
+    if settings.fair:
+        others = [rule for rule in settings.fair.rules if rule.name != "specified" or rule.parent]
+        ahead = [rule for rule in others if remap and rule.name not in ("default", "reject")]
+        rules = (*ahead, Rule("specified"), *(rule for rule in others if rule not in ahead))
+        return replace(settings, fair=replace(settings.fair, rules=rules))
+    return settings
+
+
+def _without_group_lists(settings: Settings) -> Settings:
+    capacity, fair = settings.capacity, settings.fair
+    if fair:
+        queues = {
+            path: replace(queue, submitters="*") if _names_groups(queue.submitters, queue.admins) else queue
+            for path, queue in fair.queues.items()
+        }
+        fair = replace(fair, queues=queues)
+    own = {
+        path: replace(queue, users=None) if any(user.startswith("@") for user in queue.users or ()) else queue
+        for path, queue in settings.queues.items()
+    }
+    return replace(
+        settings, queues=own, fair=fair, capacity=capacity and replace(capacity, root=_opened(capacity.root))
+    )
+
+
+def _opened(queue: CapacityQueue) -> CapacityQueue:
+    creation = queue.creation and replace(
+        queue.creation,
+        leaves={name: _opened(model) for name, model in queue.creation.leaves.items()},
+        parents={name: _opened(model) for name, model in queue.creation.parents.items()},
+    )
+    acls = ("*",) if _names_groups(*queue.acls) else queue.acls
+    return replace(queue, acls=acls, children=tuple(map(_opened, queue.children)), creation=creation)
+
+
+def _names_groups(*acls: str | None) -> bool:
+    return any(acl and acl.partition(" ")[2].strip() not in ("", "*") for acl in acls)

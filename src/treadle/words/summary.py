@@ -1,0 +1,129 @@
+"""A replay's summary, for a person to read."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from math import ceil
+
+from treadle.model.resources import CPU, GPU, Resources
+from treadle.model.summary import Beside, Group, Summary, Timeline
+from treadle.words.amounts import duration, resources
+from treadle.words.text import counted, printable
+
+MOST_ROWS = 12  # of a table; --json has them all
+_BARS = " ▁▂▃▄▅▆▇█"
+
+
+def describe(summary: Summary) -> str:
+    sections = (
+        _headline(summary),
+        _groups("Queue", summary.queues, summary.timeline.resource),
+        _groups("User", summary.users, summary.timeline.resource),
+        _trust(summary),
+        _timeline(summary.timeline),
+        (["Assumed", *(f"  {note}" for note in summary.notes)] if summary.notes else []),
+    )
+    return "\n\n".join(filter(None, ("\n".join(printable(line).rstrip() for line in lines) for lines in sections)))
+
+
+def left_out(by_cause: Mapping[str, int]) -> str:
+    causes = ", ".join(f"{count:,} {cause}" for cause, count in by_cause.items())
+    return f"{counted(sum(by_cause.values()), 'task')} left out ({causes})"
+
+
+def percent(part: float) -> str:
+    return f"{part:.1%}" if 0 < part < 0.1 or 0.99 < part < 1 else f"{part:.0%}"
+
+
+def resource_word(resource: str) -> str:
+    return resource.upper() if resource in (CPU, GPU) else resource
+
+
+def _headline(summary: Summary) -> Iterator[str]:
+    overall = summary.overall
+    yield (
+        f"Replayed {counted(summary.jobs, 'job')} of {counted(summary.tasks, 'task')} on {counted(summary.nodes, 'node')} "
+        f"({resources(Resources.of(summary.cluster))}), in {'YARN' if summary.mode == 'yarn' else summary.mode} mode."
+    )
+    yield ""
+    yield "Jobs      " + ", ".join(f"{count:,} {state}" for state, count in overall.states.items() if count)
+    for trouble in summary.troubles[: MOST_ROWS // 2]:
+        yield f"          {trouble.jobs:,} {trouble.state}, such as {trouble.example}: {trouble.message}"
+    yield f"Makespan  {duration(summary.makespan_ms)}"
+    yield "Use       " + ", ".join(f"{percent(part)} of {resource_word(name)}" for name, part in overall.use.items())
+    if overall.preempted_seconds:
+        yield f"Preempted {duration(overall.preempted_seconds * 1000)} of containers' work"
+    if summary.coverage is not None:
+        yield f"Covers    {percent(summary.coverage)} of the recorded memory-seconds"
+
+
+def _groups(title: str, groups: Mapping[str, Group], resource: str) -> Iterator[str]:
+    largest = sorted(groups, key=lambda name: (-groups[name].use.get(resource, 0), -groups[name].jobs))[:MOST_ROWS]
+    rows = [
+        [
+            name or "(none)",
+            f"{group.jobs:,}",
+            *map(duration, (group.wait.median_ms, group.wait.p95_ms, group.wait.max_ms, group.turnaround.mean_ms)),
+            percent(group.use.get(resource, 0)),
+        ]
+        for name, group in groups.items()
+        if name in largest
+    ]
+    yield from _aligned(
+        [
+            [
+                title,
+                "Jobs",
+                "Median wait",
+                "p95 wait",
+                "Longest",
+                "Mean turnaround",
+                f"Use of {resource_word(resource)}",
+            ],
+            *rows,
+        ]
+    )
+    if len(groups) > len(rows):
+        yield f"and {len(groups) - len(rows):,} smaller; --json has them all"
+
+
+def _trust(summary: Summary) -> Iterator[str]:
+    if not summary.recorded:
+        return
+    rows = [["Against the record", "Jobs", "Replayed", "Recorded", "Error"]]
+    for measure, beside in (("wait", summary.recorded.wait), ("turnaround", summary.recorded.turnaround)):
+        if beside:
+            rows.append(_beside(f"mean {measure}", beside))
+            rows.append([f"p95 {measure}", "", duration(beside.replayed.p95_ms), duration(beside.recorded.p95_ms), ""])
+    by_queue = {queue: trust.turnaround for queue, trust in summary.recorded_by_queue.items() if trust.turnaround}
+    if len(by_queue) > 1:
+        largest = sorted(by_queue, key=lambda queue: -by_queue[queue].jobs)[:MOST_ROWS]
+        rows += [_beside(f"mean turnaround in {queue}", by_queue[queue]) for queue in sorted(largest)]
+    yield from _aligned(rows)
+
+
+def _beside(title: str, beside: Beside) -> list[str]:
+    error = "" if beside.error is None else f"{beside.error:+.0%}"
+    return [title, f"{beside.jobs:,}", duration(beside.replayed.mean_ms), duration(beside.recorded.mean_ms), error]
+
+
+def _timeline(timeline: Timeline) -> Iterator[str]:
+    sides = {"replayed": timeline.replayed, "recorded": timeline.recorded}
+    tallest = max((part for side in sides.values() for parts in side.values() for part in parts), default=0)
+    if not tallest:
+        return
+    every = timeline.recorded | timeline.replayed
+    queues = sorted(sorted(every, key=lambda queue: -sum(every[queue]))[: MOST_ROWS // 2])
+    width = max(len(printable(queue)) for queue in queues)
+    resource = resource_word(timeline.resource)
+    yield f"Use of {resource} over time (a step is {duration(timeline.step_ms)}, a full bar {percent(tallest)} of the cluster)"
+    for queue in queues:
+        for side, by_queue in sides.items():
+            if queue in by_queue:
+                bars = "".join(_BARS[ceil(part / tallest * (len(_BARS) - 1))] for part in by_queue[queue])
+                yield f"{printable(queue):<{width}}  {side if timeline.recorded else ''} |{bars}|"
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for first, *rest in cells:
+        yield "  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])])
