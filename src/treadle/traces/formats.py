@@ -1,53 +1,107 @@
 """The formats that can be read, and how each is told by the start of its file."""
 
 import re
+from collections.abc import Callable
+from functools import cached_property
 from importlib import import_module
 from typing import NamedTuple
 
 from treadle.model.errors import InputError, nearest_hint
 from treadle.traces.intake import Intake
+from treadle.traces.rows import MAX_TITLE_LINES, name_and_unit
 from treadle.traces.source import Source
+
+
+class Head:
+    """The start of a file."""
+
+    def __init__(self, source: Source) -> None:
+        self.text = re.sub(r"\r\n?", "\n", source.head().decode(errors="replace"))
+        self.structured = bool(re.match(r"\s*(?:<|\[?\s*\{)", self.text))
+
+    def has(self, pattern: str) -> bool:
+        return bool(re.search(pattern, self.text, re.MULTILINE))
+
+    def has_key(self, names: str) -> bool:
+        return self.structured and self.has(rf'"(?:{names})"\s*:')
+
+    def has_header(self, *columns: str, without: str = "(?!)") -> bool:
+        """Whether one of the first lines has a cell that is named as each of these."""
+        for names in self._names:
+            found = [any(re.fullmatch(column, name) for name in names) for column in (without, *columns)]
+            if all(found[1:]) and not found[0]:
+                return True
+        return False
+
+    @cached_property
+    def _names(self) -> list[set[str]]:
+        lines = [] if self.structured else self.text.split("\n")[:MAX_TITLE_LINES]
+        cells = (re.findall(r"(?:^|(?<=[,;|\t]))[ \"]*([A-Za-z][^,;|\t]{0,40})", line) for line in lines)
+        return [{name_and_unit(cell)[0] for cell in each} for each in cells]
 
 
 class Format(NamedTuple):
     reader: str  # a module in `readers`, and after a colon its function if that is not `read`
-    sign: str
+    told: Callable[[Head], bool]
     placed: bool = True  # its queues are where the jobs ran, not what their submitters wrote
 
 
-def _key(names: str) -> str:
-    return rf'(?s:\A\s*[\[{{].*?"(?:{names})"\s*:)'
+_DURATION = "duration|run_?time|wall_?time"
+_TIMES = f"{_DURATION}|elapsed|(finish(ed)?|end)(_time)?"
+_SIZES = "cpus?|v?cores|mem(ory)?|gpus?"
 
 
-def _header(*columns: str, without: str = "") -> str:
-    """A line with a cell that begins with each of these."""
-    cell = r"""(?:[^\n]{{0,4000}}?[,;|\t])?[ "]*(?:{})(?![a-z])"""
-    wanted = "".join(f"(?={cell.format(column)})" for column in columns)
-    return r"(?i:\A(?![\s{\[]*[{<])(?:[^\n]*\n){0,50}?" + wanted + (f"(?!{cell.format(without)}))" if without else ")")
+def _is_rest(head: Head) -> bool:
+    as_json = r'\A\s*\{\s*"((apps?|nodes?|scheduler)"\s*:\s*[{n]|nodeLabels?Info")'
+    return head.has(as_json) or head.has(r"\A\s*(<\?xml.*?>\s*)?<(apps?|nodes?)>")
 
 
-_TIMES = "duration|run.?time|elapsed|wall.?time|finish|end"
+def _is_philly(head: Head) -> bool:
+    return head.has_key("submitted_time") or head.has_header("num_gpus?|gpu_num", "submit_time", "duration")
+
+
+def _is_log(head: Head) -> bool:
+    return head.has(r"^(\d{4}-\d\d-\d\d[ T]|\d\d/\d\d/\d\d )\d\d:\d\d:\d\d\S* +(\[.*?\] +)?(INFO|WARN|DEBUG|ERROR) ")
+
+
+def _is_alibaba(head: Head) -> bool:
+    return head.has_header("cpu", "memory", "num_gpu") or head.has_header("instance_sn", "gpu_request")
+
+
+def _is_sacct(head: Head) -> bool:
+    slurms = "[a-z]+tres|ncpus|alloccpus|reqcpus|nnodes|exitcode"
+    aligned_or_bare = r"^ *JobID(Raw)? +\w.*\n-+ -|\A\s*\d[^|\n]*(\|[^|\n]*){25}"
+    return head.has_header("jobid(raw)?", slurms, without=_DURATION) or head.has(aligned_or_bare)
+
+
+def _is_nodes(head: Head) -> bool:
+    return head.has_header("sn|nodes?|host(name)?", _SIZES, without=f"{_TIMES}|id|job(_id)?")
+
+
+def _is_csv(head: Head) -> bool:
+    return head.has_header(f"{_TIMES}|{_SIZES}", r"(submi|arrival|start|job|user)\w*|id|name|queue|tasks")
+
 
 # The first that matches counts.
 FORMATS = {
-    "jhist": Format("jhist", r"\AAvro-(?:Json|Binary)"),
-    "history": Format("history", r'\A\s*\{\s*"treadle_history"'),
-    "spark": Format("spark", r'\A\s*\{\s*"Event"\s*:'),
-    "rest": Format("rest", r'\A\s*(?:\{\s*"(?:apps?|nodes?|scheduler|nodeLabels?Info)"\s*:\s*(?:[{n]|\[\s*\{\s*"name)|(?:<\?xml[^>]*>\s*)?<(?:apps?|nodes?)>)'),
-    "rumen": Format("rumen", _key("jobID|mapTasks|jobProperties")),
-    "synth": Format("synth", _key("job_classes"), placed=False),
-    "dynoyarn": Format("dynoyarn", _key("resourceRequestSpecs")),
-    "philly": Format("philly", _key("submitted_time") + "|" + _header("num.gpus?|gpu.num", "submit", "duration")),
-    "sls": Format("sls", _key(r"job\.\w[\w.]*|am\.type|num\.nodes|rack|nodes"), placed=False),
-    "topology": Format("nodes:read_topology", _key("children")),
-    "rm-log": Format("rm_log", r"(?m:^(?:\d{4}-\d\d-\d\d[ T]|\d\d/\d\d/\d\d )\d\d:\d\d:\d\d\S* +(?:\[.*?\] +)?(?:INFO|WARN|DEBUG|ERROR) )"),
-    "alibaba": Format("alibaba", _header("cpu.milli", "num.gpu") + "|" + _header("instance.sn", "gpu.request")),
-    "sacct": Format("sacct", r"(?im:^ *jobid(?:raw)? {2,}\w.*\n-+ -)|\A\s*\d[^|\n]*(?:\|[^|\n]*){25}|" + _header("jobid(?:raw)?", "submit|start", "state|[a-z]*tres|n?cpus?raw|ncpus|alloccpus|nnodes|partition", without="duration|run.?time")),
-    "nodes": Format("nodes:read_table", _header("sn|nodes?|host(?:name)?", "cpus?|v?cores|mem(?:ory)?|gpus?", without=f"{_TIMES}|id|job|task")),
-    "csv": Format("jobs", _header(f"{_TIMES}|cpus?|mem(?:ory)?|gpus?", "submit(?:ted)?|submission|arrival|id|job|name|user|queue|start")),
-    "swf": Format("swf", r"(?m:^[ \t]*(?:-?[\d.]+[ \t]+){17}-?[\d.]+[ \t]*$|^; *(?:Version|MaxJobs):)"),
-    "swim": Format("swim", r'\A(?:[^\n]*\n){0,50}? *[^\s,;|]+(?:[\t ,;|"]+\d+){5}(?![\d.])'),
-}  # fmt: skip
+    "jhist": Format("jhist", lambda head: head.has(r"\AAvro-(Json|Binary)")),
+    "history": Format("history", lambda head: head.has_key("treadle_history")),
+    "spark": Format("spark", lambda head: head.has(r'\A\s*\{\s*"Event"\s*:')),
+    "rest": Format("rest", _is_rest),
+    "rumen": Format("rumen", lambda head: head.has_key("jobID|mapTasks|jobProperties")),
+    "synth": Format("synth", lambda head: head.has_key("job_classes"), placed=False),
+    "dynoyarn": Format("dynoyarn", lambda head: head.has_key("resourceRequestSpecs")),
+    "sls": Format("sls", lambda head: head.has_key(r"job\.\w[\w.]*|am\.type|num\.nodes|rack|nodes"), placed=False),
+    "topology": Format("nodes:read_topology", lambda head: head.has_key("children")),
+    "rm-log": Format("rm_log", _is_log),
+    "philly": Format("philly", _is_philly),
+    "alibaba": Format("alibaba", _is_alibaba),
+    "sacct": Format("sacct", _is_sacct),
+    "nodes": Format("nodes:read_table", _is_nodes),
+    "csv": Format("jobs", _is_csv),
+    "swf": Format("swf", lambda head: head.has(r"^[ \t]*(-?[\d.]+[ \t]+){17}-?[\d.]+[ \t]*$|^; *(Version|MaxJobs):")),
+    "swim": Format("swim", lambda head: head.has(r'\A(.*\n){0,50}? *[^\s,;|]+([\t ,;|"]+\d+){5}(?![\d.])')),
+}
 
 
 def named(name: str) -> str:
@@ -57,8 +111,8 @@ def named(name: str) -> str:
 
 
 def detect(source: Source) -> str | None:
-    head = re.sub(r"\r\n?", "\n", source.head().decode(errors="replace"))
-    return next((name for name, format in FORMATS.items() if re.search(format.sign, head)), None)
+    head = Head(source)
+    return next((name for name, format in FORMATS.items() if format.told(head)), None)
 
 
 def read(name: str, source: Source, intake: Intake) -> None:

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, tzinfo
 
 from treadle.model.errors import InputError
 from treadle.model.settings.replay import ReplaySettings
-from treadle.model.units import parse_duration_ms
+from treadle.traces.rows import milliseconds
 
 FIRST_DATE_MS = 10**11  # in 1973; an earlier time counts from its trace's start, not from 1970
 _SPAN = re.compile(r"\+?(?:[\d.]+\s*(?:[a-z]+\s*)?|(?:\d+-)?\d+:\d\d:\d\d)", re.IGNORECASE)
@@ -21,7 +21,7 @@ class Calendar:
     def moment_ms(self, text: str) -> int:
         """A date with its time, or the time since the start of a trace or of 1970, such as '90' or '2h'."""
         if text.count(".") < 2 and (_SPAN.fullmatch(text) or re.fullmatch(r"\+?(?:\d+ ?(?:ms|[wdhms]) ?)+", text)):
-            return parse_duration_ms(text.removeprefix("+"))
+            return milliseconds(text.removeprefix("+"))
         try:
             return self.epoch_ms(datetime.fromisoformat(text))
         except ValueError:

@@ -4,11 +4,12 @@ import csv
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from decimal import Decimal
+from functools import lru_cache
 from itertools import islice
 from typing import Any, TypeVar
 
 from treadle.model.errors import InputError
-from treadle.model.units import LARGEST
+from treadle.model.units import LARGEST, parse_duration_ms
 from treadle.traces.source import CUT_OFF, Source
 
 MAX_TITLE_LINES = 50
@@ -19,6 +20,7 @@ T = TypeVar("T")
 D = TypeVar("D")
 
 
+@lru_cache(maxsize=1024)
 def name_and_unit(title: str) -> tuple[str, str]:
     """'Time limit (min)' and 'time.limit.min' both give ('time_limit', 'min')."""
     name = re.sub(r"[\W_]+", "_", title.lower()).strip("_")
@@ -82,34 +84,39 @@ class Row:
         try:
             if name not in self.cells:
                 raise InputError("this is missing")
-            text = self.cells[name]
-            return parse(text if parse is words else self._plain(text, self.units.get(name, "")))
+            value: T = _parsed(parse, self.cells[name], self.units.get(name, ""), self.delimiter)
+            return value
         except InputError as error:
             raise InputError(error.cause, place=", ".join(filter(None, (name, error.place)))) from None
 
-    def _plain(self, text: str, unit: str) -> str:
-        if not text.isdecimal():
-            match = _NUMBER.fullmatch(text)
-            if not match or re.fullmatch(r"\d+\.\d\d?\.\d+", match[1]):
-                return text
-            text, unit = self._ungrouped(match[1]), match[2] or unit
-        return f"{Decimal(text) / 1000:f}" if unit == "milli" else text + unit
 
-    def _ungrouped(self, written: str) -> str:
-        text = re.sub(r"[' \xa0\u202f]", "", written)
-        if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text) or (
-            self.delimiter == ";" and re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", text)
-        ):
-            raise InputError(
-                f"{written!r} can be read two ways; leave out a thousands mark, or add a last 0 to a fraction"
-            )
-        if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?", text):
-            return text.replace(",", "")
-        if re.fullmatch(r"[1-9]\d{0,2}((\.\d{3})+,\d+|(\.\d{3}){2,})", text):
-            text = text.replace(".", "")
-        if not re.fullmatch(r"\d+([.,]\d*)?([eE].+)?", text):
-            raise InputError(f"{written!r} is not a number")
-        return f"{Decimal(text.replace(',', '.')):f}"
+@lru_cache(maxsize=1 << 14)  # a column's values repeat
+def _parsed(parse: Callable[[str], Any], text: str, unit: str, delimiter: str) -> Any:
+    if not text.isdecimal():
+        match = _NUMBER.fullmatch(text)
+        if not match or parse is words or re.fullmatch(r"\d+\.\d\d?\.\d+", match[1]):
+            return parse(text)
+        text, unit = _plain(match[1], delimiter), match[2] or unit
+    return parse(f"{Decimal(text) / 1000:f}" if unit == "milli" else text + unit)
+
+
+def _plain(written: str, delimiter: str) -> str:
+    """Spreadsheets that part cells with semicolons also put points between thousands."""
+    text = re.sub(r"[' \xa0\u202f]", "", written)
+    if re.fullmatch(r"[1-9]\d{0,2}[,.]\d{3}" if delimiter == ";" else r"[1-9]\d{0,2},\d{3}", text):
+        raise InputError(f"{written!r} can be read two ways; leave out a thousands mark, or end a fraction with a 0")
+    if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?", text):
+        return text.replace(",", "")
+    if re.fullmatch(r"[1-9]\d{0,2}((\.\d{3})+,\d+|(\.\d{3}){2,})", text):
+        text = text.replace(".", "")
+    if not re.fullmatch(r"\d+([.,]\d*)?([eE].+)?", text):
+        raise InputError(f"{written!r} is not a number")
+    return f"{Decimal(text.replace(',', '.')):f}"
+
+
+def milliseconds(text: str) -> int:
+    """As `parse_duration_ms`, but quick on whole seconds."""
+    return int(text) * 1000 if text.isdecimal() and len(text) < 12 else parse_duration_ms(text)
 
 
 class Table:
@@ -152,8 +159,9 @@ class Table:
             )
 
     def _watched(self) -> Iterator[str]:
-        for self.last_line in self.lines:
-            yield self.last_line
+        for line in self.lines:
+            self.last_line = line
+            yield line
 
     def _split(self, lines: Iterable[str]) -> Iterator[list[str]]:
         try:

@@ -39,10 +39,9 @@ def resource_word(resource: str) -> str:
 
 def _headline(summary: Summary) -> Iterator[str]:
     overall = summary.overall
-    yield (
-        f"Replayed {counted(summary.jobs, 'job')} of {counted(summary.tasks, 'task')} on {counted(summary.nodes, 'node')} "
-        f"({resources(Resources.of(summary.cluster))}), in {'YARN' if summary.mode == 'yarn' else summary.mode} mode."
-    )
+    work = f"{counted(summary.jobs, 'job')} of {counted(summary.tasks, 'task')}"
+    cluster = f"{counted(summary.nodes, 'node')} ({resources(Resources.of(summary.cluster))})"
+    yield f"Replayed {work} on {cluster}, in {'YARN' if summary.mode == 'yarn' else summary.mode} mode."
     yield ""
     yield "Jobs      " + ", ".join(f"{count:,} {state}" for state, count in overall.states.items() if count)
     for trouble in summary.troubles[: MOST_ROWS // 2]:
@@ -113,8 +112,8 @@ def _timeline(timeline: Timeline) -> Iterator[str]:
     every = timeline.recorded | timeline.replayed
     queues = sorted(sorted(every, key=lambda queue: -sum(every[queue]))[: MOST_ROWS // 2])
     width = max(len(printable(queue)) for queue in queues)
-    resource = resource_word(timeline.resource)
-    yield f"Use of {resource} over time (a step is {duration(timeline.step_ms)}, a full bar {percent(tallest)} of the cluster)"
+    scale = f"a step is {duration(timeline.step_ms)}, a full bar {percent(tallest)} of the cluster"
+    yield f"Use of {resource_word(timeline.resource)} over time ({scale})"
     for queue in queues:
         for side, by_queue in sides.items():
             if queue in by_queue:

@@ -5,10 +5,10 @@ from functools import lru_cache
 from treadle.model.expressions import Compare, Placement, Spacing
 from treadle.model.jobs import Tasks
 from treadle.model.resources import CPU, GPU, MEMORY, MILLI, Resources
-from treadle.model.units import parse_duration_ms, parse_memory_mib, parse_milli
+from treadle.model.units import parse_memory_mib, parse_milli
 from treadle.traces.draft import Draft
 from treadle.traces.intake import Intake
-from treadle.traces.rows import Row, Table, integer, natural
+from treadle.traces.rows import Row, Table, integer, milliseconds, natural
 from treadle.traces.source import Source
 
 _TIMES = ("creation_time", "scheduled_time", "deletion_time")
@@ -27,7 +27,7 @@ def read(source: Source, intake: Intake) -> None:
     found = []
     for row in table:
         id = row.text("name") or row.need("instance_sn" if instances else "name", str)
-        times_ms = [row.get(name, parse_duration_ms, None) if timed else None for name in _TIMES]
+        times_ms = [row.get(name, milliseconds, None) if timed else None for name in _TIMES]
         draft = Draft(id, times_ms[0] or 0, name=row.text("app_name"), type=row.text("role") or row.text("qos"))
         found.append((draft, _instance(row) if instances else _pod(row), times_ms))
     source.place = ""
@@ -58,6 +58,7 @@ def _instance(row: Row) -> Tasks:
     return _shape(row.need("memory_request", parse_memory_mib), cpu_milli, gpus_milli, placement)
 
 
+@lru_cache(maxsize=4096)
 def _on_models(spec: str) -> Placement | None:
     models = sorted({model.strip() for model in spec.split("|")} - {"", "nan"})
     return Placement(Compare("gpu.model", "in", tuple(models))) if models else None

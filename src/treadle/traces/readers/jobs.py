@@ -2,11 +2,10 @@
 
 from treadle.model.errors import InputError
 from treadle.model.jobs import MAP_PRIORITY, Tasks
-from treadle.model.units import parse_duration_ms
 from treadle.traces.draft import MAX_TASKS, TOO_MANY_TASKS, Draft
 from treadle.traces.intake import MAX_TIME_MS, Intake
 from treadle.traces.options import JOB_OPTIONS, SIZE_OPTIONS, TASK_OPTIONS, job_fields, size_of, task_shape
-from treadle.traces.rows import Row, Table, integer, natural, positive
+from treadle.traces.rows import Row, Table, integer, milliseconds, natural, positive
 from treadle.traces.source import Source
 
 _SHAPE = (*SIZE_OPTIONS, "kind", "task_priority", *TASK_OPTIONS)
@@ -70,7 +69,7 @@ class _Jobs:
             if draft.spec.setdefault(name, value) != value:
                 raise InputError(f"an earlier row gives job {id} another {name.removesuffix('_ms')}")
         span_ms = 0 if start_ms is None or finish_ms is None else finish_ms - start_ms
-        duration_ms = row.get("duration", parse_duration_ms, 1 if self.intake.timeless else span_ms)
+        duration_ms = row.get("duration", milliseconds, 1 if self.intake.timeless else span_ms)
         count = row.get("tasks", positive, 1)
         self.task_count += count
         if self.task_count > MAX_TASKS:

@@ -21,7 +21,11 @@ _COLUMNS = ("name", *SIZE_OPTIONS, "count", "rack", "labels", "attributes", "gpu
 _ALIASES = {
     **dict.fromkeys(("sn", "node", "host", "hostname"), "name"),
     **dict.fromkeys(("cpu", "cores", "vcores"), "cpus"),
-    "nodes": "count", "mem": "memory", "gpu": "gpus", "model": "gpu_model", "label": "labels",
+    "nodes": "count",
+    "mem": "memory",
+    "gpu": "gpus",
+    "model": "gpu_model",
+    "label": "labels",
 }
 Attributes = str | dict[str, Any]
 
