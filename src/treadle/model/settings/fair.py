@@ -25,6 +25,7 @@ class Ceiling(Struct, frozen=True):
 
 class FairQueueSettings(Struct, frozen=True):
     leaf: bool = True
+    reservable: bool = False  # jobs sent here go to the child NAME-default, as those with no reservation do
     weight: float = 1.0
     minimum: dict[str, int] = {}
     child_maximum: Ceiling | None = None  # for each child that is not declared

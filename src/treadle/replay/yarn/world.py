@@ -14,6 +14,7 @@ from treadle.replay.record import ContainerRow, JobRow, Progress, Record
 from treadle.replay.yarn.master import Master
 
 PATIENCE_MS: Final = 600_000  # with nothing left to arrive or end, this long without a grant leaves the rest stuck
+FUTILE_SPELLS: Final = 10  # so does preemption that lets nothing finish for this many times that plus the longest task
 
 
 class World:
@@ -38,6 +39,8 @@ class World:
         self.endings: dict[int, list[tuple[int, int, int, Container]]] = {}  # by the turn that notices them
         self.ending_turns: list[int] = []  # a heap of those turns
         self.busy_until_ms = 0
+        self.advanced_ms = 0  # when work last arrived or finished
+        self.longest_ms = 0  # of the tasks that have started
         self.sizes: dict[Ask, Resources] = {}
 
     def run(self) -> None:
@@ -45,7 +48,7 @@ class World:
             submit_ms = self.jobs[self.submitted].recorded.submit_ms if self.submitted < len(self.jobs) else NEVER
             master_ms = self.master_beats[0][0] if self.master_beats else NEVER
             alarm_ms = self.placer.alarm_ms()
-            give_up_ms = self.busy_until_ms + PATIENCE_MS if submit_ms == NEVER else NEVER
+            give_up_ms = self._give_up_ms() if submit_ms == NEVER else NEVER
             now_ms = min(min(submit_ms, master_ms), min(alarm_ms, give_up_ms))
             if self._beat_nodes(self._first_turn(now_ms if now_ms == submit_ms else now_ms + 1)):
                 continue
@@ -61,6 +64,14 @@ class World:
         for master in self.masters.values():
             if master.job.finish_ms is None:
                 master.job.message = self._why_stuck(master.applicant)
+
+    def _give_up_ms(self) -> int:
+        futile_ms = self.advanced_ms + FUTILE_SPELLS * (PATIENCE_MS + self.longest_ms)
+        return min(self.busy_until_ms + PATIENCE_MS, futile_ms)
+
+    def _advance(self, at_ms: int) -> None:
+        self.advanced_ms = max(self.advanced_ms, at_ms)
+        self.busy_until_ms = max(self.busy_until_ms, at_ms)
 
     # Nodes.
 
@@ -99,6 +110,7 @@ class World:
     def _end_after(self, container: Container, duration_ms: int) -> None:
         end_ms = self.cluster.now_ms + duration_ms
         self.busy_until_ms = max(self.busy_until_ms, end_ms)
+        self.longest_ms = max(self.longest_ms, duration_ms)
         first = max(self._first_turn(end_ms), self.turn)
         turn = first + (container.node.rank - first) % len(self.nodes)
         if turn not in self.endings:
@@ -114,6 +126,7 @@ class World:
             container = ending[3]
             if container in container.node.containers:
                 self.placer.release(container)
+                self.advanced_ms = max(self.advanced_ms, self.cluster.now_ms)
                 self._note_end(container, "done", left, self.cluster.now_ms)
         return left
 
@@ -175,7 +188,7 @@ class World:
     def _submit(self) -> None:
         job = self.jobs[self.submitted]
         self.submitted += 1
-        self.busy_until_ms = max(self.busy_until_ms, self.cluster.now_ms)
+        self._advance(self.cluster.now_ms)
         self._stir()
         try:
             job.queue = self.placer.policy.route(job.recorded.spec)
@@ -243,7 +256,7 @@ class World:
         if not master.unfinished:
             self._finish(master, "finished")
         elif master.delayed:
-            self.busy_until_ms = max(self.busy_until_ms, master.delayed[-1][0])
+            self._advance(master.delayed[-1][0])
             self._call(master, master.delayed[-1][0])
 
     def _finish(self, master: Master, state: str) -> None:
@@ -258,4 +271,6 @@ class World:
             limited = self.placer.policy.limit(ask, ask.size, ask.partition)
             if limited is not None:
                 return f"held back by {limited.setting}"
+        if self.cluster.now_ms < self.busy_until_ms + PATIENCE_MS:
+            return "preemption lets no task finish"
         return "no node that it may use has room"

@@ -114,7 +114,8 @@ class _Reader:
         is_parent = bool(children) or element.attributes.get("type") == "parent"
         for misplaced in _tagged(element, ["reservation", "maxAMShare"] if is_parent else []):
             misplaced.refuse(f"is only for leaf queues, and {path} is a parent; take it out")
-        own["leaf"] = own["leaf"] and not is_parent and not _tagged(element, ["reservation"])
+        own["reservable"] = bool(_tagged(element, ["reservation"]))
+        own["leaf"] = own["leaf"] and not is_parent and not own["reservable"]
         for child in children:
             self.queue(child, f"{path}.")
 

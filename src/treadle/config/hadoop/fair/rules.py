@@ -17,8 +17,9 @@ def read_rules(properties: Properties, allocations: Element) -> tuple[Rule, ...]
     create = properties.flag(FAIR + "allow-undeclared-pools", True)
     by_user = [Rule("user", create)] if properties.flag(FAIR + "user-as-default-queue", True) else []
     policies = [child for child in allocations.children if child.tag == "queuePlacementPolicy"]
+    implied = (Rule("specified", create), *by_user, Rule("default"))
     if not policies:
-        return (Rule("specified", create), *by_user, Rule("default"))
+        return implied
     policy = policies[-1]
     properties.origins[policy.tag] = policy.origin
     if not policy.children and not policy.text:
@@ -26,11 +27,12 @@ def read_rules(properties: Properties, allocations: Element) -> tuple[Rule, ...]
     elements = _rule_elements(policy)
     rules = tuple(_rule(properties, element) for element in elements)
     if not rules:
-        warn(properties, policy, "has no <rule>, so every job is rejected")
+        warn(properties, policy, "has no <rule>, and Hadoop ignores it")
+        return implied
     for element, rule in zip(elements[:-1], rules, strict=False):
         if _always_ends(rule):
             element.refuse("settles every job, so the rules after it are never reached; move it to the end")
-    if rules and not _always_ends(rules[-1]):
+    if not _always_ends(rules[-1]):
         elements[-1].refuse('is the last, and may pass a job on; end with <rule name="default"/> or "reject"')
     return rules
 

@@ -2,70 +2,113 @@
 
 from treadle.core.scheduler.fair.policy import FairPolicy
 from treadle.core.scheduler.fair.tree import Job, Queue
+from treadle.core.scheduler.records import NEVER
+
+
+class Cursor:
+    def __init__(self, jobs: list[Job]) -> None:
+        self.jobs = jobs
+        self.index = 0
+
+    def submit_ms(self) -> int:
+        return self.jobs[self.index].submit_ms if self.index < len(self.jobs) else NEVER
+
+
+class Merge:
+    """Several lines of jobs as one, oldest first. Ties fall as in Java's binary heap, which `heapq` does not match."""
+
+    def __init__(self, lines: list[list[Job]]) -> None:
+        self.heap: list[Cursor] = []
+        for jobs in lines:
+            self._push(Cursor(jobs))
+
+    def next(self) -> Job | None:
+        if not self.heap or self.heap[0].submit_ms() == NEVER:
+            return None
+        cursor = self._pop()
+        cursor.index += 1
+        self._push(cursor)
+        return cursor.jobs[cursor.index - 1]
+
+    def _push(self, cursor: Cursor) -> None:
+        heap, at = self.heap, len(self.heap)
+        heap.append(cursor)
+        while at and cursor.submit_ms() < heap[(at - 1) // 2].submit_ms():
+            above = (at - 1) // 2
+            heap[at], heap[above], at = heap[above], cursor, above
+
+    def _pop(self) -> Cursor:
+        heap, at = self.heap, 0
+        top, heap[0] = heap[0], heap[-1]
+        heap.pop()
+        while (below := 2 * at + 1) < len(heap):
+            if below + 1 < len(heap) and heap[below + 1].submit_ms() < heap[below].submit_ms():
+                below += 1
+            if heap[at].submit_ms() <= heap[below].submit_ms():
+                break
+            heap[at], heap[below], at = heap[below], heap[at], below
+        return top
 
 
 class Admission:
     def __init__(self, policy: FairPolicy) -> None:
         self.policy = policy
         self.admitted: dict[Queue, list[Job]] = {}  # by leaf, in order of admission
-        self.changed: dict[Queue, None] = {}  # the leaves where that has changed; the placer empties it
-        self.by_leaf: dict[Queue, dict[Job, None]] = {}  # the parked, in order of arrival
-        self.by_user: dict[str, dict[Job, None]] = {}
-        self.parked = 0
+        self.changed: dict[Queue, None] = {}  # the leaves where that has changed; the monitors empty it
+        self.by_leaf: dict[Queue, list[Job]] = {}  # the parked, in order of arrival
+        self.by_user: dict[str, list[Job]] = {}
 
     def arrive(self, job: Job) -> None:
         if self.policy.running_limit(job) is None:
-            job.admitted = True
-            self.admitted.setdefault(job.leaf, []).append(job)
-            self.changed[job.leaf] = None
+            self._admit(job)
         else:
             job.parked = True
-            self.parked += 1
-            self.by_leaf.setdefault(job.leaf, {})[job] = None
-            self.by_user.setdefault(job.user, {})[job] = None
-        self.policy.review(job)
+            self.by_leaf.setdefault(job.leaf, []).append(job)
+            self.by_user.setdefault(job.user, []).append(job)
 
     def leave(self, job: Job) -> None:
-        """Follows a job's dismissal, letting in the oldest of those that it kept out."""
+        """Follows a job's dismissal."""
         if job.parked:
-            self._unpark(job)
+            self._strike(job)
             return
         self.admitted[job.leaf].remove(job)
         if not self.admitted[job.leaf]:
             del self.admitted[job.leaf]
         self.changed[job.leaf] = None
-        while self.parked:
-            lines: list[dict[Job, None]] = []
-            freed = [queue for queue in job.leaf.lineage if queue.running == queue.max_running - 1]
-            if freed:
-                self._gather(freed[-1], lines)
-            lines.append(self.by_user.get(job.user, {}))
-            oldest = self._oldest_allowed(lines)
-            if oldest is None:
-                return
-            self._unpark(oldest)
-            self.arrive(oldest)
+        self._replace(job)
 
-    def _gather(self, queue: Queue, lines: list[dict[Job, None]]) -> None:
+    def _replace(self, gone: Job) -> None:
+        """Lets in the oldest of those that the job kept out, by its queues' limits or by its user's."""
+        lines: list[list[Job]] = []
+        freed = [queue for queue in gone.leaf.lineage if queue.running == queue.max_running - 1]
+        if freed:
+            self._gather(freed[-1], lines)
+        if self.policy.places_left(gone.user) == 1:
+            lines.append(self.by_user.get(gone.user, []))
+        merge, let_in = Merge(lines), []
+        while (freed and freed[-1].running < freed[-1].max_running) or self.policy.places_left(gone.user) == 1:
+            job = merge.next()
+            if job is None:
+                break
+            if job.parked and self.policy.running_limit(job) is None:
+                self._admit(job)
+                let_in.append(job)
+        for job in let_in:
+            self._strike(job)
+
+    def _gather(self, queue: Queue, lines: list[list[Job]]) -> None:
         if queue.running < queue.max_running:
-            if queue in self.by_leaf:
-                lines.append(self.by_leaf[queue])
+            if queue.leaf:
+                lines.append(self.by_leaf.get(queue, []))
             for child in queue.children:
                 self._gather(child, lines)
 
-    def _oldest_allowed(self, lines: list[dict[Job, None]]) -> Job | None:
-        oldest: Job | None = None
-        for line in lines:
-            for job in line:
-                if oldest is not None and job.submit_ms >= oldest.submit_ms:
-                    break
-                if self.policy.running_limit(job) is None:
-                    oldest = job
-                    break
-        return oldest
+    def _admit(self, job: Job) -> None:
+        job.admitted, job.parked = True, False
+        self.admitted.setdefault(job.leaf, []).append(job)
+        self.changed[job.leaf] = None
+        self.policy.review(job)
 
-    def _unpark(self, job: Job) -> None:
-        job.parked = False
-        self.parked -= 1
-        del self.by_leaf[job.leaf][job]
-        del self.by_user[job.user][job]
+    def _strike(self, job: Job) -> None:
+        self.by_leaf[job.leaf].remove(job)
+        self.by_user[job.user].remove(job)

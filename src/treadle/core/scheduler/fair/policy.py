@@ -183,14 +183,18 @@ class FairPolicy(Policy):
 
     # Limits.
 
+    def places_left(self, user: str) -> int:
+        """How many more of the user's jobs may run."""
+        most = self.settings.user_max_running_jobs.get(user, self.settings.any_user_max_running_jobs)
+        return NEVER if most is None else most - self.running_by_user.get(user, 0)
+
     def running_limit(self, job: Job) -> Limited | None:
         """What keeps one more job like this from running."""
-        user, settings = job.user, self.settings
-        running = self.running_by_user.get(user, 0)
-        most = settings.user_max_running_jobs.get(user, settings.any_user_max_running_jobs)
-        if most is not None and running >= most:
-            key = f"user.{user}.maxRunningApps" if user in settings.user_max_running_jobs else "userMaxAppsDefault"
-            return Limited("user", user, key, JOBS, running, 1, most)
+        user, left = job.user, self.places_left(job.user)
+        if left <= 0:
+            key = f"user.{user}.maxRunningApps" if user in self.settings.user_max_running_jobs else "userMaxAppsDefault"
+            running = self.running_by_user.get(user, 0)
+            return Limited("user", user, key, JOBS, running, 1, running + left)
         for queue in job.leaf.lineage:
             if queue.running >= queue.max_running:
                 return Limited("queue", queue.path, queue.running_key, JOBS, queue.running, 1, queue.max_running)

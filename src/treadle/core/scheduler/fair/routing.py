@@ -34,6 +34,8 @@ class Router:
                 break
         else:
             raise Refused(f"no rule of the queuePlacementPolicy finds {user} a queue")
+        if self._settings.queues.get(path, UNDECLARED).reservable:
+            path += f".{path.rpartition('.')[2]}-default"
         if obstacle := self.obstacle(path, True):
             raise Refused(obstacle)
         if not any(self._lets_in(above, user, groups) for above in lineage(path)):
