@@ -33,7 +33,6 @@ class Client:
 
     def __init__(self, ticket: str | None = None) -> None:
         self.connection = Connection(ManagerAddress.from_ticket(ticket)) if ticket else Connection(*find_manager())
-        self._call = self.connection.call
 
     def __enter__(self) -> Self:
         return self
@@ -46,27 +45,27 @@ class Client:
 
     def submit(self, command: Texts, **options: Any) -> Job:
         """Queues a command, and returns once the job is stored. The options are those of `treadle submit`."""
-        return self._call(describe(command, **options))
+        return self.connection.call(describe(command, **options))
 
     def job(self, job: JobRef) -> Job:
-        return self._call(ask.Wait(job_id(job), wait_ms=0))
+        return self.connection.call(ask.Wait(job_id(job), wait_ms=0))
 
     def jobs(
         self, *, user: str = "", name: str = "", queue: str = "", states: Sequence[JobState] = (), limit: int = 100
     ) -> list[Job]:
         """Running jobs, then waiting ones, then ended ones, each from the newest."""
-        return self._call(ask.ListJobs(ask.Selection((), user, name, queue, tuple(states)), limit))
+        return self.connection.call(ask.ListJobs(ask.Selection((), user, name, queue, tuple(states)), limit))
 
     def runs(self, job: JobRef) -> list[Run]:
         """Every attempt at each of the job's tasks."""
-        return self._call(ask.ListRuns(job_id(job)))
+        return self.connection.call(ask.ListRuns(job_id(job)))
 
     def wait(self, job: JobRef, timeout_s: float | None = None) -> Job:
         """Waits until the job has ended, through any outage of the manager, or raises TimeoutError."""
         deadline = time.monotonic() + (float("inf") if timeout_s is None else timeout_s)
         while True:
             wait_ms = int(min(ask.POLL_MS, max(0, deadline - time.monotonic()) * 1000))
-            found = self._call(ask.Wait(job_id(job), wait_ms), patient=timeout_s is None)
+            found = self.connection.call(ask.Wait(job_id(job), wait_ms), patient=timeout_s is None)
             if found.state in ENDED:
                 return found
             if time.monotonic() >= deadline:
@@ -101,7 +100,7 @@ class Client:
 
     def kill(self, *jobs: JobRef) -> None:
         """Returns once the order is stored. `wait` says when the processes are gone."""
-        self._call(ask.Kill(ask.Selection(tuple(map(job_id, jobs)))))
+        self.connection.call(ask.Kill(ask.Selection(tuple(map(job_id, jobs)))))
 
     def change(
         self,
@@ -112,20 +111,20 @@ class Client:
         time: float | str | None = None,
     ) -> None:
         which = ask.Selection(tuple(map(job_id, jobs)))
-        self._call(ask.Change(which, held, priority, queue, duration_ms("time", time)))
+        self.connection.call(ask.Change(which, held, priority, queue, duration_ms("time", time)))
 
     def retry(self, job: JobRef, *, failed_only: bool = False) -> Job:
-        return self._call(ask.Retry(job_id(job), failed_only))
+        return self.connection.call(ask.Retry(job_id(job), failed_only))
 
     def nodes(self, *names: str) -> list[Node]:
-        return self._call(ask.ListNodes(names))
+        return self.connection.call(ask.ListNodes(names))
 
     def queues(self) -> list[QueueStatus]:
-        return self._call(ask.ListQueues())
+        return self.connection.call(ask.ListQueues())
 
     def usage(self, period: float | str | None = None) -> list[Spent]:
         """CPU-hours and device-hours, by user and queue, over the latest period such as '7d'."""
-        return self._call(ask.SumUsage(duration_ms("period", period)))
+        return self.connection.call(ask.SumUsage(duration_ms("period", period)))
 
     def history(self, period_ms: int | None = None) -> Iterator[bytes]:
         """The lines of a trace for replay: the nodes, and the jobs that ended in the latest period."""
@@ -139,18 +138,18 @@ class Client:
 
     def write_attributes(self, write: AttributeWrite) -> None:
         """Applies all of it or none."""
-        self._call(ask.WriteAttributes(write))
+        self.connection.call(ask.WriteAttributes(write))
 
     def attribute_keys(self, prefixes: Texts = ()) -> list[AttributeKey]:
-        return self._call(ask.ListAttributeKeys(texts(prefixes)))
+        return self.connection.call(ask.ListAttributeKeys(texts(prefixes)))
 
     def attribute_values(self, keys: Texts = ()) -> dict[str, dict[str, str]]:
         """For each key, its hosts and their values."""
-        return self._call(ask.ListAttributeValues(texts(keys)))
+        return self.connection.call(ask.ListAttributeValues(texts(keys)))
 
     def host_attributes(self, hosts: Texts = (), prefixes: Texts = ()) -> dict[str, tuple[Attribute, ...]]:
-        return self._call(ask.ListHostAttributes(texts(hosts), texts(prefixes)))
+        return self.connection.call(ask.ListHostAttributes(texts(hosts), texts(prefixes)))
 
     def match(self, expression: str) -> Match:
         """The nodes for which an expression of `--where` holds."""
-        return self._call(ask.MatchNodes(expression))
+        return self.connection.call(ask.MatchNodes(expression))

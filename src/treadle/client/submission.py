@@ -66,7 +66,7 @@ def describe(
 ) -> Submit:
     """Takes the options of `treadle submit`. A command that is one string is given to `sh`."""
     argv = ("sh", "-c", command) if isinstance(command, str) else tuple(map(str, command))
-    indexes, cap = _parsed("--array", parse_array, array) if isinstance(array, str) and array else (tuple(array), None)
+    indexes, cap = _parsed("--array", parse_array, array) if isinstance(array, str) else ([*array], None)
     warn_signal, notice_ms = _parsed("--signal", parse_signal, signal) if signal else (None, None)
     inherited = (
         {key: value for key, value in os.environ.items() if key and key != "TREADLE_MANAGER"} if inherit_env else {}
@@ -88,7 +88,7 @@ def describe(
         queue=queue,
         priority=priority,
         tasks=tasks,
-        indexes=indexes,
+        indexes=tuple(indexes),
         arguments=tuple(tuple(map(str, arguments)) for arguments in each),
         max_running=max_running or cap,
         gang=gang,

@@ -37,7 +37,7 @@ class Journal:
             waiter = asyncio.get_running_loop().create_future()
             self._waiters.add(waiter)
             waiter.add_done_callback(self._waiters.discard)
-            self.then(lambda: waiter.done() or waiter.set_result(None))
+            self.then(lambda: None if waiter.done() else waiter.set_result(None))
             await waiter
 
     def fail(self, failure: Exception) -> None:

@@ -39,7 +39,7 @@ class Link:
     async def call(self, make: Callable[[int], Call]) -> Output | Done:
         """Sends the call that `make` makes of a fresh number, and waits for its answer."""
         number = next(self._numbers)
-        self._calls[number] = answer = asyncio.get_running_loop().create_future()
+        answer = self._calls[number] = asyncio.Future[Output | Done]()
         self.send(make(number))
         try:
             return await answer

@@ -63,21 +63,21 @@ class Api:
         return 0 if self._open.total() else time.monotonic() - self._last_busy
 
     @web.middleware
-    async def _guard(self, http: web.Request, handler: Handler) -> web.StreamResponse:
+    async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         task = asyncio.current_task()
         assert task
         self._serving.add(task)
         try:
-            if (theirs := http.headers.get(VERSION_HEADER, str(VERSION))) != str(VERSION):
+            if (theirs := request.headers.get(VERSION_HEADER, str(VERSION))) != str(VERSION):
                 ours = f"the manager is Treadle {__version__}, which speaks protocol {VERSION}"
                 raise VersionSkew(f"{ours}, and this program speaks {theirs}; install the same version on both")
-            return await handler(http)
+            return await handler(request)
         except TreadleError as error:
             return _json({"error": str(error)}, status_of(error))
         except web.HTTPRequestEntityTooLarge as error:
             return _json({"error": f"a request may have at most {LARGEST_REQUEST_BYTES // 2**20} MiB"}, error.status)
         except web.HTTPClientError as error:
-            return _json({"error": f"{http.method} {http.path}: {error.reason}; see /openapi.json"}, error.status)
+            return _json({"error": f"{request.method} {request.path}: {error.reason}; see /openapi.json"}, error.status)
         finally:
             self._serving.discard(task)
 

@@ -32,7 +32,8 @@ async def serve_link(manager: Manager, http: web.Request, node: str | None) -> w
 
 
 async def _converse(manager: Manager, socket: web.WebSocketResponse, node: str | None, peer_address: str) -> None:
-    hello, *messages = await _receive(socket, HELLO_TIMEOUT_S) or [None]
+    messages = await _receive(socket, HELLO_TIMEOUT_S)
+    hello = messages.pop(0) if messages else None
     if not isinstance(hello, Hello):
         raise Refused("an agent must begin with Hello")
     if node not in (None, hello.node.name):
@@ -41,8 +42,8 @@ async def _converse(manager: Manager, socket: web.WebSocketResponse, node: str |
     sender = asyncio.create_task(_send(link, socket))
     try:
         while link.open:
-            manager.agents.hear(link, filter(None, messages))
-            messages = [*await _receive(socket, MISSED_PINGS * manager.agents.ping_ms / 1000)]
+            manager.agents.hear(link, messages)
+            messages = await _receive(socket, MISSED_PINGS * manager.agents.ping_ms / 1000)
     finally:
         sender.cancel()
         manager.agents.part(link)

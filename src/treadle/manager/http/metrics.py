@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 from prometheus_client import CollectorRegistry, Gauge, ProcessCollector, generate_latest
 
@@ -18,7 +19,7 @@ def exposition(manager: Manager, caller: Caller) -> bytes:
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
 
-    def gauge(name: str, text: str, labels: tuple[str, ...], values: Mapping[tuple[str, ...], float]) -> None:
+    def gauge(name: str, text: str, labels: tuple[str, ...], values: Mapping[Any, float]) -> None:
         family = Gauge(f"treadle_{name}", text, labels, registry=registry)
         for key, value in values.items():
             (family.labels(*key) if labels else family).set(value)

@@ -83,7 +83,8 @@ class Reader:
                     output = Output(note=f"job {job.id} waits: {why}" if why and why != said else "")
                     said = why
                 if output is None:
-                    return await watcher
+                    await watcher
+                    return
                 yield output
         finally:
             for task in (watcher, *self._pumps.values()):

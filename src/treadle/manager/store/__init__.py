@@ -1,7 +1,6 @@
 """The manager's memory: facts, jobs and their history, in SQLite or PostgreSQL."""
 
 from collections.abc import AsyncIterator
-from contextlib import aclosing
 from pathlib import Path
 
 import msgspec
