@@ -10,7 +10,7 @@ import msgspec
 from treadle.client.connection import Connection
 from treadle.client.homes import find_manager
 from treadle.client.submission import Texts, describe, duration_ms, texts
-from treadle.model.attributes import Attribute, AttributeKey, AttributeWrite, Match
+from treadle.model.attributes import ADMIN_PREFIX, Attribute, AttributeKey, AttributeWrite, Hosts, Match, Operation
 from treadle.model.facts import ENDED, JobState
 from treadle.model.status import QueueStatus
 from treadle.protocol import client as ask
@@ -135,6 +135,23 @@ class Client:
                     return
 
     # Attributes. An empty filter means all.
+
+    def add_attributes(self, hosts: Hosts, prefix: str = ADMIN_PREFIX) -> None:
+        """Takes 'h1:os=debian,cuda(version)=12.2', or {"h1": {"os": "debian", "cuda(version)": "12.2"}}."""
+        self._write("add", hosts, prefix)
+
+    def remove_attributes(self, hosts: Hosts, prefix: str = ADMIN_PREFIX) -> None:
+        """Takes 'h1:os,cuda', or {"h1": "os,cuda"}."""
+        self._write("remove", hosts, prefix)
+
+    def replace_attributes(self, hosts: Hosts, prefix: str = ADMIN_PREFIX, *, all_prefixes: bool = False) -> None:
+        """Makes these the hosts' only attributes under the prefix, or under any."""
+        self._write("replace", hosts, prefix, all_prefixes)
+
+    def _write(self, operation: Operation, hosts: Hosts, prefix: str, all_prefixes: bool = False) -> None:
+        from treadle.model.syntax.mappings import write_of
+
+        self.write_attributes(write_of(operation, hosts, prefix, all_prefixes=all_prefixes))
 
     def write_attributes(self, write: AttributeWrite) -> None:
         """Applies all of it or none."""

@@ -1,7 +1,7 @@
 """Typed facts about a host or a device."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any, Literal, get_args
@@ -21,6 +21,7 @@ NAME = r"[0-9A-Za-z][0-9A-Za-z_.-]*"
 
 AttributeType = Literal["string", "number", "size", "version", "boolean"]
 Operation = Literal["add", "remove", "replace"]
+Hosts = str | Mapping[str, str | Mapping[str, object]]  # with their attributes, as a program gives them
 
 
 class Attribute(Struct, frozen=True):

@@ -1,10 +1,21 @@
 """Hadoop's mappings of hosts to attributes: 'h1:os=debian,cuda(version)=12.2 h2:spot'."""
 
 import re
+import warnings
 from collections.abc import Callable, Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 
-from treadle.model.attributes import ADMIN_PREFIX, NAME, Attribute, Operation, check_attribute, check_host, parse_type
+from treadle.model.attributes import (
+    ADMIN_PREFIX,
+    NAME,
+    Attribute,
+    AttributeWrite,
+    Hosts,
+    Operation,
+    check_attribute,
+    check_host,
+    parse_type,
+)
 from treadle.model.errors import InputError
 from treadle.model.expressions import quoted
 from treadle.model.syntax.grammar import QUOTED, fault_at, unquoted
@@ -47,6 +58,18 @@ def parse_mappings(
     if not hosts:
         raise InputError("no host is given; write a mapping like h1:os=debian,cuda(version)=12.2", file)
     return hosts
+
+
+def write_of(operation: Operation, hosts: Hosts, prefix: str, *, all_prefixes: bool = False) -> AttributeWrite:
+    """From a program's arguments: a mapping as text, or for each host its attributes as text or as a table."""
+    if isinstance(hosts, str):
+        parsed = parse_mappings(hosts, prefix, warn=partial(warnings.warn, stacklevel=5), operation=operation)
+    else:
+        parsed = {
+            host: parse_attributes(given, prefix) if isinstance(given, str) else attributes_from(given, prefix)
+            for host, given in hosts.items()
+        }
+    return AttributeWrite(operation, parsed, None if all_prefixes else prefix)
 
 
 def parse_attributes(text: str, prefix: str = ADMIN_PREFIX) -> tuple[Attribute, ...]:
