@@ -15,7 +15,7 @@ class Event:
 class Submit(Event):
     def __init__(self, spec: JobSpec, succeeded: Mapping[str, bool] | None = None) -> None:
         self.spec = spec
-        self.succeeded = succeeded or {}  # for each job in `spec.after` that has already ended
+        self.succeeded = {} if succeeded is None else succeeded  # for each job in `spec.after` that has already ended
 
 
 class Ended(Event):

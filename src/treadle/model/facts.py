@@ -80,11 +80,11 @@ class AttributesFact(Keyed, frozen=True):
 
 
 class ReservationFact(Keyed, frozen=True):
-    """Keyed by job id: room that is being gathered for a task, or for a whole gang."""
+    """Keyed by 'job/request': room that is being gathered for tasks, or for a whole gang."""
 
-    request: int
     serial: int
-    rooms: tuple[Room, ...]
+    made_ms: int
+    slots: tuple[tuple[str, int], ...]  # nodes, with the number of tasks on each
 
 
 class BookingFact(Keyed, frozen=True):

@@ -17,6 +17,7 @@ class NodeSpec(Struct, frozen=True):
     attributes: tuple[Attribute, ...] = ()
     labels: tuple[str, ...] = ()  # the first is its partition
     exclusive: bool = True  # whether its labels keep out work that does not name one
+    only_user: str = ""  # it runs nobody else's jobs
 
 
 class Booking(Struct, frozen=True):

@@ -7,6 +7,7 @@ from msgspec import Struct
 from treadle.model.resources import Resources
 
 JOBS = "jobs"  # the resource that a limit on running jobs counts
+LimitScope = Literal["queue", "user", "masters", "user's masters"]
 
 
 class Blocker(Struct, frozen=True, tag=True):
@@ -16,7 +17,7 @@ class Blocker(Struct, frozen=True, tag=True):
 class Limited(Blocker, frozen=True):
     """A limit that the next container would pass. Figures are in the resource's inner unit."""
 
-    scope: Literal["queue", "user", "masters", "user's masters"]
+    scope: LimitScope
     name: str  # the queue's path, or the user
     setting: str  # the key to change, as in Settings.origins
     resource: str
@@ -55,7 +56,7 @@ class KeptFor(Blocker, frozen=True):
 class Pending(Blocker, frozen=True):
     """The job itself is not asking."""
 
-    cause: Literal["held", "after", "delay", "max_running", "preempting"]
+    cause: Literal["held", "after", "delay", "max_running", "preempting", "stopping", "turn"]
     jobs: tuple[str, ...] = ()
 
 

@@ -1,1 +1,1 @@
-"""Stages, attempts, retries, dependencies and deadlines; binds each grant to a task."""
+"""Stages, attempts, retries, dependencies and deadlines. Binds each grant to a task."""

@@ -32,6 +32,11 @@ class Ledger:
         self.policy.node_changed(node)
         return node
 
+    def remove(self, node: Node) -> None:
+        """Forgets a node that holds nothing."""
+        self.join(node.spec, False)
+        del self.cluster.nodes[node.name]
+
     def _count(self, node: Node, sign: int) -> None:
         if node.up:
             self.cluster.total.add(node.total, sign)

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 
 from treadle.core.scheduler.amount import NOTHING, Amount
 from treadle.core.scheduler.records import Applicant, Ask, Container, Node
+from treadle.model.facts import MemoFact
 from treadle.model.jobs import JobSpec
 from treadle.model.reasons import Limited
 from treadle.model.resources import Resources
@@ -94,3 +95,15 @@ class Policy(ABC):
     def preempts(self) -> bool:
         """Whether the policy's own settings switch on preemption for guarantees."""
         return False
+
+    def guarantees(self) -> bool:
+        """Whether `owed` can ever be true."""
+        return True
+
+    def take_memos(self) -> list[MemoFact]:
+        """What has changed, of the figures that do not follow from the jobs and nodes."""
+        return []
+
+    def recall(self, memo: MemoFact) -> None:
+        """Takes back a memo, once the jobs are rebuilt. It may be someone else's."""
+        return

@@ -19,6 +19,7 @@ class Unit:
         self.device = device
         self.index = index  # in the node's list of devices
         self.resource = resource_name(device.kind)
+        self.model = device.model
         self.usable = device.healthy and not device.outside_user
         self.free_milli = MILLI
 
@@ -58,7 +59,7 @@ class Node:
         for index, device in enumerate(devices_of(spec)):
             fresh = Unit(device, index)
             unit = known.pop((device.kind, device.id), fresh)
-            unit.device, unit.index, unit.usable = device, index, fresh.usable
+            unit.device, unit.index, unit.model, unit.usable = device, index, fresh.model, fresh.usable
             self.units.append(unit)
             counts[unit.resource] = counts.get(unit.resource, 0) + MILLI
         for unit in known.values():

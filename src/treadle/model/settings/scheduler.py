@@ -15,6 +15,7 @@ class SchedulerSettings(Struct, frozen=True):
     preempt_for_guarantees: bool = False
     preempt_for_priority: bool = False
     grace_ms: int = 10_000
+    max_notice_ms: int = 900_000  # the most that a job's notice, or its grace, may delay a preemption or a drain
     free_retries: Count = 3  # after a node or a device fails
     create_queues: bool = False  # a job may name a queue that is not listed
 

@@ -1,0 +1,160 @@
+"""The core's one door: events in, decisions out."""
+
+from collections.abc import Iterable, Sequence
+
+from treadle.core import events
+from treadle.core.checker import check
+from treadle.core.decisions import Decision, Refusal
+from treadle.core.jobs.desk import Desk
+from treadle.core.jobs.runner import Runner
+from treadle.core.jobs.why import why_job
+from treadle.core.journal import Journal
+from treadle.core.machines import Machines
+from treadle.core.rebuild import Rebuild
+from treadle.core.scheduler.attributes import AttributeTable
+from treadle.core.scheduler.native.floor import Floor
+from treadle.core.scheduler.native.placer import Placer
+from treadle.core.scheduler.native.sites import Site
+from treadle.core.scheduler.native.why import Inquiry
+from treadle.core.scheduler.policies import make_policy
+from treadle.core.scheduler.policy import Cluster
+from treadle.core.scheduler.records import NEVER
+from treadle.model.errors import TreadleError
+from treadle.model.facts import BookingFact, Fact, Gone, ReservationFact
+from treadle.model.reasons import Reason
+from treadle.model.settings import Settings
+from treadle.model.status import NodeStatus, QueueStatus
+
+
+class Core:
+    """Native mode. `checked` verifies all sums after each call, and is for tests."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        facts: Iterable[Fact] = (),
+        now_ms: int = 0,
+        *,
+        keep_facts: bool = True,
+        checked: bool = False,
+    ) -> None:
+        cluster = Cluster()
+        cluster.now_ms = now_ms
+        self._decisions: list[Decision] = []
+        self._journal = Journal(keep_facts)
+        self._floor = floor = Floor(make_policy(settings, cluster))
+        self._runner = Runner(floor, settings.scheduler, self._journal, self._decisions)
+        self._desk = Desk(floor, self._runner, settings, self._journal, self._decisions)
+        self._machines = Machines(floor, self._runner, self._journal)
+        self._placer = Placer(floor, settings.scheduler, self._runner)
+        self._checked = checked
+        self._inquiry: Inquiry | None = None
+        self.attributes: AttributeTable = floor.layout.attributes  # to read; writes come as events
+        for memo in Rebuild(facts, floor, self._desk, self._runner, self._machines.calendar).memos:
+            floor.policy.recall(memo)
+            floor.mix.recall(memo)
+            self._placer.preemption.recall(memo)
+        floor.keeper.rewritten = {} if keep_facts else None
+
+    def handle(self, now_ms: int, happened: Sequence[events.Event]) -> list[Decision]:
+        """Takes what has happened, does all that is due by now, and places what it can."""
+        cluster = self._floor.cluster
+        cluster.now_ms = max(cluster.now_ms, now_ms)
+        self._inquiry = None
+        for event in happened:
+            if isinstance(event, events.Ended):
+                self._runner.ended(event)
+            else:
+                try:
+                    self._apply(event)
+                except TreadleError as error:
+                    self._decisions.append(Refusal(event, error))
+        self._runner.ring_due()
+        if self._machines.calendar.facts:
+            self._machines.keep_bookings()
+        self._placer.place()
+        if self._checked:
+            check(self._floor, self._runner)
+        decisions = self._decisions.copy()
+        self._decisions.clear()
+        return decisions
+
+    def _apply(self, event: events.Event) -> None:
+        if isinstance(event, events.Submit):
+            self._desk.submit(event.spec, event.succeeded)
+        elif isinstance(event, events.Kill):
+            if event.job in self._runner.jobs:
+                self._runner.finish(self._runner.jobs[event.job], "killed", event.message, "killed")
+        elif isinstance(event, events.Change):
+            self._desk.change(event)
+        elif isinstance(event, events.Retry):
+            self._desk.retry(event)
+        elif isinstance(event, events.NodeUp):
+            self._machines.up(event.spec)
+        elif isinstance(event, events.NodeDown):
+            self._machines.down(event.node)
+        elif isinstance(event, events.Drain):
+            self._machines.drain(event)
+        elif isinstance(event, events.RemoveNode):
+            self._machines.remove(event.node)
+        elif isinstance(event, events.WriteAttributes):
+            self._machines.write(event.write)
+        elif isinstance(event, events.Book):
+            self._machines.book(event.booking)
+        else:
+            assert isinstance(event, events.Unbook)
+            self._machines.unbook(event.booking)
+
+    def wake_ms(self) -> int | None:
+        """When to call `handle` again, even if nothing happens."""
+        wake_ms = min(self._runner.alarms.next_ms(), self._placer.preemption.wake_ms())
+        if self._machines.calendar.facts:
+            wake_ms = min(wake_ms, self._machines.wake_ms())
+        return None if wake_ms == NEVER else wake_ms
+
+    def take_facts(self) -> list[Fact]:
+        """The facts that have changed. They must be stored before the decisions that came with them are acted on."""
+        floor, journal = self._floor, self._journal
+        for job in self._runner.touched:
+            fact = job.fact()
+            if fact != job.written:
+                job.written = fact
+                journal.write(fact)
+        self._runner.touched.clear()
+        if floor.keeper.rewritten:
+            for request in floor.keeper.rewritten:
+                journal.write(Gone(request.key(), ReservationFact.__name__))
+            for request, reservation in floor.keeper.reservations.items():
+                if request in floor.keeper.rewritten:
+                    slots = tuple([(site.node.name, claim.slots) for site, claim in reservation.claims.items()])
+                    journal.write(ReservationFact(request.key(), reservation.serial, reservation.made_ms, slots))
+            floor.keeper.rewritten.clear()
+        for memo in floor.policy.take_memos() + floor.mix.take_memos() + self._placer.preemption.take_memos():
+            journal.write(memo)
+        return journal.take()
+
+    def why(self, job: str) -> list[Reason]:
+        """All that keeps the job's waiting tasks from starting."""
+        if job not in self._runner.jobs:
+            return []
+        self._inquiry = self._inquiry or Inquiry(self._floor)
+        return why_job(self._runner.jobs[job], self._inquiry, self._floor.cluster.now_ms)
+
+    def queues(self) -> list[QueueStatus]:
+        return self._floor.policy.queues()
+
+    def nodes(self) -> list[NodeStatus]:
+        return [_status(site) for site in self._floor.layout.sites.values()]
+
+    def bookings(self) -> list[BookingFact]:
+        return sorted(self._machines.calendar.facts.values(), key=lambda fact: (fact.booking.start_ms, fact.key))
+
+
+def _status(site: Site) -> NodeStatus:
+    node = site.node
+    holders: dict[str, list[str]] = {}
+    for container in node.containers:
+        for unit in container.units:
+            holders.setdefault(unit.device.name, []).append(container.applicant.id)
+    total, free = node.total.frozen(), site.usable().frozen()
+    return NodeStatus(node.spec, node.up, site.drain, total, free, len(node.containers), holders)

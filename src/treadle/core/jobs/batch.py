@@ -1,0 +1,68 @@
+"""A job's tasks of one size: which of them wait, and which one gets a grant."""
+
+from treadle.core.scheduler.native.requests import Request
+from treadle.core.scheduler.records import Node
+from treadle.model.jobs import Place, Tasks
+
+
+class Batch:
+    def __init__(self, tasks: Tasks, first: int, stage: int, request: Request) -> None:
+        self.tasks = tasks
+        self.kind: str = tasks.kind
+        self.first = first  # the index of its first task in the job
+        self.count: int = tasks.count
+        self.stage = stage
+        self.request = request
+        self.waiting = self.count
+        self.running = 0
+        self.failures = 0  # of all its tasks, which a gang counts as one
+        self._waits = [True] * self.count
+        self._earliest = 0  # no task before this one waits
+        self._places: tuple[Place, ...] = tasks.places
+        self._near: dict[str, list[int]] = {}  # by host and by rack, latest first; made when first needed
+        self.point_to_next()
+
+    def take_for(self, node: Node) -> int:
+        """The earliest waiting task that prefers this node, else its rack, else the earliest of all."""
+        offset = self._earliest
+        if self._places and self._places[offset].host != node.name:
+            offset = self._earliest_near(node.name, self._earliest_near("rack " + node.rack, offset))
+        self.take(self.first + offset)
+        return self.first + offset
+
+    def take(self, task: int) -> None:
+        self._waits[task - self.first] = False
+        self.waiting -= 1
+        if task - self.first == self._earliest:
+            while self._earliest < self.count and not self._waits[self._earliest]:
+                self._earliest += 1
+            self.point_to_next()
+
+    def put_back(self, task: int) -> None:
+        offset = task - self.first
+        self._waits[offset] = True
+        self.waiting += 1
+        self._earliest = min(self._earliest, offset)
+        self.point_to_next()
+        if self._near:
+            for offsets in self._lists_of(offset):
+                offsets.append(offset)
+                offsets.sort(reverse=True)
+
+    def point_to_next(self) -> None:
+        if self._places and self.waiting:
+            self.request.wish = self._places[self._earliest]
+
+    def _earliest_near(self, key: str, otherwise: int) -> int:
+        if not self._near:
+            for offset in range(self.count - 1, self._earliest - 1, -1):
+                for offsets in self._lists_of(offset):
+                    offsets.append(offset)
+        near = self._near.get(key)
+        while near and not self._waits[near[-1]]:
+            near.pop()
+        return near[-1] if near else otherwise
+
+    def _lists_of(self, offset: int) -> list[list[int]]:
+        place = self._places[offset]
+        return [self._near.setdefault(place.host, []), self._near.setdefault("rack " + place.rack, [])]

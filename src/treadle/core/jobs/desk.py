@@ -1,0 +1,167 @@
+"""Takes jobs in, changes them, and brings them back from their facts."""
+
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
+
+from treadle.core.decisions import Admitted, Decision
+from treadle.core.events import Change, Retry
+from treadle.core.jobs.admission import check_spec, under_queue_rules
+from treadle.core.jobs.batch import Batch
+from treadle.core.jobs.job import Attempt, Job
+from treadle.core.jobs.runner import Runner
+from treadle.core.jobs.seating import Seating, hold, learn_from, master_tasks
+from treadle.core.journal import Journal
+from treadle.core.scheduler.native.floor import Floor
+from treadle.core.scheduler.records import NEVER
+from treadle.model.errors import Refused
+from treadle.model.facts import JobFact, Room, TaskFact
+from treadle.model.jobs import MASTER, JobSpec
+from treadle.model.settings import Settings
+
+
+class Desk:
+    def __init__(
+        self, floor: Floor, runner: Runner, settings: Settings, journal: Journal, decisions: list[Decision]
+    ) -> None:
+        self._floor = floor
+        self._runner = runner
+        self._settings = settings
+        self._journal = journal
+        self._decisions = decisions
+        self._next_serial = 0
+
+    def submit(self, spec: JobSpec, succeeded: Mapping[str, bool]) -> None:
+        runner = self._runner
+        if spec.id in runner.jobs:
+            return
+        for dependency in spec.after:
+            if dependency.job not in succeeded and dependency.job not in runner.jobs:
+                raise Refused(f"there is no job {dependency.job} to wait for")
+        job = self._admit(spec)
+        for batch in job.batches:
+            if batch.count and not batch.request.shape.need.plain:
+                learn_from(self._floor, batch.request, batch.count)
+        self.await_others(job, succeeded)
+        if job.ending is None:
+            runner.advance(job)
+
+    def _admit(self, spec: JobSpec) -> Job:
+        check_spec(spec, self._settings, self._floor.layout)
+        queue = self._floor.policy.route(spec)
+        spec = under_queue_rules(spec, queue, self._settings)
+        now_ms = self._floor.cluster.now_ms
+        job = self.enter(
+            JobFact(spec.id, spec, queue, self._next_serial, now_ms, "waiting", waiting_for=spec.after), True
+        )
+        self._runner.touch(job)
+        self._decisions.append(Admitted(job.id, queue))
+        return job
+
+    def enter(self, fact: JobFact, new: bool) -> Job:
+        seating = Seating(self._floor, self._settings.scheduler, fact, new)
+        batches: list[Batch] = []
+        first = 0
+        for stage, all_tasks in enumerate(fact.spec.stages):
+            for tasks in all_tasks:
+                batches.append(Batch(tasks, first, stage, seating.requests[len(batches)]))
+                first += tasks.count
+        leader = master_tasks(fact.spec)
+        master = Batch(leader, MASTER, -1, seating.master) if leader and seating.master else None
+        job = self._runner.jobs[fact.key] = Job(fact, seating.applicant, batches, master)
+        self._next_serial = max(self._next_serial, fact.serial + 1)
+        return job
+
+    def await_others(self, job: Job, succeeded: Mapping[str, bool]) -> None:
+        for other in dict.fromkeys([dependency.job for dependency in job.waiting_for]):
+            if other in self._runner.jobs:
+                self._runner.dependants.setdefault(other, []).append(job)
+            else:
+                self._runner.hear(job, other, succeeded.get(other, False))
+
+    def restore_task(self, job: Job, fact: TaskFact) -> None:
+        batch = job.batch_of(fact.task)
+        batch.failures += fact.failures
+        if fact.state != "waiting":
+            batch.take(fact.task)
+        if fact.state == "failed":
+            job.failed += 1
+        if fact.state not in ("waiting", "running") and not batch.request.gang:
+            return
+        attempt = Attempt(fact.task, batch)
+        attempt.number, attempt.state, attempt.fact = fact.attempt, fact.state, fact
+        attempt.failures, attempt.mishaps = fact.failures, fact.mishaps
+        attempt.stop_cause, attempt.stop_ms = fact.stop_cause, NEVER if fact.stop_ms is None else fact.stop_ms
+        attempt.warned, attempt.stopped = fact.warned, fact.stopped
+        if fact.state != "running":
+            job.past[fact.task] = attempt
+            return
+        job.running[fact.task] = attempt
+        batch.running += 1
+        self._hold(job, attempt, fact.room, fact.serial, fact.start_ms)
+
+    def resume(self, job: Job, tasks: Sequence[TaskFact]) -> None:
+        """Goes on from the first stage that is not wholly done."""
+        for batch in job.batches:
+            self._runner.regroup(job, batch)
+        failed_in = [job.batch_of(fact.task).stage for fact in tasks if fact.state == "failed"]
+        if failed_in:
+            job.stage = max(failed_in)
+            job.left = sum([batch.waiting + batch.running for batch in job.current()])
+        self._runner.advance(job)
+
+    def _hold(self, job: Job, attempt: Attempt, room: Room, serial: int, granted_ms: int) -> None:
+        attempt.container = hold(self._floor, attempt.batch.request, room, serial, granted_ms)
+        attempt.container.task = attempt.task
+        self._runner.stopper.schedule(job, attempt)
+
+    def retry(self, event: Retry) -> None:
+        spec = event.job.spec
+        if spec.id in self._runner.jobs:
+            raise Refused(f"job {spec.id} has not ended")
+        done = {fact.task for fact in event.tasks if event.failed_only and fact.state == "done" and fact.task != MASTER}
+        if event.failed_only and len(done) == spec.task_count():
+            raise Refused(f"no task of job {spec.id} failed")
+        job = self._admit(replace(spec, after=(), held=False))
+        for fact in event.tasks:
+            afresh = replace(fact, state="done" if fact.task in done else "waiting", failures=0, mishaps=0)
+            self._journal.write(afresh)
+            self.restore_task(job, afresh)
+        self.resume(job, ())
+
+    def change(self, event: Change) -> None:
+        job = self._runner.jobs.get(event.job)
+        if job is None or job.ending is not None:
+            raise Refused(f"job {event.job} has ended")
+        changes = {"priority": event.priority, "queue": event.queue, "time_limit_ms": event.time_limit_ms}
+        spec = replace(job.spec, **{key: value for key, value in changes.items() if value is not None})
+        if spec != job.spec:
+            check_spec(spec, self._settings, self._floor.layout)
+            queue = job.applicant.queue if event.queue is None else self._floor.policy.route(spec)
+            self._reseat(job, replace(job.fact(), spec=under_queue_rules(spec, queue, self._settings), queue=queue))
+        if event.held is not None:
+            job.respecify(replace(job.spec, held=event.held))
+        self._runner.touch(job)
+        self._runner.advance(job)
+
+    def _reseat(self, job: Job, fact: JobFact) -> None:
+        """Moves the job, with all that it holds, to a new account."""
+        seating = Seating(self._floor, self._settings.scheduler, fact, True)
+        held = [(each.container.serial, each, each.container) for each in job.running.values() if each.container]
+        for _, _, container in sorted(held):
+            self._floor.withdraw(container)
+        self._runner.unseat(job)
+        limit_changed = fact.spec.time_limit_ms != job.spec.time_limit_ms
+        job.applicant = seating.applicant
+        job.respecify(fact.spec)
+        for batch, request in zip(job.all_batches(), [*seating.requests, seating.master], strict=False):
+            assert request is not None
+            batch.request = request
+            batch.point_to_next()
+        for serial, attempt, container in sorted(held):
+            if limit_changed:
+                self._runner.stopper.reprieve(attempt)
+            devices = tuple([(unit.device.kind, unit.device.id) for unit in container.units])
+            self._hold(
+                job, attempt, Room(container.node.name, container.size.frozen(), devices), serial, container.granted_ms
+            )

@@ -1,0 +1,102 @@
+"""A job that has not ended, and the attempts of its tasks."""
+
+from typing import Final
+
+from treadle.core.jobs.batch import Batch
+from treadle.core.scheduler.records import NEVER, Applicant, Container
+from treadle.model.facts import JobFact, JobState, StopCause, TaskFact, TaskState
+from treadle.model.jobs import MASTER, Dependency, JobSpec
+
+WHOLE_JOB: Final = -2  # in place of a task, for an alarm
+
+
+class Attempt:
+    """The latest run of one task. Its counts carry over to the next."""
+
+    def __init__(self, task: int, batch: Batch) -> None:
+        self.task = task
+        self.batch = batch
+        self.number = -1
+        self.state: TaskState = "waiting"
+        self.container: Container | None = None
+        self.failures = 0
+        self.mishaps = 0
+        self.stop_cause: StopCause | None = None
+        self.stop_ms = NEVER
+        self.warned = False
+        self.stopped = False
+        self.alarm_ms = NEVER
+        self.fact: TaskFact | None = None  # as last written, if facts are kept
+
+
+class Job:
+    def __init__(self, fact: JobFact, applicant: Applicant, batches: list[Batch], master: Batch | None) -> None:
+        self.id: str = fact.key
+        self.serial: int = fact.serial
+        self.submit_ms: int = fact.submit_ms
+        self.start_ms: int | None = fact.start_ms
+        self.waiting_for: tuple[Dependency, ...] = fact.waiting_for
+        self.ending: JobState | None = fact.ending
+        self.message: str = fact.message
+        self.applicant = applicant
+        self.batches = batches  # in order of their tasks, and of their requests' numbers
+        self.master = master
+        self.stages: list[list[Batch]] = [[] for _ in fact.spec.stages]
+        for batch in batches:
+            self.stages[batch.stage].append(batch)
+        self.stage = -1
+        self.left = 0  # the tasks of this stage that have not ended for good
+        self.failed = 0
+        self.running: dict[int, Attempt] = {}
+        self.past: dict[int, Attempt] = {}  # of tasks that may run again
+        self.alarm_ms = NEVER
+        self.written: JobFact | None = None
+        self.spec = fact.spec
+        self.limit_ms = NEVER
+        self.capped = False
+        self.service = False
+        self.respecify(fact.spec)
+
+    def respecify(self, spec: JobSpec) -> None:
+        self.spec = spec
+        self.limit_ms = NEVER if spec.time_limit_ms is None else spec.time_limit_ms
+        self.capped = spec.max_running is not None
+        self.service = spec.service
+
+    def current(self) -> list[Batch]:
+        return self.stages[self.stage] if 0 <= self.stage < len(self.stages) else []
+
+    def all_batches(self) -> list[Batch]:
+        return self.batches if self.master is None else [*self.batches, self.master]
+
+    def batch_of(self, task: int) -> Batch:
+        if task == MASTER:
+            assert self.master is not None
+            return self.master
+        low, high = 0, len(self.batches) - 1
+        while low < high:
+            middle = (low + high + 1) >> 1
+            if self.batches[middle].first <= task:
+                low = middle
+            else:
+                high = middle - 1
+        return self.batches[low]
+
+    def attempts_in_order(self) -> list[Attempt]:
+        return [self.running[task] for task in sorted(self.running)]
+
+    def fact(self, finish_ms: int | None = None) -> JobFact:
+        state: JobState = "running" if self.running else "waiting"
+        return JobFact(
+            self.id,
+            self.spec,
+            self.applicant.queue,
+            self.serial,
+            self.submit_ms,
+            state if finish_ms is None or self.ending is None else self.ending,
+            self.start_ms,
+            finish_ms,
+            self.message,
+            self.waiting_for,
+            self.ending if finish_ms is None else None,
+        )

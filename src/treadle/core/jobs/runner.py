@@ -1,0 +1,251 @@
+"""Moves jobs on: asks for what each needs next, starts what is granted, and deals with what ends."""
+
+from msgspec.structs import replace
+
+from treadle.core.decisions import Decision, JobEnded, Start
+from treadle.core.events import Ended
+from treadle.core.jobs.alarms import Alarms
+from treadle.core.jobs.batch import Batch
+from treadle.core.jobs.job import WHOLE_JOB, Attempt, Job
+from treadle.core.jobs.stopping import Stopper
+from treadle.core.jobs.verdicts import account_of, judge
+from treadle.core.journal import Journal
+from treadle.core.scheduler.native.floor import Floor
+from treadle.core.scheduler.native.placer import Asker
+from treadle.core.scheduler.native.requests import Request
+from treadle.core.scheduler.native.victims import victim_of
+from treadle.core.scheduler.records import NEVER, Container
+from treadle.model.devices import Device
+from treadle.model.facts import JobState, Room, StopCause, TaskFact
+from treadle.model.jobs import MASTER
+from treadle.model.settings.scheduler import SchedulerSettings
+from treadle.words.amounts import duration
+
+
+class Runner(Asker):
+    def __init__(self, floor: Floor, settings: SchedulerSettings, journal: Journal, decisions: list[Decision]) -> None:
+        self.jobs: dict[str, Job] = {}  # in order of submission
+        self.dependants: dict[str, list[Job]] = {}
+        self.touched: dict[Job, None] = {}  # whose facts may have changed
+        self.alarms = Alarms(self.jobs)
+        self.stopper = Stopper(floor, settings, self.alarms, journal, decisions)
+        self._floor = floor
+        self._free_retries: int = settings.free_retries
+        self._journal = journal
+        self._decisions = decisions
+        self._closed: list[Job] = []  # whose dependants have yet to hear
+
+    def touch(self, job: Job) -> None:
+        if self._journal.kept:
+            self.touched[job] = None
+
+    def advance(self, job: Job) -> None:
+        """Goes on to the next stage or to the end where that is due, and asks for what can run."""
+        while not job.left and not job.failed and job.stage < len(job.stages):
+            job.stage += 1
+            job.left = sum([batch.waiting + batch.running for batch in job.current()])
+        may_run = job.ending is None and not job.spec.held and not job.waiting_for
+        leader = job.running.get(MASTER)
+        led = job.master is None or (leader is not None and leader.stop_cause is None)
+        if job.ending is None and not job.left and not job.service:
+            if job.failed:
+                self.finish(job, "failed", self._failure_message(job), "killed")
+                return
+            if (may_run and led) or job.start_ms is not None:
+                self.finish(job, "finished", "", "done")
+                return
+        if job.master is not None:
+            self._floor.want(job.master.request, int(may_run and not job.running))
+        self._ask_for_tasks(job, may_run and led)
+
+    def _ask_for_tasks(self, job: Job, may_run: bool) -> None:
+        now_ms, lifetime_ms = self._floor.cluster.now_ms, job.applicant.lifetime_ms
+        alarm_ms = NEVER if lifetime_ms is None or job.ending else job.submit_ms + lifetime_ms
+        allowance: int = NEVER if job.spec.max_running is None else job.spec.max_running
+        allowance -= sum([batch.running for batch in job.current()])
+        for batch in job.current():
+            wanted = min(batch.waiting, max(allowance, 0))
+            due_ms: int = job.submit_ms + batch.tasks.delay_ms
+            if due_ms > now_ms and job.ending is None:
+                alarm_ms = min(alarm_ms, due_ms)
+            if not may_run or due_ms > now_ms or (batch.request.gang and wanted < batch.count):
+                wanted = 0
+            allowance -= wanted
+            self._floor.want(batch.request, wanted)
+        if alarm_ms != job.alarm_ms:
+            job.alarm_ms = alarm_ms
+            self.alarms.add(alarm_ms, job, WHOLE_JOB)
+
+    def granted(self, request: Request, containers: list[Container]) -> None:
+        job = self.jobs[request.applicant.id]
+        batch = job.batch_of(MASTER) if request.for_master else job.batches[request.request]
+        if not job.running:
+            job.start_ms = containers[0].granted_ms if job.start_ms is None else job.start_ms
+            self.touch(job)
+        for container in containers:
+            self._start(job, batch, container)
+        if request.for_master:
+            self.advance(job)
+
+    def _start(self, job: Job, batch: Batch, container: Container) -> None:
+        task = container.task = batch.take_for(container.node)
+        attempt = (job.past.pop(task, None) if job.past else None) or Attempt(task, batch)
+        attempt.number += 1
+        attempt.state, attempt.container = "running", container
+        attempt.stop_cause, attempt.stop_ms, attempt.warned, attempt.stopped = None, NEVER, False, False
+        job.running[task] = attempt
+        batch.running += 1
+        need, node = batch.request.shape.need, container.node.name
+        size = container.size.frozen() if need.varies else need.resources
+        devices: tuple[Device, ...] = tuple([unit.device for unit in container.units]) if container.units else ()
+        self._decisions.append(Start(job.id, task, attempt.number, batch.kind, node, size, devices))
+        if self._journal.kept:
+            room = Room(node, size, tuple([(device.kind, device.id) for device in devices]))
+            key, serial, start_ms = f"{job.id}/{task}", container.serial, container.granted_ms
+            attempt.fact = TaskFact(key, job.id, task, "running", attempt.number, room, serial, start_ms)
+            self.stopper.write(attempt)
+        if job.limit_ms < NEVER:
+            self.stopper.schedule(job, attempt)
+
+    def preempt(self, container: Container) -> None:
+        self.evict(container, "preempted")
+
+    def evict(self, container: Container, cause: StopCause) -> None:
+        """Stops the container with all that depends on it. Only a failed device allows no notice."""
+        job = self.jobs[container.applicant.id]
+        if container.doomed and cause != "device":
+            return
+        for each in victim_of(container):
+            if cause == "device":
+                self.stopper.doom(job, job.running[each.task], cause if each is container else "gang")
+            else:
+                self.stopper.doom(job, job.running[each.task], cause, self.stopper.notice_ms(job))
+        if container.ask.for_master:
+            self.advance(job)
+
+    def ended(self, event: Ended) -> None:
+        job = self.jobs.get(event.job)
+        attempt = None if job is None else job.running.get(event.task)
+        if job is None or attempt is None or attempt.number != event.attempt or attempt.container is None:
+            return
+        batch = attempt.batch
+        self._floor.release(attempt.container)
+        attempt.container = None
+        del job.running[attempt.task]
+        batch.running -= 1
+        attempt.state = judge(job, attempt, event, self._free_retries)
+        if attempt.fact is not None:
+            now_ms, message = self._floor.cluster.now_ms, account_of(job, attempt, event)
+            attempt.fact = replace(attempt.fact, finish_ms=now_ms, exit_code=event.exit_code, message=message)
+            self.stopper.write(attempt)
+        if not job.running:
+            self.touch(job)
+        if job.ending is not None:
+            self._close_if_empty(job)
+        elif attempt.state == "done" and job.left > 1 and not (job.capped or batch.request.gang or batch is job.master):
+            job.left -= 1  # by far the commonest case, and nothing else follows from it
+        else:
+            self._follow_up(job, attempt, event)
+
+    def _follow_up(self, job: Job, attempt: Attempt, event: Ended) -> None:
+        batch = attempt.batch
+        vital = batch.request.gang or batch is job.master
+        if attempt.state == "waiting" or batch.request.gang:
+            job.past[attempt.task] = attempt
+        if attempt.state == "waiting":
+            batch.put_back(attempt.task)
+            for other in job.attempts_in_order() if vital and batch.waiting == 1 else []:
+                if other.stop_cause is None and (other.batch is batch or batch is job.master):
+                    self.stopper.doom(job, other, "gang")
+        elif attempt.state == "failed":
+            name = (
+                "its master" if batch is job.master else f"task {attempt.task}" if job.spec.task_count() > 1 else "it"
+            )
+            job.message = job.message or f"{name} {account_of(job, attempt, event)}"
+            job.failed += 1
+            self.touch(job)
+            if vital:
+                self.finish(job, "failed", job.message, "gang")
+                return
+        elif batch is job.master:
+            self.finish(job, "finished", "", "killed")
+            return
+        job.left -= int(attempt.state != "waiting")
+        self.regroup(job, batch)
+        self.advance(job)
+
+    def regroup(self, job: Job, batch: Batch) -> None:
+        """A gang runs again as a whole, even the tasks that were done."""
+        if batch.request.gang and batch.waiting and not batch.running:
+            for attempt in job.past.values():
+                if attempt.batch is batch and attempt.state != "waiting":
+                    attempt.state = "waiting"
+                    batch.put_back(attempt.task)
+                    job.left += int(batch.stage == job.stage)
+                    self.stopper.write(attempt)
+
+    def _failure_message(self, job: Job) -> str:
+        return job.message if job.failed == 1 else f"{job.failed:,} tasks failed; {job.message}"
+
+    def ring_due(self) -> None:
+        now_ms = self._floor.cluster.now_ms
+        while self.alarms.next_ms() <= now_ms:
+            job, task = self.alarms.pop()
+            lifetime_ms = job.applicant.lifetime_ms
+            if task != WHOLE_JOB:
+                self.stopper.ring(job, job.running[task])
+            elif lifetime_ms is None or now_ms < job.submit_ms + lifetime_ms:
+                self.advance(job)
+            elif job.service and job.start_ms is not None:
+                self.finish(job, "finished", "", "done")
+            else:
+                self.finish(job, "killed", f"it reached its lifetime of {duration(lifetime_ms)}", "killed")
+
+    def finish(self, job: Job, state: JobState, message: str, cause: StopCause) -> None:
+        """The job ends in this state once its containers have gone."""
+        if job.ending is not None:
+            return
+        job.ending, job.message, job.alarm_ms = state, message, NEVER
+        self.touch(job)
+        for batch in job.all_batches():
+            self._floor.want(batch.request, 0)
+        for attempt in job.attempts_in_order():
+            self.stopper.doom(job, attempt, cause)
+        self._close_if_empty(job)
+
+    def _close_if_empty(self, job: Job) -> None:
+        if job.running or job.ending is None:
+            return
+        self.unseat(job)
+        del self.jobs[job.id]
+        self.touched.pop(job, None)
+        if self._journal.kept:
+            self._journal.write(job.fact(self._floor.cluster.now_ms))
+        self._decisions.append(JobEnded(job.id, job.ending, job.message))
+        self._closed.append(job)
+        if len(self._closed) == 1:  # a long chain of dependants is followed here, and not by recursion
+            for closed in self._closed:
+                for dependant in self.dependants.pop(closed.id, []):
+                    self.hear(dependant, closed.id, closed.ending == "finished")
+            self._closed.clear()
+
+    def hear(self, job: Job, other: str, succeeded: bool) -> None:
+        """A job that this one may wait for has ended."""
+        awaited = [each for each in job.waiting_for if each.job == other]
+        if job.ending is not None or not awaited:
+            return
+        job.waiting_for = tuple([each for each in job.waiting_for if each.job != other])
+        self.touch(job)
+        if any(each.on == ("failure" if succeeded else "success") for each in awaited):
+            outcome = "fail, and it succeeded" if succeeded else "succeed, and it did not"
+            self.finish(job, "killed", f"it waited for job {other} to {outcome}", "killed")
+        else:
+            self.advance(job)
+
+    def unseat(self, job: Job) -> None:
+        """Takes a job that holds nothing out of the scheduler."""
+        for batch in job.all_batches():
+            self._floor.want(batch.request, 0)
+            self._floor.count_priority(batch.request, -1)
+            batch.request.shape.requests -= 1
+        self._floor.policy.dismiss(job.applicant)

@@ -1,0 +1,92 @@
+"""Enters a job into the scheduler: its account, its requests, and the containers that it already holds."""
+
+from treadle.core.jobs.admission import check_size
+from treadle.core.jobs.stopping import grace_ms
+from treadle.core.scheduler.amount import amount_of
+from treadle.core.scheduler.native.floor import Floor
+from treadle.core.scheduler.native.requests import Request
+from treadle.core.scheduler.native.waste import Sample
+from treadle.core.scheduler.records import Applicant, Container
+from treadle.model.errors import Refused
+from treadle.model.facts import JobFact, Room
+from treadle.model.jobs import MASTER, JobSpec, Tasks
+from treadle.model.settings.scheduler import SchedulerSettings
+
+
+def master_tasks(spec: JobSpec) -> Tasks | None:
+    return None if spec.master is None else Tasks(1, spec.master, "am", 0)
+
+
+class Seating:
+    """Raises Refused if the job is `new` and may not come in, and then leaves nothing behind."""
+
+    def __init__(self, floor: Floor, settings: SchedulerSettings, fact: JobFact, new: bool) -> None:
+        self._floor = floor
+        self._settings = settings
+        self._new = new
+        self._made: list[Request] = []
+        spec = fact.spec
+        self.applicant: Applicant = floor.policy.enrol(spec, fact.queue, fact.serial, fact.submit_ms)
+        try:
+            all_tasks = [tasks for stage in spec.stages for tasks in stage]
+            self.requests = [self._request(tasks, number) for number, tasks in enumerate(all_tasks)]
+            leader = master_tasks(spec)
+            self.master = None if leader is None else self._request(leader, MASTER)
+            for request in self._made if new else []:
+                check_size(request, self.master, floor.layout)
+        except Refused:
+            for request in self._made:
+                request.shape.requests -= 1
+            floor.policy.dismiss(self.applicant)
+            raise
+        if self.master is not None:
+            self.master.followers = list({request.shape: None for request in self.requests})
+        tagged = any(floor.tags.needed(request) for request in self.requests)
+        for request in self._made:
+            request.tagged = tagged
+            request.kin = self._kin(request)
+            floor.count_priority(request, 1)
+
+    def _request(self, tasks: Tasks, number: int) -> Request:
+        applicant, size = self.applicant, tasks.size
+        try:
+            size = self._floor.policy.round(applicant, size)
+        except Refused:
+            if self._new:
+                raise
+        shape = self._floor.shapes.take(size, tasks, applicant.partition)
+        request = Request(applicant, tasks, shape, number, number == MASTER)
+        if applicant.spec.time_limit_ms is not None and number != MASTER:
+            request.span_ms = applicant.spec.time_limit_ms + grace_ms(applicant.spec, self._settings)
+        self._made.append(request)
+        return request
+
+    def _kin(self, request: Request) -> int:
+        if request.spaced:
+            return self._floor.shapes.lone_kin()
+        particular = [each for each in request.followers if each.where or not each.need.plain]
+        traits = (request.for_master, request.led, request.preemptible, request.together, request.per_node)
+        return self._floor.shapes.kin(request.shape, (*traits, request.span_ms, self.applicant.priority, *particular))
+
+
+def hold(floor: Floor, request: Request, room: Room, serial: int, granted_ms: int) -> Container:
+    """A container from before a rebuild, or a change of its job."""
+    site = floor.layout.sites[room.node]
+    by_name = {(unit.device.kind, unit.device.id): unit for unit in site.node.units}
+    units = tuple([by_name[name] for name in room.devices])
+    container = Container(request, site.node, amount_of(room.size), units, serial, granted_ms)
+    floor.ledger.hold(container)
+    floor.ledger.next_serial = max(floor.ledger.next_serial, serial)
+    floor.enter(request, container, site)
+    return container
+
+
+def learn_from(floor: Floor, request: Request, count: int) -> None:
+    """Adds new tasks with devices to the mix. Those sized in proportion count at the cluster's own proportion."""
+    need, total = request.shape.need, floor.cluster.total
+    for resource, milli in need.resources.named_milli:
+        everywhere = max(total.get(resource), 1)
+        cpu_milli = total.cpu_milli * milli // everywhere if need.cpu_in_proportion else need.size.cpu_milli
+        memory_mib = total.memory_mib * milli // everywhere if need.memory_in_proportion else need.size.memory_mib
+        models = floor.layout.models_allowed(resource, request.shape.where) if request.shape.where else []
+        floor.mix.see(resource, Sample(milli, cpu_milli, memory_mib, models, count))

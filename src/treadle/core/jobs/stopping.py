@@ -1,0 +1,96 @@
+"""Warns and stops attempts: for a time limit, a preemption, a drain, or the end of their job."""
+
+from msgspec.structs import replace
+
+from treadle.core.decisions import Decision, Stop, Warn
+from treadle.core.jobs.alarms import Alarms
+from treadle.core.jobs.job import Attempt, Job
+from treadle.core.journal import Journal
+from treadle.core.scheduler.native.floor import Floor
+from treadle.core.scheduler.records import NEVER
+from treadle.model.facts import StopCause
+from treadle.model.jobs import MASTER, JobSpec
+from treadle.model.settings.scheduler import SchedulerSettings
+
+
+def grace_ms(spec: JobSpec, settings: SchedulerSettings) -> int:
+    return settings.grace_ms if spec.grace_ms is None else spec.grace_ms
+
+
+class Stopper:
+    def __init__(
+        self, floor: Floor, settings: SchedulerSettings, alarms: Alarms, journal: Journal, decisions: list[Decision]
+    ) -> None:
+        self._floor = floor
+        self._settings = settings
+        self._alarms = alarms
+        self._journal = journal
+        self._decisions = decisions
+
+    def notice_ms(self, job: Job) -> int:
+        return min(job.spec.notice_ms or 0, self._settings.max_notice_ms)
+
+    def lead_ms(self, job: Job) -> int:
+        """From the decision to evict one of its tasks until the room is sure to be free."""
+        return self.notice_ms(job) + grace_ms(job.spec, self._settings)
+
+    def doom(self, job: Job, attempt: Attempt, cause: StopCause, notice_ms: int = 0) -> None:
+        """Stops the attempt after the notice, unless it is to stop sooner anyway."""
+        stop_ms = min(self._floor.cluster.now_ms + notice_ms, _limit_ms(job, attempt))
+        if not attempt.stopped and stop_ms < attempt.stop_ms:
+            attempt.stop_cause, attempt.stop_ms = cause, stop_ms
+            self.ring(job, attempt)
+
+    def ring(self, job: Job, attempt: Attempt) -> None:
+        assert attempt.container is not None
+        if attempt.stop_cause is None:
+            attempt.stop_cause, attempt.stop_ms = "timeout", _limit_ms(job, attempt)
+        node, now_ms = attempt.container.node.name, self._floor.cluster.now_ms
+        if attempt.stop_ms <= now_ms:
+            attempt.stopped, attempt.stop_ms = True, now_ms
+            grace = grace_ms(job.spec, self._settings)
+            self._decisions.append(Stop(job.id, attempt.task, attempt.number, node, attempt.stop_cause, grace))
+        elif not attempt.warned:
+            attempt.warned = True
+            self._decisions.append(Warn(job.id, attempt.task, attempt.number, node))
+        self.write(attempt)
+        self.schedule(job, attempt)
+
+    def reprieve(self, attempt: Attempt) -> None:
+        """Its time limit has changed."""
+        if attempt.stop_cause == "timeout" and not attempt.stopped:
+            attempt.stop_cause, attempt.stop_ms, attempt.warned = None, NEVER, False
+            self.write(attempt)
+
+    def schedule(self, job: Job, attempt: Attempt) -> None:
+        """Sets the attempt's next alarm, and tells the scheduler when its room will be free."""
+        assert attempt.container is not None
+        doomed = attempt.stop_cause is not None
+        stop_ms = attempt.stop_ms if doomed else _limit_ms(job, attempt)
+        free_by_ms = stop_ms + grace_ms(job.spec, self._settings) if stop_ms < NEVER else NEVER
+        self._floor.expect(attempt.container, free_by_ms, doomed)
+        attempt.alarm_ms = NEVER if attempt.stopped else stop_ms
+        if not doomed and stop_ms < NEVER:
+            notice_ms = job.spec.notice_ms or 0
+            # A signal at the very start would come before its handler is installed.
+            attempt.alarm_ms -= notice_ms if notice_ms < job.limit_ms else job.limit_ms // 2
+        self._alarms.add(attempt.alarm_ms, job, attempt.task)
+
+    def write(self, attempt: Attempt) -> None:
+        if attempt.fact is not None:
+            attempt.fact = replace(
+                attempt.fact,
+                state=attempt.state,
+                failures=attempt.failures,
+                mishaps=attempt.mishaps,
+                stop_cause=attempt.stop_cause,
+                stop_ms=None if attempt.stop_cause is None else attempt.stop_ms,
+                warned=attempt.warned,
+                stopped=attempt.stopped,
+            )
+            self._journal.write(attempt.fact)
+
+
+def _limit_ms(job: Job, attempt: Attempt) -> int:
+    assert attempt.container is not None
+    return NEVER if job.limit_ms == NEVER or attempt.task == MASTER else attempt.container.granted_ms + job.limit_ms

@@ -1,0 +1,23 @@
+"""Why a job waits: for its own reasons, or the scheduler's."""
+
+from treadle.core.jobs.job import Job
+from treadle.core.scheduler.native.why import Inquiry
+from treadle.model.reasons import Pending, Reason
+
+
+def why_job(job: Job, inquiry: Inquiry, now_ms: int) -> list[Reason]:
+    if job.ending is not None:
+        return []
+    reasons: list[Reason] = [Pending("held")] if job.spec.held else []
+    if job.waiting_for:
+        reasons.append(Pending("after", tuple([dependency.job for dependency in job.waiting_for])))
+    if reasons:
+        return reasons
+    for batch in [job.master] if job.master and job.master.waiting else job.current():
+        if batch.request.pending:
+            reasons += inquiry.why(batch.request)
+        elif batch.waiting and job.submit_ms + batch.tasks.delay_ms > now_ms:
+            reasons.append(Pending("delay"))
+        elif batch.waiting:
+            reasons.append(Pending("max_running" if job.capped and not batch.request.gang else "stopping"))
+    return list(dict.fromkeys(reasons))

@@ -1,0 +1,17 @@
+"""The facts that have changed since the shell last took them."""
+
+from treadle.model.facts import Fact, Gone
+
+
+class Journal:
+    def __init__(self, kept: bool) -> None:
+        self.kept = kept  # replay has no use for them
+        self._facts: dict[tuple[str, str], Fact] = {}
+
+    def write(self, fact: Fact) -> None:
+        if self.kept:
+            self._facts[fact.of if isinstance(fact, Gone) else type(fact).__name__, fact.key] = fact
+
+    def take(self) -> list[Fact]:
+        facts, self._facts = list(self._facts.values()), {}
+        return facts

@@ -1,0 +1,111 @@
+"""What happens to nodes: joining, failing, draining, and being booked."""
+
+from treadle.core.events import Drain
+from treadle.core.jobs.runner import Runner
+from treadle.core.journal import Journal
+from treadle.core.scheduler.native.bookings import Calendar
+from treadle.core.scheduler.native.floor import Floor
+from treadle.core.scheduler.native.sites import Site
+from treadle.core.scheduler.records import NEVER, Container, devices_of
+from treadle.model.attributes import AttributeWrite
+from treadle.model.errors import Refused, nearest_hint
+from treadle.model.facts import AttributesFact, Gone, NodeFact
+from treadle.model.nodes import Booking, NodeSpec
+from treadle.words.text import counted
+
+
+class Machines:
+    def __init__(self, floor: Floor, runner: Runner, journal: Journal) -> None:
+        self.calendar = Calendar(floor)
+        self._floor = floor
+        self._runner = runner
+        self._journal = journal
+
+    def up(self, spec: NodeSpec) -> None:
+        known = self._floor.layout.sites.get(spec.name)
+        if known is not None and known.node.up and known.node.spec == spec:
+            return
+        site = self._describe(spec, True, known.drain if known else None)
+        if self._floor.layout.attributes.report(spec):
+            self._write_attributes(spec.name)
+        present = len(devices_of(spec)) if site.node.containers else 0
+        for container in _in_order(site):
+            if any(unit.index >= present or not unit.device.healthy for unit in container.units):
+                self._runner.evict(container, "device")
+
+    def down(self, name: str) -> None:
+        site = self._floor.layout.sites.get(name)
+        if site is not None and site.node.up:
+            self._describe(site.node.spec, False, site.drain)
+
+    def drain(self, event: Drain) -> None:
+        site = self._site(event.node)
+        self._describe(site.node.spec, site.node.up, event.reason)
+        for container in _in_order(site) if event.evict and event.reason is not None else []:
+            self._runner.evict(container, "drained")
+
+    def remove(self, name: str) -> None:
+        site = self._site(name)
+        if site.node.containers:
+            raise Refused(f"{name} still holds {counted(len(site.node.containers), 'task')}; drain it first")
+        for booked in self._floor.keeper.bookings_on(site):
+            raise Refused(f"{name} is in the booking {booked.booking.id}; cancel that first")
+        self._floor.remove(site)
+        self._journal.write(Gone(name, NodeFact.__name__))
+
+    def write(self, write: AttributeWrite) -> None:
+        for host in self._floor.layout.attributes.apply(write):
+            self._write_attributes(host)
+
+    def book(self, booking: Booking) -> None:
+        known = self.calendar.facts.get(booking.id)
+        if known is not None and known.booking != booking:
+            raise Refused(f"there already is a booking {booking.id}")
+        if known is None:
+            fact = self.calendar.plan(booking)
+            self.calendar.enter(fact)
+            self._journal.write(fact)
+
+    def unbook(self, booking: str) -> None:
+        if booking not in self.calendar.facts:
+            raise Refused(f"there is no booking {booking}")
+        self.calendar.remove(booking)
+        self._journal.write(Gone(booking, "BookingFact"))
+
+    def keep_bookings(self) -> None:
+        """Forgets those that are over, and evicts in time what would be in the way of the others."""
+        now_ms = self._floor.cluster.now_ms
+        for fact in list(self.calendar.facts.values()):
+            if fact.booking.end_ms <= now_ms:
+                self.unbook(fact.key)
+        for container, booking in self.calendar.in_the_way():
+            if self._eviction_ms(container, booking) <= now_ms:
+                self._runner.evict(container, "preempted" if booking.user else "drained")
+
+    def wake_ms(self) -> int:
+        ends = [fact.booking.end_ms for fact in self.calendar.facts.values()]
+        evictions = [self._eviction_ms(container, booking) for container, booking in self.calendar.in_the_way()]
+        return min([NEVER, *ends, *evictions])
+
+    def _eviction_ms(self, container: Container, booking: Booking) -> int:
+        return booking.start_ms - self._runner.stopper.lead_ms(self._runner.jobs[container.applicant.id])
+
+    def _site(self, name: str) -> Site:
+        sites = self._floor.layout.sites
+        if name not in sites:
+            raise Refused(f"there is no node {name}{nearest_hint(name, sites)}")
+        return sites[name]
+
+    def _describe(self, spec: NodeSpec, up: bool, drain: str | None) -> Site:
+        site = self._floor.describe(spec, up, drain)
+        self._journal.write(NodeFact(spec.name, spec, site.rank, up, drain))
+        return site
+
+    def _write_attributes(self, host: str) -> None:
+        if self._journal.kept:
+            held = self._floor.layout.attributes.of(host)
+            self._journal.write(AttributesFact(host, held) if held else Gone(host, AttributesFact.__name__))
+
+
+def _in_order(site: Site) -> list[Container]:
+    return [container for _, container in sorted([(each.serial, each) for each in site.node.containers])]

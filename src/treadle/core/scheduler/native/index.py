@@ -1,0 +1,131 @@
+"""Nodes by their open room, so that finding the best one looks at few."""
+
+from typing import Final
+
+from treadle.core.scheduler.native.mix import Mix
+from treadle.core.scheduler.native.needs import ANY_UNIT, Need
+from treadle.core.scheduler.native.sites import Group, Site, Space
+
+LOG_LENGTH: Final = 20_000
+ACCELERATED: Final = 1e6  # added to the cost of a node with devices, so that others fill first
+FREE_DEVICE_COST: Final = 0.002  # for each thousandth that is left, so that fuller nodes fill first
+FREE_ROOM_COST: Final = 0.01
+
+
+class Index:
+    """Groups identical nodes, and logs the changes. Readers catch up from the log when they are next used."""
+
+    def __init__(self) -> None:
+        self.groups: dict[tuple[object, ...], Group] = {}
+        self.moved: list[Site] = []
+        self.made: list[Group] = []
+        self.edition = 0  # rises when the logs start again, and their readers must too
+
+    def file(self, site: Site) -> None:
+        """Puts a node in the group for its open room, or in none if it takes no work."""
+        group = site.group
+        if group is not None:
+            group.members.pop(group.position(site))
+            if not group.members:
+                del self.groups[group.key]
+        site.group = None
+        if len(self.moved) > LOG_LENGTH + 4 * len(self.groups):
+            self.restart()
+        self.moved.append(site)
+        if site.accepting:
+            site.group = group = self._group_of(site)
+            group.members.insert(group.position(site), site)
+
+    def restart(self) -> None:
+        self.edition += 1
+        self.moved, self.made = [], []
+
+    def _group_of(self, site: Site) -> Group:
+        kind, room, units = site.kind, site.open.amount, site.open.unit_milli
+        key: tuple[object, ...]
+        if kind.plain:
+            key = (room.memory_mib, room.cpu_milli, kind.label)
+        else:
+            units = [max(milli, 0) for milli in units]
+            if kind.uniform:
+                units.sort()
+            key = (room.memory_mib, room.cpu_milli, kind.label, *units, *[room.get(name) for name in kind.counted])
+        group = self.groups.get(key)
+        if group is None:
+            group = self.groups[key] = Group(key, kind, Space(room.copy(), units))
+            self.made.append(group)
+        return group
+
+
+class Ranking:
+    """The groups where one need fits, the best last."""
+
+    def __init__(self, need: Need, index: Index, mix: Mix) -> None:
+        self.need = need
+        self.groups: list[Group] = []  # some may have emptied
+        self._costs: list[float] = []
+        self._index = index
+        self._mix = mix
+        self._edition = -1
+        self._mix_version = -1
+        self._read = 0
+
+    def catch_up(self) -> None:
+        index = self._index
+        behind = len(index.made) - self._read + len(self.groups)
+        if (
+            self._edition != index.edition
+            or self._mix_version != self._mix.version
+            or behind > 4 * len(index.groups) + 99
+        ):
+            self._edition, self._mix_version = index.edition, self._mix.version
+            self.groups, self._costs = [], []
+            for group in index.groups.values():
+                self._enter(group)
+        else:
+            for position in range(self._read, len(index.made)):
+                if index.made[position].members:
+                    self._enter(index.made[position])
+        self._read = len(index.made)
+
+    def drop(self, position: int) -> None:
+        self.groups.pop(position)
+        self._costs.pop(position)
+
+    def cost(self, group: Group) -> float:
+        """Lower is better, and a negative cost means that it does not fit."""
+        kind, room = group.kind, group.space.amount
+        fit = self.need.fit(kind, kind.units, group.space, ANY_UNIT)
+        if fit is None:
+            return -1.0
+        memory_left = float(room.memory_mib - fit.size.memory_mib) / float(max(kind.total.memory_mib, 1))
+        cpu_left = float(room.cpu_milli - fit.size.cpu_milli) / float(max(kind.total.cpu_milli, 1))
+        left = max(memory_left, cpu_left)
+        if kind.plain:
+            return left
+        if group.waste_version != self._mix.version:
+            group.waste, group.waste_version = self._mix.waste(kind, group.space), self._mix.version
+        after = group.space.copy()
+        after.add(fit.size, fit.units, -1)
+        free_milli = 0
+        for milli in after.unit_milli:
+            free_milli += milli
+        for name in kind.counted:
+            free_milli += after.amount.get(name)
+        rise = self._mix.waste(kind, after) - group.waste
+        return max(1.0, ACCELERATED + rise + FREE_DEVICE_COST * free_milli + FREE_ROOM_COST * left)
+
+    def _enter(self, group: Group) -> None:
+        cost = self.cost(group)
+        if cost < 0.0:
+            return
+        low, high = 0, len(self.groups)
+        while low < high:
+            middle = (low + high) >> 1
+            other = self._costs[middle]
+            if other > cost or (other == cost and self.groups[middle].key > group.key):
+                low = middle + 1
+            else:
+                high = middle
+        self.groups.insert(low, group)
+        self._costs.insert(low, cost)

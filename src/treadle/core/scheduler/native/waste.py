@@ -1,0 +1,105 @@
+"""How much of a node's free devices is likely to go unused, given the mix of tasks seen so far.
+
+Placement takes the node and device where this rises least. Amounts are thousandths of a device.
+"""
+
+from math import exp, sqrt
+from typing import Final
+
+from treadle.core.scheduler.native.sites import Kind, Space
+from treadle.model.resources import MILLI
+
+CHANCES: Final = 55.0  # how many later tasks get to try a hole
+STRANDING_WEIGHT: Final = 0.3
+LARGE_TASK_WEIGHT: Final = 110.0
+SCARCITY_WEIGHT: Final = 0.1
+
+
+class Sample:
+    """Tasks that want the same."""
+
+    def __init__(self, milli: int, cpu_milli: int, memory_mib: int, models: list[str], count: int) -> None:
+        self.milli = milli
+        self.cpu_milli = cpu_milli
+        self.memory_mib = memory_mib
+        self.models = models  # that it accepts; none means any
+        self.count = count
+
+
+class Appetite:
+    """How much device the tasks use for each unit of another resource."""
+
+    def __init__(self, ratios_and_weights: list[tuple[float, float]]) -> None:
+        self._ratios: list[float] = []
+        self._weight_below = [0.0]
+        self._moment_below = [0.0]
+        for ratio, weight in sorted(ratios_and_weights):
+            self._ratios.append(ratio)
+            self._weight_below.append(self._weight_below[-1] + weight)
+            self._moment_below.append(self._moment_below[-1] + weight * ratio)
+
+    def stranded(self, usable: float, free: float) -> float:
+        """The mean part of the usable devices that tasks could not reach before this resource ran out."""
+        low, high = 0, len(self._ratios)
+        while low < high:
+            middle = (low + high) >> 1
+            if self._ratios[middle] * free < usable:
+                low = middle + 1
+            else:
+                high = middle
+        return usable * self._weight_below[low] - free * self._moment_below[low]
+
+
+class Waste:
+    """The tables for one resource."""
+
+    def __init__(self, resource: str, samples: list[Sample], models: dict[str, int]) -> None:
+        self.resource = resource
+        demand = float(sum([sample.milli * sample.count for sample in samples]))
+        shares = [(sample, sample.milli * sample.count / demand) for sample in samples]
+        self.holes = _holes(samples)
+        self._cpu = Appetite([(each.milli / each.cpu_milli, share) for each, share in shares if each.cpu_milli])
+        self._memory = Appetite([(each.milli / each.memory_mib, share) for each, share in shares if each.memory_mib])
+        # By the number of wholly free devices: the cost of the tasks that need more.
+        self._too_large = [
+            LARGE_TASK_WEIGHT * sqrt(sum([share for each, share in shares if each.milli > max(1, whole) * MILLI], 0.0))
+            for whole in range(min(256, max([0, *[sample.milli for sample in samples]]) // MILLI) + 1)
+        ]
+        self.pressure = dict.fromkeys(models, 0.0)
+        for sample, share in shares:
+            accepted = [model for model in sample.models if model in models]
+            for model in accepted:
+                self.pressure[model] += share * sum(models.values()) / sum([models[each] for each in accepted])
+
+    def of(self, kind: Kind, space: Space) -> float:
+        holes, usable, sought, whole = 0.0, 0.0, 0.0, 0
+        for unit in kind.units:
+            milli = space.unit_milli[unit.index]
+            if milli > 0 and unit.resource == self.resource:
+                hole = self.holes[milli]
+                holes += hole
+                usable += milli - hole
+                sought += (milli - hole) * self.pressure.get(unit.model, 0.0)
+                whole += int(milli == MILLI)
+        by_cpu = self._cpu.stranded(usable, float(max(space.amount.cpu_milli, 0)))
+        by_memory = self._memory.stranded(usable, float(max(space.amount.memory_mib, 0)))
+        too_large = self._too_large[min(whole, len(self._too_large) - 1)]
+        return holes + STRANDING_WEIGHT * max(by_cpu, by_memory) + too_large - SCARCITY_WEIGHT * sought
+
+
+def _holes(samples: list[Sample]) -> list[float]:
+    """By what is free on a device: how much is expected to be left when shares have filled it as well as they can."""
+    tasks = sum([sample.count for sample in samples])
+    counts: dict[int, int] = {}
+    for sample in samples:
+        if sample.milli < MILLI:
+            counts[sample.milli] = counts.get(sample.milli, 0) + sample.count
+    offered = [(milli, 1.0 - exp(-CHANCES * count / tasks)) for milli, count in counts.items()]
+    holes = [0.0]
+    for free in range(1, MILLI):
+        left, unfilled = 0.0, 1.0
+        for rest, chance in sorted([(holes[free - milli], chance) for milli, chance in offered if milli <= free]):
+            left += unfilled * chance * rest
+            unfilled *= 1.0 - chance
+        holes.append(left + unfilled * free)
+    return [*holes, 0.0]

@@ -1,0 +1,1 @@
+"""Treadle's own policy: weighted queues, and users who share each by dominant resource."""

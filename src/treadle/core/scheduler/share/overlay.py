@@ -1,0 +1,88 @@
+"""One of Hadoop's policies, with treadle.toml's limits and its memory of past use laid over it."""
+
+from treadle.core.scheduler.amount import Amount
+from treadle.core.scheduler.policy import Policy, Taker
+from treadle.core.scheduler.records import Applicant, Ask, Container, Node
+from treadle.core.scheduler.share.policy import SharePolicy
+from treadle.model.facts import MemoFact
+from treadle.model.jobs import JobSpec
+from treadle.model.reasons import Limited
+from treadle.model.resources import Resources
+from treadle.model.status import QueueStatus
+
+
+class ByPastUse(Taker):
+    """Keeps Hadoop's order of queues, and offers each queue's asks in the `share` policy's order."""
+
+    def __init__(self, share: SharePolicy, taker: Taker) -> None:
+        self._share = share
+        self._taker = taker
+        self._offered: set[str] = set()
+
+    def take(self, ask: Ask) -> bool:
+        queue = ask.applicant.queue
+        if queue in self._offered:
+            return False
+        self._offered.add(queue)
+        return self._share.queue(queue).offer(self._taker)
+
+
+class Overlay(Policy):
+    def __init__(self, base: Policy, share: SharePolicy) -> None:
+        super().__init__(base.cluster)
+        self._base = base
+        self._share = share
+        share.master_share = 1.0  # Hadoop's policies have limits of their own for masters
+
+    def route(self, spec: JobSpec) -> str:
+        return self._base.route(spec)
+
+    def enrol(self, spec: JobSpec, queue: str, serial: int, submit_ms: int) -> Applicant:
+        applicant = self._base.enrol(spec, queue, serial, submit_ms)
+        self._share.open_tab(applicant)
+        return applicant
+
+    def dismiss(self, applicant: Applicant) -> None:
+        self._base.dismiss(applicant)
+        self._share.dismiss(applicant)
+
+    def round(self, applicant: Applicant, size: Resources) -> Resources:
+        return self._share.round(applicant, self._base.round(applicant, size))
+
+    def node_changed(self, node: Node) -> None:
+        self._base.node_changed(node)
+        self._share.node_changed(node)
+
+    def asked(self, ask: Ask, change: int) -> None:
+        self._base.asked(ask, change)
+        self._share.asked(ask, change)
+
+    def charge(self, container: Container, sign: int) -> None:
+        self._base.charge(container, sign)
+        self._share.charge(container, sign)
+
+    def offer(self, taker: Taker) -> bool:
+        self._share.refresh()
+        return self._base.offer(ByPastUse(self._share, taker) if self._share.scales.half_life_ms else taker)
+
+    def limit(self, ask: Ask, size: Amount, partition: str) -> Limited | None:
+        return self._base.limit(ask, size, partition) or self._share.limit(ask, size, partition)
+
+    def owed(self, ask: Ask, size: Amount) -> bool:
+        return self._base.owed(ask, size)
+
+    def may_lose(self, victim: Container, others: list[Container], ask: Ask) -> bool:
+        return self._base.may_lose(victim, others, ask)
+
+    def queues(self) -> list[QueueStatus]:
+        return self._base.queues()
+
+    def preempts(self) -> bool:
+        return self._base.preempts()
+
+    def take_memos(self) -> list[MemoFact]:
+        return self._base.take_memos() + self._share.take_memos()
+
+    def recall(self, memo: MemoFact) -> None:
+        self._base.recall(memo)
+        self._share.recall(memo)

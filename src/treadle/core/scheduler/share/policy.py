@@ -1,0 +1,262 @@
+"""The `share` policy."""
+
+from treadle.core.scheduler.amount import Amount, amount_of
+from treadle.core.scheduler.policy import Cluster, Policy, Taker
+from treadle.core.scheduler.records import Applicant, Ask, Container, Node
+from treadle.core.scheduler.share.accounts import Account
+from treadle.core.scheduler.share.paths import ROOT, Directory, lineage
+from treadle.core.scheduler.share.tree import Member, Queue, Scales, Seat
+from treadle.model.errors import Refused
+from treadle.model.facts import MemoFact
+from treadle.model.jobs import JobSpec
+from treadle.model.reasons import Limited
+from treadle.model.resources import Resources
+from treadle.model.settings import Settings
+from treadle.model.settings.scheduler import QueueSettings
+from treadle.model.status import QueueStatus
+from treadle.words.amounts import amount
+
+
+class Tab:
+    """Where one job is charged."""
+
+    def __init__(self, queue: Queue, member: Member, seat: Seat, accounts: list[Account]) -> None:
+        self.queue = queue
+        self.member = member
+        self.seat = seat
+        self.accounts = accounts
+        self.limited = [account for account in accounts if account.quota or account.max_jobs is not None]
+        self.running = False
+
+    def kin(self, ask: Ask) -> int:
+        # A limit on running jobs turns away only those that do not run yet.
+        return 2 * ask.kin + int(self.running and bool(self.limited))
+
+
+class SharePolicy(Policy):
+    def __init__(self, settings: Settings, cluster: Cluster) -> None:
+        super().__init__(cluster)
+        self.master_share = float(settings.scheduler.master_share)
+        self.scales = Scales(cluster, settings.scheduler.half_life_ms)
+        self._declared = settings.queues
+        self._directory = Directory(settings.queues, settings.scheduler.create_queues)
+        self._queues: dict[str, Queue] = {}
+        self._tabs: dict[Applicant, Tab] = {}
+        self._changed: dict[Account, None] = {}
+        self._total = Resources()
+        self._resized = True
+        self._ordered_ms = 0
+        self._root = self.queue(ROOT)
+        for path in self._directory.leaves:
+            self.queue(path)
+
+    def queue(self, path: str) -> Queue:
+        queue = self._queues.get(path)
+        if queue is None:
+            above = self.queue(path.rpartition(".")[0]) if path != ROOT else None
+            queue = self._queues[path] = Queue(path, above, self._declared.get(path) or QueueSettings(), self.scales)
+            self._resize(queue)
+        return queue
+
+    def route(self, spec: JobSpec) -> str:
+        leaf = self._directory.leaf(spec.queue)
+        names = [spec.user, *[f"@{group}" for group in spec.groups or ()]]
+        for path in lineage(leaf):
+            users = self._declared[path].users if path in self._declared else None
+            if users is None or any(name in users for name in names):
+                continue
+            if spec.groups is not None or not any(name.startswith("@") for name in users):
+                raise Refused(f"{spec.user} may not submit to {leaf} (queues.{path}.users)")
+        return leaf
+
+    def enrol(self, spec: JobSpec, queue: str, serial: int, submit_ms: int) -> Applicant:
+        applicant = Applicant(spec, queue, serial, submit_ms)
+        self.open_tab(applicant)
+        return applicant
+
+    def open_tab(self, applicant: Applicant) -> None:
+        queue = self.queue(applicant.queue)
+        member = self._member(queue, applicant.user)
+        seat = member.seats.get(applicant.priority)
+        if seat is None:
+            seat = member.seats[applicant.priority] = Seat(queue, member.account, applicant.priority)
+        accounts = []
+        for each in queue.lineage:
+            each.jobs += 1
+            if each is queue or each.settings.user_maximum or each.settings.user_max_running_jobs is not None:
+                accounts.append(self._member(each, applicant.user).account)
+            accounts.append(each.account)
+        self._tabs[applicant] = Tab(queue, member, seat, accounts)
+
+    def dismiss(self, applicant: Applicant) -> None:
+        for queue in self._tabs.pop(applicant).queue.lineage:
+            queue.jobs -= 1
+
+    def round(self, applicant: Applicant, size: Resources) -> Resources:
+        """Refuses what a maximum could never allow. One in percent may, once the cluster has grown."""
+        asked = amount_of(size)
+        for account in self._tabs[applicant].limited:
+            for resource, most in account.quota.amounts.items() if account.quota else ():
+                if asked.get(resource) > most:
+                    needed, allowed = amount(resource, asked.get(resource)), amount(resource, most)
+                    raise Refused(f"a task needs {needed}, and {account.setting('maximum')} allows {allowed}")
+        return size
+
+    def node_changed(self, node: Node) -> None:
+        self._resized = True
+
+    def asked(self, ask: Ask, change: int) -> None:
+        tab = self._tabs[ask.applicant]
+        tab.queue.waiting.add(ask.size, change)
+        if not ask.pending:
+            tab.seat.leave(ask, tab.kin(ask))
+        elif ask.pending == change:
+            tab.seat.enter(ask, tab.kin(ask))
+
+    def charge(self, container: Container, sign: int) -> None:
+        applicant = container.applicant
+        tab = self._tabs[applicant]
+        for account in tab.accounts:
+            if self.scales.half_life_ms:
+                account.past_share = account.past(self.cluster.total, self.cluster.now_ms, self.scales.half_life_ms)
+                account.past_ms = self.cluster.now_ms
+                self._changed[account] = None
+            account.used.add(container.size, sign)
+            if container.ask.for_master:
+                account.masters.add(container.size, sign)
+                if sign > 0:
+                    account.led[applicant] = None
+                else:
+                    del account.led[applicant]
+        if tab.running != (len(applicant.containers) > 0):
+            self._turn_running(applicant, tab)
+        for seat in tab.member.seats.values():
+            seat.reconsider()
+        for queue in tab.queue.lineage:
+            queue.reconsider()
+
+    def _turn_running(self, applicant: Applicant, tab: Tab) -> None:
+        moving = applicant.asks if tab.limited else []
+        for ask in moving:
+            tab.seat.leave(ask, tab.kin(ask))
+        tab.running = not tab.running
+        for ask in moving:
+            tab.seat.enter(ask, tab.kin(ask))
+        for account in tab.accounts:
+            account.running_jobs += 1 if tab.running else -1
+
+    def offer(self, taker: Taker) -> bool:
+        self.refresh()
+        return self._root.offer(taker)
+
+    def limit(self, ask: Ask, size: Amount, partition: str) -> Limited | None:
+        tab = self._tabs[ask.applicant]
+        if not tab.limited and not ask.for_master:
+            return None
+        self.refresh()
+        for account in tab.limited:
+            limited = account.limit(size, not tab.running)
+            if limited is None and ask.for_master:
+                limited = account.master_limit(ask.applicant, size, account.maximum, self.master_share)
+            if limited is not None:
+                return limited
+        if not ask.for_master:
+            return None
+        return self._root.account.master_limit(ask.applicant, size, self._total.amounts(), self.master_share)
+
+    def owed(self, ask: Ask, size: Amount) -> bool:
+        return self._creditor(ask, size) is not None
+
+    def may_lose(self, victim: Container, others: list[Container], ask: Ask) -> bool:
+        creditor = self._creditor(ask, ask.size)
+        losers = self._tabs[victim.applicant].queue.lineage
+        if creditor is None or creditor in losers:
+            return False
+        for queue in losers:
+            if queue.guarantee and queue not in creditor.lineage:
+                left = queue.account.used.copy()
+                for other in others:
+                    if queue in self._tabs[other.applicant].queue.lineage:
+                        left.add(other.size, -1)
+                if queue.filled(left) <= 1.0 and queue.filled(victim.size):
+                    return False
+        return True
+
+    def _creditor(self, ask: Ask, size: Amount) -> Queue | None:
+        """The nearest queue whose guarantee covers this much more."""
+        self.refresh()
+        for queue in self._tabs[ask.applicant].queue.lineage:
+            if queue.guarantee and queue.filled(size):
+                after = queue.account.used.copy()
+                after.add(size)
+                if queue.filled(after) <= 1.0:
+                    return queue
+        return None
+
+    def guarantees(self) -> bool:
+        return any(settings.guarantee for settings in self._declared.values())
+
+    def queues(self) -> list[QueueStatus]:
+        self.refresh()
+        waiting = {queue: Amount() for queue in self._queues.values()}
+        for queue in self._queues.values():
+            for each in queue.lineage:
+                waiting[each].add(queue.waiting)
+        return [self._status(self._queues[path], waiting[self._queues[path]]) for path in self._in_tree_order()]
+
+    def _in_tree_order(self) -> list[str]:
+        return [".".join(parts) for parts in sorted([path.split(".") for path in self._queues])]
+
+    def _status(self, queue: Queue, waiting: Amount) -> QueueStatus:
+        maximum = self._total.amounts()
+        for each in queue.lineage:
+            for resource, most in each.account.maximum.items():
+                maximum[resource] = min(most, maximum.get(resource, 0))
+        account = queue.account
+        return QueueStatus(
+            queue.path,
+            self._total if queue is self._root else Resources.of(queue.guarantee),
+            Resources.of(maximum),
+            account.used.frozen(),
+            waiting.frozen(),
+            account.running_jobs,
+            queue.jobs - account.running_jobs,
+        )
+
+    def take_memos(self) -> list[MemoFact]:
+        memos = [MemoFact(account.memo_key(), (account.past_share, account.past_ms)) for account in self._changed]
+        self._changed.clear()
+        return memos
+
+    def recall(self, memo: MemoFact) -> None:
+        topic, *names = memo.key.split("\n", 2)
+        if topic == "use":
+            queue = self.queue(names[0])
+            account = self._member(queue, names[1]).account if names[1:] else queue.account
+            account.past_share, account.past_ms = float(memo.figures[0]), int(memo.figures[1])
+            self._resized = True
+
+    def refresh(self) -> None:
+        """Catches up with a cluster of another size, and with the fading of past use."""
+        if self._resized:
+            self._total = self.cluster.total.frozen()
+            for queue in self._queues.values():
+                self._resize(queue)
+        elif not self.scales.half_life_ms or self._ordered_ms == self.cluster.now_ms:
+            return
+        self._resized = False
+        self._ordered_ms = self.cluster.now_ms
+        self._root.reorder()
+
+    def _resize(self, queue: Queue) -> None:
+        guarantee = queue.settings.guarantee.of(self._total) if queue.settings.guarantee else {}
+        queue.guarantee = {resource: due for resource, due in guarantee.items() if due}
+        for account in [queue.account, *[member.account for member in queue.members.values()]]:
+            account.resize(self._total)
+
+    def _member(self, queue: Queue, user: str) -> Member:
+        member = queue.members.get(user)
+        if member is None:
+            member = queue.members[user] = Member(queue, user)
+            member.account.resize(self._total)
+        return member

@@ -1,0 +1,150 @@
+"""Native mode on a virtual clock. The core decides everything; this only plays the tasks."""
+
+from collections.abc import Sequence
+from heapq import heappop, heappush
+
+from treadle.core.decisions import Admitted, Decision, JobEnded, Refusal, Start, Stop
+from treadle.core.engine import Core
+from treadle.core.events import Ended, Event, NodeUp, Submit
+from treadle.core.scheduler.records import NEVER
+from treadle.model.jobs import MASTER
+from treadle.model.settings import Settings
+from treadle.model.workload import Workload
+from treadle.replay.record import ContainerRow, JobRow, Progress, Record
+from treadle.words.reasons import brief
+
+
+class Play:
+    """A job that has been submitted and has not ended."""
+
+    def __init__(self, row: JobRow) -> None:
+        spec = row.recorded.spec
+        self.row = row
+        self.id: str = spec.id
+        self.durations_ms: Sequence[int] = row.recorded.durations_ms
+        self.checkpoints: bool = spec.notice_ms is not None or spec.requeue_on_timeout
+        self.shortest_ms = 1 if spec.service else 0  # a task that starts again must let time pass
+        self.saved_ms: dict[int, int] = {}  # work that checkpoints have kept, by task
+        self.running: dict[int, Run] = {}
+
+
+class Run:
+    def __init__(self, play: Play, attempt: int, row: ContainerRow) -> None:
+        self.play = play
+        self.attempt = attempt
+        self.row = row
+
+
+class NativeReplay:
+    """A task ends the moment that it is told to stop. It then starts over, unless its job takes checkpoints."""
+
+    def __init__(self, settings: Settings, workload: Workload, progress: Progress, keep_facts: bool = False) -> None:
+        self.core = Core(settings, keep_facts=keep_facts)
+        self.record = Record(workload.jobs)
+        self.now_ms = 0
+        self._progress = progress
+        self._plays: dict[str, Play] = {}
+        self._succeeded: dict[str, bool] = {}
+        self._next_job = 0
+        self._moments: list[int] = []  # a heap of the keys of `_endings`
+        self._endings: dict[int, list[Run]] = {}
+        self._events: list[Event] = []
+        self.core.handle(0, [NodeUp(node) for node in workload.nodes])
+        self.record.queues = self.core.queues()
+        self.record.cluster = self.record.queues[0].maximum
+        self._submit_ms = self._next_submit_ms()
+
+    def run(self, until_ms: int = NEVER - 1) -> None:
+        """Plays all that happens up to and at that moment."""
+        while True:
+            wake_ms = self.core.wake_ms()
+            next_ms = min(self._submit_ms, self._moments[0] if self._moments else NEVER)
+            next_ms = self.now_ms if self._events else next_ms if wake_ms is None else min(next_ms, wake_ms)
+            if next_ms > until_ms:
+                return
+            self.now_ms = max(self.now_ms, next_ms)
+            if self._moments and self._moments[0] <= self.now_ms:
+                for run in self._endings.pop(heappop(self._moments)):
+                    if run.row.released_ms < 0:
+                        self._end(run, "done")
+            while self._submit_ms <= self.now_ms:
+                self._submit(self.record.jobs[self._next_job])
+            events, self._events = self._events, []
+            for decision in self.core.handle(self.now_ms, events):
+                self._carry_out(decision)
+
+    def _next_submit_ms(self) -> int:
+        jobs = self.record.jobs
+        return jobs[self._next_job].recorded.submit_ms if self._next_job < len(jobs) else NEVER
+
+    def _submit(self, row: JobRow) -> None:
+        self._next_job += 1
+        self._submit_ms = self._next_submit_ms()
+        self._plays[row.recorded.spec.id] = Play(row)
+        self._events.append(Submit(row.recorded.spec, self._succeeded))
+
+    def _carry_out(self, decision: Decision) -> None:
+        if isinstance(decision, Start):
+            self._start(decision)
+        elif isinstance(decision, Stop):
+            self._stop(decision)
+        elif isinstance(decision, Admitted):
+            self._plays[decision.job].row.queue = decision.queue
+        elif isinstance(decision, JobEnded):
+            self._plays[decision.job].row.finish_ms = self.now_ms
+            self._close(decision.job, "finished" if decision.state == "finished" else "failed", decision.message)
+        elif isinstance(decision, Refusal) and isinstance(decision.event, Submit):
+            self._close(decision.event.spec.id, "rejected", str(decision.error))
+
+    def _start(self, start: Start) -> None:
+        play, task = self._plays[start.job], start.task
+        if play.row.start_ms is None:
+            play.row.start_ms = self.now_ms
+        row = ContainerRow(play.row, task, start.kind, start.node, start.size, self.now_ms)
+        if start.devices:
+            row.devices = "+".join([device.id for device in start.devices])
+        self.record.containers.append(row)
+        run = play.running[task] = Run(play, start.attempt, row)
+        if task != MASTER:
+            duration_ms: int = play.durations_ms[task] - (play.saved_ms.pop(task, 0) if play.saved_ms else 0)
+            end_ms = self.now_ms + max(duration_ms, play.shortest_ms)
+            runs = self._endings.get(end_ms)
+            if runs is None:
+                self._endings[end_ms] = [run]
+                heappush(self._moments, end_ms)
+            else:
+                runs.append(run)
+            if play.checkpoints:
+                play.saved_ms[task] = play.durations_ms[task] - duration_ms
+
+    def _stop(self, stop: Stop) -> None:
+        play = self._plays[stop.job]
+        run = play.running[stop.task]
+        if stop.task in play.saved_ms:
+            play.saved_ms[stop.task] += self.now_ms - run.row.allocated_ms
+        self._end(
+            run, "done" if stop.cause == "done" else "killed" if stop.cause in ("killed", "timeout") else "preempted"
+        )
+
+    def _end(self, run: Run, outcome: str) -> None:
+        row, play = run.row, run.play
+        row.released_ms, row.outcome = self.now_ms, outcome
+        del play.running[row.task]
+        if play.checkpoints and outcome == "done":
+            play.saved_ms.pop(row.task, None)
+        self._events.append(Ended(play.id, row.task, run.attempt))
+
+    def _close(self, job: str, state: str, message: str) -> None:
+        row = self._plays.pop(job).row
+        row.state, row.message = state, message
+        self._succeeded[job] = state == "finished"
+        self._progress(len(self._succeeded))
+
+
+def replay_native(settings: Settings, workload: Workload, progress: Progress) -> Record:
+    replay = NativeReplay(settings, workload, progress)
+    replay.run()
+    for row in replay.record.jobs:
+        if row.state == "stuck":
+            row.message = "; ".join([brief(reason) for reason in replay.core.why(row.recorded.spec.id)])
+    return replay.record
