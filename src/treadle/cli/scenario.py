@@ -74,12 +74,11 @@ def _exported(period: str | None) -> Iterator[list[Path]]:
         return
     from tempfile import TemporaryDirectory
 
-    import msgspec
-
     from treadle.client import Client
 
     period_ms = parse_duration_ms(period)
     with TemporaryDirectory() as folder:
         path = Path(folder, "history")
-        path.write_bytes(msgspec.json.Encoder().encode_lines(Client().history(period_ms)))
+        with path.open("wb") as file:
+            file.writelines(Client().history(period_ms))
         yield [path]
