@@ -69,6 +69,7 @@ class CapacityQueue(Struct, frozen=True):
     leaf: Leaf | None = None
     children: "tuple[CapacityQueue, ...]" = ()
     creation: Creation | None = None
+    forwards: bool = False  # a job that names it goes to its only child
     absolute: bool = False  # its claims are amounts
     stopped: bool = False
     acls: tuple[str, ...] = ()  # any one of them lets a user submit, here or below
@@ -113,7 +114,6 @@ class Preemption(Struct, frozen=True):
     reserved_is_wanted: bool
     for_reservations: bool
     for_priority_after_ms: int | None  # the age from which a reservation may preempt queues of lower priority
-    move_reservations: bool
     balance_wait_ms: int | None  # None leaves queues alone once all have their guarantees
     within_queues: WithinQueues | None
 

@@ -147,11 +147,7 @@ class _Tree:
                 return ""
             return f"{path} is a parent; name a leaf" if whole else f"{path} is a leaf; name a parent"
         parent_path = path.rpartition(".")[0]
-        parent, grandparent = self.queues.get(parent_path), self.queues.get(parent_path.rpartition(".")[0])
-        if (
-            parent.creation
-            if parent
-            else whole and grandparent and grandparent.creation and not grandparent.creation.legacy
-        ):
+        maker = self.queues.get(parent_path) or (self.queues.get(parent_path.rpartition(".")[0]) if whole else None)
+        if maker and maker.creation and (parent_path in self.queues or not maker.creation.legacy):
             return ""
         return f"there is no queue {path}{nearest_hint(path, self.queues) or '; add it, or let its parent make it'}"

@@ -28,6 +28,8 @@ def read_preemption(properties: Properties) -> Preemption | None:
     balance_wait_ms = properties.integer(f"{BALANCE}max-wait-before-kill", 300_000, bits=64)
     balance_wait_ms = balance_wait_ms if balance_wait_ms > 0 else wait_ms
     priority_delay_ms = properties.integer(f"{BY_PRIORITY}reserved-container-delay-ms", 60_000, bits=64)
+    if properties.flag(f"{BY_PRIORITY}allow-move-reservation", False):
+        properties.warn(f"{BY_PRIORITY}allow-move-reservation", "is not modelled, so Hadoop may decide otherwise")
     preemption = Preemption(
         interval_ms=interval_ms,
         wait_ms=wait_ms,
@@ -38,7 +40,6 @@ def read_preemption(properties: Properties) -> Preemption | None:
         reserved_is_wanted=properties.flag(f"{PREEMPTION}additional_res_balance_based_on_reserved_containers", False),
         for_reservations=properties.flag(f"{PREEMPTION}select_based_on_reserved_containers", False),
         for_priority_after_ms=priority_delay_ms if properties.flag(f"{BY_PRIORITY}enabled", False) else None,
-        move_reservations=properties.flag(f"{BY_PRIORITY}allow-move-reservation", False),
         balance_wait_ms=balance_wait_ms if properties.flag(f"{BALANCE}enabled", False) else None,
         within_queues=_within_queues(properties),
     )

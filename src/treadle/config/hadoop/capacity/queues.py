@@ -19,7 +19,7 @@ from treadle.config.hadoop.properties import Properties
 from treadle.config.hadoop.yarn import inner_amount
 from treadle.model.errors import InputError
 from treadle.model.resources import CPU, MEMORY, Resources
-from treadle.model.settings.capacity import ANY, PREFIX, UNLIMITED, CapacityQueue, Claim, Creation
+from treadle.model.settings.capacity import ANY, PREFIX, UNLIMITED, CapacityQueue, Claim, Creation, Leaf, Part
 from treadle.model.settings.yarn import YarnSettings
 
 MAX_QUEUES = 50_000
@@ -50,14 +50,28 @@ class TreeReader:
         makes = properties.flag(keys(f"{CREATION}.enabled"), False)
         is_leaf = not (names or makes or makes_legacy)
         if properties.flag(keys("reservable"), False):
-            report = properties.warn if is_leaf else properties.refuse
-            report(keys("reservable"), "is not modelled, and Hadoop allows it only on a leaf; take it out")
+            if not is_leaf:
+                properties.refuse(keys("reservable"), "is only for a leaf; take it out")
+            return self._reservable(keys, name, parent)
         queue = self._queue(keys, name, parent, is_leaf)
         queue = replace(queue, children=tuple(self._listed(f"{path}.{each}", each, queue) for each in names))
         self.claims.check_family(keys, queue)
         if makes_legacy:
             return replace(queue, creation=self._legacy_creation(keys, queue))
         return replace(queue, creation=self._creation(keys, queue, self._depth(keys))) if makes else queue
+
+    def _reservable(self, keys: QueueKeys, name: str, parent: CapacityQueue | None) -> CapacityQueue:
+        """With no reservation made, all of it goes to one hidden leaf, whose masters have a share of 0."""
+        self.properties.warn(keys("reservable"), f"reservations are not modelled; its jobs run in {name}-default")
+        plan = self._queue(keys, name, parent, is_leaf=True)
+        assert plan.leaf is not None
+        whole = dict.fromkeys((kind.resource for kind in self.yarn.resource_types), Part("percent", 100.0))
+        hidden = replace(
+            self._listed(f"{keys.path}.{name}-default", f"{name}-default", plan),
+            claims={"": Claim(fraction=1.0, max_fraction=1.0, parts=whole)},
+            leaf=Leaf(user_percent=plan.leaf.user_percent, user_factor=plan.leaf.user_factor),
+        )
+        return replace(plan, leaf=None, children=(hidden,), forwards=True)
 
     # Queues that are made on demand.
 

@@ -1,0 +1,161 @@
+"""A queue that takes jobs: its lines, its users, and the limits that it sets them."""
+
+from treadle.core.scheduler.beats.floats import f32
+from treadle.core.scheduler.capacity.calculator import Calculator
+from treadle.core.scheduler.capacity.jobs import Job, Line, User
+from treadle.core.scheduler.capacity.queues import Account, Queue
+from treadle.core.scheduler.capacity.vector import Vector
+from treadle.model.settings.capacity import CapacityQueue
+
+
+class LeafQueue(Queue):
+    def __init__(self, settings: CapacityQueue, name: str, parent: Queue | None, calculator: Calculator) -> None:
+        super().__init__(settings, name, parent, calculator)
+        rules = settings.leaf
+        assert rules is not None
+        self.rules = rules
+        self.user_percent = rules.user_percent
+        self.user_factor = rules.user_factor
+        self.fairly = rules.ordering != "fifo"
+        self.by_size = rules.ordering == "fair by size"
+        self.members: dict[Job, None] = {}
+        self.active = Line(self.fairly)
+        self.hungry = Line(self.fairly)  # those of the active that ask for something
+        self.unsorted: dict[Job, None] = {}  # whose figures have changed
+        self.users: dict[str, User] = {}
+        self.askers: dict[User, None] = {}  # the users among whom the queue is divided
+        self.askers_weight = 0.0
+        self.askers_used: dict[str, Vector] = {}  # by partition
+        self.asking_jobs: dict[str, set[int]] = {}  # serials, by user
+
+    # Jobs.
+
+    def activate(self, job: Job) -> None:
+        job.active = True
+        job.owner.active_jobs += 1
+        self.active.add(job)
+        if job.asks:
+            self.hungry.add(job)
+
+    def remove(self, job: Job) -> None:
+        del self.members[job]
+        if job.active:
+            job.owner.active_jobs -= 1
+            self.active.discard(job)
+            self.unsorted.pop(job, None)
+        job.owner.jobs -= 1
+        if not job.owner.jobs:
+            self._set_asking(job.owner, False)
+            del self.users[job.user]
+
+    def sort(self) -> None:
+        if self.unsorted:
+            for job in self.unsorted:
+                self.active.discard(job)
+                self.hungry.discard(job)
+                job.weigh(self.by_size)
+                self.active.add(job)
+                if job.asks:
+                    self.hungry.add(job)
+            self.unsorted.clear()
+
+    def seat(self, job: Job, sign: int) -> None:
+        """Counts the job's master, or stops counting it."""
+        job.seated = sign > 0
+        account, holding = self.account(job.master_partition), job.owner.holding(job.master_partition)
+        account.masters = account.masters.plus(job.master_size, sign)
+        holding.masters = holding.masters.plus(job.master_size, sign)
+
+    # Users.
+
+    def user(self, name: str) -> User:
+        user = self.users.get(name)
+        if user is None:
+            user = self.users[name] = User(name, self.settings.user_weights.get(name, 1.0), self.calculator.zero)
+        return user
+
+    def start_asking(self, job: Job) -> None:
+        if job.user not in self.asking_jobs:
+            self.asking_jobs[job.user] = set()
+            self._set_asking(self.user(job.user), True)
+        self.asking_jobs[job.user].add(job.serial)
+
+    def stop_asking(self, job: Job) -> None:
+        serials = self.asking_jobs.get(job.user)
+        if serials is not None:
+            serials.discard(job.serial)
+            if not serials:
+                del self.asking_jobs[job.user]
+                self._set_asking(job.owner, False)
+
+    def _set_asking(self, user: User, asking: bool) -> None:
+        if user.asking == asking:
+            return
+        user.asking = asking
+        if asking:
+            self.askers[user] = None
+        else:
+            del self.askers[user]
+        self.askers_weight = total_weight(list(self.askers))
+        for partition, holding in user.holdings.items():
+            self.askers_used[partition] = self.used_by_askers(partition).plus(holding.used, 1 if asking else -1)
+
+    def used_by_askers(self, partition: str) -> Vector:
+        return self.askers_used.get(partition, self.calculator.zero)
+
+    def charge_user(self, user: User, partition: str, size: Vector, sign: int) -> None:
+        holding = user.holding(partition)
+        holding.used = holding.used.plus(size, sign)
+        if user.asking:
+            self.askers_used[partition] = self.used_by_askers(partition).plus(size, sign)
+
+    # Limits.
+
+    def pool(self, account: Account, consumed: Vector) -> Vector:
+        """What the users divide: the guarantee, or a little more than they have once they are past it."""
+        calculator = self.calculator
+        guarantee = calculator.greater(account.whole, account.guarantee, calculator.minimum)
+        return guarantee if calculator.exceeds(account.whole, guarantee, consumed) else consumed.plus(calculator.minimum)
+
+    def user_share(self, account: Account, pool: Vector, among_all: bool) -> Vector:
+        """An even part among the users who ask, or among all, and no less than the percentage that each is sure of."""
+        calculator = self.calculator
+        if among_all:
+            even = calculator.divide(pool, total_weight(list(self.users.values())))
+        else:
+            even = calculator.divide(self.used_by_askers(account.partition).plus(calculator.minimum), self.askers_weight)
+        return calculator.greater(account.whole, even, calculator.hundredth(pool.times(self.user_percent)))
+
+    def user_cap(self, account: Account, borrowing: bool) -> Vector:
+        calculator = self.calculator
+        if borrowing:
+            return account.whole
+        if self.user_factor == -1 or account.guarantee.is_zero():
+            return calculator.round_down(account.maximum)
+        return calculator.greater(account.whole, account.guarantee, calculator.minimum).times(self.user_factor)
+
+    def user_limit(self, account: Account, share: Vector, borrowing: bool) -> Vector:
+        """For a weight of 1."""
+        return self.calculator.round_up(self.calculator.lesser(account.whole, share, self.user_cap(account, borrowing)))
+
+    def weighted(self, limit: Vector, user: User) -> Vector:
+        return limit if user.weight == 1 else self.calculator.round_down(limit.times(user.weight))
+
+    def masters_limit(self, account: Account, reach: Vector) -> Vector:
+        """`reach` is what the queue could hold now, with the others as they are."""
+        base = reach if not account.partition and self.calculator.fits(account.guarantee, reach) else account.guarantee
+        return self.calculator.scale_up(base, account.claim.master_share)
+
+    def user_masters_limit(self, account: Account, user: User, users: int) -> Vector:
+        part = account.claim.master_share
+        if self.user_factor != -1:
+            each = max(f32(self.user_percent / 100), f32(1 / max(users, 1)))
+            part = f32(f32(part * min(f32(each * user.weight), 1.0)) * self.user_factor)
+        return self.calculator.scale_up(account.guarantee, part)
+
+
+def total_weight(users: list[User]) -> float:
+    total = 0.0
+    for user in users:
+        total = f32(total + user.weight)
+    return total

@@ -1,0 +1,251 @@
+"""The `capacity` policy. All that it answers follows from what is held and asked for now, so facts rebuild it."""
+
+from msgspec.structs import replace
+
+from treadle.core.scheduler.amount import Amount, amount_of
+from treadle.core.scheduler.capacity import limits
+from treadle.core.scheduler.capacity.calculator import Calculator, DominantCalculator
+from treadle.core.scheduler.capacity.intake import Intake
+from treadle.core.scheduler.capacity.jobs import Job, job_of
+from treadle.core.scheduler.capacity.leaves import LeafQueue
+from treadle.core.scheduler.capacity.queues import Account, Queue
+from treadle.core.scheduler.capacity.tree import Tree
+from treadle.core.scheduler.capacity.vector import Vector
+from treadle.core.scheduler.policy import Cluster, Policy, Taker
+from treadle.core.scheduler.records import Applicant, Ask, Container, Node
+from treadle.model.errors import Refused
+from treadle.model.jobs import JobSpec
+from treadle.model.reasons import Limited
+from treadle.model.resources import Resources
+from treadle.model.settings import Settings
+from treadle.model.settings.capacity import CapacityQueue, Claim, Leaf
+from treadle.model.status import QueueStatus
+
+
+class CapacityPolicy(Policy):
+    def __init__(self, settings: Settings, cluster: Cluster) -> None:
+        super().__init__(cluster)
+        capacity = settings.capacity
+        assert capacity is not None
+        self.settings = capacity
+        self.calculator = DominantCalculator(settings.yarn) if capacity.dominant else Calculator(settings.yarn)
+        self.tree = Tree(capacity, cluster, self.calculator)
+        self.intake = Intake(settings, capacity, self.tree)
+        self.running = limits.RunningJobs(capacity)
+
+    def leaf_of(self, applicant: Applicant) -> LeafQueue:
+        leaf = self.tree.by_path[applicant.queue]
+        assert isinstance(leaf, LeafQueue)
+        return leaf
+
+    # Jobs coming and going.
+
+    def route(self, spec: JobSpec) -> str:
+        mapped = self.intake.mapped(spec)
+        name = mapped or spec.queue or "default"
+        queue = self.tree.find(name)
+        path = self.tree.whole_path(name) if queue is None else queue.path
+        self.check_job(spec, queue, path)
+        self.intake.check_cluster_room()
+        if queue is None:
+            self.tree.check_makeable(name, path)
+            queue = self.make(path)
+        elif queue.settings.forwards:
+            queue = queue.children[0]
+        if not isinstance(queue, LeafQueue):
+            raise Refused(f"{queue.path} has queues below it; jobs go to those")
+        try:
+            self.intake.check_room(queue, spec.user, bool(mapped))
+        finally:
+            self.tidy(queue)
+        return queue.path
+
+    def check_job(self, spec: JobSpec, queue: Queue | None, path: str) -> None:
+        """The queue is None if it has yet to be made."""
+        if spec.master is not None:
+            self.intake.check_size_in(queue, spec.master)
+        self.intake.check_label(spec, queue)
+        self.intake.check_access(spec, queue, path)
+
+    def make(self, path: str) -> Queue:
+        return self.tree.make(path)[-1]
+
+    def tidy(self, queue: Queue) -> None:
+        self.tree.prune(queue)
+
+    def enrol(self, spec: JobSpec, queue: str, serial: int, submit_ms: int) -> Applicant:
+        leaf = self._home(queue)
+        job = Job(spec, leaf.path, serial, submit_ms, leaf.user(spec.user))
+        self.intake.settle(job, leaf)
+        leaf.members[job] = None
+        for each in leaf.lineage:
+            each.jobs += 1
+        self.admit(job, leaf)
+        return job
+
+    def _home(self, path: str) -> LeafQueue:
+        """A job whose leaf the settings no longer have finishes in a stopped one, with no guarantee."""
+        queue = self.tree.by_path.get(path)
+        if queue is None and self.tree.models(path):
+            queue = self.make(path)
+        if isinstance(queue, LeafQueue):
+            return queue
+        parent = self.tree.nearest(path)
+        if isinstance(parent, LeafQueue):
+            return parent
+        name = path[len(parent.path) + 1 :] or "former"
+        if f"{parent.path}.{name}" not in self.tree.by_path:
+            claims = {label: Claim(master_share=1.0, max_fraction=1.0) for label in parent.settings.claims}
+            model = CapacityQueue(name, claims, parent.settings.max_size, Leaf(), stopped=True)
+            self.tree.add(replace(model, labels=parent.settings.labels), name, parent).made = True
+        return self._home(f"{parent.path}.{name}")
+
+    def admit(self, job: Job, leaf: LeafQueue) -> None:
+        job.owner.jobs += 1
+        leaf.activate(job)
+
+    def dismiss(self, applicant: Applicant) -> None:
+        leaf = self.leaf_of(applicant)
+        leaf.remove(job_of(applicant))
+        for each in leaf.lineage:
+            each.jobs -= 1
+        self.tidy(leaf)
+
+    def round(self, applicant: Applicant, size: Resources) -> Resources:
+        leaf = self.leaf_of(applicant)
+        self.intake.check_size_in(leaf, size)
+        rounded = self.calculator.counted(self.stepped(size).capped(leaf.max_size))
+        return Resources.of(size.amounts() | dict(zip(self.calculator.resources, rounded, strict=False)))
+
+    def stepped(self, size: Resources) -> Vector:
+        minimum = self.calculator.minimum
+        return self.calculator.round_up(self.calculator.vector(amount_of(size)).minus(minimum).positive_part().plus(minimum))
+
+    # Told by the ledger.
+
+    def node_changed(self, node: Node) -> None:
+        self.tree.stale = True
+
+    def asked(self, ask: Ask, change: int) -> None:
+        job, leaf = job_of(ask.applicant), self.leaf_of(ask.applicant)
+        leaf.account(ask.partition).want(change)
+        if not job.asks:
+            leaf.hungry.discard(job)
+            self.stopped_asking(job, leaf)
+        elif ask.pending == change:
+            if job.active:
+                leaf.hungry.add(job)
+            self.started_asking(job, leaf)
+        self.demand_changed(job, leaf)
+
+    def started_asking(self, job: Job, leaf: LeafQueue) -> None:
+        leaf.start_asking(job)
+
+    def stopped_asking(self, job: Job, leaf: LeafQueue) -> None:
+        leaf.stop_asking(job)
+
+    def demand_changed(self, job: Job, leaf: LeafQueue) -> None:
+        if leaf.fairly:
+            leaf.unsorted[job] = None
+
+    def charge(self, container: Container, sign: int) -> None:
+        job, leaf, partition = job_of(container.applicant), self.leaf_of(container.applicant), container.partition
+        size = self.calculator.vector(container.size)
+        leaf.account(partition).charge(size, sign, container.reserved)
+        leaf.charge_user(job.owner, partition, size, sign)
+        if container.reserved:
+            job.reserved[partition] = job.reserved.get(partition, self.calculator.zero).plus(size, sign)
+        self.charged(container, job, leaf, sign)
+
+    def charged(self, container: Container, job: Job, leaf: LeafQueue, sign: int) -> None:
+        if container.reserved:
+            return
+        self.demand_changed(job, leaf)
+        if job.running != bool(job.containers):
+            self.running.count(job, leaf, sign)
+        if container.ask.for_master:
+            job.master_size, job.master_partition = self.calculator.vector(container.size), container.partition
+            leaf.seat(job, sign)
+
+    # Asked by the native placer.
+
+    def offer(self, taker: Taker) -> bool:
+        """Labelled asks come first, as unlabelled ones may borrow their nodes."""
+        self.tree.refresh()
+        accounts = self.tree.root.accounts
+        for partition in sorted(accounts, reverse=True):
+            if accounts[partition].wanted and self._offer_below(accounts[partition], taker):
+                return True
+        return False
+
+    def _offer_below(self, account: Account, taker: Taker) -> bool:
+        leaf = account.queue
+        if not isinstance(leaf, LeafQueue):
+            return any(child.wanted and self._offer_below(child, taker) for child in account.neediest_first())
+        leaf.sort()
+        turned_down: set[tuple[str, int, bool]] = set()
+        for job in leaf.hungry.jobs:
+            for ask in job.asks:
+                kin = (job.user, ask.kin, job.running)
+                if ask.partition == account.partition and (job.reservations or kin not in turned_down):
+                    if taker.take(ask):
+                        return True
+                    turned_down.add(kin)
+        return False
+
+    def limit(self, ask: Ask, size: Amount, partition: str) -> Limited | None:
+        self.tree.refresh()
+        job, leaf, more = job_of(ask.applicant), self.leaf_of(ask.applicant), self.calculator.vector(size)
+        account, borrowing = leaf.account(partition), partition != ask.partition
+        limited = self.running.limit(job, leaf)
+        if limited is None and ask.for_master:
+            limited = limits.masters_limit(job, leaf, account, more, self.tree.whole)
+        if limited is None and not borrowing:
+            limited = limits.queue_limit(job, leaf, partition, more)
+        return limits.user_limit(job, leaf, account, more, borrowing) if limited is None else limited
+
+    def owed(self, ask: Ask, size: Amount) -> bool:
+        self.tree.refresh()
+        account = self.leaf_of(ask.applicant).account(ask.partition)
+        used = account.used.minus(job_of(ask.applicant).reserved_in(ask.partition))
+        return self.calculator.fits(used.plus(self.calculator.vector(size)), account.guarantee)
+
+    def may_lose(self, victim: Container, others: list[Container], ask: Ask) -> bool:
+        """No queue on the victim's side of the two is taken below its guarantee. What was borrowed is owed back."""
+        self.tree.refresh()
+        loser, winner = self.leaf_of(victim.applicant), self.leaf_of(ask.applicant)
+        if not loser.settings.preemptible:
+            return False
+        if victim.partition != victim.ask.partition:
+            return ask.partition == victim.partition
+        for queue in loser.lineage:
+            if queue in winner.lineage:
+                break
+            account = queue.account(victim.partition)
+            left = account.used.minus(account.reserved)
+            for container in [victim, *others]:
+                if container.partition == victim.partition and queue in self.leaf_of(container.applicant).lineage:
+                    left = left.minus(self.calculator.vector(container.size))
+            if self.calculator.relative(account.whole, left, account.guarantee) < 1 and account.fraction:
+                return False
+        return loser is not winner
+
+    def preempts(self) -> bool:
+        return self.settings.preemption is not None
+
+    def queues(self) -> list[QueueStatus]:
+        """Guarantees and maxima are those on the nodes without a label."""
+        self.tree.refresh()
+        return [self._status(queue) for queue in self.tree.walk(self.tree.root) if self.tree.by_path[queue.path] is queue]
+
+    def _status(self, queue: Queue) -> QueueStatus:
+        used, waiting, running = Amount(), Amount(), 0
+        for leaf in self.tree.walk(queue):
+            for job in leaf.members if isinstance(leaf, LeafQueue) else {}:
+                used.add(job.used)
+                running += bool(job.containers)
+                for ask in job.asks:
+                    waiting.add(ask.size, ask.pending)
+        account = queue.account("")
+        guarantee, maximum = self.calculator.frozen(account.guarantee), self.calculator.frozen(account.maximum)
+        return QueueStatus(queue.path, guarantee, maximum, used.frozen(), waiting.frozen(), running, queue.jobs - running)
