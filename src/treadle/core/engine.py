@@ -84,7 +84,11 @@ class Core:
             self._desk.submit(event.spec, event.succeeded)
         elif isinstance(event, events.Kill):
             if event.job in self._runner.jobs:
-                self._runner.finish(self._runner.jobs[event.job], "killed", event.message, "killed")
+                self._runner.finish(self._runner.jobs[event.job], event.state, event.message, "killed")
+        elif isinstance(event, events.Want):
+            self._desk.want(event)
+        elif isinstance(event, events.GiveBack):
+            self._runner.give_back(event.job, event.task)
         elif isinstance(event, events.Change):
             self._desk.change(event)
         elif isinstance(event, events.Retry):

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 from treadle.model.attributes import AttributeWrite
-from treadle.model.facts import JobFact, TaskFact
-from treadle.model.jobs import JobSpec
+from treadle.model.facts import JobFact, JobState, TaskFact
+from treadle.model.jobs import JobSpec, Tasks
 from treadle.model.nodes import Booking, NodeSpec
 
 
@@ -33,9 +33,26 @@ class Ended(Event):
 
 
 class Kill(Event):
-    def __init__(self, job: str, message: str = "") -> None:
+    def __init__(self, job: str, message: str = "", state: JobState = "killed") -> None:
         self.job = job
         self.message = message
+        self.state = state
+
+
+class Want(Event):
+    """An open job wants this many more tasks like these, in place of what it last said of their like."""
+
+    def __init__(self, job: str, tasks: Tasks) -> None:
+        self.job = job
+        self.tasks = tasks
+
+
+class GiveBack(Event):
+    """An open job is done with one of its running tasks."""
+
+    def __init__(self, job: str, task: int) -> None:
+        self.job = job
+        self.task = task
 
 
 class Change(Event):

@@ -32,6 +32,7 @@ class Tasks(Struct, frozen=True, omit_defaults=True):
     proportional: tuple[str, ...] = ()  # of MEMORY and CPU: those to be sized as the devices' part of their node
     gpu_memory_mib: int = 0  # asks for the share of one GPU that holds this much
     spread_devices: bool = False
+    withdrawn: int = 0  # in an open job, so many of those that have not started are no longer wanted
 
 
 class Dependency(Struct, frozen=True):
@@ -54,6 +55,7 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     time_limit_ms: int | None = None  # for each attempt of a task
     lifetime_ms: int | None = None  # from submission
     service: bool = False  # tasks start again when they end, and reaching the lifetime is success
+    open: bool = False  # its master asks for tasks as it goes, and sees to their retries; it has one stage
     gang: bool = False
     per_node: int | None = None  # exactly this many of a gang's tasks on each of its nodes
     max_running: int | None = None

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from treadle.core.decisions import Admitted, Decision
-from treadle.core.events import Change, Retry
+from treadle.core.events import Change, Retry, Want
 from treadle.core.jobs.admission import check_spec, under_queue_rules
 from treadle.core.jobs.batch import Batch
 from treadle.core.jobs.job import Attempt, Job
@@ -16,7 +16,7 @@ from treadle.core.scheduler.native.floor import Floor
 from treadle.core.scheduler.records import NEVER
 from treadle.model.errors import Refused
 from treadle.model.facts import JobFact, Room, TaskFact
-from treadle.model.jobs import MASTER, JobSpec
+from treadle.model.jobs import MASTER, JobSpec, Tasks
 from treadle.model.settings import Settings
 
 
@@ -40,8 +40,7 @@ class Desk:
                 raise Refused(f"there is no job {dependency.job} to wait for")
         job = self._admit(spec)
         for batch in job.batches:
-            if batch.count and not batch.request.shape.need.plain:
-                learn_from(self._floor, batch.request, batch.count)
+            learn_from(self._floor, batch.request, batch.count)
         self.await_others(job, succeeded)
         if job.ending is None:
             runner.advance(job)
@@ -59,7 +58,7 @@ class Desk:
         return job
 
     def enter(self, fact: JobFact, new: bool) -> Job:
-        seating = Seating(self._floor, self._settings.scheduler, fact, new)
+        seating = self._seat(fact, new)
         batches: list[Batch] = []
         first = 0
         for stage, all_tasks in enumerate(fact.spec.stages):
@@ -70,6 +69,46 @@ class Desk:
         master = Batch(leader, MASTER, -1, seating.master) if leader and seating.master else None
         job = self._runner.jobs[fact.key] = Job(fact, seating.applicant, batches, master)
         self._next_serial = max(self._next_serial, fact.serial + 1)
+        return job
+
+    def _seat(self, fact: JobFact, new: bool) -> Seating:
+        applicant = self._floor.policy.enrol(fact.spec, fact.queue, fact.serial, fact.submit_ms)
+        try:
+            return Seating(self._floor, self._settings.scheduler, applicant, new).whole_job()
+        except Refused:
+            self._floor.policy.dismiss(applicant)
+            raise
+
+    def want(self, event: Want) -> None:
+        """Tasks that were withdrawn are wanted again before new ones are added."""
+        job = self._living(event.job)
+        if not job.spec.open:
+            raise Refused(f"job {job.id} has a fixed number of tasks")
+        wanted: int = event.tasks.count
+        withdrawn = {}
+        for batch in job.batches:
+            if replace(batch.tasks, count=event.tasks.count, places=event.tasks.places, withdrawn=0) == event.tasks:
+                withdrawn[batch] = max(0, batch.waiting - wanted)
+                wanted = max(0, wanted - batch.waiting)
+        if wanted:
+            self._extend(job, replace(event.tasks, count=wanted, places=event.tasks.places[-wanted:]))
+        job.withdraw(withdrawn)
+        self._runner.touch(job)
+        self._runner.advance(job)
+
+    def _extend(self, job: Job, tasks: Tasks) -> None:
+        check_spec(replace(job.spec, stages=((*job.spec.stages[0], tasks),)), self._settings, self._floor.layout)
+        seating = Seating(self._floor, self._settings.scheduler, job.applicant, True)
+        batch = Batch(tasks, job.spec.task_count(), 0, seating.more(tasks, len(job.batches)))
+        job.batches.append(batch)
+        job.stages[0].append(batch)
+        job.count_left()
+        learn_from(self._floor, batch.request, batch.count)
+
+    def _living(self, name: str) -> Job:
+        job = self._runner.jobs.get(name)
+        if job is None or job.ending is not None:
+            raise Refused(f"job {name} has ended")
         return job
 
     def await_others(self, job: Job, succeeded: Mapping[str, bool]) -> None:
@@ -107,7 +146,7 @@ class Desk:
         failed_in = [job.batch_of(fact.task).stage for fact in tasks if fact.state == "failed"]
         if failed_in:
             job.stage = max(failed_in)
-            job.left = sum([batch.waiting + batch.running for batch in job.current()])
+            job.count_left()
         self._runner.advance(job)
 
     def _hold(self, job: Job, attempt: Attempt, room: Room, serial: int, granted_ms: int) -> None:
@@ -119,6 +158,8 @@ class Desk:
         spec = event.job.spec
         if spec.id in self._runner.jobs:
             raise Refused(f"job {spec.id} has not ended")
+        if spec.open:
+            raise Refused(f"job {spec.id} was driven by its own master; submit it again")
         done = {fact.task for fact in event.tasks if event.failed_only and fact.state == "done" and fact.task != MASTER}
         if event.failed_only and len(done) == spec.task_count():
             raise Refused(f"no task of job {spec.id} failed")
@@ -130,9 +171,7 @@ class Desk:
         self.resume(job, ())
 
     def change(self, event: Change) -> None:
-        job = self._runner.jobs.get(event.job)
-        if job is None or job.ending is not None:
-            raise Refused(f"job {event.job} has ended")
+        job = self._living(event.job)
         changes = {"priority": event.priority, "queue": event.queue, "time_limit_ms": event.time_limit_ms}
         spec = replace(job.spec, **{key: value for key, value in changes.items() if value is not None})
         if spec != job.spec:
@@ -146,7 +185,7 @@ class Desk:
 
     def _reseat(self, job: Job, fact: JobFact) -> None:
         """Moves the job, with all that it holds, to a new account."""
-        seating = Seating(self._floor, self._settings.scheduler, fact, True)
+        seating = self._seat(fact, True)
         held = [(each.container.serial, each, each.container) for each in job.running.values() if each.container]
         for _, _, container in sorted(held):
             self._floor.withdraw(container)

@@ -2,6 +2,8 @@
 
 from typing import Final
 
+from msgspec.structs import replace
+
 from treadle.core.jobs.batch import Batch
 from treadle.core.scheduler.records import NEVER, Applicant, Container
 from treadle.model.facts import JobFact, JobState, StopCause, TaskFact, TaskState
@@ -58,10 +60,20 @@ class Job:
         self.respecify(fact.spec)
 
     def respecify(self, spec: JobSpec) -> None:
-        self.spec = spec
+        self.spec = self.applicant.spec = spec
         self.limit_ms = NEVER if spec.time_limit_ms is None else spec.time_limit_ms
         self.capped = spec.max_running is not None
         self.service = spec.service
+
+    def withdraw(self, withdrawn: dict[Batch, int]) -> None:
+        """Sets, for batches of an open job, how many waiting tasks are no longer wanted."""
+        for batch, count in withdrawn.items():
+            batch.tasks = replace(batch.tasks, withdrawn=count)
+        self.respecify(replace(self.spec, stages=(tuple([batch.tasks for batch in self.batches]),)))
+
+    def count_left(self) -> None:
+        """An open job may always ask for more."""
+        self.left = sum([batch.waiting + batch.running for batch in self.current()]) + int(self.spec.open)
 
     def current(self) -> list[Batch]:
         return self.stages[self.stage] if 0 <= self.stage < len(self.stages) else []

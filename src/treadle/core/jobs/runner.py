@@ -43,7 +43,7 @@ class Runner(Asker):
         """Goes on to the next stage or to the end where that is due, and asks for what can run."""
         while not job.left and not job.failed and job.stage < len(job.stages):
             job.stage += 1
-            job.left = sum([batch.waiting + batch.running for batch in job.current()])
+            job.count_left()
         may_run = job.ending is None and not job.spec.held and not job.waiting_for
         leader = job.running.get(MASTER)
         led = job.master is None or (leader is not None and leader.stop_cause is None)
@@ -64,7 +64,7 @@ class Runner(Asker):
         allowance: int = NEVER if job.spec.max_running is None else job.spec.max_running
         allowance -= sum([batch.running for batch in job.current()])
         for batch in job.current():
-            wanted = min(batch.waiting, max(allowance, 0))
+            wanted = min(batch.waiting - batch.tasks.withdrawn, max(allowance, 0))
             due_ms: int = job.submit_ms + batch.tasks.delay_ms
             if due_ms > now_ms and job.ending is None:
                 alarm_ms = min(alarm_ms, due_ms)
@@ -123,6 +123,11 @@ class Runner(Asker):
         if container.ask.for_master:
             self.advance(job)
 
+    def give_back(self, name: str, task: int) -> None:
+        job = self.jobs.get(name)
+        if job is not None and job.spec.open and task != MASTER and task in job.running:
+            self.stopper.doom(job, job.running[task], "done")
+
     def ended(self, event: Ended) -> None:
         job = self.jobs.get(event.job)
         attempt = None if job is None else job.running.get(event.task)
@@ -157,7 +162,10 @@ class Runner(Asker):
             for other in job.attempts_in_order() if vital and batch.waiting == 1 else []:
                 if other.stop_cause is None and (other.batch is batch or batch is job.master):
                     self.stopper.doom(job, other, "gang")
-        elif attempt.state == "failed":
+            if job.spec.open:  # a new master asks afresh
+                job.withdraw({each: each.waiting for each in job.batches})
+                self.touch(job)
+        elif attempt.state == "failed" and (vital or not job.spec.open):
             name = (
                 "its master" if batch is job.master else f"task {attempt.task}" if job.spec.task_count() > 1 else "it"
             )

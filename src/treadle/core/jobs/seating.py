@@ -8,7 +8,7 @@ from treadle.core.scheduler.native.requests import Request
 from treadle.core.scheduler.native.waste import Sample
 from treadle.core.scheduler.records import Applicant, Container
 from treadle.model.errors import Refused
-from treadle.model.facts import JobFact, Room
+from treadle.model.facts import Room
 from treadle.model.jobs import MASTER, JobSpec, Tasks
 from treadle.model.settings.scheduler import SchedulerSettings
 
@@ -18,34 +18,45 @@ def master_tasks(spec: JobSpec) -> Tasks | None:
 
 
 class Seating:
-    """Raises Refused if the job is `new` and may not come in, and then leaves nothing behind."""
+    """Makes a job's requests. Raises Refused if they are `new` and may not come in, and then leaves nothing behind."""
 
-    def __init__(self, floor: Floor, settings: SchedulerSettings, fact: JobFact, new: bool) -> None:
+    def __init__(self, floor: Floor, settings: SchedulerSettings, applicant: Applicant, new: bool) -> None:
+        self.applicant = applicant
+        self.requests: list[Request] = []
+        self.master: Request | None = None
         self._floor = floor
         self._settings = settings
         self._new = new
-        self._made: list[Request] = []
-        spec = fact.spec
-        self.applicant: Applicant = floor.policy.enrol(spec, fact.queue, fact.serial, fact.submit_ms)
+
+    def whole_job(self) -> "Seating":
+        spec = self.applicant.spec
+        self._seat(list(enumerate([tasks for stage in spec.stages for tasks in stage])), master_tasks(spec))
+        return self
+
+    def more(self, tasks: Tasks, number: int) -> Request:
+        self._seat([(number, tasks)], None)
+        return self.requests[0]
+
+    def _seat(self, numbered: list[tuple[int, Tasks]], leader: Tasks | None) -> None:
+        made: list[Request] = []
         try:
-            all_tasks = [tasks for stage in spec.stages for tasks in stage]
-            self.requests = [self._request(tasks, number) for number, tasks in enumerate(all_tasks)]
-            leader = master_tasks(spec)
-            self.master = None if leader is None else self._request(leader, MASTER)
-            for request in self._made if new else []:
-                check_size(request, self.master, floor.layout)
+            for number, tasks in numbered if leader is None else [*numbered, (MASTER, leader)]:
+                made.append(self._request(tasks, number))
+            self.requests, self.master = made[: len(numbered)], None if leader is None else made[-1]
+            for request in made if self._new else []:
+                check_size(request, self.master, self._floor.layout)
         except Refused:
-            for request in self._made:
+            for request in made:
                 request.shape.requests -= 1
-            floor.policy.dismiss(self.applicant)
             raise
-        if self.master is not None:
+        is_open: bool = self.applicant.spec.open
+        if self.master is not None and not is_open:
             self.master.followers = list({request.shape: None for request in self.requests})
-        tagged = any(floor.tags.needed(request) for request in self.requests)
-        for request in self._made:
+        tagged = is_open or any(self._floor.tags.needed(request) for request in self.requests)
+        for request in made:
             request.tagged = tagged
             request.kin = self._kin(request)
-            floor.count_priority(request, 1)
+            self._floor.count_priority(request, 1)
 
     def _request(self, tasks: Tasks, number: int) -> Request:
         applicant, size = self.applicant, tasks.size
@@ -58,7 +69,6 @@ class Seating:
         request = Request(applicant, tasks, shape, number, number == MASTER)
         if applicant.spec.time_limit_ms is not None and number != MASTER:
             request.span_ms = applicant.spec.time_limit_ms + grace_ms(applicant.spec, self._settings)
-        self._made.append(request)
         return request
 
     def _kin(self, request: Request) -> int:
@@ -84,7 +94,7 @@ def hold(floor: Floor, request: Request, room: Room, serial: int, granted_ms: in
 def learn_from(floor: Floor, request: Request, count: int) -> None:
     """Adds new tasks with devices to the mix. Those sized in proportion count at the cluster's own proportion."""
     need, total = request.shape.need, floor.cluster.total
-    for resource, milli in need.resources.named_milli:
+    for resource, milli in need.resources.named_milli if count else ():
         everywhere = max(total.get(resource), 1)
         cpu_milli = total.cpu_milli * milli // everywhere if need.cpu_in_proportion else need.size.cpu_milli
         memory_mib = total.memory_mib * milli // everywhere if need.memory_in_proportion else need.size.memory_mib

@@ -13,6 +13,8 @@ def judge(job: Job, attempt: Attempt, ended: Ended, free_retries: int) -> TaskSt
     succeeded = ended.exit_code == 0 and not ended.mishap
     if job.ending is not None:
         return "done" if cause == "done" else "killed"
+    if job.spec.open and attempt.task != MASTER:
+        return "done" if cause == "done" or (cause is None and succeeded) else "failed" if cause is None else "killed"
     if cause is None and succeeded:
         return "waiting" if job.service and attempt.task != MASTER else "done"
     if cause in ("preempted", "drained", "gang") or (batch.request.gang and batch.waiting):

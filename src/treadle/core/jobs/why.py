@@ -18,6 +18,6 @@ def why_job(job: Job, inquiry: Inquiry, now_ms: int) -> list[Reason]:
             reasons += inquiry.why(batch.request)
         elif batch.waiting and job.submit_ms + batch.tasks.delay_ms > now_ms:
             reasons.append(Pending("delay"))
-        elif batch.waiting:
+        elif batch.waiting > batch.tasks.withdrawn:
             reasons.append(Pending("max_running" if job.capped and not batch.request.gang else "stopping"))
     return list(dict.fromkeys(reasons))

@@ -1,4 +1,4 @@
-"""Keeps large tasks from starving: before room goes to a later request, the first that was passed over reserves some."""
+"""Keeps large tasks from starving: before room goes to a later request, the first one passed over reserves some."""
 
 from typing import Final
 
