@@ -9,7 +9,7 @@ import msgspec
 
 from treadle.client.connection import Connection
 from treadle.client.homes import find_manager
-from treadle.client.submission import Texts, describe, duration_ms, texts
+from treadle.client.submission import JobRef, Texts, describe, duration_ms, job_id, texts
 from treadle.model.attributes import ADMIN_PREFIX, Attribute, AttributeKey, AttributeWrite, Hosts, Match, Operation
 from treadle.model.facts import ENDED, JobState
 from treadle.model.status import QueueStatus
@@ -17,12 +17,6 @@ from treadle.protocol import client as ask
 from treadle.protocol.address import ManagerAddress
 from treadle.protocol.errors import TooFast, Unavailable
 from treadle.protocol.views import Job, Node, Output, Run, Spent
-
-JobRef = Job | str | int
-
-
-def job_id(job: JobRef) -> str:
-    return job.id if isinstance(job, Job) else str(job)
 
 
 class Client:
@@ -43,7 +37,7 @@ class Client:
     def close(self) -> None:
         self.connection.close()
 
-    def submit(self, command: Texts, **options: Any) -> Job:
+    def submit(self, command: str | Sequence[object], **options: Any) -> Job:
         """Queues a command, and returns once the job is stored. The options are those of `treadle submit`."""
         return self.connection.call(describe(command, **options))
 

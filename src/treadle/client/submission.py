@@ -13,15 +13,17 @@ from treadle.model.resources import GPU
 from treadle.model.units import parse_duration_ms, parse_memory_mib, parse_milli
 from treadle.protocol.client import Placing, Submit
 from treadle.protocol.program import Program
+from treadle.protocol.views import Job
 
 Texts = str | Sequence[str]
+JobRef = Job | str | int
 MOST_INDEXES = 1_000_000
 DEFAULT_NOTICE = "60s"
 _OUTCOMES: dict[str, Any] = {"": "success", "success": "success", "failure": "failure", "either": "either"}
 
 
 def describe(
-    command: Texts,
+    command: str | Sequence[object],
     *,
     script: bytes | None = None,
     name: str = "",
@@ -29,7 +31,7 @@ def describe(
     priority: int | None = None,
     tasks: int | None = None,
     array: str | Iterable[int] = (),
-    each: Iterable[Sequence[str]] = (),
+    each: Iterable[Sequence[object]] = (),
     max_running: int | None = None,
     gang: bool = False,
     per_node: int | None = None,
@@ -46,7 +48,7 @@ def describe(
     apart: Texts = (),
     max_per_node: int | None = None,
     hadoop_spec: str = "",
-    after: Texts = (),
+    after: JobRef | Sequence[JobRef] = (),
     hold: bool = False,
     retries: int = 0,
     time: float | str | None = None,
@@ -68,6 +70,7 @@ def describe(
     argv = ("sh", "-c", command) if isinstance(command, str) else tuple(map(str, command))
     indexes, cap = _parsed("--array", parse_array, array) if isinstance(array, str) else ([*array], None)
     warn_signal, notice_ms = _parsed("--signal", parse_signal, signal) if signal else (None, None)
+    earlier = [after] if isinstance(after, Job | str | int) else after
     inherited = (
         {key: value for key, value in os.environ.items() if key and key != "TREADLE_MANAGER"} if inherit_env else {}
     )
@@ -101,7 +104,7 @@ def describe(
         placing=Placing(
             texts(where), texts(prefer), texts(tags), texts(together), texts(apart), max_per_node, hadoop_spec
         ),
-        after=tuple(_parsed("--after", _dependency, text) for text in texts(after)),
+        after=tuple(_parsed("--after", _dependency, job_id(job)) for job in earlier),
         held=hold,
         retries=retries,
         time_limit_ms=duration_ms("--time", time),
@@ -114,6 +117,10 @@ def describe(
         port=port,
         slurm=slurm,
     )
+
+
+def job_id(job: JobRef) -> str:
+    return job.id if isinstance(job, Job) else str(job)
 
 
 def texts(given: Texts) -> tuple[str, ...]:
