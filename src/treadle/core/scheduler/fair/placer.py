@@ -40,9 +40,19 @@ def _fair(ask: object) -> FairAsk:
     return ask
 
 
+class KeepsQueues(FairPolicy):
+    """Queues made on demand stay, in the order of their making."""
+
+    def make(self, path: str) -> Queue:
+        return self.grow(path, True)
+
+    def tidy(self, leaf: Queue) -> None:
+        return
+
+
 class FairPlacer(BeatPlacer):
     def __init__(self, settings: Settings) -> None:
-        fair = FairPolicy(settings, Cluster())
+        fair = KeepsQueues(settings, Cluster())
         super().__init__(fair)
         self.fair = fair
         self.settings = fair.settings
@@ -58,6 +68,9 @@ class FairPlacer(BeatPlacer):
         self.changed = False
 
     def start(self) -> None:
+        sizes = [self.space.of(node.total) for node in self.cluster.nodes.values()]
+        if sizes:
+            self.fair.largest_node = [max(amounts) for amounts in zip(*sizes, strict=True)]
         self.monitors.start()
         self._recount()
         fractions = [self.settings.host_patience, self.settings.rack_patience]

@@ -13,6 +13,7 @@ from treadle.model.resources import Resources
 from treadle.model.settings import Settings
 from treadle.model.settings.fair import ROOT, FairSettings
 from treadle.model.status import QueueStatus
+from treadle.model.units import LARGEST
 
 
 class FairPolicy(Policy):
@@ -28,16 +29,17 @@ class FairPolicy(Policy):
         self.by_path = {ROOT: self.root}  # in order of making
         self.router = Router(self.settings, self.by_path)
         self.running_by_user: dict[str, int] = {}
-        self.largest_node = self.space.zero()
+        self.largest_node = self.space.of_named({}, LARGEST)  # a placer may hold containers to it
         self.touched: dict[Job, None] = {}  # since the last refresh
         self.resized = False
         self.reshare = False
         for leaves in (True, False):
             for path, own in self.settings.queues.items():
                 if own.leaf == leaves and not self.router.obstacle(path, leaves):
-                    self._queue(path, leaves)
+                    self.grow(path, leaves)
+        self.declared = set(self.by_path.values())
 
-    def _queue(self, path: str, leaf: bool) -> Queue:
+    def grow(self, path: str, leaf: bool) -> Queue:
         queue = self.by_path.get(path)
         if queue is None:
             queue = self.root
@@ -57,7 +59,8 @@ class FairPolicy(Policy):
         return self.router.route(spec.queue, spec.user, groups)
 
     def enrol(self, spec: JobSpec, queue: str, serial: int, submit_ms: int) -> Applicant:
-        job = Job(spec, self._queue(queue, True), serial, submit_ms, self.settings.size_based_weight)
+        leaf = self.by_path.get(queue) or self.make(queue)
+        job = Job(spec, leaf, serial, submit_ms, self.settings.size_based_weight)
         for each in job.leaf.lineage:
             each.jobs += 1
         return job
@@ -68,6 +71,25 @@ class FairPolicy(Policy):
         self.review(job)
         for queue in job.leaf.lineage:
             queue.jobs -= 1
+        self.tidy(job.leaf)
+
+    def make(self, path: str) -> Queue:
+        """Queues made on demand stand in order of name, so that the order in which jobs came and went is no matter."""
+        leaf = self.grow(path, True)
+        for queue in leaf.lineage:
+            made = sorted([(child.path, child) for child in queue.children if child not in self.declared])
+            queue.children = [child for child in queue.children if child in self.declared] + [each for _, each in made]
+        return leaf
+
+    def tidy(self, leaf: Queue) -> None:
+        """Such a queue goes with its last job."""
+        if not leaf.jobs and leaf not in self.declared:
+            self.refresh()
+            for queue in leaf.lineage:
+                if queue.parent is not None and not queue.jobs and queue not in self.declared:
+                    del self.by_path[queue.path]
+                    queue.parent.children.remove(queue)
+                    queue.parent.turns = None
 
     def round(self, applicant: Applicant, size: Resources) -> Resources:
         leaf, amounts = job_of(applicant).leaf, size.amounts()
@@ -77,8 +99,7 @@ class FairPolicy(Policy):
             name, unit = kind.resource, self.space.units[index]
             bounds = [(maximum.get(name, 0), "the maximum allocation")]
             bounds.append((leaf.container_maximum[index], f"{leaf.path}.maxContainerAllocation"))
-            if self.cluster.nodes:
-                bounds.append((self.largest_node[index], "the largest node"))
+            bounds.append((self.largest_node[index], "the largest node"))
             most, source = min(bounds)
             asked, step = amounts.get(name, 0), increment.get(name, unit)
             amounts[name] = min(-(-max(asked, minimum.get(name, 0)) // step) * step, most)
@@ -98,8 +119,6 @@ class FairPolicy(Policy):
 
     def node_changed(self, node: Node) -> None:
         self.resized = True
-        for index, amount in enumerate(self.space.of(node.total)):
-            self.largest_node[index] = max(self.largest_node[index], amount)
 
     def asked(self, ask: Ask, change: int) -> None:
         job, size = job_of(ask.applicant), self.space.of(ask.size)
