@@ -27,7 +27,9 @@ def read(save):
     """Reads paths, or contents to be saved first. Options that are not `read_workload`'s are settings."""
 
     def workload(*traces, nodes=None, **options):
-        settings = ReplaySettings(**{key: options.pop(key) for key in list(options) if key in ReplaySettings.__struct_fields__})
+        settings = ReplaySettings(
+            **{key: options.pop(key) for key in list(options) if key in ReplaySettings.__struct_fields__}
+        )
         paths = [each if hasattr(each, "exists") else save(each, f"trace{n}") for n, each in enumerate(traces)]
         return read_workload(paths, save(nodes, "nodes") if isinstance(nodes, list) else nodes, settings, **options)
 

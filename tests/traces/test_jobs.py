@@ -6,7 +6,9 @@ from treadle.model.resources import Resources
 from treadle.model.settings.replay import ReplaySettings
 from treadle.traces.load import read_tasks
 
-CLEAN = "id,user,submit,duration,cpus,memory\na,zoë,2024-03-13 09:00:00,90,1.5,2048\nb,bo,2024-03-13 14:30:00,5400,2,512\n"
+CLEAN = (
+    "id,user,submit,duration,cpus,memory\na,zoë,2024-03-13 09:00:00,90,1.5,2048\nb,bo,2024-03-13 14:30:00,5400,2,512\n"
+)
 
 
 @pytest.mark.parametrize(
@@ -17,7 +19,9 @@ CLEAN = "id,user,submit,duration,cpus,memory\na,zoë,2024-03-13 09:00:00,90,1.5,
         CLEAN.replace(",", "\t").rstrip(),
         "Jobs, March\n,,,,,\n" + CLEAN.replace("\n", ",,\n,,,,,\n"),
         "sep=;\n" + CLEAN.replace(",", ";").replace("1.5", "1,5").replace("2024-03-13", "13.03.2024"),
-        CLEAN.replace(",", " , ").replace("2024-03-13 09:00:00", "3/13/2024 9:00 AM").replace("2024-03-13", "13 Mar 2024"),
+        CLEAN.replace(",", " , ")
+        .replace("2024-03-13 09:00:00", "3/13/2024 9:00 AM")
+        .replace("2024-03-13", "13 Mar 2024"),
         "Job ID,User,Submitted,Run time (min),CPUs,Memory [GB]\na,zoë,1710320400,1.5,1.5,2\nb,bo,1710340200,1:30:00,2,512M\n",
         "id,user,submit_ms,duration,cpus,memory\na,zoë,1.7103204E+12,1m30s,1.5,2 048\nb,bo,1710340200000,5400.0,2,512\n",
         CLEAN.replace("\nb,", "\nid,user,submit,duration,cpus,memory\nb,").replace(" 14:30:00", "T15:30:00+01:00"),
@@ -39,7 +43,9 @@ def test_the_clean_table(read):
 
 def test_an_ambiguous_date_needs_a_setting(read, refusal):
     text = "id,submit,duration\na,01/02/2024,5\nb,02/02/2024,5\n"
-    assert refusal(text).startswith("trace0: line 2, submit: '01/02/2024' can be read two ways; add --set replay.date_order")
+    assert refusal(text).startswith(
+        "trace0: line 2, submit: '01/02/2024' can be read two ways; add --set replay.date_order"
+    )
     assert read(text, date_order="day-first").jobs[1].submit_ms == 86_400_000
     assert read(text, date_order="month-first").jobs[1].submit_ms == 31 * 86_400_000
 
@@ -48,7 +54,11 @@ def test_rows_with_one_id_are_stages_of_one_job(read):
     text = "id,submit,start,finish,stage,tasks,duration,gpus,note\na,0,4,50,1,2,7,0.5,x\nb,1,2,9,,,,,\na,,,,0,3,5,,\n"
     workload = read(text)
     first, second = workload.jobs
-    assert (list(first.durations_ms), first.recorded_start_ms, first.recorded_finish_ms) == ([5000] * 3 + [7000] * 2, 4000, 50_000)
+    assert (list(first.durations_ms), first.recorded_start_ms, first.recorded_finish_ms) == (
+        [5000] * 3 + [7000] * 2,
+        4000,
+        50_000,
+    )
     assert first.spec.stages[1][0].size == Resources(1024, 1000, (("gpu", 500),))
     assert list(second.durations_ms) == [7000]
     assert workload.warnings == ["trace0: columns passed over: note"]

@@ -12,7 +12,12 @@ SETTINGS = ReplaySettings()
 def test_sls_node_files(data):
     assert len(read_nodes(data / "traces/sls/nodes.json", SETTINGS)) == 19
     nodes = read_nodes(data / "traces/sls/nodes-with-resources.json", SETTINGS)
-    assert [(node.resources.memory_mib, node.resources.cpu_milli) for node in nodes] == [(2048, 6000), (10240, 10000), (10240, 10000), (6144, 12000)]
+    assert [(node.resources.memory_mib, node.resources.cpu_milli) for node in nodes] == [
+        (2048, 6000),
+        (10240, 10000),
+        (10240, 10000),
+        (6144, 12000),
+    ]
     assert (nodes[2].labels, nodes[2].exclusive, nodes[2].rack) == (("label1", "label2"), True, "/rack1")
 
 
@@ -25,16 +30,32 @@ def test_alibabas_node_list(data):
 
 
 def test_nodes_carry_attributes_labels_and_devices(save):
-    devices = [{"model": "A100", "memory": "40G", "count": 2}, {"model": "T4", "attributes": "ecc"}, {"kind": "nec.com/ve"}]
-    entry = {"node": "a", "labels": "fast(exclusive = false)", "attributes": {"cuda(version)": "12.2"}, "devices": devices}
+    devices = [
+        {"model": "A100", "memory": "40G", "count": 2},
+        {"model": "T4", "attributes": "ecc"},
+        {"kind": "nec.com/ve"},
+    ]
+    entry = {
+        "node": "a",
+        "labels": "fast(exclusive = false)",
+        "attributes": {"cuda(version)": "12.2"},
+        "devices": devices,
+    }
     (node,) = read_nodes(save([{"rack": "r", "nodes": [entry]}]), SETTINGS)
     assert (node.labels, node.exclusive, node.attributes) == (("fast",), False, (Attribute("cuda", "12.2", "version"),))
-    assert [(each.id, each.model, each.memory_mib) for each in node.devices] == [("0", "A100", 40960), ("1", "A100", 40960), ("2", "T4", 0), ("0", "", 0)]
+    assert [(each.id, each.model, each.memory_mib) for each in node.devices] == [
+        ("0", "A100", 40960),
+        ("1", "A100", 40960),
+        ("2", "T4", 0),
+        ("0", "", 0),
+    ]
     assert node.resources.named_milli == (("gpu", 3000), ("nec.com/ve", 1000))
 
 
 def test_a_table_of_nodes(save):
-    text = 'Name,Count,Memory (GB),CPUs,GPUs,GPU model,Attributes\nbig,2,512,64,1,H100,"os=debian,spot"\nlogin,,16,4,,,\n'
+    text = (
+        'Name,Count,Memory (GB),CPUs,GPUs,GPU model,Attributes\nbig,2,512,64,1,H100,"os=debian,spot"\nlogin,,16,4,,,\n'
+    )
     nodes = read_nodes(save(text), SETTINGS)
     assert [node.name for node in nodes] == ["big0", "big1", "login"]
     assert (nodes[1].resources.memory_mib, nodes[1].devices[0].model, len(nodes[1].attributes)) == (524288, "H100", 2)
@@ -59,7 +80,10 @@ def test_the_short_form():
         ([{"nodes": [{"node": "a", "vcores": -2}]}], "line 1, node a: '-2' is not a count"),
         ([{"nodes": [{"vcores": 2}]}], "a node has no name"),
         ([{"nodes": [{"node": "a", "devices": [{"modle": "T4"}]}]}], "unknown field modle"),
-        ([{"nodes": [{"node": "a", "attributes": "v=1"}, {"node": "b", "attributes": {"v": 1}}]}], "v is a string on a"),
+        (
+            [{"nodes": [{"node": "a", "attributes": "v=1"}, {"node": "b", "attributes": {"v": 1}}]}],
+            "v is a string on a",
+        ),
         ([{"nodes": []}], "it lists no node"),
     ],
 )
@@ -69,7 +93,9 @@ def test_bad_nodes(save, given, message):
 
 
 def test_a_trace_without_nodes_gets_a_stated_cluster_on_which_it_fits(read):
-    workload = read("id,submit,duration,tasks,gang,memory,gpus,where\na,0,1,5,yes,40G,2,gpu.model = T4\nb,9999,1,1,,1G,,\n")
+    workload = read(
+        "id,submit,duration,tasks,gang,memory,gpus,where\na,0,1,5,yes,40G,2,gpu.model = T4\nb,9999,1,1,,1G,,\n"
+    )
     assert [node.resources for node in workload.nodes] == [Resources(40960, 10000, (("gpu", 2000),))] * 5
     assert "'5 x memory=40960, cpu=10, gpu=2'" in workload.notes[0]
     assert "constraints are passed over" in workload.warnings[0]

@@ -72,7 +72,11 @@ def test_gaps_are_kept_when_jobs_are_out_of_order_and_ids_repeat(read):
 
 
 def test_sizes_are_settings_unless_the_jobs_own_are_asked_for(read):
-    properties = {"mapreduce.map.memory.mb": "3000", "mapreduce.map.resource.yarn.io/gpu": "1", "yarn.app.mapreduce.am.resource.mb": "1536"}
+    properties = {
+        "mapreduce.map.memory.mb": "3000",
+        "mapreduce.map.resource.yarn.io/gpu": "1",
+        "yarn.app.mapreduce.am.resource.mb": "1536",
+    }
     trace = [job(jobProperties=properties)]
     (usual,) = read(trace, container_size=Resources(512, 2000), master_size=Resources(256, 1000), label="ssd").jobs
     assert (shapes(usual), usual.spec.master, usual.spec.label) == ([[(1, 512, 2000)]], Resources(256, 1000), "ssd")

@@ -15,14 +15,23 @@ def job(*tasks, **keys):
 def test_public_files(read, data, name):
     workload = read(data / "traces/sls" / name)
     assert figures(workload) == (2, 5, 91566)
-    assert [(each.submit_ms, each.spec.queue) for each in workload.jobs] == [(0, "sls_queue_1"), (105204, "sls_queue_2")]
+    assert [(each.submit_ms, each.spec.queue) for each in workload.jobs] == [
+        (0, "sls_queue_1"),
+        (105204, "sls_queue_2"),
+    ]
 
 
 def test_every_way_to_give_a_duration_and_a_size(read):
     tasks = (
         {"container.type": "reduce", "duration.ms": "7", "container.memory-mb": 2048, "container.priority": 3},
         {"container.start.ms": 10, "container.end.ms": 15, "count": 2},
-        {"container.duration.ms": 9, "container.start.ms": 0, "container.end.ms": 99, "container.vcores": 3, "count": 0},
+        {
+            "container.duration.ms": 9,
+            "container.start.ms": 0,
+            "container.end.ms": 99,
+            "container.vcores": 3,
+            "count": 0,
+        },
     )
     (found,) = read([job(*tasks, job_start_ms=500)]).jobs
     assert shapes(found) == [[(2, 1024, 1000), (1, 1024, 3000)], [(1, 2048, 1000)]]
@@ -31,7 +40,10 @@ def test_every_way_to_give_a_duration_and_a_size(read):
 
 def test_a_dag_has_delays_and_a_stream_runs_for_its_length(read):
     delayed = {"container.duration.ms": 5, "container.request.delay": 1500, "container.type": "reduce"}
-    trace = [job({"container.duration.ms": 5}, delayed, am_type=style, job_start_ms=100, job_end_ms=700) for style in ("dag", "stream", "mapreduce")]
+    trace = [
+        job({"container.duration.ms": 5}, delayed, am_type=style, job_start_ms=100, job_end_ms=700)
+        for style in ("dag", "stream", "mapreduce")
+    ]
     dag, stream, plain = (each.spec for each in read(trace).jobs)
     assert [[tasks.delay_ms for tasks in stage] for stage in dag.stages] == [[0, 1500]]
     assert (stream.service, stream.lifetime_ms, len(stream.stages)) == (True, 600, 1)
@@ -39,9 +51,16 @@ def test_a_dag_has_delays_and_a_stream_runs_for_its_length(read):
 
 
 def test_copies_of_a_job_and_generated_hosts(read):
-    workload = read([{"num.nodes": 3, "num.racks": 2}, job({"duration.ms": 5, "container.host": "/x/far"}, job_count=3)])
+    workload = read(
+        [{"num.nodes": 3, "num.racks": 2}, job({"duration.ms": 5, "container.host": "/x/far"}, job_count=3)]
+    )
     assert [each.spec.id for each in workload.jobs] == ["j", "j#2", "j#3"]
-    assert [f"{node.rack}/{node.name}" for node in workload.nodes] == ["/rack0/node0", "/rack1/node1", "/rack0/node2", "/x/far"]
+    assert [f"{node.rack}/{node.name}" for node in workload.nodes] == [
+        "/rack0/node0",
+        "/rack1/node1",
+        "/rack0/node2",
+        "/x/far",
+    ]
 
 
 def test_our_options_are_keys_too(read):
@@ -53,7 +72,10 @@ def test_our_options_are_keys_too(read):
     assert spec.after == (Dependency("a", "failure"),)
     ((tasks,),) = spec.stages
     assert tasks.size == Resources(1024, 1000, (("gpu", 250),))
-    assert (tasks.placement.where, tasks.placement.spacing) == (Compare("gpu.model", "in", ("T4",)), (Spacing("node", most=1),))
+    assert (tasks.placement.where, tasks.placement.spacing) == (
+        Compare("gpu.model", "in", ("T4",)),
+        (Spacing("node", most=1),),
+    )
 
 
 def test_a_mistyped_key_is_named(read):

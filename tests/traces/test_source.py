@@ -32,7 +32,14 @@ def test_the_same_jobs_however_they_are_saved(read, content):
     assert figures(read(content)) == (3, 3, 15)
 
 
-@given(st.lists(st.fixed_dictionaries({"k": TRICKY, "l": st.lists(st.dictionaries(TRICKY, TRICKY, max_size=2), max_size=2)}), min_size=1, max_size=4), st.sampled_from([None, 1]))
+@given(
+    st.lists(
+        st.fixed_dictionaries({"k": TRICKY, "l": st.lists(st.dictionaries(TRICKY, TRICKY, max_size=2), max_size=2)}),
+        min_size=1,
+        max_size=4,
+    ),
+    st.sampled_from([None, 1]),
+)
 def test_objects_are_parted_whatever_their_strings_hold(objects, indent):
     content = "".join(json.dumps(each, indent=indent) for each in objects).encode()
     assert list(Source(None, iter([content])).values(dict)) == objects

@@ -75,7 +75,7 @@ def _is_sacct(head: Head) -> bool:
 
 
 def _is_nodes(head: Head) -> bool:
-    return head.has_header("sn|nodes?|host(name)?", _SIZES, without=f"{_TIMES}|id|job(_id)?")
+    return head.has_header("sn|nodes?|host(name)?|rack|gpu_model|attributes", _SIZES, without=f"{_TIMES}|id|job(_id)?")
 
 
 def _is_csv(head: Head) -> bool:

@@ -20,6 +20,8 @@ class Calendar:
 
     def moment_ms(self, text: str) -> int:
         """A date with its time, or the time since the start of a trace or of 1970, such as '90' or '2h'."""
+        if re.fullmatch(r"\d{12,}", text):
+            raise InputError(f"{text!r} is too late in seconds; if it is in milliseconds, write ms after it")
         if text.count(".") < 2 and (_SPAN.fullmatch(text) or re.fullmatch(r"\+?(?:\d+ ?(?:ms|[wdhms]) ?)+", text)):
             return milliseconds(text.removeprefix("+"))
         try:
@@ -41,7 +43,9 @@ class Calendar:
             orders = [self.date_order] if self.date_order else ["day-first", "month-first"]
         try:
             with warnings.catch_warnings(action="error"):  # it only warns of a zone that it does not know
-                first, *others = (parser.parse(text, _NO_DATE, dayfirst=order == "day-first") for order in orders)
+                first, *others = (
+                    parser.parse(text, default=_NO_DATE, dayfirst=order == "day-first") for order in orders
+                )
         except (ValueError, OverflowError, Warning):
             first, others = _NO_DATE, []
         if first.year < 1973:

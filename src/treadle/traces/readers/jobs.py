@@ -3,7 +3,7 @@
 from treadle.model.errors import InputError
 from treadle.model.jobs import MAP_PRIORITY, Tasks
 from treadle.traces.draft import MAX_TASKS, TOO_MANY_TASKS, Draft
-from treadle.traces.intake import MAX_TIME_MS, Intake
+from treadle.traces.intake import Intake
 from treadle.traces.options import JOB_OPTIONS, SIZE_OPTIONS, TASK_OPTIONS, job_fields, size_of, task_shape
 from treadle.traces.rows import Row, Table, integer, milliseconds, natural, positive
 from treadle.traces.source import Source
@@ -60,9 +60,9 @@ class _Jobs:
 
     def add(self, row: Row) -> None:
         id = row.text("id") or row.text("name") or str(len(self.drafts) + 1)
-        start_ms, finish_ms = (row.get(name, self._moment_ms, None) for name in ("start", "finish"))
+        start_ms, finish_ms = (row.get(name, self.intake.calendar.moment_ms, None) for name in ("start", "finish"))
         if "submit" in row or (self.dated and id not in self.submits_ms):
-            self.submits_ms[id] = row.need("submit", self._moment_ms)
+            self.submits_ms[id] = row.need("submit", self.intake.calendar.moment_ms)
         key = (id if "id" in row else str(len(self.drafts)), self.submits_ms.setdefault(id, start_ms or 0))
         draft, unusable = self.drafts.get(key) or (Draft(id, key[1]), 0)
         for name, value in job_fields(row).items():
@@ -86,11 +86,6 @@ class _Jobs:
             finish_ms = start_ms + duration_ms
         draft.finish_ms = max(draft.finish_ms or 0, finish_ms or 0) or None
         self.drafts[key] = draft, unusable + (count if duration_ms <= 0 else 0)
-
-    def _moment_ms(self, text: str) -> int:
-        if (moment_ms := self.intake.calendar.moment_ms(text)) > MAX_TIME_MS:
-            raise InputError(f"{text!r} is too late; if it is in milliseconds, end the column's title with _ms")
-        return moment_ms
 
     def _shape(self, row: Row) -> Tasks:
         key = tuple(map(row.text, self.shape_columns))
