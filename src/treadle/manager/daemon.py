@@ -17,6 +17,7 @@ from treadle.manager.identity import LOCAL, Caller
 from treadle.manager.operations import perform
 from treadle.manager.operations.history import forget_the_old
 from treadle.manager.operations.output import await_follower
+from treadle.manager.operations.overview import sample_load
 from treadle.manager.store import Store, database_at
 from treadle.manager.store.database import StoreFailed
 from treadle.manager.term import Manager, Site
@@ -122,7 +123,7 @@ class Daemon:
                 await_follower(manager, jobs[job])
             log.info("in charge", extra={"fields": {"epoch": manager.counters.epoch, "jobs": len(jobs)}})
             self._serve(manager)
-            await first_of(manager.journal.run(), forget_the_old(manager))
+            await first_of(manager.journal.run(), forget_the_old(manager), sample_load(manager))
         finally:
             manager.end(StoreFailed("the manager is starting again"))
             self.api.stand_by(manager.trouble)
@@ -144,8 +145,10 @@ class Daemon:
 
 
 @asynccontextmanager
-async def listening(home: Path, read_settings: Callable[[], Settings], *, private: bool) -> AsyncIterator[Daemon]:
-    """A daemon with its store and sockets open. The caller holds the lock on its home."""
+async def listening(
+    home: Path, read_settings: Callable[[], Settings], *mounts: Callable[[Api], None], private: bool
+) -> AsyncIterator[Daemon]:
+    """A daemon with its store and sockets open, and the routes that `mounts` add. The caller locks its home."""
     settings = read_settings()
     for warning in settings.warnings:
         log.warning("%s", warning)
@@ -153,6 +156,8 @@ async def listening(home: Path, read_settings: Callable[[], Settings], *, privat
         store = Store(await stack.enter_async_context(aclosing(database_at(settings.manager.store, home))))
         await store.prepare()
         daemon = Daemon(Site(settings, read_settings, store, private))
+        for mount in mounts:
+            mount(daemon.api)
         runner = web.AppRunner(daemon.api.app, access_log=None, handler_cancellation=True, shutdown_timeout=1)
         await runner.setup()
         stack.push_async_callback(runner.cleanup)

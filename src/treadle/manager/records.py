@@ -39,7 +39,15 @@ class Certificate(Keyed, frozen=True):
     pem: str
 
 
-Record = Fact | Counters | NodeRecord | TokenRecord | Certificate
+class LoadRecord(Keyed, frozen=True):
+    """The whole cluster's load, keyed by the moment from which it held."""
+
+    total: Resources
+    used: Resources
+    waiting: Resources
+
+
+Record = Fact | Counters | NodeRecord | TokenRecord | Certificate | LoadRecord
 
 
 class Run(Struct, omit_defaults=True, gc=False):

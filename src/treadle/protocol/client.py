@@ -109,6 +109,7 @@ class ListJobs(Request[list[views.Job]], frozen=True):
     which: Selection = field(default_factory=Selection)
     limit: Annotated[int, Meta(ge=1, le=10_000)] = 100
     offset: Amount = 0
+    search: Name = ""  # words, each of which is a job's id, or is in its name, user or queue
 
 
 class ListRuns(Request[list[views.Run]], frozen=True):

@@ -5,7 +5,7 @@ import socket
 import struct
 import time
 from collections import Counter, defaultdict
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from contextlib import aclosing, contextmanager, suppress
 from functools import partial
 from http import HTTPStatus
@@ -42,13 +42,23 @@ class Api:
         self.app = web.Application(middlewares=[self._guard], client_max_size=LARGEST_REQUEST_BYTES)
         self.app.add_routes(
             [
-                *(web.post(kind.path(), partial(self._operate, kind)) for kind in OPERATIONS),
+                *(web.post(kind.path(), self.guarded(partial(_operate, kind))) for kind in OPERATIONS),
                 web.get(LINK_PATH, self._link),
                 web.get("/health", self._health),
-                web.get("/metrics", self._metrics),
-                web.get("/openapi.json", self._openapi),
+                web.get("/metrics", self.guarded(_metrics)),
+                web.get("/openapi.json", _openapi),
             ]
         )
+
+    def guarded(self, handler: Callable[[Manager, Caller, web.Request], Awaitable[web.StreamResponse]]) -> Handler:
+        """For a front end's own routes: they get the same proof of identity and the same limits."""
+
+        async def handle(http: web.Request) -> web.StreamResponse:
+            manager, caller = await self._identify(http)
+            with self._within_limits(manager, caller):
+                return await handler(manager, caller, http)
+
+        return handle
 
     def serve(self, manager: Manager) -> None:
         self._manager = manager
@@ -112,19 +122,6 @@ class Api:
             self._open[who] -= 1
             self._last_busy = time.monotonic()
 
-    async def _operate(self, kind: type[Request[Any]], http: web.Request) -> web.StreamResponse:
-        manager, caller = await self._identify(http)
-        with self._within_limits(manager, caller):
-            if manager.site.private:  # or the first job would be judged against no node at all
-                await manager.agents.first_welcome.wait()
-            try:
-                request = msgspec.json.decode(await http.read() or b"{}", type=kind)
-            except (msgspec.DecodeError, UnicodeDecodeError) as error:
-                raise InputError(str(error), place=kind.action()) from None
-            if OPERATIONS[kind].streams:
-                return await _lines(http, stream(manager, caller, request))
-            return _json(await perform(manager, caller, request))
-
     async def _link(self, http: web.Request) -> web.StreamResponse:
         manager, caller = await self._identify(http)
         node = caller.token.name if caller.token and caller.token.kind == "node" else None
@@ -137,17 +134,29 @@ class Api:
             raise NotSent(trouble)
         return _json({"status": "ok"})
 
-    async def _metrics(self, http: web.Request) -> web.Response:
-        from treadle.manager.http.metrics import CONTENT_TYPE, exposition
 
-        manager, caller = await self._identify(http)
-        with self._within_limits(manager, caller):
-            return web.Response(body=exposition(manager, caller), headers={"Content-Type": CONTENT_TYPE})
+async def _operate(kind: type[Request[Any]], manager: Manager, caller: Caller, http: web.Request) -> web.StreamResponse:
+    if manager.site.private:  # or the first job would be judged against no node at all
+        await manager.agents.first_welcome.wait()
+    try:
+        request = msgspec.json.decode(await http.read() or b"{}", type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise InputError(str(error), place=kind.action()) from None
+    if OPERATIONS[kind].streams:
+        return await _lines(http, stream(manager, caller, request))
+    return _json(await perform(manager, caller, request))
 
-    async def _openapi(self, http: web.Request) -> web.Response:
-        from treadle.manager.http.openapi import description
 
-        return _json(description())
+async def _metrics(manager: Manager, caller: Caller, http: web.Request) -> web.Response:
+    from treadle.manager.http.metrics import CONTENT_TYPE, exposition
+
+    return web.Response(body=exposition(manager, caller), headers={"Content-Type": CONTENT_TYPE})
+
+
+async def _openapi(http: web.Request) -> web.Response:
+    from treadle.manager.http.openapi import description
+
+    return _json(description())
 
 
 def _json(value: object, status: int = HTTPStatus.OK) -> web.Response:

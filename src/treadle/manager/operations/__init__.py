@@ -1,6 +1,18 @@
 """Everything that a client can ask, each written once and checking its caller. Front ends only translate."""
 
-from treadle.manager.operations import access, attributes, history, jobs, nodes, output, submit
+from treadle.manager.operations import access, attributes, history, jobs, nodes, output, overview, submit
 from treadle.manager.operations.registry import OPERATIONS, perform, stream
 
-__all__ = ["OPERATIONS", "access", "attributes", "history", "jobs", "nodes", "output", "perform", "stream", "submit"]
+__all__ = [
+    "OPERATIONS",
+    "access",
+    "attributes",
+    "history",
+    "jobs",
+    "nodes",
+    "output",
+    "overview",
+    "perform",
+    "stream",
+    "submit",
+]

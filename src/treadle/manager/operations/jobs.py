@@ -87,7 +87,7 @@ async def list_jobs(manager: Manager, caller: Caller, request: ListJobs) -> list
     for job_id in request.which.ids:
         await find(manager, job_id)
     await manager.journal.settled()
-    stored = await manager.site.store.select(request.which, request.limit, request.offset)
+    stored = await manager.site.store.select(request.which, request.limit, request.offset, request.search)
     return [view(manager, manager.jobs.get(job.id, job)) for job in stored]
 
 

@@ -1,5 +1,6 @@
 """The manager's memory: facts, jobs and their history, in SQLite or PostgreSQL."""
 
+import re
 from collections.abc import AsyncIterator
 from pathlib import Path
 
@@ -83,7 +84,7 @@ class Store:
                 yield job
                 last = int(job.id)
 
-    async def select(self, which: Selection, limit: int, offset: int = 0) -> list[Job]:
+    async def select(self, which: Selection, limit: int, offset: int = 0, search: str = "") -> list[Job]:
         """Jobs without their submissions and tasks."""
         tests, arguments = ["1 = 1"], list[object]()
         for column, values in (("job", [*map(int, which.ids)]), ("state", which.states)):
@@ -97,6 +98,10 @@ class Store:
         if which.queue:
             tests.append("? IN (queue, substr(queue, 6))")  # with or without 'root.'
             arguments.append(which.queue)
+        for word in search.split():
+            text_has = "lower(name || ' ' || owner || ' ' || queue) LIKE lower(?) ESCAPE '!'"
+            tests.append(f"({text_has} OR CAST(job AS TEXT) = ?)")
+            arguments += ["%" + re.sub("[!%_]", r"!\g<0>", word) + "%", word]
         sql = f"SELECT body, tally FROM jobs WHERE {' AND '.join(tests)} ORDER BY stage, job DESC LIMIT ? OFFSET ?"
         rows = await self.database.read(sql, *arguments, limit, offset)
         return [Job(_job_fact(body), _tally(tally)) for body, tally in rows]

@@ -1,0 +1,155 @@
+"""The cluster at a glance: who holds what now, and its load over time."""
+
+import asyncio
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from itertools import islice
+
+from treadle.manager.identity import Caller
+from treadle.manager.operations.jobs import view
+from treadle.manager.operations.nodes import list_nodes
+from treadle.manager.operations.registry import operation
+from treadle.manager.records import LoadRecord
+from treadle.manager.term import Manager
+from treadle.model.devices import Device
+from treadle.model.facts import NodeFact
+from treadle.model.resources import CPU, GPU, MILLI, Resources, resource_name
+from treadle.protocol import views
+from treadle.protocol.client import ListNodes
+from treadle.protocol.overview import (
+    Holder,
+    Holding,
+    ListDevices,
+    ListLoad,
+    Load,
+    Overview,
+    Row,
+    Seats,
+    SeatState,
+    Survey,
+)
+from treadle.words.amounts import duration
+
+LONGEST_WAITERS = 6
+SAMPLE_S = 5
+FINE_MS = 3_600_000  # every sample is kept for this long,
+COARSE_STEP_MS = 300_000  # and after that one in each such step,
+KEPT_MS = 7 * 86_400_000  # for this long
+
+
+@operation()
+def survey(manager: Manager, caller: Caller, request: Survey) -> Overview:
+    nodes = sorted(list_nodes(manager, caller, ListNodes()), key=lambda node: _natural_order(node.name))
+    rows = [_row(manager, node) for node in nodes]
+    total = _sum(node.total for node in nodes).amounts()
+    resource = GPU if GPU in total else max((name for name in list(total)[2:]), key=total.__getitem__, default=CPU)
+    free = [_free_milli(row, resource) for row in rows]
+    root = manager.core.queues()[0]
+    waiting = islice((job for job in manager.jobs.values() if job.fact.state == "waiting"), LONGEST_WAITERS)
+    return Overview(
+        rows,
+        resource,
+        total[resource],
+        sum(free),
+        max(free, default=0),
+        sorted(_holdings(manager), key=lambda holding: (-holding.size.amounts().get(resource, 0), holding.user)),
+        root.running_jobs,
+        root.waiting_jobs,
+        root.waiting.amounts().get(resource, 0),
+        [view(manager, job) for job in waiting],
+    )
+
+
+@operation()
+def list_devices(manager: Manager, caller: Caller, request: ListDevices) -> list[Device]:
+    (node,) = list_nodes(manager, caller, ListNodes((request.node,)))
+    return list(manager.records(NodeFact)[node.name].spec.devices)
+
+
+@operation()
+def list_load(manager: Manager, caller: Caller, request: ListLoad) -> list[Load]:
+    """Begins with the sample that held when the period began, and ends with the present."""
+    loads, since_ms = _loads(manager), manager.now_ms() - request.period_ms
+    earlier = sum(load.at_ms <= since_ms for load in loads)
+    return [*loads[max(0, earlier - 1) :], _load(manager)]
+
+
+async def sample_load(manager: Manager) -> None:
+    """Stores the load when it has changed, and thins out the past."""
+    last, thinned_ms = None, 0
+    while True:
+        await asyncio.sleep(SAMPLE_S)
+        load = _load(manager)
+        if (load.total, load.used, load.waiting) != last:
+            last = (load.total, load.used, load.waiting)
+            manager.keep(LoadRecord(str(load.at_ms), *last))
+        if load.at_ms > thinned_ms + COARSE_STEP_MS:
+            thinned_ms = load.at_ms
+            for at_ms in surplus([each.at_ms for each in _loads(manager)], load.at_ms):
+                manager.drop(LoadRecord, str(at_ms))
+
+
+def surplus(moments_ms: list[int], now_ms: int) -> set[int]:
+    """The samples to forget. The last of a step stays, since it holds until the next change, however late."""
+    old = [at_ms for at_ms in moments_ms if at_ms < now_ms - FINE_MS]
+    last_by_step = {max(at_ms, now_ms - KEPT_MS) // COARSE_STEP_MS: at_ms for at_ms in old}
+    return set(old) - set(last_by_step.values())
+
+
+def _load(manager: Manager) -> Load:
+    root = manager.core.queues()[0]
+    return Load(manager.now_ms(), root.guarantee, root.used, root.waiting)
+
+
+def _loads(manager: Manager) -> list[Load]:
+    loads = (Load(int(key), kept.total, kept.used, kept.waiting) for key, kept in manager.records(LoadRecord).items())
+    return sorted(loads, key=lambda load: load.at_ms)
+
+
+def _row(manager: Manager, node: views.Node) -> Row:
+    seats: list[Seats] = []
+    last = None
+    for device in node.devices:
+        state: SeatState = device.state()
+        if state == "free" and node.state != "up":
+            state = "closed"
+        note = duration(device.idle_ms) if state == "idle" else device.outside_user if state == "busy" else ""
+        note = device.status if state == "failed" else note
+        if last != (last := (device.kind, state, device.jobs, note)):
+            specs = [manager.jobs[job].fact.spec for job in dict.fromkeys(device.jobs)]
+            seats.append(Seats(device.kind, [], state, [Holder(spec.id, spec.name, spec.user) for spec in specs], note))
+        seats[-1].ids.append(device.id)
+    models = ", ".join(dict.fromkeys(device.model or device.kind for device in node.devices))
+    note = "; ".join(filter(None, (node.reason, node.only_user and f"only for {node.only_user}", *node.warnings)))
+    return Row(node.name, node.state, note, models, node.total, node.free, seats)
+
+
+def _free_milli(row: Row, resource: str) -> int:
+    """A device that is shared in part is not free."""
+    seats = [each for each in row.seats if resource_name(each.kind) == resource]
+    if seats:
+        return MILLI * sum(len(each.ids) for each in seats if each.state == "free")
+    return row.free.amounts().get(resource, 0) if row.state == "up" else 0
+
+
+def _holdings(manager: Manager) -> list[Holding]:
+    sizes, jobs = defaultdict[str, list[Resources]](list), defaultdict[str, set[str]](set)
+    for runs in manager.agents.running.values():
+        for attempt, run in runs.items():
+            user = manager.jobs[attempt.job].fact.spec.user
+            sizes[user].append(run.size)
+            jobs[user].add(attempt.job)
+    return [Holding(user, len(jobs[user]), _sum(sizes[user])) for user in sizes]
+
+
+def _sum(sizes: Iterable[Resources]) -> Resources:
+    total: Counter[str] = Counter()
+    for size, count in Counter(sizes).items():
+        total.update({name: value * count for name, value in size.amounts().items()})
+    return Resources.of(total)
+
+
+def _natural_order(name: str) -> str:
+    """gpu2 comes before gpu10."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(12), name)
