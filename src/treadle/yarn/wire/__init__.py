@@ -1,0 +1,1 @@
+"""Hadoop's formats: its RPC, its messages and its credentials."""

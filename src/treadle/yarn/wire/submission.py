@@ -1,0 +1,121 @@
+"""Messages that say what to run: sizes, launch contexts, asks and their constraints."""
+
+from enum import IntEnum
+from typing import Annotated as At
+
+from treadle.yarn.wire.ids import ApplicationId
+from treadle.yarn.wire.proto import Message, One
+
+ANYWHERE = "*"
+LIFETIME = 1  # the only kind of timeout
+
+
+class Amount(Message):
+    name: At[str, 1]
+    value: At[int, 2]
+    units: At[str, 3] = ""
+    type: At[int, 4] = 0
+
+
+class Resource(Message):
+    memory_mib: At[int, 1]
+    vcores: At[int, 2]
+    amounts: At[list[Amount], 3] = []
+
+
+class ResourceType(Message):
+    name: At[str, 1]
+    units: At[str, 2]
+    type: At[int, 3] = 0
+
+
+class Url(Message):
+    scheme: At[str, 1]
+    host: At[str, 2]
+    port: At[int, 3]
+    path: At[str, 4]
+
+
+class FileType(IntEnum):
+    ARCHIVE = 1
+    FILE = 2
+    PATTERN = 3
+
+
+class LocalResource(Message):
+    url: At[Url, 1]
+    modified_ms: At[int, 3]
+    type: At[FileType, 4] = FileType.FILE
+    pattern: At[str, 6] = ""
+
+
+class LaunchContext(Message):
+    files: At[dict[str, LocalResource], 1] = {}
+    credentials: At[bytes, 2] = b""
+    services: At[dict[str, bytes], 3] = {}
+    env: At[dict[str, str], 4] = {}
+    command: At[list[str], 5] = []
+
+
+class ResourceRequest(Message):
+    priority: At[One[int], 1]
+    place: At[str, 2]  # a host, a rack or ANYWHERE
+    size: At[Resource, 3]
+    count: At[int, 4]
+    relaxed: At[bool, 5] = True
+    label: At[str, 6] = ""
+    request_id: At[int, 8] = -1
+
+
+class Target(Message):
+    type: At[int, 1]  # 1 is a node attribute, and 2 an allocation tag
+    key: At[str, 2]  # the attribute's name, or the tag's namespace
+    values: At[list[str], 3]
+
+
+class SimpleConstraint(Message):
+    scope: At[str, 1]
+    targets: At[list[Target], 2]
+    least: At[int, 3]
+    most: At[int, 4]
+    operator: At[int, 5]  # on attributes: 3 is 'differs'
+
+
+class CompositeConstraint(Message):
+    type: At[int, 1]  # and, or, delayed or
+    parts: At[list[bytes], 2]  # each a Constraint, read only as deep as is allowed
+    timed_parts: At[list[One[bytes]], 3]
+
+
+class Constraint(Message):
+    simple: At[SimpleConstraint | None, 1] = None
+    composite: At[CompositeConstraint | None, 2] = None
+
+
+class Sizing(Message):
+    count: At[int, 1]
+    size: At[Resource, 2]
+
+
+class SchedulingRequest(Message):
+    request_id: At[int, 1]
+    priority: At[One[int], 2]
+    tags: At[list[str], 4]
+    sizing: At[Sizing, 5]
+    constraint: At[Constraint, 6]
+
+
+class Submission(Message):
+    id: At[ApplicationId, 1]
+    master: At[LaunchContext, 5]
+    name: At[str, 2] = "N/A"
+    queue: At[str, 3] = "default"
+    priority: At[One[int] | None, 4] = None
+    unmanaged: At[bool, 7] = False
+    max_attempts: At[int, 8] = 0
+    size: At[Resource | None, 9] = None
+    type: At[str, 10] = "YARN"
+    tags: At[list[str], 12] = []
+    label: At[str, 16] = ""
+    master_asks: At[list[ResourceRequest], 17] = []
+    timeouts_s: At[dict[int, int], 18] = {}
