@@ -92,13 +92,14 @@ class Inventory:
             problems["claims"] = self._claims.problem
         return Scan(tuple(devices), problems, tuple(attributes.values()))
 
-    def allocate(self, key: str, devices: Sequence[Device]) -> RuntimeSpec:
+    def allocate(self, key: str, devices: Sequence[Device], gangs: Sequence[Device] = ()) -> RuntimeSpec:
         """What the task `key` needs for these devices, and to keep off the rest. With no devices it never blocks.
 
+        `gangs` are all that its gang holds here, its own among them. It sees those, in their order.
         Raises Refused where a device has failed or been taken since it was granted, and TreadleError where a plugin
         fails. Either way the task holds nothing.
         """
-        spec = self._allocate(key, devices) if devices else RuntimeSpec()
+        spec = self._allocate(key, devices, gangs) if devices else RuntimeSpec()
         hiding = {
             name: value
             for source in self._sources
@@ -110,8 +111,7 @@ class Inventory:
 
     def spec(self, device: Device) -> RuntimeSpec:
         """What a task would need for one of the devices found. Nothing is allocated."""
-        worker = self._found[device.name][0].worker
-        return worker.result(worker.submit(lambda plugin: plugin.spec([device])))
+        return self._found[device.name][0].spec([device])
 
     def descriptors(self, key: str) -> tuple[int, ...]:
         """For the task's wrapper to inherit, so that other agents keep off its devices even if this one dies."""
@@ -139,7 +139,7 @@ class Inventory:
         """Has the plugins let go of their drivers, and returns their problems. The next scan starts afresh."""
         return _problems({source: source.close() for source in self._sources})
 
-    def _allocate(self, key: str, devices: Sequence[Device]) -> RuntimeSpec:
+    def _allocate(self, key: str, devices: Sequence[Device], gangs: Sequence[Device]) -> RuntimeSpec:
         for device in devices:
             _, current = self._found.get(device.name, (None, None))
             if current is None or not current.healthy:
@@ -152,7 +152,11 @@ class Inventory:
             for source, own in self._by_source(devices).items():
                 specs.append(source.allocate(own))
                 holding.allocated += own
-            return merge(*specs)
+            if len(gangs) <= len(devices):
+                return merge(*specs)
+            seen = merge(*(source.spec(group) for source, group in self._by_source(gangs).items()))
+            own_spec = merge(*specs)
+            return merge(seen, replace(own_spec, env={**own_spec.env, **seen.env}))
         except TreadleError:
             self.release(key)
             raise

@@ -44,6 +44,9 @@ class Source:
         self.idle = not devices and not problem
         return problem
 
+    def spec(self, devices: Sequence[Device]) -> RuntimeSpec:
+        return self.worker.result(self.worker.submit(lambda plugin: plugin.spec(devices)))
+
     def allocate(self, devices: list[Device]) -> RuntimeSpec:
         """If this raises, the plugin is owed no release."""
 

@@ -35,6 +35,12 @@ class Message(Struct, frozen=True, tag=True, omit_defaults=True):
     pass
 
 
+class Aside(Message, frozen=True):
+    """Passes either way between the two sides of an extension, such as YARN's."""
+
+    body: bytes
+
+
 # From the agent.
 
 
@@ -134,6 +140,7 @@ class Launch(Message, frozen=True):
     port_variables: tuple[str, ...] = ()  # if any: find one free port, set each of these to it, and report it
     stdout: str = ""  # a file of the user's to append to; empty is the container's own log
     stderr: str = ""  # may be the same file
+    aside: bytes = b""  # for the node's extension
 
 
 class Warn(Message, frozen=True):
@@ -200,8 +207,8 @@ class Enter(Call, frozen=True):
     window: Window | None = None
 
 
-FromAgent = Hello | Report | NodeChanged | Unfit | Ping | Output | Done
-FromManager = Welcome | Rejected | Pong | Launch | Warn | Stop | Noted | Drained | Read | Write | Enter
+FromAgent = Hello | Report | NodeChanged | Unfit | Ping | Output | Done | Aside
+FromManager = Welcome | Rejected | Pong | Launch | Warn | Stop | Noted | Drained | Read | Write | Enter | Aside
 
 encode = msgpack.Encoder().encode
 decode_from_agent = msgpack.Decoder(list[FromAgent]).decode

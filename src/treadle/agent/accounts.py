@@ -1,0 +1,71 @@
+"""The account under which a job runs."""
+
+import asyncio
+import os
+import pwd
+import time
+
+from msgspec import Struct
+
+from treadle.agent.children import tool
+from treadle.model.errors import Refused
+from treadle.model.settings.node import NodeSettings
+
+MEMORY_S = 60
+
+
+class Account(Struct, frozen=True):
+    uid: int
+    gid: int
+    groups: tuple[int, ...] = ()
+    home: str = "/"
+
+    @property
+    def is_own(self) -> bool:
+        return self.uid == os.geteuid()
+
+    def become(self) -> list[str]:
+        """The start of a command line whose rest runs with these rights alone."""
+        if self.is_own:
+            return []
+        groups = ",".join(map(str, self.groups or (self.gid,)))
+        return [tool("setpriv"), f"--reuid={self.uid}", f"--regid={self.gid}", f"--groups={groups}", "--"]
+
+    def give(self, file: int | str) -> None:
+        if not self.is_own:
+            os.chown(file, self.uid, self.gid)
+
+
+def user_name(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return str(uid)
+
+
+class Accounts:
+    def __init__(self, settings: NodeSettings) -> None:
+        self._settings = settings
+        self._known: dict[str, tuple[Account, float]] = {}
+        self.only_user = None if os.geteuid() == 0 or settings.share_account else user_name(os.geteuid())
+
+    async def of(self, user: str) -> Account:
+        if os.geteuid():
+            if self.only_user not in (None, user):
+                raise Refused(f"this node's agent runs only {self.only_user}'s jobs")
+            return Account(os.geteuid(), os.getegid(), home=os.environ.get("HOME", "/"))
+        account, fresh_until = self._known.get(user, (None, 0.0))
+        if not account or fresh_until < time.monotonic():
+            account = await asyncio.to_thread(_look_up, user)  # a directory server may be slow
+            self._known[user] = (account, time.monotonic() + MEMORY_S)
+        if account.uid == 0 and not self._settings.allow_root:
+            raise Refused("this node runs no jobs as root (node.allow_root)")
+        return account
+
+
+def _look_up(user: str) -> Account:
+    try:
+        entry = pwd.getpwnam(user)
+    except KeyError:
+        raise Refused(f"this node has no user {user}") from None
+    return Account(entry.pw_uid, entry.pw_gid, tuple(os.getgrouplist(user, entry.pw_gid)), entry.pw_dir)

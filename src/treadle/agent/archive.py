@@ -1,0 +1,80 @@
+"""Keeps ended containers' folders until their retention is over."""
+
+import asyncio
+import os
+import shutil
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from treadle.agent.folder import Folder
+from treadle.agent.logs import MIB, trim
+from treadle.agent.record import folder_name
+from treadle.model.errors import Refused
+from treadle.model.settings.node import NodeSettings
+from treadle.protocol.agent import Attempt
+
+SLOWEST_SWEEP_S = 3600
+OVERHEAD_BYTES = 16 * 2**10  # what a folder takes besides its logs
+
+
+class Archive:
+    def __init__(self, path: Path, settings: NodeSettings) -> None:
+        path.mkdir(0o711, exist_ok=True)
+        self._path = path
+        self._settings = settings
+        self._room_bytes = 0  # left at the last sweep, less what has come since
+        self._full = asyncio.Event()
+
+    def keep(self, folder: Folder) -> None:
+        kept = f"{self._path}/{folder.path.rpartition('/')[2]}"
+        self._room_bytes -= (size := _size(folder))
+        if size > MIB:
+            trim(folder, self._settings.logs.limit_mib)
+        if self._room_bytes < 0:
+            self._full.set()
+        if os.path.exists(kept):  # from an earlier cluster, whose ids were the same
+            shutil.rmtree(kept, ignore_errors=True)
+        with suppress(OSError):  # it never had one, or the disk is full and the next agent will try again
+            os.rename(folder.path, kept)
+            folder.path = kept
+
+    def find(self, attempt: Attempt) -> Folder:
+        if not (path := self._path / folder_name(attempt)).exists():
+            raise Refused("its logs are no longer kept")
+        return Folder(str(path))
+
+    async def sweep(self) -> None:
+        shortest_s = min(self._settings.logs.retention_ms, self._settings.work_retention_ms) / 1000
+        while True:
+            self._room_bytes = await asyncio.to_thread(self._sweep)
+            self._full.clear()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._full.wait(), min(shortest_s / 2, SLOWEST_SWEEP_S))
+
+    def _sweep(self) -> int:
+        """Returns the room left. It clears a tenth more than it must, so as not to be needed again at once."""
+        limit_bytes, kept_bytes, seen_bytes = self._settings.logs.total_mib * MIB, 0, 0
+        for age_ms, path in sorted((_age_ms(path), path) for path in self._path.iterdir()):
+            seen_bytes += _size(Folder(str(path)))
+            if age_ms > self._settings.logs.retention_ms or (kept_bytes and seen_bytes > limit_bytes * 0.9):
+                shutil.rmtree(path, ignore_errors=True)
+                continue
+            kept_bytes = seen_bytes
+            if age_ms > self._settings.work_retention_ms:
+                shutil.rmtree(path / "work", ignore_errors=True)
+        return limit_bytes - kept_bytes
+
+
+def _age_ms(path: Path) -> float:
+    with suppress(OSError):
+        return (time.time() - (path / "status").stat().st_mtime) * 1000
+    return 0
+
+
+def _size(folder: Folder) -> int:
+    size = OVERHEAD_BYTES
+    for stream in ("stdout", "stderr"):
+        with suppress(OSError):
+            size += os.stat(folder / stream).st_blocks * 512
+    return size

@@ -1,0 +1,240 @@
+"""The life of one container: started or adopted, watched, stopped, emptied and reported."""
+
+import asyncio
+import logging
+import math
+import os
+import shutil
+import signal
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import msgspec
+
+from treadle.agent.folder import Folder
+from treadle.agent.isolation.cgroups import Cgroup
+from treadle.agent.isolation.family import Family, expects, send
+from treadle.agent.launcher import Launcher
+from treadle.agent.lease import Lease
+from treadle.agent.meter import Meter
+from treadle.agent.process import Process
+from treadle.agent.record import Record
+from treadle.model.errors import Refused, TreadleError
+from treadle.protocol.agent import Enter, Exit, Launch, Report
+from treadle.protocol.program import Usage
+from treadle.words.amounts import duration, memory
+
+log = logging.getLogger("treadle.agent")
+
+LEFTOVER_GRACE_S = 2  # for what a task leaves behind
+SLOWEST_LOOK_S = 0.2
+UNREAD_SESSION_S = 60
+LAPSED = Exit(None, "its node lost touch with the manager, and its lease ran out", mishap=True)
+
+
+class Container:
+    def __init__(self, launch: Launch, folder: Folder, launcher: Launcher, unfit: Callable[[str], None]) -> None:
+        self.launch = launch
+        self.folder = folder
+        self.record: Record | None = None
+        self.process: Process | None = None
+        self.settled = asyncio.Event()  # it has a process, or never will
+        self.meter = Meter()
+        self.exit: Exit | None = None
+        self.fault = ""  # what the node did wrong, if that is why it never ran
+        self._launcher = launcher
+        self._unfit = unfit
+        self._cgroup: Cgroup | None = None
+        self._sessions: dict[int, tuple[Process, asyncio.Task[None]]] = {}
+        self._read_at: dict[int, float] = {}  # by session
+        self._ended_at = 0.0
+        self._warned = False
+        self._kill_at = math.inf
+        self._stopper: asyncio.Task[None] | None = None
+
+    def report(self) -> Report:
+        exit = self.exit and msgspec.structs.replace(self.exit, ago_ms=round((time.time() - self._ended_at) * 1000))
+        return Report(self.launch.attempt, exit, self.record.port if self.record else None, self.meter.usage)
+
+    # Beginning.
+
+    async def start(self, lease: Lease) -> None:
+        try:
+            self._take(record := await self._launcher.prepare(self.launch))
+            self.folder.make()
+            record.save(self.folder)
+            if lease.lapsed and not self.launch.program.keep_running:
+                self.exit = LAPSED
+            elif self._kill_at < math.inf:
+                self.exit = Exit(None, "it was stopped before it began")
+            else:
+                self.process = self._launcher.start(record, self.folder)
+        except Refused as error:
+            self.exit = Exit(None, str(error), mishap=True)
+        except (TreadleError, OSError) as error:
+            self.fault = str(error)
+            self.exit = Exit(None, f"it could not be started: {error}", mishap=True)
+        self.settled.set()
+
+    async def adopt(self, record: Record) -> None:
+        self._take(record)
+        self._launcher.adopt(record)
+        self.process = await Process.adopt(self.folder, record.mark)
+        status = self.folder.lines()
+        self._warned = "warned" in status
+        if "exit" in status:
+            self._ended_at = os.stat(self.folder / "status").st_mtime
+        if "report" in status:
+            self.exit, self.meter.usage = msgspec.json.decode(status["report"], type=tuple[Exit, Usage])
+        for name in filter(str.isdecimal, os.listdir(self.folder.path)):
+            self._attend(int(name), await Process.adopt(Folder(self.folder / name), f"{record.mark}-{name}"))
+        self.settled.set()
+
+    def _take(self, record: Record) -> None:
+        self.record = record
+        self._cgroup = Cgroup(record.cgroups) if record.cgroups else None
+
+    # While it runs.
+
+    def pids(self) -> list[int]:
+        if self._cgroup:
+            return self._cgroup.pids()
+        processes = filter(None, (self.process, *(process for process, _ in self._sessions.values())))
+        return [pid for process in processes if not process.over for pid in process.family.pids()]
+
+    def sample(self) -> None:
+        if self.process and not self.exit:
+            usage = self._launcher.inventory.usage
+            gpus = [usage.get(f"{kind}={id}") for kind, id in self.launch.devices]
+            self.meter.sample(self.pids(), self._cgroup, filter(None, gpus))
+
+    async def warn(self) -> None:
+        """A shell that is not ready for the signal would die of it, so it goes to those that are, if any."""
+        await self.settled.wait()
+        if (number := self.launch.program.warn_signal) and not self._warned and not self.exit:
+            self._warned = True
+            self.folder.note("warned")
+            pids = self.pids()
+            send([pid for pid in pids if expects(pid, number)] or pids, number)
+
+    def stop(self, grace_s: float) -> None:
+        self._kill_at = min(self._kill_at, time.monotonic() + grace_s)
+        if self.process and not self.process.over and not self._stopper:
+            self._stopper = asyncio.create_task(self._empty(self.process))
+
+    async def _empty(self, process: Process) -> None:
+        """Asks every process to end, and kills those that outstay the grace."""
+        unkillable_ms = self._launcher.settings.health.unkillable_ms
+        asked, pause_s, stuck_at = False, 0.001, math.inf
+        while (pids := self.pids()) or process.running:
+            if time.monotonic() >= self._kill_at:
+                send(pids, signal.SIGKILL)
+                if process.wrapper:
+                    process.wrapper.signal(signal.SIGCONT)
+                stuck_at = min(stuck_at, time.monotonic() + unkillable_ms / 1000)
+            elif pids and not asked:
+                asked = True
+                for number in (signal.SIGTERM, signal.SIGCONT):
+                    send(pids, number)
+                if self.launch.program.stdin == "terminal":  # an interactive shell heeds nothing else
+                    send(pids, signal.SIGHUP)
+            if pids and time.monotonic() > stuck_at:
+                job = self.launch.attempt.job
+                self._unfit(f"process {pids[0]} of job {job} has outlived SIGKILL by {duration(unkillable_ms)}")
+                await asyncio.sleep(unkillable_ms / 10_000)
+            await asyncio.sleep(pause_s := min(2 * pause_s, SLOWEST_LOOK_S))
+
+    # Processes that enter it.
+
+    def enter(self, call: Enter) -> None:
+        if not (self.record and self.process and self.process.running):
+            raise Refused("the task is not running")
+        if call.session not in self._sessions:
+            self._attend(call.session, self._launcher.enter(self.record, self.folder, call))
+
+    def session(self, number: int) -> Process | None:
+        if number not in self._sessions:
+            return None if number else self.process
+        self._read_at[number] = time.monotonic()
+        return self._sessions[number][0]
+
+    def processes(self) -> list[Process]:
+        return [*filter(None, [self.process]), *(process for process, _ in self._sessions.values())]
+
+    def _attend(self, number: int, process: Process) -> None:
+        async def until_unread() -> None:
+            while (left_s := self._read_at[number] + UNREAD_SESSION_S - time.monotonic()) > 0:
+                await asyncio.sleep(left_s)
+
+        async def attend() -> None:
+            unread, ended = asyncio.create_task(until_unread()), asyncio.create_task(process.wait())
+            await asyncio.wait((unread, ended), return_when=asyncio.FIRST_COMPLETED)
+            while pids := process.family.pids():
+                send(pids, signal.SIGKILL)
+                await asyncio.sleep(SLOWEST_LOOK_S)
+            await ended
+            await process.flush()
+            if failure := process.folder.lines("notes").get("failed"):
+                with suppress(OSError):
+                    process.folder.append("stderr", f"treadle: {failure}\n".encode())
+            process.finish()
+            await unread
+            del self._sessions[number], self._read_at[number]
+            shutil.rmtree(process.folder.path, ignore_errors=True)
+
+        self._read_at[number] = time.monotonic()
+        self._sessions[number] = (process, asyncio.create_task(attend()))
+
+    # Ending.
+
+    async def finish(self) -> None:
+        """Returns when its processes are gone, all that it held is free, and `exit` says how it ended."""
+        if process := self.process:
+            await process.wait()
+            # A warning may have ended a shell, whose program is still saving its state. A `Stop` will follow.
+            while self._warned and not self._stopper and self.pids():
+                await asyncio.sleep(SLOWEST_LOOK_S)
+            if not self._stopper and self.pids():
+                self.stop(LEFTOVER_GRACE_S)
+            if self._stopper:
+                await self._stopper
+            await process.flush()
+            self.meter.close(self._cgroup, process.wrapper.cpu_ms if process.wrapper else None)
+        exit = self.exit or self._verdict()
+        self._ended_at = self._ended_at or time.time()
+        self.folder.note("report", msgspec.json.encode((exit, self.meter.usage)).decode())
+        while self._cgroup and not self._cgroup.remove():
+            send(self.pids(), signal.SIGKILL)
+            await asyncio.sleep(0.01)
+        for problem in await self._launcher.release(self.record) if self.record else ():
+            log.warning("%s", problem)
+        with suppress(OSError):  # one with files in it stays for a while
+            os.rmdir(self.folder / "work")
+        self.exit = exit
+        if process:
+            process.finish()
+
+    def _verdict(self) -> Exit:
+        assert self.process
+        code = self.process.exit_code()
+        if code == 0:
+            return Exit(0, "its node could not store all of its output" if self.process.lost_output else "")
+        status = self.folder.lines()
+        if "lapsed" in status:
+            return LAPSED
+        if "fault" in status:
+            self.fault = status["fault"]
+            return Exit(None, self.fault, mishap=True)
+        if code is None:
+            return Exit(None, "its end was not seen; its node may have restarted", mishap=True)
+        if self._cgroup and self._cgroup.ran_out_of_memory():
+            used, granted = memory(self._cgroup.peak_memory_mib() or 0), memory(self.launch.size.memory_mib)
+            return Exit(code, f"out of memory: it had reached {used} of the {granted} granted; raise --memory")
+        return Exit(code, self.folder.lines("notes").get("failed", "")[:1000])
+
+
+def ended_process(folder: Folder) -> Process:
+    process = Process(folder, None, Family("", None))
+    process.finish()
+    return process

@@ -1,0 +1,1 @@
+"""Keeps a task to what it was granted, as far as this machine allows."""

@@ -1,0 +1,115 @@
+"""Tries each kind of isolation for real, and picks one."""
+
+import os
+import secrets
+import subprocess
+from collections.abc import Callable
+from contextlib import suppress
+from hashlib import blake2s
+from pathlib import Path
+
+from msgspec import Struct
+
+from treadle.agent.children import tool
+from treadle.agent.isolation.cgroups import UNIFIED, Cgroup, v1_parents, v2_parent
+from treadle.devices.files import DeviceFile
+from treadle.model.errors import InputError, TreadleError
+from treadle.model.resources import Resources
+from treadle.model.settings.node import IsolationChoice
+
+EVERYTHING = ("devices", "memory", "cpu")
+_ZERO = DeviceFile("char", 1, 5)
+
+
+class Isolation(Struct, frozen=True):
+    name: str
+    enforces: tuple[str, ...] = ()  # of EVERYTHING
+    parents: dict[str, str] = {}  # of tasks' cgroups, by controller
+
+    def __str__(self) -> str:
+        partial = self.enforces not in ((), EVERYTHING)
+        return f"{self.name} ({' and '.join(self.enforces)} only)" if partial else self.name
+
+    @property
+    def hides_devices(self) -> bool:
+        return "devices" in self.enforces and not self.parents
+
+    def cgroups(self, mark: str, *, filtered: bool) -> dict[str, str]:
+        return {name: f"{parent}/{mark}" for name, parent in self.parents.items() if filtered or name != "devices"}
+
+    def close(self) -> None:
+        with suppress(KeyError, OSError):  # tasks may be running in it
+            Path(self.parents[UNIFIED]).rmdir()
+
+
+def choose(choice: IsolationChoice, home: Path) -> Isolation:
+    if choice != "auto":
+        try:
+            return attempt(choice, home)
+        except TreadleError as error:
+            raise InputError(f"{choice} is not possible here: {error}", place="node.isolation") from None
+    for kind in KINDS:
+        with suppress(TreadleError):
+            return attempt(kind, home)
+    raise AssertionError("the last kind is always possible")
+
+
+def attempt(kind: IsolationChoice, home: Path) -> Isolation:
+    """Raises TreadleError with what stands in the way."""
+    try:
+        return KINDS[kind](home)
+    except OSError as error:
+        raise TreadleError(": ".join(filter(None, (error.filename, error.strerror)))) from None
+
+
+def _cgroup_v1(home: Path) -> Isolation:
+    parents = v1_parents()
+    if missing := [name for name in EVERYTHING if name not in parents]:
+        raise TreadleError(f"it is not mounted with {' or '.join(missing)}")
+    _need_root()
+    return _proved(Isolation("cgroup v1", EVERYTHING, parents))
+
+
+def _cgroup_v2(home: Path) -> Isolation:
+    _need_root()
+    parent, controllers = v2_parent(f"treadle-{blake2s(os.fsencode(home), digest_size=4).hexdigest()}")
+    enforces = tuple(name for name in EVERYTHING if name in ("devices", *controllers))
+    return _proved(Isolation("cgroup v2", enforces, {UNIFIED: parent}))
+
+
+def _bubblewrap(home: Path) -> Isolation:
+    argv = [tool("bwrap"), "--dev-bind", "/", "/", "true"]
+    tried = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+    if tried.returncode:
+        raise TreadleError(tried.stderr.strip())
+    return Isolation("bubblewrap", ("devices",))
+
+
+def _need_root() -> None:
+    if os.geteuid():
+        raise TreadleError("it needs root")
+
+
+def _proved(isolation: Isolation) -> Isolation:
+    cgroup = Cgroup(isolation.cgroups(f"treadle-probe-{secrets.token_hex(4)}", filtered=True))
+    try:
+        try:
+            cgroup.create(Resources(64, 100), {_ZERO: "rwm"}, limit_cpu=True)
+            script = 'for file; do echo 0 >"$file" || exit; done; ! true </dev/zero'
+            if subprocess.run(["/bin/sh", "-c", script, "sh", *cgroup.entrances()], capture_output=True).returncode:
+                raise TreadleError("its device filter has no effect")
+        finally:
+            cgroup.remove()
+    except (OSError, TreadleError):
+        isolation.close()
+        raise
+    return isolation
+
+
+# Best first. A machine with both kinds of cgroup has its controllers in v1.
+KINDS: dict[IsolationChoice, Callable[[Path], Isolation]] = {
+    "cgroup-v1": _cgroup_v1,
+    "cgroup-v2": _cgroup_v2,
+    "bubblewrap": _bubblewrap,
+    "none": lambda home: Isolation("advisory"),
+}

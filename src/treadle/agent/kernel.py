@@ -1,0 +1,59 @@
+"""The few system calls that Python's library lacks."""
+
+import asyncio
+import ctypes
+import os
+import struct
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+
+libc = ctypes.CDLL(None, use_errno=True)
+
+_PUNCH_HOLE_KEEPING_SIZE = 3
+_IN_MODIFY = 2
+_EVENT = struct.Struct("iIII")  # of a watch on a file, so no name follows
+
+
+def checked(result: int) -> int:
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+def punch_hole(descriptor: int, start: int, end: int) -> None:
+    checked(libc.fallocate(descriptor, _PUNCH_HOLE_KEEPING_SIZE, ctypes.c_int64(start), ctypes.c_int64(end - start)))
+
+
+class FileWatcher:
+    def __init__(self) -> None:
+        self._descriptor = libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._waiting: defaultdict[int, set[asyncio.Event]] = defaultdict(set)  # by watch
+        if self._descriptor >= 0:
+            asyncio.get_running_loop().add_reader(self._descriptor, self._wake)
+
+    @contextmanager
+    def watching(self, paths: Iterable[str], written: asyncio.Event) -> Iterator[bool]:
+        """Sets the event when a file is written. Gives False where the user's quota of watches is spent."""
+        watches = {libc.inotify_add_watch(self._descriptor, os.fsencode(path), _IN_MODIFY) for path in paths}
+        for watch in watches:
+            self._waiting[watch].add(written)
+        try:
+            yield -1 not in watches
+        finally:
+            for watch in watches:
+                self._waiting[watch].discard(written)
+                if not self._waiting[watch]:
+                    del self._waiting[watch]
+                    libc.inotify_rm_watch(self._descriptor, watch)
+
+    def close(self) -> None:
+        if self._descriptor >= 0:
+            asyncio.get_running_loop().remove_reader(self._descriptor)
+            os.close(self._descriptor)
+
+    def _wake(self) -> None:
+        with suppress(BlockingIOError):
+            for watch, *_ in _EVENT.iter_unpack(os.read(self._descriptor, 4096 * _EVENT.size)):
+                for written in self._waiting.get(watch, ()):
+                    written.set()

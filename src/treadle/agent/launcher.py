@@ -1,0 +1,177 @@
+"""Turns a `Launch` into a running process: its account, devices, port, files and confinement."""
+
+import asyncio
+import os
+import secrets
+import shutil
+import socket
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from itertools import cycle, islice
+from pathlib import Path
+
+from treadle.agent.accounts import Account, Accounts
+from treadle.agent.extension import Extension
+from treadle.agent.folder import Folder
+from treadle.agent.isolation import bubblewrap
+from treadle.agent.isolation.cgroups import Cgroup
+from treadle.agent.isolation.choice import Isolation
+from treadle.agent.isolation.family import MARK
+from treadle.agent.process import Command, Process
+from treadle.agent.record import Record, folder_name
+from treadle.agent.start_script import interpreter, start_script
+from treadle.devices.files import DeviceFile, device_file
+from treadle.devices.inventory import Inventory
+from treadle.model.devices import Device
+from treadle.model.errors import Refused, TreadleError
+from treadle.model.runtime import RuntimeSpec
+from treadle.model.settings.node import NodeSettings
+from treadle.protocol.agent import Enter, Launch
+from treadle.protocol.program import Window
+
+MOST_PIPED_TASKS = 100  # a job with more writes straight to its logs, which nearly halves the cost of a launch
+
+
+class Launcher:
+    def __init__(
+        self,
+        name: str,
+        settings: NodeSettings,
+        home: Path,
+        isolation: Isolation,
+        inventory: Inventory,
+        extension: Extension | None,
+    ) -> None:
+        self.settings = settings
+        self.inventory = inventory
+        self.accounts = Accounts(settings)
+        self._name = name
+        self._extension = extension
+        self._volumes = home / "volumes"
+        self._isolation = isolation
+        self._held: dict[str, Record] = {}  # by mark
+        ports = range(settings.first_port, settings.last_port + 1)
+        self._ports = islice(cycle(ports), secrets.randbelow(len(ports)), None)  # other agents may share the machine
+
+    async def prepare(self, launch: Launch) -> Record:
+        """Takes what it needs, which `release` gives back. If this raises, it has taken nothing."""
+        if launch.aside:
+            if not self._extension:
+                raise Refused("this node's agent has no extension to start it with")
+            launch = self._extension.prepare(launch)
+        account = await self.accounts.of(launch.user)
+        mark, key = f"treadle-{secrets.token_hex(8)}", folder_name(launch.attempt)
+        if launch.devices:
+            own, gangs = _devices(launch.devices), _devices(launch.gang_devices)
+            spec = await asyncio.to_thread(self.inventory.allocate, key, own, gangs)
+        else:
+            spec = self.inventory.allocate(key, ())
+        try:
+            port = self._free_port() if launch.port_variables else None
+            env = {**spec.env, MARK: mark, **dict.fromkeys(launch.port_variables, str(port))}
+            env["TREADLE_DEVICES"] = ",".join(f"{kind}={id}" for kind, id in launch.devices)
+            cgroups = self._isolation.cgroups(mark, filtered=bool(self.inventory.files or spec.devices))
+            record = Record(launch, account, mark, env, spec, port, cgroups, self._confinement(spec, account))
+        except (TreadleError, OSError):
+            await asyncio.to_thread(self.inventory.release, key)
+            raise
+        self._held[mark] = record
+        return record
+
+    def start(self, record: Record, folder: Folder) -> Process:
+        launch, program = record.launch, record.launch.program
+        if record.cgroups:
+            Cgroup(record.cgroups).create(launch.size, self._denied(record.spec), limit_cpu=self.settings.limit_cpu)
+        os.mkdir(folder / "work", 0o700)
+        record.account.give(folder / "work")
+        argv = [*program.argv, *launch.arguments]
+        if program.script is not None:
+            folder.append("script", program.script)
+            record.account.give(folder / "script")
+            argv[:1] = *interpreter(program.script), folder / "script"
+        command = Command(
+            self._script(record, folder, argv, record.mark, launch.stdout, launch.stderr),
+            record.account,
+            _entrances(record),
+            record.confinement,
+            self.inventory.descriptors(folder_name(launch.attempt)),
+            has_input=program.stdin == "pipe",
+            window=(program.window or Window()) if program.stdin == "terminal" else None,
+            piped=not launch.stdout and int(launch.env.get("TREADLE_TASKS", 1)) <= MOST_PIPED_TASKS,
+        )
+        return Process.start(folder, record.mark, command)
+
+    def enter(self, record: Record, folder: Folder, call: Enter) -> Process:
+        mark, own = f"{record.mark}-{call.session}", Folder(folder / str(call.session))
+        own.make()
+        script = self._script(record, folder, call.argv, mark)
+        command = Command(script, record.account, _entrances(record), record.confinement, (), True, call.window)
+        return Process.start(own, mark, command)
+
+    def adopt(self, record: Record) -> None:
+        self._held[record.mark] = record
+        self.inventory.adopt(folder_name(record.launch.attempt), _devices(record.launch.devices))
+
+    async def release(self, record: Record) -> list[str]:
+        """Returns what went wrong."""
+        self._held.pop(record.mark, None)
+        in_use = {mount.source for other in self._held.values() for mount in other.spec.mounts}
+        for volume in record.spec.volumes:
+            if volume.operation == "delete" and volume.name not in in_use:
+                await asyncio.to_thread(shutil.rmtree, self._volumes_of(record.account) / volume.name, True)
+        if not record.launch.devices:
+            return []
+        return await asyncio.to_thread(self.inventory.release, folder_name(record.launch.attempt))
+
+    def _script(
+        self, record: Record, folder: Folder, argv: Sequence[str], mark: str, stdout: str = "", stderr: str = ""
+    ) -> bytes:
+        program = record.launch.program
+        env = {**program.env, **record.launch.env}
+        for name in self.inventory.variables:
+            env.pop(name, None)
+        env |= record.env | {MARK: mark, "TREADLE_WORK": folder / "work"}
+        return start_script(argv, env, program.cwd or folder / "work", program.umask, self._name, stdout, stderr)
+
+    def _denied(self, spec: RuntimeSpec) -> dict[DeviceFile, str]:
+        """Which of read, write and mknod, for each device. All that no plugin lists stays open, like InfiniBand."""
+        denied = dict.fromkeys(map(device_file, self.inventory.files), "rwm")
+        for mount in sorted(spec.devices, key=lambda mount: mount.permission):
+            denied[device_file(mount.host_path)] = "" if mount.permission == "rw" else "wm"
+        return {file: letters for file, letters in denied.items() if file and letters}
+
+    def _confinement(self, spec: RuntimeSpec, account: Account) -> tuple[str, ...]:
+        hidden = set()
+        if self._isolation.hides_devices:
+            own = {device_file(mount.host_path) for mount in spec.devices} | {None}
+            hidden = {os.path.realpath(path) for path in self.inventory.files if device_file(path) not in own}
+        if not hidden and not bubblewrap.changes_view(spec):
+            return ()
+        volumes = self._volumes_of(account)
+        for name in {mount.source for mount in spec.mounts if mount.is_named}:
+            volumes.mkdir(0o711, parents=True, exist_ok=True)
+            with suppress(FileExistsError):
+                (volumes / name).mkdir(0o700)
+                account.give(str(volumes / name))
+        return bubblewrap.command(spec, hidden, volumes)
+
+    def _volumes_of(self, account: Account) -> Path:
+        return self._volumes / str(account.uid)
+
+    def _free_port(self) -> int:
+        first, last = self.settings.first_port, self.settings.last_port
+        given = {record.port for record in self._held.values()}
+        for port in islice(self._ports, last - first + 1):
+            if port not in given:
+                with socket.socket() as probe, suppress(OSError):
+                    probe.bind(("", port))
+                    return port
+        raise Refused(f"no port from {first} to {last} is free")
+
+
+def _devices(names: Iterable[tuple[str, str]]) -> list[Device]:
+    return [Device(kind, id) for kind, id in names]
+
+
+def _entrances(record: Record) -> list[str]:
+    return Cgroup(record.cgroups).entrances() if record.cgroups else []

@@ -1,0 +1,116 @@
+"""Reads a process's output, and keeps a flood of it within bounds."""
+
+import asyncio
+import os
+import time
+from contextlib import suppress
+
+from msgspec import Struct
+
+from treadle.agent.accounts import Account
+from treadle.agent.children import capture, tool
+from treadle.agent.folder import Folder
+from treadle.agent.kernel import FileWatcher, punch_hole
+from treadle.agent.process import STREAMS, Process
+from treadle.model.errors import Refused
+from treadle.protocol.agent import LARGEST_READ_BYTES, Output, Read
+
+MIB = 2**20
+POLL_S = 0.5  # of files that cannot be watched
+HUNG_S = 20
+
+
+class UserFiles(Struct, frozen=True):
+    """Where the submitter sent the output. Only a process with their rights looks there, so only it can hang."""
+
+    account: Account
+    stdout: str
+    stderr: str
+
+
+async def read(call: Read, process: Process, files: UserFiles | None, watcher: FileWatcher) -> Output:
+    deadline, stirred = time.monotonic() + call.wait_ms / 1000, asyncio.Event()
+    process.readers.add(stirred)
+    try:
+        while True:
+            stirred.clear()
+            paths = () if process.over or files else (process.folder.path + "/" + name for name in _made(process))
+            with watcher.watching(paths, stirred) as watched:
+                output = await _read_now(call, process, files)
+                left_s = deadline - time.monotonic()
+                if output.stdout or output.stderr or output.ended or left_s <= 0:
+                    return output
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(left_s if watched and not files else min(left_s, POLL_S)):
+                        await stirred.wait()
+    finally:
+        process.readers.discard(stirred)
+
+
+def trim(folder: Folder, limit_mib: int) -> None:
+    """Frees the room of all but the first MiB and the latest part. Offsets stay as they were."""
+    for stream in STREAMS:
+        with suppress(OSError):
+            status = os.stat(folder / stream)
+            if status.st_blocks * 512 > (limit_mib + 1) * MIB:
+                with open(folder / stream, "r+b", buffering=0) as file:
+                    punch_hole(file.fileno(), MIB, (status.st_size // MIB - limit_mib + 1) * MIB)
+
+
+def _made(process: Process) -> list[str]:
+    return [stream for stream in STREAMS if os.path.exists(process.folder / stream)]
+
+
+async def _read_now(call: Read, process: Process, files: UserFiles | None) -> Output:
+    over, most = process.over, min(call.most_bytes, LARGEST_READ_BYTES)
+    pieces = []
+    for stream, offset in zip(STREAMS, (call.stdout_offset, call.stderr_offset), strict=True):
+        if not files or not getattr(files, stream) or (stream == "stderr" and files.stderr == files.stdout):
+            pieces.append(_read_log(process.folder / stream, offset, most))
+        else:
+            pieces.append((await _read_users(process.folder, files, stream, offset, most), 0))
+    (stdout, stdout_shift), (stderr, stderr_shift) = pieces
+    ended = over and max(len(stdout), len(stderr)) < most and not stdout_shift and not stderr_shift
+    code = process.exit_code() if ended else None
+    return Output(call.call, stdout, stderr, ended, code, stdout_shift, stderr_shift)
+
+
+def _read_log(path: str, offset: int, most: int) -> tuple[bytes, int]:
+    """The bytes, and by how much more than their length the offset moves on."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+    except FileNotFoundError:
+        return b"", 0
+    try:
+        size = os.fstat(descriptor).st_size
+        if offset == size:
+            return b"", 0
+        start = 0 if offset > size else os.lseek(descriptor, offset, os.SEEK_DATA)
+        if start == offset:
+            data = os.pread(descriptor, min(most, size - offset), offset)
+            hole = os.lseek(descriptor, offset, os.SEEK_HOLE)  # asked afterwards, in case it was punched meanwhile
+            if hole >= offset + len(data):
+                return data, 0
+            data, start = data[: hole - offset], os.lseek(descriptor, hole, os.SEEK_DATA)
+        else:
+            data = b""
+        skipped = start - offset - len(data)
+        cause = f"{skipped:,} bytes were dropped (node.logs.limit_mib)" if skipped > 0 else "the task emptied this log"
+        data += f"\n[treadle: {cause}]\n".encode()
+        return data, start - offset - len(data)
+    finally:
+        os.close(descriptor)
+
+
+async def _read_users(folder: Folder, files: UserFiles, stream: str, offset: int, most: int) -> bytes:
+    path, began = getattr(files, stream), folder.lines("notes").get(stream, "")
+    if not began.isdecimal():  # the task has not opened it
+        return b""
+    dd = [tool("dd"), f"if={path}", f"skip={int(began) + offset}", f"bs={most}", "count=1", "iflag=skip_bytes"]
+    try:
+        code, data = await capture([*files.account.become(), *dd], HUNG_S, most, errors=False)
+    except TimeoutError:
+        raise Refused(f"{path} did not answer within {HUNG_S} s") from None
+    if code:
+        raise Refused(f"{path} is gone, or may not be read")
+    return data

@@ -1,0 +1,54 @@
+"""Measures what a container really uses."""
+
+import os
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from treadle.agent.isolation.cgroups import Cgroup
+from treadle.model.devices import DeviceUse
+from treadle.protocol.program import Usage
+
+_PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+_TICKS_PER_S = os.sysconf("SC_CLK_TCK")
+
+
+class Meter:
+    def __init__(self) -> None:
+        self.usage = Usage()
+        self._gpu_samples = 0
+        self._gpu_sum_percent = 0.0
+        self._gpu_worked_at = time.monotonic()
+
+    def sample(self, pids: Iterable[int], cgroup: Cgroup | None, gpus: Iterable[DeviceUse]) -> None:
+        """Memory is what its processes hold: a cgroup's own peak counts the file cache, which fills any limit."""
+        pages = ticks = 0
+        for pid in pids:
+            with suppress(OSError, IndexError):
+                fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].split()
+                pages, ticks = pages + int(fields[21]), ticks + sum(map(int, fields[11:15]))
+        held_mib = -(-pages * _PAGE_BYTES >> 20)
+        if cgroup and (charged_mib := cgroup.peak_memory_mib()):
+            held_mib = min(held_mib, charged_mib)  # pages that they share count once
+        self._raise(held_mib, cgroup.cpu_ms() if cgroup else ticks * 1000 // _TICKS_PER_S)
+        if busy := [gpu.busy_percent for gpu in gpus if gpu.busy_percent is not None]:
+            self._gpu_samples += 1
+            self._gpu_sum_percent += sum(busy) / len(busy)
+            if any(busy):
+                self._gpu_worked_at = time.monotonic()
+            idle_ms = round((time.monotonic() - self._gpu_worked_at) * 1000)
+            mean_percent = round(self._gpu_sum_percent / self._gpu_samples, 1)
+            self.usage = replace(self.usage, gpu_percent=mean_percent, gpu_idle_ms=idle_ms)
+
+    def close(self, cgroup: Cgroup | None, waited_cpu_ms: int | None) -> None:
+        if cgroup:
+            self._raise(cgroup.peak_without_cache_mib(), cgroup.cpu_ms())
+        else:
+            self._raise(None, waited_cpu_ms)
+
+    def _raise(self, memory_mib: int | None, cpu_ms: int | None) -> None:
+        peak_mib = max(memory_mib or 0, self.usage.peak_memory_mib or 0) or None
+        self.usage = replace(self.usage, peak_memory_mib=peak_mib, cpu_ms=max(cpu_ms or 0, self.usage.cpu_ms or 0))

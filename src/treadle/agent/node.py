@@ -1,0 +1,245 @@
+"""The agent itself: does what the manager says with this node's containers, and tells it what became of them."""
+
+import asyncio
+import logging
+import shutil
+import time
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from treadle.agent import logs
+from treadle.agent.archive import Archive
+from treadle.agent.container import Container, ended_process
+from treadle.agent.extension import Extension
+from treadle.agent.folder import Folder
+from treadle.agent.health import Health
+from treadle.agent.isolation.choice import Isolation
+from treadle.agent.kernel import FileWatcher
+from treadle.agent.launcher import Launcher
+from treadle.agent.lease import Lease
+from treadle.agent.machine import Machine, node_name
+from treadle.agent.record import Record, folder_name
+from treadle.agent.warden import enforce
+from treadle.devices.inventory import Inventory
+from treadle.model.errors import Refused, TreadleError
+from treadle.model.settings.node import NodeSettings
+from treadle.protocol import agent
+from treadle.protocol.agent import Attempt, FromManager, Launch, Message
+from treadle.protocol.program import Usage
+
+log = logging.getLogger("treadle.agent")
+
+FIRST_SAMPLE_S = 0.25
+
+
+class Allegiance(msgspec.Struct, frozen=True):
+    """The latest manager to have welcomed this node."""
+
+    cluster: str = ""
+    epoch: int = 0
+    version: int = 1
+
+
+class Node:
+    def __init__(
+        self,
+        settings: NodeSettings,
+        home: Path,
+        isolation: Isolation,
+        send: Callable[[Message], None],
+        extension: Extension | None,
+    ) -> None:
+        self._extension = extension
+        self.containers: dict[Attempt, Container] = {}  # until their ends are noted
+        self._settings = settings
+        self._home = home
+        self._isolation = isolation
+        self._send = send
+        inventory = Inventory(settings.devices, home)
+        self._machine = Machine(settings, inventory)
+        self._launcher = Launcher(node_name(settings), settings, home, isolation, inventory, extension)
+        self._health = Health(settings.health, send)
+        self._lease = Lease(home)
+        self._archive = Archive(home / "logs", settings)
+        self._watcher = FileWatcher()
+        self._folders = home / "containers"
+        self._folders.mkdir(0o711, exist_ok=True)
+        self._allegiance = Allegiance()
+        with suppress(FileNotFoundError, msgspec.DecodeError):
+            self._allegiance = msgspec.json.decode((home / "manager.json").read_bytes(), type=Allegiance)
+        self._live: set[Container] = set()
+        self._busy = asyncio.Event()
+        self._told: dict[Container, Usage] = {}
+        self._drained = False
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    async def begin(self) -> None:
+        """Adopts what an earlier agent left."""
+        if self._lease.lapsed:
+            enforce(self._home)
+        await self._machine.survey()
+        for path in self._folders.iterdir():
+            if record := Record.load(Folder(str(path))):
+                container = self._add(record.launch)
+                await container.adopt(record)
+                self._spawn(self._see_out(container))
+            else:
+                shutil.rmtree(path, ignore_errors=True)
+
+    async def watch(self) -> None:
+        await asyncio.gather(
+            self._machine.watch(lambda: self._send(agent.NodeChanged(self._machine.spec()))),
+            self._health.watch(),
+            self._archive.sweep(),
+            self._sample(),
+        )
+
+    def close(self) -> None:
+        """Its tasks go on."""
+        for task in self._tasks:
+            task.cancel()
+        self._lease.close()
+        self._watcher.close()
+
+    # For the link.
+
+    def hello(self) -> agent.Hello:
+        return agent.Hello(
+            self._machine.spec(),
+            tuple(container.report() for container in self.containers.values()),
+            str(self._isolation),
+            self._settings.address,
+            self._launcher.accounts.only_user,
+            self._allegiance.cluster,
+            self._allegiance.epoch,
+        )
+
+    def welcomed(self, welcome: agent.Welcome) -> None:
+        known, offered = self._allegiance, Allegiance(welcome.cluster, welcome.epoch)
+        if offered.cluster == known.cluster and offered.epoch < known.epoch:
+            raise Refused("another manager has taken over from it")
+        if offered != known:
+            self._allegiance = offered
+            with suppress(OSError):
+                (self._home / "manager.json").write_bytes(msgspec.json.encode(offered))
+        self._drain(welcome.drained)
+        self._health.repeat()
+
+    def renew(self, until_ms: int) -> None:
+        self._lease.renew(until_ms)
+
+    def news(self) -> list[Message]:
+        told, self._told = self._told, {container: container.meter.usage for container in self._live}
+        return [container.report() for container, usage in self._told.items() if usage != told.get(container)]
+
+    async def obey(self, message: FromManager, reply: Callable[[Message], None]) -> None:
+        if isinstance(message, agent.Drained):
+            return self._drain(message.drained)
+        if isinstance(message, agent.Aside):
+            answer = await self._extension.hear(message.body) if self._extension else b""
+            return reply(agent.Aside(answer)) if answer else None
+        assert not isinstance(message, agent.Welcome | agent.Rejected | agent.Pong)
+        container = self.containers.get(message.attempt)
+        match message:
+            case Launch() if not container and message.epoch >= self._allegiance.epoch:
+                self._spawn(self._run(self._add(message)))
+            case agent.Noted() if container and container not in self._live:
+                self._archive.keep(self.containers.pop(message.attempt).folder)
+            case agent.Warn() if container:
+                self._spawn(container.warn())
+            case agent.Stop() if container:
+                container.stop(message.grace_ms / 1000)
+            case agent.Stop():
+                reply(agent.Report(message.attempt, agent.Exit(None, "it never reached its node", mishap=True)))
+            case agent.Call():
+                self._spawn(self._answer(message, container, reply))
+        return None
+
+    # Containers.
+
+    def _add(self, launch: Launch) -> Container:
+        folder = Folder(f"{self._folders}/{folder_name(launch.attempt)}")
+        container = self.containers[launch.attempt] = Container(launch, folder, self._launcher, self._health.unfit)
+        self._live.add(container)
+        self._busy.set()
+        self._drain(self._drained)
+        self._lease.guard()
+        return container
+
+    async def _run(self, container: Container) -> None:
+        if container.launch.devices:
+            await self._machine.current.wait()
+        await container.start(self._lease)
+        if container.process and container.launch.port_variables:
+            self._send(container.report())
+        await self._see_out(container)
+        self._health.launched(container.fault)
+
+    async def _see_out(self, container: Container) -> None:
+        await container.finish()
+        self._live.remove(container)
+        self._send(container.report())
+        if not self._live:
+            self._busy.clear()
+            self._lease.relax()
+            self._drain(self._drained)
+
+    async def _sample(self) -> None:
+        while await self._busy.wait():
+            await asyncio.sleep(FIRST_SAMPLE_S)
+            while self._live:
+                began = time.monotonic()
+                for container in list(self._live):
+                    container.sample()
+                    for process in container.processes():
+                        logs.trim(process.folder, self._settings.logs.limit_mib)
+                    await asyncio.sleep(0)
+                await asyncio.sleep(max(self._settings.sample_interval_ms / 1000, time.monotonic() - began))
+
+    def _drain(self, drained: bool) -> None:
+        if self._drained and not drained:
+            self._health.forgive()
+        self._drained = drained
+        self._machine.rest(drained and not self._live)
+
+    async def _answer(self, call: agent.Call, container: Container | None, reply: Callable[[Message], None]) -> None:
+        try:
+            reply(await self._serve(call, container) or agent.Done(call.call))
+        except (TreadleError, OSError) as error:
+            reply(agent.Done(call.call, str(error)))
+
+    async def _serve(self, call: agent.Call, container: Container | None) -> agent.Output | None:
+        if container:
+            await container.settled.wait()
+            if isinstance(call, agent.Enter):
+                container.enter(call)
+                return None
+            process, record = container.session(call.session), container.record
+            if not process and not call.session:  # it never ran
+                process = ended_process(container.folder)
+        else:
+            folder = self._archive.find(call.attempt)
+            process = ended_process(Folder(folder / str(call.session)) if call.session else folder)
+            record = Record.load(folder)
+        if process and isinstance(call, agent.Read):
+            files = None
+            if record and not call.session and (record.launch.stdout or record.launch.stderr):
+                files = logs.UserFiles(record.account, record.launch.stdout, record.launch.stderr)
+            return await logs.read(call, process, files, self._watcher)
+        if process and isinstance(call, agent.Write) and not process.over:
+            await process.write(call)
+            return None
+        raise Refused("the process has ended")
+
+    def _spawn(self, work: Coroutine[object, object, None]) -> None:
+        def done(task: asyncio.Task[None]) -> None:
+            self._tasks.discard(task)
+            if not task.cancelled() and (error := task.exception()):
+                log.error("a container was mishandled", exc_info=error)
+                self._health.unfit(f"its agent failed: {error!r}")
+
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(done)

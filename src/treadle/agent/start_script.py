@@ -1,0 +1,72 @@
+"""Writes the shell script that turns into a task. It runs with the submitter's rights, and applies all they supplied.
+
+What it has to tell the agent goes to descriptor 4, a line at a time: `failed CAUSE`, or `stdout OFFSET`.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+
+_SHELL_NAME = re.compile(r"(?!OPTIND$)[A-Za-z_]\w*", re.ASCII)
+
+_BEGIN = """\
+exec 3<&-
+fail() { printf 'failed %s\\n' "$2" >&4; exit "$1"; }
+"""
+_ENTER = """\
+cd -- "$1" 2>/dev/null || { [ -e "$1" ] && fail 1 "$1: may not enter this folder"; fail 1 "$1: no such folder on $2"; }
+unset OLDPWD
+"""
+_APPEND = """\
+[ -d "${{1%/*}}/" ] || command -p mkdir -p -- "${{1%/*}}" 2>/dev/null
+{{ command exec 5>>"$1"; }} 2>/dev/null || fail 1 "$1: cannot write to this file"
+exec {number}>&5 5>&-
+if [ -s "$1" ]; then echo "{stream} $(command -p stat -Lc %s -- "$1")"; elif [ -f "$1" ]; then echo {stream} 0; fi >&4
+"""
+_CHECK = """\
+case $1 in
+*/*) [ -e "$1" ] || fail 127 "$1: no such file"; [ -f "$1" ] && [ -x "$1" ] || fail 126 "$1: not an executable file";;
+*) command -v -- "$1" >/dev/null || fail 127 "$1: command not found";;
+esac
+"""
+
+
+def start_script(
+    argv: Sequence[str], env: Mapping[str, str], cwd: str, umask: int, node: str, stdout: str = "", stderr: str = ""
+) -> bytes:
+    parts = [_BEGIN, f"umask {umask:o}\n", _arguments(cwd, node), _ENTER]
+    if stdout:
+        parts += _arguments(stdout), _APPEND.format(stream="stdout", number=1)
+    if stderr:
+        parts += (
+            ("exec 2>&1\n",) if stderr == stdout else (_arguments(stderr), _APPEND.format(stream="stderr", number=2))
+        )
+    exports = list(map(_export, env.items()))
+    parts += *exports, _arguments(*argv), _CHECK
+    if "" in exports:  # names that a shell cannot hold, such as those of bash's exported functions
+        odd = [f"{name}={value}" for (name, value), export in zip(env.items(), exports, strict=True) if not export]
+        parts.append(_arguments("/usr/bin/env", "--", *odd, *(("nice", "-n0") if "=" in argv[0] else ()), *argv))
+    parts.append('exec "$@" 4>&-\n')
+    return "".join(parts).encode(errors="surrogateescape")
+
+
+def interpreter(script: bytes) -> list[str]:
+    """What runs a script, read as the kernel would. So its copy may lie where nothing can be executed."""
+    line = script.partition(b"\n")[0].decode(errors="surrogateescape")
+    return (line[2:].strip().split(maxsplit=1) if line.startswith("#!") else []) or ["/bin/sh"]
+
+
+@lru_cache(maxsize=1024)
+def _export(variable: tuple[str, str]) -> str:
+    name, value = variable
+    if name == "PWD":  # `cd` has set it
+        return "export PWD\n"
+    return f"export {name}={_quoted(value)}\n" if _SHELL_NAME.fullmatch(name) else ""
+
+
+def _arguments(*words: str) -> str:
+    return f"set -- {' '.join(map(_quoted, words))}\n"
+
+
+def _quoted(word: str) -> str:
+    return "'" + word.replace("'", "'\\''") + "'"
