@@ -92,6 +92,8 @@ def agent(ticket: str | None, join_only: bool, conf: Paths, overrides: tuple[str
     if (home / NODE_TICKET).exists():
         address = ManagerAddress.from_ticket((home / NODE_TICKET).read_text(), str(home / NODE_TICKET))
         serve(run_agent(settings, home, address))
+    elif len(settings.manager.addresses) > 1:
+        raise Refused("to find the standby too, this agent needs --join; `treadle tokens join` prints a ticket")
     elif in_cluster(home):
         with short_path(home / SOCKET) as path:
             serve(run_agent(settings, home, ManagerAddress((path,))))

@@ -120,7 +120,8 @@ class Connection:
         body = _encoded(request)
         wire = self._wire()
         try:
-            wire.request("POST", request.path(), body, self._address.headers() | {"Content-Type": "application/json"})
+            headers = self._address.headers(wire.url) | {"Content-Type": "application/json"}
+            wire.request("POST", request.path(), body, headers)
             response = wire.getresponse()
             if response.status != http.client.OK:
                 raise _error_in(response)

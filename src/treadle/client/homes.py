@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from treadle.model.errors import InputError
 from treadle.protocol.address import CLUSTER_HOME, CLUSTER_MARK, DOOR, SOCKET, ManagerAddress
 
@@ -58,9 +60,11 @@ def find_manager() -> tuple[ManagerAddress, Path | None]:
     if ticket := os.environ.get("TREADLE_MANAGER"):
         return ManagerAddress.from_ticket(ticket, "TREADLE_MANAGER"), None
     home = find_home()
-    managed_here = in_cluster(home) and (home / SOCKET).exists()
-    if not (managed_here or os.environ.get("TREADLE_HOME")) and ticket_file().exists():
-        return ManagerAddress.from_ticket(ticket_file().read_text(), str(ticket_file())), None
+    if ticket_file().exists() and (in_cluster(home) or not os.environ.get("TREADLE_HOME")):
+        saved = ManagerAddress.from_ticket(ticket_file().read_text(), str(ticket_file()))
+        # A manager on this machine comes first, so that an expired ticket locks no admin out.
+        here = (str(home / SOCKET),) if in_cluster(home) and (home / SOCKET).exists() else ()
+        return replace(saved, urls=here + saved.urls), None
     if in_cluster(home):
         return ManagerAddress((str(home / SOCKET), str(home / DOOR))), None
     claim_home(home, 0o700)

@@ -28,8 +28,9 @@ class ManagerAddress(Struct, frozen=True):
     fingerprint: str = ""  # SHA-256 of the certificate, in hex; empty trusts the system's authorities
     token: str = ""  # a user's token or a node's key; none is needed on a Unix socket
 
-    def headers(self) -> dict[str, str]:
-        return {VERSION_HEADER: str(VERSION)} | ({"Authorization": f"Bearer {self.token}"} if self.token else {})
+    def headers(self, url: str) -> dict[str, str]:
+        proof = {} if url.startswith("/") else {"Authorization": f"Bearer {self.token}"}
+        return {VERSION_HEADER: str(VERSION)} | proof
 
     def ticket(self) -> str:
         """The whole address as one word, to be pasted."""

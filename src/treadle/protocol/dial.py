@@ -11,10 +11,11 @@ def open_session(address: ManagerAddress, url: str) -> ClientSession:
     A standby answers 503. Any other error has a JSON body, whose `error` says what to do.
     """
     connector: BaseConnector
+    headers = address.headers(url)
     if url.startswith("/"):
         url, connector = "http://localhost", UnixConnector(url, limit=0)
     else:
         pin = Fingerprint(bytes.fromhex(address.fingerprint)) if address.fingerprint else True
         connector = TCPConnector(ssl=pin, limit=0)
     timeout = ClientTimeout(connect=CONNECT_TIMEOUT_S)
-    return ClientSession(url, connector=connector, headers=address.headers(), timeout=timeout)
+    return ClientSession(url, connector=connector, headers=headers, timeout=timeout)

@@ -1,0 +1,138 @@
+"""Outages of managers, agents, networks and stores."""
+
+import signal
+import subprocess
+import time
+
+import pytest
+
+from tests.live import chaos
+from tests.live.rig import Postgres, alive, until, written
+from treadle import Refused
+from treadle.client.submission import describe
+from treadle.protocol.client import Describe
+
+SHORT_LEASE = 'lease = "4s"\nmargin = "1s"'
+HOLD = "echo $$ > pid.$TREADLE_JOB.$TREADLE_ATTEMPT; until [ -e go ]; do sleep 0.1; done; echo out; exit 6"
+
+
+def pid_of(cluster, job, attempt=0):
+    return written(cluster.work / f"pid.{job.id}.{attempt}")
+
+
+def test_a_task_outlives_its_manager_and_agent_and_its_end_arrives_afterwards(make_cluster):
+    cluster = make_cluster()
+    node = cluster.add_node("a")
+    request = describe(HOLD, chdir=cluster.work)
+    job = cluster.client.connection.call(request)
+    pid = pid_of(cluster, job)
+    cluster.head.stop("manager", signal.SIGKILL)
+    node.stop("agent", signal.SIGKILL)
+    (cluster.work / "go").touch()
+    until(lambda: not alive(pid))
+    cluster.start()
+    node.start("agent")
+    assert cluster.client.connection.call(request).id == job.id
+    assert cluster.client.wait(job).exit_code == 6
+    assert (cluster.client.logs(job), len(cluster.client.runs(job))) == ("out\n", 1)
+
+
+@pytest.mark.parametrize("outage", ["cut", "pause", "kill"])
+def test_a_silent_nodes_task_is_dead_before_it_is_tried_elsewhere(make_cluster, as_root, outage):
+    cluster = make_cluster(SHORT_LEASE, namespaces=True)
+    nodes = cluster.add_nodes(["a", "b"])
+    guarded = f"exec 9> lock; flock -n 9 || exit 99; {HOLD}"
+    leased, kept = (
+        cluster.submit(guarded, prefer="node.name = a"),
+        cluster.submit(HOLD, where="node.name = a", keep_running=True),
+    )
+    first, keeper = pid_of(cluster, leased), pid_of(cluster, kept)
+    if outage == "cut":
+        cluster.network.cut("a")
+    else:
+        nodes[0].send("agent", signal.SIGSTOP) if outage == "pause" else nodes[0].stop("agent", signal.SIGKILL)
+    pid_of(cluster, leased, 1)
+    assert (alive(first), alive(keeper)) == (False, True)
+    assert [(run.node, "silent" in run.message) for run in cluster.client.runs(leased)] == [("a", True), ("b", False)]
+
+    cluster.network.mend("a")
+    nodes[0].start("agent") if outage == "kill" else nodes[0].send("agent", signal.SIGCONT)
+    (cluster.work / "go").touch()
+    assert [cluster.client.wait(job).exit_code for job in (leased, kept)] == [6, 6]
+    assert len(cluster.client.runs(kept)) == 1
+
+
+def test_a_new_manager_counts_the_lease_afresh(make_cluster):
+    cluster = make_cluster(SHORT_LEASE)
+    node = cluster.add_node("a")
+    job = cluster.submit(HOLD)
+    pid_of(cluster, job)
+    node.stop("agent")
+    cluster.head.stop("manager")
+    time.sleep(2)
+    restart_ms = time.time() * 1000
+    cluster.start()
+    until(lambda: cluster.client.job(job).state == "waiting")
+    assert cluster.client.runs(job)[0].finish_ms >= restart_ms + 5000
+    node.start("agent")
+
+
+def test_the_standby_takes_over_and_the_deposed_one_starts_nothing(make_cluster):
+    cluster = make_cluster(postgres=True)
+    cluster.add_node("a")
+    job = cluster.submit(HOLD, cpus=4)
+    after = cluster.submit("echo once >> after")
+    pid_of(cluster, job)
+    remote = cluster.remote_client()
+    assert remote.connection.call(Describe()).pid == cluster.head.daemons["manager"].pid
+
+    cluster.head.send("manager", signal.SIGSTOP)
+    (cluster.work / "go").touch()
+    assert remote.wait(job).exit_code == 6
+    assert remote.connection.call(Describe()).pid == cluster.managers[1].daemons["manager"].pid
+    cluster.head.send("manager", signal.SIGCONT)
+    until(lambda: "on standby" in cluster.http("/health")[1])
+    assert remote.wait(after).state == "finished"
+    assert (cluster.work / "after").read_text() == "once\n"
+    assert len(remote.runs(job)) == 1
+
+
+def test_without_its_database_the_cluster_refuses_work_and_harms_nothing(make_cluster):
+    cluster = make_cluster(postgres=True)
+    cluster.add_node("a")
+    job = cluster.submit(HOLD)
+    pid = pid_of(cluster, job)
+    cluster.postgres.crash()
+    until(lambda: cluster.http("/health")[0] == 503)
+    assert cluster.http("/v1/submit", {"program": {"argv": ["true"]}})[0] == 503
+    cluster.postgres.start()
+    assert alive(pid)
+    (cluster.work / "go").touch()
+    assert cluster.client.wait(job).exit_code == 6
+    assert [each.id for each in cluster.client.jobs()] == [job.id]
+
+
+def test_a_full_disk_refuses_new_work_and_harms_nothing(make_cluster, as_root):
+    cluster = make_cluster(SHORT_LEASE, disk="32M")
+    cluster.add_node("a")
+    job = cluster.submit(HOLD)
+    pid = pid_of(cluster, job)
+    filler = cluster.head.home / "filler"
+    subprocess.run(["dd", "if=/dev/zero", f"of={filler}", "bs=64K"], capture_output=True)
+    with pytest.raises(Refused, match="is full"):
+        cluster.submit("true")
+    assert cluster.http("/v1/drain", {"nodes": ["a"], "reason": "x"}, lost=(502, ""))[0] != 200
+    until(lambda: cluster.http("/health", lost=(0, ""))[0] == 503)
+    time.sleep(5)  # longer than the lease
+    assert alive(pid)
+    filler.unlink()
+    (cluster.work / "go").touch()
+    assert cluster.client.wait(job).exit_code == 6
+    assert cluster.client.wait(cluster.submit("true")).state == "finished"
+
+
+def test_chaos(needs, as_root):
+    needs(Postgres.PROGRAMS, "PostgreSQL")
+    figures, wrongs = chaos.run(seed=1, fault_count=10)
+    assert wrongs == []
+    assert figures["tasks"] >= chaos.LIVE_JOBS

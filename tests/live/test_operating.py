@@ -1,0 +1,178 @@
+"""What an admin does to a cluster, and sees of it."""
+
+import json
+import re
+import signal
+from pathlib import Path
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.live.rig import Machine, until, written
+from treadle import Refused
+from treadle.protocol import client as requests
+
+
+def gpus(count):
+    return f'[[node.devices.listed]]\nkind = "gpu"\ncount = {count}'
+
+
+@pytest.fixture(scope="module")
+def site(cluster_for_module, tmp_path_factory):
+    events = tmp_path_factory.mktemp("hook") / "events"
+    cluster = cluster_for_module(f'hook = ["sh", "-c", "cat >> {events}"]')
+    cluster.events = events
+    cluster.add_node("a", gpus(2))
+    return cluster
+
+
+def test_a_drain_waits_for_work_and_outlasts_restarts(make_cluster):
+    cluster = make_cluster()
+    node = cluster.add_node("a")
+    running = cluster.submit("until [ -e go ]; do sleep 0.05; done")
+    draining = cluster.head.popen("drain", "a", "--reason", "new driver", "--wait")
+    cluster.await_node("a", "draining")
+    assert "drain it first" in cluster.head.treadle("remove", "a", code=1).stderr
+    waiting = cluster.submit("true")
+    assert draining.poll() is None
+    (cluster.work / "go").touch()
+    assert draining.communicate()[0] == "Drained.\n"
+    assert cluster.client.job(running).state == "finished"
+
+    node.stop("agent")
+    cluster.head.stop("manager")
+    cluster.start()
+    node.start("agent")
+    assert cluster.await_node("a", "drained").reason == "new driver"
+    assert cluster.client.job(waiting).state == "waiting"
+    cluster.head.treadle("resume", "a")
+    assert cluster.client.wait(waiting).state == "finished"
+
+
+def test_a_node_that_comes_back_short_of_a_gpu_stays_out(site):
+    node = site.add_node("short", gpus(2))
+    node.stop("agent")
+    node.start("agent", '--set=node.devices.listed=[{kind = "gpu", count = 1}]')
+    assert site.await_node("short", "drained").reason == "it came back with 1 of its 2 gpu"
+    assert "stays out" in site.head.treadle("resume", "short", code=1).stderr
+    site.head.treadle("resume", "short", "--force")
+    site.await_node("short")
+    site.head.treadle("remove", "short")
+    node.stop("agent")
+
+
+def test_a_health_script_drains_its_node(site):
+    node = site.add_node("sick", 'health.command = ["echo", "ERROR fan 2"]', wait=False)
+    assert "fan 2" in site.await_node("sick", "drained").reason
+    site.head.treadle("remove", "sick")
+    node.stop("agent")
+
+
+def test_reload_takes_a_good_file_and_a_bad_one_changes_nothing(site):
+    file = site.head.home / "treadle.toml"
+    before = file.read_text()
+    running = site.submit("sleep 600")
+    file.write_text(f"{before}\n[queues.default]\n[queues.new]\nwieght = 2")
+    assert re.search("treadle.toml.*wieght", site.head.treadle("reload", code=2).stderr)
+    with pytest.raises(Refused):
+        site.submit("true", queue="new")
+    file.write_text(f'{before}\nlease = "1h"\n[queues.default]\n[queues.new]\nweight = 2')
+    site.head.send("manager", signal.SIGHUP)
+    until(lambda: "root.new" in [queue.queue for queue in site.client.queues()])
+    assert "manager.lease takes effect at the next start" in site.head.treadle("reload").stderr
+    assert site.client.wait(site.submit("true", queue="new")).state == "finished"
+    assert [run.finish_ms for run in site.client.runs(running)] == [None]
+    site.client.kill(running)
+    site.client.wait(running)
+
+
+def test_the_hook_and_the_log_hear_of_events(site):
+    job = site.client.wait(site.submit("exit 3"))
+
+    def heard(text):
+        events = [json.loads(line) for line in text.splitlines() if line.startswith("{")]
+        return [(event["event"], event.get("exit_code")) for event in events if event.get("job") == job.id]
+
+    expected = [("job.submitted", None), ("job.running", None), ("job.failed", 3)]
+    until(lambda: heard(written(site.events))[-1:] == expected[-1:])
+    assert heard(site.events.read_text()) == heard(site.head.log("manager").read_text()) == expected
+    assert '{"event":"node.up","node":"a"}' in site.events.read_text()
+
+
+def test_metrics(site):
+    job = site.submit("sleep 600", gpus=1)
+    families = text_string_to_metric_families(site.http("/metrics")[1])
+    samples = {(each.name, *each.labels.values()): each.value for family in families for each in family.samples}
+    assert samples["treadle_jobs", "root.default", "running"] == 1
+    assert samples["treadle_queue_used", "root.default", "memory"] == 100 * 2**20
+    assert samples["treadle_devices", "gpu", "a", "held"] == 1
+    site.client.kill(job)
+    site.client.wait(job)
+
+
+def test_openapi_describes_real_replies(site):
+    from jsonschema import validate
+
+    described = json.loads(site.http("/openapi.json")[1])
+    assert {kind.path() for kind in requests.Request.__subclasses__()} <= set(described["paths"])
+    site.client.wait(site.submit("true"))
+    for path in ("/v1/list-jobs", "/v1/list-nodes", "/v1/list-queues", "/v1/sum-usage"):
+        schema = described["paths"][path]["post"]["responses"]["200"]["content"]["application/json"]["schema"]
+        validate(json.loads(site.http(path, {})[1]), schema | {"components": described["components"]})
+
+
+def test_version_skew_and_malformed_requests_are_named(site):
+    status, body = site.http("/v1/describe", {}, {"Treadle-Protocol": "99"})
+    assert (status, "speaks protocol 1, and this program speaks 99" in body) == (426, True)
+    assert site.http("/v1/wait", {"jbo": "1"}) == (400, '{"error":"wait: Object contains unknown field `jbo`"}')
+    assert site.http("/v1/nothing", {})[0] == 404
+
+
+def test_peak_memory_is_recorded(site):
+    job = site.client.wait(site.submit("dd if=/dev/zero bs=50M count=1 status=none | (sleep 2.5; wc -c)"))
+    assert 50 <= site.client.runs(job)[0].usage.peak_memory_mib < 100
+
+
+def test_the_history_replays(site):
+    job = site.client.wait(site.submit("sleep 0.2", tasks=3, gpus=1))
+    site.head.treadle("history", "past.json")
+    ran = [each for each in site.client.jobs() if each.finish_ms and each.start_ms]
+    assert job in ran
+    assert site.head.json("replay", "past.json")["jobs"] == len(ran)
+
+
+def test_old_jobs_are_forgotten_and_their_ids_are_not_reused(make_cluster):
+    cluster = make_cluster('history = "300ms"')
+    job = cluster.submit("true")
+    cluster.client.kill(job)
+    until(lambda: not cluster.client.jobs())
+    assert int(cluster.submit("true").id) > int(job.id)
+
+
+@pytest.mark.parametrize("postgres", [False, True])
+def test_a_restore_brings_jobs_and_tokens_back_and_reuses_no_id(make_cluster, tmp_path, postgres):
+    old = make_cluster()
+    kept, ticket = old.submit("true"), old.ticket()
+    old.head.treadle("backup", tmp_path / "backup.db")
+    lost = old.submit("true")
+    assert "in use" in _stopped(old).treadle("restore", tmp_path / "backup.db", code=2).stderr
+
+    new = make_cluster(postgres=postgres, start=False)
+    new.head.treadle("restore", tmp_path / "backup.db", *new.shared_settings())
+    new.start()
+    assert [job.id for job in new.client.jobs()] == [kept.id]
+    assert int(new.submit("true").id) > int(lost.id)
+    assert new.http("/v1/describe", {}, {"Authorization": f"Bearer {ticket.partition('@')[0]}"})[0] == 200
+
+
+def _stopped(cluster):
+    cluster.head.stop("manager")
+    return cluster.head
+
+
+def test_a_store_on_a_network_file_system_is_refused(tmp_path, as_root):
+    mounts = tmp_path / "mounts"
+    mounts.write_text(f"/dev/sda / ext4 rw 0 0\nserver:/home {tmp_path} nfs4 rw 0 0\n")
+    pretend = ("unshare", "--mount", "sh", "-c", f'mount --bind {mounts} /proc/$$/mounts && exec "$@"', "sh")
+    said = Machine(tmp_path / "home", tmp_path, prefix=pretend).treadle("manager", "--listen=127.0.0.1:0", code=2)
+    assert said.stderr.startswith(f"treadle: {Path(tmp_path / 'home')}: the store cannot be on a network file system")
