@@ -69,8 +69,9 @@ def plain(decision):
     """A decision as a value that can be compared, whether or not its class is compiled."""
     if isinstance(decision, decisions.Refusal):
         return str(decision.error)
-    fields = ("job", "task", "attempt", "node", "size", "devices", "cause", "state", "queue", "grace_ms")
-    return type(decision).__name__, *(getattr(decision, field, None) for field in fields)
+    fields = ("job", "task", "attempt", "node", "size", "cause", "state", "message", "queue", "grace_ms")
+    values = [getattr(decision, field) for field in fields if hasattr(decision, field)]
+    return type(decision).__name__, *values, *[device.id for device in getattr(decision, "devices", ())]
 
 
 class Rig:
@@ -97,8 +98,9 @@ class Rig:
         self.now_ms = max(self.now_ms, at_ms)
         decided = self.core.handle(self.now_ms, happened)
         if twin:
-            assert list(map(plain, twin.handle(self.now_ms, happened))) == list(map(plain, decided))
-            assert twin.wake_ms() == self.core.wake_ms()
+            theirs = [*map(plain, twin.handle(self.now_ms, happened)), twin.wake_ms()]
+            ours = [*map(plain, decided), self.core.wake_ms()]
+            assert ours == theirs, f"at {self.now_ms} ms the core decided {ours}, and its twin {theirs}"
         for fact in self.core.take_facts():
             if isinstance(fact, Gone):
                 self.facts.pop((fact.of, fact.key), None)

@@ -11,6 +11,7 @@ from treadle.core.jobs.why import why_job
 from treadle.core.journal import Journal
 from treadle.core.machines import Machines
 from treadle.core.rebuild import Rebuild
+from treadle.core.scheduler.amount import amount_of
 from treadle.core.scheduler.attributes import AttributeTable
 from treadle.core.scheduler.native.floor import Floor
 from treadle.core.scheduler.native.placer import Placer
@@ -22,6 +23,7 @@ from treadle.core.scheduler.records import NEVER
 from treadle.model.errors import TreadleError
 from treadle.model.facts import BookingFact, Fact, Gone, ReservationFact
 from treadle.model.reasons import Reason
+from treadle.model.resources import Resources
 from treadle.model.settings import Settings
 from treadle.model.status import NodeStatus, QueueStatus
 
@@ -143,6 +145,18 @@ class Core:
             return []
         self._inquiry = self._inquiry or Inquiry(self._floor)
         return why_job(self._runner.jobs[job], self._inquiry, self._floor.cluster.now_ms)
+
+    def headroom(self, job: str) -> Resources:
+        """How much more an open job could be granted, as far as its limits and the cluster's free room go."""
+        room = self._floor.cluster.total.copy()
+        room.add(self._floor.cluster.used, -1)
+        for batch in self._runner.jobs[job].batches[:1] if job in self._runner.jobs else []:
+            while limited := self._floor.policy.limit(batch.request, room, batch.request.partition):
+                left = max(0, limited.limit - limited.used)
+                if left >= room.get(limited.resource):
+                    return Resources()
+                room = amount_of(Resources.of(room.frozen().amounts() | {limited.resource: left}))
+        return Resources.of({name: max(0, value) for name, value in room.frozen().amounts().items()})
 
     def queues(self) -> list[QueueStatus]:
         return self._floor.policy.queues()
