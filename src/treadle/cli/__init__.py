@@ -50,6 +50,8 @@ COMMANDS = {
     },
     "Try before you change": {
         "replay": ("replay", "Run recorded jobs on a virtual clock"),
+        "compare": ("compare", "Replay with changes, and say who gains and who loses"),
+        "sweep": ("sweep", "Replay over many values, or find the first that meets a goal"),
         "history": ("cluster", "Write the cluster's own past as a trace"),
         "check": ("check", "Validate a configuration and draw its queues"),
         "fill": ("fill", "Measure how tightly tasks pack onto nodes"),

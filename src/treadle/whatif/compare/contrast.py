@@ -1,0 +1,137 @@
+"""How one variant differs from the baseline. `treadle compare --json` prints these values."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from heapq import nlargest
+from typing import Literal
+
+from msgspec import Struct
+
+from treadle.model.summary import Summary, Trouble
+from treadle.model.workload import RecordedJob
+from treadle.replay.summary import spread
+from treadle.whatif.measures import STATISTICS, Figures, Goal, figures, overall_figures
+from treadle.whatif.outcome import Fate, Outcome
+from treadle.words.text import counted
+
+MOST_AFFECTED = 10  # of those that gain, and of those that lose
+Scope = Literal["cluster", "queue", "user"]
+
+
+class Difference(Struct, frozen=True):
+    scope: Scope
+    name: str
+    measure: str
+    before: float | None
+    after: float | None
+    change: float | None
+    error: float | None  # of the baseline against the record, in the same unit; None where nothing is recorded
+    within_error: bool
+
+
+class Affected(Struct, frozen=True):
+    job: str
+    user: str
+    queue: str
+    wait_before_ms: int
+    wait_after_ms: int
+    turnaround_before_ms: int
+    turnaround_after_ms: int
+
+    @property
+    def later_ms(self) -> int:
+        return self.turnaround_after_ms - self.turnaround_before_ms
+
+
+class Contrast(Struct, frozen=True):
+    variant: str
+    dropped: list[Trouble]  # jobs that finish in the baseline, and not here
+    rescued: int  # the other way round
+    sooner: int  # jobs that finish in both, and here in less time
+    later: int
+    goals: list[str]
+    missed: list[str]
+    differences: list[Difference]
+    most_affected: list[Affected]  # from the greatest loss to the greatest gain
+    warnings: list[str]  # that the baseline does not have
+    summary: Summary
+
+
+def contrast(name: str, before: Outcome, after: Outcome, recorded: list[RecordedJob], goals: list[Goal]) -> Contrast:
+    pairs = list(zip(before.fates, after.fates, strict=True))
+    dropped = _troubles([now for was, now in pairs if was.state == "finished" != now.state])
+    affected = [each for was, now in pairs if (each := _affected(was, now))]
+    losers, gainers = [each for each in affected if each.later_ms > 0], [each for each in affected if each.later_ms < 0]
+    missed = [miss for goal in goals for miss in goal.misses(after.summary, before.summary)]
+    if goals and dropped:
+        missed.insert(0, f"{counted(sum(trouble.jobs for trouble in dropped), 'job')} would no longer finish")
+    return Contrast(
+        variant=name,
+        dropped=dropped,
+        rescued=sum(now.state == "finished" != was.state for was, now in pairs),
+        sooner=len(gainers),
+        later=len(losers),
+        goals=[goal.text for goal in goals],
+        missed=missed,
+        differences=list(_differences(before, after.summary, recorded)),
+        most_affected=[
+            *nlargest(MOST_AFFECTED, losers, key=lambda each: each.later_ms),
+            *reversed(nlargest(MOST_AFFECTED, gainers, key=lambda each: -each.later_ms)),
+        ],
+        warnings=[warning for warning in after.summary.warnings if warning not in before.summary.warnings],
+        summary=after.summary,
+    )
+
+
+def _troubles(fates: list[Fate]) -> list[Trouble]:
+    alike = defaultdict(list)
+    for fate in fates:
+        alike[fate.state, fate.message].append(fate.job)
+    troubles = [Trouble(state, message, len(jobs), jobs[0]) for (state, message), jobs in alike.items()]
+    return sorted(troubles, key=lambda trouble: -trouble.jobs)
+
+
+def _affected(was: Fate, now: Fate) -> Affected | None:
+    if was.turnaround_ms is None or now.turnaround_ms is None:
+        return None
+    return Affected(
+        now.job, now.user, now.queue, was.wait_ms or 0, now.wait_ms or 0, was.turnaround_ms, now.turnaround_ms
+    )
+
+
+def _differences(before: Outcome, after: Summary, recorded: list[RecordedJob]) -> Iterator[Difference]:
+    members: defaultdict[tuple[Scope, str], list[tuple[Fate, RecordedJob]]] = defaultdict(list)
+    for fate, job in zip(before.fates, recorded, strict=True):
+        members["cluster", ""].append((fate, job))
+        members["queue", fate.queue].append((fate, job))
+        members["user", fate.user].append((fate, job))
+    old, new = _by_group(before.summary), _by_group(after)
+    for group in sorted(old | new):
+        was, now, errors = old.get(group, {}), new.get(group, {}), _errors(members[group])
+        for measure in was | now:
+            first, second, error = was.get(measure), now.get(measure), errors.get(measure)
+            change = None if first is None or second is None else round(second - first, 4)
+            yield Difference(*group, measure, first, second, change, error, bool(change and abs(change) < (error or 0)))
+
+
+def _by_group(summary: Summary) -> dict[tuple[Scope, str], Figures]:
+    groups: dict[tuple[Scope, str], Figures] = {("cluster", ""): overall_figures(summary)}
+    groups.update((("queue", name), figures(group)) for name, group in summary.queues.items())
+    groups.update((("user", name), figures(group)) for name, group in summary.users.items())
+    return groups
+
+
+def _errors(jobs: Sequence[tuple[Fate, RecordedJob]]) -> dict[str, int]:
+    """How far each of the baseline's figures is from the recorded one, over the jobs that have both."""
+    errors = {}
+    for time, triples in {
+        "wait": [(fate.wait_ms, job.recorded_start_ms, job.submit_ms) for fate, job in jobs],
+        "turnaround": [(fate.turnaround_ms, job.recorded_finish_ms, job.submit_ms) for fate, job in jobs],
+    }.items():
+        both = [(ours, theirs - origin) for ours, theirs, origin in triples if ours is not None and theirs is not None]
+        if both:
+            replayed, real = (spread(list(side)) for side in zip(*both, strict=True))
+            for statistic in STATISTICS:
+                field = f"{statistic}_ms"
+                errors[f"{statistic}_{time}_ms"] = abs(getattr(replayed, field) - getattr(real, field))
+    return errors

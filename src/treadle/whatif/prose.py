@@ -1,0 +1,48 @@
+"""Sentences and tables that are worded once, and then printed or put in a report."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from msgspec import Struct
+
+from treadle.model.resources import Resources
+from treadle.model.summary import Summary
+from treadle.words.amounts import resources
+from treadle.words.text import counted, printable
+
+
+class Line(Struct, frozen=True):
+    text: str
+    tone: str = ""  # good or bad
+
+
+Cell = Line
+
+
+class Table(Struct, frozen=True):
+    header: list[str]
+    rows: list[list[Cell]]
+    footer: str = ""
+    text_columns: int = 1  # the rest hold figures
+
+
+def replayed(summary: Summary) -> str:
+    cluster = f"{counted(summary.nodes, 'node')} ({resources(Resources.of(summary.cluster))})"
+    return f"{counted(summary.jobs, 'job')} on {cluster}, in {'YARN' if summary.mode == 'yarn' else 'native'} mode."
+
+
+def as_text(parts: Iterable[Sequence[Line] | Table]) -> str:
+    blocks = (_aligned(part) if isinstance(part, Table) else (printable(line.text) for line in part) for part in parts)
+    return "\n\n".join(filter(None, map("\n".join, blocks)))
+
+
+def _aligned(table: Table) -> Iterator[str]:
+    lines = [
+        list(map(printable, line)) for line in (table.header, *([cell.text for cell in row] for row in table.rows))
+    ]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    layout = "  ".join(
+        f"{{:{'<' if index < table.text_columns else '>'}{width}}}" for index, width in enumerate(widths)
+    )
+    yield from (layout.format(*line).rstrip() for line in lines)
+    if table.footer:
+        yield table.footer

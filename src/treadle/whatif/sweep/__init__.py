@@ -1,0 +1,141 @@
+"""One trace, replayed over a grid of changes, or in search of the one that meets a goal."""
+
+from collections.abc import Sequence
+from itertools import chain, product
+from math import prod
+from pathlib import Path
+
+from treadle.model.errors import InputError
+from treadle.model.summary import Summary
+from treadle.replay.tables import as_text, write_table
+from treadle.whatif.measures import Goal, overall_figures, read_goals
+from treadle.whatif.scenario import File, Scenario
+from treadle.whatif.sweep.axes import MOST_POINTS, Axis, Changes, read_axis
+from treadle.whatif.sweep.journal import Journal
+from treadle.whatif.sweep.point import Point, judged
+from treadle.whatif.sweep.search import Search
+from treadle.whatif.sweep.words import describe
+from treadle.whatif.variant import read_variant
+from treadle.whatif.workers import Progress, Workers, hired
+
+
+class Sweep:
+    """`rows()` go straight into a data frame."""
+
+    def __init__(self, scenario: Scenario, goals: list[Goal], points: list[Point], answers: list[Point], resumed: int):
+        self.scenario = scenario
+        self.goals = goals
+        self.points = points  # all that were replayed, in the order of their values
+        self.answers = answers  # the first to meet the goals; in a search, the first for each point of the grid
+        self.resumed = resumed  # replays that an earlier, interrupted run had finished
+
+    @property
+    def passed(self) -> bool:
+        return bool(self.answers) or not self.goals
+
+    def rows(self) -> list[dict[str, object]]:
+        return [
+            {
+                **{key: _number_or_text(value) for key, value in point.values().items()},
+                "met": point.met,
+                "missed": "; ".join(point.missed),
+                **point.summary.overall.states,
+                **overall_figures(point.summary),
+                **{
+                    goal.key + whose: figure
+                    for goal in self.goals
+                    for whose, figure in goal.figures(point.summary).items()
+                },
+            }
+            for point in self.points
+        ]
+
+    def write(self, path: File) -> None:
+        """The rows, as CSV."""
+        rows = self.rows()
+        columns = list(dict.fromkeys(chain(*rows)))
+        cells = ([as_text(cell) if isinstance(cell, str) else cell for cell in map(row.get, columns)] for row in rows)
+        write_table(Path(path), " ".join(as_text("_".join(column.split())) for column in columns), cells)
+
+    def __str__(self) -> str:
+        return describe(self.points, self.answers, self.goals)
+
+
+def sweep(
+    scenario: Scenario,
+    *vary: Axis,
+    find: Axis | None = None,
+    goals: str | Sequence[str] = (),
+    workers: int | None = None,
+    dask: str | None = None,
+    resume: File | None = None,
+    progress: Progress = max,
+) -> Sweep:
+    """Tries every combination of `vary`, and in each searches `find`. `resume` is a folder for unfinished work."""
+    wanted, axes = read_goals(goals), list(map(read_axis, vary))
+    sought = [()] if find is None else read_axis(find)
+    if find is None and not axes:
+        raise InputError("there is nothing to sweep; give --vary or --find, such as --vary nodes=4..16:4")
+    if find is not None and not wanted:
+        raise InputError("--find needs a --goal, such as 'p95 wait < 5m'")
+    if prod(map(len, axes)) > MOST_POINTS:
+        raise InputError(f"the grid has {prod(map(len, axes)):,} points, and the limit is {MOST_POINTS:,}")
+    searches = {tuple(chain(*combination)): Search(len(sought)) for combination in product(*axes)}
+    points: dict[tuple[Changes, int], Point] = {}
+    with hired(scenario, workers, dask) as crew:
+        replays = _Replays(scenario, crew, Journal(Path(resume) if resume else None, scenario), wanted, progress)
+        while probes := [(fixed, probe) for fixed, search in searches.items() for probe in search.probes()]:
+            replays.run([()] * bool(wanted) + [fixed + sought[probe] for fixed, probe in probes])
+            for fixed, probe in probes:
+                changes = fixed + sought[probe]
+                point = points[fixed, probe] = judged(changes, replays.done[changes], wanted, replays.done.get(()))
+                searches[fixed].learn(probe, bool(point.met))
+    replays.journal.discard()
+    ranks = {fixed: rank for rank, fixed in enumerate(searches)}
+    ordered = [points[key] for key in sorted(points, key=lambda key: (ranks[key[0]], key[1]))]
+    answers = [points[fixed, search.found] for fixed, search in searches.items() if search.found is not None]
+    return Sweep(scenario, wanted, ordered, answers[:1] if find is None else answers, replays.resumed)
+
+
+class _Replays:
+    def __init__(self, baseline: Scenario, crew: Workers, journal: Journal, goals: list[Goal], progress: Progress):
+        self._baseline = baseline
+        self._crew = crew
+        self._goals = goals
+        self._progress = progress
+        self.journal = journal
+        self.done: dict[Changes, Summary] = {}
+        self.resumed = 0
+
+    def run(self, wanted: list[Changes]) -> None:
+        variants = []
+        for changes in dict.fromkeys(wanted):
+            if changes not in self.done:
+                variant = read_variant(self._baseline, changes)
+                if summary := self.journal.recall(variant):
+                    self.done[changes] = summary
+                    self.resumed += 1
+                else:
+                    variants.append(variant)
+        total = len(self.done) + len(variants)
+        self._progress(len(self.done), total)
+        for index, summary in self._crew.run(_summary, variants):
+            self.done[variants[index].changes] = summary
+            self.journal.keep(variants[index], summary)
+            if not variants[index].changes:
+                for goal in self._goals:
+                    goal.check(summary)  # a misspelt name should not wait for the whole grid
+            self._progress(len(self.done), total)
+
+
+def _summary(scenario: Scenario) -> Summary:
+    return scenario.run().summary
+
+
+def _number_or_text(value: str) -> object:
+    for kind in (int, float):
+        try:
+            return kind(value)
+        except ValueError:
+            continue
+    return value

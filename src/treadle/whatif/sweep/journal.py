@@ -1,0 +1,45 @@
+"""The replays that a sweep has finished, kept until it ends so that an interruption loses none."""
+
+from hashlib import sha256
+from pathlib import Path
+
+import msgspec
+
+import treadle
+from treadle.model.summary import Summary
+from treadle.whatif.scenario import Scenario
+from treadle.whatif.variant import Variant
+
+VERSION = 1
+_encode = msgspec.msgpack.Encoder(enc_hook=list, order="deterministic").encode
+
+
+class Journal:
+    """One file a replay, named by a digest of all that went into it, so that no stale result can be picked up."""
+
+    def __init__(self, folder: Path | None, baseline: Scenario) -> None:
+        self._folder = folder
+        self._baseline = baseline
+        self._digest = sha256(_encode((VERSION, treadle.__version__, baseline.workload) if folder else ()))
+        self._paths: dict[tuple[str, ...], Path] = {}
+
+    def recall(self, variant: Variant) -> Summary | None:
+        if self._folder is None:
+            return None
+        scenario = variant.of(self._baseline)
+        digest = self._digest.copy()
+        digest.update(_encode((scenario.settings(), scenario.mode, variant.nodes, variant.moves, variant.load)))
+        path = self._paths[variant.changes] = self._folder / f"{digest.hexdigest()}.json"
+        try:
+            return msgspec.json.decode(path.read_bytes(), type=Summary)
+        except (FileNotFoundError, msgspec.DecodeError):  # one that was cut short is replayed again
+            return None
+
+    def keep(self, variant: Variant, summary: Summary) -> None:
+        if path := self._paths.get(variant.changes):
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            path.write_bytes(msgspec.json.encode(summary))
+
+    def discard(self) -> None:
+        for path in self._paths.values():
+            path.unlink(missing_ok=True)
