@@ -127,22 +127,26 @@ class Network:
     def __init__(self):
         self._holders = []
         self._hub = self._namespace()
-        self._ip(self._hub, "link add hub type bridge", "link set hub up")
+        self._ip(self._hub, "link add name hub type bridge", "link set hub up")
 
     def plug(self, name):
         """Returns the words that run a command on a new host, and its address."""
         host = self._namespace()
         address = f"10.77.0.{len(self._holders)}"
-        self._ip(self._hub, f"link add {name} type veth peer name eth0 netns {host}", f"link set {name} master hub up")
+        self._ip(
+            self._hub,
+            f"link add name {name} type veth peer name eth0 netns {host}",
+            f"link set dev {name} master hub up",
+        )
         self._ip(host, f"address add {address}/24 dev eth0", "link set eth0 up", "link set lo up")
         return self._enter(host), address
 
     def cut(self, name):
         """Packets vanish, and neither end is told."""
-        self._ip(self._hub, f"link set {name} nomaster")
+        self._ip(self._hub, f"link set dev {name} nomaster")
 
     def mend(self, name):
-        self._ip(self._hub, f"link set {name} master hub")
+        self._ip(self._hub, f"link set dev {name} master hub")
 
     def close(self):
         for holder in self._holders:

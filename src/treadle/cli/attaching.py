@@ -58,7 +58,8 @@ def run_attached(client: Client, request: Submit, *, pty: bool, label: bool) -> 
         raise
     if received:
         return 128 + received[0]
-    if job.message and job.state != "finished":
+    spoke_for_itself = alone and job.state == "failed" and not any(run.message for run in client.runs(job)[-1:])
+    if job.message and job.state != "finished" and not spoke_for_itself:
         say(job.message)
     return job.exit_code or int(not whole)
 
