@@ -46,6 +46,11 @@ def queue_settings(dice, traits, is_leaf):
         timeouts = {"minSharePreemptionTimeout": [0, 3, 20], "fairSharePreemptionTimeout": [0, 7, 30]}
         own |= some(dice, 0.4, timeouts | {"fairSharePreemptionThreshold": [0.2, 0.9, 1]})
         own |= some(dice, 0.15, {"allowPreemptionFrom": ["false"]})
+    if "edges" in traits:
+        tiny = ["0 mb, 0 vcores", "2048 mb, 0 vcores", "3000 mb, 3 vcores", "0%", "120%"]
+        own |= some(dice, 0.08, {"maxResources": tiny, "maxChildResources": tiny, "maxRunningApps": [0]})
+        own |= some(dice, 0.1, {"minResources": ["900000 mb, 900 vcores", "1 mb, 0 vcores"], "weight": [0.001, 1e6]})
+        own |= some(dice, 0.3, {"maxContainerAllocation": ["3000 mb, 4 vcores", "memory-mb=8192, vcores=2"]})
     return own
 
 
@@ -123,6 +128,14 @@ def site(dice, traits):
         "yarn.sls.am.heartbeat.interval.ms": [800, 2500],
         "yarn.acl.enable": ["true"],
     }
+    if "edges" in traits:
+        shared |= {
+            "yarn.scheduler.minimum-allocation-mb": [0, 100, 1500],
+            "yarn.scheduler.minimum-allocation-vcores": [0, 2],
+            "yarn.scheduler.maximum-allocation-mb": [7100, 10**6],
+            "yarn.scheduler.maximum-allocation-vcores": [3, 100],
+            "yarn.resourcemanager.nodemanagers.heartbeat-interval-ms": [333, 1001],
+        }
     own = {FAIR + key: value for key, value in keys.items()}
     return {"yarn.resourcemanager.scheduler.class": SCHEDULERS + "fair.FairScheduler"} | own | some(dice, 0.2, shared)
 
@@ -159,7 +172,7 @@ def jobs(dice, traits, queues, hosts, scale):
             "job.start.ms": dice.randrange(0, 120_000, step_ms),
             "job.user": dice.choice(USERS),
             "job.queue.name": dice.choice(queues),
-            "am.memory-mb": dice.choice([1024, 1024, 2048]),
+            "am.memory-mb": dice.choice([1024, 1024, 2048] + [300, 3500, 8192, 15_000] * ("edges" in traits)),
             "am.vcores": dice.choice([1, 1, 2]),
             "job.tasks": [*(task for each in maps for task in each), *tasks(dice, traits, "reduce", number % 3, None)],
         }
@@ -171,6 +184,8 @@ def scenario(traits, dice, scale):
     queues = [path for path in queues if path not in tree]
     if "placement" in traits:
         queues = queues * 3 + ["default"] * 5 + ["etl", "ml.daily", "other", "root.a.b", "etl.", "root"]
+    if "edges" in traits:
+        queues += ["a", "a.b", "a.c", "a.b.c", "staff.x.y", "ml.z", "root.root", "Etl"] * 2
     files = {
         "yarn-site.xml": hadoop_xml(site(dice, traits)),
         "fair-scheduler.xml": allocations(dice, traits, tree),
@@ -188,4 +203,5 @@ FAMILIES = {
     "fair-gpu": partial(scenario, {"gpu"}),
     "fair-starvation": partial(scenario, {"preemption"}),
     "fair-everything": partial(scenario, {"limits", "placement", "gpu", "preemption"}),
+    "fair-edges": partial(scenario, {"placement", "preemption", "edges"}),
 }

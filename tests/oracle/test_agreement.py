@@ -9,18 +9,19 @@ from tests.oracle import harness
 pytestmark = pytest.mark.timeout(1800)  # the first test waits for Maven, and for all of Hadoop's answers
 
 SEEDS = (1, 2, 3)
+RARE = [("fair-everything", 42)]  # each reaches a rule that the first seeds do not
+CASES = [(family, seed) for family in harness.FAMILIES for seed in SEEDS] + RARE
 
 
 @pytest.fixture(scope="module")
 def answered(oracle, tmp_path_factory):
     root = tmp_path_factory.mktemp("families")
-    folders = {(family, seed): harness.generate(root, family, seed) for family in harness.FAMILIES for seed in SEEDS}
+    folders = {case: harness.generate(root, *case) for case in CASES}
     oracle.ask(folders.values())
     return folders
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("family", harness.FAMILIES)
+@pytest.mark.parametrize(("family", "seed"), CASES)
 def test_family(answered, family, seed):
     assert harness.disagreement(answered[family, seed]) == ""
 

@@ -10,8 +10,8 @@ from treadle.core.scheduler.beats.asks import ANY, ANYWHERE, ON_HOST, ON_RACK, B
 from treadle.core.scheduler.beats.floats import f32
 from treadle.core.scheduler.beats.placer import BeatPlacer
 from treadle.core.scheduler.fair.admission import Admission
+from treadle.core.scheduler.fair.lagging import LaggingPolicy
 from treadle.core.scheduler.fair.monitors import Monitors
-from treadle.core.scheduler.fair.policy import FairPolicy
 from treadle.core.scheduler.fair.tree import Job, Queue, job_of
 from treadle.core.scheduler.fair.vectors import Vector, add, fits, least, minus, shortfall
 from treadle.core.scheduler.policy import Cluster
@@ -40,19 +40,9 @@ def _fair(ask: object) -> FairAsk:
     return ask
 
 
-class KeepsQueues(FairPolicy):
-    """Queues made on demand stay, in the order of their making."""
-
-    def make(self, path: str) -> Queue:
-        return self.grow(path, True)
-
-    def tidy(self, leaf: Queue) -> None:
-        return
-
-
 class FairPlacer(BeatPlacer):
     def __init__(self, settings: Settings) -> None:
-        fair = KeepsQueues(settings, Cluster())
+        fair = LaggingPolicy(settings, Cluster())
         super().__init__(fair)
         self.fair = fair
         self.settings = fair.settings

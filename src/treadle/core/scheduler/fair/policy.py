@@ -46,6 +46,7 @@ class FairPolicy(Policy):
             for each in lineage(path):
                 if each not in self.by_path:
                     self.by_path[each] = Queue(each, queue, leaf and each == path, self.settings, self.space)
+                    self.by_path[each].made_ms = self.cluster.now_ms
                     queue.turns = None
                 queue = self.by_path[each]
         return queue
@@ -53,10 +54,17 @@ class FairPolicy(Policy):
     # Jobs coming and going.
 
     def route(self, spec: JobSpec) -> str:
+        path = self.place(spec)
+        self.router.check_access(path, spec.user, self.groups_of(spec))
+        return path
+
+    def place(self, spec: JobSpec) -> str:
         if spec.label:
             raise Refused(f"the job asks for the label {spec.label}, and the Fair scheduler has no partitions")
-        groups = self.groups.get(spec.user, (spec.user,)) if spec.groups is None else spec.groups
-        return self.router.route(spec.queue, spec.user, groups)
+        return self.router.place(spec.queue, spec.user, self.groups_of(spec))
+
+    def groups_of(self, spec: JobSpec) -> tuple[str, ...]:
+        return self.groups.get(spec.user, (spec.user,)) if spec.groups is None else spec.groups
 
     def enrol(self, spec: JobSpec, queue: str, serial: int, submit_ms: int) -> Applicant:
         leaf = self.by_path.get(queue) or self.make(queue)
@@ -92,7 +100,10 @@ class FairPolicy(Policy):
                     queue.parent.turns = None
 
     def round(self, applicant: Applicant, size: Resources) -> Resources:
-        leaf, amounts = job_of(applicant).leaf, size.amounts()
+        return self.round_in(job_of(applicant).leaf, size)
+
+    def round_in(self, leaf: Queue, size: Resources) -> Resources:
+        amounts = size.amounts()
         minimum, increment = self.yarn.minimum.amounts(), self.yarn.increment.amounts()
         maximum = self.yarn.maximum.amounts()
         for index, kind in enumerate(self.yarn.resource_types):
@@ -229,6 +240,9 @@ class FairPolicy(Policy):
 
     def limit(self, ask: Ask, size: Amount, partition: str) -> Limited | None:
         self.refresh()
+        return self.last_known_limit(ask, size)
+
+    def last_known_limit(self, ask: Ask, size: Amount) -> Limited | None:
         job, wanted = job_of(ask.applicant), self.space.of(size)
         leaf = job.leaf
         limited = None if job.running else self.running_limit(job)

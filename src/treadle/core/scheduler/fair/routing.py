@@ -27,7 +27,7 @@ class Router:
         self._settings = settings
         self._queues = queues
 
-    def route(self, named: str, user: str, groups: tuple[str, ...]) -> str:
+    def place(self, named: str, user: str, groups: tuple[str, ...]) -> str:
         for rule in self._settings.rules:
             path = self._apply(rule, named or "default", user, groups)
             if path:
@@ -38,9 +38,11 @@ class Router:
             path += f".{path.rpartition('.')[2]}-default"
         if obstacle := self.obstacle(path, True):
             raise Refused(obstacle)
+        return path
+
+    def check_access(self, path: str, user: str, groups: tuple[str, ...]) -> None:
         if not any(self._lets_in(above, user, groups) for above in lineage(path)):
             raise Refused(f"{user} may not submit to {path} ({path}.aclSubmitApps)")
-        return path
 
     def obstacle(self, path: str, leaf: bool) -> str:
         """Why there is no such queue and none can be made; nothing if there is or can."""

@@ -74,7 +74,7 @@ class Starvation:
             add(for_shares, hunger.for_share)
 
         if leaf not in self.of_leaf:
-            self.of_leaf[leaf] = Hunger(0, self.nothing)
+            self.of_leaf[leaf] = Hunger(leaf.made_ms, self.nothing)
         lacking = shortfall(least(leaf.minimum, leaf.demand), leaf.used)
         too_long = self._too_long(self.of_leaf[leaf], any(lacking), leaf.min_share_timeout_ms, now_ms)
         lacking = shortfall(lacking if too_long else self.nothing, for_shares)

@@ -28,6 +28,7 @@ class Queue:
         self.parent = parent
         self.leaf = leaf
         self.own = own
+        self.made_ms = 0
         self.space = space
         self.lineage: list[Queue] = [self] if parent is None else [self, *parent.lineage]
         self.children: list[Queue] = []  # in order of making

@@ -1,0 +1,31 @@
+"""The `fair` policy as a ResourceManager keeps it, with a memory of what has happened."""
+
+from treadle.core.scheduler.amount import Amount
+from treadle.core.scheduler.fair.policy import FairPolicy
+from treadle.core.scheduler.fair.tree import Queue
+from treadle.core.scheduler.records import Ask
+from treadle.model.jobs import JobSpec
+from treadle.model.reasons import Limited
+
+
+class LaggingPolicy(FairPolicy):
+    """Only the monitors refresh it, and a queue that is made on demand stays."""
+
+    def route(self, spec: JobSpec) -> str:
+        """Unless ACLs are switched on, they are enforced only once the queue has been made."""
+        path = self.place(spec)
+        if spec.master is not None:
+            self.round_in(self.by_path.get(path, self.root), spec.master)
+        if not self.yarn.acls_enabled:
+            self.make(path)
+        self.router.check_access(path, spec.user, self.groups_of(spec))
+        return path
+
+    def make(self, path: str) -> Queue:
+        return self.grow(path, True)
+
+    def tidy(self, leaf: Queue) -> None:
+        return
+
+    def limit(self, ask: Ask, size: Amount, partition: str) -> Limited | None:
+        return self.last_known_limit(ask, size)
