@@ -20,14 +20,14 @@ MOST_WAITING_HOOKS = 10_000
 Notice = dict[str, object]
 
 
-def of_job(job: Job, before: JobFact) -> Notice | None:
-    """None if its state is as it was."""
+def of_job(job: Job, before: JobFact) -> list[Notice]:
     fact = job.fact
-    if fact.state == before.state and before.queue:
-        return None
-    event = f"job.{fact.state if before.queue else 'submitted'}"
-    said = {"exit_code": job.tally.exit_code, "reason": fact.message} if job.ended else {}
-    return {"event": event, "job": job.id, "name": fact.spec.name, "user": fact.spec.user, "queue": fact.queue, **said}
+    about = {"job": job.id, "name": fact.spec.name, "user": fact.spec.user, "queue": fact.queue}
+    notices: list[Notice] = [] if before.queue else [{"event": "job.submitted", **about}]
+    if fact.state != before.state:
+        outcome = {"exit_code": job.tally.exit_code, "reason": fact.message} if job.ended else {}
+        notices.append({"event": f"job.{fact.state}", **about, **outcome})
+    return notices
 
 
 def of_node(fact: NodeFact, before: NodeFact | None) -> list[Notice]:

@@ -190,7 +190,7 @@ class Manager:
             before, was_live = job.fact, bool(job.fact.queue) and not job.ended
             job.set_fact(fact)
             self.live_counts[fact.spec.user] += (not job.ended) - was_live
-            if notice := notices.of_job(job, before):
+            for notice in notices.of_job(job, before):
                 self.notify(notice)
         self.journal.batch.put_job(job)
         self.journal.then(partial(self._job_stored, job, job.fact))
