@@ -3,13 +3,17 @@
 from collections.abc import Sequence
 from heapq import heappop, heappush
 
+from msgspec.structs import replace
+
 from treadle.core.decisions import Admitted, Decision, JobEnded, Refusal, Start, Stop
 from treadle.core.engine import Core
 from treadle.core.events import Ended, Event, NodeUp, Submit
 from treadle.core.scheduler.records import NEVER
+from treadle.model.facts import ENDED, Fact, JobFact, TaskFact
 from treadle.model.jobs import MASTER
+from treadle.model.reasons import Reason
 from treadle.model.settings import Settings
-from treadle.model.workload import Workload
+from treadle.model.workload import RecordedJob, Workload
 from treadle.replay.record import ContainerRow, JobRow, Progress, Record
 from treadle.words.reasons import brief
 
@@ -38,10 +42,19 @@ class Run:
 class NativeReplay:
     """A task ends the moment that it is told to stop. It then starts over, unless its job takes checkpoints."""
 
-    def __init__(self, settings: Settings, workload: Workload, progress: Progress, keep_facts: bool = False) -> None:
-        self.core = Core(settings, keep_facts=keep_facts)
+    def __init__(
+        self,
+        settings: Settings,
+        workload: Workload,
+        progress: Progress,
+        keep_facts: bool = False,
+        facts: Sequence[Fact] = (),
+        now_ms: int = 0,
+    ) -> None:
+        """With facts it goes on from `now_ms`, and the workload begins with the jobs that are live in them."""
+        self.core = Core(settings, facts, now_ms, keep_facts=keep_facts)
         self.record = Record(workload.jobs)
-        self.now_ms = 0
+        self.now_ms = now_ms
         self._progress = progress
         self._plays: dict[str, Play] = {}
         self._succeeded: dict[str, bool] = {}
@@ -49,7 +62,9 @@ class NativeReplay:
         self._moments: list[int] = []  # a heap of the keys of `_endings`
         self._endings: dict[int, list[Run]] = {}
         self._events: list[Event] = []
-        self.core.handle(0, [NodeUp(node) for node in workload.nodes])
+        self._resume(facts)
+        for decision in self.core.handle(now_ms, [NodeUp(node) for node in workload.nodes]):
+            self._carry_out(decision)
         self.record.queues = self.core.queues()
         self.record.cluster = self.record.queues[0].maximum
         self._submit_ms = self._next_submit_ms()
@@ -72,6 +87,38 @@ class NativeReplay:
             events, self._events = self._events, []
             for decision in self.core.handle(self.now_ms, events):
                 self._carry_out(decision)
+
+    def why(self, job: str) -> list[Reason]:
+        return self.core.why(job)
+
+    def tell(self, event: Event) -> None:
+        """Something that the trace does not hold, to happen at once."""
+        self._events.append(event)
+
+    def work_left(self) -> list[RecordedJob]:
+        """The live jobs, less what their checkpoints have kept, and then those still to come."""
+        live = []
+        for play in self._plays.values():
+            left_ms = [ms - play.saved_ms.get(task, 0) for task, ms in enumerate(play.durations_ms)]
+            live.append(replace(play.row.recorded, durations_ms=left_ms))
+        return live + [row.recorded for row in self.record.jobs[self._next_job :]]
+
+    def _resume(self, facts: Sequence[Fact]) -> None:
+        jobs = {fact.key: fact for fact in facts if isinstance(fact, JobFact)}
+        self._succeeded = {key: fact.state == "finished" for key, fact in jobs.items() if fact.state in ENDED}
+        self._next_job = len(jobs) - len(self._succeeded)
+        for row in self.record.jobs[: self._next_job]:
+            job = jobs[row.recorded.spec.id]
+            row.queue, row.start_ms = job.queue, job.start_ms
+            self._plays[job.key] = Play(row)
+        now_ms = self.now_ms
+        for task in facts:
+            if isinstance(task, TaskFact) and task.state == "running":
+                self.now_ms = task.start_ms
+                self._start(Start(task.job, task.task, task.attempt, "task", task.room.node, task.room.size, ()))
+                self.now_ms = now_ms
+                if task.stopped and task.stop_cause is not None:
+                    self._stop(Stop(task.job, task.task, task.attempt, task.room.node, task.stop_cause, 0))
 
     def _next_submit_ms(self) -> int:
         jobs = self.record.jobs

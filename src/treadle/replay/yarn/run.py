@@ -14,6 +14,12 @@ from treadle.replay.yarn.world import World
 
 
 def replay_yarn(settings: Settings, workload: Workload, progress: Progress) -> Record:
+    world = yarn_world(settings, workload, progress)
+    world.run()
+    return world.record
+
+
+def yarn_world(settings: Settings, workload: Workload, progress: Progress) -> World:
     for job in workload.jobs:
         if feature := _beyond_yarn(job.spec):
             raise InputError(f"job {job.spec.id} has {feature}, which YARN mode does not model; use --mode native")
@@ -24,8 +30,7 @@ def replay_yarn(settings: Settings, workload: Workload, progress: Progress) -> R
     record = Record(workload.jobs)
     record.queues = placer.queues()
     record.cluster = placer.cluster.total.frozen()
-    World(placer, settings.yarn, record, progress).run()
-    return record
+    return World(placer, settings.yarn, record, progress)
 
 
 def _placer(settings: Settings) -> BeatPlacer:

@@ -8,10 +8,12 @@ from treadle.core.scheduler.beats.placer import BeatPlacer
 from treadle.core.scheduler.records import NEVER, Applicant, Ask, Container
 from treadle.model.errors import Refused
 from treadle.model.jobs import MASTER
+from treadle.model.reasons import Reason
 from treadle.model.resources import Resources
 from treadle.model.settings.yarn import YarnSettings
 from treadle.replay.record import ContainerRow, JobRow, Progress, Record
 from treadle.replay.yarn.master import Master
+from treadle.replay.yarn.why import why_waiting
 
 PATIENCE_MS: Final = 600_000  # with nothing left to arrive or end, this long without a grant leaves the rest stuck
 FUTILE_SPELLS: Final = 10  # so does preemption that lets nothing finish for this many times that plus the longest task
@@ -26,6 +28,7 @@ class World:
         self.node_beat_ms = settings.node_beat_ms
         self.master_beat_ms = settings.master_beat_ms
         self.resources = [kind.resource for kind in settings.resource_types]
+        self.record = record
         self.jobs = record.jobs
         self.rows = record.containers  # a container's `task` is its index here
         self.progress = progress
@@ -43,15 +46,18 @@ class World:
         self.longest_ms = 0  # of the tasks that have started
         self.sizes: dict[Ask, Resources] = {}
 
-    def run(self) -> None:
+    def run(self, until_ms: int = NEVER - 1) -> None:
+        """Plays all that happens up to and at that moment."""
         while self.submitted < len(self.jobs) or self.masters:
             submit_ms = self.jobs[self.submitted].recorded.submit_ms if self.submitted < len(self.jobs) else NEVER
             master_ms = self.master_beats[0][0] if self.master_beats else NEVER
             alarm_ms = self.placer.alarm_ms()
             give_up_ms = self._give_up_ms() if submit_ms == NEVER else NEVER
             now_ms = min(min(submit_ms, master_ms), min(alarm_ms, give_up_ms))
-            if self._beat_nodes(self._first_turn(now_ms if now_ms == submit_ms else now_ms + 1)):
+            if self._beat_nodes(self._first_turn(min(now_ms if now_ms == submit_ms else now_ms + 1, until_ms + 1))):
                 continue
+            if now_ms > until_ms:
+                return
             self.cluster.now_ms = now_ms
             if now_ms == submit_ms:
                 self._submit()
@@ -64,6 +70,12 @@ class World:
         for master in self.masters.values():
             if master.job.finish_ms is None:
                 master.job.message = self._why_stuck(master.applicant)
+
+    def why(self, job: str) -> list[Reason]:
+        for master in self.masters.values():
+            if master.applicant.id == job:
+                return why_waiting(self.placer, master.applicant)
+        return []
 
     def _give_up_ms(self) -> int:
         futile_ms = self.advanced_ms + FUTILE_SPELLS * (PATIENCE_MS + self.longest_ms)
