@@ -93,6 +93,7 @@ class Runner(Asker):
         attempt.number += 1
         attempt.state, attempt.container = "running", container
         attempt.stop_cause, attempt.stop_ms, attempt.warned, attempt.stopped = None, NEVER, False, False
+        attempt.alarm_ms = NEVER
         job.running[task] = attempt
         batch.running += 1
         need, node = batch.request.shape.need, container.node.name
@@ -254,6 +255,6 @@ class Runner(Asker):
         """Takes a job that holds nothing out of the scheduler."""
         for batch in job.all_batches():
             self._floor.want(batch.request, 0)
-            self._floor.count_priority(batch.request, -1)
+            self._floor.count_request(batch.request, -1)
             batch.request.shape.requests -= 1
         self._floor.policy.dismiss(job.applicant)

@@ -56,7 +56,7 @@ class Seating:
         for request in made:
             request.tagged = tagged
             request.kin = self._kin(request)
-            self._floor.count_priority(request, 1)
+            self._floor.count_request(request, 1)
 
     def _request(self, tasks: Tasks, number: int) -> Request:
         applicant, size = self.applicant, tasks.size

@@ -34,6 +34,7 @@ class Floor:
         self.preemptible: dict[Container, None] = {}
         self.priorities: dict[str, dict[int, int]] = {}  # the number of requests, by queue and their job's priority
         self.ranked_queues = 0  # in which priorities differ
+        self.preemptible_requests = 0
         self.checked_version = -1
 
     def site_of(self, container: Container) -> Site:
@@ -49,7 +50,8 @@ class Floor:
         self.ledger.remove(site.node)
         self.changed[site] = None
 
-    def count_priority(self, request: Request, sign: int) -> None:
+    def count_request(self, request: Request, sign: int) -> None:
+        self.preemptible_requests += sign * int(request.preemptible)
         counts = self.priorities.setdefault(request.applicant.queue, {})
         self.ranked_queues -= int(len(counts) > 1)
         priority = request.applicant.priority

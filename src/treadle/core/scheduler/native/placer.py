@@ -30,20 +30,25 @@ class Placer:
         self.preemption = Preemption(floor, settings, asker.preempt)
 
     def place(self) -> None:
-        while self._step():
-            pass
+        """The preemptible tier comes last, so that nothing starts only to be stopped."""
+        self._grant_all(False)
         while self.preemption.run():
-            while self._step():
-                pass
+            self._grant_all(False)
+        if self._floor.preemptible_requests:
+            self._grant_all(True)
 
-    def _step(self) -> bool:
+    def _grant_all(self, idle_tier: bool) -> None:
+        while self._step(idle_tier):
+            pass
+
+    def _step(self, idle_tier: bool) -> bool:
         """Makes one change, if there is any to make."""
         floor = self._floor
         floor.catch_up()
         if not self._worth_a_walk():
             return False
         walk = Walk(floor)
-        request = walk.run()
+        request = walk.run(idle_tier)
         if request is None:
             return self._settle_ripe()
         if walk.passed and not request.preemptible:

@@ -67,10 +67,10 @@ class Preemption(Taker):
         for pool in request.shape.broad_pools():
             limited = floor.policy.limit(request, size, pool.partition)
             if limited is None:
-                planned = raid.plan_room(pool)
+                planned = raid.plan(pool, None)
             elif pool.partition == request.partition and (by_priority or floor.preemptible):
                 shortage = shortage_of(floor, request, limited)
-                planned = shortage is not None and raid.plan_allowance(shortage)
+                planned = shortage is not None and raid.plan(pool, shortage)
             if planned:
                 break
         self._work += raid.work

@@ -26,19 +26,25 @@ class Raid:
         self._owed = owed
         self._leaving = [each for _, each in sorted([(each.serial, each) for each in floor.doomed])]
 
-    def plan_room(self, pool: Pool) -> bool:
-        """A gang takes the cheapest node again and again, until all of it has room."""
+    def plan(self, pool: Pool, shortage: Shortage | None) -> bool:
+        """Nobody stops unless there is then both allowance and room. A gang takes the cheapest node again and again."""
         self.victims, self.slots = [], {}
-        sites = [site for site in pool.sites() if self.request.may_use(site)]
-        if self.request.spaced:
-            sites = [site for site in sites if self._floor.tags.allows(self.request, site.node)]
+        if shortage is not None and not self._free_allowance(shortage):
+            return False
+        sites = [site for site in pool.sites() if self._would_take(site)]
         step = self.request.per_node or 1
         for _ in range(self.request.together // step):
             if not self._add_cheapest(pool, sites, step):
                 return False
         return bool(self.victims) or any(self._floor.site_of(each) in self.slots for each in self._leaving)
 
-    def plan_allowance(self, shortage: Shortage) -> bool:
+    def _would_take(self, site: Site) -> bool:
+        request, floor = self.request, self._floor
+        if not request.may_use(site) or (request.spaced and not floor.tags.allows(request, site.node)):
+            return False
+        return not request.for_master or floor.guard.allows(request, site)
+
+    def _free_allowance(self, shortage: Shortage) -> bool:
         """Frees enough under a limit, the largest containers first."""
         resource = shortage.resource
         lacking = shortage.lacking - sum(
@@ -79,9 +85,9 @@ class Raid:
         self.work += 1 + len(site.node.containers)
         staying = [each for each in site.node.containers if not each.doomed and each not in self.victims]
         exposed = [victim_of(each) for each in staying if self._may_stop(each, self._leaving + self.victims)]
-        if not exposed and len(staying) == len(site.node.containers) and not self.request.gang:
+        if not exposed and len(staying) == len(site.node.containers) and not self.request.gang and not self.victims:
             return None
-        space = self._space_to_come(site)
+        space, now_ms = self._space_to_come(site), self._floor.cluster.now_ms
 
         def suffices(victims: list[Container]) -> bool:
             after = space.copy()
@@ -90,10 +96,15 @@ class Raid:
                     after.add(victim.size, victim.units, 1)
             return pool.count(site, after, wanted) == wanted
 
+        if (
+            self._floor.keeper.bookings_on(site)
+            and self._floor.keeper.capacity(site, self.request, now_ms, wanted) < wanted
+        ):
+            return None
         if suffices([]):
             return []
         distinct = list({victim[0]: victim for victim in exposed}.values())
-        return cheapest(distinct, suffices, self._permitted, self._floor.cluster.now_ms)
+        return cheapest(distinct, suffices, self._permitted, now_ms)
 
     def _space_to_come(self, site: Site) -> Space:
         keeper, request = self._floor.keeper, self.request

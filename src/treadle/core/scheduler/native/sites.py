@@ -36,6 +36,8 @@ class Kind:
         self.label = label
         self.total = node.total.copy()
         self.units = [Unit(unit.device, unit.index) for unit in node.units]
+        for unit in self.units:
+            unit.usable = True  # health is each node's own
         self.with_units = {unit.resource: None for unit in node.units}
         self.counted = sorted([name for name, milli in node.total.named_milli.items() if milli])
         self.plain = not self.counted

@@ -57,16 +57,15 @@ class Walk(Taker):
     def __init__(self, floor: Floor) -> None:
         self._floor = floor
         self._idle_tier = False
-        self._idle_tier_waits = False
         self.passed: list[Request] = []  # for want of room
         self.shortages: list[Shortage] = []
         self.limited: Limited | None = None  # what stopped the last request that was tried
         self.chosen: Request | None = None
         self.spots: list[Spot] = []
 
-    def run(self) -> Request | None:
+    def run(self, idle_tier: bool = True) -> Request | None:
         """Preemptible jobs get only what nobody else can use."""
-        if not self._floor.policy.offer(self) and self._idle_tier_waits:
+        if not self._floor.policy.offer(self) and idle_tier and self._floor.preemptible_requests:
             self._idle_tier = True
             self._floor.policy.offer(self)
         return self.chosen
@@ -74,7 +73,6 @@ class Walk(Taker):
     def take(self, ask: Ask) -> bool:
         assert isinstance(ask, Request)
         if ask.preemptible != self._idle_tier:
-            self._idle_tier_waits = True
             return False
         if self.shortages and self.shortage_before(ask) is not None:
             return False
