@@ -52,14 +52,14 @@ class Accounts:
     async def of(self, user: str) -> Account:
         if os.geteuid():
             if self.only_user not in (None, user):
-                raise Refused(f"this node's agent runs only {self.only_user}'s jobs")
+                raise Refused(f"reached a node that runs only {self.only_user}'s jobs")
             return Account(os.geteuid(), os.getegid(), home=os.environ.get("HOME", "/"))
         account, fresh_until = self._known.get(user, (None, 0.0))
         if not account or fresh_until < time.monotonic():
             account = await asyncio.to_thread(_look_up, user)  # a directory server may be slow
             self._known[user] = (account, time.monotonic() + MEMORY_S)
         if account.uid == 0 and not self._settings.allow_root:
-            raise Refused("this node runs no jobs as root (node.allow_root)")
+            raise Refused("reached a node that runs no jobs as root (node.allow_root)")
         return account
 
 
@@ -67,5 +67,5 @@ def _look_up(user: str) -> Account:
     try:
         entry = pwd.getpwnam(user)
     except KeyError:
-        raise Refused(f"this node has no user {user}") from None
+        raise Refused(f"reached a node that has no user {user}") from None
     return Account(entry.pw_uid, entry.pw_gid, tuple(os.getgrouplist(user, entry.pw_gid)), entry.pw_dir)

@@ -65,7 +65,11 @@ class Watched:
 
 
 async def capture(
-    argv: Sequence[str], timeout_s: float, most_bytes: int, env: Mapping[str, str] = {}, *, errors: bool = True
+    argv: Sequence[str],
+    timeout_s: float,
+    most_bytes: int,
+    env: Mapping[str, str] = {},
+    files: Mapping[int, int | str] = {},
 ) -> tuple[int, bytes]:
     """Runs a command, and returns its exit code and the start of its output. Raises TimeoutError if it hangs."""
     loop, output = asyncio.get_running_loop(), bytearray()
@@ -81,7 +85,7 @@ async def capture(
 
     try:
         try:
-            child = Watched(spawn(argv, dict.fromkeys((1, 2) if errors else (1,), writing), env))
+            child = Watched(spawn(argv, {1: writing, 2: writing, **files}, env))
         finally:
             os.close(writing)
         loop.add_reader(reading, take)

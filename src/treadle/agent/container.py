@@ -13,8 +13,9 @@ from contextlib import suppress
 import msgspec
 
 from treadle.agent.folder import Folder
+from treadle.agent.isolation import images
 from treadle.agent.isolation.cgroups import Cgroup
-from treadle.agent.isolation.family import Family, expects, send
+from treadle.agent.isolation.family import Family, expects, is_marked, send
 from treadle.agent.launcher import Launcher
 from treadle.agent.lease import Lease
 from treadle.agent.meter import Meter
@@ -30,7 +31,7 @@ log = logging.getLogger("treadle.agent")
 LEFTOVER_GRACE_S = 2  # for what a task leaves behind
 SLOWEST_LOOK_S = 0.2
 UNREAD_SESSION_S = 60
-LAPSED = Exit(None, "its node lost touch with the manager, and its lease ran out", mishap=True)
+LAPSED = Exit(None, "was killed when its node's lease ran out", mishap=True)
 
 
 class Container:
@@ -67,14 +68,14 @@ class Container:
             if lease.lapsed and not self.launch.program.keep_running:
                 self.exit = LAPSED
             elif self._kill_at < math.inf:
-                self.exit = Exit(None, "it was stopped before it began")
+                self.exit = Exit(None, "was stopped before it began")
             else:
                 self.process = self._launcher.start(record, self.folder)
         except Refused as error:
             self.exit = Exit(None, str(error), mishap=True)
         except (TreadleError, OSError) as error:
             self.fault = str(error)
-            self.exit = Exit(None, f"it could not be started: {error}", mishap=True)
+            self.exit = Exit(None, f"could not start: {error}", mishap=True)
         self.settled.set()
 
     async def adopt(self, record: Record) -> None:
@@ -98,16 +99,23 @@ class Container:
     # While it runs.
 
     def pids(self) -> list[int]:
-        if self._cgroup:
-            return self._cgroup.pids()
-        processes = filter(None, (self.process, *(process for process, _ in self._sessions.values())))
-        return [pid for process in processes if not process.over for pid in process.family.pids()]
+        held = self._cgroup.pids() if self._cgroup else []
+        if self._cgroup and not self.launch.program.image:  # an engine may take its task to a cgroup of its own
+            return held
+        return [*{*held, *(pid for process in self.processes() if not process.over for pid in process.family.pids())}]
+
+    def _tasks_own(self, pids: list[int]) -> list[int]:
+        """Without an engine's, which would pass a signal on a second time."""
+        return (self.launch.program.image and [pid for pid in pids if is_marked(pid)]) or pids
 
     def sample(self) -> None:
         if self.process and not self.exit:
             usage = self._launcher.inventory.usage
             gpus = [usage.get(f"{kind}={id}") for kind, id in self.launch.devices]
-            self.meter.sample(self.pids(), self._cgroup, filter(None, gpus))
+            self.meter.sample(self._tasks_own(self.pids()), self._metered(), filter(None, gpus))
+
+    def _metered(self) -> Cgroup | None:
+        return None if self.record and self.record.engine and images.has_own_cgroup(self.record) else self._cgroup
 
     async def warn(self) -> None:
         """A shell that is not ready for the signal would die of it, so it goes to those that are, if any."""
@@ -115,7 +123,7 @@ class Container:
         if (number := self.launch.program.warn_signal) and not self._warned and not self.exit:
             self._warned = True
             self.folder.note("warned")
-            pids = self.pids()
+            pids = self._tasks_own(self.pids())
             send([pid for pid in pids if expects(pid, number)] or pids, number)
 
     def stop(self, grace_s: float) -> None:
@@ -134,7 +142,7 @@ class Container:
                     process.wrapper.signal(signal.SIGCONT)
                 stuck_at = min(stuck_at, time.monotonic() + unkillable_ms / 1000)
             elif pids and not asked:
-                asked = True
+                asked, pids = True, self._tasks_own(pids)
                 for number in (signal.SIGTERM, signal.SIGCONT):
                     send(pids, number)
                 if self.launch.program.stdin == "terminal":  # an interactive shell heeds nothing else
@@ -200,8 +208,8 @@ class Container:
             if self._stopper:
                 await self._stopper
             await process.flush()
-            self.meter.close(self._cgroup, process.wrapper.cpu_ms if process.wrapper else None)
-        exit = self.exit or self._verdict()
+            self.meter.close(self._metered(), process.wrapper.cpu_ms if process.wrapper else None)
+        exit = self.exit or await self._verdict()
         self._ended_at = self._ended_at or time.time()
         self.folder.note("report", msgspec.json.encode((exit, self.meter.usage)).decode())
         while self._cgroup and not self._cgroup.remove():
@@ -215,11 +223,11 @@ class Container:
         if process:
             process.finish()
 
-    def _verdict(self) -> Exit:
+    async def _verdict(self) -> Exit:
         assert self.process
         code = self.process.exit_code()
         if code == 0:
-            return Exit(0, "its node could not store all of its output" if self.process.lost_output else "")
+            return Exit(0, "wrote output that its node could not store" if self.process.lost_output else "")
         status = self.folder.lines()
         if "lapsed" in status:
             return LAPSED
@@ -227,11 +235,26 @@ class Container:
             self.fault = status["fault"]
             return Exit(None, self.fault, mishap=True)
         if code is None:
-            return Exit(None, "its end was not seen; its node may have restarted", mishap=True)
+            return Exit(None, "was lost; its node may have restarted", mishap=True)
+        if failure := self.folder.lines("notes").get("failed"):
+            return Exit(code, f"could not start: {failure[:1000]}")
+        return Exit(code, await self._memory_trouble(code) or self._engine_trouble(code))
+
+    async def _memory_trouble(self, code: int) -> str:
+        assert self.record
+        granted_mib = self.launch.size.memory_mib
         if self._cgroup and self._cgroup.ran_out_of_memory():
-            used, granted = memory(self._cgroup.peak_memory_mib() or 0), memory(self.launch.size.memory_mib)
-            return Exit(code, f"out of memory: it had reached {used} of the {granted} granted; raise --memory")
-        return Exit(code, self.folder.lines("notes").get("failed", "")[:1000])
+            peak_mib = self._cgroup.peak_memory_mib() or granted_mib
+        elif self.record.engine and code == 128 + signal.SIGKILL and await images.ran_out_of_memory(self.record):
+            peak_mib = granted_mib
+        else:
+            return ""
+        advice = "ask for more with --memory" if peak_mib >= 0.9 * granted_mib else "its node had no more"
+        return f"ran out of memory at {memory(peak_mib)}, with {memory(granted_mib)} granted; {advice}"
+
+    def _engine_trouble(self, code: int) -> str:
+        failed = self.launch.program.image and code == images.ENGINE_FAILED
+        return f"could not start in the image {self.launch.program.image}; its log says why" if failed else ""
 
 
 def ended_process(folder: Folder) -> Process:

@@ -3,14 +3,14 @@
 import asyncio
 import fcntl
 import os
-import resource
 from collections.abc import Iterator
-from contextlib import AsyncExitStack, closing, contextmanager, suppress
+from contextlib import AsyncExitStack, closing, contextmanager
 from pathlib import Path
 
 from treadle.agent import machine
 from treadle.agent.extension import Extension
 from treadle.agent.isolation.choice import choose
+from treadle.agent.limits import raise_limits
 from treadle.agent.link import Link
 from treadle.agent.node import Node
 from treadle.model.errors import Refused
@@ -27,7 +27,7 @@ async def run_agent(
 ) -> None:
     """Runs until it is cancelled. Its tasks go on."""
     home, link = home / "node", Link(address)
-    _raise_limits()
+    raise_limits()
     async with AsyncExitStack() as stack:
         stack.enter_context(_claimed(home))
         isolation = stack.enter_context(closing(choose(settings.node.isolation, home)))
@@ -50,11 +50,3 @@ def _claimed(home: Path) -> Iterator[None]:
         except BlockingIOError:
             raise Refused(f"an agent is running in {home.parent} already") from None
         yield
-
-
-def _raise_limits() -> None:
-    """Tasks inherit these. InfiniBand and some accelerators lock a great deal of memory."""
-    for limit in (resource.RLIMIT_NOFILE, resource.RLIMIT_MEMLOCK):
-        resource.setrlimit(limit, (resource.getrlimit(limit)[1],) * 2)
-    with suppress(ValueError):
-        resource.setrlimit(resource.RLIMIT_MEMLOCK, (resource.RLIM_INFINITY,) * 2)

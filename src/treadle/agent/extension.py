@@ -10,4 +10,4 @@ class Extension(Protocol):
         """Takes an `Aside`, and may answer with one. The link's later messages wait for it."""
 
     def prepare(self, launch: Launch) -> Launch:
-        """Completes a launch that has an `aside`. If it raises TreadleError or OSError, the container does not start."""
+        """Completes a launch that has an `aside`. TreadleError or OSError keeps the container from starting."""

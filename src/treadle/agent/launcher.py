@@ -4,19 +4,20 @@ import asyncio
 import os
 import secrets
 import shutil
-import socket
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from itertools import cycle, islice
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from treadle.agent.accounts import Account, Accounts
 from treadle.agent.extension import Extension
 from treadle.agent.folder import Folder
-from treadle.agent.isolation import bubblewrap
+from treadle.agent.isolation import bubblewrap, images
 from treadle.agent.isolation.cgroups import Cgroup
 from treadle.agent.isolation.choice import Isolation
 from treadle.agent.isolation.family import MARK
+from treadle.agent.ports import Ports
 from treadle.agent.process import Command, Process
 from treadle.agent.record import Record, folder_name
 from treadle.agent.start_script import interpreter, start_script
@@ -50,33 +51,37 @@ class Launcher:
         self._volumes = home / "volumes"
         self._isolation = isolation
         self._held: dict[str, Record] = {}  # by mark
-        ports = range(settings.first_port, settings.last_port + 1)
-        self._ports = islice(cycle(ports), secrets.randbelow(len(ports)), None)  # other agents may share the machine
+        self._ports = Ports(settings.first_port, settings.last_port)
 
     async def prepare(self, launch: Launch) -> Record:
         """Takes what it needs, which `release` gives back. If this raises, it has taken nothing."""
         if launch.aside:
             if not self._extension:
-                raise Refused("this node's agent has no extension to start it with")
+                raise Refused("needs an extension that its node lacks")
             launch = self._extension.prepare(launch)
         account = await self.accounts.of(launch.user)
         mark, key = f"treadle-{secrets.token_hex(8)}", folder_name(launch.attempt)
         if launch.devices:
             own, gangs = _devices(launch.devices), _devices(launch.gang_devices)
-            spec = await asyncio.to_thread(self.inventory.allocate, key, own, gangs)
+            try:
+                spec = await asyncio.to_thread(self.inventory.allocate, key, own, gangs)
+            except Refused as error:
+                raise Refused(f"could not start: {error}") from None
         else:
             spec = self.inventory.allocate(key, ())
+        self._held[mark] = record = Record(launch, account, mark, spec=spec)
         try:
-            port = self._free_port() if launch.port_variables else None
-            env = {**spec.env, MARK: mark, **dict.fromkeys(launch.port_variables, str(port))}
-            env["TREADLE_DEVICES"] = ",".join(f"{kind}={id}" for kind, id in launch.devices)
+            env = {**spec.env, "TREADLE_DEVICES": ",".join(device.name for device in _devices(launch.devices))}
+            port = self._ports.find({each.port for each in self._held.values()}) if launch.port_variables else None
+            env |= dict.fromkeys(launch.port_variables, str(port))
             cgroups = self._isolation.cgroups(mark, filtered=bool(self.inventory.files or spec.devices))
-            record = Record(launch, account, mark, env, spec, port, cgroups, self._confinement(spec, account))
+            self._held[mark] = record = replace(record, env=env, port=port, cgroups=cgroups)
+            if launch.program.image:
+                return await images.prepare(record, self.settings.images)
+            return replace(record, confinement=self._confinement(spec, account))
         except (TreadleError, OSError):
-            await asyncio.to_thread(self.inventory.release, key)
+            await self.release(record)
             raise
-        self._held[mark] = record
-        return record
 
     def start(self, record: Record, folder: Folder) -> Process:
         launch, program = record.launch, record.launch.program
@@ -89,8 +94,16 @@ class Launcher:
             folder.append("script", program.script)
             record.account.give(folder / "script")
             argv[:1] = *interpreter(program.script), folder / "script"
+        env = self._env(record, folder, record.mark)
+        if record.engine:
+            own_paths = [folder / "work", *([] if program.script is None else [folder / "script"])]
+            argv[:0] = images.run_command(
+                record, [*filter(MARK.__ne__, env)], own_paths, limit_cpu=self.settings.limit_cpu
+            )
+        if record.warning:
+            folder.append("stderr", f"treadle: {record.warning}\n".encode())
         command = Command(
-            self._script(record, folder, argv, record.mark, launch.stdout, launch.stderr),
+            self._script(record, folder, argv, env, launch.stdout, launch.stderr),
             record.account,
             _entrances(record),
             record.confinement,
@@ -104,7 +117,8 @@ class Launcher:
     def enter(self, record: Record, folder: Folder, call: Enter) -> Process:
         mark, own = f"{record.mark}-{call.session}", Folder(folder / str(call.session))
         own.make()
-        script = self._script(record, folder, call.argv, mark)
+        way_in = images.enter_command(record, mark, terminal=bool(call.window)) if record.engine else []
+        script = self._script(record, folder, [*way_in, *call.argv], self._env(record, folder, mark))
         command = Command(script, record.account, _entrances(record), record.confinement, (), True, call.window)
         return Process.start(own, mark, command)
 
@@ -115,23 +129,31 @@ class Launcher:
     async def release(self, record: Record) -> list[str]:
         """Returns what went wrong."""
         self._held.pop(record.mark, None)
-        in_use = {mount.source for other in self._held.values() for mount in other.spec.mounts}
-        for volume in record.spec.volumes:
-            if volume.operation == "delete" and volume.name not in in_use:
-                await asyncio.to_thread(shutil.rmtree, self._volumes_of(record.account) / volume.name, True)
-        if not record.launch.devices:
-            return []
-        return await asyncio.to_thread(self.inventory.release, folder_name(record.launch.attempt))
+        in_use = {
+            mount.source
+            for other in self._held.values()
+            for mount in other.spec.mounts
+            if other.account == record.account
+        }
+        doomed = {volume.name for volume in record.spec.volumes if volume.operation == "delete"} - in_use
+        problems = await images.remove(record, doomed) if record.engine else []
+        for name in doomed:
+            await asyncio.to_thread(shutil.rmtree, self._volumes_of(record.account) / name, ignore_errors=True)
+        if record.launch.devices:
+            problems += await asyncio.to_thread(self.inventory.release, folder_name(record.launch.attempt))
+        return problems
 
-    def _script(
-        self, record: Record, folder: Folder, argv: Sequence[str], mark: str, stdout: str = "", stderr: str = ""
-    ) -> bytes:
-        program = record.launch.program
-        env = {**program.env, **record.launch.env}
+    def _env(self, record: Record, folder: Folder, mark: str) -> dict[str, str]:
+        env = {**record.launch.program.env, **record.launch.env}
         for name in self.inventory.variables:
             env.pop(name, None)
-        env |= record.env | {MARK: mark, "TREADLE_WORK": folder / "work"}
-        return start_script(argv, env, program.cwd or folder / "work", program.umask, self._name, stdout, stderr)
+        return env | record.env | {MARK: mark, "TREADLE_WORK": folder / "work"}
+
+    def _script(self, record: Record, folder: Folder, argv: Sequence[str], env: dict[str, str], *files: str) -> bytes:
+        program = record.launch.program
+        if record.engine:
+            return start_script(argv, images.engine_env(record, env), "/", program.umask, self._name, *files)
+        return start_script(argv, env, program.cwd or folder / "work", program.umask, self._name, *files)
 
     def _denied(self, spec: RuntimeSpec) -> dict[DeviceFile, str]:
         """Which of read, write and mknod, for each device. All that no plugin lists stays open, like InfiniBand."""
@@ -157,16 +179,6 @@ class Launcher:
 
     def _volumes_of(self, account: Account) -> Path:
         return self._volumes / str(account.uid)
-
-    def _free_port(self) -> int:
-        first, last = self.settings.first_port, self.settings.last_port
-        given = {record.port for record in self._held.values()}
-        for port in islice(self._ports, last - first + 1):
-            if port not in given:
-                with socket.socket() as probe, suppress(OSError):
-                    probe.bind(("", port))
-                    return port
-        raise Refused(f"no port from {first} to {last} is free")
 
 
 def _devices(names: Iterable[tuple[str, str]]) -> list[Device]:

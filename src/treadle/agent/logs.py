@@ -108,7 +108,7 @@ async def _read_users(folder: Folder, files: UserFiles, stream: str, offset: int
         return b""
     dd = [tool("dd"), f"if={path}", f"skip={int(began) + offset}", f"bs={most}", "count=1", "iflag=skip_bytes"]
     try:
-        code, data = await capture([*files.account.become(), *dd], HUNG_S, most, errors=False)
+        code, data = await capture([*files.account.become(), *dd], HUNG_S, most, files={2: os.devnull})
     except TimeoutError:
         raise Refused(f"{path} did not answer within {HUNG_S} s") from None
     if code:

@@ -153,7 +153,7 @@ class Node:
             case agent.Stop() if container:
                 container.stop(message.grace_ms / 1000)
             case agent.Stop():
-                reply(agent.Report(message.attempt, agent.Exit(None, "it never reached its node", mishap=True)))
+                reply(agent.Report(message.attempt, agent.Exit(None, "never reached its node", mishap=True)))
             case agent.Call():
                 self._spawn(self._answer(message, container, reply))
         return None

@@ -25,6 +25,7 @@ class Record(Struct, frozen=True):
     cgroups: dict[str, str] = {}  # folders, by controller; v2's has none
     confinement: tuple[str, ...] = ()
     engine: tuple[str, ...] = ()  # the command that runs its image
+    warning: str = ""  # for the submitter
     version: int = VERSION
 
     def save(self, folder: Folder) -> None:

@@ -3,13 +3,11 @@
 import signal
 import sys
 import time
-from contextlib import suppress
 from pathlib import Path
 
 from treadle.agent.folder import Folder
 from treadle.agent.isolation.cgroups import Cgroup
 from treadle.agent.isolation.family import Family, send
-from treadle.agent.isolation.images import remove_now
 from treadle.agent.lease import lease_end_ms, uptime_ms
 from treadle.agent.record import Record
 
@@ -28,12 +26,9 @@ def enforce(home: Path) -> bool:
         if running and not {"exit", "lapsed"} & set(status):
             folder.note("lapsed")
         family = Family(record.mark, int(status["pid"]) if running and "pid" in status else None)
-        pids = Cgroup(record.cgroups).pids() if record.cgroups else family.pids()
+        pids = {*family.pids(), *(Cgroup(record.cgroups).pids() if record.cgroups else ())}
         family.close()
         send(pids, signal.SIGKILL)
-        if running and record.engine:
-            with suppress(OSError):
-                remove_now(record)
         found = found or running or bool(pids)
     return found
 

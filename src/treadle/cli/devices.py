@@ -7,6 +7,7 @@ from msgspec.structs import asdict
 
 from treadle.cli.configuring import conf_options
 from treadle.cli.output import json_option, print_json, print_table, warn
+from treadle.client.homes import settings_files
 from treadle.config.load import load_settings
 from treadle.devices.cdi import spec_of
 from treadle.devices.inventory import Inventory
@@ -31,7 +32,7 @@ def devices(
       treadle devices
       treadle devices nec.com/ve --cdi > /etc/cdi/ve.json
     """
-    inventory = Inventory(load_settings(conf, overrides, groups).node.devices)
+    inventory = Inventory(load_settings(conf or settings_files(), overrides, groups).node.devices)
     scan = inventory.scan()
     for problem in scan.problems.values():
         warn(problem)

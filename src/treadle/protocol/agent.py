@@ -26,7 +26,7 @@ class Attempt(Struct, frozen=True, array_like=True, order=True, gc=False):
 
 class Exit(Struct, frozen=True, omit_defaults=True):
     code: int | None  # as in a shell: 128 + a signal, 127 for no such command; None where nobody saw it end
-    message: str = ""  # what the code does not say: out of memory, no such folder, the lease ran out
+    message: str = ""  # what the code does not say, to follow 'it' or 'task 3': 'ran out of memory'
     mishap: bool = False  # the node's fault, so the task is tried again for free
     ago_ms: int = 0  # how long before this report it ended
 

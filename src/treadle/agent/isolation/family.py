@@ -63,6 +63,10 @@ def send(pids: Iterable[int], number: int) -> None:
             os.kill(pid, number)
 
 
+def is_marked(pid: int) -> bool:
+    return f"{MARK}=".encode() in _read(pid, "environ")
+
+
 def expects(pid: int, number: int) -> bool:
     """Whether the process has a handler for the signal, or has blocked it in order to wait for it."""
     masks = (line[7:] for line in _read(pid, "status").split(b"\n") if line.startswith((b"SigCgt:", b"SigBlk:")))
