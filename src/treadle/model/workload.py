@@ -7,7 +7,7 @@ from msgspec import Struct
 from treadle.model.jobs import JobSpec, Tasks
 from treadle.model.nodes import NodeSpec
 
-MASTER_KIND = "am"  # also of the one task that stands for a master that was granted nothing
+MASTER_KIND = "am"  # also of a task that takes no room, and only keeps its job's master for as long as it lasts
 
 
 class RecordedJob(Struct):

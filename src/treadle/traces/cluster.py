@@ -44,9 +44,7 @@ def parse_nodes(text: str, settings: ReplaySettings, first: int = 0) -> list[Nod
 
 
 def listed_nodes(intake: Intake) -> list[NodeSpec]:
-    nodes = list(
-        (intake.nodes | {name: node for name, node in intake.seen_nodes.items() if name not in intake.nodes}).values()
-    )
+    nodes = list((intake.nodes or intake.seen_nodes).values())
     if any(node.attributes for node in nodes):
         from treadle.model.attributes import check_types
 
@@ -64,15 +62,24 @@ def named_hosts(intake: Intake) -> dict[str, str]:
     return {host: rack or DEFAULT_RACK for host, rack in racks.items()}
 
 
-def assumed_nodes(jobs: Sequence[RecordedJob], intake: Intake) -> list[NodeSpec]:
+def own_nodes(jobs: Sequence[RecordedJob], intake: Intake) -> list[NodeSpec]:
+    """For when the user names none."""
+    if intake.nodes:
+        return listed_nodes(intake)
+    if sum(map(_unconstrain, jobs)):
+        intake.warn("labels and constraints are passed over, as no node is described; describe them with --nodes")
+    if intake.seen_nodes:
+        intake.note(f"{intake.nodes_note} Set them with --nodes.")
+    return listed_nodes(intake) or _assumed_nodes(jobs, intake)
+
+
+def _assumed_nodes(jobs: Sequence[RecordedJob], intake: Intake) -> list[NodeSpec]:
     """The trace's hosts, or as many nodes as its load needs. Either way, each job fits."""
     size, racks = _roomy(jobs, intake.settings.node_size), named_hosts(intake)
     whose = "the trace's hosts" if racks else "enough for the trace's load"
     count = max(len(racks) or _enough(jobs, size), *(_gang_nodes(job, size) for job in jobs if job.spec.gang), 1)
     if count > MAX_NODES:
         raise InputError(f"these jobs need more than the limit of {MAX_NODES:,} nodes; name some with --nodes")
-    if not racks and sum(map(_unconstrain, jobs)):
-        intake.warn("labels and constraints are passed over, as no node is described; describe them with --nodes")
     spare_names = (name for number in range(2 * count) if (name := f"node{number}") not in racks)
     racks |= {next(spare_names): DEFAULT_RACK for _ in range(count - len(racks))}
     each = amounts_text(size.amounts())

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from treadle.model.errors import InputError
 from treadle.model.jobs import JobSpec, Place, Tasks
-from treadle.model.workload import RecordedJob
+from treadle.model.resources import Resources
+from treadle.model.workload import MASTER_KIND, RecordedJob
 
 MAX_TASKS = 50_000_000
 TOO_MANY_TASKS = f"more than the limit of {MAX_TASKS:,} tasks"
@@ -65,12 +66,18 @@ class Draft:
         batches = self.stages.setdefault(stage, {})
         return batches.get(shape) or batches.setdefault(shape, Batch())
 
-    def run(self, shape: Tasks, start_ms: int | None, duration_ms: int, count: int = 1) -> "Draft":
-        """Makes this a job whose tasks all began and ended together."""
+    def run(self, shape: Tasks, start_ms: int | None, duration_ms: int, count: int = 1, limit_ms: int = 0) -> None:
+        """Makes this a job whose tasks all began and ended together. A time limit that they outran is stretched."""
+        if limit_ms:
+            self.spec["time_limit_ms"] = max(limit_ms, duration_ms + 1)
         self.batch(shape).add(duration_ms, count=count)
         if start_ms is not None:
             self.start_ms, self.finish_ms = start_ms, start_ms + duration_ms
-        return self
+
+    def hold_master(self, duration_ms: int) -> None:
+        """Keeps the master for this long at least, by a task that takes no room."""
+        start_ms = self.submit_ms if self.start_ms is None else self.start_ms
+        self.batch(Tasks(0, Resources(), MASTER_KIND)).add(max(1, duration_ms), start_ms=start_ms)
 
     def job(self) -> RecordedJob:
         stages, durations_ms, delays_ms = [], array("q"), array("q")

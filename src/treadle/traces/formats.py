@@ -56,8 +56,8 @@ def _is_rest(head: Head) -> bool:
     return head.has(as_json) or head.has(r"\A\s*(<\?xml.*?>\s*)?<(apps?|nodes?)>")
 
 
-def _is_philly(head: Head) -> bool:
-    return head.has_key("submitted_time") or head.has_header("num_gpus?|gpu_num", "submit_time", "duration")
+def _is_philly_table(head: Head) -> bool:
+    return head.has_header("num_gpus?|gpu_num", "submit_time", "duration")
 
 
 def _is_log(head: Head) -> bool:
@@ -94,7 +94,8 @@ FORMATS = {
     "sls": Format("sls", lambda head: head.has_key(r"job\.\w[\w.]*|am\.type|num\.nodes|rack|nodes"), placed=False),
     "topology": Format("nodes:read_topology", lambda head: head.has_key("children")),
     "rm-log": Format("rm_log", _is_log),
-    "philly": Format("philly", _is_philly),
+    "philly": Format("philly:read_log", lambda head: head.has_key("submitted_time")),
+    "philly-csv": Format("philly:read_table", _is_philly_table),
     "alibaba": Format("alibaba", _is_alibaba),
     "sacct": Format("sacct", _is_sacct),
     "nodes": Format("nodes:read_table", _is_nodes),

@@ -16,6 +16,7 @@ from treadle.traces.moments import Calendar
 
 MAX_JOBS = 5_000_000
 MAX_NODES = 200_000
+TOO_MANY_NODES = f"more than the limit of {MAX_NODES:,} nodes"
 MAX_TIME_MS = 10**13  # the year 2286
 
 
@@ -58,6 +59,7 @@ class Intake:
         self.entries: dict[object, Entry] = {}
         self.nodes: dict[str, NodeSpec] = {}
         self.seen_nodes: dict[str, NodeSpec] = {}  # in a log; a list of nodes knows them better
+        self.nodes_note = ""  # how the seen nodes were found
         self.shared_labels: set[str] = set()  # those that are not exclusive
         self.places: dict[str | None, Place] = {None: NOWHERE, "": NOWHERE}  # by the trace's spelling
         self.queue_use: list[QueueUse] = []
@@ -85,7 +87,7 @@ class Intake:
         """From '/rack/host' or 'host'."""
         if (known := self.places.get(text)) is None:
             if len(self.places) > 2 * MAX_NODES:
-                raise InputError(f"more than the limit of {MAX_NODES:,} nodes")
+                raise InputError(TOO_MANY_NODES)
             rack, _, host = str(text).replace("\\.", ".").rpartition("/")
             known = self.places[text] = Place(host, rack and "/" + rack.lstrip("/"))
         return known
@@ -143,7 +145,7 @@ class Intake:
         self._in_file.add((NodeSpec, node.name))
         self.nodes[node.name] = node
         if len(self.nodes) > MAX_NODES:
-            raise InputError(f"more than the limit of {MAX_NODES:,} nodes")
+            raise InputError(TOO_MANY_NODES)
 
 
 def _join(job: RecordedJob, other: RecordedJob) -> None:

@@ -195,7 +195,7 @@ def _workload(found: list[RecordedJob], nodes: list[NodeSpec], baseline_ms: int,
     _settle_ids(jobs, intake)
     return Workload(
         jobs,
-        nodes or cluster.listed_nodes(intake) or cluster.assumed_nodes(jobs, intake),
+        nodes or cluster.own_nodes(jobs, intake),
         dict(left_out),
         _counted(intake.notes),
         _counted(intake.warnings),

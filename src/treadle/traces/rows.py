@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from functools import lru_cache
 from itertools import islice
@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from treadle.model.errors import InputError
 from treadle.model.units import LARGEST, parse_duration_ms
-from treadle.traces.source import CUT_OFF, Source
+from treadle.traces.source import CUT_OFF
 
 MAX_TITLE_LINES = 50
 _UNIT = re.compile(r"(.+?)(?:_in)?_(ms|s|secs?|seconds|mins?|minutes|h|hours|days|[kmgt]i?b|milli)")
@@ -122,8 +122,17 @@ def milliseconds(text: str) -> int:
 class Table:
     """The header is the first line that, under some separator, has two of the known columns."""
 
-    def __init__(self, source: Source, known: Collection[str], aliases: Mapping[str, str] | None = None) -> None:
-        self.lines = source.lines()
+    def __init__(
+        self,
+        lines: Iterator[str],
+        known: Collection[str],
+        aliases: Mapping[str, str] | None = None,
+        unquoted: str = "",  # a separator with which the format's own writer quotes nothing
+        free_text: Collection[str] = (),  # the columns that may then hold that separator
+    ) -> None:
+        self.lines = lines
+        self.unquoted = unquoted
+        self.free_text = free_text
         for line in islice(self.lines, MAX_TITLE_LINES):
             for self.delimiter in sorted(",;\t|", key=line.count, reverse=True):
                 self.titles = next(self._split([line]), [])
@@ -132,7 +141,7 @@ class Table:
                 if sum(name in known for name in self.names) >= 2:
                     self._settle(known, [unit for _, unit in named])
                     return
-        raise InputError(f"no header names the columns, such as {', '.join(islice(known, 4))}", source.path)
+        raise InputError(f"no header names the columns, such as {', '.join(islice(known, 4))}")
 
     def _settle(self, known: Collection[str], units: list[str]) -> None:
         self.units = dict(zip(self.names, units, strict=True))
@@ -148,6 +157,8 @@ class Table:
         for cells in self._split(self._watched()):
             if not any(cells) or cells == self.titles:
                 continue
+            if self.delimiter == self.unquoted and len(cells) > len(self.names):
+                self._rejoin(cells)
             if any(cells[len(self.names) :]):
                 raise InputError(
                     f"{len(cells)} cells under {len(self.names)} columns; quote one that holds {self.delimiter!r}"
@@ -158,14 +169,34 @@ class Table:
                 {name: cell for name, cell in zip(self.names, cells, strict=False) if cell}, self.units, self.delimiter
             )
 
+    def _rejoin(self, cells: list[str]) -> None:
+        for index in [index for index, name in enumerate(self.names) if name in self.free_text][-1:]:
+            parted = slice(index, index + 1 + len(cells) - len(self.names))
+            cells[parted] = [self.delimiter.join(cells[parted])]
+
     def _watched(self) -> Iterator[str]:
         for line in self.lines:
             self.last_line = line
             yield line
 
     def _split(self, lines: Iterable[str]) -> Iterator[list[str]]:
+        quote = None if self.delimiter == self.unquoted else '"'
         try:
-            for cells in csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True):
+            for cells in csv.reader(lines, delimiter=self.delimiter, quotechar=quote, skipinitialspace=True):
                 yield [cell.strip() for cell in cells]
         except csv.Error as error:
             raise InputError(f"{error}; is a quote left open?") from None
+
+
+def untitled_rows(lines: Iterable[str], names: Sequence[str], surplus: bool = False) -> Iterator[Row]:
+    """Of a format with no header, whose second cell is a number. Lines above the first such row are a title."""
+    started = False
+    for line in lines:
+        cells = re.split(r"[ \"]*[\t,;|][ \"]*| +", line.strip('\t\n ,;|"'))
+        started = started or (len(cells) > 2 and bool(re.fullmatch(r"-?[\d.]+", cells[1])))
+        if started and any(cells):
+            if len(cells) < len(names) and not line.endswith("\n"):
+                raise InputError(CUT_OFF)
+            if len(cells) < len(names) or (len(cells) > len(names) and not surplus):
+                raise InputError(f"{len(cells)} cells, where there should be {len(names)}")
+            yield Row(dict(zip(names, cells, strict=False)), {})

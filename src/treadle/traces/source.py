@@ -9,11 +9,14 @@ from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
 from treadle.model.errors import InputError, TreadleError
+
+if TYPE_CHECKING:
+    from lxml.etree import _Element
 
 CHUNK_BYTES = 1 << 20
 HEAD_BYTES = 1 << 16
@@ -33,6 +36,11 @@ def history_extra(module: str, purpose: str) -> ModuleType:
         return import_module(module)
     except ImportError:
         raise TreadleError(f"{purpose} needs {module}; install it with: pip install 'treadle[history]'") from None
+
+
+def check_version(written: int, known: int) -> None:
+    if written != known:
+        raise InputError(f"this is version {written} of its format, and only {known} can be read; upgrade Treadle")
 
 
 class Source:
@@ -63,9 +71,9 @@ class Source:
                 line.encode()
                 yield line
 
-    def values(self, kind: type[T]) -> Iterator[T]:
+    def values(self, kind: type[T], line: int = 1) -> Iterator[T]:
         """JSON objects that follow one another, or fill an array, decoded one at a time."""
-        decoder, line = msgspec.json.Decoder(kind, strict=False), 1
+        decoder = msgspec.json.Decoder(kind, strict=False)
         for piece in self._pieces():
             self.place = f"line {line}"
             try:
@@ -82,6 +90,20 @@ class Source:
                     self.place = f"line {line}"
                 raise
             line += piece.count(b"\n")
+
+    def elements(self, *tags: str) -> Iterator["_Element"]:
+        """XML elements with these tags, each forgotten after its turn. No entity is expanded, and nothing fetched."""
+        from lxml import etree
+
+        try:
+            for _, element in etree.iterparse(self.stream, tag=tags, resolve_entities=False, no_network=True):
+                self.place = f"line {element.sourceline}"
+                yield element
+                element.clear()
+        except etree.XMLSyntaxError as error:
+            self.place = f"line {error.lineno}"
+            cause = re.sub(r", line \d+, column \d+$", "", error.msg)
+            raise InputError(f"the XML is cut off or malformed: {cause}") from None
 
     def _pieces(self) -> Iterator[bytearray]:
         pending = bytearray(self.stream.read(len(BOM_UTF8)).removeprefix(BOM_UTF8))

@@ -16,7 +16,7 @@ _COLUMNS = ("name", "cpu", "memory", "num_gpu", "instance_sn", "cpu_request", "m
 
 
 def read(source: Source, intake: Intake) -> None:
-    table = Table(source, _COLUMNS)
+    table = Table(source.lines(), _COLUMNS)
     instances = "instance_sn" in table.names
     timed = "deletion_time" in table.names and not intake.timeless
     if not timed and not intake.timeless:

@@ -31,7 +31,7 @@ _ALIASES = {
 
 
 def read(source: Source, intake: Intake) -> None:
-    table = Table(source, COLUMNS, _ALIASES)
+    table = Table(source.lines(), COLUMNS, _ALIASES)
     if table.unknown:
         intake.warn(f"{source.path.name}: columns passed over: {', '.join(table.unknown)}")
     if not (intake.timeless or "duration" in table.names or {"start", "finish"} <= set(table.names)):

@@ -45,11 +45,20 @@ class Task(Struct, rename={"id": "taskID"}, gc=False):
 
 
 def add_job(
-    draft: Draft, maps: Iterable[Task], reduces: Iterable[Task], properties: Mapping[str, Any], intake: Intake
+    draft: Draft,
+    maps: Iterable[Task],
+    reduces: Iterable[Task],
+    properties: Mapping[str, Any],
+    intake: Intake,
+    note: str,
+    in_master: bool = False,
 ) -> None:
     """One container a task, as long as its last attempt and preferring that host. Reduces follow maps."""
     draft.spec["master"] = _size("am", properties, intake.settings.master_size)
     draft.spec["label"] = str(properties.get("mapreduce.job.node-label-expression") or "")
+    if in_master and draft.finish_ms:  # an "uber" job
+        draft.hold_master(draft.finish_ms - (draft.start_ms or draft.submit_ms))
+        maps = reduces = ()
     retried_mib_ms = 0
     for stage, (kind, priority, tasks) in enumerate(
         (("map", MAP_PRIORITY, maps), ("reduce", REDUCE_PRIORITY, reduces))
@@ -65,7 +74,7 @@ def add_job(
                 intake.leave_out("no usable times" if last else "no attempt", draft.id, task.id or f"{kind} {number}")
     job = draft.job()
     job.recorded_mib_ms = job.work().get(MEMORY, 0) + retried_mib_ms
-    intake.add_job(job)
+    intake.add_job(job, note=note)
 
 
 def _size(kind: str, properties: Mapping[str, Any], default: Resources) -> Resources:

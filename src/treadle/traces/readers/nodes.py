@@ -11,7 +11,7 @@ from treadle.model.errors import InputError
 from treadle.model.nodes import DEFAULT_RACK, NodeSpec
 from treadle.model.resources import GPU, MILLI, Resources, resource_name
 from treadle.model.units import parse_amount, parse_memory_mib
-from treadle.traces.intake import MAX_NODES, Intake
+from treadle.traces.intake import MAX_NODES, TOO_MANY_NODES, Intake
 from treadle.traces.options import SIZE_OPTIONS, size_of
 from treadle.traces.rows import Row, Table, positive
 from treadle.traces.source import Source
@@ -73,7 +73,7 @@ def read_topology(source: Source, intake: Intake) -> None:
 
 
 def read_table(source: Source, intake: Intake) -> None:
-    table = Table(source, _COLUMNS, _ALIASES)
+    table = Table(source.lines(), _COLUMNS, _ALIASES)
     if table.unknown:
         intake.warn(f"{source.path.name}: columns passed over: {', '.join(table.unknown)}")
     for row in table:
@@ -98,7 +98,7 @@ def add_described(row: Row, intake: Intake, first: int = 0) -> None:
     node = _node(entry, size, row.text("rack", DEFAULT_RACK))
     count = row.get("count", positive, 1)
     if count > MAX_NODES:
-        raise InputError(f"more than the limit of {MAX_NODES:,} nodes")
+        raise InputError(TOO_MANY_NODES)
     for _ in range(count):
         numbered = f"{node.name or 'node'}{first + len(intake.nodes)}"
         intake.add_node(node if node.name and count == 1 else replace(node, name=numbered))

@@ -12,6 +12,8 @@ from treadle.traces.moments import FIRST_DATE_MS
 from treadle.traces.readers.mapreduce import Task, add_job
 from treadle.traces.source import Source
 
+_SIZES = "Rumen's tasks all have replay.container_size. For each job's own, set replay.sizes_from_properties."
+
 
 class _Job(Struct, rename="camel"):
     id: str | None = field(default=None, name="jobID")
@@ -43,14 +45,10 @@ def read(source: Source, intake: Intake) -> None:
         draft.start_ms, draft.finish_ms = (
             ms if ms and ms >= draft.submit_ms else None for ms in (job.launch_time, job.finish_time)
         )
-        properties = None
+        properties, note = None, _SIZES
         if intake.settings.sizes_from_properties:
-            properties = msgspec.json.decode(job.job_properties, type=dict[str, Any] | None)
-        else:
-            intake.note(
-                "Rumen's tasks all have replay.container_size. For each job's own, set replay.sizes_from_properties."
-            )
-        add_job(draft, maps, reduces, properties or {}, intake)
+            properties, note = msgspec.json.decode(job.job_properties, type=dict[str, Any] | None), ""
+        add_job(draft, maps, reduces, properties or {}, intake, note)
 
 
 def _submit_ms(job: _Job, intake: Intake) -> int:

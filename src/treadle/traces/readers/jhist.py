@@ -1,0 +1,113 @@
+"""A MapReduce job's history, as JSON or binary Avro. The sizes of its containers come from the _conf.xml beside it."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct, convert
+
+from treadle.model.errors import InputError
+from treadle.traces.draft import Draft
+from treadle.traces.intake import Intake
+from treadle.traces.readers.mapreduce import Attempt, Task, add_job
+from treadle.traces.source import CUT_OFF, MAX_LINE_BYTES, Source, history_extra, opened
+
+_ENDS = ("JOB_FINISHED", "JOB_FAILED", "JOB_KILLED", "JOB_ERROR")
+
+
+class _Event(Struct, rename="camel"):
+    """The fields that matter, of every kind of event."""
+
+    jobid: str = ""
+    job_name: str = ""
+    user_name: str = ""
+    job_queue_name: str = ""
+    uberized: bool = False
+    taskid: str = ""
+    task_type: str = ""
+    attempt_id: str = ""
+    submit_time: int = 0
+    start_time: int = 0
+    finish_time: int = 0
+    tracker_name: str = ""
+    hostname: str = ""
+    rackname: str = ""
+
+
+class _Entry(Struct):
+    type: str
+    event: dict[str, _Event]
+
+
+def read(source: Source, intake: Intake) -> None:
+    job, started_ms, finish_ms = _Event(), [], None
+    tasks: dict[str, dict[str, dict[str, Attempt]]] = {"MAP": {}, "REDUCE": {}}
+    for kind, event in _events(source):
+        if kind == "JOB_SUBMITTED":
+            job = event
+        elif kind == "JOB_QUEUE_CHANGED":
+            job.job_queue_name = event.job_queue_name
+        elif kind == "JOB_INITED":
+            job.uberized = event.uberized
+        elif kind == "AM_STARTED":
+            started_ms.append(event.start_time)
+        elif kind in _ENDS:
+            finish_ms = event.finish_time
+        elif event.task_type in tasks and event.taskid:
+            attempts = tasks[event.task_type].setdefault(event.taskid, {})
+            if "ATTEMPT" in kind:
+                _note(attempts.setdefault(event.attempt_id, Attempt()), event)
+    if not job.jobid or finish_ms is None:
+        raise InputError(f"{CUT_OFF}, or its job had not ended")
+    source.place = ""
+    spec = {"user": job.user_name or "default", "queue": job.job_queue_name, "name": job.job_name}
+    draft = Draft(job.jobid, job.submit_time, type="mapreduce", **spec)
+    draft.start_ms, draft.finish_ms = max(job.submit_time, min(started_ms)) if started_ms else None, finish_ms
+    maps, reduces = ([Task(id, list(attempts.values())) for id, attempts in each.items()] for each in tasks.values())
+    properties = _properties(source.path, job.jobid, intake)
+    note = (
+        "" if properties else "History files with no _conf.xml beside them, whose sizes are replay.container_size: {}."
+    )
+    add_job(draft, maps, reduces, properties, intake, note, in_master=job.uberized)
+
+
+def _note(attempt: Attempt, event: _Event) -> None:
+    attempt.start_time = attempt.start_time or event.start_time
+    attempt.finish_time = attempt.finish_time or event.finish_time
+    if host := (event.hostname or event.tracker_name).partition(":")[0]:
+        attempt.host_name = f"{event.rackname}/{host}" if event.rackname.startswith("/") else host
+
+
+def _events(source: Source) -> Iterator[tuple[str, _Event]]:
+    encoding, schema = (source.stream.readline(MAX_LINE_BYTES) for _ in range(2))
+    if b"Avro-Json" in encoding:
+        yield from ((entry.type, event) for entry in source.values(_Entry, line=3) for event in entry.event.values())
+        return
+    if b"Avro-Binary" not in encoding:
+        raise InputError("this is not a history file: its first line is neither Avro-Json nor Avro-Binary")
+    fastavro = history_extra("fastavro", "a binary history file")
+    number, source.place = 0, "line 2"
+    written: dict[str, Any] = msgspec.json.decode(schema)
+    try:
+        parsed = fastavro.parse_schema(written)
+        while source.stream.peek(1):
+            number += 1
+            source.place = f"event {number}"
+            entry = fastavro.schemaless_reader(source.stream, parsed)
+            yield entry["type"], convert(entry["event"], _Event)
+    except InputError:
+        raise
+    except Exception as error:  # the library has no one class for damaged input
+        raise InputError(CUT_OFF if not source.stream.peek(1) else f"this is damaged: {error!r:.100}") from None
+
+
+def _properties(history: Path, id: str, intake: Intake) -> dict[str, str]:
+    names = (f"{id}_conf.xml{suffix}" for suffix in ("", ".gz", ".zst") if re.fullmatch(r"\w+", id))
+    for path in filter(Path.is_file, map(history.with_name, names)):
+        with opened(path, intake.settings.max_expansion) as source:
+            return {
+                each.findtext("name", "").strip(): each.findtext("value", "") for each in source.elements("property")
+            }
+    return {}
