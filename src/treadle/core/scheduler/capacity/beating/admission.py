@@ -1,0 +1,62 @@
+"""The two gates before a job's asks are heard: the limits on running jobs, and then those on masters."""
+
+from treadle.core.scheduler.capacity.beating.figures import Figures
+from treadle.core.scheduler.capacity.beating.heap import Heap
+from treadle.core.scheduler.capacity.jobs import Job
+from treadle.core.scheduler.capacity.leaves import LeafQueue
+from treadle.core.scheduler.capacity.queues import Queue
+from treadle.core.scheduler.capacity.vector import Vector
+from treadle.core.scheduler.records import NEVER
+
+
+def seat_masters(figures: Figures, cluster: Vector) -> None:
+    """Lets in every job whose master fits. The first user's limit is applied to all of them."""
+    leaf, calculator = figures.leaf, figures.calculator
+    user_limits: dict[str, Vector] = {}
+    for job in figures.unseated.jobs.copy():
+        account = leaf.account(job.partition)
+        first = not account.masters.memory
+        most = leaf.masters_limit(account, figures.reach)
+        if not first and not calculator.fits(account.masters.plus(job.master_size), most):
+            continue
+        if job.partition not in user_limits:
+            users = len(leaf.asking_jobs) + figures.noticed_idle_users
+            own = leaf.user_masters_limit(account, job.owner, users)
+            user_limits[job.partition] = calculator.lesser(cluster, own, most)
+        held = job.owner.holding(job.partition).masters
+        if first or calculator.fits(held.plus(job.master_size), user_limits[job.partition]):
+            figures.unseated.discard(job)
+            leaf.activate(job)
+            leaf.seat(job, 1)
+    figures.count_idle_users()
+
+
+def leaves_with_room(freed: LeafQueue) -> list[LeafQueue]:
+    """Those where a job may have been waiting for the one that has just left."""
+    opened = [queue for queue in freed.lineage if queue.running == queue.max_running - 1]
+    return _open_leaves(opened[-1]) if opened else []
+
+
+def _open_leaves(queue: Queue) -> list[LeafQueue]:
+    if queue.running >= queue.max_running:
+        return []
+    if isinstance(queue, LeafQueue):
+        return [queue]
+    return [leaf for child in queue.children for leaf in _open_leaves(child)]
+
+
+def oldest_first(lines: list[list[Job]]) -> list[Job]:
+    """Merges lines that are each in order of arrival."""
+    heap: Heap[list[Job]] = Heap(_starts_sooner)
+    for line in lines:
+        heap.push(line[::-1])
+    merged: list[Job] = []
+    while heap.items and heap.items[0]:
+        line = heap.pop()
+        merged.append(line.pop())
+        heap.push(line)
+    return merged
+
+
+def _starts_sooner(line: list[Job], other: list[Job]) -> bool:
+    return (line[-1].submit_ms if line else NEVER) < (other[-1].submit_ms if other else NEVER)

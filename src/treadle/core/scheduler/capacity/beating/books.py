@@ -1,0 +1,144 @@
+"""The policy's accounts, kept as Hadoop keeps them: jobs pass gates on arrival, and some figures lag."""
+
+from treadle.core.scheduler.capacity.beating.admission import leaves_with_room, oldest_first, seat_masters
+from treadle.core.scheduler.capacity.beating.figures import OWN, Figures
+from treadle.core.scheduler.capacity.jobs import Job, job_of
+from treadle.core.scheduler.capacity.leaves import LeafQueue
+from treadle.core.scheduler.capacity.policy import CapacityPolicy
+from treadle.core.scheduler.capacity.queues import Queue
+from treadle.core.scheduler.capacity.vector import Vector
+from treadle.core.scheduler.policy import Cluster
+from treadle.core.scheduler.records import Applicant, Container
+from treadle.model.resources import MILLI, Resources
+from treadle.model.settings import Settings
+
+
+class Books(CapacityPolicy):
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings, Cluster())
+        self.master_beat_ms = settings.yarn.master_beat_ms
+        self.figures: dict[Queue, Figures] = {}
+        self.parked: dict[str, list[Job]] = {}  # by user, in order of arrival
+        self.edition = 0  # goes up with every change of an account
+        self.late_ms = -1  # the last moment whose masters are known to have had their turn
+        self.fulfilling = False  # a reservation is becoming a grant, which changes no queue's or user's account
+
+    def masters_ms(self) -> int:
+        """The first moment at which masters have yet to beat."""
+        return max(self.cluster.now_ms, self.late_ms + 1)
+
+    # Queues.
+
+    def review(self, queue: Queue, limit: Vector) -> None:
+        """Refreshes the figures of all leaves below, as when shares have changed."""
+        self.tree.refresh()
+        self.edition += 1
+        if not isinstance(queue, LeafQueue):
+            account = queue.account("")
+            limit = self.calculator.lesser(self.tree.whole, limit, account.maximum)
+            for child in queue.children:
+                self.review(child, account.room_for(child.account(""), limit))
+            return
+        figures = self.figures.setdefault(queue, Figures(queue))
+        figures.note_reach(limit, self.tree.whole)
+        figures.sum_afresh()
+        seat_masters(figures, self.tree.whole)
+        figures.forget_limits(self.masters_ms())
+        if queue.active.jobs:
+            figures.user_limit(queue.account(""), OWN)
+
+    def make(self, path: str) -> Queue:
+        parent = self.tree.nearest(path)
+        for figures in self.figures.values():
+            figures.hear_masters(self.master_beat_ms, self.masters_ms())
+        leaf = super().make(path)
+        top = parent if self.settings.legacy or parent.parent is None else parent.parent
+        self.review(top, self.tree.whole)
+        if parent is not leaf.parent:
+            self.review(leaf.lineage[1] if self.settings.legacy else parent, self.tree.whole)
+        return leaf
+
+    def tidy(self, queue: Queue) -> None:
+        """Queues that were made stay."""
+
+    # Jobs.
+
+    def round(self, applicant: Applicant, size: Resources) -> Resources:
+        rounded = super().round(applicant, size)
+        return rounded if self.settings.dominant else Resources(rounded.memory_mib, MILLI)
+
+    def admit(self, job: Job, leaf: LeafQueue) -> None:
+        self.edition += 1
+        master = job.spec.master
+        if master is not None:
+            size = self.stepped(master).capped(leaf.max_size).capped(self.calculator.vector_of(self.intake.largest))
+            job.master_size = size if self.settings.dominant else Vector(size.memory, MILLI, size.others)
+        if self.running.has_room(job, leaf):
+            self._let_run(job, leaf)
+        else:
+            self.figures[leaf].parked.append(job)
+            self.parked.setdefault(job.user, []).append(job)
+
+    def _let_run(self, job: Job, leaf: LeafQueue) -> None:
+        figures = self.figures[leaf]
+        figures.hear_masters(self.master_beat_ms, self.masters_ms())
+        self.running.count(job, leaf, 1)
+        job.owner = leaf.user(job.user)
+        job.owner.jobs += 1
+        figures.unseated.add(job)
+        seat_masters(figures, self.tree.whole)
+
+    def dismiss(self, applicant: Applicant) -> None:
+        job, leaf = job_of(applicant), self.leaf_of(applicant)
+        figures = self.figures[leaf]
+        self.edition += 1
+        figures.hear_masters(self.master_beat_ms, self.masters_ms())
+        if not job.running:
+            self._unpark(job, leaf)
+            self._let_run(job, leaf)
+        figures.unseated.discard(job)
+        if job.seated:
+            leaf.seat(job, -1)
+        super().dismiss(job)
+        seat_masters(figures, self.tree.whole)
+        self.running.count(job, leaf, -1)
+        self._fill_place_of(job, leaf)
+
+    def _fill_place_of(self, gone: Job, leaf: LeafQueue) -> None:
+        lines = [self.figures[each].parked for each in leaves_with_room(leaf)]
+        if self.running.room_of(gone.user) == 1:
+            lines.append(self.parked.get(gone.user, []))
+        places = len(lines)
+        for job in oldest_first(lines):
+            home = self.leaf_of(job)
+            if places and not job.running and self.running.has_room(job, home):
+                places -= 1
+                self._unpark(job, home)
+                self._let_run(job, home)
+
+    def _unpark(self, job: Job, leaf: LeafQueue) -> None:
+        self.figures[leaf].parked.remove(job)
+        self.parked[job.user].remove(job)
+
+    # Told by the ledger.
+
+    def started_asking(self, job: Job, leaf: LeafQueue) -> None:
+        """A user whose jobs all wait at the gates goes unnoticed, and stays so when one is let in."""
+        if job.owner.active_jobs and leaf.start_asking(job):
+            self.figures[leaf].forget_limits(self.masters_ms())
+
+    def stopped_asking(self, job: Job, leaf: LeafQueue) -> None:
+        """What a preempted master was asking for is never taken back."""
+        if not job.restarts and leaf.stop_asking(job):
+            self.figures[leaf].forget_limits(self.masters_ms())
+
+    def demand_changed(self, job: Job, leaf: LeafQueue) -> None:
+        self.edition += 1
+
+    def charged(self, container: Container, job: Job, leaf: LeafQueue, sign: int) -> None:
+        self.edition += 1
+        if not self.fulfilling:
+            figures = self.figures[leaf]
+            figures.note_use(job.owner, leaf.account(container.partition))
+            figures.forget_limits(self.masters_ms())
+            leaf.reweigh(job)

@@ -1,0 +1,143 @@
+"""What the Capacity scheduler does when a node beats."""
+
+from typing import Final
+
+from treadle.core.scheduler.amount import Amount, amount_of
+from treadle.core.scheduler.beats.asks import ANYWHERE, ON_HOST, ON_RACK, BeatAsk
+from treadle.core.scheduler.beats.placer import BeatPlacer
+from treadle.core.scheduler.capacity.beating.asks import CapacityAsk, Patience, capacity_ask
+from treadle.core.scheduler.capacity.beating.books import Books
+from treadle.core.scheduler.capacity.beating.descent import Bid, Descent
+from treadle.core.scheduler.capacity.jobs import job_of
+from treadle.core.scheduler.records import Applicant, Container, Node
+from treadle.model.jobs import JobSpec
+from treadle.model.resources import Resources
+from treadle.model.settings import Settings
+
+MOST_BIDS: Final = 10_000  # in one beat. With no limit set, Hadoop can turn down the same bid for ever.
+
+
+class CapacityPlacer(BeatPlacer):
+    def __init__(self, settings: Settings) -> None:
+        books = Books(settings)
+        super().__init__(books)
+        self.books = books
+        self.calculator = books.calculator
+        beats = books.settings.beats
+        self.most_bids = min(beats.most_grants, MOST_BIDS)
+        self.most_anywhere = beats.most_anywhere
+        self.reset_on_rack = beats.reset_on_rack
+        self.patience = Patience(beats, 0)
+        self.smallest = amount_of(settings.yarn.minimum)
+        self.changed = False
+        # Until the books reach another edition, no ask is within its limits on the nodes of this partition.
+        self.dry_edition = -1
+        self.dry_partition = ""
+
+    def start(self) -> None:
+        books, nodes = self.books, list(self.cluster.nodes.values())
+        self.patience = Patience(books.settings.beats, len(nodes))
+        if nodes:
+            allowed = books.intake.largest.amounts()
+            largest = {name: min(most, max([node.total.get(name) for node in nodes])) for name, most in allowed.items()}
+            books.intake.largest = Resources.of(largest)
+        books.tree.refresh()
+        books.review(books.tree.root, books.tree.whole)
+
+    # Told by the shell.
+
+    def open(self, spec: JobSpec, queue: str, serial: int) -> Applicant:
+        job = job_of(super().open(spec, queue, serial))
+        if spec.master is None:
+            job.master_start_ms = self.cluster.now_ms
+        return job
+
+    def new_ask(self, applicant: Applicant, size: Amount, priority: int, request: int, for_master: bool) -> BeatAsk:
+        job = job_of(applicant)
+        if for_master:
+            size = amount_of(self.calculator.frozen(job.master_size))
+        return CapacityAsk(job, self.books.leaf_of(job), size, priority, request, for_master)
+
+    def tell(self, ask: BeatAsk, counts: dict[str, int]) -> None:
+        mine = capacity_ask(ask)
+        self.books.late_ms = self.cluster.now_ms
+        self.want(ask, counts)
+        if mine.leaf.by_size:
+            mine.leaf.reweigh(mine.job)
+
+    def collect(self, container: Container) -> None:
+        super().collect(container)
+        if container.ask.for_master:
+            job_of(container.applicant).master_start_ms = self.cluster.now_ms
+
+    def release(self, container: Container) -> None:
+        if container.reserved:
+            capacity_ask(container.ask).vain_beats = 0
+        super().release(container)
+
+    # One beat.
+
+    def beat(self, node: Node) -> bool:
+        if node.reserved is not None:
+            return self._serve_reservation(node.reserved)
+        if self.dry_edition == self.books.edition and node.partition == self.dry_partition:
+            return False
+        self.changed = False
+        bids = anywhere = 0
+        while bids < self.most_bids and anywhere < self.most_anywhere:
+            bid = self._offer(node) if self.calculator.fits_node(self.smallest, node.free) else None
+            if bid is None or not bid.fits:
+                break
+            bids += 1
+            anywhere += bid.closeness == ANYWHERE
+        return self.changed
+
+    def _offer(self, node: Node) -> Bid | None:
+        self.dry_edition = -1
+        offered = False
+        for attempt in range(2 if node.partition and not node.spec.exclusive else 1):
+            descent = Descent(self.books, self.patience, node, attempt > 0)
+            descent.run()
+            self.changed = self.changed or descent.changed
+            offered = offered or descent.offered
+            if descent.bid is not None:
+                self._settle(descent.bid, node, descent.holds_up(descent.bid))
+                return descent.bid
+        if not offered:
+            self.dry_edition, self.dry_partition = self.books.edition, node.partition
+        return None
+
+    def _settle(self, bid: Bid, node: Node, holds_up: bool) -> None:
+        ask = bid.ask
+        self.changed = True
+        if bid.closeness == ON_HOST or (bid.closeness == ON_RACK and self.reset_on_rack):
+            ask.offers = 0
+        if not node.partition:
+            ask.unlabelled_offers = 0
+        if not holds_up:
+            return
+        if not bid.fits:
+            ask.vain_beats = 0
+            self.reserve(ask, node)
+            return
+        if bid.traded is not None:
+            self.release(bid.traded)
+        self.grant(ask, node, bid.closeness)
+
+    def _serve_reservation(self, reservation: Container) -> bool:
+        ask, node = capacity_ask(reservation.ask), reservation.node
+        if not ask.pending:
+            self.release(reservation)
+            return True
+        counted = ask.offers <= self.patience.nodes
+        ask.offers += counted
+        if self.calculator.fits_node(ask.size, node.free):
+            self.books.fulfilling = True
+            self.grant(ask, node, self.patience.closeness(ask, node, True), reservation)
+            self.books.fulfilling = False
+            return True
+        if ask.eagerness <= 0 or ask.starvation() >= ask.reservations:
+            return counted
+        ask.vain_beats += 1
+        self.books.edition += not self.books.trading
+        return True
