@@ -60,7 +60,7 @@ class Master:
             self._add(first, tasks)
         for demand in self.by_shape.values():
             if demand.changed:
-                self.placer.want(demand.ask, demand.changed)
+                self.placer.hear(demand.ask, demand.changed)
                 demand.changed.clear()
 
     def _open_stage(self) -> None:

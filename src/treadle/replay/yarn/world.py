@@ -273,6 +273,7 @@ class World:
 
     def _finish(self, master: Master, state: str) -> None:
         master.job.state, master.job.finish_ms = state, self.cluster.now_ms
+        self.placer.sign_off(master.applicant)
         if master.seat is None:
             self._close(master)
         else:

@@ -86,6 +86,14 @@ class BeatPlacer(ABC):
         self.pending += counts[ANY] - ask.pending
         self.ledger.want(ask, counts[ANY])
 
+    def hear(self, ask: BeatAsk, counts: dict[str, int]) -> None:
+        """As `want`, where the counts come with a master's beat."""
+        self.want(ask, counts)
+
+    def sign_off(self, applicant: Applicant) -> None:
+        """The attempt's master has beaten for the last time."""
+        return
+
     def collect(self, container: Container) -> None:
         """The container's master has learnt of it."""
         del self.uncollected[container]

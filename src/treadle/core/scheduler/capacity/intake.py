@@ -22,6 +22,7 @@ class Intake:
         self.groups = settings.groups
         self.capacity = capacity
         self.tree = tree
+        self.largest = settings.yarn.maximum  # of one container; in YARN mode, no more than the nodes have
 
     def groups_of(self, spec: JobSpec) -> tuple[str, ...]:
         return self.groups.get(spec.user, (spec.user,)) if spec.groups is None else spec.groups
@@ -42,6 +43,7 @@ class Intake:
 
     def check_size_in(self, queue: Queue | None, size: Resources) -> None:
         self.check_size(size, self.yarn.maximum, "of the cluster's maximum allocation")
+        self.check_size(size, self.largest, "of the largest node")
         if isinstance(queue, LeafQueue):
             self.check_size(size, queue.settings.max_size, f"of the maximum allocation in {queue.path}")
 

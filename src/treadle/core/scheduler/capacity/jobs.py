@@ -42,7 +42,10 @@ class Job(Applicant):
         self.seated = False  # it counts towards the limits on masters, with
         self.master_size = owner.zero
         self.master_partition = ""
+        # In YARN mode: when its master's beats began and ended, and whether the master was preempted.
         self.master_start_ms = NEVER
+        self.master_end_ms = NEVER
+        self.restarts = False
         self.reserved: dict[str, Vector] = {}  # by partition
         # The figures that it was last sorted by, in a queue with fair ordering.
         self.weighed_use = 0.0
@@ -50,6 +53,10 @@ class Job(Applicant):
 
     def reserved_in(self, partition: str) -> Vector:
         return self.reserved.get(partition, self.owner.zero) if self.reservations else self.owner.zero
+
+    def beats_between(self, from_ms: int, until_ms: int, beat_ms: int) -> bool:
+        from_ms = max(from_ms, self.master_start_ms + 1)
+        return from_ms + (self.master_start_ms - from_ms) % beat_ms < min(until_ms, self.master_end_ms + 1)
 
     def weigh(self, by_size: bool) -> None:
         demand_mib = self.used.memory_mib

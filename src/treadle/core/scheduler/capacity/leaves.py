@@ -48,6 +48,10 @@ class LeafQueue(Queue):
             self._set_asking(job.owner, False)
             del self.users[job.user]
 
+    def reweigh(self, job: Job) -> None:
+        if self.fairly and job.active:
+            self.unsorted[job] = None
+
     def sort(self) -> None:
         if self.unsorted:
             for job in self.unsorted:
@@ -74,19 +78,25 @@ class LeafQueue(Queue):
             user = self.users[name] = User(name, self.settings.user_weights.get(name, 1.0), self.calculator.zero)
         return user
 
-    def start_asking(self, job: Job) -> None:
-        if job.user not in self.asking_jobs:
+    def start_asking(self, job: Job) -> bool:
+        """Returns whether it is its user's first job to ask."""
+        first = job.user not in self.asking_jobs
+        if first:
             self.asking_jobs[job.user] = set()
-            self._set_asking(self.user(job.user), True)
+            self._set_asking(job.owner, True)
         self.asking_jobs[job.user].add(job.serial)
+        return first
 
-    def stop_asking(self, job: Job) -> None:
+    def stop_asking(self, job: Job) -> bool:
+        """Returns whether it was its user's last job to ask."""
         serials = self.asking_jobs.get(job.user)
-        if serials is not None:
-            serials.discard(job.serial)
-            if not serials:
-                del self.asking_jobs[job.user]
-                self._set_asking(job.owner, False)
+        if serials is None:
+            return False
+        serials.discard(job.serial)
+        if not serials:
+            del self.asking_jobs[job.user]
+            self._set_asking(job.owner, False)
+        return not serials
 
     def _set_asking(self, user: User, asking: bool) -> None:
         if user.asking == asking:
@@ -115,7 +125,9 @@ class LeafQueue(Queue):
         """What the users divide: the guarantee, or a little more than they have once they are past it."""
         calculator = self.calculator
         guarantee = calculator.greater(account.whole, account.guarantee, calculator.minimum)
-        return guarantee if calculator.exceeds(account.whole, guarantee, consumed) else consumed.plus(calculator.minimum)
+        return (
+            guarantee if calculator.exceeds(account.whole, guarantee, consumed) else consumed.plus(calculator.minimum)
+        )
 
     def user_share(self, account: Account, pool: Vector, among_all: bool) -> Vector:
         """An even part among the users who ask, or among all, and no less than the percentage that each is sure of."""
@@ -123,7 +135,9 @@ class LeafQueue(Queue):
         if among_all:
             even = calculator.divide(pool, total_weight(list(self.users.values())))
         else:
-            even = calculator.divide(self.used_by_askers(account.partition).plus(calculator.minimum), self.askers_weight)
+            even = calculator.divide(
+                self.used_by_askers(account.partition).plus(calculator.minimum), self.askers_weight
+            )
         return calculator.greater(account.whole, even, calculator.hundredth(pool.times(self.user_percent)))
 
     def user_cap(self, account: Account, borrowing: bool) -> Vector:

@@ -28,7 +28,10 @@ class RunningJobs:
         for queue in leaf.lineage:
             if queue.running >= queue.max_running:
                 return False
-        return self.by_user.get(job.user, 0) < self.user_limits.get(job.user, self.usual_limit)
+        return self.room_of(job.user) > 0
+
+    def room_of(self, user: str) -> int:
+        return self.user_limits.get(user, self.usual_limit) - self.by_user.get(user, 0)
 
     def limit(self, job: Job, leaf: LeafQueue) -> Limited | None:
         if job.running or self.has_room(job, leaf):

@@ -8,6 +8,7 @@ from treadle.core.scheduler.beats.placer import BeatPlacer
 from treadle.core.scheduler.capacity.beating.asks import CapacityAsk, Patience, capacity_ask
 from treadle.core.scheduler.capacity.beating.books import Books
 from treadle.core.scheduler.capacity.beating.descent import Bid, Descent
+from treadle.core.scheduler.capacity.beating.figures import OWN
 from treadle.core.scheduler.capacity.jobs import job_of
 from treadle.core.scheduler.records import Applicant, Container, Node
 from treadle.model.jobs import JobSpec
@@ -58,12 +59,16 @@ class CapacityPlacer(BeatPlacer):
             size = amount_of(self.calculator.frozen(job.master_size))
         return CapacityAsk(job, self.books.leaf_of(job), size, priority, request, for_master)
 
-    def tell(self, ask: BeatAsk, counts: dict[str, int]) -> None:
+    def hear(self, ask: BeatAsk, counts: dict[str, int]) -> None:
         mine = capacity_ask(ask)
-        self.books.late_ms = self.cluster.now_ms
         self.want(ask, counts)
         if mine.leaf.by_size:
             mine.leaf.reweigh(mine.job)
+        self.books.late_ms = self.cluster.now_ms
+        self.books.figures[mine.leaf].user_limit(mine.leaf.account(ask.partition), OWN)
+
+    def sign_off(self, applicant: Applicant) -> None:
+        job_of(applicant).master_end_ms = self.cluster.now_ms
 
     def collect(self, container: Container) -> None:
         super().collect(container)

@@ -114,12 +114,14 @@ class CapacityPolicy(Policy):
     def round(self, applicant: Applicant, size: Resources) -> Resources:
         leaf = self.leaf_of(applicant)
         self.intake.check_size_in(leaf, size)
-        rounded = self.calculator.counted(self.stepped(size).capped(leaf.max_size))
+        rounded = self.calculator.counted(self.stepped(size).capped(self.calculator.vector_of(self.intake.largest)))
         return Resources.of(size.amounts() | dict(zip(self.calculator.resources, rounded, strict=False)))
 
     def stepped(self, size: Resources) -> Vector:
         minimum = self.calculator.minimum
-        return self.calculator.round_up(self.calculator.vector(amount_of(size)).minus(minimum).positive_part().plus(minimum))
+        return self.calculator.round_up(
+            self.calculator.vector(amount_of(size)).minus(minimum).positive_part().plus(minimum)
+        )
 
     # Told by the ledger.
 
@@ -145,8 +147,7 @@ class CapacityPolicy(Policy):
         leaf.stop_asking(job)
 
     def demand_changed(self, job: Job, leaf: LeafQueue) -> None:
-        if leaf.fairly:
-            leaf.unsorted[job] = None
+        leaf.reweigh(job)
 
     def charge(self, container: Container, sign: int) -> None:
         job, leaf, partition = job_of(container.applicant), self.leaf_of(container.applicant), container.partition
@@ -236,7 +237,9 @@ class CapacityPolicy(Policy):
     def queues(self) -> list[QueueStatus]:
         """Guarantees and maxima are those on the nodes without a label."""
         self.tree.refresh()
-        return [self._status(queue) for queue in self.tree.walk(self.tree.root) if self.tree.by_path[queue.path] is queue]
+        return [
+            self._status(queue) for queue in self.tree.walk(self.tree.root) if self.tree.by_path[queue.path] is queue
+        ]
 
     def _status(self, queue: Queue) -> QueueStatus:
         used, waiting, running = Amount(), Amount(), 0
@@ -248,4 +251,6 @@ class CapacityPolicy(Policy):
                     waiting.add(ask.size, ask.pending)
         account = queue.account("")
         guarantee, maximum = self.calculator.frozen(account.guarantee), self.calculator.frozen(account.maximum)
-        return QueueStatus(queue.path, guarantee, maximum, used.frozen(), waiting.frozen(), running, queue.jobs - running)
+        return QueueStatus(
+            queue.path, guarantee, maximum, used.frozen(), waiting.frozen(), running, queue.jobs - running
+        )

@@ -49,7 +49,10 @@ def _by_family(parent: Account, children: list[Account], cluster: Vector) -> Non
         claimed = claimed.plus(child.least)
     ratios = [1.0] * len(calculator.resources)
     if calculator.exceeds(cluster, claimed, parent.guarantee):
-        ratios = [quotient(has, asked) if asked else 1.0 for has, asked in zip(parent.guarantee.counts(), claimed.counts(), strict=True)]
+        ratios = [
+            quotient(has, asked) if asked else 1.0
+            for has, asked in zip(parent.guarantee.counts(), claimed.counts(), strict=True)
+        ]
     for child in children:
         claim = child.claim
         if child.queue.settings.absolute:

@@ -17,6 +17,7 @@ class Books(CapacityPolicy):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings, Cluster())
         self.master_beat_ms = settings.yarn.master_beat_ms
+        self.trading = self.settings.beats.trade_reservations
         self.figures: dict[Queue, Figures] = {}
         self.parked: dict[str, list[Job]] = {}  # by user, in order of arrival
         self.edition = 0  # goes up with every change of an account
