@@ -76,8 +76,10 @@ class Draft:
 
     def hold_master(self, duration_ms: int) -> None:
         """Keeps the master for this long at least, by a task that takes no room."""
-        start_ms = self.submit_ms if self.start_ms is None else self.start_ms
-        self.batch(Tasks(0, Resources(), MASTER_KIND)).add(max(1, duration_ms), start_ms=start_ms)
+        self.batch(Tasks(0, Resources(), MASTER_KIND)).add(max(1, duration_ms), start_ms=self.began_ms())
+
+    def began_ms(self) -> int:
+        return self.submit_ms if self.start_ms is None else self.start_ms
 
     def job(self) -> RecordedJob:
         stages, durations_ms, delays_ms = [], array("q"), array("q")

@@ -139,8 +139,12 @@ class Intake:
             cause = "a time is negative" if min(times_ms) < 0 else "a time is too large; is it in the right unit?"
             raise InputError(cause, place=f"job {job.spec.id}")
 
+    def has_node(self, name: str) -> bool:
+        """In this file. One that an earlier file listed is replaced."""
+        return (NodeSpec, name) in self._in_file
+
     def add_node(self, node: NodeSpec) -> None:
-        if (NodeSpec, node.name) in self._in_file:
+        if self.has_node(node.name):
             raise InputError(f"node {node.name} is listed twice")
         self._in_file.add((NodeSpec, node.name))
         self.nodes[node.name] = node
@@ -152,5 +156,8 @@ def _join(job: RecordedJob, other: RecordedJob) -> None:
     """Gives a job what only the poorer source knows."""
     if other.recorded_mib_ms is not None:
         job.recorded_mib_ms = max(job.recorded_mib_ms or 0, other.recorded_mib_ms)
+    if (earlier_ms := job.submit_ms - other.submit_ms) > 0:  # a Spark log begins only once its driver runs
+        job.recorded_start_ms = other.recorded_start_ms if job.recorded_start_ms is None else job.recorded_start_ms
+        job.submit_ms, job.recorded_delays_ms = other.submit_ms, [ms + earlier_ms for ms in job.recorded_delays_ms]
     known = {name: getattr(other.spec, name) for name in ("queue", "label", "priority") if not getattr(job.spec, name)}
     job.spec = replace(job.spec, **known)

@@ -29,6 +29,7 @@ class _Event(Struct, rename="camel"):
     task_type: str = ""
     attempt_id: str = ""
     submit_time: int = 0
+    launch_time: int = 0
     start_time: int = 0
     finish_time: int = 0
     tracker_name: str = ""
@@ -50,7 +51,7 @@ def read(source: Source, intake: Intake) -> None:
         elif kind == "JOB_QUEUE_CHANGED":
             job.job_queue_name = event.job_queue_name
         elif kind == "JOB_INITED":
-            job.uberized = event.uberized
+            job.uberized, job.launch_time = event.uberized, job.launch_time or event.launch_time
         elif kind == "AM_STARTED":
             started_ms.append(event.start_time)
         elif kind in _ENDS:
@@ -70,7 +71,11 @@ def read(source: Source, intake: Intake) -> None:
     note = (
         "" if properties else "History files with no _conf.xml beside them, whose sizes are replay.container_size: {}."
     )
-    add_job(draft, maps, reduces, properties, intake, note, in_master=job.uberized)
+    if job.uberized:  # its tasks ran inside its master
+        draft.hold_master(finish_ms - draft.began_ms())
+        maps = reduces = []
+    startup_ms = max(0, job.launch_time - draft.start_ms) if draft.start_ms else 0
+    add_job(draft, maps, reduces, properties, intake, note, startup_ms)
 
 
 def _note(attempt: Attempt, event: _Event) -> None:

@@ -51,20 +51,17 @@ def add_job(
     properties: Mapping[str, Any],
     intake: Intake,
     note: str,
-    in_master: bool = False,
+    startup_ms: int = 0,
 ) -> None:
     """One container a task, as long as its last attempt and preferring that host. Reduces follow maps."""
     draft.spec["master"] = _size("am", properties, intake.settings.master_size)
     draft.spec["label"] = str(properties.get("mapreduce.job.node-label-expression") or "")
-    if in_master and draft.finish_ms:  # an "uber" job
-        draft.hold_master(draft.finish_ms - (draft.start_ms or draft.submit_ms))
-        maps = reduces = ()
     retried_mib_ms = 0
     for stage, (kind, priority, tasks) in enumerate(
         (("map", MAP_PRIORITY, maps), ("reduce", REDUCE_PRIORITY, reduces))
     ):
         size = _size(kind, properties, intake.settings.container_size)
-        batch = draft.batch(Tasks(0, size, kind, priority), stage)
+        batch = draft.batch(Tasks(0, size, kind, priority, delay_ms=startup_ms), stage)
         for number, task in enumerate(tasks):
             *earlier, last = task.attempts or [None]
             retried_mib_ms += size.memory_mib * sum(attempt.duration_ms() for attempt in earlier if attempt)

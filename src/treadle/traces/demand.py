@@ -1,0 +1,138 @@
+"""When an application wanted its containers. A log says only when it got them.
+
+A container is taken to be wanted as early as the one before it, unless the log shows that the application could have
+had it sooner: there was room, and it took none.
+"""
+
+from array import array
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
+from itertools import accumulate, pairwise
+from operator import sub
+from typing import NamedTuple
+
+from treadle.model.jobs import MAP_PRIORITY, REDUCE_PRIORITY, Tasks
+from treadle.model.resources import CPU, GPU, MEMORY, MILLI, Resources
+from treadle.model.settings.replay import ReplaySettings
+from treadle.traces.draft import Draft
+
+STEP_MS = 1000
+CROWDED = 0.8  # of the most that was ever held
+BARRIER_MS = 3000  # with room and no grant, after which a job that holds nothing has ended a stage
+NOTES = {
+    "stages": "Applications whose containers are asked for in stages, each when the one before is done: {}.",
+    "elastic": "Applications that last at least as long as recorded, and ask for containers in bursts: {}.",
+    "at-once": "Applications that ask for all their containers at once: {}.",
+    "recorded": "Applications that ask for each container when the record has it granted: {}.",
+}
+TOTALS_NOTE = "Applications known only by their totals, which hold their mean use for as long as they ran: {}."
+Span = tuple[int, int]
+
+
+class Grant(NamedTuple):
+    start_ms: int
+    end_ms: int
+    size: Resources
+
+
+class Level:
+    """What the cluster, a queue or one user in a queue held over time."""
+
+    def __init__(self) -> None:
+        self.changes: dict[str, dict[int, int]] = {}  # by resource and step
+
+    def add(self, grant: Grant) -> None:
+        for resource, amount in grant.size.amounts().items():
+            changes = self.changes.setdefault(resource, {})
+            for step, change in ((grant.start_ms // STEP_MS, amount), (grant.end_ms // STEP_MS, -amount)):
+                changes[step] = changes.get(step, 0) + change
+
+    def crowded(self) -> list[Span]:
+        """Limits are not in a log, so being near the peak stands for being at one."""
+        spans = []
+        for changes in self.changes.values():
+            steps = sorted(changes)
+            held = list(accumulate(map(changes.__getitem__, steps)))
+            near = CROWDED * max(held)
+            periods = zip(pairwise(steps), held, strict=False)
+            spans += [(start * STEP_MS, end * STEP_MS) for (start, end), amount in periods if amount > near]
+        return _merged(spans)
+
+
+class Room:
+    """A clock that stands still while it is crowded."""
+
+    def __init__(self, crowded: Iterable[Span] = ()) -> None:
+        self.starts_ms, self.ends_ms = (array("q", each) for each in zip(*_merged(crowded), strict=True))
+        self.crowded_ms = array("q", accumulate(map(sub, self.ends_ms, self.starts_ms)))
+
+    def between_ms(self, start_ms: int, end_ms: int) -> int:
+        return self._until_ms(end_ms) - self._until_ms(start_ms)
+
+    def _until_ms(self, moment_ms: int) -> int:
+        last = bisect_right(self.starts_ms, moment_ms) - 1
+        return max(moment_ms, self.ends_ms[last]) - self.crowded_ms[last]
+
+
+def _merged(spans: Iterable[Span]) -> list[Span]:
+    merged = [(0, 0)]
+    for start_ms, end_ms in sorted(spans):
+        if start_ms > merged[-1][1]:
+            merged.append((start_ms, end_ms))
+        elif end_ms > merged[-1][1]:
+            merged[-1] = merged[-1][0], end_ms
+    return merged
+
+
+def add_grants(
+    draft: Draft, grants: Sequence[Grant], model: str, ready_ms: int, room: Room, settings: ReplaySettings
+) -> None:
+    """`grants` are in order of time, and `ready_ms` is when the master could first ask."""
+    began_ms = draft.began_ms()
+    if not grants or model == "elastic":
+        draft.hold_master((draft.finish_ms or began_ms) - began_ms)
+    stage, last_ms, busy_ms = 0, ready_ms, 0
+    delays_ms: dict[Resources, int] = {}  # of the sizes in this stage
+    for grant in grants:
+        size, drained = grant.size, grant.start_ms >= busy_ms
+        barrier = size not in delays_ms or room.between_ms(last_ms, grant.start_ms) >= BARRIER_MS
+        if model == "stages" and delays_ms and drained and barrier:
+            stage, last_ms, delays_ms = stage + 1, busy_ms, {}
+        paused = room.between_ms(last_ms, grant.start_ms) >= settings.idle_ms and (drained or model == "elastic")
+        if model == "recorded":
+            delays_ms[size] = grant.start_ms - draft.submit_ms
+        elif model != "at-once" and (paused or (delays_ms and size not in delays_ms)):
+            delays_ms[size] = grant.start_ms - began_ms
+        kind, priority = _role(draft, model, reduces=stage > 0 or size != grants[0].size)
+        shape = Tasks(0, size, kind, priority, delay_ms=delays_ms.setdefault(size, ready_ms - began_ms))
+        draft.batch(shape, stage).add(max(1, grant.end_ms - grant.start_ms), start_ms=grant.start_ms)
+        last_ms, busy_ms = grant.start_ms, max(busy_ms, grant.end_ms)
+
+
+def _role(draft: Draft, model: str, reduces: bool) -> tuple[str, int]:
+    if model != "stages" or draft.spec.get("type") != "mapreduce":
+        return "task", MAP_PRIORITY
+    return ("reduce", REDUCE_PRIORITY) if reduces else ("map", MAP_PRIORITY)
+
+
+def add_totals(draft: Draft, work_ms: dict[str, int], settings: ReplaySettings) -> None:
+    """From amounts times milliseconds: a master, and containers of one CPU that together hold the mean use."""
+    assert draft.start_ms is not None and draft.finish_ms is not None
+    span_ms = max(1, draft.finish_ms - draft.start_ms)
+    draft.mib_ms, unit_mib = work_ms[MEMORY], settings.container_size.memory_mib or 1
+    per_cpu_mib = work_ms[MEMORY] * MILLI / work_ms[CPU] if work_ms.get(CPU) else 0
+    size = Resources(max(1, round(per_cpu_mib / unit_mib)) * unit_mib, MILLI)
+    master = draft.spec["master"] = settings.master_size
+    draft.hold_master(span_ms)
+    whole, rest_ms = divmod(max(0, work_ms[MEMORY] - master.memory_mib * span_ms) // size.memory_mib, span_ms)
+    gpus = -(-work_ms.get(GPU, 0) // (span_ms * MILLI))
+    each = -(-gpus // max(1, whole))
+    with_gpus = gpus and -(-gpus // each)
+    for count, duration_ms, milli in (
+        (with_gpus, work_ms.get(GPU, 0) // max(1, with_gpus * each * MILLI), each * MILLI),
+        (max(0, whole - with_gpus), span_ms, 0),
+        (whole >= with_gpus, rest_ms, 0),
+    ):
+        if count and duration_ms:
+            shape = Tasks(0, Resources.of(size.amounts() | {GPU: milli}))
+            draft.batch(shape).add(duration_ms, start_ms=draft.start_ms, count=int(count))
