@@ -39,6 +39,10 @@ class BeatPlacer(ABC):
         round of beats with no change, the shell skips the rest until something else happens.
         """
 
+    def fits(self, size: Amount, room: Amount) -> bool:
+        """By the resources that this scheduler looks at."""
+        return size.fits_in(room)
+
     def idle(self) -> bool:
         """Whether no beat at all could change anything."""
         return not self.pending and not self.reservations

@@ -2,6 +2,7 @@
 
 from math import log, log1p
 
+from treadle.core.scheduler.amount import Amount
 from treadle.core.scheduler.capacity.vector import Vector
 from treadle.core.scheduler.records import NEVER, Applicant
 from treadle.model.jobs import JobSpec
@@ -54,14 +55,18 @@ class Job(Applicant):
     def reserved_in(self, partition: str) -> Vector:
         return self.reserved.get(partition, self.owner.zero) if self.reservations else self.owner.zero
 
+    def wanted(self) -> Amount:
+        total = Amount()
+        for ask in self.asks:
+            total.add(ask.size, ask.pending)
+        return total
+
     def beats_between(self, from_ms: int, until_ms: int, beat_ms: int) -> bool:
         from_ms = max(from_ms, self.master_start_ms + 1)
         return from_ms + (self.master_start_ms - from_ms) % beat_ms < min(until_ms, self.master_end_ms + 1)
 
     def weigh(self, by_size: bool) -> None:
-        demand_mib = self.used.memory_mib
-        for ask in self.asks:
-            demand_mib += ask.size.memory_mib * ask.pending
+        demand_mib = self.used.memory_mib + self.wanted().memory_mib
         self.has_demand = demand_mib > 0
         self.weighed_use = float(self.used.memory_mib)
         if by_size and self.weighed_use:

@@ -10,7 +10,8 @@ from treadle.core.scheduler.capacity.beating.books import Books
 from treadle.core.scheduler.capacity.beating.descent import Bid, Descent
 from treadle.core.scheduler.capacity.beating.figures import OWN
 from treadle.core.scheduler.capacity.jobs import job_of
-from treadle.core.scheduler.records import Applicant, Container, Node
+from treadle.core.scheduler.capacity.preemption.monitor import Monitor
+from treadle.core.scheduler.records import NEVER, Applicant, Container, Node
 from treadle.model.jobs import JobSpec
 from treadle.model.resources import Resources
 from treadle.model.settings import Settings
@@ -30,6 +31,7 @@ class CapacityPlacer(BeatPlacer):
         self.reset_on_rack = beats.reset_on_rack
         self.patience = Patience(beats, 0)
         self.smallest = amount_of(settings.yarn.minimum)
+        self.monitor: Monitor | None = None
         self.changed = False
         # Until the books reach another edition, no ask is within its limits on the nodes of this partition.
         self.dry_edition = -1
@@ -42,6 +44,8 @@ class CapacityPlacer(BeatPlacer):
             allowed = books.intake.largest.amounts()
             largest = {name: min(most, max([node.total.get(name) for node in nodes])) for name, most in allowed.items()}
             books.intake.largest = Resources.of(largest)
+        if books.settings.preemption is not None:
+            self.monitor = Monitor(books, books.settings.preemption)
         books.tree.refresh()
         books.review(books.tree.root, books.tree.whole)
 
@@ -80,7 +84,30 @@ class CapacityPlacer(BeatPlacer):
             capacity_ask(container.ask).vain_beats = 0
         super().release(container)
 
+    # Preemption.
+
+    def alarm_ms(self) -> int:
+        if self.monitor is None or (self.idle() and self.monitor.is_content()):
+            return NEVER
+        return self.monitor.next_ms()
+
+    def wake(self) -> bool:
+        assert self.monitor is not None
+        self.books.late_ms = self.cluster.now_ms
+        doomed = self.monitor.run()
+        for container in doomed:
+            if container.reserved:
+                self.release(container)
+                continue
+            if container.ask.for_master:
+                job_of(container.applicant).restarts = True
+            self.preempt(container)
+        return bool(doomed)
+
     # One beat.
+
+    def fits(self, size: Amount, room: Amount) -> bool:
+        return self.calculator.fits_node(size, room)
 
     def beat(self, node: Node) -> bool:
         if node.reserved is not None:
@@ -138,8 +165,10 @@ class CapacityPlacer(BeatPlacer):
         ask.offers += counted
         if self.calculator.fits_node(ask.size, node.free):
             self.books.fulfilling = True
-            self.grant(ask, node, self.patience.closeness(ask, node, True), reservation)
+            container = self.grant(ask, node, self.patience.closeness(ask, node, True), reservation)
             self.books.fulfilling = False
+            if self.monitor is not None and node.partition != ask.partition:
+                self.monitor.once_reserved.add(container)
             return True
         if ask.eagerness <= 0 or ask.starvation() >= ask.reservations:
             return counted

@@ -119,9 +119,7 @@ class CapacityPolicy(Policy):
 
     def stepped(self, size: Resources) -> Vector:
         minimum = self.calculator.minimum
-        return self.calculator.round_up(
-            self.calculator.vector(amount_of(size)).minus(minimum).positive_part().plus(minimum)
-        )
+        return self.calculator.round_up(self.calculator.vector(amount_of(size)).minus(minimum).positive().plus(minimum))
 
     # Told by the ledger.
 
@@ -247,8 +245,7 @@ class CapacityPolicy(Policy):
             for job in leaf.members if isinstance(leaf, LeafQueue) else {}:
                 used.add(job.used)
                 running += bool(job.containers)
-                for ask in job.asks:
-                    waiting.add(ask.size, ask.pending)
+                waiting.add(job.wanted())
         account = queue.account("")
         guarantee, maximum = self.calculator.frozen(account.guarantee), self.calculator.frozen(account.maximum)
         return QueueStatus(

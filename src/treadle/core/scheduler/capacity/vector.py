@@ -50,7 +50,7 @@ class Vector:
         others = [min(ours, theirs) for ours, theirs in zip(self.others, other.others)]  # noqa: B905
         return Vector(min(self.memory, other.memory), min(self.cores, other.cores), others)
 
-    def positive_part(self) -> "Vector":
+    def positive(self) -> "Vector":
         return Vector(max(self.memory, 0), max(self.cores, 0), [max(milli, 0) for milli in self.others])
 
     def times(self, factor: float) -> "Vector":

@@ -1,7 +1,7 @@
 """The two gates before a job's asks are heard: the limits on running jobs, and then those on masters."""
 
+from treadle.core.scheduler.beats.ties import Heap
 from treadle.core.scheduler.capacity.beating.figures import Figures
-from treadle.core.scheduler.capacity.beating.heap import Heap
 from treadle.core.scheduler.capacity.jobs import Job
 from treadle.core.scheduler.capacity.leaves import LeafQueue
 from treadle.core.scheduler.capacity.queues import Queue
@@ -47,7 +47,7 @@ def _open_leaves(queue: Queue) -> list[LeafQueue]:
 
 def oldest_first(lines: list[list[Job]]) -> list[Job]:
     """Merges lines that are each in order of arrival."""
-    heap: Heap[list[Job]] = Heap(_starts_sooner)
+    heap: Heap[list[Job]] = Heap(_compare_heads)
     for line in lines:
         heap.push(line[::-1])
     merged: list[Job] = []
@@ -58,5 +58,5 @@ def oldest_first(lines: list[list[Job]]) -> list[Job]:
     return merged
 
 
-def _starts_sooner(line: list[Job], other: list[Job]) -> bool:
-    return (line[-1].submit_ms if line else NEVER) < (other[-1].submit_ms if other else NEVER)
+def _compare_heads(line: list[Job], other: list[Job]) -> int:
+    return (line[-1].submit_ms if line else NEVER) - (other[-1].submit_ms if other else NEVER)

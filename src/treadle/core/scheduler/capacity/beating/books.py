@@ -9,6 +9,8 @@ from treadle.core.scheduler.capacity.queues import Queue
 from treadle.core.scheduler.capacity.vector import Vector
 from treadle.core.scheduler.policy import Cluster
 from treadle.core.scheduler.records import Applicant, Container
+from treadle.model.errors import Refused
+from treadle.model.jobs import JobSpec
 from treadle.model.resources import MILLI, Resources
 from treadle.model.settings import Settings
 
@@ -63,6 +65,12 @@ class Books(CapacityPolicy):
         """Queues that were made stay."""
 
     # Jobs.
+
+    def check_job(self, spec: JobSpec, queue: Queue | None, path: str) -> None:
+        super().check_job(spec, queue, path)
+        label = spec.label or ("" if queue is None else queue.settings.default_label)
+        if label and label not in self.cluster.partitions:
+            raise Refused(f"no node has the label {label}")
 
     def round(self, applicant: Applicant, size: Resources) -> Resources:
         rounded = super().round(applicant, size)

@@ -1,0 +1,1 @@
+"""YARN mode: Hadoop's monitor, which takes containers back a little at a time."""
