@@ -21,7 +21,7 @@ margin = "2s"
 free_retries = 1000
 grace = "1s"
 """
-GPUS = '[[node.devices.listed]]\nkind = "gpu"\ncount = 2\nvariable = "GPUS"'
+GPUS = '[[node.devices.listed]]\nkind = "gpu"\ncount = 2'
 OUTAGES_S = (0.1, 0.5, 1, 2, 4, LEASE_S + 4)
 LIVE_JOBS = 8
 
@@ -29,7 +29,7 @@ LIVE_JOBS = 8
 TASK = """
 me=$TREADLE_JOB.$TREADLE_TASK
 exec 8> "task.$me"; flock -n 8 || echo "overlapped $me" >> marks
-exec 9> "gpu.$TREADLE_NODE.$GPUS"; flock -n 9 || echo "shared $me" >> marks
+exec 9> "gpu.$TREADLE_NODE.${TREADLE_DEVICES##*=}"; flock -n 9 || echo "shared $me" >> marks
 echo "started $me" >> marks
 sleep $0
 echo "finished $me" >> marks

@@ -1,0 +1,138 @@
+"""One manager, with thousands of agents and a long queue:  python -m benchmarks.live_scale --help
+
+The agents are simulated: each has its own key and TLS connection, and starts no process.
+"""
+
+import asyncio
+import logging
+import resource
+import signal
+import time
+from functools import partial
+
+import click
+import psutil
+
+from tests.live.rig import Cluster
+from treadle import Client
+from treadle.agent.link import Link
+from treadle.model.devices import Device
+from treadle.model.nodes import NodeSpec
+from treadle.model.resources import Resources
+from treadle.protocol import agent
+from treadle.protocol.address import ManagerAddress
+from treadle.protocol.client import Join
+
+GPUS = 8
+
+
+class SimulatedAgent:
+    """Its tasks run until it is told to end them."""
+
+    def __init__(self, name, ticket):
+        devices = tuple(Device("nvidia.com/gpu", f"GPU-{name}-{index}", model="H100") for index in range(GPUS))
+        self.spec = NodeSpec(name, Resources(2**20, 128_000), devices=devices)
+        self.link = Link(ManagerAddress.from_ticket(ticket))
+        self.running = set()
+        self.started = 0
+        self.epoch = 0
+
+    def hello(self):
+        return agent.Hello(self.spec, tuple(map(agent.Report, self.running)), "simulated", "")
+
+    def welcomed(self, welcome):
+        self.epoch = welcome.epoch
+
+    def renew(self, until_ms):
+        pass
+
+    def news(self):
+        return []
+
+    def obey(self, message, reply):
+        if isinstance(message, agent.Launch):
+            self.running.add(message.attempt)
+            self.started += 1
+
+    def end_tasks(self):
+        while self.running:
+            self.link.send(agent.Report(self.running.pop(), agent.Exit(0)))
+
+
+async def measure(cluster, agent_count, waiting, job_count):
+    def manager():
+        return psutil.Process(cluster.head.daemons["manager"].pid)
+
+    async def phase(name, done, work=None):
+        """Meanwhile `treadle jobs` is run again and again, and timed as a whole process."""
+        began, cpu_s, answers_s = time.monotonic(), sum(manager().cpu_times()[:2]), []
+
+        def ask():
+            asked = time.monotonic()
+            cluster.head.treadle("jobs")
+            answers_s.append(time.monotonic() - asked)
+
+        async def keep_asking():
+            while True:
+                await asyncio.to_thread(ask)
+                await asyncio.sleep(1)
+
+        asking = asyncio.create_task(keep_asking())
+        await asyncio.to_thread(work or int)
+        while not (done() and answers_s):
+            await asyncio.sleep(0.1)
+        asking.cancel()
+        spent = f"{time.monotonic() - began:6.1f} s, {sum(manager().cpu_times()[:2]) - cpu_s:5.1f} s of its CPU"
+        print(f"{name:52}{spent}, {manager().memory_info().rss >> 20:5} MiB; slowest `jobs` {max(answers_s):.2f} s")
+
+    def submit():
+        cluster.submit("true", tasks=agent_count * GPUS, gpus=1)
+        for _ in range(job_count):
+            cluster.submit("true", tasks=waiting // job_count, gpus=1)
+
+    def restart():
+        cluster.head.stop("manager", signal.SIGKILL)
+        cluster.start()
+
+    joiner = Client(cluster.ticket("join")).connection
+    agents = [SimulatedAgent(name, joiner.call(Join(name, True))) for name in map("n{}".format, range(agent_count))]
+    links = [asyncio.create_task(each.link.keep(each)) for each in agents]
+
+    def in_epoch(epoch):
+        return all(each.epoch == epoch for each in agents)
+
+    def started(rounds):
+        return sum(each.started for each in agents) == agent_count * GPUS + (rounds - 1) * min(
+            waiting, agent_count * GPUS
+        )
+
+    await phase(f"{agent_count:,} agents connect", partial(in_epoch, 1))
+    await phase(
+        f"{agent_count * GPUS:,} tasks start; {waiting:,} wait, in {job_count:,} jobs", partial(started, 1), submit
+    )
+    await phase("nothing happens for 30 s", lambda: True, partial(time.sleep, 30))
+    began = time.monotonic()
+    await asyncio.to_thread(restart)
+    print(f"the manager is killed, and answers again after {time.monotonic() - began:.1f} s")
+    await phase("all reconnect at once", partial(in_epoch, 2))
+    assert started(1), "a task was started twice"
+    for each in agents:
+        each.end_tasks()
+    await phase("every task ends at once, and as many start", partial(started, 2))
+    for link in links:
+        link.cancel()
+
+
+@click.command()
+@click.option("--agents", default=2000, show_default=True, help=f"Each has {GPUS} GPUs, and every GPU gets a task.")
+@click.option("--waiting", default=100_000, show_default=True, help="Further tasks.")
+@click.option("--jobs", default=1000, show_default=True, help="Among which the waiting tasks are divided.")
+def main(agents, waiting, jobs):
+    logging.disable()
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    with Cluster("[manager]\nallow_root = true\nmax_tasks = 1000000\nmax_user_jobs = 1000000") as cluster:
+        asyncio.run(measure(cluster.start(), agents, waiting, jobs))
+
+
+if __name__ == "__main__":
+    main()
