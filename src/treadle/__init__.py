@@ -13,6 +13,10 @@ _HOMES = {
     "TreadleError": "treadle.model.errors",
     "Client": "treadle.client",
     "replay_trace": "treadle.whatif.scenario",
+    "load_scenario": "treadle.whatif.scenario",
+    "compare": "treadle.whatif.compare",
+    "sweep": "treadle.whatif.sweep",
+    "write_report": "treadle.whatif.report",
 }
 __all__ = list(_HOMES)
 

@@ -8,7 +8,7 @@ import click
 from treadle.cli.output import json_option, print_json, warn
 from treadle.cli.progress import progress_bar
 from treadle.cli.scenario import read_scenario, scenario_options
-from treadle.cli.trying import WithAnd, report_option, workers_option
+from treadle.cli.trying import WithAnd, report_option, save_report, workers_option
 from treadle.whatif.compare import compare as compare_variants
 from treadle.whatif.measures import read_goals
 
@@ -64,8 +64,5 @@ def compare(
         print_json({"passed": result.passed, "variants": result.contrasts, "baseline": baseline})
     else:
         click.echo(str(result))
-    if report:
-        from treadle.whatif.report import write_report
-
-        write_report(result, report)
+    save_report(result, report)
     raise click.exceptions.Exit(0 if result.passed else 1)

@@ -7,13 +7,15 @@ import click
 
 from treadle.cli.output import json_option, print_json, warn
 from treadle.cli.scenario import PATH, read_scenario, run_scenario, scenario_options
+from treadle.cli.trying import report_option, save_report
 
 
 @click.command()
 @scenario_options
 @click.option("--out", type=PATH, metavar="DIR", help="Write jobs.csv, containers.csv and queues.csv there.")
+@report_option
 @json_option
-def replay(out: Path | None, as_json: bool, **options: Any) -> None:
+def replay(out: Path | None, report: Path | None, as_json: bool, **options: Any) -> None:
     """Run recorded jobs on a virtual clock, and say who waited and how well the cluster was used.
 
     Each of TRACES is a file or a folder, plain or compressed. Its format is told by its content.
@@ -36,3 +38,4 @@ def replay(out: Path | None, as_json: bool, **options: Any) -> None:
         print_json(result.summary)
     else:
         click.echo(str(result))
+    save_report(result, report)

@@ -9,7 +9,7 @@ import click
 from treadle.cli.output import json_option, print_json, warn
 from treadle.cli.progress import progress_bar
 from treadle.cli.scenario import read_scenario, scenario_options
-from treadle.cli.trying import WithAnd, file_option, report_option, workers_option
+from treadle.cli.trying import WithAnd, file_option, report_option, save_report, workers_option
 from treadle.whatif.measures import read_goals
 from treadle.whatif.sweep import sweep as sweep_values
 from treadle.words.text import counted
@@ -74,8 +74,5 @@ def sweep(
         click.echo(str(result))
     if out:
         result.write(out)
-    if report:
-        from treadle.whatif.report import write_report
-
-        write_report(result, report)
+    save_report(result, report)
     raise click.exceptions.Exit(0 if result.passed else 1)

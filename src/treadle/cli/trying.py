@@ -2,10 +2,16 @@
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from treadle.cli.configuring import Command
+
+if TYPE_CHECKING:
+    from treadle.whatif.compare import Comparison
+    from treadle.whatif.scenario import Replay
+    from treadle.whatif.sweep import Sweep
 
 workers_option = click.option("--workers", type=click.IntRange(1), metavar="N", help="Default: one for each core.")
 
@@ -23,6 +29,13 @@ def file_option(name: str, metavar: str, help: str) -> Callable[[Command], Comma
 
 
 report_option = file_option("--report", "FILE.html", "Write a report, as one file that works offline.")
+
+
+def save_report(result: "Replay | Comparison | Sweep", path: Path | None) -> None:
+    if path:
+        from treadle.whatif.report import write_report
+
+        write_report(result, path)
 
 
 class WithAnd(click.Command):

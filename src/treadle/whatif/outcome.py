@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from treadle.model.summary import Summary
 from treadle.replay.summary import summarise
+from treadle.whatif.causes import waited_by_queue
 from treadle.whatif.scenario import Replay, Scenario
 
 DRAWN_STEPS = 240
@@ -48,7 +49,7 @@ def in_detail(replay: Replay) -> Outcome:
     """With what only a report shows. Finding the causes takes a second replay."""
     outcome = outcome_of(replay)
     summary = summarise(replay.record, replay.workload, replay.mode, outcome.summary.warnings, DRAWN_STEPS)
-    return replace(outcome, summary=summary, waited_ms={})
+    return replace(outcome, summary=summary, waited_ms=waited_by_queue(replay))
 
 
 def play(scenario: Scenario) -> Outcome:

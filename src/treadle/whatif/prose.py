@@ -5,9 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec import Struct
 
 from treadle.model.resources import Resources
-from treadle.model.summary import Summary
+from treadle.model.summary import Summary, Trouble
 from treadle.words.amounts import resources
 from treadle.words.text import counted, printable
+
+MOST_TROUBLES = 5
 
 
 class Line(Struct, frozen=True):
@@ -28,6 +30,13 @@ class Table(Struct, frozen=True):
 def replayed(summary: Summary) -> str:
     cluster = f"{counted(summary.nodes, 'node')} ({resources(Resources.of(summary.cluster))})"
     return f"{counted(summary.jobs, 'job')} on {cluster}, in {'YARN' if summary.mode == 'yarn' else 'native'} mode."
+
+
+def troubles(found: Sequence[Trouble]) -> Iterator[Line]:
+    for trouble in found[:MOST_TROUBLES]:
+        yield Line(f"  {trouble.jobs:,} {trouble.state}, such as {trouble.example}: {trouble.message}", "bad")
+    if rest := sum(trouble.jobs for trouble in found[MOST_TROUBLES:]):
+        yield Line(f"  and {rest:,} for other reasons", "bad")
 
 
 def as_text(parts: Iterable[Sequence[Line] | Table]) -> str:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -23,6 +23,10 @@ from treadle.replay.summary import summarise
 from treadle.traces.load import ReadProgress, read_workload
 from treadle.whatif.recorded import for_recorded, with_whole_queue_names
 from treadle.words.summary import describe, left_out
+
+if TYPE_CHECKING:
+    from treadle.replay.native import NativeReplay
+    from treadle.replay.yarn.world import World
 
 Mode = Literal["native", "yarn"]
 File = str | PathLike[str]
@@ -54,14 +58,23 @@ class Scenario(Struct):
                 return Replay(settings, workload, "native", replay_native(settings, workload, progress))
             if not hadoops:
                 raise InputError("--mode yarn needs Hadoop's configuration; name its folder with --conf")
-            from treadle.replay.yarn.run import replay_yarn
-
-            beats_ms = (settings.yarn.node_beat_ms + settings.yarn.master_beat_ms) // 2
-            jobs = [_for_yarn(job, beats_ms) for job in workload.jobs]
-            record = replay_yarn(settings, replace(workload, jobs=jobs), progress)
-        for row, job in zip(record.jobs, workload.jobs, strict=True):
+            world = playback(settings, workload, "yarn", progress)
+            world.run()
+        for row, job in zip(world.record.jobs, workload.jobs, strict=True):
             row.recorded = job
-        return Replay(settings, workload, "yarn", record)
+        return Replay(settings, workload, "yarn", world.record)
+
+
+def playback(settings: Settings, workload: Workload, mode: Mode, progress: Progress = int) -> "NativeReplay | World":
+    """A replay that has yet to run. It can be stopped at any moment, and asked why a job waits."""
+    if mode == "native":
+        from treadle.replay.native import NativeReplay
+
+        return NativeReplay(settings, workload, progress)
+    from treadle.replay.yarn.run import yarn_world
+
+    beats_ms = (settings.yarn.node_beat_ms + settings.yarn.master_beat_ms) // 2
+    return yarn_world(settings, replace(workload, jobs=[_for_yarn(job, beats_ms) for job in workload.jobs]), progress)
 
 
 class Replay:
@@ -132,6 +145,11 @@ def load(
 def replay_trace(*traces: File, **options: Any) -> Replay:
     """Replays files or folders as `treadle replay` does. The options are those of `load`."""
     return load(traces, **options).run()
+
+
+def load_scenario(*traces: File, **options: Any) -> Scenario:
+    """Reads files or folders once, for `compare`, `sweep` and `why`. The options are those of `load`."""
+    return load(traces, **options)
 
 
 def _paths(given: File | Sequence[File]) -> list[Path]:

@@ -5,13 +5,12 @@ from collections.abc import Iterator, Sequence
 from treadle.model.summary import Summary
 from treadle.whatif.compare.contrast import Contrast, Difference, Scope
 from treadle.whatif.measures import shown, title
-from treadle.whatif.prose import Cell, Line, Table, as_text, replayed
+from treadle.whatif.prose import Cell, Line, Table, as_text, replayed, troubles
 from treadle.words.amounts import duration
 from treadle.words.text import counted
 
 WITHIN_ERROR = "~ marks a change that is smaller than the baseline's own error against the record."
 NO_RECORD = "The trace records no starts or ends, so the baseline's own error is unknown."
-MOST_TROUBLES = 5
 _HEADLINE = ("median_wait_ms", "p95_wait_ms", "mean_turnaround_ms")
 
 
@@ -27,8 +26,7 @@ def conclusion(contrast: Contrast) -> Iterator[Line]:
     if contrast.dropped:
         lost = counted(sum(trouble.jobs for trouble in contrast.dropped), "job")
         yield Line(f"{lost} would no longer finish. The figures leave that work out, which flatters them.", "bad")
-        for trouble in contrast.dropped[:MOST_TROUBLES]:
-            yield Line(f"  {trouble.jobs:,} {trouble.state}, such as {trouble.example}: {trouble.message}", "bad")
+        yield from troubles(contrast.dropped)
     if contrast.rescued:
         yield Line(f"{counted(contrast.rescued, 'job')} that did not finish would now.", "good")
     yield from (Line(f"Goal missed: {miss}.", "bad") for miss in contrast.missed)

@@ -26,13 +26,13 @@ def conclusion(points: Sequence[Point], answers: Sequence[Point], goals: Sequenc
     if not goals:
         chosen = best(points, USUAL[1])
         figure = shown(USUAL[1].key, worst(USUAL[1], chosen.summary))
-        among = " among those that finish most jobs" * any(_unfinished(point.summary) for point in points)
+        among = " among those that finish most jobs" * any(_count_unfinished(point.summary) for point in points)
         yield Line(f"Of {len(points):,} tried, {chosen.name} is the first with the least p95 wait{among}: {figure}.")
 
 
 def best(points: Sequence[Point], goal: Goal) -> Point:
     sign = 1 if "<" in goal.sign else -1
-    return min(points, key=lambda point: (_unfinished(point.summary), sign * (worst(goal, point.summary) or 0)))
+    return min(points, key=lambda point: (_count_unfinished(point.summary), sign * (worst(goal, point.summary) or 0)))
 
 
 def worst(goal: Goal, summary: Summary) -> float | None:
@@ -49,12 +49,12 @@ def table(points: Sequence[Point], goals: Sequence[Goal]) -> Table:
     measures = {heading(goal): goal for goal in (*goals, *USUAL)}
     use = f"use_of_{points[0].summary.timeline.resource}"
     keys = list(points[0].values())
-    troubled = any(_unfinished(point.summary) for point in points)
+    troubled = any(_count_unfinished(point.summary) for point in points)
     rows = [
         [
             *map(Cell, point.values().values()),
             *[Cell("met", "good") if point.met else Cell("missed", "bad")] * bool(goals),
-            *[Cell(_troubles(point.summary), "bad")] * troubled,
+            *[Cell(unfinished(point.summary), "bad")] * troubled,
             *(Cell(shown(goal.key, worst(goal, point.summary))) for goal in measures.values()),
             Cell(shown(use, overall_figures(point.summary).get(use))),
         ]
@@ -68,10 +68,10 @@ def table(points: Sequence[Point], goals: Sequence[Goal]) -> Table:
     return Table([*words, *measures, title(use)], rows, text_columns=len(words))
 
 
-def _unfinished(summary: Summary) -> int:
+def _count_unfinished(summary: Summary) -> int:
     return summary.jobs - summary.overall.states["finished"]
 
 
-def _troubles(summary: Summary) -> str:
+def unfinished(summary: Summary) -> str:
     states = summary.overall.states.items()
     return ", ".join(f"{count:,} {state}" for state, count in states if count and state != "finished")
