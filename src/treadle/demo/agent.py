@@ -1,0 +1,128 @@
+"""Agents that speak the real protocol, and only pretend to run what they are given."""
+
+import asyncio
+import random
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from itertools import count
+
+from aiohttp import ClientSession
+
+from treadle.model.nodes import NodeSpec
+from treadle.protocol import agent
+from treadle.protocol.address import ManagerAddress
+from treadle.protocol.dial import open_session
+from treadle.protocol.program import Usage
+
+# A job says in its variables how it is to behave.
+SECONDS = "TREADLE_DEMO_SECONDS"
+FATE = "TREADLE_DEMO_FATE"  # 'fails', 'idles', or neither
+
+LINE_S = 2
+IDLE_HEAD_START_MS = 25 * 60_000  # so that an idle GPU shows at once
+TERMINATED = 143
+
+
+class Task:
+    """Its output and use follow from its age, so it costs nothing while nobody looks."""
+
+    def __init__(self, launch: agent.Launch) -> None:
+        self.launch = launch
+        self.lifetime_s = float(launch.program.env.get(SECONDS, 60))
+        self.fate = launch.program.env.get(FATE, "")
+        self.exit: agent.Exit | None = None
+        self._began = time.monotonic()
+        self._ended: float | None = None
+        self._effort = random.uniform(0.55, 0.97)
+
+    def end(self, code: int) -> None:
+        self.exit, self._ended = agent.Exit(code), time.monotonic()
+
+    def report(self) -> agent.Report:
+        size, age_ms = self.launch.size, int(self._age_s() * 1000)
+        effort = 0 if self.fate == "idles" else self._effort
+        usage = Usage(
+            peak_memory_mib=int(size.memory_mib * self._effort * 0.8),
+            cpu_ms=int(age_ms * size.cpu_milli / 1000 * effort * 0.7),
+            gpu_percent=100 * effort if self.launch.devices else None,
+            gpu_idle_ms=age_ms + IDLE_HEAD_START_MS if self.fate == "idles" and self.launch.devices else 0,
+        )
+        return agent.Report(self.launch.attempt, self.exit, usage=usage)
+
+    def output(self) -> bytes:
+        lines = [f"This is a demo: `{' '.join(self.launch.program.argv)}` is not really running."]
+        for step in range(0 if self.fate == "idles" else int(self._age_s() / LINE_S)):
+            lines.append(f"step {50 * (step + 1):>6}   loss {0.4 + 9 * self._effort / (step + 3):.4f}")
+        if self.exit and self.exit.code == 1:
+            lines.append("RuntimeError: the loss is NaN")
+        return "".join(f"{line}\n" for line in lines).encode()
+
+    def _age_s(self) -> float:
+        return (self._ended or time.monotonic()) - self._began
+
+
+class Agent:
+    def __init__(self, node: NodeSpec, report_s: float) -> None:
+        self._node = node
+        self._report_s = report_s
+        self._tasks: dict[agent.Attempt, Task] = {}
+        self._running: dict[agent.Attempt, asyncio.Task[None]] = {}
+        self._chores = asyncio.TaskGroup()
+        self._send_bytes: Callable[[bytes], Awaitable[None]]
+
+    async def run(self, session: ClientSession) -> None:
+        async with session.ws_connect(agent.LINK_PATH, max_msg_size=0) as socket, self._chores:
+            self._send_bytes = socket.send_bytes
+            await self._send(agent.Hello(self._node, (), isolation="pretend", address=self._node.name))
+            async for frame in socket:
+                for message in agent.decode_from_manager(frame.data):
+                    await self._obey(message)
+
+    async def _obey(self, message: agent.FromManager) -> None:
+        match message:
+            case agent.Welcome():
+                self._chores.create_task(self._beat(min(self._report_s, message.ping_ms / 1000)))
+            case agent.Launch(attempt) if attempt not in self._tasks:
+                self._tasks[attempt] = task = Task(message)
+                self._running[attempt] = self._chores.create_task(self._live(task))
+            case agent.Stop(attempt) if attempt in self._running:
+                self._running[attempt].cancel()
+                await self._end(self._tasks[attempt], TERMINATED)
+            case agent.Stop(attempt) if attempt not in self._tasks:
+                await self._send(agent.Report(attempt, agent.Exit(None)))
+            case agent.Read() if message.attempt in self._tasks:
+                self._chores.create_task(self._read(self._tasks[message.attempt], message))
+            case agent.Call(call):
+                await self._send(agent.Done(call, "nothing really runs in the demo"))
+
+    async def _beat(self, interval_s: float) -> None:
+        for number in count():
+            await asyncio.sleep(interval_s * random.uniform(0.5, 1))
+            await self._send(*(self._tasks[attempt].report() for attempt in self._running), agent.Ping(number))
+
+    async def _live(self, task: Task) -> None:
+        await asyncio.sleep(task.lifetime_s)
+        await self._end(task, int(task.fate == "fails"))
+
+    async def _end(self, task: Task, code: int) -> None:
+        del self._running[task.launch.attempt]
+        task.end(code)
+        await self._send(task.report())
+
+    async def _read(self, task: Task, read: agent.Read) -> None:
+        if read.wait_ms and not task.exit and len(task.output()) <= read.stdout_offset:
+            await asyncio.sleep(LINE_S / 2)
+        rest = task.output()[read.stdout_offset :]
+        ended = task.exit is not None and len(rest) <= read.most_bytes
+        await self._send(agent.Output(read.call, rest[: read.most_bytes], ended=ended))
+
+    async def _send(self, *messages: agent.FromAgent) -> None:
+        with suppress(ConnectionError):
+            await self._send_bytes(agent.encode(messages))
+
+
+async def pretend(address: ManagerAddress, nodes: Sequence[NodeSpec], report_s: float = 3) -> None:
+    """Is the agent of each of these nodes, until cancelled."""
+    async with open_session(address, address.urls[0]) as session:
+        await asyncio.gather(*(Agent(node, report_s).run(session) for node in nodes))

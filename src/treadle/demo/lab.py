@@ -1,0 +1,106 @@
+"""The demo's nodes and queues, and the habits of its users."""
+
+import random
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from treadle.demo.agent import FATE, SECONDS
+from treadle.model.attributes import Attribute
+from treadle.model.devices import Device
+from treadle.model.nodes import NodeSpec
+from treadle.model.resources import GPU, MILLI, Resources
+from treadle.protocol.client import Submit
+from treadle.protocol.program import Program
+
+SETTINGS = """\
+[queues.research]
+guarantee = "60%"
+
+[queues.research.language]
+guarantee = "35%"
+weight = 2
+
+[queues.research.vision]
+guarantee = "25%"
+maximum = "24 gpus"
+
+[queues.product]
+guarantee = "25%"
+
+[queues.teaching]
+maximum = "6 gpus"
+"""
+KIND = "demo.invalid/gpu"
+DRAINED = {"gpu10": "driver upgrade"}
+FAILURE_CHANCE = 0.08
+
+
+def node(name: str, gpus: int, gpu_gib: int, rack: int) -> NodeSpec:
+    """Its GPUs are well linked in fours."""
+    devices = tuple(
+        Device(
+            KIND,
+            str(index),
+            numa_node=index // 4,
+            model=f"Fake GPU {gpu_gib}G",
+            memory_mib=gpu_gib * 1024,
+            links={str(peer): 100 if peer // 4 == index // 4 else 10 for peer in range(gpus) if peer != index},
+        )
+        for index in range(gpus)
+    )
+    attributes = (
+        Attribute("os", "debian"),
+        Attribute("driver", "570.86" if gpu_gib > 40 else "550.54", "version"),
+        Attribute("infiniband", "true" if gpus > 4 else "false", "boolean"),
+    )
+    return NodeSpec(name, Resources(gpus * 64 * 1024, gpus * 8 * MILLI), f"/rack{rack}", devices, attributes)
+
+
+def nodes() -> list[NodeSpec]:
+    shapes = [(8, 80)] * 5 + [(8, 40)] * 3 + [(4, 24)] * 3
+    made = [node(f"gpu{index}", *shape, rack=1 + index // 6) for index, shape in enumerate(shapes, 1)]
+    made[6] = _with_last_device(made[6], healthy=False, status="ECC errors")
+    made[8] = _with_last_device(made[8], outside_user="guest")
+    return made
+
+
+def _with_last_device(spec: NodeSpec, **changes: object) -> NodeSpec:
+    return replace(spec, devices=(*spec.devices[:-1], replace(spec.devices[-1], **changes)))
+
+
+class Habit(Struct, frozen=True):
+    """Jobs that one user keeps submitting."""
+
+    user: str
+    queue: str
+    names: tuple[str, ...]
+    gpus: tuple[float, ...]  # of each task
+    seconds: int  # that a task runs, about
+    every_s: int  # between jobs, about
+    tasks: int = 1
+    gang: bool = False
+    fate: str = ""
+
+    def job(self, chance: random.Random) -> Submit:
+        name, fate = chance.choice(self.names), self.fate or "fails" * (chance.random() < FAILURE_CHANCE)
+        env = {SECONDS: f"{self.seconds * chance.uniform(0.5, 1.5):.0f}", FATE: fate}
+        return Submit(
+            Program(("python", f"{name}.py"), env=env),
+            name=name,
+            queue=self.queue,
+            tasks=self.tasks,
+            gang=self.gang,
+            devices_milli={GPU: int(chance.choice(self.gpus) * MILLI)},
+        )
+
+
+HABITS = (
+    Habit("ann", "research.language", ("pretrain-7b",), (8,), seconds=150, every_s=170, tasks=2, gang=True),
+    Habit("bob", "research.language", ("finetune", "distill", "reward-model"), (2, 4), seconds=80, every_s=24),
+    Habit("chen", "research.vision", ("segment", "diffusion", "detector"), (2, 4, 4), seconds=90, every_s=25),
+    Habit("dara", "research.vision", ("lr-sweep",), (1,), seconds=40, every_s=45, tasks=6),
+    Habit("emeka", "product", ("ranker", "embed-docs", "nightly-eval"), (1, 2, 4), seconds=70, every_s=16),
+    Habit("emeka", "product", ("notebook",), (2,), seconds=300, every_s=320, fate="idles"),
+    Habit("farah", "teaching", ("homework", "lab-3"), (0.5, 1, 2), seconds=50, every_s=11),
+)

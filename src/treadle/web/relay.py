@@ -1,0 +1,98 @@
+"""Lets a browser on this machine reach the manager as this user, however the command line does.
+
+A browser can neither open a Unix socket nor pin a certificate. The relay listens on loopback, and passes on only what
+bears its own secret, since other users and other sites can reach loopback too.
+"""
+
+import asyncio
+import secrets
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from http import HTTPStatus
+
+from aiohttp import ClientConnectionError, ClientConnectorError, ClientError, ClientResponse, ClientSession, web
+
+from treadle.model.errors import TreadleError
+from treadle.protocol.address import ManagerAddress
+from treadle.protocol.client import LARGEST_REQUEST_BYTES
+from treadle.protocol.dial import open_session
+from treadle.web.shell import HEADERS, shell_routes
+
+HOST = "127.0.0.1"
+
+
+class Relay:
+    def __init__(self, sessions: list[ClientSession], revive: Callable[[], object] | None) -> None:
+        self.origin = ""
+        self._sessions = sessions
+        self._revive = revive
+        self._secret = secrets.token_urlsafe(24)
+        self._passes: set[str] = set()
+        self.app = web.Application(client_max_size=LARGEST_REQUEST_BYTES)
+        self.app.add_routes([*shell_routes(), web.get("/enter/{pass}", self._enter), web.route("*", "/{_:.*}", self._pass_on)])
+
+    def link(self) -> str:
+        return f"{self.origin}/#token={self._secret}"
+
+    def link_for_once(self) -> str:
+        """For a browser's command line, which other users can read."""
+        self._passes.add(word := secrets.token_urlsafe(24))
+        return f"{self.origin}/enter/{word}"
+
+    async def _enter(self, http: web.Request) -> web.Response:
+        valid = http.match_info["pass"] in self._passes
+        self._passes.discard(http.match_info["pass"])
+        raise web.HTTPSeeOther(f"/#token={self._secret}" if valid else "/")
+
+    async def _pass_on(self, http: web.Request) -> web.StreamResponse:
+        offered = http.headers.get("Authorization", "").encode(errors="replace")
+        if not secrets.compare_digest(offered, f"Bearer {self._secret}".encode()):
+            return _error("open the link that `treadle web` printed", HTTPStatus.UNAUTHORIZED)
+        try:
+            answer = await self._ask(http)
+        except (TreadleError, ClientError, TimeoutError) as error:
+            return _error(f"the manager does not answer: {error}", HTTPStatus.BAD_GATEWAY)
+        response = web.StreamResponse(status=answer.status, headers=HEADERS | {"Cache-Control": "no-store"})
+        response.content_type = answer.content_type
+        async with answer:
+            with suppress(ClientError, ConnectionError):
+                await response.prepare(http)
+                async for chunk in answer.content.iter_any():
+                    await response.write(chunk)
+        return response
+
+    async def _ask(self, http: web.Request) -> ClientResponse:
+        """Moves on to the next manager only where nothing can have been done."""
+        body = await http.read()
+        for session in self._sessions:
+            with suppress(ClientConnectorError):
+                answer = await session.request(http.method, http.rel_url, data=body)
+                if answer.status != HTTPStatus.SERVICE_UNAVAILABLE or session is self._sessions[-1]:
+                    return answer
+                answer.close()
+        if not self._revive:
+            raise ClientConnectionError("it cannot be reached")
+        await asyncio.to_thread(self._revive)
+        return await self._sessions[0].request(http.method, http.rel_url, data=body)
+
+
+@asynccontextmanager
+async def relaying(
+    address: ManagerAddress, port: int, revive: Callable[[], object] | None = None
+) -> AsyncIterator[Relay]:
+    """`revive` starts a private manager again, after it has left for want of work. Port 0 is any that is free."""
+    async with AsyncExitStack() as stack:
+        relay = Relay([await stack.enter_async_context(open_session(address, url)) for url in address.urls], revive)
+        runner = web.AppRunner(relay.app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
+        await runner.setup()
+        stack.push_async_callback(runner.cleanup)
+        try:
+            await web.TCPSite(runner, HOST, port).start()
+        except OSError as error:
+            raise TreadleError(f"cannot listen on port {port}: {error.strerror}; choose another with --port") from None
+        relay.origin = f"http://{HOST}:{runner.addresses[0][1]}"
+        yield relay
+
+
+def _error(text: str, status: HTTPStatus) -> web.Response:
+    return web.json_response({"error": text}, status=status)

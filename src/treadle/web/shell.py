@@ -1,0 +1,30 @@
+"""What anyone may fetch: the shell, its script and its style. None of them says anything of the cluster."""
+
+from pathlib import Path
+
+from aiohttp import web
+
+STATIC = Path(__file__).with_name("static")
+ADDRESSES = ("/", "/jobs", "/jobs/{job}", "/queues", "/usage", "/nodes", "/nodes/{node}", "/what-if")
+PAGES = "/pages"
+HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self'; "
+        "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-cache",
+}
+
+
+def shell_routes() -> list[web.RouteDef]:
+    files = {f"/static/{file.name}": file for file in STATIC.iterdir()} | dict.fromkeys(ADDRESSES, STATIC / "shell.html")
+
+    def route(path: str, file: Path) -> web.RouteDef:
+        async def send(http: web.Request) -> web.FileResponse:
+            return web.FileResponse(file, headers=HEADERS)
+
+        return web.get(path, send)
+
+    return [route(path, file) for path, file in files.items()]

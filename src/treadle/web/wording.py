@@ -1,0 +1,73 @@
+"""The templates, and the words and small sums that they may use. Everything that they print is escaped."""
+
+from collections import defaultdict
+from datetime import UTC, datetime
+from itertools import count, groupby
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from treadle.model.resources import Resources
+from treadle.protocol import views
+from treadle.words import amounts, overview, text
+
+COLOURS = 10  # as in the style sheet
+
+_ranks = defaultdict[str, int](count().__next__)
+
+
+def colour(user: str) -> str:
+    """Given in order of first appearance, so that a user keeps theirs, and a small lab shares none."""
+    return f"c{_ranks[user] % COLOURS}"
+
+
+def percent(part: float, whole: float) -> str:
+    return f"{min(100, 100 * part / whole) if whole else 0:.4g}%"
+
+
+def of(size: Resources, resource: str) -> int:
+    return size.amounts().get(resource, 0)
+
+
+def roughly(ms: float) -> str:
+    """Whole seconds, which keeps a live page from flickering."""
+    return amounts.duration(max(0, ms) // 1000 * 1000)
+
+
+def size(asked: Resources) -> str:
+    """A job that asks for GPU memory alone has no size until it is placed."""
+    return amounts.resources(asked) if asked != Resources() else "part of a GPU"
+
+
+def devices(names: tuple[str, ...]) -> str:
+    """'nvidia.com/gpu=0, 1' for two of that kind."""
+    kinds = groupby((name.partition("=") for name in names), key=lambda parts: parts[0])
+    return "; ".join(f"{kind}={', '.join(parts[2] for parts in each)}" for kind, each in kinds)
+
+
+def job_state(job: views.Job) -> str:
+    return "held" if job.held and job.state == "waiting" else job.state
+
+
+TEMPLATES = Environment(
+    loader=PackageLoader("treadle.web"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+TEMPLATES.filters.update(
+    {function.__name__: function for function in (colour, percent, of, roughly, size, devices, job_state)},
+    amount=lambda value, resource: amounts.amount(resource, value),
+    counted=text.counted,
+    duration=amounts.duration,
+    iso=lambda ms: datetime.fromtimestamp(ms // 1000, UTC).isoformat(),
+    memory=amounts.memory,
+    number=overview.number,
+    plural=overview.plural,
+    queue=lambda path: path.removeprefix("root."),
+    resources=amounts.resources,
+    standing=overview.standing,
+    thousands="{:,}".format,
+)
+TEMPLATES.globals["IDLE_MS"] = views.IDLE_MS
