@@ -26,6 +26,8 @@ COMMANDS = {
         "retry": ("steering", "Run an ended job again"),
     },
     "Look after a cluster": {
+        "web": ("web", "Open the cluster's web pages, signed in"),
+        "top": ("top", "Watch who holds each device, and what waits"),
         "nodes": ("cluster", "List nodes"),
         "queues": ("cluster", "List queues"),
         "usage": ("cluster", "Sum device-hours and CPU-hours by user and queue"),
@@ -49,6 +51,7 @@ COMMANDS = {
         "down": ("daemons", "Stop your private manager and agent"),
     },
     "Try before you change": {
+        "demo": ("web", "Start a made-up cluster to look around in"),
         "replay": ("replay", "Run recorded jobs on a virtual clock"),
         "compare": ("compare", "Replay with changes, and say who gains and who loses"),
         "sweep": ("sweep", "Replay over many values, or find the first that meets a goal"),

@@ -199,8 +199,9 @@ def _join(home: Path, ticket: str, node: str) -> None:
 
 async def _manage(home: Path, read_settings: ReadSettings) -> None:
     from treadle.manager.daemon import first_of, listening
+    from treadle.web.mount import mount
 
-    async with listening(home, read_settings, private=False) as daemon:
+    async with listening(home, read_settings, mount, private=False) as daemon:
         (home / CLUSTER_MARK).touch()
         await first_of(daemon.run(), _invite(daemon), daemon.reload_on_hangup())
 
@@ -243,6 +244,7 @@ def _be_private(home: Path) -> None:
 async def _manage_privately(home: Path, read_settings: ReadSettings) -> None:
     from treadle.agent.daemon import run_agent
     from treadle.manager.daemon import first_of, listening
+    from treadle.web.mount import mount
 
     async def announce_and_stay(daemon: "Daemon") -> None:
         await daemon.first_node()
@@ -257,5 +259,5 @@ async def _manage_privately(home: Path, read_settings: ReadSettings) -> None:
         with short_path(home / SOCKET) as path:
             await run_agent(daemon.site.settings, home, ManagerAddress((path,)))
 
-    async with listening(home, read_settings, private=True) as daemon:
+    async with listening(home, read_settings, mount, private=True) as daemon:
         await first_of(daemon.run(), be_agent(daemon), announce_and_stay(daemon))

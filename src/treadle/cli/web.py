@@ -71,7 +71,9 @@ def demo(port: int, no_browser: bool) -> None:
         serve(run(Path(home)), _warnings())
 
 
-async def _relay(address: ManagerAddress, port: int, no_browser: bool, revive: Callable[[], None] | None = None) -> None:
+async def _relay(
+    address: ManagerAddress, port: int, no_browser: bool, revive: Callable[[], None] | None = None
+) -> None:
     async with relaying(address, port, revive) as relay:
         click.echo(f"This link signs in as you, until you press Ctrl-C:\n\n  {relay.link()}\n")
         if not no_browser:

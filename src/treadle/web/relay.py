@@ -29,7 +29,9 @@ class Relay:
         self._secret = secrets.token_urlsafe(24)
         self._passes: set[str] = set()
         self.app = web.Application(client_max_size=LARGEST_REQUEST_BYTES)
-        self.app.add_routes([*shell_routes(), web.get("/enter/{pass}", self._enter), web.route("*", "/{_:.*}", self._pass_on)])
+        self.app.add_routes(
+            [*shell_routes(), web.get("/enter/{pass}", self._enter), web.route("*", "/{_:.*}", self._pass_on)]
+        )
 
     def link(self) -> str:
         return f"{self.origin}/#token={self._secret}"

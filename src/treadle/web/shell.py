@@ -19,7 +19,9 @@ HEADERS = {
 
 
 def shell_routes() -> list[web.RouteDef]:
-    files = {f"/static/{file.name}": file for file in STATIC.iterdir()} | dict.fromkeys(ADDRESSES, STATIC / "shell.html")
+    files = {f"/static/{file.name}": file for file in STATIC.iterdir()} | dict.fromkeys(
+        ADDRESSES, STATIC / "shell.html"
+    )
 
     def route(path: str, file: Path) -> web.RouteDef:
         async def send(http: web.Request) -> web.FileResponse:

@@ -1,0 +1,136 @@
+"""`top`: the overview, for a terminal."""
+
+import time
+from collections import defaultdict
+from contextlib import suppress
+from itertools import count
+
+import click
+from rich.console import Console, Group
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from treadle.cli.output import json_option, print_json
+from treadle.client import Client
+from treadle.protocol.errors import Unavailable
+from treadle.protocol.overview import Overview, Row, Seats, Survey
+from treadle.words.amounts import amount, duration, resources
+from treadle.words.overview import number, plural, standing
+from treadle.words.text import counted, printable
+
+REFRESH_S = 2
+REST_FACTOR = 20  # a large cluster is asked less often
+MARKS = {"free": "o", "held": "#", "idle": "z", "busy": "?", "failed": "X", "closed": "-"}
+KEY = "o free   # held   z held and idle   ? used from outside   X failed   - out of use"
+STYLES = {"free": "bold green", "busy": "default", "failed": "bold red", "closed": "dim"}
+COLOURS = ("dodger_blue1", "dark_orange", "medium_purple", "dark_turquoise", "hot_pink", "gold3", "tan", "steel_blue")
+MOST_MARKS = 16  # for one run of devices
+
+_ranks = defaultdict[str, int](count().__next__)
+
+
+@click.command()
+@click.option("--once", is_flag=True, help="Print every node once, as happens when the output is not a terminal.")
+@json_option
+def top(once: bool, as_json: bool) -> None:
+    """Show each node's devices, who holds them and what waits, until you press Ctrl-C.
+
+    Where the nodes do not all fit on the screen, those with the most free devices come first.
+
+    \b
+    Example:
+      treadle top
+    """
+    call, console = Client().connection.call, Console(highlight=False)
+    view = call(Survey())
+    if as_json:
+        return print_json(view)
+    if once or not console.is_terminal:
+        if not console.is_terminal:
+            console.width = 500
+        return console.print(draw(view))
+    with Live(draw(view, console.height), console=console, screen=True, auto_refresh=False) as live:
+        rest_s = 0.0
+        with suppress(KeyboardInterrupt):
+            while True:
+                live.refresh()
+                time.sleep(max(REFRESH_S, rest_s))
+                began = time.monotonic()
+                try:
+                    live.update(draw(call(Survey()), console.height))
+                    rest_s = REST_FACTOR * min(1, time.monotonic() - began)
+                except Unavailable as outage:
+                    live.update(Text(printable(str(outage)), "red"))
+    return None
+
+
+def draw(view: Overview, height: int | None = None) -> Group:
+    above, below = _summary(view), _waiting(view)
+    rows, room = view.rows, max(2, height - len(above) - len(below) - 2) if height else len(view.rows)
+    left_out = ""
+    if len(rows) > room:
+        rows = sorted(rows, key=lambda row: -sum(len(seats.ids) for seats in row.seats if seats.state == "free"))
+        rows, left_out = rows[: room - 1], f"and {counted(len(rows) - room + 1, 'more node')}; --once lists them all\n"
+    table = Table.grid(padding=(0, 2))
+    for row in rows:
+        table.add_row(Text(row.node, "bold"), Text(" ").join(map(_marks, row.seats)), _holders(row))
+    for column in table.columns[:2]:
+        column.no_wrap = True
+    lines: list[Text | Table] = [*above, table, Text(left_out + KEY, "dim"), *below]
+    for line in lines:
+        if isinstance(line, Text):
+            line.no_wrap, line.overflow = True, "ellipsis"
+    return Group(*lines)
+
+
+def _summary(view: Overview) -> list[Text]:
+    free = Text.assemble(
+        (number(view.free_milli), "bold green" if view.free_milli else "bold"),
+        f" of {number(view.total_milli)} {plural(view.resource)} free",
+        f", up to {number(view.most_free_milli)} on one node" if view.free_milli else "",
+    )
+    asked = f" for {amount(view.resource, view.waiting_milli)}" if view.waiting_milli else ""
+    jobs = f"{counted(view.running_jobs, 'job')} running, {view.waiting_jobs:,} waiting{asked}"
+    held = (_user(each.user) + f" {number(each.size.amounts().get(view.resource, 0))}" for each in view.holdings)
+    return [free + f". {jobs}.", Text("Held by ") + (Text(", ").join(held) or "nobody"), Text()]
+
+
+def _waiting(view: Overview) -> list[Text]:
+    now_ms = time.time() * 1000
+    lines = [
+        Text.assemble(
+            f"{job.id} {printable(job.name)} (",
+            _user(job.user),
+            f", {duration(max(0, now_ms - job.submit_ms) // 1000 * 1000)}): ",
+            (printable(job.message), "dim"),
+        )
+        for job in view.waiting
+    ]
+    return [Text(), Text("Waiting longest", "bold"), *lines] if lines else []
+
+
+def _marks(seats: Seats) -> Text:
+    mark, size = MARKS[seats.state], len(seats.ids)
+    style = STYLES.get(seats.state) or _colour(seats.holders[0].user)
+    return Text(mark * size if size <= MOST_MARKS else f"{size}{mark}", style)
+
+
+def _holders(row: Row) -> Text:
+    parts = [Text(f"{row.state}: {printable(row.note)}".removesuffix(": "), "yellow")] if row.state != "up" else []
+    for seats in row.seats:
+        said = [_user(holder.user) + f":{printable(holder.name)}" for holder in seats.holders]
+        if seats.state in ("idle", "busy", "failed"):
+            said.append(Text(f"({printable(standing(seats.state, seats.note))})", "yellow"))
+        parts += said
+    if not row.seats and row.state == "up":
+        parts.append(Text(f"{resources(row.free)} free", "dim"))
+    return Text(" ", no_wrap=True, overflow="ellipsis").join(parts)
+
+
+def _user(name: str) -> Text:
+    return Text.assemble((printable(name), _colour(name)))
+
+
+def _colour(user: str) -> str:
+    return COLOURS[_ranks[user] % len(COLOURS)]
