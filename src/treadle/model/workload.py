@@ -1,6 +1,6 @@
 """Recorded work, as the trace readers give it to replay."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
@@ -39,6 +39,21 @@ class RecordedJob(Struct):
             for resource, amount in size.amounts().items():
                 work[resource] = work.get(resource, 0) + amount * held_ms
         return work
+
+    def mean_use(self, span_ms: int) -> dict[str, float]:
+        return {resource: work / span_ms for resource, work in self.work().items()}
+
+    def recorded_use(self) -> Iterator[tuple[int, int, Mapping[str, float]]]:
+        """Periods, with what it held in each. Without its tasks' starts, its work is spread evenly over its run."""
+        start_ms, finish_ms = self.began_ms(), self.recorded_finish_ms or 0
+        if finish_ms > start_ms and not self.recorded_delays_ms:
+            yield start_ms, finish_ms, self.mean_use(finish_ms - start_ms)
+        elif finish_ms > start_ms and self.spec.master:
+            yield start_ms, finish_ms, self.spec.master.amounts()
+        for _, tasks, indexes in self.groups() if self.recorded_delays_ms else ():
+            amounts = tasks.size.amounts()
+            for delay_ms, duration_ms in zip(self.recorded_delays_ms[indexes], self.durations_ms[indexes], strict=True):
+                yield self.submit_ms + delay_ms, self.submit_ms + delay_ms + duration_ms, amounts
 
     def began_ms(self) -> int:
         return self.submit_ms if self.recorded_start_ms is None else self.recorded_start_ms

@@ -91,21 +91,8 @@ class Curves:
         self.of(use.queue).add(use.start_ms, use.end_ms, use.memory_mib)
 
     def add_recorded(self, row: JobRow) -> None:
-        """Each task where it was recorded. Without that, the job's work is spread evenly over its recorded run."""
-        job = row.recorded
-        start_ms, finish_ms, submit_ms = job.began_ms(), job.recorded_finish_ms or 0, job.submit_ms
-        if job.recorded_delays_ms:
-            curve = self.of(row.queue)
-            for _, tasks, indexes in job.groups():
-                amount = tasks.size.amounts().get(self.resource, 0)
-                for delay_ms, duration_ms in zip(
-                    job.recorded_delays_ms[indexes], job.durations_ms[indexes], strict=True
-                ):
-                    curve.add(submit_ms + delay_ms, submit_ms + delay_ms + duration_ms, amount)
-            if job.spec.master is not None and finish_ms > start_ms:
-                curve.add(start_ms, finish_ms, job.spec.master.amounts().get(self.resource, 0))
-        elif finish_ms > start_ms:
-            self.of(row.queue).add(start_ms, finish_ms, job.work().get(self.resource, 0) // (finish_ms - start_ms))
+        for start_ms, end_ms, amounts in row.recorded.recorded_use():
+            self.of(row.queue).add(start_ms, end_ms, round(amounts.get(self.resource, 0)))
 
     def shares(self, total: int) -> dict[str, list[float]]:
         whole = max(1, total) * self.step_ms

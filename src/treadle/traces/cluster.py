@@ -105,15 +105,16 @@ def _roomy(jobs: Sequence[RecordedJob], usual: Resources) -> Resources:
 
 def _enough(jobs: Sequence[RecordedJob], size: Resources) -> int:
     """For the recorded peak; where none is recorded, for the mean."""
-    recorded = all(job.recorded_start_ms is not None and job.recorded_finish_ms is not None for job in jobs)
+    recorded = all(job.recorded_finish_ms is not None for job in jobs)
     span_ms = max(job.submit_ms + max(job.durations_ms) for job in jobs) - jobs[0].submit_ms
+    room = size.amounts()
     changes: dict[str, list[tuple[int, float]]] = {}
     for job in jobs:
-        start_ms, end_ms = (job.began_ms(), job.recorded_finish_ms or 0) if recorded else (0, span_ms)
-        for resource, work in job.work().items():
-            if work and end_ms > start_ms:
-                nodes = work / (end_ms - start_ms) / size.amounts()[resource]
-                changes.setdefault(resource, []).extend(((start_ms, nodes), (end_ms, -nodes)))
+        for start_ms, end_ms, amounts in job.recorded_use() if recorded else [(0, span_ms, job.mean_use(span_ms))]:
+            for resource, amount in amounts.items():
+                if amount:
+                    nodes = amount / room[resource]
+                    changes.setdefault(resource, []).extend(((start_ms, nodes), (end_ms, -nodes)))
     peak = max((max(accumulate(nodes for _, nodes in sorted(each))) for each in changes.values()), default=0)
     return ceil(round(peak * SPARE, 6))
 

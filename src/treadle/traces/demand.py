@@ -8,7 +8,6 @@ from array import array
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from itertools import accumulate, pairwise
-from operator import sub
 from typing import NamedTuple
 
 from treadle.model.jobs import MAP_PRIORITY, REDUCE_PRIORITY, Tasks
@@ -63,8 +62,9 @@ class Room:
     """A clock that stands still while it is crowded."""
 
     def __init__(self, crowded: Iterable[Span] = ()) -> None:
-        self.starts_ms, self.ends_ms = (array("q", each) for each in zip(*_merged(crowded), strict=True))
-        self.crowded_ms = array("q", accumulate(map(sub, self.ends_ms, self.starts_ms)))
+        spans = _merged(crowded)
+        self.starts_ms, self.ends_ms = array("q", [span[0] for span in spans]), array("q", [span[1] for span in spans])
+        self.crowded_ms = array("q", accumulate(end_ms - start_ms for start_ms, end_ms in spans))
 
     def between_ms(self, start_ms: int, end_ms: int) -> int:
         return self._until_ms(end_ms) - self._until_ms(start_ms)

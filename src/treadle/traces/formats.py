@@ -35,7 +35,7 @@ class Head:
 
     @cached_property
     def _names(self) -> list[set[str]]:
-        lines = [] if self.structured else self.text.split("\n")[:MAX_TITLE_LINES]
+        lines = [line for line in self.text.split("\n")[:MAX_TITLE_LINES] if not self.structured and ": " not in line]
         cells = (re.findall(r"(?:^|(?<=[,;|\t]))[ \"]*([A-Za-z][^,;|\t]{0,40})", line) for line in lines)
         return [{name_and_unit(cell)[0] for cell in each} for each in cells]
 
@@ -79,7 +79,8 @@ def _is_nodes(head: Head) -> bool:
 
 
 def _is_csv(head: Head) -> bool:
-    return head.has_header(f"{_TIMES}|{_SIZES}", r"(submi|arrival|start|job|user)\w*|id|name|queue|tasks")
+    about_jobs = r"(submi|arrival|job|user)\w*|id|name|queue|tasks"
+    return head.has_header(f"{_TIMES}|{_SIZES}", about_jobs) or head.has_header(_TIMES, _SIZES)
 
 
 # The first that matches counts.

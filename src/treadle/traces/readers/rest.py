@@ -20,6 +20,7 @@ from treadle.traces.intake import Detail, Intake
 from treadle.traces.source import Source
 
 _LISTS = ("nodeLabels", "nodeAttributeInfo", "resourceInformation", "entry")  # which XML does not mark as lists
+_RUNNING = "Applications that were still running, which hold their mean use until they were last seen: {}."
 _GONE = ("DECOMMISSIONED", "LOST", "SHUTDOWN", "REBOOTED", "UNHEALTHY")
 
 
@@ -122,9 +123,7 @@ def _add_application(app: _Application, intake: Intake) -> None:
         draft.finish_ms = max(draft.start_ms, app.finished_time or app.started_time + app.elapsed_time)
         seconds = _resource_seconds(app) | {MEMORY: app.memory_seconds, CPU: app.vcore_seconds * MILLI}
         demand.add_totals(draft, {name: amount * 1000 for name, amount in seconds.items()}, intake.settings)
-    note = (
-        demand.TOTALS_NOTE if app.finished_time else "Applications still running, which last until they were seen: {}."
-    )
+    note = demand.TOTALS_NOTE if app.finished_time else _RUNNING
     intake.add_job(draft.job(), Detail.TOTALS, application_key(app.id), note)
 
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from datetime import datetime, timedelta, timezone
 from functools import lru_cache
+from itertools import starmap
 
 from treadle.model.errors import InputError
 from treadle.model.nodes import DEFAULT_RACK, NodeSpec
@@ -27,9 +28,8 @@ _ENDS = {"COMPLETED": Fact.COMPLETED, "RELEASED": Fact.RELEASED, "KILLED": Fact.
 def _size(text: str) -> Resources:
     """'memory:1024, vCores:1, yarn.io/gpu: 1'."""
     pairs = (part.rpartition(":") for part in text.split(","))
-    return Resources.of(
-        dict(parse_amount(name, re.sub(r"^\s*-\d+|[A-Za-z]+$", "", value) or "0") for name, _, value in pairs)
-    )
+    plain = ((name, "0" if "-" in value else value.rstrip("KMGTPkmunpi")) for name, _, value in pairs)
+    return Resources.of(dict(starmap(parse_amount, plain)))
 
 
 class _Log:
@@ -159,18 +159,19 @@ def _nearest_zone_ms(skew_ms: int) -> int:
 
 # Each begins with plain text, which is what makes the search quick.
 _PATTERNS: dict[str, Callable[..., None]] = {
-    rf" {_CONTAINER} Container Transitioned from (\w+) to (ALLOCATED|{'|'.join(_ENDS)})\b": _Log.moved,
-    rf" Assigned container {_CONTAINER} of capacity {_SIZE} on host ([^\s,]+),"
+    rf"{_CONTAINER} Container Transitioned from (\w+) to (ALLOCATED|{'|'.join(_ENDS)})\b": _Log.moved,
+    rf"Assigned container {_CONTAINER} of capacity {_SIZE} on host ([^\s,]+),"
     rf"(?: which (?:currently )?has \d+ containers, {_SIZE} used and {_SIZE} available)?": _Log.assigned,
-    rf"OPERATION=AM (Allocated|Released) Container\t[^\n]{{0,200}}?CONTAINERID={_CONTAINER}(?:\tRESOURCE={_SIZE})?": _Log.audited,
-    rf" MasterContainer: Container: \[ContainerId: {_CONTAINER},[^<\n]{{0,999}}{_SIZE}": _Log.seated,
-    rf" {_APP} State change from (NEW to|ACCEPTED to RUNNING|\w+ to FINAL_SAVING)": _Log.changed,
-    rf" Accepted application {_APP} from user: ([^\s,]+), in queue: ([^\s,]+)": _Log.accepted,
-    rf" Application {_APP} from user: (\S+) activated in queue: (\S+)": _Log.accepted,
-    rf" Priority '(\d{{1,9}})' is acceptable in queue : \S+ for application: {_APP}": _Log.prioritised,
-    rf" appId={_APP},(name=.*)": _Log.summed_up,
-    rf" registered with capability: {_SIZE}, assigned nodeId ([^\s,]+)": _Log.registered,
-    r" Resolved (\S+) to (/\S+)": _Log.racked,
+    rf"OPERATION=AM (Allocated|Released) Container\t[^\n]{{0,200}}?"
+    rf"CONTAINERID={_CONTAINER}(?:\tRESOURCE={_SIZE})?": _Log.audited,
+    rf"MasterContainer: Container: \[ContainerId: {_CONTAINER},[^<\n]{{0,999}}{_SIZE}": _Log.seated,
+    rf"{_APP} State change from (NEW to|ACCEPTED to RUNNING|\w+ to FINAL_SAVING)": _Log.changed,
+    rf"Accepted application {_APP} from user: ([^\s,]+), in queue: ([^\s,]+)": _Log.accepted,
+    rf"Application {_APP} from user: (\S+) activated in queue: (\S+)": _Log.accepted,
+    rf"Priority '(\d{{1,9}})' is acceptable in queue : \S+ for application: {_APP}": _Log.prioritised,
+    rf"appId={_APP},(name=.*)": _Log.summed_up,
+    rf"registered with capability: {_SIZE}, assigned nodeId ([^\s,]+)": _Log.registered,
+    r"Resolved (\S+) to (/\S+)": _Log.racked,
 }
 _LINES = [(re.compile(pattern), act) for pattern, act in _PATTERNS.items()]
 
