@@ -16,12 +16,12 @@ def why_waiting(placer: BeatPlacer, applicant: Applicant) -> list[Reason]:
 
 def _about_room(placer: BeatPlacer, ask: Ask) -> Reason | None:
     nodes = placer.cluster.nodes.values()
-    able = [node for node in nodes if node.partition == ask.partition and ask.size.fits_in(node.total)]
+    able = [node for node in nodes if node.partition == ask.partition and placer.fits(ask.size, node.total)]
     if not able:
         return NoNodes(len(nodes), ask.partition)
     kept: Reason | None = None
     for node in able:
-        if ask.size.fits_in(node.free):
+        if placer.fits(ask.size, node.free):
             if node.reserved is None or node.reserved.applicant is ask.applicant:
                 return None
             kept = kept or KeptFor("job", node.reserved.applicant.id)
