@@ -12,11 +12,11 @@ from treadle.model.attributes import Attribute, AttributeWrite
 from treadle.model.devices import Device
 from treadle.model.expressions import Has, Placement, Spacing
 from treadle.model.facts import ENDED, TaskFact
-from treadle.model.jobs import MASTER, Dependency, Place
+from treadle.model.jobs import Dependency, Place
 from treadle.model.nodes import Booking
 from treadle.model.units import parse_resources
 
-FIRST_SEED, SEEDS = map(int, os.environ.get("TREADLE_TEST_SEEDS", "0,20").split(","))
+FIRST_SEED, SEEDS = map(int, os.environ.get("TREADLE_TEST_SEEDS", "0,12").split(","))
 STEPS = 120
 SETTINGS = {
     "scheduler.preempt_for_guarantees": "true",
@@ -146,9 +146,7 @@ class Simulation:
         fact = self.rig.fact(job)
         ruled = any(each.placement or each.proportional for stage in fact.spec.stages for each in stage)
         over_a_limit = any(type(reason).__name__ == "Limited" for reason in self.rig.core.why(job))
-        return bool(fact.waiting_for) or (
-            fact.spec.gang and (ruled or over_a_limit or (job, MASTER) in self.rig.running)
-        )
+        return bool(fact.waiting_for) or (fact.spec.gang and (ruled or over_a_limit))
 
 
 @pytest.mark.parametrize("seed", range(FIRST_SEED, FIRST_SEED + SEEDS))

@@ -56,7 +56,7 @@ class KeptFor(Blocker, frozen=True):
 class Pending(Blocker, frozen=True):
     """The job itself is not asking."""
 
-    cause: Literal["held", "after", "delay", "max_running", "preempting", "stopping", "turn"]
+    cause: Literal["held", "after", "delay", "max_running", "preempting", "stopping", "turn", "beat"]
     jobs: tuple[str, ...] = ()
 
 

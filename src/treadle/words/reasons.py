@@ -15,6 +15,7 @@ _PENDING = {
     "preempting": "others are being stopped to make room",
     "stopping": "its last attempt is still stopping",
     "turn": "an earlier job goes first",
+    "beat": "waits for a node's heartbeat, or for a node near its data",
 }
 
 

@@ -29,8 +29,10 @@ def check_spec(spec: JobSpec, settings: Settings, layout: Layout) -> None:
         raise Refused("at least one task must be allowed to run at a time")
     if spec.grace_ms is not None and not 0 <= spec.grace_ms <= settings.scheduler.max_notice_ms:
         raise Refused(f"a grace may be at most {duration(settings.scheduler.max_notice_ms)} (scheduler.max_notice)")
-    if spec.open and (len(spec.stages) != 1 or spec.gang):
-        raise Refused("a job whose master asks for its tasks has one stage, and is no gang")
+    if spec.open and len(spec.stages) != 1:
+        raise Refused("a job whose master asks for its tasks has one stage")
+    if spec.gang and (spec.open or spec.master):
+        raise Refused("a gang cannot have a master, which would hold room while the gang waits")
     for stage in spec.stages:
         if spec.gang and len(stage) > 1:
             raise Refused("the tasks of a gang must all be of one size")

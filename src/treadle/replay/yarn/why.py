@@ -10,7 +10,7 @@ def why_waiting(placer: BeatPlacer, applicant: Applicant) -> list[Reason]:
     reasons: list[Reason] = []
     for ask in applicant.asks:
         found = [placer.policy.limit(ask, ask.size, ask.partition), _about_room(placer, ask)]
-        reasons += [reason for reason in found if reason is not None] or [Pending("turn")]
+        reasons += [reason for reason in found if reason is not None] or [Pending("beat")]
     return list(dict.fromkeys(reasons))
 
 

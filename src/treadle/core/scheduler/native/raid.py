@@ -83,11 +83,19 @@ class Raid:
 
     def _victims_on(self, site: Site, pool: Pool, wanted: int) -> list[Container] | None:
         self.work += 1 + len(site.node.containers)
+        request, now_ms = self.request, self._floor.cluster.now_ms
         staying = [each for each in site.node.containers if not each.doomed and each not in self.victims]
-        exposed = [victim_of(each) for each in staying if self._may_stop(each, self._leaving + self.victims)]
-        if not exposed and len(staying) == len(site.node.containers) and not self.request.gang and not self.victims:
+        hosts = [booked.user for booked in self._floor.keeper.bookings_on(site) if booked.bars(request, now_ms)]
+        exposed = [
+            victim_of(each)
+            for each in staying
+            if each.applicant.user not in hosts and self._may_stop(each, self._leaving + self.victims)
+        ]
+        if not exposed and len(staying) == len(site.node.containers) and not request.gang and not self.victims:
             return None
-        space, now_ms = self._space_to_come(site), self._floor.cluster.now_ms
+        if not self._could_keep(site, wanted):
+            return None
+        space = self._space_to_come(site)
 
         def suffices(victims: list[Container]) -> bool:
             after = space.copy()
@@ -96,15 +104,20 @@ class Raid:
                     after.add(victim.size, victim.units, 1)
             return pool.count(site, after, wanted) == wanted
 
-        if (
-            self._floor.keeper.bookings_on(site)
-            and self._floor.keeper.capacity(site, self.request, now_ms, wanted) < wanted
-        ):
-            return None
         if suffices([]):
             return []
         distinct = list({victim[0]: victim for victim in exposed}.values())
         return cheapest(distinct, suffices, self._permitted, now_ms)
+
+    def _could_keep(self, site: Site, wanted: int) -> bool:
+        """Whether the node could ever hold these, with the tasks that earlier raids made room for."""
+        keeper, request = self._floor.keeper, self.request
+        for claim in keeper.claims_on(site):
+            if claim.reservation.request is request and claim.assured and not request.gang:
+                if request.spaced:
+                    return False
+                wanted += claim.slots
+        return keeper.capacity(site, request, self._floor.cluster.now_ms, wanted) == wanted
 
     def _space_to_come(self, site: Site) -> Space:
         keeper, request = self._floor.keeper, self.request

@@ -1,0 +1,99 @@
+"""Which devices and nodes a task gets."""
+
+from msgspec.structs import replace
+
+from tests.core.rig import node, tasks
+from treadle.core import events
+from treadle.model.attributes import AttributeWrite
+from treadle.model.devices import Device
+from treadle.model.expressions import Placement
+from treadle.model.reasons import NoMatch
+from treadle.model.syntax import parse_attributes, parse_expression, parse_placement
+from treadle.model.units import parse_resources
+
+GPU = "1G, 1 cpu, 1 gpu"
+
+
+def with_gpus(name, *gib, size="64G, 16 cpus"):
+    gpus = [Device("nvidia.com/gpu", str(id), model=f"G{each}", memory_mib=each * 1024) for id, each in enumerate(gib)]
+    return node(name, size, devices=tuple(gpus))
+
+
+def ids(rig, job):
+    return [[device.id for device in start.devices] for (name, _), start in rig.running.items() if name == job]
+
+
+def where(text):
+    return Placement(parse_expression(text))
+
+
+def test_shares_fill_one_device_before_the_next(cluster):
+    rig = cluster(with_gpus("n0", 40, 40))
+    rig.submit("shares", tasks(5, "1G, 1 cpu, 0.25 gpus"))
+    assert ids(rig, "shares") == [["0"]] * 4 + [["1"]]
+
+
+def test_gpu_memory_is_a_share_of_a_device_that_holds_it(cluster):
+    rig = cluster(with_gpus("n0", 8, 40))
+    rig.submit("job", tasks(5, gpu_memory_mib=10 * 1024))
+    assert ids(rig, "job") == [["1"]] * 4
+
+
+def test_a_task_gets_its_devices_part_of_the_node(cluster):
+    rig = cluster(with_gpus("n0", 40, 40, 40, 40))
+    rig.submit("job", tasks(1, GPU, proportional=("memory", "cpu")))
+    assert rig.running["job", 0].size == parse_resources("16G, 4 cpus, 1 gpu")
+
+
+def test_a_failed_device_sends_its_task_elsewhere_and_returns_when_it_recovers(cluster):
+    sound = with_gpus("n0", 40, 40)
+    rig = cluster(sound)
+    rig.submit("job", tasks(1, GPU))
+    rig.tell(events.NodeUp(replace(sound, devices=(replace(sound.devices[0], healthy=False), sound.devices[1]))))
+    rig.run(1)
+    rig.submit("next", tasks(1, GPU))
+    assert (rig.stops("job"), ids(rig, "job"), ids(rig, "next")) == ([(0, "device")], [["1"]], [])
+    rig.tell(events.NodeUp(sound))
+    assert ids(rig, "next") == [["0"]]
+
+
+def test_a_constraint_picks_among_the_devices_of_one_node(cluster):
+    rig = cluster(with_gpus("n0", 16, 80, 16))
+    rig.submit("job", tasks(2, GPU, placement=where("gpu.memory >= 40G")))
+    assert ids(rig, "job") == [["1"]]
+
+
+def test_a_job_waits_for_an_attribute_and_starts_when_it_is_written(cluster):
+    rig = cluster("8G, 8 cpus", "8G, 8 cpus")
+    rig.tell(events.WriteAttributes(AttributeWrite("add", {"n0": parse_attributes("cuda(version)=11.8")})))
+    rig.submit("job", tasks(placement=where("cuda >= 12.2")))
+    assert rig.core.why("job") == [NoMatch(2, (("cuda >= 12.2", 2),))]
+    rig.tell(events.WriteAttributes(AttributeWrite("add", {"n1": parse_attributes("cuda(version)=12.10")})))
+    assert rig.nodes_of("job") == ["n1"]
+
+
+def test_a_preference_gives_way_when_its_nodes_are_full(cluster):
+    rig = cluster("1G, 1 cpu", node("n1", "1G, 1 cpu", attributes=parse_attributes("ssd", "nm.yarn.io")))
+    rig.submit("job", tasks(2, placement=Placement(prefer=parse_expression("ssd"))))
+    assert rig.nodes_of("job") == ["n1", "n0"]
+
+
+def test_tasks_keep_apart_or_together(cluster):
+    rig = cluster(*[node(f"n{number}", "4G, 4 cpus", rack=f"/r{number % 2}") for number in range(4)])
+    rig.submit("apart", tasks(3, placement=parse_placement(apart=["rack"], tags=["db"])[0].placement))
+    rig.submit("beside", tasks(2, placement=parse_placement(together=["node:db"], max_per_node=1)[0].placement))
+    rig.submit("away", tasks(1, placement=parse_placement(apart=["node:db"])[0].placement))
+    assert [sorted(rig.nodes_of(job)) for job in ("apart", "beside", "away")] == [["n0", "n1"], ["n0", "n1"], ["n2"]]
+
+
+def test_work_without_devices_stays_off_nodes_that_have_them(cluster):
+    rig = cluster(with_gpus("n0", 40, size="8G, 8 cpus"), "64G, 64 cpus")
+    rig.submit("job", tasks(8))
+    assert set(rig.nodes_of("job")) == {"n1"}
+
+
+def test_a_scarce_model_is_saved_for_those_who_ask_for_it(cluster):
+    rig = cluster(with_gpus("n0", 80, 80), with_gpus("n1", 16, 16), with_gpus("n2", 16, 16))
+    rig.submit("choosy", tasks(1, GPU, placement=where("gpu.model = G80")))
+    rig.submit("any", tasks(3, GPU))
+    assert "n0" not in rig.nodes_of("any")
