@@ -9,7 +9,6 @@ import time
 from statistics import median
 
 import click
-from treadle.replay.native import replay_native
 
 from treadle.core.scheduler.attributes import AttributeTable
 from treadle.core.scheduler.records import Node
@@ -20,6 +19,7 @@ from treadle.model.resources import Resources
 from treadle.model.settings import Settings
 from treadle.model.syntax import attributes_from, parse_expression
 from treadle.model.workload import RecordedJob, Workload
+from treadle.replay.native import replay_native
 
 SYSTEMS = ("debian", "ubuntu", "rocky")
 NODE_CPUS = 8

@@ -158,6 +158,10 @@ class Core:
                 room = amount_of(Resources.of(room.frozen().amounts() | {limited.resource: left}))
         return Resources.of({name: max(0, value) for name, value in room.frozen().amounts().items()})
 
+    def total(self) -> Resources:
+        """Of the nodes that are up."""
+        return self._floor.cluster.total.frozen()
+
     def queues(self) -> list[QueueStatus]:
         return self._floor.policy.queues()
 

@@ -5,7 +5,7 @@ from heapq import heappop, heappush
 
 from msgspec.structs import replace
 
-from treadle.core.decisions import Admitted, Decision, JobEnded, Refusal, Start, Stop
+from treadle.core.decisions import Admitted, Decision, JobEnded, Refusal, Start, Stop, Warn
 from treadle.core.engine import Core
 from treadle.core.events import Ended, Event, NodeUp, Submit
 from treadle.core.scheduler.records import NEVER
@@ -37,6 +37,7 @@ class Run:
         self.play = play
         self.attempt = attempt
         self.row = row
+        self.warned = False
 
 
 class NativeReplay:
@@ -66,7 +67,7 @@ class NativeReplay:
         for decision in self.core.handle(now_ms, [NodeUp(node) for node in workload.nodes]):
             self._carry_out(decision)
         self.record.queues = self.core.queues()
-        self.record.cluster = self.record.queues[0].maximum
+        self.record.cluster = self.core.total()
         self._submit_ms = self._next_submit_ms()
 
     def run(self, until_ms: int = NEVER - 1) -> None:
@@ -135,6 +136,8 @@ class NativeReplay:
             self._start(decision)
         elif isinstance(decision, Stop):
             self._stop(decision)
+        elif isinstance(decision, Warn):
+            self._plays[decision.job].running[decision.task].warned = True
         elif isinstance(decision, Admitted):
             self._plays[decision.job].row.queue = decision.queue
         elif isinstance(decision, JobEnded):
@@ -165,10 +168,7 @@ class NativeReplay:
                 play.saved_ms[task] = play.durations_ms[task] - duration_ms
 
     def _stop(self, stop: Stop) -> None:
-        play = self._plays[stop.job]
-        run = play.running[stop.task]
-        if stop.task in play.saved_ms:
-            play.saved_ms[stop.task] += self.now_ms - run.row.allocated_ms
+        run = self._plays[stop.job].running[stop.task]
         self._end(
             run, "done" if stop.cause == "done" else "killed" if stop.cause in ("killed", "timeout") else "preempted"
         )
@@ -177,8 +177,10 @@ class NativeReplay:
         row, play = run.row, run.play
         row.released_ms, row.outcome = self.now_ms, outcome
         del play.running[row.task]
-        if play.checkpoints and outcome == "done":
-            play.saved_ms.pop(row.task, None)
+        if play.checkpoints and row.task != MASTER:
+            saved_ms = play.saved_ms.pop(row.task) + self.now_ms - row.allocated_ms
+            if outcome != "done" or run.warned:  # one that ends under warning may be run again, with nothing left to do
+                play.saved_ms[row.task] = saved_ms
         self._events.append(Ended(play.id, row.task, run.attempt))
 
     def _close(self, job: str, state: str, message: str) -> None:
@@ -191,6 +193,8 @@ class NativeReplay:
 def replay_native(settings: Settings, workload: Workload, progress: Progress) -> Record:
     replay = NativeReplay(settings, workload, progress)
     replay.run()
+    known = {status.queue for status in replay.record.queues}
+    replay.record.queues += [status for status in replay.core.queues() if status.queue not in known]
     for row in replay.record.jobs:
         if row.state == "stuck":
             row.message = "; ".join([brief(reason) for reason in replay.core.why(row.recorded.spec.id)])

@@ -44,6 +44,7 @@ class Reservation:
         self.slots = 0
         self.ripe: dict[Site, None] = {}  # where its room is free now
         self.ajar: dict[Site, None] = {}  # where others may still be let in
+        self.behind_masters: dict[Site, None] = {}  # where it cannot be met until a master leaves
         self.gang_start_ms = -1  # worked out when it is needed
 
     def is_ripe(self) -> bool:
@@ -62,7 +63,6 @@ class Claim:
         self.closed: tuple[Unit, ...] = ()
         self.ready_ms = NEVER  # when the room is sure to be free
         self.assured = False  # the containers that are being stopped will free it
-        self.behind_masters = False  # it cannot be met until a master leaves
 
     def start_ms(self) -> int:
         reservation = self.reservation
@@ -74,7 +74,8 @@ class Claim:
 
     def lets_by(self, request: Request, now_ms: int) -> bool:
         """Whether the request will be gone in time, or must run before a master that is in the way can leave."""
-        if self.behind_masters and request.led:
+        behind = self.reservation.behind_masters
+        if request.led and behind and (self.reservation.request.gang or self.site in behind):
             return True
         return request.span_ms < NEVER and now_ms + request.span_ms <= self.start_ms() < NEVER
 
@@ -111,7 +112,7 @@ class Survey:
             met = self._holds(claim, self._future, claim.slots)
         claim.ready_ms = self._future_ms if met else NEVER
         claim.assured = claim.ready_ms <= self._assured_ms
-        claim.behind_masters = not met and not self._holds(claim, site.beside_masters(), claim.slots)
+        behind_masters = not met and not self._holds(claim, site.beside_masters(), claim.slots)
         self._choose_room(claim, self._future if met else self._present)
         claim.kept = claim.size
         if met:
@@ -124,7 +125,8 @@ class Survey:
         self._future.withhold(claim.size, claim.closed)
         reservation.gang_start_ms = -1
         _mark(reservation.ripe, site, ripe)
-        _mark(reservation.ajar, site, met or claim.behind_masters)
+        _mark(reservation.ajar, site, met or behind_masters)
+        _mark(reservation.behind_masters, site, behind_masters)
 
     def _usable(self, claim: Claim, space: Space) -> Space:
         return beside_bookings(space.copy(), self._bookings, claim.reservation.request, claim.reservation.made_ms)

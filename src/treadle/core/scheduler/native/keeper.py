@@ -55,8 +55,8 @@ class Keeper:
         if claim.slots:
             return
         del reservation.claims[site]
-        reservation.ripe.pop(site, None)
-        reservation.ajar.pop(site, None)
+        for sites in (reservation.ripe, reservation.ajar, reservation.behind_masters):
+            sites.pop(site, None)
         self._claims[site].remove(claim)
         if not self._claims[site]:
             del self._claims[site]
@@ -140,7 +140,8 @@ class Keeper:
         """Where it may get at room that is kept for others."""
         sites = dict.fromkeys(self.bookings) if request.span_ms < NEVER else {}
         for holder, reservation in self.reservations.items():
-            if holder is not request and self.outranks(request, holder):
+            stalled = request.led and holder.gang and bool(reservation.behind_masters)
+            if stalled or (holder is not request and self.outranks(request, holder)):
                 sites.update(dict.fromkeys(reservation.claims))
             elif request.span_ms < NEVER or request.led:
                 sites.update(reservation.ajar)
