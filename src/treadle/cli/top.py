@@ -21,9 +21,9 @@ from treadle.words.text import counted, printable
 
 REFRESH_S = 2
 REST_FACTOR = 20  # a large cluster is asked less often
-MARKS = {"free": "o", "held": "#", "idle": "z", "busy": "?", "failed": "X", "closed": "-"}
-KEY = "o free   # held   z held and idle   ? used from outside   X failed   - out of use"
-STYLES = {"free": "bold green", "busy": "default", "failed": "bold red", "closed": "dim"}
+MARKS = {"free": "o", "held": "#", "idle": "z", "busy": "?", "failed": "X", "booked": "b", "closed": "-"}
+KEY = "o free  # held  z held, idle  b booked  ? used outside  X failed  - out of use"
+STYLES = {"free": "bold green", "busy": "default", "booked": "default", "failed": "bold red", "closed": "dim"}
 COLOURS = ("dodger_blue1", "dark_orange", "medium_purple", "dark_turquoise", "hot_pink", "gold3", "tan", "steel_blue")
 MOST_MARKS = 16  # for one run of devices
 
@@ -120,7 +120,7 @@ def _holders(row: Row) -> Text:
     parts = [Text(f"{row.state}: {printable(row.note)}".removesuffix(": "), "yellow")] if row.state != "up" else []
     for seats in row.seats:
         said = [_user(holder.user) + f":{printable(holder.name)}" for holder in seats.holders]
-        if seats.state in ("idle", "busy", "failed"):
+        if seats.state in ("idle", "busy", "booked", "failed"):
             said.append(Text(f"({printable(standing(seats.state, seats.note))})", "yellow"))
         parts += said
     if not row.seats and row.state == "up":

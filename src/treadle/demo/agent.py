@@ -10,10 +10,11 @@ from itertools import count
 from aiohttp import ClientSession
 
 from treadle.model.nodes import NodeSpec
+from treadle.model.resources import Resources
 from treadle.protocol import agent
 from treadle.protocol.address import ManagerAddress
 from treadle.protocol.dial import open_session
-from treadle.protocol.program import Usage
+from treadle.protocol.program import Program, Usage
 
 # A job says in its variables how it is to behave.
 SECONDS = "TREADLE_DEMO_SECONDS"
@@ -22,36 +23,40 @@ FATE = "TREADLE_DEMO_FATE"  # 'fails', 'idles', or neither
 LINE_S = 2
 IDLE_HEAD_START_MS = 25 * 60_000  # so that an idle GPU shows at once
 TERMINATED = 143
+PORT = 20_000
 
 
 class Task:
     """Its output and use follow from its age, so it costs nothing while nobody looks."""
 
-    def __init__(self, launch: agent.Launch) -> None:
-        self.launch = launch
-        self.lifetime_s = float(launch.program.env.get(SECONDS, 60))
-        self.fate = launch.program.env.get(FATE, "")
+    def __init__(self, attempt: agent.Attempt, program: Program, size: Resources, port: int | None = None) -> None:
+        self.attempt, self.program, self.size, self.port = attempt, program, size, port
+        self.lifetime_s = int(program.env.get(SECONDS, 60))
+        self.fate = program.env.get(FATE, "")
         self.exit: agent.Exit | None = None
         self._began = time.monotonic()
         self._ended: float | None = None
         self._effort = random.uniform(0.55, 0.97)
 
-    def end(self, code: int) -> None:
-        self.exit, self._ended = agent.Exit(code), time.monotonic()
+    def run_its_course(self) -> None:
+        self.exit, self._ended = agent.Exit(int(self.fate == "fails")), self._began + self.lifetime_s
+
+    def stop(self) -> None:
+        self.exit, self._ended = agent.Exit(TERMINATED), time.monotonic()
 
     def report(self) -> agent.Report:
-        size, age_ms = self.launch.size, int(self._age_s() * 1000)
+        size, age_ms = self.size, int(self._age_s() * 1000)
         effort = 0 if self.fate == "idles" else self._effort
         usage = Usage(
             peak_memory_mib=int(size.memory_mib * self._effort * 0.8),
             cpu_ms=int(age_ms * size.cpu_milli / 1000 * effort * 0.7),
-            gpu_percent=100 * effort if self.launch.devices else None,
-            gpu_idle_ms=age_ms + IDLE_HEAD_START_MS if self.fate == "idles" and self.launch.devices else 0,
+            gpu_percent=100 * effort if size.named_milli else None,
+            gpu_idle_ms=age_ms + IDLE_HEAD_START_MS if self.fate == "idles" and size.named_milli else 0,
         )
-        return agent.Report(self.launch.attempt, self.exit, usage=usage)
+        return agent.Report(self.attempt, self.exit, self.port, usage)
 
     def output(self) -> bytes:
-        lines = [f"This is a demo: `{' '.join(self.launch.program.argv)}` is not really running."]
+        lines = [f"This is a demo: `{' '.join(self.program.argv)}` is not really running."]
         for step in range(0 if self.fate == "idles" else int(self._age_s() / LINE_S)):
             lines.append(f"step {50 * (step + 1):>6}   loss {0.4 + 9 * self._effort / (step + 3):.4f}")
         if self.exit and self.exit.code == 1:
@@ -60,6 +65,10 @@ class Task:
 
     def _age_s(self) -> float:
         return (self._ended or time.monotonic()) - self._began
+
+
+def hello(node: NodeSpec) -> agent.Hello:
+    return agent.Hello(node, (), isolation="pretend", address=node.name)
 
 
 class Agent:
@@ -74,7 +83,7 @@ class Agent:
     async def run(self, session: ClientSession) -> None:
         async with session.ws_connect(agent.LINK_PATH, max_msg_size=0) as socket, self._chores:
             self._send_bytes = socket.send_bytes
-            await self._send(agent.Hello(self._node, (), isolation="pretend", address=self._node.name))
+            await self._send(hello(self._node))
             async for frame in socket:
                 for message in agent.decode_from_manager(frame.data):
                     await self._obey(message)
@@ -84,17 +93,21 @@ class Agent:
             case agent.Welcome():
                 self._chores.create_task(self._beat(min(self._report_s, message.ping_ms / 1000)))
             case agent.Launch(attempt) if attempt not in self._tasks:
-                self._tasks[attempt] = task = Task(message)
+                self._tasks[attempt] = task = Task(
+                    attempt, message.program, message.size, PORT if message.port_variables else None
+                )
                 self._running[attempt] = self._chores.create_task(self._live(task))
+                await self._send(task.report())
             case agent.Stop(attempt) if attempt in self._running:
-                self._running[attempt].cancel()
-                await self._end(self._tasks[attempt], TERMINATED)
+                self._running.pop(attempt).cancel()
+                self._tasks[attempt].stop()
+                await self._send(self._tasks[attempt].report())
             case agent.Stop(attempt) if attempt not in self._tasks:
                 await self._send(agent.Report(attempt, agent.Exit(None)))
             case agent.Read() if message.attempt in self._tasks:
                 self._chores.create_task(self._read(self._tasks[message.attempt], message))
             case agent.Call(call):
-                await self._send(agent.Done(call, "nothing really runs in the demo"))
+                await self._send(agent.Done(call, "nothing really ran in the demo"))
 
     async def _beat(self, interval_s: float) -> None:
         for number in count():
@@ -103,11 +116,8 @@ class Agent:
 
     async def _live(self, task: Task) -> None:
         await asyncio.sleep(task.lifetime_s)
-        await self._end(task, int(task.fate == "fails"))
-
-    async def _end(self, task: Task, code: int) -> None:
-        del self._running[task.launch.attempt]
-        task.end(code)
+        del self._running[task.attempt]
+        task.run_its_course()
         await self._send(task.report())
 
     async def _read(self, task: Task, read: agent.Read) -> None:

@@ -1,6 +1,7 @@
 """The demo's nodes and queues, and the habits of its users."""
 
 import random
+from collections.abc import Iterator
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -14,6 +15,8 @@ from treadle.protocol.client import Submit
 from treadle.protocol.program import Program
 
 SETTINGS = """\
+[queues.default]
+
 [queues.research]
 guarantee = "60%"
 
@@ -34,6 +37,7 @@ maximum = "6 gpus"
 KIND = "demo.invalid/gpu"
 DRAINED = {"gpu10": "driver upgrade"}
 FAILURE_CHANCE = 0.08
+SEED = 1
 
 
 def node(name: str, gpus: int, gpu_gib: int, rack: int) -> NodeSpec:
@@ -82,7 +86,14 @@ class Habit(Struct, frozen=True):
     gang: bool = False
     fate: str = ""
 
-    def job(self, chance: random.Random) -> Submit:
+    def jobs(self) -> Iterator[tuple[int, Submit]]:
+        """Without end, each with its time in milliseconds; the same ones every time."""
+        chance, at_ms = random.Random(f"{self.user} {self.names} {SEED}"), 0
+        while True:
+            yield at_ms, self._job(chance)
+            at_ms += int(1000 * self.every_s * chance.uniform(0.1, 1.9))
+
+    def _job(self, chance: random.Random) -> Submit:
         name, fate = chance.choice(self.names), self.fate or "fails" * (chance.random() < FAILURE_CHANCE)
         env = {SECONDS: f"{self.seconds * chance.uniform(0.5, 1.5):.0f}", FATE: fate}
         return Submit(
@@ -102,5 +113,5 @@ HABITS = (
     Habit("dara", "research.vision", ("lr-sweep",), (1,), seconds=40, every_s=45, tasks=6),
     Habit("emeka", "product", ("ranker", "embed-docs", "nightly-eval"), (1, 2, 4), seconds=70, every_s=16),
     Habit("emeka", "product", ("notebook",), (2,), seconds=300, every_s=320, fate="idles"),
-    Habit("farah", "teaching", ("homework", "lab-3"), (0.5, 1, 2), seconds=50, every_s=11),
+    Habit("farah", "teaching", ("homework", "lab-3"), (0.5, 1, 2), seconds=50, every_s=12),
 )

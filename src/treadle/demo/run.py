@@ -1,24 +1,25 @@
 """Brings the demo's lab to life, around a manager in this process."""
 
 import asyncio
-import random
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
+from itertools import dropwhile, takewhile
 from pathlib import Path
 
 from treadle.config.load import OWN_FILE, load_settings
 from treadle.demo import lab
 from treadle.demo.agent import pretend
+from treadle.demo.past import invent_past
 from treadle.manager.daemon import Daemon, listening
 from treadle.manager.identity import LOCAL, Caller
 from treadle.manager.operations import perform
 from treadle.model.errors import Refused
 from treadle.protocol.address import SOCKET, ManagerAddress, short_path
-from treadle.protocol.client import Drain
 from treadle.web.mount import mount
 
 BANNER = "Demo: made-up nodes, devices and jobs"
+PAST_MS = 3_600_000
 MOST_LIVE_JOBS = 12  # of one user, so that the queue never grows without end
 
 
@@ -29,17 +30,19 @@ async def demo_cluster(home: Path) -> AsyncIterator[ManagerAddress]:
     read_settings = partial(load_settings, [home / OWN_FILE])
     nodes = lab.nodes()
     async with listening(home, read_settings, partial(mount, banner=BANNER), private=True) as daemon:
+        past = [
+            (at_ms, habit.user, request)
+            for habit in lab.HABITS
+            for at_ms, request in takewhile(lambda job: job[0] <= PAST_MS, habit.jobs())
+        ]
+        await invent_past(daemon.site, PAST_MS, nodes, lab.DRAINED, past)
         with short_path(home / SOCKET) as path:
             address = ManagerAddress((path,))
             async with asyncio.TaskGroup() as group:
                 work = [group.create_task(daemon.run())]
                 await daemon.serving.wait()
                 work.append(group.create_task(pretend(address, nodes)))
-                assert daemon.manager
-                while len(daemon.manager.agents.links) < len(nodes):
-                    await asyncio.sleep(0.01)
-                for node, reason in lab.DRAINED.items():
-                    await perform(daemon.manager, Caller("demo", LOCAL, admin=True), Drain((node,), reason))
+                await daemon.first_node()
                 work += [group.create_task(_keep_submitting(daemon, habit)) for habit in lab.HABITS]
                 yield address
                 for task in work:
@@ -47,12 +50,10 @@ async def demo_cluster(home: Path) -> AsyncIterator[ManagerAddress]:
 
 
 async def _keep_submitting(daemon: Daemon, habit: lab.Habit) -> None:
-    """Begins with about as many jobs as the habit keeps running."""
-    chance = random.Random(repr(habit))
-    head_start = max(1, habit.seconds // habit.every_s)
-    while daemon.manager:
-        if daemon.manager.live_counts[habit.user] < MOST_LIVE_JOBS:
+    now_ms = PAST_MS
+    for at_ms, request in dropwhile(lambda job: job[0] <= PAST_MS, habit.jobs()):
+        await asyncio.sleep((at_ms - now_ms) / 1000)
+        now_ms = at_ms
+        if daemon.manager and daemon.manager.live_counts[habit.user] < MOST_LIVE_JOBS:
             with suppress(Refused):  # whoever tries the demo may have changed the queues
-                await perform(daemon.manager, Caller(habit.user, LOCAL), habit.job(chance))
-        head_start -= 1
-        await asyncio.sleep(0 if head_start > 0 else chance.expovariate(1 / habit.every_s))
+                await perform(daemon.manager, Caller(habit.user, LOCAL), request)

@@ -10,7 +10,7 @@ from treadle.protocol import views
 from treadle.protocol.client import Name, Positive, Request
 
 # 'idle' is held and unused, 'busy' is used from outside Treadle, and 'closed' is unheld on a node that takes no work.
-SeatState = Literal["free", "held", "idle", "busy", "failed", "closed"]
+SeatState = Literal["free", "held", "idle", "busy", "failed", "booked", "closed"]
 
 
 class Holder(Struct, frozen=True, gc=False):
@@ -26,7 +26,7 @@ class Seats(Struct, gc=False):
     ids: list[str]
     state: SeatState
     holders: list[Holder]
-    note: str  # the fault, the outside user, or how long they have been idle
+    note: str  # the fault, the outside user, whom they are booked for, or how long they have been idle
 
 
 class Row(Struct, frozen=True, gc=False):
@@ -55,7 +55,7 @@ class Overview(Struct, frozen=True):
     running_jobs: int
     waiting_jobs: int
     waiting_milli: int
-    waiting: list[views.Job]  # the few that have waited longest
+    waiting: list[views.Job]  # the few that have waited longest, one of each user
 
 
 class Load(Struct, frozen=True, gc=False):

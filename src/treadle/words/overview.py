@@ -18,5 +18,6 @@ def standing(state: str, note: str) -> str:
         "idle": f"idle for {note}",
         "busy": f"used outside Treadle by {note}",
         "failed": f"failed: {note}" if note else "failed",
+        "booked": f"booked for {note}",
         "closed": "out of use",
     }.get(state, state)

@@ -4,16 +4,18 @@ import asyncio
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from itertools import islice
+
+from msgspec.structs import replace
 
 from treadle.manager.identity import Caller
+from treadle.manager.job import Job
 from treadle.manager.operations.jobs import view
 from treadle.manager.operations.nodes import list_nodes
 from treadle.manager.operations.registry import operation
 from treadle.manager.records import LoadRecord
 from treadle.manager.term import Manager
 from treadle.model.devices import Device
-from treadle.model.facts import NodeFact
+from treadle.model.facts import BookingFact, NodeFact
 from treadle.model.resources import CPU, GPU, MILLI, Resources, resource_name
 from treadle.protocol import views
 from treadle.protocol.client import ListNodes
@@ -37,16 +39,18 @@ FINE_MS = 3_600_000  # every sample is kept for this long,
 COARSE_STEP_MS = 300_000  # and after that one in each such step,
 KEPT_MS = 7 * 86_400_000  # for this long
 
+Booked = dict[tuple[str, str, str], str]  # for whom, by node, kind and id
+
 
 @operation()
 def survey(manager: Manager, caller: Caller, request: Survey) -> Overview:
     nodes = sorted(list_nodes(manager, caller, ListNodes()), key=lambda node: _natural_order(node.name))
-    rows = [_row(manager, node) for node in nodes]
+    booked = _booked(manager)
+    rows = [_row(manager, node, booked) for node in nodes]
     total = _sum(node.total for node in nodes).amounts()
     resource = GPU if GPU in total else max((name for name in list(total)[2:]), key=total.__getitem__, default=CPU)
     free = [_free_milli(row, resource) for row in rows]
     root = manager.core.queues()[0]
-    waiting = islice((job for job in manager.jobs.values() if job.fact.state == "waiting"), LONGEST_WAITERS)
     return Overview(
         rows,
         resource,
@@ -57,7 +61,7 @@ def survey(manager: Manager, caller: Caller, request: Survey) -> Overview:
         root.running_jobs,
         root.waiting_jobs,
         root.waiting.amounts().get(resource, 0),
-        [view(manager, job) for job in waiting],
+        [view(manager, job) for job in _longest_waiters(manager)],
     )
 
 
@@ -76,18 +80,20 @@ def list_load(manager: Manager, caller: Caller, request: ListLoad) -> list[Load]
 
 
 async def sample_load(manager: Manager) -> None:
-    """Stores the load when it has changed, and thins out the past."""
-    last, thinned_ms = None, 0
     while True:
-        await asyncio.sleep(SAMPLE_S)
-        load = _load(manager)
-        if (load.total, load.used, load.waiting) != last:
-            last = (load.total, load.used, load.waiting)
-            manager.keep(LoadRecord(str(load.at_ms), *last))
-        if load.at_ms > thinned_ms + COARSE_STEP_MS:
-            thinned_ms = load.at_ms
-            for at_ms in surplus([each.at_ms for each in _loads(manager)], load.at_ms):
-                manager.drop(LoadRecord, str(at_ms))
+        for at_ms in surplus([load.at_ms for load in _loads(manager)], manager.now_ms()):
+            manager.drop(LoadRecord, str(at_ms))
+        for _ in range(COARSE_STEP_MS // 1000 // SAMPLE_S):
+            await asyncio.sleep(SAMPLE_S)
+            keep_load(manager)
+
+
+def keep_load(manager: Manager) -> None:
+    """Only a change is stored, so a quiet cluster writes nothing."""
+    load, kept = _load(manager), manager.records(LoadRecord)
+    record = LoadRecord(str(load.at_ms), load.total, load.used, load.waiting)
+    if not kept or replace(kept[max(kept, key=int)], key=record.key) != record:
+        manager.keep(record)
 
 
 def surplus(moments_ms: list[int], now_ms: int) -> set[int]:
@@ -107,15 +113,11 @@ def _loads(manager: Manager) -> list[Load]:
     return sorted(loads, key=lambda load: load.at_ms)
 
 
-def _row(manager: Manager, node: views.Node) -> Row:
+def _row(manager: Manager, node: views.Node, booked: Booked) -> Row:
     seats: list[Seats] = []
     last = None
     for device in node.devices:
-        state: SeatState = device.state()
-        if state == "free" and node.state != "up":
-            state = "closed"
-        note = duration(device.idle_ms) if state == "idle" else device.outside_user if state == "busy" else ""
-        note = device.status if state == "failed" else note
+        state, note = _standing(node, device, booked)
         if last != (last := (device.kind, state, device.jobs, note)):
             specs = [manager.jobs[job].fact.spec for job in dict.fromkeys(device.jobs)]
             seats.append(Seats(device.kind, [], state, [Holder(spec.id, spec.name, spec.user) for spec in specs], note))
@@ -125,12 +127,45 @@ def _row(manager: Manager, node: views.Node) -> Row:
     return Row(node.name, node.state, note, models, node.total, node.free, seats)
 
 
+def _standing(node: views.Node, device: views.Device, booked: Booked) -> tuple[SeatState, str]:
+    match state := device.state():
+        case "idle":
+            return state, duration(device.idle_ms // 60_000 * 60_000)
+        case "busy":
+            return state, device.outside_user
+        case "failed":
+            return state, device.status
+        case "free" if node.state != "up":
+            return "closed", ""
+        case "free" if whom := booked.get((node.name, device.kind, device.id)):
+            return "booked", whom
+    return state, ""
+
+
 def _free_milli(row: Row, resource: str) -> int:
     """A device that is shared in part is not free."""
     seats = [each for each in row.seats if resource_name(each.kind) == resource]
     if seats:
         return MILLI * sum(len(each.ids) for each in seats if each.state == "free")
     return row.free.amounts().get(resource, 0) if row.state == "up" else 0
+
+
+def _longest_waiters(manager: Manager) -> list[Job]:
+    """One of each user, or a single sweep would fill the list."""
+    first: dict[str, Job] = {}
+    for job in manager.jobs.values():
+        if job.fact.state == "waiting" and first.setdefault(job.fact.spec.user, job) and len(first) == LONGEST_WAITERS:
+            break
+    return list(first.values())
+
+
+def _booked(manager: Manager) -> Booked:
+    booked: Booked = {}
+    for fact in manager.records(BookingFact).values():
+        if fact.booking.start_ms <= manager.now_ms() < fact.booking.end_ms:
+            for room in fact.rooms:
+                booked |= {(room.node, *device): fact.booking.user or "maintenance" for device in room.devices}
+    return booked
 
 
 def _holdings(manager: Manager) -> list[Holding]:
