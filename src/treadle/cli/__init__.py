@@ -56,6 +56,8 @@ COMMANDS = {
         "compare": ("compare", "Replay with changes, and say who gains and who loses"),
         "sweep": ("sweep", "Replay over many values, or find the first that meets a goal"),
         "history": ("cluster", "Write the cluster's own past as a trace"),
+        "collect": ("collect", "Save a YARN cluster's history for replay, by polling it"),
+        "convert": ("convert", "Write a trace as SLS's JSON or as CSV, without names if you like"),
         "check": ("check", "Validate a configuration and draw its queues"),
         "fill": ("fill", "Measure how tightly tasks pack onto nodes"),
     },

@@ -137,8 +137,9 @@ def _timeline(jobs: list[JobRow], held: list[Holding], workload: Workload, repla
     recorded = Curves(replayed.resource, replayed.steps, replayed.step_ms)
     for holding in held:
         replayed.add_replayed(holding)
+    paths = {job.queue.rpartition(".")[2]: job.queue for job in jobs}  # an old manager names only the leaf
     for use in workload.queue_use:
-        recorded.add_sampled(use)
+        recorded.add_sampled(paths.get(use.queue, use.queue), use)
     if not workload.queue_use:
         for job in jobs:
             recorded.add_recorded(job)

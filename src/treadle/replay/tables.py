@@ -8,6 +8,7 @@ from typing import Final
 
 from treadle.model.resources import MILLI, Resources
 from treadle.replay.record import ContainerRow, JobRow, Record
+from treadle.words.text import as_cell
 
 JOB_COLUMNS: Final = (
     "job_id queue user submit_ms start_ms finish_ms state message type recorded_finish_ms recorded_start_ms name"
@@ -30,7 +31,7 @@ def table(record: Record, name: str, guard: Guard) -> tuple[str, Iterable[Sequen
 def write_tables(record: Record, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for name in ("jobs", "containers", "queues"):
-        columns, rows = table(record, name, as_text)
+        columns, rows = table(record, name, as_cell)
         write_table(folder / f"{name}.csv", columns, rows)
 
 
@@ -39,11 +40,6 @@ def write_table(path: Path, columns: str, rows: Iterable[Sequence[object]]) -> N
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(columns.split())
         writer.writerows(rows)
-
-
-def as_text(cell: str) -> str:
-    """Keeps a spreadsheet from taking a name for a formula."""
-    return "'" + cell if cell and cell[0] in "=+-@\t\r" else cell
 
 
 def _count(milli: int) -> object:

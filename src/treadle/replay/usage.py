@@ -86,9 +86,9 @@ class Curves:
     def add_replayed(self, holding: Holding) -> None:
         self.of(holding.queue).absorb(holding.curve, holding.amounts.get(self.resource, 0))
 
-    def add_sampled(self, use: QueueUse) -> None:
+    def add_sampled(self, queue: str, use: QueueUse) -> None:
         assert self.resource == MEMORY
-        self.of(use.queue).add(use.start_ms, use.end_ms, use.memory_mib)
+        self.of(queue).add(use.start_ms, use.end_ms, use.memory_mib)
 
     def add_recorded(self, row: JobRow) -> None:
         for start_ms, end_ms, amounts in row.recorded.recorded_use():

@@ -87,6 +87,7 @@ def _is_csv(head: Head) -> bool:
 FORMATS = {
     "jhist": Format("jhist", lambda head: head.has(r"\AAvro-(Json|Binary)")),
     "history": Format("history", lambda head: head.has_key("treadle_history")),
+    "collected": Format("collected", lambda head: head.has_key("treadle_use")),
     "spark": Format("spark", lambda head: head.has(r'\A\s*\{\s*"Event"\s*:')),
     "rest": Format("rest", _is_rest),
     "rumen": Format("rumen", lambda head: head.has_key("jobID|mapTasks|jobProperties")),

@@ -15,6 +15,7 @@ from treadle.traces.source import CUT_OFF
 MAX_TITLE_LINES = 50
 _UNIT = re.compile(r"(.+?)(?:_in)?_(ms|s|secs?|seconds|mins?|minutes|h|hours|days|[kmgt]i?b|milli)")
 _NUMBER = re.compile(r"(\d[\d.,' \xa0\u202f]*?(?:[eE][+-]?\d\d?)?)\s*([A-Za-z]*)")
+_GUARDED = re.compile(r"'[=+@-]")  # text that was kept from being taken for a formula
 _TRUTHS = dict.fromkeys(("true", "yes", "y", "1", "x"), True) | dict.fromkeys(("false", "no", "n", "0"), False)
 T = TypeVar("T")
 D = TypeVar("D")
@@ -183,7 +184,7 @@ class Table:
         quote = None if self.delimiter == self.unquoted else '"'
         try:
             for cells in csv.reader(lines, delimiter=self.delimiter, quotechar=quote, skipinitialspace=True):
-                yield [cell.strip() for cell in cells]
+                yield [cell[1:] if _GUARDED.match(cell) else cell.strip() for cell in cells]
         except csv.Error as error:
             raise InputError(f"{error}; is a quote left open?") from None
 

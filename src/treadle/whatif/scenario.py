@@ -105,8 +105,13 @@ class Replay:
     def queues(self) -> list[dict[str, object]]:
         return self._rows("queues")
 
-    def write(self, folder: File) -> None:
+    def write(self, folder: File, sls: bool = False) -> None:
+        """The three tables, and with `sls` also jobruntime.csv and realtimetrack.json."""
         tables.write_tables(self.record, Path(folder))
+        if sls:
+            from treadle.replay.sls import write_sls_output
+
+            write_sls_output(self.record, Path(folder))
 
     def _rows(self, name: str) -> list[dict[str, object]]:
         columns, rows = tables.table(self.record, name, str)

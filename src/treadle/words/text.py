@@ -8,3 +8,8 @@ def printable(text: str) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def as_cell(text: str) -> str:
+    """Keeps a spreadsheet from taking a name for a formula."""
+    return "'" + text if text and text[0] in "=+-@\t\r" else text

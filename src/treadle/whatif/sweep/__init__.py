@@ -7,7 +7,7 @@ from pathlib import Path
 
 from treadle.model.errors import InputError
 from treadle.model.summary import Summary
-from treadle.replay.tables import as_text, write_table
+from treadle.replay.tables import write_table
 from treadle.whatif.measures import Goal, overall_figures, read_goals
 from treadle.whatif.scenario import File, Scenario
 from treadle.whatif.sweep.axes import MOST_POINTS, Axis, Changes, read_axis
@@ -17,6 +17,7 @@ from treadle.whatif.sweep.search import Search
 from treadle.whatif.sweep.words import describe
 from treadle.whatif.variant import read_variant
 from treadle.whatif.workers import Progress, Workers, hired
+from treadle.words.text import as_cell
 
 
 class Sweep:
@@ -54,8 +55,8 @@ class Sweep:
         """The rows, as CSV."""
         rows = self.rows()
         columns = list(dict.fromkeys(chain(*rows)))
-        cells = ([as_text(cell) if isinstance(cell, str) else cell for cell in map(row.get, columns)] for row in rows)
-        write_table(Path(path), " ".join(as_text("_".join(column.split())) for column in columns), cells)
+        cells = ([as_cell(cell) if isinstance(cell, str) else cell for cell in map(row.get, columns)] for row in rows)
+        write_table(Path(path), " ".join(as_cell("_".join(column.split())) for column in columns), cells)
 
     def __str__(self) -> str:
         return describe(self.points, self.answers, self.goals)

@@ -1,0 +1,1 @@
+"""Polls a ResourceManager, and keeps what it says in a folder that replay reads."""

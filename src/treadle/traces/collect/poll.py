@@ -1,0 +1,168 @@
+"""One look at the manager."""
+
+import re
+import time
+from collections import Counter
+from collections.abc import Callable
+from datetime import UTC, datetime
+from xml.sax.saxutils import escape
+
+from msgspec import Raw, Struct, field, json
+
+from treadle.traces.collect.fetch import Fetcher, FetchError
+from treadle.traces.collect.folder import Folder
+from treadle.traces.readers.collected import VERSION, Entry
+from treadle.words.text import counted
+
+_API = "/ws/v1/cluster"
+_CAPACITY = "yarn.scheduler.capacity."
+_SECRET = re.compile(r"password|secret|keytab|credential|keystore|zk[.-]auth|admin-env", re.IGNORECASE)
+
+
+class _Cluster(Struct):
+    id: int
+
+
+class _Info(Struct, rename="camel"):
+    cluster_info: _Cluster
+
+
+class _Applications(Struct):
+    apps: dict[str, list[Raw]] | None
+
+
+class _Application(Struct, rename="camel"):
+    id: str
+    queue: str = ""
+    started_time: int = 0
+    elapsed_time: int = 0
+    state: str = ""
+    allocated_mib: int = field(default=0, name="allocatedMB")
+
+
+class _Nodes(Struct):
+    nodes: dict[str, list[Raw]] | None
+
+
+class _Property(Struct):
+    key: str = ""  # /conf says key, and /scheduler-conf says name
+    name: str = ""
+    value: str | None = None
+    resource: str = ""
+
+
+class _Properties(Struct):
+    properties: list[_Property] = []
+    property: list[_Property] = []
+
+
+class Collector:
+    def __init__(self, fetcher: Fetcher, folder: Folder, every_ms: int, warn: Callable[[str], object]) -> None:
+        self.fetcher = fetcher
+        self.folder = folder
+        self.every_ms = every_ms
+        self.warn = warn
+        self.warned: set[str] = set()
+
+    def poll(self) -> str:
+        """Says what it found."""
+        cluster = self.fetcher.get(f"{_API}/info", _Info).cluster_info.id
+        listed = self.fetcher.get(f"{_API}/apps?deSelects=resourceRequests", _Applications).apps or {}
+        nodes = self.fetcher.get(f"{_API}/nodes", _Nodes)
+        news = self._save_applications(cluster, listed.get("app", []))
+        if nodes.nodes:  # a manager that has just started knows none
+            self.folder.replace("nodes.json", json.encode(nodes))
+        for save in (self._save_labels, self._save_configuration):
+            try:
+                save()
+            except FetchError as error:
+                self._warn_once(str(error))
+        return f"{news}, {counted(len((nodes.nodes or {}).get('node', ())), 'node')}"
+
+    def _save_applications(self, cluster: int, raws: list[Raw]) -> str:
+        state, now_ms = self.folder.state, time.time_ns() // 1_000_000
+        apps = [(json.decode(raw, type=_Application, strict=False), raw) for raw in raws]
+        ended = {app.id: raw for app, raw in apps if app.state in ("FINISHED", "FAILED", "KILLED")}
+        running = {app.id: raw for app, raw in apps if app.id not in ended}
+        lost = [raw for id, raw in state.running.items() if id not in ended and id not in running]
+        fresh = [raw for id, raw in ended.items() if id not in state.ended]
+        numbers = {int(id.rpartition("_")[2]) for id in ended | running if re.fullmatch(rf"\w+_{cluster}_\d+", id)}
+        entries = [Entry(VERSION, gap=gap) for gap in self._gaps(cluster, set(ended), numbers, len(lost))]
+        entries += self._use([app for app, _ in apps if app.allocated_mib > 0], now_ms)
+        self.folder.append("apps.json", [json.encode({"app": raw}) for raw in fresh + lost])
+        self.folder.append("use.json", list(map(json.encode, entries)))
+        self.folder.replace("running.json", json.encode({"apps": {"app": list(running.values())}}))
+        state.last_number = max(numbers | {state.last_number if cluster == state.cluster else 0})
+        state.cluster, state.polled_ms, state.ended, state.running = cluster, now_ms, set(ended), running
+        self.folder.commit()
+        return f"{counted(len(fresh), 'application')} newly ended, {len(running):,} running or waiting"
+
+    def _gaps(self, cluster: int, ended: set[str], numbers: set[int], lost: int) -> list[str]:
+        """The manager forgets the oldest first, so while it remembers one that is saved, nothing is missing."""
+        state, causes = self.folder.state, []
+        if state.polled_ms and not ended & state.ended:
+            if cluster != state.cluster:
+                causes.append("the manager restarted, and any application that ended just before is missing")
+            last = state.last_number if cluster == state.cluster else 0
+            newer = [number for number in numbers if number > last]
+            if ended and (missing := max(newer, default=last) - last - len(newer)):
+                causes.append(f"the manager may have forgotten {counted(missing, 'application')}; poll more often")
+        if lost:
+            causes.append(f"the end of {counted(lost, 'application')} was missed, so the last look at each is kept")
+        since = datetime.fromtimestamp(state.polled_ms // 1000, UTC)
+        gaps = [f"a gap after {since:%Y-%m-%d %H:%M:%S} UTC: {cause}" for cause in causes]
+        for gap in gaps:
+            self.warn(gap)
+        return gaps
+
+    def _use(self, holders: list[_Application], now_ms: int) -> list[Entry]:
+        """It stands for the time since the last poll, and is dated by the manager's clock."""
+        if not holders:
+            return []
+        held: Counter[str] = Counter()
+        for app in holders:
+            held[app.queue] += app.allocated_mib
+        end_ms = max(app.started_time + app.elapsed_time for app in holders)
+        span_ms = max(0, now_ms - self.folder.state.polled_ms)
+        return [Entry(VERSION, end_ms - (span_ms if span_ms < 2 * self.every_ms else self.every_ms), end_ms, held)]
+
+    def _save_labels(self) -> None:
+        labels = self.fetcher.get(f"{_API}/get-node-labels", Raw)
+        if b'"nodeLabelInfo"' in bytes(labels):
+            self.folder.replace("labels.json", json.encode(labels))
+
+    def _save_configuration(self) -> None:
+        listed = self.fetcher.get("/conf?format=json", _Properties).properties
+        site = {
+            each.key: each.value or ""
+            for each in listed
+            if each.key.startswith("yarn.")
+            and not each.resource.endswith("-default.xml")
+            and not _SECRET.search(each.key)
+        }
+        if not listed:
+            raise FetchError("the manager does not serve its configuration; copy its files into the folder")
+        queues = {key: site.pop(key) for key in list(site) if key.startswith(_CAPACITY)}
+        self.folder.replace("yarn-site.xml", _as_xml(site))
+        fair = "fair" in site.get("yarn.resourcemanager.scheduler.class", "").lower()
+        if not fair and site.get("yarn.scheduler.configuration.store.class", "file") != "file":
+            stored = self.fetcher.get(f"{_API}/scheduler-conf", _Properties).property
+            queues = {each.name: each.value or "" for each in stored}
+        name = "fair-scheduler.xml" if fair else "capacity-scheduler.xml"
+        if not fair and f"{_CAPACITY}root.queues" in queues:
+            self.folder.replace(name, _as_xml(queues))
+        elif not (self.folder.path / name).exists():
+            self._warn_once(f"the manager does not serve its queues' settings; copy its {name} into {self.folder.path}")
+
+    def _warn_once(self, text: str) -> None:
+        if text not in self.warned:
+            self.warned.add(text)
+            self.warn(text)
+
+
+def _as_xml(properties: dict[str, str]) -> bytes:
+    pairs = sorted(properties.items())
+    rows = (
+        f"  <property><name>{escape(key)}</name><value>{escape(value)}</value></property>\n" for key, value in pairs
+    )
+    return f"<configuration>\n{''.join(rows)}</configuration>\n".encode()
