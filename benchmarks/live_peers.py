@@ -155,9 +155,9 @@ def hyperqueue(folder, tasks):
     from hyperqueue.cluster import WorkerConfig
 
     def finish(command, count=1, stdout=None):
-        job = Job(default_workdir=folder)
+        job = Job(default_workdir=str(folder))
         for _ in range(count):
-            job.program(command, stdout=stdout, stderr=None)
+            job.program(command, stdout=stdout and str(stdout), stderr=None)
         submitted = client.submit(job)
 
         def ended():  # its own wait looks only once a second
@@ -169,7 +169,7 @@ def hyperqueue(folder, tasks):
         poll(ended)
         return stdout and stdout.read_text()
 
-    with LocalCluster(server_dir=folder, worker_config=WorkerConfig(cores=SLOTS)) as cluster:
+    with LocalCluster(server_dir=str(folder), worker_config=WorkerConfig(cores=SLOTS)) as cluster:
         client = cluster.client()
         finish(["/bin/true"])
         figures = {PYTHON: latency_ms(lambda: finish(STAMP, stdout=folder / "stamp"))}

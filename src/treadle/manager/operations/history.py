@@ -56,13 +56,13 @@ async def export_history(manager: Manager, caller: Caller, request: ExportHistor
 
 
 def _recorded(job: Job, exported: set[str]) -> RecordedJob:
-    """The tasks that ran, each lasting as long as its last attempt. Replay knows no failure, hold or kill."""
+    """The tasks that ran, each for as long as its last attempt held room. Replay knows no failure, hold or kill."""
     fact, stage, first = job.fact, [], 0
     for tasks in fact.spec.stages[0]:
-        ran = sum(task in job.latest for task in range(first, first + tasks.count))
+        ran = sum(task in job.tasks for task in range(first, first + tasks.count))
         stage += [replace(tasks, count=ran)] if ran else []
         first += tasks.count
-    runs = [run for _, run in sorted(job.latest.items())]
+    runs = [run for _, run in sorted(job.tasks.items())]
     after = tuple(replace(earlier, on="either") for earlier in fact.spec.after if earlier.job in exported)
     return RecordedJob(
         replace(fact.spec, stages=(tuple(stage),), queue=fact.queue, after=after, held=False, requeue_on_timeout=False),
