@@ -95,7 +95,7 @@ def _read_log(path: str, offset: int, most: int) -> tuple[bytes, int]:
         else:
             data = b""
         skipped = start - offset - len(data)
-        cause = f"{skipped:,} bytes were dropped (node.logs.limit_mib)" if skipped > 0 else "the task emptied this log"
+        cause = f"{skipped:,} bytes were dropped (node.logs.limit)" if skipped > 0 else "the task emptied this log"
         data += f"\n[treadle: {cause}]\n".encode()
         return data, start - offset - len(data)
     finally:

@@ -29,7 +29,7 @@ def offered(settings: NodeSettings) -> Resources:
     memory_mib = total_mib - (min(total_mib // 10, MOST_RESERVED_MIB) if reserved_mib is None else reserved_mib)
     named = settings.resources
     if not named.memory_mib and memory_mib <= 0:
-        raise InputError(f"this leaves nothing of the machine's {total_mib} MiB", place="node.reserved_memory_mib")
+        raise InputError(f"this leaves nothing of the machine's {total_mib} MiB", place="node.reserved_memory")
     cpu_milli = named.cpu_milli or len(os.sched_getaffinity(0)) * MILLI
     return Resources(named.memory_mib or memory_mib, cpu_milli, named.named_milli)
 

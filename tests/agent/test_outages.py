@@ -1,0 +1,126 @@
+"""What becomes of tasks when their agent dies, is paused, or hears nothing."""
+
+import os
+import shutil
+import signal
+import subprocess
+
+import pytest
+from msgspec.structs import replace
+
+from tests.live.rig import alive, until, written
+from treadle.protocol import agent
+
+KINDS = ["none", "cgroup-v1"]
+
+
+@pytest.mark.parametrize("isolation", KINDS)
+def test_a_new_agent_adopts_what_runs_and_reports_what_ended(make_bench, isolation):
+    bench = make_bench(isolation=isolation)
+    ending = bench.launch("echo $$ >ending; until [ -e go ]; do sleep .05; done; seq 100000; exit 7")
+    reading = bench.launch("echo up; cat", stdin="pipe")
+    typing = bench.launch("echo up; read x; echo got $x", stdin="terminal")
+    staying = bench.launch("setsid sleep 600 & echo $! >daemon; sleep 600")
+    unnoted = bench.launch("nope")
+    ending_pid, daemon = written(bench.work / "ending"), written(bench.work / "daemon")
+    bench.call(agent.Write, reading, data=b"ab", offset=0)
+    bench.output(typing, until_text="up")
+    before = bench.end(unnoted).exit
+    bench.kill_agent()
+    (bench.work / "go").touch()
+    until(lambda: not alive(ending_pid))
+
+    assert {report.attempt for report in bench.start().hello.containers} == set(bench.launched)
+    assert bench.end(ending).exit.code == 7
+    assert bench.output(ending).split() == [str(number) for number in range(1, 100_001)]
+    assert replace(bench.end(unnoted).exit, ago_ms=0) == replace(before, ago_ms=0)
+    bench.call(agent.Write, reading, data=b"abcd", offset=0, close=True)
+    assert bench.output(reading) == "up\nabcd"
+    bench.call(agent.Write, typing, data=b"it\n")
+    assert "got it" in bench.output(typing)
+    bench.send(agent.Stop(staying, 600_000))
+    assert bench.end(staying).exit.code == 143
+    assert not alive(daemon)
+
+
+def test_a_task_that_went_down_with_its_machine_is_a_mishap(make_bench):
+    bench = make_bench()
+    attempt = bench.launch("echo $PPID >wrapper; sleep 600")
+    wrapper = int(written(bench.work / "wrapper"))
+    bench.kill_agent()
+    os.killpg(wrapper, signal.SIGKILL)
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, start_new_session=True) as heir:  # of its pid, as it were
+        (bench.home / "containers/1.0.0/status").write_text(f"pid {heir.pid}\n")
+        (bench.home / "containers/2.0.0").mkdir()  # the agent was cut off before it wrote a record
+        exit = bench.start().end(attempt).exit
+        assert heir.poll() is None
+    assert (exit.code, exit.mishap, len(bench.hello.containers)) == (None, True, 1)
+
+
+@pytest.mark.parametrize(
+    ("isolation", "outage"), [("none", "dead"), ("cgroup-v1", "paused"), ("none", "unanswered"), ("none", "no warden")]
+)
+def test_the_lease_is_enforced(make_bench, isolation, outage):
+    bench = make_bench(isolation=isolation, lease_ms=3000)
+    leased = bench.launch("trap '' TERM; setsid sleep 600 & echo $$ $! >leased; sleep 600")
+    bench.launch("echo $$ >free; sleep 600", keep_running=True)
+    pids, free = written(bench.work / "leased").split(), written(bench.work / "free")
+    if outage == "no warden":
+        os.kill(int(first := written(bench.home / "warden")), signal.SIGKILL)
+        until(lambda: written(bench.home / "warden") != first)
+    assert all(map(alive, pids))
+    if outage == "unanswered":
+        bench.answers_pings = False
+    else:
+        bench.machine.send("agent", signal.SIGSTOP if outage == "paused" else signal.SIGKILL)
+    until(lambda: not any(map(alive, pids)))
+    assert alive(free)
+    bench.kill_agent()
+    bench.answers_pings = True
+    exit = bench.start().end(leased).exit
+    assert (exit.mishap, exit.message) == (True, "was killed when its node's lease ran out")
+
+
+def test_a_launch_that_waited_out_the_lease_starts_nothing(make_bench):
+    bench = make_bench(lease_ms=1000)
+    bench.hear(agent.Ping)
+    bench.machine.send("agent", signal.SIGSTOP)
+    attempt = bench.launch("touch ran")
+    subprocess.run(["sleep", "1.3"])
+    bench.machine.send("agent", signal.SIGCONT)
+    until(lambda: any(isinstance(each, agent.Ping) and each.number == 2 for each in bench.heard[2:]))
+    assert not (bench.work / "ran").exists()
+    bench.send(agent.Stop(attempt, 0))
+    assert bench.end(attempt).exit.code is None
+
+
+def test_a_deposed_manager_is_left(make_bench):
+    bench = make_bench(start=False)
+    bench.epoch = 5
+    bench.start().hear(agent.Ping)
+    bench.kill_agent()
+    bench.epoch = 4
+    assert bench.start().hello.epoch == 5
+    until(lambda: "another manager has taken over" in bench.log())
+    assert not any(isinstance(message, agent.Ping) for message in bench.heard)
+
+
+def test_a_second_agent_in_one_home_is_refused(bench):
+    assert "an agent is running" in bench.machine.treadle("agent", code=1).stderr
+
+
+def test_a_full_disk_harms_no_running_task(make_bench, root):
+    bench = make_bench(start=False)
+    bench.home.mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1m,mode=711", "treadle", bench.home], check=True)
+    try:
+        attempt = bench.start().launch("read x; head -c 3000000 /dev/zero && read x", stdin="pipe")
+        bench.call(agent.Write, attempt, data=b"\n")
+        until(lambda: shutil.disk_usage(bench.home).free == 0)
+        refused = bench.end(bench.launch("true")).exit
+        assert refused.mishap and "No space left on device" in refused.message
+        bench.call(agent.Write, attempt, data=b"\n")
+        exit = bench.end(attempt).exit
+        assert (exit.code, exit.message) == (0, "wrote output that its node could not store")
+    finally:
+        subprocess.run(["umount", "--lazy", bench.home], check=True)

@@ -1,0 +1,189 @@
+"""Starting, reading and stopping, on a node with no isolation."""
+
+import signal
+import socket
+import sys
+
+import pytest
+
+from tests.live.rig import alive, until, written
+from treadle.protocol import agent
+from treadle.protocol.program import Window
+
+PATH = {"PATH": "/usr/bin:/bin"}
+
+
+def test_arguments_and_variables_arrive_exactly(bench):
+    odd = 'it\'s "$HOME" `x` \\ \n é *'
+    env = PATH | {"ODD": odd, "BASH_FUNC_module%%": "() { :; }", "a.b": "1", "IFS": "x", "OPTIND": "no", "EMPTY": ""}
+    attempt = bench.launch(("env", "-0"), env=env)
+    seen = dict(pair.split("=", 1) for pair in bench.output(attempt).split("\0")[:-1])
+    assert {name: seen[name] for name in env} == env
+    assert set(seen) - set(env) == {"TREADLE_DEVICES", "TREADLE_MARK", "TREADLE_WORK"}
+    assert bench.run(("printf", "[%s]", odd, "", "-n"), launch={"arguments": ("own",)})[1] == f"[{odd}][][-n][own]"
+
+
+def test_a_task_inherits_nothing_of_the_agents(bench):
+    _, text = bench.run("pwd; umask; ls /proc/$$/fd; grep -E 'Sig(Ign|Blk)' /proc/self/status", umask=0o027)
+    *facts, _, blocked, _, ignored = text.split()
+    assert facts == [str(bench.work), "0027", "0", "1", "2"]
+    assert (int(blocked, 16) | int(ignored, 16)) & (2**31 - 1) == 0
+
+
+@pytest.mark.parametrize(
+    ("argv", "options", "code", "cause"),
+    [
+        (["nope"], {}, 127, "nope: command not found"),
+        (["./nope"], {}, 127, "./nope: no such file"),
+        (["/etc/passwd"], {}, 126, "/etc/passwd: not an executable file"),
+        (["/etc"], {}, 126, "/etc: not an executable file"),
+        (["true"], {"cwd": "/no/such"}, 1, "/no/such: no such folder on bench"),
+        (["true"], {"launch": {"stdout": "/proc/no/log"}}, 1, "/proc/no/log: cannot write to this file"),
+        (["s"], {"script": b"#!/no/python\n"}, 127, "/no/python: no such file"),
+    ],
+)
+def test_what_keeps_a_task_from_starting_is_named(bench, argv, options, code, cause):
+    exit, text = bench.run(argv, **options)
+    assert (exit.code, exit.message, exit.mishap, text) == (code, f"could not start: {cause}", False, "")
+
+
+@pytest.mark.parametrize(("command", "code"), [("exit 3", 3), ("kill -SEGV $$", 139), ("trap 'exit 4' 15; kill 0", 4)])
+def test_exit_codes_are_a_shells(bench, command, code):
+    exit, text = bench.run(command)
+    assert (exit.code, text) == (code, "")
+
+
+@pytest.mark.parametrize("first", [b"", b"#!/bin/sh -e\n", b"#! /usr/bin/env sh\r\n"])
+def test_a_script_runs_under_its_interpreter(bench, first):
+    assert bench.run(("train.sh", "a b"), script=first + b'echo "$1"\n')[1] == "a b\n"
+
+
+def test_opening_dev_stderr_anew_loses_nothing(bench):
+    assert bench.run("echo a >/dev/stderr; echo b >/dev/stderr")[1] == "a\nb\n"
+
+
+def test_a_large_arrays_task_is_told_that_it_emptied_its_log(bench):
+    attempt = bench.launch(
+        "echo first; read x; echo b >/dev/stdout", stdin="pipe", launch={"env": {"TREADLE_TASKS": "101"}}
+    )
+    bench.output(attempt, until_text="first\n")
+    bench.call(agent.Write, attempt, close=True)
+    bench.end(attempt)
+    got = bench.call(agent.Read, attempt, stdout_offset=6)
+    assert (got.stdout, 6 + len(got.stdout) + got.stdout_shift) == (b"\n[treadle: the task emptied this log]\n", 0)
+
+
+def test_a_users_file_is_appended_to_and_each_attempt_reads_its_own_part(bench):
+    log = bench.work / "new folder/train.log"
+    files = {"stdout": str(log), "stderr": str(log)}
+    assert bench.run("echo one; echo two >&2", launch=files)[1] == "one\ntwo\n"
+    assert bench.run("echo three", launch=files)[1] == "three\n"
+    assert log.read_text() == "one\ntwo\nthree\n"
+
+
+def test_a_flood_keeps_its_start_and_its_end(bench):
+    attempt = bench.launch("echo begin; yes | head -c 20000000; echo end; read x", stdin="pipe")
+    log = bench.home / f"containers/{attempt.job}.0.0/stdout"
+    until(lambda: log.exists() and log.stat().st_size > 20e6 and log.stat().st_blocks * 512 <= 3 * 2**20)
+    bench.call(agent.Write, attempt, close=True)
+    kept, _, rest = bench.output(attempt).partition("\n[treadle: ")
+    dropped, _, tail = rest.partition(" bytes were dropped (node.logs.limit)]\n")
+    assert kept.startswith("begin\n") and tail.endswith("y\nend\n") and "\0" not in kept + tail
+    assert len(kept) + int(dropped.replace(",", "")) + len(tail) == 20_000_010
+
+
+def test_repeated_messages_do_no_harm(bench):
+    launch = bench.describe("echo once >>marks; cat", stdin="pipe")
+    bench.send(launch, launch)
+    for data, offset in ((b"abc", 0), (b"abc", 0), (b"bcde", 1)):
+        assert not bench.call(agent.Write, launch.attempt, data=data, offset=offset).error
+    bench.call(agent.Write, launch.attempt, close=True)
+    bench.end(launch.attempt)
+    bench.send(launch, agent.Noted(launch.attempt), agent.Noted(launch.attempt))
+    assert bench.output(launch.attempt) == "abcde"
+    assert (bench.work / "marks").read_text() == "once\n"
+
+
+def test_a_stop_that_overtakes_its_launch_wins(bench):
+    launch = bench.describe("sleep 600")
+    bench.send(launch, agent.Stop(launch.attempt, 600_000))
+    assert bench.end(launch.attempt).exit.code in (None, 143)
+
+
+def test_a_stop_gives_a_program_under_a_shell_its_grace(bench):
+    program = "import signal,time; signal.signal(15, lambda *_: (time.sleep(.3), print('saved'), exit())); print('up')"
+    attempt = bench.launch(f'{sys.executable} -uc "{program}; time.sleep(600)"; echo never')
+    bench.output(attempt, until_text="up\n")
+    bench.send(agent.Stop(attempt, 600_000))
+    assert bench.output(attempt) == "up\nsaved\n"
+
+
+def test_what_outstays_the_grace_is_killed(bench):
+    attempt = bench.launch("trap '' TERM; echo up; sleep 600")
+    bench.output(attempt, until_text="up")
+    bench.send(agent.Stop(attempt, 600_000), agent.Stop(attempt, 100))
+    assert bench.end(attempt).exit.code == 137
+
+
+@pytest.mark.parametrize("shell", ["", "trap : EXIT;"])  # with a trap, bash catches the signal only to die of it
+def test_a_warning_reaches_python_under_a_shell_once(bench, shell):
+    program = "import signal,time; signal.signal(10, lambda *_: (time.sleep(.1), print('saved'))); print('up')"
+    attempt = bench.launch(
+        ("bash", "-c", f'{shell} {sys.executable} -uc "{program}; time.sleep(600)"; :'), warn_signal=10
+    )
+    bench.output(attempt, until_text="up\n")
+    bench.send(agent.Warn(attempt), agent.Warn(attempt))
+    bench.output(attempt, until_text="saved\n")
+    bench.send(agent.Stop(attempt, 600_000))
+    assert bench.output(attempt) == "up\nsaved\n"
+
+
+def test_a_port_is_free_and_reported(make_bench):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        first = taken.getsockname()[1]
+        bench = make_bench(f"first_port = {first}\nlast_port = {first}")
+        wish = {"port_variables": ("A", "B")}
+        assert bench.run("true", launch=wish)[0].message == f"found no free port from {first} to {first}"
+    attempt = bench.launch("echo $A $B; sleep 600", launch=wish)
+    assert bench.hear(agent.Report, lambda report: report.attempt == attempt).port == first
+    bench.output(attempt, until_text=f"{first} {first}")
+    assert bench.run("true", launch=wish)[0].mishap
+
+
+def test_a_terminal_has_a_size_and_takes_ctrl_c(bench):
+    attempt = bench.launch(
+        "stty size; read x; stty size </dev/tty; exec sleep 600", stdin="terminal", window=Window(10, 20)
+    )
+    bench.output(attempt, until_text="10 20")
+    bench.call(agent.Write, attempt, data=b"\n", window=Window(30, 40))
+    bench.output(attempt, until_text="30 40")
+    bench.call(agent.Write, attempt, data=b"\x03")
+    assert bench.end(attempt).exit.code == 128 + signal.SIGINT
+
+
+def test_a_process_enters_a_task_and_ends_with_it(bench):
+    attempt = bench.launch("echo up; sleep 600", env=PATH | {"WORD": "hello"})
+    bench.output(attempt, until_text="up")
+    bench.call(agent.Enter, attempt, 1, ("sh", "-c", "echo $WORD; cat; exit 5"))
+    bench.call(agent.Write, attempt, 1, b"there", close=True)
+    assert bench.output(attempt, 1) == "hello\nthere"
+    assert bench.call(agent.Read, attempt, 1).exit_code == 5
+    bench.call(agent.Enter, attempt, 2, ("nope",))
+    assert bench.output(attempt, 2) == "treadle: nope: command not found\n"
+    bench.call(agent.Enter, attempt, 3, ("sh", "-c", "echo $$ >entered; exec sleep 600"))
+    pid = written(bench.work / "entered")
+    bench.send(agent.Stop(attempt, 0))
+    bench.end(attempt)
+    assert not alive(pid)
+    bench.send(agent.Noted(attempt))
+    assert bench.call(agent.Read, attempt, 3).ended
+    assert bench.call(agent.Enter, attempt, 4, ("true",)).error
+
+
+def test_a_hung_file_blocks_only_its_task(bench):
+    bench.run("mkfifo hung")  # opening it blocks, as on a mount whose server has gone
+    stuck = bench.launch("true", launch={"stdout": str(bench.work / "hung")})
+    assert bench.run("echo fine")[1] == "fine\n"
+    assert not bench.call(agent.Read, stuck).ended
+    bench.send(agent.Stop(stuck, 0))
+    assert bench.end(stuck).exit.code == 137
