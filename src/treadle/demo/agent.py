@@ -134,5 +134,7 @@ class Agent:
 
 async def pretend(address: ManagerAddress, nodes: Sequence[NodeSpec], report_s: float = 3) -> None:
     """Is the agent of each of these nodes, until cancelled."""
-    async with open_session(address, address.urls[0]) as session:
-        await asyncio.gather(*(Agent(node, report_s).run(session) for node in nodes))
+    async with open_session(address, address.urls[0]) as session, asyncio.TaskGroup() as agents:
+        for node in nodes:
+            agents.create_task(Agent(node, report_s).run(session))
+            await asyncio.sleep(0.001)  # thousands at once would time out

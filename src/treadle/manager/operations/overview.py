@@ -39,7 +39,7 @@ FINE_MS = 3_600_000  # every sample is kept for this long,
 COARSE_STEP_MS = 300_000  # and after that one in each such step,
 KEPT_MS = 7 * 86_400_000  # for this long
 
-Booked = dict[tuple[str, str, str], str]  # for whom, by node, kind and id
+Booked = dict[tuple[str, ...], str]  # for whom: by node, or by node, kind and id
 
 
 @operation()
@@ -137,7 +137,7 @@ def _standing(node: views.Node, device: views.Device, booked: Booked) -> tuple[S
             return state, device.status
         case "free" if node.state != "up":
             return "closed", ""
-        case "free" if whom := booked.get((node.name, device.kind, device.id)):
+        case "free" if whom := booked.get((node.name,)) or booked.get((node.name, device.kind, device.id)):
             return "booked", whom
     return state, ""
 
@@ -164,7 +164,8 @@ def _booked(manager: Manager) -> Booked:
     for fact in manager.records(BookingFact).values():
         if fact.booking.start_ms <= manager.now_ms() < fact.booking.end_ms:
             for room in fact.rooms:
-                booked |= {(room.node, *device): fact.booking.user or "maintenance" for device in room.devices}
+                for device in room.devices or [()]:
+                    booked[room.node, *device] = fact.booking.user or "maintenance"
     return booked
 
 
