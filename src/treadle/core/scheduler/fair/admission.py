@@ -1,5 +1,6 @@
 """Hadoop's maxRunningApps: a job counts as running from the moment that it is let in, and the rest are parked."""
 
+from treadle.core.scheduler.beats.ties import Heap
 from treadle.core.scheduler.fair.policy import FairPolicy
 from treadle.core.scheduler.fair.tree import Job, Queue
 from treadle.core.scheduler.records import NEVER
@@ -14,40 +15,25 @@ class Cursor:
         return self.jobs[self.index].submit_ms if self.index < len(self.jobs) else NEVER
 
 
+def _compare(left: Cursor, right: Cursor) -> int:
+    return left.submit_ms() - right.submit_ms()
+
+
 class Merge:
-    """Several lines of jobs as one, oldest first. Ties fall as in Java's binary heap, which `heapq` does not match."""
+    """Several lines of jobs as one, oldest first."""
 
     def __init__(self, lines: list[list[Job]]) -> None:
-        self.heap: list[Cursor] = []
+        self.heap: Heap[Cursor] = Heap(_compare)
         for jobs in lines:
-            self._push(Cursor(jobs))
+            self.heap.push(Cursor(jobs))
 
     def next(self) -> Job | None:
-        if not self.heap or self.heap[0].submit_ms() == NEVER:
+        if not self.heap.items or self.heap.items[0].submit_ms() == NEVER:
             return None
-        cursor = self._pop()
+        cursor = self.heap.pop()
         cursor.index += 1
-        self._push(cursor)
+        self.heap.push(cursor)
         return cursor.jobs[cursor.index - 1]
-
-    def _push(self, cursor: Cursor) -> None:
-        heap, at = self.heap, len(self.heap)
-        heap.append(cursor)
-        while at and cursor.submit_ms() < heap[(at - 1) // 2].submit_ms():
-            above = (at - 1) // 2
-            heap[at], heap[above], at = heap[above], cursor, above
-
-    def _pop(self) -> Cursor:
-        heap, at = self.heap, 0
-        top, heap[0] = heap[0], heap[-1]
-        heap.pop()
-        while (below := 2 * at + 1) < len(heap):
-            if below + 1 < len(heap) and heap[below + 1].submit_ms() < heap[below].submit_ms():
-                below += 1
-            if heap[at].submit_ms() <= heap[below].submit_ms():
-                break
-            heap[at], heap[below], at = heap[below], heap[at], below
-        return top
 
 
 class Admission:

@@ -2,10 +2,11 @@
 
 from treadle.core.scheduler.amount import Amount
 from treadle.core.scheduler.fair.policy import FairPolicy
-from treadle.core.scheduler.fair.tree import Queue
-from treadle.core.scheduler.records import Ask
+from treadle.core.scheduler.fair.tree import Queue, job_of
+from treadle.core.scheduler.records import Applicant, Ask
 from treadle.model.jobs import JobSpec
 from treadle.model.reasons import Limited
+from treadle.model.resources import Resources
 
 
 class LaggingPolicy(FairPolicy):
@@ -20,6 +21,14 @@ class LaggingPolicy(FairPolicy):
             self.make(path)
         self.router.check_access(path, spec.user, self.groups_of(spec))
         return path
+
+    def enrol(self, spec: JobSpec, queue: str, serial: int, submit_ms: int) -> Applicant:
+        job = super().enrol(spec, queue, serial, submit_ms)
+        job.priority = 0  # Hadoop discards it
+        return job
+
+    def round(self, applicant: Applicant, size: Resources) -> Resources:
+        return self.round_in(job_of(applicant).leaf, size)
 
     def make(self, path: str) -> Queue:
         return self.grow(path, True)

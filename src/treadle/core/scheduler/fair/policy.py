@@ -9,7 +9,7 @@ from treadle.core.scheduler.records import NEVER, Applicant, Ask, Container, Nod
 from treadle.model.errors import Refused
 from treadle.model.jobs import JobSpec
 from treadle.model.reasons import JOBS, Limited
-from treadle.model.resources import Resources
+from treadle.model.resources import MILLI, Resources
 from treadle.model.settings import Settings
 from treadle.model.settings.fair import ROOT, FairSettings
 from treadle.model.status import QueueStatus
@@ -100,7 +100,9 @@ class FairPolicy(Policy):
                     queue.parent.turns = None
 
     def round(self, applicant: Applicant, size: Resources) -> Resources:
-        return self.round_in(job_of(applicant).leaf, size)
+        """A share of one device stays a share."""
+        shares = {name: milli for name, milli in size.named_milli if milli < MILLI}
+        return Resources.of(self.round_in(job_of(applicant).leaf, size).amounts() | shares)
 
     def round_in(self, leaf: Queue, size: Resources) -> Resources:
         amounts = size.amounts()

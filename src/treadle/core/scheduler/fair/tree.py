@@ -5,9 +5,9 @@ from math import log, log1p
 from typing import Final
 
 from treadle.core.scheduler.beats.floats import f32
+from treadle.core.scheduler.beats.ties import tree_sorted
 from treadle.core.scheduler.fair.ranks import Rank, dominant_rank, fair_rank
 from treadle.core.scheduler.fair.shares import Claimant, divide
-from treadle.core.scheduler.fair.ties import tree_order
 from treadle.core.scheduler.fair.vectors import Space, Vector
 from treadle.core.scheduler.records import NEVER, Applicant
 from treadle.model.jobs import JobSpec
@@ -118,17 +118,15 @@ class Queue:
         turns = self.turns
         if turns is None:
             if self.unordered:
-                ranks = [child._ranked(True) for child in self.children]
-                order = tree_order(ranks, [child.path for child in self.children])
-                turns = [self.children[index] for index in order if self.children[index].asking]
+                turns = [child for child in tree_sorted(self.children, _compare_loosely) if child.asking]
             else:
-                ranked = [(child._ranked(self.dominant), child.path, child) for child in self.children if child.asking]
+                ranked = [(child.ranked(self.dominant), child.path, child) for child in self.children if child.asking]
                 ranked.sort()
                 turns = [entry[2] for entry in ranked]
             self.turns = turns
         return turns
 
-    def _ranked(self, dominant: bool) -> Rank:
+    def ranked(self, dominant: bool) -> Rank:
         if not self.rank:
             if dominant:
                 self.rank = dominant_rank(self.space, self.used, self.minimum, self.weight)
@@ -156,10 +154,20 @@ class Queue:
             job.share = shares[number if size_based else 0]
 
 
+def _compare_loosely(new: Queue, old: Queue) -> int:
+    """Under `drf`, a weight or a minimum of zero gives 0/0, which ties with every figure."""
+    others = old.ranked(True)
+    for index, figure in enumerate(new.ranked(True)):
+        if figure < others[index]:
+            return -1
+        if figure > others[index]:
+            return 1
+    return 1 if new.path > old.path else -1
+
+
 class Job(Applicant):
     def __init__(self, spec: JobSpec, leaf: Queue, serial: int, submit_ms: int, size_based: bool) -> None:
         super().__init__(spec, leaf.path, serial, submit_ms)
-        self.priority = 0  # the Fair scheduler discards it
         self.leaf = leaf
         self.size_based = size_based
         self.held = leaf.space.zero()
@@ -189,7 +197,7 @@ class Job(Applicant):
             index = bisect_left(leaf.line_ranks, self.rank)
             del leaf.line_ranks[index]
             del leaf.line[index]
-        self.rank = self._standing() + self.seniority if self.asks and not self.parked else []
+        self.rank = [float(-self.priority), *self._standing(), *self.seniority] if self.asks and not self.parked else []
         if self.rank:
             index = bisect_left(leaf.line_ranks, self.rank)
             leaf.line_ranks.insert(index, self.rank)
