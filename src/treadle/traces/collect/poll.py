@@ -68,16 +68,13 @@ class Collector:
         """Says what it found."""
         cluster = self.fetcher.get(f"{_API}/info", _Info).cluster_info.id
         listed = self.fetcher.get(f"{_API}/apps?deSelects=resourceRequests", _Applications).apps or {}
-        nodes = self.fetcher.get(f"{_API}/nodes", _Nodes)
         news = self._save_applications(cluster, listed.get("app", []))
-        if nodes.nodes:  # a manager that has just started knows none
-            self.folder.replace("nodes.json", json.encode(nodes))
-        for save in (self._save_labels, self._save_configuration):
+        for save in (self._save_nodes, self._save_labels, self._save_configuration):
             try:
                 save()
             except FetchError as error:
                 self._warn_once(str(error))
-        return f"{news}, {counted(len((nodes.nodes or {}).get('node', ())), 'node')}"
+        return news
 
     def _save_applications(self, cluster: int, raws: list[Raw]) -> str:
         state, now_ms = self.folder.state, time.time_ns() // 1_000_000
@@ -125,6 +122,11 @@ class Collector:
         end_ms = max(app.started_time + app.elapsed_time for app in holders)
         span_ms = max(0, now_ms - self.folder.state.polled_ms)
         return [Entry(VERSION, end_ms - (span_ms if span_ms < 2 * self.every_ms else self.every_ms), end_ms, held)]
+
+    def _save_nodes(self) -> None:
+        reply = self.fetcher.get(f"{_API}/nodes", _Nodes)
+        if reply.nodes:  # a manager that has just started knows none
+            self.folder.replace("nodes.json", json.encode(reply))
 
     def _save_labels(self) -> None:
         labels = self.fetcher.get(f"{_API}/get-node-labels", Raw)
