@@ -51,6 +51,7 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     priority: int | None = None  # larger goes first
     label: str = ""  # YARN's label expression
     master: Resources | None = None
+    delays_from_master: bool = False  # its tasks' delays count from its master's start, not from submission
     retries: int = 0  # for each task
     time_limit_ms: int | None = None  # for each attempt of a task
     lifetime_ms: int | None = None  # from submission
@@ -65,6 +66,9 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     notice_ms: int | None = None  # warn this long before a stop
     grace_ms: int | None = None  # between the request to stop and the kill; None is the cluster's default
     requeue_on_timeout: bool = False
+
+    def delay_origin_ms(self, submit_ms: int, start_ms: int | None) -> int:
+        return start_ms if self.delays_from_master and self.master and start_ms is not None else submit_ms
 
     def task_count(self) -> int:
         return sum(tasks.count for stage in self.stages for tasks in stage)

@@ -75,6 +75,6 @@ class Workload(Struct):
     notes: list[str] = []  # what was assumed, and how to set it
     warnings: list[str] = []  # what was left out, passed over or renamed
     baseline_ms: int = 0  # the trace's own time at time 0
-    coverage: float | None = None  # the share of recorded memory-seconds that the jobs stand for
+    recorded_mib_ms: int = 0  # of all jobs whose memory is recorded, even those left out
     placed: bool = False  # each job's queue is where it ran, not what its submitter wrote
     queue_use: list[QueueUse] = []

@@ -54,7 +54,7 @@ def summarise(record: Record, workload: Workload, mode: str, warnings: list[str]
         troubles=_troubles(jobs),
         recorded=_trust(jobs),
         recorded_by_queue={queue: trust for queue, trust in trusts.items() if trust is not None},
-        coverage=None if workload.coverage is None else round(workload.coverage, 4),
+        coverage=_coverage(jobs, workload.recorded_mib_ms),
         timeline=_timeline(jobs, held, workload, Curves(busiest, steps, step_ms), cluster.get(busiest, 0)),
         notes=workload.notes,
         warnings=warnings,
@@ -105,6 +105,12 @@ def _group(jobs: list[JobRow], held: list[Holding], room: dict[str, int]) -> Gro
         },
         sum([each.preempted_ms for each in held]) / 1000,
     )
+
+
+def _coverage(jobs: list[JobRow], recorded_mib_ms: int) -> float | None:
+    finished = [job.recorded for job in jobs if job.state == "finished" and job.recorded.recorded_mib_ms]
+    covered = sum([min(job.work()[MEMORY], job.recorded_mib_ms or 0) for job in finished])
+    return round(covered / recorded_mib_ms, 4) if recorded_mib_ms else None
 
 
 def _troubles(jobs: list[JobRow]) -> list[Trouble]:

@@ -89,6 +89,7 @@ def add_grants(
 ) -> None:
     """`grants` are in order of time, and `ready_ms` is when the master could first ask."""
     began_ms = draft.began_ms()
+    draft.spec["delays_from_master"] = model != "recorded"
     if not grants or model == "elastic":
         draft.hold_master((draft.finish_ms or began_ms) - began_ms)
     stage, last_ms, busy_ms = 0, ready_ms, 0

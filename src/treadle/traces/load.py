@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from treadle.model.errors import InputError
 from treadle.model.nodes import NodeSpec
-from treadle.model.resources import MEMORY
 from treadle.model.settings.replay import ReplaySettings
 from treadle.model.workload import RecordedJob, Workload
 from treadle.traces import cluster, formats, window
@@ -200,7 +199,7 @@ def _workload(found: list[RecordedJob], nodes: list[NodeSpec], baseline_ms: int,
         _counted(intake.notes),
         _counted(intake.warnings),
         baseline_ms,
-        _coverage(found),
+        sum(job.recorded_mib_ms or 0 for job in found),
         intake.placed,
         [
             replace(use, start_ms=use.start_ms - baseline_ms, end_ms=use.end_ms - baseline_ms)
@@ -226,15 +225,6 @@ def _settle_ids(jobs: list[RecordedJob], intake: Intake) -> None:
             intake.warn(f"job {id} does not wait for {missing}, which is not among the jobs replayed")
         if name != id or after != job.spec.after:
             job.spec = replace(job.spec, id=name, after=after)
-
-
-def _coverage(jobs: list[RecordedJob]) -> float | None:
-    pairs = [
-        (job.work().get(MEMORY, 0) if job.spec.stages else 0, job.recorded_mib_ms)
-        for job in jobs
-        if job.recorded_mib_ms
-    ]
-    return sum(map(min, pairs)) / sum(recorded for _, recorded in pairs) if pairs else None
 
 
 def _counted(texts: Counter[str]) -> list[str]:

@@ -36,6 +36,7 @@ _JOB: dict[str, Callable[[str], Any]] = {
     "retries": natural,
     "time_limit_ms": parse_duration_ms,
     "lifetime_ms": parse_duration_ms,
+    "delays_from_master": truth,
     "service": truth,
     "gang": truth,
     "per_node": positive,

@@ -30,7 +30,7 @@ def left_out(by_cause: Mapping[str, int]) -> str:
 
 
 def percent(part: float) -> str:
-    return f"{part:.1%}" if 0 < part < 0.1 or 0.99 < part < 1 else f"{part:.0%}"
+    return f"{part:.1%}" if 0 < part < 0.1 or 0.99 < part < 0.9995 else f"{part:.0%}"
 
 
 def resource_word(resource: str) -> str:

@@ -63,9 +63,10 @@ class Runner(Asker):
         alarm_ms = NEVER if lifetime_ms is None or job.ending else job.submit_ms + lifetime_ms
         allowance: int = NEVER if job.spec.max_running is None else job.spec.max_running
         allowance -= sum([batch.running for batch in job.current()])
+        origin_ms: int = job.spec.delay_origin_ms(job.submit_ms, job.start_ms)
         for batch in job.current():
             wanted = min(batch.waiting - batch.tasks.withdrawn, max(allowance, 0))
-            due_ms: int = job.submit_ms + batch.tasks.delay_ms
+            due_ms: int = origin_ms + batch.tasks.delay_ms
             if due_ms > now_ms and job.ending is None:
                 alarm_ms = min(alarm_ms, due_ms)
             if not may_run or due_ms > now_ms or (batch.request.gang and wanted < batch.count):

@@ -9,10 +9,12 @@ from treadle.core.scheduler.records import NEVER, Applicant, Container
 from treadle.model.jobs import Place, Tasks
 from treadle.model.nodes import DEFAULT_RACK
 from treadle.model.resources import Resources
+from treadle.model.workload import MASTER_KIND
 from treadle.replay.record import JobRow
 from treadle.replay.yarn.demand import NO_PREFERENCE, Demand
 
 MASTER_PRIORITY: Final = 0
+NOTHING: Final = Resources()
 
 
 class Master:
@@ -28,6 +30,7 @@ class Master:
         self.done = done
         self.seat: Container | None = None  # where it runs, if it needs a container
         self.start_ms = NEVER
+        self.stay_until_ms = 0  # a session lasts this long, even with nothing to run
         self.next_beat_ms = NEVER  # beats with no news are skipped
         self.granted: list[Container] = []  # since the last beat, as are the `ended`
         self.ended: list[tuple[int, int, bool]] = []  # request, task, and whether it ran to its end
@@ -64,11 +67,15 @@ class Master:
                 demand.changed.clear()
 
     def _open_stage(self) -> None:
+        origin_ms: int = self.applicant.spec.delay_origin_ms(self.job.recorded.submit_ms, self.job.start_ms)
         for tasks in self.applicant.spec.stages[self.next_stage]:
             first = self.next_task
             self.next_task += tasks.count
+            if tasks.kind == MASTER_KIND and tasks.size == NOTHING:
+                self.stay_until_ms = self.start_ms + self.job.recorded.durations_ms[first]
+                continue
             self.unfinished += len([task for task in range(first, self.next_task) if task not in self.done])
-            self.delayed.append((self.job.recorded.submit_ms + tasks.delay_ms, first, tasks))
+            self.delayed.append((origin_ms + tasks.delay_ms, first, tasks))
         self.delayed.sort(reverse=True)
         self.by_shape.clear()
         self.next_stage += 1

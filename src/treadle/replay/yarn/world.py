@@ -265,7 +265,10 @@ class World:
             master.job.message = str(refusal)
             self._finish(master, "failed")
             return
-        if not master.unfinished:
+        if not master.unfinished and now_ms < master.stay_until_ms:
+            self._advance(master.stay_until_ms)
+            self._call(master, master.stay_until_ms)
+        elif not master.unfinished:
             self._finish(master, "finished")
         elif master.delayed:
             self._advance(master.delayed[-1][0])

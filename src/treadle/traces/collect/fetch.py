@@ -13,6 +13,7 @@ import msgspec
 
 from treadle.model.errors import InputError, TreadleError
 
+API = "/ws/v1/cluster"
 TIMEOUT_S = 120
 MAX_REPLY_BYTES = 1 << 29
 T = TypeVar("T")
@@ -34,16 +35,22 @@ class Fetcher:
         except ValueError as error:
             raise InputError(str(error).lower(), "--via") from None
 
-    def get(self, path: str, kind: type[T]) -> T:
+    def fetch(self, path: str) -> bytes:
         url = self.url + path
         content = self._by_command(url) if self.command else self._directly(url)
         if len(content) > MAX_REPLY_BYTES:
             raise FetchError(f"{url}: the reply is over the limit of {MAX_REPLY_BYTES >> 20} MiB")
+        return content
+
+    def get(self, path: str, kind: type[T]) -> T:
+        content = self.fetch(path)
         try:
             return msgspec.json.decode(content, type=kind, strict=False)
         except (msgspec.DecodeError, RecursionError):
             start = " ".join(content[:120].decode(errors="replace").split())
-            raise FetchError(f"{url}: this is not a ResourceManager's reply: {start or 'it is empty'}") from None
+            raise FetchError(
+                f"{self.url}{path}: this is not a ResourceManager's reply: {start or 'it is empty'}"
+            ) from None
 
     def _directly(self, url: str) -> bytes:
         try:

@@ -5,18 +5,14 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from datetime import UTC, datetime
-from xml.sax.saxutils import escape
 
 from msgspec import Raw, Struct, field, json
 
-from treadle.traces.collect.fetch import Fetcher, FetchError
+from treadle.traces.collect import settings
+from treadle.traces.collect.fetch import API, Fetcher, FetchError
 from treadle.traces.collect.folder import Folder
 from treadle.traces.readers.collected import VERSION, Entry
 from treadle.words.text import counted
-
-_API = "/ws/v1/cluster"
-_CAPACITY = "yarn.scheduler.capacity."
-_SECRET = re.compile(r"password|secret|keytab|credential|keystore|zk[.-]auth|admin-env", re.IGNORECASE)
 
 
 class _Cluster(Struct):
@@ -44,18 +40,6 @@ class _Nodes(Struct):
     nodes: dict[str, list[Raw]] | None
 
 
-class _Property(Struct):
-    key: str = ""  # /conf says key, and /scheduler-conf says name
-    name: str = ""
-    value: str | None = None
-    resource: str = ""
-
-
-class _Properties(Struct):
-    properties: list[_Property] = []
-    property: list[_Property] = []
-
-
 class Collector:
     def __init__(self, fetcher: Fetcher, folder: Folder, every_ms: int, warn: Callable[[str], object]) -> None:
         self.fetcher = fetcher
@@ -66,8 +50,8 @@ class Collector:
 
     def poll(self) -> str:
         """Says what it found."""
-        cluster = self.fetcher.get(f"{_API}/info", _Info).cluster_info.id
-        listed = self.fetcher.get(f"{_API}/apps?deSelects=resourceRequests", _Applications).apps or {}
+        cluster = self.fetcher.get(f"{API}/info", _Info).cluster_info.id
+        listed = self.fetcher.get(f"{API}/apps?deSelects=resourceRequests", _Applications).apps or {}
         news = self._save_applications(cluster, listed.get("app", []))
         for save in (self._save_nodes, self._save_labels, self._save_configuration):
             try:
@@ -124,47 +108,36 @@ class Collector:
         return [Entry(VERSION, end_ms - (span_ms if span_ms < 2 * self.every_ms else self.every_ms), end_ms, held)]
 
     def _save_nodes(self) -> None:
-        reply = self.fetcher.get(f"{_API}/nodes", _Nodes)
+        reply = self.fetcher.get(f"{API}/nodes", _Nodes)
         if reply.nodes:  # a manager that has just started knows none
             self.folder.replace("nodes.json", json.encode(reply))
 
     def _save_labels(self) -> None:
-        labels = self.fetcher.get(f"{_API}/get-node-labels", Raw)
+        labels = self.fetcher.get(f"{API}/get-node-labels", Raw)
         if b'"nodeLabelInfo"' in bytes(labels):
             self.folder.replace("labels.json", json.encode(labels))
 
     def _save_configuration(self) -> None:
-        listed = self.fetcher.get("/conf?format=json", _Properties).properties
-        site = {
-            each.key: each.value or ""
-            for each in listed
-            if each.key.startswith("yarn.")
-            and not each.resource.endswith("-default.xml")
-            and not _SECRET.search(each.key)
-        }
-        if not listed:
-            raise FetchError("the manager does not serve its configuration; copy its files into the folder")
-        queues = {key: site.pop(key) for key in list(site) if key.startswith(_CAPACITY)}
-        self.folder.replace("yarn-site.xml", _as_xml(site))
-        fair = "fair" in site.get("yarn.resourcemanager.scheduler.class", "").lower()
-        if not fair and site.get("yarn.scheduler.configuration.store.class", "file") != "file":
-            stored = self.fetcher.get(f"{_API}/scheduler-conf", _Properties).property
-            queues = {each.name: each.value or "" for each in stored}
-        name = "fair-scheduler.xml" if fair else "capacity-scheduler.xml"
-        if not fair and f"{_CAPACITY}root.queues" in queues:
-            self.folder.replace(name, _as_xml(queues))
-        elif not (self.folder.path / name).exists():
-            self._warn_once(f"the manager does not serve its queues' settings; copy its {name} into {self.folder.path}")
+        site = settings.site_properties(self.fetcher)
+        queues = {key: site.pop(key) for key in list(site) if key.startswith(settings.CAPACITY)}
+        if self._is_ours("yarn-site.xml"):
+            self.folder.replace("yarn-site.xml", settings.as_xml(site))
+        if "fair" in site.get("yarn.resourcemanager.scheduler.class", "").lower():
+            if not (self.folder.path / "fair-scheduler.xml").exists():
+                self._warn_once("the manager does not serve fair-scheduler.xml; copy it into the folder")
+        elif self._is_ours("capacity-scheduler.xml"):
+            if site.get("yarn.scheduler.configuration.store.class", "file") != "file":
+                queues = settings.stored_queues(self.fetcher)
+            elif f"{settings.CAPACITY}root.queues" not in queues:
+                queues = settings.rebuilt_queues(self.fetcher)
+                self._warn_once(settings.REBUILT)
+            self.folder.replace("capacity-scheduler.xml", settings.as_xml(queues))
+
+    def _is_ours(self, name: str) -> bool:
+        path = self.folder.path / name
+        return not path.exists() or path.read_bytes().startswith(settings.MARK)
 
     def _warn_once(self, text: str) -> None:
         if text not in self.warned:
             self.warned.add(text)
             self.warn(text)
-
-
-def _as_xml(properties: dict[str, str]) -> bytes:
-    pairs = sorted(properties.items())
-    rows = (
-        f"  <property><name>{escape(key)}</name><value>{escape(value)}</value></property>\n" for key, value in pairs
-    )
-    return f"<configuration>\n{''.join(rows)}</configuration>\n".encode()

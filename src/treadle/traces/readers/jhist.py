@@ -64,7 +64,7 @@ def read(source: Source, intake: Intake) -> None:
         raise InputError(f"{CUT_OFF}, or its job had not ended")
     source.place = ""
     spec = {"user": job.user_name or "default", "queue": job.job_queue_name, "name": job.job_name}
-    draft = Draft(job.jobid, job.submit_time, type="mapreduce", **spec)
+    draft = Draft(job.jobid, job.submit_time, type="mapreduce", delays_from_master=True, **spec)
     draft.start_ms, draft.finish_ms = max(job.submit_time, min(started_ms)) if started_ms else None, finish_ms
     maps, reduces = ([Task(id, list(attempts.values())) for id, attempts in each.items()] for each in tasks.values())
     properties = _properties(source.path, job.jobid, intake)
