@@ -16,6 +16,7 @@ _HOMES = {
     "load_scenario": "treadle.whatif.scenario",
     "compare": "treadle.whatif.compare",
     "sweep": "treadle.whatif.sweep",
+    "why": "treadle.whatif.why.replayed",
     "write_report": "treadle.whatif.report",
 }
 __all__ = list(_HOMES)

@@ -17,6 +17,7 @@ COMMANDS = {
         "jobs": ("watching", "List jobs"),
         "tasks": ("watching", "List a job's tasks, with what each really used"),
         "logs": ("watching", "Print a job's output"),
+        "why": ("why", "Say why a job waits, and what would start it"),
         "wait": ("watching", "Wait for jobs to end"),
         "exec": ("attaching", "Run a command inside a running task"),
         "kill": ("steering", "Stop jobs"),

@@ -15,7 +15,7 @@ from treadle.cli.placing import placement_options
 from treadle.client import Client
 from treadle.client.submission import describe, device_counts
 from treadle.model.errors import InputError
-from treadle.protocol.client import Submit
+from treadle.protocol.client import DryRun, Submit
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -84,9 +84,10 @@ def run(command: tuple[str, ...], pty: bool, label: bool, **options: Any) -> Non
 
 @click.command(context_settings=_COMMAND_LAST)
 @job_options
+@click.option("--dry-run", is_flag=True, help="Submit nothing, and say whether it would wait, why, and for how long.")
 @json_option
 @click.argument("command", nargs=-1, required=True)
-def submit(command: tuple[str, ...], as_json: bool, **options: Any) -> None:
+def submit(command: tuple[str, ...], dry_run: bool, as_json: bool, **options: Any) -> None:
     """Queue a command, or a copy of a script, and print the job's id.
 
     A script may give options in #TREADLE and #SBATCH lines. Those on the command line win.
@@ -104,6 +105,10 @@ def submit(command: tuple[str, ...], as_json: bool, **options: Any) -> None:
     request, client = request_for(command, given), Client()
     if client.connection.private_home:
         _require_command(request)
+    if dry_run:
+        answer = client.connection.call(DryRun(request))
+        print_json(answer) if as_json else click.echo(str(answer))
+        return
     job = client.connection.call(request)
     for warning in job.warnings:
         warn(warning)

@@ -10,6 +10,7 @@ import msgspec
 from treadle.client.connection import Connection
 from treadle.client.homes import find_manager
 from treadle.client.submission import JobRef, Texts, describe, duration_ms, job_id, texts
+from treadle.model.answer import Answer
 from treadle.model.attributes import ADMIN_PREFIX, Attribute, AttributeKey, AttributeWrite, Hosts, Match, Operation
 from treadle.model.facts import ENDED, JobState
 from treadle.model.status import QueueStatus
@@ -49,6 +50,14 @@ class Client:
     ) -> list[Job]:
         """Running jobs, then waiting ones, then ended ones, each from the newest."""
         return self.connection.call(ask.ListJobs(ask.Selection((), user, name, queue, tuple(states)), limit))
+
+    def why(self, job: JobRef) -> Answer:
+        """What keeps it waiting, when it will start, and the remedies that were tried and would start it sooner."""
+        return self.connection.call(ask.Why(job_id(job)))
+
+    def dry_run(self, command: str | Sequence[object], **options: Any) -> Answer:
+        """What `why` would say if this were submitted now. Nothing is."""
+        return self.connection.call(ask.DryRun(describe(command, **options)))
 
     def runs(self, job: JobRef) -> list[Run]:
         """Every attempt at each of the job's tasks."""

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from treadle.config.files import COMMAND_LINE, decode, read_bytes
 from treadle.model.errors import InputError
-from treadle.model.settings import Settings
+from treadle.model.settings import Settings, Source
 
 if TYPE_CHECKING:
     from treadle.config.hadoop.sources import Sources
@@ -19,7 +19,8 @@ OWN_FILE = "treadle.toml"
 
 def load_settings(paths: Sequence[Path] = (), overrides: Sequence[str] = (), groups: Path | None = None) -> Settings:
     """Each path is a file or a folder, Treadle's or Hadoop's, and each override is `key=value`."""
-    return Configuration(paths, groups).settings(overrides)
+    source = Source(tuple(map(str, paths)), tuple(overrides), str(groups) if groups else None)
+    return replace(Configuration(paths, groups).settings(overrides), source=source)
 
 
 class Configuration:

@@ -18,6 +18,7 @@ from treadle.manager.operations import perform
 from treadle.manager.operations.history import forget_the_old
 from treadle.manager.operations.output import await_follower
 from treadle.manager.operations.overview import sample_load
+from treadle.manager.operations.why import watch_waits
 from treadle.manager.store import Store, database_at
 from treadle.manager.store.database import StoreFailed
 from treadle.manager.term import Manager, Site
@@ -123,7 +124,7 @@ class Daemon:
                 await_follower(manager, jobs[job])
             log.info("in charge", extra={"fields": {"epoch": manager.counters.epoch, "jobs": len(jobs)}})
             self._serve(manager)
-            await first_of(manager.journal.run(), forget_the_old(manager), sample_load(manager))
+            await first_of(manager.journal.run(), forget_the_old(manager), sample_load(manager), watch_waits(manager))
         finally:
             manager.end(StoreFailed("the manager is starting again"))
             self.api.stand_by(manager.trouble)

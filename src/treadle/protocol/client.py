@@ -5,6 +5,7 @@ from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar, get_args
 
 from msgspec import Meta, Struct, field
 
+from treadle.model.answer import Answer
 from treadle.model.attributes import Attribute, AttributeKey, AttributeWrite, Match
 from treadle.model.facts import JobState
 from treadle.model.jobs import Dependency
@@ -123,6 +124,18 @@ class Wait(Request[views.Job], frozen=True):
 
     job: Name
     wait_ms: Annotated[int, Meta(ge=0, le=POLL_MS)] = POLL_MS
+
+
+class Why(Request[Answer], frozen=True):
+    """Says why a job waits, when it will start, and which remedies would start it sooner."""
+
+    job: Name
+
+
+class DryRun(Request[Answer], frozen=True):
+    """Says the same of a job that has not been submitted."""
+
+    submission: Submit
 
 
 class Kill(Request[list[str]], frozen=True):
@@ -334,6 +347,13 @@ class ListAudit(Request[list[views.AuditEntry]], frozen=True):
     """Lists the latest changes that were asked for, and by whom."""
 
     limit: Annotated[int, Meta(ge=1, le=100_000)] = 100
+
+
+class WhatIf(Request[str], frozen=True):
+    """Replays the latest period with and without the changes, and gives the comparison as a page of HTML."""
+
+    changes: Annotated[tuple[Name, ...], Meta(min_length=1, max_length=100)]
+    period_ms: Positive | None = None
 
 
 class ExportHistory(Request[dict[str, Any]], frozen=True):

@@ -1,6 +1,6 @@
 """Everything that a client can ask, each written once and checking its caller. Front ends only translate."""
 
-from treadle.manager.operations import access, attributes, history, jobs, nodes, output, overview, submit
+from treadle.manager.operations import access, attributes, history, jobs, nodes, output, overview, submit, why
 from treadle.manager.operations.registry import OPERATIONS, perform, stream
 
 __all__ = [
@@ -15,4 +15,5 @@ __all__ = [
     "perform",
     "stream",
     "submit",
+    "why",
 ]

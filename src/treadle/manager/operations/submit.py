@@ -33,8 +33,7 @@ MOST_DEPENDENCIES = 1000
 @operation(changes=True)
 async def submit(manager: Manager, caller: Caller, request: Submit) -> views.Job:
     settings = manager.site.settings.manager
-    if caller.root and not (settings.allow_root or manager.site.private):
-        raise Forbidden("root may not run jobs; submit as a user, or set manager.allow_root")
+    require_submitter(manager, caller)
     spec, warnings = job_spec(manager, caller, request)
     earlier = [await find(manager, dependency.job) for dependency in request.after]
     resend_key = f"{caller.user} {request.key}" if request.key else None
@@ -65,6 +64,11 @@ async def submit(manager: Manager, caller: Caller, request: Submit) -> views.Job
     if request.attached:
         await_follower(manager, job, caller)
     return replace(view(manager, job, with_reason=False), warnings=warnings)
+
+
+def require_submitter(manager: Manager, caller: Caller) -> None:
+    if caller.root and not (manager.site.settings.manager.allow_root or manager.site.private):
+        raise Forbidden("root may not run jobs; submit as a user, or set manager.allow_root")
 
 
 def job_spec(manager: Manager, caller: Caller, request: Submit) -> tuple[JobSpec, tuple[str, ...]]:

@@ -19,6 +19,14 @@ class Origin(Struct, frozen=True):
     line: int
 
 
+class Source(Struct, frozen=True):
+    """What settings were loaded from, so that they can be loaded again with changes."""
+
+    paths: tuple[str, ...] = ()
+    overrides: tuple[str, ...] = ()
+    groups: str | None = None
+
+
 class Settings(Struct, frozen=True):
     scheduler: SchedulerSettings = field(default_factory=SchedulerSettings)
     queues: dict[str, QueueSettings] = {}  # by whole path, such as root.lab.vision; missing parents are implied
@@ -32,6 +40,7 @@ class Settings(Struct, frozen=True):
     capacity: CapacitySettings | None = None
     fair: FairSettings | None = None
 
+    source: Source = Source()
     origins: dict[str, Origin] = {}  # by key, as its file spells it
     warnings: tuple[str, ...] = ()
     approximations: tuple[str, ...] = ()  # why YARN mode would not be exact

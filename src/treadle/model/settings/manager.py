@@ -24,6 +24,7 @@ class ManagerSettings(Struct, frozen=True):
     max_tasks: Positive = 100_000  # in one job
     max_user_jobs: Positive = 100_000  # waiting and running
     requests_per_second: Positive = 1000  # from one user, who may also spend ten seconds' worth at once
+    why_time_ms: Positive = 6000  # for trying remedies; with a standby, clients wait only 8 s for any answer
 
     lease_ms: Annotated[int, Meta(ge=1000)] = 600_000  # how long tasks go on when their node cannot reach a manager
     margin_ms: Positive = 30_000  # after the lease, before a silent node's tasks are tried elsewhere

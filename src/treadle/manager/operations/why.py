@@ -1,0 +1,150 @@
+"""Why a job waits, and what a change would do. The trying is left to a worker."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Sequence
+from math import ceil
+from weakref import WeakKeyDictionary
+
+import msgspec
+from msgspec.structs import replace
+
+from treadle.manager.errands import Errands
+from treadle.manager.identity import Caller
+from treadle.manager.job import Job
+from treadle.manager.operations.history import export_history
+from treadle.manager.operations.jobs import find
+from treadle.manager.operations.registry import operation
+from treadle.manager.operations.submit import job_spec, require_submitter
+from treadle.manager.term import Manager
+from treadle.model.answer import DRAFT, Answer, Waited
+from treadle.model.errors import Refused
+from treadle.model.jobs import JobSpec
+from treadle.model.reasons import Reason
+from treadle.protocol.client import DryRun, ExportHistory, Selection, WhatIf, Why
+from treadle.whatif.errand import Errand
+from treadle.words.amounts import duration
+from treadle.words.answer import cause, finding, headline
+
+WHAT_IF_S = 100
+PAST_JOBS = 1000  # whose run times inform the estimates
+FACTS_AT_ONCE = 500
+LOOK_EVERY_S = 1
+LONGEST_LOOK_S = 0.005
+WATCHING_PART = 0.01  # of the manager's time
+UNWATCHED = "before the manager last started"
+_encode_lines = msgspec.json.Encoder().encode_lines
+
+
+class Watch:
+    """Charges the time since a job was last looked at to whatever it is found waiting on."""
+
+    def __init__(self, begun_ms: int) -> None:
+        self.errands = Errands()
+        self._begun_ms = begun_ms
+        self._waits: WeakKeyDictionary[Job, tuple[int, Counter[str]]] = WeakKeyDictionary()
+
+    def look(self, manager: Manager, job: Job) -> tuple[list[Reason], Counter[str]]:
+        now_ms, submit_ms = manager.now_ms(), job.fact.submit_ms
+        unwatched_ms = min(self._begun_ms, job.fact.start_ms or now_ms) - submit_ms
+        last_ms, waited_ms = self._waits.get(job) or (
+            max(submit_ms, self._begun_ms),
+            +Counter({UNWATCHED: unwatched_ms}),
+        )
+        reasons = manager.core.why(job.id) if job.tally.tasks.get("waiting") else []
+        if reasons:
+            waited_ms[cause(reasons)] += now_ms - last_ms
+        self._waits[job] = now_ms, waited_ms
+        return reasons, waited_ms
+
+
+_watches: WeakKeyDictionary[Manager, Watch] = WeakKeyDictionary()
+
+
+def _watch(manager: Manager) -> Watch:
+    if manager not in _watches:
+        _watches[manager] = Watch(manager.now_ms())
+    return _watches[manager]
+
+
+async def watch_waits(manager: Manager) -> None:
+    """Goes round the jobs a few at a time. With very many, each is seen less often."""
+    watch = _watch(manager)
+    left: list[Job] = []
+    while True:
+        begun_s = time.monotonic()
+        left = left or list(manager.jobs.values())
+        while left and time.monotonic() < begun_s + LONGEST_LOOK_S:
+            watch.look(manager, left.pop())
+        await asyncio.sleep(max(LOOK_EVERY_S, (time.monotonic() - begun_s) / WATCHING_PART))
+
+
+@operation()
+async def why(manager: Manager, caller: Caller, request: Why) -> Answer:
+    past = await _past(manager)
+    job = await find(manager, request.job)
+    fact, now_ms = job.fact, manager.now_ms()
+    if job.ended:
+        return Answer(job.id, now_ms, f"Job {job.id} has ended: {': '.join(filter(None, (fact.state, fact.message)))}.")
+    reasons, waited_ms = _watch(manager).look(manager, job)
+    waited = [Waited(*each) for each in waited_ms.most_common()]
+    if not reasons:
+        return Answer(job.id, now_ms, f"Job {job.id} is {fact.state}, and has no task waiting.", waited=waited)
+    begun = Answer(
+        job.id,
+        now_ms,
+        headline(f"Job {job.id}", fact.spec.user, fact.queue, now_ms - fact.submit_ms, fact.start_ms is not None),
+        [finding(reason, manager.site.settings.origins, now_ms) for reason in reasons],
+        waited,
+    )
+    return await _tried(manager, caller, begun, past, None)
+
+
+@operation()
+async def dry_run(manager: Manager, caller: Caller, request: DryRun) -> Answer:
+    require_submitter(manager, caller)
+    spec, warnings = job_spec(manager, caller, request.submission)
+    past = await _past(manager) + [await find(manager, dependency.job) for dependency in spec.after]
+    begun = Answer(DRAFT, manager.now_ms(), "It is not known whether it would wait.", notes=list(warnings))
+    return await _tried(manager, caller, begun, past, replace(spec, id=DRAFT))
+
+
+@operation("admin")
+async def what_if(manager: Manager, caller: Caller, request: WhatIf) -> str:
+    errand = Errand(
+        "treadle.whatif.errand:report_on_history", (manager.site.settings.source, request.changes), WHAT_IF_S
+    )
+    history = (
+        _encode_lines([value]) async for value in export_history(manager, caller, ExportHistory(request.period_ms))
+    )
+    report, _ = await _watch(manager).errands.run(caller.user, errand, history, str)
+    if report is None:
+        raise Refused(
+            f"no answer came within {WHAT_IF_S} s; choose a shorter period, or use `treadle compare --history`"
+        )
+    return report
+
+
+async def _past(manager: Manager) -> list[Job]:
+    return await manager.site.store.select(Selection(states=("finished",)), PAST_JOBS)
+
+
+async def _tried(manager: Manager, caller: Caller, begun: Answer, past: list[Job], draft: JobSpec | None) -> Answer:
+    settings = manager.site.settings
+    ended = {job.id: job.fact for job in [*past, *manager.jobs.values()] if job.ended}
+    errand = Errand(
+        "treadle.whatif.why.live:answers", (settings, begun, draft), ceil(settings.manager.why_time_ms / 1000)
+    )
+    facts = _in_pieces([*manager.facts(), *ended.values()])
+    answer, finished = await _watch(manager).errands.run(caller.user, errand, facts, Answer)
+    answer = answer or begun
+    cut_short = (
+        f"The trying stopped early; it may take up to {duration(settings.manager.why_time_ms)} (manager.why_time)."
+    )
+    return answer if finished else replace(answer, notes=[*answer.notes, cut_short])
+
+
+async def _in_pieces(facts: Sequence[object]) -> AsyncIterator[bytes]:
+    for first in range(0, len(facts), FACTS_AT_ONCE):
+        yield _encode_lines(facts[first : first + FACTS_AT_ONCE])

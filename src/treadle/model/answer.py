@@ -1,0 +1,65 @@
+"""Why one job waits, and what would start it. `treadle why --json` prints it under these names."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from treadle.model.reasons import Reason
+
+DRAFT = "(new)"  # the id of a job that has not been submitted
+
+
+class Finding(Struct, frozen=True):
+    text: str
+    reason: Reason
+    setting: str = ""
+    file: str = ""  # empty where the setting has its default
+    line: int = 0
+    behind: bool = False  # it shows only once another blocker is lifted
+
+
+class Waited(Struct, frozen=True):
+    cause: str
+    ms: int
+
+
+class Step(Struct, frozen=True):
+    """A `change` is key=value as in compare; an `option` is for submitting the job again; an `action` is in words."""
+
+    kind: Literal["change", "command", "option", "action"]
+    text: str
+
+
+class Delay(Struct, frozen=True):
+    job: str
+    user: str
+    ms: int | None  # how much later it would end, or where that is unknown, start; None if it would not be seen to
+    preempted: bool
+
+
+class Remedy(Struct, frozen=True):
+    """Steps that were tried together, and made the job start sooner."""
+
+    text: str
+    steps: tuple[Step, ...]
+    start_ms: int
+    delayed_jobs: int
+    delayed: list[Delay]  # the worst few
+    cost: str  # the same, in words
+
+
+class Answer(Struct, frozen=True):
+    job: str
+    at_ms: int
+    headline: str
+    blockers: list[Finding] = []
+    waited: list[Waited] = []
+    start_ms: int | None = None  # of its next task; None where none can be foreseen
+    estimate: str = ""
+    remedies: list[Remedy] = []
+    notes: list[str] = []
+
+    def __str__(self) -> str:
+        from treadle.words.answer import describe
+
+        return describe(self)

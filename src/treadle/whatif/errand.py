@@ -1,0 +1,77 @@
+"""The process in which the manager has a question answered: `python -m treadle.whatif.errand`.
+
+Standard input holds a pickled Errand, and then its bulk. Each line of output is a better answer than the one before.
+"""
+
+import gc
+import os
+import pickle
+import resource
+import sys
+from collections.abc import Iterator
+from importlib import import_module
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import Any
+
+import msgspec
+
+from treadle.model.errors import InputError, TreadleError
+from treadle.model.settings import Source
+
+NICENESS = 5
+MOST_MEMORY_BYTES = 4 * 2**30
+
+
+class Errand(msgspec.Struct):
+    function: str  # module:name, so that the manager need not import it. It takes the arguments, and then the bulk
+    arguments: tuple[object, ...]
+    seconds: int
+
+
+class Reply(msgspec.Struct):
+    value: Any = None
+    error: str = ""
+    bad_input: bool = False
+
+
+def report_on_history(source: Source, changes: tuple[str, ...], history: bytes) -> Iterator[str]:
+    from treadle.whatif.compare import compare
+    from treadle.whatif.report import render
+    from treadle.whatif.scenario import load
+
+    with NamedTemporaryFile() as file:
+        Path(file.name).write_bytes(history)
+        try:
+            scenario = load(
+                file.name, conf=source.paths, overrides=source.overrides, groups=source.groups, mode="native"
+            )
+        except InputError as error:
+            raise InputError(error.cause, error.file.replace(file.name, "this period's history"), error.place) from None
+    yield render(compare(scenario, changes, workers=1, detailed=True, files=False))
+
+
+def main() -> None:
+    errand: Errand = pickle.load(sys.stdin.buffer)
+    os.nice(NICENESS)
+    for kind, most in ((resource.RLIMIT_AS, MOST_MEMORY_BYTES), (resource.RLIMIT_CPU, errand.seconds + 1)):
+        allowed = resource.getrlimit(kind)[1]
+        resource.setrlimit(kind, (most if allowed < 0 else min(most, allowed),) * 2)
+    gc.set_threshold(100_000)
+    module, _, name = errand.function.partition(":")
+    try:
+        for value in getattr(import_module(module), name)(*errand.arguments, sys.stdin.buffer.read()):
+            _send(Reply(value))
+    except TreadleError as error:
+        _send(Reply(error=str(error), bad_input=isinstance(error, InputError)))
+    except MemoryError:
+        _send(Reply(error=f"the answer needs more than the limit of {MOST_MEMORY_BYTES // 2**30} GiB of memory"))
+
+
+def _send(reply: Reply) -> None:
+    sys.stdout.buffer.write(msgspec.json.encode(reply) + b"\n")
+    sys.stdout.buffer.flush()
+
+
+if __name__ == "__main__":
+    main()

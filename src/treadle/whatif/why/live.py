@@ -1,0 +1,134 @@
+"""Why a job of a live cluster waits. This runs in a worker, on a copy of the manager's facts."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from statistics import median
+
+import msgspec
+from msgspec.structs import replace
+
+from treadle.config.load import load_settings
+from treadle.model.answer import Answer, Step
+from treadle.model.errors import Refused, TreadleError
+from treadle.model.facts import ENDED, AttributesFact, Fact, JobFact, NodeFact, TaskFact
+from treadle.model.jobs import MASTER, JobSpec
+from treadle.model.settings import Settings
+from treadle.model.workload import RecordedJob, Workload
+from treadle.replay.record import JobRow
+from treadle.whatif.why.ideas import Ladder, Scene, leaves
+from treadle.whatif.why.remedies import Search
+from treadle.whatif.why.trials import Plan, ReadSettings, Rebuilt
+from treadle.words.amounts import duration
+from treadle.words.answer import finding, starts
+
+HORIZON_MS = 30 * 86_400_000
+ENDLESS_MS = 1000 * HORIZON_MS
+FEWEST_SAMPLES = 3
+_SCHEDULING = ("scheduler", "queues", "groups", "yarn", "capacity", "fair")
+_BASIS = "Times assume that no new job arrives, and that a task runs as long as others like it did, or to its limit."
+
+
+def answers(settings: Settings, answer: Answer, draft: JobSpec | None, lines: bytes) -> Iterator[Answer]:
+    """Adds to what the manager could say by itself. `lines` are its facts, with those of some jobs that have ended."""
+    facts: list[Fact] = msgspec.json.Decoder(Fact).decode_lines(lines)
+    now_ms, source = answer.at_ms, settings.source
+    live = [fact for fact in facts if isinstance(fact, JobFact) and fact.state not in ENDED]
+    guess = _Durations(facts, now_ms)
+    jobs = [RecordedJob(fact.spec, fact.submit_ms, guess.of(fact.spec)) for fact in live]
+    jobs += [RecordedJob(draft, now_ms, guess.of(draft))] if draft else []
+    job = next(each for each in jobs if each.spec.id == answer.job)
+
+    def read(overrides: Sequence[str]) -> Settings:
+        groups = Path(source.groups) if source.groups else None
+        return load_settings(list(map(Path, source.paths)), [*source.overrides, *overrides], groups)
+
+    bench = Rebuilt(settings, read, job, now_ms, facts, Workload(jobs, []))
+    baseline = bench.trial(Plan())
+    row = next(each for each in baseline.record.jobs if each.recorded is job)
+    if row.state == "rejected":
+        raise Refused(row.message)
+    started = not draft and row.start_ms is not None
+    others = [each.spec.priority or 0 for each in jobs if each is not job]
+    queues = leaves(baseline.record.queues)
+    scene = Scene(
+        settings, job.spec, row.queue, now_ms, _nodes(facts), queues, max(others, default=0), started, not draft
+    )
+    search = Search(bench, scene, now_ms + HORIZON_MS, baseline)
+    if draft:
+        if row.start_ms == now_ms and not search.reasons:
+            yield replace(answer, headline=f"It would start now, in queue {row.queue}.", start_ms=now_ms)
+            return
+        what = "Some of its tasks would start now, and the rest" if row.start_ms == now_ms else "It would"
+        blockers = [finding(reason, settings.origins, now_ms) for reason in search.reasons]
+        answer = replace(answer, headline=f"{what} wait in queue {row.queue}.", blockers=blockers)
+        yield answer
+
+    reloading, notes = _unread_edits(settings, read)
+    start_ms = search.start_ms()
+    if start_ms is not None:
+        estimate = f"{'its next task' if started else 'it'} {starts(start_ms, now_ms)}"
+    elif endless := [each.recorded.spec.id for each in baseline.record.jobs if guess.is_endless(each)]:
+        whose = f"job{'s' * (len(endless) > 1)} {', '.join(endless[:5])}{' and others' * (len(endless) > 5)}"
+        estimate = f"no start can be foreseen; nothing says when {whose} will end, as a time limit would"
+    else:
+        estimate = f"it does not start in the next {duration(HORIZON_MS)}"
+    answer = replace(answer, start_ms=start_ms, estimate=estimate, notes=[*answer.notes, *notes, _BASIS])
+    yield answer
+    yield from search.answers(answer, reloading)
+
+
+def _unread_edits(settings: Settings, read: ReadSettings) -> tuple[list[Ladder], list[str]]:
+    """An edit that seems to have no effect has often not been taken in."""
+    try:
+        on_disk = read(())
+    except (TreadleError, OSError) as error:
+        return [], [f"No setting was tried, as the files have been edited and `treadle reload` would fail: {error}"]
+    if all(getattr(on_disk, section) == getattr(settings, section) for section in _SCHEDULING):
+        return [], []
+    reload = Plan((Step("command", "treadle reload"),), overrides=())
+    return [[reload]], ["The settings' files have been edited since the manager read them."]
+
+
+def _nodes(facts: list[Fact]) -> list[NodeFact]:
+    """Each with all of its attributes, so that a copy of it is its match."""
+    attributes = {fact.key: fact.attributes for fact in facts if isinstance(fact, AttributesFact)}
+    nodes = [fact for fact in facts if isinstance(fact, NodeFact)]
+    return [replace(node, spec=replace(node.spec, attributes=attributes.get(node.key, ()))) for node in nodes]
+
+
+class _Durations:
+    """Guesses how long tasks will run: as the job's others did, or the user's jobs of that name, or the limit."""
+
+    def __init__(self, facts: list[Fact], now_ms: int) -> None:
+        self._unknown: set[str] = set()
+        self._past_ms: defaultdict[object, list[int]] = defaultdict(list)  # by job, and by user and name
+        self._ran_ms: defaultdict[str, dict[int, int]] = defaultdict(dict)  # so far, by job and running task
+        for fact in facts:
+            if isinstance(fact, TaskFact) and fact.task != MASTER:
+                if fact.state == "running":
+                    self._ran_ms[fact.job][fact.task] = now_ms - fact.start_ms
+                elif fact.state == "done" and fact.finish_ms is not None:
+                    self._past_ms[fact.job].append(fact.finish_ms - fact.start_ms)
+            elif isinstance(fact, JobFact) and fact.state == "finished" and _is_one_wave(fact.spec):
+                self._past_ms[fact.spec.user, fact.spec.name].append((fact.finish_ms or 0) - (fact.start_ms or 0))
+
+    def is_endless(self, row: JobRow) -> bool:
+        return row.start_ms is not None and row.finish_ms is None and row.recorded.spec.id in self._unknown
+
+    def of(self, spec: JobSpec) -> list[int]:
+        open_ended = spec.time_limit_ms is None or spec.requeue_on_timeout
+        longest_ms = ENDLESS_MS if open_ended else max(1, (spec.time_limit_ms or 0) - 1)
+        samples = (self._past_ms.get(key, []) for key in (spec.id, (spec.user, spec.name)))
+        usual_ms = next((int(median(each)) for each in samples if len(each) >= FEWEST_SAMPLES), longest_ms)
+        durations_ms = [min(usual_ms, longest_ms)] * spec.task_count()
+        for task, ran_ms in self._ran_ms[spec.id].items():
+            if ran_ms >= usual_ms:  # it has outlived its like, so they say nothing of it
+                durations_ms[task] = longest_ms
+        if ENDLESS_MS in durations_ms or spec.open:
+            self._unknown.add(spec.id)
+        return durations_ms
+
+
+def _is_one_wave(spec: JobSpec) -> bool:
+    return spec.gang or spec.task_count() == 1

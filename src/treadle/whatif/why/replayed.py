@@ -1,0 +1,139 @@
+"""Why a job of a trace waited."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import pairwise
+
+from msgspec.structs import replace
+
+from treadle.model.answer import Answer, Waited
+from treadle.model.errors import InputError, nearest_hint
+from treadle.model.facts import Fact, Gone, NodeFact
+from treadle.model.settings import Settings
+from treadle.model.workload import Workload
+from treadle.replay.native import NativeReplay
+from treadle.replay.record import JobRow, Record
+from treadle.traces.moments import FIRST_DATE_MS, Calendar
+from treadle.whatif.causes import waiting_spans
+from treadle.whatif.scenario import Replay, Scenario, playback
+from treadle.whatif.why.ideas import Scene, leaves
+from treadle.whatif.why.remedies import Search
+from treadle.whatif.why.trials import Bench, Plan, Rebuilt, Rerun
+from treadle.whatif.workers import Progress
+from treadle.words.amounts import duration
+from treadle.words.answer import cause, finding, headline, starts
+
+MOST_LOOKS = 1000
+AFTERMATH_MS = 86_400_000  # how long after a stuck job's moment, or a job's end, others are watched for delays
+FROM_THE_START = "In YARN mode, each remedy is tried by replaying with it from the start of the trace."
+
+
+def why(scenario: Scenario, job: str | int, at: str | None = None, progress: Progress = max) -> Answer:
+    """`at` is a date, or a time into the trace. By default it is when the job's longest cause of waiting began."""
+    ids = [each.spec.id for each in scenario.workload.jobs]
+    if (job := str(job)) not in ids:
+        raise InputError(f"the trace has no job {job}{nearest_hint(job, ids)}")
+    asked_ms = None if at is None else _moment_ms(at, scenario)
+    replay = scenario.run(lambda done: progress(done, len(ids)))
+    row = replay.record.jobs[ids.index(job)]
+    spec, submit_ms = row.recorded.spec, row.recorded.submit_ms
+    if asked_ms is not None and asked_ms < submit_ms:
+        raise InputError(f"job {job} is not submitted until {duration(submit_ms)} into the trace", "--at")
+    if row.state == "rejected":
+        return Answer(job, submit_ms, f"Job {job} of {spec.user} is rejected: {row.message}.")
+
+    spells = _spells(replay, row)
+    totals = _totals(spells, spells[-1][1].stop if spells else 0)
+    longest = (spell for name, spell in spells if name == totals[0].cause)
+    now_ms = max(longest, key=len, default=range(submit_ms, 0)).start if asked_ms is None else asked_ms
+    granted = sum(each.job is row and each.allocated_ms <= now_ms for each in replay.record.containers)
+    bench = _bench(scenario, replay, row, now_ms, granted)
+    horizon_ms = (row.finish_ms or _end_ms(replay.record)) + AFTERMATH_MS
+    search = Search(bench, _scene(replay, row, now_ms, granted), horizon_ms, bench.trial(Plan()))
+    moment = f"At {duration(now_ms)} into the trace, job {job}" if spells or at else f"Job {job}"
+    if not search.reasons:
+        state = "has no task waiting" if spells or at else "never has a task waiting"
+        failure = [f"It fails: {row.message}."] * (row.state == "failed")
+        return Answer(job, now_ms, f"{moment} of {spec.user} {state}.", waited=totals, notes=failure)
+    start_ms = search.start_ms()
+    answer = Answer(
+        job,
+        now_ms,
+        headline(moment, spec.user, row.queue, now_ms - submit_ms, started=bool(granted)),
+        [finding(reason, replay.settings.origins, now_ms) for reason in search.reasons],
+        totals if asked_ms is None else _totals(spells, now_ms),
+        start_ms,
+        "it never starts" if start_ms is None else f"{'its next task' if granted else 'it'} {starts(start_ms, now_ms)}",
+        notes=[FROM_THE_START] * (replay.mode == "yarn"),
+    )
+    return [answer, *search.answers(answer)][-1]
+
+
+def _moment_ms(text: str, scenario: Scenario) -> int:
+    try:
+        moment_ms = Calendar(scenario.settings().replay).moment_ms(text.strip())
+    except InputError as error:
+        raise InputError(error.cause, "--at") from None
+    if moment_ms >= FIRST_DATE_MS > scenario.workload.baseline_ms:
+        raise InputError("the trace has no dates; give a time from its start, such as 2h", "--at")
+    return moment_ms - scenario.workload.baseline_ms if moment_ms >= FIRST_DATE_MS else moment_ms
+
+
+def _spells(replay: Replay, row: JobRow) -> list[tuple[str, range]]:
+    """The job's causes of waiting, in order. It is asked whenever a container comes or goes, up to a limit."""
+    span, record = waiting_spans(replay.record)[row], replay.record
+    changes_ms = {ms for each in record.containers for ms in (each.allocated_ms, each.released_ms) if ms in span}
+    changes_ms.update(ms for each in record.jobs if (ms := each.recorded.submit_ms) in span)
+    looks_ms = sorted(changes_ms)[:: len(changes_ms) // MOST_LOOKS + 1]
+    if replay.mode == "yarn":  # a master asks only at its next heartbeat
+        looks_ms = sorted(
+            {*looks_ms, *(ms for look in looks_ms if (ms := look + replay.settings.yarn.master_beat_ms) in span)}
+        )
+    again = playback(replay.settings, replay.workload, replay.mode)
+    spells: list[tuple[str, range]] = []
+    for at_ms, next_ms in pairwise([*looks_ms, span.stop]):
+        again.run(at_ms)
+        if name := cause(again.why(row.recorded.spec.id)):
+            goes_on = spells and spells[-1][0] == name and spells[-1][1].stop == at_ms
+            spells.append((name, range(spells.pop()[1].start if goes_on else at_ms, next_ms)))
+    return spells
+
+
+def _totals(spells: list[tuple[str, range]], until_ms: int) -> list[Waited]:
+    totals = Counter[str]()
+    for name, spell in spells:
+        totals[name] += min(spell.stop, until_ms) - min(spell.start, until_ms)
+    return [Waited(*each) for each in (+totals).most_common()]
+
+
+def _bench(scenario: Scenario, replay: Replay, row: JobRow, now_ms: int, granted: int) -> Bench:
+    def read(overrides: Sequence[str]) -> Settings:
+        return replace(scenario, overrides=(*scenario.overrides, *overrides)).settings()
+
+    if replay.mode == "yarn":
+        return Rerun(replay.settings, read, row.recorded, now_ms, replay.workload, granted)
+    past = NativeReplay(replay.settings, replay.workload, int, keep_facts=True)
+    past.run(now_ms)
+    facts: list[Fact] = [fact for fact in past.core.take_facts() if not isinstance(fact, Gone)]
+    return Rebuilt(replay.settings, read, row.recorded, now_ms, facts, Workload(past.work_left(), []))
+
+
+def _scene(replay: Replay, row: JobRow, now_ms: int, granted: int) -> Scene:
+    job = row.recorded
+    others = [each.spec.priority or 0 for each in replay.workload.jobs if each is not job]
+    return Scene(
+        replay.settings,
+        job.spec,
+        row.queue,
+        now_ms,
+        [NodeFact(node.name, node, rank, up=True) for rank, node in enumerate(replay.workload.nodes)],
+        leaves(replay.record.queues),
+        max(others, default=0),
+        started=bool(granted) and replay.mode == "native",
+        live=False,
+        longest_ms=max(job.durations_ms),
+    )
+
+
+def _end_ms(record: Record) -> int:
+    return max(row.finish_ms or row.recorded.submit_ms for row in record.jobs)
