@@ -45,6 +45,7 @@ COMMANDS = {
         "agent": ("daemons", "Run this machine's agent"),
         "tokens": ("access", "Make, list and revoke tokens for users and nodes"),
         "login": ("access", "Use a cluster from another machine"),
+        "yarn": ("yarn", "Serve YARN's own clients: Spark, MapReduce, the yarn command, REST"),
         "reload": ("cluster", "Have the manager read its settings again"),
         "audit": ("access", "List who changed what"),
         "backup": ("daemons", "Copy the manager's store to a file"),

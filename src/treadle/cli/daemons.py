@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable
+from contextlib import aclosing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -74,7 +75,7 @@ def agent(ticket: str | None, join_only: bool, conf: Paths, overrides: tuple[str
     Example:
       sudo treadle agent --join TOKEN@head:7473/FINGERPRINT
     """
-    from treadle.agent.daemon import node_name, run_agent
+    from treadle.agent.daemon import node_name
     from treadle.cli.service import serve
 
     home = _cluster_home()
@@ -91,12 +92,12 @@ def agent(ticket: str | None, join_only: bool, conf: Paths, overrides: tuple[str
         warn(warning)
     if (home / NODE_TICKET).exists():
         address = ManagerAddress.from_ticket((home / NODE_TICKET).read_text(), str(home / NODE_TICKET))
-        serve(run_agent(settings, home, address))
+        serve(_be_agent(settings, home, address))
     elif len(settings.manager.addresses) > 1:
         raise Refused("to find the standby too, this agent needs --join; `treadle tokens join` prints a ticket")
     elif in_cluster(home):
         with short_path(home / SOCKET) as path:
-            serve(run_agent(settings, home, ManagerAddress((path,))))
+            serve(_be_agent(settings, home, ManagerAddress((path,))))
     else:
         raise Refused("this machine is in no cluster; give --join the ticket that `treadle tokens join` prints")
 
@@ -197,11 +198,21 @@ def _join(home: Path, ticket: str, node: str) -> None:
     (home / CLUSTER_MARK).touch()
 
 
+async def _be_agent(settings: "Settings", home: Path, address: ManagerAddress) -> None:
+    from treadle.agent.daemon import run_agent
+    from treadle.yarn.node.side import NodeSide
+
+    async with aclosing(NodeSide(home, address)) as yarn:
+        await run_agent(settings, home, address, yarn)
+
+
 async def _manage(home: Path, read_settings: ReadSettings) -> None:
     from treadle.manager.daemon import first_of, listening
     from treadle.web.mount import mount
+    from treadle.yarn.manager import switch
 
-    async with listening(home, read_settings, mount, private=False) as daemon:
+    async with listening(home, read_settings, mount, switch.mount, private=False) as daemon:
+        daemon.site.extend = switch.extend
         (home / CLUSTER_MARK).touch()
         await first_of(daemon.run(), _invite(daemon), daemon.reload_on_hangup())
 
@@ -242,9 +253,9 @@ def _be_private(home: Path) -> None:
 
 
 async def _manage_privately(home: Path, read_settings: ReadSettings) -> None:
-    from treadle.agent.daemon import run_agent
     from treadle.manager.daemon import first_of, listening
     from treadle.web.mount import mount
+    from treadle.yarn.manager import switch
 
     async def announce_and_stay(daemon: "Daemon") -> None:
         await daemon.first_node()
@@ -257,7 +268,8 @@ async def _manage_privately(home: Path, read_settings: ReadSettings) -> None:
     async def be_agent(daemon: "Daemon") -> None:
         await daemon.serving.wait()
         with short_path(home / SOCKET) as path:
-            await run_agent(daemon.site.settings, home, ManagerAddress((path,)))
+            await _be_agent(daemon.site.settings, home, ManagerAddress((path,)))
 
-    async with listening(home, read_settings, mount, private=True) as daemon:
+    async with listening(home, read_settings, mount, switch.mount, private=True) as daemon:
+        daemon.site.extend = switch.extend
         await first_of(daemon.run(), be_agent(daemon), announce_and_stay(daemon))

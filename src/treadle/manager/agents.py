@@ -80,6 +80,8 @@ class Agents:
                 self.running[run.node][attempt] = run
                 manager.jobs[decision.job].add_run(run)
                 started.setdefault(manager.jobs[decision.job], []).append(run)
+                if manager.jobs[decision.job].fact.spec.open:
+                    manager.extension.granted(run)
             elif isinstance(decision, decisions.Warn | decisions.Stop):
                 run = self.running[decision.node][Attempt(decision.job, decision.task, decision.attempt)]
                 if isinstance(decision, decisions.Warn):
@@ -92,7 +94,7 @@ class Agents:
                 continue
             manager.journal.batch.put_run(run)
         for job, runs in started.items():
-            manager.journal.then(partial(self._launch, job, runs))
+            manager.journal.then(partial(self.launch, job, runs))
 
     def drain_changed(self, fact: NodeFact) -> None:
         self._manager.journal.then(partial(self._send, fact.key, [agent.Drained(fact.drain is not None)]))
@@ -103,12 +105,17 @@ class Agents:
             orders.append(agent.Stop(run.attempt, max(0, run.kill_ms - self._manager.handled_ms)))
         return orders
 
-    def _launch(self, job: Job, runs: Sequence[Run]) -> None:
+    def launch(self, job: Job, runs: Sequence[Run]) -> None:
         manager = self._manager
         due = [run for run in runs if run.finish_ms is None and run.kill_ms is None]
         if due and manager.in_charge():
-            for run, launch in launches(job, due, manager.records(NodeRecord), manager.counters.epoch):
-                if (link := self.links.get(run.node)) and run.attempt not in link.containers:
+            made: Iterable[tuple[Run, agent.Launch | None]] = (
+                zip(due, map(manager.extension.launch, due), strict=True)
+                if job.fact.spec.open
+                else launches(job, due, manager.records(NodeRecord), manager.counters.epoch)
+            )
+            for run, launch in made:
+                if launch and (link := self.links.get(run.node)) and run.attempt not in link.containers:
                     link.containers.add(run.attempt)
                     link.send(launch)
             job.announce()
@@ -165,6 +172,8 @@ class Agents:
                         manager.keep(replace(manager.records(NodeRecord)[node], lease_ms=self._lease_ms))
                 case _ if manager.trouble:
                     pass  # its next `Hello` will say it again
+                case agent.Aside(body):
+                    manager.extension.hear(node, body)
                 case Report():
                     happened += self._take(node, message)
                 case agent.NodeChanged(spec) if spec.name == node:
@@ -190,9 +199,10 @@ class Agents:
         fact = manager.records(NodeFact).get(link.node)
         drained = fact is not None and fact.drain is not None
         link.send(agent.Welcome(manager.counters.cluster, manager.counters.epoch, lease_ms, self.ping_ms, drained))
+        manager.extension.welcomed(link.node)
         for run in runs:
             if run.finish_ms is None:
-                self._launch(manager.jobs[run.attempt.job], [run])
+                self.launch(manager.jobs[run.attempt.job], [run])
         self._send(link.node, orders)
 
     def _described(self, spec: NodeSpec, hello: Hello) -> events.NodeUp:
@@ -201,7 +211,7 @@ class Agents:
         manager.keep(replace(record, device_counts=dict(Counter(record.device_counts) | count_devices(spec))))
         attributes = tuple(replace(attribute, prefix=NODE_PREFIX) for attribute in spec.attributes)
         only_user = "" if manager.site.private else hello.only_user or ""
-        return events.NodeUp(replace(spec, attributes=attributes, only_user=only_user))
+        return events.NodeUp(manager.extension.described(replace(spec, attributes=attributes, only_user=only_user)))
 
     def _take(self, node: str, report: Report) -> list[events.Event]:
         manager = self._manager
@@ -217,11 +227,11 @@ class Agents:
             job = manager.jobs[run.attempt.job]
             manager.journal.batch.put_run(run)
             manager.journal.then(
-                partial(self._launch, job, list(job.latest.values())) if job.fact.spec.gang else job.announce
+                partial(self.launch, job, list(job.latest.values())) if job.fact.spec.gang else job.announce
             )
-        return [self._end(run, report.exit)] if report.exit else []
+        return self._end(run, report.exit) if report.exit else []
 
-    def _end(self, run: Run, exit: Exit) -> events.Ended:
+    def _end(self, run: Run, exit: Exit) -> list[events.Event]:
         manager, attempt = self._manager, run.attempt
         del self.running[run.node][attempt]
         if link := self.links.get(run.node):
@@ -230,7 +240,8 @@ class Agents:
         run.exit_code, run.message = exit.code, run.message or exit.message
         manager.journal.batch.put_run(run)
         mishap = exit.mishap and not manager.jobs[attempt.job].submission.program.keep_running
-        return events.Ended(attempt.job, attempt.task, attempt.number, exit.code, exit.message, mishap)
+        ended = events.Ended(attempt.job, attempt.task, attempt.number, exit.code, exit.message, mishap)
+        return manager.extension.ending(ended) if manager.jobs[attempt.job].fact.spec.open else [ended]
 
     # Nodes that are silent, short of devices, or gone.
 
@@ -247,7 +258,7 @@ class Agents:
             run for run in self.running[node].values() if not jobs[run.attempt.job].submission.program.keep_running
         ]
         lost = Exit(None, f"node {node} was silent for {duration(silence_ms)}", mishap=True)
-        self._manager.apply(*[self._end(run, lost) for run in leased])
+        self._manager.apply(*[event for run in leased for event in self._end(run, lost)])
 
     def shortfall(self, spec: NodeSpec) -> str:
         """Says which devices the node has had, and lacks now."""
@@ -260,7 +271,7 @@ class Agents:
     def remove(self, node: str) -> None:
         lost = Exit(None, f"node {node} was removed", mishap=True)
         self._forget(node)
-        ended = [self._end(run, lost) for run in list(self.running[node].values())]
+        ended = [event for run in list(self.running[node].values()) for event in self._end(run, lost)]
         self._manager.apply(events.NodeDown(node), *ended, events.RemoveNode(node))
         self._manager.drop(NodeRecord, node)
 

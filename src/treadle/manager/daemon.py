@@ -89,7 +89,7 @@ class Daemon:
     async def until_idle(self) -> None:
         while True:
             idle_s = self.site.settings.manager.idle_ms / 1000
-            busy = not self.manager or self.manager.jobs
+            busy = not self.manager or self.manager.jobs or self.manager.extension.keeps_awake
             if not busy and self.api.idle_s() >= idle_s:
                 return
             await asyncio.sleep(idle_s if busy else idle_s - self.api.idle_s())
@@ -123,11 +123,13 @@ class Daemon:
             for job in attached:
                 await_follower(manager, jobs[job])
             log.info("in charge", extra={"fields": {"epoch": manager.counters.epoch, "jobs": len(jobs)}})
+            await manager.extension.open()
             self._serve(manager)
             await first_of(manager.journal.run(), forget_the_old(manager), sample_load(manager), watch_waits(manager))
         finally:
             manager.end(StoreFailed("the manager is starting again"))
             self.api.stand_by(manager.trouble)
+            await manager.extension.close()
 
     async def _begin(self, manager: Manager) -> None:
         while True:

@@ -54,7 +54,7 @@ async def local_caller(manager: "Manager", uid: int) -> Caller:
     """The caller whom the kernel names."""
     if manager.site.private and uid != os.geteuid():
         raise Forbidden("this is another user's private manager")
-    return _caller(manager, await account(uid), LOCAL)
+    return caller_named(manager, await account(uid), LOCAL)
 
 
 async def token_caller(manager: "Manager", secret: str, vouched_user: str = "") -> Caller:
@@ -68,20 +68,20 @@ async def token_caller(manager: "Manager", secret: str, vouched_user: str = "") 
     via = f"node {token.name}" if token.kind == "node" else f"token {token.id}"
     if not vouched_user:
         return (
-            _caller(manager, await account(token.name), via, token)
+            caller_named(manager, await account(token.name), via, token)
             if token.kind == "user"
             else Caller("", via, token=token)
         )
     if token.kind != "node" or not token.vouches:
         raise Forbidden(f"{via} may not speak for users; use a token of your own, with `treadle login`")
-    caller = _caller(manager, await account(vouched_user), via)
+    caller = caller_named(manager, await account(vouched_user), via)
     if caller.admin:
         advice = "work on the manager's machine, or use `treadle login`"
         raise Forbidden(f"a node cannot vouch for {caller.user}, who is an admin; {advice}")
     return caller
 
 
-def _caller(manager: "Manager", found: Account, via: str, token: Token | None = None) -> Caller:
+def caller_named(manager: "Manager", found: Account, via: str, token: Token | None = None) -> Caller:
     settings = manager.site.settings
     groups = settings.groups.get(found.name, found.groups)
     listed = not {found.name, *(f"@{group}" for group in groups)}.isdisjoint(settings.manager.admins)

@@ -8,6 +8,7 @@ import msgspec
 
 from treadle.manager.records import Run, Tally
 from treadle.model.facts import ENDED, JobFact, TaskFact
+from treadle.model.jobs import MASTER
 from treadle.protocol.client import Submit
 from treadle.protocol.errors import NotFound
 
@@ -41,6 +42,8 @@ class Job:
         return self.submission.indexes[task] if self.submission.indexes else task
 
     def task_at(self, index: int) -> int:
+        if index == MASTER and self.fact.spec.master:
+            return MASTER
         indexes = self.submission.indexes or range(self.fact.spec.task_count())
         if index not in indexes:
             raise NotFound(f"job {self.id} has no task {index}")
@@ -61,6 +64,9 @@ class Job:
 
     def set_fact(self, fact: JobFact) -> None:
         self.fact = fact
+        if fact.spec.open:  # its master changes the number of its tasks
+            wanted = sum(tasks.count - tasks.withdrawn for tasks in fact.spec.stages[0]) + bool(fact.spec.master)
+            self.tally.tasks["waiting"] += wanted - sum(self.tally.tasks.values())
         self.tally.exit_code = self._exit_code() if self.ended else None
 
     def _exit_code(self) -> int:

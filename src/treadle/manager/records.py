@@ -47,7 +47,13 @@ class LoadRecord(Keyed, frozen=True):
     waiting: Resources
 
 
-Record = Fact | Counters | NodeRecord | TokenRecord | Certificate | LoadRecord
+class Annex(Keyed, frozen=True):
+    """Belongs to the extension, which chooses the keys."""
+
+    body: bytes
+
+
+Record = Fact | Annex | Counters | NodeRecord | TokenRecord | Certificate | LoadRecord
 
 
 class Run(Struct, omit_defaults=True, gc=False):

@@ -19,6 +19,7 @@ from treadle.core.engine import Core
 from treadle.core.events import Event
 from treadle.manager import notices
 from treadle.manager.agents import Agents
+from treadle.manager.extension import Extension
 from treadle.manager.job import Job
 from treadle.manager.journal import Journal
 from treadle.manager.limits import IDS_PER_SECOND, Pace
@@ -46,6 +47,7 @@ class Site:
     address: ManagerAddress | None = None  # for other machines, without a token
     host: str = "127.0.0.1"  # by which they reach this one
     notices: Notices = field(default_factory=Notices)
+    extend: Callable[["Manager"], Extension] = lambda manager: Extension()
 
     async def read_again(self) -> tuple[Settings, list[str]]:
         """The settings as they now stand, but for those that only a start can change, and warnings."""
@@ -80,6 +82,7 @@ class Manager:
         self._id_pace = Pace("new jobs")
         self._alarm: asyncio.TimerHandle | None = None
         self._alarm_ms: int | None = None
+        self.extension = site.extend(self)
 
     async def begin(self) -> None:
         """Stores a new epoch. Until that works, the manager only answers questions and renews leases."""
@@ -192,6 +195,8 @@ class Manager:
             self.live_counts[fact.spec.user] += (not job.ended) - was_live
             for notice in notices.of_job(job, before):
                 self.notify(notice)
+            if job.ended and fact.spec.open:
+                self.extension.job_ended(job)
         self.journal.batch.put_job(job)
         self.journal.then(partial(self._job_stored, job, job.fact))
 

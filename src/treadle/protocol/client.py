@@ -19,6 +19,7 @@ POLL_MS = 5000  # a request that waits is answered, and a stream gets a line, at
 
 Name = Annotated[str, Meta(max_length=255, pattern=r"^[^\x00]*$")]
 Amount = Annotated[int, Meta(ge=0, le=10**15)]
+Task = Annotated[int, Meta(ge=-1, le=10**15)]  # an index; -1 is the job's master
 Positive = Annotated[int, Meta(ge=1, le=10**15)]
 Priority = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
 Reply = TypeVar("Reply")
@@ -169,9 +170,9 @@ class ReadLogs(Request[views.Output], frozen=True):
     """Streams a job's output, as one JSON value a line."""
 
     job: Name
-    task: Amount | None = None
+    task: Task | None = None
     follow: bool = False
-    seen: tuple[tuple[Amount, Amount, Amount, Amount], ...] = ()  # task, attempt, and its two offsets
+    seen: tuple[tuple[Task, Amount, Amount, Amount], ...] = ()  # task, attempt, and its two offsets
 
 
 class Enter(Request[views.Session], frozen=True):
@@ -180,7 +181,7 @@ class Enter(Request[views.Session], frozen=True):
     repeatable = False
     job: Name
     argv: Annotated[tuple[Text, ...], Meta(min_length=1)]
-    task: Amount | None = None
+    task: Task | None = None
     window: Window | None = None
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from aiohttp import ClientWebSocketResponse, WSMsgType, web
 
 ESTABLISHED, LISTENING = 1, 10
+LOOPBACK = "127.0.0.1"
 CHUNK_BYTES = 64 * 2**10
 Endpoint = tuple[str, int]
 
@@ -38,6 +39,12 @@ def owner(end: Endpoint, other: Endpoint, state: int = ESTABLISHED) -> int | Non
 def peer_uid(transport: asyncio.BaseTransport) -> int | None:
     peer = transport.get_extra_info("peername")
     return owner(peer, transport.get_extra_info("sockname")) if peer else None
+
+
+def is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ip_address(host).is_loopback
+    return host == "localhost"
 
 
 def this_network() -> str:

@@ -12,6 +12,7 @@ from treadle.manager.operations.registry import operation
 from treadle.manager.records import NodeRecord
 from treadle.manager.term import Manager
 from treadle.model.errors import InputError, Refused
+from treadle.model.resources import Resources
 from treadle.protocol import views
 from treadle.protocol.client import Change, Kill, ListJobs, ListRuns, Retry, Selection, Wait
 from treadle.protocol.errors import Forbidden, NotFound
@@ -50,7 +51,7 @@ def view(manager: Manager, job: Job, *, with_reason: bool = True) -> views.Job:
         fact.queue,
         fact.state,
         tasks,
-        spec.stages[0][0].size,
+        next((tasks.size for tasks in spec.stages[0]), spec.master or Resources()),
         spec.priority,
         spec.held,
         spec.time_limit_ms,

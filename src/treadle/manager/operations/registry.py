@@ -58,10 +58,10 @@ async def perform(manager: Manager, caller: Caller, request: Request[Reply]) -> 
         answer: Reply = await reply if isawaitable(reply) else reply
     except TreadleError as error:
         if chosen.changes and isinstance(error, Forbidden):
-            _audit(manager, caller, request, f"refused: {error}")
+            audit(manager, caller, request, f"refused: {error}")
         raise
     if chosen.changes:
-        _audit(manager, caller, request, _outcome(answer))
+        audit(manager, caller, request, _outcome(answer))
     await manager.journal.settled()
     return answer
 
@@ -90,7 +90,7 @@ def _outcome(answer: object) -> str:
     return answer.id if isinstance(answer, views.Job | Booking) else "done"
 
 
-def _audit(manager: Manager, caller: Caller, request: Request[Any], outcome: str) -> None:
+def audit(manager: Manager, caller: Caller, request: Request[Any], outcome: str) -> None:
     asked = {name: value for name, value in msgspec.to_builtins(request).items() if name not in _UNRECORDED}
     texts = (text[:LONGEST_AUDIT_TEXT] for text in (msgspec.json.encode(asked).decode(), outcome))
     entry = views.AuditEntry(manager.now_ms(), caller.user, caller.via, request.action(), *texts)

@@ -1,5 +1,6 @@
 """Turns what a user asks for into a job."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 from posixpath import basename
 
@@ -41,10 +42,23 @@ async def submit(manager: Manager, caller: Caller, request: Submit) -> views.Job
         return view(manager, await find(manager, sent))
 
     # Nothing below waits, so nothing can change underfoot.
+    job = enter(manager, replace(spec, id=manager.new_id()), request, earlier)
+    manager.spend_id()
+    manager.journal.batch.put_submission(job, resend_key, request.attached)
+    if resend_key:
+        manager.resend_keys[resend_key] = job.id
+        manager.journal.then(lambda: manager.resend_keys.pop(resend_key))
+    if request.attached:
+        await_follower(manager, job, caller)
+    return replace(view(manager, job, with_reason=False), warnings=warnings)
+
+
+def enter(manager: Manager, spec: JobSpec, request: Submit, earlier: Sequence[Job] = ()) -> Job:
+    """Gives the job to the core. Its submission has yet to be stored."""
+    most_jobs = manager.site.settings.manager.max_user_jobs
     manager.site.store.require_room(SPARE_DISK_MIB)
-    if manager.live_counts[caller.user] >= settings.max_user_jobs:
-        raise Refused(f"{caller.user} has {settings.max_user_jobs:,} jobs already, which is manager.max_user_jobs")
-    spec = replace(spec, id=manager.new_id())
+    if manager.live_counts[spec.user] >= most_jobs:
+        raise Refused(f"{spec.user} has {most_jobs:,} jobs already, which is manager.max_user_jobs")
     unplaced = JobFact(spec.id, spec, queue="", serial=0, submit_ms=manager.now_ms(), state="waiting")
     job = Job(unplaced, Tally({"waiting": spec.task_count()}), msgspec.json.encode(request).decode())
     earlier = [manager.jobs.get(other.id, other) for other in earlier]
@@ -56,14 +70,7 @@ async def submit(manager: Manager, caller: Caller, request: Submit) -> views.Job
     except TreadleError:
         del manager.jobs[job.id]
         raise
-    manager.spend_id()
-    manager.journal.batch.put_submission(job, resend_key, request.attached)
-    if resend_key:
-        manager.resend_keys[resend_key] = job.id
-        manager.journal.then(lambda: manager.resend_keys.pop(resend_key))
-    if request.attached:
-        await_follower(manager, job, caller)
-    return replace(view(manager, job, with_reason=False), warnings=warnings)
+    return job
 
 
 def require_submitter(manager: Manager, caller: Caller) -> None:

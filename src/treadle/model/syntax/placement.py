@@ -67,7 +67,7 @@ def parse_placement(
     )
     with _naming("--placement"):
         groups = parse_hadoop_spec(hadoop_spec) if hadoop_spec else (Group(None, None),)
-    merged = ((group.count, _joined([common, group.placement or Placement()])) for group in groups)
+    merged = ((group.count, joined([common, group.placement or Placement()])) for group in groups)
     return tuple(Group(count, None if placement == Placement() else placement) for count, placement in merged)
 
 
@@ -107,7 +107,7 @@ def _spacing(scope: str, target: str, namespace: str, least: int, most: int | No
     return Spacing(_scope(scope), match[4], among, least, most, match[3] or "")
 
 
-def _joined(placements: Sequence[Placement]) -> Placement:
+def joined(placements: Sequence[Placement]) -> Placement:
     return Placement(
         all_of(placement.where for placement in placements),
         all_of(placement.prefer for placement in placements),
@@ -126,7 +126,7 @@ def parse_hadoop_spec(text: str) -> tuple[Group, ...]:
         with _pointing(text, tag):
             check_name(tag.value, "tag")
         own = Placement(tags=(tag.value,))
-        groups.append(Group(_count(text, count, 1), _joined([own, _rule(text, rule, 1)]) if rule else own))
+        groups.append(Group(_count(text, count, 1), joined([own, _rule(text, rule, 1)]) if rule else own))
     return tuple(groups)
 
 
@@ -158,7 +158,7 @@ def _rule(text: str, tree: Any, depth: int) -> Placement:
         return Placement(Not(compare) if rest[0] == "!=" else compare)
     parts = tuple(_rule(text, part, depth + 1) for part in rest)
     if head.lower().startswith("and") or len(parts) == 1:
-        return _joined(parts)
+        return joined(parts)
     if any(part.spacing for part in parts):
         return Placement(spacing=(Either(parts),))
     return Placement(Or(tuple(part.where for part in parts if part.where)))

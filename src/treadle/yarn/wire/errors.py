@@ -13,6 +13,10 @@ NO_SUCH_METHOD = "org.apache.hadoop.ipc.RpcNoSuchMethodException"
 _TRY_AGAIN = "org.apache.hadoop.ipc.RetriableException"
 
 
+class Garbled(ValueError):
+    """Bytes that are not what they should be."""
+
+
 class YarnError(TreadleError):
     def __init__(self, name: str, message: str) -> None:
         """`name` is a whole class, or that of one of YARN's without its package and 'Exception'."""

@@ -14,6 +14,8 @@ from google.protobuf.descriptor_pb2 import FileDescriptorProto
 from google.protobuf.message import DecodeError
 from msgspec import Struct, structs
 
+from treadle.yarn.wire.errors import Garbled
+
 Key = TypeVar("Key")
 Value = TypeVar("Value")
 Kind = TypeVar("Kind", bound="Message")
@@ -22,10 +24,6 @@ Kind = TypeVar("Kind", bound="Message")
 _SCALARS = {bool: Wire.TYPE_BOOL, float: Wire.TYPE_FLOAT, str: Wire.TYPE_BYTES, bytes: Wire.TYPE_BYTES}
 _pool = descriptor_pool.DescriptorPool()
 _serials = count()
-
-
-class Garbled(ValueError):
-    """Bytes that are not what they should be."""
 
 
 class Message(Struct):
@@ -108,7 +106,7 @@ def _fields(kind: Any) -> list[_Field]:
         item, number = get_args(info.type)
         many = get_origin(item) if get_origin(item) in (list, dict) else None
         if many is dict:
-            item = Pair[get_args(item)]  # type: ignore[misc,valid-type]
+            item = Pair[get_args(item)]  # type: ignore[misc]
         elif many or NoneType in get_args(item):
             item = get_args(item)[0]
         fields.append(

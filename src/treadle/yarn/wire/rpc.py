@@ -8,10 +8,10 @@ from typing import Annotated as At
 from typing import NamedTuple
 
 from treadle.model.errors import TreadleError
-from treadle.yarn.wire.credentials import Reader, delimited
 from treadle.yarn.wire.digest import REALM, Digest
-from treadle.yarn.wire.errors import java_class
-from treadle.yarn.wire.proto import Garbled, Message, One, Pair, decode, encode
+from treadle.yarn.wire.errors import Garbled, java_class
+from treadle.yarn.wire.proto import Message, One, Pair, decode, encode
+from treadle.yarn.wire.writable import Reader, delimited
 
 log = logging.getLogger("treadle.yarn")
 

@@ -35,6 +35,9 @@ class Url(Message):
     port: At[int, 3]
     path: At[str, 4]
 
+    def __str__(self) -> str:
+        return f"{self.scheme}://{self.host}{f':{self.port}' if self.port > 0 else ''}{self.path}"
+
 
 class FileType(IntEnum):
     ARCHIVE = 1

@@ -1,0 +1,61 @@
+"""Nodes as YARN knows them: by address and port, and with the labels that its admin commands gave them."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from treadle.core import events
+from treadle.manager.records import NodeRecord
+from treadle.manager.term import Manager
+from treadle.model.facts import NodeFact
+from treadle.model.nodes import NodeSpec
+from treadle.yarn.manager.records import Shelf
+from treadle.yarn.messages import Ports
+from treadle.yarn.wire.ids import NodeId
+
+
+class Hosts:
+    def __init__(self, manager: Manager) -> None:
+        self._manager = manager
+        self.ports = Shelf(manager, "ports", Ports)  # by node
+        self.declared_labels = Shelf(manager, "label", bool)  # whether each is exclusive
+        self.given_labels = Shelf(manager, "labelled", str)  # by node, in place of its own; empty is none
+
+    def ports_of(self, node: str) -> Ports:
+        return self.ports.get(node) or Ports()
+
+    def id_of(self, node: str) -> NodeId:
+        """An address is sure to be reachable from the other nodes, as a name is not."""
+        record = self._manager.records(NodeRecord).get(node)
+        return NodeId(record.address if record else node, self.ports_of(node).containers)
+
+    def http_address(self, node: str) -> str:
+        return f"{self.id_of(node).host}:{self.ports_of(node).shuffle}"
+
+    def named(self, hosts: Iterable[str]) -> list[str]:
+        """The nodes that these addresses or names stand for. A name may have a domain, as HDFS gives it."""
+        records, nodes = self._manager.records(NodeRecord), []
+        for host in hosts:
+            if name := next((name for name in (host, host.partition(".")[0]) if name in records), None):
+                nodes.append(name)
+            else:
+                nodes += [name for name, record in records.items() if record.address == host]
+        return nodes
+
+    def labels(self) -> dict[str, bool]:
+        """Every label, and whether it is exclusive."""
+        specs = [fact.spec for fact in self._manager.records(NodeFact).values()]
+        return {label: spec.exclusive for spec in specs for label in spec.labels} | dict(self.declared_labels.items())
+
+    def labelled(self, spec: NodeSpec) -> NodeSpec:
+        label = self.given_labels.get(spec.name)
+        if label is None:
+            return spec
+        return replace(spec, labels=(label,) if label else (), exclusive=self.labels().get(label, True))
+
+    def relabel(self, labels: dict[str, str]) -> None:
+        """A node that is down gets its label when it comes back."""
+        for node, label in labels.items():
+            self.given_labels.put(node, label)
+        facts = [fact for node, fact in self._manager.records(NodeFact).items() if node in labels and fact.up]
+        self._manager.demand(*(events.NodeUp(self.labelled(fact.spec)) for fact in facts))

@@ -1,0 +1,223 @@
+"""What a master asks of the manager, and of a node. The token that it has shown says which master it is."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
+
+from treadle.core import events
+from treadle.manager.records import Run
+from treadle.model.errors import InputError, Refused, TreadleError
+from treadle.yarn.manager.application import Application
+from treadle.yarn.manager.applications import check_context, verdict
+from treadle.yarn.manager.asks import Asks
+from treadle.yarn.manager.methods import Methods
+from treadle.yarn.manager.records import Past
+from treadle.yarn.messages import SHUFFLE
+from treadle.yarn.wire.containers import (
+    Allocation,
+    Container,
+    ContainerIdentifier,
+    ContainerStatus,
+    Failures,
+    Farewell,
+    FinalStatus,
+    Heartbeat,
+    MasterIdentifier,
+    Preemption,
+    Registered,
+    Registration,
+    Start,
+    Started,
+    Thrown,
+)
+from treadle.yarn.wire.errors import YarnError, java_class
+from treadle.yarn.wire.ids import ContainerId
+from treadle.yarn.wire.proto import One, Pair
+
+if TYPE_CHECKING:
+    from treadle.yarn.manager.gateway import Gateway
+
+LONGEST_TEXT = 64 * 2**10
+scheduler = Methods("ApplicationMasterProtocolPB")
+node_manager = Methods("ContainerManagementProtocolPB")
+
+
+@scheduler("registerApplicationMaster")
+def register(gateway: "Gateway", who: MasterIdentifier, request: Registration) -> Registered:
+    application = _own(gateway, who)
+    request.host, request.url = request.host[:255], request.url[:2000]
+    application.session.talk.registration, application.session.talk.reply = request, None
+    gateway.applications.save(application)
+    return Registered(gateway.sizes.largest(), application.job.fact.queue, [0, 1], gateway.sizes.types())
+
+
+@scheduler("allocate")
+def allocate(gateway: "Gateway", who: MasterIdentifier, request: Heartbeat) -> Allocation:
+    application, manager = _own(gateway, who), gateway.manager
+    job, talk = application.job, application.session.talk
+    if not talk.registration:
+        raise YarnError("ApplicationMasterNotRegistered", f"the master of {who.attempt} has not registered")
+    if talk.reply and request.response_id + 1 == talk.reply.response_id:
+        return talk.reply
+    if talk.reply and request.response_id < talk.reply.response_id:
+        raise YarnError("InvalidApplicationMasterRequest", f"heartbeat {request.response_id} was answered long ago")
+    application.progress = min(1.0, request.progress) if request.progress > 0 else 0.0
+    talk.registration.url = request.url[:2000] or talk.registration.url
+    try:
+        released = [application.run_of(container).attempt.task for container in request.releases]
+    except YarnError as error:
+        raise YarnError("InvalidContainerRelease", str(error)) from None
+    try:
+        wants = [] if application.session.farewell or job.fact.ending else _asks(gateway, application).wants(request)
+        if released or wants:
+            manager.demand(*(events.GiveBack(job.id, task) for task in released), *wants)
+    except (InputError, Refused) as error:
+        raise YarnError("InvalidResourceRequest", str(error)) from None
+    finally:
+        gateway.applications.save(application)
+
+    reply = Allocation(request.response_id + 1, headroom=gateway.sizes.theirs(manager.core.headroom(job.id)))
+    reply.node_count, reply.priority = len(manager.agents.links), One(job.fact.spec.priority or 0)
+    reply.refused_updates = [Pair("Treadle cannot change a container's size", update) for update in request.updates]
+    _deliver(gateway, application, reply)
+    if reply.granted or reply.ended:
+        talk.reply = reply
+        gateway.applications.save(application)
+    return reply
+
+
+@scheduler("finishApplicationMaster")
+def finish(gateway: "Gateway", who: MasterIdentifier, request: Farewell) -> One[bool]:
+    """A master may still have tidying to do, so the job lasts until it has exited."""
+    if isinstance(gateway.applications.find(who.attempt.application), Past):
+        return One(True)
+    application, manager = _own(gateway, who), gateway.manager
+    job, session = application.job, application.session
+    if not session.talk.registration:
+        raise YarnError("ApplicationMasterNotRegistered", f"the master of {who.attempt} has not registered")
+    if not session.farewell and not job.fact.ending:
+        session.farewell = Farewell(request.diagnostics[:LONGEST_TEXT], request.url[:2000], request.status)
+        session.farewell_ms = manager.now_ms()
+        gateway.applications.save(application)
+        if job.fact.spec.master:
+            manager.apply(*(events.Want(job.id, tasks) for tasks in _asks(gateway, application).waiting()))
+        elif request.status in (FinalStatus.FAILED, FinalStatus.KILLED):
+            manager.apply(events.Kill(job.id, f"its master reported: {verdict(session)}", "failed"))
+        else:
+            manager.apply(events.Kill(job.id, "", "finished"))
+    return One(True)
+
+
+@node_manager("startContainers")
+def start(gateway: "Gateway", who: MasterIdentifier, request: One[list[Start]]) -> Started:
+    """Each is localized afterwards, on its node."""
+    application = _own(gateway, who)
+    reply = Started({}, [], [])
+    for each in request.value:
+        container = gateway.tokens.container_of(each.token).container
+        with _noting(container, reply.failures):
+            run = _on_this_node(gateway, application, who, container)
+            if unknown := each.context.services.keys() - {SHUFFLE}:
+                raise YarnError("InvalidAuxService", f"Treadle has no auxiliary service {', '.join(unknown)}")
+            if run.finish_ms is not None or run.kill_ms is not None:
+                raise YarnError("InvalidContainer", f"{container} has ended, or was given back")
+            check_context(each.context)
+            if not gateway.applications.context_of(run):
+                gateway.applications.start(application, run, each.context)
+            reply.services[SHUFFLE] = gateway.hosts.ports_of(run.node).shuffle.to_bytes(4)
+            reply.started.append(container)
+    return reply
+
+
+@node_manager("stopContainers")
+def stop(
+    gateway: "Gateway", who: MasterIdentifier, request: One[list[ContainerId]]
+) -> Pair[list[ContainerId], Failures]:
+    reply: Pair[list[ContainerId], Failures] = Pair([], [])
+    if isinstance(gateway.applications.find(who.attempt.application), Past):
+        return Pair(request.value, [])
+    application = _own(gateway, who)
+    for container in request.value:
+        with _noting(container, reply.value):
+            run = _on_this_node(gateway, application, who, container)
+            if run.finish_ms is None and run.kill_ms is None:
+                application.session.talk.stopped.add(run.attempt.task)
+                gateway.applications.save(application)
+                gateway.applications.give_back(application, [run.attempt.task])
+            reply.key.append(container)
+    return reply
+
+
+@node_manager("getContainerStatuses")
+def statuses(
+    gateway: "Gateway", who: MasterIdentifier, request: One[list[ContainerId]]
+) -> Pair[list[ContainerStatus], Failures]:
+    application = _own(gateway, who)
+    reply: Pair[list[ContainerStatus], Failures] = Pair([], [])
+    for container in request.value:
+        with _noting(container, reply.value):
+            reply.key.append(_status(gateway, application, _on_this_node(gateway, application, who, container)))
+    return reply
+
+
+def _own(gateway: "Gateway", who: MasterIdentifier) -> Application:
+    with suppress(YarnError):
+        application = gateway.applications.find(who.attempt.application)
+        if isinstance(application, Application) and application.attempt == who.attempt:
+            application.heard = time.monotonic()
+            return application
+    raise YarnError("ApplicationAttemptNotFound", f"{who.attempt} is over")
+
+
+def _asks(gateway: "Gateway", application: Application) -> Asks:
+    return Asks(application, gateway.hosts, gateway.sizes, gateway.manager.site.settings.manager.max_tasks)
+
+
+def _deliver(gateway: "Gateway", application: Application, reply: Allocation) -> None:
+    """A master hears of each grant, and in a later reply of its end. A node must first have said what its port is."""
+    hosts, talk, runs, user = (
+        gateway.hosts,
+        application.session.talk,
+        application.job.latest,
+        application.job.fact.spec.user,
+    )
+    ended = sorted(task for task in talk.delivered if runs[task].finish_ms is not None)
+    reply.ended = [_status(gateway, application, runs[task]) for task in ended]
+    talk.delivered.difference_update(ended)
+    ready = [task for task in talk.undelivered if hosts.ports.get(runs[task].node) or runs[task].finish_ms is not None]
+    for task, ask in application.asks_of(ready).items():
+        run = runs[task]
+        id, node, size = application.container_id(run), hosts.id_of(run.node), gateway.sizes.theirs(run.size)
+        token = gateway.tokens.for_container(ContainerIdentifier(id, str(node), user, size))
+        tags = list(ask.like.placement.tags) if ask.like.placement else []
+        priority, http_address = One(ask.like.priority), hosts.http_address(run.node)
+        reply.granted.append(Container(id, node, http_address, size, priority, token, ask.request_id, tags))
+    for node in map(hosts.id_of, {runs[task].node for task in ready}):
+        reply.node_tokens.append(Pair(node, gateway.tokens.for_node(application.attempt, node, user)))
+    talk.delivered.update(ready)
+    talk.undelivered = [task for task in talk.undelivered if task not in talk.delivered]
+    if warned := [run for run in (runs[task] for task in talk.delivered) if run.warned and run.finish_ms is None]:
+        reply.preemption = Preemption(One([One(application.container_id(run)) for run in warned]))
+
+
+def _status(gateway: "Gateway", application: Application, run: Run) -> ContainerStatus:
+    state, exit_status, diagnostics = application.outcome(run)
+    return ContainerStatus(
+        application.container_id(run), state, diagnostics, exit_status, gateway.sizes.theirs(run.size)
+    )
+
+
+def _on_this_node(gateway: "Gateway", application: Application, who: MasterIdentifier, container: ContainerId) -> Run:
+    run = application.run_of(container)
+    if container.attempt != who.attempt or gateway.hosts.id_of(run.node) != who.node:
+        raise YarnError("InvalidContainer", f"{container} is not one of {who.attempt}'s on {who.node}")
+    return run
+
+
+@contextmanager
+def _noting(container: ContainerId, failures: Failures) -> Iterator[None]:
+    try:
+        yield
+    except TreadleError as error:
+        failures.append(Pair(container, Thrown(str(error), "", java_class(error))))

@@ -1,0 +1,308 @@
+"""The ResourceManager's REST API, under /ws/v1/cluster, and containers' logs."""
+
+import re
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing, suppress
+from enum import IntEnum
+from functools import partial
+from inspect import isawaitable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import msgspec
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from treadle import __version__
+from treadle.manager.identity import Caller
+from treadle.manager.operations import stream
+from treadle.model.errors import InputError, TreadleError
+from treadle.protocol.client import LARGEST_REQUEST_BYTES, Name, Priority, ReadLogs
+from treadle.protocol.errors import NotFound
+from treadle.yarn.manager import clients
+from treadle.yarn.manager.application import Application, task_of
+from treadle.yarn.manager.forms import Form
+from treadle.yarn.manager.guard import admit, failure
+from treadle.yarn.manager.records import Past
+from treadle.yarn.manager.shapes import Json, Shapes
+from treadle.yarn.wire.containers import FinalStatus
+from treadle.yarn.wire.errors import YarnError
+from treadle.yarn.wire.ids import ApplicationId, AttemptId, ContainerId
+from treadle.yarn.wire.proto import One, Pair
+from treadle.yarn.wire.reports import ApplicationReport, Filter, NodeReport, NodeState, State
+
+if TYPE_CHECKING:
+    from treadle.yarn.manager.gateway import Gateway
+
+BASE = "/ws/v1/cluster"
+Choice = TypeVar("Choice", bound=IntEnum)
+Body = TypeVar("Body")
+
+
+class Asked:
+    """One request, from a known caller."""
+
+    def __init__(self, gateway: "Gateway", caller: Caller, http: web.Request) -> None:
+        self.gateway = gateway
+        self.caller = caller
+        self.http = http
+        self.shapes = Shapes(gateway)
+
+    def application(self) -> Application | Past:
+        id = ApplicationId.parse(self.http.match_info["application"])
+        try:
+            return self.gateway.applications.find(id)
+        except YarnError:
+            raise NotFound(f"app with id: {id} not found") from None
+
+    def report(self) -> ApplicationReport:
+        return self.shapes.reports.application(self.application())
+
+    def words(self, *names: str) -> list[str]:
+        values = (value for name in names for value in self.http.query.getall(name, []))
+        return [word.strip() for value in values for word in value.split(",") if word.strip()]
+
+    def choices(self, kind: type[Choice], what: str, *names: str) -> list[Choice]:
+        for word in self.words(*names):
+            if word.upper() not in kind.__members__:
+                raise InputError(
+                    f"Invalid {what} {word} specified. It should be one of [{', '.join(kind.__members__)}]"
+                )
+        return [kind[word.upper()] for word in self.words(*names)]
+
+    def number(self, name: str, default: int) -> int:
+        text = self.http.query.get(name, "")
+        if not re.fullmatch("[0-9]{0,18}", text):
+            raise InputError(f"{name} must be a whole number, and not {text!r}")
+        return int(text or default)
+
+    async def body(self, kind: type[Body]) -> Body:
+        try:
+            return msgspec.json.decode(await self.http.read(), type=kind, strict=False)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise InputError(str(error), place="the request's JSON") from None
+
+    async def field(self, name: str, kind: Any) -> Any:
+        return getattr(await self.body(msgspec.defstruct("Change", [(name, kind)])), name)
+
+
+Route = Callable[[Asked], Json | web.StreamResponse | Awaitable[Json | web.StreamResponse]]
+_routes: list[tuple[str, str, Route]] = []
+
+
+def route(method: str, *paths: str) -> Callable[[Route], Route]:
+    def register(function: Route) -> Route:
+        _routes.extend((method, path if path.startswith("/") else f"{BASE}/{path}", function) for path in paths)
+        return function
+
+    return register
+
+
+def application(gateway: "Gateway") -> web.Application:
+    app = web.Application(client_max_size=LARGEST_REQUEST_BYTES, middlewares=[_as_hadoop_would])
+    for method, path, function in _routes:
+        app.router.add_route(method, path.rstrip("/") + "{_:/?}", partial(_answer, gateway, function))
+    return app
+
+
+@web.middleware
+async def _as_hadoop_would(http: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(http)
+    except TreadleError as error:
+        return failure(error)
+    except web.HTTPClientError as error:
+        kind = NotFound if error.status == 404 else InputError
+        return failure(kind(f"{http.method} {http.path}: {error.reason}"), error.status)
+
+
+async def _answer(gateway: "Gateway", function: Route, http: web.Request) -> web.StreamResponse:
+    reply = function(Asked(gateway, await admit(gateway, http), http))
+    reply = await reply if isawaitable(reply) else reply
+    await gateway.manager.journal.settled()
+    return web.json_response(reply) if isinstance(reply, dict) else reply
+
+
+@route("GET", "", "info")
+def info(asked: Asked) -> Json:
+    gateway = asked.gateway
+    about = {"id": gateway.options.cluster, "startedOn": gateway.began_ms, "state": "STARTED", "haState": "ACTIVE"}
+    versions = dict.fromkeys(("resourceManagerVersion", "resourceManagerBuildVersion"), f"Treadle {__version__}")
+    return {"clusterInfo": about | versions | {"hadoopVersion": "3.4.1"}}
+
+
+@route("GET", "metrics")
+def metrics(asked: Asked) -> Json:
+    return {"clusterMetrics": asked.shapes.metrics()}
+
+
+@route("GET", "scheduler")
+def scheduler(asked: Asked) -> Json:
+    largest = asked.shapes.resource(asked.gateway.sizes.largest())
+    return {
+        "scheduler": {
+            "schedulerInfo": asked.shapes.queue() | {"type": "capacityScheduler", "maximumAllocation": largest}
+        }
+    }
+
+
+@route("GET", "nodes")
+def nodes(asked: Asked) -> Json:
+    states, reports = asked.choices(NodeState, "node state", "states"), asked.shapes.reports.nodes()
+    chosen = [asked.shapes.node(name, node) for name, node in reports.items() if not states or node.state in states]
+    return {"nodes": {"node": chosen} if chosen else {}}
+
+
+@route("GET", "nodes/{node}")
+def node(asked: Asked) -> Json:
+    return {"node": asked.shapes.node(*_node(asked))}
+
+
+@route("GET", "nodes/{node}/get-labels")
+def node_labels(asked: Asked) -> Json:
+    return _labels(asked, _node(asked)[1].labels)
+
+
+@route("GET", "get-node-labels")
+def labels(asked: Asked) -> Json:
+    return _labels(asked, list(asked.gateway.hosts.labels()))
+
+
+@route("GET", "get-node-to-labels")
+def labels_by_node(asked: Asked) -> Json:
+    labelled = [node for node in asked.shapes.reports.nodes().values() if node.labels]
+    return {
+        "nodeToLabels": {"entry": [{"key": str(node.id), "value": _labels(asked, node.labels)} for node in labelled]}
+    }
+
+
+@route("GET", "apps")
+def applications(asked: Asked) -> Json:
+    wanted = Filter(
+        *(asked.words("applicationTypes"), asked.choices(State, "application-state", "state", "states")),
+        *(asked.words("user"), asked.words("queue"), None),
+        *(asked.number("startedTimeBegin", 0), asked.number("startedTimeEnd", 2**63)),
+        *(asked.number("finishedTimeBegin", 0), asked.number("finishedTimeEnd", 2**63)),
+        tags=asked.words("applicationTags"),
+        name=asked.http.query.get("name", ""),
+    )
+    statuses, limit = asked.choices(FinalStatus, "final status", "finalStatus"), asked.number("limit", 2**31)
+    reports = asked.shapes.reports.applications(asked.caller, wanted)
+    chosen = [report for report in reports if not statuses or report.status in statuses][:limit]
+    return {"apps": {"app": list(map(asked.shapes.application, chosen))} if chosen else {}}
+
+
+@route("GET", "appstatistics")
+def statistics(asked: Asked) -> Json:
+    states = asked.choices(State, "application-state", "states") or list(State)
+    types = [each.lower() for each in asked.words("applicationTypes")]
+    reports = asked.shapes.reports.applications(asked.caller, Filter(types))
+    counts = Counter((report.state, report.type.lower() if types else "*") for report in reports)
+    items = [
+        {"state": state.name, "type": kind, "count": counts[state, kind]} for state in states for kind in types or "*"
+    ]
+    return {"appStatInfo": {"statItem": items}}
+
+
+@route("POST", "apps/new-application")
+def new_application(asked: Asked) -> Json:
+    id, largest = asked.gateway.applications.new_id(asked.caller), asked.gateway.sizes.largest()
+    return {"application-id": str(id), "maximum-resource-capability": asked.shapes.resource(largest)}
+
+
+@route("POST", "apps")
+async def submit(asked: Asked) -> web.Response:
+    submission = (await asked.body(Form)).submission()
+    asked.gateway.applications.submit(asked.caller, submission)
+    return web.Response(status=202, headers={"Location": f"http://{asked.http.host}{BASE}/apps/{submission.id}"})
+
+
+@route("GET", "apps/{application}")
+def one_application(asked: Asked) -> Json:
+    return {"app": asked.shapes.application(asked.report())}
+
+
+@route("GET", "apps/{application}/{what:state|queue|priority}")
+def one_field(asked: Asked) -> Json:
+    report, what = asked.report(), asked.http.match_info["what"]
+    return {what: {"state": report.state.name, "queue": report.queue, "priority": report.priority.value}[what]}
+
+
+@route("PUT", "apps/{application}/state")
+async def kill(asked: Asked) -> Json | web.Response:
+    if await asked.field("state", str) != "KILLED":
+        raise InputError("Only 'KILLED' is allowed as a target state.")
+    if (await clients.kill(asked.gateway, asked.caller, One(asked.report().id))).value:
+        return {"state": asked.report().state.name}
+    return web.json_response(
+        {"state": "KILLING"}, status=202, headers={"Location": str(asked.http.url.with_query(None))}
+    )
+
+
+@route("PUT", "apps/{application}/queue")
+async def move(asked: Asked) -> Json:
+    await clients.move(asked.gateway, asked.caller, Pair(asked.report().id, await asked.field("queue", Name)))
+    return {"queue": asked.report().queue}
+
+
+@route("PUT", "apps/{application}/priority")
+async def prioritize(asked: Asked) -> Json:
+    priority = One(await asked.field("priority", Priority))
+    await clients.prioritize(asked.gateway, asked.caller, Pair(asked.report().id, priority))
+    return {"priority": asked.report().priority.value}
+
+
+@route("GET", "apps/{application}/appattempts")
+def attempts(asked: Asked) -> Json:
+    return {"appAttempts": {"appAttempt": asked.shapes.attempts(asked.application())}}
+
+
+@route("GET", "apps/{application}/appattempts/{attempt}/containers")
+def containers(asked: Asked) -> Json:
+    asked.application()
+    found = clients.containers(
+        asked.gateway, asked.caller, One(AttemptId.parse(asked.http.match_info["attempt"]))
+    ).value
+    return {"container": list(map(asked.shapes.container, found))} if found else {}
+
+
+@route("GET", "apps/{application}/appattempts/{attempt}/containers/{container}")
+def container(asked: Asked) -> Json:
+    id = ContainerId.parse(asked.http.match_info["container"])
+    return {"container": asked.shapes.container(clients.container(asked.gateway, asked.caller, One(id)).value)}
+
+
+@route("GET", "/node/containerlogs/{container}")
+async def logs(asked: Asked) -> web.StreamResponse:
+    id = ContainerId.parse(asked.http.match_info["container"])
+    request = ReadLogs(str(id.attempt.application.number), task_of(id))
+    response = web.StreamResponse(
+        headers={"Content-Type": "text/plain; charset=utf-8", "X-Content-Type-Options": "nosniff"}
+    )
+    async with aclosing(stream(asked.gateway.manager, asked.caller, request)) as outputs:
+        await anext(outputs)  # any refusal comes here
+        with suppress(ConnectionError, TreadleError):
+            await response.prepare(asked.http)
+            async for output in outputs:
+                if output.missing or output.attempt == (id.attempt.number - 1 if id.number == 1 else 0):
+                    await response.write(output.stdout + output.stderr + output.note.encode())
+    return response
+
+
+@route("GET", "/proxy/{rest:.*}")
+def to_the_proxy(asked: Asked) -> web.Response:
+    url = asked.http.url.with_port(asked.gateway.options.ports["proxy"])
+    return web.Response(status=302, headers={"Location": str(url)})
+
+
+def _node(asked: Asked) -> tuple[str, NodeReport]:
+    wanted = asked.http.match_info["node"]
+    for name, report in asked.shapes.reports.nodes().items():
+        if wanted in (str(report.id), name):
+            return name, report
+    raise NotFound(f"nodeId, {wanted}, is not found")
+
+
+def _labels(asked: Asked, names: list[str]) -> Json:
+    exclusive = asked.gateway.hosts.labels()
+    return {"nodeLabelInfo": [{"name": name, "exclusivity": exclusive[name]} for name in names]} if names else {}

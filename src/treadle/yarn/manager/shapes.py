@@ -1,0 +1,235 @@
+"""Reports, in the shapes of YARN's JSON."""
+
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+from treadle import __version__
+from treadle.model.resources import MILLI, Resources
+from treadle.yarn.manager.application import Application
+from treadle.yarn.manager.records import Past
+from treadle.yarn.manager.reports import Reports
+from treadle.yarn.manager.sizes import fraction, less, total_of
+from treadle.yarn.wire.reports import ApplicationReport, ContainerReport, NodeReport, NodeState, State
+from treadle.yarn.wire.submission import LIFETIME, Resource
+
+if TYPE_CHECKING:
+    from treadle.yarn.manager.gateway import Gateway
+
+Json = dict[str, Any]
+_ENDED = (State.FINISHED, State.FAILED, State.KILLED)
+
+
+class Shapes:
+    """Answers one request."""
+
+    def __init__(self, gateway: "Gateway") -> None:
+        self._gateway = gateway
+        self._now_ms = gateway.manager.now_ms()
+        self.reports = Reports(gateway)
+        self._types = gateway.sizes.types()
+
+    def resource(self, size: Resource | Resources) -> Json:
+        size = self._gateway.sizes.theirs(size) if isinstance(size, Resources) else size
+        values = _values(size)
+        common = {"attributes": {}, "maximumAllocation": 2**63 - 1, "minimumAllocation": 0, "resourceType": "COUNTABLE"}
+        each = [
+            common | {"name": kind.name, "units": kind.units, "value": values.get(kind.name, 0)} for kind in self._types
+        ]
+        return {"memory": size.memory_mib, "vCores": size.vcores, "resourceInformations": {"resourceInformation": each}}
+
+    def application(self, report: ApplicationReport) -> Json:
+        usage, timeout = report.usage, report.timeouts[LIFETIME]
+        attempt = self.attempts(self._gateway.applications.find(report.id))[-1]
+        master = {
+            "amContainerLogs": attempt["logsLink"],
+            "amHostHttpAddress": attempt["nodeHttpAddress"],
+            "masterNodeId": attempt["nodeId"],
+        }
+        tracked = report.own_url != "N/A" or report.state != State.ACCEPTED
+        return {
+            "id": str(report.id),
+            "user": report.user,
+            "name": report.name,
+            "queue": report.queue,
+            "state": report.state.name,
+            "finalStatus": report.status.name,
+            "progress": 100 * report.progress,
+            "trackingUI": "History" if report.state in _ENDED else "ApplicationMaster" if tracked else "UNASSIGNED",
+            **({"trackingUrl": report.url} if tracked else {}),
+            "diagnostics": report.diagnostics,
+            "clusterId": report.id.cluster,
+            "applicationType": report.type,
+            "applicationTags": ",".join(report.tags),
+            "priority": report.priority.value,
+            "startedTime": report.start_ms,
+            "launchTime": report.launch_ms,
+            "finishedTime": report.finish_ms,
+            "elapsedTime": (report.finish_ms or self._now_ms) - report.start_ms,
+            **(master if attempt["nodeId"] else {}),
+            **({"amRPCAddress": f"{report.host}:{report.port}"} if report.port > 0 else {}),
+            "allocatedMB": usage.used.memory_mib,
+            "allocatedVCores": usage.used.vcores,
+            "reservedMB": usage.reserved.memory_mib,
+            "reservedVCores": usage.reserved.vcores,
+            "runningContainers": usage.containers,
+            "memorySeconds": usage.memory_seconds,
+            "vcoreSeconds": usage.vcore_seconds,
+            "queueUsagePercentage": usage.queue_percent,
+            "clusterUsagePercentage": usage.cluster_percent,
+            "resourceSecondsMap": _entries(usage.seconds),
+            "preemptedMemorySeconds": usage.preempted_seconds["memory-mb"],
+            "preemptedVcoreSeconds": usage.preempted_seconds["vcores"],
+            "preemptedResourceSecondsMap": _entries(
+                {name: spent for name, spent in usage.preempted_seconds.items() if spent}
+            ),
+            "logAggregationStatus": "DISABLED",
+            "unmanagedApplication": report.unmanaged,
+            "appNodeLabelExpression": report.label.replace("<DEFAULT_PARTITION>", ""),
+            "amNodeLabelExpression": report.label.replace("<DEFAULT_PARTITION>", ""),
+            "timeouts": {
+                "timeout": [
+                    {"type": "LIFETIME", "expiryTime": timeout.expiry, "remainingTimeInSeconds": timeout.remaining_s}
+                ]
+            },
+        }
+
+    def attempts(self, application: Application | Past) -> list[Json]:
+        hosts = self._gateway.hosts
+        nodes = (
+            application.master_nodes if isinstance(application, Past) else [run.node for run in application.masters()]
+        )
+        blacklist = () if isinstance(application, Past) else sorted(application.session.talk.blacklist)
+        return [
+            {
+                "id": report.id.number,
+                "startTime": report.start_ms,
+                "finishedTime": report.finish_ms,
+                "containerId": str(report.container or ""),
+                "nodeHttpAddress": hosts.http_address(node) if node else "",
+                "nodeId": str(hosts.id_of(node)) if node else "",
+                "logsLink": self._gateway.logs_url(report.container) if report.container else "",
+                "blacklistedNodes": "" if report.finish_ms else ", ".join(blacklist),
+                "nodesBlacklistedBySystem": "",
+                "appAttemptId": str(report.id),
+                "exportPorts": "null",
+                "appAttemptState": report.state.name,
+            }
+            for report, node in zip(self.reports.attempts(application), [*nodes, ""], strict=False)
+        ]
+
+    def container(self, report: ContainerReport) -> Json:
+        texts = {
+            "containerId": report.id,
+            "allocatedMB": report.size.memory_mib,
+            "allocatedVCores": report.size.vcores,
+            "assignedNodeId": report.node,
+            "priority": report.priority.value,
+            "startedTime": report.start_ms,
+            "finishedTime": report.finish_ms,
+            "elapsedTime": (report.finish_ms or self._now_ms) - report.start_ms,
+            "logUrl": report.log_url,
+            "containerExitStatus": int(report.exit_status),
+            "containerState": report.state.name,
+            "nodeHttpAddress": report.http_address,
+            "nodeId": report.node,
+            "exposedPorts": "",
+        }
+        return {name: str(value) for name, value in texts.items()} | {
+            "allocatedResources": _entries(_values(report.size))
+        }
+
+    def node(self, name: str, report: NodeReport) -> Json:
+        used, total = report.used, report.total
+        free = less(*map(self._gateway.sizes.exact, (total, used)))
+        attributes = [
+            {"prefix": each.key.prefix, "name": each.key.name, "type": "STRING", "value": each.value}
+            for each in report.attributes
+        ]
+        return {
+            "rack": report.rack,
+            "state": report.state.name,
+            "id": str(report.id),
+            "nodeHostName": name,
+            "nodeHTTPAddress": report.http_address,
+            "lastHealthUpdate": report.heard_ms,
+            "version": __version__,
+            "healthReport": report.health,
+            "numContainers": report.containers,
+            "usedMemoryMB": used.memory_mib,
+            "availMemoryMB": free.memory_mib,
+            "usedVirtualCores": used.vcores,
+            "availableVirtualCores": free.cpu_milli // MILLI,
+            **({"nodeLabels": report.labels} if report.labels else {}),
+            "usedResource": self.resource(used),
+            "availableResource": self.resource(free),
+            "totalResource": self.resource(total),
+            "nodeAttributesInfo": {"nodeAttributeInfo": attributes} if attributes else {},
+        }
+
+    def metrics(self) -> Json:
+        """Applications are those that are remembered; resources and containers count Treadle's own jobs too."""
+        manager, known, root = self._gateway.manager, self._gateway.applications, self.reports.queues["root"]
+        everything: list[tuple[str, Application | Past]] = [*known.live.items(), *known.past.items()]
+        apps = Counter(self.reports.application(each).state for _, each in everything)
+        nodes = Counter(node.state for node in self.reports.nodes().values())
+        total = total_of(status.total for status in manager.core.nodes() if status.up)
+        sizes = {"available": less(total, root.used), "allocated": root.used, "pending": root.waiting, "total": total}
+        containers = sum(map(len, manager.agents.running.values()))
+        return {
+            "appsSubmitted": apps.total(),
+            "appsCompleted": apps[State.FINISHED],
+            "appsPending": apps[State.ACCEPTED],
+            "appsRunning": apps[State.RUNNING],
+            "appsFailed": apps[State.FAILED],
+            "appsKilled": apps[State.KILLED],
+            **{f"{name}MB": size.memory_mib for name, size in sizes.items()},
+            **{f"{name}VirtualCores": size.cpu_milli // MILLI for name, size in sizes.items()},
+            **dict.fromkeys(("reservedMB", "reservedVirtualCores", "containersReserved"), 0),
+            "containersAllocated": containers,
+            "containersPending": sum(
+                job.tally.tasks.get("waiting", 0) for job in manager.jobs.values() if not job.ended
+            ),
+            "totalNodes": nodes.total(),
+            **{f"{state.name.lower()}Nodes": nodes[state] for state in NodeState if state > NodeState.RUNNING},
+            "activeNodes": nodes[NodeState.RUNNING],
+            "totalUsedResourcesAcrossPartition": self.resource(root.used),
+            "totalClusterResourcesAcrossPartition": self.resource(total),
+            "totalAllocatedContainersAcrossPartition": containers,
+        }
+
+    def queue(self, path: str = "root") -> Json:
+        """In the Capacity scheduler's terms, whatever the policy."""
+        queues = self.reports.queues
+        status, whole = queues[path], queues["root"].maximum
+        parent = queues.get(path.rpartition(".")[0], status)
+        children = [self.queue(each) for each in queues if each.rpartition(".")[0] == path]
+        leaf = {
+            "type": "capacitySchedulerLeafQueueInfo",
+            "numActiveApplications": status.running_jobs,
+            "numPendingApplications": status.waiting_jobs,
+        }
+        return {
+            **({"queues": {"queue": children}} if children else leaf),
+            "queueName": path.rpartition(".")[2],
+            "queuePath": path,
+            "queueType": "parent" if children else "leaf",
+            "state": "RUNNING",
+            "capacity": 100 * fraction(status.guarantee, parent.guarantee),
+            "maxCapacity": 100 * fraction(status.maximum, parent.maximum),
+            "usedCapacity": 100 * (fraction(status.used, status.guarantee) or fraction(status.used, status.maximum)),
+            "absoluteCapacity": 100 * fraction(status.guarantee, whole),
+            "absoluteMaxCapacity": 100 * fraction(status.maximum, whole),
+            "absoluteUsedCapacity": 100 * fraction(status.used, whole),
+            "numApplications": status.running_jobs + status.waiting_jobs,
+            "resourcesUsed": self.resource(status.used),
+            "minEffectiveCapacity": self.resource(status.guarantee),
+            "maxEffectiveCapacity": self.resource(status.maximum),
+        }
+
+
+def _values(size: Resource) -> dict[str, int]:
+    return {"memory-mb": size.memory_mib, "vcores": size.vcores} | {each.name: each.value for each in size.amounts}
+
+
+def _entries(values: dict[str, int]) -> Json:
+    return {"entry": [{"key": key, "value": str(value)} for key, value in values.items()]} if values else {}
