@@ -6,9 +6,10 @@ import click
 
 from treadle.cli.output import json_option, print_json, warn
 from treadle.model.settings.replay import ReplaySettings
-from treadle.replay.tables import as_text, write_table
+from treadle.replay.tables import write_table
 from treadle.traces.load import read_tasks
 from treadle.whatif.fill import Fill, Packing
+from treadle.whatif.prose import as_text
 from treadle.words.text import counted
 
 PATH = click.Path(path_type=Path)

@@ -13,32 +13,45 @@ FREE_ROOM_COST: Final = 0.01
 
 
 class Index:
-    """Groups identical nodes, and logs the changes. Readers catch up from the log when they are next used."""
+    """Groups identical nodes, and logs the changes. Readers catch up from the log when they are next used.
+
+    A group that empties is kept for a while, since the same state soon comes up again.
+    """
 
     def __init__(self) -> None:
         self.groups: dict[tuple[object, ...], Group] = {}
+        self.occupied = 0  # the groups that have members
         self.moved: list[Site] = []
-        self.made: list[Group] = []
-        self.edition = 0  # rises when the logs start again, and their readers must too
+        self.moved_edition = 0  # rises when that log starts again, and its readers must too
+        self.listed: list[Group] = []
+        self.listed_edition = 0
 
     def file(self, site: Site) -> None:
         """Puts a node in the group for its open room, or in none if it takes no work."""
         group = site.group
         if group is not None:
             group.members.pop(group.position(site))
-            if not group.members:
-                del self.groups[group.key]
+            self.occupied -= int(not group.members)
         site.group = None
-        if len(self.moved) > LOG_LENGTH + 4 * len(self.groups):
-            self.restart()
+        self._trim()
         self.moved.append(site)
         if site.accepting:
             site.group = group = self._group_of(site)
+            self.occupied += int(not group.members)
             group.members.insert(group.position(site), site)
+            if not group.listed:
+                group.listed = True
+                self.listed.append(group)
 
-    def restart(self) -> None:
-        self.edition += 1
-        self.moved, self.made = [], []
+    def _trim(self) -> None:
+        most = LOG_LENGTH + 4 * self.occupied
+        if len(self.moved) > most:
+            self.moved = []
+            self.moved_edition += 1
+        if len(self.listed) > most:
+            self.groups = {key: group for key, group in self.groups.items() if group.members}
+            self.listed = []
+            self.listed_edition += 1
 
     def _group_of(self, site: Site) -> Group:
         kind, room, units = site.kind, site.open.amount, site.open.unit_milli
@@ -53,7 +66,6 @@ class Index:
         group = self.groups.get(key)
         if group is None:
             group = self.groups[key] = Group(key, kind, Space(room.copy(), units))
-            self.made.append(group)
         return group
 
 
@@ -64,6 +76,7 @@ class Ranking:
         self.need = need
         self.groups: list[Group] = []  # some may have emptied
         self._costs: list[float] = []
+        self._judged: set[Group] = set()
         self._index = index
         self._mix = mix
         self._edition = -1
@@ -72,25 +85,23 @@ class Ranking:
 
     def catch_up(self) -> None:
         index = self._index
-        behind = len(index.made) - self._read + len(self.groups)
-        if (
-            self._edition != index.edition
-            or self._mix_version != self._mix.version
-            or behind > 4 * len(index.groups) + 99
-        ):
-            self._edition, self._mix_version = index.edition, self._mix.version
-            self.groups, self._costs = [], []
+        stale = self._edition != index.listed_edition or self._mix_version != self._mix.version
+        if stale or len(index.listed) - self._read > len(index.groups):
+            self._edition, self._mix_version = index.listed_edition, self._mix.version
+            self.groups, self._costs, self._judged = [], [], set()
             for group in index.groups.values():
                 self._enter(group)
         else:
-            for position in range(self._read, len(index.made)):
-                if index.made[position].members:
-                    self._enter(index.made[position])
-        self._read = len(index.made)
+            for position in range(self._read, len(index.listed)):
+                self._enter(index.listed[position])
+        self._read = len(index.listed)
 
     def drop(self, position: int) -> None:
-        self.groups.pop(position)
+        """Takes out a group that has emptied."""
+        group = self.groups.pop(position)
         self._costs.pop(position)
+        self._judged.remove(group)
+        group.listed = False
 
     def cost(self, group: Group) -> float:
         """Lower is better, and a negative cost means that it does not fit."""
@@ -116,6 +127,12 @@ class Ranking:
         return max(1.0, ACCELERATED + rise + FREE_DEVICE_COST * free_milli + FREE_ROOM_COST * left)
 
     def _enter(self, group: Group) -> None:
+        if group in self._judged:
+            return
+        if not group.members:
+            group.listed = False
+            return
+        self._judged.add(group)
         cost = self.cost(group)
         if cost < 0.0:
             return

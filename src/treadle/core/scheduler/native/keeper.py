@@ -76,10 +76,9 @@ class Keeper:
 
     def survey(self, site: Site) -> Space:
         """Brings the node's claims up to date, and returns the room that is open to everyone."""
-        claims, bookings = self.claims_on(site), self.bookings_on(site)
-        if not claims and not bookings:
-            return Space(site.node.free, site.free_units())
-        space = site.free()
+        if site not in self._claims and site not in self.bookings:
+            return site.free_view()
+        claims, bookings, space = self.claims_on(site), self.bookings_on(site), site.free()
         for booked in bookings:
             booked.withhold(space)
         survey = Survey(site, bookings)

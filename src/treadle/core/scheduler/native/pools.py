@@ -68,7 +68,7 @@ class Pool:
 
     def has_room(self) -> bool:
         index = self._index
-        if self._full_edition == index.edition:
+        if self._full_edition == index.moved_edition:
             for position in range(self._full_at, len(index.moved)):
                 if self.is_open(index.moved[position]):
                     self.roomy, self._full_edition = index.moved[position], -1
@@ -78,7 +78,7 @@ class Pool:
                 self.roomy = self.search(AnyRoom(self))
             if self.roomy is not None:
                 return True
-        self._full_edition, self._full_at = index.edition, len(index.moved)
+        self._full_edition, self._full_at = index.moved_edition, len(index.moved)
         return False
 
     def search(self, judge: Judge) -> Site | None:

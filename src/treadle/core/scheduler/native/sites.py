@@ -61,13 +61,18 @@ class Site:
         self.drain: str | None = None
         self.accepting = False  # up, and not drained
         self.masters = Amount()  # what they hold here
-        self.open = Space(node.free, [])  # what is free, and kept for nobody
+        self._without_units = Space(node.free, [])
+        self.open = self._without_units  # what is free, and kept for nobody
         self.group: Group | None = None
 
     def free(self) -> Space:
-        return Space(self.node.free.copy(), self.free_units())
+        return Space(self.node.free.copy(), self._free_units())
 
-    def free_units(self) -> list[int]:
+    def free_view(self) -> Space:
+        """Like `free`, but only to be read, and only until the node changes."""
+        return Space(self.node.free, self._free_units()) if self.node.units else self._without_units
+
+    def _free_units(self) -> list[int]:
         return [unit.free_milli if unit.usable else 0 for unit in self.node.units]
 
     def usable(self) -> Amount:
@@ -100,7 +105,8 @@ class Group:
         self.key = key
         self.kind = kind
         self.space = space
-        self.members: list[Site] = []  # the lowest rank last; once empty, the group is never used again
+        self.members: list[Site] = []  # the lowest rank last
+        self.listed = False  # every ranking has it, or will find it in the index's log
         self.waste = 0.0
         self.waste_version = -1
 
