@@ -1,4 +1,4 @@
-"""GPU packing on Alibaba's 2023 lists, by the protocol of FGD (Weng et al., ATC 2023), and with tasks that leave."""
+"""GPU packing on Alibaba's 2023 lists, by the protocol of FGD (Weng et al., ATC 2023)."""
 
 import csv
 import json

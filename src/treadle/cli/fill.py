@@ -9,8 +9,7 @@ from treadle.model.settings.replay import ReplaySettings
 from treadle.replay.tables import write_table
 from treadle.traces.load import read_tasks
 from treadle.whatif.fill import Fill, Packing
-from treadle.whatif.prose import as_text
-from treadle.words.text import counted
+from treadle.words.text import as_cell, counted
 
 PATH = click.Path(path_type=Path)
 
@@ -37,7 +36,7 @@ def fill(tasks: Path, nodes: str, out: Path | None, as_json: bool) -> None:
     filled = Fill(workload)
     if out:
         placed = (offer for offer in filled.offers if offer.node)
-        rows = ([as_text(each.task), as_text(each.node), "+".join(map(str, each.devices))] for each in placed)
+        rows = ([as_cell(each.task), as_cell(each.node), "+".join(map(str, each.devices))] for each in placed)
         write_table(out / "placements.csv", "task node devices", rows)
     if as_json:
         print_json(filled.packing())

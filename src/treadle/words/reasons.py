@@ -46,8 +46,8 @@ def explain(reason: Reason, origins: Mapping[str, Origin], now_ms: int | None = 
     if isinstance(reason, Limited):
         used, asked, limit = (_figure(reason.resource, each) for each in (reason.used, reason.asked, reason.limit))
         origin = origins.get(reason.setting)
-        source = f", {origin.file}:{origin.line}" if origin and origin.line else f", {origin.file}" if origin else ""
-        return f"{_limited(reason)} at {used} of {limit}, and this needs {asked} more ({reason.setting}{source})"
+        source = "at its default" if not origin else f"{origin.file}:{origin.line}" if origin.line else origin.file
+        return f"{_limited(reason)} at {used} of {limit}, and this needs {asked} more ({reason.setting}, {source})"
     if isinstance(reason, NoRoom):
         wanted = f"{counted(reason.count, 'task')} of " * (reason.count > 1) + resources(reason.size)
         free = reason.most_free.amounts()
