@@ -39,7 +39,7 @@ def claim(dice, traits, mode, percent, part):
         wholes = {"memory": 98304, "vcores": 70} | ({GPU: 12} if "gpu" in traits else {})
         forms = {name: dice.choice([f"{percent}%", "2w", int(part * whole)]) for name, whole in wholes.items()}
         capacity = f"[{','.join(f'{name}={form}' for name, form in forms.items())}]"
-    return {"capacity": capacity} | some(dice, 0.4, {"maximum-capacity": [-1, max(percent, 33.3), max(percent, 70)]})
+    return {"capacity": capacity} | some(dice, 0.4, {"maximum-capacity": [100, max(percent, 33.3), max(percent, 70)]})
 
 
 def claims(dice, traits, tree, modes, label=""):

@@ -54,6 +54,8 @@ public class Oracle {
     OwnGroup.read(scenario.resolve("groups.txt"));
     Replay replay = new Replay();
     try {
+      // The Capacity scheduler reads the bounds on allocations without looking whether they are stale.
+      ResourceUtils.getResourceTypes();
       replay.manager.prepare();
     } catch (Exception refusal) {
       Throwable cause = refusal;

@@ -59,8 +59,6 @@ class CapacityPlacer(BeatPlacer):
 
     def new_ask(self, applicant: Applicant, size: Amount, priority: int, request: int, for_master: bool) -> BeatAsk:
         job = job_of(applicant)
-        if for_master:
-            size = amount_of(self.calculator.frozen(job.master_size))
         return CapacityAsk(job, self.books.leaf_of(job), size, priority, request, for_master)
 
     def hear(self, ask: BeatAsk, counts: dict[str, int]) -> None:
