@@ -1,6 +1,7 @@
 """Puts scenarios to Hadoop and to Treadle, and compares the answers."""
 
 import csv
+import json
 import random
 from collections import Counter
 
@@ -12,6 +13,7 @@ from treadle.model.errors import InputError
 
 FAMILIES = scenarios.FAMILIES | capacity_families.FAMILIES | fair_families.FAMILIES
 TABLES = ("queues", "containers", "jobs")
+GRAVE = ("rejected", "no-nodes", "never-starts", "large-master", "large-task", "masters-fill", "few-admitted")
 
 
 def save(folder, files):
@@ -65,6 +67,19 @@ def disagreement(folder):
         return "" if refusal.exists() else f"only Treadle refuses: {error}"
     assert not result.exit_code, result.output
     return f"only Hadoop refuses: {refusal.read_text().strip()}" if refusal.exists() else first_difference(folder)
+
+
+def unforeseen(folder):
+    """The leaves in which Hadoop left a job stuck or rejected, and of which `treadle check` gives no grave warning."""
+    if not (folder / "hadoop" / "jobs.csv").exists():
+        return set()
+    jobs = map(json.loads, (folder / "jobs.json").read_text().splitlines())
+    named = {job["job.id"]: job["job.queue.name"] for job in jobs}
+    rows = read_table(folder / "hadoop" / "jobs.csv")
+    troubled = {row["queue"] or named[row["job_id"]] for row in rows if row["state"] in ("stuck", "rejected")}
+    result = CliRunner().invoke(treadle, ["check", str(folder), "--nodes", str(folder / "nodes.json"), "--json"])
+    warned = {queue for trap in json.loads(result.stdout)["traps"] if trap["kind"] in GRAVE for queue in trap["queues"]}
+    return troubled - warned - {"root"}
 
 
 def read_table(path):

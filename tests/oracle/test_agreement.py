@@ -26,11 +26,20 @@ def test_family(answered, family, seed):
     assert harness.disagreement(answered[family, seed]) == ""
 
 
-def test_other_peoples_scheduler_files(oracle, data, tmp_path):
-    folders = harness.borrow(tmp_path, harness.scheduler_files(data), [1])
+@pytest.fixture(scope="module")
+def borrowed(oracle, data, tmp_path_factory):
+    folders = harness.borrow(tmp_path_factory.mktemp("borrowed"), harness.scheduler_files(data), [1])
     oracle.ask(folders)
     assert any((folder / "hadoop" / "containers.csv").exists() for folder in folders)
-    assert {folder.name: text for folder in folders if (text := harness.disagreement(folder))} == {}
+    return folders
+
+
+def test_other_peoples_scheduler_files(borrowed):
+    assert {folder.name: text for folder in borrowed if (text := harness.disagreement(folder))} == {}
+
+
+def test_check_warns_of_each_queue_in_which_hadoop_leaves_jobs_unfinished(borrowed):
+    assert {folder.name: queues for folder in borrowed if (queues := harness.unforeseen(folder))} == {}
 
 
 def test_a_process_of_its_own_gives_the_same_answer(oracle, answered, tmp_path):

@@ -9,16 +9,14 @@ from treadle.cli.configuring import override_options
 from treadle.cli.output import json_option, print_json, print_table, warn
 from treadle.config.files import refusal
 from treadle.config.load import load_settings
-from treadle.model.nodes import NodeSpec
 from treadle.model.resources import Resources
 from treadle.model.settings import Origin
+from treadle.traces.load import read_nodes
 from treadle.whatif.check.bench import MAX_JOBS
 from treadle.whatif.check.findings import Amounts, Findings, QueueRoom, Trap
 from treadle.whatif.check.survey import check_settings
 from treadle.words.amounts import resources
 from treadle.words.text import counted
-
-ASSUMED_NODES = 10
 
 
 @click.command()
@@ -38,23 +36,21 @@ def check(
       treadle check /etc/hadoop/conf --nodes '20 x 64G, 16 cpus'
     """
     settings = load_settings(paths, overrides, groups)
-    if nodes:
-        from treadle.traces.load import read_workload
-
-        cluster = read_workload([], nodes, settings.replay).nodes
-    else:
-        cluster = [NodeSpec(f"node{number}", settings.replay.node_size) for number in range(ASSUMED_NODES)]
-    findings = check_settings(settings, cluster)
+    findings = check_settings(settings, read_nodes(nodes, settings.replay) if nodes else ())
     if as_json:
         print_json(findings)
     else:
-        _print(findings, assumed=not nodes)
+        _print(findings)
 
 
-def _print(findings: Findings, assumed: bool) -> None:
+def _print(findings: Findings) -> None:
     cluster = f"{counted(findings.nodes, 'node')} with {_size(findings.total)} in all"
-    note = " (assumed; give yours with --nodes)" if assumed else ""
-    click.echo(f"Valid. The {findings.policy} policy, on {cluster}{note}.\n")
+    note = " (assumed; give yours with --nodes)" if findings.nodes_assumed else ""
+    click.echo(f"Valid. The {findings.policy} policy, on {cluster}{note}.")
+    if sizes := findings.containers:
+        smallest, step, largest = map(_size, (sizes.smallest, sizes.step, sizes.largest))
+        click.echo(f"Containers: at least {smallest}; at most {largest}; rounded up in steps of {step}.")
+    click.echo()
     rows = (_row(branch, room) for branch, room in zip(_branches(findings.queues), findings.queues, strict=True))
     print_table(("QUEUE", "GUARANTEE", "MAXIMUM", "ONE USER", "JOBS AT ONCE"), rows, right=["JOBS AT ONCE"])
     inexact = [f"YARN mode is not exact: {approximation}" for approximation in findings.approximations]
@@ -73,7 +69,7 @@ def _branches(rooms: list[QueueRoom]) -> Iterator[str]:
         parent, _, name = room.queue.rpartition(".")
         fork, below = ("", "") if not parent else ("└─ ", "   ") if youngest[parent] == room.queue else ("├─ ", "│  ")
         indents[room.queue] = indents.get(parent, "") + below
-        yield indents.get(parent, "") + fork + name
+        yield indents.get(parent, "") + fork + name + " (on demand)" * room.on_demand
 
 
 def _row(branch: str, room: QueueRoom) -> tuple[str, ...]:

@@ -1,8 +1,8 @@
 """An idle cluster under the configured policy, on which made-up jobs show what the policy lets through."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from itertools import count
 
 from msgspec.structs import replace
@@ -13,7 +13,7 @@ from treadle.core.scheduler.policies import make_policy
 from treadle.core.scheduler.policy import Cluster
 from treadle.core.scheduler.records import Applicant, Ask, Container
 from treadle.model.errors import Refused
-from treadle.model.jobs import MAP_PRIORITY, JobSpec, Tasks
+from treadle.model.jobs import JobSpec, Tasks
 from treadle.model.nodes import NodeSpec
 from treadle.model.reasons import Limited
 from treadle.model.resources import MEMORY, MILLI, Resources
@@ -21,42 +21,46 @@ from treadle.model.settings import Settings
 
 SOMEONE = "someone"  # a user whom no setting names
 MAX_JOBS = 20  # to start side by side; more would tell little
+Bound = tuple[int, Limited | None]  # the most, and what forbids more
 
 
 class Bench:
+    """Only limits are tried here. Whether a node has room is never asked."""
+
     def __init__(self, settings: Settings, nodes: Sequence[NodeSpec]) -> None:
         self.settings = settings
         self.is_hadoops = bool(settings.capacity or settings.fair)
+        self.sees_labels = not self.is_hadoops or bool(settings.capacity and settings.yarn.labels_enabled)
+        self.nodes = nodes
         self.cluster = Cluster()
         self.policy = make_policy(settings, self.cluster)
         self._ledger = Ledger(self.policy)
-        self._nodes = {node.partition: node for node in map(self._ledger.join, nodes)}  # room on one is never checked
+        joined = [self._ledger.join(node if self.sees_labels else replace(node, labels=())) for node in nodes]
+        self._nodes = {node.partition: node for node in joined}
         self._serials = count(1)
-        self.queues = self.policy.queues()
-        parents = {status.queue.rpartition(".")[0] for status in self.queues}
-        self.leaves = [each.queue for each in self.queues if each.queue not in parents and self._is_leaf(each.queue)]
-        total = self.cluster.total.frozen().amounts()
-        self.counted = {resource: whole for resource, whole in total.items() if self._counts(resource)}
+        self.total = self.cluster.total.frozen().amounts()
+        self.largest_node = {resource: max(node.total.get(resource) for node in joined) for resource in self.total}
+        self.counted = [resource for resource in self.total if self._counts(resource)]
 
-    def spec(self, queue: str, label: str = "", master: bool = True) -> JobSpec:
+    def _counts(self, resource: str) -> bool:
+        if self.settings.capacity and not self.settings.capacity.dominant:
+            return resource == MEMORY
+        return not self.is_hadoops or any(kind.resource == resource for kind in self.settings.yarn.resource_types)
+
+    def largest_container(self, resource: str) -> int:
+        return min(self.settings.yarn.maximum.amounts().get(resource, 0), self.largest_node[resource])
+
+    def spec(self, queue: str, label: str = "") -> JobSpec:
         """A job as replay would make it."""
         sizes = self.settings.replay
         stages = ((Tasks(1, sizes.container_size),),)
-        size = sizes.master_size if master and self.is_hadoops else None
-        return JobSpec(f"job{next(self._serials)}", stages, SOMEONE, queue, groups=(SOMEONE,), label=label, master=size)
-
-    def refusal(self, spec: JobSpec) -> str:
-        """Why the job would be turned away, if it would."""
-        try:
-            self.policy.route(spec)
-        except Refused as refused:
-            return str(refused)
-        return ""
+        master = sizes.master_size if self.is_hadoops else None
+        return JobSpec(f"job{next(self._serials)}", stages, SOMEONE, queue, label=label, master=master)
 
     @contextmanager
-    def job(self, spec: JobSpec) -> Iterator[Applicant]:
-        """The job in the queue that it names, whoever may submit there. It leaves the cluster as it found it."""
-        job = self.policy.enrol(spec, spec.queue, next(self._serials), 0)
+    def job(self, queue: str, label: str = "") -> Iterator[Applicant]:
+        """A job in the queue, whoever may submit there. It leaves the cluster as it found it."""
+        job = self.policy.enrol(self.spec(queue, label), queue, next(self._serials), 0)
         try:
             yield job
         finally:
@@ -66,87 +70,107 @@ class Bench:
                 self._ledger.release(container)
             self.policy.dismiss(job)
 
-    def ask(self, job: Applicant, size: Resources, for_master: bool = False) -> Ask:
-        """Raises Refused for a size that the job may never have."""
-        rounded = amount_of(self.policy.round(job, size))
-        ask = Ask(job, rounded, 0 if for_master else MAP_PRIORITY, next(self._serials), for_master)
-        self._ledger.want(ask, 1)
-        return ask
-
-    def limit(self, ask: Ask) -> Limited | None:
-        return self.policy.limit(ask, ask.size, ask.partition)
-
-    def start(self, job: Applicant) -> Limited | None:
+    def start(self, job: Applicant, master: Resources | None = None) -> Limited | None:
         """Grants the job its first container, or says what forbids that."""
-        master = job.spec.master
-        ask = self.ask(job, master or self.settings.replay.container_size, master is not None)
-        limited = self.limit(ask)
-        if limited is None:
-            self._grant(ask, ask.size)
-        return limited
+        master = master or job.spec.master
+        return self._try(job, master or self.settings.replay.container_size, master is not None)
 
-    def jobs_at_once(self, queue: str) -> tuple[int, Limited | None]:
-        """How many jobs one user can start, up to MAX_JOBS, and what stops the next."""
+    def jobs_admitted(self, queue: str) -> tuple[int, str]:
+        """How many of one user's jobs are let in, up to MAX_JOBS, and why the next is not."""
+        with ExitStack() as jobs:
+            for admitted in range(MAX_JOBS):
+                try:
+                    jobs.enter_context(self.job(self.policy.route(self.spec(queue))))
+                except Refused as refusal:
+                    return admitted, str(refusal)
+        return MAX_JOBS, ""
+
+    def jobs_at_once(self, queue: str) -> Bound:
         with ExitStack() as jobs:
             for started in range(MAX_JOBS):
-                job = jobs.enter_context(self.job(self.spec(queue)))
-                if limited := self.start(job):
+                if limited := self.start(jobs.enter_context(self.job(queue))):
                     return started, limited
         return MAX_JOBS, None
 
-    def reach(self, job: Applicant, resource: str) -> tuple[int, Limited | None]:
-        """The most of one resource that the job can come to hold, in the smallest containers, and what stops it."""
-        ask = self.ask(job, Resources.of({resource: self._grain(resource)}))
+    def reach(self, job: Applicant, resource: str) -> Bound:
+        """The most of one resource that the job can come to hold, in the smallest containers."""
+        try:
+            ask = self._ask(job, self._smallest(resource), False)
+        except Refused:
+            return 0, None
         step = ask.size.get(resource)
 
-        def limit_at(containers: int) -> Limited | None:
+        def limit_at(most: int) -> Limited | None:
             # One large container stands for all those that the job already has.
-            held = max(containers * step - job.used.get(resource), 0)
             self._ledger.want(ask, 2)
-            container = self._grant(ask, amount_of(Resources.of({resource: held})))
-            limited = self.limit(ask)
+            container = self._grant(ask, amount_of(Resources.of({resource: most - step})))
+            limited = self.policy.limit(ask, ask.size, ask.partition)
             self._ledger.release(container)
             return limited
 
-        most = self.cluster.total_of(job.partition).get(resource) // step
-        containers = bisect_left(range(most), True, key=lambda containers: limit_at(containers) is not None)
-        limited = limit_at(containers) if containers < most else None
+        bound = _search(limit_at, step, self.cluster.total_of(job.partition).get(resource))
         self._ledger.want(ask, 0)
-        return containers * step, limited
+        return bound
+
+    def largest_master(self, queue: str, most_mib: int) -> Bound:
+        """The most memory that a master may have, if it and one small task are to start."""
+
+        def limit_at(memory_mib: int) -> Limited | None:
+            with self.job(queue) as job:
+                master = replace(self.settings.replay.master_size, memory_mib=memory_mib)
+                return self.start(job, master) or self._try(job, self._smallest(MEMORY), False)
+
+        return _search(limit_at, self.settings.yarn.increment.memory_mib, most_mib)
+
+    def largest_task(self, queue: str, resource: str) -> Bound:
+        """The most of one resource that a task may have, if it is to start beside its master."""
+
+        def limit_at(most: int) -> Limited | None:
+            with self.job(queue) as job:
+                return self.start(job) or self._try(job, Resources.of({resource: most}), False)
+
+        step = self.settings.yarn.increment.amounts().get(resource, MILLI)
+        return _search(limit_at, step, self.largest_container(resource))
 
     def masters_can_fill(self, queue: str, memory_mib: int) -> bool:
         """Whether a master may start when others already hold all of this much memory that it would leave."""
-        spec = self.spec(queue)
-        with self.job(spec) as job:
-            size = self.policy.round(job, self.settings.replay.master_size)
-        others = Resources(memory_mib - size.memory_mib, size.cpu_milli)
-        with self.job(replace(spec, master=others)) as first, self.job(self.spec(queue)) as last:
-            ask = Ask(first, amount_of(others), 0, 0, True)
+        with self.job(queue) as first, self.job(queue) as last:
+            size = self.policy.round(last, self.settings.replay.master_size)
+            ask = Ask(first, Amount(memory_mib - size.memory_mib, size.cpu_milli), 0, 0, True)
             self._ledger.want(ask, 1)
             self._grant(ask, ask.size)
             return self.start(last) is None
 
-    def _is_leaf(self, path: str) -> bool:
-        """A queue with no children may yet be a parent, of queues that are made on demand."""
-        if self.settings.capacity:
-            queue = self.settings.capacity.root
-            for name in path.split(".")[1:]:
-                queue = next(child for child in queue.children if child.name == name)
-            return queue.leaf is not None
-        declared = self.settings.fair.queues.get(path) if self.settings.fair else None
-        return path != "root" and (declared is None or declared.leaf)
+    def _smallest(self, resource: str) -> Resources:
+        return Resources.of({resource: MILLI if self.is_hadoops and resource != MEMORY else 1})
 
-    def _counts(self, resource: str) -> bool:
-        """Whether the policy keeps what a job asks of this resource, rather than dropping it."""
-        if not self.leaves:
-            return True
-        asked = 2 * self._grain(resource)
-        with suppress(Refused), self.job(self.spec(self.leaves[0], master=False)) as job:
-            return self.policy.round(job, Resources.of({resource: asked})).amounts().get(resource, 0) >= asked
-        return True
+    def _ask(self, job: Applicant, size: Resources, for_master: bool) -> Ask:
+        """Raises Refused for a size that the job may never have."""
+        ask = Ask(job, amount_of(self.policy.round(job, size)), 0, next(self._serials), for_master)
+        self._ledger.want(ask, 1)
+        return ask
 
-    def _grain(self, resource: str) -> int:
-        return MILLI if self.is_hadoops and resource != MEMORY else 1
+    def _try(self, job: Applicant, size: Resources, for_master: bool) -> Limited | None:
+        ask = self._ask(job, size, for_master)
+        limited = self.policy.limit(ask, ask.size, ask.partition)
+        if limited is None:
+            self._grant(ask, ask.size)
+        return limited
 
     def _grant(self, ask: Ask, size: Amount) -> Container:
         return self._ledger.grant(ask, self._nodes[ask.partition], size)
+
+
+def _search(limit_at: Callable[[int], Limited | None], step: int, most: int) -> Bound:
+    """The largest multiple of the step that passes. An amount that is refused outright has no `Limited`."""
+    found: dict[int, Limited | None] = {}
+
+    def fails(amount: int) -> bool:
+        try:
+            found[amount] = limit_at(amount)
+        except Refused:
+            return True
+        return found[amount] is not None
+
+    passed = bisect_left(range(step, most + 1, step), True, key=fails) * step
+    return passed, found.get(passed + step)

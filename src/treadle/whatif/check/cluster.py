@@ -1,100 +1,115 @@
 """Traps that lie in how the settings meet the nodes."""
 
+from collections import Counter
 from collections.abc import Iterator
 
-from treadle.model.errors import Refused, nearest_hint
-from treadle.model.resources import MEMORY
+from treadle.model.errors import nearest_hint
+from treadle.model.resources import CPU, GPU, MEMORY, MILLI
 from treadle.model.settings.capacity import PREFIX
+from treadle.model.settings.yarn import ResourceType
 from treadle.whatif.check.bench import Bench
 from treadle.whatif.check.findings import QueueRoom, Trap
-from treadle.words.amounts import amount, memory, resources
+from treadle.words.amounts import amount, resources
+
+_SUFFIXES = {MEMORY: "mb", CPU: "vcores"}
 
 
 def cluster_traps(bench: Bench, rooms: list[QueueRoom], leaves: list[QueueRoom]) -> Iterator[Trap]:
-    yield from _guarantees(bench, rooms, leaves)
+    yield from over_promised([room for room in rooms if not room.on_demand])
+    yield from _no_preemption(bench, leaves)
     yield from _unknown_resources(bench)
-    if not bench.is_hadoops:
-        return
-    if refusal := bench.refusal(bench.spec("")):
-        yield Trap("no-default-queue", f"a job that names no queue is rejected: {refusal}")
-    yield from _sizes(bench)
-    for label, total in bench.cluster.partitions.items():
-        if label and not any(_can_use(bench, leaf.queue, label) for leaf in leaves):
-            message = f"no queue can ask for the nodes labelled {label}, which have {resources(total.frozen())}"
-            yield Trap("idle-partition", f"{message}; enable labels, and give a queue access and capacity there")
+    if bench.is_hadoops:
+        yield from _uncounted(bench)
+        yield from _sizes(bench)
+        yield from _partitions(bench, leaves)
 
 
-def _guarantees(bench: Bench, rooms: list[QueueRoom], leaves: list[QueueRoom]) -> Iterator[Trap]:
-    promised: dict[tuple[str, str], int] = {}
-    for room in rooms[1:]:
+def over_promised(rooms: list[QueueRoom]) -> Iterator[Trap]:
+    promised: Counter[tuple[str, str]] = Counter()
+    for room in rooms:
         for resource, due in room.guarantee.items():
-            key = room.queue.rpartition(".")[0], resource
-            promised[key] = promised.get(key, 0) + due
+            # Hadoop's rounding can give each queue one unit too many.
+            promised[room.queue.rpartition(".")[0], resource] += max(due - (1 if resource == MEMORY else MILLI), 0)
     for room in rooms:
         for resource, most in room.maximum.items():
-            due = max(room.guarantee[resource], promised.get((room.queue, resource), 0))
-            if due > most * 1.001:  # Hadoop lets percentages add up to a little over 100
-                message = (
-                    f"{amount(resource, due)} is guaranteed in {room.queue}, which can have {amount(resource, most)}"
-                )
-                yield Trap("over-promised", message, queues=[room.queue])
+            if promised[room.queue, resource] > most * 1.001:  # and it lets percentages add up to a little over 100
+                due = sum(each.guarantee[resource] for each in rooms if each.queue.rpartition(".")[0] == room.queue)
+                message = f"the queues in {room.queue} are promised {amount(resource, due)}"
+                yield Trap("over-promised", f"{message}, and it can have {amount(resource, most)}", "", [room.queue])
                 break
 
-    owed = [room.queue for room in rooms[1:] if any(room.guarantee.values())]
-    borrows = any(leaf.maximum != leaf.guarantee for leaf in leaves)
-    scheduler = bench.settings.scheduler
-    if owed and borrows and len(leaves) > 1 and not (bench.policy.preempts() or scheduler.preempt_for_guarantees):
+
+def _no_preemption(bench: Bench, leaves: list[QueueRoom]) -> Iterator[Trap]:
+    settings = bench.settings
+    owed = bench.policy.guarantees() and len(leaves) > 1 and any(leaf.maximum != leaf.guarantee for leaf in leaves)
+    if owed and not (bench.policy.preempts() or settings.scheduler.preempt_for_guarantees):
         setting, fix = "scheduler.preempt_for_guarantees", "set this to true"
-        if bench.settings.capacity:
+        if settings.capacity:
             setting = "yarn.resourcemanager.scheduler.monitor.enable"
-        elif bench.settings.fair:
+        elif settings.fair:
             setting, fix = "yarn.scheduler.fair.preemption", f"{fix}, and give the queues a preemption timeout"
         message = f"a queue gets its guarantee back only as the borrowers' tasks end; to preempt them, {fix}"
         yield Trap("no-preemption", message, setting)
 
 
 def _unknown_resources(bench: Bench) -> Iterator[Trap]:
-    known = bench.cluster.total.frozen().amounts()
     for path, queue in bench.settings.queues.items():
-        for name, quota in (
-            ("guarantee", queue.guarantee),
-            ("maximum", queue.maximum),
-            ("user_maximum", queue.user_maximum),
-        ):
-            for resource in quota.amounts if quota else ():
-                if resource not in known:
-                    message = f"no node has any {resource}{nearest_hint(resource, known)}"
-                    yield Trap(f"no-{resource}", message, f"queues.{path}.{name}", [path])
+        for name in ("guarantee", "maximum", "user_maximum"):
+            quota = getattr(queue, name)
+            for resource in [each for each in quota.amounts if each not in bench.total] if quota else ():
+                message = f"no node has any {resource}{nearest_hint(resource, {*bench.total, GPU} - {resource})}"
+                yield Trap("no-effect", message, f"queues.{path}.{name}")
+
+
+def _uncounted(bench: Bench) -> Iterator[Trap]:
+    declared = [kind.resource for kind in bench.settings.yarn.resource_types]
+    for resource, total in bench.total.items():
+        if total and resource not in bench.counted:
+            setting = f"{PREFIX}resource-calculator" if resource in declared else "yarn.resource-types"
+            fix = "name the DominantResourceCalculator" if resource in declared else "list the resource here"
+            message = f"Hadoop does not count the nodes' {amount(resource, total)}, whatever a job asks for; {fix}"
+            yield Trap("not-counted", message, setting)
 
 
 def _sizes(bench: Bench) -> Iterator[Trap]:
-    settings, yarn = bench.settings, bench.settings.yarn
-    for resource, total in bench.cluster.total.frozen().amounts().items():
-        if total and resource not in bench.counted:
-            declared = any(kind.resource == resource for kind in yarn.resource_types)
-            setting = f"{PREFIX}resource-calculator" if declared else "yarn.resource-types"
-            fix = "name the DominantResourceCalculator" if declared else "list it here"
-            message = f"the nodes' {amount(resource, total)} are not counted, whatever a job asks for; {fix}"
-            yield Trap("not-counted", message, setting)
+    yarn, usual = bench.settings.yarn, bench.settings.replay.container_size.amounts()
+    for kind in yarn.resource_types:
+        resource, on_node = kind.resource, bench.largest_node.get(kind.resource, 0)
+        least, most = yarn.minimum.amounts().get(resource, 0), yarn.maximum.amounts().get(resource, 0)
+        if resource in bench.counted and on_node < least:
+            message = f"no job can start: a container has at least {amount(resource, least)}, and no node has that much"
+            yield Trap("no-usable-node", message, _allocation_key(bench, kind, "minimum"))
+        elif resource in bench.counted and least > usual.get(resource, 0):
+            message = f"every container is rounded up to at least {amount(resource, least)}; lower this"
+            yield Trap("rounded-up", message, _allocation_key(bench, kind, "minimum"))
+        if on_node and most * 2 <= on_node:
+            message = (
+                f"a container above {amount(resource, most)} is refused, and a node has {amount(resource, on_node)}"
+            )
+            yield Trap("small-maximum", f"{message}; raise this", _allocation_key(bench, kind, "maximum"))
 
-    largest_mib = max(node.total.get(MEMORY) for node in bench.cluster.nodes.values())
-    usual_mib = settings.replay.container_size.memory_mib
-    lowest, highest = "yarn.scheduler.minimum-allocation-mb", "yarn.scheduler.maximum-allocation-mb"
-    if largest_mib < max(yarn.minimum.memory_mib, settings.replay.master_size.memory_mib):
-        yield Trap("no-usable-node", f"no job can start, since the largest node has only {memory(largest_mib)}", lowest)
-    elif yarn.minimum.memory_mib > usual_mib:
-        message = f"a container of {memory(usual_mib)} is rounded up to {memory(yarn.minimum.memory_mib)}; lower this"
-        yield Trap("rounded-up", message, lowest)
-    if yarn.maximum.memory_mib * 2 <= largest_mib:
-        message = (
-            f"a container above {memory(yarn.maximum.memory_mib)} is refused, though a node has {memory(largest_mib)}"
-        )
-        yield Trap("small-maximum", f"{message}; raise this", highest)
+
+def _allocation_key(bench: Bench, kind: ResourceType, bound: str) -> str:
+    key = f"yarn.resource-types.{kind.name}.{bound}-allocation"
+    if key in bench.settings.origins or kind.resource not in _SUFFIXES:
+        return key
+    return f"yarn.scheduler.{bound}-allocation-{_SUFFIXES[kind.resource]}"
+
+
+def _partitions(bench: Bench, leaves: list[QueueRoom]) -> Iterator[Trap]:
+    if not bench.sees_labels and any(node.labels for node in bench.nodes):
+        if bench.settings.capacity:
+            yield Trap("no-effect", "Hadoop ignores the nodes' labels; set this to true", "yarn.node-labels.enabled")
+        else:
+            yield Trap("no-effect", "the Fair scheduler ignores the nodes' labels")
+    for label, total in bench.cluster.partitions.items():
+        if label and not any(_can_use(bench, leaf.queue, label) for leaf in leaves):
+            message = f"no queue can ask for the nodes labelled {label}, which have {resources(total.frozen())}"
+            key = f"{PREFIX}root.accessible-node-labels.{label}.capacity"
+            yield Trap("idle-partition", f"{message}; give the root, and a queue in it, a capacity there", key)
 
 
 def _can_use(bench: Bench, queue: str, label: str) -> bool:
-    try:
-        with bench.job(bench.spec(queue, label, master=False)) as job:
-            return job.partition == label and bench.reach(job, MEMORY)[0] > 0
-    except Refused:
-        return False
+    """Whether a job could have more there than the two containers that Hadoop allows a user with no capacity."""
+    with bench.job(queue, label) as job:
+        return bench.reach(job, MEMORY)[0] > 2 * bench.settings.yarn.minimum.memory_mib

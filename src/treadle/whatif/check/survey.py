@@ -1,34 +1,39 @@
 """Measures every queue, and looks for traps."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from treadle.model.errors import Refused
 from treadle.model.nodes import NodeSpec
-from treadle.model.reasons import JOBS, Limited
-from treadle.model.resources import MEMORY, Resources
+from treadle.model.resources import CPU, GPU, MEMORY, MILLI, Resources
 from treadle.model.settings import Settings
-from treadle.whatif.check.bench import Bench
-from treadle.whatif.check.cluster import cluster_traps
-from treadle.whatif.check.findings import Amounts, Findings, QueueRoom, Trap, gathered
+from treadle.model.status import QueueStatus
+from treadle.whatif.check.bench import SOMEONE, Bench
+from treadle.whatif.check.cluster import cluster_traps, over_promised
+from treadle.whatif.check.findings import Amounts, ContainerSizes, Findings, QueueRoom, Trap, gathered
+from treadle.whatif.check.leaves import try_leaf
 from treadle.whatif.check.written import written_traps
-from treadle.words.amounts import memory
-from treadle.words.text import counted
+
+ASSUMED_NODES = (10, 30, 100, 300, 1000)
+ASSUMED_DEVICES = 4
 
 
-def check_settings(settings: Settings, nodes: Sequence[NodeSpec]) -> Findings:
-    bench = Bench(settings, nodes)
-
-    def amounts(size: Resources) -> Amounts:
-        return {resource: min(size.amounts().get(resource, 0), whole) for resource, whole in bench.counted.items()}
-
-    rooms = [QueueRoom(status.queue, amounts(status.guarantee), amounts(status.maximum)) for status in bench.queues]
-    leaves = [room for room in rooms if room.queue in bench.leaves]
-    traps = [trap for room in leaves for trap in _try_queue(bench, room)]
-    traps += [*cluster_traps(bench, rooms, leaves), *written_traps(settings, rooms)]
+def check_settings(settings: Settings, nodes: Sequence[NodeSpec] = ()) -> Findings:
+    bench = Bench(settings, nodes) if nodes else _assumed(settings)
+    rooms = _declared(bench)
+    traps = list(written_traps(settings, [room.queue for room in rooms]))
+    parents = {room.queue.rpartition(".")[0] for room in rooms}
+    leaves = [room for room in rooms if room.queue not in parents and _is_leaf(settings, room.queue)]
+    empty = [room.queue for room in rooms[1:] if room.queue not in parents and not _is_leaf(settings, room.queue)]
+    traps += _add_on_demand(bench, rooms, leaves, empty)
+    traps += [trap for room in leaves for trap in try_leaf(bench, room)]
+    traps += [trap for trap in cluster_traps(bench, rooms, leaves) if nodes or trap.kind != "small-maximum"]
     return Findings(
         policy="capacity" if settings.capacity else "fair" if settings.fair else "share",
-        nodes=len(nodes),
-        total=bench.cluster.total.frozen().amounts(),
+        nodes=len(bench.nodes),
+        nodes_assumed=not nodes,
+        total=bench.total,
+        containers=_container_sizes(bench) if bench.is_hadoops else None,
         queues=rooms,
         traps=gathered(traps, settings),
         warnings=settings.warnings,
@@ -36,47 +41,71 @@ def check_settings(settings: Settings, nodes: Sequence[NodeSpec]) -> Findings:
     )
 
 
-def _try_queue(bench: Bench, room: QueueRoom) -> Iterator[Trap]:
-    """Fills in what one user can get in a leaf, and yields what is in their way."""
-    queue = room.queue
-    room.one_user, room.jobs_at_once = dict.fromkeys(bench.counted, 0), 0
-    if bench.is_hadoops and (refusal := bench.refusal(bench.spec(queue))):
-        yield Trap("rejected", f"{queue} rejects an ordinary user's job: {refusal}", queues=[queue])
-    try:
-        with bench.job(bench.spec(queue, master=False)) as job:
-            room.partition = job.partition
-            if job.partition not in bench.cluster.partitions:
-                nodes = f"the label {job.partition}" if job.partition else "no label"
-                yield Trap(
-                    "no-nodes", f"jobs in {queue} wait for a node with {nodes}, and there is none", queues=[queue]
-                )
-                return
-            reaches = {resource: bench.reach(job, resource) for resource in bench.counted}
-        room.jobs_at_once, stop = bench.jobs_at_once(queue)
-        if stop and not room.jobs_at_once:
-            yield Trap("never-starts", f"no job can start in {queue}, even on an idle cluster", stop.setting, [queue])
-            return
-        room.one_user = {resource: most for resource, (most, _) in reaches.items()}
-        if bench.is_hadoops:
-            yield from _idle_room_traps(bench, room, reaches[MEMORY][1], stop)
-    except Refused as refusal:
-        yield Trap("too-large", f"{queue} refuses a container of the default size: {refusal}", queues=[queue])
+def _assumed(settings: Settings) -> Bench:
+    """Nodes of replay's default size, with the devices that the settings speak of: enough for the guarantees."""
+    quotas = [(queue.guarantee, queue.maximum, queue.user_maximum) for queue in settings.queues.values()]
+    named = {kind.resource for kind in settings.yarn.resource_types} - {MEMORY, CPU}
+    named |= {GPU for each in quotas for quota in each if quota and GPU in quota.amounts}
+    size = Resources.of(dict.fromkeys(named, ASSUMED_DEVICES * MILLI) | settings.replay.node_size.amounts())
+    benches = []
+    for count in ASSUMED_NODES:
+        benches.append(Bench(settings, [NodeSpec(f"node{number}", size) for number in range(count)]))
+        if not any(trap.queues == ["root"] for trap in over_promised(_declared(benches[-1]))):
+            return benches[-1]
+    return benches[0]
 
 
-def _idle_room_traps(bench: Bench, room: QueueRoom, cap: Limited | None, stop: Limited | None) -> Iterator[Trap]:
-    """`cap` is what ends one user's memory, and `stop` what keeps their next job from starting."""
-    queue, mib = room.queue, (room.one_user or {})[MEMORY]
-    if cap and cap.scope == "user" and not room.partition:
-        message = (
-            f"one user in {queue} gets at most {memory(mib)}, though the queue may have {memory(room.maximum[MEMORY])}"
-        )
-        yield Trap("user-limit", f"{message}; raise this to let them use idle room", cap.setting, [queue])
-    if stop and (stop.resource == JOBS or stop.scope in ("masters", "user's masters")):
-        message = f"one user in {queue} runs only {counted(room.jobs_at_once or 0, 'job')} at once"
-        yield Trap("few-jobs", f"{message}, and the next waits on an idle cluster; raise this", stop.setting, [queue])
-    if room.jobs_at_once == 1 and stop and stop.resource != JOBS and stop.scope in ("queue", "user"):
-        message = f"{queue} has room for a job's master and none for its tasks; raise this"
-        yield Trap("no-room-for-tasks", message, stop.setting, [queue])
-    elif (room.jobs_at_once or 0) > 1 and bench.masters_can_fill(queue, mib):
-        message = f"masters can fill {queue}, so that none of their tasks starts; lower the masters' share"
-        yield Trap("masters-fill", message, queues=[queue])
+def _declared(bench: Bench) -> list[QueueRoom]:
+    return [_room(bench, status) for status in bench.policy.queues()]
+
+
+def _room(bench: Bench, status: QueueStatus, on_demand: bool = False) -> QueueRoom:
+    maximum = {name: min(most, bench.total[name]) for name, most in _counted(bench, status.maximum).items()}
+    return QueueRoom(status.queue, _counted(bench, status.guarantee), maximum, on_demand)
+
+
+def _counted(bench: Bench, size: Resources) -> Amounts:
+    return {resource: size.amounts().get(resource, 0) for resource in bench.counted}
+
+
+def _is_leaf(settings: Settings, path: str) -> bool:
+    """A queue with no children may yet be a parent, of queues that are made on demand."""
+    if settings.capacity:
+        queue = settings.capacity.root
+        for name in path.split(".")[1:]:
+            queue = next(child for child in queue.children if child.name == name)
+        return queue.leaf is not None
+    declared = settings.fair.queues.get(path) if settings.fair else None
+    return path != "root" and (declared is None or declared.leaf)
+
+
+def _add_on_demand(bench: Bench, rooms: list[QueueRoom], leaves: list[QueueRoom], empty: list[str]) -> Iterator[Trap]:
+    """Adds the queues that are made for a job that names none, or that is sent to a parent with none."""
+    for parent in ["", *empty]:
+        try:
+            path = _reached(bench, parent)
+        except Refused as refusal:
+            if parent:
+                yield Trap("rejected", f"{parent} has no queues in it, and a job is rejected: {refusal}", "", [parent])
+            else:
+                yield Trap("no-default-queue", f"a job that names no queue is rejected: {refusal}")
+            continue
+        with bench.job(path):
+            statuses = bench.policy.queues()
+        for status in statuses:
+            paths = [room.queue for room in rooms]
+            if status.queue not in paths:
+                room = _room(bench, status, on_demand=True)
+                rooms.insert(paths.index(status.queue.rpartition(".")[0]) + 1, room)
+                leaves += [room] * (status.queue == path)
+
+
+def _reached(bench: Bench, parent: str) -> str:
+    with suppress(Refused):
+        return bench.policy.route(bench.spec(parent))
+    return bench.policy.route(bench.spec(parent and f"{parent}.{SOMEONE}"))
+
+
+def _container_sizes(bench: Bench) -> ContainerSizes:
+    yarn, largest = bench.settings.yarn, {resource: bench.largest_container(resource) for resource in bench.counted}
+    return ContainerSizes(_counted(bench, yarn.minimum), _counted(bench, yarn.increment), largest)
