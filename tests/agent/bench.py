@@ -15,6 +15,8 @@ from aiohttp import web
 from tests.devices.trees import DeviceTree
 from tests.live.rig import PATIENCE_S, Machine, until
 from treadle.agent.accounts import user_name
+from treadle.agent.folder import Folder
+from treadle.agent.record import Record
 from treadle.model.resources import Resources
 from treadle.protocol import agent
 from treadle.protocol.address import CLUSTER_MARK, SOCKET
@@ -82,8 +84,7 @@ class Bench(ExitStack):
         return launch.attempt
 
     def end(self, attempt):
-        reports = [report for report in self.hello.containers if report.attempt == attempt and report.exit]
-        return reports[0] if reports else self.hear(agent.Report, lambda each: each.attempt == attempt and each.exit)
+        return self.hear(agent.Report, lambda report: report.attempt == attempt and report.exit)
 
     def run(self, command, **options):
         """How it ended, and all that it wrote."""
@@ -103,14 +104,11 @@ class Bench(ExitStack):
             offsets = offsets[0] + len(got.stdout) + got.stdout_shift, offsets[1] + len(got.stderr) + got.stderr_shift
             text = (stdout + stderr).decode(errors="replace")
             if got.ended or (until_text and until_text in text):
-                assert (until_text or "") in text
+                assert (until_text or "") in text, text
                 return text
 
     def cgroups(self):
         """Those of its tasks that still exist."""
-        from treadle.agent.folder import Folder
-        from treadle.agent.record import Record
-
         records = filter(None, (Record.load(Folder(str(path))) for path in self.home.glob("*/*.*.*")))
         return [path for record in records for path in record.cgroups.values() if Path(path).exists()]
 
@@ -133,7 +131,7 @@ class Bench(ExitStack):
                     with suppress(ConnectionError):
                         await socket.send_bytes(agent.encode(self._answer(message)))
                     with self._news:
-                        self.heard.append(message)
+                        self.heard += [message, *getattr(message, "containers", ())]
                         self._news.notify_all()
             return socket
 

@@ -33,14 +33,14 @@ spec.volumes = [{ name = "cache" }, { name = "cache", operation = "delete" }]
 """
 
 
-def furnish(bench):
+def furnish(bench, **options):
     for slot in range(3):
         bench.tree.vector_engine(slot)
     bench.tree.node("/dev/sensor")
     bench.tree.node("/dev/acl7")
     bench.tree.write("/opt/sdk", version=7)
     bench.tree.place("/opt/sdk").chmod(0o777)
-    return bench.start()
+    return bench.start(**options)
 
 
 @pytest.fixture(scope="module", params=[*CGROUPS, "bubblewrap", "none"])
@@ -103,7 +103,7 @@ def test_mounts_renamed_devices_and_volumes_leave_no_trace(node, needs_isolation
     version, listed, writing, device = text.splitlines()
     assert (version, listed) == ("7", "x") and writing.endswith("Read-only file system") and device.endswith(ALLOWED)
     assert not Path("/treadle-test").exists() and not Path("/dev/treadle-test").exists()
-    assert not list(node.home.glob("volumes/*/*"))
+    assert not list(node.home.glob("volumes/**/x"))
 
 
 @pytest.mark.parametrize("ending", ["exit", "stop"])
@@ -144,9 +144,11 @@ def test_cpu_is_limited(make_bench):
 
 def test_an_agent_without_root_hides_devices(make_bench, root):
     bench = make_bench(SETTINGS, isolation="bubblewrap", start=False)
-    bench.start = lambda start=bench.start: start(user=ANN)
     shutil.chown(bench.machine.home, ANN)
-    furnish(bench)
+    bwrap = bench.folder / "bwrap"  # without the right to read any file, which the rig leaves a user
+    bwrap.write_text(f'#!/bin/sh\nexec setpriv --inh-caps=-all --ambient-caps=-all {shutil.which("bwrap")} "$@"')
+    bwrap.chmod(0o755)
+    furnish(bench, user=ANN, env={"PATH": f"{bench.folder}:/usr/bin:/bin"})
     assert bench.hello.only_user == ANN
     assert allowed(bench.run(opening(bench, "veslot0", "veslot1"), devices=VE[:1], user=ANN)[1]) == [True, False]
     assert bench.run("true", user=ME)[0].message == f"reached a node that runs only {ANN}'s jobs"
@@ -177,7 +179,9 @@ def test_two_hundred_competing_tasks_never_share_a_device(root, needs_isolation)
             tree.vector_engine(slot)
         cluster.start().add_node("n1", resources="16G, 16 cpus", env=tree.env)
         command = f"""
-            for slot in 0 1 2 3; do case $( (: <{tree.root}/dev/veslot$slot) 2>&1) in *address) own="$own $slot";; esac; done
+            for slot in 0 1 2 3; do
+                case $( (: <{tree.root}/dev/veslot$slot) 2>&1) in *address) own="$own $slot";; esac
+            done
             [ "$own" = " $_VENODELIST" ] && mkdir $own && sleep 0.02 && rmdir $own && echo $TREADLE_MARK >>marks
         """
         jobs = [cluster.submit(command, array=range(100), devices={"nec.com/ve": count}) for count in (1, 2)]

@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
+import time
 
 import pytest
 from msgspec.structs import replace
@@ -83,15 +84,13 @@ def test_the_lease_is_enforced(make_bench, isolation, outage):
 
 def test_a_launch_that_waited_out_the_lease_starts_nothing(make_bench):
     bench = make_bench(lease_ms=1000)
-    bench.hear(agent.Ping)
+    bench.run("true")
     bench.machine.send("agent", signal.SIGSTOP)
     attempt = bench.launch("touch ran")
-    subprocess.run(["sleep", "1.3"])
+    time.sleep(1.3)
     bench.machine.send("agent", signal.SIGCONT)
-    until(lambda: any(isinstance(each, agent.Ping) and each.number == 2 for each in bench.heard[2:]))
+    assert bench.end(attempt).exit.mishap
     assert not (bench.work / "ran").exists()
-    bench.send(agent.Stop(attempt, 0))
-    assert bench.end(attempt).exit.code is None
 
 
 def test_a_deposed_manager_is_left(make_bench):

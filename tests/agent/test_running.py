@@ -19,7 +19,7 @@ def test_arguments_and_variables_arrive_exactly(bench):
     attempt = bench.launch(("env", "-0"), env=env)
     seen = dict(pair.split("=", 1) for pair in bench.output(attempt).split("\0")[:-1])
     assert {name: seen[name] for name in env} == env
-    assert set(seen) - set(env) == {"TREADLE_DEVICES", "TREADLE_MARK", "TREADLE_WORK"}
+    assert set(seen) - set(env) == {"PWD", "TREADLE_DEVICES", "TREADLE_MARK", "TREADLE_WORK"}
     assert bench.run(("printf", "[%s]", odd, "", "-n"), launch={"arguments": ("own",)})[1] == f"[{odd}][][-n][own]"
 
 

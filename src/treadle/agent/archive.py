@@ -15,7 +15,7 @@ from treadle.model.settings.node import NodeSettings
 from treadle.protocol.agent import Attempt
 
 SLOWEST_SWEEP_S = 3600
-OVERHEAD_BYTES = 16 * 2**10  # what a folder takes besides its logs
+OVERHEAD_BYTES = 64 * 2**10  # counted for each folder, which also bounds the inodes
 
 
 class Archive:
@@ -55,20 +55,20 @@ class Archive:
     def _sweep(self) -> int:
         """Returns the room left. It clears a tenth more than it must, so as not to be needed again at once."""
         limit_bytes, kept_bytes, seen_bytes = self._settings.logs.total_mib * MIB, 0, 0
-        for age_ms, path in sorted((_age_ms(path), path) for path in self._path.iterdir()):
-            seen_bytes += _size(Folder(str(path)))
+        for age_ms, path in sorted((_age_ms(entry.path), entry.path) for entry in os.scandir(self._path)):
+            seen_bytes += _size(Folder(path))
             if age_ms > self._settings.logs.retention_ms or (kept_bytes and seen_bytes > limit_bytes * 0.9):
                 shutil.rmtree(path, ignore_errors=True)
                 continue
             kept_bytes = seen_bytes
             if age_ms > self._settings.work_retention_ms:
-                shutil.rmtree(path / "work", ignore_errors=True)
+                shutil.rmtree(f"{path}/work", ignore_errors=True)
         return limit_bytes - kept_bytes
 
 
-def _age_ms(path: Path) -> float:
+def _age_ms(path: str) -> float:
     with suppress(OSError):
-        return (time.time() - (path / "status").stat().st_mtime) * 1000
+        return (time.time() - os.stat(f"{path}/status").st_mtime) * 1000
     return 0
 
 

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import math
 import os
-import shutil
 import signal
 import time
 from collections.abc import Callable
@@ -15,13 +14,15 @@ import msgspec
 from treadle.agent.folder import Folder
 from treadle.agent.isolation import images
 from treadle.agent.isolation.cgroups import Cgroup
-from treadle.agent.isolation.family import Family, expects, is_marked, send
+from treadle.agent.isolation.family import Census, expects, is_marked, send
 from treadle.agent.launcher import Launcher
 from treadle.agent.lease import Lease
+from treadle.agent.logs import trim
 from treadle.agent.meter import Meter
 from treadle.agent.process import Process
 from treadle.agent.record import Record
-from treadle.model.errors import Refused, TreadleError
+from treadle.agent.visit import Visit
+from treadle.model.errors import InputError, Refused, TreadleError
 from treadle.protocol.agent import Enter, Exit, Launch, Report
 from treadle.protocol.program import Usage
 from treadle.words.amounts import duration, memory
@@ -30,7 +31,6 @@ log = logging.getLogger("treadle.agent")
 
 LEFTOVER_GRACE_S = 2  # for what a task leaves behind
 SLOWEST_LOOK_S = 0.2
-UNREAD_SESSION_S = 60
 LAPSED = Exit(None, "was killed when its node's lease ran out", mishap=True)
 
 
@@ -47,8 +47,7 @@ class Container:
         self._launcher = launcher
         self._unfit = unfit
         self._cgroup: Cgroup | None = None
-        self._sessions: dict[int, tuple[Process, asyncio.Task[None]]] = {}
-        self._read_at: dict[int, float] = {}  # by session
+        self._visits: dict[int, Visit] = {}  # by session
         self._ended_at = 0.0
         self._warned = False
         self._kill_at = math.inf
@@ -73,7 +72,10 @@ class Container:
                 self.process = self._launcher.start(record, self.folder)
         except Refused as error:
             self.exit = Exit(None, str(error), mishap=True)
-        except (TreadleError, OSError) as error:
+        except InputError as error:
+            self.exit = Exit(None, f"could not start: {error}")
+        except Exception as error:
+            log.error("a launch failed: %s", error, exc_info=not isinstance(error, TreadleError | OSError))
             self.fault = str(error)
             self.exit = Exit(None, f"could not start: {error}", mishap=True)
         self.settled.set()
@@ -89,7 +91,7 @@ class Container:
         if "report" in status:
             self.exit, self.meter.usage = msgspec.json.decode(status["report"], type=tuple[Exit, Usage])
         for name in filter(str.isdecimal, os.listdir(self.folder.path)):
-            self._attend(int(name), await Process.adopt(Folder(self.folder / name), f"{record.mark}-{name}"))
+            self._visits[int(name)] = Visit(await Process.adopt(Folder(self.folder / name), f"{record.mark}-{name}"))
         self.settled.set()
 
     def _take(self, record: Record) -> None:
@@ -98,21 +100,24 @@ class Container:
 
     # While it runs.
 
-    def pids(self) -> list[int]:
+    def pids(self, census: Census | None = None) -> list[int]:
         held = self._cgroup.pids() if self._cgroup else []
         if self._cgroup and not self.launch.program.image:  # an engine may take its task to a cgroup of its own
             return held
-        return [*{*held, *(pid for process in self.processes() if not process.over for pid in process.family.pids())}]
+        return [*{*held, *(pid for process in self._processes() for pid in process.family.pids(census))}]
 
     def _tasks_own(self, pids: list[int]) -> list[int]:
         """Without an engine's, which would pass a signal on a second time."""
         return (self.launch.program.image and [pid for pid in pids if is_marked(pid)]) or pids
 
-    def sample(self) -> None:
+    def sample(self, census: Census) -> None:
         if self.process and not self.exit:
             usage = self._launcher.inventory.usage
             gpus = [usage.get(f"{kind}={id}") for kind, id in self.launch.devices]
-            self.meter.sample(self._tasks_own(self.pids()), self._metered(), filter(None, gpus))
+            processes = [*filter(None, map(census.facts, self._tasks_own(self.pids(census))))]
+            self.meter.sample(processes, self._metered(), filter(None, gpus))
+            for process in self._processes():
+                trim(process.folder, self._launcher.settings.logs.limit_mib)
 
     def _metered(self) -> Cgroup | None:
         return None if self.record and self.record.engine and images.has_own_cgroup(self.record) else self._cgroup
@@ -158,41 +163,18 @@ class Container:
     def enter(self, call: Enter) -> None:
         if not (self.record and self.process and self.process.running):
             raise Refused("the task is not running")
-        if call.session not in self._sessions:
-            self._attend(call.session, self._launcher.enter(self.record, self.folder, call))
+        if call.session not in self._visits:
+            self._visits[call.session] = Visit(self._launcher.enter(self.record, self.folder, call))
 
-    def session(self, number: int) -> Process | None:
-        if number not in self._sessions:
-            return None if number else self.process
-        self._read_at[number] = time.monotonic()
-        return self._sessions[number][0]
+    def session(self, number: int) -> Process:
+        if visit := self._visits.get(number):
+            visit.attend()
+            return visit.process
+        return self.process if self.process and not number else Process.ended(self.folder, number)
 
-    def processes(self) -> list[Process]:
-        return [*filter(None, [self.process]), *(process for process, _ in self._sessions.values())]
-
-    def _attend(self, number: int, process: Process) -> None:
-        async def until_unread() -> None:
-            while (left_s := self._read_at[number] + UNREAD_SESSION_S - time.monotonic()) > 0:
-                await asyncio.sleep(left_s)
-
-        async def attend() -> None:
-            unread, ended = asyncio.create_task(until_unread()), asyncio.create_task(process.wait())
-            await asyncio.wait((unread, ended), return_when=asyncio.FIRST_COMPLETED)
-            while pids := process.family.pids():
-                send(pids, signal.SIGKILL)
-                await asyncio.sleep(SLOWEST_LOOK_S)
-            await ended
-            await process.flush()
-            if failure := process.folder.lines("notes").get("failed"):
-                with suppress(OSError):
-                    process.folder.append("stderr", f"treadle: {failure}\n".encode())
-            process.finish()
-            await unread
-            del self._sessions[number], self._read_at[number]
-            shutil.rmtree(process.folder.path, ignore_errors=True)
-
-        self._read_at[number] = time.monotonic()
-        self._sessions[number] = (process, asyncio.create_task(attend()))
+    def _processes(self) -> list[Process]:
+        everyone = (self.process, *(visit.process for visit in self._visits.values()))
+        return [process for process in everyone if process and not process.over]
 
     # Ending.
 
@@ -207,6 +189,8 @@ class Container:
                 self.stop(LEFTOVER_GRACE_S)
             if self._stopper:
                 await self._stopper
+            for visit in self._visits.values():
+                await visit.end()
             await process.flush()
             self.meter.close(self._metered(), process.wrapper.cpu_ms if process.wrapper else None)
         exit = self.exit or await self._verdict()
@@ -236,8 +220,8 @@ class Container:
             return Exit(None, self.fault, mishap=True)
         if code is None:
             return Exit(None, "was lost; its node may have restarted", mishap=True)
-        if failure := self.folder.lines("notes").get("failed"):
-            return Exit(code, f"could not start: {failure[:1000]}")
+        if failure := self.process.failure():
+            return Exit(code, f"could not start: {failure}")
         return Exit(code, await self._memory_trouble(code) or self._engine_trouble(code))
 
     async def _memory_trouble(self, code: int) -> str:
@@ -255,9 +239,3 @@ class Container:
     def _engine_trouble(self, code: int) -> str:
         failed = self.launch.program.image and code == images.ENGINE_FAILED
         return f"could not start in the image {self.launch.program.image}; its log says why" if failed else ""
-
-
-def ended_process(folder: Folder) -> Process:
-    process = Process(folder, None, Family("", None))
-    process.finish()
-    return process

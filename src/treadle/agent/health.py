@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 from collections.abc import Callable
+from contextlib import suppress
 
 from treadle.agent.children import capture, tool
 from treadle.model.errors import InputError, TreadleError
@@ -22,6 +23,7 @@ class Health:
         self._settings = settings
         self._send = send
         self._failures = 0
+        self._resumed = asyncio.Event()
         self._reason = ""  # until the node is resumed
         try:
             self._command = [*map(tool, settings.command[:1]), *settings.command[1:]]
@@ -40,6 +42,7 @@ class Health:
 
     def forgive(self) -> None:
         self._reason, self._failures = "", 0
+        self._resumed.set()
 
     def launched(self, fault: str) -> None:
         self._failures = self._failures + 1 if fault else 0
@@ -50,7 +53,9 @@ class Health:
         while self._command:
             if complaint := await self._check():
                 self.unfit(f"health check: {complaint}")
-            await asyncio.sleep(self._settings.interval_ms / 1000)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._resumed.wait(), self._settings.interval_ms / 1000)
+            self._resumed.clear()
 
     async def _check(self) -> str:
         try:

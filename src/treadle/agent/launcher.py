@@ -3,9 +3,7 @@
 import asyncio
 import os
 import secrets
-import shutil
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -17,6 +15,7 @@ from treadle.agent.isolation import bubblewrap, images
 from treadle.agent.isolation.cgroups import Cgroup
 from treadle.agent.isolation.choice import Isolation
 from treadle.agent.isolation.family import MARK
+from treadle.agent.isolation.volumes import Volumes
 from treadle.agent.ports import Ports
 from treadle.agent.process import Command, Process
 from treadle.agent.record import Record, folder_name
@@ -48,7 +47,7 @@ class Launcher:
         self.accounts = Accounts(settings)
         self._name = name
         self._extension = extension
-        self._volumes = home / "volumes"
+        self._volumes = Volumes(home / "volumes")
         self._isolation = isolation
         self._held: dict[str, Record] = {}  # by mark
         self._ports = Ports(settings.first_port, settings.last_port)
@@ -137,8 +136,8 @@ class Launcher:
         }
         doomed = {volume.name for volume in record.spec.volumes if volume.operation == "delete"} - in_use
         problems = await images.remove(record, doomed) if record.engine else []
-        for name in doomed:
-            await asyncio.to_thread(shutil.rmtree, self._volumes_of(record.account) / name, ignore_errors=True)
+        if doomed and not record.engine:
+            await self._volumes.delete(record.account, doomed)
         if record.launch.devices:
             problems += await asyncio.to_thread(self.inventory.release, folder_name(record.launch.attempt))
         return problems
@@ -169,16 +168,8 @@ class Launcher:
             hidden = {os.path.realpath(path) for path in self.inventory.files if device_file(path) not in own}
         if not hidden and not bubblewrap.changes_view(spec):
             return ()
-        volumes = self._volumes_of(account)
-        for name in {mount.source for mount in spec.mounts if mount.is_named}:
-            volumes.mkdir(0o711, parents=True, exist_ok=True)
-            with suppress(FileExistsError):
-                (volumes / name).mkdir(0o700)
-                account.give(str(volumes / name))
-        return bubblewrap.command(spec, hidden, volumes)
-
-    def _volumes_of(self, account: Account) -> Path:
-        return self._volumes / str(account.uid)
+        folder = self._volumes.make(account, {mount.source for mount in spec.mounts if mount.is_named})
+        return bubblewrap.command(spec, hidden, folder)
 
 
 def _devices(names: Iterable[tuple[str, str]]) -> list[Device]:

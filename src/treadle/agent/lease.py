@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -35,8 +36,9 @@ class Lease:
     The warden is a process of its own, so that it acts when the agent is dead or paused.
     """
 
-    def __init__(self, home: Path) -> None:
+    def __init__(self, home: Path, enforce: Callable[[], object]) -> None:
         self._home = home
+        self._enforce = enforce
         self._end_ms = lease_end_ms(home)
         self._warden: Watched | None = None
         self._needed = False
@@ -52,13 +54,17 @@ class Lease:
     def renew(self, end_ms: int) -> None:
         self._end_ms = end_ms
         os.utime(self._home / "lease", ns=(0, end_ms * 10**6))
+        if self._needed:
+            self.guard()
 
     def guard(self) -> None:
-        """Makes sure of a warden."""
+        """Makes sure of a warden, or does its work if it is too late for one."""
         self._needed = True
         if self._dismissal:
             self._dismissal.cancel()
-        if not self._keeper and self._end_ms - uptime_ms() < ENDLESS_MS:
+        if self.lapsed:
+            self._enforce()
+        elif not self._keeper and self._end_ms - uptime_ms() < ENDLESS_MS:
             self._warden = self._find_or_start()
             self._keeper = asyncio.create_task(self._keep(self._warden))
 

@@ -2,16 +2,16 @@
 
 import asyncio
 import os
+import re
 import time
 from contextlib import suppress
-
-from msgspec import Struct
 
 from treadle.agent.accounts import Account
 from treadle.agent.children import capture, tool
 from treadle.agent.folder import Folder
 from treadle.agent.kernel import FileWatcher, punch_hole
 from treadle.agent.process import STREAMS, Process
+from treadle.agent.record import Record
 from treadle.model.errors import Refused
 from treadle.protocol.agent import LARGEST_READ_BYTES, Output, Read
 
@@ -20,28 +20,22 @@ POLL_S = 0.5  # of files that cannot be watched
 HUNG_S = 20
 
 
-class UserFiles(Struct, frozen=True):
-    """Where the submitter sent the output. Only a process with their rights looks there, so only it can hang."""
-
-    account: Account
-    stdout: str
-    stderr: str
-
-
-async def read(call: Read, process: Process, files: UserFiles | None, watcher: FileWatcher) -> Output:
+async def read(call: Read, process: Process, record: Record | None, watcher: FileWatcher) -> Output:
+    """The record is that of the task whose own process this is, as it may have sent its output elsewhere."""
     deadline, stirred = time.monotonic() + call.wait_ms / 1000, asyncio.Event()
+    elsewhere = record is not None and bool(record.launch.stdout or record.launch.stderr)
+    logs = [] if process.over else [path for stream in STREAMS if os.path.exists(path := process.folder / stream)]
     process.readers.add(stirred)
     try:
-        while True:
-            stirred.clear()
-            paths = () if process.over or files else (process.folder.path + "/" + name for name in _made(process))
-            with watcher.watching(paths, stirred) as watched:
-                output = await _read_now(call, process, files)
+        with watcher.watching(logs, stirred) as watched:
+            while True:
+                stirred.clear()
+                output = await _read_now(call, process, record)
                 left_s = deadline - time.monotonic()
                 if output.stdout or output.stderr or output.ended or left_s <= 0:
                     return output
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(left_s if watched and not files else min(left_s, POLL_S)):
+                    async with asyncio.timeout(left_s if watched and not elsewhere else min(left_s, POLL_S)):
                         await stirred.wait()
     finally:
         process.readers.discard(stirred)
@@ -57,18 +51,17 @@ def trim(folder: Folder, limit_mib: int) -> None:
                     punch_hole(file.fileno(), MIB, (status.st_size // MIB - limit_mib + 1) * MIB)
 
 
-def _made(process: Process) -> list[str]:
-    return [stream for stream in STREAMS if os.path.exists(process.folder / stream)]
-
-
-async def _read_now(call: Read, process: Process, files: UserFiles | None) -> Output:
+async def _read_now(call: Read, process: Process, record: Record | None) -> Output:
     over, most = process.over, min(call.most_bytes, LARGEST_READ_BYTES)
     pieces = []
     for stream, offset in zip(STREAMS, (call.stdout_offset, call.stderr_offset), strict=True):
-        if not files or not getattr(files, stream) or (stream == "stderr" and files.stderr == files.stdout):
-            pieces.append(_read_log(process.folder / stream, offset, most))
+        # The start script notes where it began to append, once it has opened a file of the submitter's.
+        path = getattr(record.launch, stream) if record else ""
+        began = process.folder.lines("notes").get(stream, "") if path else ""
+        if record and re.fullmatch("[0-9]{1,18}", began):
+            pieces.append((await _read_as(record.account, path, int(began) + offset, most), 0))
         else:
-            pieces.append((await _read_users(process.folder, files, stream, offset, most), 0))
+            pieces.append(_read_log(process.folder / stream, offset, most))
     (stdout, stdout_shift), (stderr, stderr_shift) = pieces
     ended = over and max(len(stdout), len(stderr)) < most and not stdout_shift and not stderr_shift
     code = process.exit_code() if ended else None
@@ -102,13 +95,11 @@ def _read_log(path: str, offset: int, most: int) -> tuple[bytes, int]:
         os.close(descriptor)
 
 
-async def _read_users(folder: Folder, files: UserFiles, stream: str, offset: int, most: int) -> bytes:
-    path, began = getattr(files, stream), folder.lines("notes").get(stream, "")
-    if not began.isdecimal():  # the task has not opened it
-        return b""
-    dd = [tool("dd"), f"if={path}", f"skip={int(began) + offset}", f"bs={most}", "count=1", "iflag=skip_bytes"]
+async def _read_as(account: Account, path: str, offset: int, most: int) -> bytes:
+    """Only a process with the submitter's rights looks at their file, so only it can hang."""
+    dd = [tool("dd"), f"if={path}", f"skip={offset}", f"bs={most}", "count=1", "iflag=skip_bytes"]
     try:
-        code, data = await capture([*files.account.become(), *dd], HUNG_S, most, files={2: os.devnull})
+        code, data = await capture([*account.become(), *dd], HUNG_S, most, files={2: os.devnull})
     except TimeoutError:
         raise Refused(f"{path} did not answer within {HUNG_S} s") from None
     if code:

@@ -2,18 +2,16 @@
 
 import os
 import time
-from collections.abc import Iterable
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
 from treadle.agent.isolation.cgroups import Cgroup
+from treadle.agent.isolation.family import TICKS_PER_S, Facts
 from treadle.model.devices import DeviceUse
 from treadle.protocol.program import Usage
 
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
-_TICKS_PER_S = os.sysconf("SC_CLK_TCK")
 
 
 class Meter:
@@ -23,17 +21,13 @@ class Meter:
         self._gpu_sum_percent = 0.0
         self._gpu_worked_at = time.monotonic()
 
-    def sample(self, pids: Iterable[int], cgroup: Cgroup | None, gpus: Iterable[DeviceUse]) -> None:
+    def sample(self, processes: Sequence[Facts], cgroup: Cgroup | None, gpus: Iterable[DeviceUse]) -> None:
         """Memory is what its processes hold: a cgroup's own peak counts the file cache, which fills any limit."""
-        pages = ticks = 0
-        for pid in pids:
-            with suppress(OSError, IndexError):
-                fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].split()
-                pages, ticks = pages + int(fields[21]), ticks + sum(map(int, fields[11:15]))
+        pages, ticks = sum(each.resident_pages for each in processes), sum(each.cpu_ticks for each in processes)
         held_mib = -(-pages * _PAGE_BYTES >> 20)
         if cgroup and (charged_mib := cgroup.peak_memory_mib()):
             held_mib = min(held_mib, charged_mib)  # pages that they share count once
-        self._raise(held_mib, cgroup.cpu_ms() if cgroup else ticks * 1000 // _TICKS_PER_S)
+        self._raise(held_mib, cgroup.cpu_ms() if cgroup else ticks * 1000 // TICKS_PER_S)
         if busy := [gpu.busy_percent for gpu in gpus if gpu.busy_percent is not None]:
             self._gpu_samples += 1
             self._gpu_sum_percent += sum(busy) / len(busy)

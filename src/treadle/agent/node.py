@@ -3,24 +3,28 @@
 import asyncio
 import logging
 import shutil
+import termios
 import time
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import msgspec
 
 from treadle.agent import logs
 from treadle.agent.archive import Archive
-from treadle.agent.container import Container, ended_process
+from treadle.agent.container import Container
 from treadle.agent.extension import Extension
 from treadle.agent.folder import Folder
 from treadle.agent.health import Health
 from treadle.agent.isolation.choice import Isolation
+from treadle.agent.isolation.family import Census
 from treadle.agent.kernel import FileWatcher
 from treadle.agent.launcher import Launcher
 from treadle.agent.lease import Lease
 from treadle.agent.machine import Machine, node_name
+from treadle.agent.process import Process
 from treadle.agent.record import Record, folder_name
 from treadle.agent.warden import enforce
 from treadle.devices.inventory import Inventory
@@ -62,7 +66,7 @@ class Node:
         self._machine = Machine(settings, inventory)
         self._launcher = Launcher(node_name(settings), settings, home, isolation, inventory, extension)
         self._health = Health(settings.health, send)
-        self._lease = Lease(home)
+        self._lease = Lease(home, partial(enforce, home))
         self._archive = Archive(home / "logs", settings)
         self._watcher = FileWatcher()
         self._folders = home / "containers"
@@ -78,8 +82,6 @@ class Node:
 
     async def begin(self) -> None:
         """Adopts what an earlier agent left."""
-        if self._lease.lapsed:
-            enforce(self._home)
         await self._machine.survey()
         for path in self._folders.iterdir():
             if record := Record.load(Folder(str(path))):
@@ -191,11 +193,9 @@ class Node:
         while await self._busy.wait():
             await asyncio.sleep(FIRST_SAMPLE_S)
             while self._live:
-                began = time.monotonic()
+                began, census = time.monotonic(), Census()
                 for container in list(self._live):
-                    container.sample()
-                    for process in container.processes():
-                        logs.trim(process.folder, self._settings.logs.limit_mib)
+                    container.sample(census)
                     await asyncio.sleep(0)
                 await asyncio.sleep(max(self._settings.sample_interval_ms / 1000, time.monotonic() - began))
 
@@ -208,7 +208,7 @@ class Node:
     async def _answer(self, call: agent.Call, container: Container | None, reply: Callable[[Message], None]) -> None:
         try:
             reply(await self._serve(call, container) or agent.Done(call.call))
-        except (TreadleError, OSError) as error:
+        except (TreadleError, OSError, termios.error) as error:
             reply(agent.Done(call.call, str(error)))
 
     async def _serve(self, call: agent.Call, container: Container | None) -> agent.Output | None:
@@ -218,21 +218,15 @@ class Node:
                 container.enter(call)
                 return None
             process, record = container.session(call.session), container.record
-            if not process and not call.session:  # it never ran
-                process = ended_process(container.folder)
         else:
             folder = self._archive.find(call.attempt)
-            process = ended_process(Folder(folder / str(call.session)) if call.session else folder)
-            record = Record.load(folder)
-        if process and isinstance(call, agent.Read):
-            files = None
-            if record and not call.session and (record.launch.stdout or record.launch.stderr):
-                files = logs.UserFiles(record.account, record.launch.stdout, record.launch.stderr)
-            return await logs.read(call, process, files, self._watcher)
-        if process and isinstance(call, agent.Write) and not process.over:
-            await process.write(call)
-            return None
-        raise Refused("the process has ended")
+            process, record = Process.ended(folder, call.session), Record.load(folder)
+        if isinstance(call, agent.Read):
+            return await logs.read(call, process, None if call.session else record, self._watcher)
+        if not isinstance(call, agent.Write) or process.over:
+            raise Refused("the process has ended")
+        await process.write(call)
+        return None
 
     def _spawn(self, work: Coroutine[object, object, None]) -> None:
         def done(task: asyncio.Task[None]) -> None:

@@ -20,6 +20,7 @@ from treadle.protocol.program import Window
 
 STREAMS = ("stdout", "stderr")
 FLUSH_S = 2
+LONGEST_FAILURE = 1000
 _WRAPPER = str(Path(__file__).with_name("wrapper.sh"))
 
 
@@ -70,6 +71,7 @@ class Process:
             relays = []
             if command.has_input or command.window:
                 files[0] = source = held(Inlet(folder).open(command.account))
+                files[6] = folder / "hangup"
             if command.window:
                 master, slave = map(held, os.openpty())
                 termios.tcsetwinsize(slave, (command.window.rows, command.window.columns))
@@ -103,6 +105,12 @@ class Process:
             await asyncio.sleep(0 if wrapper else 0.01)
         return cls(folder, wrapper, Family(mark, wrapper.pid if wrapper else None))
 
+    @classmethod
+    def ended(cls, container: Folder, session: int) -> "Process":
+        process = cls(Folder(container / str(session)) if session else container, None, Family("", None))
+        process.finish()
+        return process
+
     @property
     def running(self) -> bool:
         return self.wrapper is not None and not self.wrapper.gone.is_set()
@@ -116,6 +124,10 @@ class Process:
             return self.wrapper.code
         code = self.folder.lines().get("exit")
         return None if code is None else int(code)
+
+    def failure(self) -> str:
+        """What kept the start script from reaching the command."""
+        return self.folder.lines("notes").get("failed", "")[:LONGEST_FAILURE]
 
     async def write(self, call: Write) -> None:
         terminal = self.folder.lines().get("terminal") if (call.window or call.close) and self.running else None

@@ -2,7 +2,7 @@
 #
 #   wrapper.sh [CGROUP_FILE...] -- [COMMAND_THAT_CONFINES...]
 #
-# Descriptors: 3 the start script, 4 its notes, 7 the claim on its devices, 9 the status file, which is locked.
+# Descriptors: 3 the start script, 4 its notes, 6 hangs up its input, 7 claims its devices, 9 the locked status file.
 # The wrapper keeps the agent's rights, so it stays out of the task's cgroup and reads nothing that the job supplied.
 
 trap : HUP INT QUIT TERM USR1 USR2 ALRM PIPE
@@ -14,10 +14,11 @@ exec 8>&2 2>/dev/null
         shift
     done
     shift
-    exec 2>&8 7>&- 8>&- 9>&-
+    exec 2>&8 6>&- 7>&- 8>&- 9>&-
     [ $# = 0 ] || exec "$@" /bin/sh /proc/self/fd/3
     . /proc/self/fd/3
 )
 code=$?
 echo "exit $code" >&9
+echo >&6
 exit $code

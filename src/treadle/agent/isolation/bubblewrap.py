@@ -20,11 +20,8 @@ def command(spec: RuntimeSpec, hidden: Iterable[str], volumes: Path) -> tuple[st
         source = str(volumes / mount.source) if mount.is_named else mount.source
         binds.append(("--ro-bind" if mount.read_only else "--bind", source, mount.container_path))
     binds += [("--dev-bind", device.host_path, device.container_path) for device in spec.devices]
-    words = [tool("bwrap"), "--dev-bind", "/", "/"]
-    for folder in sorted({_nearest_folder(Path(target)) for _, _, target in binds if not os.path.lexists(target)}):
-        words += _stand_in(folder) if folder.parent != folder else []
-        if folder.parent == folder:
-            words[1:] = _stand_in(folder)[2:]
+    crowded = sorted({_nearest_folder(Path(target)) for _, _, target in binds if not os.path.lexists(target)})
+    words = [tool("bwrap"), "--dev-bind", "/", "/", *(word for folder in crowded for word in _stand_in(folder))]
     return (*words, *(word for how, source, target in binds for word in (how, source, os.path.realpath(target))), "--")
 
 

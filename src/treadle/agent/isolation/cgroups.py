@@ -31,10 +31,10 @@ class Cgroup:
         # A file that is missing belongs to a controller that this machine lacks, as its isolation says.
         if self._v2:
             limits = {"memory.max": memory or "max", "memory.swap.max": 0 if memory else "max", "memory.oom.group": 1}
-            limits |= {"cpu.max": quota_us or "max", "cpu.weight": min(max(size.cpu_milli // 100, 1), 10_000)}
+            limits |= {"cpu.max": quota_us} if quota_us else {"cpu.weight": min(max(size.cpu_milli // 100, 1), 10_000)}
         else:
             limits = {"memory.limit_in_bytes": memory or -1, "memory.memsw.limit_in_bytes": memory or -1}
-            limits |= {"cpu.cfs_quota_us": quota_us or -1, "cpu.shares": max(size.cpu_milli, 2)}
+            limits |= {"cpu.cfs_quota_us": quota_us} if quota_us else {"cpu.shares": max(size.cpu_milli, 2)}
         for name, value in limits.items():
             with suppress(FileNotFoundError):
                 self._limit(name, value)
@@ -57,7 +57,7 @@ class Cgroup:
         return -(-int(peak) >> 20) if peak else None
 
     def peak_without_cache_mib(self) -> int | None:
-        """At least this much of the peak was not file cache. Unlike sampling, it misses no spike."""
+        """The peak, less the file cache that it has now. Unlike sampling, this misses no spike."""
         peak_mib = self.peak_memory_mib()
         cache_mib = self._counter("memory.stat", "file" if self._v2 else "total_cache") >> 20
         return peak_mib and max(1, peak_mib - cache_mib)

@@ -4,10 +4,41 @@ import os
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 MARK = "TREADLE_MARK"
+TICKS_PER_S = os.sysconf("SC_CLK_TCK")
 _TOO_YOUNG_FOR_PIDS_TO_WRAP_S = 1
+
+
+class Facts(NamedTuple):
+    parent: int
+    born_ticks: int
+    cpu_ticks: int  # with the children that it has waited for
+    resident_pages: int
+
+
+class Census:
+    """One look at the machine's processes, which many families may share."""
+
+    def __init__(self) -> None:
+        self._facts: dict[int, Facts | None] = {}
+        self._envs: dict[int, bytes] = {}
+
+    def facts(self, pid: int) -> Facts | None:
+        """None for one that has ended, and for a thread."""
+        if pid not in self._facts:
+            field = dict(enumerate(_read(f"/proc/{pid}/stat").rpartition(b") ")[2].split(), 3))  # as in proc(5)
+            if not field or (field[3], field[20]) == (b"Z", b"1") or field[38] == b"-1":
+                return None
+            cpu_ticks = sum(int(field[number]) for number in (14, 15, 16, 17))
+            self._facts[pid] = Facts(int(field[4]), int(field[22]), cpu_ticks, int(field[24]))
+        return self._facts[pid]
+
+    def env(self, pid: int) -> bytes:
+        if pid not in self._envs:
+            self._envs[pid] = _read(f"/proc/{pid}/environ")
+        return self._envs[pid]
 
 
 class Family:
@@ -20,29 +51,30 @@ class Family:
         self._mark = f"{MARK}={mark}\0".encode()
         self._session = session
         self._young_until = time.monotonic() + _TOO_YOUNG_FOR_PIDS_TO_WRAP_S if newborn else 0
-        self._known: dict[int, bytes] = {}  # start times by pid, so that an orphan is not forgotten
+        self._born_ticks = (time.clock_gettime(time.CLOCK_BOOTTIME) - 60) * TICKS_PER_S if newborn else 0  # or later
+        self._known: dict[int, int] = {}  # births by pid, so that an orphan is not forgotten
         if session:
             self.sessions.add(session)
 
-    def pids(self) -> list[int]:
-        members: dict[int, bytes] = {}
-        others: list[tuple[int, int, bytes]] = []
+    def pids(self, census: Census | None = None) -> list[int]:
+        census = census or Census()
+        members: dict[int, int] = {}
+        others: dict[int, Facts] = {}
         for pid in self._candidates():
             try:
                 session = os.getsid(pid)
-                if not session or pid == self._session or (session != self._session and session in self.sessions):
-                    continue
-                state, parent, *rest = _read(pid, "stat").rpartition(b") ")[2].split()
-            except (OSError, ValueError):
+            except OSError:
                 continue
-            if state == b"Z" and rest[15] == b"1":  # with more threads, only the first has ended
+            if not session or pid == self._session or (session != self._session and session in self.sessions):
                 continue
-            if session == self._session or self._known.get(pid) == rest[17] or self._mark in _read(pid, "environ"):
-                members[pid] = rest[17]
+            if not (facts := census.facts(pid)) or facts.born_ticks < self._born_ticks:
+                continue
+            if session == self._session or self._known.get(pid) == facts.born_ticks or self._mark in census.env(pid):
+                members[pid] = facts.born_ticks
             else:
-                others.append((pid, int(parent), rest[17]))
-        while children := {pid: start for pid, parent, start in others if parent in members and pid not in members}:
-            members |= children
+                others[pid] = facts
+        while children := [pid for pid, facts in others.items() if facts.parent in members]:
+            members |= {pid: others.pop(pid).born_ticks for pid in children}
         self._known = members
         return list(members)
 
@@ -51,7 +83,7 @@ class Family:
 
     def _candidates(self) -> Iterable[int]:
         if self._session and time.monotonic() < self._young_until:
-            newest = int(_read("self/..", "loadavg").split()[-1])
+            newest = int(_read("/proc/loadavg").split()[-1])
             if 0 <= newest - self._session < 256:
                 return range(self._session + 1, newest + 1)
         return [int(name) for name in os.listdir("/proc") if name.isdigit()]
@@ -64,18 +96,19 @@ def send(pids: Iterable[int], number: int) -> None:
 
 
 def is_marked(pid: int) -> bool:
-    return f"{MARK}=".encode() in _read(pid, "environ")
+    return f"{MARK}=".encode() in Census().env(pid)
 
 
 def expects(pid: int, number: int) -> bool:
     """Whether the process has a handler for the signal, or has blocked it in order to wait for it."""
-    masks = (line[7:] for line in _read(pid, "status").split(b"\n") if line.startswith((b"SigCgt:", b"SigBlk:")))
+    status = _read(f"/proc/{pid}/status").splitlines()
+    masks = (line[7:] for line in status if line.startswith((b"SigCgt:", b"SigBlk:")))
     return any(int(mask, 16) >> (number - 1) & 1 for mask in masks)
 
 
-def _read(process: int | str, name: str) -> bytes:
+def _read(path: str) -> bytes:
     try:
-        with open(f"/proc/{process}/{name}", "rb", buffering=0) as file:
+        with open(path, "rb", buffering=0) as file:
             return file.readall()
     except OSError:
         return b""
