@@ -22,8 +22,10 @@ CLEAN = (
         CLEAN.replace(",", " , ")
         .replace("2024-03-13 09:00:00", "3/13/2024 9:00 AM")
         .replace("2024-03-13", "13 Mar 2024"),
-        "Job ID,User,Submitted,Run time (min),CPUs,Memory [GB]\na,zoë,1710320400,1.5,1.5,2\nb,bo,1710340200,1:30:00,2,512M\n",
-        "id,user,submit_ms,duration,cpus,memory\na,zoë,1.7103204E+12,1m30s,1.5,2 048\nb,bo,1710340200000,5400.0,2,512\n",
+        "Job ID,User,Submitted,Run time (min),CPUs,Memory [GB]\n"
+        "a,zoë,1710320400,1.5,1.5,2\nb,bo,1710340200,1:30:00,2,512M\n",
+        "id,user,submit_ms,duration,cpus,memory\n"
+        "a,zoë,1.7103204E+12,1m30s,1.5,2 048\nb,bo,1710340200000,5400.0,2,512\n",
         CLEAN.replace("\nb,", "\nid,user,submit,duration,cpus,memory\nb,").replace(" 14:30:00", "T15:30:00+01:00"),
     ],
     ids=["windows", "mac", "tabs", "title", "german", "typed", "units", "numbers", "joined"],

@@ -78,7 +78,9 @@ def test_sizes_are_settings_unless_the_jobs_own_are_asked_for(read):
         "yarn.app.mapreduce.am.resource.mb": "1536",
     }
     trace = [job(jobProperties=properties)]
-    (usual,) = read(trace, container_size=Resources(512, 2000), master_size=Resources(256, 1000), label="ssd").jobs
+    (usual,) = read(
+        trace, container_size=Resources(512, 2000), master_size=Resources(256, 1000), label="ssd", nodes="2"
+    ).jobs
     assert (shapes(usual), usual.spec.master, usual.spec.label) == ([[(1, 512, 2000)]], Resources(256, 1000), "ssd")
     (own,) = read(trace, sizes_from_properties=True).jobs
     assert own.spec.stages[0][0].size == Resources(3000, 1000, (("gpu", 1000),))

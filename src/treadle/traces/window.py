@@ -32,9 +32,9 @@ def remainder(job: RecordedJob) -> RecordedJob | None:
     draft = Draft(job.spec.id, 0, **spec)
     draft.start_ms = None if ran_ms else job.recorded_start_ms
     draft.finish_ms, draft.beats_included = job.recorded_finish_ms, job.beats_included
-    starts_ms = list(_starts_ms(job))
+    starts_ms, passed_ms = list(_starts_ms(job)), max(0, -job.spec.delay_origin_ms(job.submit_ms, job.began_ms()))
     for stage, tasks, indexes in job.groups():
-        batch = draft.batch(replace(tasks, count=0, places=(), delay_ms=max(0, tasks.delay_ms + job.submit_ms)), stage)
+        batch = draft.batch(replace(tasks, count=0, places=(), delay_ms=max(0, tasks.delay_ms - passed_ms)), stage)
         for number, (start_ms, duration_ms) in enumerate(
             zip(starts_ms[indexes], job.durations_ms[indexes], strict=True)
         ):
@@ -57,7 +57,7 @@ def _starts_ms(job: RecordedJob) -> Iterable[int]:
     starts_ms: list[int] = []
     opens_ms = {0: job.began_ms()}
     for stage, tasks, indexes in job.groups():
-        start_ms = max(opens_ms[stage], job.submit_ms + tasks.delay_ms)
+        start_ms = max(opens_ms[stage], job.spec.delay_origin_ms(job.submit_ms, job.began_ms()) + tasks.delay_ms)
         opens_ms[stage + 1] = max(opens_ms.get(stage + 1, start_ms), start_ms + max(job.durations_ms[indexes]))
         starts_ms += [start_ms] * tasks.count
     return starts_ms

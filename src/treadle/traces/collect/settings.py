@@ -94,7 +94,7 @@ def _keys(queue: _Queue, path: str) -> Iterator[tuple[str, str]]:
         "user-limit-factor": queue.user_limit_factor,
         "maximum-am-resource-percent": queue.master_share,
         "max-parallel-apps": queue.max_parallel_apps,
-        "ordering-policy": None if children else queue.ordering_policy_info,
+        "ordering-policy": "fair" if queue.ordering_policy_info == "fair" else None,
         "disable_preemption": queue.preemption_disabled,
         "default-application-priority": queue.default_priority,
         "default-node-label-expression": queue.default_node_label_expression,

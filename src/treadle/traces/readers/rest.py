@@ -100,7 +100,7 @@ def read(source: Source, intake: Intake) -> None:
 def _from_xml(source: Source) -> Iterator[_Reply]:
     def plain(element: Any) -> Any:
         keys: dict[str, Any] = {}
-        for child in element:
+        for child in element.iterchildren("*"):
             if (value := plain(child)) and child.tag in _LISTS:
                 keys.setdefault(child.tag, []).append(value)
             elif value:
