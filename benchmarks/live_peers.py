@@ -79,9 +79,9 @@ def idling(daemons):
     return {MEMORY: memory_mib, WAKES: (wakes(processes) - before) / IDLE_S}
 
 
-def poll(done):
+def poll(done, pause_s=0.005):
     while not done():
-        time.sleep(0.005)
+        time.sleep(pause_s)
 
 
 def treadle(folder, tasks, isolation):
@@ -136,8 +136,7 @@ def slurm(folder, tasks):
 
     def array():
         assert say("sbatch", f"--array=1-{tasks // 4}", "--output=/dev/null", "--wrap=/bin/true")
-        while say("squeue", "--noheader"):
-            time.sleep(0.2)
+        poll(lambda: not say("squeue", "--noheader"), 0.2)
 
     began = time.perf_counter()
     daemons = [psutil.Popen(munge, stderr=subprocess.DEVNULL)]  # all end with this namespace
@@ -166,7 +165,7 @@ def hyperqueue(folder, tasks):
                 return True
             return False
 
-        poll(ended)
+        poll(ended, 0.025)
         return stdout and stdout.read_text()
 
     with LocalCluster(server_dir=str(folder), worker_config=WorkerConfig(cores=SLOTS)) as cluster:

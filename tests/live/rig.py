@@ -31,7 +31,7 @@ def until(condition, what=""):
     deadline = time.monotonic() + PATIENCE_S
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what or condition}"
-        time.sleep(0.05)
+        time.sleep(0.02)
     return value
 
 
@@ -63,6 +63,7 @@ class Machine:
         self.home, self.work, self.prefix = home, work, prefix
         home.mkdir(mode=0o755, exist_ok=True)
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("TREADLE_")}
+        inherited.pop("PYTHONDONTWRITEBYTECODE", None)  # or every command would compile the package again
         self.env = inherited | {"TREADLE_HOME": str(home), "XDG_CONFIG_HOME": str(home / "config")} | (env or {})
         self.daemons = {}
         self.configure(settings)
@@ -92,6 +93,10 @@ class Machine:
     def start(self, daemon, *words, **options):
         with self.log(daemon).open("a") as log:
             self.daemons[daemon] = self.popen(daemon, *words, stdout=log, stderr=log, start_new_session=True, **options)
+
+    def await_manager(self):
+        until(lambda: running(self.home) or self.daemons["manager"].poll() is not None, "the manager's socket")
+        assert running(self.home), self.log("manager").read_text()
 
     def send(self, daemon, number):
         self.daemons[daemon].send_signal(number)
@@ -227,7 +232,7 @@ class Cluster(ExitStack):
     def start(self):
         for machine in self.managers:
             self.start_manager(machine)
-            until(lambda machine=machine: running(machine.home), "the manager's socket")
+            machine.await_manager()
             self.client.nodes()
         return self
 
