@@ -8,7 +8,6 @@ import asyncio
 import random
 import time
 from contextlib import ExitStack, aclosing, closing
-from multiprocessing import get_context
 from statistics import median
 
 import click
@@ -16,14 +15,13 @@ import psutil
 from playwright.sync_api import sync_playwright
 
 from tests.live.rig import Cluster, until
-from tests.web.rig import launch_browser, opened
+from tests.web.rig import launch_browser, opened, pretend_agents
 from treadle.config.load import load_settings
 from treadle.demo import lab
-from treadle.demo.agent import SECONDS, pretend
+from treadle.demo.agent import SECONDS
 from treadle.demo.past import invent_past
 from treadle.manager.store import Store, database_at
 from treadle.manager.term import Site
-from treadle.protocol.address import SOCKET, ManagerAddress
 from treadle.protocol.client import Submit
 from treadle.protocol.program import Program
 
@@ -57,10 +55,6 @@ async def fill_store(home, nodes, ended, live):
         await invent_past(Site(settings, lambda: settings, store, private=False), span_ms, nodes, {}, arrivals)
 
 
-def be_agents(home, nodes):
-    asyncio.run(pretend(ManagerAddress((str(home / SOCKET),)), nodes, report_s=30))
-
-
 @click.command()
 @click.option("--nodes", "node_count", default=2000, show_default=True, help="Each has 8 GPUs.")
 @click.option("--jobs", default=100_000, show_default=True)
@@ -77,9 +71,7 @@ def main(node_count, jobs, live, runs, pictures):
         cluster = stack.enter_context(Cluster("".join(f"[queues.{queue}]\n" for queue in QUEUES)))
         asyncio.run(fill_store(cluster.head.home, nodes, jobs - live, live))
         client = cluster.start().client
-        agents = get_context("fork").Process(target=be_agents, args=(cluster.head.home, nodes))
-        agents.start()
-        stack.callback(agents.terminate)
+        stack.enter_context(pretend_agents(cluster.head.home, nodes, report_s=30))
         until(lambda: time.sleep(2) or all(node.state == "up" for node in client.nodes()), "the nodes")
         root = client.queues()[0]
         click.echo(f"{node_count:,} nodes, {jobs:,} jobs: {root.running_jobs:,} run and {root.waiting_jobs:,} wait")

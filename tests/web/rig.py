@@ -1,12 +1,31 @@
 """Chromium, and the commands that give it a link, for tests and benchmarks."""
 
+import asyncio
 import shutil
 import signal
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from multiprocessing import get_context
 
-from tests.live.rig import PATIENCE_S
+from msgspec.structs import replace
+
+from tests.live.rig import PATIENCE_S, Cluster
+from treadle.demo.agent import FATE, SECONDS, pretend
+from treadle.demo.lab import node
+from treadle.protocol.address import SOCKET, ManagerAddress
+from treadle.protocol.client import ListBookings, Resume, Submit, Unbook
+from treadle.protocol.program import Program
 
 CHROMIUM = shutil.which("chromium")
+SETTINGS = """
+[manager]
+admins = ["boss"]
+[queues.default]
+[queues.lab]
+guarantee = "50%"
+[queues.lab.vision]
+guarantee = "2 gpus"
+maximum = "4 gpus"
+"""
 
 
 def launch_browser(playwright):
@@ -30,3 +49,59 @@ def opened(machine, command, *words, said=None, **options):
         process.send_signal(signal.SIGINT)
         errors = process.communicate(timeout=PATIENCE_S)[1]
     assert (process.returncode, errors) == (0, "")
+
+
+@contextmanager
+def pretend_agents(home, nodes, report_s):
+    process = get_context("spawn").Process(target=_pretend, args=(home, nodes, report_s))
+    process.start()
+    try:
+        yield
+    finally:
+        process.terminate()
+        process.join()
+
+
+def _pretend(home, nodes, report_s):
+    asyncio.run(pretend(ManagerAddress((str(home / SOCKET),)), nodes, report_s))
+
+
+class Lab(Cluster):
+    """A real manager with the demo's pretend agents, the users ann and bob, and the admin boss."""
+
+    def __init__(self):
+        super().__init__(SETTINGS)
+
+    def __enter__(self):
+        small = node("small", 4, 24, rack=2)
+        *sound, outside, failed = small.devices
+        troubled = replace(outside, outside_user="guest"), replace(failed, healthy=False, status="ECC errors")
+        nodes = [node("big1", 8, 80, 1), node("big2", 8, 80, 1), replace(small, devices=(*sound, *troubled))]
+        with ExitStack() as undo:
+            undo.callback(self.close)
+            self.start().enter_context(pretend_agents(self.head.home, nodes, report_s=0.2))
+            for spec in nodes:
+                self.await_node(spec.name)
+            self.users = {user: self.remote_client(user) for user in ("ann", "bob", "boss")}
+            undo.pop_all()
+        return self
+
+    def link(self, user, address="/"):
+        """To the manager's own port."""
+        return f"https://{self.head.listen}{address}#token={self.ticket(user=user).partition('@')[0]}"
+
+    def submit(self, user, name, gpus=1, seconds=3600, fate="", **more):
+        program = Program(("train",), env={SECONDS: str(seconds), FATE: fate})
+        request = Submit(program, name=name, devices_milli={"gpu": int(gpus * 1000)}, **more)
+        return self.users[user].connection.call(request)
+
+    def tidy(self):
+        call = self.client.connection.call
+        live = self.client.jobs(states=["running", "waiting"], limit=1000)
+        if live:
+            self.client.kill(*live)
+        for job in live:
+            self.client.wait(job)
+        for booking in call(ListBookings()):
+            call(Unbook(booking.id))
+        call(Resume(("big1", "big2", "small")))

@@ -1,0 +1,132 @@
+"""`treadle web`, `treadle demo` and `treadle top`."""
+
+import os
+import pty
+import re
+import shlex
+import signal
+import socket
+import sys
+import urllib.request
+from pathlib import Path
+from urllib.error import HTTPError
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.live.rig import Machine, written
+from tests.web.rig import opened
+
+TALKER = r"""
+printf '<b>one</b> \033[31mred\033[0m\n 10%%\r 100%%\n\303'
+until [ -e go ]; do sleep 0.1; done
+printf '\251 two\n'
+sleep 600
+"""
+
+
+def status(url, token=""):
+    request = urllib.request.Request(url, headers={"Authorization": f"Bearer {token}"})
+    try:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as response:
+            return response.status
+    except HTTPError as refusal:
+        with refusal:
+            return refusal.status
+
+
+def test_output_is_followed_through_a_restart_of_the_private_manager(machine, visit):
+    with opened(machine, "web") as link:
+        job = machine.client.submit(["sh", "-c", TALKER], chdir=machine.work)
+        page = visit(link.replace("/#", f"/jobs/{job.id}#"))
+        expect(page.locator(".log")).to_have_text("<b>one</b> red 100%")
+        machine.treadle("down")
+        (machine.work / "go").touch()
+        expect(page.locator(".log")).to_have_text("<b>one</b> red 100% é two")
+        page.get_by_role("link", name="Overview").click()
+        expect(page.locator("h1")).to_have_text("3 of 4 CPUs free")
+    expect(page.get_by_role("alert")).to_have_text("The manager is out of reach")
+
+
+def test_only_the_end_of_a_long_output_is_kept(machine, visit):
+    with opened(machine, "web") as link:
+        job = machine.client.submit(["seq", "500000"], chdir=machine.work)
+        page = visit(link.replace("/#", f"/jobs/{job.id}#"))
+        page.wait_for_function("() => document.querySelector('.log')?.textContent.endsWith('\\n500000\\n')")
+        text = page.locator(".log").text_content()
+        assert "has the earlier output" in text[:100]
+        assert len(text) < 201_000
+
+
+def test_the_browser_is_given_a_link_that_works_once(machine, visit, tmp_path):
+    noted = tmp_path / "link"
+    noter = shlex.join(
+        [sys.executable, "-c", "import sys; print(sys.argv[2], file=open(sys.argv[1], 'w'))", str(noted)]
+    )
+    with opened(machine, "web", "--port=0", env={"BROWSER": f"{noter} %s"}) as link:
+        origin, secret = link.split("/#token=")
+        assert secret not in written(noted)
+        expect(visit(written(noted)).locator("h1")).to_contain_text("free")
+        expect(visit(written(noted)).get_by_label("Ticket")).to_be_visible()
+        assert [status(f"{origin}/pages/jobs", token) for token in ("", "wrong", secret)] == [401, 401, 200]
+        assert status(f"{origin}/metrics") == 401
+
+
+def test_web_reaches_a_cluster_with_a_users_ticket(lab, visit):
+    with opened(lab.machine("laptop"), "web", env={"TREADLE_MANAGER": lab.ticket(user="ann")}) as link:
+        page = visit(link)
+        expect(page.get_by_title("Your jobs")).to_have_text("ann")
+        expect(page.locator("h1")).to_have_text("18 of 20 GPUs free")
+
+
+@pytest.mark.parametrize("command", ["web", "demo"])
+def test_a_port_that_is_taken_is_named(lab, command):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        assert f"cannot listen on port {port}" in lab.head.treadle(command, "--port", port, code=1).stderr
+
+
+def test_the_demo_is_labelled_busy_and_leaves_nothing(visit, tmp_path):
+    said = []
+    with opened(Machine(tmp_path / "home", tmp_path), "demo", said=said) as link:
+        home = Path(re.search(r"TREADLE_HOME=(\S+)", "".join(said))[1])
+        page = visit(link)
+        expect(page.locator(".banner")).to_contain_text("made-up")
+        expect(page.locator(".row")).to_have_count(11)
+        expect(page.locator(".row").first).to_contain_text("Fake GPU")
+        expect(page.locator(".axis")).to_contain_text(re.compile("(1 h|59 min).* ago"))
+        page.locator("a.seat.held").first.click()
+        expect(page.locator(".log")).to_contain_text("not really running")
+    assert not home.exists()
+
+
+def test_top_prints_once_into_a_pipe(lab):
+    lab.submit("ann", "[red]pre\x1b[2Jtrain", gpus=8)
+    lab.submit("bob", "later", held=True)
+    printed = lab.head.treadle("top").stdout
+    assert printed.startswith("10 of 20 GPUs free, up to 8 on one node. 1 job running, 1 waiting")
+    assert re.search(r"big\d +######## +ann:\[red\]pre\\x1b\[2Jtrain", printed)
+    assert re.search(r"small +oo \? X +\(used outside Treadle by guest\) \(failed: ECC errors\)", printed)
+    assert re.search(r"later \(bob, .*\): held", printed)
+    assert lab.head.json("top")["free_milli"] == 10_000
+
+
+def test_top_keeps_a_terminal_up_to_date(lab):
+    ours, theirs = pty.openpty()
+    process = lab.head.popen("top", stdout=theirs, env={"TERM": "xterm", "NO_COLOR": "1", "LINES": "7"})
+    os.close(theirs)
+
+    def await_text(text):
+        seen = b""
+        while text not in seen:
+            seen += os.read(ours, 4096)
+
+    try:
+        await_text(b"and 2 more nodes")
+        lab.submit("ann", "late")
+        await_text(b"1 job running")
+    finally:
+        process.send_signal(signal.SIGINT)
+        errors = process.communicate()[1]
+        os.close(ours)
+    assert (process.returncode, errors) == (0, "")

@@ -1,0 +1,252 @@
+"""The pages of a real manager, in Chromium."""
+
+import re
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from threading import Thread
+
+import pytest
+from playwright.sync_api import expect
+
+from treadle.protocol.client import Book, Drain, ListTokens, Placing, RevokeToken
+
+MARKUP = """"'><img src=x onerror="document.title='run'">{{7*7}}"""
+ON_BIG1 = Placing(where=("node.name = big1",))
+
+
+def seats(page, node):
+    return page.locator(".row", has=page.get_by_role("link", name=node, exact=True)).locator(".seat")
+
+
+def cells(page, text):
+    return page.locator("tbody tr", has_text=text).locator("th, td")
+
+
+def press_tab_until(page, target):
+    expect(target).to_be_visible()
+    for _ in range(60):
+        page.keyboard.press("Tab")
+        if target.evaluate("element => element === document.activeElement"):
+            return
+    pytest.fail(f"Tab never reaches {target}")
+
+
+def test_the_overview_says_what_is_free_and_who_has_the_rest(lab, visit):
+    page = visit(lab.link("bob"))
+    expect(page.locator("h1")).to_have_text("18 of 20 GPUs free")
+    expect(seats(page, "small")).to_have_text(["2 free", re.compile("guest"), re.compile("failed.*ECC errors")])
+
+    lab.submit("ann", "pretrain", gpus=4, placing=ON_BIG1)
+    lab.submit("bob", "notebook", gpus=0.5, fate="idles", placing=ON_BIG1)
+    lab.submit("bob", "huge", gpus=8, placing=ON_BIG1)
+    expect(page.locator("h1")).to_have_text("13 of 20 GPUs free")
+    expect(seats(page, "big1").filter(has_text="pretrain")).to_have_attribute("style", "--n:4")
+    expect(page.locator(".seats .idle")).to_contain_text("idle for 25 min")
+    expect(page.locator(".holdings tr")).to_have_text(
+        [re.compile(r"ann\s+4\s+1 job"), re.compile(r"bob\s+0.5\s+1 job")]
+    )
+    expect(page.locator(".waiters li")).to_contain_text(["no node has 8 GPUs free"])
+    assert page.locator("path.used").get_attribute("d").endswith("V77.5H200V100Z")  # 4.5 of 20
+
+
+def test_drained_and_booked_devices_are_not_free(lab, visit):
+    call = lab.client.connection.call
+    call(Drain(("big2",), "new driver"))
+    call(Book(3_600_000, nodes=("big1",), user="ann", devices_milli={"gpu": 3000}))
+    page = visit(lab.link("bob"))
+    expect(page.locator("h1")).to_have_text("7 of 20 GPUs free")
+    expect(seats(page, "big1").filter(has_text="for ann")).to_have_attribute("style", "--n:3")
+    call(Book(3_600_000, nodes=("small",)))
+    expect(page.locator("h1")).to_have_text("5 of 20 GPUs free")
+
+
+def test_queues_and_usage(lab, visit):
+    for _ in range(3):
+        lab.submit("ann", "segment", gpus=2, queue="lab.vision")
+    page = visit(lab.link("bob", "/queues"))
+    expect(cells(page, "vision")).to_have_text(["vision", "", "2", "4", "4", "2", "2", "1"])
+    page.get_by_role("link", name="CPUs").click()
+    expect(cells(page, "vision").nth(3)).to_have_text("32")
+    page.get_by_role("link", name="vision").click()
+    expect(page.locator("tbody tr")).to_have_count(3)
+    page.get_by_role("link", name="Usage").click()
+    expect(cells(page, "ann").last).to_contain_text("lab.vision")
+
+
+def test_search_and_filters_live_in_the_address(lab, visit):
+    for user, name in (("ann", "Find_me"), ("ann", "findXme"), ("bob", "find_me too")):
+        lab.submit(user, name)
+    page = visit(lab.link("ann", "/jobs"))
+    names = page.locator("tbody .clip")
+    page.get_by_label("Search").fill("find_me")
+    expect(names).to_have_text(["find_me too", "Find_me"])
+    page.get_by_label("User").fill("ann")
+    page.get_by_label("State").select_option("running")
+    expect(names).to_have_text(["Find_me"])
+    assert page.url.endswith("/jobs?q=find_me&user=ann&state=running")
+
+    page.reload()
+    expect(names).to_have_text(["Find_me"])
+    names.get_by_role("link").click()
+    expect(page.locator("h1")).to_contain_text("Find_me")
+    page.go_back()
+    expect(page.get_by_label("Search")).to_have_value("find_me")
+    page.get_by_label("State").select_option("failed")
+    page.get_by_role("link", name="Show them all").click()
+    expect(page.get_by_label("Search")).to_have_value("")
+
+
+def test_long_lists_come_in_pages(lab, visit):
+    made = [lab.submit("ann", "paged", held=True).id for _ in range(102)]
+    page = visit(lab.link("ann", "/jobs?q=paged"))
+    expect(page.locator("tbody tr")).to_have_count(100)
+    page.get_by_role("link", name="Next").click()
+    expect(page.locator("tbody td:first-child")).to_have_text([made[1], made[0]])
+
+
+def test_a_job_is_steered_by_keyboard_alone(lab, visit):
+    job = lab.submit("ann", "steered", gpus=2, held=True)
+    page = visit(lab.link("ann"))
+    page.on("dialog", lambda question: question.accept())
+    press_tab_until(page, page.get_by_role("link", name="Jobs", exact=True))
+    page.keyboard.press("Enter")
+    expect(page.locator("h1")).to_have_text("Jobs")
+    page.keyboard.type("/steered")
+    expect(page.locator("tbody tr")).to_have_count(1)
+    press_tab_until(page, page.get_by_role("link", name="steered"))
+    page.keyboard.press("Enter")
+    press_tab_until(page, page.get_by_label("Priority"))
+    page.keyboard.type("-3\n")
+    expect(page.locator(".facts div", has_text="Priority")).to_contain_text("-3")
+    press_tab_until(page, page.get_by_role("button", name="Release"))
+    page.keyboard.press("Enter")
+    expect(page.locator("#tasks")).to_contain_text(re.compile(r"gpu=\d, \d.*\d+%", re.DOTALL))
+    press_tab_until(page, page.get_by_role("button", name="Kill"))
+    page.keyboard.press("Enter")
+    expect(page.locator("h1 .state")).to_have_text("killed")
+    assert lab.client.job(job).message == "killed by ann"
+
+
+def test_an_update_keeps_the_focus_and_half_typed_text(lab, visit):
+    page = visit(lab.link("boss", "/nodes/big1"))
+    page.get_by_label("Reason").fill("half a thou")
+    lab.submit("ann", "newcomer", placing=ON_BIG1)
+    expect(page.locator("#devices")).to_contain_text("newcomer")
+    page.keyboard.type("ght\n")
+    expect(page.locator("h1 .state")).to_have_text("draining")
+    assert lab.client.nodes("big1")[0].reason == "half a thought"
+    page.get_by_role("button", name="Resume").click()
+    expect(page.locator("h1 .state")).to_have_text("up")
+
+
+def test_nodes_are_matched_and_described(lab, visit):
+    page = visit(lab.link("ann", "/nodes"))
+    page.get_by_label("Expression").fill("gpu.memory >= 40G")
+    expect(page.locator("tbody td:first-child")).to_have_text(["big1", "big2"])
+    expect(page.locator("#verdict")).to_contain_text("rules out 1")
+    page.get_by_label("Expression").fill("gpu.memory >=")
+    expect(page.locator("#verdict .failed")).to_be_visible()
+    page.get_by_role("link", name="big1").click()
+    expect(page.locator("#attributes")).to_contain_text(re.compile(r"driver\s*570.86\s*version"))
+    expect(page.locator("#links tr").nth(1).locator("td")).to_have_text(["", *["100"] * 3, *["10"] * 4])
+    expect(page.locator(".facts")).to_contain_text("pretend")
+
+
+def test_pages_keep_the_permissions_of_the_api(lab, visit):
+    job = lab.submit("ann", "private")
+    page = visit(lab.link("bob", f"/jobs/{job.id}"))
+    expect(page.locator("main")).to_contain_text("Only ann and admins")
+    expect(page.locator("main button, #tasks, .log")).to_have_count(0)
+    page.goto("/nodes/big1")
+    expect(page.locator("#devices")).to_be_visible()
+    expect(page.locator("main button")).to_have_count(0)
+    page.goto("/what-if")
+    expect(page.locator("main")).to_contain_text("Only an admin may do this")
+    expect(page.get_by_role("link", name="What if")).to_have_count(0)
+
+    assert lab.http("/pages/jobs", tls=True)[0] == 401
+    machine = {"Authorization": f"Bearer {lab.ticket('join').partition('@')[0]}"}
+    assert lab.http("/pages/jobs", headers=machine, tls=True)[0] == 403
+
+
+def test_a_ticket_signs_in_until_it_is_revoked(lab, visit):
+    page = visit(f"https://{lab.head.listen}/queues")
+    page.get_by_label("Ticket").fill("nonsense é")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("does not know this token")
+    page.get_by_label("Ticket").fill(f" {lab.ticket(user='carol')} ")
+    page.keyboard.press("Enter")
+    expect(page.locator("h1")).to_have_text("Queues")
+    call = lab.client.connection.call
+    call(RevokeToken(next(token.id for token in call(ListTokens()) if token.name == "carol")))
+    expect(page.get_by_label("Ticket")).to_be_visible()
+
+
+def test_another_site_cannot_act_for_a_reader_who_is_signed_in(lab, visit):
+    job = lab.submit("ann", "safe")
+    page = visit(lab.link("ann"))
+    expect(page.locator("h1")).to_contain_text("free")
+    assert "token" not in page.url
+    origin = page.url
+
+    class Elsewhere(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(b"<!doctype html><p>Another site")
+
+    with HTTPServer(("127.0.0.1", 0), Elsewhere) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        page.goto(f"http://127.0.0.1:{server.server_port}/")
+        with page.expect_response("**/v1/kill") as answer:
+            request = {"method": "POST", "mode": "no-cors", "credentials": "include"}
+            request["body"] = f'{{"which": {{"ids": ["{job.id}"]}}}}'
+            page.evaluate("([url, request]) => fetch(url, request).catch(() => {})", [f"{origin}v1/kill", request])
+        assert answer.value.status == 401
+        assert page.evaluate("localStorage.length") == 0
+        page.close()
+        server.shutdown()
+    assert lab.client.job(job).state == "running"
+
+
+def test_what_users_write_stays_text(lab, visit):
+    lab.users[MARKUP] = lab.remote_client(MARKUP)
+    job = lab.submit(MARKUP, MARKUP, placing=ON_BIG1)
+    lab.submit(MARKUP, MARKUP, held=True)
+    lab.client.add_attributes({"big1": {"note": MARKUP}})
+    lab.client.connection.call(Drain(("big1",), MARKUP))
+    page = visit(lab.link("boss"))
+    for address in ("/", "/jobs", f"/jobs/{job.id}", "/usage", "/nodes", "/nodes/big1", f"/jobs/{MARKUP}"):
+        page.goto(address)
+        expect(page.locator("main")).to_contain_text(MARKUP)
+        expect(page.locator("main img")).to_have_count(0)
+    page.goto(f"/nodes?where={MARKUP}")
+    expect(page.get_by_label("Expression")).to_have_value(MARKUP)
+    expect(page.locator("main img")).to_have_count(0)
+
+
+@pytest.mark.parametrize(
+    ("address", "cause"),
+    [
+        ("/jobs/999999", "There is no job 999999"),
+        ("/nodes/bog1", "did you mean big1?"),
+        ("/jobs?page=0", "This address cannot be read"),
+        ("/jobs?state=asleep", "asleep"),
+        ("/jobs?q=%00", "This address cannot be read"),
+    ],
+)
+def test_a_wrong_address_is_explained(lab, address, cause):
+    assert cause in lab.http(f"/pages{address}")[1]
+
+
+def test_light_dark_and_narrow(lab, visit):
+    def lightness(page):
+        expect(page.locator("h1")).to_be_visible()
+        return int(re.findall(r"\d+", page.evaluate("getComputedStyle(document.body).backgroundColor"))[0])
+
+    page = visit(lab.link("boss"), color_scheme="dark", viewport={"width": 390, "height": 800})
+    assert lightness(page) < 50
+    page.get_by_role("button", name="Theme").click()
+    for address in ("/", "/jobs", "/queues", "/usage", "/nodes", "/nodes/big1", "/what-if"):
+        page.goto(address)
+        assert lightness(page) > 200
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390, address
