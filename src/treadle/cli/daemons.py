@@ -1,6 +1,7 @@
 """`manager` and `agent`, the private manager that is both, and what is done to them from outside."""
 
 import os
+import re
 import sys
 from collections.abc import Callable
 from contextlib import aclosing
@@ -17,7 +18,7 @@ from treadle.client.connection import Connection
 from treadle.client.homes import claim_home, find_home, in_cluster, own_home, settings_files
 from treadle.model.errors import Refused
 from treadle.model.facts import ENDED
-from treadle.protocol.address import CLUSTER_HOME, CLUSTER_MARK, SOCKET, ManagerAddress, short_path
+from treadle.protocol.address import CLUSTER_HOME, CLUSTER_MARK, PORT, SOCKET, ManagerAddress, short_path
 from treadle.protocol.client import Describe, Join, Kill, Selection, Wait
 from treadle.protocol.errors import VersionSkew
 from treadle.words.text import counted
@@ -54,9 +55,7 @@ def manager(listen: str | None, is_private: bool, conf: Paths, overrides: tuple[
     from treadle.cli.service import locked, serve
 
     if listen:
-        overrides += (
-            f"manager.listen={listen if listen.rpartition(':')[2].isdecimal() and ':' in listen else f'{listen}:7473'}",
-        )
+        overrides += (f"manager.listen={listen}" + ("" if re.search(r":\d+$", listen) else f":{PORT}"),)
     home = _cluster_home()
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
@@ -75,13 +74,13 @@ def agent(ticket: str | None, join_only: bool, conf: Paths, overrides: tuple[str
     Example:
       sudo treadle agent --join TOKEN@head:7473/FINGERPRINT
     """
-    from treadle.agent.daemon import node_name
+    from treadle.agent.machine import node_name
     from treadle.cli.service import serve
 
     home = _cluster_home()
     settings = _reader(conf, overrides, groups, home)()
     if ticket:
-        _join(home, ticket, node_name(settings))
+        _join(home, ticket, node_name(settings.node))
         if join_only:
             return
         # Start afresh without the ticket, which `ps` would show to every user for as long as the agent ran.

@@ -11,6 +11,7 @@ import time
 from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from importlib import import_module
 from pathlib import Path
 
 from treadle.model.errors import Refused
@@ -53,14 +54,23 @@ def _try_lock(descriptor: int) -> bool:
     return False
 
 
+def _import_aiohttp() -> None:
+    """Without the system's authorities, which take a sixth of a start to load. A connection that needs them says so."""
+    own = os.environ.get("SSL_CERT_FILE")
+    os.environ["SSL_CERT_FILE"] = os.devnull
+    import_module("aiohttp")
+    os.environ.pop("SSL_CERT_FILE") if own is None else os.environ.update(SSL_CERT_FILE=own)
+
+
 def serve(work: Coroutine[object, object, object], handler: logging.Handler | None = None) -> None:
     """Runs until the work is done, or SIGTERM or SIGINT comes."""
     handler = handler or logging.StreamHandler()
     handler.setFormatter(JsonLines())
     logging.basicConfig(level=logging.INFO, handlers=[handler])
     logging.raiseExceptions = False  # a full disk must not turn every line into a traceback
+    gc.set_threshold(50_000)  # most of what a daemon makes lives long, and is slow to look through
+    _import_aiohttp()
     gc.freeze()
-    gc.set_threshold(20_000)  # most of what a daemon makes lives long, and is slow to look through
 
     async def until_signalled() -> None:
         task = asyncio.ensure_future(work)

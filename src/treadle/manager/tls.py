@@ -3,7 +3,8 @@
 import hashlib
 import os
 import ssl
-from datetime import UTC, datetime
+import sys
+from subprocess import check_output
 
 from treadle.manager.records import Certificate
 from treadle.manager.store import Store
@@ -32,16 +33,4 @@ async def server_context(settings: ManagerSettings, store: Store) -> tuple[ssl.S
 
 
 def _self_signed() -> Certificate:
-    from cryptography import x509
-    from cryptography.hazmat.primitives import hashes
-    from cryptography.hazmat.primitives.asymmetric import ec
-    from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
-
-    key = ec.generate_private_key(ec.SECP256R1())
-    name = x509.Name.from_rfc4514_string("CN=Treadle manager")
-    always = (datetime(2000, 1, 1, tzinfo=UTC), datetime(9999, 12, 31, tzinfo=UTC))
-    signed = x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number(), *always).sign(
-        key, hashes.SHA256()
-    )
-    pem = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()) + signed.public_bytes(Encoding.PEM)
-    return Certificate("", pem.decode())
+    return Certificate("", check_output([sys.executable, "-P", "-m", "treadle.manager.certificate"], text=True))

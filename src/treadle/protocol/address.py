@@ -11,6 +11,7 @@ from msgspec import Struct
 from treadle.model.errors import InputError
 
 VERSION = 1  # of all messages; both ends must have the same
+PORT = 7473
 VERSION_HEADER = "Treadle-Protocol"
 USER_HEADER = "Treadle-User"  # the local user for whom a root agent passes a request on
 DOOR = "door.sock"  # in a root agent's home: it passes local users' requests on

@@ -1,5 +1,7 @@
 """An agent's connections to the manager."""
 
+from ssl import create_default_context
+
 from aiohttp import BaseConnector, ClientSession, ClientTimeout, Fingerprint, TCPConnector, UnixConnector
 
 from treadle.protocol.address import CONNECT_TIMEOUT_S, ManagerAddress
@@ -15,7 +17,7 @@ def open_session(address: ManagerAddress, url: str) -> ClientSession:
     if url.startswith("/"):
         url, connector = "http://localhost", UnixConnector(url, limit=0)
     else:
-        pin = Fingerprint(bytes.fromhex(address.fingerprint)) if address.fingerprint else True
+        pin = Fingerprint(bytes.fromhex(address.fingerprint)) if address.fingerprint else create_default_context()
         connector = TCPConnector(ssl=pin, limit=0)
     timeout = ClientTimeout(connect=CONNECT_TIMEOUT_S)
     return ClientSession(url, connector=connector, headers=headers, timeout=timeout)
