@@ -13,7 +13,7 @@ from treadle.core.scheduler.fair.admission import Admission
 from treadle.core.scheduler.fair.lagging import LaggingPolicy
 from treadle.core.scheduler.fair.monitors import Monitors
 from treadle.core.scheduler.fair.tree import Job, Queue, job_of
-from treadle.core.scheduler.fair.vectors import Vector, add, fits, least, minus, shortfall
+from treadle.core.scheduler.fair.vectors import Vector, add, fits, minus, same, shortfall
 from treadle.core.scheduler.policy import Cluster
 from treadle.core.scheduler.records import Applicant, Container, Node
 from treadle.model.jobs import JobSpec
@@ -49,12 +49,13 @@ class FairPlacer(BeatPlacer):
         self.space = fair.space
         self.admission = Admission(fair)
         self.monitors = Monitors(fair, self.admission)
-        self.patience: list[float] = []  # offers to decline at ON_HOST and at ON_RACK; empty if none are
+        self.delays = False  # whether an ask may decline a node in the hope of a closer one
+        self.host_offers = 0  # to decline at ON_HOST
+        self.rack_offers = 0
         self.most_reserved: dict[str, int] = {}  # nodes that one job may reserve, by rack or ANY
         self.seats: dict[Job, Vector] = {}  # masters that have ended, and count until their attempts are closed
         self.free = fair.space.zero()  # in the cluster, not counting the grants of this beat
-        self.rooms: dict[Queue, Vector] = {}  # until any account changes
-        self.master_rooms: dict[Queue, Vector] = {}
+        self.master_rooms: dict[Queue, Vector] = {}  # until any account changes
         self.changed = False
 
     def start(self) -> None:
@@ -64,8 +65,8 @@ class FairPlacer(BeatPlacer):
         self.monitors.start()
         self._recount()
         fractions = [self.settings.host_patience, self.settings.rack_patience]
-        if min(fractions) >= 0:
-            self.patience = [len(self.cluster.nodes) * min(fraction, 1.0) for fraction in fractions]
+        self.delays = min(fractions) >= 0
+        self.host_offers, self.rack_offers = [int(len(self.cluster.nodes) * min(each, 1.0)) for each in fractions]
         for place, nodes in self.monitors.victims.nodes_at.items():
             self.most_reserved[place] = ceil(f32(len(nodes) * self.settings.reservable_nodes))
 
@@ -119,10 +120,6 @@ class FairPlacer(BeatPlacer):
 
     def _recount(self) -> None:
         self.free = self.fair.free()
-        self._forget_rooms()
-
-    def _forget_rooms(self) -> None:
-        self.rooms.clear()
         self.master_rooms.clear()
 
     # Monitors.
@@ -140,7 +137,7 @@ class FairPlacer(BeatPlacer):
                     self.preempt(container)
         else:
             self.monitors.update()
-            self._forget_rooms()
+            self.master_rooms.clear()
         return True
 
     # One beat.
@@ -168,14 +165,14 @@ class FairPlacer(BeatPlacer):
             left = promised.copy()
             while any(left):
                 reserved = node.reserved
-                ask = self._offer_to_job(job, node, self._room(job.leaf))
+                ask = self._offer_to_job(job, node)
                 if ask is None or node.reserved is not reserved:
                     break
                 left = shortfall(left, ask.vector)
 
     def _serve_reservation(self, reservation: Container) -> None:
         ask, node = _fair(reservation.ask), reservation.node
-        if not ask.pending or not fits(ask.vector, self._room(ask.job.leaf)) or self._over_master_limit(ask):
+        if not ask.pending or not ask.job.leaf.has_room(ask.vector) or self._over_master_limit(ask):
             self.release(reservation)
             self.changed = True
             self._fill(node)
@@ -197,16 +194,6 @@ class FairPlacer(BeatPlacer):
                 return
             ask = self._offer_to_queue(root, node)
 
-    def _room(self, queue: Queue) -> Vector:
-        """What the maximums of the queue and of those above it leave."""
-        room = self.rooms.get(queue)
-        if room is None:
-            room = minus(queue.maximum, queue.used)
-            if queue.parent is not None:
-                room = least(room, self._room(queue.parent))
-            self.rooms[queue] = room
-        return room
-
     def _offer_to_queue(self, queue: Queue, node: Node) -> FairAsk | None:
         """The ask that was granted a container, or reserved the node."""
         if not queue.leaf:
@@ -215,21 +202,20 @@ class FairPlacer(BeatPlacer):
                 if ask is not None:
                     return ask
             return None
-        room = self._room(queue)
         for job in queue.line:
             # A job whose demand, as last updated, seems met is passed over until the next update.
-            if job.demand != job.held:
-                ask = self._offer_to_job(job, node, room)
+            if not same(job.demand, job.held):
+                ask = self._offer_to_job(job, node)
                 if ask is not None:
                     return ask
         return None
 
-    def _offer_to_job(self, job: Job, node: Node, room: Vector) -> FairAsk | None:
+    def _offer_to_job(self, job: Job, node: Node) -> FairAsk | None:
         for each in job.asks:
             ask = _fair(each)
             if self._over_master_limit(ask):
                 return None
-            if not fits(ask.vector, room) or not ask.size.fits_in(node.total):
+            if not job.leaf.has_room(ask.vector) or not ask.size.fits_in(node.total):
                 continue
             closeness = self._accepted(ask, node)
             if closeness == UNOFFERED:
@@ -256,14 +242,16 @@ class FairPlacer(BeatPlacer):
     def _accepted(self, ask: FairAsk, node: Node) -> int:
         """Counts an offer. Gives the closeness at which the ask takes the node, or UNOFFERED if it waits for better."""
         closeness = ask.closeness(node)
-        if not self.patience:
+        if not self.delays:
             return closeness
-        if ask.offers <= max(self.patience[ON_HOST], self.patience[ON_RACK]):
+        if ask.offers <= max(self.host_offers, self.rack_offers):
             ask.offers += 1
             self.changed = True
         if ask.allowed == UNOFFERED:
             ask.allowed = ON_HOST
-        elif ask.allowed != ANYWHERE and ask.offers > self.patience[ask.allowed]:
+        elif ask.allowed != ANYWHERE and ask.offers > (
+            self.rack_offers if ask.allowed == ON_RACK else self.host_offers
+        ):
             ask.allowed, ask.offers = ask.allowed + 1, 0
             self.changed = True
         return closeness if closeness <= ask.allowed or len(ask.places) <= 1 else UNOFFERED
@@ -281,7 +269,7 @@ class FairPlacer(BeatPlacer):
 
     def _grant(self, ask: FairAsk, node: Node, closeness: int, reservation: Container | None) -> None:
         self.grant(ask, node, closeness, reservation)
-        self._forget_rooms()
+        self.master_rooms.clear()
         self.changed = True
         ask.allowed = min(ask.allowed, closeness)
         self.monitors.note(ask.job, ask)

@@ -42,6 +42,7 @@ class Queue:
         self.maximum_key = self._key("maxResources", own.maximum, "queueMaxResourcesDefault", settings.maximum)
         if parent is not None and parent.own.child_maximum is not None and path not in settings.queues:
             self.ceiling, self.maximum_key = parent.own.child_maximum, f"{parent.path}.maxChildResources"
+        self.capped: list[Queue] = [each for each in self.lineage if each.ceiling != Ceiling()]
         most_jobs = settings.max_running_jobs if own.max_running_jobs is None else own.max_running_jobs
         self.max_running = NEVER if most_jobs is None else most_jobs
         self.running_key = self._key("maxRunningApps", own.max_running_jobs, "queueMaxAppsDefault", most_jobs)
@@ -106,6 +107,14 @@ class Queue:
                 most = min(self.space.part(self.space.total, self.ceiling.fractions[name])[index], LARGEST)
             self.maximum[index] = max(most, self.minimum[index])
         self.moved()
+
+    def has_room(self, size: Vector) -> bool:
+        """Under its maximum, and those above it."""
+        for queue in self.capped:
+            for index in range(len(size)):
+                if queue.used[index] + size[index] > queue.maximum[index]:
+                    return False
+        return True
 
     def moved(self) -> None:
         """Its place among its siblings may have changed."""

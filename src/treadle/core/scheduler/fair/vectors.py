@@ -16,6 +16,13 @@ def fits(size: Vector, room: Vector) -> bool:
     return True
 
 
+def same(left: Vector, right: Vector) -> bool:
+    for index in range(len(left)):  # noqa: SIM110 (compiled, the loop is faster than ==)
+        if left[index] != right[index]:
+            return False
+    return True
+
+
 def add(sum_: Vector, size: Vector, times: int = 1) -> None:
     for index in range(len(size)):
         sum_[index] += size[index] * times
