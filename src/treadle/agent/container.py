@@ -14,7 +14,7 @@ import msgspec
 from treadle.agent.folder import Folder
 from treadle.agent.isolation import images
 from treadle.agent.isolation.cgroups import Cgroup
-from treadle.agent.isolation.family import Census, expects, is_marked, send
+from treadle.agent.isolation.family import Census, Family, expects, send
 from treadle.agent.launcher import Launcher
 from treadle.agent.lease import Lease
 from treadle.agent.logs import trim
@@ -31,6 +31,7 @@ log = logging.getLogger("treadle.agent")
 
 LEFTOVER_GRACE_S = 2  # for what a task leaves behind
 SLOWEST_LOOK_S = 0.2
+MORE_MEMORY = "ask for more with --memory"
 LAPSED = Exit(None, "was killed when its node's lease ran out", mishap=True)
 
 
@@ -47,6 +48,7 @@ class Container:
         self._launcher = launcher
         self._unfit = unfit
         self._cgroup: Cgroup | None = None
+        self._in_image: Family | None = None
         self._visits: dict[int, Visit] = {}  # by session
         self._ended_at = 0.0
         self._warned = False
@@ -97,24 +99,24 @@ class Container:
     def _take(self, record: Record) -> None:
         self.record = record
         self._cgroup = Cgroup(record.cgroups) if record.cgroups else None
+        self._in_image = Family(record.mark, None) if record.engine else None
 
     # While it runs.
 
     def pids(self, census: Census | None = None) -> list[int]:
-        held = self._cgroup.pids() if self._cgroup else []
-        if self._cgroup and not self.launch.program.image:  # an engine may take its task to a cgroup of its own
-            return held
-        return [*{*held, *(pid for process in self._processes() for pid in process.family.pids(census))}]
+        """The task's. An engine's are left to tidy up, and would only pass a signal on a second time."""
+        return self._in_image.pids(census) if self._in_image else self._all_pids(census)
 
-    def _tasks_own(self, pids: list[int]) -> list[int]:
-        """Without an engine's, which would pass a signal on a second time."""
-        return (self.launch.program.image and [pid for pid in pids if is_marked(pid)]) or pids
+    def _all_pids(self, census: Census | None = None) -> list[int]:
+        if self._cgroup:
+            return self._cgroup.pids()
+        return [pid for process in self._processes() for pid in process.family.pids(census)]
 
     def sample(self, census: Census) -> None:
         if self.process and not self.exit:
             usage = self._launcher.inventory.usage
             gpus = [usage.get(f"{kind}={id}") for kind, id in self.launch.devices]
-            processes = [*filter(None, map(census.facts, self._tasks_own(self.pids(census))))]
+            processes = [*filter(None, map(census.facts, self.pids(census)))]
             self.meter.sample(processes, self._metered(), filter(None, gpus))
             for process in self._processes():
                 trim(process.folder, self._launcher.settings.logs.limit_mib)
@@ -128,7 +130,7 @@ class Container:
         if (number := self.launch.program.warn_signal) and not self._warned and not self.exit:
             self._warned = True
             self.folder.note("warned")
-            pids = self._tasks_own(self.pids())
+            pids = self.pids()
             send([pid for pid in pids if expects(pid, number)] or pids, number)
 
     def stop(self, grace_s: float) -> None:
@@ -141,13 +143,14 @@ class Container:
         unkillable_ms = self._launcher.settings.health.unkillable_ms
         asked, pause_s, stuck_at = False, 0.001, math.inf
         while (pids := self.pids()) or process.running:
-            if time.monotonic() >= self._kill_at:
-                send(pids, signal.SIGKILL)
+            overdue_s = time.monotonic() - self._kill_at
+            if overdue_s >= 0:
+                send(pids or (self._all_pids() if overdue_s > images.PATIENCE_S else ()), signal.SIGKILL)
                 if process.wrapper:
                     process.wrapper.signal(signal.SIGCONT)
                 stuck_at = min(stuck_at, time.monotonic() + unkillable_ms / 1000)
-            elif pids and not asked:
-                asked, pids = True, self._tasks_own(pids)
+            elif not asked and (pids := pids or self._all_pids()):  # an engine may still be fetching the image
+                asked = True
                 for number in (signal.SIGTERM, signal.SIGCONT):
                     send(pids, number)
                 if self.launch.program.stdin == "terminal":  # an interactive shell heeds nothing else
@@ -193,21 +196,21 @@ class Container:
                 await visit.end()
             await process.flush()
             self.meter.close(self._metered(), process.wrapper.cpu_ms if process.wrapper else None)
-        exit = self.exit or await self._verdict()
+        exit = self.exit or self._verdict()
         self._ended_at = self._ended_at or time.time()
         self.folder.note("report", msgspec.json.encode((exit, self.meter.usage)).decode())
-        while self._cgroup and not self._cgroup.remove():
-            send(self.pids(), signal.SIGKILL)
-            await asyncio.sleep(0.01)
         for problem in await self._launcher.release(self.record) if self.record else ():
             log.warning("%s", problem)
+        while (self._in_image and self._all_pids()) or (self._cgroup and not self._cgroup.remove()):
+            send(self._all_pids(), signal.SIGKILL)
+            await asyncio.sleep(0.01)
         with suppress(OSError):  # one with files in it stays for a while
             os.rmdir(self.folder / "work")
         self.exit = exit
         if process:
             process.finish()
 
-    async def _verdict(self) -> Exit:
+    def _verdict(self) -> Exit:
         assert self.process
         code = self.process.exit_code()
         if code == 0:
@@ -222,20 +225,16 @@ class Container:
             return Exit(None, "was lost; its node may have restarted", mishap=True)
         if failure := self.process.failure():
             return Exit(code, f"could not start: {failure}")
-        return Exit(code, await self._memory_trouble(code) or self._engine_trouble(code))
+        return Exit(code, self._trouble(code))
 
-    async def _memory_trouble(self, code: int) -> str:
-        assert self.record
-        granted_mib = self.launch.size.memory_mib
+    def _trouble(self, code: int) -> str:
+        granted_mib, image = self.launch.size.memory_mib, self.launch.program.image
         if self._cgroup and self._cgroup.ran_out_of_memory():
             peak_mib = self._cgroup.peak_memory_mib() or granted_mib
-        elif self.record.engine and code == 128 + signal.SIGKILL and await images.ran_out_of_memory(self.record):
-            peak_mib = granted_mib
-        else:
-            return ""
-        advice = "ask for more with --memory" if peak_mib >= 0.9 * granted_mib else "its node had no more"
-        return f"ran out of memory at {memory(peak_mib)}, with {memory(granted_mib)} granted; {advice}"
-
-    def _engine_trouble(self, code: int) -> str:
-        failed = self.launch.program.image and code == images.ENGINE_FAILED
-        return f"could not start in the image {self.launch.program.image}; its log says why" if failed else ""
+            advice = MORE_MEMORY if peak_mib >= 0.9 * granted_mib else "its node had no more"
+            return f"ran out of memory at {memory(peak_mib)}, with {memory(granted_mib)} granted; {advice}"
+        if image and code == 128 + signal.SIGKILL and not self._stopper and not self._metered():
+            return f"was killed, most likely for outgrowing the {memory(granted_mib)} granted; {MORE_MEMORY}"
+        if image and code == images.ENGINE_FAILED:
+            return f"could not start in the image {image}; its log says why"
+        return ""

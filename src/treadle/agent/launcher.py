@@ -150,9 +150,8 @@ class Launcher:
 
     def _script(self, record: Record, folder: Folder, argv: Sequence[str], env: dict[str, str], *files: str) -> bytes:
         program = record.launch.program
-        if record.engine:
-            return start_script(argv, images.engine_env(record, env), "/", program.umask, self._name, *files)
-        return start_script(argv, env, program.cwd or folder / "work", program.umask, self._name, *files)
+        env, cwd = (images.engine_env(record, env), "") if record.engine else (env, program.cwd)
+        return start_script(argv, env, cwd or folder / "work", program.umask, self._name, *files)
 
     def _denied(self, spec: RuntimeSpec) -> dict[DeviceFile, str]:
         """Which of read, write and mknod, for each device. All that no plugin lists stays open, like InfiniBand."""

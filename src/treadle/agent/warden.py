@@ -3,6 +3,7 @@
 import signal
 import sys
 import time
+from contextlib import closing
 from pathlib import Path
 
 from treadle.agent.folder import Folder
@@ -25,12 +26,20 @@ def enforce(home: Path) -> bool:
         status, running = folder.lines(), folder.locked()
         if running and not {"exit", "lapsed"} & set(status):
             folder.note("lapsed")
-        family = Family(record.mark, int(status["pid"]) if running and "pid" in status else None)
-        pids = {*family.pids(), *(Cgroup(record.cgroups).pids() if record.cgroups else ())}
-        family.close()
+        pids = _pids(record, folder, record.mark)
+        for visit in path.glob("[0-9]*"):
+            pids += _pids(record, Folder(str(visit)), f"{record.mark}-{visit.name}")
         send(pids, signal.SIGKILL)
         found = found or running or bool(pids)
     return found
+
+
+def _pids(record: Record, folder: Folder, mark: str) -> list[int]:
+    if record.cgroups and not record.engine:
+        return Cgroup(record.cgroups).pids()
+    wrapper = folder.lines().get("pid") if folder.locked() and not record.engine else None
+    with closing(Family(mark, int(wrapper) if wrapper else None)) as family:
+        return family.pids()
 
 
 def main(home: Path) -> None:

@@ -95,10 +95,6 @@ def send(pids: Iterable[int], number: int) -> None:
             os.kill(pid, number)
 
 
-def is_marked(pid: int) -> bool:
-    return f"{MARK}=".encode() in Census().env(pid)
-
-
 def expects(pid: int, number: int) -> bool:
     """Whether the process has a handler for the signal, or has blocked it in order to wait for it."""
     status = _read(f"/proc/{pid}/status").splitlines()

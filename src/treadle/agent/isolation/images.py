@@ -9,6 +9,7 @@ import re
 import resource
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -24,7 +25,7 @@ from treadle.model.settings.node import ImageSettings
 ENGINES = ("podman", "docker")
 ENGINE_FAILED = 125
 CALL_TIMEOUT_S = 60
-_LIMITS = {"nofile": resource.RLIMIT_NOFILE, "nproc": resource.RLIMIT_NPROC, "memlock": resource.RLIMIT_MEMLOCK}
+PATIENCE_S = 10  # for an engine to notice that its task is dead
 _OF_THE_HOST = re.compile(
     r"(\w*PATH|HOME|SHELL|PWD|OLDPWD|TMPDIR|HOSTNAME|VIRTUAL_ENV|PYTHONHOME|JAVA_HOME|CUDA_HOME|_|\w*[^\w].*"
     r"|(LD|XDG|DBUS|CONDA|CONTAINERS|DOCKER|SSH)_\w*)"
@@ -65,7 +66,7 @@ def run_command(record: Record, env: Iterable[str], own_paths: Sequence[str], *,
     words = [*record.engine, "run", f"--name={record.mark}", "--network=host", "--pid=host", "--log-driver=none"]
     words += _attachment(record.mark, has_input=program.stdin != "none", terminal=program.stdin == "terminal")
     words += [f"--env={name}" for name in env if not _OF_THE_HOST.fullmatch(name)]  # values would show in `ps`
-    words += [f"--ulimit={name}={resource.getrlimit(limit)[1]}" for name, limit in _LIMITS.items()]
+    words += [f"--ulimit={name}={most}" for name, most in _limits().items()]
     words += [f"--runtime={spec.runtime}"] if spec.runtime else []
     if podman:
         words += ["--cgroups=no-conmon", "--cgroup-parent=/"] if account.uid == 0 else []
@@ -101,10 +102,6 @@ def has_own_cgroup(record: Record) -> bool:
     return record.account.uid == 0 or not _is_podman(record.engine[0])
 
 
-async def ran_out_of_memory(record: Record) -> bool:
-    return (await _call(record, "inspect", "--format={{.State.OOMKilled}}", record.mark))[1].endswith("true")
-
-
 async def remove(record: Record, volumes: Iterable[str]) -> list[str]:
     """Removes its container and these volumes, and returns what went wrong."""
     calls = [("rm", "--force", "--volumes", record.mark), *(("volume", "rm", name) for name in volumes)]
@@ -114,6 +111,14 @@ async def remove(record: Record, volumes: Iterable[str]) -> list[str]:
 
 def _attachment(mark: str, *, has_input: bool, terminal: bool) -> list[str]:
     return [f"--env={MARK}={mark}", *(["--interactive"] if has_input else []), *(["--tty"] if terminal else [])]
+
+
+def _limits() -> dict[str, int]:
+    """The agent's, since an engine's own defaults may be more than it can grant. Podman caps itself at `pid_max`."""
+    kinds = (resource.RLIMIT_NOFILE, resource.RLIMIT_MEMLOCK, resource.RLIMIT_NPROC)
+    files, locked_bytes, processes = (resource.getrlimit(kind)[1] for kind in kinds)
+    pids = int(Path("/proc/sys/kernel/pid_max").read_text())
+    return {"nofile": files, "memlock": locked_bytes, "nproc": processes if 0 <= processes < pids else pids}
 
 
 def _is_podman(engine: str) -> bool:

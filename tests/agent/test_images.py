@@ -1,0 +1,144 @@
+"""Real Podman, with an image of BusyBox in a store of the test's own."""
+
+import os
+import pwd
+import shutil
+import signal
+import subprocess
+import tarfile
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from tests.agent.bench import ME
+from tests.live.rig import ANN
+from treadle.model.resources import Resources
+from treadle.protocol import agent
+
+IMAGE = "localhost/busybox"
+SETTINGS = """
+[node.images]
+mounts = [{ source = "{folder}/root/data", container_path = "/data", read_only = true }]
+[[node.devices.listed]]
+kind = "fpga"
+paths = ["/dev/acl7"]
+spec.runtime = "acme"
+spec.env = { BOARD = "a10" }
+spec.devices = [{ host_path = "/dev/acl7", container_path = "/dev/acl0", permission = "r" }]
+spec.mounts = [{ source = "cache", container_path = "/cache" }]
+spec.volumes = [{ name = "cache" }, { name = "cache", operation = "delete" }]
+[[node.devices.listed]]
+kind = "fpga"
+paths = ["/dev/acl8"]
+"""
+
+
+class Submitter:
+    def __init__(self, bench, user):
+        self.bench, self.user = bench, user
+        self.home = home = bench.folder / user
+        (home / "run").mkdir(parents=True)
+        for path in (home, home / "run"):
+            shutil.chown(path, user)
+        (home / "storage.conf").write_text(f'[storage]\ndriver="vfs"\ngraphroot="{home}/store"\nrunroot="{home}/run"')
+        (home / "containers.conf").write_text(f'[engine]\ntmp_dir="{home}/run/tmp"\nevents_logger="none"')
+        self.env = {
+            "PATH": "/usr/bin:/usr/sbin:/bin",
+            "HOME": str(home),
+            "XDG_RUNTIME_DIR": f"{home}/run",
+            "CONTAINERS_STORAGE_CONF": f"{home}/storage.conf",
+            "CONTAINERS_CONF": f"{home}/containers.conf",
+            "WORD": "hello",
+        }
+        self.options = {"image": IMAGE, "user": user, "env": self.env, "cwd": str(home)}
+
+    def podman(self, *words):
+        who = {"user": self.user, "group": pwd.getpwnam(self.user).pw_gid, "extra_groups": []}
+        done = subprocess.run(["podman", *words], env=self.env, cwd="/", capture_output=True, text=True, **who)
+        with suppress(FileNotFoundError, ProcessLookupError):  # it leaves a process to hold its namespaces
+            for file in self.home.glob("run/**/pause.pid"):
+                os.kill(int(file.read_text()), signal.SIGKILL)
+        assert not done.returncode, done.stderr
+        return done.stdout
+
+    def run(self, command, **options):
+        exit, text = self.bench.run(command, **self.options | options)
+        return exit, [line for line in text.splitlines() if not line.startswith("time=")]  # Podman's own remarks
+
+
+@pytest.fixture(scope="module")
+def node(bench_for_module, root, needs):
+    needs(shutil.which("podman") and shutil.which("busybox"), "Podman and a static BusyBox")
+    bench = bench_for_module(SETTINGS, isolation="cgroup-v1", start=False)
+    bench.tree.node("/dev/acl7")
+    bench.tree.node("/dev/acl8")
+    bench.tree.write("/data", set="imagenet")
+    with tarfile.open(bench.folder / "image.tar", "w") as archive:
+        archive.add(Path(shutil.which("busybox")).resolve(), "bin/sh")
+        for name in ("cat", "sleep", "touch", "ls", "head", "tail", "stty"):
+            link = tarfile.TarInfo(f"bin/{name}")
+            link.type, link.linkname = tarfile.SYMTYPE, "sh"
+            archive.addfile(link)
+    return bench.start()
+
+
+@pytest.fixture(scope="module", params=[ME, ANN])
+def submitter(request, node):
+    submitter = Submitter(node, request.param)
+    submitter.podman("import", "--quiet", node.folder / "image.tar", IMAGE)
+    yield submitter
+    assert submitter.podman("ps", "--all", "--quiet") == submitter.podman("volume", "ls", "--quiet") == ""
+
+
+def test_a_task_gets_its_devices_mounts_and_volumes_as_its_submitter(submitter):
+    script = b"""
+        exec 2>&1; echo $WORD $BOARD $1; cat /data/set; touch mine /cache/x; ls /cache; ls /dev/acl*
+        (: </dev/acl0); (: >>/dev/acl0); touch /data/x; exit 3
+    """
+    exit, lines = submitter.run(("job.sh", "argument"), script=script, devices=[("fpga", "0")])
+    assert (exit.code, lines[:4]) == (3, ["hello a10 argument", "imagenet", "x", "/dev/acl0"])
+    causes = [line.rpartition(": ")[2] for line in lines[4:7]]
+    assert causes == ["No such device or address", "Operation not permitted", "Read-only file system"]
+    assert lines[7:] == ["treadle: this node's engine has no runtime acme, so its usual one is used"]
+    assert (submitter.home / "mine").owner() == submitter.user
+
+
+def test_it_is_entered_warned_and_stopped(submitter, node):
+    command = "trap 'echo warned' USR1; trap 'echo asked; exit 9' TERM; echo up; while :; do sleep 1 & wait; done"
+    attempt = node.launch(command, warn_signal=signal.SIGUSR1.value, **submitter.options)
+    node.output(attempt, until_text="up\n")
+    node.call(agent.Enter, attempt, 1, ("cat", "/data/set"))
+    assert node.output(attempt, 1).startswith("imagenet\n")
+    node.send(agent.Warn(attempt))
+    node.output(attempt, until_text="warned")
+    node.send(agent.Stop(attempt, 60_000))
+    assert node.end(attempt).exit.code == 9
+    assert node.output(attempt).startswith("up\nwarned\nasked\n")
+
+
+def test_it_is_killed_with_its_engine(submitter, node):
+    attempt = node.launch("trap '' TERM; stty size; sleep 600", stdin="terminal", **submitter.options)
+    node.output(attempt, until_text="24 80")
+    node.send(agent.Stop(attempt, 0))
+    assert node.end(attempt).exit.code == 137
+
+
+def test_its_memory_is_limited(submitter):
+    exit, _ = submitter.run(("tail", "/dev/zero"), size=Resources(128, 1000))
+    assert exit.code == 137 and "128 MiB granted; ask for more" in exit.message
+
+
+def test_one_task_ends_without_harm_to_the_next(submitter, node):
+    attempts = [node.launch("echo up; read x; echo $x", stdin="pipe", **submitter.options) for _ in range(2)]
+    for attempt in attempts:
+        node.output(attempt, until_text="up\n")
+    for attempt in attempts:
+        node.call(agent.Write, attempt, data=b"done\n")
+        assert node.output(attempt).startswith("up\ndone\n")
+        assert node.end(attempt).exit.code == 0
+
+
+def test_an_image_that_cannot_be_had_is_named(submitter):
+    exit, _ = submitter.run("true", image="--volume=/:/host")
+    assert exit.message == "could not start in the image --volume=/:/host; its log says why"
