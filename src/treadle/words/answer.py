@@ -60,7 +60,7 @@ def cost(worst: Sequence[Delay], count: int) -> str:
         return "no other job is seen to be delayed"
     named = [
         f"{'preempts' if each.preempted else 'delays'} job {each.job} of {each.user}"
-        + (f"{', which loses' if each.preempted else ' by'} {duration(each.ms)}" if each.ms else "")
+        + (f"{', delaying it by' if each.preempted else ' by'} {duration(each.ms)}" if each.ms else "")
         for each in worst
     ]
     return "; ".join(named + [f"sets back {counted(count - len(worst), 'more job')}"] * (count > len(worst)))

@@ -136,8 +136,8 @@ def _label_changes(label: str, scene: Scene) -> list[str]:
 
 
 def _going_first(scene: Scene) -> Iterator[Ladder]:
-    settings, queue, priority = scene.settings, scene.queue, max(scene.top_priority, scene.spec.priority or 0) + 1
-    urgent = _change(scene, f"--priority {priority}", priority=priority)
+    settings, queue, priority = scene.settings, scene.queue, max(scene.top_priority + 1, scene.spec.priority or 0)
+    urgent = Plan() if priority == scene.spec.priority else _change(scene, f"--priority {priority}", priority=priority)
     if settings.capacity:
         yield [urgent, urgent + _set(f"yarn.cluster.max-application-priority={priority}")]
         yield [_set(f"{PREFIX}{queue}.ordering-policy=fair")]

@@ -10,7 +10,7 @@ from treadle.core.scheduler.records import NEVER
 from treadle.model.answer import Answer, Delay, Remedy, Step
 from treadle.model.errors import TreadleError
 from treadle.model.reasons import Reason
-from treadle.replay.record import Record
+from treadle.replay.record import JobRow, Record
 from treadle.whatif.why.ideas import Ladder, Scene, easing, lifting
 from treadle.whatif.why.trials import Bench, Plan, Trial
 from treadle.words.answer import cause, cost, finding, means, starts
@@ -47,6 +47,8 @@ class Search:
     def answers(self, answer: Answer, first: Sequence[Ladder] = ()) -> Iterator[Answer]:
         origins, now_ms = self._bench.settings.origins, self._bench.now_ms
         bound_ms = self._baseline.start_ms(self._horizon_ms)
+        if bound_ms <= self._bench.prompt_ms:
+            return
         for _ in self._explore(Plan(), self.reasons, bound_ms, first, MOST_LIFTED):
             hidden = [finding(reason, origins, now_ms, behind=True) for reason in self._hidden.values()]
             found = sorted((remedy for _, remedy in self._found), key=_merit)
@@ -64,7 +66,7 @@ class Search:
                 lifted = next(
                     ((plan, result) for plan, result in self._tried(base, ladder) if _lifts(result, reason)), None
                 )
-                if lifted and lifted[1].start_ms > self._bench.now_ms:
+                if lifted and lifted[1].start_ms > self._bench.prompt_ms:
                     plan, result = lifted
                     known = {cause([each]) for each in self.reasons}
                     self._hidden = {cause([r]): r for r in result.reasons if cause([r]) not in known} | self._hidden
@@ -84,7 +86,7 @@ class Search:
             if self._gains(result.start_ms, bound_ms):
                 bound_ms = result.start_ms
                 helping[1:] = [(plan, bound_ms)]
-            if bound_ms <= self._bench.now_ms:
+            if bound_ms <= self._bench.prompt_ms:
                 break
         for plan, start_ms in helping:
             self._keep(plan, start_ms)
@@ -92,7 +94,7 @@ class Search:
 
     def _gains(self, start_ms: int, bound_ms: int) -> bool:
         left_ms = bound_ms - self._bench.now_ms
-        return left_ms > 0 and start_ms < (NEVER if bound_ms == NEVER else bound_ms - left_ms * LEAST_GAIN)
+        return start_ms < (NEVER if bound_ms == NEVER else bound_ms - left_ms * LEAST_GAIN)
 
     def _result(self, plan: Plan) -> _Result | None:
         """None if the plan cannot be carried out."""
@@ -114,9 +116,13 @@ class Search:
         if any(other <= parts and remedy.start_ms <= start_ms for other, remedy in self._found):
             return
         trial = self._bench.trial(plan)
-        delays = self._delays(trial)
-        if any(row.recorded.spec.id == trial.job and row.state in ("failed", "rejected") for row in trial.record.jobs):
+        watched_ms = self.start_ms() or start_ms  # later arrivals would not have met this job waiting
+        before, after = (each.outcomes(watched_ms, self._horizon_ms) for each in (self._baseline, trial))
+        if after[trial.job].state in ("failed", "rejected") and before[self._baseline.job].state != "failed":
             return
+        preempted = _preemptions(trial.record) - _preemptions(self._baseline.record)
+        others = (_delay(before[job], after[job], job in preempted) for job in before if job != self._baseline.job)
+        delays = sorted(filter(None, others), key=lambda delay: (not delay.preempted, -(delay.ms or NEVER)))
         text = f"{starts(start_ms, self._bench.now_ms)} {means(plan.steps)}"
         worst = delays[:MOST_NAMED]
         self._found = [
@@ -124,21 +130,14 @@ class Search:
         ]
         self._found.append((parts, Remedy(text, plan.steps, start_ms, len(delays), worst, cost(worst, len(delays)))))
 
-    def _delays(self, trial: Trial) -> list[Delay]:
-        self._baseline.play(self._horizon_ms)
-        trial.play(self._horizon_ms)
-        before, after = self._baseline.record, trial.record
-        rows = {row.recorded.spec.id: row for row in after.jobs}
-        preempted = _preemptions(after) - _preemptions(before)
-        delays = []
-        for was in before.jobs:
-            spec = was.recorded.spec
-            now = rows[spec.id]
-            then_ms, now_ms = (was.start_ms, now.start_ms) if was.finish_ms is None else (was.finish_ms, now.finish_ms)
-            late_ms = 0 if then_ms is None else None if now_ms is None else max(0, now_ms - then_ms)
-            if spec.id != self._baseline.job and (late_ms != 0 or spec.id in preempted):
-                delays.append(Delay(spec.id, spec.user, late_ms or None, spec.id in preempted))
-        return sorted(delays, key=lambda delay: (not delay.preempted, -(delay.ms or NEVER)))
+
+def _delay(was: JobRow, now: JobRow, preempted: bool) -> Delay | None:
+    by_end = was.state == "finished"
+    was_ms, now_ms = (was.finish_ms, now.finish_ms) if by_end else (was.start_ms, now.start_ms)
+    lost = now_ms is None or (by_end and now.state != "finished")
+    late_ms = 0 if was_ms is None else None if lost else max(0, (now_ms or 0) - was_ms)
+    spec = was.recorded.spec
+    return Delay(spec.id, spec.user, late_ms or None, preempted) if late_ms != 0 or preempted else None
 
 
 def _lifts(result: _Result, reason: Reason) -> bool:

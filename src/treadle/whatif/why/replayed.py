@@ -12,7 +12,7 @@ from treadle.model.facts import Fact, Gone, NodeFact
 from treadle.model.settings import Settings
 from treadle.model.workload import Workload
 from treadle.replay.native import NativeReplay
-from treadle.replay.record import JobRow, Record
+from treadle.replay.record import JobRow
 from treadle.traces.moments import FIRST_DATE_MS, Calendar
 from treadle.whatif.causes import waiting_spans
 from treadle.whatif.scenario import Replay, Scenario, playback
@@ -24,7 +24,7 @@ from treadle.words.amounts import duration
 from treadle.words.answer import cause, finding, headline, starts
 
 MOST_LOOKS = 1000
-AFTERMATH_MS = 86_400_000  # how long after a stuck job's moment, or a job's end, others are watched for delays
+AFTERMATH_MS = 30 * 86_400_000  # how far past the replay's end a trial may go
 FROM_THE_START = "In YARN mode, each remedy is tried by replaying with it from the start of the trace."
 
 
@@ -48,7 +48,7 @@ def why(scenario: Scenario, job: str | int, at: str | None = None, progress: Pro
     now_ms = max(longest, key=len, default=range(submit_ms, 0)).start if asked_ms is None else asked_ms
     granted = sum(each.job is row and each.allocated_ms <= now_ms for each in replay.record.containers)
     bench = _bench(scenario, replay, row, now_ms, granted)
-    horizon_ms = (row.finish_ms or _end_ms(replay.record)) + AFTERMATH_MS
+    horizon_ms = max(each.finish_ms or each.recorded.submit_ms for each in replay.record.jobs) + AFTERMATH_MS
     search = Search(bench, _scene(replay, row, now_ms, granted), horizon_ms, bench.trial(Plan()))
     moment = f"At {duration(now_ms)} into the trace, job {job}" if spells or at else f"Job {job}"
     if not search.reasons:
@@ -133,7 +133,3 @@ def _scene(replay: Replay, row: JobRow, now_ms: int, granted: int) -> Scene:
         live=False,
         longest_ms=max(job.durations_ms),
     )
-
-
-def _end_ms(record: Record) -> int:
-    return max(row.finish_ms or row.recorded.submit_ms for row in record.jobs)

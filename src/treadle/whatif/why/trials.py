@@ -16,7 +16,7 @@ from treadle.model.nodes import NodeSpec
 from treadle.model.settings import Settings
 from treadle.model.workload import RecordedJob, Workload
 from treadle.replay.native import NativeReplay
-from treadle.replay.record import ContainerRow
+from treadle.replay.record import ContainerRow, JobRow
 from treadle.whatif.scenario import playback
 
 if TYPE_CHECKING:
@@ -68,19 +68,26 @@ class Trial:
     def start_ms(self, by_ms: int) -> int:
         """When the job gets its next container; NEVER if not by then."""
         while True:
-            self._grants += [
-                row for row in self.record.containers[self._seen :] if row.job.recorded.spec.id == self.job
-            ]
-            self._seen = len(self.record.containers)
+            fresh, self._seen = self.record.containers[self._seen :], len(self.record.containers)
+            self._grants += [row for row in fresh if row.job.recorded.spec.id == self.job]
             if len(self._grants) > self._granted:
                 return self._grants[self._granted].allocated_ms
-            if self._played_ms >= by_ms:
+            if not self._play_on(by_ms):
                 return NEVER
-            self.play(min(by_ms, self._played_ms + max(FIRST_STRIDE_MS, (self._played_ms - self._now_ms) // 2)))
 
-    def play(self, until_ms: int) -> None:
-        self._played_ms = max(self._played_ms, until_ms)
-        self._replay.run(until_ms)
+    def outcomes(self, submitted_by_ms: int, by_ms: int) -> dict[str, JobRow]:
+        """The jobs submitted by the first moment, played until they have ended or to the second."""
+        rows = [row for row in self.record.jobs if row.recorded.submit_ms <= submitted_by_ms]
+        while any(row.state == "stuck" for row in rows) and self._play_on(by_ms):
+            pass
+        return {row.recorded.spec.id: row for row in rows}
+
+    def _play_on(self, by_ms: int) -> bool:
+        if self._played_ms >= by_ms:
+            return False
+        self._played_ms = min(by_ms, self._played_ms + max(FIRST_STRIDE_MS, (self._played_ms - self._now_ms) // 2))
+        self._replay.run(self._played_ms)
+        return True
 
 
 class Bench(ABC):
@@ -90,6 +97,7 @@ class Bench(ABC):
         self.settings = settings
         self.job = job
         self.now_ms = now_ms
+        self.prompt_ms = now_ms  # a start by this moment cannot be bettered
         self._read = read
 
     def settings_for(self, plan: Plan) -> Settings:
@@ -132,6 +140,7 @@ class Rerun(Bench):
         self, settings: Settings, read: ReadSettings, job: RecordedJob, now_ms: int, workload: Workload, granted: int
     ) -> None:
         super().__init__(settings, read, job, now_ms)
+        self.prompt_ms += settings.yarn.node_beat_ms + settings.yarn.master_beat_ms
         self._workload = workload
         self._granted = granted
 
