@@ -13,6 +13,7 @@ from treadle.model.errors import InputError
         '"ann";"lab";"staff"\n"bob";"staff";\n;;\n',
         "ann\tlab\nbob\tstaff\nann\tstaff\n",
         "user,group\nann,lab\nbob,staff\nann,staff\n",
+        'sep=;\nGroups;Full name;;User name\n"lab,staff";"Ann; B";;ann\nstaff;Bob;;bob\n;;;\n',
         "lab:x:1000:ann\nstaff:x:50:ann,bob\nempty:x:51:\n",
     ],
 )
@@ -27,7 +28,7 @@ def test_the_ways_of_writing_groups(tmp_path, text):
         ("", "names no user"),
         ("ann: a\nbob: b: c", "line 2: is not a user"),
         ("Our people\nann,lab", "line 1: is not a user"),
-        ("group,user\nlab,ann", "line 1: must have two columns"),
+        ("group,user\nlab,", "line 2: is not a user"),
     ],
 )
 def test_refusals(tmp_path, text, message):

@@ -110,7 +110,10 @@ def _syntax_error(message: str, text: str, path: Path) -> InputError:
     cause, _, position = message.partition(" (at ")
     lines = text.rstrip().split("\n")
     number = int(found[1]) if (found := re.match(r"line (\d+)", position)) else len(lines)
-    bare = re.fullmatch(r"""([^=]+?)\s*=\s*([^\s"'\[{#][^"#]*)(#.*)?""", "".join(lines[number - 1 : number]))
-    if bare and not cause.startswith("Cannot"):
+    line = "".join(lines[number - 1 : number])
+    bare = re.fullmatch(r"""([^=]+?)\s*=\s*([^\s"'\[{#][^"#]*)(#.*)?""", line)
+    if "\xa0" in line:
+        cause = "the line has a no-break space; type its spaces again"
+    elif bare and not cause.startswith("Cannot"):
         cause = f'text and units need quotes: {bare[1].strip()} = "{bare[2].strip()}"'
     return InputError(f"is not valid TOML: {cause[0].lower()}{cause[1:]}", path, f"line {number}")
