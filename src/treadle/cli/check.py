@@ -53,8 +53,7 @@ def _print(findings: Findings) -> None:
     click.echo()
     rows = (_row(branch, room) for branch, room in zip(_branches(findings.queues), findings.queues, strict=True))
     print_table(("QUEUE", "GUARANTEE", "MAXIMUM", "ONE USER", "JOBS AT ONCE"), rows, right=["JOBS AT ONCE"])
-    inexact = [f"YARN mode is not exact: {approximation}" for approximation in findings.approximations]
-    warnings = [*findings.warnings, *inexact, *map(_warning, findings.traps)]
+    warnings = [*findings.warnings, *findings.approximations, *map(_warning, findings.traps)]
     if warnings:
         click.echo(err=True)
     for warning in warnings:

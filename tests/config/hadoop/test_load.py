@@ -145,7 +145,7 @@ def test_a_mistaken_override_is_refused(folder, override):
 def test_asynchronous_scheduling_is_an_approximation(folder):
     paths = folder(capacity_scheduler=QUEUES)
     [approximation] = load_settings(paths, [f"{C}schedule-asynchronously.enable=true"]).approximations
-    assert approximation.startswith("asynchronous scheduling is played as")
+    assert approximation.startswith("YARN mode is not exact: asynchronous scheduling is played as")
     assert load_settings(paths).approximations == ()
 
 

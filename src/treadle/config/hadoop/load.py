@@ -47,7 +47,7 @@ def read_hadoop(sources: Sources | None, overrides: dict[str, str]) -> Settings:
         settings,
         origins=properties.origins,
         warnings=tuple(dict.fromkeys(properties.warnings)),
-        approximations=tuple(dict.fromkeys(properties.approximations)),
+        approximations=tuple(f"YARN mode is not exact: {each}" for each in dict.fromkeys(properties.approximations)),
     )
 
 

@@ -14,6 +14,7 @@ from treadle.model.settings.yarn import YarnSettings
 from treadle.replay.record import ContainerRow, JobRow, Progress, Record
 from treadle.replay.yarn.master import Master
 from treadle.replay.yarn.why import why_waiting
+from treadle.words.reasons import explain
 
 PATIENCE_MS: Final = 600_000  # with nothing left to arrive or end, this long without a grant leaves the rest stuck
 FUTILE_SPELLS: Final = 10  # so does preemption that lets nothing finish for this many times that plus the longest task
@@ -283,10 +284,6 @@ class World:
             self._end_after(master.seat, 0)
 
     def _why_stuck(self, applicant: Applicant) -> str:
-        for ask in applicant.asks:
-            limited = self.placer.policy.limit(ask, ask.size, ask.partition)
-            if limited is not None:
-                return f"held back by {limited.setting}"
         if self.cluster.now_ms < self.busy_until_ms + PATIENCE_MS:
             return "preemption lets no task finish"
-        return "no node that it may use has room"
+        return "; ".join([explain(reason, {}) for reason in why_waiting(self.placer, applicant)])
