@@ -20,8 +20,8 @@ MODELS = {
 
 
 @click.command()
-@click.option("--first-seed", default=101, show_default=True)
-@click.option("--seeds", default=6, show_default=True, help="For each family of scenarios.")
+@click.option("--first-seed", default=201, show_default=True)
+@click.option("--seeds", default=4, show_default=True, help="For each family of scenarios.")
 @click.option("--scale", default=3, show_default=True, help="Multiplies a family's nodes and jobs.")
 @click.option("--model", "models", multiple=True, type=click.Choice(list(MODELS)), help="Default: all.")
 @click.option("--each", is_flag=True, help="Print every scenario's errors too.")

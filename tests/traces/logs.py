@@ -63,7 +63,11 @@ def as_log(folder):
             )
             lines.append(line(submit_ms, "scheduler.capacity.CapacityScheduler", accepted))
         attempt = serial = 0
+        preferred = {task.get("container.host", "").rpartition("/")[2] for task in job["job.tasks"]}
         for row in containers:
+            if row["kind"] == "map" and row["node"] in preferred and (folder / "capacity-scheduler.xml").exists():
+                assigned = f"assignedContainer application attempt=appattempt_{id}_000001 queue=a type=NODE_LOCAL"
+                lines.append(line(int(row["allocated_ms"]), "AbstractContainerAllocator", assigned))
             attempt, serial = (attempt + 1, 1) if row["kind"] == "am" else (attempt, serial + 1)
             size = f"memory:{row['memory_mib']}, vCores:{row['vcores']}"
             times_ms = int(row["allocated_ms"]), int(row["released_ms"])

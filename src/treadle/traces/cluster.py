@@ -104,9 +104,11 @@ def _roomy(jobs: Sequence[RecordedJob], usual: Resources) -> Resources:
 
 
 def _enough(jobs: Sequence[RecordedJob], size: Resources) -> int:
-    """For the recorded peak; where none is recorded, for the mean."""
+    """For the recorded peak; where none is recorded, for the mean while jobs arrive."""
     recorded = all(job.recorded_finish_ms is not None for job in jobs)
-    span_ms = max(job.submit_ms + max(job.durations_ms) for job in jobs) - jobs[0].submit_ms
+    span_ms = max(
+        jobs[-1].submit_ms - jobs[0].submit_ms, sorted(max(job.durations_ms) for job in jobs)[len(jobs) // 2], 1
+    )
     room = size.amounts()
     changes: dict[str, list[tuple[int, float]]] = {}
     for job in jobs:

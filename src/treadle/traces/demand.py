@@ -10,14 +10,14 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from treadle.model.jobs import MAP_PRIORITY, REDUCE_PRIORITY, Tasks
+from treadle.model.jobs import MAP_PRIORITY, REDUCE_PRIORITY, Place, Tasks
 from treadle.model.resources import CPU, GPU, MEMORY, MILLI, Resources
 from treadle.model.settings.replay import ReplaySettings
-from treadle.traces.draft import Draft
+from treadle.traces.draft import NOWHERE, Draft
 
 STEP_MS = 1000
-CROWDED = 0.8  # of the most that was ever held
-BARRIER_MS = 3000  # with room and no grant, after which a job that holds nothing has ended a stage
+CROWDED = 0.9  # of the most that was ever held
+BARRIER_MS = 1000  # with room and no grant, after which a job that holds nothing has ended a stage
 NOTES = {
     "stages": "Applications whose containers are asked for in stages, each when the one before is done: {}.",
     "elastic": "Applications that last at least as long as recorded, and ask for containers in bursts: {}.",
@@ -32,6 +32,7 @@ class Grant(NamedTuple):
     start_ms: int
     end_ms: int
     size: Resources
+    place: Place = NOWHERE
 
 
 class Level:
@@ -104,9 +105,11 @@ def add_grants(
             delays_ms[size] = grant.start_ms - draft.submit_ms
         elif model != "at-once" and (paused or (delays_ms and size not in delays_ms)):
             delays_ms[size] = grant.start_ms - began_ms
-        kind, priority = _role(draft, model, reduces=stage > 0 or size != grants[0].size)
+        later = stage > 0 or size != grants[0].size
+        kind, priority = _role(draft, model, later)
         shape = Tasks(0, size, kind, priority, delay_ms=delays_ms.setdefault(size, ready_ms - began_ms))
-        draft.batch(shape, stage).add(max(1, grant.end_ms - grant.start_ms), start_ms=grant.start_ms)
+        place = NOWHERE if later else grant.place  # only the first tasks read input that lies on some host
+        draft.batch(shape, stage).add(max(1, grant.end_ms - grant.start_ms), place, grant.start_ms)
         last_ms, busy_ms = grant.start_ms, max(busy_ms, grant.end_ms)
 
 

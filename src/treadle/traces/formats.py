@@ -75,7 +75,9 @@ def _is_sacct(head: Head) -> bool:
 
 
 def _is_nodes(head: Head) -> bool:
-    return head.has_header("sn|nodes?|host(name)?|rack|gpu_model|attributes", _SIZES, without=f"{_TIMES}|id|job(_id)?")
+    return head.has_header(
+        "sn|nodes?|host(name)?|rack|gpu_model|attributes|count", _SIZES, without=f"{_TIMES}|id|job(_id)?|user|queue"
+    )
 
 
 def _is_csv(head: Head) -> bool:

@@ -60,8 +60,9 @@ class Scenario(Struct):
                 raise InputError("--mode yarn needs Hadoop's configuration; name its folder with --conf")
             world = playback(settings, workload, "yarn", progress)
             world.run()
+        firsts_ms = {row.job: row.allocated_ms for row in reversed(world.record.containers)}
         for row, job in zip(world.record.jobs, workload.jobs, strict=True):
-            row.recorded = job
+            row.recorded, row.start_ms = job, firsts_ms.get(row)  # a job with no master starts with its first task
         return Replay(settings, workload, "yarn", world.record)
 
 

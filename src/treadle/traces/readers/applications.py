@@ -5,7 +5,7 @@ from array import array
 from collections import defaultdict
 from enum import IntEnum
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 from treadle.model.resources import CPU, GPU, MEMORY, MILLI, Resources
 from treadle.traces import demand
@@ -18,16 +18,26 @@ WIND_UP_MS = 3000  # a container that is killed this near its application's end 
 
 
 class Fact(IntEnum):
-    """About a container. SIZED has the number of a size, and all from GRANTED on have a time."""
+    """About a container. SIZED and PLACED have a number from `Known`, and all from GRANTED on have a time."""
 
     SIZED = 0
-    MASTER = 1
-    GRANTED = 2
-    ENDED = 3  # with no word of how
-    COMPLETED = 4
-    RELEASED = 5
-    KILLED = 6
-    UNUSED = 7
+    PLACED = 1
+    MASTER = 2
+    GRANTED = 3
+    ENDED = 4  # with no word of how
+    COMPLETED = 5
+    RELEASED = 6
+    KILLED = 7
+    UNUSED = 8
+
+
+class Known(NamedTuple):
+    """What holds for the whole log."""
+
+    sizes: list[Resources]
+    hosts: list[str]
+    last_ms: int
+    skew_ms: int  # of its times from the true clock
 
 
 class Application:
@@ -36,12 +46,13 @@ class Application:
         self.spec: dict[str, Any] = {}
         self.first_ms = MAX_TIME_MS
         self.ready_ms = self.finish_ms = 0
+        self.local = False  # some container went where it was asked for, so the application names hosts
         self.summary_ms = (0, 0, 0)  # submitted, launched and finished, by the true clock
         self.work_ms: dict[str, int] = {}
         self.facts = array("q")  # in pairs: a container with a kind of fact, then its value
 
     def record(self, epoch: int, attempt: int, serial: int, fact: Fact, value: int) -> None:
-        self.facts.extend(((epoch << 40 | attempt << 30 | serial) << 3 | fact, value))
+        self.facts.extend(((epoch << 40 | attempt << 30 | serial) << 4 | fact, value))
 
     def sum_up(self, fields: dict[str, str]) -> None:
         row = Row({key: value for key, value in fields.items() if value not in ("", "null", "N/A")}, {})
@@ -61,11 +72,12 @@ class Application:
 class _Containers:
     """One application's, in order of granting, on the true clock."""
 
-    def __init__(self, app: Application, sizes: list[Resources], last_ms: int, skew_ms: int, intake: Intake) -> None:
+    def __init__(self, app: Application, known: Known, intake: Intake) -> None:
+        sizes, hosts, last_ms, skew_ms = known
         by_container: dict[int, dict[int, int]] = defaultdict(dict)
         for key, value in zip(app.facts[::2], app.facts[1::2], strict=True):
-            facts = by_container[key >> 3]
-            facts[key & 7] = min(value, facts.get(key & 7, value))
+            facts = by_container[key >> 4]
+            facts[key & 15] = min(value, facts.get(key & 15, value))
         self.masters: list[Grant] = []
         self.tasks: list[tuple[Grant, int]] = []  # with how each ended
         self.earlier = self.unsized = 0  # granted before the log begins; with no size in it
@@ -81,7 +93,8 @@ class _Containers:
                 self.masters.append(Grant(start_ms, end_ms, size or intake.settings.master_size))
             else:
                 self.unsized += size is None
-                self.tasks.append((Grant(start_ms, end_ms, size or intake.settings.container_size), ending))
+                place = intake.place(hosts[facts[Fact.PLACED]] if app.local and Fact.PLACED in facts else None)
+                self.tasks.append((Grant(start_ms, end_ms, size or intake.settings.container_size, place), ending))
         if self.unsized == len(self.tasks) > 0 and not self.earlier and app.work_ms.get(MEMORY):
             self._size_by_totals(app.work_ms)
 
@@ -98,20 +111,18 @@ class _Containers:
         self.tasks = [(grant._replace(size=Resources.of(amounts)), ending) for grant, ending in self.tasks]
 
 
-def add_applications(
-    apps: list[Application], sizes: list[Resources], last_ms: int, skew_ms: int, intake: Intake
-) -> None:
+def add_applications(apps: list[Application], known: Known, intake: Intake) -> None:
     """Containers are unpacked twice, for the crowding and for the jobs, so that only one application's are held."""
     levels: dict[tuple[str, ...], Level] = defaultdict(Level)
     for app in apps:
-        for grant in _Containers(app, sizes, last_ms, skew_ms, intake).all():
+        for grant in _Containers(app, known, intake).all():
             for scope in _scopes(app):
                 levels[scope].add(grant)
     crowded = {scope: level.crowded() for scope, level in levels.items()}
     for scopes, alike in groupby(sorted(apps, key=_scopes), _scopes):
         room = Room(span for scope in scopes for span in crowded.get(scope, ()))
         for app in alike:
-            _add(app, _Containers(app, sizes, last_ms, skew_ms, intake), room, skew_ms, intake)
+            _add(app, _Containers(app, known, intake), room, known.skew_ms, intake)
             del app.facts[:]
 
 

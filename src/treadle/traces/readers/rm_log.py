@@ -12,7 +12,7 @@ from treadle.model.nodes import DEFAULT_RACK, NodeSpec
 from treadle.model.resources import Resources
 from treadle.model.units import parse_amount
 from treadle.traces.intake import Intake
-from treadle.traces.readers.applications import Application, Fact, add_applications
+from treadle.traces.readers.applications import Application, Fact, Known, add_applications
 from treadle.traces.source import Source
 
 _STAMP = re.compile(r"(\d{4}-\d\d-\d\d|\d\d/\d\d/\d\d)[ T](\d\d:\d\d):(\d\d)(?:[,.](\d{3})\d*)?(Z|[+-]\d\d:?\d\d)? ")
@@ -37,6 +37,7 @@ class _Log:
         self.intake = intake
         self.applications: dict[str, Application] = {}
         self.sizes: dict[Resources, int] = {}  # numbered
+        self.hosts: dict[str, int] = {}  # numbered
         self.nodes: dict[str, Resources] = {}
         self.racks: dict[str, str] = {}
         self.skews_ms: Counter[int] = Counter()  # of the lines' times from the true ones that summaries give
@@ -91,9 +92,11 @@ class _Log:
     def sized(self, container: str, size: str) -> None:
         self._record(container, Fact.SIZED, self.sizes.setdefault(_size(size), len(self.sizes)))
 
-    def assigned(self, container: str, size: str, host: str, used: str | None, free: str | None) -> None:
+    def assigned(self, container: str, size: str, node: str, used: str | None, free: str | None) -> None:
         self.sized(container, size)
         self._record(container, Fact.GRANTED, self.now_ms)
+        host = node.rpartition(":")[0]  # a port may change when a node restarts, so a host counts once
+        self._record(container, Fact.PLACED, self.hosts.setdefault(host, len(self.hosts)))
         if used and free and host not in self.nodes:
             self.nodes[host] = Resources.of(Counter(_size(used).amounts()) + Counter(_size(free).amounts()))
 
@@ -117,6 +120,9 @@ class _Log:
         spec = self._application(id).spec
         spec["user"], spec["queue"] = user, max(queue, spec.get("queue", ""), key=len)  # the whole path, if one has it
 
+    def suited(self, id: str) -> None:
+        self._application(id).local = True
+
     def prioritised(self, priority: str, id: str) -> None:
         self._application(id).spec["priority"] = int(priority) or None
 
@@ -127,18 +133,18 @@ class _Log:
         if abs((skew_ms := self.now_ms - app.summary_ms[2]) - (zone_ms := _nearest_zone_ms(skew_ms))) < 120_000:
             self.skews_ms[zone_ms] += abs(zone_ms) <= 14 * 3_600_000
 
-    def registered(self, size: str, host: str) -> None:
-        self.nodes[host] = _size(size)
+    def registered(self, size: str, node: str) -> None:
+        self.nodes[node.rpartition(":")[0]] = _size(size)
 
     def racked(self, host: str, rack: str) -> None:
         self.racks[host] = rack
 
     def finish(self) -> None:
-        for id, size in self.nodes.items():
-            host = id.rpartition(":")[0]  # a port may change when a node restarts, so a host counts once
+        for host, size in self.nodes.items():
             self.intake.seen_nodes[host] = NodeSpec(host, size, self.racks.get(host, DEFAULT_RACK))
         self.intake.nodes_note = "The nodes are those that the log names, all up from the start."
-        add_applications(list(self.applications.values()), list(self.sizes), self.last_ms, self._skew_ms(), self.intake)
+        known = Known(list(self.sizes), list(self.hosts), self.last_ms, self._skew_ms())
+        add_applications(list(self.applications.values()), known, self.intake)
 
     def _skew_ms(self) -> int:
         """With no zone given, the log's own summaries tell it."""
@@ -169,6 +175,8 @@ _PATTERNS: dict[str, Callable[..., None]] = {
     rf"Accepted application {_APP} from user: ([^\s,]+), in queue: ([^\s,]+)": _Log.accepted,
     rf"Application {_APP} from user: (\S+) activated in queue: (\S+)": _Log.accepted,
     rf"Priority '(\d{{1,9}})' is acceptable in queue : \S+ for application: {_APP}": _Log.prioritised,
+    r"assignedContainer application "
+    r"attempt=appattempt_(\d{1,18}_\d{1,9})_.{0,999} type=(?:NODE|RACK)_LOCAL": _Log.suited,
     rf"appId={_APP},(name=.*)": _Log.summed_up,
     rf"registered with capability: {_SIZE}, assigned nodeId ([^\s,]+)": _Log.registered,
     r"Resolved (\S+) to (/\S+)": _Log.racked,
