@@ -60,15 +60,14 @@ def demo(port: int, no_browser: bool) -> None:
     Example:
       treadle demo
     """
-    from treadle.demo.run import demo_cluster
+    from treadle.demo.run import run_demo
 
-    async def run(home: Path) -> None:
-        async with demo_cluster(home) as address:
-            click.echo(f"A made-up cluster is running. To try commands on it:\n\n  TREADLE_HOME={home} treadle top\n")
-            await _relay(address, port, no_browser)
+    async def look(address: ManagerAddress) -> None:
+        click.echo(f"A made-up cluster is running. To try commands on it:\n\n  TREADLE_HOME={home} treadle top\n")
+        await _relay(address, port, no_browser)
 
     with TemporaryDirectory(prefix="treadle-demo-") as home, locked(Path(home, private.LOCK)):
-        serve(run(Path(home)), _warnings())
+        serve(run_demo(Path(home), look), _warnings())
 
 
 async def _relay(

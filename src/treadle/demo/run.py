@@ -1,8 +1,8 @@
 """Brings the demo's lab to life, around a manager in this process."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from itertools import dropwhile, takewhile
 from pathlib import Path
@@ -11,10 +11,11 @@ from treadle.config.load import OWN_FILE, load_settings
 from treadle.demo import lab
 from treadle.demo.agent import pretend
 from treadle.demo.past import invent_past
-from treadle.manager.daemon import Daemon, listening
+from treadle.manager.daemon import Daemon, first_of, listening
 from treadle.manager.identity import LOCAL, Caller
 from treadle.manager.operations import perform
 from treadle.model.errors import Refused
+from treadle.model.nodes import NodeSpec
 from treadle.protocol.address import SOCKET, ManagerAddress, short_path
 from treadle.web.mount import mount
 
@@ -22,10 +23,11 @@ BANNER = "Demo: made-up nodes, devices and jobs"
 PAST_MS = 3_600_000
 MOST_LIVE_JOBS = 12  # of one user, so that the queue never grows without end
 
+Look = Callable[[ManagerAddress], Awaitable[None]]
 
-@asynccontextmanager
-async def demo_cluster(home: Path) -> AsyncIterator[ManagerAddress]:
-    """Yields once it is busy. Its settings are in the home, where they can be edited and reloaded."""
+
+async def run_demo(home: Path, look: Look) -> None:
+    """Runs for as long as `look` does. Its settings are in the home, where they can be edited and reloaded."""
     (home / OWN_FILE).write_text(lab.SETTINGS)
     read_settings = partial(load_settings, [home / OWN_FILE])
     nodes = lab.nodes()
@@ -37,16 +39,18 @@ async def demo_cluster(home: Path) -> AsyncIterator[ManagerAddress]:
         ]
         await invent_past(daemon.site, PAST_MS, nodes, lab.DRAINED, past)
         with short_path(home / SOCKET) as path:
-            address = ManagerAddress((path,))
-            async with asyncio.TaskGroup() as group:
-                work = [group.create_task(daemon.run())]
-                await daemon.serving.wait()
-                work.append(group.create_task(pretend(address, nodes)))
-                await daemon.first_node()
-                work += [group.create_task(_keep_submitting(daemon, habit)) for habit in lab.HABITS]
-                yield address
-                for task in work:
-                    task.cancel()
+            await first_of(daemon.run(), _populate(daemon, ManagerAddress((path,)), nodes, look))
+
+
+async def _populate(daemon: Daemon, address: ManagerAddress, nodes: list[NodeSpec], look: Look) -> None:
+    async def look_when_ready() -> None:
+        await daemon.first_node()
+        await look(address)
+
+    await daemon.serving.wait()
+    await first_of(
+        pretend(address, nodes), look_when_ready(), *(_keep_submitting(daemon, habit) for habit in lab.HABITS)
+    )
 
 
 async def _keep_submitting(daemon: Daemon, habit: lab.Habit) -> None:

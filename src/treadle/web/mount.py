@@ -5,14 +5,14 @@ from aiohttp import web
 from treadle.manager.http import Api
 from treadle.manager.identity import Caller
 from treadle.manager.term import Manager
-from treadle.web.shell import ADDRESSES, HEADERS, PAGES, shell_routes
+from treadle.web.shell import ADDRESSES, PAGES, PARTS, shell_routes
 
 
 def mount(api: Api, banner: str = "") -> None:
+    @api.guarded
     async def page(manager: Manager, caller: Caller, http: web.Request) -> web.Response:
-        from treadle.web.pages import render  # most private managers never draw one
+        from treadle.web.render import render  # most private managers never draw one
 
-        html = await render(manager, caller, http, banner)
-        return web.Response(text=html, content_type="text/html", headers=HEADERS | {"Cache-Control": "no-store"})
+        return await render(manager, caller, http, banner)
 
-    api.app.add_routes([*shell_routes(), *(web.get(PAGES + address, api.guarded(page)) for address in ADDRESSES)])
+    api.app.add_routes([*shell_routes(), *(web.get(PAGES + address, page) for address in ADDRESSES + PARTS)])

@@ -4,24 +4,19 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Annotated, Any, Literal, TypeVar
 
-import msgspec
-from aiohttp import web
 from msgspec import Meta, Struct
-from yarl import URL
 
 from treadle.manager.identity import Caller
 from treadle.manager.operations import perform
 from treadle.manager.term import Manager
-from treadle.model.errors import InputError, TreadleError
+from treadle.model.errors import InputError
 from treadle.model.facts import JobState
 from treadle.model.resources import CPU, GPU, MEMORY, Resources
 from treadle.protocol import client as ask
 from treadle.protocol.client import Name, Reply, Request
-from treadle.protocol.errors import Forbidden, NotFound
+from treadle.protocol.errors import Forbidden
 from treadle.protocol.overview import ListDevices, ListLoad, Survey
 from treadle.web.charts import chart
-from treadle.web.shell import PAGES
-from treadle.web.wording import TEMPLATES
 from treadle.words.overview import plural
 
 HOUR_MS = 3_600_000
@@ -42,6 +37,8 @@ class Query(Struct, frozen=True):
     queue: Name = ""
     state: JobState | None = None
     where: str = ""
+    changes: Annotated[str, Meta(max_length=2000)] = ""
+    nodes: Name = ""
     task: Annotated[int, Meta(ge=0)] | None = None
     period: Literal["hour", "day", "week", "month"] | None = None
     resource: Name = ""
@@ -94,6 +91,10 @@ async def job(visit: Visit) -> Context:
         return {"job": found, "own": False}
     task = visit.query.task
     return {"job": found, "own": True, "task": runs[0].task if task is None and runs else task, **visit.paged(runs)}
+
+
+async def why(visit: Visit) -> Context:
+    return {"answer": await visit.ask(ask.Why(visit.query.job))}
 
 
 async def queues(visit: Visit) -> Context:
@@ -149,44 +150,31 @@ async def node(visit: Visit) -> Context:
 
 async def what_if(visit: Visit) -> Context:
     visit.caller.require_admin()
-    return {}
+    return {"queue": (await visit.ask(ask.ListQueues()))[-1].queue}
+
+
+async def report(visit: Visit) -> Context:
+    query = visit.query
+    changes = [line.strip() for line in query.changes.splitlines() if line.strip()]
+    if added := query.nodes.strip():
+        changes.append(f"nodes={added if added.startswith(('+', '-')) else f'+{added}'}")
+    if not changes:
+        raise InputError("say what to change: a setting, the nodes or both")
+    return {"report": await visit.ask(ask.WhatIf(tuple(changes), PERIODS_MS[query.period or "week"]))}
 
 
 BY_ADDRESS: dict[str, Callable[[Visit], Awaitable[Context]]] = {
     "/": overview,
     "/jobs": jobs,
     "/jobs/{job}": job,
+    "/jobs/{job}/why": why,
     "/queues": queues,
     "/usage": usage,
     "/nodes": nodes,
     "/nodes/{node}": node,
     "/what-if": what_if,
+    "/what-if/report": report,
 }
-
-
-async def render(manager: Manager, caller: Caller, http: web.Request, banner: str) -> str:
-    assert http.match_info.route.resource
-    page = BY_ADDRESS[http.match_info.route.resource.canonical.removeprefix(PAGES)]
-    given = {name: text for name, text in http.query.items() if text}
-    here = URL.build(path=http.path.removeprefix(PAGES), query=given)
-    frame = {"caller": caller, "banner": banner, "here": here, "now_ms": manager.now_ms()}
-    try:
-        query = _read_query(given | http.match_info)
-        context = await page(Visit(manager, caller, query))
-    except (InputError, NotFound, Forbidden) as error:
-        return _refusal(error, frame)
-    return TEMPLATES.get_template(f"{page.__name__}.html").render(frame | context, query=query)
-
-
-def _refusal(error: TreadleError, frame: Context) -> str:
-    return TEMPLATES.get_template("refusal.html").render(frame, cause=str(error))
-
-
-def _read_query(given: dict[str, str]) -> Query:
-    try:
-        return msgspec.convert(given, Query, strict=False)
-    except msgspec.ValidationError as error:
-        raise InputError(f"this address cannot be read: {error}") from None
 
 
 def _resource_names(total: Resources) -> dict[str, str]:

@@ -16,7 +16,7 @@ from treadle.model.errors import TreadleError
 from treadle.protocol.address import ManagerAddress
 from treadle.protocol.client import LARGEST_REQUEST_BYTES
 from treadle.protocol.dial import open_session
-from treadle.web.shell import HEADERS, shell_routes
+from treadle.web.shell import PRIVATE_HEADERS, shell_routes
 
 HOST = "127.0.0.1"
 
@@ -54,7 +54,7 @@ class Relay:
             answer = await self._ask(http)
         except (TreadleError, ClientError, TimeoutError) as error:
             return _error(f"the manager does not answer: {error}", HTTPStatus.BAD_GATEWAY)
-        response = web.StreamResponse(status=answer.status, headers=HEADERS | {"Cache-Control": "no-store"})
+        response = web.StreamResponse(status=answer.status, headers=PRIVATE_HEADERS)
         response.content_type = answer.content_type
         async with answer:
             with suppress(ClientError, ConnectionError):

@@ -6,6 +6,7 @@ from aiohttp import web
 
 STATIC = Path(__file__).with_name("static")
 ADDRESSES = ("/", "/jobs", "/jobs/{job}", "/queues", "/usage", "/nodes", "/nodes/{node}", "/what-if")
+PARTS = ("/jobs/{job}/why", "/what-if/report")  # of pages; they take a while, so they are fetched on demand
 PAGES = "/pages"
 HEADERS = {
     "Content-Security-Policy": (
@@ -16,6 +17,7 @@ HEADERS = {
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-cache",
 }
+PRIVATE_HEADERS = HEADERS | {"Cache-Control": "no-store"}
 
 
 def shell_routes() -> list[web.RouteDef]:

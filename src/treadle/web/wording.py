@@ -1,10 +1,12 @@
 """The templates, and the words and small sums that they may use. Everything that they print is escaped."""
 
+import re
 from collections import defaultdict
 from datetime import UTC, datetime
 from itertools import count, groupby
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
 from treadle.model.resources import Resources
 from treadle.protocol import views
@@ -33,6 +35,12 @@ def roughly(ms: float) -> str:
     return amounts.duration(max(0, ms) // 1000 * 1000)
 
 
+def sentence(words: str) -> Markup:
+    """With a capital, and with `commands` set as code."""
+    pieces = re.split("`([^`]+)`", words[:1].upper() + words[1:])
+    return Markup().join(Markup("<code>%s</code>") % each if index % 2 else each for index, each in enumerate(pieces))
+
+
 def size(asked: Resources) -> str:
     """A job that asks for GPU memory alone has no size until it is placed."""
     return amounts.resources(asked) if asked != Resources() else "part of a GPU"
@@ -57,7 +65,7 @@ TEMPLATES = Environment(
     auto_reload=False,
 )
 TEMPLATES.filters.update(
-    {function.__name__: function for function in (colour, percent, of, roughly, size, devices, job_state)},
+    {function.__name__: function for function in (colour, percent, of, roughly, sentence, size, devices, job_state)},
     amount=lambda value, resource: amounts.amount(resource, value),
     counted=text.counted,
     duration=amounts.duration,

@@ -13,14 +13,14 @@ export const token = {
   forget: () => localStorage.removeItem("token"),
 };
 
-/** Gets `path`, or posts `request` to it as JSON. Throws a Refusal with the manager's own words. */
+/** Gets `path`, or posts `request` to it as JSON. Throws a Refusal in the manager's words, unless it sent a page. */
 export async function ask(path, { request, signal } = {}) {
   const headers = { Authorization: `Bearer ${token.get()}` };
   const post = request && { method: "POST", body: JSON.stringify(request) };
   const response = await fetch(path, { headers, signal, ...post }).catch((error) => {
     throw signal?.aborted ? error : new Refusal("the manager is out of reach");
   });
-  if (response.ok) return response;
+  if (response.ok || response.headers.get("Content-Type")?.startsWith("text/html")) return response;
   const { error } = await response.json().catch(() => ({ error: `the manager answered ${response.status}` }));
   throw new Refusal(error, response.status);
 }

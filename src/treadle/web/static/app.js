@@ -2,17 +2,18 @@
 
 import { ask, token } from "./api.js";
 import { follow } from "./logs.js";
-import { morph } from "./morph.js";
+import { morph, parse } from "./morph.js";
+import { fill, queryOf } from "./parts.js";
 
 const REFRESH_MS = 2000;
+const SLOWEST_REFRESH_MS = 10_000;
 const REST_FACTOR = 20; // a page that is costly to draw is asked for less often
 const TYPING_MS = 200;
-const MOMENT = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
 
 const page = document.getElementById("page");
 const trouble = document.getElementById("trouble");
 let loading = new AbortController();
-let following = { pre: null, stop: new AbortController() };
+const errands = new Map(); // by the element that each is for, and with which it ends
 let timer;
 
 /** `anew` is for another page; otherwise the one on show is brought up to date. */
@@ -32,7 +33,8 @@ async function show({ anew = false } = {}) {
     say(error.message, { outage: true });
     if (error.status === 401) return signIn();
   }
-  timer = setTimeout(refresh, Math.max(REFRESH_MS, REST_FACTOR * (performance.now() - began)));
+  const rest = Math.min(SLOWEST_REFRESH_MS, REST_FACTOR * (performance.now() - began));
+  timer = setTimeout(refresh, Math.max(REFRESH_MS, rest));
 }
 
 function refresh() {
@@ -40,17 +42,21 @@ function refresh() {
 }
 
 function draw(html, anew) {
-  const fresh = Object.assign(document.createElement("template"), { innerHTML: html }).content;
-  for (const time of fresh.querySelectorAll("time")) time.textContent = MOMENT.format(new Date(time.dateTime));
-  if (anew) page.replaceChildren(fresh);
-  else morph(page, fresh);
+  if (anew) page.replaceChildren(parse(html));
+  else morph(page, parse(html));
 
-  const pre = page.querySelector("[data-logs]");
-  if (pre !== following.pre) {
-    following.stop.abort();
-    following = { pre, stop: new AbortController() };
-    if (pre) follow(pre, following.stop.signal);
+  for (const [element, errand] of errands) {
+    if (element.isConnected) continue;
+    errand.abort();
+    errands.delete(element);
   }
+  for (const pre of page.querySelectorAll("[data-logs]")) if (!errands.has(pre)) follow(pre, signalFor(pre));
+  for (const form of page.querySelectorAll("[data-at-once]")) if (!errands.has(form)) fill(form, signalFor(form));
+}
+
+function signalFor(element) {
+  if (!errands.has(element)) errands.set(element, new AbortController());
+  return errands.get(element).signal;
 }
 
 function say(text, { outage = false } = {}) {
@@ -73,9 +79,12 @@ async function go(url) {
   if (anew || url.searchParams.has("page")) scrollTo(0, 0);
 }
 
+function remember(form) {
+  history.replaceState(null, "", location.pathname + queryOf(form));
+}
+
 function filter(form) {
-  const query = new URLSearchParams([...new FormData(form)].filter(([, value]) => value));
-  history.replaceState(null, "", query.size ? `?${query}` : location.pathname);
+  remember(form);
   loading.abort();
   clearTimeout(timer);
   timer = setTimeout(show, TYPING_MS);
@@ -115,7 +124,9 @@ addEventListener("click", (event) => {
 addEventListener("submit", (event) => {
   const form = event.target;
   event.preventDefault();
+  if (form.matches("[data-remember]")) remember(form);
   if (form.dataset.post) post(form);
+  else if (form.dataset.part) fill(form, signalFor(form));
   else if (form.matches("[data-filter]")) filter(form);
   else if (form.matches("[data-sign-in]")) {
     token.set(form.elements.ticket.value);

@@ -1,5 +1,14 @@
 // Brings a page up to date in place, so that focus, scrolling and half-typed text survive.
 
+const MOMENT = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
+
+/** The manager's HTML, with its times in the reader's own zone. */
+export function parse(html) {
+  const { content } = Object.assign(document.createElement("template"), { innerHTML: html });
+  for (const time of content.querySelectorAll("time")) time.textContent = MOMENT.format(new Date(time.dateTime));
+  return content;
+}
+
 /** Makes the children of `old` like those of `fresh`, matching by id or else by position. `data-own` is left alone. */
 export function morph(old, fresh) {
   const wanted = [...fresh.childNodes];
