@@ -89,8 +89,11 @@ def test_a_mistyped_key_is_named(read):
         (job(am_vcores=-1), "job j, am.vcores: '-1' is not a count"),
         (job(job_start_ms=-1), "job j, start: '-1' is negative"),
         (job({"duration.ms": "soon"}), "job j, task 0: 'soon' is not a whole number"),
-        (job({"duration.ms": 1, "container.host": ["a"]}), "job j, task 0: the host ['a'] is not text"),
-        (job(3), "job j, task 0: this is not an object"),
+        (
+            job({"duration.ms": 1, "container.host": ["a"]}),
+            "job j, task 0, container.host: Expected str | null, got array",
+        ),
+        (job(3), "job j, task 0: Expected object, got int"),
         (job(am_type="spark"), "job j: am.type 'spark' is not one of mapreduce, stream, dag"),
         (job(job_where="a ="), "job j, task 0, where, column"),
         (job({"duration.ms": 1, "count": 10**9}), "job j, task 0: more than the limit of 50,000,000 tasks"),

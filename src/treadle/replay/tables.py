@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from itertools import repeat
 from pathlib import Path
 from typing import Final
@@ -23,7 +24,7 @@ def table(record: Record, name: str, guard: Guard) -> tuple[str, Iterable[Sequen
     if name == "jobs":
         return JOB_COLUMNS, map(_job_cells, record.jobs, repeat(guard))
     if name == "containers":
-        return CONTAINER_COLUMNS, map(_container_cells, record.containers, repeat(guard))
+        return CONTAINER_COLUMNS, map(ContainerCells(guard).of, record.containers)
     queues = sorted(record.queues, key=lambda status: status.queue)
     return QUEUE_COLUMNS, [[guard(each.queue), *_sizes(each.guarantee), *_sizes(each.maximum)] for each in queues]
 
@@ -31,7 +32,7 @@ def table(record: Record, name: str, guard: Guard) -> tuple[str, Iterable[Sequen
 def write_tables(record: Record, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for name in ("jobs", "containers", "queues"):
-        columns, rows = table(record, name, as_cell)
+        columns, rows = table(record, name, cache(as_cell))
         write_table(folder / f"{name}.csv", columns, rows)
 
 
@@ -68,17 +69,29 @@ def _job_cells(job: JobRow, guard: Guard) -> list[object]:
     ]
 
 
-def _container_cells(row: ContainerRow, guard: Guard) -> list[object]:
-    return [
-        guard(row.job.recorded.spec.id),
-        guard(row.kind),
-        guard(row.node),
-        row.size.memory_mib,
-        _count(row.size.cpu_milli),
-        row.allocated_ms,
-        row.released_ms if row.released_ms >= 0 else None,
-        row.outcome,
-        row.task if row.task >= 0 else None,
-        " ".join([f"{name}={_count(milli)}" for name, milli in row.size.named_milli]),
-        guard(row.devices),
-    ]
+class ContainerCells:
+    """Sizes repeat, so the cells of each are made once."""
+
+    def __init__(self, guard: Guard) -> None:
+        self.guard = guard
+        self.sizes: dict[Resources, tuple[int, object, str]] = {}
+
+    def of(self, row: ContainerRow) -> list[object]:
+        guard, size = self.guard, row.size
+        cells = self.sizes.get(size)
+        if cells is None:
+            named = " ".join([f"{name}={_count(milli)}" for name, milli in size.named_milli])
+            cells = self.sizes[size] = (size.memory_mib, _count(size.cpu_milli), named)
+        return [
+            guard(row.job.recorded.spec.id),
+            guard(row.kind),
+            guard(row.node),
+            cells[0],
+            cells[1],
+            row.allocated_ms,
+            row.released_ms if row.released_ms >= 0 else None,
+            row.outcome,
+            row.task if row.task >= 0 else None,
+            cells[2],
+            row.devices and guard(row.devices),
+        ]

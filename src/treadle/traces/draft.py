@@ -32,16 +32,20 @@ class Batch:
 
     def add(self, duration_ms: int, place: Place = NOWHERE, start_ms: int | None = None, count: int = 1) -> None:
         before = len(self.durations_ms)
+        if count == 1 and (place is NOWHERE or len(self.places) == before):  # nearly always, so it is kept quick
+            self.durations_ms.append(duration_ms)
+            if place is not NOWHERE:
+                self.places.append(place)
+            if start_ms is not None:
+                self.starts_ms.append(start_ms)
+            return
         if before + count > MAX_TASKS:
             raise InputError(TOO_MANY_TASKS)
         if place is not NOWHERE:
             self.places += [NOWHERE] * (before - len(self.places)) + [place] * count
         if start_ms is not None:
             self.starts_ms.extend(array("q", (start_ms,)) * count)
-        if count == 1:
-            self.durations_ms.append(duration_ms)
-        else:
-            self.durations_ms.extend(array("q", (duration_ms,)) * count)
+        self.durations_ms.extend(array("q", (duration_ms,)) * count)
 
     def tasks(self, shape: Tasks) -> Tasks:
         count = len(self.durations_ms)

@@ -29,6 +29,11 @@ def name_and_unit(title: str) -> tuple[str, str]:
     return (match[1], match[2]) if match else (name, "")
 
 
+def error_at(error: InputError, place: str) -> InputError:
+    """The same error, inside a wider place."""
+    return InputError(error.cause, place=", ".join(filter(None, (place, error.place))))
+
+
 def truth(text: str) -> bool:
     if text.lower() not in _TRUTHS:
         raise InputError(f"{text!r} is neither true nor false")
@@ -68,7 +73,9 @@ class Row:
     @classmethod
     def of(cls, keys: Mapping[str, Any]) -> "Row":
         named = [(*name_and_unit(key), value) for key, value in keys.items() if value not in (None, "", [])]
-        cells = {name: ",".join(map(str, each)) if isinstance(each, list) else str(each) for name, _, each in named}
+        cells = {
+            name: ",".join(map(str, each)) if isinstance(each, list | tuple) else str(each) for name, _, each in named
+        }
         return cls(cells, {name: unit for name, unit, _ in named})
 
     def __contains__(self, name: str) -> bool:
@@ -88,7 +95,7 @@ class Row:
             value: T = _parsed(parse, self.cells[name], self.units.get(name, ""), self.delimiter)
             return value
         except InputError as error:
-            raise InputError(error.cause, place=", ".join(filter(None, (name, error.place)))) from None
+            raise error_at(error, name) from None
 
 
 @lru_cache(maxsize=1 << 14)  # a column's values repeat

@@ -1,9 +1,11 @@
 """Jobs in the JSON of Hadoop's Scheduler Load Simulator, which may also use any of our options."""
 
+import re
+from operator import attrgetter
 from typing import Any
 
 import msgspec
-from msgspec import Raw, Struct, convert
+from msgspec import Raw, Struct, convert, defstruct, field
 
 from treadle.model.errors import InputError, nearest_hint
 from treadle.model.jobs import MAP_PRIORITY, REDUCE_PRIORITY, Tasks
@@ -13,16 +15,60 @@ from treadle.traces.draft import MAX_TASKS, TOO_MANY_TASKS, Batch, Draft
 from treadle.traces.intake import MAX_JOBS, MAX_NODES, Intake
 from treadle.traces.options import JOB_OPTIONS, TASK_OPTIONS, job_fields, task_shape
 from treadle.traces.readers.nodes import add_rack
-from treadle.traces.rows import Row, integer, name_and_unit, natural
+from treadle.traces.rows import Row, error_at, integer, name_and_unit, natural
 from treadle.traces.source import Source
 
 STYLES = ("mapreduce", "stream", "dag")
 _JOB_KEYS = (*JOB_OPTIONS, *TASK_OPTIONS, "id", "start", "end", "count", "launch", "queue_name", "label_expression")
 _TASK_KEYS = (*TASK_OPTIONS, "type", "stage", "priority", "execution_type", "request_delay")
 _decode = msgspec.json.Decoder().decode
-_decode_task = msgspec.json.Decoder(dict[str, Any]).decode
 _encode = msgspec.json.Encoder().encode
-Shapes = dict[bytes, tuple[Tasks, int]]  # with the stage, by what a task's entry says besides its times and host
+Value = str | int | float | bool | tuple[str, ...] | None
+MAX_TASK_KEYS = 200  # that differ, in one file
+
+
+class _Entry(Struct, forbid_unknown_fields=True, gc=False):
+    """What differs from one task to the next."""
+
+    duration: Value = field(default=None, name="container.duration.ms")
+    old_duration: Value = field(default=None, name="duration.ms")
+    start: Value = field(default=None, name="container.start.ms")
+    end: Value = field(default=None, name="container.end.ms")
+    host: str | None = field(default=None, name="container.host")
+    allocation: Value = field(default=None, name="container.allocation.id")
+    count: Value = None
+
+
+class _Entries:
+    """Decodes tasks into a type that grows a field for each other key met, which is far quicker than dictionaries."""
+
+    def __init__(self) -> None:
+        self._allow({"container.type"})
+
+    def _allow(self, keys: set[str]) -> None:
+        self.keys = {f"key{number}": key for number, key in enumerate(sorted(keys))}
+        kind = defstruct("Task", [(name, Value, None) for name in self.keys], bases=(_Entry,), rename=self.keys)
+        self.decoder = msgspec.json.Decoder(list[kind] | None)  # type: ignore[valid-type]
+        self.rest_of = attrgetter(*self.keys)
+        self.shapes: dict[
+            bytes, dict[object, tuple[Tasks, int]]
+        ] = {}  # with their stage, by the job's keys and the rest
+
+    def decode(self, tasks: bytes, job: str) -> list[_Entry]:
+        while True:
+            try:
+                return self.decoder.decode(tasks) or []
+            except msgspec.ValidationError as error:
+                if not (unknown := re.fullmatch(r"Object contains unknown field `(.*)` - at .*", str(error))):
+                    cause, _, path = str(error).replace("`", "").partition(" - at $[")
+                    task = path and "task " + path.replace("].", ", ").removesuffix("]")
+                    raise error_at(InputError(cause, place=task), f"job {job}") from None
+                if len(self.keys) == MAX_TASK_KEYS or unknown[1] in self.keys.values():
+                    raise InputError(f"tasks have more than the limit of {MAX_TASK_KEYS} keys") from None
+                self._allow({*self.keys.values(), unknown[1]})
+
+    def keys_of(self, task: _Entry) -> dict[str, Any]:
+        return {key: value for name, key in self.keys.items() if (value := getattr(task, name)) is not None}
 
 
 class _Cluster(Struct, rename={"nodes": "num.nodes", "racks": "num.racks"}):
@@ -31,18 +77,17 @@ class _Cluster(Struct, rename={"nodes": "num.nodes", "racks": "num.racks"}):
 
 
 def read(source: Source, intake: Intake) -> None:
-    shapes: dict[bytes, Shapes] = {}  # by what a job says of all its tasks
+    entries = _Entries()
     for raw in source.values(dict[str, Raw]):
-        entries = raw.pop("job.tasks", None)
+        tasks = raw.pop("job.tasks", None)
         keys = {key: _decode(value) for key, value in raw.items()}
         if "num.nodes" in keys:
             _add_hosts(convert(keys, _Cluster, strict=False), intake)
         if "nodes" in keys:
             add_rack(keys, intake)
-        elif entries or any(key.startswith("job.") for key in keys):
+        elif tasks or any(key.startswith("job.") for key in keys):
             intake.from_zero = True
-            tasks = msgspec.json.decode(entries or b"[]", type=list[Raw] | None) or []
-            _add_job(keys, tasks, shapes, intake)
+            _add_job(keys, bytes(tasks or b"[]"), entries, intake)
         elif keys and "num.nodes" not in keys:
             raise InputError("this is neither a job nor a rack of nodes")
 
@@ -54,7 +99,7 @@ def _add_hosts(cluster: _Cluster, intake: Intake) -> None:
         intake.place(f"/rack{number % cluster.racks}/node{number}")
 
 
-def _add_job(keys: dict[str, Any], tasks: list[Raw], shapes: dict[bytes, Shapes], intake: Intake) -> None:
+def _add_job(keys: dict[str, Any], tasks: bytes, entries: _Entries, intake: Intake) -> None:
     style = str(keys.pop("am.type", None) or keys.get("yarn.sls.am.type") or "mapreduce").lower()
     own = {key.removeprefix("job."): value for key, value in keys.items() if key.startswith("job.")}
     row = Row.of(own)
@@ -67,9 +112,9 @@ def _add_job(keys: dict[str, Any], tasks: list[Raw], shapes: dict[bytes, Shapes]
         draft = _draft(id, style, row, _size(keys, "am.", intake.settings.master_size))
         copies = max(1, row.get("count", integer, 1))
     except InputError as error:
-        raise InputError(error.cause, place=", ".join(filter(None, (f"job {id}", error.place)))) from None
+        raise error_at(error, f"job {id}") from None
     common = {key: value for key, value in own.items() if name_and_unit(key)[0] in TASK_OPTIONS}
-    _add_tasks(draft, tasks, style, common, shapes.setdefault(_encode((style, common)), {}), intake)
+    _add_tasks(draft, tasks, style, common, entries, intake)
     job = draft.job()
     if copies > MAX_JOBS or copies * len(job.durations_ms) > MAX_TASKS:
         raise InputError(f"{TOO_MANY_TASKS} or {MAX_JOBS:,} jobs", place=f"job {id}")
@@ -100,33 +145,27 @@ def _ms(row: Row, name: str) -> int:
 
 
 def _add_tasks(
-    draft: Draft, tasks: list[Raw], style: str, common: dict[str, Any], shapes: Shapes, intake: Intake
+    draft: Draft, tasks: bytes, style: str, common: dict[str, Any], entries: _Entries, intake: Intake
 ) -> None:
-    batches: dict[bytes, Batch] = {}
-    for number, raw in enumerate(tasks):
+    decoded = entries.decode(tasks, draft.id)
+    shapes, rest_of, place = entries.shapes.setdefault(_encode((style, common)), {}), entries.rest_of, intake.place
+    batches: dict[object, Batch] = {}
+    for number, task in enumerate(decoded):
         try:
-            task = _decode_task(raw)
-            pop = task.pop
-            start_ms, end_ms = pop("container.start.ms", None), pop("container.end.ms", None)
-            duration_ms = pop("container.duration.ms", pop("duration.ms", None))
-            if duration_ms is None:
-                duration_ms = 0 if end_ms is None else _whole(end_ms) - _whole(start_ms or 0)
-            elif type(duration_ms) is not int:
-                duration_ms = _whole(duration_ms)
-            host, count = pop("container.host", None), max(1, _whole(pop("count"))) if "count" in task else 1
-            if host is not None and type(host) is not str:
-                raise InputError(f"the host {host!r} is not text")
-            pop("container.allocation.id", None)
-            key = _encode(task)
-            if (batch := batches.get(key)) is None:
-                shape = shapes.get(key) or shapes.setdefault(key, _shape(task, style, common, intake))
-                batch = batches[key] = draft.batch(*shape)
+            start_ms = None if task.end is None else _whole(task.start or 0)
+            if type(duration_ms := task.duration) is not int:
+                given_ms = task.old_duration if duration_ms is None else duration_ms
+                duration_ms = _whole(task.end or 0) - (start_ms or 0) if given_ms is None else _whole(given_ms)
+            count = 1 if task.count is None else max(1, _whole(task.count))
+            if (batch := batches.get(rest := rest_of(task))) is None:
+                if rest not in shapes:
+                    shapes[rest] = _shape(entries.keys_of(task), style, common, intake)
+                batch = batches[rest] = draft.batch(*shapes[rest])
             if duration_ms > 0:
-                batch.add(duration_ms, intake.place(host), None if end_ms is None else _whole(start_ms or 0), count)
+                batch.add(duration_ms, place(task.host), start_ms, count)
                 continue
-        except (InputError, msgspec.ValidationError) as error:
-            place = ", ".join(filter(None, (f"job {draft.id}, task {number}", getattr(error, "place", ""))))
-            raise InputError(getattr(error, "cause", "this is not an object"), place=place) from None
+        except InputError as error:
+            raise error_at(error, f"job {draft.id}, task {number}") from None
         intake.leave_out("no usable times", draft.id, str(number), count)
 
 
