@@ -44,6 +44,18 @@ def test_a_new_agent_adopts_what_runs_and_reports_what_ended(make_bench, isolati
     assert not alive(daemon)
 
 
+def test_an_old_kernel_will_do(make_bench):
+    bench = make_bench(start=False)
+    (bench.folder / "sitecustomize.py").write_text("import os; del os.pidfd_open")
+    bench.machine.env["PYTHONPATH"] = f"{bench.folder}:{os.environ.get('PYTHONPATH', '')}"
+    assert bench.start().run("exit 3")[0].code == 3
+    attempt = bench.launch("echo up; read x; exit 4", stdin="pipe")
+    bench.output(attempt, until_text="up")
+    bench.kill_agent()
+    bench.start().call(agent.Write, attempt, close=True)
+    assert bench.end(attempt).exit.code == 4
+
+
 def test_a_task_that_went_down_with_its_machine_is_a_mishap(make_bench):
     bench = make_bench()
     attempt = bench.launch("echo $PPID >wrapper; sleep 600")

@@ -3,6 +3,7 @@
 import signal
 import socket
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -23,7 +24,9 @@ def test_arguments_and_variables_arrive_exactly(bench):
     assert bench.run(("printf", "[%s]", odd, "", "-n"), launch={"arguments": ("own",)})[1] == f"[{odd}][][-n][own]"
 
 
-def test_a_task_inherits_nothing_of_the_agents(bench):
+def test_a_task_inherits_nothing_of_the_agents(make_bench):
+    with Path(__file__).open() as leaked:
+        bench = make_bench(start=False, prefix=["nohup"]).start(pass_fds=[leaked.fileno()])
     _, text = bench.run("pwd; umask; ls /proc/$$/fd; grep -E 'Sig(Ign|Blk)' /proc/self/status", umask=0o027)
     *facts, _, blocked, _, ignored = text.split()
     assert facts == [str(bench.work), "0027", "0", "1", "2"]

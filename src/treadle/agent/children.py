@@ -1,17 +1,24 @@
-"""Starts processes that outlive the agent, and waits for processes without a thread or a signal."""
+"""Starts processes that outlive the agent, and waits for processes."""
 
 import asyncio
 import os
 import shutil
 import signal
+import threading
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 
+from treadle.agent.isolation.family import Census
+from treadle.agent.kernel import keep_descriptors_from_children
 from treadle.model.errors import TreadleError
 
-_CATCHABLE = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGPIPE, signal.SIGXFSZ, signal.SIGTTIN)
+_OFTEN_IGNORED = [
+    signal.Signals[f"SIG{name}"] for name in ("HUP", "INT", "QUIT", "PIPE", "XFSZ", "TSTP", "TTIN", "TTOU")
+]
 _ABOVE_SHELL_DESCRIPTORS = 10
+_POLL_S = 0.2
 
 
 @cache
@@ -34,7 +41,10 @@ def spawn(argv: Sequence[str], files: Mapping[int, int | str], env: Mapping[str,
             actions += ((os.POSIX_SPAWN_DUP2, spare + number, number), (os.POSIX_SPAWN_CLOSE, spare + number))
         else:
             actions.append((os.POSIX_SPAWN_OPEN, number, file, os.O_RDWR, 0))
-    return os.posix_spawn(argv[0], [*argv], env, file_actions=actions, setsid=True, setsigmask=(), setsigdef=_CATCHABLE)
+    keep_descriptors_from_children()
+    return os.posix_spawn(
+        argv[0], [*argv], env, file_actions=actions, setsid=True, setsigmask=(), setsigdef=_OFTEN_IGNORED
+    )
 
 
 class Watched:
@@ -46,19 +56,37 @@ class Watched:
         self.cpu_ms: int | None = None
         self.gone = asyncio.Event()
         self._loop = asyncio.get_running_loop()
-        self._descriptor = os.pidfd_open(pid)
-        self._loop.add_reader(self._descriptor, self._reap)
+        try:
+            descriptor = os.pidfd_open(pid)
+        except ProcessLookupError:
+            raise
+        except (OSError, AttributeError):  # before Linux 5.3, and in some sandboxes
+            threading.Thread(target=self._wait, daemon=True).start()
+        else:
+            self._loop.add_reader(descriptor, self._close, descriptor)
 
     def signal(self, number: int) -> None:
         if not self.gone.is_set():
             with suppress(ProcessLookupError):
-                signal.pidfd_send_signal(self._descriptor, number)
+                os.kill(self.pid, number)
+
+    def _wait(self) -> None:
+        try:
+            os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOWAIT)
+        except ChildProcessError:
+            while Census().facts(self.pid):
+                time.sleep(_POLL_S)
+        with suppress(RuntimeError):  # the loop has closed
+            self._loop.call_soon_threadsafe(self._reap)
+
+    def _close(self, descriptor: int) -> None:
+        self._loop.remove_reader(descriptor)
+        os.close(descriptor)
+        self._reap()
 
     def _reap(self) -> None:
-        self._loop.remove_reader(self._descriptor)
-        os.close(self._descriptor)
         with suppress(ChildProcessError):
-            _, status, used = os.wait4(self.pid, os.WNOHANG)
+            _, status, used = os.wait4(self.pid, 0)
             self.code = 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
             self.cpu_ms = round((used.ru_utime + used.ru_stime) * 1000)
         self.gone.set()

@@ -21,18 +21,17 @@ from treadle.agent.logs import trim
 from treadle.agent.meter import Meter
 from treadle.agent.process import Process
 from treadle.agent.record import Record
+from treadle.agent.verdict import LAPSED, verdict
 from treadle.agent.visit import Visit
 from treadle.model.errors import InputError, Refused, TreadleError
 from treadle.protocol.agent import Enter, Exit, Launch, Report
 from treadle.protocol.program import Usage
-from treadle.words.amounts import duration, memory
+from treadle.words.amounts import duration
 
 log = logging.getLogger("treadle.agent")
 
 LEFTOVER_GRACE_S = 2  # for what a task leaves behind
 SLOWEST_LOOK_S = 0.2
-MORE_MEMORY = "ask for more with --memory"
-LAPSED = Exit(None, "was killed when its node's lease ran out", mishap=True)
 
 
 class Container:
@@ -43,13 +42,14 @@ class Container:
         self.process: Process | None = None
         self.settled = asyncio.Event()  # it has a process, or never will
         self.meter = Meter()
-        self.exit: Exit | None = None
+        self.exit: Exit | None = None  # once it holds nothing any more
         self.fault = ""  # what the node did wrong, if that is why it never ran
         self._launcher = launcher
         self._unfit = unfit
         self._cgroup: Cgroup | None = None
         self._in_image: Family | None = None
         self._visits: dict[int, Visit] = {}  # by session
+        self._outcome: Exit | None = None
         self._ended_at = 0.0
         self._warned = False
         self._kill_at = math.inf
@@ -67,31 +67,32 @@ class Container:
             self.folder.make()
             record.save(self.folder)
             if lease.lapsed and not self.launch.program.keep_running:
-                self.exit = LAPSED
+                self._outcome = LAPSED
             elif self._kill_at < math.inf:
-                self.exit = Exit(None, "was stopped before it began")
+                self._outcome = Exit(None, "was stopped before it began")
             else:
                 self.process = self._launcher.start(record, self.folder)
         except Refused as error:
-            self.exit = Exit(None, str(error), mishap=True)
+            self._outcome = Exit(None, str(error), mishap=True)
         except InputError as error:
-            self.exit = Exit(None, f"could not start: {error}")
+            self._outcome = Exit(None, f"could not start: {error}")
         except Exception as error:
             log.error("a launch failed: %s", error, exc_info=not isinstance(error, TreadleError | OSError))
             self.fault = str(error)
-            self.exit = Exit(None, f"could not start: {error}", mishap=True)
+            self._outcome = Exit(None, f"could not start: {error}", mishap=True)
         self.settled.set()
 
     async def adopt(self, record: Record) -> None:
         self._take(record)
-        self._launcher.adopt(record)
         self.process = await Process.adopt(self.folder, record.mark)
         status = self.folder.lines()
+        if "released" not in status:
+            self._launcher.adopt(record)
         self._warned = "warned" in status
-        if "exit" in status:
+        if {"exit", "report"} & set(status):
             self._ended_at = os.stat(self.folder / "status").st_mtime
         if "report" in status:
-            self.exit, self.meter.usage = msgspec.json.decode(status["report"], type=tuple[Exit, Usage])
+            self._outcome, self.meter.usage = msgspec.json.decode(status["report"], type=tuple[Exit, Usage])
         for name in filter(str.isdecimal, os.listdir(self.folder.path)):
             self._visits[int(name)] = Visit(await Process.adopt(Folder(self.folder / name), f"{record.mark}-{name}"))
         self.settled.set()
@@ -196,45 +197,21 @@ class Container:
                 await visit.end()
             await process.flush()
             self.meter.close(self._metered(), process.wrapper.cpu_ms if process.wrapper else None)
-        exit = self.exit or self._verdict()
+        if not self._outcome:
+            assert self.record and process
+            self._outcome = verdict(self.record, process, stopped=self._kill_at < math.inf)
+            self.fault = self.folder.lines().get("fault", "") if self._outcome.mishap else ""
         self._ended_at = self._ended_at or time.time()
-        self.folder.note("report", msgspec.json.encode((exit, self.meter.usage)).decode())
-        for problem in await self._launcher.release(self.record) if self.record else ():
-            log.warning("%s", problem)
+        self.folder.note("report", msgspec.json.encode((self._outcome, self.meter.usage)).decode())
+        if self.record:
+            await self._launcher.release(self.record)
+            if self.launch.devices:
+                self.folder.note("released")  # so that the next agent does not tell the plugins again
         while (self._in_image and self._all_pids()) or (self._cgroup and not self._cgroup.remove()):
             send(self._all_pids(), signal.SIGKILL)
             await asyncio.sleep(0.01)
         with suppress(OSError):  # one with files in it stays for a while
             os.rmdir(self.folder / "work")
-        self.exit = exit
+        self.exit = self._outcome
         if process:
             process.finish()
-
-    def _verdict(self) -> Exit:
-        assert self.process
-        code = self.process.exit_code()
-        if code == 0:
-            return Exit(0, "wrote output that its node could not store" if self.process.lost_output else "")
-        status = self.folder.lines()
-        if "lapsed" in status:
-            return LAPSED
-        if "fault" in status:
-            self.fault = status["fault"]
-            return Exit(None, self.fault, mishap=True)
-        if code is None:
-            return Exit(None, "was lost; its node may have restarted", mishap=True)
-        if failure := self.process.failure():
-            return Exit(code, f"could not start: {failure}")
-        return Exit(code, self._trouble(code))
-
-    def _trouble(self, code: int) -> str:
-        granted_mib, image = self.launch.size.memory_mib, self.launch.program.image
-        if self._cgroup and self._cgroup.ran_out_of_memory():
-            peak_mib = self._cgroup.peak_memory_mib() or granted_mib
-            advice = MORE_MEMORY if peak_mib >= 0.9 * granted_mib else "its node had no more"
-            return f"ran out of memory at {memory(peak_mib)}, with {memory(granted_mib)} granted; {advice}"
-        if image and code == 128 + signal.SIGKILL and not self._stopper and not self._metered():
-            return f"was killed, most likely for outgrowing the {memory(granted_mib)} granted; {MORE_MEMORY}"
-        if image and code == images.ENGINE_FAILED:
-            return f"could not start in the image {image}; its log says why"
-        return ""

@@ -40,7 +40,7 @@ def examine(settings: NodeSettings) -> Diagnosis:
     with closing(choose(settings.isolation, home)) as isolation:
         checks = [
             *_enforcement(isolation, settings),
-            _tried("mounts", lambda: f"through {attempt('bubblewrap', home)}", BUBBLEWRAP),
+            _tried("mounts", lambda: f"through {attempt('bubblewrap', home).name}", BUBBLEWRAP),
             _tried("images", lambda: f"through {find_engine(settings.images)}", "Install Podman."),
             _tried("users", _other_users, AS_ROOT if os.geteuid() else "Install util-linux."),
             _locked_memory(),

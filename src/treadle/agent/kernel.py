@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 libc = ctypes.CDLL(None, use_errno=True)
 
 _PUNCH_HOLE_KEEPING_SIZE = 3
+_CLOSE_RANGE, _ONLY_ON_EXEC = 436, 4
 _IN_MODIFY = 2
 _EVENT = struct.Struct("iIII")  # of a watch on a file, so no name follows
 
@@ -23,6 +24,14 @@ def checked(result: int) -> int:
 
 def punch_hole(descriptor: int, start: int, end: int) -> None:
     checked(libc.fallocate(descriptor, _PUNCH_HOLE_KEEPING_SIZE, ctypes.c_int64(start), ctypes.c_int64(end - start)))
+
+
+def keep_descriptors_from_children() -> None:
+    """Python opens none that a child inherits, but a driver's library may, and so hand a task another's device."""
+    if libc.syscall(_CLOSE_RANGE, 3, ctypes.c_uint(2**32 - 1), _ONLY_ON_EXEC) < 0:  # before Linux 5.11
+        for descriptor in map(int, os.listdir("/proc/self/fd")):
+            with suppress(OSError):
+                os.set_inheritable(descriptor, descriptor < 3)
 
 
 class FileWatcher:

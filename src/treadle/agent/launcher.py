@@ -1,6 +1,7 @@
 """Turns a `Launch` into a running process: its account, devices, port, files and confinement."""
 
 import asyncio
+import logging
 import os
 import secrets
 from collections.abc import Iterable, Sequence
@@ -28,6 +29,8 @@ from treadle.model.runtime import RuntimeSpec
 from treadle.model.settings.node import NodeSettings
 from treadle.protocol.agent import Enter, Launch
 from treadle.protocol.program import Window
+
+log = logging.getLogger("treadle.agent")
 
 MOST_PIPED_TASKS = 100  # a job with more writes straight to its logs, which nearly halves the cost of a launch
 
@@ -96,13 +99,9 @@ class Launcher:
         env = self._env(record, folder, record.mark)
         if record.engine:
             own_paths = [folder / "work", *([] if program.script is None else [folder / "script"])]
-            argv[:0] = images.run_command(
-                record, [*filter(MARK.__ne__, env)], own_paths, limit_cpu=self.settings.limit_cpu
-            )
-        if record.warning:
-            folder.append("stderr", f"treadle: {record.warning}\n".encode())
+            argv[:0] = images.run_command(record, env, own_paths, limit_cpu=self.settings.limit_cpu)
         command = Command(
-            self._script(record, folder, argv, env, launch.stdout, launch.stderr),
+            self._script(record, folder, argv, env, launch.stdout, launch.stderr, record.warning),
             record.account,
             _entrances(record),
             record.confinement,
@@ -125,22 +124,19 @@ class Launcher:
         self._held[record.mark] = record
         self.inventory.adopt(folder_name(record.launch.attempt), _devices(record.launch.devices))
 
-    async def release(self, record: Record) -> list[str]:
-        """Returns what went wrong."""
+    async def release(self, record: Record) -> None:
         self._held.pop(record.mark, None)
-        in_use = {
-            mount.source
-            for other in self._held.values()
-            for mount in other.spec.mounts
-            if other.account == record.account
-        }
-        doomed = {volume.name for volume in record.spec.volumes if volume.operation == "delete"} - in_use
+        doomed = {volume.name for volume in record.spec.volumes if volume.operation == "delete"}
+        for other in self._held.values() if doomed else ():
+            if other.account == record.account:
+                doomed -= {mount.source for mount in other.spec.mounts}
         problems = await images.remove(record, doomed) if record.engine else []
         if doomed and not record.engine:
             await self._volumes.delete(record.account, doomed)
         if record.launch.devices:
             problems += await asyncio.to_thread(self.inventory.release, folder_name(record.launch.attempt))
-        return problems
+        for problem in problems:
+            log.warning("%s", problem)
 
     def _env(self, record: Record, folder: Folder, mark: str) -> dict[str, str]:
         env = {**record.launch.program.env, **record.launch.env}
@@ -148,10 +144,10 @@ class Launcher:
             env.pop(name, None)
         return env | record.env | {MARK: mark, "TREADLE_WORK": folder / "work"}
 
-    def _script(self, record: Record, folder: Folder, argv: Sequence[str], env: dict[str, str], *files: str) -> bytes:
+    def _script(self, record: Record, folder: Folder, argv: Sequence[str], env: dict[str, str], *outputs: str) -> bytes:
         program = record.launch.program
         env, cwd = (images.engine_env(record, env), "") if record.engine else (env, program.cwd)
-        return start_script(argv, env, cwd or folder / "work", program.umask, self._name, *files)
+        return start_script(argv, env, cwd or folder / "work", program.umask, self._name, *outputs)
 
     def _denied(self, spec: RuntimeSpec) -> dict[DeviceFile, str]:
         """Which of read, write and mknod, for each device. All that no plugin lists stays open, like InfiniBand."""

@@ -32,7 +32,14 @@ esac
 
 
 def start_script(
-    argv: Sequence[str], env: Mapping[str, str], cwd: str, umask: int, node: str, stdout: str = "", stderr: str = ""
+    argv: Sequence[str],
+    env: Mapping[str, str],
+    cwd: str,
+    umask: int,
+    node: str,
+    stdout: str = "",
+    stderr: str = "",
+    warning: str = "",
 ) -> bytes:
     parts = [_BEGIN, f"umask {umask:o}\n", _arguments(cwd, node), _ENTER]
     if stdout:
@@ -41,6 +48,8 @@ def start_script(
         parts += (
             ("exec 2>&1\n",) if stderr == stdout else (_arguments(stderr), _APPEND.format(stream="stderr", number=2))
         )
+    if warning:
+        parts += _arguments(warning), 'printf "treadle: %s\\n" "$1" >&2\n'
     exports = list(map(_export, env.items()))
     parts += *exports, _arguments(*argv), _CHECK
     if "" in exports:  # names that a shell cannot hold, such as those of bash's exported functions

@@ -10,7 +10,7 @@ echo "pid $$" >&9
 exec 8>&2 2>/dev/null
 (
     while [ "$1" != -- ]; do
-        echo 0 >"$1" || { echo "fault could not join ${1%/*}" >&9; exit 125; }
+        echo 0 >"$1" || { echo "fault cannot join ${1%/*}" >&9; exit 125; }
         shift
     done
     shift

@@ -20,6 +20,7 @@ from treadle.model.errors import Refused, TreadleError
 from treadle.model.runtime import RuntimeSpec, merge
 from treadle.model.settings.devices import DeviceSettings
 
+_NOTHING = RuntimeSpec()
 _RARELY = 20  # intervals between the scans of a plugin that has found nothing
 
 
@@ -99,7 +100,7 @@ class Inventory:
         Raises Refused where a device has failed or been taken since it was granted, and TreadleError where a plugin
         fails. Either way the task holds nothing.
         """
-        spec = self._allocate(key, devices, gangs) if devices else RuntimeSpec()
+        spec = self._allocate(key, devices, gangs) if devices else _NOTHING
         hiding = {
             name: value
             for source in self._sources

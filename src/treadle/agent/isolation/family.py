@@ -67,7 +67,7 @@ class Family:
                 continue
             if not session or pid == self._session or (session != self._session and session in self.sessions):
                 continue
-            if not (facts := census.facts(pid)) or facts.born_ticks < self._born_ticks:
+            if not (facts := census.facts(pid)) or 0 < facts.born_ticks < self._born_ticks:
                 continue
             if session == self._session or self._known.get(pid) == facts.born_ticks or self._mark in census.env(pid):
                 members[pid] = facts.born_ticks

@@ -65,7 +65,8 @@ def run_command(record: Record, env: Iterable[str], own_paths: Sequence[str], *,
     podman = _is_podman(record.engine[0])
     words = [*record.engine, "run", f"--name={record.mark}", "--network=host", "--pid=host", "--log-driver=none"]
     words += _attachment(record.mark, has_input=program.stdin != "none", terminal=program.stdin == "terminal")
-    words += [f"--env={name}" for name in env if not _OF_THE_HOST.fullmatch(name)]  # values would show in `ps`
+    # By name alone, since values would show in `ps`.
+    words += [f"--env={name}" for name in env if name != MARK and not _OF_THE_HOST.fullmatch(name)]
     words += [f"--ulimit={name}={most}" for name, most in _limits().items()]
     words += [f"--runtime={spec.runtime}"] if spec.runtime else []
     if podman:

@@ -1,0 +1,46 @@
+"""Says how a container ended, in words that follow 'it' or 'task 3'."""
+
+import signal
+
+from treadle.agent.isolation import images
+from treadle.agent.isolation.cgroups import Cgroup
+from treadle.agent.process import Process
+from treadle.agent.record import Record
+from treadle.protocol.agent import Exit
+from treadle.words.amounts import memory
+
+LAPSED = Exit(None, "was killed when its node's lease ran out", mishap=True)
+_MORE_MEMORY = "ask for more with --memory"
+
+
+def verdict(record: Record, process: Process, *, stopped: bool) -> Exit:
+    status, code = process.folder.lines(), process.exit_code()
+    if "lapsed" in status:  # whatever the code: a shell may see its child die, and exit before its own turn
+        return LAPSED
+    if "fault" in status:
+        return Exit(None, f"could not start: {status['fault']}", mishap=True)
+    if code is None:
+        return Exit(None, "was lost; its node may have restarted", mishap=True)
+    if code == 0:
+        return Exit(0, "wrote output that its node could not store" if process.lost_output else "")
+    if failure := process.failure():
+        return Exit(code, f"could not start: {failure}")
+    return Exit(code, _want_of_memory(record) or (_in_image(record, code) if record.engine and not stopped else ""))
+
+
+def _want_of_memory(record: Record) -> str:
+    if not record.cgroups or not (cgroup := Cgroup(record.cgroups)).ran_out_of_memory():
+        return ""
+    granted_mib = record.launch.size.memory_mib
+    peak_mib = cgroup.peak_memory_mib() or granted_mib
+    advice = _MORE_MEMORY if peak_mib >= 0.9 * granted_mib else "its node had no more"
+    return f"ran out of memory at {memory(peak_mib)}, with {memory(granted_mib)} granted; {advice}"
+
+
+def _in_image(record: Record, code: int) -> str:
+    if code == 128 + signal.SIGKILL and images.has_own_cgroup(record):  # which has gone, with its figures
+        granted = memory(record.launch.size.memory_mib)
+        return f"was killed, most likely for outgrowing the {granted} granted; {_MORE_MEMORY}"
+    if code == images.ENGINE_FAILED:
+        return f"could not start in the image {record.launch.program.image}; its log says why"
+    return ""
