@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sequence
-from math import log10
+from math import ceil, log10
 
 from msgspec import Struct
 
@@ -17,6 +17,7 @@ _ROUND_TIMES_MS = (
 )
 _ORDERS_OF_TIME_MS = (_SECOND, 10 * _SECOND, _MINUTE, 10 * _MINUTE, _HOUR, 6 * _HOUR, _DAY, 7 * _DAY, 100 * _DAY)
 MOST_TICKS = 5
+LEAST_TICK_GAP = 14
 CURVE_POINTS = 200
 
 
@@ -31,19 +32,19 @@ class Scale(Struct, frozen=True):
         return round(100 * value / self.most, 2)
 
 
-def time_scale(most_ms: float, reach_a_tick: bool = False) -> Scale:
+def time_scale(most_ms: int) -> Scale:
     most_ms = max(most_ms, 1)
-    step_ms = next((ms for ms in _ROUND_TIMES_MS if most_ms <= ms * MOST_TICKS), int(most_ms) // MOST_TICKS)
-    most_ms += -most_ms % step_ms if reach_a_tick else 0
-    return Scale(most_ms, {ms: duration(ms) for ms in range(0, int(most_ms) + 1, step_ms)})
+    step_ms = next((ms for ms in _ROUND_TIMES_MS if most_ms <= ms * MOST_TICKS), most_ms // MOST_TICKS)
+    return Scale(most_ms, {ms: duration(ms) for ms in range(0, most_ms + 1, step_ms)})
 
 
 def wait_scale(most_ms: int) -> Scale:
     most_ms = next((ms for ms in _ORDERS_OF_TIME_MS if ms >= most_ms), most_ms)
-    orders_ms = [ms for ms in _ORDERS_OF_TIME_MS if ms <= most_ms]
-    return Scale(
-        most_ms, {ms: duration(ms) for ms in (0, *orders_ms[:: -1 if len(orders_ms) < MOST_TICKS else -2])}, True
-    )
+    bare, ticks_ms = Scale(most_ms, {}, logarithmic=True), [0]
+    for ms in reversed(_ORDERS_OF_TIME_MS):
+        if ms <= most_ms and all(abs(bare.at(ms) - bare.at(other)) > LEAST_TICK_GAP for other in ticks_ms):
+            ticks_ms.append(ms)
+    return Scale(most_ms, {ms: duration(ms) for ms in sorted(ticks_ms)}, logarithmic=True)
 
 
 def count_scale(most: float, form: str = ",") -> Scale:
@@ -51,7 +52,7 @@ def count_scale(most: float, form: str = ",") -> Scale:
     unit = 100 if form.endswith("%") else 1
     steps = (digit * 10**power for power in range(19) for digit in (1, 2, 5))
     step = next(step for step in steps if most * unit <= step * MOST_TICKS + 0.1)
-    count = max(1, -int(-round(most * unit / step, 1) // 1))
+    count = max(1, ceil(round(most * unit / step, 1)))
     values = [number * step / unit if unit > 1 else number * step for number in range(count + 1)]
     return Scale(values[-1], {value: format(value, form) for value in values})
 

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from heapq import nlargest
+from itertools import pairwise
 
 from msgspec import Struct
 
@@ -75,7 +75,7 @@ class Sides:
             yield Chart(x, count_scale(1, ".0%"), lines=lines)
 
     def causes(self) -> Iterator[list[Bar]]:
-        sides = list(map(self._by_cause, self.outcomes))
+        sides, jobs = list(map(self._by_cause, self.outcomes)), len(self.outcomes[0].fates)
         longest_ms = max((queues.total() for side in sides for queues in side.values()), default=0)
         for side in sides:
             bars = []
@@ -83,9 +83,9 @@ class Sides:
                 pieces, start = [], 0.0
                 for name, colour in self.legend.items():
                     if width := round(100 * queues[name] / longest_ms, 2):
-                        pieces.append(Piece(round(start, 2), width, colour, f"{name}: {duration(queues[name])}"))
+                        pieces.append(Piece(round(start, 2), width, colour, f"{name}: {duration(queues[name] / jobs)}"))
                         start += width
-                bars.append(Bar(cause, pieces, duration(queues.total())))
+                bars.append(Bar(cause, pieces, duration(queues.total() / jobs)))
             yield bars
 
     def _by_cause(self, outcome: Outcome) -> dict[str, Counter[str]]:
@@ -113,11 +113,12 @@ class Sides:
             yield stacked([("running", "running", ran), ("waiting", "waiting", waited)], step_ms, self.time, y)
 
     def jobs(self) -> Iterator[list[Bar]]:
-        """The same jobs on every side: those that did not finish, or waited longest, on any."""
+        """The same jobs on every side: of each equal batch, the one that did not finish or waited longest on any."""
         rows = list(zip(*(outcome.fates for outcome in self.outcomes), strict=True))
-        worst = nlargest(MOST_JOBS, range(len(rows)), key=lambda index: max(map(_plight, rows[index])))
-        for outcome in self.outcomes:
-            yield [self._job(outcome.fates[index]) for index in sorted(worst)]
+        batches = pairwise(sorted({len(rows) * number // MOST_JOBS for number in range(MOST_JOBS + 1)}))
+        worst = [max(rows[first:end], key=lambda row: max(map(_plight, row))) for first, end in batches]
+        for fates in zip(*worst, strict=True):
+            yield list(map(self._job, fates))
 
     def _job(self, fate: Fate) -> Bar:
         submit, start, finish = map(self.time.at, self._moments(fate))
