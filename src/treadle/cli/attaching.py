@@ -98,7 +98,7 @@ def say(text: str) -> None:
 
 
 @click.command("exec")
-@click.option("--task", type=click.IntRange(min=0), metavar="INDEX", help="The task to enter; by default the first.")
+@click.option("--task", type=click.IntRange(min=-1), metavar="INDEX", help="The task to enter; by default the first.")
 @click.option("--pty", is_flag=True, help="Give the command a terminal; with no command, run your shell.")
 @click.argument("job")
 @click.argument("command", nargs=-1)

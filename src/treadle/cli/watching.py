@@ -81,7 +81,7 @@ def tasks(job: str, as_json: bool) -> None:
 @click.command()
 @click.argument("job")
 @click.option("-f", "--follow", is_flag=True, help="Go on until the job ends.")
-@click.option("--task", type=click.IntRange(min=0), metavar="INDEX", help="Only this task's.")
+@click.option("--task", type=click.IntRange(min=-1), metavar="INDEX", help="Only this task's.")
 @click.option("--label", is_flag=True, help="Begin each line with its task's index.")
 def logs(job: str, follow: bool, task: int | None, label: bool) -> None:
     """Print a job's output and errors, task by task and attempt by attempt.

@@ -169,7 +169,8 @@ def queue(gateway: "Gateway", caller: Caller, request: QueueQuestion) -> One[Que
 
 
 def queue_report(gateway: "Gateway", reports: Reports, caller: Caller, path: str, asked: QueueQuestion) -> QueueReport:
-    status = reports.queues[path]
+    status, settings = reports.queues[path], gateway.manager.site.settings
+    fairly = settings.fair and settings.fair.preemption.enabled
     parent = reports.queues.get(path.rpartition(".")[0], status)
     deeper = replace(asked, children=asked.recursive)
     below = [each for each in reports.queues if asked.children and each.rpartition(".")[0] == path]
@@ -188,6 +189,10 @@ def queue_report(gateway: "Gateway", reports: Reports, caller: Caller, path: str
             *(size.cpu_milli // MILLI for size in sizes),
         ),
         path,
+        not (
+            settings.scheduler.preempt_for_guarantees or (settings.capacity and settings.capacity.preemption) or fairly
+        ),
+        not settings.scheduler.preempt_for_priority,
     )
 
 

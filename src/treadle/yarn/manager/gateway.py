@@ -183,7 +183,7 @@ class Gateway(Extension):
 
     def job_ended(self, job: Job) -> None:
         if application := self.applications.live.get(job.id):
-            self.applications.retire(job, Reports(self).past(application))
+            self.applications.retire(job, Reports(self).whole(application))
             for node in application.nodes:
                 self.manager.journal.then(partial(self.welcomed, node))
 

@@ -7,6 +7,7 @@ from msgspec import Struct, field, msgpack
 from treadle.manager.records import Annex
 from treadle.manager.term import Manager
 from treadle.model.jobs import Tasks
+from treadle.model.resources import Resources
 from treadle.yarn.messages import Door
 from treadle.yarn.sockets import LOOPBACK
 from treadle.yarn.wire.containers import Allocation, Farewell, Registration
@@ -72,6 +73,7 @@ class Past(Struct, frozen=True):
     report: ApplicationReport
     attempts: list[AttemptReport]
     master_nodes: list[str]  # by attempt
+    preempted: list[tuple[int, Resources]]  # tasks, with their sizes
 
 
 class Shelf(Generic[Value]):

@@ -148,9 +148,13 @@ class Reports:
         )
         return [*attempts, latest]
 
-    def past(self, application: Application) -> Past:
+    def whole(self, application: Application | Past) -> Past:
+        """All that is kept of it once it has ended."""
+        if isinstance(application, Past):
+            return application
         nodes = [run.node for run in application.masters()]
-        return Past(self.application(application), self.attempts(application), nodes)
+        lost = [(run.attempt.task, run.size) for run in application.job.runs if run.message == "preempted"]
+        return Past(self.application(application), self.attempts(application), nodes, lost)
 
     def containers(self, application: Application | Past, attempt: AttemptId) -> list[ContainerReport]:
         """Those that have not ended."""

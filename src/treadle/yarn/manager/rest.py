@@ -106,14 +106,14 @@ def application(gateway: "Gateway") -> web.Application:
 
 
 @web.middleware
-async def _as_hadoop_would(http: web.Request, handler: Handler) -> web.StreamResponse:
+async def _as_hadoop_would(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
-        return await handler(http)
+        return await handler(request)
     except TreadleError as error:
         return failure(error)
     except web.HTTPClientError as error:
         kind = NotFound if error.status == 404 else InputError
-        return failure(kind(f"{http.method} {http.path}: {error.reason}"), error.status)
+        return failure(kind(f"{request.method} {request.path}: {error.reason}"), error.status)
 
 
 async def _answer(gateway: "Gateway", function: Route, http: web.Request) -> web.StreamResponse:
@@ -123,7 +123,7 @@ async def _answer(gateway: "Gateway", function: Route, http: web.Request) -> web
     return web.json_response(reply) if isinstance(reply, dict) else reply
 
 
-@route("GET", "", "info")
+@route("GET", "", "info", "/", "/cluster")  # clients probe the last to find the manager in charge
 def info(asked: Asked) -> Json:
     gateway = asked.gateway
     about = {"id": gateway.options.cluster, "startedOn": gateway.began_ms, "state": "STARTED", "haState": "ACTIVE"}
@@ -179,10 +179,14 @@ def labels_by_node(asked: Asked) -> Json:
 @route("GET", "apps")
 def applications(asked: Asked) -> Json:
     wanted = Filter(
-        *(asked.words("applicationTypes"), asked.choices(State, "application-state", "state", "states")),
-        *(asked.words("user"), asked.words("queue"), None),
-        *(asked.number("startedTimeBegin", 0), asked.number("startedTimeEnd", 2**63)),
-        *(asked.number("finishedTimeBegin", 0), asked.number("finishedTimeEnd", 2**63)),
+        types=asked.words("applicationTypes"),
+        states=asked.choices(State, "application-state", "state", "states"),
+        users=asked.words("user"),
+        queues=asked.words("queue"),
+        started_from_ms=asked.number("startedTimeBegin", 0),
+        started_until_ms=asked.number("startedTimeEnd", 2**63),
+        ended_from_ms=asked.number("finishedTimeBegin", 0),
+        ended_until_ms=asked.number("finishedTimeEnd", 2**63),
         tags=asked.words("applicationTags"),
         name=asked.http.query.get("name", ""),
     )
@@ -214,7 +218,11 @@ def new_application(asked: Asked) -> Json:
 async def submit(asked: Asked) -> web.Response:
     submission = (await asked.body(Form)).submission()
     asked.gateway.applications.submit(asked.caller, submission)
-    return web.Response(status=202, headers={"Location": f"http://{asked.http.host}{BASE}/apps/{submission.id}"})
+    return web.Response(
+        status=202,
+        content_type="application/json",
+        headers={"Location": f"http://{asked.http.host}{BASE}/apps/{submission.id}"},
+    )
 
 
 @route("GET", "apps/{application}")

@@ -4,6 +4,7 @@ from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 from treadle import __version__
+from treadle.model.jobs import MASTER
 from treadle.model.resources import MILLI, Resources
 from treadle.yarn.manager.application import Application
 from treadle.yarn.manager.records import Past
@@ -39,7 +40,8 @@ class Shapes:
 
     def application(self, report: ApplicationReport) -> Json:
         usage, timeout = report.usage, report.timeouts[LIFETIME]
-        attempt = self.attempts(self._gateway.applications.find(report.id))[-1]
+        whole = self.reports.whole(self._gateway.applications.find(report.id))
+        attempt, lost = self.attempts(whole)[-1], total_of(size for _, size in whole.preempted)
         master = {
             "amContainerLogs": attempt["logsLink"],
             "amHostHttpAddress": attempt["nodeHttpAddress"],
@@ -77,6 +79,10 @@ class Shapes:
             "queueUsagePercentage": usage.queue_percent,
             "clusterUsagePercentage": usage.cluster_percent,
             "resourceSecondsMap": _entries(usage.seconds),
+            "preemptedResourceMB": lost.memory_mib,
+            "preemptedResourceVCores": lost.cpu_milli // MILLI,
+            "numNonAMContainerPreempted": sum(task != MASTER for task, _ in whole.preempted),
+            "numAMContainerPreempted": sum(task == MASTER for task, _ in whole.preempted),
             "preemptedMemorySeconds": usage.preempted_seconds["memory-mb"],
             "preemptedVcoreSeconds": usage.preempted_seconds["vcores"],
             "preemptedResourceSecondsMap": _entries(
@@ -94,10 +100,7 @@ class Shapes:
         }
 
     def attempts(self, application: Application | Past) -> list[Json]:
-        hosts = self._gateway.hosts
-        nodes = (
-            application.master_nodes if isinstance(application, Past) else [run.node for run in application.masters()]
-        )
+        hosts, whole = self._gateway.hosts, self.reports.whole(application)
         blacklist = () if isinstance(application, Past) else sorted(application.session.talk.blacklist)
         return [
             {
@@ -114,7 +117,7 @@ class Shapes:
                 "exportPorts": "null",
                 "appAttemptState": report.state.name,
             }
-            for report, node in zip(self.reports.attempts(application), [*nodes, ""], strict=False)
+            for report, node in zip(whole.attempts, [*whole.master_nodes, ""], strict=False)
         ]
 
     def container(self, report: ContainerReport) -> Json:

@@ -184,6 +184,8 @@ class QueueReport(Message):
     applications: At[list[ApplicationReport], 7]
     figures: At[QueueFigures, 10]
     path: At[str, 15]
+    safe_from_others: At[bool, 11]  # from preemption
+    safe_from_itself: At[bool, 13]
     state: At[int, 5] = 2  # running
     labels: At[list[str], 8] = []
     weight: At[float, 14] = -1.0

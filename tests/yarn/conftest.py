@@ -1,0 +1,65 @@
+import pytest
+
+from tests.live.rig import Cluster
+from tests.oracle.hadoop import available
+from tests.yarn.hadoop import Commands, Jvm, java
+from tests.yarn.rig import Yarn
+
+MANAGER = """
+[manager]
+allow_root = true
+[scheduler]
+preempt_for_guarantees = true
+max_notice = "2s"
+[queues.default]
+[queues.owed]
+guarantee = "50%"
+[queues.small]
+maximum = "1G, 4 cpus"
+"""
+NODE = """
+address = "{address}"
+[[node.devices.listed]]
+kind = "gpu"
+id = "{name}-gpu"
+variable = "GPUS"
+"""
+NODES = {"left": "127.0.0.2", "right": "127.0.0.3"}
+
+
+@pytest.fixture(scope="package")
+def shared_yarn():
+    with Cluster(MANAGER) as cluster:
+        cluster.start()
+        for name, address in NODES.items():
+            cluster.add_node(name, NODE.format(name=name, address=address), resources="4G, 4 cpus")
+        yield Yarn(cluster)
+        assert not cluster.faults_logged()
+
+
+@pytest.fixture
+def yarn(shared_yarn):
+    """An idle cluster with YARN on. Each of its two nodes has 4 GiB, 4 CPUs and a GPU."""
+    yield shared_yarn
+    for job in shared_yarn.client.jobs(states=["running", "waiting"]):
+        shared_yarn.client.kill(job)
+        shared_yarn.client.wait(job)
+
+
+@pytest.fixture(scope="package")
+def jdk(needs):
+    needs(available(), "Java and Maven")
+
+
+@pytest.fixture(scope="package")
+def command(shared_yarn, jdk):
+    """Runs `yarn` with these words."""
+    with Commands(java(shared_yarn.conf, "Commands"), shared_yarn.cluster.folder / "commands.txt") as jvm:
+        yield jvm
+
+
+@pytest.fixture(scope="package")
+def master(shared_yarn, jdk):
+    """Hadoop's three Java clients, as Master.java drives them."""
+    with Jvm(java(shared_yarn.conf, "Master"), shared_yarn.cluster.folder / "master.txt") as jvm:
+        yield jvm

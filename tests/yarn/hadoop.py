@@ -1,0 +1,83 @@
+"""Hadoop's and Spark's own clients. They need Java 17 and Maven, which fetches Hadoop's jars the first time."""
+
+import os
+import shutil
+import subprocess
+import sys
+from contextlib import AbstractContextManager
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from filelock import FileLock
+
+from tests.oracle.hadoop import CACHE, FOR_SHORT_RUNS, digest
+
+SOURCES = Path(__file__).with_name("java")
+QUICK_START = " ".join(FOR_SHORT_RUNS)
+
+
+@cache
+def classpath():
+    jars, ours = CACHE / f"jars-{digest([SOURCES / 'pom.xml'])}", CACHE / f"clients-{digest(SOURCES.iterdir())}.jar"
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with FileLock(CACHE / "clients.lock"), TemporaryDirectory(dir=CACHE) as scratch:
+        if not jars.exists():
+            maven = ["mvn", "-B", "-q", "-f", shutil.copy(SOURCES / "pom.xml", scratch)]
+            subprocess.run([*maven, "dependency:copy-dependencies", "-DoutputDirectory=x"], check=True)
+            Path(scratch, "x").rename(jars)
+        if not ours.exists():
+            compiler = ["javac", "-nowarn", "-proc:none", "-cp", f"{jars}/*", "-d", f"{scratch}/classes"]
+            subprocess.run([*compiler, *SOURCES.glob("*.java")], check=True)
+            subprocess.run(["jar", "cf", f"{scratch}/ours.jar", "-C", f"{scratch}/classes", "."], check=True)
+            Path(scratch, "ours.jar").rename(ours)
+    return f"{ours}:{jars}/*"
+
+
+def java(conf, main, *words, flags=FOR_SHORT_RUNS):
+    opened = "--add-opens=java.base/java.lang=ALL-UNNAMED"
+    return ["java", *flags, opened, "-cp", f"{conf}:{classpath()}", main, *map(str, words)]
+
+
+def spark_submit(conf, script, *options, **settings):
+    """The command and its environment. A setting's name has _ for each dot."""
+    home = Path(os.environ.get("SPARK_HOME") or find_spec("pyspark").submodule_search_locations[0])
+    env = {"SPARK_LOCAL_IP": "127.0.0.1", "PYSPARK_PYTHON": sys.executable, "JAVA_TOOL_OPTIONS": QUICK_START}
+    usual = {"yarn.jars": f"local:{home}/jars/*", "yarn.stagingDir": f"file://{conf.parent}", "executor.memory": "512m"}
+    usual |= {f"{whose}.{name}": value for whose in ("yarn.appMasterEnv", "executorEnv") for name, value in env.items()}
+    settings = usual | {name.replace("_", "."): value for name, value in settings.items()}
+    words = [word for name, value in settings.items() for word in ("--conf", f"spark.{name}={value}")]
+    command = [home / "bin/spark-submit", "--master", "yarn", *words, *options, script]
+    return list(map(str, command)), os.environ | env | {"HADOOP_CONF_DIR": str(conf), "SPARK_HOME": str(home)}
+
+
+class Jvm(AbstractContextManager):
+    """One that obeys lines of input, and ends with them."""
+
+    def __init__(self, command, log):
+        with log.open("a") as errors:
+            self.process = subprocess.Popen(command, stdin=-1, stdout=-1, stderr=errors, text=True, bufsize=1)
+
+    def __call__(self, *words):
+        print(*words, sep="\t", file=self.process.stdin)
+        return self.line()
+
+    def line(self):
+        line = self.process.stdout.readline()
+        assert line, "the JVM has ended"
+        return line.removesuffix("\n")
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.communicate()
+
+
+class Commands(Jvm):
+    def __call__(self, *words, code=0):
+        """What `yarn` prints for these words."""
+        lines = [super().__call__(*words)]
+        while not lines[-1].startswith("exit "):
+            lines.append(self.line())
+        assert lines.pop() == f"exit {code}", "\n".join(lines)
+        return "\n".join(lines)
