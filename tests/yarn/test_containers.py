@@ -34,7 +34,8 @@ def zip_of(path, **members):
 
 def test_variables_and_commands_are_expanded_as_yarn_does(yarn):
     env = {"FIRST": "{{SECOND}}<CPS>*", "SECOND": "$USER", "JSON": r"{\"a\": {\"b\": 1}}"}
-    command = r"test -x {{JAVA_HOME}}/bin/java -a -d <LOG_DIR> -a -d tmp -a -w $LOCAL_DIRS; echo $? '$FIRST' '\$X'; printenv JSON"
+    command = r"test -x {{JAVA_HOME}}/bin/java -a -d <LOG_DIR> -a -d tmp -a -w $LOCAL_DIRS; "
+    command += r"echo $? '$FIRST' '\$X'; printenv JSON"
     job, output = yarn.run(command + " 1> <LOG_DIR>/stdout 2><LOG_DIR>/AppMaster.stderr", env=env)
     assert output.splitlines() == [f"0 {job.user}:* $X", '{"a": {"b": 1}}']
 

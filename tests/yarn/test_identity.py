@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+import time
 
 import pytest
 
@@ -93,10 +94,11 @@ def test_files_are_read_with_the_submitters_rights(lab):
 
 def test_a_private_manager_serves_its_own_user_and_stays(tmp_path, needs):
     needs(os.geteuid() == 0 and shutil.which("curl"), "root and curl")
-    machine = Private(tmp_path / "home", tmp_path, '[manager]\nidle = "50ms"')
+    machine = Private(tmp_path / "home", tmp_path, '[manager]\nidle = "1s"')
     try:
         url = re.search(r"http://\S+cluster", machine.treadle("yarn", "enable", "conf").stdout)[0]
         pid = machine.pid()
+        time.sleep(2)
         assert "trusts no network" in machine.treadle("yarn", "enable", "conf", "--trust=10.0.0.0/8", code=1).stderr
         for user, printed in (("root", "STARTED"), (ANN, "another user's private manager")):
             assert printed in subprocess.check_output(["curl", "-s", "--noproxy", "*", url], user=user, text=True)

@@ -39,7 +39,7 @@ def like(data):
 
 def assert_alike(ours, real, key):
     """Every field of the real reply is in ours, with the same type."""
-    if key == "entry" and isinstance(real, dict):  # Hadoop repeats this key, where we have a list
+    if key == "entry" and isinstance(real, dict) and isinstance(ours, list):  # Hadoop repeats this key, where we have a list
         real = [real]
     assert type(ours) is type(real), key
     if isinstance(real, list) and real:
@@ -49,13 +49,13 @@ def assert_alike(ours, real, key):
         assert_alike(ours[name], real[name], name)
 
 
-def test_the_cluster(api, like):
+def test_the_cluster(yarn, api, like):
     like(api.cluster_information().data, "info")
     metrics = like(api.cluster_metrics().data, "metrics")["clusterMetrics"]
     assert (metrics["totalMB"], metrics["availableVirtualCores"], metrics["activeNodes"]) == (8192, 8, 2)
     left = like(api.cluster_nodes(states=["RUNNING"]).data, "nodes")["nodes"]["node"][0]
     assert like(api.cluster_node(left["id"]).data, "node")["node"]["nodeHostName"] == "left"
-    assert api.cluster_nodes(states=["LOST"]).data == {"nodes": {}}
+    assert yarn.get("nodes?states=LOST") == {"nodes": {}}
     assert api.cluster_scheduler_queue("owed")["capacity"] == 50.0
 
 

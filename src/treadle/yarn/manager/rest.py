@@ -123,7 +123,7 @@ async def _answer(gateway: "Gateway", function: Route, http: web.Request) -> web
     return web.json_response(reply) if isinstance(reply, dict) else reply
 
 
-@route("GET", "", "info", "/", "/cluster")  # clients probe the last to find the manager in charge
+@route("GET", "", "info", "/cluster")  # clients probe the last to find the manager in charge
 def info(asked: Asked) -> Json:
     gateway = asked.gateway
     about = {"id": gateway.options.cluster, "startedOn": gateway.began_ms, "state": "STARTED", "haState": "ACTIVE"}
