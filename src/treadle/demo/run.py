@@ -44,7 +44,8 @@ async def run_demo(home: Path, look: Look) -> None:
 
 async def _populate(daemon: Daemon, address: ManagerAddress, nodes: list[NodeSpec], look: Look) -> None:
     async def look_when_ready() -> None:
-        await daemon.first_node()
+        while not daemon.manager or len(daemon.manager.agents.links) < len(nodes):
+            await asyncio.sleep(0.02)
         await look(address)
 
     await daemon.serving.wait()

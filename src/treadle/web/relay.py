@@ -5,6 +5,7 @@ bears its own secret, since other users and other sites can reach loopback too.
 """
 
 import asyncio
+import os
 import secrets
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -91,7 +92,8 @@ async def relaying(
         try:
             await web.TCPSite(runner, HOST, port).start()
         except OSError as error:
-            raise TreadleError(f"cannot listen on port {port}: {error.strerror}; choose another with --port") from None
+            cause = os.strerror(error.errno or 0)
+            raise TreadleError(f"cannot listen on port {port}: {cause}; choose another with --port") from None
         relay.origin = f"http://{HOST}:{runner.addresses[0][1]}"
         yield relay
 
