@@ -49,7 +49,7 @@ class SimulatedAgent:
     def news(self):
         return []
 
-    def obey(self, message, reply):
+    async def obey(self, message, reply):
         if isinstance(message, agent.Launch):
             self.running.add(message.attempt)
             self.started += 1

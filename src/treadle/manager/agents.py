@@ -108,7 +108,10 @@ class Agents:
     def launch(self, job: Job, runs: Sequence[Run]) -> None:
         manager = self._manager
         due = [run for run in runs if run.finish_ms is None and run.kill_ms is None]
-        if due and manager.in_charge():
+        if not manager.in_charge():  # if that passes, each agent's next `Hello` brings it up again
+            for run in due:
+                self.disconnect(run.node)
+        elif due:
             made: Iterable[tuple[Run, agent.Launch | None]] = (
                 zip(due, map(manager.extension.launch, due), strict=True)
                 if job.fact.spec.open
@@ -193,6 +196,7 @@ class Agents:
     def _welcome(self, link: Link, lease_ms: int, orders: Sequence[Message] = (), runs: Sequence[Run] = ()) -> None:
         manager = self._manager
         if not link.open or not manager.in_charge():
+            self.part(link)
             return
         self.links[link.node] = link
         self.first_welcome.set()

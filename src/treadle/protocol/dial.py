@@ -7,7 +7,7 @@ from aiohttp import BaseConnector, ClientSession, ClientTimeout, Fingerprint, TC
 from treadle.protocol.address import CONNECT_TIMEOUT_S, ManagerAddress
 
 
-def open_session(address: ManagerAddress, url: str) -> ClientSession:
+def open_session(address: ManagerAddress, url: str, connect_timeout_s: float = CONNECT_TIMEOUT_S) -> ClientSession:
     """A session with one of the address's managers. Requests on it name only their path.
 
     A standby answers 503. Any other error has a JSON body, whose `error` says what to do.
@@ -19,5 +19,5 @@ def open_session(address: ManagerAddress, url: str) -> ClientSession:
     else:
         pin = Fingerprint(bytes.fromhex(address.fingerprint)) if address.fingerprint else create_default_context()
         connector = TCPConnector(ssl=pin, limit=0)
-    timeout = ClientTimeout(connect=CONNECT_TIMEOUT_S)
+    timeout = ClientTimeout(connect=connect_timeout_s)
     return ClientSession(url, connector=connector, headers=headers, timeout=timeout)
