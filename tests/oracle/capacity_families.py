@@ -15,10 +15,13 @@ def under(prefix, keys):
     return {prefix + key: value for key, value in keys.items()}
 
 
-def branches(dice):
+def branches(dice, traits):
+    """Hadoop's monitor throws exceptions if two leaves have one name."""
     tree = {"root": dice.sample(["etl", "adhoc", "ml", "default", "staff"], dice.randint(2, 5))}
     for name in [name for name in tree["root"] if name != "default"][: dice.randint(0, 2)]:
         tree[f"root.{name}"] = dice.sample(["ann", "daily", "hourly"], dice.randint(1, 3))
+        if "preemption" in traits:
+            tree[f"root.{name}"] = [f"{name}-{child}" for child in tree[f"root.{name}"]]
     return tree
 
 
@@ -96,7 +99,9 @@ def creation(dice, traits, path, mode):
     if dice.random() < 0.5:
         keys = some(dice, 0.2, {"max-queues": [2], "fail-on-exceeding-parent-capacity": ["true"]}) | {"enabled": "true"}
         template |= claim(dice, traits, "amounts" if mode == "amounts" else "percent", dice.choice([25, 40]), 0.04)
-        return under(f"{path}.auto-create-child-queue.", keys) | under(f"{path}.leaf-queue-template.", template)
+        # Hadoop's monitor takes such a parent for a leaf while it has no child, and fails unless it may pass it over.
+        keys = under("auto-create-child-queue.", keys) | {"disable_preemption": "true"}
+        return under(f"{path}.", keys | under("leaf-queue-template.", template | {"disable_preemption": "false"}))
     keys = {"enabled": "true"} | some(dice, 0.2, {"max-queues": [2], "parent-template.capacity": ["3w"]})
     template |= some(dice, 0.4, {"capacity": ["2w"], "maximum-capacity": [60]})
     keys |= under("leaf-template.", template) if dice.random() < 0.7 else {}
@@ -170,12 +175,14 @@ def site(dice, traits):
         keys |= some(dice, 0.6, {"yarn.acl.enable": ["true"]})
     if "labels" in traits:
         keys["yarn.node-labels.enabled"] = "true"
+        masters = {"default-node-label-expression": LABELS, "allow-non-exclusive-allocation": ["true"]}
+        keys |= under("yarn.resourcemanager.node-labels.am.", some(dice, 0.2, masters))
     return keys | (preemption_keys(dice) if "preemption" in traits else {})
 
 
 def scheduler_keys(dice, traits):
     """With the queues that jobs may name."""
-    tree, keys = branches(dice), general_keys(dice, traits)
+    tree, keys = branches(dice, traits), general_keys(dice, traits)
     modes = {parent: dice.choice(["percent", "percent", "weight"]) for parent in tree}
     if "amounts" in traits and dice.random() < 0.8:
         modes = dict.fromkeys(tree, dice.choice(["amounts", "amounts", "mixed"]))

@@ -127,6 +127,8 @@ class Beats(Struct, frozen=True):
     rack_delay: int = -1  # on top of the other; negative follows from the ask
     reset_on_rack: bool = True
     trade_reservations: bool = True
+    master_label: str = ""  # for the master of a job that names none
+    masters_borrow: bool = False  # the nodes of a shared partition
 
 
 class CapacitySettings(Struct, frozen=True):

@@ -119,6 +119,7 @@ class World:
                 if self.placer.granted or self.placer.preempted:
                     self._settle([], self.cluster.now_ms)
                     return True
+                idle = self.placer.idle()
 
     def _end_after(self, container: Container, duration_ms: int) -> None:
         end_ms = self.cluster.now_ms + duration_ms

@@ -9,6 +9,7 @@ from treadle.model.settings.capacity import ANY, PREFIX, UNLIMITED, Beats, Capac
 from treadle.model.settings.yarn import YarnSettings
 
 CALCULATOR = f"{PREFIX}resource-calculator"
+MASTER_LABELS = "yarn.resourcemanager.node-labels.am."
 BY_MEMORY = "org.apache.hadoop.yarn.util.resource.DefaultResourceCalculator"
 BY_DOMINANT = "org.apache.hadoop.yarn.util.resource.DominantResourceCalculator"
 
@@ -27,7 +28,7 @@ def read_capacity(properties: Properties, yarn: YarnSettings) -> CapacitySetting
         mappings=read_mappings(properties, root),
         mappings_override=properties.flag(f"{PREFIX}queue-mappings-override.enable", False),
         beats=_beats(properties),
-        preemption=read_preemption(properties),
+        preemption=read_preemption(properties, root),
     )
 
 
@@ -60,4 +61,6 @@ def _beats(properties: Properties) -> Beats:
         rack_delay=properties.integer(f"{PREFIX}rack-locality-additional-delay", usual.rack_delay),
         reset_on_rack=properties.flag(f"{PREFIX}rack-locality-full-reset", usual.reset_on_rack),
         trade_reservations=properties.flag(f"{PREFIX}reservations-continue-look-all-nodes", usual.trade_reservations),
+        master_label=properties.trimmed(f"{MASTER_LABELS}default-node-label-expression", usual.master_label),
+        masters_borrow=properties.flag(f"{MASTER_LABELS}allow-non-exclusive-allocation", usual.masters_borrow),
     )

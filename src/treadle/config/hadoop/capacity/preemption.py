@@ -1,9 +1,10 @@
 """The keys of the monitor that preempts for the Capacity scheduler."""
 
+from collections import Counter
 from ctypes import c_float
 
 from treadle.config.hadoop.properties import Properties
-from treadle.model.settings.capacity import PREFIX, Preemption, WithinQueues
+from treadle.model.settings.capacity import PREFIX, CapacityQueue, Preemption, WithinQueues
 
 MONITORS = "yarn.resourcemanager.scheduler.monitor."
 PREEMPTION = "yarn.resourcemanager.monitor.capacity.preemption."
@@ -13,7 +14,7 @@ BY_PRIORITY = f"{PREFIX}ordering-policy.priority-utilization.underutilized-preem
 PROPORTIONAL = "ProportionalCapacityPreemptionPolicy"
 
 
-def read_preemption(properties: Properties) -> Preemption | None:
+def read_preemption(properties: Properties, root: CapacityQueue) -> Preemption | None:
     if not _monitor_runs(properties):
         # Hadoop does not so much as parse them.
         properties.asked.update(properties.under(PREEMPTION), properties.under(BY_PRIORITY))
@@ -43,7 +44,30 @@ def read_preemption(properties: Properties) -> Preemption | None:
         balance_wait_ms=balance_wait_ms if properties.flag(f"{BALANCE}enabled", False) else None,
         within_queues=_within_queues(properties),
     )
-    return None if properties.flag(f"{PREEMPTION}observe_only", False) else preemption
+    if properties.flag(f"{PREEMPTION}observe_only", False):
+        return None
+    _note_hadoops_faults(properties, preemption, _all_below(root))
+    return preemption
+
+
+def _all_below(queue: CapacityQueue) -> list[CapacityQueue]:
+    return [each for child in queue.children for each in (child, *_all_below(child))]
+
+
+def _note_hadoops_faults(properties: Properties, preemption: Preemption, queues: list[CapacityQueue]) -> None:
+    """Where Hadoop's monitor throws an exception, ours does what that one was meant to."""
+    names = Counter(queue.name for queue in queues)
+    waits = (preemption.for_priority_after_ms, preemption.balance_wait_ms)
+    plain = waits == (None, None) and not preemption.for_reservations and not preemption.within_queues
+    for queue in queues:
+        if queue.leaf and names[queue.name] > 1 and not plain:
+            cause = f"several queues are named {queue.name}"
+        elif queue.creation and queue.creation.legacy and queue.preemptible and not queue.children:
+            cause = f"{queue.name} has made no leaf yet"
+        else:
+            continue
+        properties.approximations.append(f"Hadoop's preemption can fail while {cause}, and Treadle's goes on")
+        return
 
 
 def _monitor_runs(properties: Properties) -> bool:

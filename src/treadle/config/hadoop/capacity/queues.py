@@ -138,8 +138,9 @@ class TreeReader:
         claims = self._claims(keys, parent, made)
         labels, default_label = self._labels(keys, parent, is_leaf)
         max_lifetime_ms, default_lifetime_ms = self._lifetimes(keys, above)
-        users = keys.named(self.index.users)
-        weights = above.user_weights | {user: properties.real(keys(f"{USERS}.{user}.weight"), 1.0) for user in users}
+        users = self.index.users.get(keys.own, {})  # Hadoop overlooks those in a template
+        weights = {user: properties.real(f"{keys.own}{USERS}.{user}.weight", 1.0) for user in users}
+        weights = above.user_weights | weights
         acl_keys = (keys("acl_submit_applications"), keys("acl_administer_queue"))
         priority = properties.integer(keys("priority"), 0)
         return CapacityQueue(

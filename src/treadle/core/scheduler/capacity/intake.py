@@ -47,9 +47,8 @@ class Intake:
         if isinstance(queue, LeafQueue):
             self.check_size(size, queue.settings.max_size, f"of the maximum allocation in {queue.path}")
 
-    def check_label(self, spec: JobSpec, queue: Queue | None) -> None:
-        label = spec.label or ("" if queue is None else queue.settings.default_label)
-        if spec.label and not self.yarn.labels_enabled:
+    def check_label(self, label: str, queue: Queue | None) -> None:
+        if label and not self.yarn.labels_enabled:
             raise Refused(f"the job asks for the label {label}, and yarn.node-labels.enabled is false")
         if "&&" in label:
             raise Refused(f"{label!r} names several labels, and a job may have only one")

@@ -59,7 +59,10 @@ class CapacityPlacer(BeatPlacer):
 
     def new_ask(self, applicant: Applicant, size: Amount, priority: int, request: int, for_master: bool) -> BeatAsk:
         job = job_of(applicant)
-        return CapacityAsk(job, self.books.leaf_of(job), size, priority, request, for_master)
+        ask = CapacityAsk(job, self.books.leaf_of(job), size, priority, request, for_master)
+        if not for_master:
+            self.books.check_label(ask.partition, ask.leaf)
+        return ask
 
     def hear(self, ask: BeatAsk, counts: dict[str, int]) -> None:
         mine = capacity_ask(ask)
@@ -104,6 +107,10 @@ class CapacityPlacer(BeatPlacer):
 
     # One beat.
 
+    def idle(self) -> bool:
+        all_dry = self.dry_edition == self.books.edition and len(self.cluster.partitions) == 1
+        return not self.reservations and (all_dry or not self.pending)
+
     def fits(self, size: Amount, room: Amount) -> bool:
         return self.calculator.fits_node(size, room)
 
@@ -135,6 +142,7 @@ class CapacityPlacer(BeatPlacer):
                 return descent.bid
         if not offered:
             self.dry_edition, self.dry_partition = self.books.edition, node.partition
+            self.changed = self.changed or self.idle()
         return None
 
     def _settle(self, bid: Bid, node: Node, holds_up: bool) -> None:

@@ -46,6 +46,7 @@ class CapacityPolicy(Policy):
         queue = self.tree.find(name)
         path = self.tree.whole_path(name) if queue is None else queue.path
         self.check_job(spec, queue, path)
+        queue = queue or self.tree.made_as(path)
         self.intake.check_cluster_room()
         if queue is None:
             self.tree.check_makeable(name, path)
@@ -64,7 +65,7 @@ class CapacityPolicy(Policy):
         """The queue is None if it has yet to be made."""
         if spec.master is not None:
             self.intake.check_size_in(queue, spec.master)
-        self.intake.check_label(spec, queue)
+        self.intake.check_label(spec.label or ("" if queue is None else queue.settings.default_label), queue)
         self.intake.check_access(spec, queue, path)
 
     def make(self, path: str) -> Queue:

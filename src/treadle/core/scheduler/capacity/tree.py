@@ -69,6 +69,11 @@ class Tree:
             return next(iter(self.by_name[name].values()))
         return queue
 
+    def made_as(self, path: str) -> Queue | None:
+        """A queue that was made on demand is found again by the name that made it."""
+        queue = self.by_path.get(path)
+        return queue if queue is not None and queue.made else None
+
     def whole_path(self, name: str) -> str:
         """With its first part written out; nothing if that is no queue, or a part is empty."""
         first, dot, rest = name.partition(".")
@@ -86,6 +91,8 @@ class Tree:
         parent = self.nearest(path)
         names = path[len(parent.path) + 1 :].split(".")
         models = [parent.settings]
+        if parent.path == path:
+            return []
         for index, name in enumerate(names):
             creation = models[-1].creation
             if creation is None:

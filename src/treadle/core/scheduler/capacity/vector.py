@@ -55,7 +55,12 @@ class Vector:
 
     def times(self, factor: float) -> "Vector":
         """Cut to whole units."""
-        return of_counts([int(count * factor) for count in self.counts()])
+        others = [_times(milli, factor) for milli in self.others] if self.others else self.others
+        return Vector(int(float(self.memory) * factor), _times(self.cores, factor), others)
+
+
+def _times(milli: int, factor: float) -> int:
+    return int(float(milli) / MILLI * factor) * MILLI
 
 
 NO_OTHERS: Final[list[int]] = []

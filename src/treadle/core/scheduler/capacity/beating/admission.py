@@ -14,17 +14,17 @@ def seat_masters(figures: Figures, cluster: Vector) -> None:
     leaf, calculator = figures.leaf, figures.calculator
     user_limits: dict[str, Vector] = {}
     for job in figures.unseated.jobs.copy():
-        account = leaf.account(job.partition)
+        account = leaf.account(job.master_partition)
         first = not account.masters.memory
         most = leaf.masters_limit(account, figures.reach)
         if not first and not calculator.fits(account.masters.plus(job.master_size), most):
             continue
-        if job.partition not in user_limits:
+        if job.master_partition not in user_limits:
             users = len(leaf.asking_jobs) + figures.noticed_idle_users
             own = leaf.user_masters_limit(account, job.owner, users)
-            user_limits[job.partition] = calculator.lesser(cluster, own, most)
-        held = job.owner.holding(job.partition).masters
-        if first or calculator.fits(held.plus(job.master_size), user_limits[job.partition]):
+            user_limits[job.master_partition] = calculator.lesser(cluster, own, most)
+        held = job.owner.holding(job.master_partition).masters
+        if first or calculator.fits(held.plus(job.master_size), user_limits[job.master_partition]):
             figures.unseated.discard(job)
             leaf.activate(job)
             leaf.seat(job, 1)

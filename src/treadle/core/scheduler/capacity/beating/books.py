@@ -1,5 +1,7 @@
 """The policy's accounts, kept as Hadoop keeps them: jobs pass gates on arrival, and some figures lag."""
 
+from msgspec.structs import replace
+
 from treadle.core.scheduler.capacity.beating.admission import leaves_with_room, oldest_first, seat_masters
 from treadle.core.scheduler.capacity.beating.figures import OWN, Figures
 from treadle.core.scheduler.capacity.jobs import Job, job_of
@@ -19,8 +21,10 @@ class Books(CapacityPolicy):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings, Cluster())
         self.master_beat_ms = settings.yarn.master_beat_ms
+        self.masters_borrow = self.settings.beats.masters_borrow
         self.trading = self.settings.beats.trade_reservations
         self.figures: dict[Queue, Figures] = {}
+        self.founders: set[str] = set()  # jobs that were judged before their queue was made, without its defaults
         self.parked: dict[str, list[Job]] = {}  # by user, in order of arrival
         self.edition = 0  # goes up with every change of an account
         self.late_ms = -1  # the last moment whose masters are known to have had their turn
@@ -67,9 +71,18 @@ class Books(CapacityPolicy):
     # Jobs.
 
     def check_job(self, spec: JobSpec, queue: Queue | None, path: str) -> None:
-        super().check_job(spec, queue, path)
-        label = spec.label or ("" if queue is None else queue.settings.default_label)
-        if label and label not in self.cluster.partitions:
+        label = self.master_label(spec, queue)
+        super().check_job(replace(spec, label=label), queue, path)
+        self.check_label(label, queue)
+        if queue is None:
+            self.founders.add(spec.id)
+
+    def master_label(self, spec: JobSpec, queue: Queue | None) -> str:
+        return spec.label or self.settings.beats.master_label or ("" if queue is None else queue.settings.default_label)
+
+    def check_label(self, label: str, queue: Queue | None) -> None:
+        self.intake.check_label(label, queue)
+        if label and queue is not None and label not in self.cluster.partitions:
             raise Refused(f"no node has the label {label}")
 
     def round(self, applicant: Applicant, size: Resources) -> Resources:
@@ -78,7 +91,10 @@ class Books(CapacityPolicy):
 
     def admit(self, job: Job, leaf: LeafQueue) -> None:
         self.edition += 1
-        master = job.spec.master
+        master, founded = job.spec.master, job.spec.id in self.founders
+        job.master_partition = self.master_label(job.spec, None if founded else leaf)
+        if founded and job.spec.priority is None:
+            job.priority = 0
         if master is not None:
             size = self.stepped(master).capped(leaf.max_size).capped(self.calculator.vector_of(self.intake.largest))
             job.master_size = size if self.settings.dominant else Vector(size.memory, MILLI, size.others)

@@ -83,7 +83,7 @@ class Descent:
         headroom = ceiling.minus(account.used)
         user_limit = figures.user_limit(account, BORROWED if self.borrowing else OWN)
         for job in jobs:
-            if job.partition == self.partition:
+            if job.asks and job.asks[0].partition == self.partition:
                 excess = self._excess(job, account, leaf.weighted(user_limit, job.owner))
                 if excess is not None and not self._offer_to_job(job, headroom, excess):
                     return headroom
@@ -117,7 +117,7 @@ class Descent:
         """Only its first ask that is still open counts. Returns False if that is too large for the queue."""
         for each in job.asks:
             ask = capacity_ask(each)
-            if self.borrowing and ask.for_master:
+            if self.borrowing and ask.for_master and not self.books.masters_borrow:
                 return True
             if self.trading or ask.wants_another():
                 reserved = job.reserved_in(self.node.partition) if self.trading else self.calculator.zero

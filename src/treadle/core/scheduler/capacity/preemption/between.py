@@ -24,8 +24,8 @@ def choose_between_queues(turn: Round, with_reserved: bool, balancing: bool) -> 
 
 def _take_borrowed(turn: Round, leaf: LeafQueue, debts: Debts) -> None:
     for partition in [name for name in debts if name]:
-        held = [each for job in leaf.active.jobs if not job.partition for each in [*job.containers, *job.reservations]]
-        for container in newest_first([each for each in held if each.partition == partition]):
+        held = [each for job in leaf.active.jobs for each in [*job.containers, *job.reservations]]
+        for container in newest_first([each for each in held if each.partition == partition != each.ask.partition]):
             if turn.collect(container, debts, turn.settings.cautious):
                 turn.as_borrowers.add(container)
 

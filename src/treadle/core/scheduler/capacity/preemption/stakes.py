@@ -44,7 +44,7 @@ class Stake:
         partition, zero = self.account.partition, self.calculator.zero
         wishes: dict[User, tuple[Vector, Vector]] = {}
         for job in leaf.hungry.jobs:
-            if job.partition == partition:
+            if job.asks[0].partition == partition:
                 wish = self.calculator.vector(job.wanted())
                 wanted, unreserved = wishes.get(job.owner, (zero, zero))
                 wishes[job.owner] = (

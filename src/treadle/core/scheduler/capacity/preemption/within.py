@@ -32,8 +32,8 @@ class JobStake:
             if container.partition == partition:
                 self.used = self.used.plus(turn.size_of(container))
         self.chosen = zero
-        self.master = job.master_size if job.partition == partition and job.master_start_ms != NEVER else zero
-        self.wanted = turn.calculator.vector(job.wanted()) if job.partition == partition else zero
+        self.master = job.master_size if job.master_partition == partition and job.master_start_ms != NEVER else zero
+        self.wanted = turn.calculator.vector(job.wanted()) if job.asks and job.asks[0].partition == partition else zero
         self.ideal = zero
         self.lacking = zero
         self.spare = zero
@@ -93,8 +93,9 @@ class Contest:
                 self.settings.cautious and not calculator.all_positive(left)
             ):
                 return
-            for container in self.turn.chosen.get(each.job, {}) if each.job.partition == self.partition else {}:
-                each.chosen = each.chosen.plus(self.turn.size_of(container))
+            for container in self.turn.chosen.get(each.job, {}):
+                if container.ask.partition == self.partition:
+                    each.chosen = each.chosen.plus(self.turn.size_of(container))
             user.chosen = user.chosen.plus(each.chosen)
             if calculator.exceeds(cluster, user.limit, user.ideal):
                 kept = each.used.minus(each.master).minus(each.chosen)
