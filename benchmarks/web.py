@@ -28,7 +28,9 @@ from treadle.protocol.program import Program
 QUEUES = [f"team{index}" for index in range(20)]
 GPUS = (1, 1, 1, 2, 2, 4, 8)
 JOB_S = 60
-PAINTED = "() => new Promise((done) => requestAnimationFrame(() => setTimeout(done)))"
+PAINTED = """() => new Promise(function look(done) {
+    requestAnimationFrame(() => (document.querySelector("main h1") ? setTimeout(done) : look(done)));
+})"""
 
 
 async def fill_store(home, nodes, ended, live):
@@ -89,7 +91,6 @@ def main(node_count, jobs, live, runs, pictures):
                 time.sleep(1)
                 began_s, cpu_s = time.perf_counter(), sum(manager.cpu_times()[:2])
                 page.goto(address, wait_until="commit")
-                page.wait_for_function("document.querySelector('main h1')")
                 page.evaluate(PAINTED)
                 shown_ms.append(1000 * (time.perf_counter() - began_s))
                 cpu_ms.append(1000 * (sum(manager.cpu_times()[:2]) - cpu_s))

@@ -52,7 +52,7 @@ def test_only_the_end_of_a_long_output_is_kept(machine, visit):
     with opened(machine, "web") as link:
         job = machine.client.submit(["seq", "500000"], chdir=machine.work)
         page = visit(link.replace("/#", f"/jobs/{job.id}#"))
-        page.wait_for_function("() => document.querySelector('.log')?.textContent.endsWith('\\n500000\\n')")
+        expect(page.locator(".log")).to_contain_text("499999 500000")
         text = page.locator(".log").text_content()
         assert "has the earlier output" in text[:100]
         assert len(text) < 201_000

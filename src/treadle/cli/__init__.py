@@ -3,11 +3,15 @@
 import signal
 import sys
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 import click
 
 from treadle import __version__
 from treadle.model.errors import TreadleError
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
 # Section -> command -> (module in this package, one line of help). The module has a click command of that name.
 COMMANDS = {
@@ -50,6 +54,7 @@ COMMANDS = {
         "audit": ("access", "List who changed what"),
         "backup": ("daemons", "Copy the manager's store to a file"),
         "restore": ("daemons", "Fill an empty store from a backup"),
+        "completion": ("completion", "Print the script with which your shell completes commands"),
         "down": ("daemons", "Stop your private manager and agent"),
     },
     "Try before you change": {
@@ -75,7 +80,17 @@ class LazyGroup(click.Group):
         if cmd_name not in _MODULES:
             return None
         command: click.Command = getattr(import_module(f"{__name__}.{_MODULES[cmd_name]}"), cmd_name)
+        if ctx.resilient_parsing:  # for completion
+            import_module(f"{__name__}.completion").offer_names(command)
         return command
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> "list[CompletionItem]":
+        """From the table, so that no command need be imported."""
+        from click.shell_completion import CompletionItem
+
+        summaries = {name: summary for section in COMMANDS.values() for name, (_, summary) in section.items()}
+        names = [CompletionItem(name, help=text) for name, text in summaries.items() if name.startswith(incomplete)]
+        return names + click.Command.shell_complete(self, ctx, incomplete)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, section in COMMANDS.items():

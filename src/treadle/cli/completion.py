@@ -1,0 +1,90 @@
+"""Shell completion: the command that sets it up, and the names that it offers."""
+
+import os
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
+
+import click
+from click.shell_completion import CompletionItem, get_completion_class
+
+from treadle.model.errors import TreadleError
+
+if TYPE_CHECKING:
+    from treadle.client.connection import Connection
+
+SHELLS = ("bash", "zsh", "fish")
+MOST_JOBS = 200
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(SHELLS), required=False)
+@click.pass_context
+def completion(context: click.Context, shell: str | None) -> None:
+    """Print the script with which a shell completes commands, options, jobs, nodes and queues. By default for $SHELL.
+
+    \b
+    Examples:
+      treadle completion bash >> ~/.bashrc
+      treadle completion zsh >> ~/.zshrc
+      treadle completion fish > ~/.config/fish/completions/treadle.fish
+    """
+    completer = get_completion_class(shell or Path(os.environ.get("SHELL", "")).name)
+    if not completer:
+        raise click.UsageError(f"name your shell: {', '.join(SHELLS)}")
+    click.echo(completer(context.find_root().command, {}, "treadle", "_TREADLE_COMPLETE").source())
+
+
+def offer_names(command: click.Command) -> None:
+    """Teaches each parameter what to complete, by what its help calls it."""
+    for parameter in command.params:
+        called = (parameter.metavar or parameter.name or "").strip("[].").upper()
+        if called in _LISTERS:
+            parameter._custom_shell_complete = partial(_from_manager, _LISTERS[called])
+        elif called == "COMMAND":
+            parameter._custom_shell_complete = lambda _, __, begun: [CompletionItem(begun, "file")]
+    for subcommand in getattr(command, "commands", {}).values():
+        offer_names(subcommand)
+
+
+def _jobs(connection: "Connection") -> dict[str, str]:
+    from treadle.protocol.client import ListJobs
+    from treadle.words.text import printable
+
+    return {job.id: printable(f"{job.name}, {job.state}") for job in connection.call(ListJobs(limit=MOST_JOBS))}
+
+
+def _nodes(connection: "Connection") -> dict[str, str]:
+    from treadle.protocol.client import ListNodes
+
+    return {node.name: node.state for node in connection.call(ListNodes())}
+
+
+def _queues(connection: "Connection") -> dict[str, str]:
+    from treadle.protocol.client import ListQueues
+
+    return {status.queue.removeprefix("root."): "" for status in connection.call(ListQueues())[1:]}
+
+
+Lister = Callable[["Connection"], dict[str, str]]
+_LISTERS: dict[str, Lister] = {"JOB": _jobs, "NODE": _nodes, "HOST": _nodes, "QUEUE": _queues}
+
+
+def _from_manager(lister: Lister, _: click.Context, __: click.Parameter, begun: str) -> list[CompletionItem]:
+    """A press of Tab starts no manager, and waits for none to come back."""
+    from treadle.client.connection import Connection
+    from treadle.client.homes import find_manager
+
+    def give_up(error: TreadleError) -> NoReturn:
+        raise error
+
+    class Impatient(Connection):
+        def backoff(self, patient: bool) -> Callable[[TreadleError], None]:
+            return give_up
+
+    try:
+        names = lister(Impatient(find_manager()[0]))
+    except TreadleError:
+        return []
+    return [CompletionItem(name, help=about or None) for name, about in names.items() if name.startswith(begun)]
