@@ -2,6 +2,7 @@
 
 import signal
 import socket
+import subprocess
 import sys
 from pathlib import Path
 
@@ -14,13 +15,20 @@ from treadle.protocol.program import Window
 PATH = {"PATH": "/usr/bin:/bin"}
 
 
-def test_arguments_and_variables_arrive_exactly(bench):
+@pytest.mark.parametrize("shell", ["sh", "bash"])
+def test_arguments_and_variables_arrive_exactly(request, make_bench, shell):
+    prefix = []
+    if shell != "sh":  # as on Red Hat
+        request.getfixturevalue("root")
+        prefix = ["unshare", "--mount", "sh", "-c", 'mount --bind /bin/bash /bin/sh && exec "$@"', "sh"]
+    bench = make_bench(prefix=prefix)
     odd = 'it\'s "$HOME" `x` \\ \n é *'
     env = PATH | {"ODD": odd, "BASH_FUNC_module%%": "() { :; }", "a.b": "1", "IFS": "x", "OPTIND": "no", "EMPTY": ""}
+    env |= {"UID": "7", "at": "home"}
     attempt = bench.launch(("env", "-0"), env=env)
     seen = dict(pair.split("=", 1) for pair in bench.output(attempt).split("\0")[:-1])
     assert {name: seen[name] for name in env} == env
-    assert set(seen) - set(env) == {"PWD", "TREADLE_DEVICES", "TREADLE_MARK", "TREADLE_WORK"}
+    assert set(seen) - {*env, "SHLVL", "_"} == {"PWD", "TREADLE_DEVICES", "TREADLE_MARK", "TREADLE_WORK"}
     assert bench.run(("printf", "[%s]", odd, "", "-n"), launch={"arguments": ("own",)})[1] == f"[{odd}][][-n][own]"
 
 
@@ -37,6 +45,7 @@ def test_a_task_inherits_nothing_of_the_agents(make_bench):
     ("argv", "options", "code", "cause"),
     [
         (["nope"], {}, 127, "nope: command not found"),
+        (["cd"], {}, 127, "cd: command not found"),
         (["./nope"], {}, 127, "./nope: no such file"),
         (["/etc/passwd"], {}, 126, "/etc/passwd: not an executable file"),
         (["/etc"], {}, 126, "/etc: not an executable file"),
@@ -183,10 +192,23 @@ def test_a_process_enters_a_task_and_ends_with_it(bench):
     assert bench.call(agent.Enter, attempt, 4, ("true",)).error
 
 
-def test_a_hung_file_blocks_only_its_task(bench):
-    bench.run("mkfifo hung")  # opening it blocks, as on a mount whose server has gone
-    stuck = bench.launch("true", launch={"stdout": str(bench.work / "hung")})
-    assert bench.run("echo fine")[1] == "fine\n"
-    assert not bench.call(agent.Read, stuck).ended
-    bench.send(agent.Stop(stuck, 0))
-    assert bench.end(stuck).exit.code == 137
+def test_a_hung_mount_blocks_only_its_tasks(bench, root, needs):
+    needs(Path("/dev/fuse").exists(), "FUSE")
+    hung = bench.work / "hung"
+    earlier = bench.launch("echo written", launch={"stdout": f"{hung}/log"})
+    bench.end(earlier)
+    with Path("/dev/fuse").open("r+b", buffering=0) as server:  # which never answers
+        options = f"fd={server.fileno()},rootmode=40000,user_id=0,group_id=0"
+        subprocess.run(
+            ["mount", "-i", "-t", "fuse", "-o", options, "hung", hung], pass_fds=[server.fileno()], check=True
+        )
+        try:
+            stuck = [bench.launch("true", cwd=f"{hung}/x"), bench.launch("true", launch={"stdout": f"{hung}/log"})]
+            bench.send(agent.Read(0, earlier, 0))
+            assert bench.run("echo fine")[1] == "fine\n"
+            assert not any(bench.call(agent.Read, attempt).ended for attempt in stuck)
+            bench.send(*(agent.Stop(attempt, 0) for attempt in stuck))
+            assert [bench.end(attempt).exit.code for attempt in stuck] == [137, 137]
+        finally:
+            subprocess.run(["umount", "--lazy", "--no-canonicalize", hung], check=True)
+    assert bench.hear(agent.Done, lambda answer: answer.call == 0).error

@@ -7,11 +7,13 @@ import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
-_SHELL_NAME = re.compile(r"(?!OPTIND$)[A-Za-z_]\w*", re.ASCII)
+_KEPT_BY_SHELLS = "OPTIND|E?UID|PPID|SHELLOPTS|BASHOPTS|BASH_VERSINFO|GROUPS|RANDOM|SECONDS|LINENO"
+_SHELL_NAME = re.compile(rf"(?!({_KEPT_BY_SHELLS})$)[A-Za-z_]\w*", re.ASCII)
 
 _BEGIN = """\
 exec 3<&-
 fail() { printf 'failed %s\\n' "$2" >&4; exit "$1"; }
+found() { local IFS=: at; for at in $PATH:; do [ -f "${at:-.}/$1" ] && [ -x "${at:-.}/$1" ] && return; done; }
 """
 _ENTER = """\
 cd -- "$1" 2>/dev/null || { [ -e "$1" ] && fail 1 "$1: may not enter this folder"; fail 1 "$1: no such folder on $2"; }
@@ -26,7 +28,7 @@ if [ -s "$1" ]; then echo "{stream} $(command -p stat -Lc %s -- "$1")"; elif [ -
 _CHECK = """\
 case $1 in
 */*) [ -e "$1" ] || fail 127 "$1: no such file"; [ -f "$1" ] && [ -x "$1" ] || fail 126 "$1: not an executable file";;
-*) command -v -- "$1" >/dev/null || fail 127 "$1: command not found";;
+*) found "$1" || fail 127 "$1: command not found";;
 esac
 """
 
