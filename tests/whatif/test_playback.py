@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from treadle.model.facts import Gone
 from treadle.replay.native import NativeReplay
-from treadle.whatif.scenario import load
+from treadle.whatif.scenario import load, playback, replay_trace
 
 
 def ends(record):
@@ -24,3 +24,20 @@ def test_a_replay_rebuilt_from_facts_goes_on_as_before(hour):
     rest.run()
     assert ends(rest.record)
     assert ends(rest.record).items() <= ends(whole.record).items()
+
+
+@pytest.mark.parametrize("fair", [False, True])
+def test_asking_why_changes_nothing_in_yarn_mode(write, fair):
+    allocations = (
+        '<allocations><queue name="batch"/><queue name="adhoc"><maxAMShare>0.02</maxAMShare></queue></allocations>'
+    )
+    conf = write("fair-scheduler.xml", allocations) if fair else "examples/starved"
+    replay = replay_trace("examples/starved", conf=conf)
+    again, found = playback(replay.settings, replay.workload, "yarn"), 0
+    for at_ms in range(0, 25 * 3_600_000, 77_777):
+        again.run(at_ms)
+        found += sum(len(again.why(job.spec.id)) for job in replay.workload.jobs)
+    assert found
+    assert [(row.node, row.allocated_ms) for row in again.record.containers] == [
+        (row.node, row.allocated_ms) for row in replay.record.containers
+    ]

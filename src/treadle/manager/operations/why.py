@@ -88,7 +88,7 @@ async def why(manager: Manager, caller: Caller, request: Why) -> Answer:
     if job.ended:
         return Answer(job.id, now_ms, f"Job {job.id} has ended: {': '.join(filter(None, (fact.state, fact.message)))}.")
     reasons, waited_ms = _watch(manager).look(manager, job)
-    waited = [Waited(*each) for each in waited_ms.most_common()]
+    waited = [Waited(*each) for each in (+waited_ms).most_common()]
     if not reasons:
         return Answer(job.id, now_ms, f"Job {job.id} is {fact.state}, and has no task waiting.", waited=waited)
     begun = Answer(
@@ -132,11 +132,11 @@ async def _past(manager: Manager) -> list[Job]:
 
 async def _tried(manager: Manager, caller: Caller, begun: Answer, past: list[Job], draft: JobSpec | None) -> Answer:
     settings = manager.site.settings
-    ended = {job.id: job.fact for job in [*past, *manager.jobs.values()] if job.ended}
+    ended = [job.fact for job in ({job.id: job for job in past} | manager.jobs).values() if job.ended]
     errand = Errand(
         "treadle.whatif.why.live:answers", (settings, begun, draft), ceil(settings.manager.why_time_ms / 1000)
     )
-    facts = _in_pieces([*manager.facts(), *ended.values()])
+    facts = _in_pieces([*manager.facts(), *ended])
     answer, finished = await _watch(manager).errands.run(caller.user, errand, facts, Answer)
     answer = answer or begun
     cut_short = (

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from treadle.core.events import Event, Kill
 from treadle.core.scheduler.records import NEVER
-from treadle.model.answer import Step
+from treadle.model.answer import DRAFT, Step
 from treadle.model.facts import Fact, TaskFact
 from treadle.model.jobs import JobSpec
 from treadle.model.nodes import NodeSpec
@@ -120,7 +120,10 @@ class Rebuilt(Bench):
 
     def trial(self, plan: Plan) -> Trial:
         job, jobs, events = self.job, self._jobs, plan.events
-        if plan.edits:
+        if plan.edits and job.spec.id == DRAFT:
+            job = replace(job, spec=plan.edited(job.spec))
+            jobs = [*jobs[:-1], job]
+        elif plan.edits:
             spec = plan.edited(job.spec)
             job = replace(job, spec=replace(spec, id=f"{spec.id} again"), submit_ms=self.now_ms)
             jobs = sorted([*jobs, job], key=lambda each: max(each.submit_ms, self.now_ms))

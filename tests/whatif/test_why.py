@@ -1,0 +1,81 @@
+import json
+import re
+
+import pytest
+
+import treadle
+from treadle import InputError
+
+MINUTE_MS = 60_000
+# Bob's job first meets his queue's limit of one job, and after that a full node.
+JOBS = """id,submit,user,queue,duration,gpus
+early,2025-03-03 09:00,bob,small,10m,1
+long,2025-03-03 09:00,ann,big,1h,2
+wide,2025-03-03 09:02,bob,small,20m,4
+"""
+SETTINGS = "[queues.big]\n[queues.small]\nmax_running_jobs = 1\n"
+
+
+@pytest.fixture
+def scenario(write):
+    return treadle.load_scenario(write("jobs.csv", JOBS), conf=write("treadle.toml", SETTINGS), nodes="1 x 64G, 4 gpus")
+
+
+def test_blockers_waits_and_the_start(scenario):
+    answer = treadle.why(scenario, "wide", at="2025-03-03 09:06")
+    limit, room = answer.blockers
+    assert (limit.setting, limit.line) == ("queues.root.small.max_running_jobs", 3)
+    assert limit.file.endswith("treadle.toml")
+    assert room.reason.most_free.amounts()["gpu"] == 1000
+    assert [each.ms for each in answer.waited] == [4 * MINUTE_MS]
+    assert (answer.start_ms, answer.estimate) == (60 * MINUTE_MS, "it starts in 54 min")
+    texts = [remedy.text for remedy in answer.remedies]
+    assert "starts in 4 min if submitted with --gpus 2" in texts
+    assert "starts now with queues.root.small.max_running_jobs=2, and if submitted with --gpus 1" in texts
+
+
+def test_without_a_moment_it_takes_the_longest_cause(scenario):
+    answer = treadle.why(scenario, "wide")
+    assert answer.at_ms == 10 * MINUTE_MS
+    assert [(each.cause, each.ms // MINUTE_MS) for each in answer.waited] == [
+        ("no room", 50),
+        ("the limit set by queues.root.small.max_running_jobs and no room", 8),
+    ]
+
+
+def test_it_names_who_would_pay(write):
+    scenario = treadle.load_scenario(write("jobs.csv", JOBS.replace("big", "small")), nodes="1 x 64G, 4 gpus")
+    (remedy,) = (each for each in treadle.why(scenario, "wide", "10m").remedies if "preempt_for_priority" in each.text)
+    assert [(each.job, each.user, each.preempted) for each in remedy.delayed] == [("long", "ann", True)]
+    assert remedy.delayed[0].ms == 30 * MINUTE_MS  # ten minutes' work is lost, and it waits for twenty
+
+
+def test_the_estimate_is_what_the_replay_does(lab):
+    waiters = [job for job in lab.run().jobs() if job["start_ms"] - job["submit_ms"] > 60 * MINUTE_MS]
+    assert len(waiters) > 4
+    for job in waiters:
+        answer = treadle.why(lab, job["job_id"], at=f"{job['submit_ms'] + MINUTE_MS}ms")
+        assert answer.start_ms == job["start_ms"]
+        assert all(answer.at_ms <= remedy.start_ms < answer.start_ms for remedy in answer.remedies)
+
+
+def test_jobs_that_do_not_wait(scenario, write):
+    assert "never has a task waiting" in str(treadle.why(scenario, "early"))
+    assert "has no task waiting" in str(treadle.why(scenario, "wide", at="2h"))
+    small = treadle.load_scenario(write("jobs.csv", JOBS), nodes="1 x 64G, 2 gpus")
+    assert "is rejected: a task needs" in str(treadle.why(small, "wide"))
+
+
+@pytest.mark.parametrize(
+    ("job", "at", "message"),
+    [("wid", None, "did you mean wide?"), ("wide", "1m", "not submitted until 2 min"), ("wide", "soon", "--at")],
+)
+def test_mistakes_are_named(scenario, job, at, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        treadle.why(scenario, job, at)
+
+
+def test_the_command(scenario, run):
+    printed = json.loads(run("why", "wide", "jobs.csv", "--nodes", "1 x 64G, 4 gpus", "--at", "15m", "--json")[0])
+    assert printed["blockers"][0]["reason"]["type"] == "NoRoom"
+    assert "those options are for a replay" in run("why", "1", "--at", "15m", code=2)[1]
