@@ -12,6 +12,7 @@ from treadle.model.resources import MILLI
 CHANCES: Final = 55.0  # how many later tasks get to try a hole
 STRANDING_WEIGHT: Final = 0.3
 LARGE_TASK_WEIGHT: Final = 110.0
+GATHERING_WEIGHT: Final = 10.0
 SCARCITY_WEIGHT: Final = 0.1
 
 
@@ -60,11 +61,8 @@ class Waste:
         self.holes = _holes(samples)
         self._cpu = Appetite([(each.milli / each.cpu_milli, share) for each, share in shares if each.cpu_milli])
         self._memory = Appetite([(each.milli / each.memory_mib, share) for each, share in shares if each.memory_mib])
-        # By the number of wholly free devices: the cost of the tasks that need more.
-        self._too_large = [
-            LARGE_TASK_WEIGHT * sqrt(sum([share for each, share in shares if each.milli > max(1, whole) * MILLI], 0.0))
-            for whole in range(min(256, max([0, *[sample.milli for sample in samples]]) // MILLI) + 1)
-        ]
+        largest = min(256, max([0, *[sample.milli for sample in samples]]) // MILLI)
+        self._too_large = [_cost_to_large_tasks(shares, whole) for whole in range(largest + 1)]
         self.pressure = dict.fromkeys(models, 0.0)
         for sample, share in shares:
             accepted = [model for model in sample.models if model in models]
@@ -85,6 +83,13 @@ class Waste:
         by_memory = self._memory.stranded(usable, float(max(space.amount.memory_mib, 0)))
         too_large = self._too_large[min(whole, len(self._too_large) - 1)]
         return holes + STRANDING_WEIGHT * max(by_cpu, by_memory) + too_large - SCARCITY_WEIGHT * sought
+
+
+def _cost_to_large_tasks(shares: list[tuple[Sample, float]], whole: int) -> float:
+    """Of a node with this many wholly free devices. They are worth more gathered, since others will come free."""
+    too_large = sum([share for each, share in shares if each.milli > max(1, whole) * MILLI], 0.0)
+    gathered = sum([share * min(whole, each.milli // MILLI) ** 2 for each, share in shares if each.milli > MILLI], 0.0)
+    return float(LARGE_TASK_WEIGHT * sqrt(too_large) - GATHERING_WEIGHT * gathered)
 
 
 def _holes(samples: list[Sample]) -> list[float]:
