@@ -92,6 +92,13 @@ def test_a_large_task_is_not_starved_by_small_ones(cluster):
     assert rig.starts("large") == [8]
 
 
+def test_room_does_not_stand_idle_for_a_job_that_already_runs_and_holds_the_most(cluster):
+    rig = cluster("8G, 8 cpus")
+    rig.submit("wide", tasks(9, "3G, 3 cpus"))
+    rig.submit("small", tasks(2))
+    assert (rig.holding("wide"), rig.holding("small")) == (2, 2)
+
+
 def test_a_large_task_is_not_starved_under_a_limit(cluster):
     rig = cluster("32G, 32 cpus", settings={"queues.a.maximum": "4 cpus"})
     for second in range(30):

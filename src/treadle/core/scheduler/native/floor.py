@@ -1,5 +1,6 @@
 """The state that native placement works on: nodes, their index, what they hold and what is kept."""
 
+from treadle.core.scheduler.amount import Amount
 from treadle.core.scheduler.attributes import AttributeTable
 from treadle.core.scheduler.ledger import Ledger
 from treadle.core.scheduler.native.index import Index
@@ -36,6 +37,7 @@ class Floor:
         self.ranked_queues = 0  # in which priorities differ
         self.preemptible_requests = 0
         self.checked_version = -1
+        self._held_by_user: dict[str, Amount] = {}
 
     def site_of(self, container: Container) -> Site:
         return self.layout.sites[container.node.name]
@@ -51,6 +53,7 @@ class Floor:
         self.changed[site] = None
 
     def count_request(self, request: Request, sign: int) -> None:
+        request.user_holds = self._held_by_user.setdefault(request.applicant.user, request.user_holds)
         self.preemptible_requests += sign * int(request.preemptible)
         counts = self.priorities.setdefault(request.applicant.queue, {})
         self.ranked_queues -= int(len(counts) > 1)
@@ -59,6 +62,13 @@ class Floor:
         if not counts[priority]:
             del counts[priority]
         self.ranked_queues += int(len(counts) > 1)
+
+    def starves(self, passed: Request, overtaker: Request) -> bool:
+        """Whether room should stand idle for a request, rather than go to a later one that can use it now."""
+        if not passed.running or self.keeper.outranks(passed, overtaker):
+            return True
+        total = self.cluster.total
+        return passed.user_holds.dominant_share(total) < overtaker.user_holds.dominant_share(total)
 
     def want(self, request: Request, pending: int) -> None:
         self.ledger.want(request, pending)
@@ -106,6 +116,8 @@ class Floor:
 
     def _count(self, request: Request, container: Container, site: Site, sign: int) -> None:
         self.changed[site] = None
+        request.running += sign
+        request.user_holds.add(container.size, sign)
         if request.for_master:
             self.guard.count(request, site, container.size, sign)
         if request.tagged:

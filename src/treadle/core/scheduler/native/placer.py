@@ -53,7 +53,7 @@ class Placer:
             return self._settle_ripe()
         if walk.passed and not request.preemptible:
             for spot in walk.spots:
-                if reserve_first(floor, walk.passed, spot.site):
+                if reserve_first(floor, walk.passed, request, spot.site):
                     return True
         self._grant(request, walk.spots)
         return True

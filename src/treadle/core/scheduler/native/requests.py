@@ -1,5 +1,6 @@
 """An ask, with all that native placement needs to know of it."""
 
+from treadle.core.scheduler.amount import Amount
 from treadle.core.scheduler.native.shapes import Shape
 from treadle.core.scheduler.native.sites import Site
 from treadle.core.scheduler.records import NEVER, Applicant, Ask
@@ -20,6 +21,8 @@ class Request(Ask):
         self.per_node: int = (spec.per_node or 0) if self.gang else 0
         self.spaced = bool(tasks.placement and tasks.placement.spacing)
         self.tagged = False  # its containers are counted for spacing
+        self.running = 0  # its containers
+        self.user_holds = Amount()  # in the whole cluster; shared by the user's requests
         self.span_ms = NEVER  # the longest that one of its containers can hold room
         self.followers: list[Shape] = []  # of a master: its job's tasks
         self.wish: Place | None = None  # where its next task would rather run

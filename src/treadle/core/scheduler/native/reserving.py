@@ -50,9 +50,11 @@ def most_claims(floor: Floor, request: Request) -> int:
     return min(request.pending, 1 + len(floor.layout.sites) // NODES_PER_CLAIM)
 
 
-def reserve_first(floor: Floor, passed: list[Request], site: Site) -> bool:
-    """Lets the first of these requests that could use the node reserve room. Returns whether anything changed."""
+def reserve_first(floor: Floor, passed: list[Request], overtaker: Request, site: Site) -> bool:
+    """Lets the first of these requests that starves and could use the node reserve room. Returns whether anything changed."""
     for request in passed:
+        if not floor.starves(request, overtaker):
+            continue
         if not request.size.fits_in(site.kind.total) or not _capacity(floor, request, site):
             continue
         keeper = floor.keeper

@@ -27,7 +27,7 @@ class Shortage:
 
     def holds_back(self, request: Request) -> bool:
         """Later requests must not keep using up what comes back. Those whose master waits for them still run."""
-        if request.led or not self.covers(request.applicant):
+        if request.led or not self.covers(request.applicant) or not self._floor.starves(self.request, request):
             return False
         if not request.size.get(self.resource) and not request.shape.need.varies:
             return False
