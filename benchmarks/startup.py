@@ -36,9 +36,8 @@ def main(treadle, runs):
     medians = [[median(part) for part in zip(*costs, strict=True)] for costs in zip(*rounds, strict=True)]
     (bare_ms, bare_cpu_ms), (help_ms, _) = medians[:2]
     for name, (ms, cpu_ms) in zip(commands, medians, strict=True):
-        click.echo(
-            f"{name:<22}{ms:6.1f} ms, {ms / bare_ms:4.1f} times; {cpu_ms:6.1f} ms of CPU, {cpu_ms / bare_cpu_ms:4.1f} times"
-        )
+        by_cpu = f"{cpu_ms:6.1f} ms of CPU, {cpu_ms / bare_cpu_ms:4.1f} times"
+        click.echo(f"{name:<22}{ms:6.1f} ms, {ms / bare_ms:4.1f} times; {by_cpu}")
     sys.exit(help_ms > MOST_TIMES * bare_ms)
 
 
