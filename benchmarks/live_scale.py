@@ -15,15 +15,18 @@ import psutil
 
 from tests.live.rig import Cluster
 from treadle import Client
+from treadle.agent.attributes import Reporter
 from treadle.agent.link import Link
 from treadle.model.devices import Device
 from treadle.model.nodes import NodeSpec
 from treadle.model.resources import Resources
+from treadle.model.settings.attributes import AttributeSettings
 from treadle.protocol import agent
 from treadle.protocol.address import ManagerAddress
 from treadle.protocol.client import Join
 
 GPUS = 8
+ATTRIBUTES = Reporter(AttributeSettings()).attributes  # this machine's
 
 
 class SimulatedAgent:
@@ -31,7 +34,7 @@ class SimulatedAgent:
 
     def __init__(self, name, ticket):
         devices = tuple(Device("nvidia.com/gpu", f"GPU-{name}-{index}", model="H100") for index in range(GPUS))
-        self.spec = NodeSpec(name, Resources(2**20, 128_000), devices=devices)
+        self.spec = NodeSpec(name, Resources(2**20, 128_000), devices=devices, attributes=ATTRIBUTES)
         self.link = Link(ManagerAddress.from_ticket(ticket))
         self.running = set()
         self.started = 0

@@ -31,6 +31,7 @@ from treadle.protocol.client import CreateToken, Reload
 log = logging.getLogger("treadle.manager")
 
 RETRY_S = 0.5
+ACCEPTED_AT_ONCE = 4
 _ITSELF = Caller("(manager)", LOCAL, admin=True)
 BACKLOG = 4096  # every agent dials at once after a restart
 
@@ -183,9 +184,14 @@ async def _listen_for_machines(runner: web.AppRunner, site: Site) -> None:
     # asyncio gives each TLS connection a buffer of this size; its 256 KiB would cost 2,000 agents half a gigabyte.
     asyncio.sslproto.SSLProtocol.max_size = 32 * 2**10
     try:
-        await web.TCPSite(runner, host, port, ssl_context=context, backlog=BACKLOG).start()
+        family, _, _, _, place = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        listener = socket.create_server(place[:2], family=family, dualstack_ipv6=host == "::")
     except OSError as error:
         raise TreadleError(f"cannot listen on {settings.listen}: {error.strerror}") from None
+    # asyncio accepts its whole backlog at a go. A crowd is better left with the kernel, and let in a few at a time:
+    # handshakes that share the processor would all time out together, and hold up everything else.
+    await web.SockSite(runner, listener, ssl_context=context, backlog=ACCEPTED_AT_ONCE).start()
+    listener.listen(BACKLOG)
     site.host = socket.gethostname() if host in ("0.0.0.0", "::") else host
     own = f"{f'[{site.host}]' if ':' in site.host else site.host}:{runner.addresses[0][1]}"
     site.address = ManagerAddress(tuple(f"https://{address}" for address in settings.addresses or [own]), fingerprint)

@@ -16,6 +16,7 @@ async def server_context(settings: ManagerSettings, store: Store) -> tuple[ssl.S
     """Also gives the fingerprint to pin. An admin's certificate has none, so that it can be renewed."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
+    context.num_tickets = 0  # nobody resumes a session
     if settings.certificate:
         try:
             context.load_cert_chain(settings.certificate, settings.private_key or None, password=lambda: "")
