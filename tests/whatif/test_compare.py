@@ -137,6 +137,7 @@ def test_goals(scenario, goal, met):
         ("nodes=+999999999", (), "a cluster has from 1 to"),
         ("nodes=-1 x rack=old", (), "0 such nodes"),
         ("nodes=-node1", (), "did you mean node0?"),
+        ("queues.smal.weight=2", (), "did you mean root.small?"),
         ("load=nan", (), "a factor"),
         ("move=smal:big", (), "did you mean root.small?"),
         ("mode=yarn", (), "with mode=yarn: --mode yarn needs Hadoop's configuration"),

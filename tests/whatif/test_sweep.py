@@ -70,7 +70,7 @@ def test_keys_move_together():
         (["nodes=1..999999999999"], "limit of 100,000"),
         (["nodes=1..1000", "load=1..1000"], "1,000,000 points"),
         ([["nodes=1..3", "load=1,2"]], "nodes has 3 and load has 2"),
-        (["queues.a.weight=1,0"], "with queues.a.weight=0"),
+        (["queues.default.weight=1,0"], "with queues.default.weight=0"),
         ([], "nothing to sweep"),
     ],
 )

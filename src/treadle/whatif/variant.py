@@ -83,10 +83,22 @@ def read_variant(baseline: Scenario, changes: Sequence[str], files: bool = True)
         variant.configuration.groups = baseline.configuration.groups
     try:
         if variant.overrides or paths:
-            replace(variant, moves={}, load=1).of(baseline).settings()
+            _check_settings(replace(variant, load=1).of(baseline), baseline)
     except InputError as error:
         raise InputError(str(error), f"with {variant.name}") from None
     return variant
+
+
+def _check_settings(changed: Scenario, baseline: Scenario) -> None:
+    """A misspelt queue would be made, and the change would then seem to have no effect."""
+    settings = changed.settings()
+    if changed.configuration is baseline.configuration and (new := settings.queues.keys() - baseline.settings().queues):
+        policy = make_policy(settings, Cluster())
+        senders = {(job.spec.queue, job.spec.user): job.spec for job in changed.workload.jobs}
+        used = sorted({_queue_of(spec, policy) for spec in senders.values()})
+        for path in sorted(new):
+            if not any(f"{queue}.".startswith(f"{path}.") for queue in used):
+                raise InputError(f"no job is in a queue {path}{nearest_hint(path, used)}")
 
 
 def _read_change(variant: Variant, baseline: Scenario, key: str, value: str, files: bool) -> None:

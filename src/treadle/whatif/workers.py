@@ -1,5 +1,6 @@
 """Runs the variants of one scenario side by side, on this machine's cores or on a Dask cluster."""
 
+import logging
 import os
 import pickle
 import signal
@@ -50,6 +51,8 @@ def hired(baseline: Scenario, count: int | None = None, dask: str | None = None)
     except (OSError, ValueError):
         raise TreadleError(f"no Dask scheduler answers at {dask}") from None
     with client:
+        if not client.nthreads():  # type: ignore[no-untyped-call]
+            logging.getLogger("treadle").warning("warning: the Dask cluster has no workers; waiting for one")
         yield _Dask(baseline, client)
 
 
