@@ -66,7 +66,8 @@ def _parse(context: click.Context, arguments: list[str]) -> None:
         rest = command.make_parser(context).parse_args(arguments)[1]
     except click.BadOptionUsage:  # an option that is named without its value
         return
-    if isinstance(command, click.Group) and rest and not rest[0].isupper():
+    # COMMAND and ... stand for any.
+    if isinstance(command, click.Group) and rest and re.match("[a-z]", rest[0]):
         name, inner, rest = command.resolve_command(context, rest)
         _parse(click.Context(inner, context, name, **inner.context_settings), rest)
     elif rest and not isinstance(command, click.Group):

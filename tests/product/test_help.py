@@ -11,7 +11,7 @@ from tests.product.manual import misuses, typed
 
 @pytest.mark.parametrize("context", list(every_command()), ids=lambda context: context.command_path)
 def test_every_command_has_an_example_that_parses(context):
-    examples = re.search(r"\x08\nExamples?:\n((?:  .*\n?)+)", inspect.cleandoc(context.command.help))
+    examples = re.search(r"\x08\nExample.*:\n((?:  .*\n?)+)", inspect.cleandoc(context.command.help))
     assert examples
     assert context.command_path in examples[1]
     assert not [misuse for line in typed("sh", examples[1]) for misuse in misuses(line)]

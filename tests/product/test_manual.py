@@ -8,6 +8,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from itertools import starmap
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,7 @@ NOT_HERE = {
     r"\btreadle (manager|agent|login|backup|restore|down)\b": "sets up or stops a machine, as tests/live does",
     r"\btreadle (web|demo)\b": "runs until it is interrupted, as in tests/web",
     r"\btreadle (yarn|collect)\b|://|dask|TREADLE_MANAGER": "needs Hadoop, Dask or another host",
+    r"--cdi": "needs the device",
     r"--image": "needs a registry",
     r"--pty": "needs a terminal",
 }
@@ -36,7 +38,7 @@ kind = "nec.com/ve"
 count = 2
 """
 STARVED = ROOT / "examples/starved"
-FAIR = '<allocations><queue name="default"/><queue name="etl"/></allocations>'
+QUEUES = {"default": 10, "etl": 30, "batch": 30, "adhoc": 30}  # percentages
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
@@ -62,6 +64,16 @@ def within_folder(text):
     return re.sub(r"""(?<=[ ='"])/(?!dev/null)(?=\w+/)""", "./", text)
 
 
+def fair_file():
+    return "<allocations>" + "".join(f'<queue name="{queue}"/>' for queue in QUEUES) + "</allocations>"
+
+
+def capacity_file():
+    values = {"queues": ",".join(QUEUES)} | {f"{queue}.capacity": percent for queue, percent in QUEUES.items()}
+    each = "<property><name>yarn.scheduler.capacity.root.{}</name><value>{}</value></property>"
+    return "<configuration>" + "".join(starmap(each.format, values.items())) + "</configuration>"
+
+
 class Reader:
     """Follows one page, in a folder of their own."""
 
@@ -76,11 +88,11 @@ class Reader:
         self.write("trace.json", (folder / "jobs.json").read_text())
         self.write("treadle.toml", "".join(text for _, text in blocks(page, "toml")[:1]))
         self.write("settings.txt", "--lr 0.1\n--lr 0.01\n")
-        self.write("fair-scheduler.xml", FAIR)
-        self.write("capacity-scheduler.xml", (STARVED / "capacity-scheduler.xml").read_text())
+        self.write("fair-scheduler.xml", fair_file())
+        self.write("capacity-scheduler.xml", capacity_file())
         scheduler = "fair-scheduler.xml" if page.stem == "fair" else "capacity-scheduler.xml"
         self.write(f"etc/hadoop/conf/{scheduler}", (folder / scheduler).read_text())
-        scripts = re.findall(r"(?<![\w/])(?:\./[\w-]+|[\w-]+\.(?:py|sh))\b", page.read_text(encoding="utf-8"))
+        scripts = re.findall(r"(?<![\w/])(?:\./[\w-]+(?![\w/])|[\w-]+\.(?:py|sh))\b", page.read_text(encoding="utf-8"))
         for name in ("bin/nvidia-smi", "bin/torchrun", *scripts):
             self.write(name, "#!/bin/sh\n")  # Python takes this for a comment
 
@@ -90,8 +102,10 @@ class Reader:
         path.chmod(0o755)
 
     def type(self, line):
-        line = within_folder(line.removeprefix("sudo "))
-        if job := re.search(r"treadle (logs|tasks|why|wait|kill|retry|hold|release|change|exec)( -f)? (\d+)\b(?! [^-#])", line):
+        line = within_folder(line)
+        if job := re.search(
+            r"treadle (logs|tasks|why|wait|kill|retry|hold|release|change|exec)( -f)? (\d+)\b(?! [^-#])", line
+        ):
             line = f"{line[: job.start(3)]}{self.job_for(job[1])}{line[job.end(3) :]}"
         programs = {words[0] for words in simple_commands(line)}
         if programs <= HARMLESS and runs_here(line):
