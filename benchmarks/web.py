@@ -7,7 +7,8 @@ the page has been painted.
 import asyncio
 import random
 import time
-from contextlib import ExitStack, aclosing, closing
+from collections import Counter
+from contextlib import ExitStack, aclosing, closing, suppress
 from statistics import median
 
 import click
@@ -57,6 +58,14 @@ async def fill_store(home, nodes, ended, live):
         await invent_past(Site(settings, lambda: settings, store, private=False), span_ms, nodes, {}, arrivals)
 
 
+def cpu_by_process():
+    spent_s = Counter()
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            spent_s[process.pid] = sum(process.cpu_times()[:2])
+    return spent_s
+
+
 @click.command()
 @click.option("--nodes", "node_count", default=2000, show_default=True, help="Each has 8 GPUs.")
 @click.option("--jobs", default=100_000, show_default=True)
@@ -78,25 +87,27 @@ def main(node_count, jobs, live, runs, pictures):
         root = client.queues()[0]
         click.echo(f"{node_count:,} nodes, {jobs:,} jobs: {root.running_jobs:,} run and {root.waiting_jobs:,} wait")
 
-        manager = psutil.Process(cluster.head.daemons["manager"].pid)
         link = stack.enter_context(opened(cluster.head, "web"))
         browser = stack.enter_context(closing(launch_browser(stack.enter_context(sync_playwright()))))
         page = browser.new_page(base_url=link.partition("#")[0], viewport={"width": 1600, "height": 1000})
         page.goto(link)
-        click.echo(f"{'page':<30}{'median':>9}{'slowest':>9}   the manager's CPU, median")
+        click.echo(f"{'page':<30}{'median':>9}{'slowest':>9}   CPU, median: the manager's, and all processes'")
         for number, address in enumerate(addresses):
-            shown_ms, cpu_ms = [], []
+            shown_ms, cpu_ms, all_cpu_ms = [], [], []
             for _ in range(runs):
                 page.goto("about:blank")
                 time.sleep(1)
-                began_s, cpu_s = time.perf_counter(), sum(manager.cpu_times()[:2])
+                before_s, began_s = cpu_by_process(), time.perf_counter()
                 page.goto(address, wait_until="commit")
                 page.evaluate(PAINTED)
                 shown_ms.append(1000 * (time.perf_counter() - began_s))
-                cpu_ms.append(1000 * (sum(manager.cpu_times()[:2]) - cpu_s))
+                spent_s = cpu_by_process() - before_s
+                cpu_ms.append(1000 * spent_s[cluster.head.daemons["manager"].pid])
+                all_cpu_ms.append(1000 * spent_s.total())
             if page.title().startswith("Nothing to show"):
                 raise click.ClickException(f"{address}: {page.inner_text('main')}")
-            click.echo(f"{address:<30}{median(shown_ms):6.0f} ms{max(shown_ms):6.0f} ms{median(cpu_ms):6.0f} ms")
+            figures = (median(shown_ms), max(shown_ms), median(cpu_ms), median(all_cpu_ms))
+            click.echo(f"{address:<30}" + "".join(f"{ms:6.0f} ms" for ms in figures))
             if pictures:
                 page.screenshot(path=f"{pictures}/{number}.png")
 

@@ -72,6 +72,7 @@ async def overview(visit: Visit) -> Context:
         "chart": chart(loads, view.resource, PERIODS_MS[period]),
         "devices": devices,
         "nodes": Counter(row.state for row in view.rows),
+        "longest_name": max((len(row.node) for row in view.rows), default=0),
         "widest": max((sum(len(seats.ids) for seats in row.seats) for row in view.rows), default=0),
     }
 
