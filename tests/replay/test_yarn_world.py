@@ -43,7 +43,7 @@ def test_years_between_two_jobs_are_not_played(replayed, scheduler):
     assert second["finish_ms"] - YEARS_MS == first["finish_ms"]
 
 
-@pytest.mark.parametrize("scheduler", ["capacity", "fair", "fair with preemption"])
+@pytest.mark.parametrize("scheduler", SCHEDULERS)
 def test_nor_are_years_in_which_a_task_waits_for_room(replayed, scheduler):
     (only,) = replayed([job(0, YEARS_MS // 2, count=32)], SCHEDULERS[scheduler]).jobs()
     assert YEARS_MS < only["finish_ms"] < YEARS_MS + 10_000

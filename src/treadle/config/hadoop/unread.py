@@ -23,8 +23,6 @@ _NOT_MODELLED = {
     f"{MANAGER}am.global.max-attempts": "",
     f"{MANAGER}application-tag-based-placement.enable": "false",
     f"{MANAGER}auto-update.containers": "false",
-    f"{MANAGER}node-labels.am.allow-non-exclusive-allocation": "false",
-    f"{MANAGER}node-labels.am.default-node-label-expression": "",
     f"{MANAGER}nodemanagers.heartbeat-interval-scaling-enable": "false",
     f"{MANAGER}opportunistic-container-allocation.enabled": "false",
     f"{MANAGER}reservation-system.enable": "false",

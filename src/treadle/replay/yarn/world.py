@@ -55,7 +55,8 @@ class World:
             alarm_ms = self.placer.alarm_ms()
             give_up_ms = self._give_up_ms() if submit_ms == NEVER else NEVER
             now_ms = min(min(submit_ms, master_ms), min(alarm_ms, give_up_ms))
-            if self._beat_nodes(self._first_turn(min(now_ms if now_ms == submit_ms else now_ms + 1, until_ms + 1))):
+            end_ms = min(now_ms if now_ms == submit_ms else now_ms + 1, until_ms + 1)
+            if self._beat_nodes(self._first_turn(end_ms), alarm_ms):
                 continue
             if now_ms > until_ms:
                 return
@@ -96,7 +97,7 @@ class World:
     def _stir(self) -> None:
         self.calm_turn = self.turn + len(self.nodes)
 
-    def _beat_nodes(self, end_turn: int) -> bool:
+    def _beat_nodes(self, end_turn: int, alarm_ms: int) -> bool:
         """Plays the turns before this one. Stops early, with True, after one that may have moved another event."""
         ending_turn = self.ending_turns[0] if self.ending_turns else NEVER
         idle = self.placer.idle()
@@ -116,7 +117,7 @@ class World:
                 return True
             if self.placer.beat(self.nodes[rank]):
                 self._stir()
-                if self.placer.granted or self.placer.preempted:
+                if self.placer.granted or self.placer.preempted or self.placer.alarm_ms() < alarm_ms:
                     self._settle([], self.cluster.now_ms)
                     return True
                 idle = self.placer.idle()

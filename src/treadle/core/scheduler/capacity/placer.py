@@ -88,9 +88,7 @@ class CapacityPlacer(BeatPlacer):
     # Preemption.
 
     def alarm_ms(self) -> int:
-        if self.monitor is None or (self.idle() and self.monitor.is_content()):
-            return NEVER
-        return self.monitor.next_ms()
+        return NEVER if self.monitor is None else self.monitor.next_ms()
 
     def wake(self) -> bool:
         assert self.monitor is not None

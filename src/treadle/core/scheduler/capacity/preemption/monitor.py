@@ -5,7 +5,7 @@ from treadle.core.scheduler.capacity.preemption.between import choose_between_qu
 from treadle.core.scheduler.capacity.preemption.reserved import ByGuarantee, ByPriority
 from treadle.core.scheduler.capacity.preemption.round import Round
 from treadle.core.scheduler.capacity.preemption.within import choose_within_queues
-from treadle.core.scheduler.records import Container
+from treadle.core.scheduler.records import NEVER, Container
 from treadle.model.settings.capacity import Preemption
 
 
@@ -18,17 +18,11 @@ class Monitor:
         self.noticed_ms: dict[int, int] = {}  # by serial, which a reservation hands on to its grant
         self.once_reserved: set[Container] = set()  # grants that fulfilled a reservation of a borrowed node
         self.ran_ms = 0
-        self.content_edition = -1  # of the books, at which a round chose nothing
-
-    def is_content(self) -> bool:
-        """Whether another round would surely do nothing."""
-        waits_for_age = self.settings.for_priority_after_ms is not None and not self._nothing_reserved()
-        return self.content_edition == self.books.edition and not self.noticed_ms and not waits_for_age
-
-    def _nothing_reserved(self) -> bool:
-        return all(account.reserved.is_zero() for account in self.books.tree.root.accounts.values())
+        self.content_edition = -1  # of the books, at which another round would surely do nothing
 
     def next_ms(self) -> int:
+        if self.content_edition == self.books.edition:
+            return NEVER
         earliest_ms = max(self.books.cluster.now_ms, self.ran_ms + 1)
         return earliest_ms + -earliest_ms % self.settings.interval_ms
 
@@ -36,12 +30,13 @@ class Monitor:
         """The grants and reservations that must end now."""
         settings, now_ms = self.settings, self.books.cluster.now_ms
         self.ran_ms = now_ms
-        if self.is_content():
-            return []
         turn = Round(self.books, settings, self.shared)
         due: list[Container] = []
+        ripening = False
         if settings.for_priority_after_ms is not None:
-            ByPriority(turn).choose(self._reservations(), now_ms - settings.for_priority_after_ms)
+            reservations, made_by_ms = self._reservations(), now_ms - settings.for_priority_after_ms
+            ripening = any(reservation.granted_ms > made_by_ms for reservation in reservations)
+            ByPriority(turn).choose(reservations, made_by_ms)
         if settings.for_reservations:
             due += self._overdue(turn, settings.wait_ms)
             ByGuarantee(turn).choose(self._reservations())
@@ -56,7 +51,7 @@ class Monitor:
             due += self._overdue(turn, settings.wait_ms)
         lapsed_ms = now_ms - 2 * settings.wait_ms
         self.noticed_ms = {serial: at_ms for serial, at_ms in self.noticed_ms.items() if at_ms >= lapsed_ms}
-        self.content_edition = -1 if turn.chosen else self.books.edition
+        self.content_edition = -1 if self.noticed_ms or turn.chosen or ripening else self.books.edition
         # Hadoop's list of borrowers still holds the reservation, and so the kill misses.
         missed = turn.as_borrowers & self.once_reserved
         return [container for container in dict.fromkeys(turn.dropped + due) if container not in missed]
