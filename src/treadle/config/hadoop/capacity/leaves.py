@@ -27,13 +27,15 @@ def read_leaf(keys: QueueKeys, yarn: YarnSettings, user_weights: dict[str, float
                 f"is {weight:g}; in {keys.path} it must be from 0 to 100 / minimum-user-limit-percent = {heaviest:g}"
             )
             properties.refuse(keys(f"{USERS}.{user}.weight"), cause)
+    listed = keys.prefixes == [keys.own]  # Hadoop overlooks the grants of a queue that is made on demand
+    grants = _priority_grants(properties, keys("acl_application_max_priority"), yarn.max_priority) if listed else ()
     return Leaf(
         ordering=_ordering(keys),
         user_percent=percent,
         user_factor=properties.real(keys("user-limit-factor", general=not made), -1.0 if made else 1.0),
         max_jobs=properties.integer(keys("maximum-applications"), -1),
         default_priority=properties.integer(keys("default-application-priority"), 0),
-        priority_grants=_priority_grants(properties, keys("acl_application_max_priority"), yarn.max_priority),
+        priority_grants=grants,
     )
 
 

@@ -245,7 +245,7 @@ class TreeReader:
 
     def _listed_amounts(self, key: str) -> dict[str, int]:
         amounts = {}
-        for pair in self.properties.text(key, "").strip().removeprefix("[").removesuffix("]").split(","):
+        for pair in self.properties.text(key, "").split(","):
             match = re.fullmatch(r"([^=]+)=(\d{1,18})\s?([mMgG]?)", pair.strip())
             if not match or match[1] not in self.claims.kinds:
                 self.properties.refuse(key, f"{pair!r} is not an amount; write it like memory-mb=4096,vcores=2")

@@ -51,14 +51,13 @@ class CapacityPolicy(Policy):
         if queue is None:
             self.tree.check_makeable(name, path)
             queue = self.make(path)
-        elif queue.settings.forwards:
-            queue = queue.children[0]
-        if not isinstance(queue, LeafQueue):
+        leaf = queue.recipient()
+        if not isinstance(leaf, LeafQueue):
             raise Refused(f"{queue.path} has queues below it; jobs go to those")
         try:
-            self.intake.check_room(queue, spec.user, bool(mapped))
+            self.intake.check_room(leaf, spec.user, bool(mapped))
         finally:
-            self.tidy(queue)
+            self.tidy(leaf)
         return queue.path
 
     def check_job(self, spec: JobSpec, queue: Queue | None, path: str) -> None:
@@ -89,8 +88,9 @@ class CapacityPolicy(Policy):
         queue = self.tree.by_path.get(path)
         if queue is None and self.tree.models(path):
             queue = self.make(path)
-        if isinstance(queue, LeafQueue):
-            return queue
+        leaf = None if queue is None else queue.recipient()
+        if isinstance(leaf, LeafQueue):
+            return leaf
         parent = self.tree.nearest(path)
         if isinstance(parent, LeafQueue):
             return parent

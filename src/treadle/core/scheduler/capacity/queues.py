@@ -29,6 +29,10 @@ class Queue:
         """The whole key of one of its settings."""
         return self.settings.keys.get(ending) or f"{PREFIX}{self.path}.{ending}"
 
+    def recipient(self) -> "Queue":
+        """Of the jobs that name this queue."""
+        return self.children[0] if self.settings.forwards else self
+
     def reaches(self, partition: str) -> bool:
         return not partition or partition in self.settings.labels or ANY in self.settings.labels
 
