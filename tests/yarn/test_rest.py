@@ -39,7 +39,9 @@ def like(data):
 
 def assert_alike(ours, real, key):
     """Every field of the real reply is in ours, with the same type."""
-    if key == "entry" and isinstance(real, dict) and isinstance(ours, list):  # Hadoop repeats this key, where we have a list
+    if (
+        key == "entry" and isinstance(real, dict) and isinstance(ours, list)
+    ):  # Hadoop repeats this key, where we have a list
         real = [real]
     assert type(ours) is type(real), key
     if isinstance(real, list) and real:

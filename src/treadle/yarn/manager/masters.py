@@ -120,10 +120,10 @@ def start(gateway: "Gateway", who: MasterIdentifier, request: One[list[Start]]) 
             run = _on_this_node(gateway, application, who, container)
             if unknown := each.context.services.keys() - {SHUFFLE}:
                 raise YarnError("InvalidAuxService", f"Treadle has no auxiliary service {', '.join(unknown)}")
-            if run.finish_ms is not None or run.kill_ms is not None:
-                raise YarnError("InvalidContainer", f"{container} has ended, or was given back")
+            if run.kill_ms is not None or (run.finish_ms is not None and run.exit_code is None):
+                raise YarnError("InvalidContainer", f"{container} was stopped, or lost with its node")
             check_context(each.context)
-            if not gateway.applications.context_of(run):
+            if run.finish_ms is None and not gateway.applications.context_of(run):  # or this call is a repeat
                 gateway.applications.start(application, run, each.context)
             reply.services[SHUFFLE] = gateway.hosts.ports_of(run.node).shuffle.to_bytes(4)
             reply.started.append(container)
