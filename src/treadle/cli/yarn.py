@@ -38,7 +38,7 @@ def yarn() -> None:
 @click.option("--port", type=_PORT, help="For YARN's RPC; in a cluster by default 8032, and otherwise any.")
 @click.option("--web-port", type=_PORT, help="For the REST API; in a cluster by default 8088.")
 @click.option("--proxy-port", type=_PORT, help="For applications' own pages; in a cluster by default 8089.")
-@click.option("--listen", metavar="HOST", help="Where other machines may connect; by default only loopback.")
+@click.option("--listen", metavar="ADDRESS", help="Where other machines may connect; by default only loopback.")
 @click.option(
     "--trust", multiple=True, metavar="NETWORK", help="Believe the names claimed from here; 'none' undoes it."
 )

@@ -120,7 +120,8 @@ class Applications:
         application = self.live[ended.job]
         session = application.session
         if session.farewell and session.farewell.status not in (FinalStatus.FAILED, FinalStatus.KILLED):
-            return [events.Ended(ended.job, MASTER, ended.attempt)]
+            left = [events.GiveBack(ended.job, run.attempt.task) for run in application.running()]
+            return [*left, events.Ended(ended.job, MASTER, ended.attempt), events.Kill(ended.job, "", "finished")]
         if session.farewell:
             ended.exit_code, ended.message = ended.exit_code or None, f"reported: {verdict(session)}"
             return [ended, events.Kill(ended.job, f"its master {ended.message}", "failed")]

@@ -22,7 +22,7 @@ from treadle.yarn.manager.masters import node_manager, scheduler
 from treadle.yarn.manager.methods import Methods
 from treadle.yarn.manager.peers import Peer, identify
 from treadle.yarn.messages import Door
-from treadle.yarn.sockets import peer_uid, splice
+from treadle.yarn.sockets import LOOPBACK, peer_uid, splice
 from treadle.yarn.wire.containers import MasterIdentifier
 from treadle.yarn.wire.errors import INVALID_TOKEN, YarnError
 from treadle.yarn.wire.proto import decode
@@ -45,7 +45,7 @@ class Doors:
         self._paces: defaultdict[str, Pace] = defaultdict(partial(Pace, "calls"))
 
     async def open(self, host: str, ports: dict[Door, int]) -> dict[Door, int]:
-        """Listens there and nowhere else, and returns the ports. One that is taken raises Refused."""
+        """Listens there, on loopback, and nowhere else, and returns the ports. One that is taken raises Refused."""
         if not self._sites:
             self._sites = {
                 "web": _runner(rest.application(self._gateway)),
@@ -53,9 +53,12 @@ class Doors:
             }
             for site in self._sites.values():
                 await site.setup()
-        for unwanted in self._listeners.keys() - {(door, host, port) for door, port in ports.items()}:
+        hosts = [host] if host == "0.0.0.0" else [host, LOOPBACK]
+        for unwanted in self._listeners.keys() - {(door, each, ports[door]) for door in ports for each in hosts}:
             self._listeners.pop(unwanted).close()
-        return {door: await self._listen(door, host, port) for door, port in ports.items()}
+        for each in hosts:
+            ports = {door: await self._listen(door, each, port) for door, port in ports.items()}
+        return ports
 
     async def close(self) -> None:
         for listener in self._listeners.values():

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 import secrets
 from contextlib import suppress
 from functools import partial
@@ -114,10 +115,10 @@ class Gateway(Extension):
 
     # How clients find us.
 
-    def address(self, door: Door) -> str:
+    def address(self, door: Door, *, outside: bool = False) -> str:
         """Every machine of the cluster has these ports on its loopback."""
-        host = LOOPBACK if self.options.listen in ("0.0.0.0", "::") else self.options.listen
-        return f"{host}:{self.options.ports[door]}"
+        listen = self.manager.site.host if self.options.listen == "0.0.0.0" else self.options.listen
+        return f"{listen if outside else LOOPBACK}:{self.options.ports[door]}"
 
     def proxy_url(self, application: ApplicationId) -> str:
         return f"http://{self.address('proxy')}/proxy/{application}/"
@@ -125,10 +126,11 @@ class Gateway(Extension):
     def logs_url(self, container: ContainerId) -> str:
         return f"http://{self.address('web')}/node/containerlogs/{container}"
 
-    def access(self) -> YarnAccess:
+    def access(self, *, outside: bool = False) -> YarnAccess:
+        rpc, web = self.address("rpc", outside=outside), self.address("web", outside=outside)
         values = {
-            **{f"resourcemanager.{name}address": self.address("rpc") for name in ("", "scheduler.", "admin.")},
-            "resourcemanager.webapp.address": self.address("web"),
+            **{f"resourcemanager.{name}address": rpc for name in ("", "scheduler.", "admin.")},
+            "resourcemanager.webapp.address": web,
             # Spark's pages turn away all who do not come from this host.
             "web-proxy.address": f"{self.manager.site.host}:{self.options.ports['proxy']}",
             "resource-types": ",".join(kind.name for kind in self.sizes.types()[2:]),
@@ -140,7 +142,7 @@ class Gateway(Extension):
         lines = ['<?xml version="1.0"?>', f"<!-- {SITE_MARK} -->", "<configuration>"]
         for name, value in values.items():
             lines.append(f"  <property><name>yarn.{escape(name)}</name><value>{escape(value)}</value></property>")
-        return YarnAccess("\n".join([*lines, "</configuration>\n"]), self.address("rpc"), self.address("web"))
+        return YarnAccess("\n".join([*lines, "</configuration>\n"]), rpc, web)
 
     # What the manager tells its extension.
 
@@ -194,6 +196,8 @@ def _changed(options: Options, request: EnableYarn) -> Options:
             ip_network(network)
         except ValueError:
             raise InputError(f"{network!r} is not a network; write it like 10.0.4.0/24", "--trust") from None
+    if request.listen and not re.fullmatch(r"[\d.]+", request.listen):
+        raise InputError(f"{request.listen!r} is not an IPv4 address; 0.0.0.0 is all of this machine's", "--listen")
     asked: dict[Door, int | None] = {"rpc": request.rpc_port, "web": request.web_port, "proxy": request.proxy_port}
     return replace(
         options,

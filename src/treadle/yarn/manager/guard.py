@@ -61,5 +61,5 @@ def _is_ours(gateway: "Gateway", host_and_port: str) -> bool:
     with suppress(ValueError):
         return bool(ip_address(host))
     site = gateway.manager.site
-    names = ["localhost", socket.gethostname(), site.host, gateway.options.listen]
+    names = ["localhost", socket.gethostname(), site.host]
     return host in map(str.lower, [*names, *(each.rpartition(":")[0] for each in site.settings.manager.addresses)])

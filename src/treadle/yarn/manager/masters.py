@@ -64,6 +64,7 @@ def allocate(gateway: "Gateway", who: MasterIdentifier, request: Heartbeat) -> A
         raise YarnError("InvalidApplicationMasterRequest", f"heartbeat {request.response_id} was answered long ago")
     application.progress = min(1.0, request.progress) if request.progress > 0 else 0.0
     talk.registration.url = request.url[:2000] or talk.registration.url
+    blacklist = talk.blacklist
     try:
         released = [application.run_of(container).attempt.task for container in request.releases]
     except YarnError as error:
@@ -75,7 +76,8 @@ def allocate(gateway: "Gateway", who: MasterIdentifier, request: Heartbeat) -> A
     except (InputError, Refused) as error:
         raise YarnError("InvalidResourceRequest", str(error)) from None
     finally:
-        gateway.applications.save(application)
+        if request.asks or request.scheduling_requests or request.url or talk.blacklist is not blacklist:
+            gateway.applications.save(application)
 
     reply = Allocation(request.response_id + 1, headroom=gateway.sizes.theirs(manager.core.headroom(job.id)))
     reply.node_count, reply.priority = len(manager.agents.links), One(job.fact.spec.priority or 0)

@@ -38,7 +38,7 @@ async def enable(manager: Manager, caller: Caller, request: EnableYarn) -> YarnA
 
 @operation()
 def describe(manager: Manager, caller: Caller, request: DescribeYarn) -> YarnAccess:
-    return _gateway(manager).access()
+    return _gateway(manager).access(outside=caller.token is not None)
 
 
 @operation("admin", changes=True)

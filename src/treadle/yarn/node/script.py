@@ -29,7 +29,7 @@ mkdir logs tmp && base64 -d <<<{credentials} >container_tokens || exit
 # The agent's Python has the library for HDFS, but may lie where only root can go.
 _LOCALIZE = """\
 python={python}; [ -x "$python" ] || python=python3
-"$python" -I {localizer} <<<{plan} || exit
+"$python" -E {localizer} <<<{plan} || exit
 """
 _SYSLOG = "exec 6> >(cat >&2); ln -s /dev/fd/6 logs/syslog\n"  # where MapReduce logs
 
