@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
@@ -87,6 +88,7 @@ def test_the_lease_is_enforced(make_bench, isolation, outage):
     else:
         bench.machine.send("agent", signal.SIGSTOP if outage == "paused" else signal.SIGKILL)
     until(lambda: not any(map(alive, pids)))
+    until(lambda: len({Path(path).name for path in bench.cgroups()}) == (isolation != "none"))
     assert alive(free)
     bench.kill_agent()
     bench.answers_pings = True

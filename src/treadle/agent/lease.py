@@ -6,28 +6,17 @@ import logging
 import os
 import signal
 import sys
-import time
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from treadle.agent.children import Watched, spawn
+from treadle.agent.expiry import enforce
+from treadle.agent.warden import lease_end_ms, uptime_ms
 
 log = logging.getLogger("treadle.agent")
 
 ENDLESS_MS = 30 * 86_400_000  # a lease this long needs no warden
 WARDEN_LINGER_S = 60
-
-
-def uptime_ms() -> int:
-    """Unlike the monotonic clock, this counts on while the machine is suspended."""
-    return time.clock_gettime_ns(time.CLOCK_BOOTTIME) // 10**6
-
-
-def lease_end_ms(home: Path) -> int:
-    with suppress(FileNotFoundError):
-        return (home / "lease").stat().st_mtime_ns // 10**6
-    return 0
 
 
 class Lease:
@@ -36,10 +25,9 @@ class Lease:
     The warden is a process of its own, so that it acts when the agent is dead or paused.
     """
 
-    def __init__(self, home: Path, enforce: Callable[[], object]) -> None:
+    def __init__(self, home: Path) -> None:
         self._home = home
-        self._enforce = enforce
-        self._end_ms = lease_end_ms(home)
+        self._end_ms = lease_end_ms(str(home))
         self._warden: Watched | None = None
         self._needed = False
         self._keeper: asyncio.Task[None] | None = None
@@ -63,7 +51,7 @@ class Lease:
         if self._dismissal:
             self._dismissal.cancel()
         if self.lapsed:
-            self._enforce()
+            enforce(str(self._home))
         elif not self._keeper and self._end_ms - uptime_ms() < ENDLESS_MS:
             self._warden = self._find_or_start()
             self._keeper = asyncio.create_task(self._keep(self._warden))

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import random
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import count, cycle
@@ -11,7 +12,7 @@ from typing import Protocol
 import aiohttp
 import msgspec
 
-from treadle.agent.lease import uptime_ms
+from treadle.agent.warden import uptime_ms
 from treadle.model.errors import Refused, TreadleError
 from treadle.protocol import agent
 from treadle.protocol.address import CONNECT_TIMEOUT_S, ManagerAddress
@@ -22,6 +23,8 @@ log = logging.getLogger("treadle.agent")
 
 FIRST_RETRY_S = 0.05
 SLOWEST_RETRY_S = 2.0
+# Soon past a frozen manager, yet not so hasty that a crowd of agents keeps a busy one from finishing any handshake.
+DIAL_TIMEOUTS_S = tuple(CONNECT_TIMEOUT_S * times for times in (1, 1, 4, 8))
 WELCOME_TIMEOUT_S = 30  # every agent may be dialling at once
 FRAME_MESSAGES = 64  # so that even the largest outputs fit one frame
 
@@ -47,13 +50,16 @@ class Link:
             self._outbox.put(message)
 
     async def keep(self, speaker: Speaker) -> None:
-        retry_s, said = FIRST_RETRY_S, dict[str, str]()
+        retry_s, said, timeouts = FIRST_RETRY_S, dict[str, str](), Counter[str]()
         for url in cycle(self._address.urls):
-            began_ms = uptime_ms()
+            began_ms, patience_s = uptime_ms(), DIAL_TIMEOUTS_S[min(timeouts[url], len(DIAL_TIMEOUTS_S) - 1)]
             try:
-                async with open_session(self._address, url) as session:
-                    await self._converse(await _dial(session), speaker, url, said.clear)
+                async with open_session(self._address, url, patience_s) as session:
+                    socket = await _dial(session, patience_s)
+                    timeouts.clear()
+                    await self._converse(socket, speaker, url, said.clear)
             except (aiohttp.ClientError, OSError, TreadleError, msgspec.DecodeError) as error:
+                timeouts[url] = timeouts[url] + 1 if uptime_ms() - began_ms >= patience_s * 1000 else 0
                 if said.get(url) != (cause := _cause(error)):
                     said[url] = cause
                     log.warning("no link to the manager at %s: %s", url, cause)
@@ -120,8 +126,8 @@ class Outbox:
                     await socket.send_bytes(agent.encode(messages[start : start + FRAME_MESSAGES]))
 
 
-async def _dial(session: aiohttp.ClientSession) -> aiohttp.ClientWebSocketResponse:
-    async with asyncio.timeout(CONNECT_TIMEOUT_S):
+async def _dial(session: aiohttp.ClientSession, patience_s: float) -> aiohttp.ClientWebSocketResponse:
+    async with asyncio.timeout(patience_s):
         try:
             return await session.ws_connect(LINK_PATH, max_msg_size=LARGEST_FRAME_BYTES)
         except aiohttp.WSServerHandshakeError:  # which leaves out the body, where the reason is

@@ -7,7 +7,6 @@ import termios
 import time
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -26,7 +25,6 @@ from treadle.agent.lease import Lease
 from treadle.agent.machine import Machine, node_name
 from treadle.agent.process import Process
 from treadle.agent.record import Record, folder_name
-from treadle.agent.warden import enforce
 from treadle.devices.inventory import Inventory
 from treadle.model.errors import Refused, TreadleError
 from treadle.model.settings.node import NodeSettings
@@ -66,7 +64,7 @@ class Node:
         self._machine = Machine(settings, inventory)
         self._launcher = Launcher(node_name(settings), settings, home, isolation, inventory, extension)
         self._health = Health(settings.health, send)
-        self._lease = Lease(home, partial(enforce, home))
+        self._lease = Lease(home)
         self._archive = Archive(home / "logs", settings)
         self._watcher = FileWatcher()
         self._folders = home / "containers"

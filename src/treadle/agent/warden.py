@@ -1,54 +1,34 @@
-"""Kills a node's tasks when its lease ends. The agent starts it, and it needs nothing more of the agent."""
+"""A process that holds a node's tasks to their lease. The agent starts it, and it needs nothing more of the agent."""
 
-import signal
+import os
 import sys
 import time
-from contextlib import closing
-from pathlib import Path
-
-from treadle.agent.folder import Folder
-from treadle.agent.isolation.cgroups import Cgroup
-from treadle.agent.isolation.family import Family, send
-from treadle.agent.lease import lease_end_ms, uptime_ms
-from treadle.agent.record import Record
 
 LONGEST_SLEEP_S = 10  # a lease may be shortened, and a sleep does not count time spent suspended
+READY_S = 60  # until the end is this near, it loads nothing, and stays small
 
 
-def enforce(home: Path) -> bool:
-    """Kills whatever holds a lease, and returns whether there was any."""
-    found = False
-    for path in (home / "containers").glob("*"):
-        folder = Folder(str(path))
-        record = Record.load(folder)
-        if not record or record.launch.program.keep_running:
-            continue
-        status, running = folder.lines(), folder.locked()
-        if running and not {"exit", "lapsed"} & set(status):
-            folder.note("lapsed")
-        pids = _pids(record, folder, record.mark)
-        for visit in path.glob("[0-9]*"):
-            pids += _pids(record, Folder(str(visit)), f"{record.mark}-{visit.name}")
-        send(pids, signal.SIGKILL)
-        found = found or running or bool(pids)
-    return found
+def uptime_ms() -> int:
+    """Unlike the monotonic clock, this counts on while the machine is suspended."""
+    return time.clock_gettime_ns(time.CLOCK_BOOTTIME) // 10**6
 
 
-def _pids(record: Record, folder: Folder, mark: str) -> list[int]:
-    if record.cgroups and not record.engine:
-        return Cgroup(record.cgroups).pids()
-    wrapper = folder.lines().get("pid") if folder.locked() and not record.engine else None
-    with closing(Family(mark, int(wrapper) if wrapper else None)) as family:
-        return family.pids()
+def lease_end_ms(home: str) -> int:
+    try:
+        return os.stat(f"{home}/lease").st_mtime_ns // 10**6
+    except FileNotFoundError:
+        return 0
 
 
-def main(home: Path) -> None:
+def main(home: str) -> None:
     while True:
-        left_s = (lease_end_ms(home) - uptime_ms()) / 1000
-        if left_s <= 0 and not enforce(home):
-            return
-        time.sleep(min(max(left_s, 0.05), LONGEST_SLEEP_S))
+        if lease_end_ms(home) - uptime_ms() < READY_S * 1000:
+            from treadle.agent.expiry import enforce
+
+            if lease_end_ms(home) <= uptime_ms() and not enforce(home):
+                return
+        time.sleep(min(max((lease_end_ms(home) - uptime_ms()) / 1000, 0.05), LONGEST_SLEEP_S))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(sys.argv[1])

@@ -15,9 +15,9 @@ _VARIABLE = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 
 
 class DeviceMount(Struct, frozen=True):
-    host_path: str
+    host_path: str  # a device file
     container_path: str = ""  # empty is the host's path
-    permission: Literal["r", "rw"] = "rw"
+    permission: Literal["r", "rw"] = "rw"  # only cgroups tell r from rw
 
     def __post_init__(self) -> None:
         force_setattr(self, "container_path", self.container_path or self.host_path)
@@ -30,7 +30,7 @@ class DeviceMount(Struct, frozen=True):
 class VolumeMount(Struct, frozen=True):
     source: str  # a path on the host, or the name of a volume
     container_path: str = ""  # empty is the host's path
-    read_only: bool = False
+    read_only: bool = False  # whether the task is kept from writing there
 
     def __post_init__(self) -> None:
         force_setattr(self, "container_path", self.container_path or self.source)
@@ -46,8 +46,8 @@ class VolumeMount(Struct, frozen=True):
 class Volume(Struct, frozen=True):
     """A named volume to create before the task starts, or to delete when it has ended. A spec may ask for both."""
 
-    name: str
-    operation: Literal["create", "delete"] = "create"
+    name: str  # as a mount gives it for its source
+    operation: Literal["create", "delete"] = "create"  # create it before the task, or delete it after
     driver: str = ""  # empty is the engine's own
 
     def __post_init__(self) -> None:
@@ -61,7 +61,7 @@ class RuntimeSpec(Struct, frozen=True, omit_defaults=True):
     """Checked, sorted and rid of repeats when it is made, so that equal needs are equal values."""
 
     runtime: str = ""  # a hint for tasks in images; empty means runc
-    env: Mapping[str, str] = {}
+    env: Mapping[str, str] = {}  # variables for the task
     devices: tuple[DeviceMount, ...] = ()  # by container path
     mounts: tuple[VolumeMount, ...] = ()  # by container path, so a folder comes before what is mounted inside it
     volumes: tuple[Volume, ...] = ()

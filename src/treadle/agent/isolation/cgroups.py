@@ -76,7 +76,8 @@ class Cgroup:
         try:
             for top in set(self._folders.values()):
                 for folder in reversed(_tree(top)):
-                    os.rmdir(folder)
+                    with suppress(FileNotFoundError):  # the warden was quicker
+                        os.rmdir(folder)
         except OSError as error:
             if error.errno == errno.EBUSY:
                 return False

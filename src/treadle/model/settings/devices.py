@@ -13,15 +13,15 @@ MAX_DEVICES = 4096  # from one plugin
 class ListedDevice(Struct, frozen=True):
     """A device that no plugin finds, or `count` of them with no file, such as licences."""
 
-    kind: str
+    kind: str  # such as vendor.com/fpga; gpu, or one that ends in /gpu, counts for --gpus
     id: str = ""  # empty numbers the devices of a kind from 0
-    count: Annotated[int, Meta(ge=1, le=MAX_DEVICES)] = 1
-    paths: tuple[str, ...] = ()
-    model: str = ""
-    memory_mib: int = 0
-    numa_node: int | None = None
-    attributes: dict[str, str | bool | int | float] = {}
-    links: dict[str, int] = {}
+    count: Annotated[int, Meta(ge=1, le=MAX_DEVICES)] = 1  # of devices alike
+    paths: tuple[str, ...] = ()  # its device files
+    model: str = ""  # for people, and for --where
+    memory_mib: int = 0  # on the device
+    numa_node: int | None = None  # that it is nearest to
+    attributes: dict[str, str | bool | int | float] = {}  # for --where
+    links: dict[str, int] = {}  # by the peer's id; higher is better
     variable: str = ""  # tells a task the ids that it was granted, joined by commas
     spec: RuntimeSpec = field(default_factory=RuntimeSpec)  # what else its holder needs
 
@@ -33,9 +33,9 @@ class ListedDevice(Struct, frozen=True):
 class DeviceScript(Struct, frozen=True):
     """A command that prints one device a line. It is run again at each scan."""
 
-    kind: str
-    command: Annotated[tuple[str, ...], Meta(min_length=1)]
-    variable: str = ""
+    kind: str  # of all the devices that it prints
+    command: Annotated[tuple[str, ...], Meta(min_length=1)]  # with its arguments
+    variable: str = ""  # tells a task the ids that it was granted, joined by commas
     spec: RuntimeSpec = field(default_factory=RuntimeSpec)
 
 
