@@ -15,13 +15,13 @@ from treadle import cli
 from treadle.config.native.schema import bare, is_section, keys_of
 from treadle.manager.http import Api
 from treadle.manager.operations import OPERATIONS
-from treadle.model.answer import Answer
 from treadle.model.resources import Quota, Resources
 from treadle.model.settings import Settings
 from treadle.model.summary import Summary
 from treadle.replay import tables
 from treadle.web.shell import ADDRESSES
 from treadle.words.amounts import duration, memory, resources
+from treadle.words.answer import Answer
 
 NOTICE = "<!-- Written by docs/reference/generate.py. Change the code, and run that. -->"
 RANGE = re.compile(r"  \[[\d.<=]*x[\d.<>=]+\]$|; [\d.<=]*x[\d.<>=]+(?=\]$)")  # click's note of a number's bounds

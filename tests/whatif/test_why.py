@@ -1,10 +1,19 @@
 import json
 import re
 
+import msgspec
 import pytest
 
 import treadle
 from treadle import InputError
+from treadle.core.engine import Core
+from treadle.core.events import NodeUp, Submit
+from treadle.model.jobs import JobSpec
+from treadle.model.nodes import NodeSpec
+from treadle.model.resources import Resources
+from treadle.model.settings import Settings
+from treadle.whatif.why import live
+from treadle.words.answer import Answer
 
 MINUTE_MS = 60_000
 # Bob's job first meets his queue's limit of one job, and after that a full node.
@@ -73,6 +82,16 @@ def test_jobs_that_do_not_wait(scenario, write):
 def test_mistakes_are_named(scenario, job, at, message):
     with pytest.raises(InputError, match=re.escape(message)):
         treadle.why(scenario, job, at)
+
+
+def test_a_yarn_application_whose_master_waits_on_a_live_cluster():
+    settings, core = Settings(), Core(Settings())
+    apps = [JobSpec(id, ((),), master=Resources(3072, 1000), open=True) for id in "12"]
+    core.handle(0, [NodeUp(NodeSpec("node", Resources(8192, 8000))), *map(Submit, apps)])
+    facts = msgspec.json.Encoder().encode_lines(core.take_facts())
+    *_, answer = live.answers(settings, Answer("2", 1000, ""), None, facts)
+    assert "nothing says when job 1 will end" in answer.estimate
+    assert "starts now with scheduler.master_share=0.8" in [remedy.text for remedy in answer.remedies]
 
 
 def test_the_command(scenario, run):

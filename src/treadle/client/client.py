@@ -10,7 +10,6 @@ import msgspec
 from treadle.client.connection import Connection
 from treadle.client.homes import find_manager
 from treadle.client.submission import JobRef, Texts, describe, duration_ms, job_id, texts
-from treadle.model.answer import Answer
 from treadle.model.attributes import ADMIN_PREFIX, Attribute, AttributeKey, AttributeWrite, Hosts, Match, Operation
 from treadle.model.facts import ENDED, JobState
 from treadle.model.status import QueueStatus
@@ -18,6 +17,7 @@ from treadle.protocol import client as ask
 from treadle.protocol.address import ManagerAddress
 from treadle.protocol.errors import TooFast, Unavailable
 from treadle.protocol.views import Job, Node, Output, Run, Spent
+from treadle.words.answer import Answer
 
 
 class Client:

@@ -5,7 +5,6 @@ from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar, get_args
 
 from msgspec import Meta, Struct, field
 
-from treadle.model.answer import Answer
 from treadle.model.attributes import Attribute, AttributeKey, AttributeWrite, Match
 from treadle.model.facts import JobState
 from treadle.model.jobs import Dependency
@@ -13,6 +12,7 @@ from treadle.model.nodes import Booking
 from treadle.model.status import QueueStatus
 from treadle.protocol import views
 from treadle.protocol.program import Program, Text, Window
+from treadle.words.answer import Answer
 
 LARGEST_REQUEST_BYTES = 8 * 2**20
 POLL_MS = 5000  # a request that waits is answered, and a stream gets a line, at least this often

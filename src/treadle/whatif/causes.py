@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from treadle.replay.record import JobRow, Record
 from treadle.whatif.scenario import Replay, playback
-from treadle.words.answer import cause
+from treadle.words.waiting import cause
 
 LOOKS = 2000  # over all jobs
 FEWEST_LOOKS = 20  # for each queue

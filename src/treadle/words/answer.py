@@ -1,89 +1,75 @@
-"""The answer to "why does this job wait?", for a person to read."""
+"""Why one job waits, and what would start it. `treadle why --json` prints it under these names."""
 
-from collections.abc import Mapping, Sequence
+from typing import Literal
 
-from treadle.model.answer import Answer, Delay, Finding, Step
-from treadle.model.reasons import KeptFor, Limited, NoMatch, NoNodes, NoRoom, Reason
-from treadle.model.settings import Origin
+from msgspec import Struct
+
+from treadle.model.reasons import Reason
 from treadle.words.amounts import duration
-from treadle.words.reasons import brief, explain
-from treadle.words.text import counted, printable
+from treadle.words.text import printable
 
-_KEPT = {"job": "another job", "booking": "a booking", "tasks": "the tasks of running masters"}
-
-
-def describe(answer: Answer) -> str:
-    width = max((len(duration(each.ms)) for each in answer.waited), default=0)
-    sections = {
-        "Blocked by": [f"{'behind that, ' * each.behind}{each.text}" for each in answer.blockers],
-        "Time waited": [f"{duration(each.ms):>{width}}  {each.cause}" for each in answer.waited],
-        "As things are": [answer.estimate] * bool(answer.estimate),
-        "Remedies, each of them tried": [line for each in answer.remedies for line in (each.text, f"  {each.cost}")],
-    }
-    blocks = [[title, *(f"  {line}" for line in lines)] for title, lines in sections.items() if lines]
-    return "\n\n".join(
-        "\n".join(map(printable, block)) for block in ([answer.headline], *blocks, answer.notes) if block
-    )
+DRAFT = "(new)"  # the id of a job that has not been submitted
 
 
-def headline(job: str, user: str, queue: str, age_ms: int, started: bool) -> str:
-    if started:
-        return f"{job} of {user} is running in queue {queue}, and has more tasks waiting."
-    waits = f"has waited {duration(age_ms)}" if age_ms else "begins to wait"
-    return f"{job} of {user} {waits} in queue {queue}."
+class Finding(Struct, frozen=True):
+    text: str
+    reason: Reason
+    setting: str = ""
+    file: str = ""  # empty where the setting has its default
+    line: int = 0
+    behind: bool = False  # it shows only once another blocker is lifted
 
 
-def finding(reason: Reason, origins: Mapping[str, Origin], now_ms: int, behind: bool = False) -> Finding:
-    setting = reason.setting if isinstance(reason, Limited) else ""
-    origin = origins.get(setting, Origin("", 0))
-    return Finding(explain(reason, origins, now_ms), reason, setting, origin.file, origin.line, behind)
+class Waited(Struct, frozen=True):
+    cause: str
+    ms: int
 
 
-def starts(start_ms: int, now_ms: int) -> str:
-    if start_ms < now_ms:
-        return f"would have started {duration(now_ms - start_ms)} ago"
-    return "starts now" if start_ms == now_ms else f"starts in {duration(start_ms - now_ms)}"
+class Step(Struct, frozen=True):
+    """A `change` is key=value as in compare; an `option` is for submitting the job again; an `action` is in words."""
+
+    kind: Literal["change", "command", "option", "action"]
+    text: str
 
 
-def means(steps: Sequence[Step]) -> str:
-    forms = {"change": "with {}", "command": "after `{}`", "option": "if submitted with {}", "action": "if {}"}
-    kinds = {kind: [step.text for step in steps if step.kind == kind] for kind in forms}
-    return ", and ".join(
-        form.format(("` and `" if kind == "command" else " and ").join(kinds[kind]))
-        for kind, form in forms.items()
-        if kinds[kind]
-    )
+class Delay(Struct, frozen=True):
+    job: str
+    user: str
+    ms: int | None  # how much later it would end, or where that is unknown, start; None if it would not be seen to
+    preempted: bool
 
 
-def cost(worst: Sequence[Delay], count: int) -> str:
-    if not worst:
-        return "no other job is seen to be delayed"
-    named = [
-        f"{'preempts' if each.preempted else 'delays'} job {each.job} of {each.user}"
-        + (f"{', delaying it by' if each.preempted else ' by'} {duration(each.ms)}" if each.ms else "")
-        for each in worst
-    ]
-    return "; ".join(named + [f"sets back {counted(count - len(worst), 'more job')}"] * (count > len(worst)))
+class Remedy(Struct, frozen=True):
+    """Steps that were tried together, and made the job start sooner."""
+
+    text: str
+    steps: tuple[Step, ...]
+    start_ms: int
+    delayed_jobs: int
+    delayed: list[Delay]  # the worst few
+    cost: str  # the same, in words
 
 
-def cause(reasons: Sequence[Reason]) -> str:
-    """Without the figures and names that change from one moment to the next."""
-    return " and ".join(dict.fromkeys(map(_cause, reasons)))
+class Answer(Struct, frozen=True):
+    job: str
+    at_ms: int
+    headline: str
+    blockers: list[Finding] = []
+    waited: list[Waited] = []
+    start_ms: int | None = None  # of its next task; None where none can be foreseen
+    estimate: str = ""
+    remedies: list[Remedy] = []
+    notes: list[str] = []
 
-
-def short_key(setting: str) -> str:
-    return setting.removeprefix("yarn.scheduler.capacity.")
-
-
-def _cause(reason: Reason) -> str:
-    if isinstance(reason, Limited):
-        return f"the limit set by {short_key(reason.setting)}"
-    if isinstance(reason, NoRoom):
-        return "no room"
-    if isinstance(reason, NoNodes):
-        return "no usable node"
-    if isinstance(reason, NoMatch):
-        return "its constraints"
-    if isinstance(reason, KeptFor):
-        return f"room kept for {_KEPT[reason.what]}"
-    return "jobs that it comes after" if reason.cause == "after" else brief(reason)
+    def __str__(self) -> str:
+        width = max((len(duration(each.ms)) for each in self.waited), default=0)
+        sections = {
+            "Blocked by": [f"{'behind that, ' * each.behind}{each.text}" for each in self.blockers],
+            "Time waited": [f"{duration(each.ms):>{width}}  {each.cause}" for each in self.waited],
+            "As things are": [self.estimate] * bool(self.estimate),
+            "Remedies, each of them tried": [line for each in self.remedies for line in (each.text, f"  {each.cost}")],
+        }
+        blocks = [[title, *(f"  {line}" for line in lines)] for title, lines in sections.items() if lines]
+        return "\n\n".join(
+            "\n".join(map(printable, block)) for block in ([self.headline], *blocks, self.notes) if block
+        )

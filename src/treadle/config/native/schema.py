@@ -13,7 +13,7 @@ from treadle.model.settings import Settings
 from treadle.model.units import parse_duration_ms, parse_memory_mib, parse_milli
 
 UNITS: dict[str, Callable[[str], int]] = {"ms": parse_duration_ms, "mib": parse_memory_mib, "milli": parse_milli}
-_DERIVED = ("yarn", "capacity", "fair", "origins", "warnings", "approximations")  # never written in treadle.toml
+_DERIVED = ("yarn", "capacity", "fair", "source", "origins", "warnings", "approximations")  # never in treadle.toml
 
 
 class Key(Struct, frozen=True):

@@ -18,14 +18,14 @@ from treadle.manager.operations.jobs import find
 from treadle.manager.operations.registry import operation
 from treadle.manager.operations.submit import job_spec, require_submitter
 from treadle.manager.term import Manager
-from treadle.model.answer import DRAFT, Answer, Waited
 from treadle.model.errors import Refused
 from treadle.model.jobs import JobSpec
 from treadle.model.reasons import Reason
 from treadle.protocol.client import DryRun, ExportHistory, Selection, WhatIf, Why
 from treadle.whatif.errand import Errand
 from treadle.words.amounts import duration
-from treadle.words.answer import cause, finding, headline
+from treadle.words.answer import DRAFT, Answer, Waited
+from treadle.words.waiting import cause, finding, headline
 
 WHAT_IF_S = 100
 PAST_JOBS = 1000  # whose run times inform the estimates

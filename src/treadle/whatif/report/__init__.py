@@ -25,6 +25,7 @@ from treadle.words.text import printable
 
 # These keep any report under 5 MiB.
 MOST_SIDES = 8
+MOST_CONCLUSIONS = 30
 MOST_POINTS = 200
 LONGEST_TEXT = 400
 
@@ -81,11 +82,12 @@ def _of_comparison(comparison: Comparison) -> Page:
     variants, outcomes = comparison.variants[:MOST_SIDES], comparison.outcomes[:MOST_SIDES]
     if outcomes[0].waited_ms is None:
         outcomes = _played(comparison.scenario, variants)
-    baseline, contrasts = outcomes[0].summary, comparison.contrasts[:MOST_POINTS]
+    baseline, contrasts = outcomes[0].summary, comparison.contrasts[:MOST_CONCLUSIONS]
     notes = [*compared.footnotes(baseline, contrasts), *replayed.trust(baseline)]
     notes += [Line(f"Warning, with {each.variant}: {text}") for each in contrasts for text in each.warnings]
     if len(comparison.variants) > MOST_SIDES:
-        notes.insert(0, Line(f"Only the first {MOST_SIDES - 1} of {len(comparison.contrasts):,} variants are drawn."))
+        part = f"the first {len(contrasts)} are listed, and the first {MOST_SIDES - 1} drawn"
+        notes.insert(0, Line(f"Of {len(comparison.contrasts):,} variants, {part}."))
     return Page(
         "Comparison",
         f"Baseline: {prose.replayed(baseline)}",

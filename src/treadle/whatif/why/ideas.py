@@ -9,7 +9,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.core import events
-from treadle.model.answer import Step
 from treadle.model.facts import NodeFact
 from treadle.model.jobs import JobSpec, Tasks
 from treadle.model.nodes import NodeSpec
@@ -21,6 +20,7 @@ from treadle.model.status import QueueStatus
 from treadle.traces.options import count_of
 from treadle.whatif.resizing import joined
 from treadle.whatif.why.trials import Plan
+from treadle.words.answer import Step
 
 Ladder = list[Plan]  # one idea, from its mildest form to its strongest
 Item = TypeVar("Item")
@@ -46,6 +46,11 @@ class Scene(Struct):
     started: bool  # if so, it is not submitted again
     live: bool  # whether commands can change it
     longest_ms: int = 0  # of its tasks, where that is known
+
+    @property
+    def size(self) -> Resources:
+        """Of its first tasks. A YARN application has none until its master asks."""
+        return next((tasks.size for stage in self.spec.stages for tasks in stage), self.spec.master or Resources())
 
 
 def leaves(queues: Sequence[QueueStatus]) -> list[str]:
@@ -200,7 +205,7 @@ def _first_and_all(items: list[Item]) -> list[list[Item]]:
 
 def _more_nodes(reasons: Sequence[Reason], scene: Scene) -> Iterator[Ladder]:
     """Copies of the smallest kinds of node that are large enough."""
-    size = next((each.size for each in reasons if isinstance(each, NoRoom)), scene.spec.stages[0][0].size).amounts()
+    size = next((each.size for each in reasons if isinstance(each, NoRoom)), scene.size).amounts()
     specs = [node.spec for node in scene.nodes]
     able = [
         spec
@@ -231,7 +236,7 @@ def _asking_less(reason: Reason, scene: Scene) -> Iterator[Ladder]:
         minutes = (reason.until_ms - scene.now_ms - grace_ms - 1) // 60_000
         if minutes * 60_000 > scene.longest_ms:
             yield [_change(scene, f"--time {minutes}m", time_limit_ms=minutes * 60_000)]
-    size = spec.stages[0][0].size.amounts()
+    size = scene.size.amounts()
     if isinstance(reason, NoRoom):
         free = reason.most_free.amounts()
         lacking = [name for name in size if size[name] > free.get(name, 0)] or [GPU if GPU in size else MEMORY]
@@ -247,8 +252,8 @@ def _asking_less(reason: Reason, scene: Scene) -> Iterator[Ladder]:
         for amounts in dict.fromkeys(smaller)
         if amounts
     ]
-    count, unit = spec.stages[0][0].count, spec.per_node or 1
     if spec.gang and len(spec.stages) == 1:
+        count, unit = spec.task_count(), spec.per_node or 1
         fewer = dict.fromkeys(count * part // 4 // unit * unit for part in (3, 2, 1))
         yield [_option(f"-n {n}", _each_group(partial(replace, count=n, places=()))) for n in fewer if n]
 

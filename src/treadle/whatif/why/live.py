@@ -9,7 +9,6 @@ import msgspec
 from msgspec.structs import replace
 
 from treadle.config.load import load_settings
-from treadle.model.answer import Answer, Step
 from treadle.model.errors import Refused, TreadleError
 from treadle.model.facts import ENDED, AttributesFact, Fact, JobFact, NodeFact, TaskFact
 from treadle.model.jobs import MASTER, JobSpec
@@ -20,7 +19,8 @@ from treadle.whatif.why.ideas import Ladder, Scene, leaves
 from treadle.whatif.why.remedies import Search
 from treadle.whatif.why.trials import Plan, ReadSettings, Rebuilt
 from treadle.words.amounts import duration
-from treadle.words.answer import finding, starts
+from treadle.words.answer import Answer, Step
+from treadle.words.waiting import finding, starts
 
 HORIZON_MS = 30 * 86_400_000
 ENDLESS_MS = 1000 * HORIZON_MS

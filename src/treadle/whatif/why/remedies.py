@@ -7,13 +7,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.core.scheduler.records import NEVER
-from treadle.model.answer import Answer, Delay, Remedy, Step
 from treadle.model.errors import TreadleError
 from treadle.model.reasons import Reason
 from treadle.replay.record import JobRow, Record
 from treadle.whatif.why.ideas import Ladder, Scene, easing, lifting
 from treadle.whatif.why.trials import Bench, Plan, Trial
-from treadle.words.answer import cause, cost, finding, means, starts
+from treadle.words.answer import Answer, Delay, Remedy, Step
+from treadle.words.waiting import cause, cost, finding, means, starts
 
 MOST_LIFTED = 3  # blockers, in one remedy
 MOST_TRIALS = 100

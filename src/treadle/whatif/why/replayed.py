@@ -6,7 +6,6 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
-from treadle.model.answer import Answer, Waited
 from treadle.model.errors import InputError, nearest_hint
 from treadle.model.facts import Fact, Gone, NodeFact
 from treadle.model.settings import Settings
@@ -21,7 +20,8 @@ from treadle.whatif.why.remedies import Search
 from treadle.whatif.why.trials import Bench, Plan, Rebuilt, Rerun
 from treadle.whatif.workers import Progress
 from treadle.words.amounts import duration
-from treadle.words.answer import cause, finding, headline, starts
+from treadle.words.answer import Answer, Waited
+from treadle.words.waiting import cause, finding, headline, starts
 
 MOST_LOOKS = 1000
 AFTERMATH_MS = 30 * 86_400_000  # how far past the replay's end a trial may go

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from treadle.core.events import Event, Kill
 from treadle.core.scheduler.records import NEVER
-from treadle.model.answer import DRAFT, Step
 from treadle.model.facts import Fact, TaskFact
 from treadle.model.jobs import JobSpec
 from treadle.model.nodes import NodeSpec
@@ -18,6 +17,7 @@ from treadle.model.workload import RecordedJob, Workload
 from treadle.replay.native import NativeReplay
 from treadle.replay.record import ContainerRow, JobRow
 from treadle.whatif.scenario import playback
+from treadle.words.answer import DRAFT, Step
 
 if TYPE_CHECKING:
     from treadle.replay.yarn.world import World
