@@ -97,6 +97,16 @@ def test_swim_is_modelled_from_its_bytes(read, data):
         assert (len(jobs), sum(job.spec.stages[0][0].count for job in jobs)) == (5894, maps)
 
 
+def test_a_file_with_no_header_loses_no_row_to_a_title(read, refusal):
+    clean = "a\t5\t5\t1073741824\t0\t0\n"
+    assert (
+        read("Day 1 of 2\n" + clean.replace("1073741824", "1,073,741,824"))
+        == read(clean.replace("\t", ";"))
+        == read(clean)
+    )
+    assert refusal("b\tn/a\t5\t1\t0\t0\n" + clean).startswith("trace0: line 1, submit: 'n/a' is not")
+
+
 def test_dynoyarns_requests_are_stages(read, data):
     first, second = read(data / "traces/dynoyarn/workload-example.json").jobs
     assert (first.spec.master, second.submit_ms) == (Resources(4096, 2000), 80)

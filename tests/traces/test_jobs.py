@@ -79,6 +79,8 @@ def test_rows_with_one_id_are_stages_of_one_job(read):
         ("a,0,5,1,yes\na,0,5,1,no\n", "line 3: an earlier row gives job a another gang"),
         ("a,0,5,1,no,surplus\n", "line 2: 6 cells under 5 columns"),
         ("a,0,5,1,no\nb,0,5", "line 3: the file is cut off"),
+        ("a,0,5,1,\nTotal,0,5,1,\n", "line 3: the last row holds totals"),
+        ("a,45719.053,5,1,\n", "submit: these look like a spreadsheet's day numbers"),
         ("", "it holds no jobs"),
     ],
 )

@@ -105,7 +105,7 @@ FORMATS = {
     "nodes": Format("nodes:read_table", _is_nodes),
     "csv": Format("jobs", _is_csv),
     "swf": Format("swf", lambda head: head.has(r"^[ \t]*(-?[\d.]+[ \t]+){17}-?[\d.]+[ \t]*$|^; *(Version|MaxJobs):")),
-    "swim": Format("swim", lambda head: head.has(r'\A(.*\n){0,50}? *[^\s,;|]+([\t ,;|"]+\d+){5}(?![\d.])')),
+    "swim": Format("swim", lambda head: head.has(r'\A(.*\n){0,50}? *[^\s,;|]+([\t ,;|"]++\d[\d.E+]*+){5}')),
 }
 
 

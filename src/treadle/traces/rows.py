@@ -162,9 +162,11 @@ class Table:
                 )
 
     def __iter__(self) -> Iterator[Row]:
+        first = ""
         for cells in self._split(self._watched()):
             if not any(cells) or cells == self.titles:
                 continue
+            first = cells[0]
             if self.delimiter == self.unquoted and len(cells) > len(self.names):
                 self._rejoin(cells)
             if any(cells[len(self.names) :]):
@@ -176,6 +178,7 @@ class Table:
             yield Row(
                 {name: cell for name, cell in zip(self.names, cells, strict=False) if cell}, self.units, self.delimiter
             )
+        _refuse_totals(first)
 
     def _rejoin(self, cells: list[str]) -> None:
         for index in [index for index, name in enumerate(self.names) if name in self.free_text][-1:]:
@@ -188,23 +191,34 @@ class Table:
             yield line
 
     def _split(self, lines: Iterable[str]) -> Iterator[list[str]]:
-        quote = None if self.delimiter == self.unquoted else '"'
-        try:
-            for cells in csv.reader(lines, delimiter=self.delimiter, quotechar=quote, skipinitialspace=True):
-                yield [cell[1:] if _GUARDED.match(cell) else cell.strip() for cell in cells]
-        except csv.Error as error:
-            raise InputError(f"{error}; is a quote left open?") from None
+        return _split(lines, self.delimiter, quoted=self.delimiter != self.unquoted)
 
 
 def untitled_rows(lines: Iterable[str], names: Sequence[str], surplus: bool = False) -> Iterator[Row]:
-    """Of a format with no header, whose second cell is a number. Lines above the first such row are a title."""
-    started = False
+    """Of a format with no header. Lines above the first one that has three numbers are a title."""
+    first = ""
     for line in lines:
-        cells = re.split(r"[ \"]*[\t,;|][ \"]*| +", line.strip('\t\n ,;|"'))
-        started = started or (len(cells) > 2 and bool(re.fullmatch(r"-?[\d.]+", cells[1])))
-        if started and any(cells):
+        delimiter = next((each for each in "\t;|," if each in line), " ")
+        cells = next(_split([line.strip(" \n").rstrip(delimiter)], delimiter), [])
+        if any(cells) and (first or sum(cell.lstrip("-")[:1].isdecimal() for cell in cells) >= 3):
             if len(cells) < len(names) and not line.endswith("\n"):
                 raise InputError(CUT_OFF)
             if len(cells) < len(names) or (len(cells) > len(names) and not surplus):
                 raise InputError(f"{len(cells)} cells, where there should be {len(names)}")
-            yield Row(dict(zip(names, cells, strict=False)), {})
+            first = cells[0] or "-"
+            yield Row(dict(zip(names, cells, strict=False)), {}, delimiter)
+    _refuse_totals(first)
+
+
+def _refuse_totals(first_cell: str) -> None:
+    """Of the last row."""
+    if re.fullmatch(r"(grand )?totals?:?|sum", first_cell.lower()):
+        raise InputError("the last row holds totals; remove it")
+
+
+def _split(lines: Iterable[str], delimiter: str, quoted: bool = True) -> Iterator[list[str]]:
+    try:
+        for cells in csv.reader(lines, delimiter=delimiter, quotechar='"' if quoted else None, skipinitialspace=True):
+            yield [cell[1:] if _GUARDED.match(cell) else cell.strip() for cell in cells]
+    except csv.Error as error:
+        raise InputError(f"{error}; is a quote left open?") from None

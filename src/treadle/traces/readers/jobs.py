@@ -10,6 +10,7 @@ from treadle.traces.source import Source
 
 _SHAPE = (*SIZE_OPTIONS, "kind", "task_priority", *TASK_OPTIONS)
 COLUMNS = ("id", "submit", "duration", "tasks", *JOB_OPTIONS, "start", "finish", "stage", "host", *_SHAPE)
+_SERIALS = range(36_526_000, 55_000_000)  # the years 2000 to 2050 in days from 1900, if taken for seconds
 _ALIASES = {
     alias: name
     for name, aliases in {
@@ -42,6 +43,15 @@ def read(source: Source, intake: Intake) -> None:
     for row in table:
         jobs.add(row)
     source.place = ""
+    submits_ms = [draft.submit_ms for draft, _ in jobs.drafts.values()]
+    if (
+        not table.units.get("submit")
+        and any(ms % 1000 for ms in submits_ms)
+        and all(ms in _SERIALS for ms in submits_ms)
+    ):
+        raise InputError(
+            "these look like a spreadsheet's day numbers; format them as dates, or title them submit_s", place="submit"
+        )
     for draft, unusable in jobs.drafts.values():
         if unusable:
             intake.pass_over("no usable times", unusable)

@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Struct, convert
 from msgspec.structs import replace
 
-from treadle.model.attributes import Attribute
+from treadle.model.attributes import Attribute, check_host
 from treadle.model.devices import Device
 from treadle.model.errors import InputError
 from treadle.model.nodes import DEFAULT_RACK, NodeSpec
@@ -95,6 +95,8 @@ def add_described(row: Row, intake: Intake, first: int = 0) -> None:
     entry = _Node(
         row.text("name"), row.text("labels"), row.text("attributes"), [gpus] if gpus.model or gpus.memory else []
     )
+    if entry.node:
+        check_host(entry.node)
     node = _node(entry, size, row.text("rack", DEFAULT_RACK))
     count = row.get("count", positive, 1)
     if count > MAX_NODES:
