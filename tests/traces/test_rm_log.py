@@ -91,6 +91,9 @@ def test_a_bad_line_is_named_and_a_cut_one_reported(read, refusal, real):
     assert refusal(real.replace("2026-12-25 18:02:36,634", "2026-13-25 18:02:36,634")).startswith(
         "trace0: line 17: month"
     )
+    assert (
+        "trace0: lines passed over, as they start with no time: 1" in read(real.replace("18:02:36,634", "?")).warnings
+    )
     assert "trace0: line 272 has no end, so the file may be cut off" in read(real[:-20]).warnings
 
 

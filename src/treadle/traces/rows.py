@@ -139,9 +139,9 @@ class Table:
         free_text: Collection[str] = (),  # the columns that may then hold that separator
     ) -> None:
         self.lines = lines
-        self.unquoted = unquoted
         self.free_text = free_text
         for line in islice(self.lines, MAX_TITLE_LINES):
+            self.unquoted = "" if line.startswith('"') else unquoted
             for self.delimiter in sorted(",;\t|", key=line.count, reverse=True):
                 self.titles = next(self._split([line]), [])
                 named = [name_and_unit(title) for title in self.titles]

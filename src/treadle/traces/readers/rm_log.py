@@ -55,6 +55,8 @@ class _Log:
                     if stamp := _STAMP.match(block, block.rfind("\n", 0, match.start()) + 1):
                         self._tick(stamp)
                         act(self, *match.groups())
+                    else:
+                        self.intake.warn(f"{source.path.name}: lines passed over, as they start with no time: {{}}")
                 except (InputError, ValueError) as error:
                     line = lines + block.count("\n", 0, match.start())
                     raise InputError(getattr(error, "cause", str(error)), place=f"line {line}") from None

@@ -12,6 +12,7 @@ from treadle.model.resources import CPU, GPU, MEMORY, MILLI, Resources
 from treadle.model.units import parse_memory_mib
 from treadle.traces.draft import Draft
 from treadle.traces.intake import MAX_NODES, Intake
+from treadle.traces.moments import FIRST_DATE_MS
 from treadle.traces.rows import Row, Table, milliseconds
 from treadle.traces.source import Source
 
@@ -42,6 +43,10 @@ def read(source: Source, intake: Intake) -> None:
         )
         spec = {"user": row.text("user", "default"), "name": row.text("jobname")}
         wanted_ms = max(submit_ms or 0, eligible_ms or 0) or row.need("start", intake.calendar.moment_ms)
+        if wanted_ms < FIRST_DATE_MS:
+            raise InputError(
+                "this is not a date; if a spreadsheet saved it, format the column as dates", place="submit"
+            )
         draft = Draft(id, min(wanted_ms, start_ms or wanted_ms), queue=row.text("partition").split(",")[0], **spec)
         duration_ms = row.get("elapsed", _span_ms, end_ms - start_ms if end_ms and start_ms else 0)
         if duration_ms > 0:
