@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Final
 
-from treadle.model.resources import MEMORY
+from treadle.model.resources import CPU, MEMORY
 from treadle.model.summary import Beside, Group, Spread, Summary, Timeline, Trouble, Trust
 from treadle.model.workload import MASTER_KIND, Workload
 from treadle.replay.record import JobRow, Record
@@ -34,7 +34,7 @@ def summarise(record: Record, workload: Workload, mode: str, warnings: list[str]
             if group.kind != MASTER_KIND:
                 tasks += group.count
                 task_ms += sum(recorded.durations_ms[indexes])
-    busiest = MEMORY if workload.queue_use or not overall.use else max(overall.use, key=overall.use.__getitem__)
+    busiest = MEMORY if workload.queue_use else _busiest(overall.use)
     trusts = {queue: _trust(queues.jobs[queue]) for queue in sorted(queues.jobs)}
     return Summary(
         mode=mode,
@@ -105,6 +105,11 @@ def _group(jobs: list[JobRow], held: list[Holding], room: dict[str, int]) -> Gro
         },
         sum([each.preempted_ms for each in held]) / 1000,
     )
+
+
+def _busiest(use: dict[str, float]) -> str:
+    """Where a device ties with memory or CPUs, it is the device that people ask about."""
+    return max(use, key=lambda name: (round(use[name], 2), name not in (MEMORY, CPU), use[name]), default=MEMORY)
 
 
 def _coverage(jobs: list[JobRow], recorded_mib_ms: int) -> float | None:

@@ -90,7 +90,7 @@ FORMATS = {
     "jhist": Format("jhist", lambda head: head.has(r"\AAvro-(Json|Binary)")),
     "history": Format("history", lambda head: head.has_key("treadle_history")),
     "collected": Format("collected", lambda head: head.has_key("treadle_use")),
-    "spark": Format("spark", lambda head: head.has(r'\A\s*\{\s*"Event"\s*:')),
+    "spark": Format("spark", lambda head: head.has_key("Event")),
     "rest": Format("rest", _is_rest),
     "rumen": Format("rumen", lambda head: head.has_key("jobID|mapTasks|jobProperties")),
     "synth": Format("synth", lambda head: head.has_key("job_classes"), placed=False),
