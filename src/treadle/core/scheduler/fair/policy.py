@@ -278,7 +278,10 @@ class FairPolicy(Policy):
                     if taker.take(ask):
                         return True
                     turned_down.add(kin)
-        return any(self._offer(child, taker) for child in queue.in_turn())
+        for child in queue.in_turn():  # noqa: SIM110 (compiled, the loop is faster)
+            if self._offer(child, taker):
+                return True
+        return False
 
     def owed(self, ask: Ask, size: Amount) -> bool:
         return self._within(job_of(ask.applicant).leaf, size, True, True)
