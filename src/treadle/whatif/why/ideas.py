@@ -1,6 +1,7 @@
 """What might start a job. These are only guesses: none is shown unless a trial bears it out."""
 
 import shlex
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeVar
@@ -85,8 +86,8 @@ def easing(reasons: Sequence[Reason], scene: Scene) -> Iterator[Ladder]:
     if crowded or Limited in kinds:
         yield from _going_first(scene)
         others = [queue for queue in scene.queues if queue != scene.queue]
-        for queue in others[:MOST_QUEUES]:
-            yield [_change(scene, f"--queue {shlex.quote(queue.removeprefix('root.'))}", queue=queue)]
+        names = {queue: shlex.quote(queue.removeprefix("root.")) for queue in others[:MOST_QUEUES]}
+        yield [_change(scene, f"--queue {name}", queue=queue) for queue, name in names.items()]
     if crowded:
         yield from _taking_back(scene)
     if crowded or NoNodes in kinds:
@@ -101,6 +102,10 @@ def easing(reasons: Sequence[Reason], scene: Scene) -> Iterator[Ladder]:
 def _higher_limits(limited: Limited, scene: Scene) -> Iterable[Sequence[str]]:
     key, need = limited.setting, limited.used + limited.asked
     ending = key.rpartition(".")[2]
+    total = Counter[str]()
+    for node in scene.nodes:
+        total.update(node.spec.resources.amounts() if node.up else {})
+    enough = [percent for percent in _TENTHS if percent * total[limited.resource] >= 100 * need] or [100]
     values: Iterable[object]
     if limited.resource == JOBS:
         values = (need * times for times in _GROWTH)
@@ -111,16 +116,15 @@ def _higher_limits(limited: Limited, scene: Scene) -> Iterable[Sequence[str]]:
     elif ending == "capacity":  # of a label, which the queue lacks
         return [_label_changes(scene.spec.label or key.split(".")[-2], scene)]
     elif ending == "maximum-capacity" and _is_absolute(scene.settings):
-        cpus = sum(node.spec.resources.cpu_milli for node in scene.nodes) // MILLI
-        mib = sum(node.spec.resources.memory_mib for node in scene.nodes)
-        values = (f"[memory={mib * percent // 100},vcores={cpus * percent // 100}]" for percent in _TENTHS)
+        mib, cpus = total[MEMORY], total[CPU] // MILLI
+        values = (f"[memory={mib * percent // 100},vcores={cpus * percent // 100}]" for percent in enough)
     elif key.startswith(PREFIX):
-        values = _TENTHS
+        values = enough
     elif key.startswith("queues.") and _quota_names_amounts(key, scene.settings):
         resource = f'"{limited.resource}"' if "." in limited.resource else limited.resource
         return [[f"{key}.{resource}={_typed(limited.resource, need * times)}"] for times in _GROWTH]
     else:
-        values = (f"{percent}%" for percent in _TENTHS)
+        values = (f"{percent}%" for percent in enough)
     return [[f"{key}={value}"] for value in values]
 
 

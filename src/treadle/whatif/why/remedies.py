@@ -51,8 +51,13 @@ class Search:
             return
         for _ in self._explore(Plan(), self.reasons, bound_ms, first, MOST_LIFTED):
             hidden = [finding(reason, origins, now_ms, behind=True) for reason in self._hidden.values()]
-            found = sorted((remedy for _, remedy in self._found), key=_merit)
+            found = sorted((remedy for _, remedy in self._found), key=self._merit)
             yield replace(answer, blockers=answer.blockers + hidden, remedies=found[:MOST_REMEDIES])
+
+    def _merit(self, remedy: Remedy) -> tuple[int, bool, int]:
+        """Among equals, the order of trying stands, which begins with the blockers themselves."""
+        buys = any(step.kind == "action" for step in remedy.steps)
+        return max(remedy.start_ms, self._bench.prompt_ms), buys, len(remedy.steps)
 
     def _explore(
         self, base: Plan, reasons: list[Reason], bound_ms: int, first: Sequence[Ladder], depth: int
@@ -146,8 +151,3 @@ def _lifts(result: _Result, reason: Reason) -> bool:
 
 def _preemptions(record: Record) -> Counter[str]:
     return Counter(row.job.recorded.spec.id for row in record.containers if row.outcome == "preempted")
-
-
-def _merit(remedy: Remedy) -> tuple[int, bool, int, int]:
-    buys = any(step.kind == "action" for step in remedy.steps)
-    return remedy.start_ms, buys, len(remedy.steps), remedy.delayed_jobs

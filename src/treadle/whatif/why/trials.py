@@ -37,8 +37,11 @@ class Plan(Struct, frozen=True):
 
     def __add__(self, other: "Plan") -> "Plan":
         unread = self.overrides is None and other.overrides is None
+        steps = {
+            step.text.partition("=")[0] if step.kind == "change" else step: step for step in self.steps + other.steps
+        }
         return Plan(
-            tuple(dict.fromkeys(self.steps + other.steps)),
+            tuple(steps.values()),  # of two values for one setting, the later stands
             None if unread else (self.overrides or ()) + (other.overrides or ()),
             self.events + other.events,
             self.edits + other.edits,
