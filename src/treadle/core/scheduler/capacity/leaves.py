@@ -26,7 +26,7 @@ class LeafQueue(Queue):
         self.askers: dict[User, None] = {}  # the users among whom the queue is divided
         self.askers_weight = 0.0
         self.askers_used: dict[str, Vector] = {}  # by partition
-        self.asking_jobs: dict[str, set[int]] = {}  # serials, by user
+        self.asking_jobs: dict[str, dict[int, Job]] = {}  # by user and serial
 
     # Jobs.
 
@@ -82,21 +82,21 @@ class LeafQueue(Queue):
         """Returns whether it is its user's first job to ask."""
         first = job.user not in self.asking_jobs
         if first:
-            self.asking_jobs[job.user] = set()
+            self.asking_jobs[job.user] = {}
             self._set_asking(job.owner, True)
-        self.asking_jobs[job.user].add(job.serial)
+        self.asking_jobs[job.user][job.serial] = job
         return first
 
     def stop_asking(self, job: Job) -> bool:
         """Returns whether it was its user's last job to ask."""
-        serials = self.asking_jobs.get(job.user)
-        if serials is None:
+        jobs = self.asking_jobs.get(job.user)
+        if jobs is None:
             return False
-        serials.discard(job.serial)
-        if not serials:
+        jobs.pop(job.serial, None)
+        if not jobs:
             del self.asking_jobs[job.user]
             self._set_asking(job.owner, False)
-        return not serials
+        return not jobs
 
     def _set_asking(self, user: User, asking: bool) -> None:
         if user.asking == asking:
@@ -129,15 +129,10 @@ class LeafQueue(Queue):
             guarantee if calculator.exceeds(account.whole, guarantee, consumed) else consumed.plus(calculator.minimum)
         )
 
-    def user_share(self, account: Account, pool: Vector, among_all: bool) -> Vector:
-        """An even part among the users who ask, or among all, and no less than the percentage that each is sure of."""
+    def user_share(self, account: Account, pool: Vector, divided: Vector, weight: float) -> Vector:
+        """An even part of what is divided, and no less than the percentage of the pool that each user is sure of."""
         calculator = self.calculator
-        if among_all:
-            even = calculator.divide(pool, total_weight(list(self.users.values())))
-        else:
-            even = calculator.divide(
-                self.used_by_askers(account.partition).plus(calculator.minimum), self.askers_weight
-            )
+        even = calculator.divide(divided, weight)
         return calculator.greater(account.whole, even, calculator.hundredth(pool.times(self.user_percent)))
 
     def user_cap(self, account: Account, borrowing: bool) -> Vector:

@@ -6,6 +6,7 @@ from treadle.core.scheduler.capacity.jobs import Job
 from treadle.core.scheduler.capacity.leaves import LeafQueue
 from treadle.core.scheduler.capacity.queues import Account
 from treadle.core.scheduler.capacity.vector import Vector
+from treadle.core.scheduler.records import Ask
 from treadle.model.reasons import JOBS, Limited
 from treadle.model.settings.capacity import ANY, PREFIX, UNLIMITED, CapacitySettings
 
@@ -85,19 +86,25 @@ def queue_limit(job: Job, leaf: LeafQueue, partition: str, size: Vector) -> Limi
     return None
 
 
-def user_limit(job: Job, leaf: LeafQueue, account: Account, size: Vector, borrowing: bool) -> Limited | None:
-    """A user who is at the limit, and not past it, gets one more container."""
-    calculator = leaf.calculator
+def user_limit(
+    job: Job, leaf: LeafQueue, account: Account, earlier: Vector, last: Ask, consumed: Vector, weight: float
+) -> Limited | None:
+    """A user who is at the limit, and not past it, gets one more container: the `last`, which follows the `earlier`.
+
+    The leaf counts as holding `consumed`, and is divided among users of this total `weight`.
+    """
+    calculator, borrowing = leaf.calculator, account.partition != last.partition
     used = job.owner.holding(account.partition).used.minus(job.reserved_in(account.partition))
-    if used.is_zero():
+    if used.is_zero() and earlier.is_zero():
         return None
-    share = leaf.user_share(account, leaf.pool(account, account.used), among_all=False)
+    divided = leaf.used_by_askers(account.partition).plus(earlier).plus(calculator.minimum)
+    share = leaf.user_share(account, leaf.pool(account, consumed.plus(earlier)), divided, weight)
     most = leaf.weighted(leaf.user_limit(account, share, borrowing), job.owner)
-    if not calculator.exceeds(account.whole, used, most):
+    if not calculator.exceeds(account.whole, used.plus(earlier), most):
         return None
     capped = calculator.exceeds(account.whole, share, leaf.user_cap(account, borrowing))
     key = leaf.key("user-limit-factor" if capped else "minimum-user-limit-percent")
-    return _limited("user", job.user, key, account, used, size, most)
+    return _limited("user", job.user, key, account, used, earlier.plus(calculator.vector(last.size)), most)
 
 
 def _limited(

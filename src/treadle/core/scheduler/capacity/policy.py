@@ -1,13 +1,15 @@
 """The `capacity` policy. All that it answers follows from what is held and asked for now, so facts rebuild it."""
 
+from math import fsum
+
 from msgspec.structs import replace
 
 from treadle.core.scheduler.amount import Amount, amount_of
 from treadle.core.scheduler.capacity import limits
 from treadle.core.scheduler.capacity.calculator import Calculator, DominantCalculator
 from treadle.core.scheduler.capacity.intake import Intake
-from treadle.core.scheduler.capacity.jobs import Job, job_of
-from treadle.core.scheduler.capacity.leaves import LeafQueue
+from treadle.core.scheduler.capacity.jobs import Job, User, job_of
+from treadle.core.scheduler.capacity.leaves import LeafQueue, total_weight
 from treadle.core.scheduler.capacity.queues import Account, Queue
 from treadle.core.scheduler.capacity.tree import Tree
 from treadle.core.scheduler.capacity.vector import Vector
@@ -196,13 +198,37 @@ class CapacityPolicy(Policy):
     def limit(self, ask: Ask, size: Amount, partition: str) -> Limited | None:
         self.tree.refresh()
         job, leaf, more = job_of(ask.applicant), self.leaf_of(ask.applicant), self.calculator.vector(size)
-        account, borrowing = leaf.account(partition), partition != ask.partition
-        limited = self.running.limit(job, leaf)
-        if limited is None and ask.for_master:
-            limited = limits.masters_limit(job, leaf, account, more, self.tree.whole)
-        if limited is None and not borrowing:
+        limited = self._gate(ask, leaf, partition)
+        if limited is None and partition == ask.partition:
             limited = limits.queue_limit(job, leaf, partition, more)
-        return limits.user_limit(job, leaf, account, more, borrowing) if limited is None else limited
+        if limited is not None:
+            return limited
+        account, earlier = leaf.account(partition), more.minus(self.calculator.vector(ask.size)).positive()
+        # Most asks pass on these figures, which are stricter than the true ones and need no look at every user.
+        limited = limits.user_limit(job, leaf, account, earlier, ask, account.used, leaf.askers_weight)
+        if limited is None or leaf.user_percent >= 100:
+            return limited
+        ratios = [self.calculator.ratio(user.holding(partition).used, account.whole) for user in leaf.users.values()]
+        consumed = self.calculator.scale_up(account.whole, min(fsum(ratios), len(ratios)))
+        rivals = [user for user in leaf.askers if self._competes(user, leaf)]
+        return limits.user_limit(job, leaf, account, earlier, ask, consumed, total_weight(rivals))
+
+    def _gate(self, ask: Ask, leaf: LeafQueue, partition: str) -> Limited | None:
+        """What keeps the job from starting at all."""
+        job = job_of(ask.applicant)
+        limited = self.running.limit(job, leaf)
+        if limited is not None or not ask.for_master:
+            return limited
+        size = self.calculator.vector(ask.size)
+        return limits.masters_limit(job, leaf, leaf.account(partition), size, self.tree.whole)
+
+    def _competes(self, user: User, leaf: LeafQueue) -> bool:
+        """Nothing is kept for a user who holds nothing and whose first job may not start."""
+        if not all(holding.used.is_zero() for holding in user.holdings.values()):
+            return True
+        jobs = leaf.asking_jobs[user.name]
+        asks = jobs[min(jobs)].asks
+        return bool(asks) and self._gate(asks[0], leaf, asks[0].partition) is None
 
     def owed(self, ask: Ask, size: Amount) -> bool:
         self.tree.refresh()

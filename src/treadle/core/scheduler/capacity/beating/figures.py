@@ -4,7 +4,7 @@ from typing import Final
 
 from treadle.core.scheduler.beats.floats import f32
 from treadle.core.scheduler.capacity.jobs import Job, Line, User
-from treadle.core.scheduler.capacity.leaves import LeafQueue
+from treadle.core.scheduler.capacity.leaves import LeafQueue, total_weight
 from treadle.core.scheduler.capacity.queues import Account
 from treadle.core.scheduler.capacity.vector import Vector
 
@@ -63,7 +63,12 @@ class Figures:
         if limit is None:
             leaf = self.leaf
             consumed = self.calculator.scale_up(account.whole, self.ratios.get(account.partition, 0.0))
-            share = leaf.user_share(account, leaf.pool(account, consumed), kind == AMONG_ALL)
+            pool = leaf.pool(account, consumed)
+            if kind == AMONG_ALL:
+                share = leaf.user_share(account, pool, pool, total_weight(list(leaf.users.values())))
+            else:
+                divided = leaf.used_by_askers(account.partition).plus(self.calculator.minimum)
+                share = leaf.user_share(account, pool, divided, leaf.askers_weight)
             limit = self.limits[kind][account.partition] = leaf.user_limit(account, share, kind == BORROWED)
             self.noticed_idle_users = self.idle_users
         return limit
