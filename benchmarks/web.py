@@ -1,7 +1,7 @@
 """How soon each web page shows, on a large cluster:  python -m benchmarks.web --help
 
 A real manager, `treadle web` and Chromium, with the demo's pretend agents. A time runs from typing the address until
-the page has been painted.
+the page has been painted. The overview paints its first 360 nodes, and then fetches the rest.
 """
 
 import asyncio

@@ -7,14 +7,17 @@ from threading import Thread
 import pytest
 from playwright.sync_api import expect
 
+from tests.live.rig import Cluster
+from tests.web.rig import pretend_agents
+from treadle.demo.lab import node
 from treadle.protocol.client import Book, Drain, ListTokens, Placing, RevokeToken
 
 MARKUP = """"'><img src=x onerror="document.title='run'">"""
 ON_BIG1 = Placing(where=("node.name = big1",))
 
 
-def seats(page, node):
-    return page.locator(".row", has=page.get_by_role("link", name=node, exact=True)).locator(".seat")
+def seats(page, name):
+    return page.locator(".row", has=page.get_by_role("link", name=name, exact=True)).locator(".seat")
 
 
 def cells(page, text):
@@ -57,6 +60,15 @@ def test_drained_and_booked_devices_are_not_free(lab, visit):
     expect(seats(page, "big1").filter(has_text="for ann")).to_have_attribute("style", "--n:3")
     call(Book(3_600_000, nodes=("small",)))
     expect(page.locator("h1")).to_have_text("5 of 20 GPUs free")
+
+
+def test_a_large_cluster_shows_every_node(visit):
+    with Cluster() as cluster:
+        nodes = [node(f"n{index}", 2, 40, rack=1) for index in range(400)]
+        cluster.start().enter_context(pretend_agents(cluster.head.home, nodes, report_s=30))
+        cluster.await_node("n399")
+        page = visit(f"https://{cluster.head.listen}/#token={cluster.ticket().partition('@')[0]}")
+        expect(page.locator(".dense .row > a")).to_have_text([spec.name for spec in nodes])
 
 
 def test_queues_and_usage(lab, visit):

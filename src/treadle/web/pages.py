@@ -42,6 +42,7 @@ class Query(Struct, frozen=True):
     task: Annotated[int, Meta(ge=0)] | None = None
     period: Literal["hour", "day", "week", "month"] | None = None
     resource: Name = ""
+    first_look: bool = False
     page: Annotated[int, Meta(ge=1, le=10**6)] = 1
 
 

@@ -20,7 +20,7 @@ async def render(manager: Manager, caller: Caller, http: web.Request, banner: st
     address = http.match_info.route.resource.canonical.removeprefix(PAGES)
     page = BY_ADDRESS[address]
     given = {name: text for name, text in http.query.items() if text}
-    here = URL.build(path=http.path.removeprefix(PAGES), query=given)
+    here = URL.build(path=http.path.removeprefix(PAGES), query=given).without_query_params("first_look")
     try:
         query = _read_query(given | http.match_info)
         name, status, context = page.__name__, HTTPStatus.OK, await page(Visit(manager, caller, query))

@@ -24,9 +24,12 @@ async function show({ anew = false } = {}) {
   if (!token.get()) return signIn();
   const began = performance.now();
   try {
-    const response = await ask(`/pages${location.pathname}${location.search}`, { signal });
+    const query = new URLSearchParams(location.search);
+    query.set("first_look", anew);
+    const response = await ask(`/pages${location.pathname}?${query}`, { signal });
     draw(await response.text(), anew);
     if (anew || trouble.dataset.outage) say("");
+    if (page.querySelector("#unfinished")) return requestAnimationFrame(refresh);
     if (!page.querySelector("[data-live]")) return;
   } catch (error) {
     if (signal.aborted) return;
