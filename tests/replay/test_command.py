@@ -170,6 +170,8 @@ def test_results_do_not_replace_their_trace(table, tmp_path):
     jobs = table(TWO_STAGES, "jobs.csv")
     assert "would replace it" in process("replay", jobs, "--out", tmp_path).stderr
     assert jobs.read_text() == TWO_STAGES
+    treadle.replay_trace(tmp_path).write(tmp_path / "results")
+    assert treadle.replay_trace(tmp_path).summary.jobs == 2
 
 
 def test_a_terminal_gets_a_progress_bar_on_long_work():

@@ -26,6 +26,7 @@ _COMPANIONS = (
     "collect.*",
     "appstatus_*",
 )
+_RESULTS = (b"job_id,queue,user,submit_ms,", b"job_id,kind,node,", b"queue,share_memory_mib,")
 
 
 def read_workload(
@@ -114,7 +115,9 @@ def _read_files(
             name = (files[file] and format) or formats.detect(source) or format
             if for_nodes and name in ("csv", None) and files[file] and b"," in source.head().replace(b";", b","):
                 name = "nodes"
-            if name and source.head().strip():
+            if not files[file] and source.head().startswith(_RESULTS):
+                intake.warn("tables in the folder that hold an earlier replay's results, and are passed over: {}")
+            elif name and source.head().strip():
                 formats.read(name, source, intake)
             elif files[file]:
                 source.head()[:2].decode()
