@@ -12,6 +12,7 @@ from tests.traces import logs
 FAMILIES = ("capacity", "capacity-preemption", "fair", "fair-drf", "fair-preemption")
 MODELS = {
     "log, stages": (logs.as_log, "stages"),
+    "same, no sizes": (logs.as_sparse_log, "stages"),
     "log, at-once": (logs.as_log, "at-once"),
     "log, recorded": (logs.as_log, "recorded"),
     "log, elastic": (logs.as_log, "elastic"),

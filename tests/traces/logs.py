@@ -49,13 +49,26 @@ def _finished(folder):
             yield f"{T0_MS}_{number:04}", job | asked[job["job_id"]], containers[job["job_id"]]
 
 
+def _seconds(containers):
+    def total(column):
+        return sum(int(row[column]) * (int(row["released_ms"]) - int(row["allocated_ms"])) for row in containers)
+
+    return {"memorySeconds": total("memory_mib") // 1000, "vcoreSeconds": total("vcores") // 1000}
+
+
 def as_log(folder):
     """It has no kinds of task, no asks, no preferred hosts and no true durations."""
     lines = []
     for id, job, containers in _finished(folder):
         submit_ms, label = int(job["submit_ms"]), job.get("job.label.expression", "")
         lines += application_lines(
-            id, submit_ms, int(job["finish_ms"]), job["user"], job["queue"], applicationNodeLabel=label
+            id,
+            submit_ms,
+            int(job["finish_ms"]),
+            job["user"],
+            job["queue"],
+            applicationNodeLabel=label,
+            **_seconds(containers),
         )
         if priority := job.get("job.priority"):
             accepted = (
@@ -71,24 +84,26 @@ def as_log(folder):
             attempt, serial = (attempt + 1, 1) if row["kind"] == "am" else (attempt, serial + 1)
             size = f"memory:{row['memory_mib']}, vCores:{row['vcores']}"
             times_ms = int(row["allocated_ms"]), int(row["released_ms"])
+            if serial == 1:
+                master = f"Container: [ContainerId: container_{id}_{attempt:02}_000001, Resource: <{size}>]"
+                lines.append(line(times_ms[0], "RMAppAttemptImpl", f"Storing attempt: MasterContainer: {master}"))
             ending = "COMPLETED" if row["outcome"] == "done" else "KILLED"
             lines += container_lines(f"{id}_{attempt:02}_{serial:06}", *times_ms, size, row["node"], ending)
     return "".join(sorted(lines, key=lambda text: text[:23]))
 
 
+def as_sparse_log(folder):
+    """With no task's size or host, as the Fair scheduler's is by default."""
+    return "".join(text for text in as_log(folder).splitlines(keepends=True) if "Assigned container" not in text)
+
+
 def as_reply(folder):
     """Of /ws/v1/cluster/apps, which has only totals."""
-
-    def seconds(containers, column):
-        return (
-            sum(int(row[column]) * (int(row["released_ms"]) - int(row["allocated_ms"])) for row in containers) // 1000
-        )
-
     moments = {"startedTime": "submit_ms", "launchTime": "start_ms", "finishedTime": "finish_ms"}
     apps = [
         {"id": f"application_{id}", "user": job["user"], "queue": job["queue"], "priority": job.get("job.priority", 0)}
         | {key: T0_MS + int(job[column]) for key, column in moments.items()}
-        | {"memorySeconds": seconds(containers, "memory_mib"), "vcoreSeconds": seconds(containers, "vcores")}
+        | _seconds(containers)
         for id, job, containers in _finished(folder)
     ]
     return json.dumps({"apps": {"app": apps}})

@@ -105,7 +105,7 @@ class _Containers:
         """The Fair scheduler logs no task's size, but the summary gives their mean."""
         held_ms = max(1, sum(grant.end_ms - grant.start_ms for grant, _ in self.tasks))
         amounts = {}
-        for resource, step in ((MEMORY, 128), (CPU, MILLI), (GPU, MILLI)):
+        for resource, step in ((MEMORY, 512), (CPU, MILLI), (GPU, MILLI)):
             rest = work_ms[resource] - sum(_work_ms(grant, resource) for grant in self.masters)
             amounts[resource] = max(resource != GPU, round(rest / held_ms / step)) * step
         self.tasks = [(grant._replace(size=Resources.of(amounts)), ending) for grant, ending in self.tasks]
