@@ -63,7 +63,7 @@ def release(which: Selection, as_json: bool) -> None:
 @click.command()
 @selecting
 @click.option("--priority", type=int, metavar="N", help="The new priority; larger goes first.")
-@click.option("--queue", help="The queue to move to.")
+@click.option("--queue", metavar="QUEUE", help="The queue to move to.")
 @click.option("--time", metavar="DURATION", help="The new time limit of each task.")
 @json_option
 def change(which: Selection, priority: int | None, queue: str | None, time: str | None, as_json: bool) -> None:

@@ -36,7 +36,7 @@ _OPTIONS = (
     click.option("--spread", is_flag=True, help="Choose devices that share few links, rather than the best linked."),
     placement_options,
     click.option("--name", help="The job's name; by default the command's."),
-    click.option("--queue", help="The queue to wait in."),
+    click.option("--queue", metavar="QUEUE", help="The queue to wait in."),
     click.option("--priority", type=int, metavar="N", help="Larger goes first."),
     click.option("--time", metavar="DURATION", help="Stop each task after this long, such as 10m or 1:30:00."),
     click.option("--retries", type=click.IntRange(0, 10_000), metavar="N", help="Try a failed task N more times."),

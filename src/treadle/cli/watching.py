@@ -19,6 +19,7 @@ from treadle.protocol.views import IDLE_MS, Job, Run
 from treadle.words.amounts import duration, memory, resources
 
 PAGE = 2000  # jobs in one request
+_STATE = click.Choice(get_args(JobState), case_sensitive=False)
 
 
 def selecting(command: Callable[..., None]) -> Callable[..., None]:
@@ -28,7 +29,7 @@ def selecting(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--user", default="", help="Choose this user's jobs.")
     @click.option("--name", default="", help="Choose jobs of this name.")
     @click.option("--in", "in_queue", default="", metavar="QUEUE", help="Choose jobs in this queue.")
-    @click.option("--state", "states", multiple=True, type=click.Choice(get_args(JobState), case_sensitive=False))
+    @click.option("--state", "states", multiple=True, type=_STATE, help="Choose jobs in this state.")
     @wraps(command)
     def chooser(ids: tuple[str, ...], user: str, name: str, in_queue: str, states: Any, **options: Any) -> None:
         command(which=Selection(ids, user, name, in_queue, states), **options)
