@@ -15,16 +15,14 @@ import msgspec
 from treadle.agent.warden import uptime_ms
 from treadle.model.errors import Refused, TreadleError
 from treadle.protocol import agent
-from treadle.protocol.address import CONNECT_TIMEOUT_S, ManagerAddress
+from treadle.protocol.address import ManagerAddress
 from treadle.protocol.agent import LARGEST_FRAME_BYTES, LINK_PATH, FromManager, Hello, Message, Welcome
-from treadle.protocol.dial import open_session
+from treadle.protocol.dial import dial_timeout_s, open_session
 
 log = logging.getLogger("treadle.agent")
 
 FIRST_RETRY_S = 0.05
 SLOWEST_RETRY_S = 2.0
-# Soon past a frozen manager, yet not so hasty that a crowd of agents keeps a busy one from finishing any handshake.
-DIAL_TIMEOUTS_S = tuple(CONNECT_TIMEOUT_S * times for times in (1, 1, 4, 8))
 WELCOME_TIMEOUT_S = 30  # every agent may be dialling at once
 FRAME_MESSAGES = 64  # so that even the largest outputs fit one frame
 
@@ -52,7 +50,7 @@ class Link:
     async def keep(self, speaker: Speaker) -> None:
         retry_s, said, timeouts = FIRST_RETRY_S, dict[str, str](), Counter[str]()
         for url in cycle(self._address.urls):
-            began_ms, patience_s = uptime_ms(), DIAL_TIMEOUTS_S[min(timeouts[url], len(DIAL_TIMEOUTS_S) - 1)]
+            began_ms, patience_s = uptime_ms(), dial_timeout_s(self._address, timeouts[url])
             try:
                 async with open_session(self._address, url, patience_s) as session:
                     socket = await _dial(session, patience_s)
