@@ -63,6 +63,7 @@ def test_dropped_jobs_come_first_and_fail_any_goal(scenario):
     assert "1 job would no longer finish" in first
     assert "1 rejected, such as b1" in second
     assert not comparison.passed
+    assert "gains" not in str(comparison)
 
 
 def test_load_and_moves(scenario):
@@ -138,6 +139,8 @@ def test_goals(scenario, goal, met):
         ("nodes=-1 x rack=old", (), "0 such nodes"),
         ("nodes=-node1", (), "did you mean node0?"),
         ("queues.smal.weight=2", (), "did you mean root.small?"),
+        ("nodes=", (), "the value is missing"),
+        ("nodes=+", (), "the value is missing"),
         ("load=nan", (), "a factor"),
         ("move=smal:big", (), "did you mean root.small?"),
         ("mode=yarn", (), "with mode=yarn: --mode yarn needs Hadoop's configuration"),

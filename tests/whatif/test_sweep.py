@@ -191,7 +191,7 @@ def test_it_resumes_and_leaves_nothing_behind(busy, start, run, tmp_path, number
 
 @pytest.fixture
 def dask(tmp_path):
-    """The address of a real scheduler, and its two workers' processes."""
+    """The address of a real scheduler, its process, and that of one of its two workers."""
     from distributed import Client
 
     file, processes = tmp_path / "scheduler.json", []
@@ -208,7 +208,7 @@ def dask(tmp_path):
         with Client(scheduler_file=file, set_as_default=False, timeout=120) as client:
             client.wait_for_workers(2, timeout=120)
             address = client.scheduler.address
-        yield address, processes[1:]
+        yield address, *processes[:2]
     finally:
         for process in processes:
             with suppress(ProcessLookupError):
@@ -217,7 +217,7 @@ def dask(tmp_path):
 
 
 def test_dask_gives_the_same_results_though_a_worker_is_lost(busy, dask, start, tmp_path, lab):
-    address, workers = dask
+    address, scheduler, worker = dask
     search = {"find": "nodes=1..20", "goals": "p95 wait < 1h"}
     assert treadle.sweep(lab, dask=address, **search).points == treadle.sweep(lab, **search).points
     with pytest.raises(InputError, match="with mode=yarn"):
@@ -225,5 +225,18 @@ def test_dask_gives_the_same_results_though_a_worker_is_lost(busy, dask, start, 
 
     process = start("sweep", busy[0], *GRID, "--dask", address, "--json")
     until(lambda: kept(tmp_path))
-    workers[0].kill()
+    worker.kill()
     assert figures(process) == busy[1]
+
+    process = start("sweep", busy[0], *GRID, "--dask", address)
+    until(lambda: kept(tmp_path))
+    scheduler.kill()
+    assert (stderr := process.communicate()[1]).endswith("treadle: the Dask scheduler has gone\n")
+    assert "Traceback" not in stderr
+    assert kept(tmp_path)
+
+
+@pytest.mark.parametrize("address", ["", "foo://head:1", "head"])
+def test_what_is_no_address_is_refused(ten, address):
+    with pytest.raises(InputError, match="is not the address"):
+        treadle.sweep(ten, "nodes=1,2", dask=address)

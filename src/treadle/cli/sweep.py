@@ -1,5 +1,6 @@
 """`treadle sweep`."""
 
+import logging
 import os
 from pathlib import Path
 from typing import Any
@@ -51,6 +52,7 @@ def sweep(
     if len(find) > 1:
         raise click.UsageError("only one key can be searched; give the others with --vary or --and")
     read_goals(goals)  # before the trace, which may take long
+    logging.getLogger("distributed.client").disabled = True  # it tells of a lost scheduler with a traceback
     scenario = read_scenario(**options)
     with progress_bar("Replaying") as progress:
         result = sweep_values(

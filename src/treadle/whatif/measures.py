@@ -109,7 +109,7 @@ def read_goals(texts: str | Sequence[str]) -> list[Goal]:
 
 def _read_goal(text: str) -> Goal:
     """'p95 wait in lab < 5m', 'mean turnaround for each user <= +10%', 'use of gpu over 60%'."""
-    text = " ".join(text.split())
+    text = " ".join(text.split()).replace("≤", "<=").replace("≥", ">=")
     match = _GOAL.fullmatch(text)
     if not match:
         measures = f"{', '.join(STATISTICS)} of wait or turnaround; makespan; preempted work; use of a resource"

@@ -70,6 +70,8 @@ def read_variant(baseline: Scenario, changes: Sequence[str], files: bool = True)
         try:
             if not (key and equals):
                 raise InputError(f"a change is SETTING=VALUE, or sets one of {', '.join(_OWN_KEYS)}")
+            if key in _OWN_KEYS and not value.strip("+- "):
+                raise InputError("the value is missing")
             if key == "conf":
                 if not files:
                     raise InputError("files cannot be named here")

@@ -44,8 +44,13 @@ def hired(baseline: Scenario, count: int | None = None, dask: str | None = None)
         raise InputError("a Dask cluster has its own workers; give --workers or --dask, not both")
     try:
         from distributed import Client
+        from distributed.comm.addressing import get_address_host_port
     except ImportError:
         raise TreadleError("this needs Dask: pip install 'treadle[dask]'") from None
+    try:
+        get_address_host_port(dask)
+    except (ValueError, NotImplementedError):
+        raise InputError(f"{dask!r} is not the address of a Dask scheduler; write it like tcp://head:8786") from None
     try:
         client = Client(dask, timeout=CONNECT_S, set_as_default=False)  # type: ignore[no-untyped-call]
     except (OSError, ValueError):

@@ -42,11 +42,13 @@ def conclusion(contrast: Contrast) -> Iterator[Line]:
 
 def _extremes(contrast: Contrast, scope: Scope) -> Iterator[Line]:
     """Who gains most and who loses most: in waiting, or where that does not change, in turnaround."""
-    for direction, verb in ((-1, "gains"), (1, "loses")):
+    named = None
+    for direction, verb in ((-1, "gains"), (1, "loses"))[bool(contrast.dropped) :]:  # dropping work is no gain
         for measure in ("p95_wait_ms", "mean_turnaround_ms"):
             rows = [row for row in contrast.differences if (row.scope, row.measure) == (scope, measure)]
-            if moved := [row for row in rows if direction * (row.change or 0) > 0]:
+            if moved := [row for row in rows if direction * (row.change or 0) > 0 and row.name != named]:
                 row = max(moved, key=lambda row: (not row.within_error, abs(row.change or 0)))
+                named = row.name
                 figures = f"{title(measure)} goes from {shown(measure, row.before)} to {shown(measure, row.after)}"
                 doubt = ", which is within the baseline's error" if row.within_error else ""
                 yield Line(f"{scope.capitalize()} {row.name} {verb} most: {figures}{doubt}.", _cell(row).tone)
