@@ -3,7 +3,7 @@ SOURCES := pyproject.toml setup.py $(shell find src/treadle -type f -not -name '
 # Tests of the code that is compiled; they run a second time, against the compiled copy.
 COMPILED_TESTS := $(wildcard tests/core tests/replay)
 
-.PHONY: install demo test lint clean
+.PHONY: install demo test lint reference clean
 
 # .venv holds a compiled copy for use, and .venv-dev the interpreted source for editing.
 install: .venv/installed
@@ -11,7 +11,7 @@ install: .venv/installed
 .venv/installed: $(SOURCES)
 	test -x .venv/bin/python || $(PYTHON) -m venv .venv
 	rm -rf build
-	@echo "Installing Treadle; compiling its core takes a minute or two."
+	@echo "Installing Treadle; compiling its core takes a few minutes."
 	.venv/bin/pip install --quiet --disable-pip-version-check '.[all]'
 	rm -rf build
 	touch $@
@@ -34,6 +34,9 @@ lint: .venv-dev/installed
 	.venv-dev/bin/ruff format --check .
 	.venv-dev/bin/mypy
 	.venv-dev/bin/lint-imports
+
+reference: .venv-dev/installed
+	.venv-dev/bin/python docs/reference/generate.py
 
 clean:
 	rm -rf .venv .venv-dev build dist src/*.egg-info

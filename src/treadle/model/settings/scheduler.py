@@ -10,11 +10,11 @@ Count = Annotated[int, Meta(ge=0)]
 
 
 class SchedulerSettings(Struct, frozen=True):
-    master_share: Annotated[float, Meta(gt=0, le=1)] = 0.5
+    master_share: Annotated[float, Meta(gt=0, le=1)] = 0.5  # the most of the cluster that masters may hold
     half_life_ms: int = 0  # of past use; 0 forgets it at once
-    preempt_for_guarantees: bool = False
-    preempt_for_priority: bool = False
-    grace_ms: int = 10_000
+    preempt_for_guarantees: bool = False  # stop others' tasks to give a queue its guarantee
+    preempt_for_priority: bool = False  # stop tasks of lower priority, in the same queue, for a job of higher
+    grace_ms: int = 10_000  # between the request to stop and the kill, unless the job sets its own
     max_notice_ms: int = 900_000  # the most that a job's notice, or its grace, may delay a preemption or a drain
     free_retries: Count = 3  # after a node or a device fails
     create_queues: bool = False  # a job may name a queue that is not listed
@@ -22,16 +22,16 @@ class SchedulerSettings(Struct, frozen=True):
 
 class QueueSettings(Struct, frozen=True):
     # The `share` policy's.
-    weight: Annotated[float, Meta(gt=0, le=1e9)] = 1.0
-    guarantee: Quota | None = None
+    weight: Annotated[float, Meta(gt=0, le=1e9)] = 1.0  # its share beside its siblings'
+    guarantee: Quota | None = None  # what it is served before weights count
     users: tuple[str, ...] | None = None  # who may submit, with groups as @name; None is everyone
 
     # Under any policy.
-    maximum: Quota | None = None
-    user_maximum: Quota | None = None
-    max_running_jobs: Count | None = None
-    user_max_running_jobs: Count | None = None
-    max_priority: int | None = None
-    user_max_priority: dict[str, int] = {}
-    default_time_ms: int | None = None
-    max_time_ms: int | None = None
+    maximum: Quota | None = None  # the most that it may hold
+    user_maximum: Quota | None = None  # the most that one user may hold in it
+    max_running_jobs: Count | None = None  # in the queue at once
+    user_max_running_jobs: Count | None = None  # of one user at once
+    max_priority: int | None = None  # the highest that a job may ask for
+    user_max_priority: dict[str, int] = {}  # the same, by user
+    default_time_ms: int | None = None  # of a job that sets no time limit
+    max_time_ms: int | None = None  # the longest time limit that a job may set

@@ -2,12 +2,33 @@
 
 from treadle.core.scheduler.amount import Amount
 from treadle.core.scheduler.native.floor import Floor
+from treadle.core.scheduler.native.pools import Pool
 from treadle.core.scheduler.native.requests import Request
 from treadle.core.scheduler.native.shapes import Shape
 from treadle.core.scheduler.native.sites import Site
 from treadle.core.scheduler.native.walk import Walk
-from treadle.core.scheduler.records import NEVER
+from treadle.core.scheduler.records import NEVER, Node
 from treadle.model.reasons import KeptFor, NoMatch, NoNodes, NoRoom, Pending, Reason
+
+
+class Look:
+    """What the nodes have for requests of one shape, whatever their queue, priority or time limit."""
+
+    def __init__(self, request: Request, floor: Floor) -> None:
+        self.large_enough: list[Node] = []
+        self.most_free = Amount()
+        self.roomy: list[tuple[Pool, Site, int]] = []  # with the free slots of each
+        self.free_slots = 0
+        for pool in request.shape.broad_pools():
+            for site in pool.sites():
+                if not request.may_use(site) or pool.fit(site, site.whole()) is None:
+                    continue
+                self.large_enough.append(site.node)
+                _widen(self.most_free, site)
+                free = request.bundled(pool.count(site, site.free(), request.together))
+                if free and (not request.spaced or floor.tags.allows(request, site.node)):
+                    self.roomy.append((pool, site, free))
+                    self.free_slots += free
 
 
 class Inquiry:
@@ -19,6 +40,8 @@ class Inquiry:
         self._walk = Walk(floor)
         self._walk.run()
         self._about_room: dict[tuple[int, str, str], list[Reason]] = {}
+        self._looks: dict[tuple[object, ...], Look] = {}
+        self._with_own_nodes = {site.only_user for site in floor.layout.sites.values()}
 
     def why(self, request: Request) -> list[Reason]:
         floor, applicant = self._floor, request.applicant
@@ -42,20 +65,21 @@ class Inquiry:
         for shape in [request.shape, *request.followers]:
             if not shape.is_possible():
                 return [self._why_impossible(shape)]
-        large_enough, most_free = [], Amount()
-        free_slots = usable_slots = 0
+        user = request.applicant.user if request.applicant.user in self._with_own_nodes else ""
+        spacing = request.kin if request.spaced else 0
+        key = (request.shape, request.together, request.per_node, request.bundled(request.together), spacing, user)
+        if key not in self._looks:
+            self._looks[key] = Look(request, floor)
+        look = self._looks[key]
+        large_enough, most_free, free_slots = look.large_enough, look.most_free, look.free_slots
+        usable_slots = 0
         keeping: Site | None = None
-        for pool in request.shape.broad_pools():
-            for site in pool.sites():
-                if not request.may_use(site) or pool.fit(site, site.whole()) is None:
-                    continue
-                large_enough.append(site.node)
-                _widen(most_free, site)
-                free = request.bundled(pool.count(site, site.free(), request.together))
-                if free and (not request.spaced or floor.tags.allows(request, site.node)):
-                    usable = request.bundled(pool.count(site, floor.keeper.space_for(site, request), request.together))
-                    free_slots, usable_slots = free_slots + free, usable_slots + usable
-                    keeping = site if keeping is None and usable < free else keeping
+        for pool, site, free in look.roomy:
+            if usable_slots >= request.together:
+                break
+            usable = request.bundled(pool.count(site, floor.keeper.space_for(site, request), request.together))
+            usable_slots += usable
+            keeping = site if keeping is None and usable < free else keeping
         if not large_enough:
             return [NoNodes(len(floor.layout.sites), request.partition)]
         if keeping is not None and usable_slots < request.together <= free_slots:
