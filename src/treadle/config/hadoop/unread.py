@@ -44,7 +44,7 @@ _WATCHED = re.compile(
 _HARMLESS = re.compile(
     r"""yarn\.scheduler\.(configuration\..+ | include-port-in-node-name | skip\.node\.multiplier)
     | yarn\.scheduler\.capacity\.(schedule-asynchronously\..+ | multi-node-.+ | application\.fail-fast
-        | user-metrics\.enable | workflow-priority-mappings-override\.enable | queue\.auto\.refresh\..+)
+        | workflow-priority-mappings-override\.enable | queue\.auto\.refresh\..+)
     | yarn\.scheduler\.capacity\.root\..*(reservation-[a-z-]+ | show-reservations-as-queues
         | (average|instantaneous-max)-capacity | multi-node-sorting\.policy)
     | yarn\.scheduler\.fair\.(continuous-scheduling-.+ | locality-delay-(node|rack)-ms | event-log-enabled)

@@ -127,6 +127,7 @@ class Beats(Struct, frozen=True):
     rack_delay: int = -1  # on top of the other; negative follows from the ask
     reset_on_rack: bool = True
     trade_reservations: bool = True
+    user_metrics: bool = False  # keeping them refreshes the users' limits more often
     master_label: str = ""  # for the master of a job that names none
     masters_borrow: bool = False  # the nodes of a shared partition
 

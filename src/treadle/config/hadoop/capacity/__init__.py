@@ -61,6 +61,7 @@ def _beats(properties: Properties) -> Beats:
         rack_delay=properties.integer(f"{PREFIX}rack-locality-additional-delay", usual.rack_delay),
         reset_on_rack=properties.flag(f"{PREFIX}rack-locality-full-reset", usual.reset_on_rack),
         trade_reservations=properties.flag(f"{PREFIX}reservations-continue-look-all-nodes", usual.trade_reservations),
+        user_metrics=properties.flag(f"{PREFIX}user-metrics.enable", usual.user_metrics),
         master_label=properties.trimmed(f"{MASTER_LABELS}default-node-label-expression", usual.master_label),
         masters_borrow=properties.flag(f"{MASTER_LABELS}allow-non-exclusive-allocation", usual.masters_borrow),
     )

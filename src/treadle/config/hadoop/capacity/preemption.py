@@ -1,8 +1,8 @@
 """The keys of the monitor that preempts for the Capacity scheduler."""
 
 from collections import Counter
-from ctypes import c_float
 
+from treadle.config.hadoop.capacity.claims import f32
 from treadle.config.hadoop.properties import Properties
 from treadle.model.settings.capacity import PREFIX, CapacityQueue, Preemption, WithinQueues
 
@@ -34,7 +34,7 @@ def read_preemption(properties: Properties, root: CapacityQueue) -> Preemption |
     preemption = Preemption(
         interval_ms=interval_ms,
         wait_ms=wait_ms,
-        most_per_round=properties.real(f"{PREEMPTION}total_preemption_per_round", c_float(0.1).value),
+        most_per_round=properties.real(f"{PREEMPTION}total_preemption_per_round", f32(0.1)),
         dead_zone=properties.real(f"{PREEMPTION}max_ignored_over_capacity", 0.1, bits=64),
         pace=properties.real(f"{PREEMPTION}natural_termination_factor", 0.2, bits=64),
         cautious=properties.flag(f"{PREEMPTION}conservative-drf", False),
@@ -86,7 +86,7 @@ def _within_queues(properties: Properties) -> WithinQueues | None:
         properties.refuse(f"{WITHIN}preemption-order-policy", f"is {order!r}; write userlimit_first or priority_first")
     within = WithinQueues(
         threshold=properties.real(f"{WITHIN}minimum-threshold", 0.5),
-        most=properties.real(f"{WITHIN}max-allowable-limit", c_float(0.2).value),
+        most=properties.real(f"{WITHIN}max-allowable-limit", f32(0.2)),
         users_first=order.lower() == "userlimit_first",
         cautious=properties.flag(f"{WITHIN}conservative-drf", True),
     )

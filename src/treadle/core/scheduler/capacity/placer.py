@@ -60,7 +60,9 @@ class CapacityPlacer(BeatPlacer):
     def new_ask(self, applicant: Applicant, size: Amount, priority: int, request: int, for_master: bool) -> BeatAsk:
         job = job_of(applicant)
         ask = CapacityAsk(job, self.books.leaf_of(job), size, priority, request, for_master)
-        if not for_master:
+        if for_master:
+            ask.partition = self.books.master_label(job.spec, ask.leaf)
+        else:
             self.books.check_label(ask.partition, ask.leaf)
         return ask
 

@@ -35,7 +35,6 @@ class CapacityAsk(BeatAsk):
     def __init__(self, job: Job, leaf: LeafQueue, size: Amount, priority: int, request: int, for_master: bool) -> None:
         super().__init__(job, size, priority, request, for_master)
         calculator, most = leaf.calculator, leaf.max_size
-        self.partition = job.master_partition if for_master else job.partition
         self.job = job
         self.leaf = leaf
         self.vector = calculator.vector(size)

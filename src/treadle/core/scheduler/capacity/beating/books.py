@@ -22,9 +22,12 @@ class Books(CapacityPolicy):
         super().__init__(settings, Cluster())
         self.master_beat_ms = settings.yarn.master_beat_ms
         self.masters_borrow = self.settings.beats.masters_borrow
+        self.user_metrics = self.settings.beats.user_metrics
         self.trading = self.settings.beats.trade_reservations
         self.figures: dict[Queue, Figures] = {}
-        self.founders: set[str] = set()  # jobs that were judged before their queue was made, without its defaults
+        self.founded_ms: dict[
+            str, int
+        ] = {}  # by job: when it was judged without the defaults of a queue yet to be made
         self.parked: dict[str, list[Job]] = {}  # by user, in order of arrival
         self.edition = 0  # goes up with every change of an account
         self.late_ms = -1  # the last moment whose masters are known to have had their turn
@@ -75,7 +78,7 @@ class Books(CapacityPolicy):
         super().check_job(replace(spec, label=label), queue, path)
         self.check_label(label, queue)
         if queue is None:
-            self.founders.add(spec.id)
+            self.founded_ms[spec.id] = self.cluster.now_ms
 
     def master_label(self, spec: JobSpec, queue: Queue | None) -> str:
         return spec.label or self.settings.beats.master_label or ("" if queue is None else queue.settings.default_label)
@@ -91,9 +94,9 @@ class Books(CapacityPolicy):
 
     def admit(self, job: Job, leaf: LeafQueue) -> None:
         self.edition += 1
-        master, founded = job.spec.master, job.spec.id in self.founders
-        job.master_partition = self.master_label(job.spec, None if founded else leaf)
-        if founded and job.spec.priority is None:
+        master, founded_ms = job.spec.master, self.founded_ms.get(job.id)
+        job.master_partition = self.master_label(job.spec, None if founded_ms == job.submit_ms else leaf)
+        if founded_ms is not None and job.spec.priority is None:
             job.priority = 0
         if master is not None:
             size = self.stepped(master).capped(leaf.max_size).capped(self.calculator.vector_of(self.intake.largest))
@@ -166,4 +169,6 @@ class Books(CapacityPolicy):
             figures = self.figures[leaf]
             figures.note_use(job.owner, leaf.account(container.partition))
             figures.forget_limits(self.masters_ms())
+            if self.user_metrics:
+                figures.user_limit(leaf.account(container.partition), OWN)
             leaf.reweigh(job)
