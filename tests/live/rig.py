@@ -257,9 +257,10 @@ class Cluster(ExitStack):
             self.await_node(name)
         return nodes
 
-    def add_node(self, name, settings="", *, resources="4G, 4 cpus", env=None, user=None, wait=True):
+    def add_node(self, name, settings="", *, resources="4G, 4 cpus", env=None, user=None, wait=True, prefix=()):
         """`settings` go on in the [node] section."""
         machine = self.machine(name, f'[node]\nname = "{name}"\nresources = "{resources}"\n{settings}', env)
+        machine.prefix += prefix
         if user:
             shutil.chown(machine.home, user)
         machine.start("agent", "--join", self.ticket("join"), user=user)

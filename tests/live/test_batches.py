@@ -1,9 +1,13 @@
 """Scripts, arrays, gangs, checkpoints, shares and bookings."""
 
 import sys
+from functools import partial
 from textwrap import dedent
 
+import pytest
+
 from tests.live.rig import until
+from treadle import Refused
 
 ALL_REDUCE = """
 import os, socket, time
@@ -69,6 +73,30 @@ def test_change(private):
     private.treadle("change", job.id, "--queue", "long", "--priority", 5, "--time", "30m")
     job = private.client.job(job)
     assert (job.queue, job.priority, job.time_limit_ms, job.held) == ("root.long", 5, 1_800_000, True)
+
+
+def test_a_change_that_only_some_jobs_can_take_says_so(private):
+    jobs = [private.client.submit("true", hold=True, queue=queue) for queue in ("long", "default")]
+    with pytest.raises(Refused, match="1 of 2 jobs were not changed: the time limit may be at most 1 h"):
+        private.client.change(*jobs, time="2h")
+    assert [private.client.job(job).time_limit_ms for job in jobs] == [3_600_000, 7_200_000]
+
+
+def test_a_preemptible_job_gives_way_and_runs_again(private):
+    filler = private.client.submit(
+        "echo $TREADLE_ATTEMPT; [ $TREADLE_ATTEMPT = 1 ] || sleep 600", gpus=4, preemptible=True
+    )
+    until(lambda: private.client.logs(filler))
+    assert private.client.wait(private.client.submit("true", gpus=1)).state == "finished"
+    assert private.client.wait(filler).state == "finished"
+    assert [run.message for run in private.client.runs(filler)] == ["preempted", ""]
+
+
+def test_only_a_job_that_ends_in_time_is_backfilled(private):
+    submit = partial(private.client.submit, "sleep 600", cpus=0.1, memory="100M")
+    submit(gpus=3, time="1h")
+    assert submit(gpus=4).state == "waiting"
+    assert [submit(gpus=1, time=limit).state for limit in ("2h", "10m")] == ["waiting", "running"]
 
 
 def test_a_gang_finds_itself_across_nodes(make_cluster, as_root):

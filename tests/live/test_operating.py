@@ -1,5 +1,6 @@
 """What an admin does to a cluster, and sees of it."""
 
+import asyncio
 import json
 import re
 import signal
@@ -8,9 +9,17 @@ from pathlib import Path
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.live.rig import Machine, until, written
-from treadle import Refused
+from tests.live.rig import Machine, Private, until, written
+from tests.live.simulated import SimulatedAgent
+from treadle import Client, Refused
 from treadle.protocol import client as requests
+from treadle.protocol.agent import Report
+from treadle.protocol.program import Usage
+
+CAPACITY = """<configuration>
+<property><name>yarn.scheduler.capacity.root.queues</name><value>etl</value></property>
+<property><name>yarn.scheduler.capacity.root.etl.capacity</name><value>100</value></property>
+</configuration>"""
 
 
 def gpus(count):
@@ -82,6 +91,11 @@ def test_reload_takes_a_good_file_and_a_bad_one_changes_nothing(site):
     assert "manager.lease takes effect at the next start" in site.head.treadle("reload").stderr
     assert site.client.wait(site.submit("true", queue="new")).state == "finished"
     assert [run.finish_ms for run in site.client.runs(running)] == [None]
+    held = site.submit("true", queue="new", hold=True)
+    file.write_text(f"{before}\n[queues.default]")
+    site.head.treadle("reload")
+    site.client.change(held, held=False)
+    assert site.client.wait(held).state == "finished"
     site.client.kill(running)
     site.client.wait(running)
 
@@ -131,6 +145,45 @@ def test_version_skew_and_malformed_requests_are_named(site):
 def test_peak_memory_is_recorded(site):
     job = site.client.wait(site.submit("dd if=/dev/zero bs=50M count=1 status=none | (sleep 2.5; wc -c)"))
     assert 50 <= site.client.runs(job)[0].usage.peak_memory_mib < 100
+
+
+def test_gpus_that_are_held_and_idle_are_shown(make_cluster):
+    cluster = make_cluster()
+
+    async def idle_away():
+        node = SimulatedAgent("a", Client(cluster.ticket("join")).connection.call(requests.Join("a", root=True)))
+        link = asyncio.create_task(node.link.keep(node))
+        job = cluster.submit("true", gpus=2)
+        await asyncio.to_thread(until, lambda: node.running)
+        node.link.send(Report(*node.running, usage=Usage(gpu_percent=3, gpu_idle_ms=300_000)))
+        await asyncio.to_thread(until, lambda: cluster.client.job(job).warnings)
+        shown = [cluster.head.treadle(*words).stdout for words in (["jobs"], ["tasks", job.id], ["nodes"])]
+        link.cancel()
+        return shown
+
+    jobs, tasks, nodes = asyncio.run(idle_away())
+    assert all("idle for 5 min" in table for table in (jobs, tasks, nodes))
+    assert ("3%" in tasks, "2 nvidia.com/gpu held" in nodes) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        (
+            "fair-scheduler.xml",
+            '<allocations><queue name="etl"><maxRunningApps>1</maxRunningApps></queue></allocations>',
+        ),
+        ("capacity-scheduler.xml", CAPACITY),
+    ],
+)
+def test_hadoops_queues_can_be_used_live(tmp_path, file, text):
+    (tmp_path / file).write_text(text)
+    machine = Private(tmp_path / "home", tmp_path, env={"TREADLE_CONF": file})
+    try:
+        assert machine.treadle("run", "--queue", "etl", "echo", "ran").stdout == "ran\n"
+        assert "root.etl" in machine.treadle("queues").stdout
+    finally:
+        machine.close()
 
 
 def test_the_history_replays(site):

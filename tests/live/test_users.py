@@ -3,6 +3,7 @@
 import json
 import pwd
 import shutil
+import signal
 import socket
 import ssl
 import subprocess
@@ -13,6 +14,7 @@ from msgspec.structs import replace
 
 from tests.live.rig import ANN, BOB, until, written
 from treadle import Client, Refused, TreadleError
+from treadle.manager.operations.output import LOCAL_ABSENCE_S
 from treadle.protocol.address import ManagerAddress
 from treadle.protocol.client import CreateToken, Describe, Drain, Join, ListAudit, ListTokens, RevokeToken
 
@@ -45,13 +47,18 @@ def test_a_task_runs_as_whoever_the_kernel_names(lab, place):
     assert shown == subprocess.check_output(["id", ANN], text=True)
 
 
-def test_files_are_touched_with_the_submitters_rights(lab):
+def test_files_are_touched_with_the_submitters_rights_even_in_a_home_closed_to_root(lab):
     home, closed = lab.work / "home", lab.work / "closed"
     for folder in (home, closed):
         folder.mkdir(0o700)
     shutil.chown(home, ANN)
-    ann = lab.remote_client(ANN)
-    assert ann.wait(ann.submit("echo mine", chdir=home, output="out")).state == "finished"
+    squashed = ("setpriv", "--bounding-set=-dac_override,-dac_read_search")  # as root is on NFS
+    assert subprocess.run([*squashed, "ls", home], capture_output=True).returncode
+    node, ann = lab.add_node("squashed", prefix=squashed), lab.remote_client(ANN)
+    job = ann.wait(ann.submit("echo mine", chdir=home, output="out", where="node.name = squashed"))
+    assert (job.state, (home / "out").read_text()) == ("finished", "mine\n")
+    lab.head.treadle("remove", "squashed")
+    node.stop("agent")
     assert (home / "out").stat().st_uid == pwd.getpwnam(ANN).pw_uid
     assert ann.wait(ann.submit("echo x", chdir=home, output=str(closed / "out"))).state == "failed"
     assert ann.wait(ann.submit("touch x", chdir=closed)).state == "failed"
@@ -75,6 +82,21 @@ def test_users_reach_only_their_own_jobs_and_admins_all(lab):
     assert ann.wait(job).message == f"killed by {ADMIN}"
     trail = [(entry["user"], entry["action"], entry["outcome"][:7]) for entry in lab.head.json("audit")]
     assert {(BOB, "kill", "refused"), (ADMIN, "kill", job.id)} <= set(trail)
+
+
+def test_run_on_a_node_outlasts_its_agent_but_its_job_does_not_outlast_it(lab):
+    node = lab.nodes["a"]
+    script = "echo $TREADLE_JOB; read line; echo $line; exec sleep 600"
+    running = node.popen("run", "sh", "-c", script, user=ANN, stdin=subprocess.PIPE)
+    job = running.stdout.readline().strip()
+    node.stop("agent", signal.SIGKILL)
+    time.sleep(LOCAL_ABSENCE_S + 0.5)
+    node.start("agent")
+    print("still here", file=running.stdin, flush=True)
+    assert running.stdout.readline() == "still here\n"
+    running.kill()
+    running.communicate()
+    assert lab.client.wait(job, timeout_s=60).message == "the client that ran it has gone"
 
 
 def test_a_queues_list_of_users_holds(lab):

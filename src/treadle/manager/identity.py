@@ -37,6 +37,11 @@ class Caller(Struct, frozen=True):
     groups: tuple[str, ...] = ()
     token: Token | None = None
 
+    @property
+    def node(self) -> str:
+        """The node through which the call came, if any."""
+        return self.via.removeprefix("node ") if self.via.startswith("node ") else ""
+
     def require_admin(self) -> None:
         if not self.admin:
             raise Forbidden(f"only an admin may do this, and {self.user} is not one")

@@ -26,7 +26,7 @@ class Job:
         self.latest: dict[int, Run] = {}  # by task
         self.attached = False  # to a client, without which it is killed
         self.followers = 0
-        self.abandonment: asyncio.TimerHandle | None = None
+        self.abandonment: asyncio.Task[None] | None = None
         self._change: asyncio.Event | None = None
 
     @cached_property

@@ -8,7 +8,7 @@ from treadle.core import events
 from treadle.manager import records
 from treadle.manager.identity import Caller
 from treadle.manager.job import Job
-from treadle.manager.operations.registry import operation
+from treadle.manager.operations.registry import audit, operation
 from treadle.manager.records import NodeRecord
 from treadle.manager.term import Manager
 from treadle.model.errors import InputError, Refused
@@ -139,7 +139,14 @@ async def change(manager: Manager, caller: Caller, request: Change) -> list[str]
     for job in jobs:
         if job.ended:
             raise Refused(f"job {job.id} has ended")
-    manager.demand(*(events.Change(job.id, *changes) for job in jobs))
+    refusals = manager.apply(*(events.Change(job.id, *changes) for job in jobs))
+    if 0 < len(refusals) < len(jobs):
+        outcome = f"{len(refusals):,} of {len(jobs):,} jobs were not changed: {refusals[0]}"
+        audit(manager, caller, request, outcome)
+        await manager.journal.settled()
+        raise Refused(outcome)
+    if refusals:
+        raise refusals[0]
     return [job.id for job in jobs]
 
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 
 from treadle.core import events
-from treadle.manager.identity import LOCAL, Caller
+from treadle.manager.identity import Caller
 from treadle.manager.job import Job
 from treadle.manager.operations.jobs import endpoint, find_own, reason, view
 from treadle.manager.operations.registry import operation
@@ -20,7 +20,8 @@ from treadle.protocol.client import POLL_MS, Enter, ReadLogs, ReadSession, Write
 from treadle.protocol.errors import Unavailable
 from treadle.protocol.views import Output
 
-LOCAL_ABSENCE_S = 5  # a client on this machine that hangs up is gone; one elsewhere may only be cut off
+LOCAL_ABSENCE_S = 5  # a client on one of the cluster's machines that hangs up is gone
+ABSENCE_S = 60  # one elsewhere may only have lost its tunnel
 NODE_RETURN_S = 5  # how long the reader of an ended task waits for its node
 GLANCE_S = 0.5
 READER_BYTES = 2**20  # about what one reader may have in flight, however many tasks it follows
@@ -28,16 +29,24 @@ SMALLEST_READ_BYTES = 4096
 
 
 def await_follower(manager: Manager, job: Job, caller: Caller | None = None) -> None:
-    """Kills the job unless someone follows its output soon, and goes on doing so."""
+    """Kills the job unless someone follows its output again soon. `caller` is the last who did, if that is known."""
+    longest_s = ABSENCE_S if manager.site.private else manager.site.settings.manager.lease_ms // 1000
+    node = caller.node if caller else ""
+    absence_s = longest_s if not caller else ABSENCE_S if caller.token else LOCAL_ABSENCE_S
 
-    def abandon() -> None:
+    async def abandon() -> None:
+        """Counts ticks, so that a stall of the manager's own is not held against the client, nor one of its agent."""
+        reachable_s = 0
+        for _ in range(max(absence_s, longest_s)):
+            await asyncio.sleep(1)
+            reachable_s = 0 if node and node not in manager.agents.links else reachable_s + 1
+            if reachable_s >= absence_s:
+                break
         if not job.ended:
             manager.apply(events.Kill(job.id, "the client that ran it has gone"))
 
-    local = caller and caller.via == LOCAL
-    absence_s = LOCAL_ABSENCE_S if local else manager.site.settings.manager.lease_ms / 1000
     job.attached = True
-    job.abandonment = asyncio.get_running_loop().call_later(absence_s, abandon)
+    job.abandonment = asyncio.create_task(abandon())
 
 
 @operation()

@@ -33,7 +33,6 @@ MOST_DEPENDENCIES = 1000
 
 @operation(changes=True)
 async def submit(manager: Manager, caller: Caller, request: Submit) -> views.Job:
-    settings = manager.site.settings.manager
     require_submitter(manager, caller)
     spec, warnings = job_spec(manager, caller, request)
     earlier = [await find(manager, dependency.job) for dependency in request.after]
