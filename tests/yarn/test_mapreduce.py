@@ -30,6 +30,8 @@ def test_words_on_hdfs_are_counted_through_our_shuffle(yarn, jdk, tmp_path):
         **{f"mapreduce.{task}.java.opts": QUICK_START for task in ("map", "reduce")},
     }
     options = [f"-D{name}={value}" for name, value in settings.items()]
+    for pages in ("hdfs", "datanode", "static"):  # HDFS wants these on its classpath, and Maven's jars lack them
+        (tmp_path / "webapps" / pages).mkdir(parents=True)
     with Jvm(java(tmp_path, "Hdfs", tmp_path / "hdfs", hdfs), tmp_path / "hdfs.log") as servers:
         while servers.line() != "ready":
             pass

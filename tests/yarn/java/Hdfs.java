@@ -2,6 +2,7 @@ import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.hdfs.HdfsConfiguration;
 import org.apache.hadoop.hdfs.server.datanode.DataNode;
 import org.apache.hadoop.hdfs.server.namenode.NameNode;
+import org.apache.hadoop.metrics2.lib.DefaultMetricsSystem;
 
 /** A NameNode and a DataNode on loopback, which last until standard input ends. */
 public class Hdfs {
@@ -13,6 +14,7 @@ public class Hdfs {
     for (String server : new String[] {"namenode.http-", "datanode.", "datanode.http.", "datanode.ipc."}) {
       conf.set("dfs." + server + "address", "127.0.0.1:0");
     }
+    DefaultMetricsSystem.setMiniClusterMode(true); // two servers in one JVM
     NameNode.format(conf);
     NameNode names = NameNode.createNameNode(new String[0], conf);
     DataNode.createDataNode(new String[0], conf);

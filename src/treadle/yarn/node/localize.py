@@ -30,6 +30,8 @@ def main() -> None:
         for file in plan["files"]:
             try:
                 grown |= _bring(file, cache, application)
+            except ImportError:
+                sys.exit(f"treadle: for {file['url']}, this node's {sys.executable} needs: pip install 'treadle[yarn]'")
             except Exception as error:  # of the file system, an archive or HDFS
                 sys.exit(f"treadle: cannot localize {file['url']}: {error}")
     if grown:
