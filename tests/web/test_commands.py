@@ -14,7 +14,7 @@ from urllib.error import HTTPError
 import pytest
 from playwright.sync_api import expect
 
-from tests.live.rig import Machine, written
+from tests.live.rig import ANN, Cluster, Machine, Postgres, written
 from tests.web.rig import opened
 
 TALKER = r"""
@@ -130,3 +130,15 @@ def test_top_keeps_a_terminal_up_to_date(lab):
         errors = process.communicate()[1]
         os.close(ours)
     assert (process.returncode, errors) == (0, "")
+
+
+def test_web_on_a_node_acts_as_its_local_user_and_searches_postgresql(needs, visit):
+    needs(os.geteuid() == 0 and Postgres.PROGRAMS, "root and PostgreSQL")
+    with Cluster("[manager]\nallow_root = true", postgres=True) as cluster:
+        node = cluster.start().add_node("n1", 'isolation = "none"')
+        for name in ("100% Über", "1000 Über"):
+            cluster.submit("true", name=name, hold=True)
+        with opened(node, "web", user=ANN) as link:
+            page = visit(link.replace("/#", "/jobs?q=100%25+BER#"))
+            expect(page.get_by_title("Your jobs")).to_have_text(ANN)
+            expect(page.locator("tbody .clip")).to_have_text(["100% Über"])
