@@ -10,7 +10,7 @@ from treadle import Client
 
 
 def test_two_at_once_share_one_manager(fresh):
-    both = [fresh.popen("run", "--cpus", "0.1", "sh", "-c", "echo $TREADLE_JOB") for _ in range(2)]
+    both = [fresh.popen("run", "--cpus", "0.1", "--queue", "any", "sh", "-c", "echo $TREADLE_JOB") for _ in range(2)]
     assert sorted(each.communicate()[0] for each in both) == ["1\n", "2\n"]
 
 

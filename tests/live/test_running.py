@@ -1,5 +1,6 @@
 """`run`, `submit` and their companions, on one machine."""
 
+import json
 import os
 import pty
 import signal
@@ -65,6 +66,8 @@ def test_submit_wait_logs_jobs(private):
     job = job.stdout.strip()
     assert private.json("wait", job, code=3)[0]["state"] == "failed"
     assert private.treadle("logs", job).stdout == "try 0\ntry 1\n"
+    last = json.loads(private.treadle("logs", "--json", job).stdout.splitlines()[-1])
+    assert last == {"task": 0, "attempt": 1, "stream": "stdout", "text": "try 1\n"}
     assert [(run["attempt"], run["exit_code"]) for run in private.json("tasks", job)] == [(0, 3), (1, 3)]
     assert r"\x1b[2Jx" in private.treadle("jobs", job).stdout
     assert [queue["queue"] for queue in private.json("queues")] == ["root", "root.default", "root.long"]

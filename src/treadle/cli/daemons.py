@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
-import msgspec
+from msgspec.structs import replace
 
 from treadle.cli.configuring import conf_options
 from treadle.cli.output import warn
@@ -191,7 +191,7 @@ def _join(home: Path, ticket: str, node: str) -> None:
     except Refused:
         if not held or held.fingerprint != offered.fingerprint:
             raise
-        own = msgspec.structs.replace(offered, token=held.token).ticket()  # it has joined before
+        own = replace(offered, token=held.token).ticket()  # it has joined before
     file.touch(0o600)
     file.write_text(f"{own}\n")
     (home / CLUSTER_MARK).touch()
@@ -238,9 +238,8 @@ def _be_private(home: Path) -> None:
 
     def read_settings() -> "Settings":
         settings = read()
-        return msgspec.structs.replace(
-            settings, manager=msgspec.structs.replace(settings.manager, lease_ms=PRIVATE_LEASE_MS)
-        )
+        scheduler = settings.scheduler if settings.queues else replace(settings.scheduler, create_queues=True)
+        return replace(settings, scheduler=scheduler, manager=replace(settings.manager, lease_ms=PRIVATE_LEASE_MS))
 
     for name in ("TREADLE_CONF", "TREADLE_DEVICE_ROOT"):
         if path := os.environ.get(name):

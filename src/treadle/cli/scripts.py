@@ -14,6 +14,9 @@ from treadle.model.errors import InputError
 
 LARGEST_SCRIPT_BYTES = 4 * 2**20
 Options = dict[str, Any]
+_PLAIN_SRUN = re.compile(
+    rb"(\s*)srun(?:\s+(?:-u|--unbuffered|--cpu[-_]bind=\S+|--kill-on-bad-exit(?:=1)?))*\s+(?=[\w./])"
+)
 
 
 def is_script(word: str) -> bool:
@@ -55,11 +58,21 @@ def read_script(path: Path, parse: Callable[[list[str]], Options]) -> Options:
         with _blaming(path, "#SBATCH"):
             theirs = parse(sbatch.translated())
         if theirs.get("gang"):
-            warn(f"{path}: the whole script runs once for each of its {theirs['tasks']} tasks, and needs no srun")
-        elif re.search(rb"^\s*srun\b", script, re.MULTILINE):
-            warn(f"{path}: Treadle has no srun; give the command by itself")
-        own = merged(theirs, own) | {"slurm": True}
+            warn(f"{path}: the whole script runs once for each of its {theirs['tasks']} tasks")
+        own, script = merged(theirs, own) | {"slurm": True}, _without_srun(script, path)
     return own | {"script": script}
+
+
+def _without_srun(script: bytes, path: Path) -> bytes:
+    """Each task runs the script, so `srun COMMAND` comes to the command itself, unless options make it a step."""
+    lines = script.split(b"\n")
+    for index, line in enumerate(lines):
+        if plain := _PLAIN_SRUN.match(line):
+            lines[index] = plain[1] + line[plain.end() :]
+            warn(f"{path}: line {index + 1}: the job's copy runs the command without srun")
+        elif re.match(rb"[^#]*\bsrun\s", line):
+            warn(f"{path}: line {index + 1}: Treadle has no srun; give the command by itself")
+    return b"\n".join(lines)
 
 
 def _content(path: Path) -> bytes:
@@ -69,8 +82,8 @@ def _content(path: Path) -> bytes:
     if saved.startswith((b"\xff\xfe", b"\xfe\xff")):
         raise InputError("it is saved as UTF-16, which no shell reads; save it as UTF-8", path)
     script = saved.removeprefix(b"\xef\xbb\xbf")
-    if script.partition(b"\n")[0].endswith(b"\r"):
-        script = script.replace(b"\r\n", b"\n")
+    if b"\r" in script.partition(b"\n")[0]:
+        script = re.sub(rb"\r\n?", b"\n", script)
     if not script.strip():
         raise InputError("the script is empty", path)
     if path.suffix == ".py" and not script.startswith(b"#!"):

@@ -2,11 +2,14 @@
 
 import sys
 import time
-from collections.abc import Callable
-from functools import wraps
+from codecs import IncrementalDecoder, getincrementaldecoder
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial, wraps
 from typing import Any, get_args
 
 import click
+from msgspec.json import encode
 
 from treadle.cli.attaching import say, show
 from treadle.cli.output import json_option, print_json, print_table
@@ -15,7 +18,7 @@ from treadle.client.submission import duration_ms
 from treadle.model.facts import JobState
 from treadle.model.resources import MILLI, Resources
 from treadle.protocol.client import ListJobs, Selection
-from treadle.protocol.views import IDLE_MS, Job, Run
+from treadle.protocol.views import IDLE_MS, Job, Output, Run
 from treadle.words.amounts import duration, memory, resources
 
 PAGE = 2000  # jobs in one request
@@ -84,7 +87,8 @@ def tasks(job: str, as_json: bool) -> None:
 @click.option("-f", "--follow", is_flag=True, help="Go on until the job ends.")
 @click.option("--task", type=click.IntRange(min=-1), metavar="INDEX", help="Only this task's.")
 @click.option("--label", is_flag=True, help="Begin each line with its task's index.")
-def logs(job: str, follow: bool, task: int | None, label: bool) -> None:
+@json_option
+def logs(job: str, follow: bool, task: int | None, label: bool, as_json: bool) -> None:
     """Print a job's output and errors, task by task and attempt by attempt.
 
     \b
@@ -93,8 +97,19 @@ def logs(job: str, follow: bool, task: int | None, label: bool) -> None:
     """
     client = Client()
     side_by_side = follow and task is None and sum(client.job(job).tasks.values()) > 1
-    _, whole = show(client.output(job, task=task, follow=follow), label=label, by_line=side_by_side)
+    pieces = client.output(job, task=task, follow=follow)
+    _, whole = show(_printed_as_json(pieces) if as_json else pieces, label=label, by_line=side_by_side)
     sys.exit(not whole)
+
+
+def _printed_as_json(pieces: Iterable[Output]) -> Iterator[Output]:
+    """Passes on all but the output itself. A character may be split between two pieces."""
+    decoders = defaultdict[object, IncrementalDecoder](partial(getincrementaldecoder("utf-8"), "replace"))
+    for piece in pieces:
+        for stream, data in (("stdout", piece.stdout), ("stderr", piece.stderr)):
+            if text := decoders[piece.task, piece.attempt, stream].decode(data):
+                click.echo(encode({"task": piece.task, "attempt": piece.attempt, "stream": stream, "text": text}))
+        yield Output(note=piece.note, missing=piece.missing, job=piece.job)
 
 
 @click.command()

@@ -45,6 +45,7 @@ class Agents:
         self.running: defaultdict[str, dict[Attempt, Run]] = defaultdict(dict)  # by node
         self.links: dict[str, Link] = {}  # that have been welcomed
         self.first_welcome = asyncio.Event()
+        self.turn = asyncio.Lock()  # one is heard in each pass of the loop, so that a crowd holds no client up
         self._greeted: dict[str, tuple[Link, Hello]] = {}  # welcomed, or about to be
         self._silences: dict[str, asyncio.TimerHandle] = {}
         self._lease_ms = manager.site.settings.manager.lease_ms

@@ -42,7 +42,9 @@ async def _converse(manager: Manager, socket: web.WebSocketResponse, node: str |
     sender = asyncio.create_task(_send(link, socket))
     try:
         while link.open:
-            manager.agents.hear(link, messages)
+            async with manager.agents.turn:
+                manager.agents.hear(link, messages)
+                await asyncio.sleep(0)
             messages = await _receive(socket, MISSED_PINGS * manager.agents.ping_ms / 1000)
     finally:
         sender.cancel()
