@@ -136,6 +136,9 @@ def test_a_job_is_steered_by_keyboard_alone(lab, visit):
     page.keyboard.press("Enter")
     expect(page.locator("h1 .state")).to_have_text("killed")
     assert lab.client.job(job).message == "killed by ann"
+    press_tab_until(page, page.get_by_role("button", name="Run again"))
+    page.keyboard.press("Enter")
+    expect(page.locator(".log")).to_contain_text(re.compile("not really running.*not really running", re.DOTALL))
 
 
 def test_an_update_keeps_the_focus_and_half_typed_text(lab, visit):

@@ -31,7 +31,7 @@ class Task:
 
     def __init__(self, attempt: agent.Attempt, program: Program, size: Resources, port: int | None = None) -> None:
         self.attempt, self.program, self.size, self.port = attempt, program, size, port
-        self.lifetime_s = int(program.env.get(SECONDS, 60))
+        self.lifetime_s = int(program.env.get(SECONDS, 10))
         self.fate = program.env.get(FATE, "")
         self.exit: agent.Exit | None = None
         self._began = time.monotonic()
@@ -106,8 +106,10 @@ class Agent:
                 await self._send(agent.Report(attempt, agent.Exit(None)))
             case agent.Read() if message.attempt in self._tasks:
                 self._chores.create_task(self._read(self._tasks[message.attempt], message))
+            case agent.Read(call):
+                await self._send(agent.Output(call, b"This is a demo: the made-up past has no output.\n", ended=True))
             case agent.Call(call):
-                await self._send(agent.Done(call, "nothing really ran in the demo"))
+                await self._send(agent.Done(call, "nothing really runs in the demo"))
 
     async def _beat(self, interval_s: float) -> None:
         for number in count():

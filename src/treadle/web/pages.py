@@ -91,8 +91,9 @@ async def job(visit: Visit) -> Context:
         runs = await visit.ask(ask.ListRuns(found.id))
     except Forbidden:
         return {"job": found, "own": False}
-    task = visit.query.task
-    return {"job": found, "own": True, "task": runs[0].task if task is None and runs else task, **visit.paged(runs)}
+    task = runs[0].task if visit.query.task is None and runs else visit.query.task
+    attempts = sum(run.task == task for run in runs)
+    return {"job": found, "own": True, "task": task, "attempts": attempts, **visit.paged(runs)}
 
 
 async def why(visit: Visit) -> Context:
