@@ -18,7 +18,7 @@ MIB = 1 << 20
 def rumen(treadle, data, scratch, scale):
     """Two real jobs, over and over."""
     text, path = (data / "traces/rumen/2jobs2min-rumen-jh.json").read_text(), scratch / "rumen.json"
-    copies = int(1024 * MIB * scale) // len(text) + 1
+    copies = int(1030 * MIB * scale) // len(text)
     with path.open("w") as file:
         for copy in range(copies):
             file.write(

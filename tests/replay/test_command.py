@@ -157,6 +157,8 @@ def test_coverage_leaves_out_what_was_not_replayed(data):
         (TWO_STAGES, ("--set", "replay.node_sise=1G"), "did you mean"),
         (TWO_STAGES, ("--nodes", "missing.json"), "No such file"),
         (TWO_STAGES, ("--nodes", "3 x -4G"), "--nodes: '-4G' is not an amount"),
+        ("id,duration,gpus\na,5,1000000000\n", (), "a node would have 1,000,000,000 GPUs; the limit is 1,024"),
+        (TWO_STAGES, ("--nodes", "9000 x 1000 gpus"), "--nodes: the nodes would have 9,000,000 GPUs"),
         (TWO_STAGES, ("--time-zone", "Mars"), "'Mars' is not a time zone"),
         (TWO_STAGES, ("--mode", "yarn"), "needs Hadoop's configuration"),
     ],

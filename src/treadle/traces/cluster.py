@@ -10,16 +10,17 @@ from msgspec.structs import replace
 
 from treadle.model.errors import InputError
 from treadle.model.nodes import DEFAULT_RACK, NodeSpec
-from treadle.model.resources import MEMORY, MILLI, Resources
+from treadle.model.resources import GPU, MEMORY, MILLI, Resources
 from treadle.model.settings.replay import ReplaySettings
 from treadle.model.units import parse_amounts
 from treadle.model.workload import RecordedJob
 from treadle.traces.intake import MAX_NODES, Intake
 from treadle.traces.options import amounts_text
-from treadle.traces.readers.nodes import add_described
+from treadle.traces.readers.nodes import MAX_DEVICES, add_described
 from treadle.traces.rows import Row
 
 SHORT_FORM = re.compile(r"\s*(\d{1,9})\s*(?:nodes?\s*)?(?:(?:[x*\u00d7:]|of)(.+))?", re.IGNORECASE | re.DOTALL)
+MAX_GPUS = 2_000_000
 SPARE = 1.25  # room that a made-up cluster has over its load
 _WORDS = ("rack", "label", "labels", "model", "gpu_model", "gpu_memory")
 
@@ -51,6 +52,16 @@ def listed_nodes(intake: Intake) -> list[NodeSpec]:
         check_types((node.name, attribute) for node in nodes for attribute in node.attributes)
     shared = intake.shared_labels
     return [replace(node, exclusive=False) if shared.intersection(node.labels[:1]) else node for node in nodes]
+
+
+def within_limits(nodes: list[NodeSpec]) -> list[NodeSpec]:
+    """Each GPU is an object in a replay, so a slip in their number must not get that far."""
+    gpus = [node.resources.amounts().get(GPU, 0) // MILLI for node in nodes]
+    if max(gpus) > MAX_DEVICES:
+        raise InputError(f"a node would have {max(gpus):,} GPUs; the limit is {MAX_DEVICES:,}")
+    if sum(gpus) > MAX_GPUS:
+        raise InputError(f"the nodes would have {sum(gpus):,} GPUs; the limit is {MAX_GPUS:,}")
+    return nodes
 
 
 def named_hosts(intake: Intake) -> dict[str, str]:

@@ -69,14 +69,14 @@ def read_nodes(nodes: str | Path, settings: ReplaySettings) -> list[NodeSpec]:
     """From a file, a folder or the short form."""
     try:
         if isinstance(nodes, str) and cluster.SHORT_FORM.fullmatch(nodes.split("+")[0]) and not _exists(nodes):
-            return cluster.parse_nodes(nodes, settings)
+            return cluster.within_limits(cluster.parse_nodes(nodes, settings))
         intake = Intake(settings)
         _read_files([Path(nodes)], None, intake, None, for_nodes=True)
         hosts = cluster.named_hosts(intake).items()
         found = cluster.listed_nodes(intake) or [NodeSpec(host, settings.node_size, rack) for host, rack in hosts]
         if not found:
             raise InputError("it lists no node")
-        return found
+        return cluster.within_limits(found)
     except InputError as error:
         raise InputError(error.cause, error.file or (nodes if _exists(nodes) else "--nodes"), error.place) from None
 
@@ -197,7 +197,7 @@ def _workload(found: list[RecordedJob], nodes: list[NodeSpec], baseline_ms: int,
     _settle_ids(jobs, intake)
     return Workload(
         jobs,
-        nodes or cluster.own_nodes(jobs, intake),
+        nodes or cluster.within_limits(cluster.own_nodes(jobs, intake)),
         dict(left_out),
         _counted(intake.notes),
         _counted(intake.warnings),

@@ -46,7 +46,7 @@ class Calendar:
                 first, *others = (
                     parser.parse(text, default=_NO_DATE, dayfirst=order == "day-first") for order in orders
                 )
-        except (ValueError, OverflowError, Warning):
+        except (ValueError, ArithmeticError, Warning):
             first, others = _NO_DATE, []
         if first.year < 1973:
             raise InputError(f"{text!r} is not a time; write it like 2024-03-01 14:30:00, or as seconds from the start")
