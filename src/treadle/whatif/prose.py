@@ -7,7 +7,7 @@ from msgspec import Struct
 from treadle.model.resources import Resources
 from treadle.model.summary import Summary, Trouble
 from treadle.words.amounts import resources
-from treadle.words.text import counted, printable
+from treadle.words.text import aligned, counted, printable
 
 MOST_TROUBLES = 5
 
@@ -40,18 +40,11 @@ def troubles(found: Sequence[Trouble]) -> Iterator[Line]:
 
 
 def as_text(parts: Iterable[Sequence[Line] | Table]) -> str:
-    blocks = (_aligned(part) if isinstance(part, Table) else (printable(line.text) for line in part) for part in parts)
+    blocks = (_lines(part) if isinstance(part, Table) else (printable(line.text) for line in part) for part in parts)
     return "\n\n".join(filter(None, map("\n".join, blocks)))
 
 
-def _aligned(table: Table) -> Iterator[str]:
-    lines = [
-        list(map(printable, line)) for line in (table.header, *([cell.text for cell in row] for row in table.rows))
-    ]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    layout = "  ".join(
-        f"{{:{'<' if index < table.text_columns else '>'}{width}}}" for index, width in enumerate(widths)
-    )
-    yield from (layout.format(*line).rstrip() for line in lines)
+def _lines(table: Table) -> Iterator[str]:
+    yield from aligned([table.header, *([cell.text for cell in row] for row in table.rows)], table.text_columns)
     if table.footer:
         yield table.footer

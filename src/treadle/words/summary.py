@@ -1,12 +1,12 @@
 """A replay's summary, for a person to read."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from math import ceil
 
 from treadle.model.resources import CPU, GPU, Resources
 from treadle.model.summary import Beside, Group, Summary, Timeline
 from treadle.words.amounts import duration, resources
-from treadle.words.text import counted, printable
+from treadle.words.text import aligned, counted, printable
 
 MOST_ROWS = 12  # of a table; --json has them all
 _BARS = " ▁▂▃▄▅▆▇█"
@@ -66,7 +66,7 @@ def _groups(title: str, groups: Mapping[str, Group], resource: str) -> Iterator[
         for name, group in groups.items()
         if name in largest
     ]
-    yield from _aligned(
+    yield from aligned(
         [
             [
                 title,
@@ -96,7 +96,7 @@ def _trust(summary: Summary) -> Iterator[str]:
     if len(by_queue) > 1:
         largest = sorted(by_queue, key=lambda queue: -by_queue[queue].jobs)[:MOST_ROWS]
         rows += [_beside(f"mean turnaround in {queue}", by_queue[queue]) for queue in sorted(largest)]
-    yield from _aligned(rows)
+    yield from aligned(rows)
 
 
 def _beside(title: str, beside: Beside) -> list[str]:
@@ -119,10 +119,3 @@ def _timeline(timeline: Timeline) -> Iterator[str]:
             if queue in by_queue:
                 bars = "".join(_BARS[ceil(part / tallest * (len(_BARS) - 1))] for part in by_queue[queue])
                 yield f"{printable(queue):<{width}}  {side if timeline.recorded else ''} |{bars}|"
-
-
-def _aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for first, *rest in cells:
-        yield "  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])])

@@ -1,5 +1,7 @@
 """Keeps users' text as text, wherever it is shown."""
 
+from collections.abc import Iterator, Sequence
+
 
 def printable(text: str) -> str:
     """The text with control characters spelt out, so that a name cannot steer a terminal."""
@@ -13,3 +15,12 @@ def counted(count: int, noun: str) -> str:
 def as_cell(text: str) -> str:
     """Keeps a spreadsheet from taking a name for a formula."""
     return "'" + text if text and text[0] in "=+-@\t\r" else text
+
+
+def aligned(rows: Sequence[Sequence[str]], text_columns: int = 1) -> Iterator[str]:
+    """A table's lines. The columns after those of text hold figures, and are set flush right."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        text = map(str.ljust, row[:text_columns], widths)
+        yield "  ".join([*text, *map(str.rjust, row[text_columns:], widths[text_columns:])]).rstrip()

@@ -1,6 +1,5 @@
 """A replay, a comparison or a sweep as one page, which has no script and fetches nothing."""
 
-from heapq import nsmallest
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -11,7 +10,7 @@ import treadle
 from treadle.whatif import prose
 from treadle.whatif.compare import Comparison
 from treadle.whatif.compare import words as compared
-from treadle.whatif.measures import shown
+from treadle.whatif.measures import Goal, shown
 from treadle.whatif.outcome import Outcome, in_detail, play_in_detail
 from treadle.whatif.prose import Line, Table
 from treadle.whatif.report import replayed
@@ -19,6 +18,7 @@ from treadle.whatif.report.sides import MOST_JOBS, Bar, Piece, Sides
 from treadle.whatif.scenario import File, Replay, Scenario
 from treadle.whatif.sweep import Sweep
 from treadle.whatif.sweep import words as swept
+from treadle.whatif.sweep.point import Point
 from treadle.whatif.variant import Variant, read_variant
 from treadle.whatif.workers import hired
 from treadle.words.text import printable
@@ -106,15 +106,10 @@ def _of_sweep(sweep: Sweep) -> Page:
     chosen = sweep.answers[: MOST_SIDES - 1] or [swept.best(sweep.points, goal)]
     variants = [Variant(), *(read_variant(sweep.scenario, point.changes) for point in chosen)]
     outcomes = _played(sweep.scenario, variants)
-    figures = [swept.worst(goal, point.summary) for point in sweep.points]
-    kept = sorted(nsmallest(MOST_POINTS, range(len(figures)), key=lambda index: not sweep.points[index].met))
-    points, longest = [sweep.points[index] for index in kept], max(figures[index] or 0 for index in kept) or 1
-    bars = [
-        Bar(" · ".join(point.values().values()), [Piece(0, round(100 * (figure or 0) / longest, 2), tone, note)], text)
-        for point, figure in zip(points, (figures[index] for index in kept), strict=True)
-        for tone, note in [({True: "met", False: "missed", None: "running"}[point.met], "; ".join(point.missed))]
-        for text in [", ".join(filter(None, (shown(goal.key, figure), swept.unfinished(point.summary))))]
-    ]
+    listed = {point.name for point in (chosen + sweep.points)[:MOST_POINTS]}
+    points = [point for point in sweep.points if point.name in listed]
+    longest = max(swept.worst(goal, point.summary) or 0 for point in points) or 1
+    bars = [_bar(point, goal, longest) for point in points]
     notes = list(replayed.trust(outcomes[0].summary))
     if len(points) < len(sweep.points):
         notes.insert(0, Line(f"Only {len(points)} of {len(sweep.points):,} replays are listed; --out has them all."))
@@ -127,6 +122,14 @@ def _of_sweep(sweep: Sweep) -> Page:
         notes,
         (f"The {swept.heading(goal)}, by {' and '.join(points[0].values())}", bars),
     )
+
+
+def _bar(point: Point, goal: Goal, longest: float) -> Bar:
+    figure = swept.worst(goal, point.summary)
+    colour = "running" if point.met is None else "met" if point.met else "missed"
+    piece = Piece(0, round(100 * (figure or 0) / longest, 2), colour, "; ".join(point.missed))
+    words = filter(None, (shown(goal.key, figure), swept.unfinished(point.summary)))
+    return Bar(" · ".join(point.values().values()), [piece], ", ".join(words))
 
 
 def _played(scenario: Scenario, variants: list[Variant]) -> list[Outcome]:
