@@ -32,7 +32,7 @@ class Finder(Judge):
     def find(self) -> list[Spot]:
         """Looks first at room that is kept for it, and last at room that is kept for others."""
         keeper, request = self.floor.keeper, self.request
-        anything_kept = bool(keeper.reservations) or bool(keeper.bookings)
+        anything_kept = keeper.may_serve(request)
         if anything_kept and self._among(keeper.own_sites(request)):
             return self.spots
         if self.pool.has_room() and (self._near_wish() or self.pool.search(self) is not None):
@@ -160,7 +160,6 @@ class GangFinder(Finder):
 
 
 def find_spots(floor: Floor, request: Request, pool: Pool) -> list[Spot]:
-    keeper = floor.keeper
-    if not keeper.reservations and not keeper.bookings and not pool.has_room():
+    if not pool.has_room() and not floor.keeper.may_serve(request):
         return []
     return (GangFinder(floor, request, pool) if request.gang else Finder(floor, request, pool)).find()

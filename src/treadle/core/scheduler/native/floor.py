@@ -34,7 +34,6 @@ class Floor:
         self.doomed: dict[Container, None] = {}
         self.preemptible: dict[Container, None] = {}
         self.priorities: dict[str, dict[int, int]] = {}  # the number of requests, by queue and their job's priority
-        self.ranked_queues = 0  # in which priorities differ
         self.preemptible_requests = 0
         self.checked_version = -1
         self._held_by_user: dict[str, Amount] = {}
@@ -56,12 +55,12 @@ class Floor:
         request.user_holds = self._held_by_user.setdefault(request.applicant.user, request.user_holds)
         self.preemptible_requests += sign * int(request.preemptible)
         counts = self.priorities.setdefault(request.applicant.queue, {})
-        self.ranked_queues -= int(len(counts) > 1)
+        self.keeper.ranked_queues -= int(len(counts) > 1)
         priority = request.applicant.priority
         counts[priority] = counts.get(priority, 0) + sign
         if not counts[priority]:
             del counts[priority]
-        self.ranked_queues += int(len(counts) > 1)
+        self.keeper.ranked_queues += int(len(counts) > 1)
 
     def starves(self, passed: Request, overtaker: Request) -> bool:
         """Whether room should stand idle for a request, rather than go to a later one that can use it now."""

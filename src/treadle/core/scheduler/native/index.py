@@ -30,18 +30,22 @@ class Index:
         """Puts a node in the group for its open room, or in none if it takes no work."""
         group = site.group
         if group is not None:
-            group.members.pop(group.position(site))
-            self.occupied -= int(not group.members)
+            self._count(group, site, -1)
         site.group = None
         self._trim()
         self.moved.append(site)
         if site.accepting:
             site.group = group = self._group_of(site)
-            self.occupied += int(not group.members)
-            group.members.insert(group.position(site), site)
+            self._count(group, site, 1)
             if not group.listed:
                 group.listed = True
                 self.listed.append(group)
+
+    def _count(self, group: Group, site: Site, sign: int) -> None:
+        group.members ^= 1 << site.rank
+        self.occupied -= int(group.count > 0)
+        group.count += sign
+        self.occupied += int(group.count > 0)
 
     def _trim(self) -> None:
         most = LOG_LENGTH + 4 * self.occupied
@@ -49,7 +53,7 @@ class Index:
             self.moved = []
             self.moved_edition += 1
         if len(self.listed) > most:
-            self.groups = {key: group for key, group in self.groups.items() if group.members}
+            self.groups = {key: group for key, group in self.groups.items() if group.count}
             self.listed = []
             self.listed_edition += 1
 
@@ -103,7 +107,7 @@ class Ranking:
         self._judged.remove(group)
         group.listed = False
 
-    def cost(self, group: Group) -> float:
+    def _cost(self, group: Group) -> float:
         """Lower is better, and a negative cost means that it does not fit."""
         kind, room = group.kind, group.space.amount
         fit = self.need.fit(kind, kind.units, group.space, ANY_UNIT)
@@ -129,11 +133,11 @@ class Ranking:
     def _enter(self, group: Group) -> None:
         if group in self._judged:
             return
-        if not group.members:
+        if not group.count:
             group.listed = False
             return
         self._judged.add(group)
-        cost = self.cost(group)
+        cost = self._cost(group)
         if cost < 0.0:
             return
         low, high = 0, len(self.groups)

@@ -21,6 +21,7 @@ class Keeper:
         self._policy = policy
         self._guarantees = policy.guarantees()
         self._changed = changed
+        self.ranked_queues = 0  # in which priorities differ
         self.next_serial = 0
 
     def claims_on(self, site: Site) -> list[Claim]:
@@ -115,14 +116,26 @@ class Keeper:
         policy = self._policy
         return self._guarantees and policy.owed(request, request.least) and not policy.owed(holder, holder.least)
 
-    def may_let_in(self, ranked: bool) -> bool:
-        """Whether any kept room could be granted now. `ranked` says that jobs differ in priority."""
-        if self.bookings or (self.reservations and (ranked or self._guarantees)):
+    def may_let_in(self) -> bool:
+        """Whether any kept room could be granted now."""
+        if self.bookings or (self.reservations and self._any_may_outrank()):
             return True
         for reservation in self.reservations.values():  # noqa: SIM110 (a plain loop compiles to faster code)
             if reservation.ajar or reservation.ripe:
                 return True
         return False
+
+    def may_serve(self, request: Request) -> bool:
+        """Whether the request could be granted any kept room."""
+        if self.bookings or not self.reservations:
+            return bool(self.bookings)
+        if request.span_ms < NEVER or request.led or self._any_may_outrank():
+            return True
+        own = self.reservations.get(request)
+        return own is not None and (request.gang or bool(own.ripe))
+
+    def _any_may_outrank(self) -> bool:
+        return self._guarantees or self.ranked_queues > 0
 
     def own_sites(self, request: Request) -> list[Site]:
         """Where room is kept for the request or its user."""
@@ -138,9 +151,10 @@ class Keeper:
     def other_sites(self, request: Request) -> list[Site]:
         """Where it may get at room that is kept for others."""
         sites = dict.fromkeys(self.bookings) if request.span_ms < NEVER else {}
+        may_outrank = self.ranked_queues > 0 or (self._guarantees and self._policy.owed(request, request.least))
         for holder, reservation in self.reservations.items():
             stalled = request.led and holder.gang and bool(reservation.behind_masters)
-            if stalled or (holder is not request and self.outranks(request, holder)):
+            if stalled or (may_outrank and holder is not request and self.outranks(request, holder)):
                 sites.update(dict.fromkeys(reservation.claims))
             elif request.span_ms < NEVER or request.led:
                 sites.update(reservation.ajar)

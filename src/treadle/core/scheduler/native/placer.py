@@ -62,7 +62,7 @@ class Placer:
         for shape in self._floor.shapes.waiting:
             if shape.has_room():
                 return True
-        return bool(self._floor.shapes.waiting) and self._floor.keeper.may_let_in(self._floor.ranked_queues > 0)
+        return bool(self._floor.shapes.waiting) and self._floor.keeper.may_let_in()
 
     def _settle_ripe(self) -> bool:
         """Room that has been gathered never stands idle: it is granted out of turn, or else let go."""

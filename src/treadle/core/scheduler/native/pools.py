@@ -9,7 +9,6 @@ from treadle.core.scheduler.native.needs import ANY_UNIT, Fit, Need
 from treadle.core.scheduler.native.sites import Site, Space
 from treadle.model.expressions import Expression
 
-FEW: Final = 48  # so few nodes are quicker to judge one by one than to find among the rest
 _BITS_AS_BYTES: Final = bytes.maketrans(b"01", b"\0\1")
 
 
@@ -30,11 +29,10 @@ class Pool:
         self._layout = layout
         self._index = index
         mask &= layout.attributes.mask(where) if where else mask
-        self.size = mask.bit_count()
-        self._everyone = self.size == len(layout.sites)
+        self._mask = mask
+        self._everyone = mask.bit_count() == len(layout.sites)
         bits = "" if self._everyone else f"{mask:0{layout.width}b}"
         self._allowed = bits[::-1].encode().translate(_BITS_AS_BYTES)  # by rank
-        self._few = self.sites() if self.size <= FEW and len(layout.sites) > 8 * FEW else None
         self.roomy: Site | None = None  # a node that had room when last looked at
         self._full_edition = -1  # with `_full_at`, the place in the index's log at which no node had room
         self._full_at = 0
@@ -82,32 +80,21 @@ class Pool:
         return False
 
     def search(self, judge: Judge) -> Site | None:
-        if self._few is not None:
-            return self._search_few(self._few, judge)
+        """Among equals, the node that joined first comes first."""
         ranking = self._ranking
         ranking.catch_up()
         for position in range(len(ranking.groups) - 1, -1, -1):
-            members = ranking.groups[position].members
-            if not members:
+            group = ranking.groups[position]
+            if not group.count:
                 ranking.drop(position)
-            for member in range(len(members) - 1, -1, -1):
-                site = members[member]
-                if self.allows(site) and judge.accept(site):
-                    return site
+                continue
+            ranks = group.members if self._everyone else group.members & self._mask
+            while ranks:
+                rank = (ranks & -ranks).bit_length() - 1
+                if judge.accept(self._layout.by_rank[rank]):
+                    return self._layout.by_rank[rank]
+                ranks ^= 1 << rank
         return None
-
-    def _search_few(self, sites: list[Site], judge: Judge) -> Site | None:
-        left = sites.copy()
-        while True:
-            best: Site | None = None
-            best_cost = 0.0
-            for site in left:
-                cost = -1.0 if site.group is None else self._ranking.cost(site.group)
-                if cost >= 0.0 and (best is None or cost < best_cost):
-                    best, best_cost = site, cost
-            if best is None or judge.accept(best):
-                return best
-            left.remove(best)
 
 
 class AnyRoom(Judge):

@@ -33,7 +33,8 @@ class Preemption(Taker):
     def run(self) -> bool:
         """Returns whether any container was told to stop."""
         floor, now_ms = self._floor, self._floor.cluster.now_ms
-        wanted = self._for_guarantees or bool(floor.preemptible) or (self._by_priority and floor.ranked_queues > 0)
+        by_priority = self._by_priority and floor.keeper.ranked_queues > 0
+        wanted = self._for_guarantees or bool(floor.preemptible) or by_priority
         self._put_off = wanted and bool(floor.shapes.waiting) and now_ms < self._paused_until_ms
         if not wanted or not floor.shapes.waiting or self._put_off:
             return False

@@ -105,17 +105,8 @@ class Group:
         self.key = key
         self.kind = kind
         self.space = space
-        self.members: list[Site] = []  # the lowest rank last
+        self.members = 0  # a mask of their ranks
+        self.count = 0
         self.listed = False  # every ranking has it, or will find it in the index's log
         self.waste = 0.0
         self.waste_version = -1
-
-    def position(self, site: Site) -> int:
-        low, high = 0, len(self.members)
-        while low < high:
-            middle = (low + high) >> 1
-            if self.members[middle].rank > site.rank:
-                low = middle + 1
-            else:
-                high = middle
-        return low
