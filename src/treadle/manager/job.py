@@ -1,8 +1,9 @@
 """One job, as the manager holds it."""
 
 import asyncio
+import re
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import msgspec
 
@@ -13,6 +14,13 @@ from treadle.protocol.client import Submit
 from treadle.protocol.errors import NotFound
 
 _decode_submission = msgspec.json.Decoder(Submit).decode
+# A waiting job keeps its submission as text. Most of it is a script and variables, which many jobs have in common.
+_SETTING = re.compile(r'("(?:script|cwd|env)":[^}]*)')
+
+
+@lru_cache(maxsize=64)
+def _shared(text: str) -> str:
+    return text
 
 
 class Job:
@@ -20,7 +28,7 @@ class Job:
         self.id = fact.key
         self.fact = fact
         self.tally = tally
-        self.encoded_submission = encoded_submission  # a third of the size, which tells when many jobs wait
+        self._submission_parts = tuple(map(_shared, _SETTING.split(encoded_submission, maxsplit=1)))
         self.tasks: dict[int, TaskFact] = {}
         self.runs: list[Run] = []  # in order of starting
         self.latest: dict[int, Run] = {}  # by task
@@ -28,6 +36,10 @@ class Job:
         self.followers = 0
         self.abandonment: asyncio.Task[None] | None = None
         self._change: asyncio.Event | None = None
+
+    @property
+    def encoded_submission(self) -> str:
+        return "".join(self._submission_parts)
 
     @cached_property
     def submission(self) -> Submit:
