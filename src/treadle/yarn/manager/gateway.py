@@ -26,7 +26,7 @@ from treadle.yarn.manager.applications import Applications
 from treadle.yarn.manager.doors import Doors
 from treadle.yarn.manager.hosts import Hosts
 from treadle.yarn.manager.launches import launch
-from treadle.yarn.manager.records import Options, Shelf
+from treadle.yarn.manager.records import VERSION, Options, Shelf
 from treadle.yarn.manager.reports import Reports
 from treadle.yarn.manager.sizes import Sizes
 from treadle.yarn.manager.tokens import Tokens
@@ -46,6 +46,8 @@ class Gateway(Extension):
         self._stored = Shelf(manager, "options", Options)
         ports = dict.fromkeys(USUAL_PORTS, 0) if manager.site.private else USUAL_PORTS
         self.options = self._stored.get("") or Options(manager.now_ms(), secrets.token_bytes(32), ports)
+        if self.options.version != VERSION:
+            raise InputError("another version of Treadle stored YARN's applications", manager.site.store.database.name)
         self.keeps_awake = self.options.on
         self.began_ms = manager.now_ms()
         self.tokens = Tokens(self.options.key)

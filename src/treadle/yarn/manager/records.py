@@ -1,4 +1,4 @@
-"""What is stored, beside the jobs themselves. A change here needs a new version of the manager's store."""
+"""What is stored, beside the jobs themselves. A change here, or in a message kept here, needs a new `VERSION`."""
 
 from typing import Generic, TypeVar
 
@@ -13,6 +13,7 @@ from treadle.yarn.sockets import LOOPBACK
 from treadle.yarn.wire.containers import Allocation, Farewell, Registration
 from treadle.yarn.wire.reports import ApplicationReport, AttemptReport
 
+VERSION = 1
 Value = TypeVar("Value")
 
 
@@ -25,6 +26,7 @@ class Options(Struct, frozen=True):
     trusted: tuple[str, ...] = ()
     env: dict[str, str] = {}
     cache_mib: int = 10_240
+    version: int = VERSION  # of all these records
 
 
 class Ticket(Struct, frozen=True):
