@@ -23,6 +23,10 @@ address = "{address}"
 kind = "gpu"
 id = "{name}-gpu"
 variable = "GPUS"
+[[node.devices.listed]]
+kind = "acme.com/fpga"
+id = "{name}-fpga"
+variable = "FPGAS"
 """
 NODES = {"left": "127.0.0.2", "right": "127.0.0.3"}
 
@@ -39,7 +43,7 @@ def shared_yarn():
 
 @pytest.fixture
 def yarn(shared_yarn):
-    """An idle cluster with YARN on. Each of its two nodes has 4 GiB, 4 CPUs and a GPU."""
+    """An idle cluster with YARN on. Each of its two nodes has 4 GiB, 4 CPUs, a GPU and an FPGA."""
     yield shared_yarn
     for job in shared_yarn.client.jobs(states=["running", "waiting"]):
         shared_yarn.client.kill(job)

@@ -5,13 +5,17 @@ import hashlib
 import json
 import re
 import socket
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, Request, build_opener
 
 from tests.live.rig import until
 from treadle.yarn.wire import rpc
+from treadle.yarn.wire.containers import Allocation, Heartbeat, Registration, Start, Started
+from treadle.yarn.wire.ids import ApplicationId
 from treadle.yarn.wire.proto import Message, One, Pair, decode, encode
+from treadle.yarn.wire.reports import ApplicationReport
+from treadle.yarn.wire.submission import LaunchContext, Resource, ResourceRequest, Submission
 from treadle.yarn.wire.writable import Reader, delimited
 
 CLIENT, SCHEDULER, NODE = "ApplicationClientProtocolPB", "ApplicationMasterProtocolPB", "ContainerManagementProtocolPB"
@@ -140,6 +144,32 @@ class Wire(AbstractContextManager):
         if header.status:
             raise Thrown(f"{header.java_class}: {header.error}")
         return decode(kind, reader.delimited())
+
+
+class Master(ExitStack):
+    """An unmanaged one, registered."""
+
+    def __init__(self, yarn):
+        super().__init__()
+        self.yarn, client = yarn, self.enter_context(Wire(yarn.port))
+        self.id = client("getNewApplication", reply=One[ApplicationId]).value
+        client("submitApplication", One(Submission(self.id, LaunchContext(), unmanaged=True)), kind=One[Submission])
+        report = client("getApplicationReport", One(self.id), One[ApplicationReport], One[ApplicationId]).value
+        self.token = report.master_token
+        self.dial()
+        self.scheduler("registerApplicationMaster", Registration())
+
+    def dial(self):
+        self.scheduler = self.enter_context(Wire(self.yarn.port, SCHEDULER, self.token))
+
+    def beat(self, response_id, count=None, memory_mib=128):
+        asks = [] if count is None else [ResourceRequest(One(0), "*", Resource(memory_mib, 1), count)]
+        return self.scheduler("allocate", Heartbeat(asks, response_id=response_id), Allocation)
+
+    def start(self, node, node_token, token, command="true", **more):
+        with Wire(node.port, NODE, node_token, node.host) as wire:
+            start = Start(LaunchContext(command=[command], **more), token)
+            return wire("startContainers", One([start]), Started, One[list[Start]])
 
 
 def _md5(data):

@@ -11,8 +11,7 @@ import zipfile
 import pytest
 
 from tests.live.rig import until
-from tests.yarn.rig import local_file
-from tests.yarn.test_rpc import Master
+from tests.yarn.rig import Master, local_file
 from treadle.yarn.wire.writable import counted
 
 

@@ -1,12 +1,16 @@
 """The REST API, driven by PyPI's yarn-api-client and set beside a real cluster's replies."""
 
 import json
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
 
 import pytest
 from yarn_api_client import ResourceManager
 
+import treadle
 from tests.live.rig import until
-from tests.yarn.rig import job_of
+from tests.yarn.rig import Master, job_of
+from treadle.yarn.wire.containers import Registration
 
 # What Treadle does not have or measure. docs/yarn.md lists these.
 LACKING = {
@@ -158,3 +162,39 @@ def test_a_web_page_cannot_submit(yarn, headers):
     form = yarn.form("true")
     assert yarn.http("POST", "apps", form, headers)[0] == 403
     assert yarn.http("GET", f"apps/{form['application-id']}")[0] == 404
+
+
+def test_a_master_can_have_a_plugins_device(yarn):
+    assert "yarn.io/gpu,acme.com/fpga" in (yarn.conf / "yarn-site.xml").read_text()
+    fpga = {"resourceInformations": {"resourceInformation": [{"name": "acme.com/fpga", "value": 1}]}}
+    assert yarn.run("echo $FPGAS", resource=fpga)[1] in ("left-fpga\n", "right-fpga\n")
+
+
+def test_applications_can_be_replayed_from_the_history(yarn, tmp_path):
+    with Master(yarn) as master:
+        master.beat(0, 20)
+        yarn.client.kill(job_of(master.id))
+        yarn.client.wait(job_of(master.id))
+    yarn.run("true")
+    (tmp_path / "past.jsonl").write_text(yarn.cluster.head.treadle("history").stdout)
+    replayed = treadle.replay(tmp_path / "past.jsonl")
+    assert {job["state"] for job in replayed.jobs} == {"finished"}
+
+
+def test_the_tracking_url_leads_to_the_applications_pages(yarn):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Pages) as pages, Master(yarn) as master:
+        Thread(target=pages.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{yarn.web_port}/proxy/{master.id}/jobs?id=1"
+        assert yarn.http("GET", url)[0] == 404
+        master.scheduler("registerApplicationMaster", Registration(url=f"127.0.0.1:{pages.server_port}"))
+        assert yarn.http("GET", url)[1].startswith("/jobs?id=1 proxy-user=")
+        master.scheduler("registerApplicationMaster", Registration(url="javascript://alert(1)"))
+        assert yarn.http("GET", url)[0] == 404
+        pages.shutdown()
+
+
+class Pages(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(f"{self.path} {self.headers['Cookie']}".encode())

@@ -2,45 +2,17 @@
 
 import signal
 import socket
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 
 import pytest
 from msgspec.structs import replace
 
 from tests.live.rig import until, written
-from tests.yarn.rig import CLIENT, NODE, SCHEDULER, Thrown, Wire, call_frame, job_of, opening
+from tests.yarn.conftest import NODES
+from tests.yarn.rig import CLIENT, SCHEDULER, Master, Thrown, Wire, call_frame, job_of, opening
 from tests.yarn.test_wire import SUBMISSION, mangled
-from treadle.yarn.wire.containers import Allocation, Heartbeat, Registration, Start, Started
-from treadle.yarn.wire.ids import ApplicationId
 from treadle.yarn.wire.proto import One, encode
-from treadle.yarn.wire.reports import ApplicationReport
-from treadle.yarn.wire.submission import LaunchContext, Resource, ResourceRequest, Submission
-
-
-class Master(ExitStack):
-    """An unmanaged one, registered."""
-
-    def __init__(self, yarn):
-        super().__init__()
-        self.yarn, client = yarn, self.enter_context(Wire(yarn.port))
-        self.id = client("getNewApplication", reply=One[ApplicationId]).value
-        client("submitApplication", One(Submission(self.id, LaunchContext(), unmanaged=True)), kind=One[Submission])
-        report = client("getApplicationReport", One(self.id), One[ApplicationReport], One[ApplicationId]).value
-        self.token = report.master_token
-        self.dial()
-        self.scheduler("registerApplicationMaster", Registration())
-
-    def dial(self):
-        self.scheduler = self.enter_context(Wire(self.yarn.port, SCHEDULER, self.token))
-
-    def beat(self, response_id, count=None, memory_mib=128):
-        asks = [] if count is None else [ResourceRequest(One(0), "*", Resource(memory_mib, 1), count)]
-        return self.scheduler("allocate", Heartbeat(asks, response_id=response_id), Allocation)
-
-    def start(self, node, node_token, token, command="true", **more):
-        with Wire(node.port, NODE, node_token, node.host) as wire:
-            start = Start(LaunchContext(command=[command], **more), token)
-            return wire("startContainers", One([start]), Started, One[list[Start]])
+from treadle.yarn.wire.submission import Submission
 
 
 @pytest.fixture
@@ -141,3 +113,19 @@ def test_enabling_refuses_what_it_cannot_do_and_changes_nothing(yarn, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "cannot listen" in yarn.enable(f"--web-port={taken.getsockname()[1]}", code=1).stderr
     assert yarn.get("info")["clusterInfo"]["state"] == "STARTED"
+
+
+def test_an_agent_that_restarts_keeps_its_id_and_takes_containers(yarn, own, tmp_path):
+    reply = own.beat(0, 1)
+    (container,), (token,) = reply.granted, reply.node_tokens
+    name = next(name for name, address in NODES.items() if address == container.node.host)
+    yarn.cluster.nodes[name].stop("agent", signal.SIGKILL)
+    yarn.cluster.await_node(name, "down")
+    yarn.cluster.nodes[name].start("agent")
+
+    def started():
+        with suppress(ConnectionRefusedError):
+            return own.start(container.node, token.value, container.token, f"echo ran >{tmp_path}/runs").started
+
+    until(started)
+    assert written(tmp_path / "runs") == "ran"

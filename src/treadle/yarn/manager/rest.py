@@ -1,6 +1,7 @@
 """The ResourceManager's REST API, under /ws/v1/cluster, and containers' logs."""
 
 import re
+from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
@@ -78,7 +79,7 @@ class Asked:
 
     async def body(self, kind: type[Body]) -> Body:
         try:
-            return msgspec.json.decode(await self.http.read(), type=kind, strict=False)
+            return msgspec.json.decode((await self.http.read()).removeprefix(BOM_UTF8), type=kind, strict=False)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise InputError(str(error), place="the request's JSON") from None
 
