@@ -76,7 +76,8 @@ class RuntimeSpec(Struct, frozen=True, omit_defaults=True):
         for name in self.cdi_devices:
             if not re.fullmatch(r"\w[\w.-]*/[\w.-]+=[\w.:-]+", name, re.ASCII):
                 raise InputError(f"{name!r} is not the name of a CDI device; write it like vendor.com/class=0")
-        _agreed("the path", ((mount.container_path, mount) for mount in (*self.devices, *self.mounts)))
+        mounts: list[DeviceMount | VolumeMount] = [*self.devices, *self.mounts]
+        _agreed("the path", ((mount.container_path, mount) for mount in mounts))
         _agreed("the driver of volume", ((volume.name, volume.driver) for volume in self.volumes))
         force_setattr(self, "env", _FrozenDict(sorted(self.env.items())))
         force_setattr(self, "devices", tuple(sorted(set(self.devices), key=lambda mount: mount.container_path)))

@@ -51,7 +51,7 @@ def most_claims(floor: Floor, request: Request) -> int:
 
 
 def reserve_first(floor: Floor, passed: list[Request], overtaker: Request, site: Site) -> bool:
-    """Lets the first of these requests that starves and could use the node reserve room. Returns whether anything changed."""
+    """Lets the first request that starves and could use the node reserve room. Returns whether anything changed."""
     for request in passed:
         if not floor.starves(request, overtaker):
             continue
