@@ -92,6 +92,7 @@ TRAPS = {
         userMaxAppsDefault=3 -> few-jobs userMaxAppsDefault
         root.b.maxRunningApps=0 -> never-starts root.b.maxRunningApps
         root.b.maxResources=1% -> rejected
+        root.b.maxResources=512mb,1vcores root.b.minResources=256mb,1vcores -> never-starts root.b.maxResources
         root.b.maxResources=4096mb,9vcores -> large-master root.b.maxAMShare
         root.b.maxResources=40960mb,3vcores -> large-task root.b.maxResources
         root.b.maxAMShare=-1 -> masters-fill root.b.maxAMShare
@@ -129,6 +130,12 @@ def test_labelled_nodes_that_no_queue_can_use(folders, tmp_path):
     for overrides, expected in (([], {"no-effect"}), (enabled, {"idle-partition"}), (enabled + given, set())):
         kinds = {trap.kind for trap in checked(folders["capacity"], *overrides, nodes=nodes).traps}
         assert kinds & {"no-effect", "idle-partition"} == expected
+
+
+def test_nobody_gets_anything_in_a_stopped_queue(folders):
+    rooms = {room.queue: room for room in checked(folders["capacity"], "C.root.b.state=STOPPED").queues}
+    assert (rooms["root.b"].one_user, rooms["root.b"].jobs_at_once) == ({"memory": 0, "cpu": 0}, 0)
+    assert rooms["root.default"].jobs_at_once == 20
 
 
 def test_queues_that_are_made_on_demand_are_tried_too(folders):

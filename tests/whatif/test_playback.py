@@ -41,3 +41,11 @@ def test_asking_why_changes_nothing_in_yarn_mode(write, fair):
     assert [(row.node, row.allocated_ms) for row in again.record.containers] == [
         (row.node, row.allocated_ms) for row in replay.record.containers
     ]
+
+
+@pytest.mark.parametrize("listed", ["", "yarn.io/gpu"])
+def test_gpus_that_hadoop_would_not_count_draw_a_warning(write, listed):
+    jobs, fair = write("jobs.csv", "id,duration,gpus\na,1m,1\n"), write("fair.xml", "<allocations/>")
+    summary = replay_trace(jobs, nodes="1 x 8G, 2 gpus", conf=fair, overrides=[f"yarn.resource-types={listed}"]).summary
+    warned = any("jobs ask for gpu" in warning for warning in summary.warnings)
+    assert warned == (summary.overall.use["gpu"] == 0) == (not listed)

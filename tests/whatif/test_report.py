@@ -9,6 +9,7 @@ from playwright.sync_api import sync_playwright
 import treadle
 from tests.web.rig import CHROMIUM, launch_browser
 from treadle.whatif.causes import waited_by_queue
+from treadle.whatif.report import render
 
 SECTIONS = ["Use over time", "Waits", "Waiting time by cause", "Timeline of jobs"]
 TWO = "id,submit,user,queue,duration\nfirst,0,ann,a,10m\nsecond,0,bob,b,30m\n"
@@ -105,3 +106,10 @@ def test_the_sample_of_causes_adds_up_to_the_waits(lab):
             last_grants_ms[job["job_id"]] - job["submit_ms"] for job in replay.jobs() if job["queue"] == queue
         )
         assert sum(causes.values()) == pytest.approx(waited_ms, rel=0.03)
+
+
+@pytest.mark.parametrize(("nodes", "doubted"), [("1 x 1G", True), ("2 x 1G", False)])
+def test_a_replay_far_from_the_record_says_so_first(write, nodes, doubted):
+    jobs = write("jobs.csv", "id,submit,start,finish\na,0,0,600\nb,0,0,600\n")
+    first, _, _ = render(treadle.replay_trace(jobs, nodes=nodes)).partition("Use over time")
+    assert ("mean turnaround is 15 min when replayed, and was 10 min" in first) == doubted

@@ -98,3 +98,14 @@ def test_the_command(scenario, run):
     printed = json.loads(run("why", "wide", "jobs.csv", "--nodes", "1 x 64G, 4 gpus", "--at", "15m", "--json")[0])
     assert printed["blockers"][0]["reason"]["type"] == "NoRoom"
     assert "those options are for a replay" in run("why", "1", "--at", "15m", code=2)[1]
+
+
+def test_a_mapreduce_job_goes_by_its_applications_id_too(write, run):
+    write("jobs.csv", "id,duration\njob_1700000000000_0001,1m\njob_1700000000000_0002,1m\n")
+    assert "job_1700000000000_0002" in run("why", "application_1700000000000_0002", "jobs.csv")[0]
+    assert "did you mean" not in run("why", "application_1700000000000_0003", "jobs.csv", code=2)[1]
+
+
+def test_it_warns_of_the_files_as_a_replay_does(write, run):
+    write("jobs.csv", "id,duration,colour\na,1m,red\n")
+    assert "colour" in run("why", "a", "jobs.csv")[1]

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from treadle.cli.output import json_option, print_json
+from treadle.cli.output import json_option, print_json, warn
 from treadle.cli.progress import progress_bar
 from treadle.cli.scenario import read_scenario, scenario_options
 
@@ -28,6 +28,9 @@ def why(job: str, at: str | None, as_json: bool, **options: Any) -> None:
         from treadle.whatif.why import replayed
 
         scenario = read_scenario(**options)
+        settings = scenario.settings()
+        for warning in (*settings.warnings, *settings.approximations, *scenario.workload.warnings):
+            warn(warning)
         with progress_bar("Replaying") as progress:
             answer = replayed.why(scenario, job, at, progress)
     elif at or any(options.values()):

@@ -91,8 +91,8 @@ def _read(
     _read_files(paths, format and formats.named(format), intake, progress)
     jobs = [entry.job for entry in intake.entries.values()]
     if not any(job.spec.stages for job in jobs):
-        cause = "it holds no job with a task to replay" if jobs else "it holds no jobs"
-        raise InputError(cause + ("; give a list of nodes to --nodes" if intake.nodes and not jobs else ""), paths[0])
+        hint = "; a list of nodes goes after --nodes, beside a trace" if intake.nodes else ""
+        raise InputError("it holds no job with a task to replay" if jobs else f"it holds no jobs{hint}", paths[0])
     return jobs
 
 

@@ -91,7 +91,7 @@ class Replay:
     def summary(self) -> Summary:
         warnings = [*self.settings.warnings, *self.workload.warnings]
         if self.mode == "yarn":
-            warnings += self.settings.approximations
+            warnings += (*self.settings.approximations, *_uncounted(self.settings, self.workload))
         if self.workload.left_out:
             warnings.append(left_out(self.workload.left_out))
         with _no_collection():
@@ -167,6 +167,14 @@ def _for_yarn(job: RecordedJob, beats_ms: int) -> RecordedJob:
     if not job.beats_included:
         return job
     return replace(job, durations_ms=array("q", [max(1, ms - beats_ms) for ms in job.durations_ms]))
+
+
+def _uncounted(settings: Settings, workload: Workload) -> Iterator[str]:
+    """Hadoop grants a container without the resources that it does not count, which would seem to lie idle."""
+    sizes = {tasks.size for job in workload.jobs for stage in job.spec.stages for tasks in stage}
+    listed = {kind.resource for kind in settings.yarn.resource_types}
+    for name in sorted({name for size in sizes for name, _ in size.named_milli} - listed):
+        yield f"jobs ask for {name}, and get none, as yarn.resource-types does not list it"
 
 
 @contextmanager

@@ -18,6 +18,7 @@ from treadle.model.nodes import NodeSpec
 from treadle.model.reasons import Limited
 from treadle.model.resources import MEMORY, MILLI, Resources
 from treadle.model.settings import Settings
+from treadle.model.settings.capacity import CapacityQueue
 
 SOMEONE = "someone"  # a user whom no setting names
 MAX_JOBS = 20  # to start side by side; more would tell little
@@ -84,6 +85,17 @@ class Bench:
                 except Refused as refusal:
                     return admitted, str(refusal)
         return MAX_JOBS, ""
+
+    def limit_on_any(self, queue: str) -> Limited | None:
+        """What would forbid a job's first container even if that were no master."""
+        with self.job(queue) as job:
+            return self._try(job, job.spec.master, False) if job.spec.master and self.settings.fair else None
+
+    def capacity_queue(self, path: str) -> CapacityQueue | None:
+        queue = self.settings.capacity.root if self.settings.capacity else None
+        for name in path.split(".")[1:]:
+            queue = queue and next((child for child in queue.children if child.name == name), None)
+        return queue
 
     def jobs_at_once(self, queue: str) -> Bound:
         with ExitStack() as jobs:

@@ -23,6 +23,8 @@ def try_leaf(bench: Bench, room: QueueRoom) -> Iterator[Trap]:
         admitted, refusal = bench.jobs_admitted(queue)
         if not admitted:
             yield Trap("rejected", f"an ordinary user's job for {queue} is rejected: {refusal}", "", [queue])
+            if (declared := bench.capacity_queue(queue)) and declared.stopped:
+                return
         elif refusal:
             message = f"{queue} takes only {counted(admitted, 'job')} from a user, and rejects the next; raise this"
             yield Trap("few-admitted", message, f"{PREFIX}{queue}.maximum-applications", [queue])
@@ -39,7 +41,7 @@ def try_leaf(bench: Bench, room: QueueRoom) -> Iterator[Trap]:
         return
     if stop and not room.jobs_at_once:
         message = f"no job can start in {queue}, even on an idle cluster; raise this"
-        yield Trap("never-starts", message, stop.setting, [queue])
+        yield Trap("never-starts", message, (bench.limit_on_any(queue) or stop).setting, [queue])
         return
     room.one_user = {resource: most for resource, (most, _) in reaches.items()}
     if bench.is_hadoops:

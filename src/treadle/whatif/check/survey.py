@@ -23,8 +23,8 @@ def check_settings(settings: Settings, nodes: Sequence[NodeSpec] = ()) -> Findin
     rooms = _declared(bench)
     traps = list(written_traps(settings, [room.queue for room in rooms]))
     parents = {room.queue.rpartition(".")[0] for room in rooms}
-    leaves = [room for room in rooms if room.queue not in parents and _is_leaf(settings, room.queue)]
-    empty = [room.queue for room in rooms[1:] if room.queue not in parents and not _is_leaf(settings, room.queue)]
+    leaves = [room for room in rooms if room.queue not in parents and _is_leaf(bench, room.queue)]
+    empty = [room.queue for room in rooms[1:] if room.queue not in parents and not _is_leaf(bench, room.queue)]
     traps += _add_on_demand(bench, rooms, leaves, empty)
     traps += [trap for room in leaves for trap in try_leaf(bench, room)]
     traps += [trap for trap in cluster_traps(bench, rooms, leaves) if nodes or trap.kind != "small-maximum"]
@@ -68,14 +68,11 @@ def _counted(bench: Bench, size: Resources) -> Amounts:
     return {resource: size.amounts().get(resource, 0) for resource in bench.counted}
 
 
-def _is_leaf(settings: Settings, path: str) -> bool:
+def _is_leaf(bench: Bench, path: str) -> bool:
     """A queue with no children may yet be a parent, of queues that are made on demand."""
-    if settings.capacity:
-        queue = settings.capacity.root
-        for name in path.split(".")[1:]:
-            queue = next(child for child in queue.children if child.name == name)
+    if queue := bench.capacity_queue(path):
         return queue.leaf is not None
-    declared = settings.fair.queues.get(path) if settings.fair else None
+    declared = bench.settings.fair.queues.get(path) if bench.settings.fair else None
     return path != "root" and (declared is None or declared.leaf)
 
 

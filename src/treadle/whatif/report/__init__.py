@@ -49,6 +49,7 @@ def render(result: Replay | Comparison | Sweep) -> str:
         page = _of_comparison(result)
     else:
         page = _of_sweep(result) if isinstance(result, Sweep) else _of_replay(result)
+    page.conclusions += [("", [line]) for line in replayed.caution(page.sides.outcomes[0].summary)]
     templates = Environment(
         loader=PackageLoader(__name__, "."),
         autoescape=True,

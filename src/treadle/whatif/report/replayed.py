@@ -12,6 +12,7 @@ from treadle.words.summary import percent, resource_word
 from treadle.words.text import counted
 
 MOST_ROWS = 40
+LARGE_ERROR = 0.25
 
 
 def conclusion(outcome: Outcome) -> Iterator[Line]:
@@ -33,7 +34,15 @@ def conclusion(outcome: Outcome) -> Iterator[Line]:
         yield Line("No job waited to start.", "good")
     causes = sum(map(Counter, (outcome.waited_ms or {}).values()), Counter[str]())
     for cause, waited_ms in causes.most_common(1):
-        yield Line(f"The main cause of tasks' waiting was {cause}: {percent(waited_ms / causes.total())} of it.")
+        yield Line(f"The main cause of tasks' waiting, with {percent(waited_ms / causes.total())} of it: {cause}.")
+
+
+def caution(summary: Summary) -> Iterator[Line]:
+    """A reader who stops at the conclusion must still learn that the replay is far from what happened."""
+    beside = summary.recorded and summary.recorded.turnaround
+    if beside and abs(beside.error or 0) > LARGE_ERROR:
+        ours, theirs = duration(beside.replayed.mean_ms), duration(beside.recorded.mean_ms)
+        yield Line(f"Take care: mean turnaround is {ours} when replayed, and was {theirs} on the real cluster.", "bad")
 
 
 def tables(summary: Summary) -> list[Table]:

@@ -12,6 +12,7 @@ from treadle.model.settings import Settings
 from treadle.model.workload import Workload
 from treadle.replay.native import NativeReplay
 from treadle.replay.record import JobRow
+from treadle.traces.draft import application_key
 from treadle.traces.moments import FIRST_DATE_MS, Calendar
 from treadle.whatif.causes import waiting_spans
 from treadle.whatif.scenario import Replay, Scenario, playback
@@ -31,8 +32,7 @@ FROM_THE_START = "In YARN mode, each remedy is tried by replaying with it from t
 def why(scenario: Scenario, job: str | int, at: str | None = None, progress: Progress = max) -> Answer:
     """`at` is a date, or a time into the trace. By default it is when the job's longest cause of waiting began."""
     ids = [each.spec.id for each in scenario.workload.jobs]
-    if (job := str(job)) not in ids:
-        raise InputError(f"the trace has no job {job}{nearest_hint(job, ids)}")
+    job = _job_named(str(job), ids)
     asked_ms = None if at is None else _moment_ms(at, scenario)
     replay = scenario.run(lambda done: progress(done, len(ids)))
     row = replay.record.jobs[ids.index(job)]
@@ -67,6 +67,15 @@ def why(scenario: Scenario, job: str | int, at: str | None = None, progress: Pro
         notes=[FROM_THE_START] * (replay.mode == "yarn"),
     )
     return [answer, *search.answers(answer)][-1]
+
+
+def _job_named(name: str, ids: Sequence[str]) -> str:
+    """A MapReduce job also goes by its application's id. Of YARN's ids, a near one is no likely slip."""
+    key = application_key(name)
+    for id in [name] if name in ids else (id for id in ids if key and application_key(id) == key):
+        return id
+    hint = "; it may be outside the trace, or have run no task" if key else nearest_hint(name, ids)
+    raise InputError(f"no job {name} is replayed{hint or f'; the first is {ids[0]}'}")
 
 
 def _moment_ms(text: str, scenario: Scenario) -> int:
