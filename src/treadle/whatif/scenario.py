@@ -31,6 +31,11 @@ if TYPE_CHECKING:
 Mode = Literal["native", "yarn"]
 File = str | PathLike[str]
 
+CPUS_COUNT = (
+    "native mode fits CPUs too, which Hadoop ignores under these files; "
+    "a node may hold fewer containers than in YARN mode"
+)
+
 
 class Scenario(Struct):
     """All that a replay needs. It can be pickled, and `replace` gives a variant that shares the parsed trace."""
@@ -92,6 +97,8 @@ class Replay:
         warnings = [*self.settings.warnings, *self.workload.warnings]
         if self.mode == "yarn":
             warnings += (*self.settings.approximations, *_uncounted(self.settings, self.workload))
+        elif self.settings.capacity and not self.settings.capacity.dominant:
+            warnings.append(CPUS_COUNT)
         if self.workload.left_out:
             warnings.append(left_out(self.workload.left_out))
         with _no_collection():
