@@ -13,12 +13,6 @@ from treadle.replay.record import Progress, Record
 from treadle.replay.yarn.world import World
 
 
-def replay_yarn(settings: Settings, workload: Workload, progress: Progress) -> Record:
-    world = yarn_world(settings, workload, progress)
-    world.run()
-    return world.record
-
-
 def yarn_world(settings: Settings, workload: Workload, progress: Progress) -> World:
     for job in workload.jobs:
         if feature := _beyond_yarn(job.spec):
