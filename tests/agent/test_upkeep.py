@@ -1,6 +1,9 @@
 """Health, drains, what GPUs really do, and retention."""
 
+import os
 import shutil
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -8,6 +11,8 @@ import pytest
 
 from tests.devices.nvidia import NvidiaMachine, build_library
 from tests.live.rig import until
+from treadle.agent.isolation.cgroups import Cgroup, v1_parents
+from treadle.model.resources import Resources
 from treadle.protocol import agent
 
 
@@ -105,3 +110,18 @@ def test_the_oldest_logs_make_room(make_bench):
         bench.end(attempt := bench.launch("head -c 1100000 /dev/zero"))
         bench.send(agent.Noted(attempt))
     until(lambda: sorted(path.name for path in bench.home.glob("logs/*")) == ["2.0.0", "3.0.0"])
+
+
+def test_a_node_offers_no_more_than_a_cgroup_above_its_agent_allows(needs_isolation):
+    needs_isolation("cgroup-v1")
+    outer = Cgroup({name: f"{parent}/treadle-test-{os.getpid()}" for name, parent in v1_parents().items()})
+    outer.create(Resources(1000, 500), {}, limit_cpu=True)
+    try:
+        folders = [Path(entrance).with_name("inner") for entrance in outer.entrances()]
+        script = "".join(f"mkdir {folder}; echo 0 >{folder}/tasks; " for folder in folders) + 'exec "$0" -c "$1"'
+        ask = "from treadle.agent.machine import *; print(offered(NodeSettings()))"
+        assert (
+            subprocess.check_output(["sh", "-c", script, sys.executable, ask], text=True) == f"{Resources(900, 500)}\n"
+        )
+    finally:
+        until(outer.remove)

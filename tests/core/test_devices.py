@@ -72,6 +72,12 @@ def test_a_job_waits_for_an_attribute_and_starts_when_it_is_written(cluster):
     assert rig.nodes_of("job") == ["n1"]
 
 
+def test_a_reason_accounts_for_the_nodes_that_match_and_are_too_small(cluster):
+    rig = cluster(with_gpus("n0", 16, 80), with_gpus("n1", 16, 16))
+    rig.submit("job", tasks(1, "1G, 1 cpu, 2 gpus", placement=where("gpu.memory >= 40G")))
+    assert rig.core.why("job") == [NoMatch(2, (("gpu.memory >= 40G", 1), ("its size", 1)))]
+
+
 def test_a_preference_gives_way_when_its_nodes_are_full(cluster):
     rig = cluster("1G, 1 cpu", node("n1", "1G, 1 cpu", attributes=parse_attributes("ssd", "nm.yarn.io")))
     rig.submit("job", tasks(2, placement=Placement(prefer=parse_expression("ssd"))))

@@ -158,3 +158,14 @@ def test_usage_sums_what_was_held(private):
     (run,) = private.client.runs(private.client.wait(private.client.submit("sleep 0.2", gpus=2)))
     assert round((gpu_hours() - before) * 3_600_000) == 2 * (run.finish_ms - run.start_ms)
     assert "GPU HOURS" in private.treadle("usage", "--last", "1h").stdout
+
+
+def test_a_failed_task_is_named_by_its_index_in_the_array(private):
+    job = private.client.submit("[ $TREADLE_TASK != 20 ]", array="10-30:10")
+    assert private.client.wait(job).message == "task 20 exited with code 1"
+
+
+def test_an_attempt_that_heeded_its_warning_says_so(private):
+    script = "[ $TREADLE_ATTEMPT = 1 ] && exit; trap 'exit 0' USR1; while :; do sleep 0.05; done"
+    done = private.treadle("run", "--time", 4, "--signal", "USR1@2", "--requeue", "sh", "-c", script)
+    assert "will run again: was warned of its time limit" in done.stderr

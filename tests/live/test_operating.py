@@ -70,6 +70,32 @@ def test_a_node_that_comes_back_short_of_a_gpu_stays_out(site):
     node.stop("agent")
 
 
+def test_a_gpu_that_goes_missing_during_a_drain_is_noticed_and_so_is_its_return(site):
+    listing = site.work / "cards"
+    listing.write_text("id=0\nid=1\n")
+    node = site.add_node("up10", f'[[node.devices.scripts]]\nkind = "card"\ncommand = ["cat", "{listing}"]')
+    other = site.add_node("up9")
+    assert [each.name for each in site.client.nodes("up10", "up9")] == ["up9", "up10"]
+    site.head.treadle("drain", "up10", "--wait")
+    listing.write_text("id=0\n")
+    assert "it came back with 1 of its 2 card" in site.head.treadle("resume", "up10", code=1).stderr
+    listing.write_text("id=0\nid=1\n")
+    site.head.treadle("resume", "up10")
+    assert len(site.await_node("up10").devices) == 2
+    site.head.treadle("remove", "up10", "up9")
+    node.stop("agent")
+    other.stop("agent")
+
+
+def test_likely_slips_draw_a_warning_where_only_a_node_can_be_sure(site):
+    submitted = site.head.treadle("submit", "trian.sh")
+    assert "trian.sh: command not found here" in submitted.stderr
+    assert site.client.wait(submitted.stdout.strip()).exit_code == 127
+    booked = site.head.treadle("book", "--user", "nobody-here", "--gpus", 1, "--for", "1h", "--json")
+    assert "knows no user nobody-here" in booked.stderr
+    site.head.treadle("book", "--cancel", json.loads(booked.stdout)[0]["id"])
+
+
 def test_a_health_script_drains_its_node(site):
     node = site.add_node("sick", 'health.command = ["echo", "ERROR fan 2"]', wait=False)
     assert "fan 2" in site.await_node("sick", "drained").reason

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from treadle.agent.attributes import Reporter
+from treadle.agent.isolation.cgroups import outer_limits
 from treadle.devices.inventory import Inventory, Scan
 from treadle.model.errors import InputError
 from treadle.model.nodes import NodeSpec
@@ -24,25 +25,29 @@ def node_name(settings: NodeSettings) -> str:
 
 
 def offered(settings: NodeSettings) -> Resources:
-    total_mib = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20
+    """What the settings name; or else what the machine has, within the limits of any container or job around us."""
+    memory_limits_mib, cpu_limits_milli = outer_limits()
+    total_mib = min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20, *memory_limits_mib])
     reserved_mib = settings.reserved_memory_mib
     memory_mib = total_mib - (min(total_mib // 10, MOST_RESERVED_MIB) if reserved_mib is None else reserved_mib)
     named = settings.resources
     if not named.memory_mib and memory_mib <= 0:
         raise InputError(f"this leaves nothing of the machine's {total_mib} MiB", place="node.reserved_memory")
-    cpu_milli = named.cpu_milli or len(os.sched_getaffinity(0)) * MILLI
+    cpu_milli = named.cpu_milli or min([len(os.sched_getaffinity(0)) * MILLI, *cpu_limits_milli])
     return Resources(named.memory_mib or memory_mib, cpu_milli, named.named_milli)
 
 
 class Machine:
-    def __init__(self, settings: NodeSettings, inventory: Inventory) -> None:
+    def __init__(self, settings: NodeSettings, inventory: Inventory, on_change: Callable[[NodeSpec], object]) -> None:
         self._settings = settings
         self._inventory = inventory
+        self._on_change = on_change
         self._resources = offered(settings)
         self._reporter = Reporter(settings.attributes)
         self._scan = Scan()
         self._resting = False
         self._stirred = asyncio.Event()
+        self._tending = asyncio.Lock()
         self.current = asyncio.Event()  # the drivers are loaded, and have been asked
 
     def spec(self) -> NodeSpec:
@@ -61,19 +66,24 @@ class Machine:
             self.current.clear()
             self._stirred.set()
 
-    async def watch(self, on_change: Callable[[], object]) -> None:
-        await asyncio.gather(self._watch_devices(on_change), self._reporter.watch(on_change))
+    async def watch(self) -> None:
+        await asyncio.gather(self._watch_devices(), self._reporter.watch(lambda: self._on_change(self.spec())))
 
-    async def _watch_devices(self, on_change: Callable[[], object]) -> None:
+    async def tend(self, *, look: bool = False) -> None:
+        """Looks at the devices, unless it rests and need not. A resting machine then lets go of its drivers."""
+        async with self._tending:
+            if (look or not self._resting) and await self._look():
+                self._on_change(self.spec())
+            if self._resting:
+                for problem in await asyncio.to_thread(self._inventory.close):
+                    log.warning("%s", problem)
+
+    async def _watch_devices(self) -> None:
         while True:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._stirred.wait(), None if self._resting else self._inventory.interval_s)
             self._stirred.clear()
-            if self._resting:
-                for problem in await asyncio.to_thread(self._inventory.close):
-                    log.warning("%s", problem)
-            elif await self._look():
-                on_change()
+            await self.tend()
 
     async def _look(self) -> bool:
         before, self._scan = self._scan, await asyncio.to_thread(self._inventory.scan)

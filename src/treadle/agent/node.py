@@ -61,7 +61,7 @@ class Node:
         self._isolation = isolation
         self._send = send
         inventory = Inventory(settings.devices, home)
-        self._machine = Machine(settings, inventory)
+        self._machine = Machine(settings, inventory, lambda spec: send(agent.NodeChanged(spec)))
         self._launcher = Launcher(node_name(settings), settings, home, isolation, inventory, extension)
         self._health = Health(settings.health, send)
         self._lease = Lease(home)
@@ -91,7 +91,7 @@ class Node:
 
     async def watch(self) -> None:
         await asyncio.gather(
-            self._machine.watch(lambda: self._send(agent.NodeChanged(self._machine.spec()))),
+            self._machine.watch(),
             self._health.watch(),
             self._archive.sweep(),
             self._sample(),
@@ -138,6 +138,8 @@ class Node:
     async def obey(self, message: FromManager, reply: Callable[[Message], None]) -> None:
         if isinstance(message, agent.Drained):
             return self._drain(message.drained)
+        if isinstance(message, agent.Look):
+            return self._spawn(self._look(message, reply))
         if isinstance(message, agent.Aside):
             answer = await self._extension.hear(message.body) if self._extension else b""
             return reply(agent.Aside(answer)) if answer else None
@@ -202,6 +204,10 @@ class Node:
             self._health.forgive()
         self._drained = drained
         self._machine.rest(drained and not self._live)
+
+    async def _look(self, call: agent.Look, reply: Callable[[Message], None]) -> None:
+        await self._machine.tend(look=True)
+        reply(agent.Done(call.call))
 
     async def _answer(self, call: agent.Call, container: Container | None, reply: Callable[[Message], None]) -> None:
         try:

@@ -1,5 +1,6 @@
 """Commands that look at nodes and queues, and look after them."""
 
+import pwd
 import time
 from collections import Counter
 from datetime import datetime
@@ -183,6 +184,8 @@ def book(
     if period_ms := duration_ms("--for", period):
         amounts = devices_milli(gpus, device_counts(devices))
         made = call(Book(period_ms, _moment_ms(start) if start else None, names, user, amounts, note)).id
+        if user and not _has_account(user):
+            warn(f"this machine knows no user {user}; --cancel {made} takes the booking back")
     elif any((names, start, user, gpus, devices, note)):
         raise click.UsageError("say how long, with --for")
     if cancel:
@@ -207,6 +210,13 @@ def reload() -> None:
 
 def local_time(ms: int) -> str:
     return f"{datetime.fromtimestamp(ms // 1000):%Y-%m-%d %H:%M:%S}"
+
+
+def _has_account(user: str) -> bool:
+    try:
+        return bool(pwd.getpwnam(user))
+    except KeyError:
+        return False
 
 
 def _moment_ms(text: str) -> int:

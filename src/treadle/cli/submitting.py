@@ -19,6 +19,7 @@ from treadle.protocol.client import DryRun, Submit
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
+PRIORITY = click.IntRange(-(10**9), 10**9)
 _COUNT = click.IntRange(1, 10**9)
 _COMMAND_LAST = {"allow_interspersed_args": False}
 _OPTIONS = (
@@ -37,7 +38,7 @@ _OPTIONS = (
     placement_options,
     click.option("--name", help="The job's name; by default the command's."),
     click.option("--queue", metavar="QUEUE", help="The queue to wait in."),
-    click.option("--priority", type=int, metavar="N", help="Larger goes first."),
+    click.option("--priority", type=PRIORITY, metavar="N", help="Larger goes first."),
     click.option("--time", metavar="DURATION", help="Stop each task after this long, such as 10m or 1:30:00."),
     click.option("--retries", type=click.IntRange(0, 10_000), metavar="N", help="Try a failed task N more times."),
     click.option("--after", multiple=True, metavar="JOB[:failure|:either]", help="Wait for a job's success, or end."),
@@ -103,8 +104,10 @@ def submit(command: tuple[str, ...], dry_run: bool, as_json: bool, **options: An
     if is_script(command[0]):
         given = merged(read_script(Path(command[0]), _parse_directive), given)
     request, client = request_for(command, given), Client()
-    if client.connection.private_home:
-        _require_command(request)
+    if _lacks_command(request):
+        if client.connection.private_home:  # only then is it sure to run on this very machine
+            raise InputError("command not found", command[0])
+        warn(f"{command[0]}: command not found here; the job fails unless its node has it")
     if dry_run:
         answer = client.connection.call(DryRun(request))
         print_json(answer) if as_json else click.echo(str(answer))
@@ -167,14 +170,12 @@ def _lines_of(path: str) -> list[list[str]]:
     return lines
 
 
-def _require_command(request: Submit) -> None:
-    """Only where the job will run on this very machine can a missing command be told beforehand."""
+def _lacks_command(request: Submit) -> bool:
     from shutil import which
 
     program = request.program
     name = program.argv[0]
     may_be_made = request.after or request.held
     folders = [str(Path(program.cwd, folder)) for folder in os.get_exec_path(program.env)]
-    found = Path(program.cwd, name).exists() if "/" in name else which(name, path=os.pathsep.join(folders))
-    if not (found or program.script is not None or program.image or may_be_made):
-        raise InputError("command not found", name)
+    found = os.access(Path(program.cwd, name), os.F_OK) if "/" in name else which(name, path=os.pathsep.join(folders))
+    return not (found or program.script is not None or program.image or may_be_made)

@@ -22,7 +22,14 @@ class Ended(Event):
     """A container's processes are gone, so its room and devices are free."""
 
     def __init__(
-        self, job: str, task: int, attempt: int, exit_code: int | None = 0, message: str = "", mishap: bool = False
+        self,
+        job: str,
+        task: int,
+        attempt: int,
+        exit_code: int | None = 0,
+        message: str = "",
+        mishap: bool = False,
+        index: int = -1,
     ) -> None:
         self.job = job
         self.task = task
@@ -30,6 +37,7 @@ class Ended(Event):
         self.exit_code = exit_code  # None where it never ran, or nobody saw it end
         self.message = message
         self.mishap = mishap  # its node's fault, so it is tried again for free
+        self.index = task if index < 0 else index  # what its user calls the task: an array need not count from 0
 
 
 class Kill(Event):

@@ -108,6 +108,8 @@ class Agent:
                 self._chores.create_task(self._read(self._tasks[message.attempt], message))
             case agent.Read(call):
                 await self._send(agent.Output(call, b"This is a demo: the made-up past has no output.\n", ended=True))
+            case agent.Look(call):
+                await self._send(agent.Done(call))
             case agent.Call(call):
                 await self._send(agent.Done(call, "nothing really runs in the demo"))
 

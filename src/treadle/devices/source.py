@@ -32,8 +32,9 @@ class Source:
     def hear(self, answer: Future[Survey], held: set[str]) -> str:
         """Returns the plugin's problem, if any. A device that it no longer lists stays known, as unhealthy."""
         try:
-            fresh, status = self.worker.result(answer), "no longer found"
+            fresh = self.worker.result(answer)
             problem = f"plugin {self.worker.name}: {_summary(fresh.problems)}" if fresh.problems else ""
+            status = "no longer found" + (problem and f" ({problem})")
         except TreadleError as error:  # which says nothing against the hardware, so running tasks keep theirs
             in_use = tuple(device for device in self.known.devices if device.name in held)
             fresh = replace(self.known, devices=in_use, usage={})

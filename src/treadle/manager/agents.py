@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -36,6 +37,11 @@ _STOPPED: dict[StopCause, str] = {
     "drained": "its node was drained",
     "device": "its device failed",
     "gang": "stopped with the rest of its gang",
+}
+_WARNED: dict[StopCause | None, str] = {
+    "preempted": "was warned of a preemption",
+    "timeout": "was warned of its time limit",
+    "drained": "was warned to leave its node",
 }
 
 
@@ -155,9 +161,7 @@ class Agents:
         manager.keep(NodeRecord(node, hello.isolation, hello.address or peer_address, lease_ms, counts))
         ended = [event for report in hello.containers for event in self._take(node, report)]
         came_up = self._described(hello.node, hello)
-        known = manager.records(NodeFact).get(node)
-        shortfall = self.shortfall(hello.node) if known and known.drain is None else ""
-        manager.apply(*([events.Drain(node, shortfall)] if shortfall else []), *ended, came_up)
+        manager.apply(*self._keeping_out(hello.node), *ended, came_up)
         return link
 
     def hear(self, link: Link, messages: Iterable[FromAgent]) -> None:
@@ -181,7 +185,7 @@ class Agents:
                 case Report():
                     happened += self._take(node, message)
                 case agent.NodeChanged(spec) if spec.name == node:
-                    happened.append(self._described(spec, self._greeted[node][1]))
+                    happened += [*self._keeping_out(spec), self._described(spec, self._greeted[node][1])]
                 case agent.Unfit(reason) if manager.records(NodeFact)[node].drain is None:
                     happened.append(events.Drain(node, reason))
         if happened:
@@ -242,11 +246,14 @@ class Agents:
         if link := self.links.get(run.node):
             link.containers.discard(attempt)
         run.finish_ms = max(run.start_ms, manager.now_ms() - max(0, exit.ago_ms))
-        run.exit_code, run.message = exit.code, run.message or exit.message
+        job = manager.jobs[attempt.job]
+        warning = _WARNED.get(job.tasks[attempt.task].stop_cause, "") if run.warned else ""
+        run.exit_code, run.message = exit.code, run.message or exit.message or warning
         manager.journal.batch.put_run(run)
-        mishap = exit.mishap and not manager.jobs[attempt.job].submission.program.keep_running
-        ended = events.Ended(attempt.job, attempt.task, attempt.number, exit.code, exit.message, mishap)
-        return manager.extension.ending(ended) if manager.jobs[attempt.job].fact.spec.open else [ended]
+        mishap = exit.mishap and not job.submission.program.keep_running
+        index = job.index_of(attempt.task)
+        ended = events.Ended(attempt.job, attempt.task, attempt.number, exit.code, exit.message, mishap, index)
+        return manager.extension.ending(ended) if job.fact.spec.open else [ended]
 
     # Nodes that are silent, short of devices, or gone.
 
@@ -272,6 +279,16 @@ class Agents:
         had, has = self._manager.records(NodeRecord)[spec.name].device_counts, count_devices(spec)
         short = [f"{has[kind]} of its {count} {kind}" for kind, count in had.items() if has[kind] < count]
         return f"it came back with {' and '.join(short)}" if short else ""
+
+    def _keeping_out(self, spec: NodeSpec) -> list[events.Event]:
+        known = self._manager.records(NodeFact).get(spec.name)
+        shortfall = self.shortfall(spec) if known and known.drain is None else ""
+        return [events.Drain(spec.name, shortfall)] if shortfall else []
+
+    async def look(self, node: str) -> None:
+        """Has the node, if it is in reach, say what devices it has now. A drained one does not say so by itself."""
+        with suppress(KeyError, Unavailable):
+            await self.links[node].call(agent.Look)
 
     def remove(self, node: str) -> None:
         lost = Exit(None, f"node {node} was removed", mishap=True)

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable
 from itertools import count
 
 from treadle.model.errors import Refused
-from treadle.protocol.agent import Attempt, Call, Done, Message, Output, encode
+from treadle.protocol.agent import Attempt, Call, Done, Look, Message, Output, encode
 from treadle.protocol.errors import Unavailable
 
 FRAME_MESSAGES = 8  # so that even the largest launches fit one frame
@@ -36,7 +36,7 @@ class Link:
             for start in range(0, len(messages), FRAME_MESSAGES):
                 yield encode(messages[start : start + FRAME_MESSAGES])
 
-    async def call(self, make: Callable[[int], Call]) -> Output | Done:
+    async def call(self, make: Callable[[int], Call | Look]) -> Output | Done:
         """Sends the call that `make` makes of a fresh number, and waits for its answer."""
         number = next(self._numbers)
         answer = self._calls[number] = asyncio.Future[Output | Done]()

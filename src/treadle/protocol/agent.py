@@ -94,7 +94,7 @@ class Output(Message, frozen=True):
 
 
 class Done(Message, frozen=True):
-    """Answers `Write` and `Enter`, and any call that fails."""
+    """Answers `Look`, `Write` and `Enter`, and any call that fails."""
 
     call: int
     error: str = ""
@@ -168,6 +168,12 @@ class Drained(Message, frozen=True):
     drained: bool
 
 
+class Look(Message, frozen=True):
+    """Has the node look at its devices now, even if it has let go of its drivers. Any `NodeChanged` precedes `Done`."""
+
+    call: int
+
+
 class Call(Message, frozen=True):
     """Is answered once, by a message with the same `call`. Each may wait, and holds up no other message."""
 
@@ -208,7 +214,7 @@ class Enter(Call, frozen=True):
 
 
 FromAgent = Hello | Report | NodeChanged | Unfit | Ping | Output | Done | Aside
-FromManager = Welcome | Rejected | Pong | Launch | Warn | Stop | Noted | Drained | Read | Write | Enter | Aside
+FromManager = Welcome | Rejected | Pong | Launch | Warn | Stop | Noted | Drained | Look | Read | Write | Enter | Aside
 
 encode = msgpack.Encoder().encode
 decode_from_agent = msgpack.Decoder(list[FromAgent]).decode

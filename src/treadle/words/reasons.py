@@ -29,7 +29,7 @@ def brief(reason: Reason) -> str:
     if isinstance(reason, NoNodes):
         if not reason.known:
             return "no node has joined yet"
-        return f"no node {f'labelled {reason.label} ' if reason.label else ''}that could run it takes work"
+        return f"no node {f'labelled {reason.label} ' if reason.label else ''}that could run it is up, open and healthy"
     if isinstance(reason, NoMatch):
         clauses = ", ".join(f"{clause} rules out {count:,}" for clause, count in reason.ruled_out)
         return f"of {counted(reason.nodes, 'node')}, {clauses}"
@@ -54,7 +54,8 @@ def explain(reason: Reason, origins: Mapping[str, Origin], now_ms: int | None = 
         most = ", ".join(amount(name, free.get(name, 0)) for name, value in reason.size.amounts().items() if value)
         return f"it needs {wanted}; on the {counted(reason.nodes, 'node')} that could run it, the most free is {most}"
     if isinstance(reason, NoNodes) and reason.known:
-        return f"{brief(reason)}: each of the {reason.known:,} known is down, drained, closed to it or too small"
+        unfit = "down, drained, closed to it, or too small without its failed devices"
+        return f"{brief(reason)}: each of the {reason.known:,} known is {unfit}"
     if isinstance(reason, KeptFor) and reason.until_ms is not None and now_ms is not None:
         wait = duration(max(0, reason.until_ms - now_ms))
         if reason.what == "booking":

@@ -1,5 +1,6 @@
 """Keeps users' text as text, wherever it is shown."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 
@@ -10,6 +11,16 @@ def printable(text: str) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def natural_order(name: str) -> str:
+    """A key by which gpu2 comes before gpu10."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(12), name)
+
+
+def short_id(device_id: str) -> str:
+    """Cuts a UUID down to its first part, which tells a node's devices apart."""
+    return re.sub(r"(-[0-9a-f]{4}){3}-[0-9a-f]{12}$", "", device_id)
 
 
 def as_cell(text: str) -> str:

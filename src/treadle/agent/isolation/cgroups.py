@@ -100,14 +100,21 @@ class Cgroup:
 
 def v1_parents() -> dict[str, str]:
     """The agent's own cgroups, by controller, so that its tasks stay within any limits that it has."""
-    lines = (line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines())
-    own = {controller: Path(path) for _, controllers, path in lines for controller in controllers.split(",")}
-    return {
-        controller: str(Path(point, own[controller].relative_to(root)))
-        for root, point, options in _mounts("cgroup")
-        for controller in _V1_CONTROLLERS
-        if controller in options and own[controller].is_relative_to(root)
-    }
+    return {controller: str(folder) for controller, folder in _own_folders().items() if controller != UNIFIED}
+
+
+def outer_limits() -> tuple[list[int], list[int]]:
+    """The limits on memory, in MiB, and on milli-CPUs, of the cgroups that this process is in and all above them."""
+    memory_mib, cpu_milli = [], []
+    for folder in {above for own in _own_folders().values() for above in (own, *own.parents)}:
+        memory = (_read(f"{folder}/memory.max") or _read(f"{folder}/memory.limit_in_bytes")).strip()
+        cpu = _read(f"{folder}/cpu.max") or _read(f"{folder}/cpu.cfs_quota_us") + _read(f"{folder}/cpu.cfs_period_us")
+        if memory.isdecimal():
+            memory_mib.append(int(memory) >> 20)
+        if cpu[:1].isdecimal():  # no limit is "max" or "-1"
+            quota_us, period_us = map(int, cpu.split())
+            cpu_milli.append(quota_us * MILLI // period_us)
+    return memory_mib, cpu_milli
 
 
 def v2_parent(name: str) -> tuple[str, set[str]]:
@@ -121,6 +128,18 @@ def v2_parent(name: str) -> tuple[str, set[str]]:
                     _write(f"{folder}/cgroup.subtree_control", f"+{controller}")
         return str(parent), set(_read(f"{parent}/cgroup.subtree_control").split())
     raise OSError(errno.ENOENT, "it is not mounted")
+
+
+def _own_folders() -> dict[str, Path]:
+    lines = (line.split(":", 2) for line in _read("/proc/self/cgroup").splitlines())
+    own = {controller: Path(path) for _, controllers, path in lines for controller in controllers.split(",")}
+    mounts = [*_mounts("cgroup"), *((root, point, [UNIFIED]) for root, point, _ in _mounts("cgroup2"))]
+    return {
+        controller: Path(point, own[controller].relative_to(root))
+        for root, point, options in mounts
+        for controller in (*_V1_CONTROLLERS, UNIFIED)
+        if controller in options and controller in own and own[controller].is_relative_to(root)
+    }
 
 
 def _mounts(kind: str) -> list[tuple[str, str, list[str]]]:

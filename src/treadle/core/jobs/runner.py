@@ -168,9 +168,7 @@ class Runner(Asker):
                 job.withdraw({each: each.waiting for each in job.batches})
                 self.touch(job)
         elif attempt.state == "failed" and (vital or not job.spec.open):
-            name = (
-                "its master" if batch is job.master else f"task {attempt.task}" if job.spec.task_count() > 1 else "it"
-            )
+            name = "its master" if batch is job.master else f"task {event.index}" if job.spec.task_count() > 1 else "it"
             job.message = job.message or f"{name} {account_of(job, attempt, event)}"
             job.failed += 1
             self.touch(job)

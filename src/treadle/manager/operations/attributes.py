@@ -1,5 +1,7 @@
 """Reading and writing the attributes of hosts."""
 
+from msgspec.structs import replace
+
 from treadle.core import events
 from treadle.manager.identity import Caller
 from treadle.manager.operations.registry import operation
@@ -14,6 +16,7 @@ from treadle.protocol.client import (
     MatchNodes,
     WriteAttributes,
 )
+from treadle.words.text import natural_order
 
 
 @operation("admin", changes=True)
@@ -43,4 +46,5 @@ def list_hosts(manager: Manager, caller: Caller, request: ListHostAttributes) ->
 
 @operation()
 def match_nodes(manager: Manager, caller: Caller, request: MatchNodes) -> Match:
-    return manager.core.attributes.match(parse_expression(request.expression))
+    found = manager.core.attributes.match(parse_expression(request.expression))
+    return replace(found, nodes=tuple(sorted(found.nodes, key=natural_order)))

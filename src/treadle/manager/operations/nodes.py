@@ -1,5 +1,6 @@
 """Nodes, queues and bookings."""
 
+import asyncio
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -20,13 +21,14 @@ from treadle.model.status import NodeStatus, QueueStatus
 from treadle.protocol import views
 from treadle.protocol.client import Book, Drain, ListBookings, ListNodes, ListQueues, RemoveNodes, Resume, Unbook
 from treadle.protocol.errors import NotFound
-from treadle.words.text import counted
+from treadle.words.text import counted, natural_order
 
 
 @operation()
 def list_nodes(manager: Manager, caller: Caller, request: ListNodes) -> list[views.Node]:
     wanted = {fact.key for fact in _known(manager, request.nodes)}
-    return [_view(manager, status) for status in manager.core.nodes() if not wanted or status.spec.name in wanted]
+    found = [_view(manager, status) for status in manager.core.nodes() if not wanted or status.spec.name in wanted]
+    return sorted(found, key=lambda node: natural_order(node.name))
 
 
 @operation()
@@ -40,7 +42,8 @@ def drain(manager: Manager, caller: Caller, request: Drain) -> None:
 
 
 @operation("admin", changes=True)
-def resume(manager: Manager, caller: Caller, request: Resume) -> None:
+async def resume(manager: Manager, caller: Caller, request: Resume) -> None:
+    await asyncio.gather(*(manager.agents.look(fact.key) for fact in _known(manager, request.nodes)))
     facts = _known(manager, request.nodes)
     for fact in facts:
         if (shortfall := manager.agents.shortfall(fact.spec)) and not request.force:

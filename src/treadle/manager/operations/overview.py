@@ -1,7 +1,6 @@
 """The cluster at a glance: who holds what now, and its load over time."""
 
 import asyncio
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
@@ -44,7 +43,7 @@ Booked = dict[tuple[str, ...], str]  # for whom: by node, or by node, kind and i
 
 @operation()
 def survey(manager: Manager, caller: Caller, request: Survey) -> Overview:
-    nodes = sorted(list_nodes(manager, caller, ListNodes()), key=lambda node: _natural_order(node.name))
+    nodes = list_nodes(manager, caller, ListNodes())
     booked = _booked(manager)
     rows = [_row(manager, node, booked) for node in nodes]
     total = _sum(node.total for node in nodes).amounts()
@@ -184,8 +183,3 @@ def _sum(sizes: Iterable[Resources]) -> Resources:
     for size, count in Counter(sizes).items():
         total.update({name: value * count for name, value in size.amounts().items()})
     return Resources.of(total)
-
-
-def _natural_order(name: str) -> str:
-    """gpu2 comes before gpu10."""
-    return re.sub(r"\d+", lambda number: number[0].zfill(12), name)

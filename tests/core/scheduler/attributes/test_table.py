@@ -86,6 +86,19 @@ def test_an_unknown_name_suggests_the_nearest(table, name, meant):
 
 
 @pytest.mark.parametrize(
+    ("text", "hints"),
+    [
+        ("os = rocky", ("no os is 'rocky'; did you mean 'Rocky Linux'?",)),
+        ("os != debain", ("no os is 'debain'; did you mean 'debian'?",)),
+        ("gpu.model = a100", ("no gpu.model is 'a100'; did you mean 'A100'?",)),
+        ("os = plan9 or os = debian", ()),
+    ],
+)
+def test_a_string_that_nothing_has_suggests_a_close_one(table, text, hints):
+    assert table.ask(text).hints == hints
+
+
+@pytest.mark.parametrize(
     ("text", "cause"),
     [
         ("os > a", "os is a string, and only a number, size or version can be compared by >"),

@@ -1,6 +1,7 @@
 """The attributes of hosts and devices, and the nodes that an expression selects by them."""
 
 from collections.abc import Callable
+from difflib import get_close_matches
 from itertools import compress
 from typing import Final
 
@@ -97,7 +98,9 @@ class AttributeTable(AttributeStore):
 
     def hints(self, expression: Expression) -> tuple[str, ...]:
         """What is amiss with its names, such as 'no node has cdua; did you mean cuda?'."""
-        hints = [self._fault(leaf) or self._unknown(leaf.name) for leaf in leaves_of(expression)]
+        hints = [
+            self._fault(leaf) or self._unknown(leaf.name) or self._near_miss(leaf) for leaf in leaves_of(expression)
+        ]
         return tuple([hint for hint in dict.fromkeys(hints) if hint])
 
     def resolve(self, expression: Expression) -> Expression:
@@ -161,6 +164,16 @@ class AttributeTable(AttributeStore):
         longer = [other for other in known if bare.lower() in other.lower().split(".")]
         hint = f"; did you mean {' or '.join(longer[:3])}?" if longer else nearest_hint(bare.lower(), known)
         return f"no node has {name}{hint}"
+
+    def _near_miss(self, leaf: Has | Compare) -> str:
+        """Strings are compared exactly, so `gpu.model = T4` does not find a "Tesla T4"."""
+        columns = [column for column in self._fresh().columns(self._in_full(leaf.name)) if column.type == "string"]
+        if isinstance(leaf, Has) or not columns or self.mask(leaf):
+            return ""
+        held = sorted({text for column in columns for values in column.slots.values() for text in values.holders})
+        asked = leaf.values[0].lower()
+        near = [text for text in held if asked in text.lower().split()] or get_close_matches(asked, held, 1, 0.8)
+        return f"no {self._without_prefix(leaf.name)} is {leaf.values[0]!r}; did you mean {near[0]!r}?" if near else ""
 
     def _described(self, clause: Expression) -> str:
         text = str(_renamed(clause, self._without_prefix))

@@ -100,7 +100,7 @@ class Inquiry:
             ruled_out = layout.attributes.ruled_out(shape.where)
             able = [site for site in layout.sites.values() if layout.attributes.mask(shape.where) >> site.rank & 1]
             if ruled_out and (not able or all(site.accepting for site in able)):
-                return NoMatch(len(layout.sites), ruled_out)
+                return NoMatch(len(layout.sites), (*ruled_out, ("its size", len(able))) if able else ruled_out)
         return NoNodes(len(layout.sites), shape.label)
 
     def _keeper_of(self, site: Site, request: Request) -> KeptFor:

@@ -50,7 +50,7 @@ class Directory:
         if namesakes:
             return namesakes[0]
         if not self._open_ended:
-            hint = nearest_hint(path, self.leaves) or f"; there are {_listed(self.leaves)}"
+            hint = nearest_hint(path, self.leaves) or f"; choose from {_listed(self.leaves)}"
             raise Refused(f"there is no queue {name}{hint}")
         if path.count(".") >= MAX_DEPTH:
             raise Refused(f"the queue {name[:40]}... is nested more than {MAX_DEPTH} deep")
