@@ -5,7 +5,6 @@ from time import monotonic
 import click
 
 from treadle.cli.output import json_option, print_json, warn
-from treadle.cli.submitting import PRIORITY
 from treadle.cli.watching import selecting
 from treadle.client import Client
 from treadle.client.submission import duration_ms
@@ -63,7 +62,7 @@ def release(which: Selection, as_json: bool) -> None:
 
 @click.command()
 @selecting
-@click.option("--priority", type=PRIORITY, metavar="N", help="The new priority; larger goes first.")
+@click.option("--priority", type=int, metavar="N", help="The new priority; larger goes first.")
 @click.option("--queue", metavar="QUEUE", help="The queue to move to.")
 @click.option("--time", metavar="DURATION", help="The new time limit of each task.")
 @json_option
