@@ -71,7 +71,7 @@ def test_rows_with_one_id_are_stages_of_one_job(read):
     [
         ("a,0,-5,1,\n", "line 2, duration: '-5' is not a duration"),
         ('a,0,5,"1,024",\n', "line 2, memory: '1,024' can be read two ways"),
-        ("a,0,5,1,\nTotal,,5,1,\n", "line 3, submit: this is missing"),
+        ("a,0,5,1,\nTotal,,5,1,\n", "line 3: the last row holds totals"),
         ("a,noon,5,1,\n", "line 2, submit: 'noon' is not a time"),
         ("a,2024-03-01 10:00 PST,5,1,\n", "line 2, submit: '2024-03-01 10:00 PST' is not a time"),
         ("a,1710320400000,5,1,\n", "line 2, submit: '1710320400000' is too late"),
@@ -110,3 +110,8 @@ def test_alibabas_pods_as_work_and_as_tasks_to_pack(read, data):
     assert round(sum(each.size.amounts().get("gpu", 0) for each in tasks), -2) == 6_086_800
     assert sum(bool(each.placement) for each in tasks) == 2388
     assert tasks[9].placement.where == Compare("gpu.model", "in", ("V100M16", "V100M32"))
+
+
+def test_a_name_is_the_same_however_its_accents_are_stored(read):
+    jobs = read("id,user,duration\nsum,Jos\u00e9,5\nb,Jose\u0301,5\n").jobs
+    assert [(job.spec.id, job.spec.user) for job in jobs] == [("sum", "Jos\u00e9"), ("b", "Jos\u00e9")]

@@ -100,3 +100,16 @@ def test_a_trace_without_nodes_gets_a_stated_cluster_on_which_it_fits(read):
     assert "'5 x memory=40960, cpu=10, gpu=2'" in workload.notes[0]
     assert "constraints are passed over" in workload.warnings[0]
     assert read_nodes("5 x memory=40960, cpu=10, gpu=2", SETTINGS) == workload.nodes
+
+
+def test_what_a_table_of_nodes_leaves_unsaid_draws_a_warning(read, save):
+    nodes = save("name,memory,cpus,gpu_modle\na,8G,4,T4\nb,,4,T4\n", "nodes.csv")
+    assert read("id,duration\na,5\n", nodes=nodes).warnings == [
+        "nodes.csv: columns passed over: gpu_modle",
+        "nodes.csv: rows with no memory, which get that of replay.node_size: 1",
+    ]
+
+
+def test_null_in_a_file_of_nodes_says_nothing(save):
+    nodes = save([{"rack": "r", "nodes": [{"node": "a", "labels": None, "vcores": None}]}])
+    assert [(node.labels, node.resources) for node in read_nodes(nodes, SETTINGS)] == [((), SETTINGS.node_size)]

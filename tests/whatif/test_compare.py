@@ -192,3 +192,8 @@ def test_rows_go_into_a_data_frame(lab):
     means = pandas.DataFrame(comparison.jobs()).groupby("variant")["wait_ms"].mean().round()
     differences = pandas.DataFrame(comparison.differences()).query("scope == 'cluster' and measure == 'mean_wait_ms'")
     assert differences[["before", "after"]].values.tolist() == [[means["baseline"], means["nodes=+3"]]]
+
+
+def test_a_variants_file_of_nodes_draws_its_own_warnings(lab, write):
+    more = write("more.csv", "name,memory,cpus,gups\nnew,64G,8,4\n")
+    assert list(treadle.compare(lab, f"nodes=+{more}").contrasts[0].warnings) == ["more.csv: columns passed over: gups"]

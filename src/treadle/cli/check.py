@@ -36,7 +36,7 @@ def check(
       treadle check /etc/hadoop/conf --nodes '20 x 64G, 16 cpus'
     """
     settings = load_settings(paths, overrides, groups)
-    findings = check_settings(settings, read_nodes(nodes, settings.replay) if nodes else ())
+    findings = check_settings(settings, read_nodes(nodes, settings.replay, warn) if nodes else ())
     if as_json:
         print_json(findings)
     else:

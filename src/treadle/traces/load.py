@@ -42,7 +42,7 @@ def read_workload(
 ) -> Workload:
     """`nodes` is a file or the short form. `start` and `end` are dates, or times from the trace's start."""
     intake = Intake(settings, strict)
-    given = read_nodes(nodes, settings) if nodes else []
+    given = read_nodes(nodes, settings, intake.warn) if nodes else []
     jobs = _read(paths, format, intake, progress)
     baseline_ms = _rebase(jobs, intake, clamp=start is None)
     start_ms, end_ms = (
@@ -61,11 +61,11 @@ def read_workload(
 def read_tasks(paths: Sequence[Path], nodes: str | Path | None, settings: ReplaySettings) -> Workload:
     """Every job in file order, for a test of packing: one that never ran is there too, and times mean nothing."""
     intake = Intake(settings, timeless=True)
-    given = read_nodes(nodes, settings) if nodes else []
+    given = read_nodes(nodes, settings, intake.warn) if nodes else []
     return _workload(_read(paths, None, intake, None), given, 0, intake)
 
 
-def read_nodes(nodes: str | Path, settings: ReplaySettings) -> list[NodeSpec]:
+def read_nodes(nodes: str | Path, settings: ReplaySettings, warn: Callable[[str], object] = str) -> list[NodeSpec]:
     """From a file, a folder or the short form."""
     try:
         if isinstance(nodes, str) and cluster.SHORT_FORM.fullmatch(nodes.split("+")[0]) and not _exists(nodes):
@@ -76,6 +76,8 @@ def read_nodes(nodes: str | Path, settings: ReplaySettings) -> list[NodeSpec]:
         found = cluster.listed_nodes(intake) or [NodeSpec(host, settings.node_size, rack) for host, rack in hosts]
         if not found:
             raise InputError("it lists no node")
+        for warning in _counted(intake.warnings):
+            warn(warning)
         return cluster.within_limits(found)
     except InputError as error:
         raise InputError(error.cause, error.file or (nodes if _exists(nodes) else "--nodes"), error.place) from None

@@ -16,6 +16,7 @@ MAX_TITLE_LINES = 50
 _UNIT = re.compile(r"(.+?)(?:_in)?_(ms|s|secs?|seconds|mins?|minutes|h|hours|days|[kmgt]i?b|milli)")
 _NUMBER = re.compile(r"(\d[\d.,' \xa0\u202f]*?(?:[eE][+-]?\d\d?)?)\s*([A-Za-z]*)")
 _GUARDED = re.compile(r"'[=+@-]")  # text that was kept from being taken for a formula
+_TOTALS = re.compile(r"(grand )?totals?:?|sum", re.IGNORECASE)
 _TRUTHS = dict.fromkeys(("true", "yes", "y", "1", "x"), True) | dict.fromkeys(("false", "no", "n", "0"), False)
 T = TypeVar("T")
 D = TypeVar("D")
@@ -162,11 +163,9 @@ class Table:
                 )
 
     def __iter__(self) -> Iterator[Row]:
-        first = ""
-        for cells in self._split(self._watched()):
-            if not any(cells) or cells == self.titles:
+        for cells in _without_totals(filter(any, self._split(self._watched()))):
+            if cells == self.titles:
                 continue
-            first = cells[0]
             if self.delimiter == self.unquoted and len(cells) > len(self.names):
                 self._rejoin(cells)
             if any(cells[len(self.names) :]):
@@ -178,7 +177,6 @@ class Table:
             yield Row(
                 {name: cell for name, cell in zip(self.names, cells, strict=False) if cell}, self.units, self.delimiter
             )
-        _refuse_totals(first)
 
     def _rejoin(self, cells: list[str]) -> None:
         for index in [index for index, name in enumerate(self.names) if name in self.free_text][-1:]:
@@ -204,15 +202,27 @@ def untitled_rows(lines: Iterable[str], names: Sequence[str], surplus: bool = Fa
             if len(cells) < len(names) and not line.endswith("\n"):
                 raise InputError(CUT_OFF)
             if len(cells) < len(names) or (len(cells) > len(names) and not surplus):
-                raise InputError(f"{len(cells)} cells, where there should be {len(names)}")
+                raise InputError(f"there should be {len(names)} cells, and not {len(cells)}")
             first = cells[0] or "-"
             yield Row(dict(zip(names, cells, strict=False)), {}, delimiter)
     _refuse_totals(first)
 
 
+def _without_totals(rows: Iterator[list[str]]) -> Iterator[list[str]]:
+    """Looks ahead only past a row that may hold totals, so that other errors keep their line."""
+    for cells in rows:
+        if _TOTALS.fullmatch(cells[0]):
+            following = next(rows, [])
+            _refuse_totals("" if following else cells[0])
+            yield cells
+            yield following
+        else:
+            yield cells
+
+
 def _refuse_totals(first_cell: str) -> None:
     """Of the last row."""
-    if re.fullmatch(r"(grand )?totals?:?|sum", first_cell.lower()):
+    if _TOTALS.fullmatch(first_cell):
         raise InputError("the last row holds totals; remove it")
 
 

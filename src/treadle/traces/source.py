@@ -10,6 +10,7 @@ from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar
+from unicodedata import normalize
 
 import msgspec
 
@@ -69,7 +70,7 @@ class Source:
                 number += 1
                 self.place = f"line {number}"
                 line.encode()
-                yield line
+                yield normalize("NFC", line)
 
     def values(self, kind: type[T], line: int = 1) -> Iterator[T]:
         """JSON objects that follow one another, or fill an array, decoded one at a time."""

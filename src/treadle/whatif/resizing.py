@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import count
 
 from msgspec.structs import replace
@@ -17,7 +17,9 @@ from treadle.traces.load import read_nodes
 from treadle.words.text import counted
 
 
-def resized(nodes: list[NodeSpec], text: str, reading: ReplaySettings, files: bool = True) -> list[NodeSpec]:
+def resized(
+    nodes: list[NodeSpec], text: str, reading: ReplaySettings, files: bool, warn: Callable[[str], object]
+) -> list[NodeSpec]:
     """'12', '+4', '+4 x 64G, rack=new', '-2', '-2 x label=old', '-node3,node4', or all that --nodes takes."""
     sign, rest = (text[0], text[1:].strip()) if text.startswith(("+", "-")) else ("", text)
     if re.fullmatch("[0-9]{1,9}", rest):
@@ -29,7 +31,7 @@ def resized(nodes: list[NodeSpec], text: str, reading: ReplaySettings, files: bo
         return _without(nodes, rest)
     if sign and re.match(r"0\s*x", rest):
         return nodes
-    described = read_nodes(rest, reading) if files else parse_nodes(rest, reading)
+    described = read_nodes(rest, reading, warn) if files else parse_nodes(rest, reading)
     return joined(nodes, described) if sign else described
 
 

@@ -32,6 +32,7 @@ class Variant(Struct):
     moves: dict[str, str] = {}  # the new queue, by job
     load: float = 1
     mode: Mode | None = None
+    warnings: list[str] = []  # about its files of nodes
 
     @property
     def name(self) -> str:
@@ -41,11 +42,12 @@ class Variant(Struct):
         jobs = baseline.workload.jobs
         if self.moves or self.load != 1:
             jobs = [self._changed(job) for job in jobs]
+        nodes, warnings = self.nodes or baseline.workload.nodes, baseline.workload.warnings + self.warnings
         return replace(
             baseline,
             configuration=self.configuration or baseline.configuration,
             overrides=baseline.overrides + self.overrides,
-            workload=replace(baseline.workload, jobs=jobs, nodes=self.nodes or baseline.workload.nodes),
+            workload=replace(baseline.workload, jobs=jobs, nodes=nodes, warnings=warnings),
             mode=self.mode or baseline.mode,
             open_queues=baseline.open_queues and not self.configuration,
         )
@@ -105,7 +107,8 @@ def _check_settings(changed: Scenario, baseline: Scenario) -> None:
 
 def _read_change(variant: Variant, baseline: Scenario, key: str, value: str, files: bool) -> None:
     if key == "nodes":
-        variant.nodes = resized(variant.nodes or baseline.workload.nodes, value, baseline.settings().replay, files)
+        nodes = variant.nodes or baseline.workload.nodes
+        variant.nodes = resized(nodes, value, baseline.settings().replay, files, variant.warnings.append)
     elif key == "move":
         variant.moves |= _moves(baseline, value)
     elif key == "load":

@@ -80,6 +80,9 @@ def read_table(source: Source, intake: Intake) -> None:
         if "name" in table.names and "count" not in row:
             row.need("name", str)
         add_described(row, intake)
+        for name in ("memory", "cpus"):
+            if name in table.names and name not in row:
+                intake.warn(f"{source.path.name}: rows with no {name}, which get that of replay.node_size: {{}}")
 
 
 def add_described(row: Row, intake: Intake, first: int = 0) -> None:
@@ -109,7 +112,8 @@ def add_described(row: Row, intake: Intake, first: int = 0) -> None:
 def add_rack(keys: dict[str, Any], intake: Intake) -> None:
     """One object of SLS's node file. A node's keys that mean nothing else are its resources."""
     rack = convert(keys, _Rack)
-    for given in rack.nodes:
+    for written in rack.nodes:
+        given = {key: value for key, value in written.items() if value is not None}
         entry = convert(given, _Node)
         try:
             if entry.node:
