@@ -14,7 +14,7 @@ class Racks:
     def __init__(self):
         self.table = Table()
         self.nodes = {name: self.table.join(name, rack=f"/{name[0]}") for name in ("a1", "a2", "b1", "b2")}
-        self.tags = Tags(self.table)
+        self.tags = Tags(self.table.real)
 
     def start(self, ask, name):
         container = Container(ask, self.nodes[name], Amount(), (), 0, 0)

@@ -6,15 +6,18 @@ from treadle.model.resources import Resources
 from treadle.model.syntax import parse_expression, parse_mappings
 
 
-class Table(AttributeTable):
-    """A table that is driven with text."""
+class Table:
+    """Drives an AttributeTable with text. It wraps one, as a compiled class cannot be subclassed here."""
 
     def __init__(self, mappings=""):
-        super().__init__()
+        self.real = AttributeTable()
         self.joined = {}
         if mappings:
             for host in self.write("add", mappings):
                 self.join(host)
+
+    def __getattr__(self, name):
+        return getattr(self.real, name)
 
     def write(self, operation, mappings, prefix=ADMIN_PREFIX, clear=None):
         hosts = parse_mappings(mappings, prefix, warn=print, operation=operation)
