@@ -1,7 +1,9 @@
 import gzip
 import json
 import os
+import shutil
 import threading
+from pathlib import Path
 
 import pytest
 import zstandard
@@ -91,3 +93,13 @@ def test_a_folder_is_read_whole_and_strangers_are_named(read, save):
 def test_a_format_can_be_named(refusal):
     assert "not a Rumen job" in refusal(TEXT, format="Rumen")
     assert refusal(TEXT, format="ruman") == "'ruman' is not a format; did you mean rumen?"
+
+
+@pytest.mark.parametrize(("kind", "name"), [("gztar", "tar"), ("zip", "zip"), ("bztar", "bzip2"), ("xztar", "xz")])
+def test_an_archive_is_named_and_not_taken_for_what_it_holds(read, refusal, data, tmp_path, save, kind, name):
+    archive = Path(shutil.make_archive(tmp_path / "folder/logs", kind, data / "yarn-3.4.1/rm-log"))
+    assert refusal(archive).endswith(f"this is packed with {name}, which is not read; unpack it first")
+    warning = f"files passed over, as they are packed with {name}: 1; unpack them first"
+    assert refusal(archive.parent) == f"folder: it holds no jobs; {warning}"
+    save("id,duration\na,5\n", "folder/jobs.csv")
+    assert read(archive.parent).warnings == [warning]

@@ -31,5 +31,5 @@ def test_a_window_in_a_session_keeps_its_later_bursts_where_they_were(read, data
 def test_bad_windows(read, refusal):
     assert figures(read(TABLE, end="5m"))[0] == 1
     assert refusal(TABLE, start="2h", end="1h") == "--to 1h is not after --from 2h"
-    assert refusal(TABLE, start="9h") == "trace0: no job was waiting or running between --from and --to"
+    assert refusal(TABLE, start="9h").endswith("--to; its jobs arrive from 2024-03-01 09:00:00 to 2024-03-01 11:00:00")
     assert refusal("id,submit,duration\na,0,1\n", start="2024-03-01").startswith("--from: the trace has no dates")

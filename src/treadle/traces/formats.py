@@ -107,12 +107,25 @@ FORMATS = {
     "swf": Format("swf", lambda head: head.has(r"^[ \t]*(-?[\d.]+[ \t]+){17}-?[\d.]+[ \t]*$|^; *(Version|MaxJobs):")),
     "swim": Format("swim", lambda head: head.has(r'\A(.*\n){0,50}? *[^\s,;|]+([\t ,;|"]++\d[\d.E+]*+){5}')),
 }
+_PACKINGS = {
+    "tar": rb".{257}ustar[ \0]",
+    "zip": rb"PK\x03\x04",
+    "bzip2": rb"BZh\d1AY",
+    "xz": rb"\xfd7zXZ",
+    "lz4": rb"LZ4Block|\x04\x22\x4d\x18",
+    "snappy": rb"\x82SNAPPY",
+}
 
 
 def named(name: str) -> str:
     if name.lower() not in FORMATS:
         raise InputError(f"{name!r} is not a format" + (nearest_hint(name, FORMATS) or f"; use {', '.join(FORMATS)}"))
     return name.lower()
+
+
+def packing(source: Source) -> str | None:
+    """The kind of an archive, or of a compression that is not read. A tar file of logs would pass for one log."""
+    return next((name for name, start in _PACKINGS.items() if re.match(start, source.head(), re.DOTALL)), None)
 
 
 def detect(source: Source) -> str | None:

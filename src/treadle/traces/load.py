@@ -50,11 +50,12 @@ def read_workload(
     )
     if start_ms is not None and end_ms is not None and end_ms <= start_ms:
         raise InputError(f"--to {end} is not after --from {start}")
+    arrivals = _arrivals(jobs, baseline_ms, intake) if start or end else ""
     jobs = sorted((job for job in jobs if end_ms is None or job.submit_ms < end_ms), key=lambda job: job.submit_ms)
     if start_ms is not None:
         jobs, baseline_ms = list(_starting_at(start_ms, jobs)), baseline_ms + start_ms
     if not any(job.spec.stages for job in jobs):
-        raise InputError("no job was waiting or running between --from and --to", paths[0])
+        raise InputError(f"no job was waiting or running between --from and --to; {arrivals}", paths[0])
     return _workload(jobs, given, baseline_ms, intake)
 
 
@@ -94,6 +95,7 @@ def _read(
     jobs = [entry.job for entry in intake.entries.values()]
     if not any(job.spec.stages for job in jobs):
         hint = "; a list of nodes goes after --nodes, beside a trace" if intake.nodes else ""
+        hint += "".join(f"; {warning}" for warning in _counted(intake.warnings)[:1])
         raise InputError("it holds no job with a task to replay" if jobs else f"it holds no jobs{hint}", paths[0])
     return jobs
 
@@ -117,7 +119,11 @@ def _read_files(
             name = (files[file] and format) or formats.detect(source) or format
             if for_nodes and name in ("csv", None) and files[file] and b"," in source.head().replace(b";", b","):
                 name = "nodes"
-            if not files[file] and source.head().startswith(_RESULTS):
+            if packing := formats.packing(source):
+                if files[file]:
+                    raise InputError(f"this is packed with {packing}, which is not read; unpack it first")
+                intake.warn(f"files passed over, as they are packed with {packing}: {{}}; unpack them first")
+            elif not files[file] and source.head().startswith(_RESULTS):
                 intake.warn("tables in the folder that hold an earlier replay's results, and are passed over: {}")
             elif name and source.head().strip():
                 formats.read(name, source, intake)
@@ -176,6 +182,11 @@ def _moment_ms(flag: str, text: str | None, baseline_ms: int, intake: Intake) ->
     if moment_ms >= FIRST_DATE_MS > baseline_ms:
         raise InputError("the trace has no dates; give a time from its start, such as 2h", flag)
     return moment_ms - baseline_ms if moment_ms >= FIRST_DATE_MS else moment_ms
+
+
+def _arrivals(jobs: list[RecordedJob], baseline_ms: int, intake: Intake) -> str:
+    first, last = (intake.calendar.text(baseline_ms + end(job.submit_ms for job in jobs)) for end in (min, max))
+    return f"its jobs arrive from {first} to {last}"
 
 
 def _starting_at(start_ms: int, jobs: list[RecordedJob]) -> Iterator[RecordedJob]:

@@ -7,6 +7,7 @@ from datetime import UTC, datetime, tzinfo
 from treadle.model.errors import InputError
 from treadle.model.settings.replay import ReplaySettings
 from treadle.traces.rows import milliseconds
+from treadle.words.amounts import duration
 
 FIRST_DATE_MS = 10**11  # in 1973; an earlier time counts from its trace's start, not from 1970
 _SPAN = re.compile(r"\+?(?:[\d.]+\s*(?:[a-z]+\s*)?|(?:\d+-)?\d+:\d\d:\d\d)", re.IGNORECASE)
@@ -31,6 +32,11 @@ class Calendar:
 
     def epoch_ms(self, moment: datetime) -> int:
         return round((moment if moment.tzinfo else moment.replace(tzinfo=self.zone)).timestamp() * 1000)
+
+    def text(self, moment_ms: int) -> str:
+        if moment_ms < FIRST_DATE_MS:
+            return duration(moment_ms)
+        return f"{datetime.fromtimestamp(moment_ms / 1000, self.zone):%Y-%m-%d %H:%M:%S}"
 
     def _written(self, text: str) -> datetime:
         from dateutil import parser

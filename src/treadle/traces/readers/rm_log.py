@@ -153,7 +153,8 @@ class _Log:
         skews_ms = [skew_ms for skew_ms, count in self.skews_ms.most_common() if count] or [0]
         given = self.intake.settings.time_zone
         if len(skews_ms) > 1 or (given and skews_ms[0]):
-            self.intake.warn("the log's times and its summaries disagree; name its zone, as in --time-zone Europe/Oslo")
+            fix = f"is its zone really {given}?" if given else "name its zone, as in --time-zone Europe/Oslo"
+            self.intake.warn(f"the log's times and its summaries disagree; {fix}")
         if given or not skews_ms[0]:
             return 0
         self.intake.calendar.zone = timezone(timedelta(milliseconds=skews_ms[0]))
