@@ -109,3 +109,17 @@ def test_a_mapreduce_job_goes_by_its_applications_id_too(write, run):
 def test_it_warns_of_the_files_as_a_replay_does(write, run):
     write("jobs.csv", "id,duration,colour\na,1m,red\n")
     assert "colour" in run("why", "a", "jobs.csv")[1]
+
+
+def test_room_that_lies_on_different_nodes_is_not_called_enough(write):
+    jobs = "id,submit,duration,memory,cpus\nfat,0,1h,7G,1\nbusy,0,1h,2G,4\nlate,1m,1m,2G,2\n"
+    (room,) = treadle.why(treadle.load_scenario(write("jobs.csv", jobs), nodes="2 x 8G, 4 cpus"), "late").blockers
+    assert room.text.endswith("the most free is 6 GiB, 3 CPUs, but no one node can give all that it needs")
+
+
+def test_no_remedy_switches_on_what_is_on(write):
+    jobs = write("jobs.csv", JOBS.replace("big", "small"))
+    scenario = treadle.load_scenario(jobs, nodes="1 x 64G, 4 gpus", overrides=["scheduler.preempt_for_priority=true"])
+    texts = [remedy.text for remedy in treadle.why(scenario, "wide", "10m").remedies]
+    assert "starts now if submitted with --priority 1" in texts
+    assert not any("preempt_for_priority" in text for text in texts)

@@ -47,11 +47,15 @@ def explain(reason: Reason, origins: Mapping[str, Origin], now_ms: int | None = 
         used, asked, limit = (_figure(reason.resource, each) for each in (reason.used, reason.asked, reason.limit))
         origin = origins.get(reason.setting)
         source = "at its default" if not origin else f"{origin.file}:{origin.line}" if origin.line else origin.file
+        if reason.resource == JOBS:
+            return f"{_limited(reason)} at {used}, and the limit is {reason.limit:,} ({reason.setting}, {source})"
         return f"{_limited(reason)} at {used} of {limit}, and this needs {asked} more ({reason.setting}, {source})"
     if isinstance(reason, NoRoom):
         wanted = f"{counted(reason.count, 'task')} of " * (reason.count > 1) + resources(reason.size)
         free = reason.most_free.amounts()
         most = ", ".join(amount(name, free.get(name, 0)) for name, value in reason.size.amounts().items() if value)
+        if reason.count == 1 and all(value <= free.get(name, 0) for name, value in reason.size.amounts().items()):
+            most += ", but no one node can give all that it needs"
         return f"it needs {wanted}; on the {counted(reason.nodes, 'node')} that could run it, the most free is {most}"
     if isinstance(reason, NoNodes) and reason.known:
         unfit = "down, drained, closed to it, or too small without its failed devices"

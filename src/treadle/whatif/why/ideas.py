@@ -157,21 +157,21 @@ def _going_first(scene: Scene) -> Iterator[Ladder]:
     else:
         own = settings.queues.get(queue)
         yield [urgent]
-        yield [urgent + _set("scheduler.preempt_for_priority=true")]
+        yield [urgent + _on("scheduler.preempt_for_priority", settings.scheduler.preempt_for_priority)]
         yield [_set(f"queues.{queue}.weight={(own.weight if own else 1) * times:g}") for times in (2, 4, 10)]
 
 
 def _taking_back(scene: Scene) -> Iterator[Ladder]:
     if scene.settings.capacity:
-        monitor = _set("yarn.resourcemanager.scheduler.monitor.enable=true")
+        monitor = _on("yarn.resourcemanager.scheduler.monitor.enable", bool(scene.settings.capacity.preemption))
         keys = "yarn.resourcemanager.monitor.capacity.preemption."
         yield [monitor, monitor + _set(f"{keys}max_ignored_over_capacity=0", f"{keys}natural_termination_factor=1")]
     elif scene.settings.fair:
-        on = _set(f"{_FAIR}preemption=true")
+        on = _on(f"{_FAIR}preemption", scene.settings.fair.preemption.enabled)
         timed = on + _set(f"{scene.queue}.fairSharePreemptionTimeout=30")
         yield [on, timed, timed + _set(f"{scene.queue}.fairSharePreemptionThreshold=1")]
     else:
-        on = _set("scheduler.preempt_for_guarantees=true")
+        on = _on("scheduler.preempt_for_guarantees", scene.settings.scheduler.preempt_for_guarantees)
         yield [on, *(on + _set(f"queues.{scene.queue}.guarantee={percent}%") for percent in (10, 25, 50))]
 
 
@@ -300,6 +300,10 @@ _without_where = _each_group(
 
 def _set(*changes: str) -> Plan:
     return Plan(tuple(Step("change", change) for change in changes), changes)
+
+
+def _on(switch: str, is_on: bool) -> Plan:
+    return Plan() if is_on else _set(f"{switch}=true")
 
 
 def _command(words: str, *told: events.Event) -> Plan:

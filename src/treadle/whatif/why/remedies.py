@@ -40,6 +40,10 @@ class Search:
         self._hidden: dict[str, Reason] = {}
         self._found: list[tuple[frozenset[str], Remedy]] = []
 
+    @property
+    def trials(self) -> int:
+        return len(self._results)
+
     def start_ms(self) -> int | None:
         start_ms = self._baseline.start_ms(self._horizon_ms)
         return None if start_ms == NEVER else start_ms
@@ -102,10 +106,10 @@ class Search:
         return start_ms < (NEVER if bound_ms == NEVER else bound_ms - left_ms * LEAST_GAIN)
 
     def _result(self, plan: Plan) -> _Result | None:
-        """None if the plan cannot be carried out."""
+        """None if the plan is empty, or cannot be carried out."""
         key = frozenset(plan.steps)
         if key not in self._results:
-            if len(self._results) >= MOST_TRIALS or (plan.edits and self._scene.started):
+            if not key or self.trials >= MOST_TRIALS or (plan.edits and self._scene.started):
                 return None
             try:
                 trial = self._bench.trial(plan)

@@ -17,7 +17,7 @@ from treadle.traces.moments import FIRST_DATE_MS, Calendar
 from treadle.whatif.causes import waiting_spans
 from treadle.whatif.scenario import Replay, Scenario, playback
 from treadle.whatif.why.ideas import Scene, leaves
-from treadle.whatif.why.remedies import Search
+from treadle.whatif.why.remedies import MOST_TRIALS, Search
 from treadle.whatif.why.trials import Bench, Plan, Rebuilt, Rerun
 from treadle.whatif.workers import Progress
 from treadle.words.amounts import duration
@@ -26,6 +26,7 @@ from treadle.words.waiting import cause, finding, headline, starts
 
 MOST_LOOKS = 1000
 AFTERMATH_MS = 30 * 86_400_000  # how far past the replay's end a trial may go
+WHOLE_LIFE = "Time waited covers the job's whole life. Name another moment with --at."
 FROM_THE_START = "In YARN mode, each remedy is tried by replaying with it from the start of the trace."
 
 
@@ -64,9 +65,12 @@ def why(scenario: Scenario, job: str | int, at: str | None = None, progress: Pro
         totals if asked_ms is None else _totals(spells, now_ms),
         start_ms,
         "it never starts" if start_ms is None else f"{'its next task' if granted else 'it'} {starts(start_ms, now_ms)}",
-        notes=[FROM_THE_START] * (replay.mode == "yarn"),
+        notes=[WHOLE_LIFE] * (at is None) + [FROM_THE_START] * (replay.mode == "yarn"),
     )
-    return [answer, *search.answers(answer)][-1]
+    for fuller in search.answers(answer):
+        answer = fuller
+        progress(search.trials, MOST_TRIALS)
+    return answer
 
 
 def _job_named(name: str, ids: Sequence[str]) -> str:
