@@ -23,7 +23,7 @@ from treadle.model.expressions import (
     leaves_of,
 )
 
-MAX_VERDICTS: Final = 4096
+MAX_REMEMBERED: Final = 4096  # expressions
 _BITS_AS_BYTES: Final = bytes.maketrans(b"01", b"\0\1")
 
 
@@ -41,6 +41,7 @@ class AttributeTable(AttributeStore):
         self._index = Index()
         self._stale: dict[str, None] = {}  # indexed only once an expression is judged, so unused attributes are free
         self._verdicts: dict[Expression, Verdict] = {}
+        self._resolved: dict[Expression, Expression] = {}
 
     def apply(self, write: AttributeWrite) -> list[str]:
         changed = super().apply(write)
@@ -106,10 +107,16 @@ class AttributeTable(AttributeStore):
     def resolve(self, expression: Expression) -> Expression:
         """Gives each known bare name its prefix. Raises InputError for an ambiguous name or an ill-typed comparison."""
         check_expression(expression)
-        for leaf in leaves_of(expression):
-            if fault := self._fault(leaf):
-                raise InputError(fault)
-        return _renamed(expression, self._with_prefix)
+        self._fresh()
+        resolved = self._resolved.get(expression)
+        if resolved is None:
+            for leaf in leaves_of(expression):
+                if fault := self._fault(leaf):
+                    raise InputError(fault)
+            if len(self._resolved) >= MAX_REMEMBERED:
+                self._resolved.clear()
+            resolved = self._resolved[expression] = _renamed(expression, self._with_prefix)
+        return resolved
 
     def _touch(self, host: str) -> None:
         self.version += 1
@@ -118,6 +125,7 @@ class AttributeTable(AttributeStore):
     def _fresh(self) -> Index:
         if self._stale:
             self._verdicts.clear()
+            self._resolved.clear()
             for host in self._stale:
                 self._index.leave(host)
             for host in self._stale:
@@ -130,7 +138,7 @@ class AttributeTable(AttributeStore):
         index = self._fresh()
         verdict = self._verdicts.get(expression)
         if verdict is None:
-            if len(self._verdicts) >= MAX_VERDICTS:
+            if len(self._verdicts) >= MAX_REMEMBERED:
                 self._verdicts.clear()
             verdict = self._verdicts[expression] = Verdict(index, _renamed(expression, self._in_full))
         return verdict
