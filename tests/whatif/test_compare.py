@@ -197,3 +197,15 @@ def test_rows_go_into_a_data_frame(lab):
 def test_a_variants_file_of_nodes_draws_its_own_warnings(lab, write):
     more = write("more.csv", "name,memory,cpus,gups\nnew,64G,8,4\n")
     assert list(treadle.compare(lab, f"nodes=+{more}").contrasts[0].warnings) == ["more.csv: columns passed over: gups"]
+
+
+def test_a_trifling_change_of_waits_gives_way_to_a_large_one_of_turnaround(write):
+    jobs = write("jobs.csv", "id,queue,duration,tasks\nbrief,a,200ms,1\nlong,b,10m,2\n")
+    text = str(treadle.compare(treadle.load_scenario(jobs, nodes="1 x 1G"), "nodes=3"))
+    assert "Queue root.b gains most: mean turnaround goes from 20 min to 10 min." in text
+
+
+def test_a_goal_for_a_parent_queue_names_a_leaf(write):
+    scenario = treadle.load_scenario(write("jobs.csv", "id,queue,duration\na,etl.daily,1m\n"))
+    with pytest.raises(treadle.InputError, match=r"etl is a parent; name a queue in it, such as root\.etl\.daily"):
+        treadle.compare(scenario, "nodes=3", goals="p95 wait in etl < 1m")

@@ -49,3 +49,13 @@ def test_gpus_that_hadoop_would_not_count_draw_a_warning(write, listed):
     summary = replay_trace(jobs, nodes="1 x 8G, 2 gpus", conf=fair, overrides=[f"yarn.resource-types={listed}"]).summary
     warned = any("jobs ask for gpu" in warning for warning in summary.warnings)
     assert warned == (summary.overall.use["gpu"] == 0) == (not listed)
+
+
+@pytest.mark.parametrize("enabled", [False, True])
+def test_labels_that_hadoop_would_not_see_draw_a_warning(write, enabled):
+    jobs, nodes = write("jobs.csv", "id,duration,tasks,memory\na,1m,2,8G\n"), "1 x 8G + 1 x 8G, label=big"
+    summary = replay_trace(
+        jobs, nodes=nodes, conf=write("site.xml", "<configuration/>"), overrides=[f"yarn.node-labels.enabled={enabled}"]
+    ).summary
+    assert any("labels are passed over" in warning for warning in summary.warnings) != enabled
+    assert (summary.makespan_ms > 120_000) == enabled

@@ -96,7 +96,7 @@ class Replay:
     def summary(self) -> Summary:
         warnings = [*self.settings.warnings, *self.workload.warnings]
         if self.mode == "yarn":
-            warnings += (*self.settings.approximations, *_uncounted(self.settings, self.workload))
+            warnings += (*self.settings.approximations, *_unseen(self.settings, self.workload))
         elif self.settings.capacity and not self.settings.capacity.dominant:
             warnings.append(CPUS_COUNT)
         if self.workload.left_out:
@@ -176,8 +176,11 @@ def _for_yarn(job: RecordedJob, beats_ms: int) -> RecordedJob:
     return replace(job, durations_ms=array("q", [max(1, ms - beats_ms) for ms in job.durations_ms]))
 
 
-def _uncounted(settings: Settings, workload: Workload) -> Iterator[str]:
-    """Hadoop grants a container without the resources that it does not count, which would seem to lie idle."""
+def _unseen(settings: Settings, workload: Workload) -> Iterator[str]:
+    """What the nodes and jobs have, and Hadoop under these settings passes over without a word."""
+    if any(node.labels for node in workload.nodes) and not (settings.capacity and settings.yarn.labels_enabled):
+        cause = "yarn.node-labels.enabled is false" if settings.capacity else "the Fair scheduler has none"
+        yield f"the nodes' labels are passed over, as {cause}"
     sizes = {tasks.size for job in workload.jobs for stage in job.spec.stages for tasks in stage}
     listed = {kind.resource for kind in settings.yarn.resource_types}
     for name in sorted({name for size in sizes for name, _ in size.named_milli} - listed):

@@ -8,6 +8,7 @@ from typing import cast, get_args
 from msgspec import Struct
 from msgspec.structs import replace
 
+from treadle.config.files import COMMAND_LINE
 from treadle.config.load import Configuration
 from treadle.core.scheduler.policies import make_policy
 from treadle.core.scheduler.policy import Cluster, Policy
@@ -89,7 +90,8 @@ def read_variant(baseline: Scenario, changes: Sequence[str], files: bool = True)
         if variant.overrides or paths:
             _check_settings(replace(variant, load=1).of(baseline), baseline)
     except InputError as error:
-        raise InputError(str(error), f"with {variant.name}") from None
+        in_the_change = error.file == COMMAND_LINE.file and len(changes) == 1 and not paths
+        raise InputError(error.cause if in_the_change else str(error), f"with {variant.name}") from None
     return variant
 
 
@@ -163,6 +165,8 @@ def queue_named(name: str, paths: Sequence[str]) -> str:
     found = queues_named(name, paths)
     if len(found) > 1:
         raise InputError(f"{name} could be {' or '.join(found)}")
+    if not found and (inside := [path for path in paths if f".{name}." in f".{path}"]):
+        raise InputError(f"{name} is a parent; name a queue in it, such as {inside[0]}")
     if not found:
         raise InputError(
             f"no job is in a queue {name}{nearest_hint(name, paths) or nearest_hint(f'root.{name}', paths)}"

@@ -11,6 +11,7 @@ from treadle.words.text import counted
 
 WITHIN_ERROR = "~ marks a change that is smaller than the baseline's own error against the record."
 NO_RECORD = "The trace records no starts or ends, so the baseline's own error is unknown."
+NOTABLE_MS = 1000
 _HEADLINE = ("median_wait_ms", "p95_wait_ms", "mean_turnaround_ms")
 
 
@@ -41,18 +42,24 @@ def conclusion(contrast: Contrast) -> Iterator[Line]:
 
 
 def _extremes(contrast: Contrast, scope: Scope) -> Iterator[Line]:
-    """Who gains most and who loses most: in waiting, or where that does not change, in turnaround."""
+    """Who gains most and who loses most: in waiting, or where that hardly changes, in turnaround."""
     named = None
     for direction, verb in ((-1, "gains"), (1, "loses"))[bool(contrast.dropped) :]:  # dropping work is no gain
         for measure in ("p95_wait_ms", "mean_turnaround_ms"):
             rows = [row for row in contrast.differences if (row.scope, row.measure) == (scope, measure)]
-            if moved := [row for row in rows if direction * (row.change or 0) > 0 and row.name != named]:
+            if moved := [row for row in rows if _is_notable(row, direction) and row.name != named]:
                 row = max(moved, key=lambda row: (not row.within_error, abs(row.change or 0)))
                 named = row.name
                 figures = f"{title(measure)} goes from {shown(measure, row.before)} to {shown(measure, row.after)}"
                 doubt = ", which is within the baseline's error" if row.within_error else ""
                 yield Line(f"{scope.capitalize()} {row.name} {verb} most: {figures}{doubt}.", _cell(row).tone)
                 break
+
+
+def _is_notable(row: Difference, direction: int) -> bool:
+    """Where a heartbeat happens to fall is no news, and nor is a change that rounding hides."""
+    differs = shown(row.measure, row.before) != shown(row.measure, row.after)
+    return differs and direction * (row.change or 0) >= NOTABLE_MS
 
 
 def tables(contrast: Contrast, most_rows: int, wide: bool) -> list[Table]:
