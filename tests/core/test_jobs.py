@@ -10,6 +10,11 @@ from treadle.model.reasons import NoNodes, Pending
 from treadle.model.units import parse_resources
 
 SMALL = parse_resources("1G, 1 cpu")
+LABELS = {"yarn.node-labels.enabled": "true"} | {
+    f"yarn.scheduler.capacity.{queue}.accessible-node-labels.{label}.capacity": 100
+    for queue in ("root", "root.a")
+    for label in ("fast", "steady")
+}
 
 
 def test_a_stage_waits_for_the_one_before(cluster):
@@ -146,6 +151,17 @@ def test_an_open_job_gets_what_its_master_last_asked_for(cluster):
     rig.end("app", MASTER)
     rig.run(2)
     assert (rig.running, rig.fact("app").state) == ({}, "finished")
+
+
+def test_a_master_and_its_tasks_may_have_different_labels(cluster, policy):
+    labelled = [node(label, "4G, 4 cpus", labels=(label,)) for label in ("fast", "steady")]
+    rig = cluster(node("plain", "4G, 4 cpus"), *labelled, settings=LABELS if policy == "capacity" else {})
+    refused = rig.submit("app", (), open=True, master=SMALL, master_label="steady")
+    if policy == "fair":
+        assert "no partitions" in refused
+        return
+    rig.tell(events.Want("app", tasks(1)), events.Want("app", tasks(1, task_label="fast")))
+    assert [rig.running["app", task].node for task in (MASTER, 0, 1)] == ["steady", "plain", "fast"]
 
 
 def test_a_new_master_starts_with_nothing_asked_for(cluster):

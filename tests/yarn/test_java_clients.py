@@ -89,11 +89,15 @@ def test_scheduling_requests_obey_attributes_and_tags(yarn, master, job):
 def test_labels_keep_nodes_for_those_who_name_them(yarn, master, command):
     command("rmadmin", "-addToClusterNodeLabels", "fast")
     command("rmadmin", "-replaceLabelsOnNode", "right=fast")
+    assert yarn.run("echo $NM_HOST", am_container_node_label_expression="fast")[1] == f"{RIGHT}\n"
     for label, host in (("fast", RIGHT), ("", LEFT)):
         master("begin", "default", label)
         assert [*ask(master).values(), *ask(master).values()] == [host, host]
-    master("ask", 128, 0, "", "fast")
-    assert "InvalidLabelResourceRequestException" in master("beat")
+    assert [*ask(master, label="fast").values()] == [RIGHT]
+    master("place", "yarn_node_partition/=fast")
+    assert [*granted(master).values()] == [RIGHT]
+    master("ask", 128, 0, "", "fsat")
+    assert "InvalidLabelResourceRequestException: there is no label fsat" in master("beat")
     command("rmadmin", "-removeFromClusterNodeLabels", "fast")
 
 

@@ -32,6 +32,7 @@ class Tasks(Struct, frozen=True, omit_defaults=True):
     proportional: tuple[str, ...] = ()  # of MEMORY and CPU: those to be sized as the devices' part of their node
     gpu_memory_mib: int = 0  # asks for the share of one GPU that holds this much
     spread_devices: bool = False
+    task_label: str = ""  # in place of the job's
     withdrawn: int = 0  # in an open job, so many of those that have not started are no longer wanted
 
 
@@ -51,6 +52,7 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     priority: int | None = None  # larger goes first
     label: str = ""  # YARN's label expression
     master: Resources | None = None
+    master_label: str = ""  # in place of the job's
     delays_from_master: bool = False  # its tasks' delays count from its master's start, not from submission
     retries: int = 0  # for each task
     time_limit_ms: int | None = None  # for each attempt of a task

@@ -44,13 +44,15 @@ class _Names:
             type=self.of("type", spec.type.lower(), _TYPES),
             groups=spec.groups and tuple(self.of("group", group) for group in spec.groups),
             label=self.of("label", spec.label),
+            master_label=self.of("label", spec.master_label),
             after=tuple(replace(each, job=self.of("job", each.job)) for each in spec.after),
         )
         return replace(job, spec=renamed)
 
     def tasks(self, tasks: Tasks) -> Tasks:
         places = tuple(Place(self.of("node", place.host), self.rack(place.rack)) for place in tasks.places)
-        return replace(tasks, kind=self.of("kind", tasks.kind, _KINDS), places=places, placement=None)
+        kind, label = self.of("kind", tasks.kind, _KINDS), self.of("label", tasks.task_label)
+        return replace(tasks, kind=kind, places=places, placement=None, task_label=label)
 
     def node(self, node: NodeSpec) -> NodeSpec:
         ids = {device.id: str(number) for number, device in enumerate(node.devices)}

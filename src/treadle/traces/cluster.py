@@ -146,12 +146,16 @@ def _gang_nodes(job: RecordedJob, size: Resources) -> int:
 
 def _unconstrain(job: RecordedJob) -> bool:
     """Takes from a job what no made-up node could match, and says whether there was any."""
-    if not job.spec.label and not any(tasks.placement for _, tasks, _ in job.groups()):
-        return False
     before = job.spec
+    labelled = before.label or before.master_label
+    if not labelled and not any(tasks.placement or tasks.task_label for _, tasks, _ in job.groups()):
+        return False
     stages = tuple(
-        tuple(replace(tasks, placement=tasks.placement and replace(tasks.placement, where=None)) for tasks in stage)
+        tuple(
+            replace(tasks, placement=tasks.placement and replace(tasks.placement, where=None), task_label="")
+            for tasks in stage
+        )
         for stage in before.stages
     )
-    job.spec = replace(before, label="", stages=stages)
+    job.spec = replace(before, label="", master_label="", stages=stages)
     return job.spec != before

@@ -52,9 +52,10 @@ _TASKS: dict[str, Callable[[str], Any]] = {
     "gpu_memory_mib": parse_memory_mib,
     "proportional": _proportional,
     "spread_devices": truth,
+    "task_label": str,
 }
 _NAMES = {field: name_and_unit(field)[0] for field in (*_JOB, *_TASKS)}
-_TEXTS = ("user", "queue", "name", "type", "label")
+_TEXTS = ("user", "queue", "name", "type", "label", "master_label")
 _PLACING = ("where", "prefer", "tags", "together", "apart", "max_per_node", "placement")
 
 JOB_OPTIONS = (*_TEXTS, *(_NAMES[field] for field in _JOB), "after")

@@ -14,7 +14,7 @@ from treadle.model.settings.scheduler import SchedulerSettings
 
 
 def master_tasks(spec: JobSpec) -> Tasks | None:
-    return None if spec.master is None else Tasks(1, spec.master, "am", 0)
+    return None if spec.master is None else Tasks(1, spec.master, "am", 0, task_label=spec.master_label)
 
 
 class Seating:
@@ -62,10 +62,12 @@ class Seating:
         applicant, size = self.applicant, tasks.size
         try:
             size = self._floor.policy.round(applicant, size)
+            if tasks.task_label:
+                self._floor.policy.check_partition(applicant, tasks.task_label)
         except Refused:
             if self._new:
                 raise
-        shape = self._floor.shapes.take(size, tasks, applicant.partition)
+        shape = self._floor.shapes.take(size, tasks, tasks.task_label or applicant.partition)
         request = Request(applicant, tasks, shape, number, number == MASTER)
         if applicant.spec.time_limit_ms is not None and number != MASTER:
             request.span_ms = applicant.spec.time_limit_ms + grace_ms(applicant.spec, self._settings)

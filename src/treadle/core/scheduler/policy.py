@@ -53,6 +53,10 @@ class Policy(ABC):
     def round(self, applicant: Applicant, size: Resources) -> Resources:
         """The size that is really granted. Raises Refused if the job may never have it."""
 
+    def check_partition(self, applicant: Applicant, label: str) -> None:
+        """Raises Refused if no container of the job may ask for this label."""
+        return
+
     # Told by the ledger, after it has changed its own sums.
 
     @abstractmethod

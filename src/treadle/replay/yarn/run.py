@@ -49,4 +49,6 @@ def _beyond_yarn(spec: JobSpec) -> str:
         return "a dependency"
     if any(tasks.placement is not None for stage in spec.stages for tasks in stage):
         return "a placement constraint"
+    if spec.master_label or any(tasks.task_label for stage in spec.stages for tasks in stage):
+        return "a label for only a part of it"
     return ""

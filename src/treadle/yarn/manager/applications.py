@@ -18,6 +18,7 @@ from treadle.protocol import agent
 from treadle.protocol.client import Submit
 from treadle.protocol.program import Program
 from treadle.yarn.manager.application import Application
+from treadle.yarn.manager.hosts import Hosts
 from treadle.yarn.manager.records import Past, Session, Shelf, Talk, Ticket
 from treadle.yarn.manager.sizes import Sizes
 from treadle.yarn.wire.containers import FinalStatus
@@ -37,8 +38,9 @@ MOST_ATTEMPTS = 100
 
 
 class Applications:
-    def __init__(self, manager: Manager, cluster: int) -> None:
+    def __init__(self, manager: Manager, hosts: Hosts, cluster: int) -> None:
         self._manager = manager
+        self._hosts = hosts
         self._cluster = cluster
         self._began_ms = manager.now_ms()
         self._tickets = Shelf(manager, "ticket", Ticket)
@@ -82,6 +84,8 @@ class Applications:
                     return
             raise Refused(f"{submission.id} was not given to {caller.user} within the last hour; ask for a new id")
         spec = _spec(manager, caller, submission)
+        for label in (spec.label, spec.master_label):
+            self._hosts.check_label(label)
         check_context(submission.master)
         request = Submit(Program(("yarn",)), name=spec.name, queue=spec.queue, priority=spec.priority)
         self._contexts.put(f"{job_id}/{MASTER}", submission.master)
@@ -195,8 +199,8 @@ def check_context(context: LaunchContext) -> None:
 def _spec(manager: Manager, caller: Caller, submission: Submission) -> JobSpec:
     ask = next((each for each in submission.master_asks if each.place == ANYWHERE), None)
     size = ask.size if ask else submission.size
-    label = (ask.label if ask else "") or submission.label
-    texts = (submission.name[:255], submission.type, submission.queue, label, *submission.tags)
+    label = ask.label if ask else ""
+    texts = (submission.name[:255], submission.type, submission.queue, submission.label, label, *submission.tags)
     if len(submission.tags) > MOST_TAGS or any(len(text) > 255 or "\0" in text for text in texts):
         raise InputError(f"an application has at most {MOST_TAGS} tags, and no name of over 255 characters")
     if not submission.unmanaged and not (size and submission.master.command):
@@ -213,8 +217,9 @@ def _spec(manager: Manager, caller: Caller, submission: Submission) -> JobSpec:
         name=submission.name[:255],
         type=submission.type,
         priority=min(priority, 2**31 - 1) if priority > 0 else None,
-        label=label.strip(),
+        label=submission.label.strip(),
         master=Sizes(manager).ours(size) if size and not submission.unmanaged else None,
+        master_label=label.strip(),
         retries=min(attempts, MOST_ATTEMPTS) - 1,
         lifetime_ms=min(lifetime_s, 10**10) * 1000 if lifetime_s > 0 else None,
         notice_ms=NOTICE_MS,

@@ -12,12 +12,11 @@ from treadle.model.expressions import Compare, Expression, Not, Or, Placement, a
 from treadle.model.jobs import Place, Tasks
 from treadle.model.syntax.placement import joined
 from treadle.yarn.manager.application import Application
-from treadle.yarn.manager.constraints import placement_of
+from treadle.yarn.manager.constraints import label_in, placement_of
 from treadle.yarn.manager.hosts import Hosts
 from treadle.yarn.manager.records import Ask
 from treadle.yarn.manager.sizes import Sizes
 from treadle.yarn.wire.containers import Heartbeat
-from treadle.yarn.wire.errors import YarnError
 from treadle.yarn.wire.submission import ANYWHERE, ResourceRequest, SchedulingRequest
 
 MOST_SORTS = 10_000
@@ -84,7 +83,9 @@ class Asks:
         own = Placement(tags=tuple(sorted(request.tags)))
         placement = joined([own, *map(placement_of, [request.constraint, *general])])
         like = Tasks(0, self._sizes.ours(request.sizing.size), priority=request.priority.value, placement=placement)
-        return self._sort(request.request_id, like), request.sizing.count
+        ask = self._sort(request.request_id, like)
+        ask.label = self._checked(label_in(placement.where))
+        return ask, request.sizing.count
 
     def _sort(self, request_id: int, like: Tasks) -> Ask:
         asks, attempt = self._session.asks, self._session.attempt
@@ -97,24 +98,17 @@ class Asks:
         return asks[-1]
 
     def _checked(self, label: str) -> str:
-        """A job lives in one partition, from which it can reach only those that are shared."""
-        own = self._application.job.fact.spec.label
-        if label in ("", own):
-            return ""
-        if own or self._hosts.labels().get(label, True):
-            known = "is exclusive" if label in self._hosts.labels() else "is not known"
-            raise YarnError("InvalidLabelResourceRequest", f"the label {label} {known}, and is not the master's own")
-        return label
+        self._hosts.check_label(label)
+        return "" if label == self._application.job.fact.spec.label else label
 
     def _placed(self, ask: Ask) -> Tasks:
-        rules: list[Expression] = [Compare("node.label", "in", (ask.label,))] if ask.label else []
-        if ask.only_near:
-            rules.append(self._any_of(ask.near))
+        like = replace(ask.like, task_label=ask.label)
+        rules = [self._any_of(ask.near)] if ask.only_near else []
         if self._session.talk.blacklist:
             rules.append(Not(self._any_of(self._session.talk.blacklist)))
         if not rules:
-            return ask.like
-        return replace(ask.like, placement=joined([ask.like.placement or Placement(), Placement(all_of(rules))]))
+            return like
+        return replace(like, placement=joined([like.placement or Placement(), Placement(all_of(rules))]))
 
     def _any_of(self, places: Collection[str]) -> Expression:
         racks = sorted(place for place in places if place.startswith("/"))

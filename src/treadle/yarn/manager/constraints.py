@@ -4,7 +4,7 @@ from msgspec import ValidationError, convert
 
 from treadle.model.attributes import ADMIN_PREFIX
 from treadle.model.errors import InputError
-from treadle.model.expressions import MAX_DEPTH, Compare, Either, Not, Or, Placement, Spacing
+from treadle.model.expressions import MAX_DEPTH, And, Compare, Either, Expression, Not, Or, Placement, Spacing
 from treadle.model.syntax.placement import joined
 from treadle.yarn.wire.ids import ApplicationId
 from treadle.yarn.wire.proto import decode
@@ -12,6 +12,7 @@ from treadle.yarn.wire.submission import Constraint, SimpleConstraint, Target
 
 _ATTRIBUTE, _AND, _DIFFERS = 1, 1, 3
 _PARTITION = "yarn_node_partition/"
+_LABEL = "node.label"
 _UNBOUNDED = 2**31 - 1
 
 
@@ -32,18 +33,23 @@ def placement_of(constraint: Constraint, depth: int = 1) -> Placement:
     return Placement(Or(tuple(part.where for part in parts if part.where)))
 
 
+def label_in(where: Expression | None) -> str:
+    """The one label that every node must have, if any."""
+    if isinstance(where, And):
+        return max(map(label_in, where.parts))
+    if isinstance(where, Compare) and where.name == _LABEL and len(where.values) == 1:
+        return where.values[0]
+    return ""
+
+
 def _rule(simple: SimpleConstraint, target: Target) -> Placement:
     if not target.values:
         raise InputError(f"the constraint on {target.key or 'tags'} names no value")
     if target.type == _ATTRIBUTE:
-        name = (
-            "node.label"
-            if target.key == _PARTITION
-            else target.key
-            if "/" in target.key
-            else f"{ADMIN_PREFIX}/{target.key}"
-        )
-        test = Compare(name, "in", tuple(sorted(target.values)))
+        if target.key == _PARTITION and not any(target.values):
+            return Placement()
+        name = target.key if "/" in target.key else f"{ADMIN_PREFIX}/{target.key}"
+        test = Compare(_LABEL if name == _PARTITION else name, "in", tuple(sorted(target.values)))
         return Placement(Not(test) if simple.operator == _DIFFERS else test)
     among, _, owner = (target.key or "self").partition("/")
     if among == "app-id":

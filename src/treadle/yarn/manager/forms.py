@@ -10,7 +10,17 @@ from treadle.model.errors import InputError
 from treadle.yarn.wire.credentials import read_token, write_credentials
 from treadle.yarn.wire.ids import ApplicationId
 from treadle.yarn.wire.proto import One
-from treadle.yarn.wire.submission import Amount, FileType, LaunchContext, LocalResource, Resource, Submission, Url
+from treadle.yarn.wire.submission import (
+    ANYWHERE,
+    Amount,
+    FileType,
+    LaunchContext,
+    LocalResource,
+    Resource,
+    ResourceRequest,
+    Submission,
+    Url,
+)
 from treadle.yarn.wire.writable import Reader
 
 Value = TypeVar("Value")
@@ -81,12 +91,14 @@ class Form(Struct, rename="kebab"):
             size = Resource(
                 given.memory, given.v_cores, [Amount(each.name, each.value, each.units) for each in amounts]
             )
+        label = self.am_container_node_label_expression
         return Submission(
             ApplicationId.parse(self.application_id),
             _context(self.am_container_spec),
             *(self.application_name, self.queue, One(self.priority), self.unmanaged, self.max_app_attempts, size),
             *(self.application_type, _listed(self.application_tags.get("tag", []))),
-            self.am_container_node_label_expression or self.app_node_label_expression,
+            self.app_node_label_expression,
+            [ResourceRequest(One(0), ANYWHERE, size, 1, label=label)] if size else [],
         )
 
 

@@ -53,7 +53,7 @@ class Gateway(Extension):
         self.tokens = Tokens(self.options.key)
         self.sizes = Sizes(manager)
         self.hosts = Hosts(manager)
-        self.applications = Applications(manager, self.options.cluster)
+        self.applications = Applications(manager, self.hosts, self.options.cluster)
         self.doors = Doors(self)
         self._switching = asyncio.Lock()
         self._keeper: asyncio.Task[None] | None = None

@@ -7,10 +7,12 @@ from msgspec.structs import replace
 from treadle.core import events
 from treadle.manager.records import NodeRecord
 from treadle.manager.term import Manager
+from treadle.model.errors import nearest_hint
 from treadle.model.facts import NodeFact
 from treadle.model.nodes import NodeSpec
 from treadle.yarn.manager.records import Shelf
 from treadle.yarn.messages import Ports
+from treadle.yarn.wire.errors import YarnError
 from treadle.yarn.wire.ids import NodeId
 
 
@@ -46,6 +48,13 @@ class Hosts:
         """Every label, and whether it is exclusive."""
         specs = [fact.spec for fact in self._manager.records(NodeFact).values()]
         return {label: spec.exclusive for spec in specs for label in spec.labels} | dict(self.declared_labels.items())
+
+    def check_label(self, label: str) -> None:
+        if label and label not in self.labels():
+            raise YarnError(
+                "InvalidLabelResourceRequest",
+                f"there is no label {label[:255]}{nearest_hint(label[:255], self.labels())}",
+            )
 
     def labelled(self, spec: NodeSpec) -> NodeSpec:
         label = self.given_labels.get(spec.name)

@@ -119,7 +119,7 @@ class Reports:
             not spec.master,
             One(spec.priority or 0),
             spec.label or "<DEFAULT_PARTITION>",
-            spec.label or "<DEFAULT_PARTITION>",
+            spec.master_label or spec.label or "<DEFAULT_PARTITION>",
             {LIFETIME: self._lifetime(application)},
             fact.start_ms or 0,
             fact.submit_ms,

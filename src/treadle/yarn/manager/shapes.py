@@ -91,7 +91,7 @@ class Shapes:
             "logAggregationStatus": "DISABLED",
             "unmanagedApplication": report.unmanaged,
             "appNodeLabelExpression": report.label.replace("<DEFAULT_PARTITION>", ""),
-            "amNodeLabelExpression": report.label.replace("<DEFAULT_PARTITION>", ""),
+            "amNodeLabelExpression": report.master_label.replace("<DEFAULT_PARTITION>", ""),
             "timeouts": {
                 "timeout": [
                     {"type": "LIFETIME", "expiryTime": timeout.expiry, "remainingTimeInSeconds": timeout.remaining_s}

@@ -120,6 +120,9 @@ class CapacityPolicy(Policy):
         rounded = self.calculator.counted(self.stepped(size).capped(self.calculator.vector_of(self.intake.largest)))
         return Resources.of(size.amounts() | dict(zip(self.calculator.resources, rounded, strict=False)))
 
+    def check_partition(self, applicant: Applicant, label: str) -> None:
+        self.intake.check_label(label, self.leaf_of(applicant))
+
     def stepped(self, size: Resources) -> Vector:
         minimum = self.calculator.minimum
         return self.calculator.round_up(self.calculator.vector(amount_of(size)).minus(minimum).positive().plus(minimum))

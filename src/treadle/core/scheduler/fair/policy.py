@@ -60,8 +60,11 @@ class FairPolicy(Policy):
 
     def place(self, spec: JobSpec) -> str:
         if spec.label:
-            raise Refused(f"the job asks for the label {spec.label}, and the Fair scheduler has no partitions")
+            raise _no_partitions(spec.label)
         return self.router.place(spec.queue, spec.user, self.groups_of(spec))
+
+    def check_partition(self, applicant: Applicant, label: str) -> None:
+        raise _no_partitions(label)
 
     def groups_of(self, spec: JobSpec) -> tuple[str, ...]:
         return self.groups.get(spec.user, (spec.user,)) if spec.groups is None else spec.groups
@@ -341,3 +344,7 @@ class FairPolicy(Policy):
         for child in queue.children:
             add(waiting, self._waiting(child))
         return waiting
+
+
+def _no_partitions(label: str) -> Refused:
+    return Refused(f"the job asks for the label {label}, and the Fair scheduler has no partitions")

@@ -13,6 +13,7 @@ class Request(Ask):
         super().__init__(applicant, shape.need.size, tasks.priority, request, for_master)
         spec = applicant.spec
         self.shape = shape
+        self.partition = shape.label
         self.placement = tasks.placement
         self.preemptible: bool = spec.preemptible
         self.led = spec.master is not None and not for_master  # its job's master is running, and waits for it

@@ -49,6 +49,9 @@ class Overlay(Policy):
     def round(self, applicant: Applicant, size: Resources) -> Resources:
         return self._share.round(applicant, self._base.round(applicant, size))
 
+    def check_partition(self, applicant: Applicant, label: str) -> None:
+        self._base.check_partition(applicant, label)
+
     def node_changed(self, node: Node) -> None:
         self._base.node_changed(node)
         self._share.node_changed(node)
