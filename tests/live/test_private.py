@@ -67,3 +67,10 @@ def test_a_home_too_deep_for_a_sockets_name(tmp_path):
         assert deep.treadle("run", "echo", "deep").stdout == "deep\n"
     finally:
         deep.close()
+
+
+def test_why_tries_the_settings_that_it_runs_under(fresh):
+    fresh.treadle("submit", "--queue", "any", "--hold", "true")
+    answer = fresh.treadle("why", 1).stdout
+    assert "treadle release 1" in answer
+    assert "edited" not in answer

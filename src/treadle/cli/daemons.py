@@ -234,12 +234,12 @@ def _be_private(home: Path) -> None:
 
     from treadle.cli.service import locked, serve
 
-    read = _reader((), (), None, home, cluster=False)
+    read, read_open = (_reader((), more, None, home, cluster=False) for more in ((), ("scheduler.create_queues=true",)))
 
     def read_settings() -> "Settings":
         settings = read()
-        scheduler = settings.scheduler if settings.queues else replace(settings.scheduler, create_queues=True)
-        return replace(settings, scheduler=scheduler, manager=replace(settings.manager, lease_ms=PRIVATE_LEASE_MS))
+        settings = settings if settings.queues else read_open()  # as an override, which `why` reads again too
+        return replace(settings, manager=replace(settings.manager, lease_ms=PRIVATE_LEASE_MS))
 
     for name in ("TREADLE_CONF", "TREADLE_DEVICE_ROOT"):
         if path := os.environ.get(name):

@@ -152,6 +152,8 @@ def load(
         workload = read_workload(
             _paths(traces), place, reading, strict=strict, format=format, start=start, end=end, progress=progress
         )
+    if not conf and any(job.spec.queue for job in workload.jobs):
+        workload.notes.append("The queues have default settings, and not the cluster's. Give those with --conf.")
     return Scenario(configuration, tuple(overrides), workload, mode, open_queues=not conf)
 
 
