@@ -12,8 +12,9 @@ from treadle.manager.operations.registry import operation
 from treadle.manager.records import TokenRecord
 from treadle.manager.term import Manager
 from treadle.model.facts import NodeFact
-from treadle.model.resources import MILLI
-from treadle.model.workload import RecordedJob
+from treadle.model.jobs import MASTER, Tasks
+from treadle.model.resources import MILLI, Resources
+from treadle.model.workload import MASTER_KIND, RecordedJob
 from treadle.protocol import views
 from treadle.protocol.client import ExportHistory, ListAudit, SumUsage
 
@@ -57,15 +58,23 @@ async def export_history(manager: Manager, caller: Caller, request: ExportHistor
 
 def _recorded(job: Job, exported: set[str]) -> RecordedJob:
     """The tasks that ran, each for as long as its last attempt held room. Replay knows no failure, hold or kill."""
-    fact, stage, first = job.fact, [], 0
-    for tasks in fact.spec.stages[0]:
-        ran = sum(task in job.tasks for task in range(first, first + tasks.count))
-        stage += [replace(tasks, count=ran)] if ran else []
+    fact, spec, stage, runs, first = job.fact, job.fact.spec, [], [], 0
+    master = job.tasks.get(MASTER)
+    for tasks in spec.stages[0]:
+        ran = [job.tasks[task] for task in range(first, first + tasks.count) if task in job.tasks]
         first += tasks.count
-    runs = [run for _, run in sorted(job.tasks.items())]
-    after = tuple(replace(earlier, on="either") for earlier in fact.spec.after if earlier.job in exported)
+        if ran and spec.open:  # when its master asked is not kept, so the first grant stands for that
+            delay_ms = min(run.start_ms for run in ran) - (master.start_ms if master else fact.submit_ms)
+            tasks = replace(tasks, delay_ms=max(0, delay_ms), places=(), withdrawn=0)
+        stage += [replace(tasks, count=len(ran))] if ran else []
+        runs += ran
+    if master:
+        stage.append(Tasks(1, Resources(), MASTER_KIND))
+        runs.append(master)
+    after = tuple(replace(earlier, on="either") for earlier in spec.after if earlier.job in exported)
+    spec = replace(spec, stages=(tuple(stage),), queue=fact.queue, after=after, held=False, requeue_on_timeout=False)
     return RecordedJob(
-        replace(fact.spec, stages=(tuple(stage),), queue=fact.queue, after=after, held=False, requeue_on_timeout=False),
+        replace(spec, open=False, delays_from_master=bool(master)),
         fact.submit_ms,
         [max(1, (run.finish_ms or run.start_ms) - run.start_ms) for run in runs],
         fact.start_ms,
