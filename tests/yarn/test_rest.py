@@ -12,6 +12,13 @@ from tests.live.rig import until
 from tests.yarn.rig import Master, job_of
 from treadle.yarn.wire.containers import Registration
 
+SETTINGS = """weight normalizedWeight queueCapacityVectorInfo maxParallelApps isAbsoluteResource queueAcls queuePriority
+orderingPolicyInfo mode creationMethod autoCreationEligibility autoQueueTemplateProperties leafQueueTemplate
+autoQueueParentTemplateProperties autoQueueLeafTemplateProperties hideReservationQueues nodeLabels userLimit
+autoCreateChildQueueEnabled maxApplications maxApplicationsPerUser userLimitFactor configuredMaxAMResourceLimit
+AMResourceLimit userAMResourceLimit preemptionDisabled intraQueuePreemptionDisabled defaultPriority
+isAutoCreatedLeafQueue maxApplicationLifetime defaultApplicationLifetime maxAMLimitPercentage configuredMinResource
+configuredMaxResource"""
 # What Treadle does not have or measure. docs/yarn.md lists these.
 LACKING = {
     "clusterInfo": "rmStateStoreName resourceManagerVersionBuiltOn hadoopBuildVersion hadoopVersionBuiltOn"
@@ -22,6 +29,11 @@ LACKING = {
     "node": "memUtilization cpuUtilization resourceUtilization numRunningOpportContainers usedMemoryOpportGB"
     " usedVirtualCoresOpport numQueuedContainers allocationTags",
     "app": "resourceRequests resourceInfo amRPCAddress",
+    "schedulerInfo": SETTINGS + " health",
+    "queue": SETTINGS,
+    "queueCapacitiesByPartition": SETTINGS,
+    "resourceUsagesByPartition": "amLimit userAmLimit",
+    "user": "userResourceLimit resources userWeight",
 }
 
 
@@ -62,7 +74,30 @@ def test_the_cluster(yarn, api, like):
     left = like(api.cluster_nodes(states=["RUNNING"]).data, "nodes")["nodes"]["node"][0]
     assert like(api.cluster_node(left["id"]).data, "node")["node"]["nodeHostName"] == "left"
     assert yarn.get("nodes?states=LOST") == {"nodes": {}}
-    assert api.cluster_scheduler_queue("owed")["capacity"] == 50.0
+
+
+def test_the_scheduler(yarn, api, like, data):
+    for _ in range(2):
+        yarn.submit("sleep 600", queue="small", resource={"memory": 1000})
+    like(api.cluster_scheduler().data, "scheduler")
+    small = api.cluster_scheduler_queue("small")
+    real = json.loads((data / "yarn-3.4.1/rest/scheduler.json").read_text())
+    assert_alike(small, real["scheduler"]["schedulerInfo"]["queues"]["queue"][-1], "queue")
+    assert (small["allocatedContainers"], small["pendingContainers"]) == (1, 1)
+    (user,) = small["users"]["user"]
+    assert (user["resourcesUsed"]["memory"], user["numPendingApplications"]) == (1000, 1)
+    assert api.cluster_queue_partition(api.cluster_scheduler_queue("owed"), "")["capacity"] == 50.0
+
+
+def test_labels(yarn):
+    fast = {"nodeLabelInfo": [{"name": "fast", "exclusivity": False}]}
+    assert yarn.http("POST", "nodes/left/replace-labels?labels=fast")[0] == 400
+    assert yarn.http("POST", "add-node-labels", fast)[0] == 200
+    assert yarn.http("POST", "nodes/left/replace-labels?labels=fast")[0] == 200
+    assert yarn.get("get-node-labels") == yarn.get("nodes/left/get-labels") == fast
+    assert [each["value"] for each in yarn.get("get-node-to-labels")["nodeToLabels"]["entry"]] == [fast]
+    assert yarn.http("POST", "remove-node-labels?labels=fast")[0] == 200
+    assert yarn.get("get-node-labels") == yarn.get("nodes/left/get-labels") == {}
 
 
 def test_the_life_of_an_application(yarn, api, like, data):
@@ -108,15 +143,16 @@ def test_a_master_that_fails_is_tried_again_and_one_that_succeeds_is_not(yarn, l
     yarn.await_state(failing, "FAILED")
     yarn.await_state(fine, "FINISHED")
     assert "exited with code 3" in like(yarn.get(f"apps/{failing}"), "app-failed")["app"]["diagnostics"]
+    like(yarn.get(f"apps/{fine}"), "app-finished")
     attempts = [yarn.get(f"apps/{each}/appattempts")["appAttempts"]["appAttempt"] for each in (failing, fine)]
     assert [[each["appAttemptState"] for each in tries] for tries in attempts] == [["FAILED", "FAILED"], ["FINISHED"]]
 
 
-def test_a_waiting_application_says_why(yarn):
+def test_a_waiting_application_says_why(yarn, like):
     application = yarn.submit("true", queue="small", resource={"memory": 1000})
     yarn.client.wait(job_of(application))
     yarn.submit("sleep 600", queue="small", resource={"memory": 1000})
-    waiting = yarn.get(f"apps/{yarn.submit('true', queue='small')}")["app"]
+    waiting = like(yarn.get(f"apps/{yarn.submit('true', queue='small')}"), "app-accepted")["app"]
     assert waiting["state"] == "ACCEPTED" and "small" in waiting["diagnostics"]
 
 
@@ -175,10 +211,10 @@ def test_applications_can_be_replayed_from_the_history(yarn, tmp_path):
         master.beat(0, 20)
         yarn.client.kill(job_of(master.id))
         yarn.client.wait(job_of(master.id))
-    yarn.run("true")
+    alone, _ = yarn.run("true")
     (tmp_path / "past.jsonl").write_text(yarn.cluster.head.treadle("history").stdout)
-    replayed = treadle.replay(tmp_path / "past.jsonl")
-    assert {job["state"] for job in replayed.jobs} == {"finished"}
+    jobs = {job["job_id"]: job for job in treadle.replay_trace(tmp_path / "past.jsonl").jobs()}
+    assert jobs[job_of(master.id)]["state"] == jobs[alone.id]["state"] == "finished"
 
 
 def test_the_tracking_url_leads_to_the_applications_pages(yarn):

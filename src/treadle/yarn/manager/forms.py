@@ -1,4 +1,4 @@
-"""An application as the REST API takes it."""
+"""Applications and labels, as the REST API takes them."""
 
 import base64
 from typing import Annotated, Generic, Literal, TypeVar
@@ -68,6 +68,11 @@ class _Size(Struct, rename="camel"):
     memory: Long = 0
     v_cores: Long = 0
     resource_informations: dict[Literal["resourceInformation"], list[_Amount]] = {}
+
+
+class LabelForm(Struct):
+    name: str
+    exclusivity: bool = True
 
 
 class Form(Struct, rename="kebab"):

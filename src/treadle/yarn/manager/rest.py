@@ -20,9 +20,9 @@ from treadle.manager.operations import stream
 from treadle.model.errors import InputError, TreadleError
 from treadle.protocol.client import LARGEST_REQUEST_BYTES, Name, Priority, ReadLogs
 from treadle.protocol.errors import NotFound
-from treadle.yarn.manager import clients
+from treadle.yarn.manager import admins, clients
 from treadle.yarn.manager.application import Application, task_of
-from treadle.yarn.manager.forms import Form
+from treadle.yarn.manager.forms import Form, LabelForm
 from treadle.yarn.manager.guard import admit, failure
 from treadle.yarn.manager.records import Past
 from treadle.yarn.manager.shapes import Json, Shapes
@@ -30,7 +30,7 @@ from treadle.yarn.wire.containers import FinalStatus
 from treadle.yarn.wire.errors import YarnError
 from treadle.yarn.wire.ids import ApplicationId, AttemptId, ContainerId
 from treadle.yarn.wire.proto import One, Pair
-from treadle.yarn.wire.reports import ApplicationReport, Filter, NodeReport, NodeState, State
+from treadle.yarn.wire.reports import ApplicationReport, Filter, Label, NodeReport, NodeState, State
 
 if TYPE_CHECKING:
     from treadle.yarn.manager.gateway import Gateway
@@ -139,12 +139,7 @@ def metrics(asked: Asked) -> Json:
 
 @route("GET", "scheduler")
 def scheduler(asked: Asked) -> Json:
-    largest = asked.shapes.resource(asked.gateway.sizes.largest())
-    return {
-        "scheduler": {
-            "schedulerInfo": asked.shapes.queue() | {"type": "capacityScheduler", "maximumAllocation": largest}
-        }
-    }
+    return {"scheduler": {"schedulerInfo": asked.shapes.queue() | {"type": "capacityScheduler"}}}
 
 
 @route("GET", "nodes")
@@ -175,6 +170,26 @@ def labels_by_node(asked: Asked) -> Json:
     return {
         "nodeToLabels": {"entry": [{"key": str(node.id), "value": _labels(asked, node.labels)} for node in labelled]}
     }
+
+
+@route("POST", "add-node-labels")
+async def add_labels(asked: Asked) -> web.Response:
+    added = [Label(each.name, each.exclusivity) for each in await asked.field("nodeLabelInfo", list[LabelForm])]
+    admins.add_labels(asked.gateway, asked.caller, Pair([], added))
+    return web.Response()
+
+
+@route("POST", "remove-node-labels")
+def remove_labels(asked: Asked) -> web.Response:
+    admins.remove_labels(asked.gateway, asked.caller, One(asked.words("labels")))
+    return web.Response()
+
+
+@route("POST", "nodes/{node}/replace-labels")
+def replace_labels(asked: Asked) -> web.Response:
+    given = Pair(_node(asked)[1].id, asked.words("labels"))
+    admins.replace_labels(asked.gateway, asked.caller, Pair([given], True))
+    return web.Response()
 
 
 @route("GET", "apps")

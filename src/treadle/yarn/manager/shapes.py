@@ -1,11 +1,14 @@
 """Reports, in the shapes of YARN's JSON."""
 
 from collections import Counter
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from treadle import __version__
+from treadle.manager.job import Job
 from treadle.model.jobs import MASTER
 from treadle.model.resources import MILLI, Resources
+from treadle.model.status import QueueStatus
 from treadle.yarn.manager.application import Application
 from treadle.yarn.manager.records import Past
 from treadle.yarn.manager.reports import Reports
@@ -42,11 +45,7 @@ class Shapes:
         usage, timeout = report.usage, report.timeouts[LIFETIME]
         whole = self.reports.whole(self._gateway.applications.find(report.id))
         attempt, lost = self.attempts(whole)[-1], total_of(size for _, size in whole.preempted)
-        master = {
-            "amContainerLogs": attempt["logsLink"],
-            "amHostHttpAddress": attempt["nodeHttpAddress"],
-            "masterNodeId": attempt["nodeId"],
-        }
+        master = {"amContainerLogs": attempt["logsLink"], "amHostHttpAddress": attempt["nodeHttpAddress"]}
         tracked = report.own_url != "N/A" or report.state != State.ACCEPTED
         return {
             "id": str(report.id),
@@ -67,6 +66,7 @@ class Shapes:
             "launchTime": report.launch_ms,
             "finishedTime": report.finish_ms,
             "elapsedTime": (report.finish_ms or self._now_ms) - report.start_ms,
+            "masterNodeId": attempt["nodeId"],
             **(master if attempt["nodeId"] else {}),
             **({"amRPCAddress": f"{report.host}:{report.port}"} if report.port > 0 else {}),
             "allocatedMB": usage.used.memory_mib,
@@ -189,9 +189,7 @@ class Shapes:
             **{f"{name}VirtualCores": size.cpu_milli // MILLI for name, size in sizes.items()},
             **dict.fromkeys(("reservedMB", "reservedVirtualCores", "containersReserved"), 0),
             "containersAllocated": containers,
-            "containersPending": sum(
-                job.tally.tasks.get("waiting", 0) for job in manager.jobs.values() if not job.ended
-            ),
+            "containersPending": _tasks(self._jobs, "waiting"),
             "totalNodes": nodes.total(),
             **{f"{state.name.lower()}Nodes": nodes[state] for state in NodeState if state > NodeState.RUNNING},
             "activeNodes": nodes[NodeState.RUNNING],
@@ -206,28 +204,80 @@ class Shapes:
         status, whole = queues[path], queues["root"].maximum
         parent = queues.get(path.rpartition(".")[0], status)
         children = [self.queue(each) for each in queues if each.rpartition(".")[0] == path]
-        leaf = {
-            "type": "capacitySchedulerLeafQueueInfo",
-            "numActiveApplications": status.running_jobs,
-            "numPendingApplications": status.waiting_jobs,
-        }
-        return {
-            **({"queues": {"queue": children}} if children else leaf),
-            "queueName": path.rpartition(".")[2],
-            "queuePath": path,
-            "queueType": "parent" if children else "leaf",
-            "state": "RUNNING",
+        jobs = [job for job in self._jobs if f"{job.fact.queue}.".startswith(f"{path}.")]
+        percents = {
             "capacity": 100 * fraction(status.guarantee, parent.guarantee),
             "maxCapacity": 100 * fraction(status.maximum, parent.maximum),
             "usedCapacity": 100 * (fraction(status.used, status.guarantee) or fraction(status.used, status.maximum)),
             "absoluteCapacity": 100 * fraction(status.guarantee, whole),
             "absoluteMaxCapacity": 100 * fraction(status.maximum, whole),
             "absoluteUsedCapacity": 100 * fraction(status.used, whole),
-            "numApplications": status.running_jobs + status.waiting_jobs,
-            "resourcesUsed": self.resource(status.used),
-            "minEffectiveCapacity": self.resource(status.guarantee),
-            "maxEffectiveCapacity": self.resource(status.maximum),
         }
+        least, most = self.resource(status.guarantee), self.resource(status.maximum)
+        partition = {"partitionName": "", **percents, "effectiveMinResource": least, "effectiveMaxResource": most}
+        return {
+            **({"queues": {"queue": children}} if children else self._leaf(status, jobs)),
+            **percents,
+            "queueName": path.rpartition(".")[2],
+            "queuePath": path,
+            "queueType": "parent" if children else "leaf",
+            "state": "RUNNING",
+            "numApplications": status.running_jobs + status.waiting_jobs,
+            "allocatedContainers": _tasks(jobs, "running"),
+            "pendingContainers": _tasks(jobs, "waiting"),
+            "reservedContainers": 0,
+            "resourcesUsed": self.resource(status.used),
+            "resources": self._usages(jobs, status.waiting),
+            "capacities": {"queueCapacitiesByPartition": [partition]},
+            "minEffectiveCapacity": least,
+            "maxEffectiveCapacity": most,
+            "maximumAllocation": self._largest,
+        }
+
+    def _leaf(self, status: QueueStatus, jobs: list[Job]) -> Json:
+        by_user: dict[str, list[Job]] = {}
+        for job in jobs:
+            by_user.setdefault(job.fact.spec.user, []).append(job)
+        return {
+            "type": "capacitySchedulerLeafQueueInfo",
+            "numActiveApplications": status.running_jobs,
+            "numPendingApplications": status.waiting_jobs,
+            "numContainers": _tasks(jobs, "running"),
+            "usedAMResource": self._held(jobs, masters=True),
+            "users": {"user": [self._user(*each) for each in sorted(by_user.items())]} if jobs else {},
+        }
+
+    def _user(self, name: str, jobs: list[Job]) -> Json:
+        active = sum(bool(_tasks([job], "running")) for job in jobs)
+        return {
+            "username": name,
+            "resourcesUsed": self._held(jobs),
+            "AMResourceUsed": self._held(jobs, masters=True),
+            "numActiveApplications": active,
+            "numPendingApplications": len(jobs) - active,
+            "isActive": bool(_tasks(jobs, "waiting")),
+        }
+
+    def _usages(self, jobs: list[Job], waiting: Resources) -> Json:
+        held = {"used": self._held(jobs), "amUsed": self._held(jobs, masters=True)}
+        rest = {"pending": self.resource(waiting), "reserved": self.resource(Resources())}
+        return {"resourceUsagesByPartition": [{"partitionName": "", **held, **rest}]}
+
+    def _held(self, jobs: list[Job], *, masters: bool = False) -> Json:
+        runs = (run for job in jobs for run in job.latest.values() if run.finish_ms is None)
+        return self.resource(total_of(run.size for run in runs if not masters or run.attempt.task == MASTER))
+
+    @cached_property
+    def _jobs(self) -> list[Job]:
+        return [job for job in self._gateway.manager.jobs.values() if not job.ended]
+
+    @cached_property
+    def _largest(self) -> Json:
+        return self.resource(self._gateway.sizes.largest())
+
+
+def _tasks(jobs: list[Job], state: str) -> int:
+    return sum(job.tally.tasks.get(state, 0) for job in jobs)
 
 
 def _values(size: Resource) -> dict[str, int]:
