@@ -59,3 +59,4 @@ def test_the_summary_names_the_mode_and_what_is_not_exact(replayed):
     summary = replayed([job(0)], ["yarn.scheduler.capacity.schedule-asynchronously.enable=true"]).summary
     assert summary.mode == "yarn"
     assert any("not exact: asynchronous" in warning for warning in summary.warnings)
+    assert summary.notes[-1].startswith("The result is not exact")

@@ -13,7 +13,7 @@ PAGE = (ROOT / "docs" / "what-if.md").read_text()
 
 @pytest.mark.parametrize("command", ["why", "sweep", "compare"])
 def test_the_worked_example(run, tmp_path, command):
-    shutil.copytree(ROOT / "examples" / "starved", tmp_path, dirs_exist_ok=True)
+    shutil.copytree(ROOT / "examples" / "starved", tmp_path / "examples" / "starved")
     words, shown = re.search(rf"\$ treadle ({command} .*)\n((?s:.*?))```", PAGE).groups()
     stdout, stderr = run(*shlex.split(words))
     assert not stderr

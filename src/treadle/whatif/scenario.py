@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 Mode = Literal["native", "yarn"]
 File = str | PathLike[str]
+INEXACT = "The result is not exact: under these settings, Hadoop's decisions depend on the timing of its threads."
 
 CPUS_COUNT = (
     "native mode fits CPUs too, which Hadoop ignores under these files; "
@@ -102,7 +103,9 @@ class Replay:
         if self.workload.left_out:
             warnings.append(left_out(self.workload.left_out))
         with _no_collection():
-            return summarise(self.record, self.workload, self.mode, list(dict.fromkeys(warnings)))
+            summary = summarise(self.record, self.workload, self.mode, list(dict.fromkeys(warnings)))
+        inexact = self.mode == "yarn" and self.settings.approximations
+        return replace(summary, notes=[*summary.notes, INEXACT]) if inexact else summary
 
     def jobs(self) -> list[dict[str, object]]:
         return self._rows("jobs")
