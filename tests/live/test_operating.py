@@ -233,6 +233,7 @@ def test_a_restore_brings_jobs_and_tokens_back_and_reuses_no_id(make_cluster, tm
     old = make_cluster()
     kept, ticket = old.submit("true"), old.ticket()
     old.head.treadle("backup", tmp_path / "backup.db")
+    assert "no/backup.db: its folder is missing" in old.head.treadle("backup", "no/backup.db", code=2).stderr
     lost = old.submit("true")
     assert "in use" in _stopped(old).treadle("restore", tmp_path / "backup.db", code=2).stderr
 

@@ -109,6 +109,8 @@ def test_top_prints_once_into_a_pipe(lab):
     assert re.search(r"small +oo \? X +\(used outside Treadle by guest\) \(failed: ECC errors\)", printed)
     assert re.search(r"later \(bob, .*\): held", printed)
     assert lab.head.json("top")["free_milli"] == 10_000
+    lab.submit("bob", "no-gpu", gpus=0)
+    assert "Held by ann 8\n" in lab.head.treadle("top").stdout
 
 
 def test_top_keeps_a_terminal_up_to_date(lab):

@@ -6,6 +6,7 @@ import random
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
+from http import HTTPStatus
 from itertools import count, cycle
 from typing import Protocol
 
@@ -130,6 +131,8 @@ async def _dial(session: aiohttp.ClientSession, patience_s: float) -> aiohttp.Cl
             return await session.ws_connect(LINK_PATH, max_msg_size=LARGEST_FRAME_BYTES)
         except aiohttp.WSServerHandshakeError:  # which leaves out the body, where the reason is
             async with session.get(LINK_PATH) as response:
+                if response.status == HTTPStatus.BAD_REQUEST:  # it would take a WebSocket now
+                    raise Refused("it has only just taken charge") from None
                 raise Refused((await response.json()).get("error", response.reason)) from None
 
 

@@ -188,10 +188,11 @@ def _join(home: Path, ticket: str, node: str) -> None:
     held = ManagerAddress.from_ticket(file.read_text(), str(file)) if file.exists() else None
     try:
         own = Client(ticket).connection.call(Join(node, root=os.geteuid() == 0))
-    except Refused:
+    except Refused as refusal:
         if not held or held.fingerprint != offered.fingerprint:
             raise
-        own = replace(offered, token=held.token).ticket()  # it has joined before
+        warn(f"this machine has joined before, and keeps its key; joining afresh was refused: {refusal}")
+        own = replace(offered, token=held.token).ticket()
     file.touch(0o600)
     file.write_text(f"{own}\n")
     (home / CLUSTER_MARK).touch()

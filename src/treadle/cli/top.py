@@ -92,7 +92,8 @@ def _summary(view: Overview) -> list[Text]:
     )
     asked = f" for {amount(view.resource, view.waiting_milli)}" if view.waiting_milli else ""
     jobs = f"{counted(view.running_jobs, 'job')} running, {view.waiting_jobs:,} waiting{asked}"
-    held = (_user(each.user) + f" {number(each.size.amounts().get(view.resource, 0))}" for each in view.holdings)
+    amounts = {each.user: each.size.amounts().get(view.resource, 0) for each in view.holdings}
+    held = (_user(user) + f" {number(milli)}" for user, milli in amounts.items() if milli)
     return [free + f". {jobs}.", Text("Held by ") + (Text(", ").join(held) or "nobody"), Text()]
 
 

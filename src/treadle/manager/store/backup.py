@@ -1,5 +1,6 @@
 """Backups. Each is a store in a SQLite file, whichever database it was taken from or is restored to."""
 
+import os
 import time
 from collections.abc import AsyncIterator
 from contextlib import aclosing
@@ -20,6 +21,8 @@ async def back_up(database: Database, file: Path) -> None:
     """Safe while a manager runs."""
     if file.exists():
         raise InputError("it exists already", file)
+    if not os.access(file.parent, os.W_OK):
+        raise InputError("its folder is missing, or you may not write there", file)
     partial = file.with_name(f".{file.name}.partial")
     partial.unlink(missing_ok=True)
     try:
