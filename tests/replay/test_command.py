@@ -93,6 +93,7 @@ def test_the_same_input_gives_the_same_bytes(tmp_path):
 
 
 def test_from_python():
+    assert "replay_trace" in dir(treadle)
     result = treadle.replay_trace(LAB, conf=LAB, overrides=["queues.class.weight=3"])
     assert (result.summary.jobs, len(result.containers()), result.jobs()[0]["state"]) == (42, 287, "finished")
     assert str(result).startswith("Replayed 42 jobs")

@@ -59,3 +59,11 @@ def test_labels_that_hadoop_would_not_see_draw_a_warning(write, enabled):
     ).summary
     assert any("labels are passed over" in warning for warning in summary.warnings) != enabled
     assert (summary.makespan_ms > 120_000) == enabled
+
+
+def test_jobs_that_no_label_lets_in_are_explained_and_have_no_times(write):
+    jobs = write("jobs.csv", "id,queue,duration,label\na,out,1m,\nb,in,1m,big\n")
+    result = replay_trace(jobs, nodes="1 x 8G, label=big")
+    assert "every node has an exclusive label" in result.summary.warnings[0]
+    assert ["root.out", "1", "-", "-", "-", "-", "0%"] in map(str.split, str(result).splitlines())
+    assert not replay_trace(jobs, nodes="1 x 8G, label=big", overrides=["replay.label=big"]).summary.warnings

@@ -100,6 +100,9 @@ class Replay:
             warnings += (*self.settings.approximations, *_unseen(self.settings, self.workload))
         elif self.settings.capacity and not self.settings.capacity.dominant:
             warnings.append(CPUS_COUNT)
+        labelled = all(node.labels and node.exclusive for node in self.workload.nodes)
+        if labelled and any(row.state == "stuck" and not row.recorded.spec.label for row in self.record.jobs):
+            warnings.append("every node has an exclusive label, and some jobs have none; give one with replay.label")
         if self.workload.left_out:
             warnings.append(left_out(self.workload.left_out))
         with _no_collection():

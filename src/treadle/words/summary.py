@@ -60,7 +60,7 @@ def _groups(title: str, groups: Mapping[str, Group], resource: str) -> Iterator[
         [
             name or "(none)",
             f"{group.jobs:,}",
-            *map(duration, (group.wait.median_ms, group.wait.p95_ms, group.wait.max_ms, group.turnaround.mean_ms)),
+            *_times(group),
             percent(group.use.get(resource, 0)),
         ]
         for name, group in groups.items()
@@ -82,6 +82,13 @@ def _groups(title: str, groups: Mapping[str, Group], resource: str) -> Iterator[
     )
     if len(groups) > len(rows):
         yield f"and {len(groups) - len(rows):,} smaller; --json has them all"
+
+
+def _times(group: Group) -> list[str]:
+    """Jobs that never ran must not seem to have waited no time."""
+    wait, finished = group.wait, group.states["finished"]
+    waits = [duration(ms) if finished or wait.max_ms else "-" for ms in (wait.median_ms, wait.p95_ms, wait.max_ms)]
+    return [*waits, duration(group.turnaround.mean_ms) if finished else "-"]
 
 
 def _trust(summary: Summary) -> Iterator[str]:
