@@ -7,7 +7,7 @@ from treadle.core import events
 from treadle.model.attributes import AttributeWrite
 from treadle.model.devices import Device
 from treadle.model.expressions import Placement
-from treadle.model.reasons import NoMatch
+from treadle.model.reasons import NoMatch, NoNodes
 from treadle.model.syntax import parse_attributes, parse_expression, parse_placement
 from treadle.model.units import parse_resources
 
@@ -55,6 +55,13 @@ def test_a_failed_device_sends_its_task_elsewhere_and_returns_when_it_recovers(c
     assert (rig.stops("job"), ids(rig, "job"), ids(rig, "next")) == ([(0, "device")], [["1"]], [])
     rig.tell(events.NodeUp(sound))
     assert ids(rig, "next") == [["0"]]
+
+
+def test_a_job_that_only_an_outsiders_device_holds_up_is_told_so(cluster):
+    spec = with_gpus("n0", 40, 40)
+    rig = cluster(replace(spec, devices=(replace(spec.devices[0], outside_user="eve"), spec.devices[1])))
+    rig.submit("job", tasks(1, "1G, 1 cpu, 2 gpus"))
+    assert rig.core.why("job") == [NoNodes(1, but_for_devices=True)]
 
 
 def test_a_constraint_picks_among_the_devices_of_one_node(cluster):

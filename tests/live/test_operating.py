@@ -87,6 +87,13 @@ def test_a_gpu_that_goes_missing_during_a_drain_is_noticed_and_so_is_its_return(
     other.stop("agent")
 
 
+def test_a_plugin_that_never_found_a_device_says_why_in_the_list_of_nodes(site):
+    node = site.add_node("blind", '[[node.devices.scripts]]\nkind = "card"\ncommand = ["false"]')
+    assert "plugin script1 failed: false exited with 1" in site.head.treadle("nodes", "blind").stdout
+    site.head.treadle("remove", "blind")
+    node.stop("agent")
+
+
 def test_likely_slips_draw_a_warning_where_only_a_node_can_be_sure(site):
     submitted = site.head.treadle("submit", "trian.sh")
     assert "trian.sh: command not found here" in submitted.stderr

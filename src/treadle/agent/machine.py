@@ -38,7 +38,7 @@ def offered(settings: NodeSettings) -> Resources:
 
 
 class Machine:
-    def __init__(self, settings: NodeSettings, inventory: Inventory, on_change: Callable[[NodeSpec], object]) -> None:
+    def __init__(self, settings: NodeSettings, inventory: Inventory, on_change: Callable[[], object]) -> None:
         self._settings = settings
         self._inventory = inventory
         self._on_change = on_change
@@ -56,6 +56,9 @@ class Machine:
             node_name(settings), self._resources, settings.rack, self._scan.devices, attributes, settings.labels
         )
 
+    def problems(self) -> tuple[str, ...]:
+        return tuple(self._scan.problems.values())
+
     async def survey(self) -> None:
         await asyncio.gather(self._look(), self._reporter.refresh())
 
@@ -67,13 +70,13 @@ class Machine:
             self._stirred.set()
 
     async def watch(self) -> None:
-        await asyncio.gather(self._watch_devices(), self._reporter.watch(lambda: self._on_change(self.spec())))
+        await asyncio.gather(self._watch_devices(), self._reporter.watch(self._on_change))
 
     async def tend(self, *, look: bool = False) -> None:
         """Looks at the devices, unless it rests and need not. A resting machine then lets go of its drivers."""
         async with self._tending:
             if (look or not self._resting) and await self._look():
-                self._on_change(self.spec())
+                self._on_change()
             if self._resting:
                 for problem in await asyncio.to_thread(self._inventory.close):
                     log.warning("%s", problem)

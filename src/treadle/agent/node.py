@@ -61,7 +61,7 @@ class Node:
         self._isolation = isolation
         self._send = send
         inventory = Inventory(settings.devices, home)
-        self._machine = Machine(settings, inventory, lambda spec: send(agent.NodeChanged(spec)))
+        self._machine = Machine(settings, inventory, self._describe)
         self._launcher = Launcher(node_name(settings), settings, home, isolation, inventory, extension)
         self._health = Health(settings.health, send)
         self._lease = Lease(home)
@@ -115,7 +115,11 @@ class Node:
             self._launcher.accounts.only_user,
             self._allegiance.cluster,
             self._allegiance.epoch,
+            self._machine.problems(),
         )
+
+    def _describe(self) -> None:
+        self._send(agent.NodeChanged(self._machine.spec(), self._machine.problems()))
 
     def welcomed(self, welcome: agent.Welcome) -> None:
         known, offered = self._allegiance, Allegiance(welcome.cluster, welcome.epoch)

@@ -20,7 +20,7 @@ from treadle.model.resources import MILLI, Resources
 from treadle.protocol.client import ListJobs, Selection
 from treadle.protocol.views import IDLE_MS, Job, Output, Run
 from treadle.words.amounts import duration, memory, resources
-from treadle.words.text import short_id
+from treadle.words.text import devices
 
 PAGE = 2000  # jobs in one request
 _STATE = click.Choice(get_args(JobState), case_sensitive=False)
@@ -168,20 +168,13 @@ def _run_row(run: Run) -> tuple[object, ...]:
         run.task,
         run.attempt,
         run.node,
-        _devices(run.devices),
+        devices(run.devices),
         _lasted(run.start_ms, run.finish_ms),
         _or_blank(run.exit_code),
         "" if usage.peak_memory_mib is None else f"{memory(usage.peak_memory_mib)} of {memory(run.size.memory_mib)}",
         "" if usage.gpu_percent is None else f"{usage.gpu_percent:.0f}%",
         "; ".join(note for note in notes if isinstance(note, str) and note),
     )
-
-
-def _devices(names: Iterable[str]) -> str:
-    ids = defaultdict(list)
-    for kind, _, device_id in (name.partition("=") for name in names):
-        ids[kind].append(short_id(device_id))
-    return " ".join(f"{kind}={','.join(each)}" for kind, each in ids.items())
 
 
 def _is_share(size: Resources) -> bool:

@@ -146,6 +146,7 @@ class Agents:
         self._forget(node)
         link = Link(node)
         link.containers = {report.attempt for report in hello.containers if not report.exit}
+        link.problems = hello.problems
         self._greeted[node] = (link, hello)
         before = manager.records(NodeRecord).get(node)
         if manager.trouble:  # nothing can be stored, but what runs need not die for that
@@ -184,7 +185,8 @@ class Agents:
                     manager.extension.hear(node, body)
                 case Report():
                     happened += self._take(node, message)
-                case agent.NodeChanged(spec) if spec.name == node:
+                case agent.NodeChanged(spec, problems) if spec.name == node:
+                    link.problems = problems
                     happened += [*self._keeping_out(spec), self._described(spec, self._greeted[node][1])]
                 case agent.Unfit(reason) if manager.records(NodeFact)[node].drain is None:
                     happened.append(events.Drain(node, reason))

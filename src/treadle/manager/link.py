@@ -17,6 +17,7 @@ class Link:
         self.node = node
         self.heard = time.monotonic()
         self.containers: set[Attempt] = set()  # unfinished, that the agent has or has been sent
+        self.problems: tuple[str, ...] = ()  # of its device plugins
         self.open = True
         self._outbox: list[Message] = []
         self._stirred = asyncio.Event()

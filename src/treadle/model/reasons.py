@@ -38,6 +38,7 @@ class NoNodes(Blocker, frozen=True):
 
     known: int
     label: str = ""
+    but_for_devices: bool = False  # one would be, but some of its devices have failed or are in use from outside
 
 
 class NoMatch(Blocker, frozen=True):

@@ -64,10 +64,12 @@ class Hello(Message, frozen=True):
     only_user: str | None = None  # an agent without root runs this user's jobs alone, unless it shares its account
     cluster: str = ""  # from the last `Welcome` that it ever had
     epoch: int = 0
+    problems: tuple[str, ...] = ()  # of its device plugins
 
 
 class NodeChanged(Message, frozen=True):
     node: NodeSpec
+    problems: tuple[str, ...] = ()
 
 
 class Unfit(Message, frozen=True):

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from datetime import UTC, datetime
-from itertools import count, groupby
+from itertools import count
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
@@ -46,12 +46,6 @@ def size(asked: Resources) -> str:
     return amounts.resources(asked) if asked != Resources() else "part of a GPU"
 
 
-def devices(names: tuple[str, ...]) -> str:
-    """'nvidia.com/gpu=0, 1' for two of that kind."""
-    kinds = groupby((name.partition("=") for name in names), key=lambda parts: parts[0])
-    return "; ".join(f"{kind}={', '.join(parts[2] for parts in each)}" for kind, each in kinds)
-
-
 def job_state(job: views.Job) -> str:
     return "held" if job.held and job.state == "waiting" else job.state
 
@@ -65,7 +59,10 @@ TEMPLATES = Environment(
     auto_reload=False,
 )
 TEMPLATES.filters.update(
-    {function.__name__: function for function in (colour, percent, of, roughly, sentence, size, devices, job_state)},
+    {
+        function.__name__: function
+        for function in (colour, percent, of, roughly, sentence, size, text.devices, job_state)
+    },
     amount=lambda value, resource: amounts.amount(resource, value),
     counted=text.counted,
     duration=amounts.duration,

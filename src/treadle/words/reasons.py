@@ -29,7 +29,9 @@ def brief(reason: Reason) -> str:
     if isinstance(reason, NoNodes):
         if not reason.known:
             return "no node has joined yet"
-        return f"no node {f'labelled {reason.label} ' if reason.label else ''}that could run it is up, open and healthy"
+        if reason.but_for_devices:
+            return "devices that it needs have failed, or are in use from outside"
+        return f"no node {f'labelled {reason.label} ' if reason.label else ''}that could run it takes work"
     if isinstance(reason, NoMatch):
         clauses = ", ".join(f"{clause} rules out {count:,}" for clause, count in reason.ruled_out)
         return f"of {counted(reason.nodes, 'node')}, {clauses}"
@@ -57,9 +59,10 @@ def explain(reason: Reason, origins: Mapping[str, Origin], now_ms: int | None = 
         if reason.count == 1 and all(value <= free.get(name, 0) for name, value in reason.size.amounts().items()):
             most += ", but no one node can give all that it needs"
         return f"it needs {wanted}; on the {counted(reason.nodes, 'node')} that could run it, the most free is {most}"
+    if isinstance(reason, NoNodes) and reason.but_for_devices:
+        return f"{brief(reason)}; `treadle nodes --devices` shows which"
     if isinstance(reason, NoNodes) and reason.known:
-        unfit = "down, drained, closed to it, or too small without its failed devices"
-        return f"{brief(reason)}: each of the {reason.known:,} known is {unfit}"
+        return f"{brief(reason)}: each of the {reason.known:,} known is down, drained, closed to it or too small"
     if isinstance(reason, KeptFor) and reason.until_ms is not None and now_ms is not None:
         wait = duration(max(0, reason.until_ms - now_ms))
         if reason.what == "booking":

@@ -122,7 +122,9 @@ def _view(manager: Manager, status: NodeStatus) -> views.Node:
         )
         for device in spec.devices
     ]
-    warnings = (manager.agents.shortfall(spec), *manager.core.attributes.refused.get(spec.name, ()))
+    link = manager.agents.links.get(spec.name)
+    problems = [text for text in (link.problems if link else ()) if not any(text in each.status for each in devices)]
+    warnings = (manager.agents.shortfall(spec), *problems, *manager.core.attributes.refused.get(spec.name, ()))
     return views.Node(
         spec.name,
         "down" if not status.up else "up" if status.drain is None else "draining" if status.containers else "drained",

@@ -96,6 +96,10 @@ class Inquiry:
 
     def _why_impossible(self, shape: Shape) -> Reason:
         layout = self._floor.layout
+        for pool in shape.broad_pools():
+            for site in pool.sites():
+                if site.accepting and pool.fit(site, site.kind.whole) is not None:
+                    return NoNodes(len(layout.sites), shape.label, but_for_devices=True)
         if shape.where is not None and layout.sites:
             ruled_out = layout.attributes.ruled_out(shape.where)
             able = [site for site in layout.sites.values() if layout.attributes.mask(shape.where) >> site.rank & 1]
