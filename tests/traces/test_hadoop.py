@@ -117,6 +117,20 @@ def test_a_rolled_spark_log_is_one_application(read, refusal, save, data):
     assert read(later.parent).jobs == read(whole).jobs
 
 
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_a_spark_log_that_is_still_being_written_counts_as_far_as_it_goes(read, refusal, save, data, pack):
+    whole = gzip.decompress((data / "traces/spark/eventlog_4nodes_8cores_dynamic_alloc.gz").read_bytes())
+    cut = pack(whole[: len(whole) // 2])[:-10]
+    assert "cut off" in refusal(save(cut, "application_1_2"))
+    save(whole[: whole.index(b"\n") + 9], "logs/application_1_3.inprogress")
+    workload = read(save(cut, "logs/application_1_2.inprogress").parent)
+    assert [job.spec.id for job in workload.jobs] == ["application_1707709865217_0493"]
+    assert "had not ended" in workload.notes[0]
+    assert workload.warnings == ["Spark logs passed over, as their application has yet to start: 1"]
+    save("", "rolled/appstatus_application_1_2.inprogress")
+    assert read(save(cut, "rolled/events_1_application_1_2").parent).jobs == workload.jobs
+
+
 def test_the_manager_knows_when_a_spark_job_was_submitted(read, data, tmp_path):
     started_ms = 1727965992605
     times = {"startedTime": started_ms - 60_000, "launchTime": started_ms - 5000, "finishedTime": started_ms + 206_000}

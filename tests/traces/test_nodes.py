@@ -113,3 +113,8 @@ def test_what_a_table_of_nodes_leaves_unsaid_draws_a_warning(read, save):
 def test_null_in_a_file_of_nodes_says_nothing(save):
     nodes = save([{"rack": "r", "nodes": [{"node": "a", "labels": None, "vcores": None}]}])
     assert [(node.labels, node.resources) for node in read_nodes(nodes, SETTINGS)] == [((), SETTINGS.node_size)]
+
+
+def test_json_under_a_comment_is_not_taken_for_a_table(save):
+    with pytest.raises(InputError, match="not a list of nodes in a known format"):
+        read_nodes(save('// ours\n{"rack": "r", "nodes": [{"node": "a", "memory": 1}]}'), SETTINGS)

@@ -1,5 +1,6 @@
 """Files and folders of any known format, into one workload."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -117,7 +118,7 @@ def _read_files(
     for file in wanted:
         with opened(file, intake.settings.max_expansion, advance) as source:
             name = (files[file] and format) or formats.detect(source) or format
-            if for_nodes and name in ("csv", None) and files[file] and b"," in source.head().replace(b";", b","):
+            if for_nodes and name in ("csv", None) and files[file] and re.match(rb"[^{]*[,;]", source.head()):
                 name = "nodes"
             if packing := formats.packing(source):
                 if files[file]:

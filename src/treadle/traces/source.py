@@ -5,7 +5,7 @@ import re
 import zlib
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -165,7 +165,7 @@ def _chunks(path: Path, max_expansion: int, progress: Callable[[int], object]) -
     try:
         with path.open("rb") as file:
             expanded = position = 0
-            for chunk in filter(None, _expanded(file)):
+            for chunk in filter(None, _whole_lines(_expanded(file)) if in_progress(path) else _expanded(file)):
                 expanded += len(chunk)
                 if file.seekable():
                     progress(file.tell() - position)
@@ -178,6 +178,23 @@ def _chunks(path: Path, max_expansion: int, progress: Callable[[int], object]) -
         raise InputError("the compressed file is cut off", path) from None
     except (OSError, zlib.error) as error:
         raise InputError(getattr(error, "strerror", None) or f"cannot be unpacked: {error}", path) from None
+
+
+def in_progress(path: Path) -> bool:
+    """Whether Spark marks this log as still being written. A rolled one has the mark on a file beside it."""
+    rolled = path.name.startswith("events_")
+    return path.suffix == ".inprogress" or (rolled and any(path.parent.glob("appstatus_*.inprogress")))
+
+
+def _whole_lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    unended = bytearray()
+    with suppress(EOFError):
+        for chunk in chunks:
+            unended += chunk
+            if b"\n" in chunk or len(unended) > MAX_LINE_BYTES:
+                end = unended.rfind(b"\n") + 1 or len(unended)
+                yield bytes(unended[:end])
+                del unended[:end]
 
 
 def _expanded(file: io.BufferedReader) -> Iterator[bytes]:

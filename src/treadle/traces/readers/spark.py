@@ -12,7 +12,7 @@ from treadle.traces import demand
 from treadle.traces.draft import Draft
 from treadle.traces.intake import MAX_TIME_MS, Intake
 from treadle.traces.rows import Row
-from treadle.traces.source import Source
+from treadle.traces.source import Source, in_progress
 
 MIN_OVERHEAD_MIB = 384
 OVERHEAD = 0.1  # of the heap, where none is set
@@ -73,6 +73,9 @@ class _Application:
                 self.removed_ms.setdefault(event.executor_id, event.timestamp)
 
     def add_to(self, intake: Intake) -> None:
+        if not self.start and not self.added and in_progress(self.path):
+            intake.warn("Spark logs passed over, as their application has yet to start: {}")
+            return
         if not (start := self.start):
             raise InputError("it has no ApplicationStart event; if the log was rolled, give its whole folder")
         if not self.ended:
