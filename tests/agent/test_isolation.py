@@ -151,7 +151,7 @@ def test_an_agent_without_root_hides_devices(make_bench, root):
     furnish(bench, user=ANN, env={"PATH": f"{bench.folder}:/usr/bin:/bin"})
     assert bench.hello.only_user == ANN
     assert allowed(bench.run(opening(bench, "veslot0", "veslot1"), devices=VE[:1], user=ANN)[1]) == [True, False]
-    assert bench.run("true", user=ME)[0].message == f"reached a node that runs only {ANN}'s jobs"
+    assert bench.run("true", user=ME)[0].message.endswith(f", which runs only {ANN}'s jobs")
 
 
 def test_a_root_agent_applies_nothing_of_the_jobs_with_its_own_rights(node):
@@ -168,7 +168,7 @@ def test_a_root_agent_applies_nothing_of_the_jobs_with_its_own_rights(node):
     attempt = node.launch(f"ln -sf {secret}/key {log}", user=ANN, launch={"stdout": str(log)})
     node.end(attempt)
     assert node.call(agent.Read, attempt).error == f"{log} is gone, or may not be read"
-    assert node.run("true", user="nobody-here")[0].message == "reached a node that has no user nobody-here"
+    assert node.run("true", user="nobody-here")[0].message.endswith(", which has no user nobody-here")
 
 
 def test_two_hundred_competing_tasks_never_share_a_device(root, needs_isolation):

@@ -94,6 +94,24 @@ def test_a_plugin_that_never_found_a_device_says_why_in_the_list_of_nodes(site):
     node.stop("agent")
 
 
+def test_a_node_that_cannot_launch_is_out_before_a_task_has_used_up_its_free_retries(site):
+    node = site.add_node("broken")
+    (node.home / "node/containers").rmdir()
+    job = site.client.wait(site.submit("true", prefer="node.name = broken"))
+    assert (job.state, [run.node for run in site.client.runs(job)]) == ("finished", ["broken"] * 3 + ["a"])
+    site.head.treadle("remove", "broken")
+    node.stop("agent")
+
+
+def test_output_with_a_gap_does_not_pass_for_whole(site):
+    node = site.add_node("terse", 'sample_interval = "100ms"\nlogs.limit = "2M"')
+    job = site.submit("yes | head -c 9000000; sleep 1", where="node.name = terse")
+    site.client.wait(job)
+    assert "passed node.logs.limit" in site.head.treadle("logs", job.id, code=1).stderr
+    site.head.treadle("remove", "terse")
+    node.stop("agent")
+
+
 def test_likely_slips_draw_a_warning_where_only_a_node_can_be_sure(site):
     submitted = site.head.treadle("submit", "trian.sh")
     assert "trian.sh: command not found here" in submitted.stderr

@@ -5,8 +5,10 @@ import signal
 import sqlite3
 from contextlib import closing
 
+import pytest
+
 from tests.live.rig import Private, alive, until
-from treadle import Client
+from treadle import Client, TreadleError
 
 
 def test_two_at_once_share_one_manager(fresh):
@@ -74,3 +76,12 @@ def test_why_tries_the_settings_that_it_runs_under(fresh):
     answer = fresh.treadle("why", 1).stdout
     assert "treadle release 1" in answer
     assert "edited" not in answer
+
+
+def test_a_node_with_no_agent_to_vouch_says_what_to_do_and_starts_no_private_manager(tmp_path, monkeypatch):
+    (tmp_path / "cluster").touch()
+    for name in ("TREADLE_HOME", "XDG_CONFIG_HOME"):
+        monkeypatch.setenv(name, str(tmp_path))
+    monkeypatch.setattr("treadle.client.connection.PATIENCE_S", 0)
+    with pytest.raises(TreadleError, match="start one, or use `treadle login`"):
+        Client().jobs()

@@ -44,7 +44,8 @@ def user_name(uid: int) -> str:
 
 
 class Accounts:
-    def __init__(self, settings: NodeSettings) -> None:
+    def __init__(self, node: str, settings: NodeSettings) -> None:
+        self._node = node
         self._settings = settings
         self._known: dict[str, tuple[Account, float]] = {}
         self.only_user = None if os.geteuid() == 0 or settings.share_account else user_name(os.geteuid())
@@ -52,20 +53,20 @@ class Accounts:
     async def of(self, user: str) -> Account:
         if os.geteuid():
             if self.only_user not in (None, user):
-                raise Refused(f"reached a node that runs only {self.only_user}'s jobs")
+                raise Refused(f"reached {self._node}, which runs only {self.only_user}'s jobs")
             return Account(os.geteuid(), os.getegid(), home=os.environ.get("HOME", "/"))
         account, fresh_until = self._known.get(user, (None, 0.0))
         if not account or fresh_until < time.monotonic():
-            account = await asyncio.to_thread(_look_up, user)  # a directory server may be slow
+            account = await asyncio.to_thread(_look_up, user, self._node)  # a directory server may be slow
             self._known[user] = (account, time.monotonic() + MEMORY_S)
         if account.uid == 0 and not self._settings.allow_root:
-            raise Refused("reached a node that runs no jobs as root (node.allow_root)")
+            raise Refused(f"reached {self._node}, which runs no jobs as root (node.allow_root)")
         return account
 
 
-def _look_up(user: str) -> Account:
+def _look_up(user: str, node: str) -> Account:
     try:
         entry = pwd.getpwnam(user)
     except KeyError:
-        raise Refused(f"reached a node that has no user {user}") from None
+        raise Refused(f"reached {node}, which has no user {user}") from None
     return Account(entry.pw_uid, entry.pw_gid, tuple(os.getgrouplist(user, entry.pw_gid)), entry.pw_dir)

@@ -47,7 +47,7 @@ class Launcher:
     ) -> None:
         self.settings = settings
         self.inventory = inventory
-        self.accounts = Accounts(settings)
+        self.accounts = Accounts(name, settings)
         self._name = name
         self._extension = extension
         self._volumes = Volumes(home / "volumes")

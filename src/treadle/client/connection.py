@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from treadle.model.errors import InputError, TreadleError
-from treadle.protocol.address import CONNECT_TIMEOUT_S, ManagerAddress, short_path
+from treadle.protocol.address import CONNECT_TIMEOUT_S, DOOR, ManagerAddress, short_path
 from treadle.protocol.client import LARGEST_REQUEST_BYTES, POLL_MS, Reply, Request
 from treadle.protocol.errors import NotSent, TooFast, Unavailable, Unidentified, error_for
 
@@ -165,6 +165,9 @@ class Connection:
             has_standby = len(self._urls) > 1 and not url.startswith("/")
             wire.sock.settimeout(STANDBY_REPLY_TIMEOUT_S if has_standby else REPLY_TIMEOUT_S)
             return wire
+        if door := next((Path(url) for url in self._urls if url.endswith(f"/{DOOR}")), None):
+            advice = "start one, or use `treadle login`"
+            raise NotSent(f"neither a manager nor an agent with root answers in {door.parent}; {advice}")
         raise NotSent(f"the cluster's manager does not answer at {' or '.join(causes)}")
 
 

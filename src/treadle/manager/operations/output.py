@@ -189,6 +189,9 @@ class Reader:
             stderr_at += len(got.stderr) + got.stderr_shift
             if got.stdout or got.stderr:
                 yield say(got.stdout, got.stderr, (stdout_at, stderr_at))
+            if max(got.stdout_shift, got.stderr_shift) > 0:
+                advice = "--output FILE would keep it all"
+                yield say(note=f"some of task {index}'s output passed node.logs.limit; {advice}", missing=True)
             if got.ended or (
                 not follow and run.finish_ms is None and max(len(got.stdout), len(got.stderr)) < most_bytes
             ):

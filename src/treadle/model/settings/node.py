@@ -20,7 +20,7 @@ class HealthSettings(Struct, frozen=True):
     command: tuple[str, ...] = ()  # drains the node if it fails, hangs, or prints a line that begins with ERROR
     interval_ms: Positive = 300_000  # between runs of the command
     timeout_ms: Positive = 60_000  # for one run of the command
-    launch_failures: Positive = 5  # this many in a row, through the node's own fault, drain it
+    launch_failures: Positive = 3  # this many in a row, through the node's own fault, drain it
     unkillable_ms: Positive = 120_000  # a process that outlives SIGKILL by this long drains the node
 
 
