@@ -112,6 +112,12 @@ def test_output_with_a_gap_does_not_pass_for_whole(site):
     node.stop("agent")
 
 
+def test_a_list_of_attributes_has_one_row_for_all_the_cpus_flags(site):
+    flags = [each.name for each in site.client.host_attributes(["a"])["a"] if each.type == "boolean"]
+    (row,) = [line for line in site.head.treadle("attributes", "list", "a").stdout.splitlines() if "boolean" in line]
+    assert [f"node.cpu.{name}" for name in row.split()[4:]] == flags
+
+
 def test_likely_slips_draw_a_warning_where_only_a_node_can_be_sure(site):
     submitted = site.head.treadle("submit", "trian.sh")
     assert "trian.sh: command not found here" in submitted.stderr

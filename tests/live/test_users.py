@@ -38,7 +38,7 @@ def test_the_line_that_the_manager_prints_joins_a_node(make_cluster):
     until(lambda: [node.state for node in cluster.client.nodes()] == ["up", "up"])
     assert cluster.client.wait(cluster.submit("true", tasks=2, apart="node")).state == "finished"
     assert line.split()[-1].partition("@")[0] not in (node.home / "node.ticket").read_text()
-    assert "keeps its key; joining afresh was refused" in node.treadle(*line.split()[1:], "--join-only").stderr
+    assert "keeps its key" in node.treadle(*line.split()[1:], "--join-only").stderr
 
 
 @pytest.mark.parametrize("place", ["head", "a"])

@@ -51,6 +51,15 @@ def test_the_overview_says_what_is_free_and_who_has_the_rest(lab, visit):
     assert page.locator("path.used").get_attribute("d").endswith("V77.5H200V100Z")  # 4.5 of 20
 
 
+def test_free_devices_that_the_headline_does_not_count_are_named(lab, visit):
+    node = lab.add_node("cards", '[[node.devices.listed]]\nkind = "acme.example/fpga"\ncount = 2')
+    try:
+        expect(seats(visit(lab.link("bob")), "cards")).to_have_text([re.compile(r"2 free\s*acme.example/fpga")])
+    finally:
+        lab.head.treadle("remove", "cards")
+        node.stop("agent")
+
+
 def test_drained_and_booked_devices_are_not_free(lab, visit):
     call = lab.client.connection.call
     call(Drain(("big2",), "new driver"))

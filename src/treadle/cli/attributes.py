@@ -1,21 +1,21 @@
 """`treadle attributes`."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import click
 
 from treadle.cli.output import json_option, print_json, print_table, warn
 from treadle.client import Client
-from treadle.model.attributes import ADMIN_PREFIX, NODE_PREFIX, Attribute, AttributeWrite, Operation
+from treadle.model.attributes import ADMIN_PREFIX, NODE_PREFIX, AttributeWrite, Operation
 from treadle.model.errors import InputError, Refused
 from treadle.model.syntax.mappings import format_attribute, parse_mappings
+from treadle.words.attributes import folded
 from treadle.words.text import counted, printable, short_id
 
 MAX_FILE_MIB = 8
 HOSTS_NAMED = 5
-CPU = "node.cpu."
 
 
 @click.group()
@@ -120,7 +120,7 @@ def list_(
                 click.echo(f"{host}:{','.join(written)}")
     else:
         by_host = client.host_attributes(hosts, prefixes)
-        lines = ((host, *row) for host, held in by_host.items() for row in _rows(held))
+        lines = ((host, a.prefix, a.name, a.type, a.value) for host, held in by_host.items() for a in folded(held))
         print_json(by_host) if as_json else print_table(("HOST", "PREFIX", "NAME", "TYPE", "VALUE"), lines)
 
 
@@ -146,16 +146,6 @@ def match(expression: tuple[str, ...], as_json: bool) -> None:
     for hint in found.hints:
         if not any(hint in line for line in summary):
             warn(hint)
-
-
-def _rows(held: Sequence[Attribute]) -> list[tuple[str, ...]]:
-    """The CPU's dozens of flags share one row, so that they do not bury the rest."""
-    flags = [
-        a for a in held if (a.prefix, a.type, a.value) == (NODE_PREFIX, "boolean", "true") and a.name.startswith(CPU)
-    ]
-    rows: list[tuple[str, ...]] = [(a.prefix, a.name, a.type, a.value) for a in held if a not in flags]
-    names = " ".join(flag.name.removeprefix(CPU) for flag in flags)
-    return sorted([*rows, (NODE_PREFIX, f"{CPU}*", "boolean", names)] if flags else rows)
 
 
 def _write(

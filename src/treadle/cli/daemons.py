@@ -191,7 +191,7 @@ def _join(home: Path, ticket: str, node: str) -> None:
     except Refused as refusal:
         if not held or held.fingerprint != offered.fingerprint:
             raise
-        warn(f"this machine has joined before, and keeps its key; joining afresh was refused: {refusal}")
+        warn(f"this machine has joined before, so it keeps its key and takes only the ticket's addresses ({refusal})")
         own = replace(offered, token=held.token).ticket()
     file.touch(0o600)
     file.write_text(f"{own}\n")

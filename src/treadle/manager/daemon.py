@@ -111,6 +111,7 @@ class Daemon:
     async def _term(self) -> None:
         database = self.site.store.database
         if database.has_standby:
+            log.info("on standby, until no other manager is in charge")
             self.api.stand_by("this manager is on standby; work on the other's machine, or use `treadle login`")
         await database.take_charge()
         await first_of(database.keep_charge(), self._lead())

@@ -11,6 +11,7 @@ from markupsafe import Markup
 from treadle.model.resources import Resources
 from treadle.protocol import views
 from treadle.words import amounts, overview, text
+from treadle.words.attributes import folded
 
 COLOURS = 10  # as in the style sheet
 
@@ -61,7 +62,7 @@ TEMPLATES = Environment(
 TEMPLATES.filters.update(
     {
         function.__name__: function
-        for function in (colour, percent, of, roughly, sentence, size, text.devices, job_state)
+        for function in (colour, percent, of, roughly, sentence, size, text.devices, folded, job_state)
     },
     amount=lambda value, resource: amounts.amount(resource, value),
     counted=text.counted,
