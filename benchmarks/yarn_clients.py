@@ -44,6 +44,8 @@ def start_hadoop(stack):
     servers = [f"resourcemanager.{name}" for name in ("", "scheduler.", "admin.", "resource-tracker.", "webapp.")]
     servers += [f"nodemanager.{name}" for name in ("", "localizer.", "webapp.")]
     site = {f"{server}address": f"127.0.0.1:{free_port()}" for server in servers} | {
+        "resourcemanager.connect.retry-interval.ms": 1000,  # these two matter only while it starts, or if it fails to
+        "resourcemanager.connect.max-wait.ms": 60_000,
         "nodemanager.resource.memory-mb": 16_384,
         "nodemanager.resource.cpu-vcores": 16,
         "nodemanager.local-dirs": folder / "local",
@@ -90,7 +92,9 @@ def spark_s(conf, scratch):
     (scratch / "step-0").write_text("1")
     command, env = spark_submit(conf, STEPS, "--num-executors=2")
     began = time.monotonic()
-    subprocess.run([*command, scratch, "1"], env=env, check=True, capture_output=True)
+    done = subprocess.run([*command, scratch, "1"], env=env, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"Spark failed with {conf}:\n{done.stderr}")
     return [time.monotonic() - began]
 
 

@@ -50,5 +50,10 @@
       <artifactId>hadoop-yarn-server-timelineservice</artifactId>
       <version>3.4.1</version>
     </dependency>
+    <dependency>
+      <groupId>org.apache.hadoop</groupId>
+      <artifactId>hadoop-yarn-server-web-proxy</artifactId>
+      <version>3.4.1</version>
+    </dependency>
   </dependencies>
 </project>
