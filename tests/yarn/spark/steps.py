@@ -16,7 +16,7 @@ def where(_):
 
     gpus = TaskContext.get().resources().get("gpu")
     time.sleep(0.3)  # so that one executor cannot do it all
-    return os.environ["TREADLE_NODE"], gpus.addresses[0] if gpus else ""
+    return os.environ.get("TREADLE_NODE", ""), gpus.addresses[0] if gpus else ""
 
 
 with SparkContext() as spark:
