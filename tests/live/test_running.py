@@ -201,3 +201,11 @@ def test_an_attribute_starts_the_job_that_waits_for_it(private):
     assert client.attribute_values("colour") == {"rm.yarn.io/colour": {host: "red"}}
     client.remove_attributes({host: "colour"})
     assert "colour" in client.job(client.submit("true", where="colour = red")).message
+
+
+def test_a_deleted_working_folder_is_named_as_the_cause(private, tmp_path, monkeypatch):
+    (gone := tmp_path / "gone").mkdir()
+    monkeypatch.chdir(gone)
+    gone.rmdir()
+    with pytest.raises(InputError, match="the current folder has been deleted"):
+        private.client.submit("true")

@@ -77,7 +77,7 @@ def describe(
     program = Program(
         argv,
         script,
-        str(Path(chdir).absolute()),
+        _whole_path(chdir),
         inherited | dict(env or {}),
         _umask(),
         image,
@@ -186,6 +186,13 @@ def _positive(option: str, parse: Callable[[str], int], given: object) -> int | 
     if amount == 0:
         raise InputError("it must be more than 0", place=option)
     return amount
+
+
+def _whole_path(folder: str | os.PathLike[str]) -> str:
+    try:
+        return str(Path(folder).absolute())
+    except FileNotFoundError:
+        raise InputError("the current folder has been deleted; go to another, or give --chdir a whole path") from None
 
 
 def _umask() -> int:
