@@ -1,5 +1,6 @@
 """Which devices and nodes a task gets."""
 
+import pytest
 from msgspec.structs import replace
 
 from tests.core.rig import node, tasks
@@ -110,3 +111,12 @@ def test_a_scarce_model_is_saved_for_those_who_ask_for_it(cluster):
     rig.submit("choosy", tasks(1, GPU, placement=where("gpu.model = G80")))
     rig.submit("any", tasks(3, GPU))
     assert "n0" not in rig.nodes_of("any")
+
+
+@pytest.mark.parametrize("earlier", [1, 2, 4, 8])
+def test_an_exact_fit_leaves_a_larger_node_whole(cluster, earlier):
+    rig = cluster(with_gpus("n0", *[40] * 8, size="512G, 64 cpus"), with_gpus("n1", *[40] * 4, size="256G, 32 cpus"))
+    rig.submit("earlier", tasks(1, f"1G, 1 cpu, {earlier} gpus"))
+    rig.end("earlier")
+    rig.submit("job", tasks(1, "128G, 16 cpus, 4 gpus"))
+    assert rig.nodes_of("job") == ["n1"]

@@ -14,6 +14,7 @@ STRANDING_WEIGHT: Final = 0.3
 LARGE_TASK_WEIGHT: Final = 110.0
 GATHERING_WEIGHT: Final = 10.0
 SCARCITY_WEIGHT: Final = 0.1
+LARGEST_SET: Final = 256  # more free devices than this on one node count as this many
 
 
 class Sample:
@@ -61,8 +62,8 @@ class Waste:
         self.holes = _holes(samples)
         self._cpu = Appetite([(each.milli / each.cpu_milli, share) for each, share in shares if each.cpu_milli])
         self._memory = Appetite([(each.milli / each.memory_mib, share) for each, share in shares if each.memory_mib])
-        largest = min(256, max([0, *[sample.milli for sample in samples]]) // MILLI)
-        self._too_large = [_cost_to_large_tasks(shares, whole) for whole in range(largest + 1)]
+        self._large = [(each, share) for each, share in shares if each.milli > MILLI]
+        self._broken = [_cost_to_large_tasks(self._large, 0)]  # by the number of wholly free devices
         self.pressure = dict.fromkeys(models, 0.0)
         for sample, share in shares:
             accepted = [model for model in sample.models if model in models]
@@ -81,14 +82,23 @@ class Waste:
                 whole += int(milli == MILLI)
         by_cpu = self._cpu.stranded(usable, float(max(space.amount.cpu_milli, 0)))
         by_memory = self._memory.stranded(usable, float(max(space.amount.memory_mib, 0)))
-        too_large = self._too_large[min(whole, len(self._too_large) - 1)]
-        return holes + STRANDING_WEIGHT * max(by_cpu, by_memory) + too_large - SCARCITY_WEIGHT * sought
+        broken = self._broken_sets(min(whole, LARGEST_SET))
+        return holes + STRANDING_WEIGHT * max(by_cpu, by_memory) + broken - SCARCITY_WEIGHT * sought
+
+    def _broken_sets(self, whole: int) -> float:
+        """Devices on one node are worth at least what they would be on two, so an exact fit beats a larger node."""
+        costs = self._broken
+        while len(costs) <= whole:
+            count = len(costs)
+            split = [costs[part] + costs[count - part] - costs[0] for part in range(1, count // 2 + 1)]
+            costs.append(min([_cost_to_large_tasks(self._large, count), *split]))
+        return costs[whole]
 
 
-def _cost_to_large_tasks(shares: list[tuple[Sample, float]], whole: int) -> float:
+def _cost_to_large_tasks(large: list[tuple[Sample, float]], whole: int) -> float:
     """Of a node with this many wholly free devices. They are worth more gathered, since others will come free."""
-    too_large = sum([share for each, share in shares if each.milli > max(1, whole) * MILLI], 0.0)
-    gathered = sum([share * min(whole, each.milli // MILLI) ** 2 for each, share in shares if each.milli > MILLI], 0.0)
+    too_large = sum([share for each, share in large if each.milli > whole * MILLI], 0.0)
+    gathered = sum([share * min(whole, each.milli // MILLI) ** 2 for each, share in large], 0.0)
     return float(LARGE_TASK_WEIGHT * sqrt(too_large) - GATHERING_WEIGHT * gathered)
 
 
