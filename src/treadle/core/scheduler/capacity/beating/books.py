@@ -2,6 +2,8 @@
 
 from msgspec.structs import replace
 
+from itertools import groupby
+
 from treadle.core.scheduler.capacity.beating.admission import leaves_with_room, oldest_first, seat_masters
 from treadle.core.scheduler.capacity.beating.figures import OWN, Figures
 from treadle.core.scheduler.capacity.jobs import Job, job_of
@@ -25,10 +27,9 @@ class Books(CapacityPolicy):
         self.user_metrics = self.settings.beats.user_metrics
         self.trading = self.settings.beats.trade_reservations
         self.figures: dict[Queue, Figures] = {}
-        self.founded_ms: dict[
-            str, int
-        ] = {}  # by job: when it was judged without the defaults of a queue yet to be made
+        self.founded_ms: dict[str, int] = {}  # by job: when it was judged without its unmade queue's defaults
         self.parked: dict[str, list[Job]] = {}  # by user, in order of arrival
+        self.miscounted: set[Job] = set()  # whose places with their user, and above their leaf, are never given back
         self.edition = 0  # goes up with every change of an account
         self.late_ms = -1  # the last moment whose masters are known to have had their turn
         self.fulfilling = False  # a reservation is becoming a grant, which changes no queue's or user's account
@@ -129,17 +130,24 @@ class Books(CapacityPolicy):
             leaf.seat(job, -1)
         super().dismiss(job)
         seat_masters(figures, self.tree.whole)
-        self.running.count(job, leaf, -1)
-        self._fill_place_of(job, leaf)
+        if job in self.miscounted:
+            self.miscounted.remove(job)
+            leaf.running -= 1
+        else:
+            self.running.count(job, leaf, -1)
+            self._fill_place_of(job, leaf)
 
     def _fill_place_of(self, gone: Job, leaf: LeafQueue) -> None:
+        """A job can stand in two lines. If it comes up again, though not at once, Hadoop forgets that it let it in."""
         lines = [self.figures[each].parked for each in leaves_with_room(leaf)]
         if self.running.room_of(gone.user) == 1:
             lines.append(self.parked.get(gone.user, []))
         places = len(lines)
-        for job in oldest_first(lines):
+        for job, _ in groupby(oldest_first(lines)):
             home = self.leaf_of(job)
-            if places and not job.running and self.running.has_room(job, home):
+            if places and job.running:
+                self.miscounted.add(job)
+            elif places and self.running.has_room(job, home):
                 places -= 1
                 self._unpark(job, home)
                 self._let_run(job, home)
