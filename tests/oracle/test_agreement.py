@@ -9,7 +9,8 @@ from tests.oracle import harness
 pytestmark = pytest.mark.timeout(1800)  # the first test waits for Maven, and for all of Hadoop's answers
 
 SEEDS = (1, 2, 3)
-RARE = [("fair-everything", 42), ("capacity-limits", 34)]  # each reaches a rule that the first seeds do not
+# Each of these reaches a rule that the first seeds do not.
+RARE = [("fair-everything", 42), ("capacity-limits", 34), ("capacity-starvation", 38)]
 CASES = [(family, seed) for family in harness.FAMILIES for seed in SEEDS] + RARE
 
 

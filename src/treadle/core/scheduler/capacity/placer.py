@@ -71,6 +71,7 @@ class CapacityPlacer(BeatPlacer):
         self.want(ask, counts)
         if mine.leaf.by_size:
             mine.leaf.reweigh(mine.job)
+            self.books.edition += 1  # another job may now come first
         self.books.late_ms = self.cluster.now_ms
         self.books.figures[mine.leaf].user_limit(mine.leaf.account(ask.partition), OWN)
 
