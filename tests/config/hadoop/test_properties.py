@@ -99,5 +99,5 @@ def test_refusals(read, line, message):
 def test_entities_are_internal_only(read, tmp_path):
     assert read(prop("a", "&e;"), head='<!DOCTYPE configuration [<!ENTITY e "5">]>').integer("a", 0) == 5
     (tmp_path / "other").write_text("5")
-    with pytest.raises(InputError, match="'e' not defined"):
+    with pytest.raises(InputError, match="'e' not defined; entities from other files are never read"):
         read(prop("a", "&e;"), head=f'<!DOCTYPE configuration [<!ENTITY e SYSTEM "{tmp_path}/other">]>')

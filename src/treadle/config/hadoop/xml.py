@@ -44,6 +44,8 @@ class _Splicer:
             root = etree.fromstring(content, parser)
         except etree.XMLSyntaxError as error:
             cause = re.sub(r", line \d+, column \d+$", "", error.msg).strip()
+            if cause.startswith("Entity '"):
+                cause += "; entities from other files are never read"
             raise InputError(f"is not well-formed XML: {cause}", path, f"line {error.lineno}") from None
         return self.element(root, (*outer, path), depth)
 
