@@ -46,9 +46,7 @@ def _check_node(site: Site) -> None:
     for unit in node.units:
         held = sum([milli_each(each.size, unit) for each in node.containers if unit in each.units])
         assert held == MILLI - unit.free_milli <= MILLI, f"{unit.device.id} of {node.name} is granted twice"
-    assert (site.group is not None and site.group.members >> site.rank & 1) == site.accepting, (
-        f"{node.name} is misfiled"
-    )
+    assert (site.group is not None and site.group.members.has(site.rank)) == site.accepting, f"{node.name} is misfiled"
 
 
 def _check_nothing_is_missed(floor: Floor) -> None:

@@ -29,8 +29,12 @@ class Amount:
         return self.cpu_milli if resource == CPU else self.named_milli.get(resource, 0)
 
     def add(self, other: "Amount", times: int = 1) -> None:
-        self.memory_mib += other.memory_mib * times
-        self.cpu_milli += other.cpu_milli * times
+        if times < 0:  # compiled, a negative factor takes the slow path of long integers
+            self.memory_mib -= other.memory_mib * -times
+            self.cpu_milli -= other.cpu_milli * -times
+        else:
+            self.memory_mib += other.memory_mib * times
+            self.cpu_milli += other.cpu_milli * times
         if other.named_milli:
             for name, milli in other.named_milli.items():
                 self.named_milli[name] = self.named_milli.get(name, 0) + milli * times

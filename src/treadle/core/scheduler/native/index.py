@@ -42,7 +42,7 @@ class Index:
                 self.listed.append(group)
 
     def _count(self, group: Group, site: Site, sign: int) -> None:
-        group.members ^= 1 << site.rank
+        group.members.toggle(site.rank)
         self.occupied -= int(group.count > 0)
         group.count += sign
         self.occupied += int(group.count > 0)

@@ -13,7 +13,6 @@ class Layout:
         self.by_rank: dict[int, Site] = {}
         self.kinds: dict[str, Kind] = {}
         self.racks: dict[str, list[Site]] = {}  # each in order of joining
-        self.width = 0  # above every rank
         self._changes = 0
         self._ranks: dict[tuple[str, str], int] = {}  # masks, by topic and name
         self._entered: dict[Site, tuple[str, list[tuple[str, str]]]] = {}  # each node's rack, and its masks
@@ -34,7 +33,6 @@ class Layout:
         site.kind, site.drain, site.only_user = kind, drain, node.spec.only_user
         site.accepting = node.up and drain is None
         kind.nodes += 1
-        self.width = max(self.width, site.rank + 1)
         rack = self.racks.setdefault(node.rack, [])
         position = len(rack)
         while position and rack[position - 1].rank > site.rank:

@@ -1,15 +1,13 @@
 """The nodes that tasks of one shape may use, and a search through those with room, best first."""
 
 from abc import ABC, abstractmethod
-from typing import Final
 
 from treadle.core.scheduler.native.index import Index, Ranking
 from treadle.core.scheduler.native.layout import Layout
 from treadle.core.scheduler.native.needs import ANY_UNIT, Fit, Need
+from treadle.core.scheduler.native.ranks import Ranks
 from treadle.core.scheduler.native.sites import Site, Space
 from treadle.model.expressions import Expression
-
-_BITS_AS_BYTES: Final = bytes.maketrans(b"01", b"\0\1")
 
 
 class Judge(ABC):
@@ -29,25 +27,23 @@ class Pool:
         self._layout = layout
         self._index = index
         mask &= layout.attributes.mask(where) if where else mask
-        self._mask = mask
         self._everyone = mask.bit_count() == len(layout.sites)
-        bits = "" if self._everyone else f"{mask:0{layout.width}b}"
-        self._allowed = bits[::-1].encode().translate(_BITS_AS_BYTES)  # by rank
+        self._allowed = Ranks(0 if self._everyone else mask)
         self.roomy: Site | None = None  # a node that had room when last looked at
         self._full_edition = -1  # with `_full_at`, the place in the index's log at which no node had room
         self._full_at = 0
 
     def allows(self, site: Site) -> bool:
-        return self._everyone or self._allowed[site.rank] == 1
+        return self._everyone or self._allowed.has(site.rank)
 
     def sites(self) -> list[Site]:
         if self._everyone:
             return list(self._layout.sites.values())
         sites = []
-        rank = self._allowed.find(1)
+        rank = self._allowed.next_shared(self._allowed, 0)
         while rank >= 0:
             sites.append(self._layout.by_rank[rank])
-            rank = self._allowed.find(1, rank + 1)
+            rank = self._allowed.next_shared(self._allowed, rank + 1)
         return sites
 
     def units_allowed(self, site: Site) -> int:
@@ -88,12 +84,12 @@ class Pool:
             if not group.count:
                 ranking.drop(position)
                 continue
-            ranks = group.members if self._everyone else group.members & self._mask
-            while ranks:
-                rank = (ranks & -ranks).bit_length() - 1
+            allowed = group.members if self._everyone else self._allowed
+            rank = group.members.next_shared(allowed, 0)
+            while rank >= 0:
                 if judge.accept(self._layout.by_rank[rank]):
                     return self._layout.by_rank[rank]
-                ranks ^= 1 << rank
+                rank = group.members.next_shared(allowed, rank + 1)
         return None
 
 

@@ -2,6 +2,7 @@
 
 from treadle.core.scheduler.amount import Amount
 from treadle.core.scheduler.ledger import milli_each
+from treadle.core.scheduler.native.ranks import Ranks
 from treadle.core.scheduler.records import NEVER, Container, Node, Unit
 from treadle.model.resources import MILLI
 
@@ -105,7 +106,7 @@ class Group:
         self.key = key
         self.kind = kind
         self.space = space
-        self.members = 0  # a mask of their ranks
+        self.members = Ranks()
         self.count = 0
         self.listed = False  # every ranking has it, or will find it in the index's log
         self.waste = 0.0

@@ -1,8 +1,8 @@
 """The policy's accounts, kept as Hadoop keeps them: jobs pass gates on arrival, and some figures lag."""
 
-from msgspec.structs import replace
-
 from itertools import groupby
+
+from msgspec.structs import replace
 
 from treadle.core.scheduler.capacity.beating.admission import leaves_with_room, oldest_first, seat_masters
 from treadle.core.scheduler.capacity.beating.figures import OWN, Figures
