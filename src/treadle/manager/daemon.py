@@ -32,6 +32,7 @@ log = logging.getLogger("treadle.manager")
 
 RETRY_S = 0.5
 ACCEPTED_AT_ONCE = 4
+FIRST_WORD_S = 30  # for which the kernel keeps a connection that has said nothing
 _ITSELF = Caller("(manager)", LOCAL, admin=True)
 BACKLOG = 4096  # every agent dials at once after a restart
 
@@ -191,6 +192,7 @@ async def _listen_for_machines(runner: web.AppRunner, site: Site) -> None:
         raise TreadleError(f"cannot listen on {settings.listen}: {error.strerror}") from None
     # asyncio accepts its whole backlog at a go. A crowd is better left with the kernel, and let in a few at a time:
     # handshakes that share the processor would all time out together, and hold up everything else.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_DEFER_ACCEPT, FIRST_WORD_S)  # or late ones would gather inside
     await web.SockSite(runner, listener, ssl_context=context, backlog=ACCEPTED_AT_ONCE).start()
     listener.listen(BACKLOG)
     site.host = socket.gethostname() if host in ("0.0.0.0", "::") else host
