@@ -7,8 +7,10 @@ import asyncio
 import logging
 import resource
 import signal
+import threading
 import time
 from functools import partial
+from statistics import median
 
 import click
 import psutil
@@ -27,23 +29,22 @@ async def measure(cluster, agent_count, waiting, job_count):
         """Meanwhile `treadle jobs` is run again and again, and timed as a whole process."""
         began, cpu_s, answers_s = time.monotonic(), sum(manager().cpu_times()[:2]), []
 
-        def ask():
-            asked = time.monotonic()
-            cluster.head.treadle("jobs")
-            answers_s.append(time.monotonic() - asked)
+        def keep_asking():  # in a thread, since the agents keep this loop too busy to ask often
+            while not (answers_s and over.wait(0.5)):
+                asked = time.monotonic()
+                cluster.head.treadle("jobs")
+                answers_s.append(time.monotonic() - asked)
 
-        async def keep_asking():
-            while True:
-                await asyncio.to_thread(ask)
-                await asyncio.sleep(1)
-
-        asking = asyncio.create_task(keep_asking())
+        over = threading.Event()
+        asking = asyncio.get_running_loop().run_in_executor(None, keep_asking)
         await asyncio.to_thread(work or int)
-        while not (done() and answers_s):
+        while not done():
             await asyncio.sleep(0.1)
-        asking.cancel()
+        over.set()
         spent = f"{time.monotonic() - began:6.1f} s, {sum(manager().cpu_times()[:2]) - cpu_s:5.1f} s of its CPU"
-        print(f"{name:52}{spent}, {manager().memory_info().rss >> 20:5} MiB; slowest `jobs` {max(answers_s):.2f} s")
+        await asking
+        answers = f"`jobs` {median(answers_s):.2f} s, and at worst {max(answers_s):.2f} s of {len(answers_s)}"
+        print(f"{name:52}{spent}, {manager().memory_info().rss >> 20:5} MiB; {answers}")
 
     def submit():
         cluster.submit("true", tasks=agent_count * GPUS, gpus=1)
