@@ -35,7 +35,7 @@ def timed(command, cores):
 @click.option("--jobs", default=5000, show_default=True)
 @click.option("--points", default=16, show_default=True, help="Sizes of cluster to try.")
 @click.option("--cores", default=2, show_default=True)
-@click.option("--runs", default=3, show_default=True, help="The median is shown.")
+@click.option("--runs", default=9, show_default=True, help="Of each, in turn; the median is shown.")
 def main(treadle, jobs, points, cores, runs):
     """Times one sweep confined to one core and to several, and fails unless both print the same."""
     click.echo(subprocess.check_output([treadle, "--version"], text=True), nl=False)
@@ -51,7 +51,9 @@ def main(treadle, jobs, points, cores, runs):
         raise click.ClickException("the results differ")
     alone_s, together_s = (median(elapsed_s for elapsed_s, _ in side) for side in zip(*rounds, strict=True))
     click.echo(f"{points} replays of {jobs:,} jobs: {alone_s:.2f} s on one core, {together_s:.2f} s on {cores}")
-    click.echo(f"{alone_s / together_s:.2f} times as fast, with identical results")
+    ratios = [one[0] / several[0] for one, several in rounds]
+    spread = f"{min(ratios):.2f} to {max(ratios):.2f} in single rounds"
+    click.echo(f"{alone_s / together_s:.2f} times as fast ({spread}), with identical results")
 
 
 if __name__ == "__main__":

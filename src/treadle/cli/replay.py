@@ -1,5 +1,6 @@
 """`treadle replay`."""
 
+import gc
 from pathlib import Path
 from typing import Any
 
@@ -29,11 +30,15 @@ def replay(out: Path | None, output_dir: Path | None, report: Path | None, as_js
       treadle replay /var/log/hadoop --conf /etc/hadoop/conf --from 2024-03-01 --to 2024-03-02
       treadle replay --history 7d --conf treadle.toml --set queues.root.vision.weight=2
     """
+    from treadle.whatif.scenario import no_collection
+
     translate(options)
-    scenario = read_scenario(**options)
-    for folder in filter(None, (out, output_dir)):
-        _prepare(folder, options["traces"])
-    result = run_scenario(scenario)
+    with no_collection():
+        scenario = read_scenario(**options)
+        for folder in filter(None, (out, output_dir)):
+            _prepare(folder, options["traces"])
+        result = run_scenario(scenario)
+        gc.freeze()  # it all stays until the command ends, and need not be looked through then
     if out:
         result.write(out)
     if output_dir:

@@ -57,7 +57,7 @@ class Scenario(Struct):
         settings = self.settings()
         workload = with_whole_queue_names(settings, self.workload)
         hadoops = settings.capacity or settings.fair
-        with _no_collection():
+        with no_collection():
             if self.mode == "native" or not (self.mode or hadoops):
                 from treadle.replay.native import replay_native
 
@@ -105,7 +105,7 @@ class Replay:
             warnings.append("every node has an exclusive label, and some jobs have none; give one with replay.label")
         if self.workload.left_out:
             warnings.append(left_out(self.workload.left_out))
-        with _no_collection():
+        with no_collection():
             summary = summarise(self.record, self.workload, self.mode, list(dict.fromkeys(warnings)))
         inexact = self.mode == "yarn" and self.settings.approximations
         return replace(summary, notes=[*summary.notes, INEXACT]) if inexact else summary
@@ -154,7 +154,7 @@ def load(
     configuration = Configuration(_paths(conf), Path(groups) if groups else None)
     reading = configuration.settings(overrides).replay
     place = nodes if nodes is None or isinstance(nodes, str) else Path(nodes)
-    with _no_collection():
+    with no_collection():
         workload = read_workload(
             _paths(traces), place, reading, strict=strict, format=format, start=start, end=end, progress=progress
         )
@@ -196,7 +196,7 @@ def _unseen(settings: Settings, workload: Workload) -> Iterator[str]:
 
 
 @contextmanager
-def _no_collection() -> Iterator[None]:
+def no_collection() -> Iterator[None]:
     """Nearly all that a replay makes lives to its end, so looking for garbage would only cost time."""
     was_enabled = gc.isenabled()
     gc.disable()

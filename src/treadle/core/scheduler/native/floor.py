@@ -39,7 +39,7 @@ class Floor:
         self._held_by_user: dict[str, Amount] = {}
 
     def site_of(self, container: Container) -> Site:
-        return self.layout.sites[container.node.name]
+        return self.layout.by_rank[container.node.rank]
 
     def describe(self, spec: NodeSpec, up: bool, drain: str | None) -> Site:
         site = self.layout.describe(self.ledger.join(spec, up), drain)

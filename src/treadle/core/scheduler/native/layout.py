@@ -10,7 +10,7 @@ class Layout:
     def __init__(self, attributes: AttributeTable) -> None:
         self.attributes = attributes
         self.sites: dict[str, Site] = {}  # in order of joining
-        self.by_rank: dict[int, Site] = {}
+        self.by_rank: list[Site] = []  # where no node has a rank, its entry means nothing
         self.kinds: dict[str, Kind] = {}
         self.racks: dict[str, list[Site]] = {}  # each in order of joining
         self._changes = 0
@@ -29,7 +29,9 @@ class Layout:
         if kind is None:
             kind = self.kinds[label] = Kind(label, node)
         if site is None:
-            site = self.sites[node.name] = self.by_rank[node.rank] = Site(node, kind)
+            site = self.sites[node.name] = Site(node, kind)
+            self.by_rank += [site] * (node.rank + 1 - len(self.by_rank))
+            self.by_rank[node.rank] = site
         site.kind, site.drain, site.only_user = kind, drain, node.spec.only_user
         site.accepting = node.up and drain is None
         kind.nodes += 1
@@ -51,7 +53,7 @@ class Layout:
     def remove(self, site: Site) -> None:
         self._leave(site)
         site.accepting = False
-        del self.sites[site.node.name], self.by_rank[site.rank]
+        del self.sites[site.node.name]
         self.attributes.remove(site.node)
         self._changes += 1
 
