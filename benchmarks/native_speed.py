@@ -31,37 +31,46 @@ def write_large(folder, node_count, container_count):
     return total
 
 
-def replay_cost(treadle, folder, runs):
-    command = [treadle, "replay", folder / "jobs.json", "--nodes", folder / "nodes.json", "--out", folder / "ours"]
-    cost = Cost(*map(median, zip(*[measure(command) for _ in range(runs)], strict=True)))
+def replay_cost(treadle, folder):
+    cost = measure(
+        [treadle, "replay", folder / "jobs.json", "--nodes", folder / "nodes.json", "--out", folder / "ours"]
+    )
     assert {row["state"] for row in harness.read_table(folder / "ours" / "jobs.csv")} == {"finished"}
     return cost
 
 
+def spread(ratios):
+    return f"{median(ratios):.1f} ({min(ratios):.1f} to {max(ratios):.1f})"
+
+
 @click.command()
 @click.option("--treadle", default="treadle", show_default=True, help="The program to time; use a compiled one.")
-@click.option("--runs", default=3, show_default=True, help="Of Treadle, whose median is shown. Hadoop runs once.")
-def main(treadle, runs):
-    """Times `fair` seed 1 at scale 100 on both, and then Treadle on 10,000 nodes and on a tenth of that."""
+@click.option("--rounds", default=7, show_default=True, help="Each takes about a minute. Medians are shown.")
+def main(treadle, rounds):
+    """Times `fair` seed 1 at scale 100 on both, and Treadle on 10,000 nodes and on a tenth of that.
+
+    They take turns, and ratios are taken within a round, since a machine's speed drifts.
+    """
     click.echo(subprocess.check_output([treadle, "--version"], text=True), nl=False)
     with TemporaryDirectory() as scratch:
-        folder = harness.generate(Path(scratch), "fair", 1, 100)
-        theirs = measure(hadoop.command([folder], scratch, hadoop.FOR_LONG_RUNS))
-        ours = replay_cost(treadle, folder, runs)
-        their_rate = len(harness.read_table(folder / "hadoop" / "containers.csv")) / theirs.wall_s
-        click.echo(f"fair, seed 1, scale 100\n  Hadoop  {theirs}\n  Treadle {ours}")
-        click.echo(f"  {theirs.wall_s / ours.wall_s:.1f} times as fast; Hadoop grants {their_rate:,.0f} a second")
-        elapsed_s = []
-        for node_count in (1000, 10_000):
-            folder = Path(scratch, str(node_count))
-            with ProcessPoolExecutor(1) as apart:  # so that its memory is not counted as the replay's
-                containers = apart.submit(write_large, folder, node_count, node_count * 100).result()
-            cost = replay_cost(treadle, folder, runs)
-            rate = containers / cost.wall_s
-            elapsed_s.append(cost.wall_s)
-            click.echo(f"{containers:,} containers on {node_count:,} nodes\n  Treadle {cost}")
-            click.echo(f"  {rate:,.0f} a second, {rate / their_rate:.1f} times Hadoop's")
-        click.echo(f"The large one took {elapsed_s[1] / elapsed_s[0]:.1f} times as long as the small")
+        fair = harness.generate(Path(scratch), "fair", 1, 100)
+        tenth, large = Path(scratch, "tenth"), Path(scratch, "large")
+        with ProcessPoolExecutor(1) as apart:  # so that its memory is not counted as the replay's
+            counts = list(apart.map(write_large, (tenth, large), (1000, 10_000), (100_000, 1_000_000)))
+        oracle = hadoop.command([fair], scratch, hadoop.FOR_LONG_RUNS)
+        costs = [
+            [measure(oracle), *(replay_cost(treadle, each) for each in (fair, tenth, large))] for _ in range(rounds)
+        ]
+        granted = len(harness.read_table(fair / "hadoop" / "containers.csv"))
+    names = ["Hadoop, fair", "Treadle, fair", "Treadle, 1,000 nodes", "Treadle, 10,000 nodes"]
+    for name, count, runs in zip(names, (granted, granted, *counts), zip(*costs, strict=True), strict=True):
+        cost = Cost(*map(median, zip(*runs, strict=True)))
+        click.echo(f"{name:<22}{count:>10,} containers, {cost}; {count / cost.wall_s:,.0f} a second")
+    times_s = [[cost.wall_s for cost in each] for each in costs]
+    click.echo(f"On fair, times as fast as Hadoop: {spread([each[0] / each[1] for each in times_s])}")
+    rates = [counts[1] / each[3] / (granted / each[0]) for each in times_s]
+    click.echo(f"On 10,000 nodes, times Hadoop's containers a second: {spread(rates)}")
+    click.echo(f"On 10,000 nodes, times as long as on 1,000: {spread([each[3] / each[2] for each in times_s])}")
 
 
 if __name__ == "__main__":
