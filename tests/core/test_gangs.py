@@ -1,6 +1,7 @@
 from collections import Counter
 
 from tests.core.rig import tasks
+from treadle.core import decisions
 
 NODE = "16G, 16 cpus, 4 gpus"
 GPU = "1G, 1 cpu, 1 gpu"
@@ -46,3 +47,10 @@ def test_a_gang_fails_and_retries_as_one(cluster):
 
 def test_a_gang_that_the_cluster_could_never_hold_is_refused(cluster):
     assert "the whole cluster holds 8" in cluster(NODE, NODE).submit("gang", tasks(9, GPU), gang=True)
+
+
+def test_a_task_that_ends_together_with_a_failed_one_is_not_told_to_stop(cluster):
+    rig = cluster("4G, 4 cpus")
+    rig.submit("job", tasks(3), gang=True)
+    rig.tell(rig.ending("job", 0, 1), rig.ending("job", 1, 1))
+    assert [heard.decision.task for heard in rig.all(decisions.Stop, "job")] == [2]

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from treadle.core import events
 from treadle.core.checker import check
-from treadle.core.decisions import Decision, Refusal
+from treadle.core.decisions import Decision, Refusal, Stop, Warn
 from treadle.core.jobs.desk import Desk
 from treadle.core.jobs.runner import Runner
 from treadle.core.jobs.why import why_job
@@ -71,6 +71,8 @@ class Core:
                     self._apply(event)
                 except TreadleError as error:
                     self._decisions.append(Refusal(event, error))
+        if self._decisions:
+            self._decisions[:] = [decision for decision in self._decisions if not self._is_overtaken(decision)]
         self._runner.ring_due()
         if self._machines.calendar.facts:
             self._machines.keep_bookings()
@@ -80,6 +82,13 @@ class Core:
         decisions = self._decisions.copy()
         self._decisions.clear()
         return decisions
+
+    def _is_overtaken(self, decision: Decision) -> bool:
+        """One event may have a task stopped, and a later one of the same moment say that it has ended."""
+        if not isinstance(decision, (Stop, Warn)):
+            return False
+        job = self._runner.jobs.get(decision.job)
+        return job is None or decision.task not in job.running
 
     def _apply(self, event: events.Event) -> None:
         if isinstance(event, events.Submit):
