@@ -47,7 +47,7 @@ def test_a_new_agent_adopts_what_runs_and_reports_what_ended(make_bench, isolati
 
 def test_an_old_kernel_will_do(make_bench):
     bench = make_bench(start=False)
-    (bench.folder / "sitecustomize.py").write_text("import os; del os.pidfd_open")
+    (bench.folder / "sitecustomize.py").write_text("import os; del os.pidfd_open, os.memfd_create")
     bench.machine.env["PYTHONPATH"] = f"{bench.folder}:{os.environ.get('PYTHONPATH', '')}"
     assert bench.start().run("exit 3")[0].code == 3
     attempt = bench.launch("echo up; read x; exit 4", stdin="pipe")

@@ -60,7 +60,7 @@ class Watched:
             descriptor = os.pidfd_open(pid)
         except ProcessLookupError:
             raise
-        except (OSError, AttributeError):  # before Linux 5.3, and in some sandboxes
+        except (OSError, AttributeError):  # before Linux 5.3, in some sandboxes, and in conda's Python
             threading.Thread(target=self._wait, daemon=True).start()
         else:
             self._loop.add_reader(descriptor, self._close, descriptor)

@@ -12,6 +12,7 @@ libc = ctypes.CDLL(None, use_errno=True)
 
 _PUNCH_HOLE_KEEPING_SIZE = 3
 _CLOSE_RANGE, _ONLY_ON_EXEC = 436, 4
+_CLOSE_ON_EXEC = 1
 _IN_MODIFY = 2
 _EVENT = struct.Struct("iIII")  # of a watch on a file, so no name follows
 
@@ -20,6 +21,11 @@ def checked(result: int) -> int:
     if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return result
+
+
+def memory_file(name: str) -> int:
+    """As `os.memfd_create`, which conda's Python is built without."""
+    return checked(libc.memfd_create(name.encode(), _CLOSE_ON_EXEC))
 
 
 def punch_hole(descriptor: int, start: int, end: int) -> None:

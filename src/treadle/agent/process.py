@@ -15,6 +15,7 @@ from treadle.agent.children import Watched, spawn, tool
 from treadle.agent.folder import Folder
 from treadle.agent.inlet import Inlet
 from treadle.agent.isolation.family import Family, send
+from treadle.agent.kernel import memory_file
 from treadle.protocol.agent import Write
 from treadle.protocol.program import Window
 
@@ -63,7 +64,7 @@ class Process:
                 log = held(folder.create(stream, locked=True))
                 return Watched(spawn([tool("tee"), "-a", "/proc/self/fd/3"], {0: source, 3: log}))
 
-            script = held(os.memfd_create("start"))
+            script = held(memory_file("start"))
             os.write(script, command.script)
             files: dict[int, int | str] = {3: script, 4: held(folder.create("notes"))}
             files |= dict(enumerate(command.claims, 7))

@@ -1,10 +1,10 @@
 """The manager's certificate: the admin's own, or one that it makes and that tickets pin."""
 
 import hashlib
-import os
 import ssl
 import sys
 from subprocess import check_output
+from tempfile import TemporaryFile
 
 from treadle.manager.records import Certificate
 from treadle.manager.store import Store
@@ -26,7 +26,7 @@ async def server_context(settings: ManagerSettings, store: Store) -> tuple[ssl.S
         return context, ""
     certificate = await store.certificate() or await store.certificate(_self_signed())
     assert certificate
-    with os.fdopen(os.memfd_create("certificate"), "w") as file:
+    with TemporaryFile("w") as file:
         print(certificate.pem, file=file, flush=True)
         context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
     public = certificate.pem[certificate.pem.index(ssl.PEM_HEADER) :]

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from treadle.agent.children import capture, tool
 from treadle.agent.isolation.family import MARK
+from treadle.agent.kernel import memory_file
 from treadle.agent.record import Record
 from treadle.agent.start_script import start_script
 from treadle.model.errors import Refused, TreadleError
@@ -140,7 +141,7 @@ async def _call(record: Record, *words: str) -> tuple[int, str]:
 async def _as_submitter(record: Record, *argv: str) -> tuple[int, str]:
     """The exit code, and the last line printed."""
     env = engine_env(record, {**record.launch.program.env, **record.launch.env})
-    with open(os.memfd_create("call"), "wb", buffering=0) as script:
+    with open(memory_file("call"), "wb", buffering=0) as script:
         script.write(start_script(argv, env, "/", 0o022, ""))
         command = [*record.account.become(), "/bin/sh", "/proc/self/fd/3"]
         try:
