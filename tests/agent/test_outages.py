@@ -45,9 +45,20 @@ def test_a_new_agent_adopts_what_runs_and_reports_what_ended(make_bench, isolati
     assert not alive(daemon)
 
 
-def test_an_old_kernel_will_do(make_bench):
+LACKING = """
+import os
+del os.pidfd_open, os.memfd_create
+def posix_spawn(*arguments, setsid=False, real=os.posix_spawn, **options):
+    if setsid:
+        raise NotImplementedError
+    return real(*arguments, **options)
+os.posix_spawn = posix_spawn
+"""
+
+
+def test_an_old_kernel_or_a_python_built_for_one_will_do(make_bench):
     bench = make_bench(start=False)
-    (bench.folder / "sitecustomize.py").write_text("import os; del os.pidfd_open, os.memfd_create")
+    (bench.folder / "sitecustomize.py").write_text(LACKING)
     bench.machine.env["PYTHONPATH"] = f"{bench.folder}:{os.environ.get('PYTHONPATH', '')}"
     assert bench.start().run("exit 3")[0].code == 3
     attempt = bench.launch("echo up; read x; exit 4", stdin="pipe")

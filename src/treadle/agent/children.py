@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 
 from treadle.agent.isolation.family import Census
 from treadle.agent.kernel import keep_descriptors_from_children
@@ -42,9 +42,11 @@ def spawn(argv: Sequence[str], files: Mapping[int, int | str], env: Mapping[str,
         else:
             actions.append((os.POSIX_SPAWN_OPEN, number, file, os.O_RDWR, 0))
     keep_descriptors_from_children()
-    return os.posix_spawn(
-        argv[0], [*argv], env, file_actions=actions, setsid=True, setsigmask=(), setsigdef=_OFTEN_IGNORED
-    )
+    start = partial(os.posix_spawn, file_actions=actions, setsigmask=(), setsigdef=_OFTEN_IGNORED)
+    try:
+        return start(argv[0], [*argv], env, setsid=True)
+    except NotImplementedError:  # a Python that was built for an old C library, as conda's is
+        return start(tool("setsid"), ["setsid", *argv], env)
 
 
 class Watched:
