@@ -41,7 +41,7 @@ def test_a_manager_goes_on_from_an_earlier_store(make_cluster, version):
 
     cluster.head.treadle("book", "--cancel", 1)
     cluster.head.treadle("remove", "a", "--force")
-    cluster.add_node("a", NODE)
+    cluster.add_node("a", f"share_account = true\n{NODE}")  # the jobs are root's, whoever runs the tests
     client.retry(2, failed_only=True)
     client.change(3, held=False)
     assert [client.wait(job).state for job in (2, 3, 4)] == ["finished"] * 3
