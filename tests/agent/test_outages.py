@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from tests.live.rig import alive, until, written
 from treadle.protocol import agent
+from treadle.protocol.program import Window
 
 KINDS = ["none", "cgroup-v1"]
 
@@ -61,6 +62,7 @@ def test_an_old_kernel_or_a_python_built_for_one_will_do(make_bench):
     (bench.folder / "sitecustomize.py").write_text(LACKING)
     bench.machine.env["PYTHONPATH"] = f"{bench.folder}:{os.environ.get('PYTHONPATH', '')}"
     assert bench.start().run("exit 3")[0].code == 3
+    bench.output(bench.launch("stty size </dev/tty", stdin="terminal", window=Window(10, 20)), until_text="10 20")
     attempt = bench.launch("echo up; read x; exit 4", stdin="pipe")
     bench.output(attempt, until_text="up")
     bench.kill_agent()

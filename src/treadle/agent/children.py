@@ -46,7 +46,7 @@ def spawn(argv: Sequence[str], files: Mapping[int, int | str], env: Mapping[str,
     try:
         return start(argv[0], [*argv], env, setsid=True)
     except NotImplementedError:  # a Python that was built for an old C library, as conda's is
-        with_terminal = ["--ctty"] if isinstance(files.get(0), str) else []
+        with_terminal = ["--ctty"] if str(files.get(0)).startswith("/dev/pts/") else []
         return start(tool("setsid"), ["setsid", *with_terminal, *argv], env)
 
 
