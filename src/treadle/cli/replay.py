@@ -11,6 +11,7 @@ from treadle.cli.scenario import PATH, read_scenario, run_scenario, scenario_opt
 from treadle.cli.slsrun import sls_options, translate
 from treadle.cli.trying import report_option, save_report
 from treadle.model.errors import InputError
+from treadle.whatif.scenario import no_collection
 
 
 @click.command()
@@ -30,8 +31,6 @@ def replay(out: Path | None, output_dir: Path | None, report: Path | None, as_js
       treadle replay /var/log/hadoop --conf /etc/hadoop/conf --from 2024-03-01 --to 2024-03-02
       treadle replay --history 7d --conf treadle.toml --set queues.root.vision.weight=2
     """
-    from treadle.whatif.scenario import no_collection
-
     translate(options)
     with no_collection():
         scenario = read_scenario(**options)

@@ -144,10 +144,12 @@ class Books(CapacityPolicy):
             lines.append(self.parked.get(gone.user, []))
         places = len(lines)
         for job, _ in groupby(oldest_first(lines)):
+            if not places:
+                break
             home = self.leaf_of(job)
-            if places and job.running:
+            if job.running:
                 self.miscounted.add(job)
-            elif places and self.running.has_room(job, home):
+            elif self.running.has_room(job, home):
                 places -= 1
                 self._unpark(job, home)
                 self._let_run(job, home)
