@@ -21,11 +21,17 @@ class Device(Struct, frozen=True):
     attributes: tuple[Attribute, ...] = ()  # besides model and memory; prefixes play no part
     links: dict[str, int] = {}  # by peer id; higher is better
     preferred_sets: tuple[tuple[str, ...], ...] = ()  # sets of ids that hold this device, best first
+    draining: bool = False  # unhealthy for new tasks only: those that hold it go on
 
     @property
     def name(self) -> str:
         """Unique on its node, and spelt as in CDI: nvidia.com/gpu=0."""
         return f"{self.kind}={self.id}"
+
+    @property
+    def failed(self) -> bool:
+        """Whether the tasks that hold it must be evicted."""
+        return not self.healthy and not self.draining
 
 
 class DeviceUse(Struct, frozen=True):
