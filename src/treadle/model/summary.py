@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+from treadle.model.site_limits import SiteLimits
+
 
 class Spread(Struct, frozen=True):
     mean_ms: int = 0
@@ -75,3 +77,4 @@ class Summary(Struct, frozen=True):
     timeline: Timeline
     notes: list[str]
     warnings: list[str]
+    site_limits: SiteLimits | None = None  # what the recorded waits suggest

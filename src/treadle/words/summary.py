@@ -6,6 +6,7 @@ from math import ceil
 from treadle.model.resources import CPU, GPU, Resources
 from treadle.model.summary import Beside, Group, Summary, Timeline
 from treadle.words.amounts import duration, resources
+from treadle.words.site_limits import suggestions
 from treadle.words.text import aligned, counted, printable
 
 MOST_ROWS = 12  # of a table; --json has them all
@@ -18,6 +19,7 @@ def describe(summary: Summary) -> str:
         _groups("Queue", summary.queues, summary.timeline.resource),
         _groups("User", summary.users, summary.timeline.resource),
         _trust(summary),
+        suggestions(summary),
         _timeline(summary.timeline),
         (["Assumed", *(f"  {note}" for note in summary.notes)] if summary.notes else []),
     )

@@ -9,6 +9,11 @@ from treadle.model.resources import Resources
 Positive = Annotated[int, Meta(gt=0)]
 
 
+class Pause(Struct, frozen=True):
+    start_ms: int  # from the replay's time 0
+    end_ms: int
+
+
 class ReplaySettings(Struct, frozen=True):
     node_size: Resources = Resources(10_240, 10_000)  # of a node whose size is not given
     container_size: Resources = Resources(1024, 1000)  # of a task whose size is not given
@@ -20,6 +25,8 @@ class ReplaySettings(Struct, frozen=True):
     time_zone: str = ""  # of times that name none, such as Europe/Oslo or +02:00; by default UTC
     date_order: Literal["", "day-first", "month-first"] = ""  # how to read 01/02/2024
     remap: bool = False  # apply queue mappings again, instead of keeping each job's recorded queue
+    site_limits: bool = False  # apply the users' ceilings and the pauses that the trace's recorded waits suggest
+    pauses: tuple[Pause, ...] = ()  # periods in which nothing starts, and what runs goes on
 
     demand: Literal["auto", "stages", "elastic", "recorded", "at-once"] = "auto"  # when a log's containers were wanted
     idle_ms: Positive = 30_000  # a pause in a job's grants that is this long was its own choice
