@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import shutil
 import termios
 import time
 from collections.abc import Callable, Coroutine
@@ -25,6 +24,7 @@ from treadle.agent.lease import Lease
 from treadle.agent.machine import Machine, node_name
 from treadle.agent.process import Process
 from treadle.agent.record import Record, folder_name
+from treadle.agent.removal import remove_tree
 from treadle.devices.inventory import Inventory
 from treadle.model.errors import Refused, TreadleError
 from treadle.model.settings.node import NodeSettings
@@ -87,7 +87,7 @@ class Node:
                 await container.adopt(record)
                 self._spawn(self._see_out(container))
             else:
-                shutil.rmtree(path, ignore_errors=True)
+                await asyncio.to_thread(remove_tree, path)
 
     async def watch(self) -> None:
         await asyncio.gather(

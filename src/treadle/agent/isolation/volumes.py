@@ -1,13 +1,13 @@
 """Named volumes, for tasks that are not in an image: each is a folder, and each user has their own."""
 
 import asyncio
-import shutil
 import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from treadle.agent.accounts import Account
+from treadle.agent.removal import remove_tree
 
 
 class Volumes:
@@ -31,4 +31,4 @@ class Volumes:
             for name in names:
                 with suppress(FileNotFoundError):
                     (self._path / str(account.uid) / name).rename(bin / name)
-            await asyncio.to_thread(shutil.rmtree, bin)
+            await asyncio.to_thread(remove_tree, bin)

@@ -11,12 +11,12 @@ import asyncio
 import os
 import pwd
 import secrets
-import shutil
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from treadle.agent.removal import remove_tree
 from treadle.model.errors import Refused
 from treadle.yarn.messages import Setup
 
@@ -53,7 +53,7 @@ class Folders:
                 bin_.mkdir()
                 path.rename(bin_ / path.name)
         for bin_ in self._trash.iterdir():
-            asyncio.get_running_loop().run_in_executor(None, shutil.rmtree, bin_, True)
+            asyncio.get_running_loop().run_in_executor(None, remove_tree, bin_)
 
     def open_for(self, user: str, setup: Setup) -> Places:
         uid, gid, home = os.geteuid(), os.getegid(), os.environ.get("HOME", "/")

@@ -9,6 +9,7 @@ import json
 import os
 import re
 import shutil
+import subprocess
 import sys
 import tarfile
 import zipfile
@@ -47,7 +48,7 @@ def _bring(file: dict[str, Any], cache: Path, application: Path) -> bool:
     (entry / "users").mkdir(parents=True, exist_ok=True)
     with _locked(entry, fcntl.LOCK_EX):
         if lacking := not (entry / "bytes").exists():
-            shutil.rmtree(content.parent, ignore_errors=True)
+            _remove(content.parent)
             content.parent.mkdir()
             _fetch(file, content)
             (entry / "bytes").write_text(str(_finish(content.parent)))
@@ -134,6 +135,11 @@ def _finish(folder: Path) -> int:
     return sum(path.stat().st_size for path in files)
 
 
+def _remove(folder: Path) -> None:
+    """Unlike `shutil.rmtree`, this takes any depth."""
+    subprocess.call([shutil.which("rm", path=os.defpath) or "rm", "-rf", "--", folder], stderr=subprocess.DEVNULL)
+
+
 def _trim(cache: Path, most_bytes: int) -> None:
     entries = sorted(cache.iterdir(), key=lambda entry: entry.stat().st_mtime)
     sizes = {entry: int((entry / "bytes").read_text() or 0) for entry in entries if (entry / "bytes").exists()}
@@ -144,7 +150,7 @@ def _trim(cache: Path, most_bytes: int) -> None:
                 user.unlink()
         if (total > most_bytes or entry not in sizes) and not any((entry / "users").glob("*")):
             (entry / "bytes").unlink(missing_ok=True)
-            shutil.rmtree(entry, ignore_errors=True)
+            _remove(entry)
             total -= sizes.get(entry, 0)
 
 
