@@ -23,13 +23,15 @@ STREAMS = ("stdout", "stderr")
 FLUSH_S = 2
 LONGEST_FAILURE = 1000
 _WRAPPER = str(Path(__file__).with_name("wrapper.sh"))
+# It reads on when the disk is full, and so spares the task. So does tee, but uutils 0.8's exits after a short read.
+_RELAY = '"$0" || { "$0" >/dev/null; exit 1; }'
 
 
 class Command(Struct, frozen=True):
     script: bytes  # the start script
     account: Account
     cgroup_files: Sequence[str] = ()
-    confinement: Sequence[str] = ()  # a command line that the start script runs under
+    confinement: Sequence[str] = ()  # a command line that runs the rest; as root, it needs no user namespace
     claims: Sequence[int] = ()
     has_input: bool = False
     window: Window | None = None  # of its terminal, if it is to have one
@@ -60,9 +62,8 @@ class Process:
                 return reading, writing
 
             def relay(source: int, stream: str) -> Watched:
-                # Unlike cat, tee reads on when the disk is full, and so spares the task.
                 log = held(folder.create(stream, locked=True))
-                return Watched(spawn([tool("tee"), "-a", "/proc/self/fd/3"], {0: source, 3: log}))
+                return Watched(spawn(["/bin/sh", "-c", _RELAY, tool("cat")], {0: source, 1: log}))
 
             script = held(memory_file("start"))
             os.write(script, command.script)
@@ -89,7 +90,7 @@ class Process:
                     else:
                         files[number] = log = held(folder.create(stream))
                         command.account.give(log)
-            argv = ["/bin/sh", _WRAPPER, *command.cgroup_files, "--", *command.account.become(), *command.confinement]
+            argv = ["/bin/sh", _WRAPPER, *command.cgroup_files, "--", *command.confinement, *command.account.become()]
             wrapper = Watched(spawn(argv, files))
         process = cls(folder, wrapper, Family(mark, wrapper.pid, newborn=True))
         process._relays = relays
