@@ -1,5 +1,6 @@
 """Job scripts, and the options in their #TREADLE and #SBATCH lines."""
 
+import os
 import re
 import shlex
 from collections.abc import Callable, Iterator
@@ -11,8 +12,8 @@ from typing import Any
 from treadle.cli.output import warn
 from treadle.cli.sbatch import Sbatch
 from treadle.model.errors import InputError
+from treadle.protocol.program import LARGEST_SCRIPT_BYTES
 
-LARGEST_SCRIPT_BYTES = 4 * 2**20
 Options = dict[str, Any]
 _PLAIN_SRUN = re.compile(
     rb"(\s*)srun(?:\s+(?:-u|--unbuffered|--cpu[-_]bind=\S+|--kill-on-bad-exit(?:=1)?))*\s+(?=[\w./])"
@@ -21,7 +22,7 @@ _PLAIN_SRUN = re.compile(
 
 def is_script(word: str) -> bool:
     """A text file, unless the word names a program on the PATH."""
-    if not Path(word).is_file() or ("/" not in word and which(word)):
+    if not os.path.isfile(word) or ("/" not in word and which(word)):  # noqa: PTH113 (Path raises on a long name)
         return False
     with Path(word).open("rb") as file:
         start = file.read(1024)

@@ -13,7 +13,7 @@ from treadle.cli.attaching import run_attached
 from treadle.cli.output import json_option, print_json, warn
 from treadle.cli.placing import placement_options
 from treadle.client import Client
-from treadle.client.submission import describe, device_counts
+from treadle.client.submission import UNQUOTE, describe, device_counts, split_assignments
 from treadle.model.errors import InputError
 from treadle.protocol.client import DryRun, Submit
 
@@ -100,6 +100,8 @@ def submit(command: tuple[str, ...], dry_run: bool, as_json: bool, **options: An
     from treadle.cli.scripts import is_script, merged, read_script
 
     given = _given(options)
+    assigned, command = split_assignments(command)
+    given["env"] = (*given.get("env", ()), *map("=".join, assigned.items()))
     if is_script(command[0]):
         given = merged(read_script(Path(command[0]), _parse_directive), given)
     request, client = request_for(command, given), Client()
@@ -124,7 +126,10 @@ def request_for(command: tuple[str, ...], given: dict[str, Any]) -> Submit:
     options["inherit_env"] = not options.pop("clean_env", False)
     options["env"] = dict(map(_variable, options.get("env", ())))
     options["devices"] = device_counts(options.get("devices", ()))
-    return describe(command, **options)
+    request = describe(command, **options)
+    if " " in request.program.argv[0] and _lacks_command(request):
+        raise InputError(f"no program has this name, spaces and all; {UNQUOTE}", request.program.argv[0])
+    return request
 
 
 def _given(options: dict[str, Any]) -> dict[str, Any]:

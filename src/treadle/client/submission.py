@@ -4,21 +4,24 @@ import os
 import re
 import signal
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
+from treadle.client.environment import inherited_variables
 from treadle.model.errors import InputError, nearest_hint
 from treadle.model.jobs import Dependency
 from treadle.model.resources import GPU
 from treadle.model.units import parse_duration_ms, parse_memory_mib, parse_milli
 from treadle.protocol.client import Placing, Submit
-from treadle.protocol.program import Program
+from treadle.protocol.program import ASSIGNMENT, Program
 from treadle.protocol.views import Job
 
 Texts = str | Sequence[str]
 JobRef = Job | str | int
 MOST_INDEXES = 1_000_000
 DEFAULT_NOTICE = "60s"
+UNQUOTE = "do not quote a whole command as one word, or else give it to a shell: sh -c '...'"
 _OUTCOMES: dict[str, Any] = {"": "success", "success": "success", "failure": "failure", "either": "either"}
 
 
@@ -67,18 +70,17 @@ def describe(
     slurm: bool = False,
 ) -> Submit:
     """Takes the options of `treadle submit`. A command that is one string is given to `sh`."""
-    argv = ("sh", "-c", command) if isinstance(command, str) else tuple(map(str, command))
+    words = ("sh", "-c", command) if isinstance(command, str) else tuple(map(str, command))
+    assigned, argv = split_assignments(words) if script is None else ({}, words)
     indexes, cap = _parsed("--array", parse_array, array) if isinstance(array, str) else ([*array], None)
     warn_signal, notice_ms = _parsed("--signal", parse_signal, signal) if signal else (None, None)
     earlier = [after] if isinstance(after, Job | str | int) else after
-    inherited = (
-        {key: value for key, value in os.environ.items() if key and key != "TREADLE_MANAGER"} if inherit_env else {}
-    )
+    inherited = inherited_variables() if inherit_env else {}
     program = Program(
         argv,
         script,
         _whole_path(chdir),
-        inherited | dict(env or {}),
+        inherited | dict(env or {}) | assigned,
         _umask(),
         image,
         warn_signal=warn_signal,
@@ -117,6 +119,14 @@ def describe(
         port=port,
         slurm=slurm,
     )
+
+
+def split_assignments(words: Sequence[str]) -> tuple[dict[str, str], tuple[str, ...]]:
+    """Reads `NAME=VALUE ... COMMAND` as a shell does."""
+    found = list(takewhile(bool, map(ASSIGNMENT.fullmatch, words)))
+    if words and len(found) == len(words):
+        raise InputError(f"there is no command after the variables; {UNQUOTE}")
+    return {match[1]: match[2] for match in found if match}, tuple(words[len(found) :])
 
 
 def job_id(job: JobRef) -> str:

@@ -7,8 +7,10 @@ from posixpath import join
 from msgspec.structs import replace
 
 from treadle.manager.job import Job
+from treadle.manager.limits import LONGEST_PATH_BYTES, require_within
 from treadle.manager.records import NodeRecord, Run
 from treadle.model.errors import InputError
+from treadle.model.jobs import JobSpec
 from treadle.model.resources import MILLI
 from treadle.protocol.agent import Launch
 
@@ -17,11 +19,13 @@ _LETTERS = "jAatxuN%"
 _GANG_PORT = ("MASTER_PORT", "PET_MASTER_PORT")
 
 
-def check_pattern(pattern: str) -> None:
+def check_pattern(option: str, pattern: str, cwd: str, spec: JobSpec) -> None:
     for field in _FIELD.finditer(pattern):
         if not field[2] or field[2] not in _LETTERS:
             known = "%j job, %t task, %x name, %u user, %N node, %% percent"
             raise InputError(f"{field[0]} means nothing in {pattern!r}; there are {known}")
+    longest = _expanded(pattern, cwd, spec, job_id="9" * 18, index=10**15, node="n" * 64)
+    require_within(f"the path that {option} can expand to", len(longest.encode()), LONGEST_PATH_BYTES)
 
 
 def launches(
@@ -135,9 +139,14 @@ def _slurm_variables(job: Job, run: Run, env: Mapping[str, str]) -> dict[str, st
 
 
 def _file(pattern: str, job: Job, run: Run) -> str:
-    if not pattern:
-        return ""
-    spec, index = job.fact.spec, str(job.index_of(run.attempt.task))
-    values = dict(zip(_LETTERS, (job.id, job.id, index, index, spec.name, spec.user, run.node, "%"), strict=True))
-    name = _FIELD.sub(lambda field: values[field[2]].replace("/", "_").zfill(int(field[1] or 0)), pattern)
-    return join(job.submission.program.cwd, name)
+    """A path that is too long, from a job stored before there was a limit, stays just too long: the task fails."""
+    cut = LONGEST_PATH_BYTES + 1
+    index = job.index_of(run.attempt.task)
+    return _expanded(pattern[: 16 * cut], job.submission.program.cwd, job.fact.spec, job.id, index, run.node)[:cut]
+
+
+def _expanded(pattern: str, cwd: str, spec: JobSpec, job_id: str, index: int, node: str) -> str:
+    fields = (job_id, job_id, str(index), str(index), spec.name, spec.user, node, "%")
+    values = dict(zip(_LETTERS, fields, strict=True))
+    name = _FIELD.sub(lambda field: values.get(field[2], "").replace("/", "_").zfill(int(field[1] or 0)), pattern)
+    return name and join(cwd, name)

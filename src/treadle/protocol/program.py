@@ -1,8 +1,15 @@
 """What a job runs, and what that turns out to use. Clients, the manager and agents all speak of these."""
 
+import re
+import zlib
+from collections.abc import Mapping
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
+
+LARGEST_SCRIPT_BYTES = 4 * 2**20
+PROVENANCE = "TREADLE_SET"
+ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.ASCII | re.DOTALL)  # as a shell takes it, before a command
 
 # No path, argument or variable can hold a NUL.
 Text = Annotated[str, Meta(pattern=r"^[^\x00]*$")]
@@ -37,3 +44,24 @@ class Usage(Struct, frozen=True, omit_defaults=True):
     cpu_ms: int | None = None
     gpu_percent: float | None = None  # the mean, over its GPUs and its life
     gpu_idle_ms: int = 0  # since any of its GPUs last worked
+
+
+def program_name(word: str) -> str:
+    """All that other users may see of a command. Anything but a plain path could hold arguments, and so secrets."""
+    plain = re.fullmatch(r"(?:[\w.+/-]*/)?([\w.+-]{1,255})", word) if len(word) <= 4096 else None
+    return plain[1] if plain else "command"
+
+
+def provenance(own: Mapping[str, str]) -> dict[str, str]:
+    """A variable that names those which Treadle sets for a task, so that a job submitted there can leave them out."""
+    return {PROVENANCE: ",".join(_fingerprint(name, value) for name, value in own.items())}
+
+
+def set_by_treadle(env: Mapping[str, str]) -> set[str]:
+    """The variables that still have the values which Treadle gave them."""
+    listed = set(env.get(PROVENANCE, "").split(","))
+    return {name for name, value in env.items() if _fingerprint(name, value) in listed}
+
+
+def _fingerprint(name: str, value: str) -> str:
+    return f"{name}:{zlib.crc32(value.encode(errors='surrogateescape')):x}"

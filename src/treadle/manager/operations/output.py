@@ -10,6 +10,7 @@ from functools import partial
 from treadle.core import events
 from treadle.manager.identity import Caller
 from treadle.manager.job import Job
+from treadle.manager.limits import LARGEST_COMMAND_BYTES, LARGEST_INPUT_BYTES, command_bytes, require_within
 from treadle.manager.operations.jobs import endpoint, find_own, reason, view
 from treadle.manager.operations.registry import operation
 from treadle.manager.records import Run
@@ -202,6 +203,7 @@ class Reader:
 
 @operation(changes=True)
 async def enter(manager: Manager, caller: Caller, request: Enter) -> views.Session:
+    require_within("the command", command_bytes(request.argv), LARGEST_COMMAND_BYTES)
     job = await find_own(manager, caller, request.job)
     runs = job.latest if request.task is None else {0: job.latest.get(job.task_at(request.task))}
     run = next((run for _, run in sorted(runs.items()) if run and run.finish_ms is None), None)
@@ -229,6 +231,7 @@ async def read_session(manager: Manager, caller: Caller, request: ReadSession) -
 
 @operation()
 async def write_session(manager: Manager, caller: Caller, request: WriteSession) -> bool:
+    require_within("this piece of input", len(request.data), LARGEST_INPUT_BYTES)
     session = request.session
     job = await find_own(manager, caller, session.job)
     if job.ended:

@@ -11,6 +11,7 @@ from treadle.core import events
 from treadle.manager.identity import Caller
 from treadle.manager.job import Job
 from treadle.manager.launches import check_pattern
+from treadle.manager.limits import check_sizes
 from treadle.manager.operations.jobs import find, view
 from treadle.manager.operations.output import await_follower
 from treadle.manager.operations.registry import operation
@@ -26,6 +27,7 @@ from treadle.model.units import parse_amount
 from treadle.protocol import views
 from treadle.protocol.client import Submit
 from treadle.protocol.errors import Forbidden
+from treadle.protocol.program import ASSIGNMENT, Program, program_name
 
 SPARE_DISK_MIB = 16  # kept for storing the ends of what already runs
 MOST_DEPENDENCIES = 1000
@@ -79,6 +81,7 @@ def require_submitter(manager: Manager, caller: Caller) -> None:
 
 def job_spec(manager: Manager, caller: Caller, request: Submit) -> tuple[JobSpec, tuple[str, ...]]:
     """What the scheduler is to know of the job, so far without an id, and warnings for its submitter."""
+    check_sizes(request)
     groups = parse_placement(**asdict(request.placing))
     count = _task_count(request, sum(group.count or 0 for group in groups))
     if count > (most := manager.site.settings.manager.max_tasks):
@@ -106,7 +109,7 @@ def job_spec(manager: Manager, caller: Caller, request: Submit) -> tuple[JobSpec
         user=caller.user,
         groups=caller.groups,
         queue=request.queue,
-        name=request.name or basename(request.program.argv[0])[:255],
+        name=request.name or _default_name(request.program),
         priority=request.priority,
         retries=request.retries,
         time_limit_ms=request.time_limit_ms,
@@ -120,6 +123,8 @@ def job_spec(manager: Manager, caller: Caller, request: Submit) -> tuple[JobSpec
         grace_ms=request.grace_ms,
         requeue_on_timeout=request.requeue_on_timeout,
     )
+    for option, pattern in (("--output", request.stdout), ("--error", request.stderr)):
+        check_pattern(option, pattern, request.program.cwd, spec)
     return spec, tuple(dict.fromkeys(hints))
 
 
@@ -141,6 +146,8 @@ def _check(request: Submit, count: int) -> None:
     program = request.program
     faults = {
         "there is no command to run": not program.argv or not program.argv[0],
+        "a variable is no command; put it in `env`": program.script is None
+        and any(map(ASSIGNMENT.match, program.argv[:1])),
         "the working folder must be a whole path": not program.cwd.startswith("/"),
         "an array's indexes must rise": any(a >= b for a, b in pairwise(request.indexes)),
         "--per-node needs --gang": request.per_node and not request.gang,
@@ -154,8 +161,12 @@ def _check(request: Submit, count: int) -> None:
     for fault, found in faults.items():
         if found:
             raise InputError(fault)
-    check_pattern(request.stdout)
-    check_pattern(request.stderr)
+
+
+def _default_name(program: Program) -> str:
+    """Every user sees it. A script's first word is only a file's name, so its folder may be called anything."""
+    word = program.argv[0]
+    return program_name(word if program.script is None else basename(word))
 
 
 def device_amounts(devices_milli: dict[str, int]) -> dict[str, int]:
