@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.live.rig import Cluster
-from treadle.manager.store import FILE, schema
+from treadle.manager.store import FILE, migrations
 
 STORES = Path(__file__).with_name("stores")
 SETTINGS = 'history = "10000w"'
@@ -26,10 +26,10 @@ def write_store():
         cluster.head.treadle("backup", "copy.db")
         with closing(sqlite3.connect(cluster.work / "copy.db")) as copy:
             copy.execute("DELETE FROM records WHERE kind = 'Certificate'")
-            (STORES / f"{schema.VERSION}.sql").write_text("\n".join(copy.iterdump()) + "\n")
+            (STORES / f"{migrations.VERSION}.sql").write_text("\n".join(copy.iterdump()) + "\n")
 
 
-@pytest.mark.parametrize("version", range(1, schema.VERSION + 1))
+@pytest.mark.parametrize("version", sorted(int(dump.stem) for dump in STORES.glob("*.sql")))
 def test_a_manager_goes_on_from_an_earlier_store(make_cluster, version):
     cluster = make_cluster(SETTINGS, start=False)
     with closing(sqlite3.connect(cluster.head.home / FILE)) as store:

@@ -10,7 +10,7 @@ class Journal:
 
     def write(self, fact: Fact) -> None:
         if self.kept:
-            self._facts[fact.of if isinstance(fact, Gone) else type(fact).__name__, fact.key] = fact
+            self._facts[fact.of if isinstance(fact, Gone) else fact.tag(), fact.key] = fact
 
     def take(self) -> list[Fact]:
         facts, self._facts = list(self._facts.values()), {}

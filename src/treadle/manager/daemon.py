@@ -19,7 +19,7 @@ from treadle.manager.operations.history import forget_the_old
 from treadle.manager.operations.output import await_follower
 from treadle.manager.operations.overview import sample_load
 from treadle.manager.operations.why import watch_waits
-from treadle.manager.store import Store, database_at
+from treadle.manager.store import Store, database_at, migrations
 from treadle.manager.store.database import StoreFailed
 from treadle.manager.term import Manager, Site
 from treadle.model.errors import InputError, Refused, TreadleError
@@ -103,6 +103,8 @@ class Daemon:
             except StoreFailed as failure:
                 log.error("%s", failure)
                 self.api.stand_by(str(failure))
+            except migrations.TooNew:
+                raise
             except Exception:
                 if not self.serving.is_set():
                     raise
@@ -114,7 +116,7 @@ class Daemon:
         if database.has_standby:
             log.info("on standby, until no other manager is in charge")
             self.api.stand_by("this manager is on standby; work on the other's machine, or use `treadle login`")
-        await database.take_charge()
+        await self.site.store.take_charge()
         await first_of(database.keep_charge(), self._lead())
 
     async def _lead(self) -> None:
@@ -160,7 +162,7 @@ async def listening(
         log.warning("%s", warning)
     async with AsyncExitStack() as stack:
         store = Store(await stack.enter_async_context(aclosing(database_at(settings.manager.store, home))))
-        await store.prepare()
+        await migrations.create(store.database)
         daemon = Daemon(Site(settings, read_settings, store, private))
         for mount in mounts:
             mount(daemon.api)

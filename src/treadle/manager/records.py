@@ -1,4 +1,6 @@
-"""What the manager stores besides the core's facts. A change here needs a new version of the store."""
+"""What the manager stores besides the core's facts. `docs/store.md` says which changes need a migration."""
+
+from collections.abc import Iterator
 
 from msgspec import Struct, field
 
@@ -9,7 +11,7 @@ from treadle.protocol.program import Usage
 from treadle.protocol.views import Token
 
 
-class Counters(Keyed, frozen=True):
+class Counters(Keyed, frozen=True, tag="Counters"):
     """There is one, with an empty key."""
 
     cluster: str
@@ -18,7 +20,7 @@ class Counters(Keyed, frozen=True):
     now_ms: int = 0  # no later manager's clock starts before this
 
 
-class NodeRecord(Keyed, frozen=True):
+class NodeRecord(Keyed, frozen=True, tag="NodeRecord"):
     """Keyed by name."""
 
     isolation: str
@@ -27,19 +29,19 @@ class NodeRecord(Keyed, frozen=True):
     device_counts: dict[str, int]  # the most that it has had, by kind
 
 
-class TokenRecord(Keyed, frozen=True):
+class TokenRecord(Keyed, frozen=True, tag="TokenRecord"):
     """Keyed by the SHA-256 of its secret."""
 
     token: Token
 
 
-class Certificate(Keyed, frozen=True):
+class Certificate(Keyed, frozen=True, tag="Certificate"):
     """The one that the manager made, with its private key. A standby serves the same."""
 
     pem: str
 
 
-class LoadRecord(Keyed, frozen=True):
+class LoadRecord(Keyed, frozen=True, tag="LoadRecord"):
     """The whole cluster's load, keyed by the moment from which it held."""
 
     total: Resources
@@ -47,7 +49,7 @@ class LoadRecord(Keyed, frozen=True):
     waiting: Resources
 
 
-class Annex(Keyed, frozen=True):
+class Annex(Keyed, frozen=True, tag="Annex"):
     """Belongs to the extension, which chooses the keys."""
 
     body: bytes
@@ -71,6 +73,22 @@ class Run(Struct, omit_defaults=True, gc=False):
     usage: Usage = field(default_factory=Usage)
     warned: bool = False
     kill_ms: int | None = None  # when its grace is over, once it has been told to stop
+    queue: str = ""  # to which it is charged
+    earlier_queues: tuple[tuple[str, int], ...] = ()  # each with the moment at which the run left it
+
+    def move(self, queue: str, now_ms: int) -> None:
+        """Charges another queue from now on."""
+        if now_ms > self.start_ms:
+            self.earlier_queues += ((self.queue, now_ms),)
+        self.queue = queue
+
+    def held_ms(self, since_ms: int, now_ms: int) -> Iterator[tuple[str, int]]:
+        """For how much of that period it was in each queue."""
+        from_ms, end_ms = max(self.start_ms, since_ms), self.finish_ms or now_ms
+        for queue, left_ms in (*self.earlier_queues, (self.queue, end_ms)):
+            if (until_ms := min(left_ms, end_ms)) > from_ms:
+                yield queue, until_ms - from_ms
+                from_ms = until_ms
 
 
 class Tally(Struct):

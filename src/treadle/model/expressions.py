@@ -18,7 +18,7 @@ class Clause(Struct, frozen=True, tag=True, cache_hash=True):
     pass
 
 
-class Has(Clause, frozen=True):
+class Has(Clause, frozen=True, tag="Has"):
     """The attribute is there and, if it is a boolean, true."""
 
     name: str
@@ -27,7 +27,7 @@ class Has(Clause, frozen=True):
         return self.name
 
 
-class Compare(Clause, frozen=True):
+class Compare(Clause, frozen=True, tag="Compare"):
     name: str
     operator: Literal["in", "<", "<=", ">", ">="]
     values: tuple[str, ...]
@@ -42,7 +42,7 @@ class Compare(Clause, frozen=True):
         return f"{self.name} {equals} {values}" if len(self.values) == 1 else f"{self.name} {among} ({values})"
 
 
-class Not(Clause, frozen=True):
+class Not(Clause, frozen=True, tag="Not"):
     part: "Expression"
 
     def __str__(self) -> str:
@@ -51,14 +51,14 @@ class Not(Clause, frozen=True):
         return f"not {_bracketed(self.part)}"
 
 
-class And(Clause, frozen=True):
+class And(Clause, frozen=True, tag="And"):
     parts: "tuple[Expression, ...]"
 
     def __str__(self) -> str:
         return " and ".join(map(_bracketed, self.parts))
 
 
-class Or(Clause, frozen=True):
+class Or(Clause, frozen=True, tag="Or"):
     parts: "tuple[Expression, ...]"
 
     def __str__(self) -> str:
@@ -68,7 +68,7 @@ class Or(Clause, frozen=True):
 Expression = Has | Compare | Not | And | Or
 
 
-class Spacing(Struct, frozen=True, tag=True, omit_defaults=True):
+class Spacing(Struct, frozen=True, tag="Spacing", omit_defaults=True):
     """Bounds on how many containers with a tag a node or rack already holds."""
 
     scope: Literal["node", "rack"]
@@ -93,7 +93,7 @@ class Spacing(Struct, frozen=True, tag=True, omit_defaults=True):
         return f"a {self.scope} with {bounds} {tasks}"
 
 
-class Either(Struct, frozen=True, tag=True):
+class Either(Struct, frozen=True, tag="Either"):
     """The `where` and `spacing` of at least one of these hold."""
 
     options: "tuple[Placement, ...]"

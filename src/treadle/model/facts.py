@@ -19,7 +19,13 @@ ENDED: tuple[JobState, ...] = ("finished", "failed", "killed")
 
 
 class Keyed(Struct, frozen=True, tag=True, omit_defaults=True):
+    """Stored under its tag and key. Each kind spells its tag out, so that its class may be renamed."""
+
     key: str
+
+    @classmethod
+    def tag(cls) -> str:
+        return str(cls.__struct_config__.tag)
 
 
 class Room(Struct, frozen=True, omit_defaults=True):
@@ -28,7 +34,7 @@ class Room(Struct, frozen=True, omit_defaults=True):
     devices: tuple[tuple[str, str], ...] = ()  # kind and id
 
 
-class JobFact(Keyed, frozen=True):
+class JobFact(Keyed, frozen=True, tag="JobFact"):
     """Keyed by job id. Once its state is in ENDED, it and its tasks are history, and no longer rebuild the core."""
 
     spec: JobSpec  # with the changes made since
@@ -43,7 +49,7 @@ class JobFact(Keyed, frozen=True):
     ending: JobState | None = None  # what it becomes when its last container has gone
 
 
-class TaskFact(Keyed, frozen=True):
+class TaskFact(Keyed, frozen=True, tag="TaskFact"):
     """Keyed by 'job/task', about the latest attempt. A task with no fact has not started yet."""
 
     job: str
@@ -64,7 +70,7 @@ class TaskFact(Keyed, frozen=True):
     stopped: bool = False
 
 
-class NodeFact(Keyed, frozen=True):
+class NodeFact(Keyed, frozen=True, tag="NodeFact"):
     """Keyed by name."""
 
     spec: NodeSpec
@@ -73,13 +79,13 @@ class NodeFact(Keyed, frozen=True):
     drain: str | None = None  # the reason, while it takes no new work
 
 
-class AttributesFact(Keyed, frozen=True):
+class AttributesFact(Keyed, frozen=True, tag="AttributesFact"):
     """Keyed by host."""
 
     attributes: tuple[Attribute, ...]
 
 
-class ReservationFact(Keyed, frozen=True):
+class ReservationFact(Keyed, frozen=True, tag="ReservationFact"):
     """Keyed by 'job/request': room that is being gathered for tasks, or for a whole gang."""
 
     serial: int
@@ -87,21 +93,21 @@ class ReservationFact(Keyed, frozen=True):
     slots: tuple[tuple[str, int], ...]  # nodes, with the number of tasks on each
 
 
-class BookingFact(Keyed, frozen=True):
+class BookingFact(Keyed, frozen=True, tag="BookingFact"):
     """Keyed by the booking's id."""
 
     booking: Booking
     rooms: tuple[Room, ...]
 
 
-class MemoFact(Keyed, frozen=True):
+class MemoFact(Keyed, frozen=True, tag="MemoFact"):
     """Figures that the scheduler has gathered, such as past use and the mix of tasks."""
 
     figures: tuple[float, ...]
 
 
-class Gone(Keyed, frozen=True):
-    of: str  # the name of the fact's class
+class Gone(Keyed, frozen=True, tag="Gone"):
+    of: str  # the tag of the fact
 
 
 Fact = JobFact | TaskFact | NodeFact | AttributesFact | ReservationFact | BookingFact | MemoFact | Gone

@@ -1,15 +1,15 @@
 """The manager's memory: facts, jobs and their history, in SQLite or PostgreSQL."""
 
 import re
+from collections import Counter
 from collections.abc import AsyncIterator
 from pathlib import Path
 
 import msgspec
 
-from treadle import __version__
 from treadle.manager.job import Job
 from treadle.manager.records import Certificate, Record, Run, Tally
-from treadle.manager.store import schema
+from treadle.manager.store import migrations, schema
 from treadle.manager.store.batch import text
 from treadle.manager.store.database import Database, Row
 from treadle.manager.store.sqlite import Sqlite, require_local_disk
@@ -42,17 +42,11 @@ class Store:
     def __init__(self, database: Database) -> None:
         self.database = database
 
-    async def prepare(self) -> None:
-        """Makes the tables if they are new, and checks their version."""
-        await self.database.write({schema.CREATE_VERSION: ()})
-        versions = await self.database.read("SELECT number FROM version")
-        if not versions:
-            await self.database.write(dict.fromkeys(schema.CREATE, ()))
-        elif (version := versions[0][0]) != schema.VERSION:
-            cause = (
-                f"the store has version {version}, and Treadle {__version__} reads {schema.VERSION}; upgrade Treadle"
-            )
-            raise InputError(cause, self.database.name)
+    async def take_charge(self) -> None:
+        """Waits until no other manager can write, and then brings the store up to date."""
+        await self.database.take_charge()
+        if await migrations.upgrade(self.database):
+            await self.database.take_charge()  # no beats were counted meanwhile
 
     def require_room(self, mib: int) -> None:
         if self.database.free_mib() < mib:
@@ -120,15 +114,25 @@ class Store:
 
     async def held_ms(self, since_ms: int, now_ms: int) -> list[tuple[str, str, Resources, int]]:
         """For each user, queue and size of container, the time for which such containers were held."""
-        sql = """
-            SELECT owner, queue, size,
+        runs = "FROM runs JOIN jobs USING (job) WHERE COALESCE(runs.finish_ms, ?) > ?"
+        in_one_queue = f"""
+            SELECT owner, COALESCE(NULLIF(runs.queue, ''), jobs.queue), size,
                 SUM(COALESCE(runs.finish_ms, ?) - CASE WHEN start_ms > ? THEN start_ms ELSE ? END)
-            FROM runs JOIN jobs USING (job) WHERE COALESCE(runs.finish_ms, ?) > ? GROUP BY owner, queue, size
+            {runs} AND runs.queue IS NOT NULL GROUP BY 1, 2, 3
         """
-        rows = self._scan(sql, now_ms, since_ms, since_ms, now_ms, since_ms)
-        return [
-            (user, queue, msgspec.json.decode(size, type=Resources), int(ms)) async for user, queue, size, ms in rows
-        ]
+        moved = f"SELECT owner, runs.body {runs} AND runs.queue IS NULL"
+        held = Counter[tuple[str, str, Resources]]()
+        period = (now_ms, since_ms)
+        async for sql, rows in self.database.scan((in_one_queue, (*period, since_ms, *period)), (moved, period)):
+            if sql == in_one_queue:
+                for user, queue, size, ms in rows:
+                    held[user, queue, msgspec.json.decode(size, type=Resources)] += int(ms)
+            else:
+                for user, body in rows:
+                    run = _run(body)
+                    for queue, ms in run.held_ms(since_ms, now_ms):
+                        held[user, queue, run.size] += ms
+        return [(*key, ms) for key, ms in held.items()]
 
     async def audit(self, limit: int) -> list[AuditEntry]:
         rows = await self.database.read("SELECT body FROM audit ORDER BY at_ms DESC, serial DESC LIMIT ?", limit)

@@ -31,7 +31,7 @@ class Batch:
         return grouped
 
     def put_record(self, record: Record) -> None:
-        self._put(schema.RECORDS, type(record).__name__, record.key, text(record))
+        self._put(schema.RECORDS, record.tag(), record.key, text(record))
 
     def delete_record(self, kind: str, key: str) -> None:
         self._delete(schema.RECORDS, kind, key)
@@ -56,7 +56,8 @@ class Batch:
 
     def put_run(self, run: Run) -> None:
         key = (int(run.attempt.job), run.attempt.task, run.attempt.number)
-        self._put(schema.RUNS, *key, run.start_ms, run.finish_ms, text(run.size), text(run))
+        queue = None if run.earlier_queues else run.queue
+        self._put(schema.RUNS, *key, run.start_ms, run.finish_ms, text(run.size), queue, text(run))
 
     def put_audit(self, entry: AuditEntry, serial: int) -> None:
         self._put(schema.AUDIT, entry.at_ms, serial, text(entry))

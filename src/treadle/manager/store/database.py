@@ -8,6 +8,7 @@ from typing import Any
 from treadle.protocol.errors import Unavailable
 
 Row = Sequence[Any]
+Statements = dict[str, Sequence[Row]]
 SCAN_ROWS = 1000
 
 
@@ -30,8 +31,8 @@ class Database(ABC):
         """Long queries, which see one moment and hold nothing up. Yields some rows at a time, with their query."""
 
     @abstractmethod
-    async def write(self, statements: Mapping[str, Sequence[Row]]) -> None:
-        """Runs each statement for each of its rows, in one durable transaction."""
+    async def write(self, statements: Mapping[str, Sequence[Row]], *, slow: bool = False) -> None:
+        """Runs each statement for each of its rows, in one durable transaction. A `slow` one has no time limit."""
 
     def free_mib(self) -> float:
         """The room that is left, where that can be known."""

@@ -55,8 +55,9 @@ class Postgres(Database):
                     while rows := await cursor.fetchmany(SCAN_ROWS):
                         yield sql, rows
 
-    async def write(self, statements: Mapping[str, Sequence[Row]]) -> None:
-        async with self._connection(PATIENCE_S) as connection, connection.transaction(), connection.cursor() as cursor:
+    async def write(self, statements: Mapping[str, Sequence[Row]], *, slow: bool = False) -> None:
+        timeout_s = None if slow else PATIENCE_S
+        async with self._connection(timeout_s) as connection, connection.transaction(), connection.cursor() as cursor:
             # Or a manager that froze in the middle would keep the row from its standby.
             await cursor.execute(f"SET LOCAL idle_in_transaction_session_timeout = '{SURE_S}s'")
             if self._holder:
@@ -75,7 +76,7 @@ class Postgres(Database):
             if (holder, beat) != watched:
                 watched, since = (holder, beat), time.monotonic()
             if holder in ("", self._holder) or time.monotonic() - since >= TAKEOVER_S:
-                name, asked = secrets.token_hex(8), time.monotonic()
+                name, asked = f"{os.getpid()}:{secrets.token_hex(8)}", time.monotonic()
                 claim = "UPDATE charge SET holder = ? WHERE holder = ? AND beat = ? RETURNING 1"
                 if await self._query(claim, (name, holder, beat)):
                     self._holder, self._sure_until = name, asked + SURE_S

@@ -1,44 +1,28 @@
-"""The tables, in SQL that SQLite and PostgreSQL both take. Each `body` is JSON."""
-
-VERSION = 1
+"""The tables as they are now; `migrations` makes them. The SQL suits SQLite and PostgreSQL. Each `body` is JSON."""
 
 
 class Table:
     def __init__(self, name: str, key: str, rest: str) -> None:
-        keys, others = ([column.split()[0] for column in columns.split(",")] for columns in (key, rest))
+        keys, others = key.split(), rest.split()
+        columns = ", ".join(keys + others)
         self.name = name
         self.key_length = len(keys)
-        self.create = f"CREATE TABLE IF NOT EXISTS {name} ({key}, {rest}, PRIMARY KEY ({', '.join(keys)}))"
-        self.select = f"SELECT {', '.join(keys + others)} FROM {name}"
+        self.select = f"SELECT {columns} FROM {name}"
         self.put = (
-            f"INSERT INTO {name} VALUES ({', '.join('?' * len(keys + others))}) ON CONFLICT ({', '.join(keys)}) "
+            f"INSERT INTO {name} ({columns}) VALUES ({', '.join('?' * len(keys + others))}) "
+            f"ON CONFLICT ({', '.join(keys)}) "
             f"DO UPDATE SET {', '.join(f'{column} = excluded.{column}' for column in others)}"
         )
         self.delete = f"DELETE FROM {name} WHERE {' AND '.join(f'{column} = ?' for column in keys)}"
 
 
-RECORDS = Table("records", "kind TEXT, name TEXT", "body TEXT")
-JOBS = Table(
-    "jobs",
-    "job BIGINT",
-    "stage INTEGER, state TEXT, owner TEXT, name TEXT, queue TEXT, finish_ms BIGINT, tally TEXT, body TEXT",
-)
-SUBMISSIONS = Table("submissions", "job BIGINT", "resend_key TEXT UNIQUE, attached INTEGER, body TEXT")
-TASKS = Table("tasks", "job BIGINT, task INTEGER", "body TEXT")
-RUNS = Table(
-    "runs", "job BIGINT, task INTEGER, attempt INTEGER", "start_ms BIGINT, finish_ms BIGINT, size TEXT, body TEXT"
-)
-AUDIT = Table("audit", "at_ms BIGINT, serial BIGINT", "body TEXT")
+RECORDS = Table("records", "kind name", "body")
+JOBS = Table("jobs", "job", "stage state owner name queue finish_ms tally body")
+SUBMISSIONS = Table("submissions", "job", "resend_key attached body")
+TASKS = Table("tasks", "job task", "body")
+RUNS = Table("runs", "job task attempt", "start_ms finish_ms size queue body")  # no queue if it was in several
+AUDIT = Table("audit", "at_ms serial", "body")
 TABLES = (RECORDS, JOBS, SUBMISSIONS, TASKS, RUNS, AUDIT)
 
 # A job's stage orders lists of jobs.
 RUNNING, WAITING, OVER = range(3)
-
-CREATE = (
-    *(table.create for table in TABLES),
-    "CREATE INDEX IF NOT EXISTS jobs_listed ON jobs (stage, job DESC)",
-    "CREATE TABLE IF NOT EXISTS charge (holder TEXT UNIQUE, beat BIGINT)",
-    "INSERT INTO charge SELECT '', 0 WHERE NOT EXISTS (SELECT 1 FROM charge)",
-    f"INSERT INTO version SELECT {VERSION} WHERE NOT EXISTS (SELECT 1 FROM version)",
-)
-CREATE_VERSION = "CREATE TABLE IF NOT EXISTS version (number INTEGER)"

@@ -54,7 +54,7 @@ class Sqlite(Database):
                     yield sql, rows
                     await asyncio.sleep(0)
 
-    async def write(self, statements: Mapping[str, Sequence[Row]]) -> None:
+    async def write(self, statements: Mapping[str, Sequence[Row]], *, slow: bool = False) -> None:
         # Only the wait for the disk leaves this thread: another would have to win the interpreter back for every row.
         with self._failing():
             try:
