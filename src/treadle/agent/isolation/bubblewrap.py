@@ -1,6 +1,7 @@
 """Gives a task its own view of the files: mounts, renamed devices, and others' devices that cannot be opened."""
 
 import os
+import stat
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -20,8 +21,11 @@ def command(spec: RuntimeSpec, hidden: Iterable[str], volumes: Path) -> tuple[st
         source = str(volumes / mount.source) if mount.is_named else mount.source
         binds.append(("--ro-bind" if mount.read_only else "--bind", source, mount.container_path))
     binds += [("--dev-bind", device.host_path, device.container_path) for device in spec.devices]
-    crowded = sorted({_nearest_folder(Path(target)) for _, _, target in binds if not os.path.lexists(target)})
+    absent = [Path(os.path.realpath(target)) for _, _, target in binds if not os.path.lexists(target)]
+    crowded = sorted({_nearest_folder(target) for target in absent})
     words = [tool("bwrap"), "--dev-bind", "/", "/", *(word for folder in crowded for word in _stand_in(folder))]
+    for folder in sorted({parent for target in absent for parent in target.parents if not parent.exists()}):
+        words += "--dir", str(folder)  # left to itself, bubblewrap would make it for root alone
     return (*words, *(word for how, source, target in binds for word in (how, source, os.path.realpath(target))), "--")
 
 
@@ -31,7 +35,7 @@ def _nearest_folder(path: Path) -> Path:
 
 def _stand_in(folder: Path) -> list[str]:
     """A folder with the same entries, in which a mount point can be made without touching the host."""
-    words = ["--tmpfs", str(folder)]
+    words = [*(("--perms", "1777") if folder.stat().st_mode & stat.S_ISVTX else ()), "--tmpfs", str(folder)]
     for entry in sorted(folder.iterdir()):
         how, source = ("--symlink", entry.readlink()) if entry.is_symlink() else ("--dev-bind-try", entry)
         words += how, str(source), str(entry)
