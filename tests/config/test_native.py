@@ -5,12 +5,13 @@ import sys
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from treadle.config.load import Configuration, load_settings
 from treadle.config.native.schema import every_key
 from treadle.model.errors import InputError
 from treadle.model.resources import Quota, Resources
-from treadle.model.settings import Origin, Settings
+from treadle.model.settings import Origin, Settings, Source
 
 LAB = """\
 # [not.a.header]
@@ -68,7 +69,7 @@ def test_settings_remember_their_lines(load, tmp_path):
     "text", ["\ufeff" + LAB, LAB.replace("\n", "\r\n"), LAB.replace("max_time", "Max-Time"), LAB[:-1]]
 )
 def test_a_file_as_people_save_it(load, text):
-    assert load(text) == load(LAB)
+    assert replace(load(text), source=Source()) == replace(load(LAB), source=Source())
 
 
 @pytest.mark.parametrize(

@@ -19,14 +19,21 @@ def spans(record, id):
     return [(row.allocated_ms / SECOND, row.released_ms / SECOND, row.outcome) for row in rows]
 
 
-def test_a_preempted_task_starts_over():
+def test_a_preempted_task_holds_its_room_through_its_grace_and_starts_over():
     record = played(job("idle", 0, 100, preemptible=True), job("other", 30, 10))
-    assert spans(record, "idle") == [(0, 30, "preempted"), (40, 140, "done")]
+    assert spans(record, "idle") == [(0, 40, "preempted"), (50, 150, "done")]
+    assert spans(record, "other") == [(40, 50, "done")]
 
 
-def test_a_task_that_takes_checkpoints_goes_on_from_where_its_notice_ended():
+def test_the_grace_is_the_jobs_own_and_ends_with_the_task():
+    for grace_s, run_s, freed_s in ((0, 100, 30), (60, 100, 90), (60, 45, 45)):
+        record = played(job("idle", 0, run_s, preemptible=True, grace_ms=grace_s * SECOND), job("other", 30, 10))
+        assert spans(record, "other") == [(freed_s, freed_s + 10, "done")]
+
+
+def test_a_task_that_takes_checkpoints_goes_on_from_where_it_was_killed():
     record = played(job("idle", 0, 100, preemptible=True, notice_ms=20 * SECOND), job("other", 30, 10))
-    assert spans(record, "idle") == [(0, 50, "preempted"), (60, 110, "done")]
+    assert spans(record, "idle") == [(0, 60, "preempted"), (70, 110, "done")]
 
 
 def test_a_task_that_finishes_under_warning_has_nothing_left_to_do():
@@ -36,7 +43,7 @@ def test_a_task_that_finishes_under_warning_has_nothing_left_to_do():
 
 def test_a_requeued_task_gets_through_its_work_in_turns():
     record = played(job("long", 0, 250, time_limit_ms=100 * SECOND, requeue_on_timeout=True))
-    assert [end for _, end, _ in spans(record, "long")] == [100, 200, 250]
+    assert [end for _, end, _ in spans(record, "long")] == [110, 220, 250]
 
 
 def test_jobs_that_cannot_run_are_recorded_with_the_cause():

@@ -1,26 +1,54 @@
 """The one way in: files and overrides, into settings. Each reader is imported only when there is work for it."""
 
 from collections.abc import Sequence
+from copy import copy
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from msgspec import ValidationError
 from msgspec.structs import replace
 
 from treadle.config.files import COMMAND_LINE, decode, read_bytes
 from treadle.model.errors import InputError
 from treadle.model.settings import Settings, Source
+from treadle.model.settings.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from treadle.config.hadoop.sources import Sources
     from treadle.config.native.layer import Layer
 
 OWN_FILE = "treadle.toml"
+SCHEDULING_SECTIONS = ("scheduler", "queues", "groups")  # all that a snapshot takes of treadle.toml
 
 
 def load_settings(paths: Sequence[Path] = (), overrides: Sequence[str] = (), groups: Path | None = None) -> Settings:
     """Each path is a file or a folder, Treadle's or Hadoop's, and each override is `key=value`."""
-    source = Source(tuple(map(str, paths)), tuple(overrides), str(groups) if groups else None)
-    return replace(Configuration(paths, groups).settings(overrides), source=source)
+    configuration = Configuration(paths, groups)
+    settings = configuration.settings(overrides)
+    snapshot = configuration.snapshot(settings, overrides)
+    source = Source(tuple(map(str, paths)), tuple(overrides), str(groups) if groups else None, snapshot)
+    return replace(settings, source=source)
+
+
+def without_access_lists(snapshot: Snapshot) -> Snapshot:
+    """For a user who is no admin: who may use each queue, and who is in each group, are not theirs to see."""
+
+    def public(table: dict[str, Any]) -> dict[str, Any]:
+        return {
+            key: public(value) if isinstance(value, dict) else value
+            for key, value in table.items()
+            if isinstance(value, dict) or key.lower() != "users"
+        }
+
+    tables = {
+        file: {name: public(section) for name, section in table.items() if name.lower() != "groups"}
+        for file, table in snapshot.tables.items()
+    }
+    if snapshot.properties or snapshot.allocations or snapshot.overrides:
+        from treadle.config.hadoop import snapshot as hadoops
+
+        snapshot = hadoops.without_access_lists(snapshot)
+    return replace(snapshot, tables=tables, groups={})
 
 
 class Configuration:
@@ -30,6 +58,7 @@ class Configuration:
         self.hadoop: Sources | None = None
         self.layers: list[Layer] = []
         self.groups: dict[str, tuple[str, ...]] = {}
+        self._overrides: dict[str, str] = {}  # of Hadoop's keys, from a snapshot
         for path in map(Path, paths):
             if path.is_dir():
                 self._add_folder(path)
@@ -40,10 +69,65 @@ class Configuration:
 
             self.groups = read_groups(Path(groups))
 
+    @classmethod
+    def from_snapshot(cls, snapshot: Snapshot) -> "Configuration":
+        from treadle.config.native.layer import Layer
+
+        configuration = cls()
+        configuration.layers = [Layer(file, table) for file, table in snapshot.tables.items()]
+        configuration.groups, configuration._overrides = snapshot.groups, snapshot.overrides
+        if snapshot.properties is not None:
+            from treadle.config.hadoop.snapshot import restore
+
+            try:
+                configuration.hadoop = restore(snapshot)
+            except ValidationError as error:
+                raise InputError(f"the allocation file in it is damaged: {error}") from None
+        return configuration
+
+    def snapshot(self, settings: Settings, overrides: Sequence[str] = ()) -> Snapshot:
+        """`settings` are those that these overrides gave."""
+        ours, theirs = self._parted(overrides)
+        snapshot, layers = Snapshot(), self.layers
+        if self.hadoop or theirs:
+            from treadle.config.hadoop.snapshot import capture
+
+            snapshot = capture(self.hadoop, theirs, fair=settings.fair is not None)
+        if ours:
+            from treadle.config.native.layer import override_layer
+
+            layers = [*layers, override_layer(ours)]
+        tables = {
+            layer.file: {name: table for name, table in layer.values.items() if name.lower() in SCHEDULING_SECTIONS}
+            for layer in layers
+        }
+        return replace(snapshot, tables=tables, groups=self.groups)
+
+    def edited(self, paths: Sequence[Path]) -> "Configuration":
+        """A copy in which each of these files takes the place of its counterpart. The other files stay."""
+        edits, new = Configuration(paths), copy(self)
+        if edits.hadoop:
+            new.hadoop = self.hadoop.edited(edits.hadoop) if self.hadoop else edits.hadoop
+        if edits.layers:
+            new.layers = self._layers_with(edits.layers)
+        return new
+
+    def _layers_with(self, edits: "list[Layer]") -> "list[Layer]":
+        """Treadle's files all give way to as many or more. Fewer must tell by their names which they replace."""
+        files = [layer for layer in self.layers if layer.file != COMMAND_LINE.file]
+        if len(edits) >= len(files):
+            return edits + self.layers[len(files) :]
+        names, layers = [Path(layer.file).name for layer in files], list(self.layers)
+        for edit in edits:
+            if names.count(name := Path(edit.file).name) != 1:
+                listed = " or ".join(layer.file for layer in files)
+                raise InputError(f"it could replace {listed}; give it that file's name, or give them all", edit.file)
+            layers[names.index(name)] = edit
+        return layers
+
     def settings(self, overrides: Sequence[str] = ()) -> Settings:
         """Hadoop's files come first, then Treadle's, then the groups file; an override beats them all."""
-        ours = dict(map(_split, overrides))
-        theirs = {key: ours.pop(key) for key in list(ours) if self._is_hadoops(key)}
+        ours, theirs = self._parted(overrides)
         settings = Settings()
         if self.hadoop or theirs:
             from treadle.config.hadoop.load import read_hadoop
@@ -58,6 +142,12 @@ class Configuration:
         for layer in self.layers:
             settings = apply_layer(settings, layer)
         return apply_layer(replace(settings, groups=settings.groups | self.groups), override_layer(ours))
+
+    def _parted(self, overrides: Sequence[str]) -> tuple[dict[str, str], dict[str, str]]:
+        """Treadle's keys, and Hadoop's."""
+        ours = dict(map(_split, overrides))
+        theirs = {key: ours.pop(key) for key in list(ours) if self._is_hadoops(key)}
+        return ours, self._overrides | theirs
 
     def _is_hadoops(self, key: str) -> bool:
         """Beside Hadoop's files, any key outside our sections may be: a variable there can have any name."""

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from treadle.model.jobs import JobSpec, Tasks
 from treadle.model.nodes import NodeSpec
+from treadle.model.settings.snapshot import Snapshot
 
 MASTER_KIND = "am"  # also of a task that takes no room, and only keeps its job's master for as long as it lasts
 
@@ -19,6 +20,7 @@ class RecordedJob(Struct):
     recorded_delays_ms: Sequence[int] = ()  # from submission to each task's start; empty where that is unknown
     recorded_mib_ms: int | None = None  # all the memory that it held, where the trace says
     beats_included: bool = False  # durations run from grant to release, so they hold a wait for two heartbeats
+    resumes: bool = False  # its durations already hold the work that stops cost it, so a stopped task loses none
 
     def groups(self) -> list[tuple[int, Tasks, slice]]:
         """Each group of tasks, between the number of its stage and the indexes of its tasks."""
@@ -78,3 +80,4 @@ class Workload(Struct):
     recorded_mib_ms: int = 0  # of all jobs whose memory is recorded, even those left out
     placed: bool = False  # each job's queue is where it ran, not what its submitter wrote
     queue_use: list[QueueUse] = []
+    snapshot: Snapshot | None = None  # the settings that its cluster runs, where the trace has them

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from treadle.core.decisions import Admitted, Decision, JobEnded, Refusal, Start, Stop, Warn
 from treadle.core.engine import Core
 from treadle.core.events import Ended, Event, NodeUp, Submit
+from treadle.core.jobs.stopping import grace_ms
 from treadle.core.scheduler.records import NEVER
 from treadle.model.facts import ENDED, Fact, JobFact, TaskFact
 from treadle.model.jobs import MASTER
@@ -26,7 +27,7 @@ class Play:
         self.row = row
         self.id: str = spec.id
         self.durations_ms: Sequence[int] = row.recorded.durations_ms
-        self.checkpoints: bool = spec.notice_ms is not None or spec.requeue_on_timeout
+        self.checkpoints: bool = spec.notice_ms is not None or spec.requeue_on_timeout or row.recorded.resumes
         self.shortest_ms = 1 if spec.service else 0  # a task that starts again must let time pass
         self.saved_ms: dict[int, int] = {}  # work that checkpoints have kept, by task
         self.running: dict[int, Run] = {}
@@ -38,10 +39,12 @@ class Run:
         self.attempt = attempt
         self.row = row
         self.warned = False
+        self.end_ms = NEVER
+        self.outcome = "done"  # unless it is told to stop
 
 
 class NativeReplay:
-    """A task ends the moment that it is told to stop. It then starts over, unless its job takes checkpoints."""
+    """A task that is told to stop runs on through its grace. It then starts over, unless its job takes checkpoints."""
 
     def __init__(
         self,
@@ -63,7 +66,7 @@ class NativeReplay:
         self._moments: list[int] = []  # a heap of the keys of `_endings`
         self._endings: dict[int, list[Run]] = {}
         self._events: list[Event] = []
-        self._resume(facts)
+        self._resume(facts, settings)
         for decision in self.core.handle(now_ms, [NodeUp(node) for node in workload.nodes]):
             self._carry_out(decision)
         self.record.queues = self.core.queues()
@@ -82,7 +85,7 @@ class NativeReplay:
             if self._moments and self._moments[0] <= self.now_ms:
                 for run in self._endings.pop(heappop(self._moments)):
                     if run.row.released_ms < 0:
-                        self._end(run, "done")
+                        self._end(run)
             while self._submit_ms <= self.now_ms:
                 self._submit(self.record.jobs[self._next_job])
             events, self._events = self._events, []
@@ -104,7 +107,7 @@ class NativeReplay:
             live.append(replace(play.row.recorded, durations_ms=left_ms))
         return live + [row.recorded for row in self.record.jobs[self._next_job :]]
 
-    def _resume(self, facts: Sequence[Fact]) -> None:
+    def _resume(self, facts: Sequence[Fact], settings: Settings) -> None:
         jobs = {fact.key: fact for fact in facts if isinstance(fact, JobFact)}
         self._succeeded = {key: fact.state == "finished" for key, fact in jobs.items() if fact.state in ENDED}
         self._next_job = len(jobs) - len(self._succeeded)
@@ -117,9 +120,11 @@ class NativeReplay:
             if isinstance(task, TaskFact) and task.state == "running":
                 self.now_ms = task.start_ms
                 self._start(Start(task.job, task.task, task.attempt, "task", task.room.node, task.room.size, ()))
-                self.now_ms = now_ms
                 if task.stopped and task.stop_cause is not None:
-                    self._stop(Stop(task.job, task.task, task.attempt, task.room.node, task.stop_cause, 0))
+                    self.now_ms = task.stop_ms or now_ms
+                    grace = grace_ms(jobs[task.job].spec, settings.scheduler)
+                    self._stop(Stop(task.job, task.task, task.attempt, task.room.node, task.stop_cause, grace))
+        self.now_ms = now_ms
 
     def _next_submit_ms(self) -> int:
         jobs = self.record.jobs
@@ -157,24 +162,30 @@ class NativeReplay:
         run = play.running[task] = Run(play, start.attempt, row)
         if task != MASTER:
             duration_ms: int = play.durations_ms[task] - (play.saved_ms.pop(task, 0) if play.saved_ms else 0)
-            end_ms = self.now_ms + max(duration_ms, play.shortest_ms)
-            runs = self._endings.get(end_ms)
-            if runs is None:
-                self._endings[end_ms] = [run]
-                heappush(self._moments, end_ms)
-            else:
-                runs.append(run)
+            self._end_at(run, self.now_ms + max(duration_ms, play.shortest_ms))
             if play.checkpoints:
                 play.saved_ms[task] = play.durations_ms[task] - duration_ms
 
     def _stop(self, stop: Stop) -> None:
         run = self._plays[stop.job].running[stop.task]
-        self._end(
-            run, "done" if stop.cause == "done" else "killed" if stop.cause in ("killed", "timeout") else "preempted"
-        )
+        cause = stop.cause
+        run.outcome = "done" if cause == "done" else "killed" if cause in ("killed", "timeout") else "preempted"
+        if not stop.grace_ms or (stop.task == MASTER and cause == "done"):  # a master leaves when its job is done
+            self._end(run)
+        elif self.now_ms + stop.grace_ms < run.end_ms:
+            self._end_at(run, self.now_ms + stop.grace_ms)
 
-    def _end(self, run: Run, outcome: str) -> None:
-        row, play = run.row, run.play
+    def _end_at(self, run: Run, end_ms: int) -> None:
+        run.end_ms = end_ms
+        runs = self._endings.get(end_ms)
+        if runs is None:
+            self._endings[end_ms] = [run]
+            heappush(self._moments, end_ms)
+        else:
+            runs.append(run)
+
+    def _end(self, run: Run) -> None:
+        row, play, outcome = run.row, run.play, run.outcome
         row.released_ms, row.outcome = self.now_ms, outcome
         del play.running[row.task]
         if play.checkpoints and row.task != MASTER:

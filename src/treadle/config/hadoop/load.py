@@ -30,6 +30,9 @@ def read_hadoop(sources: Sources | None, overrides: dict[str, str]) -> Settings:
 
     properties = sources.properties().overridden(keys)
     scheduler = _scheduler(sources, properties)
+    if sources.meant_for and sources.meant_for[1] != scheduler:
+        cause = f"would not be read, as {SCHEDULER_CLASS} names the {scheduler.title()} scheduler; change that too"
+        raise InputError(cause, sources.meant_for[0])
     if scheduler == "capacity":
         for key in elements:
             raise refusal(COMMAND_LINE, key, f"is for the Fair scheduler; this one's keys start with {CAPACITY}")

@@ -76,7 +76,7 @@ class Properties:
     def text(self, key: str, default: Default) -> str | Default:
         """The value with its variables expanded, and not trimmed."""
         self.asked.add(key)
-        return self._expanded(key) if key in self.values else default
+        return self.expanded(key) if key in self.values else default
 
     def trimmed(self, key: str, default: Default) -> str | Default:
         value = self.text(key, None)
@@ -126,7 +126,7 @@ class Properties:
         self.asked.add(key)
         self.warnings.append(str(refusal(self.origins.get(key), key, cause)))
 
-    def _expanded(self, key: str) -> str:
+    def expanded(self, key: str) -> str:
         value = self.values[key]
         for _ in range(MAX_SUBSTITUTIONS):
             match = _VARIABLE.search(value)

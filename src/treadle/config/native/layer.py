@@ -43,7 +43,7 @@ def toml_layer(text: str, path: Path) -> Layer:
 
 
 def override_layer(overrides: Mapping[str, str]) -> Layer:
-    """From dotted keys, of which a part may be quoted. A value in brackets or braces is TOML; any other is text."""
+    """From dotted keys, of which a part may be quoted. A value in brackets, braces or quotes is TOML."""
     values: dict[str, Any] = {}
     for key, text in overrides.items():
         *outer, last = [part.strip('"') for part in re.findall(r'"[^"]*"|[^.]+', key)]
@@ -55,9 +55,10 @@ def override_layer(overrides: Mapping[str, str]) -> Layer:
                 table[part] = {}
             table = table[part]
         try:
-            table[last] = tomllib.loads(f"value = {text}")["value"] if text.startswith(("[", "{")) else text
+            is_toml = text.lstrip().startswith(("[", "{", '"', "'"))
+            table[last] = tomllib.loads(f"value = {text}")["value"] if is_toml else text.strip()
         except (ValueError, RecursionError):
-            raise InputError(f"{text!r} is not a list or table of TOML", COMMAND_LINE.file, key) from None
+            raise InputError(f"{text!r} is not a list, table or string of TOML", COMMAND_LINE.file, key) from None
     return Layer(COMMAND_LINE.file, values)
 
 

@@ -11,6 +11,7 @@ from treadle.model.settings.manager import ManagerSettings
 from treadle.model.settings.node import NodeSettings
 from treadle.model.settings.replay import ReplaySettings
 from treadle.model.settings.scheduler import QueueSettings, SchedulerSettings
+from treadle.model.settings.snapshot import Snapshot
 from treadle.model.settings.yarn import YarnSettings
 
 
@@ -25,6 +26,7 @@ class Source(Struct, frozen=True):
     paths: tuple[str, ...] = ()
     overrides: tuple[str, ...] = ()
     groups: str | None = None
+    snapshot: Snapshot = field(default_factory=Snapshot)
 
 
 class Settings(Struct, frozen=True):
@@ -40,7 +42,7 @@ class Settings(Struct, frozen=True):
     capacity: CapacitySettings | None = None
     fair: FairSettings | None = None
 
-    source: Source = Source()
+    source: Source = field(default_factory=Source)
     origins: dict[str, Origin] = {}  # by key, as its file spells it
     warnings: tuple[str, ...] = ()
     approximations: tuple[str, ...] = ()  # why YARN mode would not be exact

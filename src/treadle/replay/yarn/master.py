@@ -31,6 +31,8 @@ class Master:
         self.seat: Container | None = None  # where it runs, if it needs a container
         self.start_ms = NEVER
         self.stay_until_ms = 0  # a session lasts this long, even with nothing to run
+        lifetime_ms: int | None = applicant.spec.lifetime_ms
+        self.expiry_ms: int = NEVER if lifetime_ms is None else job.recorded.submit_ms + lifetime_ms
         self.next_beat_ms = NEVER  # beats with no news are skipped
         self.granted: list[Container] = []  # since the last beat, as are the `ended`
         self.ended: list[tuple[int, int, bool]] = []  # request, task, and whether it ran to its end
@@ -46,7 +48,7 @@ class Master:
 
     def hear_of_ends(self) -> None:
         for request, task, done in self.ended:
-            if done:
+            if done and not self.applicant.spec.service:
                 self.done.add(task)
                 self.unfinished -= 1
             else:

@@ -3,20 +3,17 @@
 from msgspec.structs import replace
 
 from treadle.core.scheduler.beats.placer import BeatPlacer
-from treadle.model.errors import InputError
-from treadle.model.jobs import JobSpec
 from treadle.model.nodes import NodeSpec
 from treadle.model.resources import MILLI
 from treadle.model.settings import Settings
 from treadle.model.workload import Workload
 from treadle.replay.record import Progress, Record
+from treadle.replay.yarn.options import check_options
 from treadle.replay.yarn.world import World
 
 
 def yarn_world(settings: Settings, workload: Workload, progress: Progress) -> World:
-    for job in workload.jobs:
-        if feature := _beyond_yarn(job.spec):
-            raise InputError(f"job {job.spec.id} has {feature}, which YARN mode does not model; use --mode native")
+    check_options(workload.jobs)
     placer = _placer(settings)
     for node in workload.nodes:
         placer.ledger.join(_as_hadoop_sees(node, settings))
@@ -40,15 +37,3 @@ def _placer(settings: Settings) -> BeatPlacer:
 def _as_hadoop_sees(node: NodeSpec, settings: Settings) -> NodeSpec:
     whole_cpus = replace(node.resources, cpu_milli=node.resources.cpu_milli // MILLI * MILLI)
     return replace(node, resources=whole_cpus, labels=node.labels if settings.yarn.labels_enabled else ())
-
-
-def _beyond_yarn(spec: JobSpec) -> str:
-    if spec.gang:
-        return "a gang"
-    if spec.after:
-        return "a dependency"
-    if any(tasks.placement is not None for stage in spec.stages for tasks in stage):
-        return "a placement constraint"
-    if spec.master_label or any(tasks.task_label for stage in spec.stages for tasks in stage):
-        return "a label for only a part of it"
-    return ""

@@ -14,6 +14,7 @@ from treadle.model.settings.yarn import YarnSettings
 from treadle.replay.record import ContainerRow, JobRow, Progress, Record
 from treadle.replay.yarn.master import Master
 from treadle.replay.yarn.why import why_waiting
+from treadle.words.amounts import duration
 from treadle.words.reasons import explain
 
 PATIENCE_MS: Final = 600_000  # with nothing left to arrive or end, this long without a grant leaves the rest stuck
@@ -261,6 +262,9 @@ class World:
             self.rows[container.task].task = task
             self._end_after(container, durations_ms[task])
         master.granted.clear()
+        if now_ms >= master.expiry_ms:
+            self._expire(master)
+            return
         master.hear_of_ends()
         try:
             master.ask(now_ms)
@@ -276,6 +280,18 @@ class World:
         elif master.delayed:
             self._advance(master.delayed[-1][0])
             self._call(master, master.delayed[-1][0])
+        if master.expiry_ms < NEVER and master.job.finish_ms is None:
+            self._advance(master.expiry_ms)
+            self._call(master, master.expiry_ms)
+
+    def _expire(self, master: Master) -> None:
+        """As in native mode, reaching its lifetime is success for a service, and the end for any other job."""
+        spec = master.applicant.spec
+        if spec.service and master.start_ms < master.expiry_ms:
+            self._finish(master, "finished")
+        else:
+            master.job.message = f"it reached its lifetime of {duration(spec.lifetime_ms or 0)}"
+            self._finish(master, "failed")
 
     def _finish(self, master: Master, state: str) -> None:
         master.job.state, master.job.finish_ms = state, self.cluster.now_ms

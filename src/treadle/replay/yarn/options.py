@@ -1,0 +1,64 @@
+"""Which of a job's options YARN mode plays. One that is not listed here is refused, so that none is ignored."""
+
+from typing import Final
+
+from treadle.model.errors import InputError
+from treadle.model.jobs import JobSpec, Tasks
+from treadle.model.resources import Resources
+from treadle.model.workload import RecordedJob
+
+PLAYED: Final = (
+    {"id", "stages", "user", "queue", "name", "type", "groups", "priority", "label", "master", "delays_from_master"}
+    | {"lifetime_ms", "service"}
+    | {"count", "size", "kind", "places", "delay_ms"}  # of its tasks
+)
+# Hadoop has nothing like these, and a job runs without them. The summary names each.
+LEFT_OUT: Final = {"preemptible", "notice_ms", "grace_ms", "spread_devices"}
+_WORDS: Final = {
+    "gang": "a gang",
+    "per_node": "a gang",
+    "after": "a dependency",
+    "placement": "a placement constraint",
+    "master_label": "a label for only a part of it",
+    "task_label": "a label for only a part of it",
+    "time_limit_ms": "a time limit that a task outruns",
+    "proportional": "memory or CPUs that follow from its devices",
+    "gpu_memory_mib": "gpu_memory",
+}
+
+
+def check_options(jobs: list[RecordedJob]) -> None:
+    for job in jobs:
+        for name in _unplayed(job.spec):
+            if name not in LEFT_OUT and not _is_idle(name, job):
+                feature = _WORDS.get(name, name.removesuffix("_ms"))
+                raise InputError(f"job {job.spec.id} has {feature}, which YARN mode does not model; use --mode native")
+
+
+def options_left_out(jobs: list[RecordedJob]) -> list[str]:
+    return sorted({name.removesuffix("_ms") for job in jobs for name in _unplayed(job.spec) if name in LEFT_OUT})
+
+
+def _defaults(plain: JobSpec | Tasks) -> list[tuple[str, object]]:
+    return [(name, getattr(plain, name)) for name in plain.__struct_fields__ if name not in PLAYED]
+
+
+_OF_JOBS: Final = _defaults(JobSpec("", ()))
+_OF_TASKS: Final = _defaults(Tasks(0, Resources()))
+
+
+def _unplayed(spec: JobSpec) -> list[str]:
+    names = [name for name, default in _OF_JOBS if getattr(spec, name) != default]
+    for stage in spec.stages:
+        for tasks in stage:
+            names += [name for name, default in _OF_TASKS if getattr(tasks, name) != default]
+    return names
+
+
+def _is_idle(name: str, job: RecordedJob) -> bool:
+    """Whether the option could not have come into play, in either mode."""
+    if name in ("time_limit_ms", "requeue_on_timeout"):
+        return job.spec.time_limit_ms is None or max(job.durations_ms) <= job.spec.time_limit_ms
+    if name == "max_running":
+        return max([sum([tasks.count for tasks in stage]) for stage in job.spec.stages]) <= (job.spec.max_running or 0)
+    return name == "retries"  # no replayed task fails but by its time limit
