@@ -12,6 +12,7 @@ class Account:
         self.user = user
         self.quota = maximum
         self.max_jobs = max_jobs
+        self.set_by_name: list[str] = []  # the limits that are this user's own
         self.maximum: dict[str, int] = {}  # the quota, on today's cluster
         self.used = Amount()
         self.masters = Amount()
@@ -56,6 +57,8 @@ class Account:
         return None
 
     def setting(self, key: str) -> str:
+        if key in self.set_by_name:
+            return f"queues.{self.path}.{key}_by_user.{self.user}"
         return f"queues.{self.path}.{'' if self.user is None else 'user_'}{key}"
 
     def _limited(self, key: str, resource: str, used: int, asked: int, limit: int) -> Limited:

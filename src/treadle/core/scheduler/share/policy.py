@@ -83,7 +83,7 @@ class SharePolicy(Policy):
         accounts = []
         for each in queue.lineage:
             each.jobs += 1
-            if each is queue or each.settings.user_maximum or each.settings.user_max_running_jobs is not None:
+            if each is queue or each.limits_user(applicant.user):
                 accounts.append(self._member(each, applicant.user).account)
             accounts.append(each.account)
         self._tabs[applicant] = Tab(queue, member, seat, accounts)

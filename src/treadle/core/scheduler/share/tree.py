@@ -42,6 +42,11 @@ class Queue(Turn):
         self.tier = 0 if filled < 1.0 else 1
         self.standing = filled if filled < 1.0 else self.scales.share(self.account) / self.weight
 
+    def limits_user(self, user: str) -> bool:
+        settings = self.settings
+        named = user in settings.maximum_by_user or user in settings.max_running_jobs_by_user
+        return named or settings.user_maximum is not None or settings.user_max_running_jobs is not None
+
     def filled(self, amount: Amount) -> float:
         """The largest part that this is of anything in its guarantee."""
         return max([float(amount.get(resource)) / float(due) for resource, due in self.guarantee.items()])
@@ -51,7 +56,14 @@ class Member:
     """One user in one queue."""
 
     def __init__(self, queue: Queue, user: str) -> None:
-        self.account = Account(queue.path, user, queue.settings.user_maximum, queue.settings.user_max_running_jobs)
+        settings = queue.settings
+        maximum = settings.maximum_by_user.get(user, settings.user_maximum)
+        max_jobs = settings.max_running_jobs_by_user.get(user, settings.user_max_running_jobs)
+        self.account = Account(queue.path, user, maximum, max_jobs)
+        if user in settings.maximum_by_user:
+            self.account.set_by_name.append("maximum")
+        if user in settings.max_running_jobs_by_user:
+            self.account.set_by_name.append("max_running_jobs")
         self.seats: dict[int, Seat] = {}  # by priority
 
 
