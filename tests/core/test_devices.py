@@ -58,6 +58,19 @@ def test_a_failed_device_sends_its_task_elsewhere_and_returns_when_it_recovers(c
     assert ids(rig, "next") == [["0"]]
 
 
+def test_a_draining_device_keeps_its_task_and_takes_no_other(cluster):
+    spec = with_gpus("n0", 40)
+    rig = cluster(spec)
+    rig.submit("job", tasks(1, "1G, 1 cpu, 0.5 gpu"))
+    draining = replace(spec.devices[0], healthy=False, draining=True)
+    rig.tell(events.NodeUp(replace(spec, devices=(draining,))))
+    rig.run(1)
+    rig.submit("next", tasks(1, "1G, 1 cpu, 0.5 gpu"))
+    assert (rig.stops("job"), ids(rig, "job"), ids(rig, "next")) == ([], [["0"]], [])
+    rig.tell(events.NodeUp(replace(spec, devices=(replace(draining, draining=False),))))
+    assert rig.stops("job") == [(1, "device")]
+
+
 def test_a_job_that_only_an_outsiders_device_holds_up_is_told_so(cluster):
     spec = with_gpus("n0", 40, 40)
     rig = cluster(replace(spec, devices=(replace(spec.devices[0], outside_user="eve"), spec.devices[1])))

@@ -30,7 +30,7 @@ class Machines:
             self._write_attributes(spec.name)
         present = len(devices_of(spec)) if site.node.containers else 0
         for container in _in_order(site):
-            if any(unit.index >= present or not unit.device.healthy for unit in container.units):
+            if any(unit.index >= present or unit.device.failed for unit in container.units):
                 self._runner.evict(container, "device")
 
     def down(self, name: str) -> None:
