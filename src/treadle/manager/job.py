@@ -29,6 +29,7 @@ class Job:
         self.fact = fact
         self.tally = tally
         self._submission_parts = tuple(map(_shared, _SETTING.split(encoded_submission, maxsplit=1)))
+        self.submission_bytes = len(encoded_submission.encode())
         self.tasks: dict[int, TaskFact] = {}
         self.runs: list[Run] = []  # in order of starting
         self.latest: dict[int, Run] = {}  # by task

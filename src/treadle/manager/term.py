@@ -77,8 +77,10 @@ class Manager:
         self.agents = Agents(self)
         self.resend_keys: dict[str, str] = {}  # the jobs of submissions that may not be stored yet
         self.live_counts: defaultdict[str, int] = defaultdict(int)  # of jobs, by user
+        self.live_bytes: defaultdict[str, int] = defaultdict(int)  # of their submissions
         for job in jobs.values():
             self.live_counts[job.fact.spec.user] += 1
+            self.live_bytes[job.fact.spec.user] += job.submission_bytes
         self._id_pace = Pace("new jobs")
         self._alarm: asyncio.TimerHandle | None = None
         self._alarm_ms: int | None = None
@@ -193,6 +195,7 @@ class Manager:
             before, was_live = job.fact, bool(job.fact.queue) and not job.ended
             job.set_fact(fact)
             self.live_counts[fact.spec.user] += (not job.ended) - was_live
+            self.live_bytes[fact.spec.user] += ((not job.ended) - was_live) * job.submission_bytes
             for notice in notices.of_job(job, before):
                 self.notify(notice)
             if job.ended and fact.spec.open:

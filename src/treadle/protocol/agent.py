@@ -142,6 +142,7 @@ class Launch(Message, frozen=True):
     port_variables: tuple[str, ...] = ()  # if any: find one free port, set each of these to it, and report it
     stdout: str = ""  # a file of the user's to append to; empty is the container's own log
     stderr: str = ""  # may be the same file
+    shared_files: tuple[str, ...] = ()  # those of the two that other tasks append to as well
     aside: bytes = b""  # for the node's extension
 
 

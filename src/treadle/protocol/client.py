@@ -201,6 +201,7 @@ class WriteSession(Request[bool], frozen=True):
     data: bytes = b""
     close: bool = False
     window: Window | None = None
+    attempt: Amount | None = None  # whose input this is, as each reads it from the start; refused once it has ended
 
 
 # Nodes and queues.

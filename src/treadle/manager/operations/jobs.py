@@ -155,8 +155,9 @@ async def retry(manager: Manager, caller: Caller, request: Retry) -> views.Job:
     job = await find_own(manager, caller, request.job)
     if not job.ended:
         raise Refused(f"job {job.id} has not ended")
-    if job.submission.program.stdin == "terminal":
-        raise Refused(f"job {job.id} needs its terminal; run it afresh")
+    if (stdin := job.submission.program.stdin) != "none":
+        needed = "its terminal" if stdin == "terminal" else "the input that `treadle run` gave it"
+        raise Refused(f"job {job.id} needs {needed}; run it afresh")
     storing_its_end = job.id in manager.jobs
     manager.jobs[job.id] = job
     try:

@@ -23,6 +23,7 @@ class ManagerSettings(Struct, frozen=True):
     default_size: Resources = Resources(1024, MILLI)  # of a task that asks for no GPU
     max_tasks: Positive = 100_000  # in one job
     max_user_jobs: Positive = 100_000  # waiting and running
+    max_user_submissions_mib: Positive = 1024  # of the scripts, arguments and variables of one user's unfinished jobs
     requests_per_second: Positive = 1000  # from one user, who may also spend ten seconds' worth at once
     why_time_ms: Positive = 6000  # for trying remedies; with a standby, clients wait only 8 s for any answer
 
