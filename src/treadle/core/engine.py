@@ -138,7 +138,7 @@ class Core:
         self._runner.touched.clear()
         if floor.keeper.rewritten:
             for request in floor.keeper.rewritten:
-                journal.write(Gone(request.key(), ReservationFact.__name__))
+                journal.write(Gone(request.key(), ReservationFact.tag()))
             for request, reservation in floor.keeper.reservations.items():
                 if request in floor.keeper.rewritten:
                     slots = tuple([(site.node.name, claim.slots) for site, claim in reservation.claims.items()])

@@ -9,7 +9,7 @@ from treadle.core.scheduler.native.sites import Site
 from treadle.core.scheduler.records import NEVER, Container, devices_of
 from treadle.model.attributes import AttributeWrite
 from treadle.model.errors import Refused, nearest_hint
-from treadle.model.facts import AttributesFact, Gone, NodeFact
+from treadle.model.facts import AttributesFact, BookingFact, Gone, NodeFact
 from treadle.model.nodes import Booking, NodeSpec
 from treadle.words.text import counted
 
@@ -51,7 +51,7 @@ class Machines:
         for booked in self._floor.keeper.bookings_on(site):
             raise Refused(f"{name} is in the booking {booked.booking.id}; cancel that first")
         self._floor.remove(site)
-        self._journal.write(Gone(name, NodeFact.__name__))
+        self._journal.write(Gone(name, NodeFact.tag()))
 
     def write(self, write: AttributeWrite) -> None:
         for host in self._floor.layout.attributes.apply(write):
@@ -70,7 +70,7 @@ class Machines:
         if booking not in self.calendar.facts:
             raise Refused(f"there is no booking {booking}")
         self.calendar.remove(booking)
-        self._journal.write(Gone(booking, "BookingFact"))
+        self._journal.write(Gone(booking, BookingFact.tag()))
 
     def keep_bookings(self) -> None:
         """Forgets those that are over, and evicts in time what would be in the way of the others."""
@@ -104,7 +104,7 @@ class Machines:
     def _write_attributes(self, host: str) -> None:
         if self._journal.kept:
             held = self._floor.layout.attributes.of(host)
-            self._journal.write(AttributesFact(host, held) if held else Gone(host, AttributesFact.__name__))
+            self._journal.write(AttributesFact(host, held) if held else Gone(host, AttributesFact.tag()))
 
 
 def _in_order(site: Site) -> list[Container]:

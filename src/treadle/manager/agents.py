@@ -84,6 +84,7 @@ class Agents:
                 attempt = Attempt(decision.job, decision.task, decision.attempt)
                 devices = tuple([(device.kind, device.id) for device in decision.devices])
                 run = Run(attempt, decision.node, decision.size, devices, manager.handled_ms)
+                run.queue = manager.jobs[decision.job].fact.queue
                 self.running[run.node][attempt] = run
                 manager.jobs[decision.job].add_run(run)
                 started.setdefault(manager.jobs[decision.job], []).append(run)

@@ -69,7 +69,7 @@ class Manager:
         self.in_charge = site.store.database.in_charge
         self._records: defaultdict[str, dict[str, Any]] = defaultdict(dict)
         for record in records:
-            self._records[type(record).__name__][record.key] = record
+            self._records[record.tag()][record.key] = record
         self.counters = self.records(Counters).get("") or Counters("", secrets.token_hex(8))
         self.handled_ms = max(self.counters.now_ms, time.time_ns() // 10**6)  # the core's latest moment
         self._clock_offset_ms = self.handled_ms - time.monotonic_ns() // 10**6
@@ -176,7 +176,7 @@ class Manager:
                 changed.setdefault(fact.job)
             elif isinstance(fact, JobFact):
                 changed[fact.key] = fact
-            elif isinstance(fact, Gone) and fact.of == TaskFact.__name__:
+            elif isinstance(fact, Gone) and fact.of == TaskFact.tag():
                 job_id, _, task = fact.key.rpartition("/")
                 self.jobs[job_id].set_task(int(task), None)
                 batch.delete_task(job_id, int(task))
@@ -194,6 +194,11 @@ class Manager:
         if fact:
             before, was_live = job.fact, bool(job.fact.queue) and not job.ended
             job.set_fact(fact)
+            if fact.queue != before.queue:
+                for run in job.latest.values():
+                    if run.finish_ms is None:
+                        run.move(fact.queue, self.handled_ms)
+                        self.journal.batch.put_run(run)
             self.live_counts[fact.spec.user] += (not job.ended) - was_live
             self.live_bytes[fact.spec.user] += ((not job.ended) - was_live) * job.submission_bytes
             for notice in notices.of_job(job, before):
@@ -221,16 +226,16 @@ class Manager:
     # Records: every fact that is not about a job, and the manager's own.
 
     def records(self, kind: type[Kind]) -> Mapping[str, Kind]:
-        return self._records[kind.__name__]
+        return self._records[kind.tag()]
 
     def keep(self, record: Record) -> None:
-        kept = self._records[type(record).__name__]
+        kept = self._records[record.tag()]
         if kept.get(record.key) != record:
             kept[record.key] = record
             self.journal.batch.put_record(record)
 
     def drop(self, kind: type[Keyed], key: str) -> None:
-        self._drop(kind.__name__, key)
+        self._drop(kind.tag(), key)
 
     def _drop(self, kind: str, key: str) -> None:
         self._records[kind].pop(key, None)

@@ -127,7 +127,7 @@ class Pong(Message, frozen=True):
     number: int
 
 
-class Launch(Message, frozen=True):
+class Launch(Message, frozen=True, tag="Launch"):
     """Starts a container, unless the agent knows it already. One that cannot start is reported as ended."""
 
     attempt: Attempt
