@@ -29,6 +29,8 @@ class Exit(Struct, frozen=True, omit_defaults=True):
     message: str = ""  # what the code does not say, to follow 'it' or 'task 3': 'ran out of memory'
     mishap: bool = False  # the node's fault, so the task is tried again for free
     ago_ms: int = 0  # how long before this report it ended
+    unstarted: bool = False  # the node lacked its folder, output or program, which another node may have
+    undisturbed: bool = False  # it ended before any `Warn` or `Stop` had reached it
 
 
 class Message(Struct, frozen=True, tag=True, omit_defaults=True):
@@ -54,6 +56,7 @@ class Report(Message, frozen=True):
     exit: Exit | None = None  # None while it runs
     port: int | None = None
     usage: Usage = field(default_factory=Usage)
+    ran_ms: int | None = None  # so far, by its node's clock, without the time that it was frozen
 
 
 class Hello(Message, frozen=True):
@@ -65,6 +68,9 @@ class Hello(Message, frozen=True):
     cluster: str = ""  # from the last `Welcome` that it ever had
     epoch: int = 0
     problems: tuple[str, ...] = ()  # of its device plugins
+    installation: str = ""  # the same after a reboot, and different for a copy of the agent's home
+    boot: str = ""  # the same for all that share a kernel, and so a clock
+    wall_ms: int = 0  # the time by that clock
 
 
 class NodeChanged(Message, frozen=True):
@@ -76,6 +82,10 @@ class Unfit(Message, frozen=True):
     """Asks to be drained: the health script failed, launches keep failing, or a process will not die."""
 
     reason: str
+
+
+class Leaving(Message, frozen=True):
+    """Its machine is shutting down, and takes no more work until its next `Hello`."""
 
 
 class Ping(Message, frozen=True):
@@ -113,6 +123,8 @@ class Welcome(Message, frozen=True):
     lease_ms: int
     ping_ms: int  # ping this often, and dial again (the next address first) when a `Pong` is this late
     drained: bool = False
+    abandoned: tuple[Attempt, ...] = ()  # of those in `Hello`: they may run elsewhere by now, so kill them first
+    managers: int = 0  # how many could take charge
 
 
 class Rejected(Message, frozen=True):
@@ -147,9 +159,10 @@ class Launch(Message, frozen=True, tag="Launch"):
 
 
 class Warn(Message, frozen=True):
-    """Sends the program's `warn_signal`, once."""
+    """Sends the program's `warn_signal`, once for each number."""
 
     attempt: Attempt
+    number: int = 0
 
 
 class Stop(Message, frozen=True):
@@ -216,7 +229,7 @@ class Enter(Call, frozen=True):
     window: Window | None = None
 
 
-FromAgent = Hello | Report | NodeChanged | Unfit | Ping | Output | Done | Aside
+FromAgent = Hello | Report | NodeChanged | Unfit | Leaving | Ping | Output | Done | Aside
 FromManager = Welcome | Rejected | Pong | Launch | Warn | Stop | Noted | Drained | Look | Read | Write | Enter | Aside
 
 encode = msgpack.Encoder().encode
