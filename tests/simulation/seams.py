@@ -1,0 +1,198 @@
+"""Every place at which Treadle's code meets the simulation. All else is the real thing, on real files."""
+
+import errno
+import grp
+import os
+import pwd
+import random
+import secrets
+import sys
+import time
+from asyncio import Event, get_running_loop
+from collections import defaultdict
+from functools import partial
+from pathlib import Path
+from signal import SIGKILL
+from types import SimpleNamespace
+
+from aiohttp import web
+
+from tests.simulation.clock import timeline
+from tests.simulation.machines import Process, Script, Wrapper
+from tests.simulation.network import Server, Session, Stream
+from treadle.agent import attributes, children, container, folder, kernel, limits, warden
+from treadle.agent.isolation import cgroups, choice, family
+from treadle.devices import registry
+from treadle.manager import daemon, store
+from treadle.manager.operations import why
+from treadle.protocol import dial
+from treadle.protocol.address import ManagerAddress
+
+DAEMONS_UID = 500
+ADDRESS = ManagerAddress(("https://head:7473",))
+
+
+def here():
+    return timeline.process.machine
+
+
+def install(cluster, seed):
+    """For good: each seed has an operating-system process to itself."""
+    _clocks()
+    _chance(random.Random(seed))
+    _accounts(cluster.users)
+    _processes()
+    _cgroups(cluster.has_cgroups)
+    _disks(cluster.database)
+    _sockets(cluster.network, cluster.head)
+    _hardware()
+
+
+def _swap(real, fake):
+    """Replaces a function or class wherever Treadle has imported it."""
+    for name, module in list(sys.modules.items()):
+        if name.startswith("treadle.") and vars(module).get(real.__name__) is real:
+            setattr(module, real.__name__, fake)
+
+
+def _clocks():
+    time.monotonic_ns = time.clock_gettime_ns = lambda *clock: here().uptime_us() * 1000
+    time.monotonic = time.clock_gettime = lambda *clock: here().uptime_us() / 1e6
+    time.time_ns = lambda: here().wall_ns()
+    time.time = lambda: here().wall_ns() / 1e9
+    time.sleep = lambda duration_s: timeline.process.sleep(duration_s)
+    why.LOOK_EVERY_S = 20  # it only gathers figures, and at its own pace would be a third of the simulation's work
+
+
+def _chance(rng):
+    random.seed(rng.random())
+    secrets.token_hex = lambda count=32: rng.randbytes(count).hex()
+    secrets.randbelow = rng.randrange
+    container.Container.__hash__ = lambda self: hash(self.launch.attempt)
+
+
+def _accounts(users):
+    def by_name(name):
+        return pwd.struct_passwd((name, "", users[name], users[name], "", "/", "/bin/sh"))
+
+    pwd.getpwnam = by_name
+    pwd.getpwuid = lambda uid: by_name({number: name for name, number in users.items()}[uid])
+    os.getgrouplist = lambda name, gid: []
+    grp.getgrgid = {}.__getitem__
+    os.geteuid = os.getegid = lambda: DAEMONS_UID
+
+
+def _processes():
+    def spawn(argv, files, env=None):
+        if here().defect == "no fork" and "treadle.agent.warden" not in argv:
+            raise OSError(errno.EAGAIN, os.strerror(errno.EAGAIN))
+        if "treadle.agent.warden" in argv:
+            process = Script(here(), warden.main, *argv[argv.index("treadle.agent.warden") + 1 :])
+            process.inherit(files[3])
+        elif any(word.endswith("wrapper.sh") for word in argv):
+            process = Wrapper(here(), argv, files)
+        else:  # one that relays output, or holds a named pipe open
+            process = Process(here())
+            for path in filter(lambda file: isinstance(file, str), files.values()):
+                os.open(path, os.O_RDWR)
+            timeline.after(0.001, process.exit, 0)
+        return process.pid
+
+    def find(pid):
+        if pid not in here().processes:
+            raise ProcessLookupError
+        return here().processes[pid]
+
+    def watch(self, pid):
+        process, watcher, loop = find(pid), timeline.process, get_running_loop()
+        self.pid, self.code, self.cpu_ms, self.gone = pid, None, None, Event()
+
+        def reap():
+            self.code = process.code if process.parent is watcher else None
+            self.gone.set()
+
+        process.on_exit.append(partial(loop.call_soon, reap))
+
+    _swap(children.spawn, spawn)
+    children.Watched.__init__ = watch
+    os.kill = os.killpg = lambda pid, number: find(pid).signal(number)
+    family.Family.pids = lambda self, census=None: [
+        pid for pid, process in here().processes.items() if f"{family.MARK}={process.mark}\0".encode() == self._mark
+    ]
+
+
+def _cgroups(available):
+    """Version 2. The folders are real, and their files are not."""
+
+    def read(path):
+        cgroup, name = os.path.split(path)
+        if name == "cgroup.procs":
+            return "\n".join(str(process.pid) for process in here().members(cgroup))
+        frozen = int(cgroup in here().frozen_cgroups)
+        return {"cgroup.freeze": f"{frozen}\n", "cgroup.events": f"frozen {frozen}\n"}.get(name, "")
+
+    def write(path, value):
+        cgroup, name = os.path.split(path)
+        Path(cgroup).stat()
+        if name == "cgroup.freeze":
+            here().freeze(cgroup, bool(int(value)))
+        for process in here().members(cgroup) if name == "cgroup.kill" else ():
+            process.signal(SIGKILL)
+
+    def rmdir(path, real=os.rmdir, **options):
+        if here().members(path):
+            raise OSError(errno.EBUSY, os.strerror(errno.EBUSY))
+        real(path, **options)
+
+    def choose(*wishes):
+        parents = {cgroups.UNIFIED: str(here().cgroup_root)}
+        return choice.Isolation("cgroup v2", choice.EVERYTHING, parents) if available else choice.Isolation("advisory")
+
+    cgroups._read, cgroups._write, os.rmdir = read, write, rmdir
+    _swap(choice.choose, choose)
+
+
+def _disks(database):
+    """A full disk has no block for a new folder or an empty file. A line still fits in a file's last block."""
+
+    def require_room():
+        if here().disk_full:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    def mkdir(path, *arguments, real=os.mkdir, **options):
+        if "/node/" in str(path) and not Path(path).exists():
+            require_room()
+        real(path, *arguments, **options)
+
+    def append(self, name, data, real=folder.Folder.append):
+        if not Path(self / name).exists():
+            require_room()
+        real(self, name, data)
+        os.utime(self / name, ns=(time.time_ns(),) * 2)
+
+    os.mkdir, folder.Folder.append = mkdir, append
+    _swap(store.database_at, lambda url, home: database(home / store.FILE))
+
+
+def _sockets(network, head):
+    async def listen(runner, site):
+        site.host, site.address = head.name, ADDRESS
+
+    def unix_site(runner, path, **options):
+        async def start():
+            Path(path).touch()
+
+        return SimpleNamespace(start=start)
+
+    _swap(dial.open_session, partial(Session, network, head))
+    daemon._listen_for_machines = listen
+    web.AppRunner, web.UnixSite = Server, unix_site
+    web.WebSocketResponse, web.StreamResponse = partial(Stream, 101), partial(Stream, 200)
+
+
+def _hardware():
+    _swap(registry.plugins, lambda *settings: [])
+    _swap(attributes.discover, lambda: ())
+    _swap(cgroups.outer_limits, lambda: ([], []))
+    _swap(limits.raise_limits, lambda: None)
+    kernel.FileWatcher.__init__ = lambda self: vars(self).update(_descriptor=-1, _waiting=defaultdict(set))
