@@ -40,7 +40,7 @@ class Bench(ExitStack):
         self.home = self.machine.home / "node"
         (self.machine.home / CLUSTER_MARK).touch()
         self.lease_ms, self.epoch, self.answers_pings = lease_ms, 1, True
-        self.heard, self.launched = [], []
+        self.heard, self.launched, self.abandoned = [], [], ()
         self._news, self._numbers = threading.Condition(), count(1)
         self._loop = asyncio.new_event_loop()
         self._socket = None
@@ -150,7 +150,7 @@ class Bench(ExitStack):
 
     def _answer(self, message):
         if isinstance(message, agent.Hello) and self.answers_pings:
-            return [agent.Welcome("bench", self.epoch, self.lease_ms, 200)]
+            return [agent.Welcome("bench", self.epoch, self.lease_ms, 200, abandoned=self.abandoned)]
         return [agent.Pong(message.number)] if isinstance(message, agent.Ping) and self.answers_pings else []
 
     def _do(self, work):

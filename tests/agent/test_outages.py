@@ -5,12 +5,11 @@ import shutil
 import signal
 import subprocess
 import time
-from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
 
-from tests.live.rig import alive, until, written
+from tests.live.rig import alive, frozen, until, written
 from treadle.protocol import agent
 from treadle.protocol.program import Window
 
@@ -87,26 +86,48 @@ def test_a_task_that_went_down_with_its_machine_is_a_mishap(make_bench):
 @pytest.mark.parametrize(
     ("isolation", "outage"), [("none", "dead"), ("cgroup-v1", "paused"), ("none", "unanswered"), ("none", "no warden")]
 )
-def test_the_lease_is_enforced(make_bench, isolation, outage):
+def test_tasks_freeze_when_the_lease_ends_and_those_still_wanted_thaw(make_bench, isolation, outage):
     bench = make_bench(isolation=isolation, lease_ms=3000)
-    leased = bench.launch("trap '' TERM; setsid sleep 600 & echo $$ $! >leased; sleep 600")
+    wanted = bench.launch("setsid sleep 600 & echo $$ $! >wanted; until [ -e go ]; do sleep .05; done")
+    given_up = bench.launch("echo $$ >given-up; until [ -e go ]; do sleep .05; done; touch twice")
     bench.launch("echo $$ >free; sleep 600", keep_running=True)
-    pids, free = written(bench.work / "leased").split(), written(bench.work / "free")
+    pids = [*written(bench.work / "wanted").split(), written(bench.work / "given-up")]
+    free = written(bench.work / "free")
     if outage == "no warden":
         os.kill(int(first := written(bench.home / "warden")), signal.SIGKILL)
         until(lambda: written(bench.home / "warden") != first)
-    assert all(map(alive, pids))
     if outage == "unanswered":
         bench.answers_pings = False
     else:
         bench.machine.send("agent", signal.SIGSTOP if outage == "paused" else signal.SIGKILL)
-    until(lambda: not any(map(alive, pids)))
-    until(lambda: len({Path(path).name for path in bench.cgroups()}) == (isolation != "none"))
-    assert alive(free)
+    until(lambda: all(map(frozen, pids)))
+    assert alive(free) and not frozen(free)
+
+    (bench.work / "go").touch()
+    bench.kill_agent()
+    bench.answers_pings, bench.abandoned = True, (given_up,)
+    bench.start()
+    assert (bench.end(wanted).exit.code, bench.end(given_up).exit.mishap) == (0, True)
+    assert not (bench.work / "twice").exists()
+
+
+def test_the_time_that_a_task_was_frozen_is_not_time_that_it_ran(make_bench):
+    bench = make_bench(lease_ms=1000)
+    attempt = bench.launch("echo $$ >pid; until [ -e go ]; do sleep .05; done; exit 3")
+    pid = written(bench.work / "pid")
+    bench.answers_pings = False
+    until(lambda: frozen(pid))
+    ages_ms = []
+    for _ in range(2):
+        bench.kill_agent()
+        ages_ms.append(bench.start().hello.containers[0].ran_ms)
+    assert 0 < ages_ms[0] == ages_ms[1]
+
+    (bench.work / "go").touch()
     bench.kill_agent()
     bench.answers_pings = True
-    exit = bench.start().end(leased).exit
-    assert (exit.mishap, exit.message) == (True, "was killed when its node's lease ran out")
+    exit = bench.start().end(attempt).exit
+    assert (exit.mishap, exit.message) == (True, "exited with code 3 just after it was thawed")
 
 
 def test_a_launch_that_waited_out_the_lease_starts_nothing(make_bench):
@@ -115,9 +136,22 @@ def test_a_launch_that_waited_out_the_lease_starts_nothing(make_bench):
     bench.machine.send("agent", signal.SIGSTOP)
     attempt = bench.launch("touch ran")
     time.sleep(1.3)
+    bench.heard.clear()
     bench.machine.send("agent", signal.SIGCONT)
-    assert bench.end(attempt).exit.mishap
+    assert attempt not in [report.attempt for report in bench.hear(agent.Hello).containers]
     assert not (bench.work / "ran").exists()
+
+
+def test_each_warning_is_sent_once_and_only_an_undisturbed_end_says_so(bench):
+    attempt = bench.launch("trap 'echo warned' USR1; echo up; until [ -e go ]; do sleep .05; done", warn_signal=10)
+    bench.output(attempt, until_text="up")
+    for number in (0, 1):
+        bench.send(agent.Warn(attempt, number), agent.Warn(attempt, number))
+        bench.output(attempt, until_text="warned\n" * (number + 1))
+    (bench.work / "go").touch()
+    assert not bench.end(attempt).exit.undisturbed
+    assert bench.output(attempt).count("warned") == 2
+    assert bench.run("true")[0].undisturbed
 
 
 def test_a_deposed_manager_is_left(make_bench):

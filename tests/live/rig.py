@@ -45,6 +45,14 @@ def alive(pid):
     return False
 
 
+def frozen(pid):
+    """Stopped by a signal, or held by cgroup v2's freezer."""
+    cgroup = Path(f"/proc/{pid}/cgroup").read_text().rpartition("0::")[2].strip()
+    events = [Path(f"/sys/fs/cgroup{mount}{cgroup}/cgroup.events") for mount in ("", "/unified")]
+    held = any("frozen 1" in file.read_text() for file in events if file.exists())
+    return held or psutil.Process(int(pid)).status() == psutil.STATUS_STOPPED
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]

@@ -11,6 +11,7 @@ from contextlib import suppress
 
 import msgspec
 
+from treadle.agent.expiry import awake_ms, ran_ms
 from treadle.agent.folder import Folder
 from treadle.agent.isolation import images
 from treadle.agent.isolation.cgroups import Cgroup
@@ -21,7 +22,7 @@ from treadle.agent.logs import trim
 from treadle.agent.meter import Meter
 from treadle.agent.process import Process
 from treadle.agent.record import Record
-from treadle.agent.verdict import LAPSED, verdict
+from treadle.agent.verdict import verdict
 from treadle.agent.visit import Visit
 from treadle.model.errors import InputError, Refused, TreadleError
 from treadle.protocol.agent import Enter, Exit, Launch, Report
@@ -51,13 +52,15 @@ class Container:
         self._visits: dict[int, Visit] = {}  # by session
         self._outcome: Exit | None = None
         self._ended_at = 0.0
-        self._warned = False
+        self._warning: int | None = None  # the number of the latest
+        self._disturbed = False
         self._kill_at = math.inf
         self._stopper: asyncio.Task[None] | None = None
 
     def report(self) -> Report:
         exit = self.exit and msgspec.structs.replace(self.exit, ago_ms=round((time.time() - self._ended_at) * 1000))
-        return Report(self.launch.attempt, exit, self.record.port if self.record else None, self.meter.usage)
+        ran = None if exit else ran_ms(self.folder.lines()) if self.process else 0
+        return Report(self.launch.attempt, exit, self.record.port if self.record else None, self.meter.usage, ran)
 
     # Beginning.
 
@@ -66,11 +69,12 @@ class Container:
             self._take(record := await self._launcher.prepare(self.launch))
             self.folder.make()
             record.save(self.folder)
-            if lease.lapsed and not self.launch.program.keep_running:
-                self._outcome = LAPSED
-            elif self._kill_at < math.inf:
+            while lease.lapsed and not self.launch.program.keep_running and self._kill_at == math.inf:
+                await asyncio.sleep(SLOWEST_LOOK_S)
+            if self._kill_at < math.inf:
                 self._outcome = Exit(None, "was stopped before it began")
             else:
+                self.folder.note("began", awake_ms())
                 self.process = self._launcher.start(record, self.folder)
         except Refused as error:
             self._outcome = Exit(None, str(error), mishap=True)
@@ -88,7 +92,8 @@ class Container:
         status = self.folder.lines()
         if "released" not in status:
             self._launcher.adopt(record)
-        self._warned = "warned" in status
+        self._warning = int(status["warned"] or 0) if "warned" in status else None
+        self._disturbed = "disturbed" in status or "began" not in status
         if {"exit", "report"} & set(status):
             self._ended_at = os.stat(self.folder / "status").st_mtime
         if "report" in status:
@@ -125,19 +130,33 @@ class Container:
     def _metered(self) -> Cgroup | None:
         return None if self.record and self.record.engine and images.has_own_cgroup(self.record) else self._cgroup
 
-    async def warn(self) -> None:
+    async def warn(self, warning: int) -> None:
         """A shell that is not ready for the signal would die of it, so it goes to those that are, if any."""
         await self.settled.wait()
-        if (number := self.launch.program.warn_signal) and not self._warned and not self.exit:
-            self._warned = True
-            self.folder.note("warned")
+        if (number := self.launch.program.warn_signal) and self._warning != warning and not self.exit:
+            self._warning = warning
+            self._disturb()
+            self.folder.note("warned", warning)
             pids = self.pids()
             send([pid for pid in pids if expects(pid, number)] or pids, number)
 
     def stop(self, grace_s: float) -> None:
         self._kill_at = min(self._kill_at, time.monotonic() + grace_s)
         if self.process and not self.process.over and not self._stopper:
+            self._disturb()
             self._stopper = asyncio.create_task(self._empty(self.process))
+
+    def abandon(self) -> None:
+        """Its task may have started elsewhere, so it must be dead before anything is thawed."""
+        if self.process and self.process.running:
+            self.folder.note("lapsed")
+        self.stop(0)
+        send(self.pids(), signal.SIGKILL)
+
+    def _disturb(self) -> None:
+        if self.process and self.process.running and not self._disturbed:
+            self._disturbed = True
+            self.folder.note("disturbed")
 
     async def _empty(self, process: Process) -> None:
         """Asks every process to end, and kills those that outstay the grace."""
@@ -187,7 +206,7 @@ class Container:
         if process := self.process:
             await process.wait()
             # A warning may have ended a shell, whose program is still saving its state. A `Stop` will follow.
-            while self._warned and not self._stopper and self.pids():
+            while self._warning is not None and not self._stopper and self.pids():
                 await asyncio.sleep(SLOWEST_LOOK_S)
             if not self._stopper and self.pids():
                 self.stop(LEFTOVER_GRACE_S)
@@ -199,7 +218,8 @@ class Container:
             self.meter.close(self._metered(), process.wrapper.cpu_ms if process.wrapper else None)
         if not self._outcome:
             assert self.record and process
-            self._outcome = verdict(self.record, process, stopped=self._kill_at < math.inf)
+            outcome = verdict(self.record, process, stopped=self._kill_at < math.inf)
+            self._outcome = msgspec.structs.replace(outcome, undisturbed=not self._disturbed)
             self.fault = self.folder.lines().get("fault", "") if self._outcome.mishap else ""
         self._ended_at = self._ended_at or time.time()
         self.folder.note("report", msgspec.json.encode((self._outcome, self.meter.usage)).decode())

@@ -1,6 +1,8 @@
-"""Kills a node's tasks when its lease has ended, knowing them only from their folders."""
+"""Freezes a node's tasks while its lease is over, and thaws them when it is renewed. It knows only their folders."""
 
 import signal
+import time
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from pathlib import Path
 
@@ -8,32 +10,75 @@ from treadle.agent.folder import Folder
 from treadle.agent.isolation.cgroups import Cgroup
 from treadle.agent.isolation.family import Family, send
 from treadle.agent.record import Record
+from treadle.agent.warden import lease_end_ms, uptime_ms
+
+
+def awake_ms() -> int:
+    """The clock of a container's `began`, `frozen` and `thawed` notes. It stands still while the machine sleeps."""
+    return time.monotonic_ns() // 10**6
+
+
+def ran_ms(status: Mapping[str, str]) -> int | None:
+    if "began" not in status:
+        return None
+    return int(status.get("frozen") or awake_ms()) - int(status["began"]) - int(status.get("paused", 0))
+
+
+def any_frozen(home: str) -> bool:
+    return any(folder.lines().get("frozen") for _, folder in _leased(home))
 
 
 def enforce(home: str) -> bool:
-    """Kills whatever holds a lease, and returns whether there was any."""
-    found = False
-    for path in Path(home, "containers").glob("*"):
-        folder = Folder(str(path))
-        record = Record.load(folder)
-        if not record or record.launch.program.keep_running:
-            continue
-        status, running = folder.lines(), folder.locked()
-        if running and not {"exit", "lapsed"} & set(status):
-            folder.note("lapsed")
-        pids = _pids(record, folder, record.mark)
-        for visit in path.glob("[0-9]*"):
-            pids += _pids(record, Folder(str(visit)), f"{record.mark}-{visit.name}")
-        send(pids, signal.SIGKILL)
-        if "lapsed" in status and record.cgroups and not (running or pids):
-            Cgroup(record.cgroups).remove()  # the agent may never be back
-        found = found or running or bool(pids)
+    """Freezes or thaws whatever holds a lease, and returns whether any of that still has processes.
+
+    The agent and the warden may both be at it. Each looks at the lease again when done, so the last leaves it right.
+    """
+    frozen, found = None, False
+    while (lapsed := lease_end_ms(home) <= uptime_ms()) != frozen:
+        frozen = lapsed
+        found = any([(_freeze if lapsed else _thaw)(record, folder) for record, folder in _leased(home)])  # noqa: C419
     return found
 
 
-def _pids(record: Record, folder: Folder, mark: str) -> list[int]:
+def _leased(home: str) -> Iterator[tuple[Record, Folder]]:
+    for path in Path(home, "containers").glob("*"):
+        record = Record.load(folder := Folder(str(path)))
+        if record and not record.launch.program.keep_running:
+            yield record, folder
+
+
+def _freeze(record: Record, folder: Folder) -> bool:
+    if (running := folder.locked()) and not folder.lines().get("frozen"):
+        folder.note("frozen", awake_ms())
+    if record.cgroups and not record.engine and Cgroup(record.cgroups).freeze(True):
+        return running or bool(_pids(record, folder))
+    stopped: set[int] = set()
+    while fresh := set(_pids(record, folder)) - stopped:  # one may fork before its signal arrives
+        send(sorted(fresh), signal.SIGSTOP)  # parents first, as a rule, so that no shell sees its child stop
+        stopped |= fresh
+    return running or bool(stopped)
+
+
+def _thaw(record: Record, folder: Folder) -> bool:
+    pids, status = _pids(record, folder), folder.lines()
+    if not (record.cgroups and not record.engine and Cgroup(record.cgroups).freeze(False)):
+        send(sorted(pids, reverse=True), signal.SIGCONT)
+    if since := status.get("frozen"):
+        paused_ms = int(status.get("paused", 0)) + awake_ms() - int(since)
+        folder.note("thawed", f"{awake_ms()}\nfrozen \npaused {paused_ms}")  # in one write, so as to count it once
+    return bool(pids)
+
+
+def _pids(record: Record, folder: Folder) -> list[int]:
     if record.cgroups and not record.engine:
         return Cgroup(record.cgroups).pids()
+    pids = _family(record, folder, record.mark)
+    for visit in Path(folder.path).glob("[0-9]*"):
+        pids += _family(record, Folder(str(visit)), f"{record.mark}-{visit.name}")
+    return pids
+
+
+def _family(record: Record, folder: Folder, mark: str) -> list[int]:
     wrapper = folder.lines().get("pid") if folder.locked() and not record.engine else None
     with closing(Family(mark, int(wrapper) if wrapper else None)) as family:
         return family.pids()

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from treadle.agent.children import Watched, spawn
-from treadle.agent.expiry import enforce
+from treadle.agent.expiry import any_frozen, enforce
 from treadle.agent.warden import lease_end_ms, uptime_ms
 
 log = logging.getLogger("treadle.agent")
@@ -33,27 +33,31 @@ class Lease:
         self._keeper: asyncio.Task[None] | None = None
         self._dismissal: asyncio.TimerHandle | None = None
         os.close(os.open(home / "lease", os.O_CREAT, 0o600))
-        self.renew(self._end_ms)
+        os.utime(home / "lease", ns=(0, self._end_ms * 10**6))
+        if any_frozen(str(home)):  # the last agent may have died between renewing and thawing
+            enforce(str(home))
 
     @property
     def lapsed(self) -> bool:
         return uptime_ms() >= self._end_ms
 
     def renew(self, end_ms: int) -> None:
-        self._end_ms = end_ms
         os.utime(self._home / "lease", ns=(0, end_ms * 10**6))
+        was_lapsed, self._end_ms = self.lapsed, end_ms
+        if self._needed and was_lapsed:
+            enforce(str(self._home))
         if self._needed:
             self.guard()
 
     def guard(self) -> None:
-        """Makes sure of a warden, or does its work if it is too late for one."""
+        """Makes sure of a warden."""
         self._needed = True
         if self._dismissal:
             self._dismissal.cancel()
-        if self.lapsed:
-            enforce(str(self._home))
-        elif not self._keeper and self._end_ms - uptime_ms() < ENDLESS_MS:
-            self._warden = self._find_or_start()
+        if not self._keeper and self._end_ms - uptime_ms() < ENDLESS_MS:
+            if self.lapsed:  # it takes a moment to start
+                enforce(str(self._home))
+            self._warden = self._start()
             self._keeper = asyncio.create_task(self._keep(self._warden))
 
     def relax(self) -> None:
@@ -73,17 +77,22 @@ class Lease:
         if warden.code not in (None, 0, 128 + signal.SIGKILL):
             log.error("the warden of this node's lease failed with exit code %s", warden.code)
             await asyncio.sleep(1)
+        while warden.code == 0 and self.lapsed and self._needed:  # it found nothing, and nothing can start
+            await asyncio.sleep(1)
         self._warden = self._keeper = None
         if self._needed:
             self.guard()
 
-    def _find_or_start(self) -> Watched:
+    def _start(self) -> Watched:
+        """An earlier agent's warden, which may be another version's, is killed, and so replaced like any that dies."""
         with open(os.open(self._home / "warden", os.O_RDWR | os.O_CREAT, 0o600), "r+b", buffering=0) as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 with suppress(ValueError, ProcessLookupError):
-                    return Watched(int(file.read()))
+                    earlier = Watched(int(file.read()))
+                    earlier.signal(signal.SIGKILL)
+                    return earlier
             argv = [sys.executable, "-P", "-m", "treadle.agent.warden", str(self._home)]
             pid = spawn(argv, {3: file.fileno()}, os.environ)
             with suppress(OSError):

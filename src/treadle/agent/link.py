@@ -1,6 +1,7 @@
 """The agent's end of its connection: finds the manager in charge, and finds it again."""
 
 import asyncio
+import errno
 import logging
 import random
 from collections import Counter
@@ -19,6 +20,7 @@ from treadle.protocol import agent
 from treadle.protocol.address import ManagerAddress
 from treadle.protocol.agent import LARGEST_FRAME_BYTES, LINK_PATH, FromManager, Hello, Message, Welcome
 from treadle.protocol.dial import dial_timeout_s, open_session
+from treadle.protocol.errors import NotSent
 
 log = logging.getLogger("treadle.agent")
 
@@ -42,6 +44,9 @@ class Link:
         self.url = address.urls[0]  # of the manager that last welcomed it
         self.is_up = False
         self._outbox: Outbox | None = None
+        self._welcome: Welcome | None = None
+        self._lease_end_ms = 0
+        self._idle_ms: dict[str, int] = {}  # by address: a moment after which its manager was not in charge
 
     def send(self, message: Message) -> None:
         """With no link it is dropped: the next `Hello` says it all."""
@@ -58,6 +63,9 @@ class Link:
                     timeouts.clear()
                     await self._converse(socket, speaker, url, said.clear)
             except (aiohttp.ClientError, OSError, TreadleError, msgspec.DecodeError) as error:
+                if _shows_no_manager_in_charge(url, error):
+                    self._idle_ms[url] = began_ms
+                    self._run_on(speaker)
                 timeouts[url] = timeouts[url] + 1 if uptime_ms() - began_ms >= patience_s * 1000 else 0
                 if said.get(url) != (cause := _cause(error)):
                     said[url] = cause
@@ -65,6 +73,21 @@ class Link:
             lasted = uptime_ms() - began_ms > SLOWEST_RETRY_S * 1000
             retry_s = FIRST_RETRY_S if lasted else min(2 * retry_s, SLOWEST_RETRY_S / len(self._address.urls))
             await asyncio.sleep(retry_s * random.uniform(0.5, 1))
+
+    def _run_on(self, speaker: Speaker) -> None:
+        """Whoever takes charge gives each node a whole lease, so tasks may run on while nobody has.
+
+        But not once the lease has run out: an earlier manager may have given them up.
+        """
+        welcome, seen_ms = self._welcome, [self._idle_ms.get(url, 0) for url in self._address.urls]
+        if not (welcome and 0 < welcome.managers <= len(seen_ms) and all(seen_ms)):
+            return
+        if uptime_ms() < self._lease_end_ms < (until_ms := min(seen_ms) + welcome.lease_ms):
+            self._renew(speaker, until_ms)
+
+    def _renew(self, speaker: Speaker, until_ms: int) -> None:
+        self._lease_end_ms = until_ms
+        speaker.renew(until_ms)
 
     async def _converse(
         self, socket: aiohttp.ClientWebSocketResponse, speaker: Speaker, url: str, on_welcome: Callable[[], None]
@@ -88,15 +111,18 @@ class Link:
                     for message in agent.decode_from_manager(frame.data):
                         if isinstance(message, agent.Rejected):
                             raise Refused(message.reason)
+                        if self.is_up and uptime_ms() >= self._lease_end_ms:  # the agent was paused
+                            raise Refused("its orders are older than the lease")
                         if isinstance(message, Welcome):
                             speaker.welcomed(welcome := message)
+                            self._welcome = welcome
                             self.url, self.is_up, message = url, True, agent.Pong(0)
                             on_welcome()
                             log.info("linked to the manager", extra={"fields": {"url": url, "epoch": welcome.epoch}})
                         if not isinstance(message, agent.Pong):
                             await speaker.obey(message, outbox.put)
                         elif message.number in pinged_ms:
-                            speaker.renew(pinged_ms.pop(message.number) + welcome.lease_ms)
+                            self._renew(speaker, pinged_ms.pop(message.number) + welcome.lease_ms)
                             patience.reschedule(None)
                             timer = loop.call_later(welcome.ping_ms / 1000, ping)
             raise ConnectionResetError("it hung up")
@@ -133,7 +159,15 @@ async def _dial(session: aiohttp.ClientSession, patience_s: float) -> aiohttp.Cl
             async with session.get(LINK_PATH) as response:
                 if response.status == HTTPStatus.BAD_REQUEST:  # it would take a WebSocket now
                     raise Refused("it has only just taken charge") from None
-                raise Refused((await response.json()).get("error", response.reason)) from None
+                kind = NotSent if response.status == HTTPStatus.SERVICE_UNAVAILABLE else Refused
+                raise kind((await response.json()).get("error", response.reason)) from None
+
+
+def _shows_no_manager_in_charge(url: str, error: Exception) -> bool:
+    """Its own word, or a socket on this machine that nobody holds. A refused port may be a firewall's doing."""
+    if isinstance(error, aiohttp.ClientConnectorError):
+        return url.startswith("/") and error.errno in (errno.ENOENT, errno.ECONNREFUSED)
+    return isinstance(error, NotSent)
 
 
 def _cause(error: Exception) -> str:

@@ -28,7 +28,7 @@ from treadle.agent.removal import remove_tree
 from treadle.devices.inventory import Inventory
 from treadle.model.errors import Refused, TreadleError
 from treadle.model.settings.node import NodeSettings
-from treadle.protocol import agent
+from treadle.protocol import agent, host
 from treadle.protocol.agent import Attempt, FromManager, Launch, Message
 from treadle.protocol.program import Usage
 
@@ -116,6 +116,9 @@ class Node:
             self._allegiance.cluster,
             self._allegiance.epoch,
             self._machine.problems(),
+            host.installation_id(self._home),
+            host.boot_id(),
+            time.time_ns() // 10**6,
         )
 
     def _describe(self) -> None:
@@ -129,6 +132,8 @@ class Node:
             self._allegiance = offered
             with suppress(OSError):
                 (self._home / "manager.json").write_bytes(msgspec.json.encode(offered))
+        for attempt in self.containers.keys() & welcome.abandoned:
+            self.containers[attempt].abandon()
         self._drain(welcome.drained)
         self._health.repeat()
 
@@ -155,7 +160,7 @@ class Node:
             case agent.Noted() if container and container not in self._live:
                 self._archive.keep(self.containers.pop(message.attempt).folder)
             case agent.Warn() if container:
-                self._spawn(container.warn())
+                self._spawn(container.warn(message.number))
             case agent.Stop() if container:
                 container.stop(message.grace_ms / 1000)
             case agent.Stop():

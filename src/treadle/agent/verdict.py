@@ -2,6 +2,7 @@
 
 import signal
 
+from treadle.agent.expiry import awake_ms
 from treadle.agent.isolation import images
 from treadle.agent.isolation.cgroups import Cgroup
 from treadle.agent.process import Process
@@ -9,14 +10,14 @@ from treadle.agent.record import Record
 from treadle.protocol.agent import Exit
 from treadle.words.amounts import memory
 
-LAPSED = Exit(None, "was killed when its node's lease ran out", mishap=True)
+AFTER_THAW_MS = 60_000  # its timeouts have all run out meanwhile, and its peers may be gone
 _MORE_MEMORY = "ask for more with --memory"
 
 
 def verdict(record: Record, process: Process, *, stopped: bool) -> Exit:
     status, code = process.folder.lines(), process.exit_code()
     if "lapsed" in status:  # whatever the code: a shell may see its child die, and exit before its own turn
-        return LAPSED
+        return Exit(None, "was killed after its node's lease ran out", mishap=True)
     if "fault" in status:
         return Exit(None, f"could not start: {status['fault']}", mishap=True)
     if code is None:
@@ -24,7 +25,9 @@ def verdict(record: Record, process: Process, *, stopped: bool) -> Exit:
     if code == 0:
         return Exit(0, "wrote output that its node could not store" if process.lost_output else "")
     if failure := process.failure():
-        return Exit(code, f"could not start: {failure}")
+        return Exit(code, f"could not start: {failure}", unstarted=True)
+    if "thawed" in status and awake_ms() - int(status["thawed"]) < AFTER_THAW_MS and not stopped:
+        return Exit(code, f"exited with code {code} just after it was thawed", mishap=True)
     return Exit(code, _want_of_memory(record) or (_in_image(record, code) if record.engine and not stopped else ""))
 
 

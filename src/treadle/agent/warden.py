@@ -5,6 +5,7 @@ import sys
 import time
 
 LONGEST_SLEEP_S = 10  # a lease may be shortened, and a sleep does not count time spent suspended
+FROZEN_SLEEP_S = 1  # something may continue a stopped process
 READY_S = 60  # until the end is this near, it loads nothing, and stays small
 
 
@@ -22,12 +23,15 @@ def lease_end_ms(home: str) -> int:
 
 def main(home: str) -> None:
     while True:
-        if lease_end_ms(home) - uptime_ms() < READY_S * 1000:
+        end_ms = lease_end_ms(home)
+        if end_ms - uptime_ms() < READY_S * 1000:
             from treadle.agent.expiry import enforce
 
-            if lease_end_ms(home) <= uptime_ms() and not enforce(home):
-                return
-        time.sleep(min(max((lease_end_ms(home) - uptime_ms()) / 1000, 0.05), LONGEST_SLEEP_S))
+            if lease_end_ms(home) <= uptime_ms():
+                if not enforce(home):
+                    return
+                end_ms = uptime_ms() + FROZEN_SLEEP_S * 1000
+        time.sleep(min(max((end_ms - uptime_ms()) / 1000, 0.05), LONGEST_SLEEP_S))
 
 
 if __name__ == "__main__":

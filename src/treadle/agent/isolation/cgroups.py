@@ -51,6 +51,14 @@ class Cgroup:
     def pids(self) -> list[int]:
         return [int(pid) for folder in _tree(self._main) for pid in _read(f"{folder}/cgroup.procs").split()]
 
+    def freeze(self, frozen: bool) -> bool:
+        """False where there is no freezer: in v1, whose own cannot kill what it holds, and before Linux 5.2."""
+        with suppress(FileNotFoundError):
+            if self._v2:
+                _write(f"{self._main}/cgroup.freeze", int(frozen))
+                return True
+        return False
+
     def peak_memory_mib(self) -> int | None:
         """With the file cache that it was charged for."""
         peak = _read(self._path("memory.peak" if self._v2 else "memory.max_usage_in_bytes"))
