@@ -100,7 +100,7 @@ def test_maintenance_lets_in_only_what_ends_before_it(cluster):
     rig.tell(events.Book(Booking("repair", 100 * SECOND, 200 * SECOND, nodes=("n0",))))
     rig.submit("short", time_limit_ms=60 * SECOND)
     rig.submit("long", time_limit_ms=95 * SECOND)
-    assert rig.core.why("long") == [KeptFor("booking", "repair", 200 * SECOND)]
+    assert rig.core.why("long") == [KeptFor("booking", "repair", 200 * SECOND, 100 * SECOND)]
     rig.run(300)
     assert (rig.starts("short"), rig.starts("long"), rig.starts("there before")) == ([0], [200], [0, 200])
     assert rig.stops("there before") == [(90, "drained")]

@@ -47,7 +47,7 @@ def test_the_overview_says_what_is_free_and_who_has_the_rest(lab, visit):
     expect(page.locator(".holdings tr")).to_have_text(
         [re.compile(r"ann\s+4\s+1 job"), re.compile(r"bob\s+0.5\s+1 job")]
     )
-    expect(page.locator(".waiters li")).to_contain_text(["no node has 8 GPUs free"])
+    expect(page.locator(".waiters li")).to_contain_text(["no suitable node has 8 GPUs free"])
     assert page.locator("path.used").get_attribute("d").endswith("V77.5H200V100Z")  # 4.5 of 20
 
 

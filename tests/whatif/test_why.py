@@ -1,5 +1,8 @@
 import json
 import re
+import shlex
+import shutil
+from pathlib import Path
 
 import msgspec
 import pytest
@@ -56,7 +59,7 @@ def test_it_names_who_would_pay(write):
     scenario = treadle.load_scenario(write("jobs.csv", JOBS.replace("big", "small")), nodes="1 x 64G, 4 gpus")
     (remedy,) = (each for each in treadle.why(scenario, "wide", "10m").remedies if "preempt_for_priority" in each.text)
     assert [(each.job, each.user, each.preempted) for each in remedy.delayed] == [("long", "ann", True)]
-    assert remedy.delayed[0].ms == 30 * MINUTE_MS  # ten minutes' work is lost, and it waits for twenty
+    assert remedy.delayed[0].ms == 30 * MINUTE_MS + 10_000  # it loses ten minutes and its grace, and waits twenty
 
 
 def test_the_estimate_is_what_the_replay_does(lab):
@@ -89,7 +92,7 @@ def test_a_yarn_application_whose_master_waits_on_a_live_cluster():
     apps = [JobSpec(id, ((),), master=Resources(3072, 1000), open=True) for id in "12"]
     core.handle(0, [NodeUp(NodeSpec("node", Resources(8192, 8000))), *map(Submit, apps)])
     facts = msgspec.json.Encoder().encode_lines(core.take_facts())
-    *_, answer = live.answers(settings, Answer("2", 1000, ""), None, facts)
+    *_, answer = live.answers(settings, Answer("2", 1000, ""), None, (), facts)
     assert "nothing says when job 1 will end" in answer.estimate
     assert "starts now with scheduler.master_share=0.8" in [remedy.text for remedy in answer.remedies]
 
@@ -114,12 +117,27 @@ def test_it_warns_of_the_files_as_a_replay_does(write, run):
 def test_room_that_lies_on_different_nodes_is_not_called_enough(write):
     jobs = "id,submit,duration,memory,cpus\nfat,0,1h,7G,1\nbusy,0,1h,2G,4\nlate,1m,1m,2G,2\n"
     (room,) = treadle.why(treadle.load_scenario(write("jobs.csv", jobs), nodes="2 x 8G, 4 cpus"), "late").blockers
-    assert room.text.endswith("the most free is 6 GiB, 3 CPUs, but no one node can give all that it needs")
+    assert room.text.endswith("1 has under 2 GiB free (only 1 GiB) and 1 has under 2 CPUs free (none)")
 
 
 def test_no_remedy_switches_on_what_is_on(write):
     jobs = write("jobs.csv", JOBS.replace("big", "small"))
     scenario = treadle.load_scenario(jobs, nodes="1 x 64G, 4 gpus", overrides=["scheduler.preempt_for_priority=true"])
     texts = [remedy.text for remedy in treadle.why(scenario, "wide", "10m").remedies]
-    assert "starts now if submitted with --priority 1" in texts
+    assert "starts in 10 s if submitted with --priority 1" in texts
     assert not any("preempt_for_priority" in text for text in texts)
+
+
+def test_the_manuals_example(run, tmp_path):
+    root = Path(__file__).parents[2]
+    shutil.copytree(root / "examples/starved", tmp_path / "examples/starved")
+    words, shown = re.search(r"\$ treadle (why .*)\n((?s:.*?))```", (root / "docs/why.md").read_text()).groups()
+    assert run(*shlex.split(words)) == (shown, "")
+
+
+def test_the_trying_has_a_time_limit_in_yarn_mode(run):
+    starved = Path(__file__).parents[2] / "examples/starved"
+    said = run("why", "query12", starved, "--conf", starved, "--try-for", "0s")[0]
+    assert "user-limit-factor, " in said and "its next task starts in" in said
+    assert "each tried" not in said and "The trying stopped after 0 s" in said
+    assert "--try-for" in run("why", "query12", starved, "--try-for", "soon", code=2)[1]

@@ -12,9 +12,10 @@ from treadle.cli.scenario import read_scenario, scenario_options
 @click.command()
 @click.argument("job")
 @click.option("--at", metavar="TIME", help="A date, or this long into the trace. Default: as its longest wait begins.")
+@click.option("--try-for", metavar="DURATION", help="In a replay, stop trying remedies after this long. Default: 60s.")
 @scenario_options
 @json_option
-def why(job: str, at: str | None, as_json: bool, **options: Any) -> None:
+def why(job: str, at: str | None, try_for: str | None, as_json: bool, **options: Any) -> None:
     """Say what keeps a job waiting, when it will start, and which remedies were tried and would start it sooner.
 
     With TRACES or --history, the job is one of a replay. Otherwise it is one of your cluster's, and nothing is changed.
@@ -32,8 +33,8 @@ def why(job: str, at: str | None, as_json: bool, **options: Any) -> None:
         for warning in (*settings.warnings, *settings.approximations, *scenario.workload.warnings):
             warn(warning)
         with progress_bar("Replaying") as progress:
-            answer = replayed.why(scenario, job, at, progress)
-    elif at or any(options.values()):
+            answer = replayed.why(scenario, job, at, progress, try_for or replayed.TRY_FOR)
+    elif at or try_for or any(options.values()):
         raise click.UsageError("those options are for a replay; name a trace after the job, or give --history")
     else:
         from treadle.client import Client

@@ -1,12 +1,16 @@
 """Why a job waits. Each is made by the code that decides, and worded by `treadle.words`."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from treadle.model.resources import Resources
 
 JOBS = "jobs"  # the resource that a limit on running jobs counts
+GPU_MEMORY = "gpu memory"  # of one device
+Unfit = Literal["label", "constraint", "size", "owner", "down", "drained", "devices"]
 LimitScope = Literal["queue", "user", "masters", "user's masters"]
 
 
@@ -26,11 +30,39 @@ class Limited(Blocker, frozen=True):
     limit: int
 
 
+class Short(Struct, frozen=True):
+    """A resource of which some nodes have too little, with the figures of the one among them that has most."""
+
+    resource: str  # or GPU_MEMORY, in MiB
+    nodes: int
+    needed: int
+    free: int  # for a share or GPU memory, on one device; otherwise in whole devices
+    implied: bool = False  # it was not asked for, and is its GPUs' part of the node
+    constrained: bool = False  # only the devices that pass its constraint count
+
+
+def over_nodes(shorts: Iterable[Short]) -> tuple[Short, ...]:
+    """From each node's, one for each resource. The commonest comes first."""
+    merged: dict[str, Short] = {}
+    for short in shorts:
+        if other := merged.get(short.resource):
+            best = max(other, short, key=lambda each: (each.free, -each.needed))
+            short = replace(best, nodes=other.nodes + short.nodes, constrained=other.constrained or short.constrained)
+        merged[short.resource] = short
+    return tuple(sorted(merged.values(), key=lambda each: -each.nodes))
+
+
 class NoRoom(Blocker, frozen=True):
     size: Resources
     count: int  # how many must start together
     nodes: int  # that would do, were they empty
     most_free: Resources  # of each resource, on any one of them
+    short: tuple[Short, ...] = ()  # of a gang, what keeps one more task off each node
+    other_nodes: int = 0  # that would not do
+    where: str = ""  # its constraint
+    gpu_memory_mib: int = 0
+    slots: int = 0  # how many of a gang's tasks have room now; if all, its rules of spacing are in the way
+    most_slots: int = 0  # and how many would, on empty nodes
 
 
 class NoNodes(Blocker, frozen=True):
@@ -38,12 +70,17 @@ class NoNodes(Blocker, frozen=True):
 
     known: int
     label: str = ""
-    but_for_devices: bool = False  # one would be, but some of its devices have failed or are in use from outside
+    but_for_devices: bool = False  # one would be, but some of its devices are out of use
+    ruled_out: tuple[tuple[Unfit, int], ...] = ()  # each node counts once
+    short: tuple[Short, ...] = ()  # on those ruled out by their size or devices, were they empty
 
 
 class NoMatch(Blocker, frozen=True):
     nodes: int
     ruled_out: tuple[tuple[str, int], ...]  # each clause, with the nodes that fail it
+    too_small: int = 0  # of those that pass
+    short: tuple[Short, ...] = ()  # on those, were they empty
+    where: str = ""  # the whole constraint, if any is too small
 
 
 class KeptFor(Blocker, frozen=True):
@@ -52,6 +89,7 @@ class KeptFor(Blocker, frozen=True):
     what: Literal["job", "booking", "tasks"]  # "tasks": of the jobs whose masters already run
     name: str = ""
     until_ms: int | None = None
+    from_ms: int | None = None  # when a booking begins
 
 
 class Pending(Blocker, frozen=True):

@@ -1,5 +1,6 @@
 """Why one job waits, and what would start it. `treadle why --json` prints it under these names."""
 
+from itertools import groupby
 from typing import Literal
 
 from msgspec import Struct
@@ -30,6 +31,7 @@ class Step(Struct, frozen=True):
 
     kind: Literal["change", "command", "option", "action"]
     text: str
+    admin: bool = False  # the job's owner may not do it
 
 
 class Delay(Struct, frozen=True):
@@ -48,6 +50,7 @@ class Remedy(Struct, frozen=True):
     delayed_jobs: int
     delayed: list[Delay]  # the worst few
     cost: str  # the same, in words
+    admin: bool = False  # some step needs one
 
 
 class Answer(Struct, frozen=True):
@@ -60,6 +63,11 @@ class Answer(Struct, frozen=True):
     estimate: str = ""
     remedies: list[Remedy] = []
     notes: list[str] = []
+    user: str = ""  # the job's owner, where it waits
+
+    def remedies_by_title(self) -> dict[str, list[Remedy]]:
+        titles = {False: f"What {self.user} can do, each tried", True: "What needs an admin, each tried"}
+        return {titles[admin]: list(alike) for admin, alike in groupby(self.remedies, lambda each: each.admin)}
 
     def __str__(self) -> str:
         width = max((len(duration(each.ms)) for each in self.waited), default=0)
@@ -67,8 +75,9 @@ class Answer(Struct, frozen=True):
             "Blocked by": [f"{'behind that, ' * each.behind}{each.text}" for each in self.blockers],
             "Time waited": [f"{duration(each.ms):>{width}}  {each.cause}" for each in self.waited],
             "As things are": [self.estimate] * bool(self.estimate),
-            "Remedies, each of them tried": [line for each in self.remedies for line in (each.text, f"  {each.cost}")],
         }
+        for title, remedies in self.remedies_by_title().items():
+            sections[title] = [line for each in remedies for line in (each.text, f"  {each.cost}")]
         blocks = [[title, *(f"  {line}" for line in lines)] for title, lines in sections.items() if lines]
         return "\n\n".join(
             "\n".join(map(printable, block)) for block in ([self.headline], *blocks, self.notes) if block

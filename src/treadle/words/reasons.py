@@ -1,11 +1,11 @@
 """Why a job waits, in a few words and in full."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
-from treadle.model.reasons import JOBS, KeptFor, Limited, NoMatch, NoNodes, NoRoom, Reason
-from treadle.model.resources import Resources
+from treadle.model.reasons import GPU_MEMORY, JOBS, KeptFor, Limited, NoMatch, NoNodes, NoRoom, Reason, Short
+from treadle.model.resources import CPU, GPU, MEMORY, MILLI
 from treadle.model.settings import Origin
-from treadle.words.amounts import amount, duration, resources
+from treadle.words.amounts import amount, duration, memory
 from treadle.words.text import counted
 
 _PENDING = {
@@ -17,24 +17,33 @@ _PENDING = {
     "turn": "an earlier job goes first",
     "beat": "waits for a node's heartbeat, or for a node near its data",
 }
+_UNFIT = {  # of one node, and of several
+    "label": ("has another label", "have other labels"),
+    "constraint": ("fails its constraint", "fail its constraint"),
+    "size": ("is too small", "are too small"),
+    "owner": ("is another user's", "are other users'"),
+    "down": ("is down", "are down"),
+    "drained": ("is drained", "are drained"),
+    "devices": ("has devices out of use", "have devices out of use"),
+}
+_NOUNS = {CPU: "CPUs", GPU: "GPUs", GPU_MEMORY: "GPU memory"}
 
 
 def brief(reason: Reason) -> str:
     if isinstance(reason, Limited):
         return f"{_limited(reason)} at the limit of {_figure(reason.resource, reason.limit)}"
     if isinstance(reason, NoRoom):
-        if reason.count > 1:
-            return f"no room for {reason.count:,} tasks at once"
-        return f"no node has {resources(_lacking(reason))} free"
+        return _no_room(reason)
     if isinstance(reason, NoNodes):
         if not reason.known:
             return "no node has joined yet"
         if reason.but_for_devices:
-            return "devices that it needs have failed, or are in use from outside"
+            return "devices that it needs are out of use"
         return f"no node {f'labelled {reason.label} ' if reason.label else ''}that could run it takes work"
     if isinstance(reason, NoMatch):
-        clauses = ", ".join(f"{clause} rules out {count:,}" for clause, count in reason.ruled_out)
-        return f"of {counted(reason.nodes, 'node')}, {clauses}"
+        clauses = [f"{clause} rules out {count:,}" for clause, count in reason.ruled_out]
+        clauses += [_lack(each, "", reason.where) for each in reason.short]
+        return f"of {counted(reason.nodes, 'node')}, {_listed(clauses)}"
     if isinstance(reason, KeptFor):
         whom = "the tasks of running masters" if reason.what == "tasks" else f"{reason.what} {reason.name}"
         return f"room is kept for {whom}"
@@ -53,18 +62,18 @@ def explain(reason: Reason, origins: Mapping[str, Origin], now_ms: int | None = 
             return f"{_limited(reason)} at {used}, and the limit is {reason.limit:,} ({reason.setting}, {source})"
         return f"{_limited(reason)} at {used} of {limit}, and this needs {asked} more ({reason.setting}, {source})"
     if isinstance(reason, NoRoom):
-        wanted = f"{counted(reason.count, 'task')} of " * (reason.count > 1) + resources(reason.size)
-        free = reason.most_free.amounts()
-        most = ", ".join(amount(name, free.get(name, 0)) for name, value in reason.size.amounts().items() if value)
-        if reason.count == 1 and all(value <= free.get(name, 0) for name, value in reason.size.amounts().items()):
-            most += ", but no one node can give all that it needs"
-        return f"it needs {wanted}; on the {counted(reason.nodes, 'node')} that could run it, the most free is {most}"
-    if isinstance(reason, NoNodes) and reason.but_for_devices:
-        return f"{brief(reason)}; `treadle nodes --devices` shows which"
+        return _no_room_in_full(reason)
     if isinstance(reason, NoNodes) and reason.known:
-        return f"{brief(reason)}: each of the {reason.known:,} known is down, drained, closed to it or too small"
+        counts = _listed(f"{count:,} {_UNFIT[why][count > 1]}" for why, count in reason.ruled_out)
+        lacks = [_lack(each, " usable" if reason.but_for_devices else "") for each in reason.short]
+        advice = "; `treadle nodes --devices` shows which" * reason.but_for_devices
+        figures = f"; {_listed(lacks)}" * bool(lacks)
+        return f"{brief(reason)}: of {counted(reason.known, 'node')}, {counts}{figures}{advice}"
     if isinstance(reason, KeptFor) and reason.until_ms is not None and now_ms is not None:
         wait = duration(max(0, reason.until_ms - now_ms))
+        if reason.from_ms is not None and reason.from_ms > now_ms:
+            begins = f"begins in {duration(reason.from_ms - now_ms)} and ends in {wait}"
+            return f"{brief(reason)}, which {begins}; a job whose time limit and grace end before it begins may use it"
         if reason.what == "booking":
             return f"{brief(reason)}, which ends in {wait}"
         return f"{brief(reason)}, which starts within {wait}; a job whose time limit and grace end sooner may use it"
@@ -81,7 +90,54 @@ def _figure(resource: str, value: int) -> str:
     return counted(value, "running job") if resource == JOBS else amount(resource, value)
 
 
-def _lacking(reason: NoRoom) -> Resources:
-    free = reason.most_free.amounts()
-    short = {name: value for name, value in reason.size.amounts().items() if value > free.get(name, 0)}
-    return Resources.of(short) if short else reason.size
+def _no_room(reason: NoRoom) -> str:
+    if reason.count > 1:
+        return f"no room for {reason.count:,} tasks at once"
+    everywhere = [each for each in reason.short if each.nodes == reason.nodes]
+    wanted = _listed(_needed(each, reason.where) for each in everywhere or reason.short)
+    return f"no {'suitable ' * bool(reason.other_nodes)}node has {wanted} free{'' if everywhere else ' together'}"
+
+
+def _no_room_in_full(reason: NoRoom) -> str:
+    sizes = [amount(name, value) for name, value in reason.size.amounts().items() if value]
+    size = ", ".join(sizes + [f"{memory(reason.gpu_memory_mib)} on one GPU"] * bool(reason.gpu_memory_mib))
+    nodes = f"the {counted(reason.nodes, 'node')} that could run it"
+    if reason.count == 1:
+        return f"it needs {size}; of {nodes}, {_listed(_lack(each, ' free', reason.where) for each in reason.short)}"
+    wanted = f"it needs {reason.count:,} tasks of {size} at once"
+    if reason.most_slots < reason.count:
+        return f"{wanted}, and {nodes} would hold only {reason.most_slots:,} even if empty"
+    if reason.slots >= reason.count:
+        return f"{wanted}, and no choice of the nodes with room keeps to its rules of placement"
+    lacks = _listed(f"{_NOUNS.get(each.resource, each.resource)} on {each.nodes:,}" for each in reason.short)
+    return (
+        f"{wanted}, and there is room for {reason.slots:,}; {nodes} {'lack' if reason.nodes > 1 else 'lacks'} {lacks}"
+    )
+
+
+def _needed(short: Short, where: str) -> str:
+    """Such as '16 CPUs', '0.5 of one GPU' or '3 GPUs where gpu.model = T4'."""
+    if short.resource == GPU_MEMORY:
+        text = f"{memory(short.needed)} on one GPU"
+    elif short.resource not in (MEMORY, CPU) and short.needed < MILLI:
+        text = f"{short.needed / MILLI:g} of one {'GPU' if short.resource == GPU else short.resource}"
+    else:
+        text = amount(short.resource, short.needed)
+    return f"{text} where {where}" if short.constrained and where else text
+
+
+def _lack(short: Short, state: str, where: str = "") -> str:
+    """Such as '2 have under 4 GPUs free (at most 1)'."""
+    most = memory(short.free) if short.resource in (MEMORY, GPU_MEMORY) else f"{short.free / MILLI:g}"
+    whole = " whole" * (short.resource not in (MEMORY, GPU_MEMORY, CPU) and short.needed >= MILLI and bool(state))
+    found = f"{'at most' if short.nodes > 1 else 'only'} {most}{whole}" if short.free else f"none{whole}"
+    flag = "--cpus" if short.resource == CPU else "--memory"
+    origin = f"; without {flag}, a task takes its GPUs' part of the node" * short.implied
+    return (
+        f"{short.nodes:,} {'have' if short.nodes > 1 else 'has'} under {_needed(short, where)}{state} ({found}{origin})"
+    )
+
+
+def _listed(parts: Iterable[str]) -> str:
+    *first, last = [*parts] or [""]
+    return f"{', '.join(first)} and {last}" if first else last

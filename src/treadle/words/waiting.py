@@ -33,7 +33,7 @@ def starts(start_ms: int, now_ms: int) -> str:
 
 
 def means(steps: Sequence[Step]) -> str:
-    forms = {"change": "with {}", "command": "after `{}`", "option": "if submitted with {}", "action": "if {}"}
+    forms = {"change": "with {}", "action": "if {}", "command": "after `{}`", "option": "if submitted with {}"}
     kinds = {kind: [step.text for step in steps if step.kind == kind] for kind in forms}
     return ", and ".join(
         form.format(("` and `" if kind == "command" else " and ").join(kinds[kind]))

@@ -19,6 +19,7 @@ from treadle.manager.operations.registry import operation
 from treadle.manager.operations.submit import job_spec, require_submitter
 from treadle.manager.term import Manager
 from treadle.model.errors import Refused
+from treadle.model.facts import NodeFact
 from treadle.model.jobs import JobSpec
 from treadle.model.reasons import Reason
 from treadle.protocol.client import DryRun, ExportHistory, Selection, WhatIf, Why
@@ -97,6 +98,7 @@ async def why(manager: Manager, caller: Caller, request: Why) -> Answer:
         headline(f"Job {job.id}", fact.spec.user, fact.queue, now_ms - fact.submit_ms, fact.start_ms is not None),
         [finding(reason, manager.site.settings.origins, now_ms) for reason in reasons],
         waited,
+        user=fact.spec.user,
     )
     return await _tried(manager, caller, begun, past, None)
 
@@ -106,7 +108,9 @@ async def dry_run(manager: Manager, caller: Caller, request: DryRun) -> Answer:
     require_submitter(manager, caller)
     spec, warnings = job_spec(manager, caller, request.submission)
     past = await _past(manager) + [await find(manager, dependency.job) for dependency in spec.after]
-    begun = Answer(DRAFT, manager.now_ms(), "It is not known whether it would wait.", notes=list(warnings))
+    begun = Answer(
+        DRAFT, manager.now_ms(), "It is not known whether it would wait.", notes=list(warnings), user=spec.user
+    )
     return await _tried(manager, caller, begun, past, replace(spec, id=DRAFT))
 
 
@@ -133,8 +137,13 @@ async def _past(manager: Manager) -> list[Job]:
 async def _tried(manager: Manager, caller: Caller, begun: Answer, past: list[Job], draft: JobSpec | None) -> Answer:
     settings = manager.site.settings
     ended = [job.fact for job in ({job.id: job for job in past} | manager.jobs).values() if job.ended]
+    depleted = tuple(
+        node.key
+        for node in manager.records(NodeFact).values()
+        if node.drain is not None and manager.agents.shortfall(node.spec)
+    )
     errand = Errand(
-        "treadle.whatif.why.live:answers", (settings, begun, draft), ceil(settings.manager.why_time_ms / 1000)
+        "treadle.whatif.why.live:answers", (settings, begun, draft, depleted), ceil(settings.manager.why_time_ms / 1000)
     )
     facts = _in_pieces([*manager.facts(), *ended])
     answer, finished = await _watch(manager).errands.run(caller.user, errand, facts, Answer)

@@ -15,11 +15,12 @@ from treadle.model.jobs import MASTER, JobSpec
 from treadle.model.settings import Settings
 from treadle.model.workload import RecordedJob, Workload
 from treadle.replay.record import JobRow
-from treadle.whatif.why.ideas import Ladder, Scene, leaves
+from treadle.whatif.why.ideas import leaves
+from treadle.whatif.why.plans import Ladder, Plan, Scene, admins_command
 from treadle.whatif.why.remedies import Search
-from treadle.whatif.why.trials import Plan, ReadSettings, Rebuilt
+from treadle.whatif.why.trials import ReadSettings, Rebuilt
 from treadle.words.amounts import duration
-from treadle.words.answer import Answer, Step
+from treadle.words.answer import Answer
 from treadle.words.waiting import finding, starts
 
 HORIZON_MS = 30 * 86_400_000
@@ -29,7 +30,9 @@ _SCHEDULING = ("scheduler", "queues", "groups", "yarn", "capacity", "fair")
 _BASIS = "Times assume that no new job arrives, and that a task runs as long as others like it did, or to its limit."
 
 
-def answers(settings: Settings, answer: Answer, draft: JobSpec | None, lines: bytes) -> Iterator[Answer]:
+def answers(
+    settings: Settings, answer: Answer, draft: JobSpec | None, depleted: tuple[str, ...], lines: bytes
+) -> Iterator[Answer]:
     """Adds to what the manager could say by itself. `lines` are its facts, with those of some jobs that have ended."""
     facts: list[Fact] = msgspec.json.Decoder(Fact).decode_lines(lines)
     now_ms, source = answer.at_ms, settings.source
@@ -43,7 +46,7 @@ def answers(settings: Settings, answer: Answer, draft: JobSpec | None, lines: by
         groups = Path(source.groups) if source.groups else None
         return load_settings(list(map(Path, source.paths)), [*source.overrides, *overrides], groups)
 
-    bench = Rebuilt(settings, read, job, now_ms, facts, Workload(jobs, []))
+    bench = Rebuilt(settings, read, job, now_ms, facts, Workload(jobs, []), guess.of)
     baseline = bench.trial(Plan())
     row = next(each for each in baseline.record.jobs if each.recorded is job)
     if row.state == "rejected":
@@ -52,7 +55,17 @@ def answers(settings: Settings, answer: Answer, draft: JobSpec | None, lines: by
     others = [each.spec.priority or 0 for each in jobs if each is not job]
     queues = leaves(baseline.record.queues)
     scene = Scene(
-        settings, job.spec, row.queue, now_ms, _nodes(facts), queues, max(others, default=0), started, not draft
+        "draft" if draft else "live",
+        settings,
+        job.spec,
+        row.queue,
+        now_ms,
+        _nodes(facts),
+        queues,
+        max(others, default=0),
+        started,
+        guess.usual_ms(job.spec) or 0,
+        depleted,
     )
     search = Search(bench, scene, now_ms + HORIZON_MS, baseline)
     if draft:
@@ -86,8 +99,9 @@ def _unread_edits(settings: Settings, read: ReadSettings) -> tuple[list[Ladder],
         return [], [f"No setting was tried, as the files have been edited and `treadle reload` would fail: {error}"]
     if all(getattr(on_disk, section) == getattr(settings, section) for section in _SCHEDULING):
         return [], []
-    reload = Plan((Step("command", "treadle reload"),), overrides=())
-    return [[reload]], ["The settings' files have been edited since the manager read them."]
+    return [[admins_command(["reload"]) + Plan(reloads=True)]], [
+        "The settings' files have been edited since the manager read them."
+    ]
 
 
 def _nodes(facts: list[Fact]) -> list[NodeFact]:
@@ -116,11 +130,14 @@ class _Durations:
     def is_endless(self, row: JobRow) -> bool:
         return row.start_ms is not None and row.finish_ms is None and row.recorded.spec.id in self._unknown
 
+    def usual_ms(self, spec: JobSpec) -> int | None:
+        samples = (self._past_ms.get(key, []) for key in (spec.id, (spec.user, spec.name)))
+        return next((int(median(each)) for each in samples if len(each) >= FEWEST_SAMPLES), None)
+
     def of(self, spec: JobSpec) -> list[int]:
         open_ended = spec.time_limit_ms is None or spec.requeue_on_timeout
         longest_ms = ENDLESS_MS if open_ended else max(1, (spec.time_limit_ms or 0) - 1)
-        samples = (self._past_ms.get(key, []) for key in (spec.id, (spec.user, spec.name)))
-        usual_ms = next((int(median(each)) for each in samples if len(each) >= FEWEST_SAMPLES), longest_ms)
+        usual_ms = longest_ms if (known_ms := self.usual_ms(spec)) is None else known_ms
         durations_ms = [min(usual_ms, longest_ms)] * spec.task_count()
         for task, ran_ms in self._ran_ms[spec.id].items():
             if ran_ms >= usual_ms:  # it has outlived its like, so they say nothing of it

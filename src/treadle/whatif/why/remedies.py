@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import chain, groupby, islice
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -10,14 +11,15 @@ from treadle.core.scheduler.records import NEVER
 from treadle.model.errors import TreadleError
 from treadle.model.reasons import Reason
 from treadle.replay.record import JobRow, Record
-from treadle.whatif.why.ideas import Ladder, Scene, easing, lifting
-from treadle.whatif.why.trials import Bench, Plan, Trial
-from treadle.words.answer import Answer, Delay, Remedy, Step
+from treadle.whatif.why.ideas import easing, lifting
+from treadle.whatif.why.plans import Ladder, Plan, Scene
+from treadle.whatif.why.trials import Bench, Trial
+from treadle.words.answer import Answer, Delay, Remedy
 from treadle.words.waiting import cause, cost, finding, means, starts
 
 MOST_LIFTED = 3  # blockers, in one remedy
-MOST_TRIALS = 100
-MOST_REMEDIES = 6
+MOST_TRIALS = 200
+MOST_REMEDIES = 4  # of each group
 MOST_NAMED = 3  # of the jobs that a remedy delays
 LEAST_GAIN = 0.1  # of the wait that is left
 
@@ -36,7 +38,7 @@ class Search:
         self._horizon_ms = horizon_ms
         self._baseline = baseline
         self.reasons = self._baseline.reasons
-        self._results: dict[frozenset[Step], _Result] = {}
+        self._results: dict[frozenset[str], _Result | None] = {}
         self._hidden: dict[str, Reason] = {}
         self._found: list[tuple[frozenset[str], Remedy]] = []
 
@@ -55,33 +57,28 @@ class Search:
             return
         for _ in self._explore(Plan(), self.reasons, bound_ms, first, MOST_LIFTED):
             hidden = [finding(reason, origins, now_ms, behind=True) for reason in self._hidden.values()]
-            found = sorted((remedy for _, remedy in self._found), key=self._merit)
-            yield replace(answer, blockers=answer.blockers + hidden, remedies=found[:MOST_REMEDIES])
+            yield replace(answer, blockers=answer.blockers + hidden, remedies=self._best())
 
-    def _merit(self, remedy: Remedy) -> tuple[int, bool, int]:
-        """Among equals, the order of trying stands, which begins with the blockers themselves."""
-        buys = any(step.kind == "action" for step in remedy.steps)
-        return max(remedy.start_ms, self._bench.prompt_ms), buys, len(remedy.steps)
+    def _best(self) -> list[Remedy]:
+        """The owner's, then an admin's, then those that take hardware. Among equals, the order of trying stands."""
+        found = [remedy for _, remedy in self._found]
+        found.sort(key=lambda each: (_who(each), max(each.start_ms, self._bench.prompt_ms), len(each.steps)))
+        return [remedy for _, alike in groupby(found, _who) for remedy in islice(alike, MOST_REMEDIES)]
 
     def _explore(
         self, base: Plan, reasons: list[Reason], bound_ms: int, first: Sequence[Ladder], depth: int
     ) -> Iterator[None]:
-        """Lifts each blocker and goes on to what lies behind it; then tries the ways round."""
-        for ladder in first:
+        """Tries to lift each blocker and to get round them all; then goes on to what lies behind each."""
+        lifts = [(reason, lifting(reason, self._scene)) for reason in reasons if depth]
+        for ladder in chain(first, (ladder for _, ladder in lifts), easing(reasons, self._scene)):
             yield from self._climb(base, ladder, bound_ms)
-        for reason in reasons if depth else ():
-            for ladder in filter(None, lifting(reason, self._scene)):
-                yield from self._climb(base, ladder, bound_ms)
-                lifted = next(
-                    ((plan, result) for plan, result in self._tried(base, ladder) if _lifts(result, reason)), None
-                )
-                if lifted and lifted[1].start_ms > self._bench.prompt_ms:
-                    plan, result = lifted
-                    known = {cause([each]) for each in self.reasons}
-                    self._hidden = {cause([r]): r for r in result.reasons if cause([r]) not in known} | self._hidden
-                    yield from self._explore(plan, result.reasons, min(bound_ms, result.start_ms), (), depth - 1)
-        for ladder in easing(reasons, self._scene):
-            yield from self._climb(base, ladder, bound_ms)
+        for reason, ladder in lifts:
+            lifted = next((each for each in self._tried(base, ladder) if _lifts(each[1], reason)), None)
+            if lifted and lifted[1].start_ms > self._bench.prompt_ms:
+                plan, result = lifted
+                known = {cause([each]) for each in self.reasons}
+                self._hidden = {cause([r]): r for r in result.reasons if cause([r]) not in known} | self._hidden
+                yield from self._explore(plan, result.reasons, min(bound_ms, result.start_ms), (), depth - 1)
 
     def _tried(self, base: Plan, ladder: Ladder) -> Iterator[tuple[Plan, _Result]]:
         for plan in (base + rung for rung in ladder):
@@ -107,13 +104,14 @@ class Search:
 
     def _result(self, plan: Plan) -> _Result | None:
         """None if the plan is empty, or cannot be carried out."""
-        key = frozenset(plan.steps)
+        key = plan.parts
         if key not in self._results:
-            if not key or self.trials >= MOST_TRIALS or (plan.edits and self._scene.started):
+            if not key or self.trials >= MOST_TRIALS or (plan.resubmits and self._scene.started):
                 return None
             try:
                 trial = self._bench.trial(plan)
             except TreadleError:
+                self._results[key] = None
                 return None
             by_ms = min(self._horizon_ms, self._baseline.start_ms(self._horizon_ms))
             self._results[key] = _Result(trial.start_ms(by_ms), trial.reasons)
@@ -121,7 +119,7 @@ class Search:
 
     def _keep(self, plan: Plan, start_ms: int) -> None:
         """Unless a part of the plan does as well by itself. It takes the place of any plan that it does so for."""
-        parts = frozenset(step.text for step in plan.steps)
+        parts, steps = plan.parts, plan.steps
         if any(other <= parts and remedy.start_ms <= start_ms for other, remedy in self._found):
             return
         trial = self._bench.trial(plan)
@@ -132,12 +130,17 @@ class Search:
         preempted = _preemptions(trial.record) - _preemptions(self._baseline.record)
         others = (_delay(before[job], after[job], job in preempted) for job in before if job != self._baseline.job)
         delays = sorted(filter(None, others), key=lambda delay: (not delay.preempted, -(delay.ms or NEVER)))
-        text = f"{starts(start_ms, self._bench.now_ms)} {means(plan.steps)}"
+        text = f"{starts(start_ms, self._bench.now_ms)} {means(steps)}"
         worst = delays[:MOST_NAMED]
         self._found = [
             (other, each) for other, each in self._found if not (parts < other and start_ms <= each.start_ms)
         ]
-        self._found.append((parts, Remedy(text, plan.steps, start_ms, len(delays), worst, cost(worst, len(delays)))))
+        admin = any(step.admin for step in steps)
+        self._found.append((parts, Remedy(text, steps, start_ms, len(delays), worst, cost(worst, len(delays)), admin)))
+
+
+def _who(remedy: Remedy) -> tuple[bool, bool]:
+    return remedy.admin, any(step.kind == "action" for step in remedy.steps)
 
 
 def _delay(was: JobRow, now: JobRow, preempted: bool) -> Delay | None:

@@ -3,35 +3,46 @@
 from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
+from time import monotonic
 
 from msgspec.structs import replace
 
 from treadle.model.errors import InputError, nearest_hint
 from treadle.model.facts import Fact, Gone, NodeFact
 from treadle.model.settings import Settings
-from treadle.model.workload import Workload
+from treadle.model.units import parse_duration_ms
+from treadle.model.workload import MASTER_KIND, RecordedJob, Workload
 from treadle.replay.native import NativeReplay
 from treadle.replay.record import JobRow
 from treadle.traces.draft import application_key
 from treadle.traces.moments import FIRST_DATE_MS, Calendar
 from treadle.whatif.causes import waiting_spans
 from treadle.whatif.scenario import Replay, Scenario, playback
-from treadle.whatif.why.ideas import Scene, leaves
+from treadle.whatif.why.ideas import leaves
+from treadle.whatif.why.plans import Plan, Scene
 from treadle.whatif.why.remedies import MOST_TRIALS, Search
-from treadle.whatif.why.trials import Bench, Plan, Rebuilt, Rerun
+from treadle.whatif.why.trials import Bench, OutOfTime, Rebuilt, Rerun
 from treadle.whatif.workers import Progress
 from treadle.words.amounts import duration
 from treadle.words.answer import Answer, Waited
 from treadle.words.waiting import cause, finding, headline, starts
 
 MOST_LOOKS = 1000
+TRY_FOR = "60s"
 AFTERMATH_MS = 30 * 86_400_000  # how far past the replay's end a trial may go
 WHOLE_LIFE = "Time waited covers the job's whole life. Name another moment with --at."
+UNSTARTED = "In the record it never starts. The replay ends the jobs that still run where the record does."
 FROM_THE_START = "In YARN mode, each remedy is tried by replaying with it from the start of the trace."
 
 
-def why(scenario: Scenario, job: str | int, at: str | None = None, progress: Progress = max) -> Answer:
-    """`at` is a date, or a time into the trace. By default it is when the job's longest cause of waiting began."""
+def why(
+    scenario: Scenario, job: str | int, at: str | None = None, progress: Progress = max, try_for: str = TRY_FOR
+) -> Answer:
+    """`at` is a date, or a time into the trace. By default it is when the job's longest cause of waiting began.
+
+    Remedies are tried for `try_for` at most, as each trial can cost as much as the whole replay.
+    """
+    try_ms = _try_ms(try_for)
     ids = [each.spec.id for each in scenario.workload.jobs]
     job = _job_named(str(job), ids)
     asked_ms = None if at is None else _moment_ms(at, scenario)
@@ -65,12 +76,34 @@ def why(scenario: Scenario, job: str | int, at: str | None = None, progress: Pro
         totals if asked_ms is None else _totals(spells, now_ms),
         start_ms,
         "it never starts" if start_ms is None else f"{'its next task' if granted else 'it'} {starts(start_ms, now_ms)}",
-        notes=[WHOLE_LIFE] * (at is None) + [FROM_THE_START] * (replay.mode == "yarn"),
+        notes=[WHOLE_LIFE] * (at is None)
+        + [FROM_THE_START] * (replay.mode == "yarn")
+        + [UNSTARTED] * _never_started(row.recorded),
+        user=spec.user,
     )
-    for fuller in search.answers(answer):
-        answer = fuller
-        progress(search.trials, MOST_TRIALS)
+    bench.deadline_s = monotonic() + try_ms / 1000
+    try:
+        for fuller in search.answers(answer):
+            answer = fuller
+            progress(search.trials, MOST_TRIALS)
+    except OutOfTime:
+        cut_short = (
+            f"The trying stopped after {duration(try_ms)}. Give it longer with --try-for, or cut the trace with --from."
+        )
+        return replace(answer, notes=[*answer.notes, cut_short])
     return answer
+
+
+def _try_ms(text: str) -> int:
+    try:
+        return parse_duration_ms(text)
+    except InputError as error:
+        raise InputError(error.cause, "--try-for") from None
+
+
+def _never_started(job: RecordedJob) -> bool:
+    kinds = {tasks.kind for _, tasks, _ in job.groups()}
+    return job.recorded_start_ms is None and kinds == {MASTER_KIND}
 
 
 def _job_named(name: str, ids: Sequence[str]) -> str:
@@ -135,6 +168,7 @@ def _scene(replay: Replay, row: JobRow, now_ms: int, granted: int) -> Scene:
     job = row.recorded
     others = [each.spec.priority or 0 for each in replay.workload.jobs if each is not job]
     return Scene(
+        "yarn" if replay.mode == "yarn" else "replay",
         replay.settings,
         job.spec,
         row.queue,
@@ -143,6 +177,5 @@ def _scene(replay: Replay, row: JobRow, now_ms: int, granted: int) -> Scene:
         leaves(replay.record.queues),
         max(others, default=0),
         started=bool(granted) and replay.mode == "native",
-        live=False,
         longest_ms=max(job.durations_ms),
     )

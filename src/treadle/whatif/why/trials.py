@@ -2,71 +2,51 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from math import inf
+from time import monotonic
 from typing import TYPE_CHECKING
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from treadle.core.events import Event, Kill
+from treadle.core.events import Kill, NodeUp
 from treadle.core.scheduler.records import NEVER
 from treadle.model.facts import Fact, TaskFact
 from treadle.model.jobs import JobSpec
-from treadle.model.nodes import NodeSpec
 from treadle.model.settings import Settings
 from treadle.model.workload import RecordedJob, Workload
 from treadle.replay.native import NativeReplay
 from treadle.replay.record import ContainerRow, JobRow
 from treadle.whatif.scenario import playback
-from treadle.words.answer import DRAFT, Step
+from treadle.whatif.why.plans import Plan
+from treadle.words.answer import DRAFT
 
 if TYPE_CHECKING:
     from treadle.replay.yarn.world import World
 
 FIRST_STRIDE_MS = 1000
+TIME_CHECKS = 1000  # on the way to the moment in question
 ReadSettings = Callable[[Sequence[str]], Settings]  # under these overrides
 
 
-class Plan(Struct, frozen=True):
-    """What someone could do: in words, and as the scheduler would see it."""
-
-    steps: tuple[Step, ...] = ()
-    overrides: tuple[str, ...] | None = None  # None leaves the settings unread
-    events: tuple[Event, ...] = ()
-    edits: tuple[Callable[[JobSpec], JobSpec], ...] = ()  # with any, the job is submitted afresh
-    nodes: tuple[NodeSpec, ...] = ()
-
-    def __add__(self, other: "Plan") -> "Plan":
-        unread = self.overrides is None and other.overrides is None
-        steps = {
-            step.text.partition("=")[0] if step.kind == "change" else step: step for step in self.steps + other.steps
-        }
-        return Plan(
-            tuple(steps.values()),  # of two values for one setting, the later stands
-            None if unread else (self.overrides or ()) + (other.overrides or ()),
-            self.events + other.events,
-            self.edits + other.edits,
-            self.nodes + other.nodes,
-        )
-
-    def edited(self, spec: JobSpec) -> JobSpec:
-        for edit in self.edits:
-            spec = edit(spec)
-        return spec
+class OutOfTime(Exception):
+    pass
 
 
 class Trial:
     """One possible future, played only as far as is asked. `job` is the one in question, under its id there."""
 
-    def __init__(self, replay: "NativeReplay | World", job: str, now_ms: int, granted: int) -> None:
-        replay.run(now_ms)
-        self.reasons = replay.why(job)
+    def __init__(self, bench: "Bench", replay: "NativeReplay | World", job: str, granted: int, from_ms: int) -> None:
         self.record = replay.record
         self.job = job
+        self._bench = bench
         self._replay = replay
-        self._now_ms = self._played_ms = now_ms
+        self._now_ms = self._played_ms = bench.now_ms
         self._granted = granted  # containers that it had been given before the one that it waits for
         self._grants: list[ContainerRow] = []
         self._seen = 0
+        for at_ms in (*range(from_ms, bench.now_ms, (bench.now_ms - from_ms) // TIME_CHECKS + 1), bench.now_ms):
+            self._play_to(at_ms)
+        self.reasons = replay.why(job)
 
     def start_ms(self, by_ms: int) -> int:
         """When the job gets its next container; NEVER if not by then."""
@@ -89,8 +69,13 @@ class Trial:
         if self._played_ms >= by_ms:
             return False
         self._played_ms = min(by_ms, self._played_ms + max(FIRST_STRIDE_MS, (self._played_ms - self._now_ms) // 2))
-        self._replay.run(self._played_ms)
+        self._play_to(self._played_ms)
         return True
+
+    def _play_to(self, at_ms: int) -> None:
+        if monotonic() > self._bench.deadline_s:
+            raise OutOfTime
+        self._replay.run(at_ms)
 
 
 class Bench(ABC):
@@ -101,42 +86,50 @@ class Bench(ABC):
         self.job = job
         self.now_ms = now_ms
         self.prompt_ms = now_ms  # a start by this moment cannot be bettered
+        self.deadline_s = inf  # by the monotonic clock; after it, trials raise OutOfTime
         self._read = read
 
     def settings_for(self, plan: Plan) -> Settings:
-        return self.settings if plan.overrides is None else self._read(plan.overrides)
+        return self._read(plan.changes) if plan.changes or plan.reloads else self.settings
 
     @abstractmethod
     def trial(self, plan: Plan) -> Trial:
-        """Raises a TreadleError if the plan's settings are not valid."""
+        """Raises a TreadleError if the plan's settings are not valid, or a step of it is refused."""
 
 
 class Rebuilt(Bench):
     def __init__(
-        self, settings: Settings, read: ReadSettings, job: RecordedJob, now_ms: int, facts: list[Fact], work: Workload
+        self,
+        settings: Settings,
+        read: ReadSettings,
+        job: RecordedJob,
+        now_ms: int,
+        facts: list[Fact],
+        work: Workload,
+        guess: Callable[[JobSpec], list[int]] | None = None,
     ) -> None:
-        """`work` has the live jobs, and then those still to come."""
+        """`work` has the live jobs, and then those still to come. `guess` gives durations, where none are recorded."""
         super().__init__(settings, read, job, now_ms)
         self._facts = facts
         self._jobs = work.jobs
+        self._guess = guess
         self._running = sum(isinstance(f, TaskFact) and f.job == job.spec.id and f.state == "running" for f in facts)
 
     def trial(self, plan: Plan) -> Trial:
-        job, jobs, events = self.job, self._jobs, plan.events
-        if plan.edits and job.spec.id == DRAFT:
-            job = replace(job, spec=plan.edited(job.spec))
-            jobs = [*jobs[:-1], job]
-        elif plan.edits:
+        job, jobs, events, id = self.job, self._jobs, plan.events, self.job.spec.id
+        if plan.options:
             spec = plan.edited(job.spec)
-            job = replace(job, spec=replace(spec, id=f"{spec.id} again"), submit_ms=self.now_ms)
+            job = replace(job, spec=spec, durations_ms=self._guess(spec) if self._guess else job.durations_ms)
+        if plan.resubmits and id != DRAFT:
+            job = replace(job, spec=replace(job.spec, id=f"{id} again"), submit_ms=self.now_ms)
             jobs = sorted([*jobs, job], key=lambda each: max(each.submit_ms, self.now_ms))
-            events = (*events, Kill(self.job.spec.id))
-        replay = NativeReplay(
-            self.settings_for(plan), Workload(jobs, list(plan.nodes)), int, facts=self._facts, now_ms=self.now_ms
-        )
+            events.append(Kill(id))
+        elif plan.options:
+            jobs = [job if each.spec.id == id else each for each in jobs]
+        replay = NativeReplay(self.settings_for(plan), Workload(jobs, []), int, facts=self._facts, now_ms=self.now_ms)
         for event in events:
             replay.tell(event)
-        return Trial(replay, job.spec.id, self.now_ms, 0 if plan.edits else self._running)
+        return Trial(self, replay, job.spec.id, 0 if plan.resubmits else self._running, self.now_ms)
 
 
 class Rerun(Bench):
@@ -153,5 +146,7 @@ class Rerun(Bench):
     def trial(self, plan: Plan) -> Trial:
         edited = replace(self.job, spec=plan.edited(self.job.spec))
         jobs = [edited if job.spec.id == edited.spec.id else job for job in self._workload.jobs]
-        workload = replace(self._workload, jobs=jobs, nodes=[*self._workload.nodes, *plan.nodes])
-        return Trial(playback(self.settings_for(plan), workload, "yarn"), edited.spec.id, self.now_ms, self._granted)
+        nodes = {node.name: node for node in self._workload.nodes}
+        nodes |= {event.spec.name: event.spec for event in plan.events if isinstance(event, NodeUp)}
+        workload = replace(self._workload, jobs=jobs, nodes=list(nodes.values()))
+        return Trial(self, playback(self.settings_for(plan), workload, "yarn"), edited.spec.id, self._granted, 0)

@@ -87,7 +87,7 @@ class AttributeTable(AttributeStore):
 
     def ruled_out(self, expression: Expression) -> tuple[tuple[str, int], ...]:
         """Each clause that some nodes fail, with any hint about it, and the number of those nodes."""
-        clauses = clauses_of(expression)
+        clauses = list(dict.fromkeys(clauses_of(expression)))
         each = self._fresh().everyone
         for clause in clauses:
             each &= self.mask(clause)
@@ -96,6 +96,10 @@ class AttributeTable(AttributeStore):
             together = And(tuple([clause for clause in clauses if self._verdict(clause).devices]))
             counts.append((f"{_renamed(together, self._without_prefix)} on one device", split.bit_count()))
         return tuple([(text, count) for text, count in counts if count])
+
+    def as_written(self, expression: Expression) -> str:
+        """Without the prefixes that a user may leave out."""
+        return str(_renamed(expression, self._without_prefix))
 
     def hints(self, expression: Expression) -> tuple[str, ...]:
         """What is amiss with its names, such as 'no node has cdua; did you mean cuda?'."""
@@ -184,7 +188,7 @@ class AttributeTable(AttributeStore):
         return f"no {self._without_prefix(leaf.name)} is {leaf.values[0]!r}; did you mean {near[0]!r}?" if near else ""
 
     def _described(self, clause: Expression) -> str:
-        text = str(_renamed(clause, self._without_prefix))
+        text = self.as_written(clause)
         hints = self.hints(clause)
         return f"{text} ({'; '.join(hints)})" if hints else text
 

@@ -1,0 +1,144 @@
+"""Ideas that a job's owner can act on: asking for less, for a shorter time, or elsewhere."""
+
+import shlex
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from msgspec.structs import replace
+
+from treadle.core.events import Change
+from treadle.model.jobs import Tasks
+from treadle.model.reasons import GPU_MEMORY, KeptFor, Limited, NoMatch, NoNodes, NoRoom, Reason, Short
+from treadle.model.resources import CPU, GPU, MEMORY, MILLI, Resources
+from treadle.traces.options import count_of
+from treadle.whatif.why.plans import Deed, Edit, Ladder, Plan, Scene, option
+from treadle.words.answer import Step
+
+MOST_QUEUES = 20
+MINUTE_MS = 60_000
+_USUAL_LIMITS_MS = [minutes * MINUTE_MS for minutes in (240, 60, 15, 5)]
+_FLAGS = {MEMORY: "--memory ", CPU: "--cpus ", GPU: "--gpus ", GPU_MEMORY: "--gpu-memory "}
+
+
+def changed(scene: Scene, flag: str, text: str, **values: Any) -> Plan:
+    """A live job can be changed where it stands; any other has to be submitted so."""
+    words = f"{flag} {shlex.quote(text)}"
+    command = Deed(Step("command", f"treadle change {scene.spec.id} {words}"), (Change(scene.spec.id, **values),))
+    return option(flag, words, partial(replace, **values), command if scene.kind == "live" else None)
+
+
+def released(scene: Scene) -> Plan:
+    command = Deed(Step("command", f"treadle release {scene.spec.id}"), (Change(scene.spec.id, held=False),))
+    return option("--hold", "no --hold", partial(replace, held=False), command if scene.kind == "live" else None)
+
+
+def uncapped() -> Plan:
+    return option("--max-running", "no --max-running", partial(replace, max_running=None))
+
+
+def unconstrained(scene: Scene) -> Ladder:
+    placements = [tasks.placement for tasks in scene.tasks if tasks.placement]
+    anywhere = _each_group(lambda each: replace(each, placement=each.placement and replace(each.placement, where=None)))
+    ladder = [option("--where", "no --where", anywhere)] * any(each.where for each in placements)
+    anyhow = option("--where", "no constraint", _each_group(partial(replace, placement=None)))
+    return ladder + [anyhow] * any(each.spacing for each in placements)
+
+
+def other_queues(scene: Scene) -> Ladder:
+    """Hadoop knows a queue by its whole path, but not by the part below the root."""
+    hadoops = scene.settings.capacity or scene.settings.fair
+    names = [queue if hadoops else queue.removeprefix("root.") for queue in scene.queues if queue != scene.queue]
+    return [changed(scene, "--queue", name, queue=name) for name in names[:MOST_QUEUES]]
+
+
+def shorter_limits(reasons: Sequence[Reason], scene: Scene) -> Ladder:
+    """To use room that is kept for later. A started job is left alone, as a shorter limit could end its tasks."""
+    spec, settings = scene.spec, scene.settings
+    if scene.started or scene.kind == "yarn":
+        return []
+    grace_ms = settings.scheduler.grace_ms if spec.grace_ms is None else spec.grace_ms
+    limits_ms = [spec.time_limit_ms // part for part in (2, 4, 8)] if spec.time_limit_ms else [*_USUAL_LIMITS_MS]
+    limits_ms += [scene.longest_ms + MINUTE_MS] * bool(scene.longest_ms)
+    for kept in (reason for reason in reasons if isinstance(reason, KeptFor)):
+        gap_ms = ((kept.until_ms if kept.from_ms is None else kept.from_ms) or 0) - scene.now_ms - grace_ms
+        typing_ms = 0 if scene.kind == "replay" else min(MINUTE_MS, gap_ms // 5)  # the gap shrinks meanwhile
+        limits_ms.append(gap_ms - typing_ms)
+    whole_ms = sorted({ms - ms % (MINUTE_MS if ms >= MINUTE_MS else 1000) for ms in limits_ms}, reverse=True)
+    return [
+        changed(scene, "--time", f"{ms // 1000}s" if ms % MINUTE_MS else f"{ms // MINUTE_MS}m", time_limit_ms=ms)
+        for ms in whole_ms
+        if scene.longest_ms < ms < (spec.time_limit_ms or ms + 1)
+    ]
+
+
+def smaller_sizes(reason: Reason, scene: Scene) -> Iterator[Ladder]:
+    shorts = _shorts(reason, scene)
+    yield _less_of(shorts)
+    for short in shorts if len(shorts) > 1 else ():
+        yield _less_of([short])
+    gpus = max((tasks.size.amounts().get(GPU, 0) for tasks in scene.tasks), default=0)
+    if gpus and any(short.implied for short in shorts):
+        yield _less_of([Short(GPU, 1, gpus, 0)])
+    if shorts and scene.spec.gang and len(scene.spec.stages) == 1:
+        count, unit = scene.spec.task_count(), scene.spec.per_node or 1
+        counts = [count * part // 4 for part in (3, 2, 1)] + ([reason.slots] if isinstance(reason, NoRoom) else [])
+        fewer = sorted({n - n % unit for n in counts if unit <= n < count}, reverse=True)
+        yield [option("-n", f"-n {n}", _each_group(partial(replace, count=n, places=()))) for n in fewer]
+
+
+def _shorts(reason: Reason, scene: Scene) -> Sequence[Short]:
+    if isinstance(reason, NoRoom | NoNodes | NoMatch):
+        return reason.short
+    if not isinstance(reason, Limited) or reason.scope not in ("queue", "user"):
+        return ()
+    together = scene.spec.task_count() if scene.spec.gang and len(scene.spec.stages) == 1 else 1
+    needed, left = reason.asked // together, max(0, reason.limit - reason.used) // together
+    for tasks in scene.tasks:
+        if reason.resource == GPU and tasks.gpu_memory_mib:
+            return [Short(GPU_MEMORY, 1, tasks.gpu_memory_mib, tasks.gpu_memory_mib * left // max(needed, 1))]
+        if tasks.size.amounts().get(reason.resource) or reason.resource in tasks.proportional:
+            return [Short(reason.resource, 1, needed, left, reason.resource in tasks.proportional)]
+    return ()
+
+
+def _less_of(shorts: Sequence[Short]) -> Ladder:
+    """Just what is free, among some parts of what is asked for."""
+    rungs = [[_whole(short, short.needed * eighths // 8) for short in shorts] for eighths in (6, 4, 2, 1)]
+    rungs.append([_whole(short, short.free) for short in shorts])
+    rungs.sort(key=lambda rung: -sum(amount / short.needed for short, amount in zip(shorts, rung, strict=True)))
+    return [
+        sum((_at_most(short.resource, amount) for short, amount in zip(shorts, rung, strict=True) if amount), Plan())
+        for rung in rungs
+    ]
+
+
+def _whole(short: Short, amount: int) -> int:
+    """In GiB, whole CPUs or devices, or hundredths of a share. Under a quarter of the memory asked for is none."""
+    if short.resource in (MEMORY, GPU_MEMORY):
+        return amount // 1024 * 1024 if short.implied or 4 * amount >= short.needed else 0
+    unit = MILLI if short.needed >= MILLI else 10
+    return amount // unit * unit
+
+
+def _at_most(resource: str, most: int) -> Plan:
+    def edit(tasks: Tasks) -> Tasks:
+        if resource == GPU_MEMORY:
+            return replace(tasks, gpu_memory_mib=min(tasks.gpu_memory_mib, most))
+        amounts = tasks.size.amounts()
+        amounts[resource] = most if resource in tasks.proportional else min(amounts.get(resource, 0), most)
+        implied = tuple(name for name in tasks.proportional if name != resource)
+        return replace(tasks, size=Resources.of(amounts), proportional=implied)
+
+    flag = _FLAGS.get(resource, f"--device {resource}=")
+    return option(flag, flag + typed(resource, most), _each_group(edit))
+
+
+def typed(resource: str, amount: int) -> str:
+    if resource not in (MEMORY, GPU_MEMORY):
+        return str(count_of(amount))
+    return f"{amount}M" if amount % 1024 else f"{amount // 1024}G"
+
+
+def _each_group(edit: Callable[[Tasks], Tasks]) -> Edit:
+    return lambda spec: replace(spec, stages=tuple(tuple(map(edit, stage)) for stage in spec.stages))

@@ -1,0 +1,117 @@
+"""What someone could do about a waiting job: in the words that are printed, and as the scheduler would see it."""
+
+import shlex
+from collections.abc import Callable
+from typing import Literal
+
+from msgspec import Struct
+
+from treadle.core.events import Event
+from treadle.model.facts import NodeFact
+from treadle.model.jobs import JobSpec, Tasks
+from treadle.model.settings import Settings
+from treadle.words.answer import Step
+
+Edit = Callable[[JobSpec], JobSpec]
+
+
+class Scene(Struct):
+    """What plans are made from."""
+
+    kind: Literal["live", "draft", "replay", "yarn"]  # a draft is a dry run; the last is a replay in YARN mode
+    settings: Settings
+    spec: JobSpec
+    queue: str
+    now_ms: int
+    nodes: list[NodeFact]
+    queues: list[str]  # the leaves
+    top_priority: int  # of the other jobs
+    started: bool  # if so, it is not submitted again
+    longest_ms: int = 0  # of its tasks, where that is known
+    depleted: tuple[str, ...] = ()  # nodes that have lost devices, and resume only with --force
+
+    @property
+    def tasks(self) -> list[Tasks]:
+        return [tasks for stage in self.spec.stages for tasks in stage]
+
+
+class Deed(Struct, frozen=True):
+    """A command, or something done to the machines."""
+
+    step: Step
+    events: tuple[Event, ...] = ()
+
+
+class Option(Struct, frozen=True):
+    """Another way to submit the job."""
+
+    flag: str
+    words: str
+    edit: Edit
+    in_place: Deed | None = None  # does the same to a live job, which keeps its turn
+
+
+class Plan(Struct, frozen=True):
+    """Settings are changed first, then the deeds are done in order, and the job is changed last."""
+
+    changes: tuple[str, ...] = ()  # key=value
+    deeds: tuple[Deed, ...] = ()
+    options: tuple[Option, ...] = ()
+    reloads: bool = False  # reads the files again, even with no change
+
+    def __add__(self, other: "Plan") -> "Plan":
+        """Of two values for one setting or flag, the later stands."""
+        return Plan(
+            tuple({change.partition("=")[0]: change for change in self.changes + other.changes}.values()),
+            tuple({deed.step: deed for deed in self.deeds + other.deeds}.values()),
+            tuple({option.flag: option for option in self.options + other.options}.values()),
+            self.reloads or other.reloads,
+        )
+
+    @property
+    def resubmits(self) -> bool:
+        return any(option.in_place is None for option in self.options)
+
+    @property
+    def parts(self) -> frozenset[str]:
+        words = (option.words for option in self.options)
+        return frozenset((*self.changes, *(deed.step.text for deed in self.deeds), *words))
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        return (
+            *(Step("change", change, admin=True) for change in self.changes),
+            *(deed.step for deed in self._all_deeds()),
+            *(Step("option", option.words) for option in self.options if self.resubmits),
+        )
+
+    @property
+    def events(self) -> list[Event]:
+        return [event for deed in self._all_deeds() for event in deed.events]
+
+    def edited(self, spec: JobSpec) -> JobSpec:
+        for option in self.options:
+            spec = option.edit(spec)
+        return spec
+
+    def _all_deeds(self) -> list[Deed]:
+        return [*self.deeds, *(option.in_place for option in self.options if option.in_place and not self.resubmits)]
+
+
+Ladder = list[Plan]  # one idea, from its mildest form to its strongest
+
+
+def setting(*changes: str) -> Plan:
+    return Plan(changes)
+
+
+def admins_command(words: list[str], *events: Event) -> Plan:
+    return Plan(deeds=(Deed(Step("command", shlex.join(["treadle", *words]), admin=True), events),))
+
+
+def action(words: str, *events: Event) -> Plan:
+    return Plan(deeds=(Deed(Step("action", words, admin=True), events),))
+
+
+def option(flag: str, words: str, edit: Edit, in_place: Deed | None = None) -> Plan:
+    return Plan(options=(Option(flag, words, edit, in_place),))
