@@ -29,6 +29,7 @@ _TRACE = (
 _REPLAY = (
     click.option("--mode", type=click.Choice(["native", "yarn"]), help="Default: yarn if --conf names Hadoop's files."),
     click.option("--remap", is_flag=True, help="Apply queue mappings again, instead of keeping recorded queues."),
+    click.option("--site-limits", is_flag=True, help="Apply the ceilings and pauses that the recorded waits suggest."),
 )
 
 
@@ -51,11 +52,13 @@ def read_scenario(
     time_zone: str | None,
     overrides: tuple[str, ...],
     remap: bool = False,
+    site_limits: bool = False,
     **options: Any,
 ) -> Scenario:
     if not traces and not history:
         raise click.UsageError("name a trace's file or folder, or a period with --history")
     overrides += (f"replay.time_zone={time_zone}",) * bool(time_zone) + ("replay.remap=true",) * remap
+    overrides += ("replay.site_limits=true",) * site_limits
     with _exported(history) as exported, progress_bar("Reading") as progress:
         return load([*traces, *exported], overrides=overrides, progress=progress, **options)
 

@@ -7,6 +7,7 @@ from msgspec import Struct
 from treadle.model.jobs import JobSpec, Tasks
 from treadle.model.nodes import NodeSpec
 from treadle.model.settings.snapshot import Snapshot
+from treadle.model.site_limits import SiteLimits
 
 MASTER_KIND = "am"  # also of a task that takes no room, and only keeps its job's master for as long as it lasts
 
@@ -81,3 +82,4 @@ class Workload(Struct):
     placed: bool = False  # each job's queue is where it ran, not what its submitter wrote
     queue_use: list[QueueUse] = []
     snapshot: Snapshot | None = None  # the settings that its cluster runs, where the trace has them
+    site_limits: SiteLimits | None = None  # what its recorded waits suggest, if anything

@@ -15,6 +15,7 @@ from treadle.model.jobs import MASTER
 from treadle.model.reasons import Reason
 from treadle.model.settings import Settings
 from treadle.model.workload import RecordedJob, Workload
+from treadle.replay.pauses import Pauses
 from treadle.replay.record import ContainerRow, JobRow, Progress, Record
 from treadle.words.reasons import brief
 
@@ -67,6 +68,7 @@ class NativeReplay:
         self._endings: dict[int, list[Run]] = {}
         self._events: list[Event] = []
         self._resume(facts, settings)
+        self._pauses = Pauses(settings.replay.pauses)
         for decision in self.core.handle(now_ms, [NodeUp(node) for node in workload.nodes]):
             self._carry_out(decision)
         self.record.queues = self.core.queues()
@@ -77,7 +79,7 @@ class NativeReplay:
         """Plays all that happens up to and at that moment."""
         while True:
             wake_ms = self.core.wake_ms()
-            next_ms = min(self._submit_ms, self._moments[0] if self._moments else NEVER)
+            next_ms = min(self._submit_ms, self._pauses.next_ms, self._moments[0] if self._moments else NEVER)
             next_ms = self.now_ms if self._events else next_ms if wake_ms is None else min(next_ms, wake_ms)
             if next_ms > until_ms:
                 return
@@ -86,6 +88,8 @@ class NativeReplay:
                 for run in self._endings.pop(heappop(self._moments)):
                     if run.row.released_ms < 0:
                         self._end(run)
+            if self._pauses.next_ms <= self.now_ms:
+                self._events += self._pauses.turn(self.now_ms, self.core.nodes())
             while self._submit_ms <= self.now_ms:
                 self._submit(self.record.jobs[self._next_job])
             events, self._events = self._events, []
@@ -96,8 +100,11 @@ class NativeReplay:
         return self.core.why(job)
 
     def tell(self, event: Event) -> None:
-        """Something that the trace does not hold, to happen at once."""
-        self._events.append(event)
+        """Does at once something that the trace does not hold, as a command would. Raises the core's refusal."""
+        for decision in self.core.handle(self.now_ms, [event]):
+            if isinstance(decision, Refusal):
+                raise decision.error
+            self._carry_out(decision)
 
     def work_left(self) -> list[RecordedJob]:
         """The live jobs, less what their checkpoints have kept, and then those still to come."""

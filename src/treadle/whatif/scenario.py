@@ -78,6 +78,8 @@ def playback(settings: Settings, workload: Workload, mode: Mode, progress: Progr
         from treadle.replay.native import NativeReplay
 
         return NativeReplay(settings, workload, progress)
+    if settings.replay.site_limits or settings.replay.pauses:
+        raise InputError("YARN mode has no pauses and no ceilings for single users; add --mode native")
     from treadle.replay.yarn.run import yarn_world
 
     beats_ms = (settings.yarn.node_beat_ms + settings.yarn.master_beat_ms) // 2
@@ -107,6 +109,8 @@ class Replay:
             warnings.append(left_out(self.workload.left_out))
         with no_collection():
             summary = summarise(self.record, self.workload, self.mode, list(dict.fromkeys(warnings)))
+        if found := self.workload.site_limits:
+            summary = replace(summary, site_limits=replace(found, applied=self.settings.replay.site_limits))
         inexact = self.mode == "yarn" and self.settings.approximations
         return replace(summary, notes=[*summary.notes, INEXACT]) if inexact else summary
 
