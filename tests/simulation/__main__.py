@@ -1,6 +1,7 @@
 """Runs seeds until so many faults have been injected, or tells the story of one: python -m tests.simulation --help"""
 
 import os
+import re
 import sys
 from collections import Counter
 from itertools import count
@@ -10,13 +11,13 @@ import click
 from tests.simulation.scenario import plan, simulate
 
 
-def shrink(seed, steps, invariant):
+def shrink(seed, steps, pattern):
     """Leaves out all the steps that the violation can do without."""
     size = len(steps) // 2
     while size:
         for start in reversed(range(0, len(steps), size)):
             fewer = steps[:start] + steps[start + size :]
-            if any(name == invariant for name, _ in simulate(seed, fewer).violations):
+            if any(re.search(pattern, f"{name}: {text}") for name, text in simulate(seed, fewer).violations):
                 steps = fewer
         size //= 2
     return steps
@@ -49,12 +50,12 @@ def sweep(faults, first_seed):
 @main.command()
 @click.argument("seed", type=int)
 @click.option("--steps", help="Take only these steps, such as 3,7,20.")
-@click.option("--shrink", "invariant", help="First find the fewest steps that break this invariant.")
-def story(seed, steps, invariant):
+@click.option("--shrink", "pattern", help="First find the fewest steps that give a violation which matches this.")
+def story(seed, steps, pattern):
     """Print all that happens under one seed."""
     chosen = [step for step in plan(seed) if not steps or str(step.number) in steps.split(",")]
-    if invariant:
-        chosen = shrink(seed, chosen, invariant)
+    if pattern:
+        chosen = shrink(seed, chosen, pattern)
     outcome = simulate(seed, chosen)
     click.echo("\n".join(outcome.story))
     click.echo(f"python -m tests.simulation story {seed} --steps {','.join(str(step.number) for step in chosen)}")

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import traceback
 from collections import Counter
+from contextlib import aclosing
 from functools import partial
 from signal import SIGKILL
 
@@ -16,7 +17,6 @@ from tests.simulation.network import Network
 from tests.simulation.seams import ADDRESS, DAEMONS_UID
 from treadle.agent.daemon import run_agent
 from treadle.manager.daemon import listening
-from treadle.manager.operations import OPERATIONS
 from treadle.manager.store.database import StoreFailed
 from treadle.manager.store.sqlite import Sqlite
 from treadle.model.errors import TreadleError
@@ -32,7 +32,7 @@ LEASE_S = 30
 MARGIN_S = 10
 NODE_CPUS = 4
 ADMIN = "admin"
-RESTART_S = 1  # after which a service manager starts a daemon that has failed
+RESTART_S = 5  # after which a service manager starts a daemon that has failed
 
 
 class Database(Sqlite):
@@ -66,11 +66,11 @@ class Database(Sqlite):
         self._reach()
         return super().scan(*queries)
 
-    async def write(self, statements):
+    async def write(self, statements, **options):
         self._reach()
         if self._cluster.head.disk_full and any(statements.values()):
             raise StoreFailed("database or disk is full")
-        await super().write(statements)
+        await super().write(statements, **options)
         self._reach()  # so a commit may be made, and its answer lost
 
     def _reach(self):
@@ -139,7 +139,7 @@ class Cluster(logging.Handler):
         super().__init__()
         self.folder = folder
         self.network = Network()
-        self.users = {ADMIN: DAEMONS_UID, "ann": 1001, "bob": 1002}
+        self.users = {ADMIN: DAEMONS_UID, "ann": 1001, "bob": 1002, "guest": 1003}
         self.has_cgroups = rng.random() < 0.75
         self.settings = Settings(
             SchedulerSettings(grace_ms=3000, free_retries=1000),  # so that only a job's own failures can fail it
@@ -176,7 +176,7 @@ class Cluster(logging.Handler):
         if record.exc_info:
             self.internal_error(f"{timeline.process}: {record.getMessage()}", record.exc_info[1])
         elif record.name != "treadle.audit":
-            fields = " ".join(map(str, getattr(record, "fields", {}).values()))
+            fields = " ".join(str(value) for name, value in getattr(record, "fields", {}).items() if name != "event")
             timeline.note(f"{timeline.process}: {record.getMessage()} {fields}")
 
     def internal_error(self, what, error):
@@ -185,21 +185,27 @@ class Cluster(logging.Handler):
         timeline.note(f"{what}\n{''.join(traceback.format_exception(error))}")
 
     async def ask(self, request, user=ADMIN, token=None):
-        """Sends a request once, on the manager's own machine or with a token. A stream gives its first line."""
+        """Sends a request once. Of a stream, it gives the first line."""
+        async with aclosing(self.stream(request, user, token)) as answers:
+            return await anext(answers)
+
+    async def stream(self, request, user=ADMIN, token=None):
+        """On the manager's own machine, or with a token. The end of a stream comes as `Unavailable`."""
         self.asked[type(request)] += 1
         headers = replace(ADDRESS, token=token).headers(ADDRESS.urls[0]) if token else {}
         body, uid = msgspec.json.encode(request), None if token else self.users[user]
         try:
             end, status, answer = await self.network.request(self.head, request.path(), headers, body, uid)
-            if status == 200 and OPERATIONS[type(request)].streams:
-                answer = await end.read()
+            try:
+                if status == 500:
+                    self.internal_errors.append(f"{request.path()} answers 500: {answer}")
+                if status != 200:
+                    raise error_for(status, msgspec.json.decode(answer)["error"])
+                while True:
+                    yield msgspec.json.decode(answer or await end.read(), type=request.reply_type())
+            finally:
+                end.close_now()
         except ConnectionResetError as error:
             raise Unavailable(str(error)) from None
         except OSError as error:
             raise NotSent(str(error)) from None
-        end.close_now()
-        if status == 500:
-            self.internal_errors.append(f"{request.path()} answers 500: {answer}")
-        if status != 200:
-            raise error_for(status, msgspec.json.decode(answer)["error"])
-        return msgspec.json.decode(answer, type=request.reply_type())

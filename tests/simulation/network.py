@@ -14,6 +14,7 @@ import aiohttp
 from aiohttp import WSMsgType
 
 from tests.simulation.clock import timeline
+from treadle.protocol.agent import LINK_PATH
 
 LATENCY_S = 0.001
 SYN_TIMEOUT_S = 3
@@ -42,6 +43,8 @@ class Network:
             data = end.sent.popleft()[1]
             if end.peer.process.alive:
                 end.peer.arrived.put_nowait(data)
+                if data is CLOSED and end.peer.handler:
+                    end.peer.handler.cancel()
             elif end.peer.machine.on:  # which knows of no such connection
                 end.peer.send(CLOSED)
 
@@ -78,6 +81,7 @@ class End:
         self.sent = deque()
         self.arrived = asyncio.Queue()
         self.closed = False
+        self.handler = None  # the task that answers a request, and is cancelled if the client hangs up
         self._network = network
         process.on_exit.append(self.close_now)
 
@@ -166,6 +170,7 @@ class Server:
                 request = Request(end, *await end.read())
             except ConnectionResetError:
                 return
+            end.handler = None if request.path == LINK_PATH else asyncio.current_task()
             handler = self._handlers[request.path]
             for middleware in reversed(self._middlewares):
                 handler = partial(middleware, handler=handler)

@@ -13,6 +13,7 @@ from tests.simulation.clock import timeline
 from tests.simulation.cluster import ADMIN, NODE_CPUS
 from tests.simulation.history import Job, Period
 from treadle.manager import store
+from treadle.manager.identity import ACCOUNT_MEMORY_S
 from treadle.manager.store import backup
 from treadle.model.attributes import Attribute, AttributeWrite
 from treadle.model.errors import TreadleError
@@ -26,6 +27,7 @@ from treadle.protocol.program import Program
 
 USERS = ("ann", "bob")
 EVICTION_S = 10  # covers notice and grace
+REVOCATION_S = 10  # in which what a token had opened is closed
 PATIENCE_S = 600  # longer than any fault
 REFUSED, UNKNOWN = object(), object()
 
@@ -45,7 +47,7 @@ class People:
 
     STEPS = (
         *("submit", "kill", "hold", "change", "move", "retry", "look", "trespass"),
-        *("drain", "resume", "remove", "book", "label", "reload", "token", "back_up", "restore"),
+        *("drain", "resume", "remove", "book", "label", "reload", "token", "dismiss", "back_up", "restore"),
     )
 
     def __init__(self, cluster, history):
@@ -54,6 +56,8 @@ class People:
         self._history = history
         self._usage = judge.Usage(cluster, history)
         self._tokens = {}  # by secret: whether it should work, or None if that is not known
+        self._revoked = {}  # when, by secret
+        self._readers = []
         self._backups = []
 
     async def ask(self, request, user=ADMIN, token=None):
@@ -79,7 +83,7 @@ class People:
 
     async def order(self, request, user=ADMIN, token=None):
         """Gives the answer, or REFUSED, or UNKNOWN."""
-        said = msgspec.json.encode(request).decode().replace('"', "")
+        said = msgspec.json.encode(request).decode().replace('"', "").replace("argv:[work],cwd:/home,", "")
         try:
             answer = await self.ask(request, user, token)
         except TreadleError as error:
@@ -126,6 +130,7 @@ class People:
             time_limit_ms=limit_s and limit_s * 1000,
             preemptible=rng.random() < 0.1,
             notice_ms=4000 if warned else None,
+            attached=rng.random() < 0.1,
             requeue_on_timeout=bool(limit_s) and limit_s > work_s * 2 and rng.random() < 0.2,
         )
         job = self._history.jobs[name] = Job(rng.choice(USERS), request, timeline.now)
@@ -133,6 +138,25 @@ class People:
         answer = await self.order(request, job.user)
         if isinstance(answer, views.Job):
             job.id, job.accepted = answer.id, timeline.now
+        if request.attached and job.id:
+            self._readers.append(asyncio.create_task(self._follow(job)))
+        elif request.attached:
+            job.kills.append(timeline.now)  # its client has given up
+
+    async def _follow(self, job, token=None):
+        """As `run` and `logs -f` do: until the job ends or the manager refuses."""
+        while True:
+            try:
+                async for output in self._cluster.stream(client.ReadLogs(job.id, follow=True), job.user, token):
+                    if output.job:
+                        return
+                    if token and self._revoked.get(token, math.inf) < timeline.now - REVOCATION_S:
+                        self._history.violation("tokens", f"a revoked token still follows {job}")
+                        return
+            except Unavailable:
+                await asyncio.sleep(1)
+            except TreadleError:
+                return
 
     async def kill(self, rng):
         if job := self._some_job(rng):
@@ -243,11 +267,8 @@ class People:
                     absence.end = timeline.now
 
     async def join(self, node):
-        ticket = await self.order(client.CreateToken("join"))
-        if isinstance(ticket, str):
-            ticket = await self.order(
-                client.Join(node.node_name, False), token=ManagerAddress.from_ticket(ticket).token
-            )
+        secret = await self._new_token(client.CreateToken("join"))
+        ticket = secret and await self.order(client.Join(node.node_name, root=False), token=secret)
         if isinstance(ticket, str):
             node.key = ManagerAddress.from_ticket(ticket)
             node.agent.kill()
@@ -282,8 +303,21 @@ class People:
             secret = rng.choice(working)
             answer = await self.order(client.RevokeToken(judge.token_id(secret)))
             self._tokens[secret] = False if answer is None else None
-        elif isinstance(ticket := await self.order(client.CreateToken(), rng.choice(USERS)), str):
-            self._tokens[ManagerAddress.from_ticket(ticket).token] = True
+            self._revoked[secret] = timeline.now if answer is None else math.inf
+        elif job := self._some_job(rng):
+            if secret := await self._new_token(client.CreateToken(), job.user):
+                self._tokens[secret] = True
+                self._readers.append(asyncio.create_task(self._follow(job, secret)))
+
+    async def dismiss(self, rng):
+        """A guest takes a token, and then their account is deleted."""
+        if "guest" in self._cluster.users and (secret := await self._new_token(client.CreateToken(), "guest")):
+            del self._cluster.users["guest"]
+            self._tokens[secret] = False
+
+    async def _new_token(self, request, user=ADMIN):
+        ticket = await self.order(request, user)
+        return ManagerAddress.from_ticket(ticket).token if isinstance(ticket, str) else None
 
     async def back_up(self, rng):
         file = self._cluster.folder / f"backup-{len(self._backups)}.db"
@@ -338,10 +372,14 @@ class People:
         return unfinished
 
     async def try_tokens(self):
+        await asyncio.sleep(ACCOUNT_MEMORY_S if self._tokens else 0)
         for secret, should_work in self._tokens.items():
             if should_work is not None and await self._works(secret) != should_work:
                 self._history.violation(
-                    "tokens", "a token has stopped working" if should_work else "a revoked token works"
+                    "tokens",
+                    "a token has stopped working"
+                    if should_work
+                    else "a token works that was revoked, or whose user is gone",
                 )
 
     async def _works(self, secret):

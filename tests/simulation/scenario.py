@@ -20,6 +20,7 @@ from tests.simulation.history import History
 from tests.simulation.machines import Daemon
 from tests.simulation.people import NoManager, People
 from treadle.model.errors import TreadleError
+from treadle.model.syntax import parse_expression
 from treadle.protocol import overview
 
 STEPS = 60
@@ -58,6 +59,7 @@ def plan(seed):
 
 def simulate(seed, steps):
     """Runs in a child process, since the seams replace this one's clock."""
+    parse_expression("once")  # or each child would build the parser
     context = multiprocessing.get_context("fork")
     receiver, sender = context.Pipe(duplex=False)
     with tempfile.TemporaryDirectory(dir=SCRATCH, prefix="treadle-simulation-") as folder:

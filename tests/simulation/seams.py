@@ -9,7 +9,7 @@ import secrets
 import sys
 import time
 from asyncio import Event, get_running_loop
-from collections import defaultdict
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from signal import SIGKILL
@@ -191,8 +191,12 @@ def _sockets(network, head):
 
 
 def _hardware():
+    if host := sys.modules.get("treadle.protocol.host"):  # which release 0.1 lacks
+        _swap(host.boot_id, lambda: f"{here()} {here().boots}")
+        _swap(host.since_boot_ms, lambda: here().uptime_us() // 1000)
+        _swap(host.installation_id, lambda home: here().name)
     _swap(registry.plugins, lambda *settings: [])
     _swap(attributes.discover, lambda: ())
     _swap(cgroups.outer_limits, lambda: ([], []))
     _swap(limits.raise_limits, lambda: None)
-    kernel.FileWatcher.__init__ = lambda self: vars(self).update(_descriptor=-1, _waiting=defaultdict(set))
+    _swap(kernel.FileWatcher, lambda: SimpleNamespace(watching=lambda *files: nullcontext(True), close=lambda: None))
