@@ -2,14 +2,15 @@
 
 import asyncio
 import os
-import shutil
 import time
+from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
 from treadle.agent.folder import Folder
 from treadle.agent.logs import MIB, trim
-from treadle.agent.record import folder_name
+from treadle.agent.record import Record, folder_name
+from treadle.agent.removal import remove_tree
 from treadle.model.errors import Refused
 from treadle.model.settings.node import NodeSettings
 from treadle.protocol.agent import Attempt
@@ -25,6 +26,7 @@ class Archive:
         self._settings = settings
         self._room_bytes = 0  # left at the last sweep, less what has come since
         self._full = asyncio.Event()
+        self._owners: dict[str, str] = {}  # by folder, as reading its record is slow
 
     def keep(self, folder: Folder) -> None:
         kept = f"{self._path}/{folder.path.rpartition('/')[2]}"
@@ -34,7 +36,8 @@ class Archive:
         if self._room_bytes < 0:
             self._full.set()
         if os.path.exists(kept):  # from an earlier cluster, whose ids were the same
-            shutil.rmtree(kept, ignore_errors=True)
+            remove_tree(kept)
+            self._owners.pop(kept, None)
         with suppress(OSError):  # it never had one, or the disk is full and the next agent will try again
             os.rename(folder.path, kept)
             folder.path = kept
@@ -54,16 +57,43 @@ class Archive:
 
     def _sweep(self) -> int:
         """Returns the room left. It clears a tenth more than it must, so as not to be needed again at once."""
-        limit_bytes, kept_bytes, seen_bytes = self._settings.logs.total_mib * MIB, 0, 0
+        by_user: defaultdict[str, list[tuple[str, int]]] = defaultdict(list)  # folders and sizes, the oldest last
+        owners: dict[str, str] = {}
         for age_ms, path in sorted((_age_ms(entry.path), entry.path) for entry in os.scandir(self._path)):
-            seen_bytes += _size(Folder(path))
-            if age_ms > self._settings.logs.retention_ms or (kept_bytes and seen_bytes > limit_bytes * 0.9):
-                shutil.rmtree(path, ignore_errors=True)
+            if age_ms > self._settings.logs.retention_ms:
+                remove_tree(path)
                 continue
-            kept_bytes = seen_bytes
             if age_ms > self._settings.work_retention_ms:
-                shutil.rmtree(f"{path}/work", ignore_errors=True)
-        return limit_bytes - kept_bytes
+                remove_tree(f"{path}/work")
+            owners[path] = self._owners.get(path) or _owner(path)
+            by_user[owners[path]].append((path, _size(Folder(path))))
+        self._owners = owners
+        limit_bytes = self._settings.logs.total_mib * MIB
+        return limit_bytes - _evict(by_user, int(limit_bytes * 0.9))
+
+
+def _evict(by_user: dict[str, list[tuple[str, int]]], goal_bytes: int) -> int:
+    """Takes the oldest logs of whoever holds most, so nobody within an equal share loses any. Returns what is left.
+
+    A user's newest are spared, since they may not have been read yet.
+    """
+    held = {user: sum(size for _, size in folders) for user, folders in by_user.items()}
+    while sum(held.values()) > goal_bytes:
+        over = [user for user in held if held[user] * len(held) > goal_bytes and len(by_user[user]) > 1]
+        if not over:
+            break
+        user = max(over, key=held.__getitem__)
+        path, size = by_user[user].pop()
+        remove_tree(path)
+        held[user] -= size
+    return sum(held.values())
+
+
+def _owner(path: str) -> str:
+    with suppress(OSError, ValueError):
+        if record := Record.load(Folder(path)):
+            return record.launch.user
+    return ""
 
 
 def _age_ms(path: str) -> float:
