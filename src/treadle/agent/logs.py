@@ -3,8 +3,10 @@
 import asyncio
 import os
 import re
+import sys
 import time
 from contextlib import suppress
+from pathlib import Path
 
 from treadle.agent.accounts import Account
 from treadle.agent.children import capture, tool
@@ -18,12 +20,14 @@ from treadle.protocol.agent import LARGEST_READ_BYTES, Output, Read
 MIB = 2**20
 POLL_S = 0.5  # of files that cannot be watched
 HUNG_S = 20
+SEAL_S = 5  # the task's devices are held meanwhile
+_COPIER = str(Path(__file__).with_name("copier.py"))
 
 
 async def read(call: Read, process: Process, record: Record | None, watcher: FileWatcher) -> Output:
     """The record is that of the task whose own process this is, as it may have sent its output elsewhere."""
     deadline, stirred = time.monotonic() + call.wait_ms / 1000, asyncio.Event()
-    elsewhere = record is not None and bool(record.launch.stdout or record.launch.stderr)
+    files = {record.launch.stdout, record.launch.stderr} - {"", *record.launch.shared_files} if record else ()
     logs = [] if process.over else [path for stream in STREAMS if os.path.exists(path := process.folder / stream)]
     process.readers.add(stirred)
     try:
@@ -35,10 +39,34 @@ async def read(call: Read, process: Process, record: Record | None, watcher: Fil
                 if output.stdout or output.stderr or output.ended or left_s <= 0:
                     return output
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(left_s if watched and not elsewhere else min(left_s, POLL_S)):
+                    async with asyncio.timeout(left_s if watched and not files else min(left_s, POLL_S)):
                         await stirred.wait()
     finally:
         process.readers.discard(stirred)
+
+
+def copiers(record: Record) -> dict[str, list[str]]:
+    """By stream, the command that copies it both to its log and to a file that tasks share."""
+    launch, account = record.launch, record.account
+    ids = () if account.is_own else (account.uid, account.gid, *(account.groups or (account.gid,)))
+    paths = {"stdout": launch.stdout} | ({"stderr": launch.stderr} if launch.stderr != launch.stdout else {})
+    return {
+        stream: [sys.executable, "-I", "-S", _COPIER, path, *map(str, (launch.program.umask, *ids))]
+        for stream, path in paths.items()
+        if path in launch.shared_files
+    }
+
+
+async def seal(folder: Folder, record: Record) -> None:
+    """Notes where an ended task's part of its submitter's files ends: a later attempt or job may append to them."""
+    for stream in STREAMS:
+        path = getattr(record.launch, stream)
+        if path and stream in folder.lines("notes") and f"{stream}_end" not in folder.lines():
+            with suppress(TimeoutError, OSError):
+                stat = [*record.account.become(), tool("stat"), "-Lc%s", "--", path]
+                code, size = await capture(stat, SEAL_S, 100, files={2: os.devnull})
+                if not code:
+                    folder.note(f"{stream}_end", size.decode().strip())
 
 
 def trim(folder: Folder, limit_mib: int) -> None:
@@ -56,16 +84,23 @@ async def _read_now(call: Read, process: Process, record: Record | None) -> Outp
     pieces = []
     for stream, offset in zip(STREAMS, (call.stdout_offset, call.stderr_offset), strict=True):
         # The start script notes where it began to append, once it has opened a file of the submitter's.
-        path = getattr(record.launch, stream) if record else ""
-        began = process.folder.lines("notes").get(stream, "") if path else ""
-        if record and re.fullmatch("[0-9]{1,18}", began):
-            pieces.append((await _read_as(record.account, path, int(began) + offset, most), 0))
+        began = _offset(process.folder, "notes", stream) if record and getattr(record.launch, stream) else None
+        if record and began is not None:
+            end = _offset(process.folder, "status", f"{stream}_end")
+            count = most if end is None else min(most, end - began - offset)
+            path = getattr(record.launch, stream)
+            pieces.append((await _read_as(record.account, path, began + offset, count) if count > 0 else b"", 0))
         else:
             pieces.append(_read_log(process.folder / stream, offset, most))
     (stdout, stdout_shift), (stderr, stderr_shift) = pieces
     ended = over and max(len(stdout), len(stderr)) < most and not stdout_shift and not stderr_shift
     code = process.exit_code() if ended else None
     return Output(call.call, stdout, stderr, ended, code, stdout_shift, stderr_shift)
+
+
+def _offset(folder: Folder, file: str, name: str) -> int | None:
+    noted = folder.lines(file).get(name, "")
+    return int(noted) if re.fullmatch("[0-9]{1,18}", noted) else None
 
 
 def _read_log(path: str, offset: int, most: int) -> tuple[bytes, int]:

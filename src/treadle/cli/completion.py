@@ -80,7 +80,7 @@ def _from_manager(lister: Lister, _: click.Context, __: click.Parameter, begun: 
         raise error
 
     class Impatient(Connection):
-        def backoff(self, patient: bool) -> Callable[[TreadleError], None]:
+        def backoff(self, patient: bool, until: float = 0) -> Callable[[TreadleError], None]:
             return give_up
 
     try:

@@ -5,6 +5,7 @@ import time
 from codecs import IncrementalDecoder, getincrementaldecoder
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial, wraps
 from typing import Any, get_args
 
@@ -17,7 +18,7 @@ from treadle.client import Client
 from treadle.client.submission import duration_ms
 from treadle.model.facts import JobState
 from treadle.model.resources import MILLI, Resources
-from treadle.protocol.client import ListJobs, Selection
+from treadle.protocol.client import ListJobs, Selection, Wait
 from treadle.protocol.views import IDLE_MS, Job, Output, Run
 from treadle.words.amounts import duration, memory, resources
 from treadle.words.text import devices
@@ -97,7 +98,9 @@ def logs(job: str, follow: bool, task: int | None, label: bool, as_json: bool) -
       treadle logs -f 12
     """
     client = Client()
-    side_by_side = follow and task is None and sum(client.job(job).tasks.values()) > 1
+    side_by_side = (
+        follow and task is None and sum(client.connection.call(Wait(job, 0), patient=True).tasks.values()) > 1
+    )
     pieces = client.output(job, task=task, follow=follow)
     _, whole = show(_printed_as_json(pieces) if as_json else pieces, label=label, by_line=side_by_side)
     sys.exit(not whole)
@@ -127,7 +130,10 @@ def wait(ids: tuple[str, ...], timeout: str | None, as_json: bool) -> None:
     client, timeout_ms = Client(), duration_ms("--timeout", timeout)
     deadline = timeout_ms and time.monotonic() + timeout_ms / 1000
     try:
-        ended = [client.wait(job, deadline and deadline - time.monotonic()) for job in [*map(client.job, ids)]]
+        for job in ids[1:]:  # so that a wrong id is refused at once
+            with suppress(TimeoutError):
+                client.wait(job, 0)
+        ended = [client.wait(job, deadline and deadline - time.monotonic()) for job in ids]
     except TimeoutError as error:
         say(str(error))
         sys.exit(124)

@@ -68,7 +68,10 @@ class Client:
         deadline = time.monotonic() + (float("inf") if timeout_s is None else timeout_s)
         while True:
             wait_ms = int(min(ask.POLL_MS, max(0, deadline - time.monotonic()) * 1000))
-            found = self.connection.call(ask.Wait(job_id(job), wait_ms), patient=timeout_s is None)
+            try:
+                found = self.connection.call(ask.Wait(job_id(job), wait_ms), patient=True, until=deadline)
+            except (Unavailable, TooFast) as outage:
+                raise TimeoutError(f"job {job_id(job)} may not have ended: {outage}") from outage
             if found.state in ENDED:
                 return found
             if time.monotonic() >= deadline:
@@ -77,14 +80,21 @@ class Client:
     def output(self, job: JobRef, *, task: int | None = None, follow: bool = False) -> Iterator[Output]:
         """The job's output in pieces, each byte once, even if the manager restarts. The last piece has the job."""
         seen: dict[tuple[int, int], tuple[int, int]] = {}
+        said: set[tuple[int, int, str]] = set()  # notes, which a new stream repeats
         pause = self.connection.backoff(patient=follow)
         while True:
             request = ask.ReadLogs(job_id(job), task, follow, tuple((*run, *counts) for run, counts in seen.items()))
+            said_before = said.copy()
             try:
                 with closing(self.connection.stream(request)) as pieces:
                     for piece in pieces:
                         if piece.offsets:
                             seen[piece.task, piece.attempt] = piece.offsets
+                            pause = self.connection.backoff(patient=follow)
+                        if piece.note:
+                            said.add(note := (piece.task, piece.attempt, piece.note))
+                            if note in said_before:
+                                continue
                         if piece != Output():
                             yield piece
                         if piece.job:
@@ -101,9 +111,9 @@ class Client:
             written += piece.stdout + piece.stderr
         return written.decode(errors="replace")
 
-    def kill(self, *jobs: JobRef) -> None:
-        """Returns once the order is stored. `wait` says when the processes are gone."""
-        self.connection.call(ask.Kill(ask.Selection(tuple(map(job_id, jobs)))))
+    def kill(self, *jobs: JobRef, patient: bool = False) -> None:
+        """Returns once the order is stored. `wait` says when the processes are gone. `patient` outlasts any outage."""
+        self.connection.call(ask.Kill(ask.Selection(tuple(map(job_id, jobs)))), patient=patient)
 
     def change(
         self,

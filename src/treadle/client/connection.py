@@ -1,6 +1,8 @@
 """Sends requests to whichever manager is in charge, and sends them again where that is safe."""
 
 import http.client
+import logging
+import math
 import select
 import socket
 import time
@@ -16,7 +18,10 @@ from treadle.protocol.address import CONNECT_TIMEOUT_S, DOOR, ManagerAddress, sh
 from treadle.protocol.client import LARGEST_REQUEST_BYTES, POLL_MS, Reply, Request
 from treadle.protocol.errors import NotSent, TooFast, Unavailable, Unidentified, error_for
 
+log = logging.getLogger("treadle.client")
+
 PATIENCE_S = 12  # covers a standby's taking over
+QUIET_S = 60  # between notices of an outage
 REPLY_TIMEOUT_S = 120
 STANDBY_REPLY_TIMEOUT_S = POLL_MS / 1000 + 3  # where a frozen manager should be left for another
 LOST = (OSError, http.client.HTTPException)
@@ -69,11 +74,11 @@ class Connection:
         self._address = address
         self._idle: list[Wire] = []
         self._urls = address.urls  # the likeliest first
-        self._reached = False
+        self._said_at = -math.inf  # that the manager is away
 
-    def call(self, request: Request[Reply], *, patient: bool = False) -> Reply:
-        """`patient` outlasts any outage of a manager that has answered before."""
-        pause = self.backoff(patient)
+    def call(self, request: Request[Reply], *, patient: bool = False, until: float = math.inf) -> Reply:
+        """`patient` outlasts any outage, or stops trying at `until` on the monotonic clock."""
+        pause = self.backoff(patient, until)
         while True:
             try:
                 with self._exchange(request) as response:
@@ -97,15 +102,18 @@ class Connection:
                 yield decode(line)
         raise Unavailable("the manager hung up")
 
-    def backoff(self, patient: bool) -> Callable[[TreadleError], None]:
+    def backoff(self, patient: bool, until: float = math.inf) -> Callable[[TreadleError], None]:
         """What to call after each failed try: it pauses, or raises the error when patience is at an end."""
         deadline, pause_s = 0.0, 0.01
 
         def pause(error: TreadleError) -> None:
             nonlocal deadline, pause_s
             deadline = deadline or time.monotonic() + PATIENCE_S
-            if time.monotonic() > deadline and not (patient and self._reached):
+            if time.monotonic() > (until if patient else deadline):
                 raise error
+            if time.monotonic() > deadline > self._said_at + QUIET_S:
+                self._said_at, deadline = time.monotonic(), math.inf
+                log.warning("treadle: %s; still trying", error)
             time.sleep(pause_s)
             pause_s = min(2 * pause_s, 0.5)
 
@@ -125,7 +133,6 @@ class Connection:
             response = wire.getresponse()
             if response.status != http.client.OK:
                 raise _error_in(response)
-            self._reached = True
             yield response
         except BaseException as error:
             wire.close()

@@ -4,8 +4,6 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from posixpath import join
 
-from msgspec.structs import replace
-
 from treadle.manager.job import Job
 from treadle.manager.limits import LONGEST_PATH_BYTES, require_within
 from treadle.manager.records import NodeRecord, Run
@@ -42,17 +40,15 @@ def launches(
         if asked.slurm:
             env |= _slurm_variables(job, run, env)
         ports = ("TREADLE_PORT",) if asked.port else ()
-        program = asked.program
-        if run.attempt.number and program.stdin == "pipe":
-            program = replace(program, stdin="none")  # the first attempt had the input
-        stdout = _file(asked.stdout, job, run)
+        stdout, stderr = _file(asked.stdout, job, run), _file(asked.stderr, job, run)
+        files = {stdout: asked.stdout, stderr: asked.stderr} if job.fact.spec.task_count() > 1 else {}
         yield (
             run,
             Launch(
                 run.attempt,
                 epoch,
                 job.fact.spec.user,
-                program,
+                asked.program,
                 run.size,
                 run.devices,
                 gang_devices=gang.devices(run) if gang else (),
@@ -60,7 +56,8 @@ def launches(
                 env=env,
                 port_variables=_GANG_PORT if gang and not task else ports,
                 stdout=stdout,
-                stderr=_file(asked.stderr, job, run) or stdout,
+                stderr=stderr or stdout,
+                shared_files=tuple(path for path, pattern in files.items() if path and not _names_task(pattern)),
             ),
         )
 
@@ -136,6 +133,10 @@ def _slurm_variables(job: Job, run: Run, env: Mapping[str, str]) -> dict[str, st
             "ARRAY_TASK_MAX": indexes[-1],
         }
     return {"SLURMD_NODENAME": run.node} | {f"SLURM_{name}": str(value) for name, value in values.items()}
+
+
+def _names_task(pattern: str) -> bool:
+    return any(field[2] in ("t", "a") for field in _FIELD.finditer(pattern))
 
 
 def _file(pattern: str, job: Job, run: Run) -> str:

@@ -13,7 +13,7 @@ from treadle.manager.job import Job
 from treadle.manager.limits import LARGEST_COMMAND_BYTES, LARGEST_INPUT_BYTES, command_bytes, require_within
 from treadle.manager.operations.jobs import endpoint, find_own, reason, view
 from treadle.manager.operations.registry import operation
-from treadle.manager.records import Run
+from treadle.manager.records import NodeRecord, Run
 from treadle.manager.term import Manager
 from treadle.model.errors import Refused
 from treadle.protocol import agent, views
@@ -31,20 +31,24 @@ SMALLEST_READ_BYTES = 4096
 
 def await_follower(manager: Manager, job: Job, caller: Caller | None = None) -> None:
     """Kills the job unless someone follows its output again soon. `caller` is the last who did, if that is known."""
-    longest_s = ABSENCE_S if manager.site.private else manager.site.settings.manager.lease_ms // 1000
     node = caller.node if caller else ""
-    absence_s = longest_s if not caller else ABSENCE_S if caller.token else LOCAL_ABSENCE_S
+    absence_s = LOCAL_ABSENCE_S if caller and not caller.token else ABSENCE_S
+
+    def could_return() -> bool:
+        """Not while the client's node or the job's is out of reach, or all are: the fault may be the manager's."""
+        links, running = manager.agents.links, (run for run in job.latest.values() if run.finish_ms is None)
+        nodes = {node, *(run.node for run in running)} & manager.records(NodeRecord).keys()
+        return manager.in_charge() and bool(links) and nodes <= links.keys()
 
     async def abandon() -> None:
-        """Counts ticks, so that a stall of the manager's own is not held against the client, nor one of its agent."""
+        """Counts ticks, so that a stall of the manager's own is not held against the client."""
         reachable_s = 0
-        for _ in range(max(absence_s, longest_s)):
-            await asyncio.sleep(1)
-            reachable_s = 0 if node and node not in manager.agents.links else reachable_s + 1
+        while job.attached and not (job.ended or manager.trouble):
             if reachable_s >= absence_s:
-                break
-        if not job.ended:
-            manager.apply(events.Kill(job.id, "the client that ran it has gone"))
+                manager.apply(events.Kill(job.id, "the client that ran it has gone"))
+                return
+            await asyncio.sleep(1)
+            reachable_s = reachable_s + 1 if could_return() else 0
 
     job.attached = True
     job.abandonment = asyncio.create_task(abandon())
@@ -140,6 +144,8 @@ class Reader:
             await job.change()
         if job.submission.port and run.finish_ms is None:
             await self._outputs.put(say(note=f"{name} can be reached at {endpoint(self._manager, run)}"))
+        if run.attempt.number and (job.index_of(run.attempt.task), run.attempt.number) not in self._offsets:
+            await self._outputs.put(say(offsets=(0, 0)))  # the reader hears of a new attempt, even of a silent one
         async for output in self._read(run, follow=True):
             await self._outputs.put(output)
         while run.finish_ms is None:
@@ -150,20 +156,33 @@ class Reader:
             await self._outputs.put(say(note=f"{name} will run again: {cause}"))
         del self._pumps[run.attempt.task]
 
+    def _may_return(self, run: Run) -> bool:
+        """A node that reported the end is given as long as one that runs tasks."""
+        node, settings = self._manager.records(NodeRecord).get(run.node), self._manager.site.settings.manager
+        missed_ms = 1000 * (time.monotonic() - self._missed_since[run.node])
+        return node is not None and run.exit_code is not None and missed_ms < settings.lease_ms + settings.margin_ms
+
     async def _read(self, run: Run, *, follow: bool) -> AsyncIterator[Output]:
         agents, index = self._manager.agents, self._job.index_of(run.attempt.task)
         say = partial(Output, index, run.attempt.number)
         stdout_at, stderr_at = self._offsets.get((index, run.attempt.number), (0, 0))
+        told = False
         while True:
             if not agents.reaches(run):
                 if not (follow and run.finish_ms is None):
                     if run.node in agents.links:
                         return  # it has yet to start
-                    if time.monotonic() > self._missed_since.setdefault(run.node, time.monotonic()) + NODE_RETURN_S:
+                    missed_s = time.monotonic() - self._missed_since.setdefault(run.node, time.monotonic())
+                    if missed_s > NODE_RETURN_S and follow and self._may_return(run):
+                        if not told:
+                            told = True
+                            yield say(note=f"waiting for {run.node}, which has task {index}'s output")
+                    elif missed_s > NODE_RETURN_S:
                         yield say(note=f"task {index}'s output is on {run.node}, which is out of reach", missing=True)
                         return
                 await self._job.change(GLANCE_S)
                 continue
+            self._missed_since.pop(run.node, None)
             most_bytes = min(agent.LARGEST_READ_BYTES, max(SMALLEST_READ_BYTES, READER_BYTES // (1 + len(self._pumps))))
             wait_ms = 60_000 if follow else 0
             try:
@@ -191,7 +210,7 @@ class Reader:
             if got.stdout or got.stderr:
                 yield say(got.stdout, got.stderr, (stdout_at, stderr_at))
             if max(got.stdout_shift, got.stderr_shift) > 0:
-                advice = "--output FILE would keep it all"
+                advice = "its file has it all" if self._job.submission.stdout else "--output FILE would keep it all"
                 yield say(note=f"some of task {index}'s output passed node.logs.limit; {advice}", missing=True)
             if got.ended or (
                 not follow and run.finish_ms is None and max(len(got.stdout), len(got.stderr)) < most_bytes
@@ -237,9 +256,19 @@ async def write_session(manager: Manager, caller: Caller, request: WriteSession)
     if job.ended:
         raise Refused(f"job {job.id} has ended")
     run = job.latest.get(job.task_at(session.task))
-    if not run or run.finish_ms is not None or not manager.agents.reaches(run):
+    wanted = request.attempt
+    if run and wanted is not None and wanted < run.attempt.number + (run.finish_ms is not None):
+        raise Refused(f"attempt {wanted} has ended")
+    if (
+        not run
+        or run.finish_ms is not None
+        or wanted not in (None, run.attempt.number)
+        or not manager.agents.reaches(run)
+    ):
         await job.change(POLL_MS / 1000)
         return False
+    if not (request.data or request.close or request.window):
+        return True
     given = (request.data, request.close, request.window, request.offset)
     with suppress(TimeoutError):
         async with asyncio.timeout(POLL_MS / 1000):

@@ -56,12 +56,16 @@ async def submit(manager: Manager, caller: Caller, request: Submit) -> views.Job
 
 def enter(manager: Manager, spec: JobSpec, request: Submit, earlier: Sequence[Job] = ()) -> Job:
     """Gives the job to the core. Its submission has yet to be stored."""
-    most_jobs = manager.site.settings.manager.max_user_jobs
+    settings = manager.site.settings.manager
+    most_jobs, most_mib = settings.max_user_jobs, settings.max_user_submissions_mib
     manager.site.store.require_room(SPARE_DISK_MIB)
     if manager.live_counts[spec.user] >= most_jobs:
         raise Refused(f"{spec.user} has {most_jobs:,} jobs already, which is manager.max_user_jobs")
     unplaced = JobFact(spec.id, spec, queue="", serial=0, submit_ms=manager.now_ms(), state="waiting")
     job = Job(unplaced, Tally({"waiting": spec.task_count()}), msgspec.json.encode(request).decode())
+    if manager.live_bytes[spec.user] + job.submission_bytes > most_mib * 2**20:
+        held = f"{spec.user}'s unfinished jobs would hold over {most_mib:,} MiB of scripts, arguments and variables"
+        raise Refused(f"{held}, which is manager.max_user_submissions")
     earlier = [manager.jobs.get(other.id, other) for other in earlier]
     manager.jobs[job.id] = job
     try:
