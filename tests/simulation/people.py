@@ -304,10 +304,9 @@ class People:
             answer = await self.order(client.RevokeToken(judge.token_id(secret)))
             self._tokens[secret] = False if answer is None else None
             self._revoked[secret] = timeline.now if answer is None else math.inf
-        elif job := self._some_job(rng):
-            if secret := await self._new_token(client.CreateToken(), job.user):
-                self._tokens[secret] = True
-                self._readers.append(asyncio.create_task(self._follow(job, secret)))
+        elif (job := self._some_job(rng)) and (secret := await self._new_token(client.CreateToken(), job.user)):
+            self._tokens[secret] = True
+            self._readers.append(asyncio.create_task(self._follow(job, secret)))
 
     async def dismiss(self, rng):
         """A guest takes a token, and then their account is deleted."""
@@ -375,12 +374,8 @@ class People:
         await asyncio.sleep(ACCOUNT_MEMORY_S if self._tokens else 0)
         for secret, should_work in self._tokens.items():
             if should_work is not None and await self._works(secret) != should_work:
-                self._history.violation(
-                    "tokens",
-                    "a token has stopped working"
-                    if should_work
-                    else "a token works that was revoked, or whose user is gone",
-                )
+                wrong = "has stopped working" if should_work else "works that was revoked, or whose user is gone"
+                self._history.violation("tokens", f"a token {wrong}")
 
     async def _works(self, secret):
         try:
