@@ -112,8 +112,9 @@ _PACKINGS = {
     "zip": rb"PK\x03\x04",
     "bzip2": rb"BZh\d1AY",
     "xz": rb"\xfd7zXZ",
-    "lz4": rb"LZ4Block|\x04\x22\x4d\x18",
-    "snappy": rb"\x82SNAPPY",
+    "lz4": rb"\x04\x22\x4d\x18",
+    "snappy": rb"\xff\x06\0\0sNaPpY",
+    "lzf": rb"ZV[\0\1]",
 }
 
 

@@ -128,12 +128,16 @@ class Intake:
             self.task_count -= len(poorer.job.durations_ms)
             _join(richer.job, poorer.job)
 
+    def check_room(self, jobs: int) -> None:
+        """A reader that holds jobs back until its file ends calls this as it gathers them."""
+        if len(self.entries) + jobs > MAX_JOBS:
+            raise InputError(f"more than the limit of {MAX_JOBS:,} jobs")
+
     def _check(self, job: RecordedJob) -> None:
         self.task_count += len(job.durations_ms)
         if self.task_count > MAX_TASKS:
             raise InputError(TOO_MANY_TASKS)
-        if len(self.entries) == MAX_JOBS:
-            raise InputError(f"more than the limit of {MAX_JOBS:,} jobs")
+        self.check_room(1)
         times_ms = (job.submit_ms, job.began_ms(), job.recorded_finish_ms or 0, max(job.durations_ms, default=0))
         if min(times_ms) < 0 or max(times_ms) > MAX_TIME_MS:
             cause = "a time is negative" if min(times_ms) < 0 else "a time is too large; is it in the right unit?"

@@ -113,10 +113,10 @@ def _ceilings(record: _Record) -> Iterator[Ceiling]:
     causes: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for run in record.runs:
         moment_ms = run.start_ms - SLACK_MS
-        if run.submit_ms < moment_ms and record.had_room(run, moment_ms):
-            if exceeded := record.users[run.user].exceeded(run, moment_ms):
-                held_jobs[run.user] += 1
-                causes[run.user].update(exceeded)
+        beside_room = run.submit_ms < moment_ms and record.had_room(run, moment_ms)
+        if beside_room and (exceeded := record.users[run.user].exceeded(run, moment_ms)):
+            held_jobs[run.user] += 1
+            causes[run.user].update(exceeded)
     for user, count in held_jobs.most_common():
         peaks = record.users[user].peaks
         most = {name: peaks[name] for name in sorted(causes[user]) if causes[user][name] >= MIN_HELD_JOBS}

@@ -6,15 +6,14 @@ import zlib
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar
 from unicodedata import normalize
 
 import msgspec
 
-from treadle.model.errors import InputError, TreadleError
+from treadle.model.errors import InputError
+from treadle.traces.compression import expanded
 
 if TYPE_CHECKING:
     from lxml.etree import _Element
@@ -23,20 +22,17 @@ CHUNK_BYTES = 1 << 20
 HEAD_BYTES = 1 << 16
 MAX_RECORD_BYTES = 1 << 30  # one JSON value
 MAX_LINE_BYTES = 1 << 26
-FREE_EXPANSION_BYTES = 1 << 28
+MAX_ROW_BYTES = 1 << 20  # a line of a table
+READ_BYTES = 1 << 13
+FREE_EXPANSION_BYTES = 1 << 25
+FREE_RECORDS = 100_000
+RECORD_BYTES = 250  # what a record counts as, against replay.max_expansion
 CUT_OFF = "the file is cut off"
 
 # Two objects meet like this only between top-level values. Inside a string the quote would end it, and punctuation
 # would follow.
 _SEAM = re.compile(rb'\}\s*+(?=\{\s*+"[^\s,:}\]])')
 T = TypeVar("T")
-
-
-def history_extra(module: str, purpose: str) -> ModuleType:
-    try:
-        return import_module(module)
-    except ImportError:
-        raise TreadleError(f"{purpose} needs {module}; install it with: pip install 'treadle[history]'") from None
 
 
 def check_version(written: int, known: int) -> None:
@@ -54,18 +50,18 @@ class Source:
         """The start of the file, to tell its format by."""
         return self.stream.peek().removeprefix(BOM_UTF8)
 
-    def blocks(self) -> Iterator[str]:
+    def blocks(self, max_line_bytes: int = MAX_LINE_BYTES) -> Iterator[str]:
         """Whole lines, many at a time. Bytes that are not UTF-8 stay as surrogates, for `lines` to refuse."""
         with io.TextIOWrapper(self.stream, "utf-8-sig", "surrogateescape") as text:
             while block := text.read(CHUNK_BYTES):
-                rest = text.readline(MAX_LINE_BYTES)
-                if len(rest) == MAX_LINE_BYTES:
-                    raise InputError(f"a line is over the limit of {MAX_LINE_BYTES >> 20} MiB")
+                rest = text.readline(max_line_bytes)
+                if len(rest) == max_line_bytes:
+                    raise InputError(f"a line is over the limit of {max_line_bytes >> 20} MiB")
                 yield block + rest
 
     def lines(self) -> Iterator[str]:
         number = 0
-        for block in self.blocks():
+        for block in self.blocks(MAX_ROW_BYTES):
             for line in io.StringIO(block):
                 number += 1
                 self.place = f"line {number}"
@@ -145,6 +141,7 @@ class _Joined(io.RawIOBase):
     def __init__(self, chunks: Iterator[bytes]) -> None:
         self.chunks = chunks
         self.pending = memoryview(b"")
+        self.position = 0
 
     def readable(self) -> bool:
         return True
@@ -158,26 +155,43 @@ class _Joined(io.RawIOBase):
                 break
             buffer[count : count + len(taken)] = taken
             count += len(taken)
+        self.position += count
         return count
 
 
 def _chunks(path: Path, max_expansion: int, progress: Callable[[int], object]) -> Iterator[bytes]:
     try:
         with path.open("rb") as file:
-            expanded = position = 0
-            for chunk in filter(None, _whole_lines(_expanded(file)) if in_progress(path) else _expanded(file)):
-                expanded += len(chunk)
-                if file.seekable():
-                    progress(file.tell() - position)
-                    position = file.tell()
-                    if expanded > FREE_EXPANSION_BYTES + max_expansion * position:
-                        cause = f"expands more than {max_expansion} times; unpack it, or raise replay.max_expansion"
-                        raise InputError(cause, path)
+            packed = _Joined(iter(lambda: file.read(READ_BYTES), b""))
+            chunks = expanded(io.BufferedReader(packed, READ_BYTES))
+            size = records = position = 0
+            mark = b""
+            for chunk in filter(None, _whole_lines(chunks) if in_progress(path) else chunks):
+                mark = mark or _record_mark(chunk)
+                size, records = size + len(chunk), records + chunk.count(mark)
+                progress(packed.position - position)
+                position = packed.position
+                _check_expansion(path, size, records, position, max_expansion)
                 yield chunk
     except EOFError:
         raise InputError("the compressed file is cut off", path) from None
     except (OSError, zlib.error) as error:
         raise InputError(getattr(error, "strerror", None) or f"cannot be unpacked: {error}", path) from None
+
+
+def _record_mark(start: bytes) -> bytes:
+    """What there is one of for each JSON object, XML element or line."""
+    match = re.match(rb"(?:Avro-Json)?[\s\[]*(\{|<)", start.removeprefix(BOM_UTF8))
+    return {b"{": b"{", b"<": b"/"}[match[1]] if match else b"\n" if b"\n" in start else b"\r"
+
+
+def _check_expansion(path: Path, size: int, records: int, packed_size: int, max_expansion: int) -> None:
+    """A record costs memory and time however short it is, so each counts as a long one."""
+    remedy = "unpack it, or raise replay.max_expansion"
+    if size > FREE_EXPANSION_BYTES + max_expansion * packed_size:
+        raise InputError(f"expands more than {max_expansion} times; {remedy}", path)
+    if records > FREE_RECORDS + max(packed_size, max_expansion * packed_size // RECORD_BYTES):
+        raise InputError(f"its first {packed_size:,} bytes expand to {records:,} records; {remedy}", path)
 
 
 def in_progress(path: Path) -> bool:
@@ -195,26 +209,3 @@ def _whole_lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
                 end = unended.rfind(b"\n") + 1 or len(unended)
                 yield bytes(unended[:end])
                 del unended[:end]
-
-
-def _expanded(file: io.BufferedReader) -> Iterator[bytes]:
-    magic = file.peek(4)
-    if magic.startswith(b"\x28\xb5\x2f\xfd"):
-        return _zstd_frames(file)
-    stream = import_module("gzip").GzipFile(fileobj=file) if magic.startswith(b"\x1f\x8b") else file
-    return iter(lambda: stream.read(HEAD_BYTES), b"")
-
-
-def _zstd_frames(file: io.BufferedReader) -> Iterator[bytes]:
-    """Not the library's stream reader, which takes a cut-off frame for the end. Small reads bound the output."""
-    zstandard = history_extra("zstandard", "a zstd file")
-    context = zstandard.ZstdDecompressor()
-    frame = context.decompressobj()
-    try:
-        while packed := (frame.eof and frame.unused_data) or file.read(1024):
-            frame = context.decompressobj() if frame.eof else frame
-            yield frame.decompress(packed)
-    except zstandard.ZstdError as error:
-        raise OSError(str(error)) from None
-    if not frame.eof:
-        raise EOFError

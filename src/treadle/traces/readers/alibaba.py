@@ -30,6 +30,7 @@ def read(source: Source, intake: Intake) -> None:
         times_ms = [row.get(name, milliseconds, None) if timed else None for name in _TIMES]
         draft = Draft(id, times_ms[0] or 0, name=row.text("app_name"), type=row.text("role") or row.text("qos"))
         found.append((draft, _instance(row) if instances else _pod(row), times_ms))
+        intake.check_room(len(found))
     source.place = ""
     last_ms = max((ms or 0 for _, _, times_ms in found for ms in times_ms), default=0)
     for draft, shape, (_, start_ms, end_ms) in found:

@@ -9,10 +9,11 @@ import msgspec
 from msgspec import Struct, convert
 
 from treadle.model.errors import InputError
+from treadle.traces.compression import history_extra
 from treadle.traces.draft import Draft
 from treadle.traces.intake import Intake
 from treadle.traces.readers.mapreduce import Attempt, Task, add_job
-from treadle.traces.source import CUT_OFF, MAX_LINE_BYTES, Source, history_extra, opened
+from treadle.traces.source import CUT_OFF, MAX_LINE_BYTES, Source, opened
 
 _ENDS = ("JOB_FINISHED", "JOB_FAILED", "JOB_KILLED", "JOB_ERROR")
 

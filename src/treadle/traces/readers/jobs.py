@@ -52,7 +52,8 @@ def read(source: Source, intake: Intake) -> None:
         raise InputError(
             "these look like a spreadsheet's day numbers; format them as dates, or title them submit_s", place="submit"
         )
-    for draft, unusable in jobs.drafts.values():
+    for key in list(jobs.drafts):
+        draft, unusable = jobs.drafts.pop(key)  # a draft is larger than its job
         if unusable:
             intake.pass_over("no usable times", unusable)
         intake.add_job(draft.job())
@@ -96,6 +97,7 @@ class _Jobs:
             finish_ms = start_ms + duration_ms
         draft.finish_ms = max(draft.finish_ms or 0, finish_ms or 0) or None
         self.drafts[key] = draft, unusable + (count if duration_ms <= 0 else 0)
+        self.intake.check_room(len(self.drafts))
 
     def _shape(self, row: Row) -> Tasks:
         key = tuple(map(row.text, self.shape_columns))

@@ -22,6 +22,12 @@ def _titled(field: str) -> str:
     return field.replace("_", " ").title()
 
 
+def _factor(text: str) -> float:
+    if not re.fullmatch(r"\d{0,6}\.?\d+", text):
+        raise InputError(f"{text!r} is not a fraction, such as 0.2")
+    return float(text)
+
+
 class _Executor(Struct, rename=_titled):
     total_cores: int = 1
     resource_profile_id: int = 0
@@ -113,7 +119,8 @@ class _Application:
             return asked.get(name) or keys.get(key, parse, default)
 
         heap_mib = amount("memory", f"spark.{role}.memory", default_mib)
-        usual_mib = max(MIN_OVERHEAD_MIB, int(heap_mib * OVERHEAD))
+        least_mib = keys.get(f"spark.{role}.minMemoryOverhead", parse_memory_mib, MIN_OVERHEAD_MIB)
+        usual_mib = max(least_mib, int(heap_mib * keys.get(f"spark.{role}.memoryOverheadFactor", _factor, OVERHEAD)))
         usual_mib = keys.get(f"spark.yarn.{role}.memoryOverhead", parse_memory_mib, usual_mib)
         overhead_mib = amount("memoryOverhead", f"spark.{role}.memoryOverhead", usual_mib)
         more_mib = asked.get("offHeap", 0) + amount("pyspark.memory", f"spark.{role}.pyspark.memory", 0)
