@@ -31,7 +31,7 @@ PUBLIC = {
     "traces/dynoyarn": (2, 6, 117.774, 0),
     "traces/sacct/slurm2sql-test-data1.csv": (2, 2, 12822, 0),
     "traces/gpu-other/philly_103959.csv": (876, 876, 49556598, 0),
-    "yarn-3.4.1/rm-log": (4, 9, 54.505, 2),
+    "yarn-3.4.1/rm-log": (5, 9, 96.483, 2),
 }
 
 

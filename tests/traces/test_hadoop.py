@@ -65,7 +65,9 @@ def test_an_application_holds_its_recorded_totals(read, run, name):
         ("0002", "alice", "root.prod"),
         ("0003", "bob", "root.dev"),
         ("0004", "bob", "root.dev"),
+        ("0005", "bob", "root.dev"),
     ]
+    assert (jobs["0005"].spec.master, jobs["0005"].recorded_start_ms) == (Resources(1024, 1000), None)
     assert jobs["0001"].work()["memory"] == pytest.approx(42_709_000, rel=0.001)
     assert max(jobs["0001"].durations_ms) == 17695
     assert jobs["0004"].work()["gpu"] > 10_000 * 1000
@@ -86,7 +88,7 @@ def test_saved_nodes(read, run, data):
 def test_each_application_counts_once_and_its_richest_source_wins(read, run):
     sources = [run / "rest/apps.json", run / "rm-log", run / "jhist"]
     workload = read(*sources)
-    assert [job.spec.id for job in workload.jobs] == ["job_1798221740913_0001", *(f"{APP}000{n}" for n in (2, 3, 4))]
+    assert [job.spec.id for job in workload.jobs] == ["job_1798221740913_0001", *(f"{APP}000{n}" for n in range(2, 6))]
     assert shapes(workload.jobs[0]) == shapes(read(run / "jhist").jobs[0])
     assert shapes(workload.jobs[2]) == [[(1, 0, 0), (2, 1536, 1000)]]
     assert workload.jobs[0].recorded_mib_ms == 42_709_000

@@ -33,7 +33,9 @@ def waves(job):
 
 def test_a_real_log(read, real):
     workload = read(real)
-    count, failed, killed, running = workload.jobs
+    count, failed, killed, running, starved = workload.jobs
+    assert (starved.spec.master, starved.recorded_start_ms) == (Resources(1024, 1000), None)
+    assert running.recorded_finish_ms - starved.submit_ms == 20_990  # to the log's last line
     assert list(count.durations_ms) == [4463, 4555, 4122, 5558, 4488]
     assert shapes(count) == [[(3, 512, 1000), (2, 1024, 1000)]]
     assert (count.spec.name, count.spec.user, count.spec.queue) == ("word count", "alice", "root.prod")
@@ -51,7 +53,7 @@ def test_rotated_repeated_and_otherwise_laid_out_logs_give_the_same_jobs(read, r
     ambari = re.sub(r" (INFO|WARN) org\S*\.(\w+\.[\w$]+): ", r" \1  \2 (File.java:handle(12)) - ", real)
     short = re.sub(r"(?m)^20(\d\d)-(\d\d)-(\d\d)", r"\1/\2/\3", real)
     rotated = ["".join(lines[150:]), gzip.compress("".join(lines[:170]).encode())]
-    unaudited = "".join(line for line in lines if "RMAuditLogger" not in line)
+    unaudited = "".join(line for line in lines if "RMAuditLogger" not in line) + lines[-1]
     for files in ([ambari], [short], [real.replace("\n", "\r\n")], rotated, [real, real], [unaudited]):
         assert read(*files).jobs == read(real).jobs
 
@@ -102,7 +104,7 @@ def test_memory_follows_the_jobs_and_not_the_lines(read, real, save):
     path = save(gzip.compress(chatter + real.encode(), 1))
     tracemalloc.start()
     try:
-        assert len(read(path).jobs) == 4
+        assert len(read(path).jobs) == 5
         assert tracemalloc.get_traced_memory()[1] < 8 << 20
     finally:
         tracemalloc.stop()

@@ -119,6 +119,17 @@ def _role(draft: Draft, model: str, reduces: bool) -> tuple[str, int]:
     return ("reduce", REDUCE_PRIORITY) if reduces else ("map", MAP_PRIORITY)
 
 
+UNSTARTED_NOTE = (
+    "Applications that never got a master, and ask only for one, of replay.master_size unless the record says: {}."
+)
+
+
+def add_unstarted(draft: Draft, master: Resources) -> None:
+    """Nothing is known of its work, but it waited, and that can be explained."""
+    draft.spec["master"], draft.finish_ms = master, None
+    draft.hold_master(1)
+
+
 def add_totals(draft: Draft, work_ms: dict[str, int], settings: ReplaySettings) -> None:
     """From amounts times milliseconds: a master, and containers of one CPU that together hold the mean use."""
     assert draft.start_ms is not None and draft.finish_ms is not None

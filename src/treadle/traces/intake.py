@@ -10,6 +10,7 @@ from treadle.model.errors import InputError
 from treadle.model.jobs import Place
 from treadle.model.nodes import NodeSpec
 from treadle.model.settings.replay import ReplaySettings
+from treadle.model.settings.snapshot import Snapshot
 from treadle.model.workload import QueueUse, RecordedJob
 from treadle.traces.draft import MAX_TASKS, NOWHERE, TOO_MANY_TASKS, application_key
 from treadle.traces.moments import Calendar
@@ -63,6 +64,7 @@ class Intake:
         self.shared_labels: set[str] = set()  # those that are not exclusive
         self.places: dict[str | None, Place] = {None: NOWHERE, "": NOWHERE}  # by the trace's spelling
         self.queue_use: list[QueueUse] = []
+        self.snapshot: Snapshot | None = None  # the settings that the cluster runs
         self.notes: Counter[str] = Counter()
         self.warnings: Counter[str] = Counter()
         self.from_zero = False  # its times count from the start of a run, and are not moved

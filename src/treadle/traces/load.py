@@ -222,6 +222,7 @@ def _workload(found: list[RecordedJob], nodes: list[NodeSpec], baseline_ms: int,
             replace(use, start_ms=use.start_ms - baseline_ms, end_ms=use.end_ms - baseline_ms)
             for use in intake.queue_use
         ],
+        snapshot=intake.snapshot,
     )
 
 

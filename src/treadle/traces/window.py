@@ -43,6 +43,7 @@ def remainder(job: RecordedJob) -> RecordedJob | None:
                 recorded_ms = max(0, start_ms) if job.recorded_delays_ms else None
                 batch.add(left_ms, tasks.places[number] if tasks.places else NOWHERE, recorded_ms)
     rest = draft.job()
+    rest.resumes = job.resumes
     if not rest.spec.stages:
         return None
     if job.recorded_mib_ms is not None:

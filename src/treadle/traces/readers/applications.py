@@ -46,6 +46,7 @@ class Application:
         self.spec: dict[str, Any] = {}
         self.first_ms = MAX_TIME_MS
         self.ready_ms = self.finish_ms = 0
+        self.accepted = False  # by the scheduler, into a queue
         self.local = False  # some container went where it was asked for, so the application names hosts
         self.summary_ms = (0, 0, 0)  # submitted, launched and finished, by the true clock
         self.work_ms: dict[str, int] = {}
@@ -140,6 +141,10 @@ def _add(app: Application, containers: _Containers, room: Room, skew_ms: int, in
         draft.start_ms = min(max(draft.submit_ms, launch_ms), draft.finish_ms)
         demand.add_totals(draft, app.work_ms, intake.settings)
         intake.add_job(draft.job(), Detail.TOTALS, key, demand.TOTALS_NOTE)
+        return
+    if app.accepted and not (grants or containers.earlier):
+        demand.add_unstarted(draft, intake.settings.master_size)
+        intake.add_job(draft.job(), Detail.TOTALS, key, demand.UNSTARTED_NOTE)
         return
     if containers.earlier:
         intake.leave_out("granted before the log begins", app.id, "0", containers.earlier)

@@ -19,9 +19,19 @@ from treadle.traces.draft import Draft, application_key
 from treadle.traces.intake import Detail, Intake
 from treadle.traces.source import Source
 
-_LISTS = ("nodeLabels", "nodeAttributeInfo", "resourceInformation", "entry")  # which XML does not mark as lists
+# XML does not mark these as lists.
+_LISTS = ("nodeLabels", "nodeAttributeInfo", "resourceInformation", "entry", "resourceRequests")
 _RUNNING = "Applications that were still running, which hold their mean use until they were last seen: {}."
 _GONE = ("DECOMMISSIONED", "LOST", "SHUTDOWN", "REBOOTED", "UNHEALTHY")
+
+
+class _Size(Struct, rename="camel"):
+    memory: int = 0
+    v_cores: int = 0
+
+
+class _Request(Struct):
+    capability: _Size
 
 
 class _Application(Struct, rename="camel"):
@@ -40,6 +50,7 @@ class _Application(Struct, rename="camel"):
     vcore_seconds: int = 0
     app_node_label_expression: str = ""
     resource_seconds_map: Raw = Raw(b"{}")
+    resource_requests: list[_Request] = []
 
 
 class _Amount(Struct):
@@ -118,12 +129,16 @@ def _add_application(app: _Application, intake: Intake) -> None:
     spec = {"user": app.user, "name": app.name, "queue": app.queue, "label": app.app_node_label_expression}
     draft = Draft(app.id, app.started_time, type=app.application_type.lower(), **spec)
     draft.spec["priority"] = app.priority if app.priority > 0 else None
+    note = demand.TOTALS_NOTE if app.finished_time else _RUNNING
     if app.memory_seconds > 0:
         draft.start_ms = max(app.started_time, app.launch_time or 0)
         draft.finish_ms = max(draft.start_ms, app.finished_time or app.started_time + app.elapsed_time)
         seconds = _resource_seconds(app) | {MEMORY: app.memory_seconds, CPU: app.vcore_seconds * MILLI}
         demand.add_totals(draft, {name: amount * 1000 for name, amount in seconds.items()}, intake.settings)
-    note = demand.TOTALS_NOTE if app.finished_time else _RUNNING
+    elif app.state in ("ACCEPTED", "KILLED") and not app.launch_time:
+        asked = (Resources(each.capability.memory, each.capability.v_cores * MILLI) for each in app.resource_requests)
+        demand.add_unstarted(draft, next(asked, intake.settings.master_size))
+        note = demand.UNSTARTED_NOTE
     intake.add_job(draft.job(), Detail.TOTALS, application_key(app.id), note)
 
 

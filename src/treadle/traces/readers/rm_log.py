@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime, timedelta, timezone
 from functools import lru_cache
 from itertools import starmap
@@ -61,6 +62,9 @@ class _Log:
                     line = lines + block.count("\n", 0, match.start())
                     raise InputError(getattr(error, "cause", str(error)), place=f"line {line}") from None
             lines += block.count("\n")
+            if stamp := _STAMP.match(block, block.rstrip("\n").rfind("\n") + 1):
+                with suppress(ValueError):
+                    self._tick(stamp)  # what still runs has lasted until the last line, whatever that is about
         if not block.endswith("\n"):
             self.intake.warn(f"{source.path.name}: line {lines} has no end, so the file may be cut off")
 
@@ -119,7 +123,8 @@ class _Log:
             app.finish_ms = max(app.finish_ms, self.now_ms)
 
     def accepted(self, id: str, user: str, queue: str) -> None:
-        spec = self._application(id).spec
+        app = self._application(id)
+        app.accepted, spec = True, app.spec
         spec["user"], spec["queue"] = user, max(queue, spec.get("queue", ""), key=len)  # the whole path, if one has it
 
     def suited(self, id: str) -> None:
