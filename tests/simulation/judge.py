@@ -206,7 +206,9 @@ class Trial:
             for earlier, later in pairwise(attempts):
                 if _succeeded(earlier) and not self._has_cause(earlier, later.began):
                     yield f"{earlier} had succeeded, and was run again"
-            failures = [task for task in attempts[:-1] if self._failed(task) and not self._has_cause(task, math.inf)]
+            # A failure soon after a thaw may be the freeze's doing.
+            failures = [task for task in attempts[:-1] if self._failed(task) and len(task.spans) == 1]
+            failures = [task for task in failures if not self._has_cause(task, math.inf)]
             if len(failures) > self._request.retries:
                 yield f"{attempts[-1]} is one attempt more than its retries allow"
 
