@@ -13,11 +13,13 @@ from msgspec.structs import replace
 
 from treadle.cli.configuring import conf_options
 from treadle.cli.output import warn
-from treadle.client import Client, private
+from treadle.client import Client, allotment, private
 from treadle.client.connection import Connection
+from treadle.client.durable import NODE_TICKET, STORE, kept, mark_cluster, relink
 from treadle.client.homes import claim_home, find_home, in_cluster, own_home, settings_files
 from treadle.model.errors import Refused
 from treadle.model.facts import ENDED
+from treadle.model.resources import Resources
 from treadle.protocol.address import CLUSTER_HOME, CLUSTER_MARK, PORT, SOCKET, ManagerAddress, short_path
 from treadle.protocol.client import Describe, Join, Kill, Selection, Wait
 from treadle.protocol.errors import VersionSkew
@@ -26,8 +28,8 @@ from treadle.words.text import counted
 if TYPE_CHECKING:
     from treadle.manager.daemon import Daemon
     from treadle.model.settings import Settings
+    from treadle.model.settings.node import NodeSettings
 
-NODE_TICKET = "node.ticket"
 PRIVATE_LEASE_MS = 365 * 86_400_000  # with one node there is nowhere for a task to run twice
 LARGEST_LOG_BYTES = 8 * 2**20
 
@@ -59,7 +61,7 @@ def manager(listen: str | None, is_private: bool, conf: Paths, overrides: tuple[
     home = _cluster_home()
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    with locked(home / private.LOCK):
+    with locked(home / private.LOCK), kept(home, STORE):
         return serve(_manage(home, _reader(conf, overrides, groups, home)))
 
 
@@ -78,6 +80,7 @@ def agent(ticket: str | None, join_only: bool, conf: Paths, overrides: tuple[str
     from treadle.cli.service import serve
 
     home = _cluster_home()
+    click.get_current_context().with_resource(kept(home, NODE_TICKET))
     settings = _reader(conf, overrides, groups, home)()
     if ticket:
         _join(home, ticket, node_name(settings.node))
@@ -144,6 +147,9 @@ def backup(file: Path, conf: Paths, overrides: tuple[str, ...], groups: Path | N
     from treadle.manager.store.backup import back_up
 
     home = find_home()
+    if home == own_home():
+        claim_home(home, 0o700)
+        relink(home, STORE)
     asyncio.run(back_up(database_at(_reader(conf, overrides, groups, home, cluster=None)().manager.store, home), file))
 
 
@@ -163,7 +169,7 @@ def restore(file: Path, conf: Paths, overrides: tuple[str, ...], groups: Path | 
     from treadle.manager.store import backup, database_at
 
     home = _cluster_home()
-    with locked(home / private.LOCK):
+    with locked(home / private.LOCK), kept(home, STORE):
         database = database_at(_reader(conf, overrides, groups, home)().manager.store, home)
         click.echo(f"Restored. The next job will be {asyncio.run(backup.restore(file, database))}.")
 
@@ -213,7 +219,7 @@ async def _manage(home: Path, read_settings: ReadSettings) -> None:
 
     async with listening(home, read_settings, mount, switch.mount, private=False) as daemon:
         daemon.site.extend = switch.extend
-        (home / CLUSTER_MARK).touch()
+        mark_cluster(home)
         await first_of(daemon.run(), _invite(daemon), daemon.reload_on_hangup())
 
 
@@ -240,15 +246,29 @@ def _be_private(home: Path) -> None:
     def read_settings() -> "Settings":
         settings = read()
         settings = settings if settings.queues else read_open()  # as an override, which `why` reads again too
-        return replace(settings, manager=replace(settings.manager, lease_ms=PRIVATE_LEASE_MS))
+        node = settings.node if given == allotment.Allotment.own() else _within(settings.node, given)
+        return replace(settings, manager=replace(settings.manager, lease_ms=PRIVATE_LEASE_MS), node=node)
 
     for name in ("TREADLE_CONF", "TREADLE_DEVICE_ROOT"):
         if path := os.environ.get(name):
             os.environ[name] = str(Path(path).absolute())
     os.chdir(home)  # so as to hold nobody's mount
-    with locked(home / private.LOCK):
+    with locked(home / private.LOCK), kept(home, STORE):
+        if in_cluster(home):
+            raise Refused(f"{home} belongs to a cluster; start its manager with `treadle manager`")
+        given = allotment.assume(home)
         log = RotatingFileHandler(home / private.LOG, maxBytes=LARGEST_LOG_BYTES, backupCount=1)
         serve(_manage_privately(home, read_settings), log)
+
+
+def _within(node: "NodeSettings", given: allotment.Allotment) -> "NodeSettings":
+    """For a manager that has been started again outside the cgroup whose limits it keeps to."""
+    from treadle.agent.machine import offered
+
+    named, found = node.resources, offered(node)
+    memory_mib = named.memory_mib or min(found.memory_mib, given.memory_mib - given.memory_mib // 10)
+    cpu_milli = named.cpu_milli or min(found.cpu_milli, given.cpu_milli)
+    return replace(node, resources=Resources(memory_mib, cpu_milli, named.named_milli))
 
 
 async def _manage_privately(home: Path, read_settings: ReadSettings) -> None:
@@ -271,4 +291,8 @@ async def _manage_privately(home: Path, read_settings: ReadSettings) -> None:
 
     async with listening(home, read_settings, mount, switch.mount, private=True) as daemon:
         daemon.site.extend = switch.extend
-        await first_of(daemon.run(), be_agent(daemon), announce_and_stay(daemon))
+        try:
+            await first_of(daemon.run(), be_agent(daemon), announce_and_stay(daemon))
+        finally:
+            if daemon.manager and all(job.ended for job in daemon.manager.jobs.values()):
+                (home / allotment.FILE).unlink(missing_ok=True)

@@ -113,7 +113,7 @@ def submit(command: tuple[str, ...], dry_run: bool, as_json: bool, **options: An
         answer = client.connection.call(DryRun(request))
         print_json(answer) if as_json else click.echo(str(answer))
         return
-    job = client.connection.call(request)
+    job = client.connection.submit(request)
     for warning in job.warnings:
         warn(warning)
     print_json(job) if as_json else click.echo(job.id)

@@ -40,7 +40,7 @@ class Client:
 
     def submit(self, command: str | Sequence[object], **options: Any) -> Job:
         """Queues a command, and returns once the job is stored. The options are those of `treadle submit`."""
-        return self.connection.call(describe(command, **options))
+        return self.connection.submit(describe(command, **options))
 
     def job(self, job: JobRef) -> Job:
         return self.connection.call(ask.Wait(job_id(job), wait_ms=0))

@@ -12,11 +12,13 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from treadle.model.errors import InputError, TreadleError
 from treadle.protocol.address import CONNECT_TIMEOUT_S, DOOR, ManagerAddress, short_path
-from treadle.protocol.client import LARGEST_REQUEST_BYTES, POLL_MS, Reply, Request
+from treadle.protocol.client import LARGEST_REQUEST_BYTES, POLL_MS, Describe, Reply, Request, Submit
 from treadle.protocol.errors import NotSent, TooFast, Unavailable, Unidentified, error_for
+from treadle.protocol.views import Job
 
 log = logging.getLogger("treadle.client")
 
@@ -93,6 +95,17 @@ class Connection:
                 break
         reply: Reply = msgspec.json.decode(body, type=request.reply_type())
         return reply
+
+    def submit(self, request: Submit) -> Job:
+        if not (home := self.private_home):
+            return self.call(request)
+        from treadle.client import logout, private
+
+        devices = bool(request.devices_milli or request.gpu_memory_mib)
+        with private.within_allotment(home, lambda: self.call(Describe()).live_jobs, devices=devices):
+            job = self.call(request)
+        doomed = not request.attached and (home / logout.DOOMED).exists()
+        return replace(job, warnings=(*job.warnings, logout.WARNING)) if doomed else job
 
     def stream(self, request: Request[Reply]) -> Generator[Reply, None, None]:
         """Tries once. The stream may be cut short, so the caller must know its proper end."""

@@ -21,7 +21,7 @@ def ticket_file() -> Path:
 
 
 def own_home() -> Path:
-    """On this machine's own disk, since users' homes are often on NFS, and shared between machines."""
+    """On this machine's own disk, since users' homes are often on NFS, and shared between machines. See `durable`."""
     return Path(f"/var/tmp/treadle-{os.geteuid()}")
 
 
@@ -32,7 +32,7 @@ def find_home() -> Path:
 
 
 def in_cluster(home: Path) -> bool:
-    return (home / CLUSTER_MARK).exists()
+    return os.path.lexists(home / CLUSTER_MARK)
 
 
 def settings_files(home: Path | None = None, *, cluster: bool | None = None) -> list[Path]:
