@@ -41,6 +41,12 @@ class NvidiaMachine:
             tree.write(f"/sys/bus/pci/devices/0000:{0x80 + n:02x}:00.0", numa_node=n * 2 // count)
             self.set(n, handle=n + 1, uuid=f"GPU-{n}", minor=count - 1 - n, bus=0x80 + n, name="NVIDIA A100")
             self.set(n, memory=40 << 30, capability="8 0", busy=0, used=0)
+            facts = f"Model: \t\t NVIDIA A100\nGPU UUID: \t GPU-{n}\nDevice Minor: \t {count - 1 - n}"
+            tree.write(f"/proc/driver/nvidia/gpus/0000:{0x80 + n:02x}:00.0", information=facts)
+        self.boot("first")
+
+    def boot(self, boot_id):
+        self.tree.write("/proc/sys/kernel/random", boot_id=boot_id)
 
     def set(self, gpu, **answers):
         self.tree.write(f"/nvml/{gpu + 1}", **answers)

@@ -8,11 +8,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { OK = 0, UNINITIALIZED = 1, UNSUPPORTED = 3, TOO_SMALL = 7, TIMEOUT = 10, MISMATCH = 18 };
+enum { OK = 0, UNINITIALIZED = 1, UNSUPPORTED = 3, TOO_SMALL = 7, TIMEOUT = 10, MISMATCH = 18, WRONG_VERSION = 25 };
 typedef unsigned long long u64;
 typedef struct { char legacy[16]; unsigned domain, bus, device, id, subsystem; char bus_id[32]; } Pci;
 typedef struct { unsigned pid; u64 memory; unsigned instance, compute_instance; } Process;
 typedef struct { uintptr_t device; u64 type, data; unsigned instance, compute_instance; } Event;
+typedef struct { unsigned id, scope; u64 time, latency; unsigned type, code; u64 value; } Field;
+typedef struct { char cluster[16]; unsigned status, clique; unsigned char state; } Fabric;
+typedef struct { unsigned version; Fabric fabric; unsigned health; } FabricV;
 
 static int sessions, events_read;
 static u64 registered[64];
@@ -48,6 +51,8 @@ TEXT(nvmlDeviceGetUUID, "uuid")
 TEXT(nvmlDeviceGetName, "name")
 NUMBER(nvmlDeviceGetMinorNumber, "minor")
 NUMBER(nvmlDeviceGetUtilizationRates, "busy")
+NUMBER(nvmlDeviceGetPersistenceMode, "persistent")
+NUMBER(nvmlDeviceGetRetiredPagesPendingStatus, "pages")
 NUMBER(nvmlDeviceGetMaxMigDeviceCount, "places")
 NUMBER(nvmlDeviceGetGpuInstanceId, "instance")
 NUMBER(nvmlDeviceGetComputeInstanceId, "compute_instance")
@@ -70,16 +75,35 @@ int nvmlDeviceGetRemappedRows(uintptr_t h, int *a, int *b, int *pending, int *fa
     return scan(h, "rows", -1, "%d %d", pending, failed);
 }
 
-int nvmlDeviceGetComputeRunningProcesses_v3(uintptr_t h, unsigned *count, Process *processes) {
-    unsigned pid = 0;
-    scan(h, "pid", -1, "%u", &pid);
-    *count = pid != 0;
-    if (pid && !processes) return TOO_SMALL;
-    if (pid) processes->pid = pid;
+int nvmlDeviceGetTotalEnergyConsumption(uintptr_t h, u64 *energy) { return scan(h, "energy", -1, "%llu", energy); }
+int nvmlDeviceGetFieldValues(uintptr_t h, int count, Field *fields) {
+    for (Field *f = fields; f < fields + count; f++) f->code = scan(h, "field", f->id, "%u", &f->value);
     return OK;
 }
+int nvmlDeviceGetGpuFabricInfo(uintptr_t h, Fabric *f) { return scan(h, "old_fabric", -1, "%hhu %u", &f->state, &f->status); }
+int nvmlDeviceGetGpuFabricInfoV(uintptr_t h, FabricV *v) {
+    if (v->version != (2 << 24 | sizeof *v)) return WRONG_VERSION;
+    return scan(h, "fabric", -1, "%hhu %u", &v->fabric.state, &v->fabric.status);
+}
 
-int nvmlEventSetCreate(uintptr_t *set) { *set = 1; events_read = 0; return OK; }
+static int running(uintptr_t h, const char *name, unsigned *count, Process *processes) {
+    unsigned pid = 0;
+    u64 memory = -1;
+    scan(h, name, -1, "%u %llu", &pid, &memory);
+    *count = pid != 0;
+    if (pid && !processes) return TOO_SMALL;
+    if (pid) *processes = (Process){pid, memory};
+    return OK;
+}
+int nvmlDeviceGetComputeRunningProcesses_v3(uintptr_t h, unsigned *n, Process *p) { return running(h, "pid", n, p); }
+int nvmlDeviceGetMPSComputeRunningProcesses_v3(uintptr_t h, unsigned *n, Process *p) { return running(h, "client", n, p); }
+
+int nvmlEventSetCreate(uintptr_t *set) { /* What happened before is never told. */
+    char told[256];
+    for (events_read = 0; !scan(0, "event", events_read, "%255[^\n]", told);) events_read++;
+    *set = 1;
+    return OK;
+}
 int nvmlEventSetFree(uintptr_t set) { memset(registered, 0, sizeof registered); return OK; }
 int nvmlDeviceGetSupportedEventTypes(uintptr_t h, u64 *types) { *types = 0xff; return OK; }
 int nvmlDeviceRegisterEvents(uintptr_t h, u64 types) { registered[h] = types; return OK; }

@@ -1,4 +1,3 @@
-import ctypes
 import json
 import os
 import pwd
@@ -9,11 +8,12 @@ from itertools import combinations
 
 import pytest
 
-from tests.devices.nvidia import DOUBLE_BIT_ECC, GPU_IS_LOST, NO_PERMISSION, NvidiaMachine, build_library, read_matrix
+from tests.devices.nvidia import GPU_IS_LOST, NO_PERMISSION, NvidiaMachine, build_library, read_matrix
 from treadle.core.scheduler.linking import choose_linked
 from treadle.core.scheduler.records import Unit
+from treadle.devices.inventory import Scan
 from treadle.devices.plugins.nvidia import plugin
-from treadle.model.devices import DeviceUse
+from treadle.model.devices import Device, DeviceUse
 
 TOPOLOGIES = (
     "a100-8gpu-nv12",
@@ -26,10 +26,7 @@ TOPOLOGIES = (
 )
 
 
-@pytest.fixture(scope="module", autouse=True)
-def library(tmp_path_factory, needs):
-    needs(shutil.which("cc"), "a C compiler")
-    return ctypes.CDLL(build_library(tmp_path_factory.mktemp("nvml")))  # later loads by its name find this one
+pytestmark = pytest.mark.usefixtures("nvml")
 
 
 def statuses(scan):
@@ -45,7 +42,8 @@ def test_a_gpu_is_known_by_uuid_and_enforced_by_minor(tree, inventory):
     assert [(gpu.bus_id, gpu.numa_node) for gpu in scan.devices] == [("0000:80:00.0", 0), ("0000:81:00.0", 1)]
     assert {a.name: a.value for a in scan.attributes} == {"nvidia.driver": "570.86.15", "cuda": "12.8"}
     spec = node.allocate("task", [first])
-    assert (spec.runtime, spec.env) == ("nvidia", {"CUDA_VISIBLE_DEVICES": "GPU-0", "NVIDIA_VISIBLE_DEVICES": "GPU-0"})
+    assert (spec.runtime, spec.env["NVIDIA_VISIBLE_DEVICES"]) == ("nvidia", "GPU-0")
+    assert node.numa_nodes([Device(gpu.kind, gpu.id) for gpu in scan.devices]) == [0, 1]
     assert [file.host_path.rpartition("/")[2] for file in spec.devices] == ["nvidia-uvm", "nvidia1", "nvidiactl"]
     assert node.allocate("other", []).env == {"CUDA_VISIBLE_DEVICES": "", "NVIDIA_VISIBLE_DEVICES": "void"}
 
@@ -58,18 +56,6 @@ def test_nvidias_cdi_spec_serves_images_and_adds_no_gpus(tree, inventory, data):
     (gpu,) = node.scan().devices
     spec = node.allocate("task", [gpu])
     assert (spec.runtime, spec.cdi_devices) == ("", ("nvidia.com/gpu=GPU-0",))
-
-
-def test_a_fault_takes_a_gpu_out_for_a_while_but_a_programs_fault_does_not(tree, inventory, monkeypatch):
-    machine, node = NvidiaMachine(tree, 3), inventory()
-    assert statuses(node.scan()) == {}
-    machine.report(0, 31)
-    machine.report(1, 48)
-    machine.report(2, kind=DOUBLE_BIT_ECC)
-    assert statuses(node.scan()) == statuses(node.scan()) == {"GPU-1": "Xid 48", "GPU-2": "uncorrectable ECC error"}
-    monkeypatch.setattr(plugin, "QUARANTINE_S", 0)
-    machine.set(2, rows="1 0")
-    assert statuses(node.scan()) == {"GPU-2": "needs a reset to remap bad memory rows"}
 
 
 def test_a_lost_gpu_hides_no_other_and_returns(tree, inventory, monkeypatch):
@@ -105,8 +91,7 @@ def test_slices_take_the_place_of_their_gpu(tree, inventory):
     spec = node.allocate("task", [scan.devices[1]])
     names = {file.host_path.rpartition("/")[2] for file in spec.devices}
     assert names == {"nvidia-cap2", "nvidia-cap3", "nvidia2", "nvidiactl", "nvidia-uvm"}
-    machine.report(0, 94, instance=7)
-    assert statuses(node.scan()) == {"MIG-0-7": "Xid 94", "GPU-1": "in MIG mode, with no slices"}
+    assert statuses(scan) == {"GPU-1": "in MIG mode, with no slices"}
 
 
 def test_use_is_measured_and_an_outsider_is_named(tree, inventory):
@@ -114,6 +99,95 @@ def test_use_is_measured_and_an_outsider_is_named(tree, inventory):
     machine.set(1, pid=os.getpid(), busy=87, used=3 << 30)
     assert [gpu.outside_user for gpu in node.scan().devices] == ["", pwd.getpwuid(os.getuid()).pw_name]
     assert node.usage["nvidia.com/gpu=GPU-1"] == DeviceUse(87, 3072, (os.getpid(),))
+
+
+def test_an_mps_server_is_no_user_but_its_client_is(tree, inventory, tmp_path):
+    machine, node = NvidiaMachine(tree, 1), inventory()
+    (tmp_path / "nvidia-cuda-mps-server").symlink_to(shutil.which("sh"))
+    command = [tmp_path / "nvidia-cuda-mps-server", "-c", "echo; read line"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
+        server.stdout.readline()
+        machine.set(0, pid=server.pid)
+        assert node.scan().devices[0].outside_user == ""
+        machine.set(0, client=os.getpid())
+        assert node.scan().devices[0].outside_user == pwd.getpwuid(os.getuid()).pw_name
+
+
+@pytest.mark.parametrize("kind", ["nvidia.com/gpu", "management.nvidia.com/gpu"])
+def test_a_gpu_that_nvml_has_lost_is_not_offered_from_a_cdi_spec(tree, inventory, kind):
+    NvidiaMachine(tree, 2).set(0, error=GPU_IS_LOST)
+    listed = [{"name": f"{n}", "containerEdits": {"deviceNodes": [{"path": f"/dev/nvidia{1 - n}"}]}} for n in range(2)]
+    tree.write("/var/run/cdi", **{"nvidia.json": json.dumps({"cdiVersion": "0.5.0", "kind": kind, "devices": listed})})
+    node = inventory()
+    assert {gpu.id: gpu.healthy for gpu in node.scan().devices} == {"GPU-0": False, "GPU-1": True}
+    assert str(tree.place("/dev/nvidia1")) in node.files
+    tree.write("/nvml/0", driver="another")
+    node.close()
+    assert [gpu.id for gpu in node.scan().devices if gpu.healthy] == []
+    assert [gpu.id for gpu in inventory(skip=("nvidia",)).scan().devices] == ["0", "1"]
+
+
+def test_an_agent_that_starts_after_a_library_upgrade_evicts_nothing(tree, inventory):
+    NvidiaMachine(tree, 2)
+    tree.write("/nvml/0", driver="another")
+    scan = inventory().scan()
+    assert [(gpu.id, gpu.healthy, gpu.draining) for gpu in scan.devices] == [(f"GPU-{n}", False, True) for n in (0, 1)]
+    assert "version mismatch" in scan.problems["nvidia"]
+
+
+def test_the_uvm_file_is_made_before_a_task_needs_it(tree, inventory):
+    NvidiaMachine(tree, 1)
+    uvm = tree.place("/dev/nvidia-uvm")
+    uvm.rename(tree.place("/unmade"))
+    node = inventory()
+    assert "/dev/nvidia-uvm is missing" in statuses(node.scan())["GPU-0"]
+    tree.write("/usr/bin", **{"nvidia-modprobe": f'#!/bin/sh\n[ "$*" = "-u -c0" ] && mv {tree.root}/unmade {uvm}'})
+    tree.place("/usr/bin/nvidia-modprobe").chmod(0o755)
+    node.close()
+    assert str(uvm) in [file.host_path for file in node.allocate("task", node.scan().devices).devices]
+
+
+def test_a_task_gets_the_imex_channels(tree, inventory):
+    NvidiaMachine(tree, 1)
+    channel, node = tree.node("/dev/nvidia-caps-imex-channels/channel0"), inventory()
+    assert str(channel) in [file.host_path for file in node.allocate("task", node.scan().devices).devices]
+
+
+def test_the_drivers_majors_are_known_for_files_that_appear_later(tree, inventory):
+    table = "Character devices:\n  1 mem\n195 nvidia\n195 nvidiactl\n236 nvidia-caps\n508 nvidia-uvm\n"
+    tree.write("/proc", devices=f"{table}\nBlock devices:\n  7 nvidia")
+    NvidiaMachine(tree, 1)
+    node = inventory()
+    node.scan()
+    assert node.majors == {195, 236}
+    assert node.shared_files == {str(tree.place(f"/dev/{name}")) for name in ("nvidiactl", "nvidia-modeset")}
+
+
+def test_wsl_has_one_file_for_all_gpus_so_a_filter_shifts_no_index(tree, inventory):
+    NvidiaMachine(tree, 2)
+    for folder in ("dev", "proc/driver"):
+        shutil.rmtree(tree.root / folder)
+    for path in tree.root.glob("nvml/*/minor"):
+        path.unlink()
+    dxg, node = tree.node("/dev/dxg"), inventory()
+    assert node.scan() == Scan()  # every WSL machine has that file
+    tree.write("/usr/lib/wsl/lib", **{"libnvidia-ml.so.1": ""})
+    scan = node.scan()
+    assert (len(scan.devices), statuses(scan), scan.problems) == (2, {}, {})
+    spec = node.allocate("task", scan.devices[1:], filtered=True)
+    assert [file.host_path for file in spec.devices] == [str(dxg)]
+    assert (spec.env["CUDA_VISIBLE_DEVICES"], spec.env["NVIDIA_VISIBLE_DEVICES"]) == ("1", "all")
+
+
+def test_a_gpu_with_no_memory_of_its_own_has_the_machines(tree, inventory):
+    NvidiaMachine(tree, 1).set(0, pid=f"{os.getpid()} {5 << 30}")
+    for name in ("memory", "used"):
+        tree.place(f"/nvml/1/{name}").unlink()
+    tree.write("/proc", meminfo=f"MemTotal:       {120 << 20} kB\nMemFree: 1 kB")
+    node = inventory()
+    (gpu,) = node.scan().devices
+    assert (gpu.memory_mib, node.usage[gpu.name].memory_mib) == (120 << 10, 5 << 10)
+    assert "unified" in [attribute.name for attribute in gpu.attributes]
 
 
 UPGRADE = """

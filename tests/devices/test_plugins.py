@@ -87,7 +87,7 @@ def test_a_real_amd_machine_is_read_and_a_task_stays_in_one_hive(tree, inventory
     free = [Unit(gpu, index) for index, gpu in enumerate(gpus)][1:]
     assert [[unit.index for unit in choose_linked(free, count, False)] for count in (3, 4)] == [[1, 2, 3], [4, 5, 6, 7]]
     spec = node.allocate("task", gpus[1:2])
-    assert (spec.env, files(tree, spec)) == ({"ROCR_VISIBLE_DEVICES": gpus[1].id}, ["/dev/dri/renderD129", "/dev/kfd"])
+    assert (spec.env["ROCR_VISIBLE_DEVICES"], files(tree, spec)) == (gpus[1].id, ["/dev/dri/renderD129", "/dev/kfd"])
 
 
 def test_an_amd_gpus_use_and_health_are_watched(tree, inventory):
@@ -105,7 +105,8 @@ def test_amd_partitions_that_share_a_serial_are_neither_confused_nor_hidden(tree
     node = inventory()
     gpus = node.scan().devices
     assert [gpu.id for gpu in gpus] == ["renderD128", "renderD129"]
-    assert node.allocate("task", gpus[1:]).env == {}
+    assert node.allocate("task", gpus[1:]).env == {"ROCR_VISIBLE_DEVICES": "1", "HIP_VISIBLE_DEVICES": "0"}
+    assert node.allocate("filtered", gpus[1:], filtered=True).env["ROCR_VISIBLE_DEVICES"] == "0"
 
 
 def test_the_accel_class(tree, inventory):

@@ -2,6 +2,7 @@
 
 import os
 import stat
+from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
@@ -55,6 +56,11 @@ def device_file(path: str | Path) -> DeviceFile | None:
         return None
     kind = {stat.S_IFCHR: "char", stat.S_IFBLK: "block"}.get(stat.S_IFMT(found.st_mode))
     return DeviceFile(kind, os.major(found.st_rdev), os.minor(found.st_rdev)) if kind else None
+
+
+def char_majors(root: Path, drivers: Collection[str]) -> frozenset[int]:
+    rows = read_text(root / "proc/devices").partition("Block devices:")[0].splitlines()[1:]
+    return frozenset(int(major) for major, _, name in (row.strip().partition(" ") for row in rows) if name in drivers)
 
 
 def numbered(folder: Path, prefix: str = "") -> list[tuple[int, Path]]:

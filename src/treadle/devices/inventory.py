@@ -10,7 +10,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.devices.claims import Claims
-from treadle.devices.files import device_file, device_root
+from treadle.devices.files import char_majors, device_file, device_root
+from treadle.devices.plugins.nvidia.faults import Faults
 from treadle.devices.registry import plugins
 from treadle.devices.source import Source
 from treadle.devices.worker import Worker
@@ -43,24 +44,32 @@ class _Holding(Struct):
 class Inventory:
     """Its calls block, for no longer than the plugins' time limit, and may come from several threads. Scan first."""
 
-    def __init__(self, settings: DeviceSettings, home: Path | None = None) -> None:
-        """The home tells this agent from others on the machine. Without one, an inventory only looks."""
-        root = device_root()
+    def __init__(self, settings: DeviceSettings, home: Path | None = None, *, watching: Path | None = None) -> None:
+        """The home tells this agent from others on the machine.
+
+        Without one, an inventory only looks, and knows the faults that the agent whose home it is `watching` has heard.
+        """
+        self._root = root = device_root()
+        faults = Faults(root, home or watching, read_only=home is None)
         self._settings = settings
         self._claims = Claims(root, home and home.resolve())
         self._sources = [
             Source(Worker(name, make, settings.timeout_ms / 1000))
-            for name, make in plugins(settings, root)
+            for name, make in plugins(settings, root, faults)
             if name not in settings.skip
         ]
         self._found: dict[str, tuple[Source, Device]] = {}  # by name
         self._ever: dict[str, tuple[Source, Device]] = {}  # those too that have gone, and may still be held
         self._held: dict[str, _Holding] = {}  # by key
         self._released: set[str] = set()  # since the latest scan began, which may have seen their processes
+        self._hides: dict[str, bool] = {}  # by name
         self._lock = Lock()
         self._scans = 0
         self.variables: frozenset[str] = frozenset()  # to remove from a submitter's environment
         self.files: frozenset[str] = frozenset()  # to deny a task, except those that its spec names
+        self.majors: frozenset[int] = frozenset()  # of character devices, to deny likewise whatever their minors
+        self.shared_files: frozenset[str] = frozenset()  # on those majors, and open to all
+        self.hidden: tuple[str, ...] = ()  # the names of the devices that the agent's own variables keep it from
         self.usage: dict[str, DeviceUse] = {}  # by device name
 
     @property
@@ -79,7 +88,14 @@ class Inventory:
         found = _each_once(self._sources, held)
         self.files = frozenset(path for _, device in found.values() for path in device.paths)
         self.variables = frozenset(name for source in self._sources for name in source.known.variables)
-        self._found = {name: pair for name, pair in found.items() if name not in self._settings.skip}
+        drivers = {name: paths for source, _ in found.values() for name, paths in source.known.drivers.items()}
+        self.majors = char_majors(self._root, drivers) if drivers else frozenset()
+        self.shared_files = frozenset(path for paths in drivers.values() for path in paths)
+        for name, (source, _) in found.items():  # once, since indexes shift when a device is lost
+            self._hides.setdefault(name, name in source.known.hidden)
+        self.hidden = tuple(name for name in found if self._hides[name])
+        left_out = {*self._settings.skip, *self.hidden}
+        self._found = {name: pair for name, pair in found.items() if name not in left_out}
         self._ever |= self._found
         self.usage = {
             name: use for name, (source, device) in self._found.items() if (use := source.known.usage.get(device.id))
@@ -93,14 +109,17 @@ class Inventory:
             problems["claims"] = self._claims.problem
         return Scan(tuple(devices), problems, tuple(attributes.values()))
 
-    def allocate(self, key: str, devices: Sequence[Device], gangs: Sequence[Device] = ()) -> RuntimeSpec:
+    def allocate(
+        self, key: str, devices: Sequence[Device], gangs: Sequence[Device] = (), *, filtered: bool = False
+    ) -> RuntimeSpec:
         """What the task `key` needs for these devices, and to keep off the rest. With no devices it never blocks.
 
         `gangs` are all that its gang holds here, its own among them. It sees those, in their order.
+        `filtered` says that it will be unable to open any other, which changes their indexes.
         Raises Refused where a device has failed or been taken since it was granted, and TreadleError where a plugin
         fails. Either way the task holds nothing.
         """
-        spec = self._allocate(key, devices, gangs) if devices else _NOTHING
+        spec = self._allocate(key, devices, gangs, filtered) if devices else _NOTHING
         hiding = {
             name: value
             for source in self._sources
@@ -113,6 +132,11 @@ class Inventory:
     def spec(self, device: Device) -> RuntimeSpec:
         """What a task would need for one of the devices found. Nothing is allocated."""
         return self._found[device.name][0].spec([device])
+
+    def numa_nodes(self, devices: Iterable[Device]) -> list[int]:
+        """The one that each device is nearest to, as far as their plugins know."""
+        known = (device for group in self._by_source(devices).values() for device in group)
+        return [device.numa_node for device in known if device.numa_node is not None]
 
     def descriptors(self, key: str) -> tuple[int, ...]:
         """For the task's wrapper to inherit, so that other agents keep off its devices even if this one dies."""
@@ -140,7 +164,7 @@ class Inventory:
         """Has the plugins let go of their drivers, and returns their problems. The next scan starts afresh."""
         return _problems({source: source.close() for source in self._sources})
 
-    def _allocate(self, key: str, devices: Sequence[Device], gangs: Sequence[Device]) -> RuntimeSpec:
+    def _allocate(self, key: str, devices: Sequence[Device], gangs: Sequence[Device], filtered: bool) -> RuntimeSpec:
         for device in devices:
             _, current = self._found.get(device.name, (None, None))
             if current is None or not current.healthy:
@@ -153,11 +177,12 @@ class Inventory:
             for source, own in self._by_source(devices).items():
                 specs.append(source.allocate(own))
                 holding.allocated += own
-            if len(gangs) <= len(devices):
-                return merge(*specs)
-            seen = merge(*(source.spec(group) for source, group in self._by_source(gangs).items()))
-            own_spec = merge(*specs)
-            return merge(seen, replace(own_spec, env={**own_spec.env, **seen.env}))
+            spec, seen = merge(*specs), self._by_source(gangs if len(gangs) > len(devices) else devices)
+            if len(gangs) > len(devices):
+                whole = merge(*(source.spec(group) for source, group in seen.items()))
+                spec = merge(whole, replace(spec, env={**spec.env, **whole.env}))
+            indexes = merge(*(RuntimeSpec(env=each.indexes(group, filtered=filtered)) for each, group in seen.items()))
+            return merge(indexes, replace(spec, env={**spec.env, **indexes.env}))
         except TreadleError:
             self.release(key)
             raise
@@ -188,7 +213,7 @@ class Inventory:
     def _by_source(self, devices: Iterable[Device]) -> dict[Source, list[Device]]:
         """Each device as its plugin last described it."""
         groups: dict[Source, list[Device]] = {}
-        for source, current in filter(None, (self._ever.get(device.name) for device in devices)):
+        for source, current in filter(None, map(self._ever.get, dict.fromkeys(device.name for device in devices))):
             groups.setdefault(source, []).append(current)
         return groups
 

@@ -41,6 +41,18 @@ class Plugin(ABC):
         """
         return {}
 
+    def indexes(self, devices: Sequence[Device], *, filtered: bool) -> Mapping[str, str]:
+        """Variables that name a task's devices by index, over the spec's. If `filtered`, it can open no others."""
+        return {}
+
+    def hides(self, device: Device, env: Mapping[str, str]) -> bool:
+        """Whether the agent's own variables keep it from this device, as when another scheduler started it."""
+        return False
+
+    def drivers(self) -> Mapping[str, Sequence[str]]:
+        """Drivers, as in /proc/devices, whose later files a task is denied too. Each has the files that stay open."""
+        return {}
+
     def node_attributes(self) -> Iterable[Attribute]:
         """Facts about the node, such as the driver's version."""
         return ()

@@ -39,7 +39,8 @@ class Source:
             in_use = tuple(device for device in self.known.devices if device.name in held)
             fresh = replace(self.known, devices=in_use, usage={})
             problem = status = str(error)
-        devices = {device.name: replace(device, healthy=False, status=status) for device in self.known.devices}
+        gone = (replace(device, healthy=False, draining=False, status=status) for device in self.known.devices)
+        devices = {device.name: device for device in gone}
         devices.update((device.name, device) for device in fresh.devices)
         self.known = replace(fresh, devices=tuple(devices.values()))
         self.idle = not devices and not problem
@@ -47,6 +48,9 @@ class Source:
 
     def spec(self, devices: Sequence[Device]) -> RuntimeSpec:
         return self.worker.result(self.worker.submit(lambda plugin: plugin.spec(devices)))
+
+    def indexes(self, devices: Sequence[Device], *, filtered: bool) -> dict[str, str]:
+        return self.worker.result(self.worker.submit(lambda plugin: dict(plugin.indexes(devices, filtered=filtered))))
 
     def allocate(self, devices: list[Device]) -> RuntimeSpec:
         """If this raises, the plugin is owed no release."""

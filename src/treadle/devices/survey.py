@@ -25,6 +25,8 @@ class Survey(Struct, frozen=True):
     usage: dict[str, DeviceUse] = {}  # by id
     variables: dict[str, str | None] = {}
     problems: tuple[str, ...] = ()
+    hidden: frozenset[str] = frozenset()  # by name
+    drivers: dict[str, tuple[str, ...]] = {}
 
 
 def survey(plugin: Plugin) -> Survey:
@@ -37,6 +39,8 @@ def survey(plugin: Plugin) -> Survey:
         dict(plugin.usage()),
         dict(plugin.variables()),
         tuple(plugin.problems()),
+        frozenset(device.name for device in devices if plugin.hides(device, os.environ)),
+        {name: tuple(paths) for name, paths in plugin.drivers().items()},
     )
     told = msgspec.convert(msgspec.to_builtins(told), Survey)  # nothing else holds a plugin to its types
     RuntimeSpec(env={name: value or "" for name, value in told.variables.items()})

@@ -1,6 +1,6 @@
 """Whatever is in the kernel's `accel` class, such as NPUs and Gaudi cards."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from treadle.devices.files import numbered, pci_place
@@ -19,6 +19,9 @@ class Accelerators(Plugin):
             self._device(bus if bus and buses.count(bus) == 1 else str(number), number, folder)
             for bus, (number, folder) in zip(buses, folders, strict=True)
         ]
+
+    def drivers(self) -> Mapping[str, Sequence[str]]:
+        return {"accel": ()}
 
     def _device(self, name: str, number: int, folder: Path) -> Device:
         paths = [self.root / f"dev/accel/accel{number}", *self.root.glob(f"dev/accel/accel_controlD{number}")]

@@ -1,5 +1,6 @@
 """AMD GPUs, from the KFD driver's sysfs folders."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,11 +11,13 @@ from msgspec.structs import replace
 
 from treadle.devices.files import numbered, read_number, read_text
 from treadle.devices.plugin import Plugin
+from treadle.devices.visible import index_list, selected
 from treadle.model.attributes import Attribute
 from treadle.model.devices import Device, DeviceUse
 from treadle.model.runtime import DeviceMount, RuntimeSpec
 
 KIND = "amd.com/gpu"
+_UPPER_FILTERS = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")  # the first that is set counts
 _LINK_SCALE = 1500  # divided by KFD's distance, so that one XGMI hop scores 100
 
 
@@ -39,13 +42,30 @@ class AmdGpus(Plugin):
         return [_with_health(gpu) for gpu in self._gpus]
 
     def spec(self, devices: Sequence[Device]) -> RuntimeSpec:
-        env = {"ROCR_VISIBLE_DEVICES": ",".join(device.id for device in devices)} if self._have_serials() else {}
+        env = {"ROCR_VISIBLE_DEVICES": ",".join(device.id for device in devices)} if _have_serials(devices) else {}
         paths = [str(self.root / "dev/kfd"), *(path for device in devices for path in device.paths)]
         return RuntimeSpec(env=env, devices=tuple(map(DeviceMount, paths)))
 
+    def indexes(self, devices: Sequence[Device], *, filtered: bool) -> Mapping[str, str]:
+        """HIP counts what ROCr lets through. Ray refuses to start under ROCr's variable alone."""
+        own = [device.id for device in devices]
+        env = {"HIP_VISIBLE_DEVICES": index_list(own, own, filtered=True)}
+        if not _have_serials(devices):
+            env["ROCR_VISIBLE_DEVICES"] = index_list(own, self._order(), filtered=filtered)
+        return env
+
+    def hides(self, device: Device, env: Mapping[str, str]) -> bool:
+        lower = env.get("ROCR_VISIBLE_DEVICES")
+        upper = next((env[name] for name in _UPPER_FILTERS if name in env), None)
+        if lower is None and upper is None:
+            return False
+        ids = self._order() if lower is None else selected(lower, self._order())
+        if upper is not None and upper != lower:  # Slurm sets them all alike, to mean one thing
+            ids = selected(upper, ids)
+        return device.id not in ids
+
     def variables(self) -> Mapping[str, str | None]:
-        filters_above = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
-        return {"ROCR_VISIBLE_DEVICES": "" if self._have_serials() else None, **dict.fromkeys(filters_above)}
+        return {**dict.fromkeys(_UPPER_FILTERS), "ROCR_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
 
     def node_attributes(self) -> Iterable[Attribute]:
         version = read_text(self.root / "sys/module/amdgpu/version")
@@ -59,9 +79,9 @@ class AmdGpus(Plugin):
         }
         return {gpu.device.id: _use(gpu, sorted(pid for on, pid in queues if on == gpu.kfd_id)) for gpu in self._gpus}
 
-    def _have_serials(self) -> bool:
-        """Without them, ROCm could only be told indexes, and a device filter shifts those."""
-        return all(gpu.device.id.startswith("GPU-") for gpu in self._gpus)
+    def _order(self) -> list[str]:
+        """The ids by ROCr's index. It passes over a GPU whose file it cannot open."""
+        return [gpu.device.id for gpu in self._gpus if os.access(gpu.device.paths[0], os.R_OK)]
 
     def _read_topology(self, nodes: Mapping[int, Path]) -> list[_Gpu]:
         everything = {number: _properties(folder) for number, folder in nodes.items()}
@@ -94,6 +114,10 @@ class AmdGpus(Plugin):
             links={ids[link["node_to"]]: _LINK_SCALE // link["weight"] for link in links if link["node_to"] in ids},
         )
         return _Gpu(device, card, read_text(folder / "gpu_id"))
+
+
+def _have_serials(devices: Sequence[Device]) -> bool:
+    return all(device.id.startswith("GPU-") for device in devices)
 
 
 def _properties(folder: Path) -> Counter[str]:

@@ -12,13 +12,16 @@ from treadle.model.runtime import RuntimeSpec, merge
 
 
 class CdiDevices(Plugin):
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, gpu_vendors: Sequence[str] = ()) -> None:
+        """It leaves these vendors' GPUs to their own plugins, as a spec lists a GPU even when it is lost."""
         super().__init__(root)
+        self._left_out = tuple(f".{vendor}/gpu" for vendor in gpu_vendors)
         self._folders = SpecFolders(root)
 
     def devices(self) -> Iterable[Device]:
         """Specs name one device several times, and all of them as `all`. Only the first of the smallest is one."""
-        entries = self._folders.entries()
+        every = self._folders.entries().items()
+        entries = {name: entry for name, entry in every if not f".{name.partition('=')[0]}".endswith(self._left_out)}
         kept: dict[str, frozenset[str]] = {}
         for name in sorted(entries, key=lambda name: (name.endswith("=all"), len(entries[name].paths))):
             files = frozenset(entries[name].paths)

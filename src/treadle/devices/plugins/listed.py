@@ -46,6 +46,14 @@ class ListedDevices(Plugin):
     def variables(self) -> Mapping[str, str | None]:
         return {entry.variable: "" for entry in self._entries.values() if entry.variable}
 
+    def hides(self, device: Device, env: Mapping[str, str]) -> bool:
+        return is_hidden(device, self._entries[device.name].variable, env)
+
+
+def is_hidden(device: Device, variable: str, env: Mapping[str, str]) -> bool:
+    """Whether the variable that would tell a task its ids is set for the agent itself, and leaves this one out."""
+    return variable in env and device.id not in env[variable].replace(" ", "").split(",")
+
 
 def declared_spec(root: Path, granted: Sequence[tuple[Device, ListedDevice | DeviceScript]]) -> RuntimeSpec:
     """What the settings say that these devices need. A file that they mount their own way is not mounted again."""

@@ -54,6 +54,9 @@ class VectorEngines(Plugin):
         inherited = ("VE_NODE_NUMBER", "VEDA_VISIBLE_DEVICES", "_VECORELIST", "_VENUMALIST")
         return {"_VENODELIST": "", **dict.fromkeys(inherited)}
 
+    def hides(self, device: Device, env: Mapping[str, str]) -> bool:
+        return device.id not in env.get("_VENODELIST", device.id).split()
+
     def node_attributes(self) -> Iterable[Attribute]:
         version = read_text(self.root / "sys/module/ve_drv/version")
         return [Attribute("nec.driver", version, "version")] if version else []

@@ -12,7 +12,7 @@ from threading import Timer
 
 from treadle.devices.files import under
 from treadle.devices.plugin import Plugin
-from treadle.devices.plugins.listed import declared_spec
+from treadle.devices.plugins.listed import declared_spec, is_hidden
 from treadle.devices.survey import check_device
 from treadle.model.attributes import Attribute
 from treadle.model.devices import Device
@@ -70,6 +70,9 @@ class ScriptedDevices(Plugin):
 
     def variables(self) -> Mapping[str, str | None]:
         return {self._script.variable: ""} if self._script.variable else {}
+
+    def hides(self, device: Device, env: Mapping[str, str]) -> bool:
+        return is_hidden(device, self._script.variable, env)
 
     def problems(self) -> Iterable[str]:
         return self._problems

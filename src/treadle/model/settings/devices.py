@@ -44,5 +44,6 @@ class DeviceSettings(Struct, frozen=True):
     timeout_ms: Annotated[int, Meta(gt=0)] = 10_000  # for each call to a plugin
     skip: tuple[str, ...] = ()  # plugins by name, and devices as kind=id
     ignored_programs: tuple[str, ...] = ()  # by name; their use of a device does not make it busy
+    ignored_xids: tuple[int, ...] = ()  # NVIDIA's error codes that are to take no GPU out
     listed: tuple[ListedDevice, ...] = ()
     scripts: tuple[DeviceScript, ...] = ()

@@ -33,5 +33,5 @@ def optional(query: Callable[..., Any], *arguments: object) -> Any:
     """The answer to something that not every GPU, driver or user may be asked, or None."""
     try:
         return query(*arguments)
-    except nvml.NVMLError:
+    except (nvml.NVMLError, nvml.NVMLLibraryMismatchError):
         return None
