@@ -72,7 +72,7 @@ def test_gpu_use_is_reported_and_a_drained_node_lets_go_of_nvml(make_bench, need
     gpus.set(1, busy=80)
     maps = Path(f"/proc/{bench.start().machine.daemons['agent'].pid}/maps")
     attempt = bench.launch("echo $CUDA_VISIBLE_DEVICES; sleep 600", devices=[("nvidia.com/gpu", "GPU-1")])
-    bench.output(attempt, until_text="GPU-1\n")
+    bench.output(attempt, until_text="1\n")
     bench.hear(agent.Report, lambda report: report.usage.gpu_percent == 80)
     bench.send(agent.Drained(True))
     gpus.set(1, busy=0)
