@@ -37,7 +37,7 @@ def test_sacct(read):
     "text", ["JobID|JobName|AllocCPUS|State\n1|a|2|FAILED\n", "JobID    Start End\n-------- ----- ---\n"]
 )
 def test_sacct_says_how_to_save_what_is_missing(refusal, text):
-    assert "save it with: sacct -a -X -P" in refusal(text)
+    assert "save it with: TZ=UTC sacct -a -X -P -D" in refusal(text)
 
 
 @pytest.mark.parametrize(

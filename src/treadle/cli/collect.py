@@ -30,7 +30,7 @@ def collect(url: str, folder: Path, every: str, once: bool, via: str | None) -> 
     \b
     Examples:
       treadle collect http://rm.example.org:8088 history
-      treadle collect https://rm.example.org:8090 history --via 'curl -sfL --negotiate -u :'
+      treadle collect https://rm.example.org:8090 history --via 'curl -sf --location-trusted --negotiate -u :'
       treadle replay history --conf history
     """
     if (every_ms := parse_duration_ms(every)) < 1000:

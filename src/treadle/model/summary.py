@@ -78,3 +78,5 @@ class Summary(Struct, frozen=True):
     notes: list[str]
     warnings: list[str]
     site_limits: SiteLimits | None = None  # what the recorded waits suggest
+    # The jobs of each queue and each parent queue. In a variant, a job counts where the baseline has it.
+    cohorts: dict[str, Group] = {}

@@ -22,7 +22,8 @@ from treadle.traces.rows import Row
 SHORT_FORM = re.compile(r"\s*(\d{1,9})\s*(?:nodes?\s*)?(?:(?:[x*\u00d7:]|of)(.+))?", re.IGNORECASE | re.DOTALL)
 MAX_GPUS = 2_000_000
 SPARE = 1.25  # room that a made-up cluster has over its load
-_WORDS = ("rack", "label", "labels", "model", "gpu_model", "gpu_memory")
+_WORDS = ("rack", "label", "labels", "model", "gpu_model", "gpu_memory", "partition", "partitions")
+_SYNONYMS = {"label": "labels", "model": "gpu_model", "partition": "partitions"}
 
 
 def parse_nodes(text: str, settings: ReplaySettings, first: int = 0) -> list[NodeSpec]:
@@ -35,7 +36,7 @@ def parse_nodes(text: str, settings: ReplaySettings, first: int = 0) -> list[Nod
         for item in match[2].split(",") if match[2] else ():
             name, _, value = item.partition("=")
             if (name := re.sub(r"[.-]", "_", name.strip().lower())) in _WORDS:
-                cells[{"label": "labels", "model": "gpu_model"}.get(name, name)] = value.strip()
+                cells[_SYNONYMS.get(name, name)] = value.strip()
             else:
                 amounts.append(item)
         if amounts:
@@ -77,7 +78,7 @@ def own_nodes(jobs: Sequence[RecordedJob], intake: Intake) -> list[NodeSpec]:
     """For when the user names none."""
     if intake.nodes:
         return listed_nodes(intake)
-    if sum(map(_unconstrain, jobs)):
+    if not intake.seen_described and sum(map(_unconstrain, jobs)):
         intake.warn("labels and constraints are passed over, as no node is described; describe them with --nodes")
     if intake.seen_nodes:
         intake.note(f"{intake.nodes_note} Set them with --nodes.")

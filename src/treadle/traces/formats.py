@@ -70,8 +70,19 @@ def _is_alibaba(head: Head) -> bool:
 
 def _is_sacct(head: Head) -> bool:
     slurms = "[a-z]+tres|ncpus|alloccpus|reqcpus|nnodes|exitcode"
-    aligned_or_bare = r"^ *JobID(Raw)? +\w.*\n-+ -|\A\s*\d[^|\n]*(\|[^|\n]*){25}"
-    return head.has_header("jobid(raw)?", slurms, without=_DURATION) or head.has(aligned_or_bare)
+    likely = "elapsed(raw)?|timelimit(raw)?|allocnodes|nodelist|reqmem|eligible"
+    aligned_or_bare = r"^.*\bJobID(Raw)? .*\n-+ -|\A\s*\d[^|\n]*(?=(\|[^|\n]*){3}).*\|\d{4}-\d\d-\d\dT\d\d:"
+    return (
+        head.has_header("jobid(raw)?", slurms, without=_DURATION)
+        or head.has_header("(alloc|req)tres", without=_DURATION)
+        or head.has_header("jobid(raw)?", likely, "allocnodes|reqnodes|nodelist", without=f"{_DURATION}|{_SIZES}")
+        or head.has(aligned_or_bare)
+    )
+
+
+def _is_slurm_conf(head: Head) -> bool:
+    """The nodes of a long slurm.conf may lie past its head."""
+    return head.has(r"(?i)^[ \t]*(NodeName=\S+ (?!.*\bName=)|(SlurmctldHost|ControlMachine|ClusterName)=)")
 
 
 def _is_nodes(head: Head) -> bool:
@@ -90,6 +101,8 @@ FORMATS = {
     "jhist": Format("jhist", lambda head: head.has(r"\AAvro-(Json|Binary)")),
     "history": Format("history", lambda head: head.has_key("treadle_history")),
     "collected": Format("collected", lambda head: head.has_key("treadle_use")),
+    "sacct-json": Format("slurm.sacct_json", lambda head: head.has_key("jobs") and head.has_key("job_id|[Ss]lurm")),
+    "slurm-json": Format("slurm.nodes:read_json", lambda head: head.has_key("nodes") and head.has_key("real_memory")),
     "spark": Format("spark", lambda head: head.has_key("Event")),
     "rest": Format("rest", _is_rest),
     "rumen": Format("rumen", lambda head: head.has_key("jobID|mapTasks|jobProperties")),
@@ -101,7 +114,9 @@ FORMATS = {
     "philly": Format("philly:read_log", lambda head: head.has_key("submitted_time")),
     "philly-csv": Format("philly:read_table", _is_philly_table),
     "alibaba": Format("alibaba", _is_alibaba),
-    "sacct": Format("sacct", _is_sacct),
+    "sacct": Format("slurm.sacct", _is_sacct),
+    "slurm-conf": Format("slurm.nodes:read_conf", _is_slurm_conf),
+    "sinfo": Format("slurm.nodes:read_sinfo", lambda head: head.has(r"^(?=.*\b(NODELIST|HOSTNAMES)\b)[^a-z\n]+$")),
     "nodes": Format("nodes:read_table", _is_nodes),
     "csv": Format("jobs", _is_csv),
     "swf": Format("swf", lambda head: head.has(r"^[ \t]*(-?[\d.]+[ \t]+){17}-?[\d.]+[ \t]*$|^; *(Version|MaxJobs):")),

@@ -1,7 +1,9 @@
 """Where every reader puts what it finds. Here an application that several sources describe becomes one job."""
 
 from collections import Counter
+from collections.abc import Sequence
 from enum import IntEnum
+from pathlib import Path
 from typing import Protocol, TypeVar, cast
 
 from msgspec.structs import replace
@@ -13,12 +15,13 @@ from treadle.model.settings.replay import ReplaySettings
 from treadle.model.settings.snapshot import Snapshot
 from treadle.model.workload import QueueUse, RecordedJob
 from treadle.traces.draft import MAX_TASKS, NOWHERE, TOO_MANY_TASKS, application_key
-from treadle.traces.moments import Calendar
+from treadle.traces.moments import LAST_DATE_MS, Calendar
+from treadle.traces.reading import Watched
 
 MAX_JOBS = 5_000_000
 MAX_NODES = 200_000
 TOO_MANY_NODES = f"more than the limit of {MAX_NODES:,} nodes"
-MAX_TIME_MS = 10**13  # the year 2286
+MAX_TIME_MS = LAST_DATE_MS
 
 
 class Detail(IntEnum):
@@ -53,13 +56,16 @@ class Entry:
 
 class Intake:
     def __init__(self, settings: ReplaySettings, strict: bool = False, timeless: bool = False) -> None:
-        self.settings = settings
+        self.watched = Watched(settings)
+        self.settings = cast(ReplaySettings, self.watched)
         self.strict = strict
         self.timeless = timeless  # only the tasks' sizes are wanted
-        self.calendar = Calendar(settings)
+        self.calendar = Calendar(self.settings)
         self.entries: dict[object, Entry] = {}
         self.nodes: dict[str, NodeSpec] = {}
+        self.given_nodes: dict[str, NodeSpec] = {}  # by the user, in place of all others
         self.seen_nodes: dict[str, NodeSpec] = {}  # in a log; a list of nodes knows them better
+        self.seen_described = False  # the seen nodes have all that the jobs' constraints name
         self.nodes_note = ""  # how the seen nodes were found
         self.shared_labels: set[str] = set()  # those that are not exclusive
         self.places: dict[str | None, Place] = {None: NOWHERE, "": NOWHERE}  # by the trace's spelling
@@ -111,6 +117,10 @@ class Intake:
 
     def warn(self, text: str) -> None:
         self.warnings[text] += 1
+
+    def pass_over_columns(self, path: Path, titles: Sequence[str]) -> None:
+        if titles:
+            self.warn(f"{path.name}: columns passed over: {', '.join(titles)}")
 
     def add_job(self, job: RecordedJob, detail: Detail = Detail.TASKS, key: object = None, note: str = "") -> None:
         """Jobs with the same key are one. By default that is an application's id, unless one file repeats it."""

@@ -14,7 +14,7 @@ from treadle.model.workload import RecordedJob, Workload
 from treadle.traces import cluster, formats, window
 from treadle.traces.intake import Intake
 from treadle.traces.moments import FIRST_DATE_MS
-from treadle.traces.source import opened
+from treadle.traces.source import Source, located, opened
 
 ReadProgress = Callable[[int, int], object]  # told the bytes read so far, and the bytes in all
 # Files that lie beside traces, and are read by other means.
@@ -43,7 +43,7 @@ def read_workload(
 ) -> Workload:
     """`nodes` is a file or the short form. `start` and `end` are dates, or times from the trace's start."""
     intake = Intake(settings, strict)
-    given = read_nodes(nodes, settings, intake.warn) if nodes else []
+    _give_nodes(nodes, intake)
     jobs = _read(paths, format, intake, progress)
     baseline_ms = _rebase(jobs, intake, clamp=start is None)
     start_ms, end_ms = (
@@ -57,17 +57,27 @@ def read_workload(
         jobs, baseline_ms = list(_starting_at(start_ms, jobs)), baseline_ms + start_ms
     if not any(job.spec.stages for job in jobs):
         raise InputError(f"no job was waiting or running between --from and --to; {arrivals}", paths[0])
-    return _workload(jobs, given, baseline_ms, intake)
+    return _workload(jobs, baseline_ms, intake)
 
 
 def read_tasks(paths: Sequence[Path], nodes: str | Path | None, settings: ReplaySettings) -> Workload:
     """Every job in file order, for a test of packing: one that never ran is there too, and times mean nothing."""
     intake = Intake(settings, timeless=True)
-    given = read_nodes(nodes, settings, intake.warn) if nodes else []
-    return _workload(_read(paths, None, intake, None), given, 0, intake)
+    _give_nodes(nodes, intake)
+    return _workload(_read(paths, None, intake, None), 0, intake)
 
 
-def read_nodes(nodes: str | Path, settings: ReplaySettings, warn: Callable[[str], object] = str) -> list[NodeSpec]:
+def _give_nodes(nodes: str | Path | None, intake: Intake) -> None:
+    if nodes:
+        intake.given_nodes = {node.name: node for node in read_nodes(nodes, intake.settings, intake.warn, intake.note)}
+
+
+def read_nodes(
+    nodes: str | Path,
+    settings: ReplaySettings,
+    warn: Callable[[str], object] = str,
+    note: Callable[[str], object] = str,
+) -> list[NodeSpec]:
     """From a file, a folder or the short form."""
     try:
         if isinstance(nodes, str) and cluster.SHORT_FORM.fullmatch(nodes.split("+")[0]) and not _exists(nodes):
@@ -80,6 +90,8 @@ def read_nodes(nodes: str | Path, settings: ReplaySettings, warn: Callable[[str]
             raise InputError("it lists no node")
         for warning in _counted(intake.warnings):
             warn(warning)
+        for text in _counted(intake.notes) if intake.nodes else ():
+            note(text)
         return cluster.within_limits(found)
     except InputError as error:
         raise InputError(error.cause, error.file or (nodes if _exists(nodes) else "--nodes"), error.place) from None
@@ -127,7 +139,7 @@ def _read_files(
             elif not files[file] and source.head().startswith(_RESULTS):
                 intake.warn("tables in the folder that hold an earlier replay's results, and are passed over: {}")
             elif name and source.head().strip():
-                formats.read(name, source, intake)
+                _read_file(name, source, intake, in_folder=not files[file])
             elif files[file]:
                 source.head()[:2].decode()
                 raise InputError(_UNKNOWN[for_nodes] if source.head().strip() else "the file is empty")
@@ -140,6 +152,17 @@ def _read_files(
         intake.finish()
     except InputError as error:
         raise InputError(error.cause, error.file or paths[0], error.place) from None
+
+
+def _read_file(format: str, source: Source, intake: Intake, in_folder: bool) -> None:
+    """A history file holds one job, and a folder of them often has one that was still being written."""
+    try:
+        with located(source):
+            formats.read(format, source, intake)
+    except InputError as error:
+        if not (in_folder and format == "jhist" and "cut off" in error.cause) or intake.strict:
+            raise
+        intake.warn(f"{source.path.name} is left out: {error.cause}")
 
 
 _UNKNOWN = (
@@ -197,7 +220,7 @@ def _starting_at(start_ms: int, jobs: list[RecordedJob]) -> Iterator[RecordedJob
             yield rest
 
 
-def _workload(found: list[RecordedJob], nodes: list[NodeSpec], baseline_ms: int, intake: Intake) -> Workload:
+def _workload(found: list[RecordedJob], baseline_ms: int, intake: Intake) -> Workload:
     ids = {job.spec.id for job in found}
     left_out: Counter[str] = Counter()
     for entry in intake.entries.values():
@@ -209,9 +232,12 @@ def _workload(found: list[RecordedJob], nodes: list[NodeSpec], baseline_ms: int,
     if empty := [job.spec.id for job in found if not job.spec.stages]:
         intake.warn(f"jobs left out, as they ran no task: {len(empty):,}, such as {empty[0]}")
     _settle_ids(jobs, intake)
+    nodes = list(intake.given_nodes.values()) or cluster.within_limits(cluster.own_nodes(jobs, intake))
+    for key in intake.watched.unused():
+        intake.warn(f"{key} changes nothing in this trace")
     return Workload(
         jobs,
-        nodes or cluster.within_limits(cluster.own_nodes(jobs, intake)),
+        nodes,
         dict(left_out),
         _counted(intake.notes),
         _counted(intake.warnings),

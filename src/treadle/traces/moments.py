@@ -2,7 +2,9 @@
 
 import re
 import warnings
+from collections.abc import Iterable
 from datetime import UTC, datetime, tzinfo
+from functools import cached_property
 
 from treadle.model.errors import InputError
 from treadle.model.settings.replay import ReplaySettings
@@ -10,14 +12,21 @@ from treadle.traces.rows import milliseconds
 from treadle.words.amounts import duration
 
 FIRST_DATE_MS = 10**11  # in 1973; an earlier time counts from its trace's start, not from 1970
+LAST_DATE_MS = 10**13  # in 2286
 _SPAN = re.compile(r"\+?(?:[\d.]+\s*(?:[a-z]+\s*)?|(?:\d+-)?\d+:\d\d:\d\d)", re.IGNORECASE)
 _NO_DATE = datetime(1, 1, 1)
 
 
 class Calendar:
     def __init__(self, settings: ReplaySettings) -> None:
-        self.zone = _zone(settings.time_zone.strip())
-        self.date_order = settings.date_order
+        self.settings = settings
+
+    @cached_property
+    def zone(self) -> tzinfo:
+        try:
+            return _zone(self.settings.time_zone.strip())
+        except InputError as error:
+            raise InputError(error.cause, "--time-zone") from None
 
     def moment_ms(self, text: str) -> int:
         """A date with its time, or the time since the start of a trace or of 1970, such as '90' or '2h'."""
@@ -29,6 +38,16 @@ class Calendar:
             return self.epoch_ms(datetime.fromisoformat(text))
         except ValueError:
             return self.epoch_ms(self._written(text))
+
+    def in_order(self, moments_ms: Iterable[int | None]) -> list[int | None]:
+        """When the clocks go back, an hour comes twice. A time that would precede the one before it is the second."""
+        ordered, last_ms = [], 0
+        for moment_ms in moments_ms:
+            if moment_ms and FIRST_DATE_MS < moment_ms < last_ms < LAST_DATE_MS:
+                moment_ms = self.epoch_ms(datetime.fromtimestamp(moment_ms / 1000, self.zone).replace(fold=1))
+            ordered.append(moment_ms)
+            last_ms = moment_ms or last_ms
+        return ordered
 
     def epoch_ms(self, moment: datetime) -> int:
         return round((moment if moment.tzinfo else moment.replace(tzinfo=self.zone)).timestamp() * 1000)
@@ -44,9 +63,9 @@ class Calendar:
         if re.match(r"\d{4}\D", text):
             orders = ["month-first"]
         elif re.match(r"\d\d?\.\d\d?\.", text):
-            orders = [self.date_order or "day-first"]
+            orders = [self.settings.date_order or "day-first"]
         else:
-            orders = [self.date_order] if self.date_order else ["day-first", "month-first"]
+            orders = [self.settings.date_order] if self.settings.date_order else ["day-first", "month-first"]
         try:
             with warnings.catch_warnings(action="error"):  # it only warns of a zone that it does not know
                 first, *others = (

@@ -22,6 +22,11 @@ def _dependencies(text: str) -> tuple[Dependency, ...]:
     return tuple(found)
 
 
+def _devices(text: str) -> dict[str, int]:
+    """'nec.com/ve=2 fpga'."""
+    return parse_amounts(",".join(word if "=" in word else f"{word}=1" for word in words(text)))
+
+
 def _proportional(text: str) -> tuple[str, ...]:
     if not set(names := words(text.lower())) <= {MEMORY, CPU}:
         raise InputError(f"{text!r} should be {MEMORY}, {CPU} or both")
@@ -75,6 +80,7 @@ def task_shape(row: Row, size: Resources, kind: str, priority: int = MAP_PRIORIT
 
 def size_of(row: Row, default: Resources) -> Resources:
     amounts = default.amounts() | row.get("resources", parse_amounts, dict[str, int]())
+    amounts |= row.get("device", _devices, dict[str, int]())
     for name, resource, parse in (
         ("memory", MEMORY, parse_memory_mib),
         ("cpus", CPU, parse_milli),

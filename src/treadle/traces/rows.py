@@ -136,17 +136,17 @@ class Table:
         lines: Iterator[str],
         known: Collection[str],
         aliases: Mapping[str, str] | None = None,
+        meanings: Callable[[list[str]], Mapping[str, str]] | None = None,  # aliases that depend on the other columns
         unquoted: str = "",  # a separator with which the format's own writer quotes nothing
-        free_text: Collection[str] = (),  # the columns that may then hold that separator
     ) -> None:
         self.lines = lines
-        self.free_text = free_text
         for line in islice(self.lines, MAX_TITLE_LINES):
             self.unquoted = "" if line.startswith('"') else unquoted
             for self.delimiter in sorted(",;\t|", key=line.count, reverse=True):
                 self.titles = next(self._split([line]), [])
                 named = [name_and_unit(title) for title in self.titles]
-                self.names = [(aliases or {}).get(name, name) for name, _ in named]
+                renamed = {**(aliases or {}), **(meanings([name for name, _ in named]) if meanings else {})}
+                self.names = [renamed.get(name, name) for name, _ in named]
                 if sum(name in known for name in self.names) >= 2:
                     self._settle(known, [unit for _, unit in named])
                     return
@@ -166,8 +166,6 @@ class Table:
         for cells in _without_totals(filter(any, self._split(self._watched()))):
             if cells == self.titles:
                 continue
-            if self.delimiter == self.unquoted and len(cells) > len(self.names):
-                self._rejoin(cells)
             if any(cells[len(self.names) :]):
                 raise InputError(
                     f"{len(cells)} cells under {len(self.names)} columns; quote one that holds {self.delimiter!r}"
@@ -177,11 +175,6 @@ class Table:
             yield Row(
                 {name: cell for name, cell in zip(self.names, cells, strict=False) if cell}, self.units, self.delimiter
             )
-
-    def _rejoin(self, cells: list[str]) -> None:
-        for index in [index for index, name in enumerate(self.names) if name in self.free_text][-1:]:
-            parted = slice(index, index + 1 + len(cells) - len(self.names))
-            cells[parted] = [self.delimiter.join(cells[parted])]
 
     def _watched(self) -> Iterator[str]:
         for line in self.lines:

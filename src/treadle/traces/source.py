@@ -88,6 +88,20 @@ class Source:
                 raise
             line += piece.count(b"\n")
 
+    def items(self, key: str) -> Iterator[Any]:
+        """The items of the list under this key of a JSON object, which may be far larger than one value may be."""
+        import ijson
+
+        self.stream.read(len(BOM_UTF8) * self.stream.peek().startswith(BOM_UTF8))
+        self.place = f"{key}, item 1"
+        try:
+            for number, item in enumerate(ijson.items(self.stream, f"{key}.item", multiple_values=True), 1):
+                yield item
+                self.place = f"{key}, item {number + 1}"
+        except ijson.JSONError as error:
+            cause = str(error).partition("\n")[0]
+            raise InputError(CUT_OFF if "EOF" in cause else f"JSON is malformed: {cause}") from None
+
     def elements(self, *tags: str) -> Iterator["_Element"]:
         """XML elements with these tags, each forgotten after its turn. No entity is expanded, and nothing fetched."""
         from lxml import etree
@@ -121,9 +135,15 @@ class Source:
 def opened(path: Path, max_expansion: int, progress: Callable[[int], object] = int) -> Iterator[Source]:
     """Gives the file and the reader's place to any bad input met inside. `progress` hears of each run of bytes read."""
     source = Source(path, _chunks(path, max_expansion, progress))
+    with located(source), source.stream:
+        yield source
+
+
+@contextmanager
+def located(source: Source) -> Iterator[None]:
+    path = source.path
     try:
-        with source.stream:
-            yield source
+        yield
     except InputError as error:
         if error.file:
             raise

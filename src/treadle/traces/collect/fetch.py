@@ -16,6 +16,8 @@ from treadle.model.errors import InputError, TreadleError
 API = "/ws/v1/cluster"
 TIMEOUT_S = 120
 MAX_REPLY_BYTES = 1 << 29
+# With -L alone, curl would not sign in again where a standby sends it to the active manager.
+SIGNED_IN = "curl -sf --location-trusted --negotiate -u :"
 T = TypeVar("T")
 
 
@@ -58,7 +60,7 @@ class Fetcher:
                 content: bytes = reply.read(MAX_REPLY_BYTES + 1)
                 return content
         except HTTPError as error:
-            hint = "; to sign in, add --via 'curl -sfL --negotiate -u :'" if error.code in (401, 403) else ""
+            hint = f"; to sign in, add --via '{SIGNED_IN}'" if error.code in (401, 403) else ""
             raise FetchError(f"{url}: {error.code} {error.reason}{hint}") from None
         except (OSError, HTTPException, ValueError) as error:
             raise FetchError(f"{url}: {getattr(error, 'reason', error)}") from None

@@ -1,5 +1,7 @@
 """Our own table of jobs. A row is some tasks; rows that share an id and a time of submission are one job."""
 
+import re
+
 from treadle.model.errors import InputError
 from treadle.model.jobs import MAP_PRIORITY, Tasks
 from treadle.traces.draft import MAX_TASKS, TOO_MANY_TASKS, Draft
@@ -8,16 +10,18 @@ from treadle.traces.options import JOB_OPTIONS, SIZE_OPTIONS, TASK_OPTIONS, job_
 from treadle.traces.rows import Row, Table, integer, milliseconds, natural, positive
 from treadle.traces.source import Source
 
-_SHAPE = (*SIZE_OPTIONS, "kind", "task_priority", *TASK_OPTIONS)
-COLUMNS = ("id", "submit", "duration", "tasks", *JOB_OPTIONS, "start", "finish", "stage", "host", *_SHAPE)
+NOTICE_MS = 60_000  # of a signal that names none, as for `treadle submit`
+_FLAGS = ("array", "signal")  # of `treadle submit`, which set other columns
+_SHAPE = (*SIZE_OPTIONS, "device", "kind", "task_priority", *TASK_OPTIONS)
+COLUMNS = ("id", "submit", "duration", "tasks", *JOB_OPTIONS, "start", "finish", "stage", "host", *_SHAPE, *_FLAGS)
 _SERIALS = range(36_526_000, 55_000_000)  # the years 2000 to 2050 in days from 1900, if taken for seconds
 _ALIASES = {
     alias: name
     for name, aliases in {
         "id": "job job_id jobid",
         "submit": "submitted submit_time submitted_at submission submission_time arrival arrival_time",
-        "duration": "runtime run_time elapsed walltime wall_time",
-        "tasks": "count num_tasks",
+        "duration": "runtime run_time elapsed",
+        "tasks": "count num_tasks ntasks n",
         "start": "started start_time",
         "finish": "finished finish_time end end_time",
         "memory": "mem",
@@ -26,15 +30,28 @@ _ALIASES = {
         "name": "job_name",
         "user": "user_name username",
         "queue": "partition",
+        "time_limit": "time timelimit",
+        "held": "hold",
+        "requeue_on_timeout": "requeue",
+        "spread_devices": "spread",
+        "tags": "tag",
     }.items()
     for alias in aliases.split()
 }
 
 
+def _meanings(names: list[str]) -> dict[str, str]:
+    """A wall time is what the job asked for, if another column says what it took."""
+    timed = any(_ALIASES.get(name, name) == "duration" for name in names)
+    return dict.fromkeys(("walltime", "wall_time"), "time_limit" if timed else "duration")
+
+
 def read(source: Source, intake: Intake) -> None:
-    table = Table(source.lines(), COLUMNS, _ALIASES)
-    if table.unknown:
-        intake.warn(f"{source.path.name}: columns passed over: {', '.join(table.unknown)}")
+    table = Table(source.lines(), COLUMNS, _ALIASES, _meanings)
+    for title, name in zip(table.titles, table.names, strict=True):
+        if name == "time_limit" and "limit" not in title.lower():
+            intake.note(f"The column {title} is each job's time limit.")
+    intake.pass_over_columns(source.path, table.unknown)
     if not (intake.timeless or "duration" in table.names or {"start", "finish"} <= set(table.names)):
         raise InputError("there is no column for duration, nor for both start and finish")
     if "submit" not in table.names and not intake.timeless:
@@ -59,6 +76,35 @@ def read(source: Source, intake: Intake) -> None:
         intake.add_job(draft.job())
 
 
+def _expand_flags(row: Row) -> None:
+    found: dict[str, str] = {}
+    if "array" in row:
+        found |= row.need("array", _array)
+    if "signal" in row:
+        found["notice"] = f"{row.need('signal', _notice_ms)}ms"
+    for name in found.keys() & row.cells.keys():
+        raise InputError("another column of this row sets it too; keep one", place=name)
+    row.cells |= found
+
+
+def _array(text: str) -> dict[str, str]:
+    """'1,5,10-20:2%4'."""
+    spans, _, most = text.partition("%")
+    matches = [re.fullmatch(r"(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d{0,8}))?)?", each.strip()) for each in spans.split(",")]
+    counts = [
+        len(range(int(each[1]), int(each[2] or each[1]) + 1, int(each[3] or 1))) if each else 0 for each in matches
+    ]
+    if not all(counts):
+        raise InputError(f"{text!r} is not a span of indexes; write it like 0-99 or 1,5,10-20:2%4")
+    return {"tasks": str(sum(counts))} | ({"max_running": most} if most else {})
+
+
+def _notice_ms(text: str) -> int:
+    """'USR1@120'."""
+    _, _, notice = text.partition("@")
+    return milliseconds(notice) if notice else NOTICE_MS
+
+
 class _Jobs:
     def __init__(self, intake: Intake, shape_columns: list[str], dated: bool) -> None:
         self.intake = intake
@@ -71,7 +117,10 @@ class _Jobs:
 
     def add(self, row: Row) -> None:
         id = row.text("id") or row.text("name") or str(len(self.drafts) + 1)
-        start_ms, finish_ms = (row.get(name, self.intake.calendar.moment_ms, None) for name in ("start", "finish"))
+        _expand_flags(row)
+        calendar = self.intake.calendar
+        moments_ms = (row.get(name, calendar.moment_ms, None) for name in ("submit", "start", "finish"))
+        _, start_ms, finish_ms = calendar.in_order(moments_ms)
         if "submit" in row or (self.dated and id not in self.submits_ms):
             self.submits_ms[id] = row.need("submit", self.intake.calendar.moment_ms)
         key = (id if "id" in row else str(len(self.drafts)), self.submits_ms.setdefault(id, start_ms or 0))

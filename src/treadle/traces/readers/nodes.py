@@ -13,11 +13,12 @@ from treadle.model.resources import GPU, MILLI, Resources, resource_name
 from treadle.model.units import parse_amount, parse_memory_mib
 from treadle.traces.intake import MAX_NODES, TOO_MANY_NODES, Intake
 from treadle.traces.options import SIZE_OPTIONS, size_of
-from treadle.traces.rows import Row, Table, positive
+from treadle.traces.partitions import PARTITIONS, in_partitions
+from treadle.traces.rows import Row, Table, positive, words
 from treadle.traces.source import Source
 
 MAX_DEVICES = 1024  # of one node
-_COLUMNS = ("name", *SIZE_OPTIONS, "count", "rack", "labels", "attributes", "gpu_model", "gpu_memory")
+_COLUMNS = ("name", *SIZE_OPTIONS, "count", "rack", "labels", "attributes", "gpu_model", "gpu_memory", PARTITIONS)
 _ALIASES = {
     **dict.fromkeys(("sn", "node", "host", "hostname"), "name"),
     **dict.fromkeys(("cpu", "cores", "vcores"), "cpus"),
@@ -26,6 +27,7 @@ _ALIASES = {
     "gpu": "gpus",
     "model": "gpu_model",
     "label": "labels",
+    "partition": PARTITIONS,
 }
 Attributes = str | dict[str, Any]
 
@@ -74,8 +76,7 @@ def read_topology(source: Source, intake: Intake) -> None:
 
 def read_table(source: Source, intake: Intake) -> None:
     table = Table(source.lines(), _COLUMNS, _ALIASES)
-    if table.unknown:
-        intake.warn(f"{source.path.name}: columns passed over: {', '.join(table.unknown)}")
+    intake.pass_over_columns(source.path, table.unknown)
     for row in table:
         if "name" in table.names and "count" not in row:
             row.need("name", str)
@@ -100,7 +101,7 @@ def add_described(row: Row, intake: Intake, first: int = 0) -> None:
     )
     if entry.node:
         check_host(entry.node)
-    node = _node(entry, size, row.text("rack", DEFAULT_RACK))
+    node = in_partitions(_node(entry, size, row.text("rack", DEFAULT_RACK)), words(row.text(PARTITIONS)))
     count = row.get("count", positive, 1)
     if count > MAX_NODES:
         raise InputError(TOO_MANY_NODES)

@@ -106,6 +106,9 @@ def _add_job(keys: dict[str, Any], tasks: bytes, entries: _Entries, intake: Inta
     id = row.text("id", str(len(intake.entries)))
     for name in row.cells.keys() - _JOB_KEYS:
         intake.warn(f"job.{name} is not a key that is read" + nearest_hint(name, _JOB_KEYS))
+    for key in keys:
+        if not key.startswith(("job.", "am.", "num.", "yarn.sls.am.type")):
+            intake.warn(f"{key} is not a key that is read; a job's begin with job. or am.")
     try:
         if style not in STYLES:
             raise InputError(f"am.type {style!r} is not one of {', '.join(STYLES)}")
@@ -190,6 +193,12 @@ def _shape(task: dict[str, Any], style: str, common: dict[str, Any], intake: Int
     priority = (
         row.get("priority", integer, MAP_PRIORITY) if "stage" in row else REDUCE_PRIORITY if reduces else MAP_PRIORITY
     )
+    if "priority" in row and row.need("priority", integer) != priority:
+        intake.note(
+            "As in SLS, container.priority is left out, and the kind of task decides; give container.stage too."
+        )
+    if style != "dag" and row.text("request_delay", "0") != "0":
+        intake.note("As in SLS, container.request.delay is left out of all but dag jobs; use container.delay.")
     size = _size(given, "", intake.settings.container_size)
     return task_shape(row, size, kind, priority), row.get("stage", natural, int(reduces))
 

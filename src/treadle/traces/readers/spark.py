@@ -28,6 +28,10 @@ def _factor(text: str) -> float:
     return float(text)
 
 
+def _bytes_as_mib(text: str) -> int:
+    return int(text) >> 20 if text.isdecimal() and len(text) < 19 else parse_memory_mib(text)
+
+
 class _Executor(Struct, rename=_titled):
     total_cores: int = 1
     resource_profile_id: int = 0
@@ -123,7 +127,10 @@ class _Application:
         usual_mib = max(least_mib, int(heap_mib * keys.get(f"spark.{role}.memoryOverheadFactor", _factor, OVERHEAD)))
         usual_mib = keys.get(f"spark.yarn.{role}.memoryOverhead", parse_memory_mib, usual_mib)
         overhead_mib = amount("memoryOverhead", f"spark.{role}.memoryOverhead", usual_mib)
-        more_mib = asked.get("offHeap", 0) + amount("pyspark.memory", f"spark.{role}.pyspark.memory", 0)
+        off_heap = role == "executor" and keys.text("spark.memory.offHeap.enabled").lower() == "true"
+        more_mib = amount("offHeap", "spark.memory.offHeap.size" * off_heap, 0, _bytes_as_mib) + amount(
+            "pyspark.memory", f"spark.{role}.pyspark.memory", 0
+        )
         return Resources.of(
             {
                 MEMORY: heap_mib + overhead_mib + more_mib,

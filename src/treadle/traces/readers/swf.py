@@ -17,13 +17,16 @@ _COLUMNS = (
     *("id", "submit", "wait", "run", "processors", "cpu_time", "used_kib", "asked_processors", "asked_time"),
     *("asked_kib", "status", "user", "group", "program", "queue", "partition", "predecessor", "think_time"),
 )
+_UNREAD = ("cpu_time", "status", "group", "program", "partition", "predecessor", "think_time")
 
 
 def read(source: Source, intake: Intake) -> None:
     header: dict[str, int] = {}
     largest_mib = widest = 0
+    unread: set[str] = set()
     for row in untitled_rows(_without_comments(source, header), _COLUMNS):
         submit_s, wait_s, run_s, asked_s = (_known(row, name) for name in ("submit", "wait", "run", "asked_time"))
+        unread.update(name for name in _UNREAD if not row.text(name).startswith("-1"))
         if submit_s is None:
             raise InputError("this is unknown", place="submit")
         named = {name: f"{name}{row.text(name)}" for name in ("user", "queue") if _known(row, name) is not None}
@@ -39,6 +42,8 @@ def read(source: Source, intake: Intake) -> None:
             intake.leave_out("no usable times" if count else "no processors", draft.id, "0", max(1, count))
         intake.add_job(draft.job())
     source.place = ""
+    if unread:
+        intake.note(f"SWF's columns that are left out: {', '.join(name for name in _UNREAD if name in unread)}.")
     if (processors := header.get("MaxProcs") or header.get("MaxNodes", 0)) >= widest > 0:
         _add_nodes(header.get("MaxNodes") or processors, processors, largest_mib, intake)
 

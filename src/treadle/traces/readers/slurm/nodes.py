@@ -1,0 +1,240 @@
+"""Slurm's nodes, from slurm.conf, `scontrol show nodes` or `sinfo`, as text or JSON."""
+
+import re
+from collections.abc import Iterable, Iterator
+from math import prod
+from pathlib import Path
+
+from msgspec import Struct, convert
+
+from treadle.model.attributes import check_host
+from treadle.model.devices import Device
+from treadle.model.errors import InputError
+from treadle.model.nodes import NodeSpec
+from treadle.model.resources import CPU, GPU, MEMORY, MILLI, Resources
+from treadle.traces.intake import MAX_NODES, TOO_MANY_NODES, Intake
+from treadle.traces.partitions import in_partitions
+from treadle.traces.readers.nodes import MAX_DEVICES
+from treadle.traces.readers.slurm import syntax
+from treadle.traces.rows import Row, natural
+from treadle.traces.source import Source, opened
+
+MAX_INCLUDES = 100
+UNTRACKED_MIB = 1 << 24
+HOW = "save it with: scontrol show nodes"
+_READ = (
+    "Of Slurm's nodes, only CPUs, memory, GPUs and partitions are read, and all are up from the start."
+    " Give the partitions' limits with --conf."
+)
+_PAIR = re.compile(r'(?<!\S)(\w+)\s*=("[^"]*"|\S*)')
+_HEADS = ("nodename", "partitionname", "nodeset")
+_NOTHING = ("", "(null)", "N/A", "n/a")
+_SINFO = {
+    **dict.fromkeys(("NODELIST", "HOSTNAMES"), "nodename"),
+    **dict.fromkeys(("CPUS", "CPUS(A/I/O/T)"), "cpus"),
+    "MEMORY": "realmemory",
+    "GRES": "gres",
+    "PARTITION": "partitions",
+}
+
+
+class _Cluster:
+    """Nodes and partitions by name, each as its keys in lower case."""
+
+    def __init__(self, intake: Intake) -> None:
+        self.intake = intake
+        self.nodes: dict[str, tuple[NodeSpec, set[str]]] = {}  # with their features
+        self.members: dict[str, set[str]] = {}  # of each partition: nodes, sets of nodes, or ALL
+        self.sets: dict[str, Row] = {}
+        self.defaults: dict[str, dict[str, str]] = {head: {} for head in _HEADS}
+        self.includes = 0
+
+    def add(self, keys: dict[str, str]) -> None:
+        head = next(iter(keys))
+        keys = self.defaults[head] | {key: value for key, value in keys.items() if value not in _NOTHING}
+        row = Row(keys, {})
+        if (name := row.need(head, str)).upper() == "DEFAULT":
+            self.defaults[head] = keys
+        elif head == "partitionname":
+            self.members[name] = set(row.get("nodes", syntax.hosts, ()))
+        elif head == "nodeset":
+            self.sets[name] = row
+        elif row.text("state").upper() == "FUTURE":
+            self.intake.note("Nodes in the state FUTURE are left out.")
+        elif not ("name" in row and "cpus" not in row):  # a line of gres.conf
+            self._add_nodes(row)
+
+    def _add_nodes(self, row: Row) -> None:
+        hosts, devices = row.need("nodename", syntax.hosts), self._devices(row)
+        size = Resources.of(self._size(row) | {GPU: len(devices) * MILLI})
+        features = set((row.text("feature") or row.text("features")).split(","))
+        for host in hosts:
+            check_host(host)
+            self.nodes[host] = NodeSpec(host, size, devices=devices), features
+        if len(self.nodes) > MAX_NODES:
+            raise InputError(TOO_MANY_NODES)
+        for partition in filter(None, row.text("partitions").split(",")):
+            self.members.setdefault(partition.removesuffix("*"), set()).update(hosts)
+
+    def _size(self, row: Row) -> dict[str, int]:
+        """Less what is kept for the system."""
+        threads = row.get("threadspercore", natural, 1)
+        sockets = row.get("boards", natural, 1) * row.get("socketsperboard", natural, row.get("sockets", natural, 1))
+        counts = (row.get(name, natural, 0) for name in ("cputot", "cpus", "procs"))
+        cpus = next(filter(None, counts), 0) or prod((sockets, row.get("corespersocket", natural, 1), threads))
+        kept = len(syntax.hosts(f"[{row.text('cpuspeclist')}]")) if "cpuspeclist" in row else 0
+        cpus = row.get("cpuefctv", natural, cpus - (kept or row.get("corespeccount", natural, 0) * threads))
+        memory_mib = row.get("realmemory", natural, 1) - row.get("memspeclimit", natural, 0)
+        if memory_mib <= 1:
+            self.intake.note("Nodes with no RealMemory have enough for any job, as Slurm does not count it there.")
+        return {CPU: max(0, cpus) * MILLI, MEMORY: memory_mib if memory_mib > 1 else UNTRACKED_MIB}
+
+    def _devices(self, row: Row) -> tuple[Device, ...]:
+        models: list[str] = []
+        for name, model, number in syntax.gres(row.text("gres")):
+            if name != GPU:
+                self.intake.note(f"The nodes' {name} is left out.")
+            elif len(models) + (count := syntax.count(number)) > MAX_DEVICES:
+                raise InputError(f"a node has from 0 to {MAX_DEVICES:,} devices", place="gres")
+            else:
+                models += [model] * count
+        return tuple(Device(GPU, str(number), model=model) for number, model in enumerate(models))
+
+    def finish(self) -> None:
+        self.intake.note(_READ)
+        partitions: dict[str, set[str]] = {host: set() for host in self.nodes}
+        for partition, members in self.members.items():
+            for host in partitions.keys() & {host for member in members for host in self._hosts(member)}:
+                partitions[host].add(partition)
+        if unused := [host for host, names in partitions.items() if self.members and not names]:
+            self.intake.note(f"Nodes in no partition, which are left out: {len(unused):,}, such as {unused[0]}.")
+        for host, (node, _) in self.nodes.items():
+            if partitions[host] or not self.members:
+                self.intake.add_node(in_partitions(node, partitions[host]))
+
+    def _hosts(self, member: str) -> Iterable[str]:
+        if member.upper() == "ALL":
+            return self.nodes
+        if not (row := self.sets.get(member)):
+            return (member,)
+        featured = (host for host, (_, features) in self.nodes.items() if row.text("feature", ",") in features)
+        listed = row.get("nodes", syntax.hosts, list[str]())
+        return self.nodes if "ALL" in listed else (*listed, *featured)
+
+
+def read_conf(source: Source, intake: Intake) -> None:
+    """scontrol prints the keys of slurm.conf, with a node's later lines indented."""
+    cluster = _Cluster(intake)
+    _read_records(source, cluster)
+    cluster.finish()
+
+
+def _read_records(source: Source, cluster: _Cluster) -> None:
+    keys: dict[str, str] = {}
+    place = ""
+    for line in _joined(source.lines()):
+        pairs = [(key.lower(), value.strip('"')) for key, value in _PAIR.findall(line)]
+        if keys and line[:1].isspace() and pairs and pairs[0][0] not in _HEADS:
+            keys |= {key: value for key, value in pairs if key not in keys}
+            continue
+        if keys:
+            place, source.place = source.place, place
+            cluster.add(keys)
+            source.place = place
+        keys, place = {}, source.place
+        if included := re.match(r"\s*include\s+(\S+)", line, re.IGNORECASE):
+            _include(source.path, included[1], cluster)
+        elif pairs and pairs[0][0] in _HEADS:
+            for key, value in pairs:
+                keys.setdefault(key, value)
+
+
+def _joined(lines: Iterable[str]) -> Iterator[str]:
+    """Without comments, and with a line that ends in a backslash joined to the next. An empty line ends them."""
+    begun: list[str] = []
+    for line in lines:
+        text = line.partition("#")[0].rstrip() if "CPUTot=" not in line and " OS=" not in line else line.rstrip()
+        begun.append(text.removesuffix("\\"))
+        if not text.endswith("\\"):
+            yield "".join(begun)
+            begun = []
+    yield "".join(begun)
+    yield ""
+
+
+def _include(path: Path, written: str, cluster: _Cluster) -> None:
+    """A copy of slurm.conf has its includes beside it, whatever their paths on the cluster."""
+    cluster.includes += 1
+    if cluster.includes > MAX_INCLUDES:
+        raise InputError(f"more than the limit of {MAX_INCLUDES} includes; does a file include itself?")
+    parts = [part for part in Path(written).parts if part not in ("/", "..")]
+    for first in range(len(parts)):
+        if found := sorted(filter(Path.is_file, path.parent.glob("/".join(parts[first:]).replace("**", "*")))):
+            for file in found:
+                with opened(file, cluster.intake.settings.max_expansion) as source:
+                    _read_records(source, cluster)
+            return
+    cluster.intake.warn(f"{path.name} includes {written}, which is not beside it; any nodes there are left out")
+
+
+def read_sinfo(source: Source, intake: Intake) -> None:
+    cluster, lines = _Cluster(intake), source.lines()
+    header = next((line for line in lines if re.search(r"\b(NODELIST|HOSTNAMES)\b", line)), "")
+    delimiter = next((each for each in "|;\t," if each in header), None)
+    titles = [title.strip() for title in header.split(delimiter)]
+    if not {"nodename", "cpus", "realmemory"} <= {_SINFO.get(title) for title in titles}:
+        raise InputError(f"this lacks the nodes' CPUs or memory; {HOW}")
+    if "GRES" not in titles:
+        intake.warn(f"{source.path.name} has no GRES column, so its nodes have no GPUs; {HOW}")
+    if "S:C:T" in titles and not delimiter:
+        intake.warn(f"sinfo -l cuts memory to six digits, and long names short; to be sure, {HOW}")
+    for line in lines:
+        if line.strip() and line != header:
+            cluster.add(_sinfo_keys(titles, [cell.strip() for cell in line.split(delimiter)]))
+    cluster.finish()
+
+
+def _sinfo_keys(titles: list[str], cells: list[str]) -> dict[str, str]:
+    last = max(index for index, title in enumerate(titles) if title in _SINFO)
+    if len(cells) <= last or (len(cells) > len(titles) and not {"REASON", "OS"} & set(titles[last:])):
+        raise InputError(f"{len(cells)} cells under {len(titles)} columns; {HOW}")
+    keys = {"nodename": ""} | {
+        _SINFO[title]: cell for title, cell in zip(titles, cells, strict=False) if title in _SINFO
+    }
+    if keys["cpus"].endswith("+") or keys["realmemory"].endswith("+"):
+        raise InputError(f"this line stands for nodes of several sizes; add sinfo's -N, or {HOW}")
+    if not re.fullmatch(r"(\(null\))?|.*:\d+[KMGT]?(\([^()]*\))?", keys.get("gres", "")):
+        raise InputError(f"{keys['gres']!r} is cut short; {HOW}", place="GRES")
+    if "/" in keys["cpus"]:  # allocated, idle, other and total, over all the nodes of the line
+        total = natural(keys["cpus"].rpartition("/")[2])
+        keys["cpus"] = str(total // max(1, len(syntax.hosts(keys["nodename"]))))
+    return keys
+
+
+class _JsonNode(Struct):
+    name: str
+    cpus: int
+    real_memory: int
+    effective_cpus: int = 0
+    specialized_memory: int = 0
+    gres: str | None = None
+    partitions: list[str] | None = None
+    state: str | list[str] = ""
+
+
+def read_json(source: Source, intake: Intake) -> None:
+    cluster = _Cluster(intake)
+    for keys in source.items("nodes"):
+        node = convert(keys, _JsonNode, strict=False)
+        cluster.add(
+            {
+                "nodename": node.name,
+                "cpus": str(node.effective_cpus or node.cpus),
+                "realmemory": str(node.real_memory),
+                "memspeclimit": str(node.specialized_memory),
+                "gres": node.gres or "",
+                "partitions": ",".join(node.partitions or ()),
+                "state": node.state if isinstance(node.state, str) else "FUTURE" * ("FUTURE" in node.state),
+            }
+        )
+    cluster.finish()

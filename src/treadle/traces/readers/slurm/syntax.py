@@ -1,0 +1,56 @@
+"""Slurm's ways of writing hosts, counts and spans of time."""
+
+import re
+from collections.abc import Iterator
+from itertools import islice, product
+
+from treadle.model.errors import InputError
+from treadle.traces.intake import MAX_NODES, TOO_MANY_NODES
+from treadle.traces.rows import milliseconds
+
+
+def hosts(text: str) -> list[str]:
+    """'a[01-03,07],b'."""
+    names = list(islice(_hosts(text), MAX_NODES + 1))
+    if len(names) > MAX_NODES:
+        raise InputError(TOO_MANY_NODES)
+    return names
+
+
+def _hosts(text: str) -> Iterator[str]:
+    if not re.fullmatch(r"(?:[^\[\]]++|\[[\d,-]++\])*+", text):
+        raise InputError(f"{text[:60]!r} is not a list of hosts, such as n[01-04]; is it cut short?")
+    for name in re.findall(r"(?:[^,\[]|\[[^\]]*\])+", text):
+        parts = re.split(r"\[([\d,-]+)\]", name)
+        choices = [_numbers(part) if index % 2 else [part] for index, part in enumerate(parts)]
+        yield from map("".join, product(*choices))
+
+
+def _numbers(ranges: str) -> list[str]:
+    spans = re.findall(r"(\d{1,9})(?:-(\d{1,9}))?", ranges)
+    names = (f"{n:0{len(first)}}" for first, last in spans for n in range(int(first), int(last or first) + 1))
+    return list(islice(names, MAX_NODES + 1))
+
+
+def count(text: str) -> int:
+    """Without --noconvert, sacct writes 2048 as 2K."""
+    if not (match := re.fullmatch(r"(\d{1,9}(?:\.\d*)?)([KM]?)", text)):
+        raise InputError(f"{text!r} is not a count")
+    return round(float(match[1]) * {"": 1, "K": 1024, "M": 1024**2}[match[2]])
+
+
+def span_ms(text: str) -> int:
+    """'[DD-][HH:]MM:SS', or seconds."""
+    return milliseconds(f"0:{text}" if text.count(":") == 1 else text)
+
+
+def minutes_ms(text: str) -> int:
+    return count(text) * 60_000
+
+
+def gres(text: str) -> Iterator[tuple[str, str, str]]:
+    """'gpu:a100:4(S:0-1),nic' as the name, type and number of each."""
+    for item in filter(None, re.sub(r"\([^()]*\)", "", text).split(",")):
+        name, *rest = (part for part in item.removeprefix("gres:").split(":") if part != "no_consume")
+        number = rest.pop() if rest and re.fullmatch(r"\d+[KMGT]?", rest[-1]) else "1"
+        yield name, "".join(rest[:1]), number
