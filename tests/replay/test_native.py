@@ -46,6 +46,14 @@ def test_a_requeued_task_gets_through_its_work_in_turns():
     assert [end for _, end, _ in spans(record, "long")] == [110, 220, 250]
 
 
+def test_a_job_whose_record_holds_its_stops_runs_just_as_long_as_it_did():
+    restarted = job("twice", 0, 220, time_limit_ms=100 * SECOND, requeue_on_timeout=True)
+    restarted.resumes = True
+    record = played(restarted, job("next", 150, 1000))
+    assert [end for _, end, _ in spans(record, "twice")] == [110, 220]
+    assert (record.jobs[0].state, record.jobs[0].finish_ms) == ("finished", 220 * SECOND)
+
+
 def test_jobs_that_cannot_run_are_recorded_with_the_cause():
     limits = {"queues.closed.max_running_jobs": 0}
     record = played(job("large", 0, 1, "2G, 1 cpu"), job("blocked", 0, 1), settings=limits)

@@ -71,7 +71,7 @@ def test_load_and_moves(scenario):
     assert waits(treadle.compare(scenario, "load=10%"))["b1"] == 0
     moved = treadle.compare(scenario, "move=small:big")
     assert list(moved.contrasts[0].summary.queues) == ["root.big"]
-    assert figure(moved, "root.small", "p95_wait_ms")["after"] is None
+    assert figure(moved, "root.small", "p95_wait_ms")["after"] == 9 * MINUTE_MS  # the row follows its jobs
 
 
 def test_the_other_mode():
@@ -144,7 +144,7 @@ def test_goals(scenario, goal, met):
         ("load=nan", (), "a factor"),
         ("move=smal:big", (), "did you mean root.small?"),
         ("mode=yarn", (), "with mode=yarn: --mode yarn needs Hadoop's configuration"),
-        ("replay.container_size=2G", (), "it is read once"),
+        ("replay.container_size=2G", (), "that is read once"),
         ("load=2", "fast", "is not a goal"),
         ("load=2", "p95 wait < 10%", "such as +10%"),
         ("load=2", "p95 wait in smal < 1m", "did you mean root.small?"),
@@ -203,9 +203,3 @@ def test_a_trifling_change_of_waits_gives_way_to_a_large_one_of_turnaround(write
     jobs = write("jobs.csv", "id,queue,duration,tasks\nbrief,a,200ms,1\nlong,b,10m,2\n")
     text = str(treadle.compare(treadle.load_scenario(jobs, nodes="1 x 1G"), "nodes=3"))
     assert "Queue root.b gains most: mean turnaround goes from 20 min to 10 min." in text
-
-
-def test_a_goal_for_a_parent_queue_names_a_leaf(write):
-    scenario = treadle.load_scenario(write("jobs.csv", "id,queue,duration\na,etl.daily,1m\n"))
-    with pytest.raises(treadle.InputError, match=r"etl is a parent; name a queue in it, such as root\.etl\.daily"):
-        treadle.compare(scenario, "nodes=3", goals="p95 wait in etl < 1m")

@@ -36,7 +36,7 @@ def compare(
     \b
     A CHANGE is one of:
       SETTING=VALUE     as in --set
-      conf=PATH         another configuration
+      conf=PATH         an edited file or folder, in place of its counterpart; none drops all the baseline's
       nodes=12          more or fewer, in the same mix; also +4, -2, '+4 x 512G, 8 gpus, rack=r2, label=gpu',
                         '-2 x rack=old', -node3,node4, or anything that --nodes takes
       move=FROM:TO      one queue's jobs go to another

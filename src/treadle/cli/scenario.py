@@ -17,7 +17,9 @@ PATH = click.Path(path_type=Path)
 
 _TRACE = (
     click.argument("traces", nargs=-1, type=PATH),
-    click.option("--history", metavar="PERIOD", help="Take this cluster's own jobs of the last PERIOD, such as 7d."),
+    click.option(
+        "--history", metavar="PERIOD", help="Take this cluster's settings, nodes and jobs of the last PERIOD."
+    ),
     click.option("--nodes", metavar="NODES", help="A file of nodes, or a description: '20 x 64G, 16 cpus, 4 gpus'."),
     click.option("--format", metavar="NAME", help="The traces' format, where their content does not tell it."),
     click.option("--from", "start", metavar="TIME", help="Begin at this date, or this long into the trace."),
@@ -29,6 +31,7 @@ _TRACE = (
 _REPLAY = (
     click.option("--mode", type=click.Choice(["native", "yarn"]), help="Default: yarn if --conf names Hadoop's files."),
     click.option("--remap", is_flag=True, help="Apply queue mappings again, instead of keeping recorded queues."),
+    click.option("--move", "moves", metavar="FROM:TO", multiple=True, help="Send one queue's jobs to another."),
     click.option("--site-limits", is_flag=True, help="Apply the ceilings and pauses that the recorded waits suggest."),
 )
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from treadle.core.decisions import Admitted, Decision, JobEnded, Refusal, Start, Stop, Warn
 from treadle.core.engine import Core
-from treadle.core.events import Ended, Event, NodeUp, Submit
+from treadle.core.events import Ended, Event, Kill, NodeUp, Submit
 from treadle.core.jobs.stopping import grace_ms
 from treadle.core.scheduler.records import NEVER
 from treadle.model.facts import ENDED, Fact, JobFact, TaskFact
@@ -32,6 +32,7 @@ class Play:
         self.shortest_ms = 1 if spec.service else 0  # a task that starts again must let time pass
         self.saved_ms: dict[int, int] = {}  # work that checkpoints have kept, by task
         self.running: dict[int, Run] = {}
+        self.spent: set[int] | None = set() if row.recorded.resumes else None  # tasks with no recorded time left
 
 
 class Run:
@@ -200,6 +201,11 @@ class NativeReplay:
             if outcome != "done" or run.warned:  # one that ends under warning may be run again, with nothing left to do
                 play.saved_ms[row.task] = saved_ms
         self._events.append(Ended(play.id, row.task, run.attempt))
+        if play.spent is not None and row.task != MASTER:
+            if play.saved_ms.get(row.task, NEVER) >= play.durations_ms[row.task]:
+                play.spent.add(row.task)
+            if len(play.spent) == len(play.durations_ms):  # its record ends here, even if it has just been stopped
+                self._events.append(Kill(play.id, "", "finished"))
 
     def _close(self, job: str, state: str, message: str) -> None:
         row = self._plays.pop(job).row

@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import Final
 
+from treadle.core.scheduler.share.paths import lineage
 from treadle.model.resources import CPU, MEMORY
 from treadle.model.summary import Beside, Group, Spread, Summary, Timeline, Trouble, Trust
 from treadle.model.workload import MASTER_KIND, Workload
@@ -35,6 +36,7 @@ def summarise(record: Record, workload: Workload, mode: str, warnings: list[str]
                 tasks += group.count
                 task_ms += sum(recorded.durations_ms[indexes])
     busiest = MEMORY if workload.queue_use else _busiest(overall.use)
+    by_queue = queues.groups(room)
     trusts = {queue: _trust(queues.jobs[queue]) for queue in sorted(queues.jobs)}
     return Summary(
         mode=mode,
@@ -49,7 +51,7 @@ def summarise(record: Record, workload: Workload, mode: str, warnings: list[str]
         nodes=len(workload.nodes),
         cluster=cluster,
         overall=overall,
-        queues=queues.groups(room),
+        queues=by_queue,
         users=users.groups(room),
         troubles=_troubles(jobs),
         recorded=_trust(jobs),
@@ -58,6 +60,7 @@ def summarise(record: Record, workload: Workload, mode: str, warnings: list[str]
         timeline=_timeline(jobs, held, workload, Curves(busiest, steps, step_ms), cluster.get(busiest, 0)),
         notes=workload.notes,
         warnings=warnings,
+        cohorts=_cohorts(jobs, held, room, overall, by_queue),
     )
 
 
@@ -90,6 +93,31 @@ class Split:
 
     def groups(self, room: dict[str, int]) -> dict[str, Group]:
         return {name: _group(self.jobs[name], self.held.get(name, []), room) for name in sorted(self.jobs)}
+
+
+def _cohorts(
+    jobs: list[JobRow], held: list[Holding], room: dict[str, int], overall: Group, by_queue: dict[str, Group]
+) -> dict[str, Group]:
+    """Most have the same jobs as a queue or as the whole, and are not summed again."""
+    own, whole = Split(), Split()
+    for job in jobs:
+        own.jobs.setdefault(job.cohort or job.queue, []).append(job)
+    for holding in held:
+        own.held.setdefault(holding.cohort, []).append(holding)
+    for name, members in own.jobs.items():
+        for path in lineage(name):
+            whole.jobs.setdefault(path, []).extend(members)
+            whole.held.setdefault(path, []).extend(own.held.get(name, []))
+    groups = {}
+    for path in sorted(whole.jobs):
+        members = whole.jobs[path]
+        if len(members) == len(jobs):
+            groups[path] = overall
+        elif path in by_queue and by_queue[path].jobs == len(members) and all(job.queue == path for job in members):
+            groups[path] = by_queue[path]
+        else:
+            groups[path] = _group(members, whole.held[path], room)
+    return groups
 
 
 def _group(jobs: list[JobRow], held: list[Holding], room: dict[str, int]) -> Group:

@@ -40,6 +40,7 @@ class Holding:
 
     def __init__(self, job: JobRow, size: Resources, curve: Curve) -> None:
         self.queue = job.queue
+        self.cohort = job.cohort or job.queue
         self.user: str = job.recorded.spec.user
         self.amounts = size.amounts()
         self.curve = curve
@@ -48,14 +49,14 @@ class Holding:
 
 
 def holdings(record: Record, last_ms: int, steps: int, step_ms: int) -> list[Holding]:
-    found: dict[tuple[str, str, Resources], Holding] = {}
+    found: dict[tuple[str, str, str, Resources], Holding] = {}
     latest: dict[JobRow, tuple[Resources, Holding]] = {}  # a job's next container is most often like its last
     for row in record.containers:
         known = latest.get(row.job)
         if known is not None and known[0] is row.size:
             holding = known[1]
         else:
-            key = (row.job.queue, row.job.recorded.spec.user, row.size)
+            key = (row.job.queue, row.job.cohort, row.job.recorded.spec.user, row.size)
             if key not in found:
                 found[key] = Holding(row.job, row.size, Curve(steps, step_ms))
             holding = found[key]

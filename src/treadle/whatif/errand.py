@@ -17,7 +17,6 @@ from typing import Any
 import msgspec
 
 from treadle.model.errors import InputError, TreadleError
-from treadle.model.settings import Source
 
 NICENESS = 5
 MOST_MEMORY_BYTES = 4 * 2**30
@@ -35,7 +34,11 @@ class Reply(msgspec.Struct):
     bad_input: bool = False
 
 
-def report_on_history(source: Source, changes: tuple[str, ...], history: bytes) -> Iterator[str]:
+def report_on_history(_: object, changes: tuple[str, ...], history: bytes) -> Iterator[str]:
+    return compare_history(changes, history)
+
+
+def compare_history(changes: tuple[str, ...], history: bytes) -> Iterator[str]:
     from treadle.whatif.compare import compare
     from treadle.whatif.report import render
     from treadle.whatif.scenario import load
@@ -43,9 +46,7 @@ def report_on_history(source: Source, changes: tuple[str, ...], history: bytes) 
     with NamedTemporaryFile() as file:
         Path(file.name).write_bytes(history)
         try:
-            scenario = load(
-                file.name, conf=source.paths, overrides=source.overrides, groups=source.groups, mode="native"
-            )
+            scenario = load(file.name)
         except InputError as error:
             raise InputError(error.cause, error.file.replace(file.name, "this period's history"), error.place) from None
     yield render(compare(scenario, changes, workers=1, detailed=True, files=False))

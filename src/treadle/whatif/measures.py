@@ -9,7 +9,7 @@ from msgspec import Struct
 from treadle.model.errors import InputError, nearest_hint
 from treadle.model.summary import Group, Summary
 from treadle.model.units import parse_amount, parse_duration_ms
-from treadle.whatif.variant import queue_named, queues_named
+from treadle.whatif.queues import leaves, queue_named, queues_named
 from treadle.words.amounts import duration
 from treadle.words.summary import percent, resource_word
 
@@ -60,23 +60,24 @@ def shown(key: str, value: float | None) -> str:
 class Goal(Struct, frozen=True):
     text: str
     key: str
-    queue: str | None  # "each queue" is all of them, one by one
+    queue: str | None  # stands for the jobs that it has in the baseline; "each queue" is every leaf, one by one
     user: str | None  # and so is "each user"
     sign: str
     amount: float  # the bound is this, plus the baseline's figure times `factor`
-    factor: float = 0
+    factor: float | None = None  # None where the bound does not depend on the baseline
 
     def misses(self, summary: Summary, baseline: Summary) -> Iterator[str]:
-        before = self.figures(baseline) if self.factor else {}
+        relative = self.factor is not None
+        before = self.figures(baseline) if relative else {}
         after = self.figures(summary)
-        if all(value is None for value in after.values()):
+        pairs = {whose: (before.get(whose) if relative else 0, value) for whose, value in after.items()}
+        if all(None in pair for pair in pairs.values()):
             yield f"no job gives a figure for {self.text}"
-        for whose, value in after.items():
-            was = before.get(whose) if self.factor else 0
+        for whose, (was, value) in pairs.items():
             if value is not None and was is not None:
-                bound = self.amount + was * self.factor
+                bound = self.amount + was * (self.factor or 0)
                 # No change at all is within any margin, even one of 10% on nothing.
-                if not _TESTS[self.sign](value, bound) and not (self.factor and value == was == 0):
+                if not _TESTS[self.sign](value, bound) and not (relative and value == was == 0):
                     figure, wanted = shown(self.key, value), shown(self.key, max(0, bound))
                     yield f"{title(self.key)}{whose} is {figure}, not {self.sign} {wanted}"
 
@@ -86,7 +87,7 @@ class Goal(Struct, frozen=True):
             if self.key not in overall_figures(summary):
                 raise InputError(f"the cluster has no {self.key.removeprefix('use_of_')}")
             if self.queue not in (None, "each queue"):
-                queue_named(str(self.queue), list(summary.queues))
+                queue_named(str(self.queue), summary.cohorts)
             if self.user not in (None, "each user", *summary.users):
                 raise InputError(f"no job is {self.user}'s{nearest_hint(str(self.user), summary.users)}")
         except InputError as error:
@@ -95,8 +96,9 @@ class Goal(Struct, frozen=True):
     def figures(self, summary: Summary) -> Figures:
         """The figures that it is about, by words that say whose they are."""
         if self.queue is not None:
-            names = summary.queues if self.queue == "each queue" else queues_named(self.queue, list(summary.queues))
-            return {f" in {name}": figures(summary.queues[name]).get(self.key) for name in names}
+            cohorts = summary.cohorts
+            names = leaves(cohorts) if self.queue == "each queue" else queues_named(self.queue, cohorts)
+            return {f" in {name}": figures(cohorts[name]).get(self.key) for name in names}
         if self.user is not None:
             users = [name for name in summary.users if self.user in (name, "each user")]
             return {f" for {name}": figures(summary.users[name]).get(self.key) for name in users}
@@ -127,7 +129,7 @@ def _read_goal(text: str) -> Goal:
         raise InputError(error.cause, text) from None
 
 
-def _bound(text: str, of_use: bool) -> tuple[float, float]:
+def _bound(text: str, of_use: bool) -> tuple[float, float | None]:
     """A sign makes it a change from the baseline."""
     direction = {"+": 1, "-": -1}.get(text[0], 0)
     size = text[abs(direction) :].strip()
@@ -135,8 +137,8 @@ def _bound(text: str, of_use: bool) -> tuple[float, float]:
         if direction:
             return 0, 1 + direction * float(match[1]) / 100
         if of_use:
-            return float(match[1]) / 100, 0
+            return float(match[1]) / 100, None
         raise InputError(f"write a duration, or a change from the baseline such as +{size}")
     if of_use:
         raise InputError("write use as a percentage, such as 60%")
-    return (direction or 1) * parse_duration_ms(size), abs(direction)
+    return (direction or 1) * parse_duration_ms(size), abs(direction) or None

@@ -48,7 +48,8 @@ def outcome_of(replay: Replay) -> Outcome:
 def in_detail(replay: Replay) -> Outcome:
     """With what only a report shows. Finding the causes takes a second replay."""
     outcome = outcome_of(replay)
-    summary = summarise(replay.record, replay.workload, replay.mode, outcome.summary.warnings, DRAWN_STEPS)
+    timeline = summarise(replay.record, replay.workload, replay.mode, [], DRAWN_STEPS).timeline
+    summary = replace(outcome.summary, timeline=timeline)
     return replace(outcome, summary=summary, waited_ms=waited_by_queue(replay))
 
 

@@ -4,26 +4,31 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from itertools import count
+from pathlib import Path
 
 from msgspec.structs import replace
 
 from treadle.model.errors import InputError, nearest_hint
 from treadle.model.nodes import NodeSpec
+from treadle.model.resources import GPU, Resources
 from treadle.model.settings.replay import ReplaySettings
 from treadle.model.units import parse_amounts
-from treadle.traces.cluster import SHORT_FORM, parse_nodes
+from treadle.model.workload import RecordedJob, Workload
+from treadle.traces.cluster import SHORT_FORM, parse_nodes, within_limits
 from treadle.traces.intake import MAX_NODES
 from treadle.traces.load import read_nodes
+from treadle.whatif.hardware import amounts_of, resource_names, unknown_resource
 from treadle.words.text import counted
 
 
 def resized(
-    nodes: list[NodeSpec], text: str, reading: ReplaySettings, files: bool, warn: Callable[[str], object]
+    workload: Workload, text: str, reading: ReplaySettings, files: bool, warn: Callable[[str], object]
 ) -> list[NodeSpec]:
     """'12', '+4', '+4 x 64G, rack=new', '-2', '-2 x label=old', '-node3,node4', or all that --nodes takes."""
     sign, rest = (text[0], text[1:].strip()) if text.startswith(("+", "-")) else ("", text)
-    if re.fullmatch("[0-9]{1,9}", rest):
-        wanted = {"": 0, "+": len(nodes), "-": len(nodes)}[sign] + int(sign + rest)
+    nodes, counted_only = workload.nodes, re.fullmatch(r"([0-9]{1,9})\s*(?:(?:more\s+)?nodes?)?", rest, re.IGNORECASE)
+    if counted_only:
+        wanted = {"": 0, "+": len(nodes), "-": len(nodes)}[sign] + int(sign + counted_only[1])
         if not 0 < wanted <= MAX_NODES:
             raise InputError(f"that leaves {wanted:,} nodes; a cluster has from 1 to {MAX_NODES:,}")
         return _in_proportion(nodes, wanted)
@@ -31,8 +36,35 @@ def resized(
         return _without(nodes, rest)
     if sign and re.match(r"0\s*x", rest):
         return nodes
-    described = read_nodes(rest, reading, warn) if files else parse_nodes(rest, reading)
+    if is_description(rest) and reading.node_size == ReplaySettings().node_size:
+        reading = replace(reading, node_size=_usual_size(nodes, parse_nodes(rest, reading)[0]))
+    described = read_nodes(rest, reading, warn) if files else within_limits(parse_nodes(rest, reading))
+    if is_description(rest):
+        check_described(described, workload.jobs, nodes)
     return joined(nodes, described) if sign else described
+
+
+def is_description(text: str) -> bool:
+    return bool(SHORT_FORM.fullmatch(text.split("+")[0])) and not (len(text) < 256 and Path(text).exists())
+
+
+def check_described(described: list[NodeSpec], jobs: list[RecordedJob], others: Sequence[NodeSpec] = ()) -> None:
+    """Any word is a resource's name, so '8 A100' would give nodes that no job can use."""
+    known = resource_names(others) | {GPU}
+    if new := {name for name in resource_names(described) - known if "/" not in name}:
+        known |= resource_names((), jobs)
+        for name in sorted(new - known):
+            raise InputError(unknown_resource(name, known, others))
+
+
+def _usual_size(nodes: list[NodeSpec], wanted: NodeSpec) -> Resources:
+    """The memory and CPUs of the commonest node with as many GPUs, or else of the commonest with any."""
+    gpus = amounts_of(wanted).get(GPU, 0)
+    sizes = Counter(
+        (node.resources.memory_mib, node.resources.cpu_milli, amounts_of(node).get(GPU, 0)) for node in nodes
+    )
+    memory_mib, cpu_milli, _ = max(sizes, key=lambda size: (size[2] == gpus, bool(size[2]) == bool(gpus), sizes[size]))
+    return Resources(memory_mib, cpu_milli)
 
 
 def joined(nodes: Sequence[NodeSpec], more: Iterable[NodeSpec]) -> list[NodeSpec]:
@@ -84,5 +116,10 @@ def _has(node: NodeSpec, trait: str) -> bool:
     if name == "label":
         return value in (node.labels or ("",))
     if name == "model":
-        return any(device.model == value for device in node.devices)
-    return parse_amounts(trait).items() <= node.resources.amounts().items()
+        return any(_is_model(device.model, value) for device in node.devices)
+    return all(amounts_of(node, faulty=True).get(name, 0) == amount for name, amount in parse_amounts(trait).items())
+
+
+def _is_model(model: str, name: str) -> bool:
+    """A100 finds a driver's 'NVIDIA A100-SXM4-80GB', and A10 does not."""
+    return bool(re.search(rf"(?<![a-z0-9]){re.escape(name)}(?![a-z0-9])", model, re.IGNORECASE))

@@ -12,8 +12,11 @@ from typing import TYPE_CHECKING, Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from treadle.config.files import COMMAND_LINE
 from treadle.config.load import Configuration
 from treadle.model.errors import InputError
+from treadle.model.nodes import NodeSpec
+from treadle.model.resources import Resources
 from treadle.model.settings import Settings
 from treadle.model.summary import Summary
 from treadle.model.workload import RecordedJob, Workload
@@ -21,7 +24,11 @@ from treadle.replay import tables
 from treadle.replay.record import Progress, Record
 from treadle.replay.summary import summarise
 from treadle.traces.load import ReadProgress, read_workload
+from treadle.whatif.diff import check_overrides, settings_diff, unknown_resources, unused_queues
+from treadle.whatif.effects import left_out_warnings
+from treadle.whatif.queues import moved, read_move, routes, with_living_queues
 from treadle.whatif.recorded import for_recorded, with_whole_queue_names
+from treadle.whatif.resizing import check_described, is_description
 from treadle.words.summary import describe, left_out
 
 if TYPE_CHECKING:
@@ -31,14 +38,14 @@ if TYPE_CHECKING:
 Mode = Literal["native", "yarn"]
 File = str | PathLike[str]
 INEXACT = "The result is not exact: under these settings, Hadoop's decisions depend on the timing of its threads."
-
+RUNNING_SETTINGS = "The settings are those that the manager ran when it gave this history. Give others with --conf."
 CPUS_COUNT = (
     "native mode fits CPUs too, which Hadoop ignores under these files; "
     "a node may hold fewer containers than in YARN mode"
 )
 
 
-class Scenario(Struct):
+class Scenario(Struct, dict=True):
     """All that a replay needs. It can be pickled, and `replace` gives a variant that shares the parsed trace."""
 
     configuration: Configuration
@@ -46,30 +53,72 @@ class Scenario(Struct):
     workload: Workload
     mode: Mode | None = None  # None is YARN mode under Hadoop's files, and otherwise native
     open_queues: bool = False  # each queue that the trace names exists
+    baseline: "Scenario | None" = None  # of a variant that may send jobs to other queues
+
+    @cached_property
+    def given(self) -> Settings:
+        """As the files and overrides have them."""
+        return self.configuration.settings(self.overrides)
 
     def settings(self) -> Settings:
-        settings = self.configuration.settings(self.overrides)
+        """As they are replayed."""
+        settings = self.given
         if self.open_queues:
             settings = replace(settings, scheduler=replace(settings.scheduler, create_queues=True))
         return for_recorded(settings, self.workload)
 
-    def run(self, progress: Progress = int) -> "Replay":
-        settings = self.settings()
-        workload = with_whole_queue_names(settings, self.workload)
-        hadoops = settings.capacity or settings.fair
-        with no_collection():
-            if self.mode == "native" or not (self.mode or hadoops):
-                from treadle.replay.native import replay_native
+    def chosen_mode(self) -> Mode:
+        hadoops = self.given.capacity or self.given.fair
+        if self.mode == "yarn" and not hadoops:
+            raise InputError("--mode yarn needs Hadoop's configuration; name its folder with --conf")
+        return self.mode or ("yarn" if hadoops else "native")
 
-                return Replay(settings, workload, "native", replay_native(settings, workload, progress))
-            if not hadoops:
-                raise InputError("--mode yarn needs Hadoop's configuration; name its folder with --conf")
-            world = playback(settings, workload, "yarn", progress)
-            world.run()
-        firsts_ms = {row.job: row.allocated_ms for row in reversed(world.record.containers)}
-        for row, job in zip(world.record.jobs, workload.jobs, strict=True):
-            row.recorded, row.start_ms = job, firsts_ms.get(row)  # a job with no master starts with its first task
-        return Replay(settings, workload, "yarn", world.record)
+    @cached_property
+    def routes(self) -> list[str]:
+        """The whole path of each job's queue, or nothing where no queue takes it."""
+        settings = self.settings()
+        return routes(settings, _as_submitted(settings, self.workload).jobs)
+
+    def run(self, progress: Progress = int) -> "Replay":
+        settings, mode = self.settings(), self.chosen_mode()
+        workload = _as_submitted(settings, self.workload)
+        with no_collection():
+            record = (_run_yarn if mode == "yarn" else _run_native)(settings, workload, progress)
+        if self.baseline or any(row.state == "rejected" for row in record.jobs):
+            origin = self.baseline or self
+            for row, job, path in zip(record.jobs, origin.workload.jobs, origin.routes, strict=True):
+                row.cohort = path or job.spec.queue
+        warnings = [f"{key}: {cause}" for key, cause in unknown_resources(self)]
+        return Replay(settings, workload, mode, record, [*left_out_warnings(self.given, mode), *warnings])
+
+
+def _as_submitted(settings: Settings, workload: Workload) -> Workload:
+    """The manager gives each job its user's groups, and those of the settings go before any others."""
+    workload = with_whole_queue_names(settings, workload)
+    if not settings.groups:
+        return workload
+    jobs = [
+        replace(job, spec=replace(job.spec, groups=settings.groups[job.spec.user]))
+        if job.spec.user in settings.groups
+        else job
+        for job in workload.jobs
+    ]
+    return replace(workload, jobs=jobs)
+
+
+def _run_native(settings: Settings, workload: Workload, progress: Progress) -> Record:
+    from treadle.replay.native import replay_native
+
+    return replay_native(settings, workload, progress)
+
+
+def _run_yarn(settings: Settings, workload: Workload, progress: Progress) -> Record:
+    world = playback(settings, workload, "yarn", progress)
+    world.run()
+    firsts_ms = {row.job: row.allocated_ms for row in reversed(world.record.containers)}
+    for row, job in zip(world.record.jobs, workload.jobs, strict=True):
+        row.recorded, row.start_ms = job, firsts_ms.get(row)  # a job with no master starts with its first task
+    return world.record
 
 
 def playback(settings: Settings, workload: Workload, mode: Mode, progress: Progress = int) -> "NativeReplay | World":
@@ -89,15 +138,18 @@ def playback(settings: Settings, workload: Workload, mode: Mode, progress: Progr
 class Replay:
     """What happened. `jobs()`, `containers()` and `queues()` give rows that go straight into a data frame."""
 
-    def __init__(self, settings: Settings, workload: Workload, mode: Mode, record: Record) -> None:
+    def __init__(
+        self, settings: Settings, workload: Workload, mode: Mode, record: Record, warnings: Sequence[str] = ()
+    ) -> None:
         self.settings = settings
         self.workload = workload
         self.mode = mode
         self.record = record
+        self._warnings = warnings
 
     @cached_property
     def summary(self) -> Summary:
-        warnings = [*self.settings.warnings, *self.workload.warnings]
+        warnings = [*self.settings.warnings, *self._warnings, *self.workload.warnings]
         if self.mode == "yarn":
             warnings += (*self.settings.approximations, *_unseen(self.settings, self.workload))
         elif self.settings.capacity and not self.settings.capacity.dominant:
@@ -147,6 +199,7 @@ def load(
     overrides: Sequence[str] = (),
     groups: File | None = None,
     mode: Mode | None = None,
+    moves: Sequence[str] = (),
     strict: bool = False,
     format: str | None = None,
     start: str | None = None,
@@ -156,15 +209,66 @@ def load(
     if mode not in (None, "native", "yarn"):
         raise InputError(f"{mode!r} is not a mode; use native or yarn")
     configuration = Configuration(_paths(conf), Path(groups) if groups else None)
-    reading = configuration.settings(overrides).replay
+    try:
+        reading = configuration.settings(overrides).replay
+    except InputError:
+        if conf:
+            raise
+        # The others may be meant for the settings that a history brings with it.
+        reading = configuration.settings([each for each in overrides if each.lower().startswith("replay.")]).replay
     place = nodes if nodes is None or isinstance(nodes, str) else Path(nodes)
     with no_collection():
         workload = read_workload(
             _paths(traces), place, reading, strict=strict, format=format, start=start, end=end, progress=progress
         )
-    if not conf and any(job.spec.queue for job in workload.jobs):
+    scenario = Scenario(configuration, tuple(overrides), workload, mode, open_queues=not conf)
+    if workload.snapshot is not None and not conf:
+        running = Configuration.from_snapshot(workload.snapshot)
+        running.groups = configuration.groups or running.groups
+        scenario = Scenario(running, tuple(overrides), workload, mode or "native")
+        workload.notes.append(RUNNING_SETTINGS)
+    elif not conf and any(job.spec.queue for job in workload.jobs):
         workload.notes.append("The queues have default settings, and not the cluster's. Give those with --conf.")
-    return Scenario(configuration, tuple(overrides), workload, mode, open_queues=not conf)
+    if isinstance(nodes, str) and is_description(nodes):
+        declared = Resources.of({kind.resource: 1 for kind in scenario.given.yarn.resource_types})
+        with _blaming("--nodes"):
+            check_described(workload.nodes, workload.jobs, [NodeSpec("", declared)])
+    for move in [moves] if isinstance(moves, str) else moves:
+        with _blaming(f"--move {move}"):
+            jobs = moved(scenario.workload.jobs, read_move(move, scenario.workload.jobs, scenario.routes))
+        scenario = replace(scenario, workload=replace(workload, jobs=jobs))
+    if workload.snapshot is not None:
+        scenario = replace(scenario, workload=with_living_queues(scenario.settings(), scenario.workload))
+    _check(scenario)
+    return scenario
+
+
+def _check(scenario: Scenario) -> None:
+    """Refuses what could never end, and overrides that would seem to be played and are not."""
+    for spec in (job.spec for job in scenario.workload.jobs):
+        if spec.service and spec.lifetime_ms is None:
+            raise InputError(f"job {spec.id} is a service with no lifetime, so its replay would never end")
+    if not scenario.overrides:
+        return
+    scenario.settings()
+    plain = replace(scenario, overrides=(), mode=scenario.chosen_mode())
+    try:
+        plain.chosen_mode()
+    except InputError:  # the files hold only together with the overrides
+        plain = Scenario(Configuration(), (), scenario.workload)
+    with _blaming(COMMAND_LINE.file):
+        check_overrides(plain, scenario, settings_diff(plain, scenario)[1], reading=True)
+    for key, cause in unknown_resources(scenario, plain):
+        raise InputError(cause, COMMAND_LINE.file, key)
+    scenario.workload.warnings += [f"{COMMAND_LINE.file}: {cause}" for cause in unused_queues(scenario, plain)]
+
+
+@contextmanager
+def _blaming(option: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(error.cause, option, error.place) from None
 
 
 def replay_trace(*traces: File, **options: Any) -> Replay:
@@ -193,6 +297,10 @@ def _unseen(settings: Settings, workload: Workload) -> Iterator[str]:
     if any(node.labels for node in workload.nodes) and not (settings.capacity and settings.yarn.labels_enabled):
         cause = "yarn.node-labels.enabled is false" if settings.capacity else "the Fair scheduler has none"
         yield f"the nodes' labels are passed over, as {cause}"
+    from treadle.replay.yarn.options import options_left_out
+
+    if options := options_left_out(workload.jobs):
+        yield f"jobs' options left out, as Hadoop has none like them: {', '.join(options)}"
     sizes = {tasks.size for job in workload.jobs for stage in job.spec.stages for tasks in stage}
     listed = {kind.resource for kind in settings.yarn.resource_types}
     for name in sorted({name for size in sizes for name, _ in size.named_milli} - listed):

@@ -1,6 +1,9 @@
 """Changes to a scenario. Each is written `key=value`, and is the same in compare, sweep and why."""
 
-from collections.abc import Sequence
+import re
+import tomllib
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from math import isfinite
 from pathlib import Path
 from typing import cast, get_args
@@ -10,12 +13,14 @@ from msgspec.structs import replace
 
 from treadle.config.files import COMMAND_LINE
 from treadle.config.load import Configuration
-from treadle.core.scheduler.policies import make_policy
-from treadle.core.scheduler.policy import Cluster, Policy
-from treadle.model.errors import InputError, Refused, nearest_hint
-from treadle.model.jobs import JobSpec
+from treadle.model.errors import InputError, nearest_hint
 from treadle.model.nodes import NodeSpec
+from treadle.model.settings import Settings
 from treadle.model.workload import RecordedJob
+from treadle.whatif.diff import Diff, check_overrides, settings_diff, unknown_resources, unused_queues
+from treadle.whatif.effects import engines_for, why_idle
+from treadle.whatif.hardware import Hardware
+from treadle.whatif.queues import declared_leaves, moved, read_move, renames
 from treadle.whatif.resizing import resized
 from treadle.whatif.scenario import Mode, Scenario
 
@@ -29,20 +34,21 @@ class Variant(Struct):
     changes: tuple[str, ...] = ()
     overrides: tuple[str, ...] = ()
     configuration: Configuration | None = None
+    open_queues: bool | None = None
     nodes: list[NodeSpec] | None = None
     moves: dict[str, str] = {}  # the new queue, by job
     load: float = 1
     mode: Mode | None = None
     warnings: list[str] = []  # about its files of nodes
+    diff: Diff | None = None  # `read_variant` always gives one
 
     @property
     def name(self) -> str:
         return " and ".join(self.changes) or "baseline"
 
     def of(self, baseline: Scenario) -> Scenario:
-        jobs = baseline.workload.jobs
-        if self.moves or self.load != 1:
-            jobs = [self._changed(job) for job in jobs]
+        jobs = moved(baseline.workload.jobs, self.moves) if self.moves else baseline.workload.jobs
+        jobs = jobs if self.load == 1 else [self._loaded(job) for job in jobs]
         nodes, warnings = self.nodes or baseline.workload.nodes, baseline.workload.warnings + self.warnings
         return replace(
             baseline,
@@ -50,24 +56,42 @@ class Variant(Struct):
             overrides=baseline.overrides + self.overrides,
             workload=replace(baseline.workload, jobs=jobs, nodes=nodes, warnings=warnings),
             mode=self.mode or baseline.mode,
-            open_queues=baseline.open_queues and not self.configuration,
+            open_queues=baseline.open_queues if self.open_queues is None else self.open_queues,
+            baseline=baseline if self.overrides or self.configuration or self.moves else None,
         )
 
-    def _changed(self, job: RecordedJob) -> RecordedJob:
+    def _loaded(self, job: RecordedJob) -> RecordedJob:
         earlier_ms = job.submit_ms - round(job.submit_ms / self.load)
         return replace(
             job,
-            spec=replace(job.spec, queue=self.moves[job.spec.id]) if job.spec.id in self.moves else job.spec,
             submit_ms=job.submit_ms - earlier_ms,
             recorded_start_ms=None if job.recorded_start_ms is None else job.recorded_start_ms - earlier_ms,
             recorded_finish_ms=None if job.recorded_finish_ms is None else job.recorded_finish_ms - earlier_ms,
         )
 
 
+def plain_changes(texts: Iterable[str]) -> Iterator[str]:
+    """Lines pasted from treadle.toml, with their headers, quotes and comments, as `key=value`."""
+    section, lines = "", (line.strip() for text in texts for line in text.splitlines())
+    for line in lines:
+        if header := re.fullmatch(r"\[([^][]+)\]\s*(#.*)?", line):
+            section = f"{header[1].strip()}."
+        elif line and not line.startswith("#"):
+            key, equals, value = map(str.strip, line.partition("="))
+            while value.startswith("[") and value.count("[") > value.count("]") and (more := next(lines, None)):
+                value += " " + more.partition("#")[0].strip()
+            if value.startswith(('"', "'")) or re.search(r"\s#", value):
+                with suppress(ValueError, RecursionError):
+                    pasted = tomllib.loads(f"value = {value}")["value"]
+                    value = pasted if isinstance(pasted, str) else value.rpartition("#")[0].strip()
+            is_whole = key in _OWN_KEYS or ("." in key and key.partition(".")[0] in Settings.__struct_fields__)
+            yield f"{'' if is_whole else section}{key}{equals}{value}"
+
+
 def read_variant(baseline: Scenario, changes: Sequence[str], files: bool = True) -> Variant:
     """Checks the changes, alone and together. Without `files`, those that would read one are refused."""
     variant = Variant(tuple(changes))
-    paths: list[Path] = []
+    confs: list[str] = []
     for change in changes:
         key, equals, value = map(str.strip, change.partition("="))
         try:
@@ -75,44 +99,75 @@ def read_variant(baseline: Scenario, changes: Sequence[str], files: bool = True)
                 raise InputError(f"a change is SETTING=VALUE, or sets one of {', '.join(_OWN_KEYS)}")
             if key in _OWN_KEYS and not value.strip("+- "):
                 raise InputError("the value is missing")
-            if key == "conf":
-                if not files:
-                    raise InputError("files cannot be named here")
-                paths.append(Path(value).expanduser())
-            else:
+            if key != "conf":
                 _read_change(variant, baseline, key, value, files)
+            elif files:
+                confs.append(value)
+            else:
+                raise InputError("files cannot be named here")
         except InputError as error:
             raise InputError(error.cause, change, error.place) from None
-    if paths:
-        variant.configuration = Configuration(paths)
-        variant.configuration.groups = baseline.configuration.groups
+    if confs:
+        _read_files(variant, baseline, confs)
+    before = Hardware.of(baseline.workload.nodes)
+    variant.diff = Diff(before, Hardware.of(variant.nodes) if variant.nodes else before)
     try:
-        if variant.overrides or paths:
-            _check_settings(replace(variant, load=1).of(baseline), baseline)
+        if variant.overrides or confs or variant.mode:
+            variant.diff = _checked(variant, baseline, variant.diff)
     except InputError as error:
-        in_the_change = error.file == COMMAND_LINE.file and len(changes) == 1 and not paths
+        in_the_change = error.file == COMMAND_LINE.file and len(changes) == 1 and not confs
         raise InputError(error.cause if in_the_change else str(error), f"with {variant.name}") from None
     return variant
 
 
-def _check_settings(changed: Scenario, baseline: Scenario) -> None:
-    """A misspelt queue would be made, and the change would then seem to have no effect."""
-    settings = changed.settings()
-    if changed.configuration is baseline.configuration and (new := settings.queues.keys() - baseline.settings().queues):
-        policy = make_policy(settings, Cluster())
-        senders = {(job.spec.queue, job.spec.user): job.spec for job in changed.workload.jobs}
-        used = sorted({_queue_of(spec, policy) for spec in senders.values()})
-        for path in sorted(new):
-            if not any(f"{queue}.".startswith(f"{path}.") for queue in used):
-                raise InputError(f"no job is in a queue {path}{nearest_hint(path, used)}")
+def _read_files(variant: Variant, baseline: Scenario, confs: list[str]) -> None:
+    """They are laid over the baseline's, or with `none` over nothing."""
+    under = baseline.configuration
+    if "none" in confs:
+        under = Configuration()
+        under.groups = baseline.configuration.groups
+    edited = variant.configuration = under.edited([Path(conf).expanduser() for conf in confs if conf != "none"])
+    has_queues = edited.hadoop or any(name.lower() == "queues" for layer in edited.layers for name in layer.values)
+    variant.open_queues = (baseline.open_queues or "none" in confs) and not has_queues
+
+
+def _checked(variant: Variant, baseline: Scenario, diff: Diff) -> Diff:
+    """Refuses what would seem to have no effect, or the wrong one, and says what the rest comes to."""
+    changed = replace(variant, load=1).of(baseline)
+    played, idle = settings_diff(baseline, changed)
+    check_overrides(baseline, changed, idle)
+    for key, cause in unknown_resources(changed, baseline):
+        raise InputError(cause, COMMAND_LINE.file if not variant.configuration else "", key)
+    renamed = {}
+    if variant.configuration is None:
+        for cause in unused_queues(changed, baseline):
+            raise InputError(cause)
+    elif not baseline.open_queues:
+        renamed = _follow_renames(variant, baseline, changed)
+    for key, cause in idle.items():
+        # A file that changes only what is not played would pass every goal.
+        if variant.configuration is None or not (played or key.partition(".")[0] in ("manager", "node", "replay")):
+            raise InputError(f"{key} cannot affect this replay, as {cause}")
+    return replace(diff, settings=played, left_out=list(idle), renamed=renamed)
+
+
+def _follow_renames(variant: Variant, baseline: Scenario, changed: Scenario) -> dict[str, str]:
+    """Sends on the jobs that name a queue which the new files have moved or renamed."""
+    found = renames(declared_leaves(baseline.settings()), declared_leaves(changed.settings()))
+    followed = {}
+    for job, old, new in zip(baseline.workload.jobs, baseline.routes, changed.routes, strict=True) if found else ():
+        left_to_rules = job.spec.queue in ("", "default") and new not in ("", old)
+        if old in found and job.spec.id not in variant.moves and not (left_to_rules and new != found[old]):
+            variant.moves[job.spec.id] = followed[old] = found[old]
+    return followed
 
 
 def _read_change(variant: Variant, baseline: Scenario, key: str, value: str, files: bool) -> None:
     if key == "nodes":
-        nodes = variant.nodes or baseline.workload.nodes
-        variant.nodes = resized(nodes, value, baseline.settings().replay, files, variant.warnings.append)
+        nodes, reading = variant.nodes or baseline.workload.nodes, baseline.settings().replay
+        variant.nodes = resized(replace(baseline.workload, nodes=nodes), value, reading, files, variant.warnings.append)
     elif key == "move":
-        variant.moves |= _moves(baseline, value)
+        variant.moves |= read_move(value, baseline.workload.jobs, baseline.routes)
     elif key == "load":
         variant.load = _load(value, baseline.workload.jobs)
     elif key == "mode":
@@ -121,8 +176,8 @@ def _read_change(variant: Variant, baseline: Scenario, key: str, value: str, fil
         variant.mode = cast(Mode, value)
     elif "." not in key and (hint := nearest_hint(key, _OWN_KEYS)):
         raise InputError(f"there is no such change{hint}")
-    elif key.startswith("replay.") and key != "replay.remap":
-        raise InputError("this governs how the trace is read, and it is read once; give it with --set")
+    elif key.startswith("replay.") and not engines_for(key):
+        raise InputError(why_idle(key, "share"))
     else:
         variant.overrides += (f"{key}={value}",)
 
@@ -137,38 +192,3 @@ def _load(text: str, jobs: list[RecordedJob]) -> float:
     if jobs[0].submit_ms == jobs[-1].submit_ms:
         raise InputError("load changes how fast jobs arrive, and these all arrive at once")
     return load
-
-
-def _moves(baseline: Scenario, text: str) -> dict[str, str]:
-    source, _, target = map(str.strip, text.partition(":"))
-    if not (source and target):
-        raise InputError("write it as move=FROM:TO, with the names of two queues")
-    policy = make_policy(baseline.settings(), Cluster())
-    queues = {job.spec.id: _queue_of(job.spec, policy) for job in baseline.workload.jobs}
-    source = queue_named(source, sorted(set(queues.values())))
-    return {job: target for job, queue in queues.items() if queue == source}
-
-
-def _queue_of(spec: JobSpec, policy: Policy) -> str:
-    try:
-        return policy.route(spec)
-    except Refused:
-        return spec.queue
-
-
-def queues_named(name: str, paths: Sequence[str]) -> list[str]:
-    return [name] if name in paths else [path for path in paths if path.endswith(f".{name}")]
-
-
-def queue_named(name: str, paths: Sequence[str]) -> str:
-    """Of the queues that have jobs, the one with this path or the only one whose path ends so."""
-    found = queues_named(name, paths)
-    if len(found) > 1:
-        raise InputError(f"{name} could be {' or '.join(found)}")
-    if not found and (inside := [path for path in paths if f".{name}." in f".{path}"]):
-        raise InputError(f"{name} is a parent; name a queue in it, such as {inside[0]}")
-    if not found:
-        raise InputError(
-            f"no job is in a queue {name}{nearest_hint(name, paths) or nearest_hint(f'root.{name}', paths)}"
-        )
-    return found[0]

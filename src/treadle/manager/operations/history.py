@@ -6,20 +6,19 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from treadle.config.load import without_access_lists
 from treadle.manager.identity import Caller
-from treadle.manager.job import Job
 from treadle.manager.operations.registry import operation
 from treadle.manager.records import TokenRecord
 from treadle.manager.term import Manager
+from treadle.manager.trace import Period
 from treadle.model.facts import NodeFact
-from treadle.model.jobs import MASTER, Tasks
-from treadle.model.resources import MILLI, Resources
-from treadle.model.workload import MASTER_KIND, RecordedJob
+from treadle.model.resources import MILLI
 from treadle.protocol import views
 from treadle.protocol.client import ExportHistory, ListAudit, SumUsage
 
 HOUR_MS = 3_600_000
-HISTORY_VERSION = 1
+HISTORY_VERSION = 2
 FORGOTTEN_AT_ONCE = 500  # jobs
 
 
@@ -45,42 +44,21 @@ async def list_audit(manager: Manager, caller: Caller, request: ListAudit) -> li
 @operation()
 async def export_history(manager: Manager, caller: Caller, request: ExportHistory) -> AsyncIterator[dict[str, Any]]:
     await manager.journal.settled()
+    settings, since_ms, live = manager.site.settings, _since_ms(manager, request.period_ms), dict(manager.jobs)
+    period, snapshot = Period(since_ms, manager.now_ms(), settings), settings.source.snapshot
     yield {"treadle_history": HISTORY_VERSION}
-    for fact in sorted(manager.records(NodeFact).values(), key=lambda fact: fact.rank):
-        yield {"node": replace(fact.spec, attributes=manager.core.attributes.of(fact.key))}
-    exported: set[str] = set()
-    async for job in manager.site.store.ended_jobs(_since_ms(manager, request.period_ms)):
-        if job.runs:
-            exported.add(job.id)
-            yield {"job": _recorded(job, exported)}
+    yield {"settings": snapshot if caller.admin else without_access_lists(snapshot)}
+    async for job in manager.site.store.ended_jobs(since_ms):
+        if job.id not in live and (recorded := period.job(job)):
+            yield {"job": recorded}
+    for job_id in sorted(live, key=int):
+        if recorded := period.job(live[job_id]):
+            yield {"job": recorded}
+    for node in period.nodes(sorted(manager.records(NodeFact).values(), key=lambda fact: fact.rank)):
+        yield {"node": replace(node, attributes=manager.core.attributes.of(node.name))}
+    for remark in period.remarks():
+        yield remark
     yield {"end": True}
-
-
-def _recorded(job: Job, exported: set[str]) -> RecordedJob:
-    """The tasks that ran, each for as long as its last attempt held room. Replay knows no failure, hold or kill."""
-    fact, spec, stage, runs, first = job.fact, job.fact.spec, [], [], 0
-    master = job.tasks.get(MASTER)
-    for tasks in spec.stages[0]:
-        ran = [job.tasks[task] for task in range(first, first + tasks.count) if task in job.tasks]
-        first += tasks.count
-        if ran and spec.open:  # when its master asked is not kept, so the first grant stands for that
-            delay_ms = min(run.start_ms for run in ran) - (master.start_ms if master else fact.submit_ms)
-            tasks = replace(tasks, delay_ms=max(0, delay_ms), places=(), withdrawn=0)
-        stage += [replace(tasks, count=len(ran))] if ran else []
-        runs += ran
-    if master:
-        stage.append(Tasks(1, Resources(), MASTER_KIND))
-        runs.append(master)
-    after = tuple(replace(earlier, on="either") for earlier in spec.after if earlier.job in exported)
-    spec = replace(spec, stages=(tuple(stage),), queue=fact.queue, after=after, held=False, requeue_on_timeout=False)
-    return RecordedJob(
-        replace(spec, open=False, delays_from_master=bool(master)),
-        fact.submit_ms,
-        [max(1, (run.finish_ms or run.start_ms) - run.start_ms) for run in runs],
-        fact.start_ms,
-        fact.finish_ms,
-        [run.start_ms - fact.submit_ms for run in runs],
-    )
 
 
 def _since_ms(manager: Manager, period_ms: int | None) -> int:

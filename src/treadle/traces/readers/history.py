@@ -1,20 +1,25 @@
-"""A manager's own history. A job asks for what it asked for then, and each task lasts as long as its last attempt."""
+"""A manager's own history. Version 1 has only ended jobs, each task's last attempt, and no settings."""
 
 from msgspec import Struct
 
 from treadle.model.errors import InputError
 from treadle.model.nodes import NodeSpec
+from treadle.model.settings.snapshot import Snapshot
 from treadle.model.workload import RecordedJob
 from treadle.traces.intake import Intake
 from treadle.traces.source import CUT_OFF, Source, check_version
 
-VERSION = 1
+VERSION = 2
+PARTIAL = "This history leaves out running jobs and earlier attempts, as Treadle did when it was written."
 
 
 class _Line(Struct):
     treadle_history: int | None = None
+    settings: Snapshot | None = None
     node: NodeSpec | None = None
     job: RecordedJob | None = None
+    note: str = ""
+    warning: str = ""
     end: bool = False
 
 
@@ -23,8 +28,17 @@ def read(source: Source, intake: Intake) -> None:
     for line in source.values(_Line):
         ended = line.end
         if line.treadle_history is not None:
-            check_version(line.treadle_history, VERSION)
+            if line.treadle_history == 1:
+                intake.note(PARTIAL)
+            else:
+                check_version(line.treadle_history, VERSION)
             intake.begin_file()
+        if line.settings is not None:
+            intake.snapshot = line.settings
+        if line.note:
+            intake.note(line.note)
+        if line.warning:
+            intake.warn(line.warning)
         if line.node:
             intake.add_node(line.node)
         if job := line.job:

@@ -10,7 +10,7 @@ from treadle.whatif.compare.words import describe
 from treadle.whatif.measures import read_goals
 from treadle.whatif.outcome import Outcome, play, play_in_detail
 from treadle.whatif.scenario import Scenario
-from treadle.whatif.variant import Variant, read_variant
+from treadle.whatif.variant import Variant, plain_changes, read_variant
 from treadle.whatif.workers import Progress, hired
 
 
@@ -55,7 +55,10 @@ def compare(
     if not variants:
         raise InputError("there is nothing to compare; name a change, such as --with nodes=+2")
     wanted = read_goals(goals)
-    read = [Variant(), *(read_variant(scenario, [each] if isinstance(each, str) else each, files) for each in variants)]
+    changes = [list(plain_changes([each] if isinstance(each, str) else each)) for each in variants]
+    if not all(changes):
+        raise InputError("a variant has no change; write one like nodes=+2 or queues.lab.weight=2")
+    read = [Variant(), *(read_variant(scenario, each, files) for each in changes)]
     done: dict[int, Outcome] = {}
     with hired(scenario, workers) as crew:
         progress(0, len(read))
@@ -66,7 +69,7 @@ def compare(
     for goal in wanted:
         goal.check(outcomes[0].summary)
     contrasts = [
-        contrast(variant.name, outcomes[0], outcome, scenario.workload.jobs, wanted)
+        contrast(variant, outcomes[0], outcome, scenario.workload.jobs, wanted)
         for variant, outcome in zip(read[1:], outcomes[1:], strict=True)
     ]
     return Comparison(scenario, read, outcomes, contrasts)

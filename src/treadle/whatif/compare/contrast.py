@@ -10,8 +10,11 @@ from msgspec import Struct
 from treadle.model.summary import Summary, Trouble
 from treadle.model.workload import RecordedJob
 from treadle.replay.summary import spread
+from treadle.whatif.diff import Diff
 from treadle.whatif.measures import STATISTICS, Figures, Goal, figures, overall_figures
 from treadle.whatif.outcome import Fate, Outcome
+from treadle.whatif.queues import leaves
+from treadle.whatif.variant import Variant
 from treadle.words.text import counted
 
 MOST_AFFECTED = 10  # of those that gain, and of those that lose
@@ -45,6 +48,7 @@ class Affected(Struct, frozen=True):
 
 class Contrast(Struct, frozen=True):
     variant: str
+    diff: Diff
     dropped: list[Trouble]  # jobs that finish in the baseline, and not here
     rescued: int  # the other way round
     sooner: int  # jobs that finish in both, and here in less time
@@ -57,7 +61,10 @@ class Contrast(Struct, frozen=True):
     summary: Summary
 
 
-def contrast(name: str, before: Outcome, after: Outcome, recorded: list[RecordedJob], goals: list[Goal]) -> Contrast:
+def contrast(
+    variant: Variant, before: Outcome, after: Outcome, recorded: list[RecordedJob], goals: list[Goal]
+) -> Contrast:
+    assert variant.diff
     pairs = list(zip(before.fates, after.fates, strict=True))
     dropped = _troubles([now for was, now in pairs if was.state == "finished" != now.state])
     affected = [each for was, now in pairs if (each := _affected(was, now))]
@@ -66,7 +73,8 @@ def contrast(name: str, before: Outcome, after: Outcome, recorded: list[Recorded
     if goals and dropped:
         missed.insert(0, f"{counted(sum(trouble.jobs for trouble in dropped), 'job')} would no longer finish")
     return Contrast(
-        variant=name,
+        variant=variant.name,
+        diff=variant.diff,
         dropped=dropped,
         rescued=sum(now.state == "finished" != was.state for was, now in pairs),
         sooner=len(gainers),
@@ -116,7 +124,7 @@ def _differences(before: Outcome, after: Summary, recorded: list[RecordedJob]) -
 
 def _by_group(summary: Summary) -> dict[tuple[Scope, str], Figures]:
     groups: dict[tuple[Scope, str], Figures] = {("cluster", ""): overall_figures(summary)}
-    groups.update((("queue", name), figures(group)) for name, group in summary.queues.items())
+    groups.update((("queue", name), figures(summary.cohorts[name])) for name in leaves(summary.cohorts))
     groups.update((("user", name), figures(group)) for name, group in summary.users.items())
     return groups
 

@@ -38,7 +38,9 @@ def conclusion(contrast: Contrast) -> Iterator[Line]:
         yield Line(f"Of {jobs}, {contrast.sooner:,} would finish sooner and {contrast.later:,} later.")
     elif not (contrast.dropped or contrast.rescued):
         yield Line("No job would finish sooner or later.")
-    yield from _extremes(contrast, "queue" if len(contrast.summary.queues) > 1 else "user")
+    queues = {row.name for row in contrast.differences if row.scope == "queue"}
+    yield from _extremes(contrast, "queue" if len(queues) > 1 else "user")
+    yield from contrast.diff.lines()
 
 
 def _extremes(contrast: Contrast, scope: Scope) -> Iterator[Line]:

@@ -117,7 +117,7 @@ def _of_sweep(sweep: Sweep) -> Page:
     return Page(
         "Sweep",
         f"Baseline: {prose.replayed(outcomes[0].summary)}",
-        [("", list(swept.conclusion(sweep.points, sweep.answers[:MOST_POINTS], sweep.goals)))],
+        [("", [*swept.conclusion(sweep.points, sweep.answers[:MOST_POINTS], sweep.goals), *swept.differences(points)])],
         _sides(variants, outcomes),
         [("Every replay", [swept.table(points, sweep.goals)])],
         notes,

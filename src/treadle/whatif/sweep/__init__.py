@@ -8,6 +8,7 @@ from pathlib import Path
 from treadle.model.errors import InputError
 from treadle.model.summary import Summary
 from treadle.replay.tables import write_table
+from treadle.whatif.diff import Diff
 from treadle.whatif.measures import Goal, overall_figures, read_goals
 from treadle.whatif.scenario import File, Scenario
 from treadle.whatif.sweep.axes import MOST_POINTS, Axis, Changes, read_axis
@@ -15,7 +16,7 @@ from treadle.whatif.sweep.journal import Journal
 from treadle.whatif.sweep.point import Point, judged
 from treadle.whatif.sweep.search import Search
 from treadle.whatif.sweep.words import describe
-from treadle.whatif.variant import read_variant
+from treadle.whatif.variant import Variant, read_variant
 from treadle.whatif.workers import Progress, Workers, hired
 from treadle.words.text import as_cell
 
@@ -38,6 +39,8 @@ class Sweep:
         return [
             {
                 **{key: _number_or_text(value) for key, value in point.values().items()},
+                "cluster": str(point.diff.cluster),
+                "settings": "; ".join(map(str, point.diff.settings)),
                 "met": point.met,
                 "missed": "; ".join(point.missed),
                 **point.summary.overall.states,
@@ -89,7 +92,8 @@ def sweep(
             replays.run([()] * bool(wanted) + [fixed + sought[probe] for fixed, probe in probes])
             for fixed, probe in probes:
                 changes = fixed + sought[probe]
-                point = points[fixed, probe] = judged(changes, replays.done[changes], wanted, replays.done.get(()))
+                point = judged(changes, replays.diffs[changes], replays.done[changes], wanted, replays.done.get(()))
+                points[fixed, probe] = point
                 searches[fixed].learn(probe, bool(point.met))
     replays.journal.discard()
     ranks = {fixed: rank for rank, fixed in enumerate(searches)}
@@ -106,6 +110,7 @@ class _Replays:
         self._progress = progress
         self.journal = journal
         self.done: dict[Changes, Summary] = {}
+        self.diffs: dict[Changes, Diff] = {}
         self.resumed = 0
 
     def run(self, wanted: list[Changes]) -> None:
@@ -113,20 +118,24 @@ class _Replays:
         for changes in dict.fromkeys(wanted):
             if changes not in self.done:
                 variant = read_variant(self._baseline, changes)
+                assert variant.diff
+                self.diffs[changes] = variant.diff
                 if summary := self.journal.recall(variant):
-                    self.done[changes] = summary
+                    self._note(variant, summary)
                     self.resumed += 1
                 else:
                     variants.append(variant)
         total = len(self.done) + len(variants)
         self._progress(len(self.done), total)
         for index, summary in self._crew.run(_summary, variants):
-            self.done[variants[index].changes] = summary
             self.journal.keep(variants[index], summary)
-            if not variants[index].changes:
-                for goal in self._goals:
-                    goal.check(summary)  # a misspelt name should not wait for the whole grid
+            self._note(variants[index], summary)
             self._progress(len(self.done), total)
+
+    def _note(self, variant: Variant, summary: Summary) -> None:
+        self.done[variant.changes] = summary
+        for goal in () if variant.changes else self._goals:
+            goal.check(summary)  # a misspelt name should not wait for the whole grid
 
 
 def _summary(scenario: Scenario) -> Summary:

@@ -14,13 +14,21 @@ VERSION = 1
 _encode = msgspec.msgpack.Encoder(enc_hook=list, order="deterministic").encode
 
 
+def read_entry(path: Path) -> Summary | None:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=Summary)
+    except (FileNotFoundError, msgspec.DecodeError):  # one that was cut short is replayed again
+        return None
+
+
 class Journal:
     """One file a replay, named by a digest of all that went into it, so that no stale result can be picked up."""
 
     def __init__(self, folder: Path | None, baseline: Scenario) -> None:
         self._folder = folder
         self._baseline = baseline
-        self._digest = sha256(_encode((VERSION, treadle.__version__, baseline.workload) if folder else ()))
+        inputs = (VERSION, treadle.__version__, baseline.workload, baseline.settings()) if folder else ()
+        self._digest = sha256(_encode(inputs))
         self._paths: dict[tuple[str, ...], Path] = {}
 
     def recall(self, variant: Variant) -> Summary | None:
@@ -30,10 +38,7 @@ class Journal:
         digest = self._digest.copy()
         digest.update(_encode((scenario.settings(), scenario.mode, variant.nodes, variant.moves, variant.load)))
         path = self._paths[variant.changes] = self._folder / f"{digest.hexdigest()}.json"
-        try:
-            return msgspec.json.decode(path.read_bytes(), type=Summary)
-        except (FileNotFoundError, msgspec.DecodeError):  # one that was cut short is replayed again
-            return None
+        return read_entry(path)
 
     def keep(self, variant: Variant, summary: Summary) -> None:
         if path := self._paths.get(variant.changes):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from treadle.model.summary import Summary
+from treadle.whatif.diff import Diff
 from treadle.whatif.measures import Goal
 from treadle.words.text import counted
 
@@ -14,6 +15,7 @@ class Point(Struct, frozen=True):
     met: bool | None  # None without goals
     missed: list[str]
     summary: Summary
+    diff: Diff
 
     @property
     def name(self) -> str:
@@ -26,13 +28,15 @@ class Point(Struct, frozen=True):
         return found
 
 
-def judged(changes: tuple[str, ...], summary: Summary, goals: Sequence[Goal], baseline: Summary | None) -> Point:
+def judged(
+    changes: tuple[str, ...], diff: Diff, summary: Summary, goals: Sequence[Goal], baseline: Summary | None
+) -> Point:
     if not goals or baseline is None:
-        return Point(changes, None, [], summary)
+        return Point(changes, None, [], summary, diff)
     states = summary.overall.states
     missed = [f"{counted(states[state], 'job')} {state}" for state in ("rejected", "stuck") if states[state]]
     # Some jobs fail on any cluster, as when they outrun their time limits.
     if (more := states["failed"] - baseline.overall.states["failed"]) > 0:
         missed.append(f"{counted(more, 'more job')} failed")
     missed += [miss for goal in goals for miss in goal.misses(summary, baseline)]
-    return Point(changes, not missed, missed, summary)
+    return Point(changes, not missed, missed, summary, diff)

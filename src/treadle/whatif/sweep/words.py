@@ -7,11 +7,12 @@ from treadle.whatif.measures import Goal, overall_figures, shown, title
 from treadle.whatif.prose import Cell, Line, Table, as_text
 from treadle.whatif.sweep.point import Point
 
+MOST_FILES = 10
 USUAL = tuple(Goal("", key, None, None, "<", 0) for key in ("median_wait_ms", "p95_wait_ms", "mean_turnaround_ms"))
 
 
 def describe(points: Sequence[Point], answers: Sequence[Point], goals: Sequence[Goal]) -> str:
-    return as_text([list(conclusion(points, answers, goals)), table(points, goals)])
+    return as_text([list(conclusion(points, answers, goals)), table(points, goals), list(differences(points))])
 
 
 def conclusion(points: Sequence[Point], answers: Sequence[Point], goals: Sequence[Goal]) -> Iterator[Line]:
@@ -28,6 +29,20 @@ def conclusion(points: Sequence[Point], answers: Sequence[Point], goals: Sequenc
         figure = shown(USUAL[1].key, worst(USUAL[1], chosen.summary))
         among = " among those that finish most jobs" * any(_count_unfinished(point.summary) for point in points)
         yield Line(f"Of {len(points):,} tried, {chosen.name} is the first with the least p95 wait{among}: {figure}.")
+
+
+def differences(points: Sequence[Point]) -> Iterator[Line]:
+    """What the table's first columns do not show: the baseline's side, and what each file changes."""
+    yield Line(f"The baseline has {points[0].diff.baseline_cluster}.")
+    by_files = {point.values().get("conf"): point for point in reversed(points)}
+    if None not in by_files:
+        for files in list(reversed(by_files))[:MOST_FILES]:
+            yield Line(f"With {by_files[files].name}")
+            yield from (Line(f"  {line.text}") for line in by_files[files].diff.settings_lines())
+        return
+    before = {each.key: each.before for point in points for each in point.diff.settings}
+    yield Line("Settings that differ from it, and its values:" if before else "No setting differs from it.")
+    yield from (Line(f"  {key}: {value or 'not set'}") for key, value in before.items())
 
 
 def best(points: Sequence[Point], goal: Goal) -> Point:
@@ -49,10 +64,12 @@ def table(points: Sequence[Point], goals: Sequence[Goal]) -> Table:
     measures = {heading(goal): goal for goal in (*goals, *USUAL)}
     use = f"use_of_{points[0].summary.timeline.resource}"
     keys = list(points[0].values())
+    resized = any(point.diff.cluster != point.diff.baseline_cluster for point in points)
     troubled = any(_count_unfinished(point.summary) for point in points)
     rows = [
         [
             *map(Cell, point.values().values()),
+            *[Cell(str(point.diff.cluster))] * resized,
             *[Cell("met", "good") if point.met else Cell("missed", "bad")] * bool(goals),
             *[Cell(unfinished(point.summary), "bad")] * troubled,
             *(Cell(shown(goal.key, worst(goal, point.summary))) for goal in measures.values()),
@@ -62,6 +79,7 @@ def table(points: Sequence[Point], goals: Sequence[Goal]) -> Table:
     ]
     words = [
         *(key.removeprefix("yarn.scheduler.") for key in keys),
+        *["cluster"] * resized,
         *["goal"] * bool(goals),
         *["unfinished"] * troubled,
     ]

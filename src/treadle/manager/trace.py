@@ -1,0 +1,143 @@
+"""The manager's jobs and nodes over a period, as replay takes them. The jobs hold all the room that `usage` counts."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from treadle.core.jobs.admission import under_queue_rules
+from treadle.core.jobs.stopping import grace_ms
+from treadle.manager.job import Job
+from treadle.model.errors import Refused
+from treadle.model.facts import NodeFact
+from treadle.model.jobs import MASTER, JobSpec, Tasks
+from treadle.model.nodes import NodeSpec
+from treadle.model.resources import Resources
+from treadle.model.settings import Settings
+from treadle.model.workload import MASTER_KIND, RecordedJob
+
+RUNNING = "Jobs that were still running, and are replayed for as long as they had run: {}."
+WAITING = "jobs with tasks yet to start: {}; those are replayed as taking no time, which flatters any added room"
+BEGUN = "Jobs from before the period, which are replayed from its start: {}."
+IDLE_NODES = "Nodes that are down or drained and ran nothing in the period, which are left out: {}."
+
+
+class Period:
+    """Give it the jobs first, each after those that it waited for, and then the nodes."""
+
+    def __init__(self, since_ms: int, now_ms: int, settings: Settings) -> None:
+        self._since_ms = since_ms
+        self._now_ms = now_ms
+        self._settings = settings
+        self._submitted_ms: dict[str, int] = {}
+        self._used: dict[str, set[tuple[str, str]]] = {}  # devices, by node
+        self._remarks: Counter[str] = Counter()
+
+    def job(self, job: Job) -> RecordedJob | None:
+        """Each task lasts as long as all its attempts together. Replay knows no failure, hold or kill."""
+        fact, spec = job.fact, job.fact.spec
+        starts_ms: dict[int, int] = {}
+        held_ms: Counter[int] = Counter()
+        longest_ms = 0
+        for run in job.runs:
+            start_ms, end_ms = max(run.start_ms, self._since_ms), min(run.finish_ms or self._now_ms, self._now_ms)
+            if end_ms >= start_ms:
+                starts_ms.setdefault(run.attempt.task, start_ms)
+                held_ms[run.attempt.task] += end_ms - start_ms
+                self._used.setdefault(run.node, set()).update(run.devices)
+                longest_ms = max(longest_ms, end_ms - start_ms)
+        ended = fact.finish_ms is not None and fact.finish_ms <= self._now_ms
+        waits = not (ended or spec.held or spec.open) and fact.submit_ms <= self._now_ms
+        unstarted = [task for task in range(spec.task_count() * waits) if task not in job.latest]
+        if not (starts_ms or unstarted):
+            return None
+
+        first_ms = min(starts_ms.values(), default=self._now_ms)
+        submit_ms = min(max(fact.submit_ms, self._since_ms + 1), first_ms)  # what ran at the start goes first
+        stage, tasks = self._stage(job, {*starts_ms, *unstarted}, starts_ms, submit_ms)
+        durations_ms = [held_ms[task] for task in tasks]
+        resumes = len(job.runs) > len(job.latest)
+        outruns = resumes and spec.time_limit_ms is not None and max(durations_ms) > spec.time_limit_ms
+        after = (each for each in spec.after if self._submitted_ms.get(each.job, submit_ms + 1) <= submit_ms)
+        spec = replace(
+            spec,
+            stages=(stage,),
+            queue=fact.queue,
+            after=tuple(replace(each, on="either") for each in after),
+            time_limit_ms=None if self._has_default_limit(job) else spec.time_limit_ms,
+            grace_ms=self._grace_ms(spec, longest_ms),
+            requeue_on_timeout=outruns or (resumes and spec.requeue_on_timeout),
+            delays_from_master=MASTER in starts_ms,
+            lifetime_ms=None,
+            held=False,
+            open=False,
+            service=False,
+        )
+        self._submitted_ms[job.id] = submit_ms
+        remarks = {RUNNING: starts_ms and not ended, WAITING: unstarted, BEGUN: fact.submit_ms < self._since_ms}
+        self._remarks.update(text for text, applies in remarks.items() if applies)
+        return RecordedJob(
+            spec,
+            submit_ms,
+            durations_ms,
+            first_ms,
+            fact.finish_ms if ended else self._now_ms,
+            [starts_ms.get(task, self._now_ms) - submit_ms for task in tasks],
+            resumes=resumes,
+        )
+
+    def _stage(
+        self, job: Job, wanted: set[int], starts_ms: dict[int, int], submit_ms: int
+    ) -> tuple[tuple[Tasks, ...], list[int]]:
+        """The groups of those tasks, and the tasks in the order of the groups."""
+        spec, stage, order, first = job.fact.spec, [], [], 0
+        for tasks in spec.stages[0]:
+            kept = [task for task in range(first, first + tasks.count) if task in wanted or spec.gang]
+            first += tasks.count
+            if kept and spec.open:  # when its master asked is not kept, so the first grant stands for that
+                delay_ms = min(starts_ms[task] for task in kept) - starts_ms.get(MASTER, submit_ms)
+                stage.append(replace(tasks, count=len(kept), delay_ms=max(0, delay_ms), places=(), withdrawn=0))
+            elif kept:
+                delay_ms = job.fact.submit_ms + tasks.delay_ms - submit_ms
+                stage.append(replace(tasks, count=len(kept), delay_ms=max(0, delay_ms) if tasks.delay_ms else 0))
+            order += kept
+        if MASTER in starts_ms:
+            stage.append(Tasks(1, Resources(), MASTER_KIND))
+            order.append(MASTER)
+        return tuple(stage), order
+
+    def _grace_ms(self, spec: JobSpec, longest_ms: int) -> int | None:
+        """A task that is killed at the end of its grace takes a little longer still to let go of its room."""
+        overrun_ms = 0 if spec.time_limit_ms is None else longest_ms - spec.time_limit_ms
+        if overrun_ms <= grace_ms(spec, self._settings.scheduler):
+            return spec.grace_ms
+        return min(overrun_ms, self._settings.scheduler.max_notice_ms)
+
+    def _has_default_limit(self, job: Job) -> bool:
+        """Such a limit is left to the queue again, so that a change to the queue's default reaches the job."""
+        spec = job.fact.spec
+        if spec.time_limit_ms is None or spec.open or job.submission.time_limit_ms is not None:
+            return False
+        try:
+            return under_queue_rules(replace(spec, time_limit_ms=None), job.fact.queue, self._settings) == spec
+        except Refused:
+            return False
+
+    def nodes(self, facts: list[NodeFact]) -> Iterator[NodeSpec]:
+        """A node or a device that is out of service now still counts if it did work in the period."""
+        serving = [fact.spec for fact in facts if (fact.up and fact.drain is None) or fact.key in self._used]
+        if serving and len(serving) < len(facts):
+            self._remarks[IDLE_NODES] = len(facts) - len(serving)
+        for node in serving or [fact.spec for fact in facts]:
+            used = self._used.get(node.name, set())
+            devices = tuple(
+                replace(device, healthy=True, draining=False, outside_user="")
+                if (device.kind, device.id) in used
+                else device
+                for device in node.devices
+            )
+            yield replace(node, devices=devices)
+
+    def remarks(self) -> Iterator[dict[str, str]]:
+        for text, count in self._remarks.items():
+            yield {"warning" if text == WAITING else "note": text.format(f"{count:,}")}

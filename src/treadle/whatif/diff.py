@@ -1,0 +1,144 @@
+"""What sets a variant apart from its baseline, before either is replayed."""
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from treadle.config.files import COMMAND_LINE
+from treadle.core.scheduler.share.paths import within
+from treadle.model.errors import InputError, nearest_hint
+from treadle.model.settings import Settings
+from treadle.whatif.effects import engine_of, engines_for, hadoops_values, listed, own_values, quotas, why_idle
+from treadle.whatif.hardware import Hardware, resource_names, unknown_resource
+from treadle.whatif.prose import Line
+
+if TYPE_CHECKING:
+    from treadle.whatif.scenario import Scenario
+
+MOST_LISTED = 20
+
+
+class Changed(Struct, frozen=True):
+    key: str
+    before: str | None  # None where it is not set, or has its default
+    after: str | None
+
+    def __str__(self) -> str:
+        return f"{self.key}: {self.before or 'not set'} → {self.after or 'not set'}"
+
+
+class Diff(Struct, frozen=True):
+    baseline_cluster: Hardware
+    cluster: Hardware
+    settings: list[Changed] = []
+    left_out: list[str] = []  # keys that differ too, and that the replay does not play
+    renamed: dict[str, str] = {}  # queues whose jobs follow them
+
+    def lines(self) -> Iterator[Line]:
+        if self.cluster == self.baseline_cluster:
+            yield Line(f"Both sides have {self.cluster}.")
+        else:
+            yield Line(f"The cluster goes from {self.baseline_cluster} to {self.cluster}.")
+        yield from self.settings_lines()
+
+    def settings_lines(self) -> Iterator[Line]:
+        yield Line("Settings that differ:" if self.settings else "No setting differs.")
+        yield from (Line(f"  {each}") for each in self.settings[:MOST_LISTED])
+        if len(self.settings) > MOST_LISTED:
+            yield Line(f"  and {len(self.settings) - MOST_LISTED:,} more; --json has them all")
+        for old, new in self.renamed.items():
+            yield Line(f"Queue {old} is taken to have become {new}, and its jobs follow it.")
+        if self.left_out:
+            yield Line(f"Left out, as this replay does not play them: {listed(self.left_out)}.")
+
+
+def settings_diff(baseline: "Scenario", changed: "Scenario") -> tuple[list[Changed], dict[str, str]]:
+    """The settings that differ and are played, and by key the reason why each of the others is not."""
+    before, after = baseline.settings(), changed.settings()
+    modes = baseline.chosen_mode(), changed.chosen_mode()
+    engines = engine_of(before, modes[0]), engine_of(after, modes[1])
+    played, idle = [Changed("mode", *modes)] * (modes[0] != modes[1]), {}
+    for each in _changed(own_values(baseline.given), own_values(changed.given)):
+        if engines[each.after is not None] in engines_for(each.key) or engines[1] in engines_for(each.key):
+            played.append(each)
+        else:
+            idle[each.key] = why_idle(each.key, engines[1])
+    if before.capacity or before.fair or after.capacity or after.fair or before.yarn != after.yarn:
+        spelt = _changed(_spelt(baseline, before), _spelt(changed, after))
+        has_effect, has_none = _effects(before, after, modes[1])
+        for each in spelt if has_effect or has_none else ():
+            if has_effect and not (has_none and _is_idle(each, baseline, changed)):
+                played.append(each)
+            else:
+                idle[each.key] = f"{'YARN' if modes[1] == 'yarn' else 'native'} mode does not play it"
+    return played, idle
+
+
+def _changed(before: Mapping[str, str], after: Mapping[str, str]) -> list[Changed]:
+    return [
+        Changed(key, before.get(key), after.get(key))
+        for key in sorted({*before, *after})
+        if before.get(key) != after.get(key)
+    ]
+
+
+def _spelt(scenario: "Scenario", settings: Settings) -> dict[str, str]:
+    from treadle.config.hadoop.snapshot import values_by_key
+
+    return values_by_key(scenario.configuration.snapshot(settings, scenario.overrides))
+
+
+def _effects(before: Settings, after: Settings, mode: str) -> tuple[bool, bool]:
+    """Whether Hadoop's settings differ in something that this mode plays, and in something that it does not."""
+    old, new = hadoops_values(before), hadoops_values(after)
+    engine = engine_of(after if after.capacity or after.fair else before, mode)
+    kinds = {engine in engines_for(path) for path in {*old, *new} if old.get(path) != new.get(path)}
+    return True in kinds, False in kinds
+
+
+def _is_idle(each: Changed, baseline: "Scenario", changed: "Scenario") -> bool:
+    """Tries the one key alone, on whichever side it can be set back."""
+    side, value = (baseline, each.after) if each.before is None else (changed, each.before)
+    try:
+        other = replace(side, overrides=(*side.overrides, f"{each.key}={value}")).settings()
+    except InputError:  # it holds only together with others
+        return False
+    return _effects(side.settings(), other, changed.chosen_mode()) == (False, True)
+
+
+def check_overrides(baseline: "Scenario", changed: "Scenario", idle: Mapping[str, str], reading: bool = False) -> None:
+    """Refuses an override that can have no effect. While `reading`, those that govern the reading still can."""
+    before, after = baseline.settings(), changed.settings()
+    engine = engine_of(after, changed.chosen_mode())
+    given = [override.partition("=")[0].strip() for override in changed.overrides[len(baseline.overrides) :]]
+    fresh = {key for key, origin in after.origins.items() if origin == COMMAND_LINE != before.origins.get(key)}
+    for key in sorted(fresh | {key.removeprefix("allocations.") for key in given}):
+        own = key in fresh and key.partition(".")[0] in ("scheduler", "queues", "replay", "manager", "node")
+        if reading and key.startswith("replay.") and not engines_for(key):
+            continue
+        if cause := why_idle(key, engine) if own and engine not in engines_for(key) else idle.get(key):
+            raise InputError(f"{key} cannot affect this replay, as {cause}")
+    for warning in after.warnings:
+        if warning not in before.warnings and any(warning.startswith(f"{COMMAND_LINE.file}: {key}: ") for key in given):
+            raise InputError(warning.removeprefix(f"{COMMAND_LINE.file}: "))
+
+
+def unknown_resources(scenario: "Scenario", baseline: "Scenario | None" = None) -> Iterator[tuple[str, str]]:
+    """Each key whose limit counts something that is not there, with the cause. The baseline's own are passed over."""
+    nodes = scenario.workload.nodes + (baseline.workload.nodes if baseline else [])
+    known, old = resource_names(nodes), dict(quotas(baseline.settings())) if baseline else {}
+    for key, quota in quotas(scenario.settings()):
+        if quota != old.get(key) and quota.amounts.keys() - known:
+            known |= resource_names((), scenario.workload.jobs)
+            yield from ((key, unknown_resource(name, known, nodes)) for name in quota.amounts if name not in known)
+
+
+def unused_queues(changed: "Scenario", baseline: "Scenario") -> Iterator[str]:
+    """A misspelt queue would be made, and its settings would then seem to have no effect."""
+    if new := changed.given.queues.keys() - baseline.given.queues:
+        used = sorted({path or job.spec.queue for job, path in zip(changed.workload.jobs, changed.routes, strict=True)})
+        for path in sorted(new):
+            if not any(within(queue, path) for queue in used):
+                yield f"no job is in a queue {path}{nearest_hint(path, used)}"
