@@ -74,7 +74,7 @@ def _is_sacct(head: Head) -> bool:
     aligned_or_bare = r"^.*\bJobID(Raw)? .*\n-+ -|\A\s*\d[^|\n]*(?=(\|[^|\n]*){3}).*\|\d{4}-\d\d-\d\dT\d\d:"
     return (
         head.has_header("jobid(raw)?", slurms, without=_DURATION)
-        or head.has_header("(alloc|req)tres", without=_DURATION)
+        or head.has_header("(alloc|req)tres|(timelimit|elapsed|cputime)raw", without=_DURATION)
         or head.has_header("jobid(raw)?", likely, "allocnodes|reqnodes|nodelist", without=f"{_DURATION}|{_SIZES}")
         or head.has(aligned_or_bare)
     )
@@ -116,7 +116,7 @@ FORMATS = {
     "alibaba": Format("alibaba", _is_alibaba),
     "sacct": Format("slurm.sacct", _is_sacct),
     "slurm-conf": Format("slurm.nodes:read_conf", _is_slurm_conf),
-    "sinfo": Format("slurm.nodes:read_sinfo", lambda head: head.has(r"^(?=.*\b(NODELIST|HOSTNAMES)\b)[^a-z\n]+$")),
+    "sinfo": Format("slurm.nodes:read_sinfo", lambda head: head.has(r"^(?=.*\b(NODELIST|HOSTNAMES)\b(?!\())[^a-z\n]+$")),
     "nodes": Format("nodes:read_table", _is_nodes),
     "csv": Format("jobs", _is_csv),
     "swf": Format("swf", lambda head: head.has(r"^[ \t]*(-?[\d.]+[ \t]+){17}-?[\d.]+[ \t]*$|^; *(Version|MaxJobs):")),

@@ -11,7 +11,7 @@ from treadle.model.errors import InputError
 from treadle.model.nodes import NodeSpec
 from treadle.model.settings.replay import ReplaySettings
 from treadle.model.workload import RecordedJob, Workload
-from treadle.traces import cluster, formats, window
+from treadle.traces import cluster, formats, site_limits, window
 from treadle.traces.intake import Intake
 from treadle.traces.moments import FIRST_DATE_MS
 from treadle.traces.source import Source, located, opened
@@ -57,7 +57,8 @@ def read_workload(
         jobs, baseline_ms = list(_starting_at(start_ms, jobs)), baseline_ms + start_ms
     if not any(job.spec.stages for job in jobs):
         raise InputError(f"no job was waiting or running between --from and --to; {arrivals}", paths[0])
-    return _workload(jobs, baseline_ms, intake)
+    workload = _workload(jobs, baseline_ms, intake)
+    return replace(workload, site_limits=site_limits.suggested(workload.jobs))
 
 
 def read_tasks(paths: Sequence[Path], nodes: str | Path | None, settings: ReplaySettings) -> Workload:

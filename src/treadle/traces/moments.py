@@ -60,6 +60,7 @@ class Calendar:
     def _written(self, text: str) -> datetime:
         from dateutil import parser
 
+        text = re.sub(r"(?<=/\d\d)-(?=\d\d:)", " ", text)  # or the time would pass for an offset
         if re.match(r"\d{4}\D", text):
             orders = ["month-first"]
         elif re.match(r"\d\d?\.\d\d?\.", text):

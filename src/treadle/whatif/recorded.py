@@ -2,15 +2,21 @@
 
 from msgspec.structs import replace
 
+from treadle.model.resources import Quota
 from treadle.model.settings import Settings
 from treadle.model.settings.capacity import CapacityQueue
 from treadle.model.settings.fair import Rule
+from treadle.model.settings.scheduler import QueueSettings
+from treadle.model.site_limits import SiteLimits
 from treadle.model.workload import Workload
 
 UNKNOWN_GROUPS = "access lists that name groups are passed over, as users' groups are unknown; give them with --groups"
+NO_SITE_LIMITS = "--site-limits changes nothing, as the recorded waits suggest no ceiling and no pause"
 
 
 def for_recorded(settings: Settings, workload: Workload) -> Settings:
+    if settings.replay.site_limits:
+        settings = _with_site_limits(settings, workload.site_limits)
     if settings.replay.remap or workload.placed:
         settings = _routed(settings, settings.replay.remap)
     if workload.placed and not settings.groups and any(job.spec.groups is None for job in workload.jobs):
@@ -29,6 +35,22 @@ def with_whole_queue_names(settings: Settings, workload: Workload) -> Workload:
         for job in workload.jobs
     ]
     return replace(workload, jobs=jobs)
+
+
+def _with_site_limits(settings: Settings, found: SiteLimits | None) -> Settings:
+    """A limit that the settings give a user by name stands."""
+    if found is None:
+        return replace(settings, warnings=(*settings.warnings, NO_SITE_LIMITS))
+    root = settings.queues.get("root", QueueSettings())
+    maxima = {each.user: Quota(amounts=each.amounts) for each in found.ceilings if each.amounts}
+    jobs = {each.user: each.running_jobs for each in found.ceilings if each.running_jobs}
+    root = replace(
+        root,
+        maximum_by_user=maxima | root.maximum_by_user,
+        max_running_jobs_by_user=jobs | root.max_running_jobs_by_user,
+    )
+    pauses = tuple(dict.fromkeys(settings.replay.pauses + found.pauses))
+    return replace(settings, queues=settings.queues | {"root": root}, replay=replace(settings.replay, pauses=pauses))
 
 
 def _routed(settings: Settings, remap: bool) -> Settings:

@@ -9,7 +9,7 @@ from treadle.traces.intake import Intake
 from treadle.traces.readers.slurm.allocations import COLUMNS, HOW, add_rows
 from treadle.traces.readers.slurm.bars import Bars
 from treadle.traces.rows import Row, Table, name_and_unit
-from treadle.traces.source import Source
+from treadle.traces.source import CUT_OFF, Source
 
 _XDMOD = (
     "JobID|JobIDRaw|Cluster|Partition|QOS|Account|Group|GID|User|UID|Submit|Eligible|Start|End|Elapsed|ExitCode|State"
@@ -56,26 +56,41 @@ def _with_bars(lines: Iterator[str]) -> Iterator[str]:
         if len(cells) < len(names) or not Bars(names).fits(cells) or not cells[names.index("submit")]:
             raise InputError(f"no header names its columns; leave out sacct's -n, or {HOW}")
         yield _XDMOD
-    if "|" in first or not re.fullmatch(r"[\w+ ]+\s*", first):
-        yield from chain([first], lines)
-        return
-    second = list(islice(lines, 1))
-    if second and re.fullmatch(r"(-+ +)+-*\s*", second[0]):
-        yield from _from_aligned(first, second[0], lines)
-    else:
-        yield from chain([first], second, lines)
+    for line in chain([first], lines):
+        if not re.fullmatch(r" *\w+\+?( +\w+\+?)+\s*", line) or not re.search(r"\b(JobID|Start|End)", line):
+            yield line
+            if len(re.findall(r"[|,;\t]", line)) > 1:
+                break
+        elif re.fullmatch(r"(-+ +)+-*\s*", dashes := next(lines, "")):
+            yield from _from_aligned(line, dashes, lines)
+        else:
+            yield from (line, dashes)
+    yield from lines
 
 
 def _from_aligned(header: str, dashes: str, lines: Iterator[str]) -> Iterator[str]:
     """sacct ends a value that is too long for its column with a plus."""
     spans = [slice(*match.span()) for match in re.finditer("-+", dashes)]
-    titles = [header[span].strip() for span in spans]
+    titles = [_whole_title(header[span]) for span in spans]
     needed = [name_and_unit(title)[0] in COLUMNS and title.lower() != "jobname" for title in titles]
     yield "|".join(titles) + "\n"
     for line in lines:
-        cells = [line[span].strip().replace("|", " ") for span in spans]
+        if not line.strip() or line in (header, dashes):
+            continue
+        in_place = "\t" not in line and not any(line[span.stop : span.stop + 1].strip() for span in spans)
+        parts = [line[span] for span in spans] if in_place else line.split("\t" if "\t" in line else None)
+        cells = [part.strip().replace("|", " ") for part in parts]
+        if len(cells) != len(titles):
+            raise InputError(f"this row is not aligned with the header; {HOW}")
+        if not line.endswith("\n") and len(line) < len(dashes.rstrip()) and in_place:
+            raise InputError(CUT_OFF)
         for title, cell, is_needed in zip(titles, cells, needed, strict=True):
             if is_needed and cell.endswith("+") and "." not in cells[0]:
                 raise InputError(f"aligned columns cut {cell!r} short; {HOW}", place=title)
-        if line != dashes:
-            yield "|".join(cells) + "\n"
+        yield "|".join(cells) + "\n"
+
+
+def _whole_title(cut: str) -> str:
+    """A title is cut to its column's width, as in TimelimitR."""
+    longer = [name for name in COLUMNS if name.startswith(cut.lower())]
+    return cut + longer[0][len(cut) :] if len(longer) == 1 else cut.strip()
