@@ -13,6 +13,7 @@ from treadle.protocol import agent
 from treadle.protocol.program import Window
 
 PATH = {"PATH": "/usr/bin:/bin"}
+OWN = ("TREADLE_DEVICES", "TREADLE_MARK", "TREADLE_WORK", "TREADLE_SET")
 
 
 @pytest.mark.parametrize("shell", ["sh", "bash"])
@@ -28,7 +29,7 @@ def test_arguments_and_variables_arrive_exactly(request, make_bench, shell):
     attempt = bench.launch(("env", "-0"), env=env)
     seen = dict(pair.split("=", 1) for pair in bench.output(attempt).split("\0")[:-1])
     assert {name: seen[name] for name in env} == env
-    assert set(seen) - {*env, "SHLVL", "_"} == {"PWD", "TREADLE_DEVICES", "TREADLE_MARK", "TREADLE_WORK"}
+    assert set(seen) - {*env, "SHLVL", "_"} == {"PWD", "OMP_NUM_THREADS", *OWN}
     assert bench.run(("printf", "[%s]", odd, "", "-n"), launch={"arguments": ("own",)})[1] == f"[{odd}][][-n][own]"
 
 

@@ -22,7 +22,8 @@ from treadle.agent.logs import trim
 from treadle.agent.meter import Meter
 from treadle.agent.process import Process
 from treadle.agent.record import Record
-from treadle.agent.verdict import verdict
+from treadle.agent.shutdown import boot_id, shutting_down
+from treadle.agent.verdict import SHUT_DOWN, too_many_processes, verdict
 from treadle.agent.visit import Visit
 from treadle.model.errors import InputError, Refused, TreadleError
 from treadle.protocol.agent import Enter, Exit, Launch, Report
@@ -32,7 +33,10 @@ from treadle.words.amounts import duration
 log = logging.getLogger("treadle.agent")
 
 LEFTOVER_GRACE_S = 2  # for what a task leaves behind
+SHUTDOWN_WARNING = -1  # unlike any number of the manager's
+SHUTDOWN_TERM_S = 10  # between SIGTERM and SIGKILL
 SLOWEST_LOOK_S = 0.2
+LONGEST_MESSAGE = 2000
 
 
 class Container:
@@ -42,6 +46,7 @@ class Container:
         self.record: Record | None = None
         self.process: Process | None = None
         self.settled = asyncio.Event()  # it has a process, or never will
+        self.over = asyncio.Event()  # `exit` is set
         self.meter = Meter()
         self.exit: Exit | None = None  # once it holds nothing any more
         self.fault = ""  # what the node did wrong, if that is why it never ran
@@ -51,6 +56,7 @@ class Container:
         self._in_image: Family | None = None
         self._visits: dict[int, Visit] = {}  # by session
         self._outcome: Exit | None = None
+        self._ruling: Exit | None = None  # the agent ended it; this is noted too, unless the disk is full
         self._ended_at = 0.0
         self._warning: int | None = None  # the number of the latest
         self._disturbed = False
@@ -59,6 +65,9 @@ class Container:
 
     def report(self) -> Report:
         exit = self.exit and msgspec.structs.replace(self.exit, ago_ms=round((time.time() - self._ended_at) * 1000))
+        if exit:  # the link must be able to carry it, whatever a path or an error has put there
+            text = exit.message[:LONGEST_MESSAGE].encode(errors="replace").decode()
+            exit = msgspec.structs.replace(exit, message=text)
         ran = None if exit else ran_ms(self.folder.lines()) if self.process else 0
         return Report(self.launch.attempt, exit, self.record.port if self.record else None, self.meter.usage, ran)
 
@@ -72,7 +81,7 @@ class Container:
             while lease.lapsed and not self.launch.program.keep_running and self._kill_at == math.inf:
                 await asyncio.sleep(SLOWEST_LOOK_S)
             if self._kill_at < math.inf:
-                self._outcome = Exit(None, "was stopped before it began")
+                self._outcome = self._ruling or Exit(None, "was stopped before it began")
             else:
                 self.folder.note("began", awake_ms())
                 self.process = self._launcher.start(record, self.folder)
@@ -91,7 +100,7 @@ class Container:
         self.process = await Process.adopt(self.folder, record.mark)
         status = self.folder.lines()
         if "released" not in status:
-            self._launcher.adopt(record)
+            self._launcher.adopt(record, self.process)
         self._warning = int(status["warned"] or 0) if "warned" in status else None
         self._disturbed = "disturbed" in status or "began" not in status
         if {"exit", "report"} & set(status):
@@ -124,8 +133,14 @@ class Container:
             gpus = [usage.get(f"{kind}={id}") for kind, id in self.launch.devices]
             processes = [*filter(None, map(census.facts, self.pids(census)))]
             self.meter.sample(processes, self._metered(), filter(None, gpus))
+            if self.record and len(processes) > self.record.max_processes > 0:  # which a cgroup would have prevented
+                self.condemn(too_many_processes(self.record))
             for process in self._processes():
                 trim(process.folder, self._launcher.settings.logs.limit_mib)
+
+    def refilter(self) -> None:
+        if self.record and self.process and self.process.running:
+            self._launcher.refilter(self.record, self.folder)
 
     def _metered(self) -> Cgroup | None:
         return None if self.record and self.record.engine and images.has_own_cgroup(self.record) else self._cgroup
@@ -157,6 +172,31 @@ class Container:
         if self.process and self.process.running and not self._disturbed:
             self._disturbed = True
             self.folder.note("disturbed")
+
+    def condemn(self, why: str) -> None:
+        """Kills it at once, as its own fault."""
+        if self.process and self.process.running and not self._ruling:
+            self._ruling = Exit(128 + signal.SIGKILL, why)
+            self.folder.note("condemned", why)
+        self.stop(0)
+
+    async def evacuate(self, grace_s: float, lease: Lease) -> None:
+        """Ends it, as the node's fault, after its warning signal and the time to act on that."""
+        if not self.settled.is_set():
+            self._ruling = SHUT_DOWN
+            self.stop(0)
+        elif lease.lapsed and not self.launch.program.keep_running:  # it is frozen, and may be running elsewhere
+            self.abandon()
+        elif self.process and self.process.running:
+            self._ruling = self._ruling or SHUT_DOWN
+            self.folder.note("shutdown")
+            if self.launch.program.warn_signal and not self._stopper:
+                await self.warn(SHUTDOWN_WARNING)
+                deadline = time.monotonic() + grace_s
+                while self.pids() and time.monotonic() < deadline:
+                    await asyncio.sleep(SLOWEST_LOOK_S)
+            self.stop(SHUTDOWN_TERM_S)
+        await self.over.wait()
 
     async def _empty(self, process: Process) -> None:
         """Asks every process to end, and kills those that outstay the grace."""
@@ -218,7 +258,7 @@ class Container:
             self.meter.close(self._metered(), process.wrapper.cpu_ms if process.wrapper else None)
         if not self._outcome:
             assert self.record and process
-            outcome = verdict(self.record, process, stopped=self._kill_at < math.inf)
+            outcome = await self._judge(self.record, process)
             self._outcome = msgspec.structs.replace(outcome, undisturbed=not self._disturbed)
             self.fault = self.folder.lines().get("fault", "") if self._outcome.mishap else ""
         self._ended_at = self._ended_at or time.time()
@@ -232,6 +272,34 @@ class Container:
             await asyncio.sleep(0.01)
         with suppress(OSError):  # one with files in it stays for a while
             os.rmdir(self.folder / "work")
-        self.exit = self._outcome
-        if process:
-            process.finish()
+        self._close(self._outcome)
+
+    async def _judge(self, record: Record, process: Process) -> Exit:
+        # With no agent to warn it, a task meets the SIGTERM that every process gets at shutdown.
+        if "terminated" in self.folder.lines() and (record.boot not in ("", boot_id()) or await shutting_down()):
+            return self._ruling or SHUT_DOWN
+        return self._ruling or verdict(record, process, stopped=self._kill_at < math.inf)
+
+    async def give_up(self, error: Exception) -> None:
+        """After a failure of the agent's own, ends it in the plainest way, so that it holds nothing for ever."""
+        self.settled.set()
+        self.fault = repr(error)
+        if record := self.record:
+            strays = Family(record.mark, None)
+            with suppress(Exception):
+                while pids := [*strays.pids(), *self._all_pids()]:
+                    send(pids, signal.SIGKILL)
+                    await asyncio.sleep(SLOWEST_LOOK_S)
+            with suppress(Exception):
+                await self._launcher.release(record)
+            with suppress(OSError):
+                if self._cgroup:
+                    self._cgroup.remove()
+        self._ended_at = self._ended_at or time.time()
+        self._close(self._outcome or Exit(None, f"was given up by its node's agent: {error!r}", mishap=True))
+
+    def _close(self, exit: Exit) -> None:
+        self.exit = exit
+        self.over.set()
+        if self.process:
+            self.process.finish()

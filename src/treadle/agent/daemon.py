@@ -3,17 +3,21 @@
 import asyncio
 import fcntl
 import os
+import socket
 from collections.abc import Iterator
-from contextlib import AsyncExitStack, closing, contextmanager
+from contextlib import AsyncExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from treadle.agent import machine
 from treadle.agent.extension import Extension
+from treadle.agent.health import Health
 from treadle.agent.isolation.choice import choose
 from treadle.agent.limits import raise_limits
 from treadle.agent.link import Link
 from treadle.agent.node import Node
-from treadle.model.errors import Refused
+from treadle.agent.shutdown import shutting_down
+from treadle.devices.inventory import Inventory
+from treadle.model.errors import InputError, Refused
 from treadle.model.settings import Settings
 from treadle.protocol.address import ManagerAddress
 
@@ -25,7 +29,7 @@ def node_name(settings: Settings) -> str:
 async def run_agent(
     settings: Settings, home: Path, address: ManagerAddress, extension: Extension | None = None
 ) -> None:
-    """Runs until it is cancelled. Its tasks go on."""
+    """Runs until it is cancelled. Its tasks go on, unless the machine is shutting down."""
     home, link = home / "node", Link(address)
     raise_limits()
     async with AsyncExitStack() as stack:
@@ -37,7 +41,35 @@ async def run_agent(
             from treadle.agent.door import open_door
 
             await stack.enter_async_context(open_door(home.parent, address, link))
-        await asyncio.gather(link.keep(node), node.watch())
+        _tell_systemd(b"READY=1")
+        work = asyncio.gather(link.keep(node), node.watch())
+        try:
+            await asyncio.shield(work)
+        except asyncio.CancelledError:
+            if node.is_busy and await shutting_down():
+                await node.evacuate()
+            raise
+        finally:
+            work.cancel()
+            await asyncio.wait([work])
+            work.exception()  # which has been raised already, or is the cancellation
+
+
+def check_reload(old: Settings, new: Settings, home: Path) -> None:
+    """Raises TreadleError where an agent could not go on under the new settings."""
+    if node_name(new) != node_name(old):
+        raise InputError(f"this machine has joined as {node_name(old)}; a reload cannot rename it", place="node.name")
+    Health(new.node.health, lambda message: None)
+    machine.Machine(new.node, Inventory(new.node.devices), lambda: None)
+    if new.node.isolation != old.node.isolation:
+        choose(new.node.isolation, home / "probe").close()
+
+
+def _tell_systemd(news: bytes) -> None:
+    """As sd_notify(3)."""
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as wire, suppress(OSError):
+            wire.sendto(news, f"\0{address[1:]}" if address.startswith("@") else address)
 
 
 @contextmanager

@@ -17,7 +17,10 @@ LARGEST_LINES_BYTES = 64 * 2**10
 
 
 class Folder:
-    """Paths are plain strings: pathlib would be a tenth of the cost of a launch."""
+    """Paths are plain strings: pathlib would be a tenth of the cost of a launch.
+
+    A task under the agent's own account can put a named pipe in a file's place, so no `open` here waits.
+    """
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -29,7 +32,8 @@ class Folder:
         os.mkdir(self.path, 0o711)
 
     def create(self, name: str, *, locked: bool = False) -> int:
-        descriptor = os.open(self / name, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        descriptor = os.open(self / name, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK, 0o600)
+        os.set_blocking(descriptor, True)
         if locked:
             fcntl.flock(descriptor, fcntl.LOCK_EX)
         return descriptor
@@ -44,7 +48,7 @@ class Folder:
 
     def lines(self, name: str = "status") -> dict[str, str]:
         try:
-            descriptor = os.open(self / name, os.O_RDONLY)
+            descriptor = os.open(self / name, os.O_RDONLY | os.O_NONBLOCK)
         except FileNotFoundError:
             return {}
         try:
@@ -55,7 +59,7 @@ class Folder:
 
     def locked(self, name: str = "status") -> bool:
         try:
-            with open(self / name, "rb", buffering=0) as file:
+            with open(os.open(self / name, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as file:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
             return True

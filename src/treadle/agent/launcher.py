@@ -4,34 +4,45 @@ import asyncio
 import logging
 import os
 import secrets
+import zlib
 from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
+from urllib.parse import quote
 
 from msgspec.structs import replace
 
 from treadle.agent.accounts import Account, Accounts
 from treadle.agent.extension import Extension
 from treadle.agent.folder import Folder
-from treadle.agent.isolation import bubblewrap, images
+from treadle.agent.isolation import bubblewrap, images, ipc
 from treadle.agent.isolation.cgroups import Cgroup
 from treadle.agent.isolation.choice import Isolation
+from treadle.agent.isolation.cpus import Cpus
 from treadle.agent.isolation.family import MARK
 from treadle.agent.isolation.volumes import Volumes
+from treadle.agent.limits import usual_max_processes
 from treadle.agent.ports import Ports
 from treadle.agent.process import Command, Process
 from treadle.agent.record import Record, folder_name
+from treadle.agent.removal import remove_tree
+from treadle.agent.shutdown import boot_id
 from treadle.agent.start_script import interpreter, start_script
-from treadle.devices.files import DeviceFile, device_file
+from treadle.devices.files import DeviceFile, device_file, device_root
 from treadle.devices.inventory import Inventory
 from treadle.model.devices import Device
 from treadle.model.errors import Refused, TreadleError
+from treadle.model.resources import MILLI
 from treadle.model.runtime import RuntimeSpec
 from treadle.model.settings.node import NodeSettings
 from treadle.protocol.agent import Enter, Launch
-from treadle.protocol.program import Window
+from treadle.protocol.program import Window, provenance
 
 log = logging.getLogger("treadle.agent")
 
+GANG = "TREADLE_NODES"  # only a gang's tasks are launched with this
+# MKL, OpenBLAS, BLIS, NumExpr and PyTorch all obey this. Their own variables would override a script that sets it.
+THREADS = "OMP_NUM_THREADS"
 MOST_PIPED_TASKS = 100  # a job with more writes straight to its logs, which nearly halves the cost of a launch
 
 
@@ -54,6 +65,13 @@ class Launcher:
         self._isolation = isolation
         self._held: dict[str, Record] = {}  # by mark
         self._ports = Ports(settings.first_port, settings.last_port)
+        self._processes: dict[str, Process] = {}  # by mark
+        self._max_processes = settings.max_processes or usual_max_processes()
+        self._shm_folders = home / "shm"
+        self._private_shm = settings.private_shm and not home.is_relative_to(ipc.SHM) and ipc.is_possible()
+        self._cpus = Cpus(os.sched_getaffinity(0), device_root())
+        oversold = settings.resources.cpu_milli > len(self._cpus.allowed) * MILLI
+        self._pins = settings.limit_cpu and "cpuset" in isolation.controllers and not oversold
 
     async def prepare(self, launch: Launch) -> Record:
         """Takes what it needs, which `release` gives back. If this raises, it has taken nothing."""
@@ -76,8 +94,10 @@ class Launcher:
             env = {**spec.env, "TREADLE_DEVICES": ",".join(device.name for device in _devices(launch.devices))}
             port = self._ports.find({each.port for each in self._held.values()}) if launch.port_variables else None
             env |= dict.fromkeys(launch.port_variables, str(port))
-            cgroups = self._isolation.cgroups(mark, filtered=bool(self.inventory.files or spec.devices))
-            self._held[mark] = record = replace(record, env=env, port=port, cgroups=cgroups)
+            cpus = self._choose_cpus(launch)
+            record = replace(record, env=env, port=port, cpus=cpus, max_processes=self._max_processes, boot=boot_id())
+            record = replace(record, cgroups=self._isolation.cgroups(mark, pinned=bool(cpus)))
+            self._held[mark] = record = self._with_own_shm(record)
             if launch.program.image:
                 return await images.prepare(record, self.settings.images)
             return replace(record, confinement=self._confinement(spec, account))
@@ -88,7 +108,17 @@ class Launcher:
     def start(self, record: Record, folder: Folder) -> Process:
         launch, program = record.launch, record.launch.program
         if record.cgroups:
-            Cgroup(record.cgroups).create(launch.size, self._denied(record.spec), limit_cpu=self.settings.limit_cpu)
+            Cgroup(record.cgroups).create(
+                launch.size,
+                denied := self._denied(record.spec),
+                limit_cpu=self.settings.limit_cpu,
+                cpus=record.cpus,
+                max_processes=record.max_processes,
+            )
+            if denied:
+                folder.note("filter", _digest(denied))
+        if record.shm:
+            ipc.mount_for_images(record.shm)
         os.mkdir(folder / "work", 0o700)
         record.account.give(folder / "work")
         argv = [*program.argv, *launch.arguments]
@@ -110,7 +140,8 @@ class Launcher:
             window=(program.window or Window()) if program.stdin == "terminal" else None,
             piped=not launch.stdout and int(launch.env.get("TREADLE_TASKS", 1)) <= MOST_PIPED_TASKS,
         )
-        return Process.start(folder, record.mark, command)
+        process = self._processes[record.mark] = self._start(record, folder, record.mark, command)
+        return process
 
     def enter(self, record: Record, folder: Folder, call: Enter) -> Process:
         mark, own = f"{record.mark}-{call.session}", Folder(folder / str(call.session))
@@ -118,14 +149,28 @@ class Launcher:
         way_in = images.enter_command(record, mark, terminal=bool(call.window)) if record.engine else []
         script = self._script(record, folder, [*way_in, *call.argv], self._env(record, folder, mark))
         command = Command(script, record.account, _entrances(record), record.confinement, (), True, call.window)
-        return Process.start(own, mark, command)
+        return self._start(record, own, mark, command)
 
-    def adopt(self, record: Record) -> None:
-        self._held[record.mark] = record
+    def refilter(self, record: Record, folder: Folder) -> None:
+        """Denies a running task the devices that have been found since it started."""
+        denied = self._denied(record.spec)
+        if record.cgroups and denied and folder.lines().get("filter") != _digest(denied):
+            try:
+                Cgroup(record.cgroups).deny(denied)
+                folder.note("filter", _digest(denied))
+            except OSError as error:
+                log.warning("job %s could not be denied new devices: %s", record.launch.attempt.job, error)
+
+    def adopt(self, record: Record, process: Process) -> None:
+        self._held[record.mark], self._processes[record.mark] = record, process
         self.inventory.adopt(folder_name(record.launch.attempt), _devices(record.launch.devices))
 
     async def release(self, record: Record) -> None:
         self._held.pop(record.mark, None)
+        self._processes.pop(record.mark, None)
+        if record.shm and all(other.shm != record.shm for other in self._held.values()):
+            ipc.unmount_for_images(record.shm)
+            remove_tree(record.shm)
         doomed = {volume.name for volume in record.spec.volumes if volume.operation == "delete"}
         for other in self._held.values() if doomed else ():
             if other.account == record.account:
@@ -138,11 +183,43 @@ class Launcher:
         for problem in problems:
             log.warning("%s", problem)
 
+    def _choose_cpus(self, launch: Launch) -> tuple[int, ...]:
+        """A task with a fraction of a CPU has only its quota."""
+        count, fraction = divmod(launch.size.cpu_milli, MILLI)
+        if not self._pins or fraction:
+            return ()
+        taken = {cpu for record in self._held.values() for cpu in record.cpus}
+        return self._cpus.choose(count, (), taken)
+
+    def _with_own_shm(self, record: Record) -> Record:
+        """A gang's tasks on one node share theirs, as NCCL and MPI need."""
+        if not self._private_shm:
+            return record
+        launch = record.launch
+        group = f"job-{quote(launch.attempt.job, safe='')}" if GANG in launch.env else record.mark
+        return (
+            replace(record, shm=str(self._shm_folders / group)) if launch.program.image else replace(record, ipc=group)
+        )
+
+    def _start(self, record: Record, folder: Folder, mark: str, command: Command) -> Process:
+        if not record.ipc:
+            return Process.start(folder, mark, command)
+        group = (
+            [record.mark] if record.ipc == record.mark else [m for m, r in self._held.items() if r.ipc == record.ipc]
+        )
+        peers = filter(None, map(self._processes.get, group))
+        wrappers = [peer.wrapper.pid for peer in peers if peer.wrapper and peer.running]
+        return Process.start(folder, mark, command, partial(ipc.apart, beside=wrappers))
+
     def _env(self, record: Record, folder: Folder, mark: str) -> dict[str, str]:
-        env = {**record.launch.program.env, **record.launch.env}
-        for name in self.inventory.variables:
-            env.pop(name, None)
-        return env | record.env | {MARK: mark, "TREADLE_WORK": folder / "work"}
+        launch, dropped = record.launch, self.inventory.variables
+        env, own = (
+            {name: each[name] for name in each if name not in dropped} for each in (launch.program.env, launch.env)
+        )
+        if self.settings.limit_cpu and launch.size.cpu_milli and THREADS not in env | own:
+            own[THREADS] = str(max(1, launch.size.cpu_milli // MILLI))
+        own |= record.env | {MARK: mark, "TREADLE_WORK": folder / "work"}
+        return env | own | provenance(own)
 
     def _script(self, record: Record, folder: Folder, argv: Sequence[str], env: dict[str, str], *outputs: str) -> bytes:
         program = record.launch.program
@@ -169,6 +246,10 @@ class Launcher:
 
 def _devices(names: Iterable[tuple[str, str]]) -> list[Device]:
     return [Device(kind, id) for kind, id in names]
+
+
+def _digest(denied: dict[DeviceFile, str]) -> str:
+    return f"{zlib.crc32(repr(sorted(denied.items())).encode()):x}"
 
 
 def _entrances(record: Record) -> list[str]:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from treadle.agent.attributes import Reporter
-from treadle.agent.isolation.cgroups import outer_limits
+from treadle.config.cgroups import outer_limits
 from treadle.devices.inventory import Inventory, Scan
 from treadle.model.errors import InputError
 from treadle.model.nodes import NodeSpec

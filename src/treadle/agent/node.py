@@ -4,7 +4,7 @@ import asyncio
 import logging
 import termios
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,7 +12,8 @@ import msgspec
 
 from treadle.agent import logs
 from treadle.agent.archive import Archive
-from treadle.agent.container import Container
+from treadle.agent.container import SHUTDOWN_TERM_S, Container
+from treadle.agent.disk import DiskGuard
 from treadle.agent.extension import Extension
 from treadle.agent.folder import Folder
 from treadle.agent.health import Health
@@ -25,6 +26,7 @@ from treadle.agent.machine import Machine, node_name
 from treadle.agent.process import Process
 from treadle.agent.record import Record, folder_name
 from treadle.agent.removal import remove_tree
+from treadle.agent.verdict import SHUT_DOWN
 from treadle.devices.inventory import Inventory
 from treadle.model.errors import Refused, TreadleError
 from treadle.model.settings.node import NodeSettings
@@ -35,6 +37,8 @@ from treadle.protocol.program import Usage
 log = logging.getLogger("treadle.agent")
 
 FIRST_SAMPLE_S = 0.25
+FAULT_PAUSE_S = 5
+LAST_WORD_S = 5  # at shutdown, for the manager to note the ends
 
 
 class Allegiance(msgspec.Struct, frozen=True):
@@ -75,7 +79,9 @@ class Node:
         self._live: set[Container] = set()
         self._busy = asyncio.Event()
         self._told: dict[Container, Usage] = {}
+        self._disk = DiskGuard(home, settings.reserved_disk_mib, lambda: self._live)
         self._drained = False
+        self._leaving = False
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def begin(self) -> None:
@@ -84,18 +90,31 @@ class Node:
         for path in self._folders.iterdir():
             if record := Record.load(Folder(str(path))):
                 container = self._add(record.launch)
-                await container.adopt(record)
+                await _shielding(container, container.adopt(record))
+                container.refilter()
                 self._spawn(self._see_out(container))
             else:
                 await asyncio.to_thread(remove_tree, path)
 
     async def watch(self) -> None:
-        await asyncio.gather(
-            self._machine.watch(),
-            self._health.watch(),
-            self._archive.sweep(),
-            self._sample(),
-        )
+        duties = (self._machine.watch, self._health.watch, self._archive.sweep, self._sample, self._guard_disk)
+        await asyncio.gather(*map(_persistently, duties))
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._live)
+
+    async def evacuate(self) -> None:
+        """The machine is shutting down. Its tasks are warned and stopped, and the manager starts them elsewhere."""
+        self._leaving = True
+        self._send(agent.Leaving())
+        grace_s = self._settings.shutdown_grace_ms / 1000
+        with suppress(TimeoutError):  # a process cannot be killed, or no manager listens
+            async with asyncio.timeout(grace_s + 2 * SHUTDOWN_TERM_S):
+                await asyncio.gather(*(container.evacuate(grace_s, self._lease) for container in self._live), return_exceptions=True)
+            async with asyncio.timeout(LAST_WORD_S):
+                while self.containers:
+                    await asyncio.sleep(0.05)
 
     def close(self) -> None:
         """Its tasks go on."""
@@ -122,6 +141,8 @@ class Node:
         )
 
     def _describe(self) -> None:
+        for container in self._live:
+            container.refilter()
         self._send(agent.NodeChanged(self._machine.spec(), self._machine.problems()))
 
     def welcomed(self, welcome: agent.Welcome) -> None:
@@ -136,6 +157,8 @@ class Node:
             self.containers[attempt].abandon()
         self._drain(welcome.drained)
         self._health.repeat()
+        if self._leaving:
+            self._send(agent.Leaving())
 
     def renew(self, until_ms: int) -> None:
         self._lease.renew(until_ms)
@@ -145,6 +168,12 @@ class Node:
         return [container.report() for container, usage in self._told.items() if usage != told.get(container)]
 
     async def obey(self, message: FromManager, reply: Callable[[Message], None]) -> None:
+        try:
+            await self._obey(message, reply)
+        except Exception:  # which must not cost the other tasks their link
+            log.exception("%s was mishandled", type(message).__name__)
+
+    async def _obey(self, message: FromManager, reply: Callable[[Message], None]) -> None:
         if isinstance(message, agent.Drained):
             return self._drain(message.drained)
         if isinstance(message, agent.Look):
@@ -155,6 +184,8 @@ class Node:
         assert not isinstance(message, agent.Welcome | agent.Rejected | agent.Pong)
         container = self.containers.get(message.attempt)
         match message:
+            case Launch() if not container and self._leaving:
+                reply(agent.Report(message.attempt, SHUT_DOWN))
             case Launch() if not container and message.epoch >= self._allegiance.epoch:
                 self._spawn(self._run(self._add(message)))
             case agent.Noted() if container and container not in self._live:
@@ -190,7 +221,8 @@ class Node:
         self._health.launched(container.fault)
 
     async def _see_out(self, container: Container) -> None:
-        await container.finish()
+        if not container.exit:
+            await _shielding(container, container.finish())
         self._live.remove(container)
         self._send(container.report())
         if not self._live:
@@ -204,9 +236,16 @@ class Node:
             while self._live:
                 began, census = time.monotonic(), Census()
                 for container in list(self._live):
-                    container.sample(census)
+                    try:
+                        container.sample(census)
+                    except Exception:
+                        log.exception("job %s could not be measured", container.launch.attempt.job)
                     await asyncio.sleep(0)
                 await asyncio.sleep(max(self._settings.sample_interval_ms / 1000, time.monotonic() - began))
+
+    async def _guard_disk(self) -> None:
+        while await self._busy.wait():
+            await self._disk.watch()
 
     def _drain(self, drained: bool) -> None:
         if self._drained and not drained:
@@ -222,7 +261,10 @@ class Node:
         try:
             reply(await self._serve(call, container) or agent.Done(call.call))
         except (TreadleError, OSError, termios.error) as error:
-            reply(agent.Done(call.call, str(error)))
+            reply(agent.Done(call.call, str(error).encode(errors="replace").decode()))
+        except Exception as error:
+            log.exception("%s was mishandled", type(call).__name__)
+            reply(agent.Done(call.call, f"the node's agent failed: {error!r}"))
 
     async def _serve(self, call: agent.Call, container: Container | None) -> agent.Output | None:
         if container:
@@ -250,3 +292,21 @@ class Node:
 
         self._tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(done)
+
+
+async def _shielding(container: Container, step: Awaitable[None]) -> None:
+    """A failure in the handling of one container ends that container, and nothing else."""
+    try:
+        await step
+    except Exception as error:
+        log.exception("job %s was mishandled", container.launch.attempt.job)
+        await container.give_up(error)
+
+
+async def _persistently(duty: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        try:
+            return await duty()
+        except Exception:
+            log.exception("%s failed, and begins again", duty.__qualname__)
+            await asyncio.sleep(FAULT_PAUSE_S)

@@ -1,10 +1,12 @@
 """One wrapped process, with its input and output. Nothing here depends on the agent's staying alive."""
 
 import asyncio
+import operator
 import os
 import signal
 import termios
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -16,11 +18,13 @@ from treadle.agent.folder import Folder
 from treadle.agent.inlet import Inlet
 from treadle.agent.isolation.family import Family, send
 from treadle.agent.kernel import memory_file
+from treadle.model.errors import TreadleError
 from treadle.protocol.agent import Write
 from treadle.protocol.program import Window
 
 STREAMS = ("stdout", "stderr")
 FLUSH_S = 2
+ADOPTION_S = 10
 LONGEST_FAILURE = 1000
 _WRAPPER = str(Path(__file__).with_name("wrapper.sh"))
 # It reads on when the disk is full, and so spares the task. So does tee, but uutils 0.8's exits after a short read.
@@ -49,7 +53,10 @@ class Process:
         self._inlet = Inlet(folder)
 
     @classmethod
-    def start(cls, folder: Folder, mark: str, command: Command) -> "Process":
+    def start(
+        cls, folder: Folder, mark: str, command: Command, within: Callable[[Callable[[], int]], int] = operator.call
+    ) -> "Process":
+        """`within` makes the call that starts the wrapper, and so chooses its namespaces."""
         with ExitStack() as stack:
 
             def held(descriptor: int) -> int:
@@ -91,7 +98,7 @@ class Process:
                         files[number] = log = held(folder.create(stream))
                         command.account.give(log)
             argv = ["/bin/sh", _WRAPPER, *command.cgroup_files, "--", *command.confinement, *command.account.become()]
-            wrapper = Watched(spawn(argv, files))
+            wrapper = Watched(within(lambda: spawn(argv, files)))
         process = cls(folder, wrapper, Family(mark, wrapper.pid, newborn=True))
         process._relays = relays
         process._inlet.is_open = 0 in files
@@ -99,8 +106,10 @@ class Process:
 
     @classmethod
     async def adopt(cls, folder: Folder, mark: str) -> "Process":
-        wrapper = None
+        wrapper, deadline = None, time.monotonic() + ADOPTION_S
         while folder.locked() and not wrapper:
+            if time.monotonic() > deadline:
+                raise TreadleError("its status does not name its wrapper")
             with suppress(KeyError, ProcessLookupError):  # it has only just begun, or only just ended
                 found = Watched(int(folder.lines()["pid"]))
                 wrapper = found if folder.locked() else None
@@ -124,8 +133,8 @@ class Process:
     def exit_code(self) -> int | None:
         if self.wrapper and self.wrapper.code is not None:
             return self.wrapper.code
-        code = self.folder.lines().get("exit")
-        return None if code is None else int(code)
+        code = self.folder.lines().get("exit", "")
+        return int(code) if code.isdecimal() and len(code) <= 3 else None
 
     def failure(self) -> str:
         """What kept the start script from reaching the command."""

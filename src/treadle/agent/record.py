@@ -1,6 +1,6 @@
 """What an agent writes down about a container before it starts one."""
 
-from pathlib import Path
+import os
 from urllib.parse import quote
 
 import msgspec
@@ -26,6 +26,11 @@ class Record(Struct, frozen=True):
     confinement: tuple[str, ...] = ()
     engine: tuple[str, ...] = ()  # the command that runs its image
     warning: str = ""  # for the submitter
+    cpus: tuple[int, ...] = ()  # its own; with none it may use any of the agent's
+    max_processes: int = 0  # with their threads
+    ipc: str = ""  # tasks with the same value share one /dev/shm and IPC namespace; empty is the host's
+    shm: str = ""  # for a task in an image, the folder that is its /dev/shm; empty is the host's
+    boot: str = ""  # the machine's boot id
     version: int = VERSION
 
     def save(self, folder: Folder) -> None:
@@ -35,12 +40,17 @@ class Record(Struct, frozen=True):
     def load(cls, folder: Folder) -> "Record | None":
         """None where an agent was cut off before it had started anything."""
         try:
-            fields = msgspec.json.decode(Path(folder / "launch").read_bytes())
-        except (FileNotFoundError, msgspec.DecodeError):
+            with open(os.open(folder / "launch", os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+                data = file.read() or b""
+            if msgspec.json.decode(data, type=_Versioned).version > VERSION:
+                raise InputError("a later version of Treadle started this task; let that version end it", folder.path)
+            return msgspec.json.decode(data, type=cls)
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError, msgspec.DecodeError):
             return None
-        if fields["version"] > VERSION:
-            raise InputError("a later version of Treadle started this task; let that version end it", folder.path)
-        return msgspec.convert(fields, cls)
+
+
+class _Versioned(Struct):
+    version: int
 
 
 def folder_name(attempt: Attempt) -> str:

@@ -11,6 +11,8 @@ from treadle.protocol.agent import Exit
 from treadle.words.amounts import memory
 
 AFTER_THAW_MS = 60_000  # its timeouts have all run out meanwhile, and its peers may be gone
+SHUT_DOWN = Exit(None, "was stopped when its node shut down", mishap=True)
+_KILLED = 128 + signal.SIGKILL
 _MORE_MEMORY = "ask for more with --memory"
 
 
@@ -18,17 +20,24 @@ def verdict(record: Record, process: Process, *, stopped: bool) -> Exit:
     status, code = process.folder.lines(), process.exit_code()
     if "lapsed" in status:  # whatever the code: a shell may see its child die, and exit before its own turn
         return Exit(None, "was killed after its node's lease ran out", mishap=True)
+    if "shutdown" in status:  # whatever the code: a program may save its state and exit with 0
+        return SHUT_DOWN
+    if "condemned" in status:
+        return Exit(_KILLED, status["condemned"])
     if "fault" in status:
         return Exit(None, f"could not start: {status['fault']}", mishap=True)
     if code is None:
         return Exit(None, "was lost; its node may have restarted", mishap=True)
+    if code == 0 and (want := _want_of_memory(record)):  # the kernel killed a child, and its shell went on
+        return Exit(_KILLED, want)
     if code == 0:
         return Exit(0, "wrote output that its node could not store" if process.lost_output else "")
     if failure := process.failure():
         return Exit(code, f"could not start: {failure}", unstarted=True)
     if "thawed" in status and awake_ms() - int(status["thawed"]) < AFTER_THAW_MS and not stopped:
         return Exit(code, f"exited with code {code} just after it was thawed", mishap=True)
-    return Exit(code, _want_of_memory(record) or (_in_image(record, code) if record.engine and not stopped else ""))
+    want = _want_of_memory(record) or _want_of_processes(record)
+    return Exit(code, want or (_in_image(record, code) if record.engine and not stopped else ""))
 
 
 def _want_of_memory(record: Record) -> str:
@@ -40,8 +49,16 @@ def _want_of_memory(record: Record) -> str:
     return f"ran out of memory at {memory(peak_mib)}, with {memory(granted_mib)} granted; {advice}"
 
 
+def _want_of_processes(record: Record) -> str:
+    return too_many_processes(record) if record.cgroups and Cgroup(record.cgroups).ran_out_of_processes() else ""
+
+
+def too_many_processes(record: Record) -> str:
+    return f"reached the limit of {record.max_processes:,} processes and threads (node.max_processes)"
+
+
 def _in_image(record: Record, code: int) -> str:
-    if code == 128 + signal.SIGKILL and images.has_own_cgroup(record):  # which has gone, with its figures
+    if code == _KILLED and images.has_own_cgroup(record):  # which has gone, with its figures
         granted = memory(record.launch.size.memory_mib)
         return f"was killed, most likely for outgrowing the {granted} granted; {_MORE_MEMORY}"
     if code == images.ENGINE_FAILED:

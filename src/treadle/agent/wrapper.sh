@@ -5,7 +5,8 @@
 # Descriptors: 3 the start script, 4 its notes, 6 hangs up its input, 7 claims its devices, 9 the locked status file.
 # The wrapper keeps the agent's rights, so it stays out of the task's cgroup and reads nothing that the job supplied.
 
-trap : HUP INT QUIT TERM USR1 USR2 ALRM PIPE
+trap : HUP INT QUIT USR1 USR2 ALRM PIPE
+trap 'echo terminated >&9' TERM  # as every process is when the machine shuts down
 echo "pid $$" >&9
 exec 8>&2 2>/dev/null
 (

@@ -48,6 +48,7 @@ COMMANDS = {
     "Set up a cluster": {
         "manager": ("daemons", "Run the cluster's manager"),
         "agent": ("daemons", "Run this machine's agent"),
+        "install": ("install", "Have systemd run the manager or the agent, at every boot"),
         "tokens": ("access", "Make, list and revoke tokens for users and nodes"),
         "login": ("access", "Use a cluster from another machine"),
         "yarn": ("yarn", "Serve YARN's own clients: Spark, MapReduce, the yarn command, REST"),

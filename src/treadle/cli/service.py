@@ -7,14 +7,17 @@ import json
 import logging
 import os
 import signal
+import sys
 import time
-from collections.abc import Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from importlib import import_module
 from pathlib import Path
 
-from treadle.model.errors import Refused
+from treadle.model.errors import Refused, TreadleError
+
+log = logging.getLogger("treadle")
 
 LOCK_PATIENCE_S = 5  # for a predecessor that is on its way out
 
@@ -60,6 +63,27 @@ def _import_aiohttp() -> None:
     os.environ["SSL_CERT_FILE"] = os.devnull
     import_module("aiohttp")
     os.environ.pop("SSL_CERT_FILE") if own is None else os.environ.update(SSL_CERT_FILE=own)
+
+
+async def reloading(work: Coroutine[object, object, object], check: Callable[[], object]) -> None:
+    """At SIGHUP, the process takes up its work afresh under its settings as they are now, unless `check` refuses them.
+
+    It keeps its id and its children. Only a daemon that keeps all its state on disk can reload like this.
+    """
+
+    def reload() -> None:
+        try:
+            check()
+        except (TreadleError, OSError) as error:
+            log.error("the settings stay as they were: %s", error)
+        else:
+            log.info("reloading the settings")
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])  # another must wait for its handler
+            os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
+
+    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reload)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
+    await work
 
 
 def serve(work: Coroutine[object, object, object], handler: logging.Handler | None = None) -> None:

@@ -10,6 +10,8 @@ from collections.abc import Mapping
 from treadle.agent.kernel import checked, libc
 from treadle.devices.files import DeviceFile
 
+EVERY_MINOR = -1
+
 _SYSTEM_CALL = {"x86_64": 321, "aarch64": 280, "riscv64": 280, "ppc64le": 361}
 _LOAD, _ATTACH = 5, 8
 _DEVICE_PROGRAM, _DEVICE_HOOK, _ALLOW_OTHER_FILTERS = 15, 6, 2
@@ -45,9 +47,11 @@ def _program(denied: Mapping[DeviceFile, str]) -> bytes:
         _step(_COPY, _TYPE, _HOW),
         _step(_AND, _TYPE, value=0xFFFF),
     ]
-    for file, letters in denied.items():
+    for file, letters in sorted(
+        denied.items(), key=lambda rule: rule[0].minor == EVERY_MINOR
+    ):  # the first match counts
         steps += [
-            _step(_SKIP_UNLESS, _MINOR, offset=7, value=file.minor),
+            *([] if file.minor == EVERY_MINOR else [_step(_SKIP_UNLESS, _MINOR, offset=7, value=file.minor)]),
             _step(_SKIP_UNLESS, _MAJOR, offset=6, value=file.major),
             _step(_SKIP_UNLESS, _TYPE, offset=5, value=_TYPES[file.type]),
             _step(_AND, _HOW, value=sum(_ACCESS[letter] for letter in letters) << 16),

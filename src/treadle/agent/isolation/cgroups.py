@@ -1,18 +1,19 @@
-"""Control groups, v1 and v2: they hold a task's processes, limit its memory and CPU, and filter its devices."""
+"""Control groups, v1 and v2: they hold and count a task's processes, limit its memory and CPU, and filter devices."""
 
 import errno
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
-from pathlib import Path
 
-from treadle.agent.isolation.bpf import attach_filter
+from treadle.agent.isolation.bpf import EVERY_MINOR, attach_filter
+from treadle.agent.isolation.cpus import cpu_list
+from treadle.config.cgroups import UNIFIED, own_folders
 from treadle.devices.files import DeviceFile
 from treadle.model.resources import MILLI, Resources
 
-UNIFIED = ""  # v2's one hierarchy, where v1 has one for each controller
-_V1_CONTROLLERS = ("memory", "cpu", "cpuacct", "devices")
+_V1_CONTROLLERS = ("memory", "cpu", "cpuacct", "devices", "cpuset", "pids")
 _PERIOD_US = 100_000
+_V1_MINORS = range(256)  # v1 cannot deny a whole major and then allow a part of it
 
 
 class Cgroup:
@@ -23,7 +24,15 @@ class Cgroup:
         self._v2 = UNIFIED in folders
         self._main = folders[UNIFIED if self._v2 else "memory"]
 
-    def create(self, size: Resources, denied: Mapping[DeviceFile, str], *, limit_cpu: bool) -> None:
+    def create(
+        self,
+        size: Resources,
+        denied: Mapping[DeviceFile, str],
+        *,
+        limit_cpu: bool,
+        cpus: Collection[int] = (),
+        max_processes: int = 0,
+    ) -> None:
         for folder in set(self._folders.values()):
             os.mkdir(folder)
         memory = size.memory_mib << 20
@@ -35,21 +44,35 @@ class Cgroup:
         else:
             limits = {"memory.limit_in_bytes": memory or -1, "memory.memsw.limit_in_bytes": memory or -1}
             limits |= {"cpu.cfs_quota_us": quota_us} if quota_us else {"cpu.shares": max(size.cpu_milli, 2)}
+        limits["pids.max"] = max_processes or "max"
+        if "cpuset" in self._folders:  # which v1 makes empty
+            parent = os.path.dirname(self._folders["cpuset"])
+            limits |= {name: read(f"{parent}/{name}") for name in ("cpuset.mems", "cpuset.cpus")}
+        if cpus:
+            limits["cpuset.cpus"] = cpu_list(cpus)
         for name, value in limits.items():
             with suppress(FileNotFoundError):
                 self._limit(name, value)
+        self.deny(denied)
+
+    def deny(self, denied: Mapping[DeviceFile, str]) -> None:
+        """Adds to what is denied. A file's own letters, even none, count over those of its whole major."""
         if denied and self._v2:
             attach_filter(self._main, denied)
         elif denied:
-            for file, letters in denied.items():
-                _write(self._path("devices.deny"), f"{file.type[0]} {file.major}:{file.minor} {letters}")
+            wholes = [(file, letters) for file, letters in denied.items() if file.minor == EVERY_MINOR]
+            spread = {file._replace(minor=minor): letters for file, letters in wholes for minor in _V1_MINORS}
+            with open(os.open(self._path("devices.deny"), os.O_WRONLY), "wb", buffering=0) as rules:
+                for file, letters in {**spread, **denied}.items():
+                    if letters and file.minor != EVERY_MINOR:
+                        rules.write(f"{file.type[0]} {file.major}:{file.minor} {letters}".encode())
 
     def entrances(self) -> list[str]:
         """A process joins by writing 0 to each. In v1, `tasks` spares it a lock that all forks on the machine share."""
         return [f"{folder}/{'cgroup.procs' if self._v2 else 'tasks'}" for folder in set(self._folders.values())]
 
     def pids(self) -> list[int]:
-        return [int(pid) for folder in _tree(self._main) for pid in _read(f"{folder}/cgroup.procs").split()]
+        return [int(pid) for folder in _tree(self._main) for pid in read(f"{folder}/cgroup.procs").split()]
 
     def freeze(self, frozen: bool) -> bool:
         """False where there is no freezer: in v1, whose own cannot kill what it holds, and before Linux 5.2."""
@@ -61,7 +84,7 @@ class Cgroup:
 
     def peak_memory_mib(self) -> int | None:
         """With the file cache that it was charged for."""
-        peak = _read(self._path("memory.peak" if self._v2 else "memory.max_usage_in_bytes"))
+        peak = read(self._path("memory.peak" if self._v2 else "memory.max_usage_in_bytes"))
         return -(-int(peak) >> 20) if peak else None
 
     def peak_without_cache_mib(self) -> int | None:
@@ -73,11 +96,14 @@ class Cgroup:
     def cpu_ms(self) -> int | None:
         if self._v2:
             return self._counter("cpu.stat", "usage_usec") // 1000
-        used_ns = _read(self._path("cpuacct.usage"))
+        used_ns = read(self._path("cpuacct.usage"))
         return int(used_ns) // 10**6 if used_ns else None
 
     def ran_out_of_memory(self) -> bool:
         return self._counter("memory.events" if self._v2 else "memory.oom_control", "oom_kill") > 0
+
+    def ran_out_of_processes(self) -> bool:
+        return self._counter("pids.events", "max") > 0
 
     def remove(self) -> bool:
         """False while a process is still on its way out."""
@@ -94,7 +120,7 @@ class Cgroup:
 
     def _limit(self, name: str, value: object) -> None:
         try:
-            _write(self._path(name), value)
+            write(self._path(name), value)
         except OSError as error:  # v1 refuses a quota above the one that binds the agent, and so the task, already
             if (name, error.errno) != ("cpu.cfs_quota_us", errno.EINVAL):
                 raise
@@ -103,56 +129,12 @@ class Cgroup:
         return f"{self._folders.get(name.partition('.')[0], self._main)}/{name}"
 
     def _counter(self, file: str, name: str) -> int:
-        return int(f"\n{_read(self._path(file))}".partition(f"\n{name} ")[2].partition("\n")[0] or 0)
+        return int(f"\n{read(self._path(file))}".partition(f"\n{name} ")[2].partition("\n")[0] or 0)
 
 
 def v1_parents() -> dict[str, str]:
     """The agent's own cgroups, by controller, so that its tasks stay within any limits that it has."""
-    return {controller: str(folder) for controller, folder in _own_folders().items() if controller != UNIFIED}
-
-
-def outer_limits() -> tuple[list[int], list[int]]:
-    """The limits on memory, in MiB, and on milli-CPUs, of the cgroups that this process is in and all above them."""
-    memory_mib, cpu_milli = [], []
-    for folder in {above for own in _own_folders().values() for above in (own, *own.parents)}:
-        memory = (_read(f"{folder}/memory.max") or _read(f"{folder}/memory.limit_in_bytes")).strip()
-        cpu = _read(f"{folder}/cpu.max") or _read(f"{folder}/cpu.cfs_quota_us") + _read(f"{folder}/cpu.cfs_period_us")
-        if memory.isdecimal():
-            memory_mib.append(int(memory) >> 20)
-        if cpu[:1].isdecimal():  # no limit is "max" or "-1"
-            quota_us, period_us = map(int, cpu.split())
-            cpu_milli.append(quota_us * MILLI // period_us)
-    return memory_mib, cpu_milli
-
-
-def v2_parent(name: str) -> tuple[str, set[str]]:
-    """Makes a cgroup at the top, since one with processes can share out nothing. Gives its controllers too."""
-    for _, point, _ in _mounts("cgroup2"):
-        parent = Path(point, name)
-        parent.mkdir(exist_ok=True)
-        for controller in {"memory", "cpu"} & set(_read(f"{point}/cgroup.controllers").split()):
-            with suppress(OSError):
-                for folder in (point, parent):
-                    _write(f"{folder}/cgroup.subtree_control", f"+{controller}")
-        return str(parent), set(_read(f"{parent}/cgroup.subtree_control").split())
-    raise OSError(errno.ENOENT, "it is not mounted")
-
-
-def _own_folders() -> dict[str, Path]:
-    lines = (line.split(":", 2) for line in _read("/proc/self/cgroup").splitlines())
-    own = {controller: Path(path) for _, controllers, path in lines for controller in controllers.split(",")}
-    mounts = [*_mounts("cgroup"), *((root, point, [UNIFIED]) for root, point, _ in _mounts("cgroup2"))]
-    return {
-        controller: Path(point, own[controller].relative_to(root))
-        for root, point, options in mounts
-        for controller in (*_V1_CONTROLLERS, UNIFIED)
-        if controller in options and controller in own and own[controller].is_relative_to(root)
-    }
-
-
-def _mounts(kind: str) -> list[tuple[str, str, list[str]]]:
-    rows = (line.split() for line in Path("/proc/self/mountinfo").read_text(errors="replace").splitlines())
-    return [(row[3], row[4], row[-1].split(",")) for row in rows if row[-3] == kind]
+    return {controller: str(folder) for controller, folder in own_folders().items() if controller in _V1_CONTROLLERS}
 
 
 def _tree(folder: str) -> list[str]:
@@ -163,7 +145,7 @@ def _tree(folder: str) -> list[str]:
         return []
 
 
-def _read(path: str) -> str:
+def read(path: str) -> str:
     try:
         with open(path, "rb", buffering=0) as file:
             return file.readall().decode()
@@ -171,7 +153,7 @@ def _read(path: str) -> str:
         return ""
 
 
-def _write(path: str, value: object) -> None:
+def write(path: str, value: object) -> None:
     descriptor = os.open(path, os.O_WRONLY)
     try:
         os.write(descriptor, str(value).encode())

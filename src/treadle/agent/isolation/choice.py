@@ -11,13 +11,17 @@ from pathlib import Path
 from msgspec import Struct
 
 from treadle.agent.children import tool
-from treadle.agent.isolation.cgroups import UNIFIED, Cgroup, v1_parents, v2_parent
-from treadle.devices.files import DeviceFile
+from treadle.agent.isolation import subtree
+from treadle.agent.isolation.cgroups import Cgroup, v1_parents
+from treadle.config.cgroups import UNIFIED
+from treadle.devices.files import DeviceFile, read_text
 from treadle.model.errors import InputError, TreadleError
 from treadle.model.resources import Resources
 from treadle.model.settings.node import IsolationChoice
 
 EVERYTHING = ("devices", "memory", "cpu")
+APPARMOR_REFUSES = "AppArmor refuses it a user namespace (kernel.apparmor_restrict_unprivileged_userns)"
+_APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 _ZERO = DeviceFile("char", 1, 5)
 
 
@@ -25,6 +29,7 @@ class Isolation(Struct, frozen=True):
     name: str
     enforces: tuple[str, ...] = ()  # of EVERYTHING
     parents: dict[str, str] = {}  # of tasks' cgroups, by controller
+    controllers: frozenset[str] = frozenset()  # that tasks' cgroups have
 
     def __str__(self) -> str:
         partial = self.enforces not in ((), EVERYTHING)
@@ -34,12 +39,12 @@ class Isolation(Struct, frozen=True):
     def hides_devices(self) -> bool:
         return "devices" in self.enforces and not self.parents
 
-    def cgroups(self, mark: str, *, filtered: bool) -> dict[str, str]:
-        return {name: f"{parent}/{mark}" for name, parent in self.parents.items() if filtered or name != "devices"}
+    def cgroups(self, mark: str, *, pinned: bool = False) -> dict[str, str]:
+        return {name: f"{parent}/{mark}" for name, parent in self.parents.items() if pinned or name != "cpuset"}
 
     def close(self) -> None:
-        with suppress(KeyError, OSError):  # tasks may be running in it
-            Path(self.parents[UNIFIED]).rmdir()
+        if UNIFIED in self.parents:
+            subtree.release(self.parents[UNIFIED])
 
 
 def choose(choice: IsolationChoice, home: Path) -> Isolation:
@@ -67,21 +72,22 @@ def _cgroup_v1(home: Path) -> Isolation:
     if missing := [name for name in EVERYTHING if name not in parents]:
         raise TreadleError(f"it is not mounted with {' or '.join(missing)}")
     _need_root()
-    return _proved(Isolation("cgroup v1", EVERYTHING, parents))
+    return _proved(Isolation("cgroup v1", EVERYTHING, parents, frozenset(parents)))
 
 
 def _cgroup_v2(home: Path) -> Isolation:
     _need_root()
-    parent, controllers = v2_parent(f"treadle-{blake2s(os.fsencode(home), digest_size=4).hexdigest()}")
+    parent, controllers = subtree.claim(f"treadle-{blake2s(os.fsencode(home), digest_size=4).hexdigest()}")
     enforces = tuple(name for name in EVERYTHING if name in ("devices", *controllers))
-    return _proved(Isolation("cgroup v2", enforces, {UNIFIED: parent}))
+    return _proved(Isolation("cgroup v2", enforces, {UNIFIED: parent}, frozenset(controllers)))
 
 
 def _bubblewrap(home: Path) -> Isolation:
     argv = [tool("bwrap"), "--dev-bind", "/", "/", "true"]
     tried = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
     if tried.returncode:
-        raise TreadleError(tried.stderr.strip())
+        restricted = os.geteuid() and read_text(_APPARMOR_SWITCH) == "1"
+        raise TreadleError(APPARMOR_REFUSES if restricted else tried.stderr.strip())
     return Isolation("bubblewrap", ("devices",))
 
 
@@ -91,7 +97,7 @@ def _need_root() -> None:
 
 
 def _proved(isolation: Isolation) -> Isolation:
-    cgroup = Cgroup(isolation.cgroups(f"treadle-probe-{secrets.token_hex(4)}", filtered=True))
+    cgroup = Cgroup(isolation.cgroups(f"treadle-probe-{secrets.token_hex(4)}"))
     try:
         try:
             cgroup.create(Resources(64, 100), {_ZERO: "rwm"}, limit_cpu=True)

@@ -45,6 +45,10 @@ class NodeSettings(Struct, frozen=True):
     reserved_memory_mib: int | None = None  # kept back from the measured memory; by default a tenth, at most 8 GiB
     isolation: IsolationChoice = "auto"  # auto is the best that this machine can do; any other must be possible
     limit_cpu: bool = True  # false lets a task use idle CPUs beyond those that it was granted
+    max_processes: Positive | None = None  # in one task, with their threads; by default a quarter of the machine's
+    private_shm: bool = True  # false gives tasks the host's /dev/shm and IPC, where a logout can delete what they keep
+    reserved_disk_mib: int | None = None  # tasks may not fill this part of the home's disk; by default 5%, up to 10 GiB
+    shutdown_grace_ms: Annotated[int, Meta(ge=0, le=3_000_000)] = 60_000  # for tasks to act on their --signal
     allow_root: bool = True  # false refuses root's jobs here, even where the manager allows them
     share_account: bool = False  # an agent without root runs everyone's jobs, under its own account
     first_port: Port = 20_000  # of those that tasks are given
