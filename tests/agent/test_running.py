@@ -57,7 +57,9 @@ def test_a_task_inherits_nothing_of_the_agents(make_bench):
 )
 def test_what_keeps_a_task_from_starting_is_named(bench, argv, options, code, cause):
     exit, text = bench.run(argv, **options)
-    assert (exit.code, exit.message, exit.mishap, text) == (code, f"could not start: {cause}", False, "")
+    public = cause if code == 1 else cause.rpartition("/")[2]  # of a command, only the program's name
+    assert (exit.code, exit.message, exit.mishap) == (code, f"could not start: {public}", False)
+    assert text == ("" if public == cause else f"treadle: {cause}\n")
 
 
 @pytest.mark.parametrize(("command", "code"), [("exit 3", 3), ("kill -SEGV $$", 139), ("trap 'exit 4' 15; kill 0", 4)])

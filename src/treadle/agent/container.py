@@ -18,7 +18,7 @@ from treadle.agent.isolation.cgroups import Cgroup
 from treadle.agent.isolation.family import Census, Family, expects, send
 from treadle.agent.launcher import Launcher
 from treadle.agent.lease import Lease
-from treadle.agent.logs import trim
+from treadle.agent.logs import seal, trim
 from treadle.agent.meter import Meter
 from treadle.agent.process import Process
 from treadle.agent.record import Record
@@ -68,7 +68,9 @@ class Container:
         if exit:  # the link must be able to carry it, whatever a path or an error has put there
             text = exit.message[:LONGEST_MESSAGE].encode(errors="replace").decode()
             exit = msgspec.structs.replace(exit, message=text)
-        ran = None if exit else ran_ms(self.folder.lines()) if self.process else 0
+        ran = None
+        with suppress(ValueError):  # a task under the agent's own account can scribble in its status
+            ran = None if exit else ran_ms(self.folder.lines()) if self.process else 0
         return Report(self.launch.attempt, exit, self.record.port if self.record else None, self.meter.usage, ran)
 
     # Beginning.
@@ -255,6 +257,8 @@ class Container:
             for visit in self._visits.values():
                 await visit.end()
             await process.flush()
+            assert self.record
+            await seal(self.folder, self.record)
             self.meter.close(self._metered(), process.wrapper.cpu_ms if process.wrapper else None)
         if not self._outcome:
             assert self.record and process

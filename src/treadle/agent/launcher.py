@@ -22,6 +22,7 @@ from treadle.agent.isolation.cpus import Cpus
 from treadle.agent.isolation.family import MARK
 from treadle.agent.isolation.volumes import Volumes
 from treadle.agent.limits import usual_max_processes
+from treadle.agent.logs import copiers
 from treadle.agent.ports import Ports
 from treadle.agent.process import Command, Process
 from treadle.agent.record import Record, folder_name
@@ -131,7 +132,7 @@ class Launcher:
             own_paths = [folder / "work", *([] if program.script is None else [folder / "script"])]
             argv[:0] = images.run_command(record, env, own_paths, limit_cpu=self.settings.limit_cpu)
         command = Command(
-            self._script(record, folder, argv, env, launch.stdout, launch.stderr, record.warning),
+            self._script(record, folder, argv, env, is_task=True),
             record.account,
             _entrances(record),
             record.confinement,
@@ -139,6 +140,7 @@ class Launcher:
             has_input=program.stdin == "pipe",
             window=(program.window or Window()) if program.stdin == "terminal" else None,
             piped=not launch.stdout and int(launch.env.get("TREADLE_TASKS", 1)) <= MOST_PIPED_TASKS,
+            copiers=copiers(record),
         )
         process = self._processes[record.mark] = self._start(record, folder, record.mark, command)
         return process
@@ -147,7 +149,7 @@ class Launcher:
         mark, own = f"{record.mark}-{call.session}", Folder(folder / str(call.session))
         own.make()
         way_in = images.enter_command(record, mark, terminal=bool(call.window)) if record.engine else []
-        script = self._script(record, folder, [*way_in, *call.argv], self._env(record, folder, mark))
+        script = self._script(record, folder, [*way_in, *call.argv], self._env(record, folder, mark), is_task=False)
         command = Command(script, record.account, _entrances(record), record.confinement, (), True, call.window)
         return self._start(record, own, mark, command)
 
@@ -197,34 +199,36 @@ class Launcher:
             return record
         launch = record.launch
         group = f"job-{quote(launch.attempt.job, safe='')}" if GANG in launch.env else record.mark
-        return (
-            replace(record, shm=str(self._shm_folders / group)) if launch.program.image else replace(record, ipc=group)
-        )
+        if launch.program.image:
+            return replace(record, shm=str(self._shm_folders / group))
+        return replace(record, ipc=group)
 
     def _start(self, record: Record, folder: Folder, mark: str, command: Command) -> Process:
         if not record.ipc:
             return Process.start(folder, mark, command)
-        group = (
-            [record.mark] if record.ipc == record.mark else [m for m, r in self._held.items() if r.ipc == record.ipc]
-        )
-        peers = filter(None, map(self._processes.get, group))
+        group = self._held.values() if GANG in record.launch.env else [record]
+        peers = filter(None, (self._processes.get(each.mark) for each in group if each.ipc == record.ipc))
         wrappers = [peer.wrapper.pid for peer in peers if peer.wrapper and peer.running]
         return Process.start(folder, mark, command, partial(ipc.apart, beside=wrappers))
 
     def _env(self, record: Record, folder: Folder, mark: str) -> dict[str, str]:
-        launch, dropped = record.launch, self.inventory.variables
-        env, own = (
-            {name: each[name] for name in each if name not in dropped} for each in (launch.program.env, launch.env)
-        )
+        launch = record.launch
+        env, own = dict(launch.program.env), dict(launch.env)
+        for name in self.inventory.variables:
+            env.pop(name, None)
+            own.pop(name, None)
         if self.settings.limit_cpu and launch.size.cpu_milli and THREADS not in env | own:
             own[THREADS] = str(max(1, launch.size.cpu_milli // MILLI))
         own |= record.env | {MARK: mark, "TREADLE_WORK": folder / "work"}
         return env | own | provenance(own)
 
-    def _script(self, record: Record, folder: Folder, argv: Sequence[str], env: dict[str, str], *outputs: str) -> bytes:
-        program = record.launch.program
+    def _script(
+        self, record: Record, folder: Folder, argv: Sequence[str], env: dict[str, str], *, is_task: bool
+    ) -> bytes:
+        launch, program = record.launch, record.launch.program
         env, cwd = (images.engine_env(record, env), "") if record.engine else (env, program.cwd)
-        return start_script(argv, env, cwd or folder / "work", program.umask, self._name, *outputs)
+        script = partial(start_script, argv, env, cwd or folder / "work", program.umask, self._name)
+        return script(launch.stdout, launch.stderr, record.warning, launch.shared_files) if is_task else script()
 
     def _denied(self, spec: RuntimeSpec) -> dict[DeviceFile, str]:
         """Which of read, write and mknod, for each device. All that no plugin lists stays open, like InfiniBand."""

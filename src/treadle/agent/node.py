@@ -111,7 +111,9 @@ class Node:
         grace_s = self._settings.shutdown_grace_ms / 1000
         with suppress(TimeoutError):  # a process cannot be killed, or no manager listens
             async with asyncio.timeout(grace_s + 2 * SHUTDOWN_TERM_S):
-                await asyncio.gather(*(container.evacuate(grace_s, self._lease) for container in self._live), return_exceptions=True)
+                await asyncio.gather(
+                    *(container.evacuate(grace_s, self._lease) for container in self._live), return_exceptions=True
+                )
             async with asyncio.timeout(LAST_WORD_S):
                 while self.containers:
                     await asyncio.sleep(0.05)

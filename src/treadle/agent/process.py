@@ -40,6 +40,7 @@ class Command(Struct, frozen=True):
     has_input: bool = False
     window: Window | None = None  # of its terminal, if it is to have one
     piped: bool = True  # false saves two processes, but a task that opens /dev/stdout anew then empties its log
+    copiers: dict[str, list[str]] = {}  # by stream: a command that takes the place of its relay
 
 
 class Process:
@@ -70,6 +71,8 @@ class Process:
 
             def relay(source: int, stream: str) -> Watched:
                 log = held(folder.create(stream, locked=True))
+                if copier := command.copiers.get(stream):
+                    return Watched(spawn(copier, {0: source, 1: log, 4: files[4]}))
                 return Watched(spawn(["/bin/sh", "-c", _RELAY, tool("cat")], {0: source, 1: log}))
 
             script = held(memory_file("start"))
@@ -91,7 +94,7 @@ class Process:
                 files |= dict.fromkeys((0, 1, 2), os.ttyname(slave))  # opening it makes it the session's own
             else:
                 for number, stream in enumerate(STREAMS, 1):
-                    if command.piped:
+                    if command.piped or stream in command.copiers:
                         reading, files[number] = pipe()
                         relays.append(relay(reading, stream))
                     else:

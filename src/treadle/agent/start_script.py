@@ -7,6 +7,8 @@ import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
+from treadle.protocol.program import program_name
+
 _KEPT_BY_SHELLS = "OPTIND|E?UID|PPID|SHELLOPTS|BASHOPTS|BASH_VERSINFO|GROUPS|RANDOM|SECONDS|LINENO"
 _SHELL_NAME = re.compile(rf"(?!({_KEPT_BY_SHELLS})$)[A-Za-z_]\w*", re.ASCII)
 
@@ -19,16 +21,21 @@ _ENTER = """\
 cd -- "$1" 2>/dev/null || { [ -e "$1" ] && fail 1 "$1: may not enter this folder"; fail 1 "$1: no such folder on $2"; }
 unset OLDPWD
 """
+_OPEN = """\
+[ -d "${1%/*}/" ] || command -p mkdir -p -- "${1%/*}" 2>/dev/null
+{ command exec 5>>"$1"; } 2>/dev/null || fail 1 "$1: cannot write to this file"
+"""
 _APPEND = """\
-[ -d "${{1%/*}}/" ] || command -p mkdir -p -- "${{1%/*}}" 2>/dev/null
-{{ command exec 5>>"$1"; }} 2>/dev/null || fail 1 "$1: cannot write to this file"
 exec {number}>&5 5>&-
 if [ -s "$1" ]; then echo "{stream} $(command -p stat -Lc %s -- "$1")"; elif [ -f "$1" ]; then echo {stream} 0; fi >&4
 """
+# $2 is the program's name, which is all of the command that other users may see. The log gets the whole word.
 _CHECK = """\
+unusable() { [ "$3" = "$4" ] || printf 'treadle: %s: %s\\n' "$3" "$2" >&2; fail "$1" "$4: $2"; }
 case $1 in
-*/*) [ -e "$1" ] || fail 127 "$1: no such file"; [ -f "$1" ] && [ -x "$1" ] || fail 126 "$1: not an executable file";;
-*) found "$1" || fail 127 "$1: command not found";;
+*/*) [ -e "$1" ] || unusable 127 "no such file" "$@"
+    [ -f "$1" ] && [ -x "$1" ] || unusable 126 "not an executable file" "$@";;
+*) found "$1" || unusable 127 "command not found" "$@";;
 esac
 """
 
@@ -42,18 +49,20 @@ def start_script(
     stdout: str = "",
     stderr: str = "",
     warning: str = "",
+    shared_files: Sequence[str] = (),
 ) -> bytes:
     parts = [_BEGIN, f"umask {umask:o}\n", _arguments(cwd, node), _ENTER]
-    if stdout:
-        parts += _arguments(stdout), _APPEND.format(stream="stdout", number=1)
-    if stderr:
-        parts += (
-            ("exec 2>&1\n",) if stderr == stdout else (_arguments(stderr), _APPEND.format(stream="stderr", number=2))
-        )
+    for number, stream, path in ((1, "stdout", stdout), (2, "stderr", stderr)):
+        if path and number == 2 and path == stdout:
+            parts.append("exec 2>&1\n")
+        elif path in shared_files:  # a copier writes to it
+            parts += _arguments(path), _OPEN, "exec 5>&-\n"
+        elif path:
+            parts += _arguments(path), _OPEN, _APPEND.format(stream=stream, number=number)
     if warning:
         parts += _arguments(warning), 'printf "treadle: %s\\n" "$1" >&2\n'
     exports = list(map(_export, env.items()))
-    parts += *exports, _arguments(*argv), _CHECK
+    parts += *exports, _arguments(argv[0], program_name(argv[0])), _CHECK, _arguments(*argv)
     if "" in exports:  # names that a shell cannot hold, such as those of bash's exported functions
         odd = [f"{name}={value}" for (name, value), export in zip(env.items(), exports, strict=True) if not export]
         parts.append(_arguments("/usr/bin/env", "--", *odd, *(("nice", "-n0") if "=" in argv[0] else ()), *argv))

@@ -5,7 +5,7 @@ import signal
 from treadle.agent.expiry import awake_ms
 from treadle.agent.isolation import images
 from treadle.agent.isolation.cgroups import Cgroup
-from treadle.agent.process import Process
+from treadle.agent.process import LONGEST_FAILURE, Process
 from treadle.agent.record import Record
 from treadle.protocol.agent import Exit
 from treadle.words.amounts import memory
@@ -28,6 +28,8 @@ def verdict(record: Record, process: Process, *, stopped: bool) -> Exit:
         return Exit(None, f"could not start: {status['fault']}", mishap=True)
     if code is None:
         return Exit(None, "was lost; its node may have restarted", mishap=True)
+    if unwritten := process.folder.lines("notes").get("unwritten"):
+        return Exit(code or 1, f"could not write its output to {unwritten[:LONGEST_FAILURE]}")
     if code == 0 and (want := _want_of_memory(record)):  # the kernel killed a child, and its shell went on
         return Exit(_KILLED, want)
     if code == 0:

@@ -78,7 +78,7 @@ class Cgroup:
         """False where there is no freezer: in v1, whose own cannot kill what it holds, and before Linux 5.2."""
         with suppress(FileNotFoundError):
             if self._v2:
-                _write(f"{self._main}/cgroup.freeze", int(frozen))
+                write(f"{self._main}/cgroup.freeze", int(frozen))
                 return True
         return False
 
