@@ -84,8 +84,9 @@ class Launcher:
         mark, key = f"treadle-{secrets.token_hex(8)}", folder_name(launch.attempt)
         if launch.devices:
             own, gangs = _devices(launch.devices), _devices(launch.gang_devices)
+            filtered = bool(launch.program.image) or "devices" in self._isolation.enforces
             try:
-                spec = await asyncio.to_thread(self.inventory.allocate, key, own, gangs)
+                spec = await asyncio.to_thread(self.inventory.allocate, key, own, gangs, filtered=filtered)
             except Refused as error:
                 raise Refused(f"could not start: {error}") from None
         else:
