@@ -54,6 +54,7 @@ def test_a_nodes_fault_is_retried_for_free_but_only_a_few_times(cluster):
     rig.submit("job")
     while rig.holding("job"):
         rig.end("job", exit_code=None, mishap=True)
+        rig.run(rig.now_ms / 1000 + 10)
     assert (len(rig.starts("job")), rig.fact("job").state) == (3, "failed")
 
 

@@ -71,7 +71,8 @@ class Simulation:
         random = self.random
         options = {
             "priority": random.randrange(3),
-            "retries": 2,
+            "retries": 5,
+            "priority_granted": True,
             "time_limit_ms": random.choice([30, 200]) * SECOND,
             "lifetime_ms": 400 * SECOND,
             "gang": True,
@@ -93,7 +94,13 @@ class Simulation:
     def fail_task(self):
         if self.rig.running:
             job, task = self.random.choice(list(self.rig.running))
-            self.rig.end(job, task, self.random.choice([0, 1]), mishap=self.random.random() < 0.3)
+            how = self.some({"mishap": True, "unstarted": True, "undisturbed": True, "ago_ms": 3000}, 0.3)
+            self.rig.end(job, task, self.random.choice([0, 1, 1, None]), **how)
+
+    def pause_task(self):
+        if self.rig.running:
+            start = self.random.choice(list(self.rig.running.values()))
+            self.rig.tell(events.Ran(start.job, start.task, start.attempt, self.random.choice([0, 20]) * SECOND))
 
     def steer(self):
         if not self.jobs:
@@ -105,7 +112,9 @@ class Simulation:
         if self.rig.fact(job).spec.open:
             choices += [events.Want(job, replace(self.any_tasks(), delay_ms=0)), events.GiveBack(job, 0)] * 3
         self.rig.tell(
-            events.Retry(self.rig.fact(job), done, True) if job in self.rig.succeeded else random.choice(choices)
+            events.Retry(self.rig.fact(job), done, True, self.rig.succeeded)
+            if job in self.rig.succeeded
+            else random.choice(choices)
         )
         if self.rig.fact(job).state not in ENDED:
             self.rig.succeeded.pop(job, None)
@@ -131,7 +140,14 @@ class Simulation:
         self.rig.run(self.rig.now_ms / SECOND + self.random.choice([1, 4, 15]))
 
     def play(self):
-        moves = {self.submit: 6, self.wait: 6, self.fail_task: 1, self.steer: 3, self.trouble_node: 2}
+        moves = {
+            self.submit: 6,
+            self.wait: 6,
+            self.fail_task: 3,
+            self.pause_task: 1,
+            self.steer: 3,
+            self.trouble_node: 2,
+        }
         for move in self.random.choices(list(moves), list(moves.values()), k=STEPS):
             move()
 

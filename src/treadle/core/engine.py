@@ -63,6 +63,7 @@ class Core:
         cluster = self._floor.cluster
         cluster.now_ms = max(cluster.now_ms, now_ms)
         self._inquiry = None
+        layout_version = self._floor.layout.version()
         for event in happened:
             if isinstance(event, events.Ended):
                 self._runner.ended(event)
@@ -73,6 +74,10 @@ class Core:
                     self._decisions.append(Refusal(event, error))
         if self._decisions:
             self._decisions[:] = [decision for decision in self._decisions if not self._is_overtaken(decision)]
+        if self._runner.blame.changed:
+            self._machines.weigh_blame()
+        if layout_version != self._floor.layout.version():
+            self._runner.nodes_changed()
         self._runner.ring_due()
         if self._machines.calendar.facts:
             self._machines.keep_bookings()
@@ -93,6 +98,9 @@ class Core:
     def _apply(self, event: events.Event) -> None:
         if isinstance(event, events.Submit):
             self._desk.submit(event.spec, event.succeeded)
+            self._machines.give_another_chance()
+        elif isinstance(event, events.Ran):
+            self._runner.ran(event)
         elif isinstance(event, events.Kill):
             if event.job in self._runner.jobs:
                 self._runner.finish(self._runner.jobs[event.job], event.state, event.message, "killed")

@@ -30,6 +30,9 @@ class Ended(Event):
         message: str = "",
         mishap: bool = False,
         index: int = -1,
+        ago_ms: int = 0,
+        unstarted: bool = False,
+        undisturbed: bool = False,
     ) -> None:
         self.job = job
         self.task = task
@@ -38,6 +41,19 @@ class Ended(Event):
         self.message = message
         self.mishap = mishap  # its node's fault, so it is tried again for free
         self.index = task if index < 0 else index  # what its user calls the task: an array need not count from 0
+        self.ago_ms = ago_ms
+        self.unstarted = unstarted  # its node lacked something that it needs to begin
+        self.undisturbed = undisturbed  # no warning or stop had reached it
+
+
+class Ran(Event):
+    """How long a container has really run: less than since its grant, if it was frozen or its launch was held up."""
+
+    def __init__(self, job: str, task: int, attempt: int, ran_ms: int) -> None:
+        self.job = job
+        self.task = task
+        self.attempt = attempt
+        self.ran_ms = ran_ms
 
 
 class Kill(Event):
@@ -73,21 +89,26 @@ class Change(Event):
         priority: int | None = None,
         queue: str | None = None,
         time_limit_ms: int | None = None,
+        by_admin: bool = False,
     ) -> None:
         self.job = job
         self.held = held
         self.priority = priority
         self.queue = queue
         self.time_limit_ms = time_limit_ms
+        self.by_admin = by_admin
 
 
 class Retry(Event):
     """Runs an ended job again. The core has forgotten it, so the event brings its facts."""
 
-    def __init__(self, job: JobFact, tasks: Sequence[TaskFact], failed_only: bool) -> None:
+    def __init__(
+        self, job: JobFact, tasks: Sequence[TaskFact], failed_only: bool, succeeded: Mapping[str, bool] | None = None
+    ) -> None:
         self.job = job
         self.tasks = tasks
         self.failed_only = failed_only
+        self.succeeded = {} if succeeded is None else succeeded  # as for `Submit`
 
 
 class NodeUp(Event):

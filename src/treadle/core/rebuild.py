@@ -71,6 +71,8 @@ class Rebuild:
                 Device(kind, id_) for kind, id_ in dict.fromkeys(held.get(fact.key, [])) if (kind, id_) not in names
             ]
             self._floor.ledger.next_rank = fact.rank
+            if fact.blamed_by:
+                self._runner.blame.users[fact.key] = fact.blamed_by
             self._floor.describe(
                 replace(fact.spec, devices=(*present, *gone)) if gone else fact.spec, fact.up, fact.drain
             )

@@ -68,6 +68,9 @@ class TaskFact(Keyed, frozen=True, tag="TaskFact"):
     stop_ms: int | None = None
     warned: bool = False
     stopped: bool = False
+    paused_ms: int = 0  # since its start, in which it did not run, and which its time limit leaves out
+    failed_on: tuple[str, ...] = ()  # the nodes that its next attempt avoids
+    retry_ms: int = 0  # before which its next attempt does not start
 
 
 class NodeFact(Keyed, frozen=True, tag="NodeFact"):
@@ -77,6 +80,7 @@ class NodeFact(Keyed, frozen=True, tag="NodeFact"):
     rank: int
     up: bool
     drain: str | None = None  # the reason, while it takes no new work
+    blamed_by: tuple[str, ...] = ()  # the user of each task that failed here, and then succeeded elsewhere
 
 
 class AttributesFact(Keyed, frozen=True, tag="AttributesFact"):

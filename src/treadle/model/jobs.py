@@ -68,6 +68,7 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     notice_ms: int | None = None  # warn this long before a stop
     grace_ms: int | None = None  # between the request to stop and the kill; None is the cluster's default
     requeue_on_timeout: bool = False
+    priority_granted: bool = False  # by an admin, so it counts against other users' jobs too
 
     def delay_origin_ms(self, submit_ms: int, start_ms: int | None) -> int:
         return start_ms if self.delays_from_master and self.master and start_ms is not None else submit_ms

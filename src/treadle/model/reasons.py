@@ -95,7 +95,7 @@ class KeptFor(Blocker, frozen=True):
 class Pending(Blocker, frozen=True):
     """The job itself is not asking."""
 
-    cause: Literal["held", "after", "delay", "max_running", "preempting", "stopping", "turn", "beat"]
+    cause: Literal["held", "after", "delay", "backoff", "max_running", "preempting", "stopping", "turn", "beat"]
     jobs: tuple[str, ...] = ()
 
 

@@ -11,6 +11,7 @@ from treadle.words.text import counted
 _PENDING = {
     "held": "held",
     "delay": "its tasks are not due yet",
+    "backoff": "it keeps failing, so its next attempt waits a little",
     "max_running": "at its own cap on running tasks",
     "preempting": "others are being stopped to make room",
     "stopping": "its last attempt is still stopping",

@@ -1,5 +1,8 @@
 """A job's tasks of one size: which of them wait, and which one gets a grant."""
 
+from heapq import heappop, heappush
+
+from treadle.core.jobs.retries import Retries
 from treadle.core.scheduler.native.requests import Request
 from treadle.core.scheduler.records import Node
 from treadle.model.jobs import Place, Tasks
@@ -16,6 +19,7 @@ class Batch:
         self.waiting = self.count
         self.running = 0
         self.failures = 0  # of all its tasks, which a gang counts as one
+        self.retries: Retries | None = None  # counted in `waiting`, but kept out of the line
         self._waits = [True] * self.count
         self._earliest = 0  # no task before this one waits
         self._places: tuple[Place, ...] = tasks.places
@@ -23,7 +27,10 @@ class Batch:
         self.point_to_next()
 
     def take_for(self, node: Node) -> int:
-        """The earliest waiting task that prefers this node, else its rack, else the earliest of all."""
+        """A retry that may run here; else the earliest task that prefers this node, its rack, or any at all."""
+        if self.retries is not None and (retry := self.retries.take_for(self.request, node.name)) >= 0:
+            self.waiting -= 1
+            return retry
         offset = self._earliest
         if self._places and self._places[offset].host != node.name:
             offset = self._earliest_near(node.name, self._earliest_near("rack " + node.rack, offset))
@@ -38,10 +45,33 @@ class Batch:
                 self._earliest += 1
             self.point_to_next()
 
-    def put_back(self, task: int) -> None:
+    def put_back(self, task: int, retry_ms: int = 0, failed_on: tuple[str, ...] = ()) -> None:
+        self.waiting += 1
+        if retry_ms or failed_on:
+            self.retries = self.retries or Retries()
+            heappush(self.retries.backing_off, (retry_ms, task, failed_on))
+        else:
+            self._line_up(task)
+
+    def ready(self, now_ms: int) -> int:
+        """How many of its waiting tasks may start by now."""
+        retries = self.retries
+        if retries is None:
+            return self.waiting
+        while retries.due_ms() <= now_ms:
+            _, task, failed_on = heappop(retries.backing_off)
+            if failed_on and not self.request.gang and task >= 0:
+                retries.add(task, failed_on)
+            else:
+                self._line_up(task)
+        return self.waiting - len(retries.backing_off)
+
+    def has_line(self) -> bool:
+        return self._earliest < self.count
+
+    def _line_up(self, task: int) -> None:
         offset = task - self.first
         self._waits[offset] = True
-        self.waiting += 1
         self._earliest = min(self._earliest, offset)
         self.point_to_next()
         if self._near:
@@ -50,7 +80,7 @@ class Batch:
                 offsets.sort(reverse=True)
 
     def point_to_next(self) -> None:
-        if self._places and self.waiting:
+        if self._places and self.has_line():
             self.request.wish = self._places[self._earliest]
 
     def _earliest_near(self, key: str, otherwise: int) -> int:

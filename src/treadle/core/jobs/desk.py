@@ -7,16 +7,18 @@ from msgspec.structs import replace
 from treadle.core.decisions import Admitted, Decision
 from treadle.core.events import Change, Retry, Want
 from treadle.core.jobs.admission import check_spec, under_queue_rules
+from treadle.core.jobs.backfill import check_extension
 from treadle.core.jobs.batch import Batch
 from treadle.core.jobs.job import Attempt, Job
 from treadle.core.jobs.runner import Runner
 from treadle.core.jobs.seating import Seating, hold, learn_from, master_tasks
+from treadle.core.jobs.verdicts import unmet_by
 from treadle.core.journal import Journal
 from treadle.core.scheduler.native.floor import Floor
 from treadle.core.scheduler.records import NEVER
 from treadle.model.errors import Refused
-from treadle.model.facts import JobFact, Room, TaskFact
-from treadle.model.jobs import MASTER, JobSpec, Tasks
+from treadle.model.facts import JobFact, Room, TaskFact, TaskState
+from treadle.model.jobs import MASTER, Dependency, JobSpec, Tasks
 from treadle.model.settings import Settings
 
 
@@ -121,8 +123,12 @@ class Desk:
     def restore_task(self, job: Job, fact: TaskFact) -> None:
         batch = job.batch_of(fact.task)
         batch.failures += fact.failures
-        if fact.state != "waiting":
+        job.last_end_ms = max(job.last_end_ms, fact.finish_ms or 0)
+        deferred = fact.state == "waiting" and bool(fact.retry_ms or fact.failed_on)
+        if fact.state != "waiting" or deferred:
             batch.take(fact.task)
+        if deferred:
+            batch.put_back(fact.task, fact.retry_ms, fact.failed_on)
         if fact.state == "failed":
             job.failed += 1
         if fact.state not in ("waiting", "running") and not batch.request.gang:
@@ -132,6 +138,7 @@ class Desk:
         attempt.failures, attempt.mishaps = fact.failures, fact.mishaps
         attempt.stop_cause, attempt.stop_ms = fact.stop_cause, NEVER if fact.stop_ms is None else fact.stop_ms
         attempt.warned, attempt.stopped = fact.warned, fact.stopped
+        attempt.paused_ms, attempt.failed_on, attempt.retry_ms = fact.paused_ms, fact.failed_on, fact.retry_ms
         if fact.state != "running":
             job.past[fact.task] = attempt
             return
@@ -163,17 +170,37 @@ class Desk:
         done = {fact.task for fact in event.tasks if event.failed_only and fact.state == "done" and fact.task != MASTER}
         if event.failed_only and len(done) == spec.task_count():
             raise Refused(f"no task of job {spec.id} failed")
-        job = self._admit(replace(spec, after=(), held=False))
+        after = tuple([each for each in spec.after if self._still_binds(each, event)])
+        job = self._admit(replace(spec, after=after, held=False))
         for fact in event.tasks:
-            afresh = replace(fact, state="done" if fact.task in done else "waiting", failures=0, mishaps=0)
+            state: TaskState = "done" if fact.task in done else "waiting"
+            afresh = replace(fact, state=state, failures=0, mishaps=0, failed_on=(), retry_ms=0)
             self._journal.write(afresh)
             self.restore_task(job, afresh)
+        self.await_others(job, event.succeeded)
         self.resume(job, ())
+
+    def _still_binds(self, dependency: Dependency, event: Retry) -> bool:
+        """Refuses a retry that could only be killed. A job that history has forgotten counts as it did before."""
+        other, waits = dependency.job, f"job {event.job.key} waits for job {dependency.job}"
+        if other in self._runner.jobs:
+            return True
+        if other not in event.succeeded:
+            if event.job.start_ms is None:
+                raise Refused(f"{waits}, which is no longer known; submit it again")
+            return False
+        if unmet := unmet_by(dependency, event.succeeded[other]):
+            raise Refused(f"{waits} to {unmet}; retry {other} first, or submit it again without --after")
+        return True
 
     def change(self, event: Change) -> None:
         job = self._living(event.job)
         changes = {"priority": event.priority, "queue": event.queue, "time_limit_ms": event.time_limit_ms}
         spec = replace(job.spec, **{key: value for key, value in changes.items() if value is not None})
+        if event.priority is not None:
+            spec = replace(spec, priority_granted=event.by_admin)
+        if event.time_limit_ms is not None and event.time_limit_ms > job.limit_ms and not event.by_admin:
+            check_extension(self._floor, job, event.time_limit_ms)
         if spec != job.spec:
             check_spec(spec, self._settings, self._floor.layout)
             queue = job.applicant.queue if event.queue is None else self._floor.policy.route(spec)

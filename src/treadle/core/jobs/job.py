@@ -27,6 +27,9 @@ class Attempt:
         self.stop_ms = NEVER
         self.warned = False
         self.stopped = False
+        self.paused_ms = 0
+        self.failed_on: tuple[str, ...] = ()
+        self.retry_ms = 0
         self.alarm_ms = NEVER
         self.fact: TaskFact | None = None  # as last written, if facts are kept
 
@@ -49,6 +52,7 @@ class Job:
         self.stage = -1
         self.left = 0  # the tasks of this stage that have not ended for good
         self.failed = 0
+        self.last_end_ms = 0  # of any of its attempts
         self.running: dict[int, Attempt] = {}
         self.past: dict[int, Attempt] = {}  # of tasks that may run again
         self.alarm_ms = NEVER
@@ -93,6 +97,9 @@ class Job:
             else:
                 high = middle - 1
         return self.batches[low]
+
+    def is_in_reach(self) -> bool:
+        return all(each.container is None or each.container.node.up for each in self.running.values())
 
     def attempts_in_order(self) -> list[Attempt]:
         return [self.running[task] for task in sorted(self.running)]

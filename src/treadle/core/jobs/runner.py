@@ -3,12 +3,14 @@
 from msgspec.structs import replace
 
 from treadle.core.decisions import Decision, JobEnded, Start
-from treadle.core.events import Ended
+from treadle.core.events import Ended, Ran
 from treadle.core.jobs.alarms import Alarms
 from treadle.core.jobs.batch import Batch
+from treadle.core.jobs.blame import Blame
 from treadle.core.jobs.job import WHOLE_JOB, Attempt, Job
+from treadle.core.jobs.retries import avoidable
 from treadle.core.jobs.stopping import Stopper
-from treadle.core.jobs.verdicts import account_of, judge
+from treadle.core.jobs.verdicts import account_of, judge, unmet_by
 from treadle.core.journal import Journal
 from treadle.core.scheduler.native.floor import Floor
 from treadle.core.scheduler.native.placer import Asker
@@ -29,10 +31,13 @@ class Runner(Asker):
         self.touched: dict[Job, None] = {}  # whose facts may have changed
         self.alarms = Alarms(self.jobs)
         self.stopper = Stopper(floor, settings, self.alarms, journal, decisions)
+        self.blame = Blame()
         self._floor = floor
+        self._retrying: dict[Job, None] = {}  # which have had a task to try again
         self._free_retries: int = settings.free_retries
         self._journal = journal
         self._decisions = decisions
+        self._last_to_end: Job | None = None  # while a task's end is dealt with: if its job ends, it ended then too
         self._closed: list[Job] = []  # whose dependants have yet to hear
 
     def touch(self, job: Job) -> None:
@@ -54,18 +59,24 @@ class Runner(Asker):
             if (may_run and led) or job.start_ms is not None:
                 self.finish(job, "finished", "", "done")
                 return
+        alarm_ms = NEVER
         if job.master is not None:
-            self._floor.want(job.master.request, int(may_run and not job.running))
-        self._ask_for_tasks(job, may_run and led)
+            ready = job.master.ready(self._floor.cluster.now_ms)
+            alarm_ms = self._see_to_retries(job, job.master)
+            self._floor.want(job.master.request, int(may_run and not job.running and ready > 0))
+        self._ask_for_tasks(job, may_run and led, alarm_ms)
 
-    def _ask_for_tasks(self, job: Job, may_run: bool) -> None:
+    def _ask_for_tasks(self, job: Job, may_run: bool, alarm_ms: int) -> None:
         now_ms, lifetime_ms = self._floor.cluster.now_ms, job.applicant.lifetime_ms
-        alarm_ms = NEVER if lifetime_ms is None or job.ending else job.submit_ms + lifetime_ms
+        end_ms = NEVER if lifetime_ms is None or job.ending else job.submit_ms + lifetime_ms
+        if end_ms > now_ms or job.is_in_reach():  # or its tasks may turn out to have ended in time
+            alarm_ms = min(alarm_ms, end_ms)
         allowance: int = NEVER if job.spec.max_running is None else job.spec.max_running
         allowance -= sum([batch.running for batch in job.current()])
         origin_ms: int = job.spec.delay_origin_ms(job.submit_ms, job.start_ms)
         for batch in job.current():
-            wanted = min(batch.waiting - batch.tasks.withdrawn, max(allowance, 0))
+            wanted = min(batch.ready(now_ms) - batch.tasks.withdrawn, max(allowance, 0))
+            alarm_ms = min(alarm_ms, self._see_to_retries(job, batch))
             due_ms: int = origin_ms + batch.tasks.delay_ms
             if due_ms > now_ms and job.ending is None:
                 alarm_ms = min(alarm_ms, due_ms)
@@ -77,6 +88,37 @@ class Runner(Asker):
             job.alarm_ms = alarm_ms
             self.alarms.add(alarm_ms, job, WHOLE_JOB)
 
+    def _see_to_retries(self, job: Job, batch: Batch) -> int:
+        """Keeps its request off the nodes where no waiting task should go. Returns when the next back-off ends."""
+        retries, request = batch.retries, batch.request
+        if retries is None:
+            return NEVER
+        self._retrying[job] = None
+        if not request.gang and batch is not job.master:
+            self._floor.avoid(request, () if batch.has_line() else retries.avoided_by_all(request))
+        elif batch.waiting == batch.count:
+            members = [job.past[task] for task in sorted(job.past) if job.past[task].batch is batch]
+            nodes = {node: None for attempt in members for node in attempt.failed_on}
+            self._floor.avoid(request, avoidable(request, tuple(nodes)))
+        return NEVER if job.ending else retries.due_ms()
+
+    def nodes_changed(self) -> None:
+        """A retry may have somewhere else to go now, or nowhere."""
+        for job in self._retrying:
+            for batch in job.all_batches():
+                if batch.retries is not None:
+                    batch.retries.nodes_changed()
+                    self._see_to_retries(job, batch)
+
+    def reach_changed(self, containers: list[Container]) -> None:
+        """Their node has gone out of reach, or come back."""
+        for container in containers:
+            job = self.jobs[container.applicant.id]
+            self.stopper.schedule(job, job.running[container.task])
+        for job in {self.jobs[container.applicant.id]: None for container in containers}:
+            if job.applicant.lifetime_ms is not None:
+                self.advance(job)
+
     def granted(self, request: Request, containers: list[Container]) -> None:
         job = self.jobs[request.applicant.id]
         batch = job.batch_of(MASTER) if request.for_master else job.batches[request.request]
@@ -87,6 +129,8 @@ class Runner(Asker):
             self._start(job, batch, container)
         if request.for_master:
             self.advance(job)
+        elif batch.retries is not None:
+            self._see_to_retries(job, batch)
 
     def _start(self, job: Job, batch: Batch, container: Container) -> None:
         task = container.task = batch.take_for(container.node)
@@ -94,7 +138,7 @@ class Runner(Asker):
         attempt.number += 1
         attempt.state, attempt.container = "running", container
         attempt.stop_cause, attempt.stop_ms, attempt.warned, attempt.stopped = None, NEVER, False, False
-        attempt.alarm_ms = NEVER
+        attempt.alarm_ms, attempt.paused_ms, attempt.retry_ms = NEVER, 0, 0
         job.running[task] = attempt
         batch.running += 1
         need, node = batch.request.shape.need, container.node.name
@@ -130,29 +174,42 @@ class Runner(Asker):
         if job is not None and job.spec.open and task != MASTER and task in job.running:
             self.stopper.doom(job, job.running[task], "done")
 
+    def ran(self, event: Ran) -> None:
+        job = self.jobs.get(event.job)
+        if job is not None and event.task in job.running and job.running[event.task].number == event.attempt:
+            self.stopper.ran(job, job.running[event.task], event.ran_ms)
+
     def ended(self, event: Ended) -> None:
         job = self.jobs.get(event.job)
         attempt = None if job is None else job.running.get(event.task)
         if job is None or attempt is None or attempt.number != event.attempt or attempt.container is None:
             return
-        batch = attempt.batch
-        self._floor.release(attempt.container)
+        batch, container = attempt.batch, attempt.container
+        self._floor.release(container)
         attempt.container = None
         del job.running[attempt.task]
         batch.running -= 1
-        attempt.state = judge(job, attempt, event, self._free_retries)
+        attempt.state = judge(job, attempt, event, container, self._free_retries)
+        if attempt.state == "done" and (attempt.failed_on or self.blame.users):
+            self.blame.succeeded(job.applicant.user, container.node.name, attempt.failed_on)
+            attempt.failed_on = ()
         if attempt.fact is not None:
-            now_ms, message = self._floor.cluster.now_ms, account_of(job, attempt, event)
-            attempt.fact = replace(attempt.fact, finish_ms=now_ms, exit_code=event.exit_code, message=message)
+            end_ms = max(container.granted_ms, self._floor.cluster.now_ms - event.ago_ms)
+            job.last_end_ms, message = max(job.last_end_ms, end_ms), account_of(job, attempt, event)
+            attempt.fact = replace(attempt.fact, finish_ms=end_ms, exit_code=event.exit_code, message=message)
             self.stopper.write(attempt)
+        self._last_to_end = job
         if not job.running:
             self.touch(job)
         if job.ending is not None:
             self._close_if_empty(job)
         elif attempt.state == "done" and job.left > 1 and not (job.capped or batch.request.gang or batch is job.master):
-            job.left -= 1  # by far the commonest case, and nothing else follows from it
+            job.left -= 1  # by far the commonest case
+            if not container.node.up:  # its lifetime may have waited for this
+                self.advance(job)
         else:
             self._follow_up(job, attempt, event)
+        self._last_to_end = None
 
     def _follow_up(self, job: Job, attempt: Attempt, event: Ended) -> None:
         batch = attempt.batch
@@ -160,7 +217,7 @@ class Runner(Asker):
         if attempt.state == "waiting" or batch.request.gang:
             job.past[attempt.task] = attempt
         if attempt.state == "waiting":
-            batch.put_back(attempt.task)
+            batch.put_back(attempt.task, attempt.retry_ms, attempt.failed_on)
             for other in job.attempts_in_order() if vital and batch.waiting == 1 else []:
                 if other.stop_cause is None and (other.batch is batch or batch is job.master):
                     self.stopper.doom(job, other, "gang")
@@ -188,7 +245,7 @@ class Runner(Asker):
             for attempt in job.past.values():
                 if attempt.batch is batch and attempt.state != "waiting":
                     attempt.state = "waiting"
-                    batch.put_back(attempt.task)
+                    batch.put_back(attempt.task, attempt.retry_ms, attempt.failed_on)
                     job.left += int(batch.stage == job.stage)
                     self.stopper.write(attempt)
 
@@ -202,7 +259,7 @@ class Runner(Asker):
             lifetime_ms = job.applicant.lifetime_ms
             if task != WHOLE_JOB:
                 self.stopper.ring(job, job.running[task])
-            elif lifetime_ms is None or now_ms < job.submit_ms + lifetime_ms:
+            elif lifetime_ms is None or now_ms < job.submit_ms + lifetime_ms or not job.is_in_reach():
                 self.advance(job)
             elif job.service and job.start_ms is not None:
                 self.finish(job, "finished", "", "done")
@@ -227,8 +284,9 @@ class Runner(Asker):
         self.unseat(job)
         del self.jobs[job.id]
         self.touched.pop(job, None)
+        self._retrying.pop(job, None)
         if self._journal.kept:
-            self._journal.write(job.fact(self._floor.cluster.now_ms))
+            self._journal.write(job.fact(job.last_end_ms if job is self._last_to_end else self._floor.cluster.now_ms))
         self._decisions.append(JobEnded(job.id, job.ending, job.message))
         self._closed.append(job)
         if len(self._closed) == 1:  # a long chain of dependants is followed here, and not by recursion
@@ -244,9 +302,8 @@ class Runner(Asker):
             return
         job.waiting_for = tuple([each for each in job.waiting_for if each.job != other])
         self.touch(job)
-        if any(each.on == ("failure" if succeeded else "success") for each in awaited):
-            outcome = "fail, and it succeeded" if succeeded else "succeed, and it did not"
-            self.finish(job, "killed", f"it waited for job {other} to {outcome}", "killed")
+        if unmet := max([unmet_by(each, succeeded) for each in awaited]):
+            self.finish(job, "killed", f"it waited for job {other} to {unmet}", "killed")
         else:
             self.advance(job)
 

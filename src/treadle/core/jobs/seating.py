@@ -55,7 +55,7 @@ class Seating:
         tagged = is_open or any(self._floor.tags.needed(request) for request in self.requests)
         for request in made:
             request.tagged = tagged
-            request.kin = self._kin(request)
+            request.kin = request.common_kin = self._kin(request)
             self._floor.count_request(request, 1)
 
     def _request(self, tasks: Tasks, number: int) -> Request:
@@ -78,7 +78,8 @@ class Seating:
             return self._floor.shapes.lone_kin()
         particular = [each for each in request.followers if each.where or not each.need.plain]
         traits = (request.for_master, request.led, request.preemptible, request.together, request.per_node)
-        return self._floor.shapes.kin(request.shape, (*traits, request.span_ms, self.applicant.priority, *particular))
+        priorities = (self.applicant.priority, self.applicant.own_priority)
+        return self._floor.shapes.kin(request.shape, (*traits, request.span_ms, *priorities, *particular))
 
 
 def hold(floor: Floor, request: Request, room: Room, serial: int, granted_ms: int) -> Container:

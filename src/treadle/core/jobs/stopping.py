@@ -1,5 +1,7 @@
 """Warns and stops attempts: for a time limit, a preemption, a drain, or the end of their job."""
 
+from typing import Final
+
 from msgspec.structs import replace
 
 from treadle.core.decisions import Decision, Stop, Warn
@@ -11,6 +13,8 @@ from treadle.core.scheduler.records import NEVER
 from treadle.model.facts import StopCause
 from treadle.model.jobs import MASTER, JobSpec
 from treadle.model.settings.scheduler import SchedulerSettings
+
+CLOCK_SLACK_MS: Final = 1000
 
 
 def grace_ms(spec: JobSpec, settings: SchedulerSettings) -> int:
@@ -36,16 +40,18 @@ class Stopper:
 
     def doom(self, job: Job, attempt: Attempt, cause: StopCause, notice_ms: int = 0) -> None:
         """Stops the attempt after the notice, unless it is to stop sooner anyway."""
-        stop_ms = min(self._floor.cluster.now_ms + notice_ms, _limit_ms(job, attempt))
+        now_ms, limit_ms = self._floor.cluster.now_ms, _limit_ms(job, attempt)
+        stop_ms = min(now_ms + notice_ms, limit_ms) if limit_ms > now_ms else now_ms + notice_ms
         if not attempt.stopped and stop_ms < attempt.stop_ms:
             attempt.stop_cause, attempt.stop_ms = cause, stop_ms
             self.ring(job, attempt)
 
     def ring(self, job: Job, attempt: Attempt) -> None:
         assert attempt.container is not None
-        if attempt.stop_cause is None:
-            attempt.stop_cause, attempt.stop_ms = "timeout", _limit_ms(job, attempt)
         node, now_ms = attempt.container.node.name, self._floor.cluster.now_ms
+        if attempt.stop_cause is None:  # a warning that is late, as after an outage, still gives its notice
+            notice_ms = min(_limit_notice_ms(job), self._settings.max_notice_ms)
+            attempt.stop_cause, attempt.stop_ms = "timeout", max(_limit_ms(job, attempt), now_ms + notice_ms)
         if attempt.stop_ms <= now_ms:
             attempt.stopped, attempt.stop_ms = True, now_ms
             grace = grace_ms(job.spec, self._settings)
@@ -55,6 +61,16 @@ class Stopper:
             self._decisions.append(Warn(job.id, attempt.task, attempt.number, node))
         self.write(attempt)
         self.schedule(job, attempt)
+
+    def ran(self, job: Job, attempt: Attempt, ran_ms: int) -> None:
+        assert attempt.container is not None
+        paused_ms = self._floor.cluster.now_ms - attempt.container.granted_ms - ran_ms
+        if abs(paused_ms - attempt.paused_ms) >= CLOCK_SLACK_MS:
+            if attempt.stop_cause == "timeout" and not attempt.stopped:
+                attempt.stop_ms += paused_ms - attempt.paused_ms
+            attempt.paused_ms = paused_ms
+            self.write(attempt)
+            self.schedule(job, attempt)
 
     def reprieve(self, attempt: Attempt) -> None:
         """Its time limit has changed."""
@@ -69,11 +85,11 @@ class Stopper:
         stop_ms = attempt.stop_ms if doomed else _limit_ms(job, attempt)
         free_by_ms = stop_ms + grace_ms(job.spec, self._settings) if stop_ms < NEVER else NEVER
         self._floor.expect(attempt.container, free_by_ms, doomed)
-        attempt.alarm_ms = NEVER if attempt.stopped else stop_ms
-        if not doomed and stop_ms < NEVER:
-            notice_ms = job.spec.notice_ms or 0
-            # A signal at the very start would come before its handler is installed.
-            attempt.alarm_ms -= notice_ms if notice_ms < job.limit_ms else job.limit_ms // 2
+        # A time limit waits until the node can say whether, and for how long, the task has run.
+        unknown = not attempt.container.node.up and attempt.stop_cause in (None, "timeout")
+        attempt.alarm_ms = NEVER if attempt.stopped or unknown else stop_ms
+        if not doomed and attempt.alarm_ms < NEVER:
+            attempt.alarm_ms -= _limit_notice_ms(job)
         self._alarms.add(attempt.alarm_ms, job, attempt.task)
 
     def write(self, attempt: Attempt) -> None:
@@ -87,10 +103,21 @@ class Stopper:
                 stop_ms=None if attempt.stop_cause is None else attempt.stop_ms,
                 warned=attempt.warned,
                 stopped=attempt.stopped,
+                paused_ms=attempt.paused_ms,
+                failed_on=attempt.failed_on,
+                retry_ms=attempt.retry_ms,
             )
             self._journal.write(attempt.fact)
 
 
 def _limit_ms(job: Job, attempt: Attempt) -> int:
     assert attempt.container is not None
-    return NEVER if job.limit_ms == NEVER or attempt.task == MASTER else attempt.container.granted_ms + job.limit_ms
+    if job.limit_ms == NEVER or attempt.task == MASTER:
+        return NEVER
+    return attempt.container.granted_ms + attempt.paused_ms + job.limit_ms
+
+
+def _limit_notice_ms(job: Job) -> int:
+    """A signal at the very start would come before its handler is installed."""
+    notice_ms: int = job.spec.notice_ms or 0
+    return notice_ms if notice_ms < job.limit_ms else job.limit_ms // 2

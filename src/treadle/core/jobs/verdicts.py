@@ -2,15 +2,19 @@
 
 from treadle.core.events import Ended
 from treadle.core.jobs.job import Attempt, Job
+from treadle.core.jobs.retries import backoff_ms, could_run_without, with_node
+from treadle.core.scheduler.records import Container
 from treadle.model.facts import TaskState
-from treadle.model.jobs import MASTER
+from treadle.model.jobs import MASTER, Dependency
 from treadle.words.amounts import duration
 
 
-def judge(job: Job, attempt: Attempt, ended: Ended, free_retries: int) -> TaskState:
+def judge(job: Job, attempt: Attempt, ended: Ended, granted: Container, free_retries: int) -> TaskState:
     """Counts a failure or a mishap against the attempt, if it was one."""
-    cause, batch = attempt.stop_cause, attempt.batch
     succeeded = ended.exit_code == 0 and not ended.mishap
+    if ended.undisturbed and job.ending is None and (succeeded or attempt.stop_cause == "timeout"):
+        attempt.stop_cause = "done" if attempt.stop_cause == "done" else None  # the order came too late to matter
+    cause, batch = attempt.stop_cause, attempt.batch
     if job.ending is not None:
         return "done" if cause == "done" else "killed"
     if job.spec.open and attempt.task != MASTER:
@@ -23,13 +27,26 @@ def judge(job: Job, attempt: Attempt, ended: Ended, free_retries: int) -> TaskSt
         return "waiting"
     if cause == "timeout" and succeeded and not attempt.stopped:
         return "done"
-    if cause == "device" or ended.mishap:
-        attempt.mishaps += 1
-        if attempt.mishaps <= free_retries:
-            return "waiting"
-    attempt.failures += 1
-    batch.failures += 1
-    return "waiting" if (batch.failures if batch.request.gang else attempt.failures) <= job.spec.retries else "failed"
+    # A node that went down, and took the task with it, is as good as any once it is back.
+    if cause is None and (not ended.mishap or (granted.node.up and ended.exit_code is None)):
+        attempt.failed_on = with_node(attempt.failed_on, granted.node.name)
+    may_start_elsewhere = ended.unstarted and could_run_without(batch.request, attempt.failed_on)
+    mishap = cause == "device" or ended.mishap or may_start_elsewhere
+    attempt.mishaps += int(mishap)
+    if not mishap or attempt.mishaps > free_retries:
+        attempt.failures += 1
+        batch.failures += 1
+    failures = batch.failures if batch.request.gang else attempt.failures
+    if wait_ms := backoff_ms(failures + attempt.mishaps):
+        attempt.retry_ms = granted.granted_ms + wait_ms
+    return "waiting" if failures <= job.spec.retries else "failed"
+
+
+def unmet_by(dependency: Dependency, succeeded: bool) -> str:
+    """What the other job was to do, if it did otherwise."""
+    if dependency.on != ("failure" if succeeded else "success"):
+        return ""
+    return "fail, and it succeeded" if succeeded else "succeed, and it did not"
 
 
 def account_of(job: Job, attempt: Attempt, ended: Ended) -> str:

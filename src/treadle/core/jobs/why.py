@@ -16,6 +16,8 @@ def why_job(job: Job, inquiry: Inquiry, now_ms: int) -> list[Reason]:
     for batch in [job.master] if job.master and job.master.waiting else job.current():
         if batch.request.pending:
             reasons += inquiry.why(batch.request)
+        elif batch.retries is not None and batch.retries.backing_off:
+            reasons.append(Pending("backoff"))
         elif batch.waiting and job.spec.delay_origin_ms(job.submit_ms, job.start_ms) + batch.tasks.delay_ms > now_ms:
             reasons.append(Pending("delay"))
         elif batch.waiting > batch.tasks.withdrawn:

@@ -82,12 +82,19 @@ class Applicant:
         self.serial = serial  # order of submission
         self.submit_ms = submit_ms
         self.priority = spec.priority or 0  # as the policy settles it; larger goes first
+        self.own_priority = 0  # orders its user's jobs of the same priority
         self.partition = spec.label  # as the policy settles it
         self.lifetime_ms = spec.lifetime_ms  # as the policy settles it
         self.asks: list[Ask] = []  # those with something pending, most urgent first
         self.used = Amount()  # without reservations
         self.containers: dict[Container, None] = {}  # in order of granting
         self.reservations: dict[Container, None] = {}
+
+    def outranks(self, other: "Applicant") -> bool:
+        """By priority, within one queue."""
+        if self.priority != other.priority:
+            return self.priority > other.priority
+        return self.own_priority > other.own_priority and self.user == other.user
 
 
 class Ask:

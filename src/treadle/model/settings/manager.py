@@ -27,8 +27,9 @@ class ManagerSettings(Struct, frozen=True):
     requests_per_second: Positive = 1000  # from one user, who may also spend ten seconds' worth at once
     why_time_ms: Positive = 6000  # for trying remedies; with a standby, clients wait only 8 s for any answer
 
-    lease_ms: Annotated[int, Meta(ge=1000)] = 600_000  # how long tasks go on when their node cannot reach a manager
+    lease_ms: Annotated[int, Meta(ge=1000)] = 600_000  # after this long without a manager, a node freezes its tasks
     margin_ms: Positive = 30_000  # after the lease, before a silent node's tasks are tried elsewhere
+    trust_clock: bool = False  # follow this machine's wall clock, however far it jumps
     history_ms: Positive = 180 * DAY_MS  # how long ended jobs and the audit trail are kept
     hook: tuple[str, ...] = ()  # a command, run for each job and node event with its JSON on standard input
     idle_ms: Positive = 300_000  # a private manager leaves after this long with nothing to do

@@ -16,7 +16,7 @@ class SchedulerSettings(Struct, frozen=True):
     preempt_for_priority: bool = False  # stop tasks of lower priority, in the same queue, for a job of higher
     grace_ms: int = 10_000  # between the request to stop and the kill, unless the job sets its own
     max_notice_ms: int = 900_000  # the most that a job's notice, or its grace, may delay a preemption or a drain
-    free_retries: Count = 3  # after a node or a device fails
+    free_retries: Count = 10  # after a node or a device fails; the cap is for a job that is the cause
     create_queues: bool = False  # a job may name a queue that is not listed
 
 
@@ -33,7 +33,7 @@ class QueueSettings(Struct, frozen=True):
     user_max_running_jobs: Count | None = None  # of one user at once
     maximum_by_user: dict[str, Quota] = {}  # in place of user_maximum, for the users named
     max_running_jobs_by_user: dict[str, Count] = {}  # in place of user_max_running_jobs, for the users named
-    max_priority: int | None = None  # the highest that a job may ask for
+    max_priority: int | None = None  # the highest that a job may ask for; once set, priorities count between users
     user_max_priority: dict[str, int] = {}  # the same, by user
     default_time_ms: int | None = None  # of a job that sets no time limit
     max_time_ms: int | None = None  # the longest time limit that a job may set

@@ -33,7 +33,7 @@ class Floor:
         self.timed: dict[Container, None] = {}  # those that a limit will end
         self.doomed: dict[Container, None] = {}
         self.preemptible: dict[Container, None] = {}
-        self.priorities: dict[str, dict[int, int]] = {}  # the number of requests, by queue and their job's priority
+        self.priorities: dict[str, dict[tuple[int, int], int]] = {}  # the number of requests, by queue and priority
         self.preemptible_requests = 0
         self.checked_version = -1
         self._held_by_user: dict[str, Amount] = {}
@@ -56,7 +56,7 @@ class Floor:
         self.preemptible_requests += sign * int(request.preemptible)
         counts = self.priorities.setdefault(request.applicant.queue, {})
         self.keeper.ranked_queues -= int(len(counts) > 1)
-        priority = request.applicant.priority
+        priority = (request.applicant.priority, request.applicant.own_priority)
         counts[priority] = counts.get(priority, 0) + sign
         if not counts[priority]:
             del counts[priority]
@@ -72,6 +72,17 @@ class Floor:
     def want(self, request: Request, pending: int) -> None:
         self.ledger.want(request, pending)
         self.note_pending(request)
+
+    def avoid(self, request: Request, nodes: tuple[str, ...]) -> None:
+        """A request that avoids nodes gets other answers than its kin would."""
+        if nodes != request.avoided:
+            pending = request.pending
+            self.ledger.want(request, 0)
+            request.avoided = nodes
+            request.kin = self.shapes.lone_kin() if nodes else request.common_kin
+            self.ledger.want(request, pending)
+            if request in self.keeper.reservations:
+                self.checked_version = -1
 
     def note_pending(self, request: Request) -> None:
         self.shapes.note_waiting(request.shape, request)

@@ -112,7 +112,7 @@ class Keeper:
         if request.preemptible:
             return False
         if request.applicant.queue == holder.applicant.queue:
-            return request.applicant.priority > holder.applicant.priority
+            return request.applicant.outranks(holder.applicant)
         policy = self._policy
         return self._guarantees and policy.owed(request, request.least) and not policy.owed(holder, holder.least)
 

@@ -60,7 +60,8 @@ class Preemption(Taker):
         size = promised_to(floor, applicant.queue)
         size.add(request.least)
         owed = self._for_guarantees and floor.policy.owed(request, size)
-        by_priority = self._by_priority and min(floor.priorities[applicant.queue]) < applicant.priority
+        priority = (applicant.priority, applicant.own_priority)
+        by_priority = self._by_priority and min(floor.priorities[applicant.queue]) < priority
         if not (owed or by_priority or floor.preemptible) or (request.for_master and not floor.guard.has_use(request)):
             return False
         raid = self._raid = Raid(floor, request, by_priority, owed)

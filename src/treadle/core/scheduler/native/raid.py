@@ -153,7 +153,7 @@ class Raid:
             return True
         ours, theirs = self.request.applicant, container.applicant
         same_queue = theirs.queue == ours.queue and not container.ask.for_master
-        return self._by_priority and same_queue and theirs.priority < ours.priority
+        return self._by_priority and same_queue and ours.outranks(theirs)
 
 
 def promised_to(floor: Floor, queue: str) -> Amount:

@@ -26,6 +26,8 @@ class Request(Ask):
         self.user_holds = Amount()  # in the whole cluster; shared by the user's requests
         self.span_ms = NEVER  # the longest that one of its containers can hold room
         self.followers: list[Shape] = []  # of a master: its job's tasks
+        self.avoided: tuple[str, ...] = ()  # nodes on which all its waiting tasks have failed
+        self.common_kin = 0  # its `kin` while it avoids none
         self.wish: Place | None = None  # where its next task would rather run
         self.most_on_a_node: int = self.per_node or tasks.count
         for rule in tasks.placement.spacing if tasks.placement else ():
@@ -38,6 +40,9 @@ class Request(Ask):
         return f"{self.applicant.id}/{self.request}"
 
     def may_use(self, site: Site) -> bool:
+        return self.is_welcome_on(site) and (not self.avoided or site.node.name not in self.avoided)
+
+    def is_welcome_on(self, site: Site) -> bool:
         return site.accepting and (not site.only_user or site.only_user == self.applicant.user)
 
     def bundled(self, slots: int) -> int:

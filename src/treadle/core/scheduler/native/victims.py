@@ -33,7 +33,7 @@ def cost_of(containers: list[Container], now_ms: int) -> Cost:
     return (
         len([each for each in containers if not is_preemptible(each)]),
         len(containers),
-        sum([each.applicant.priority for each in containers]),
+        sum([each.applicant.priority + each.applicant.own_priority for each in containers]),
         sum([now_ms - each.granted_ms for each in containers]),
     )
 

@@ -28,7 +28,7 @@ class Account:
         self.maximum = self.quota.of(total) if self.quota else {}
 
     def past(self, total: Amount, now_ms: int, half_life_ms: int) -> float:
-        kept = 0.5 ** (float(now_ms - self.past_ms) / float(half_life_ms))
+        kept = 0.5 ** (float(max(0, now_ms - self.past_ms)) / float(half_life_ms))
         return float(self.past_share * kept + self.used.dominant_share(total) * (1.0 - kept))
 
     def limit(self, size: Amount, starts_job: bool) -> Limited | None:

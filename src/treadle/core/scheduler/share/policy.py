@@ -71,8 +71,17 @@ class SharePolicy(Policy):
 
     def enrol(self, spec: JobSpec, queue: str, serial: int, submit_ms: int) -> Applicant:
         applicant = Applicant(spec, queue, serial, submit_ms)
+        if applicant.priority > 0 and not spec.priority_granted:
+            applicant.priority = min(applicant.priority, self._granted_priority(spec.user, queue))
+            applicant.own_priority = (spec.priority or 0) - applicant.priority
         self.open_tab(applicant)
         return applicant
+
+    def _granted_priority(self, user: str, queue: str) -> int:
+        """The most that counts against other users. A maximum is the admin's grant, and there is none by default."""
+        rules = [self._declared[path] for path in lineage(queue) if path in self._declared]
+        maximums = [each.user_max_priority.get(user, each.max_priority) for each in rules]
+        return min([most for most in maximums if most is not None] or [0])
 
     def open_tab(self, applicant: Applicant) -> None:
         queue = self.queue(applicant.queue)

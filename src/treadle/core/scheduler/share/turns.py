@@ -112,5 +112,7 @@ class Kindred(Turn):
 
 def _earlier(ask: Ask, other: Ask) -> bool:
     if ask.applicant is not other.applicant:
+        if ask.applicant.own_priority != other.applicant.own_priority:
+            return ask.applicant.own_priority > other.applicant.own_priority
         return ask.applicant.serial < other.applicant.serial
     return ask.priority < other.priority if ask.priority != other.priority else ask.request < other.request
