@@ -7,7 +7,7 @@ import time
 import pytest
 
 from tests.live import chaos
-from tests.live.rig import Postgres, alive, until, written
+from tests.live.rig import Postgres, alive, frozen, until, written
 from treadle import Refused
 from treadle.client.submission import describe
 from treadle.protocol.client import Describe
@@ -38,10 +38,10 @@ def test_a_task_outlives_its_manager_and_agent_and_its_end_arrives_afterwards(ma
 
 
 @pytest.mark.parametrize("outage", ["cut", "pause", "kill"])
-def test_a_silent_nodes_task_is_dead_before_it_is_tried_elsewhere(make_cluster, as_root, outage):
+def test_a_silent_nodes_task_is_frozen_before_it_is_tried_elsewhere(make_cluster, as_root, outage):
     cluster = make_cluster(SHORT_LEASE, namespaces=True)
     nodes = cluster.add_nodes(["a", "b"])
-    guarded = f"exec 9> lock; flock -n 9 || exit 99; {HOLD}"
+    guarded = f"{HOLD.removesuffix('exit 6')} echo $TREADLE_ATTEMPT >> finished; exit 6"
     leased, kept = (
         cluster.submit(guarded, prefer="node.name = a"),
         cluster.submit(HOLD, where="node.name = a", keep_running=True),
@@ -52,7 +52,7 @@ def test_a_silent_nodes_task_is_dead_before_it_is_tried_elsewhere(make_cluster, 
     else:
         nodes[0].send("agent", signal.SIGSTOP) if outage == "pause" else nodes[0].stop("agent", signal.SIGKILL)
     pid_of(cluster, leased, 1)
-    assert (alive(first), alive(keeper)) == (False, True)
+    assert (frozen(first), frozen(keeper)) == (True, False)
     assert [(run.node, "silent" in run.message) for run in cluster.client.runs(leased)] == [("a", True), ("b", False)]
 
     cluster.network.mend("a")
@@ -60,12 +60,14 @@ def test_a_silent_nodes_task_is_dead_before_it_is_tried_elsewhere(make_cluster, 
     (cluster.work / "go").touch()
     assert [cluster.client.wait(job).exit_code for job in (leased, kept)] == [6, 6]
     assert len(cluster.client.runs(kept)) == 1
+    until(lambda: not alive(first))
+    assert (cluster.work / "finished").read_text() == "1\n"
 
 
 def test_a_new_manager_counts_the_lease_afresh(make_cluster):
     cluster = make_cluster(SHORT_LEASE)
-    node = cluster.add_node("a")
-    job = cluster.submit(HOLD)
+    node, _ = cluster.add_nodes(["a", "b"])
+    job = cluster.submit(HOLD, where="node.name = a")
     pid_of(cluster, job)
     node.stop("agent")
     cluster.head.stop("manager")

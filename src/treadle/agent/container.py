@@ -171,7 +171,7 @@ class Container:
         send(self.pids(), signal.SIGKILL)
 
     def _disturb(self) -> None:
-        if self.process and self.process.running and not self._disturbed:
+        if self.process and self.process.running and not self._disturbed and "exit" not in self.folder.lines():
             self._disturbed = True
             self.folder.note("disturbed")
 

@@ -1,6 +1,7 @@
 """Keeps what the agents run in step with what the core has decided."""
 
 import asyncio
+import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -11,15 +12,17 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from treadle.core import decisions, events
+from treadle.manager.clock import wall_ms
 from treadle.manager.job import Job
 from treadle.manager.launches import launches
 from treadle.manager.link import Link
 from treadle.manager.records import NodeRecord, Run
+from treadle.manager.silence import Silences
 from treadle.model.attributes import NODE_PREFIX, check_name
 from treadle.model.errors import Refused
 from treadle.model.facts import NodeFact, StopCause
 from treadle.model.nodes import NodeSpec
-from treadle.protocol import agent
+from treadle.protocol import agent, host
 from treadle.protocol.agent import Attempt, Exit, FromAgent, Hello, Message, Report
 from treadle.protocol.errors import Unavailable
 from treadle.words.amounts import duration
@@ -28,6 +31,7 @@ if TYPE_CHECKING:
     from treadle.manager.term import Manager
 
 SLOWEST_PING_MS = 30_000
+CLOCKS_AGREE_MS = 60_000
 STANDBY_PING_MS = 2000  # so that agents soon leave a frozen manager
 
 _STOPPED: dict[StopCause, str] = {
@@ -53,7 +57,8 @@ class Agents:
         self.first_welcome = asyncio.Event()
         self.turn = asyncio.Lock()  # one is heard in each pass of the loop, so that a crowd holds no client up
         self._greeted: dict[str, tuple[Link, Hello]] = {}  # welcomed, or about to be
-        self._silences: dict[str, asyncio.TimerHandle] = {}
+        self.silences = Silences(self._give_up)
+        self._cut_off_at = -math.inf
         self._lease_ms = manager.site.settings.manager.lease_ms
         slowest_ms = STANDBY_PING_MS if manager.site.store.database.has_standby else SLOWEST_PING_MS
         self.ping_ms = min(slowest_ms, self._lease_ms // 5)
@@ -71,7 +76,7 @@ class Agents:
             self._time_silence(node, time.monotonic())
 
     def hang_up(self) -> None:
-        for node in {*self._greeted, *self._silences}:
+        for node in {*self._greeted, *self.silences}:
             self._forget(node)
 
     # From the core.
@@ -93,6 +98,7 @@ class Agents:
             elif isinstance(decision, decisions.Warn | decisions.Stop):
                 run = self.running[decision.node][Attempt(decision.job, decision.task, decision.attempt)]
                 if isinstance(decision, decisions.Warn):
+                    run.earlier_warnings += run.warned
                     run.warned = True
                 else:
                     run.kill_ms = manager.handled_ms + decision.grace_ms
@@ -108,7 +114,7 @@ class Agents:
         self._manager.journal.then(partial(self._send, fact.key, [agent.Drained(fact.drain is not None)]))
 
     def _orders(self, run: Run) -> list[Message]:
-        orders: list[Message] = [agent.Warn(run.attempt)] if run.warned else []
+        orders: list[Message] = [agent.Warn(run.attempt, run.earlier_warnings)] if run.warned else []
         if run.kill_ms is not None:
             orders.append(agent.Stop(run.attempt, max(0, run.kill_ms - self._manager.handled_ms)))
         return orders
@@ -127,9 +133,16 @@ class Agents:
             )
             for run, launch in made:
                 if launch and (link := self.links.get(run.node)) and run.attempt not in link.containers:
-                    link.containers.add(run.attempt)
-                    link.send(launch)
+                    self._launch(link, run, launch)
             job.announce()
+
+    def _launch(self, link: Link, run: Run, launch: agent.Launch) -> None:
+        try:
+            link.send(launch)
+        except Refused as error:
+            self._manager.apply(*self._end(run, Exit(None, f"could not start: {error}")))
+        else:
+            link.containers.add(run.attempt)
 
     def _send(self, node: str, messages: Iterable[Message]) -> None:
         if link := self.links.get(node):
@@ -144,6 +157,11 @@ class Agents:
         check_name(node, "node name")
         if hello.cluster == manager.counters.cluster and hello.epoch > manager.counters.epoch:
             raise Refused("this manager's store is older than one that the node has known; use `treadle restore`")
+        if not manager.site.private:
+            self._refuse_a_copy(hello)
+        remote = hello.boot not in ("", host.boot_id())
+        if remote and abs(hello.wall_ms - wall_ms()) < CLOCKS_AGREE_MS:
+            manager.follow_wall_clock(confirmed=True)
         self._forget(node)
         link = Link(node)
         link.containers = {report.attempt for report in hello.containers if not report.exit}
@@ -155,16 +173,38 @@ class Agents:
             return link
 
         unfinished = list(self.running[node].values())
-        orders = [order for run in unfinished for order in self._orders(run)]
-        manager.journal.then(partial(self._welcome, link, self._lease_ms, orders, unfinished))
+        manager.journal.then(partial(self._welcome, link, self._lease_ms, unfinished))
 
         lease_ms = max(self._lease_ms, before.lease_ms if before else 0)  # until it shows that it has the new one
         counts = before.device_counts if before else {}
-        manager.keep(NodeRecord(node, hello.isolation, hello.address or peer_address, lease_ms, counts))
+        address = hello.address or peer_address
+        manager.keep(NodeRecord(node, hello.isolation, address, lease_ms, counts, hello.installation, remote))
         ended = [event for report in hello.containers for event in self._take(node, report)]
+        ran_ms = {report.attempt: report.ran_ms for report in hello.containers}
+        ran = [
+            events.Ran(attempt.job, attempt.task, attempt.number, so_far_ms)
+            for attempt in self.running[node]
+            if (so_far_ms := ran_ms.get(attempt, 0)) is not None
+        ]
         came_up = self._described(hello.node, hello)
-        manager.apply(*self._keeping_out(hello.node), *ended, came_up)
+        manager.apply(*self._keeping_out(hello.node), *ended, *ran, came_up)
         return link
+
+    def _refuse_a_copy(self, hello: Hello) -> None:
+        """A second agent would be sent the tasks that the first runs."""
+        node = hello.node.name
+        record = self._manager.records(NodeRecord).get(node)
+        advice = "give this one another node.name, and join it with a new ticket"
+        if node in self._greeted:
+            link, first = self._greeted[node]
+            if first.installation and (first.installation, first.boot) != (hello.installation, hello.boot):
+                link.send(agent.Look(0))  # if that machine has restarted, this ends the link
+                raise Refused(f"another agent is connected as {node}; {advice}")
+        elif record and record.installation not in ("", hello.installation) and self.running[node]:
+            raise Refused(
+                f"{node} has tasks under another agent, which may still run them; {advice}, or if that one is gone for"
+                f" good, use `treadle remove --force {node}` first"
+            )
 
     def hear(self, link: Link, messages: Iterable[FromAgent]) -> None:
         if not link.open:
@@ -186,7 +226,10 @@ class Agents:
                     manager.extension.hear(node, body)
                 case Report():
                     happened += self._take(node, message)
-                case agent.NodeChanged(spec, problems) if spec.name == node:
+                case agent.Leaving():
+                    link.leaving = True
+                    happened.append(events.NodeDown(node))
+                case agent.NodeChanged(spec, problems) if spec.name == node and not link.leaving:
                     link.problems = problems
                     happened += [*self._keeping_out(spec), self._described(spec, self._greeted[node][1])]
                 case agent.Unfit(reason) if manager.records(NodeFact)[node].drain is None:
@@ -201,7 +244,7 @@ class Agents:
                 self._time_silence(link.node, link.heard)
                 self._manager.apply(events.NodeDown(link.node))
 
-    def _welcome(self, link: Link, lease_ms: int, orders: Sequence[Message] = (), runs: Sequence[Run] = ()) -> None:
+    def _welcome(self, link: Link, lease_ms: int, runs: Sequence[Run] = ()) -> None:
         manager = self._manager
         if not link.open or not manager.in_charge():
             self.part(link)
@@ -210,12 +253,18 @@ class Agents:
         self.first_welcome.set()
         fact = manager.records(NodeFact).get(link.node)
         drained = fact is not None and fact.drain is not None
-        link.send(agent.Welcome(manager.counters.cluster, manager.counters.epoch, lease_ms, self.ping_ms, drained))
+        abandoned = tuple(sorted(link.containers - self.running[link.node].keys()))
+        link.containers.difference_update(abandoned)
+        cluster, epoch, site = manager.counters.cluster, manager.counters.epoch, manager.site
+        managers = len(site.address.urls) if site.address and site.store.database.has_standby else 1
+        link.send(agent.Welcome(cluster, epoch, lease_ms, self.ping_ms, drained, abandoned, managers))
         manager.extension.welcomed(link.node)
         for run in runs:
             if run.finish_ms is None:
-                self.launch(manager.jobs[run.attempt.job], [run])
-        self._send(link.node, orders)
+                job = manager.jobs[run.attempt.job]
+                self.launch(job, [run])
+                if job.tasks[run.attempt.task].stop_cause:  # a longer limit makes a warning void
+                    self._send(link.node, self._orders(run))
 
     def _described(self, spec: NodeSpec, hello: Hello) -> events.NodeUp:
         manager = self._manager
@@ -251,29 +300,43 @@ class Agents:
         run.finish_ms = max(run.start_ms, manager.now_ms() - max(0, exit.ago_ms))
         job = manager.jobs[attempt.job]
         warning = _WARNED.get(job.tasks[attempt.task].stop_cause, "") if run.warned else ""
-        run.exit_code, run.message = exit.code, run.message or exit.message or warning
+        run.exit_code = exit.code
+        run.message = exit.message if exit.undisturbed else run.message or exit.message or warning
         manager.journal.batch.put_run(run)
         mishap = exit.mishap and not job.submission.program.keep_running
         index = job.index_of(attempt.task)
-        ended = events.Ended(attempt.job, attempt.task, attempt.number, exit.code, exit.message, mishap, index)
+        ended = events.Ended(
+            *(attempt.job, attempt.task, attempt.number, exit.code, exit.message, mishap, index),
+            *(max(0, exit.ago_ms), exit.unstarted, exit.undisturbed),
+        )
         return manager.extension.ending(ended) if job.fact.spec.open else [ended]
 
     # Nodes that are silent, short of devices, or gone.
 
     def _time_silence(self, node: str, since: float) -> None:
         manager = self._manager
-        silence_ms = manager.records(NodeRecord)[node].lease_ms + manager.site.settings.manager.margin_ms
-        delay_s = since + silence_ms / 1000 - time.monotonic()
-        self._silences[node] = asyncio.get_running_loop().call_later(delay_s, self._give_up, node, silence_ms)
+        lease_ms, margin_ms = manager.records(NodeRecord)[node].lease_ms, manager.site.settings.manager.margin_ms
+        self.silences.start(node, since, lease_ms, margin_ms)
 
-    def _give_up(self, node: str, silence_ms: int) -> None:
-        """The node's lease is over, so all that held one there has been killed."""
-        jobs = self._manager.jobs
-        leased = [
-            run for run in self.running[node].values() if not jobs[run.attempt.job].submission.program.keep_running
-        ]
+    def _give_up(self, node: str, silence_ms: int) -> bool:
+        """The node's lease is over, so all that held one there is frozen. Returns whether it holds nothing more."""
+        manager = self._manager
+        runs = self.running[node].values()
+        leased = [run for run in runs if not manager.jobs[run.attempt.job].submission.program.keep_running]
+        if leased and (not manager.in_charge() or self._was_cut_off()):
+            leased = [run for run in leased if run.kill_ms is not None and manager.in_charge()]
         lost = Exit(None, f"node {node} was silent for {duration(silence_ms)}", mishap=True)
-        self._manager.apply(*[event for run in leased for event in self._end(run, lost)])
+        if leased:
+            manager.apply(*[event for run in leased for event in self._end(run, lost)])
+        return not self.running[node]
+
+    def _was_cut_off(self) -> bool:
+        """With no other machine in reach the fault may be the manager's, and the tasks have next to nowhere to go."""
+        records, now = self._manager.records(NodeRecord), time.monotonic()
+        silent = sum(records[node].remote and bool(self.running[node]) for node in self.silences)
+        if not self.links or (silent > len(self.links) and not any(records[node].remote for node in self.links)):
+            self._cut_off_at = now
+        return now - self._cut_off_at < 1.5 * self._manager.site.settings.manager.margin_ms / 1000
 
     def shortfall(self, spec: NodeSpec) -> str:
         """Says which devices the node has had, and lacks now."""
@@ -297,8 +360,11 @@ class Agents:
         lost = Exit(None, f"node {node} was removed", mishap=True)
         self._forget(node)
         ended = [event for run in list(self.running[node].values()) for event in self._end(run, lost)]
-        self._manager.apply(events.NodeDown(node), *ended, events.RemoveNode(node))
+        self._manager.demand(events.NodeDown(node), *ended, events.RemoveNode(node))
         self._manager.drop(NodeRecord, node)
+
+    def is_connected(self, node: str) -> bool:
+        return node in self._greeted
 
     def disconnect(self, node: str) -> None:
         if node in self._greeted:
@@ -308,8 +374,7 @@ class Agents:
         self.links.pop(node, None)
         if greeted := self._greeted.pop(node, None):
             greeted[0].close()
-        if silence := self._silences.pop(node, None):
-            silence.cancel()
+        self.silences.end(node)
 
     # For clients.
 

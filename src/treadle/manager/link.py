@@ -2,14 +2,18 @@
 
 import asyncio
 import time
+from collections import deque
 from collections.abc import AsyncIterator, Callable
 from itertools import count
 
+from msgspec import Raw
+
 from treadle.model.errors import Refused
-from treadle.protocol.agent import Attempt, Call, Done, Look, Message, Output, encode
+from treadle.protocol.agent import LARGEST_FRAME_BYTES, Attempt, Call, Done, Look, Message, Output, encode
 from treadle.protocol.errors import Unavailable
 
-FRAME_MESSAGES = 8  # so that even the largest launches fit one frame
+FRAME_BYTES = 2**20  # at which a frame is full
+LARGEST_MESSAGE_BYTES = LARGEST_FRAME_BYTES // 2
 
 
 class Link:
@@ -19,13 +23,17 @@ class Link:
         self.containers: set[Attempt] = set()  # unfinished, that the agent has or has been sent
         self.problems: tuple[str, ...] = ()  # of its device plugins
         self.open = True
-        self._outbox: list[Message] = []
+        self.leaving = False
+        self._outbox: deque[Raw] = deque()
         self._stirred = asyncio.Event()
         self._calls: dict[int, asyncio.Future[Output | Done]] = {}
         self._numbers = count(1)
 
     def send(self, message: Message) -> None:
-        self._outbox.append(message)
+        """Refuses a message that the agent would hang up on."""
+        if len(encoded := encode(message)) > LARGEST_MESSAGE_BYTES:
+            raise Refused(f"its command, variables and paths take over {LARGEST_MESSAGE_BYTES >> 20} MiB")
+        self._outbox.append(Raw(encoded))
         self._stirred.set()
 
     async def frames(self) -> AsyncIterator[bytes]:
@@ -33,16 +41,19 @@ class Link:
         while self.open or self._outbox:
             await self._stirred.wait()
             self._stirred.clear()
-            messages, self._outbox = self._outbox, []
-            for start in range(0, len(messages), FRAME_MESSAGES):
-                yield encode(messages[start : start + FRAME_MESSAGES])
+            while self._outbox:
+                frame, size_bytes = [], 0
+                while self._outbox and size_bytes < FRAME_BYTES:
+                    frame.append(self._outbox.popleft())
+                    size_bytes += len(frame[-1])
+                yield encode(frame)
 
     async def call(self, make: Callable[[int], Call | Look]) -> Output | Done:
         """Sends the call that `make` makes of a fresh number, and waits for its answer."""
         number = next(self._numbers)
         answer = self._calls[number] = asyncio.Future[Output | Done]()
-        self.send(make(number))
         try:
+            self.send(make(number))
             return await answer
         finally:
             del self._calls[number]

@@ -18,6 +18,9 @@ class Counters(Keyed, frozen=True, tag="Counters"):
     epoch: int = 0
     last_id: int = 0  # of jobs and bookings
     now_ms: int = 0  # no later manager's clock starts before this
+    boot: str = ""  # of the manager's machine
+    boot_ms: int = 0  # the cluster's time at that boot
+    clock_step: tuple[int, int] = (0, 0)  # the latest that was large: from when, and to when
 
 
 class NodeRecord(Keyed, frozen=True, tag="NodeRecord"):
@@ -27,6 +30,8 @@ class NodeRecord(Keyed, frozen=True, tag="NodeRecord"):
     address: str
     lease_ms: int  # the longest that its agent may hold
     device_counts: dict[str, int]  # the most that it has had, by kind
+    installation: str = ""  # of its agent
+    remote: bool = False  # on another machine than the manager, when last heard
 
 
 class TokenRecord(Keyed, frozen=True, tag="TokenRecord"):
@@ -72,6 +77,7 @@ class Run(Struct, omit_defaults=True, gc=False):
     port: int | None = None
     usage: Usage = field(default_factory=Usage)
     warned: bool = False
+    earlier_warnings: int = 0  # which a longer time limit made void
     kill_ms: int | None = None  # when its grace is over, once it has been told to stop
     queue: str = ""  # to which it is charged
     earlier_queues: tuple[tuple[str, int], ...] = ()  # each with the moment at which the run left it

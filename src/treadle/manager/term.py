@@ -4,6 +4,7 @@ After any failure the term ends, and the next is built from the store, as after 
 """
 
 import asyncio
+import logging
 import secrets
 import time
 from collections import defaultdict
@@ -19,19 +20,24 @@ from treadle.core.engine import Core
 from treadle.core.events import Event
 from treadle.manager import notices
 from treadle.manager.agents import Agents
+from treadle.manager.clock import HARMLESS_STEP_MS, SLACK_MS, Clock
 from treadle.manager.extension import Extension
 from treadle.manager.job import Job
 from treadle.manager.journal import Journal
 from treadle.manager.limits import IDS_PER_SECOND, Pace
 from treadle.manager.notices import Notice, Notices
-from treadle.manager.records import Counters, Record
+from treadle.manager.records import Counters, NodeRecord, Record
 from treadle.manager.store import Store
 from treadle.manager.store.batch import Batch
 from treadle.model.errors import Refused, TreadleError
-from treadle.model.facts import Fact, Gone, JobFact, Keyed, NodeFact, TaskFact
+from treadle.model.facts import BookingFact, Fact, Gone, JobFact, Keyed, NodeFact, TaskFact
 from treadle.model.settings import Settings
 from treadle.protocol.address import ManagerAddress
 
+log = logging.getLogger("treadle.manager")
+
+TICK_S = 1
+CLOCK_STORED_MS = 300_000  # so that a reboot never seems much longer than it was
 READ_AT_START = ("listen", "addresses", "store", "certificate", "private_key", "lease_ms")
 Kind = TypeVar("Kind", bound=Keyed)
 
@@ -66,13 +72,13 @@ class Manager:
         self.jobs = jobs  # all that have not ended, and those whose end is being stored
         self.trouble = "the manager is starting"  # why nothing can be changed; empty once it can
         self.journal = Journal(site.store.database)
-        self.in_charge = site.store.database.in_charge
         self._records: defaultdict[str, dict[str, Any]] = defaultdict(dict)
         for record in records:
             self._records[record.tag()][record.key] = record
         self.counters = self.records(Counters).get("") or Counters("", secrets.token_hex(8))
-        self.handled_ms = max(self.counters.now_ms, time.time_ns() // 10**6)  # the core's latest moment
-        self._clock_offset_ms = self.handled_ms - time.monotonic_ns() // 10**6
+        self.clock = Clock(self.counters, alone=self._is_alone())
+        self.now_ms = self.clock.now_ms
+        self.handled_ms = self.now_ms()  # the core's latest moment
         self.core = Core(site.settings, self.facts(), self.handled_ms)
         self.agents = Agents(self)
         self.resend_keys: dict[str, str] = {}  # the jobs of submissions that may not be stored yet
@@ -84,27 +90,35 @@ class Manager:
         self._id_pace = Pace("new jobs")
         self._alarm: asyncio.TimerHandle | None = None
         self._alarm_ms: int | None = None
+        self._ticker: asyncio.TimerHandle | None = None
+        self._ticked = time.monotonic()
+        self._clock_is_doubted = False
         self.extension = site.extend(self)
 
     async def begin(self) -> None:
         """Stores a new epoch. Until that works, the manager only answers questions and renews leases."""
         self.site.store.require_room(mib=1)
-        counters = replace(self.counters, epoch=self.counters.epoch + 1, now_ms=self.now_ms())
+        counters = self.clock.stored(replace(self.counters, epoch=self.counters.epoch + 1))
         batch = Batch()
         batch.put_record(counters)
         await self.site.store.database.write(batch.statements())
         self.counters, self.trouble = counters, ""
         self.agents.begin()
+        self._ticked = time.monotonic()
+        self._tick()
 
     def end(self, cause: Exception) -> None:
         self.trouble = str(cause)
         self.journal.fail(cause)
         self.agents.hang_up()
         self._set_alarm(None)
+        if self._ticker:
+            self._ticker.cancel()
 
-    def now_ms(self) -> int:
-        """The time since 1970 when the term began, carried on by a clock that never steps."""
-        return self._clock_offset_ms + time.monotonic_ns() // 10**6
+    def in_charge(self) -> bool:
+        if not (answer := self.site.store.database.in_charge()):
+            self.agents.silences.count_afresh()
+        return answer
 
     def new_id(self) -> str:
         self._id_pace.spend(IDS_PER_SECOND)
@@ -113,6 +127,52 @@ class Manager:
     def spend_id(self) -> None:
         self.counters = replace(self.counters, last_id=self.counters.last_id + 1, now_ms=self.handled_ms)
         self.journal.batch.put_record(self.counters)
+
+    # Time.
+
+    def _tick(self) -> None:
+        self._ticker = asyncio.get_running_loop().call_later(TICK_S, self._tick)
+        self._notice_a_pause()
+        self.follow_wall_clock(confirmed=self.site.settings.manager.trust_clock)
+        if self.now_ms() - self.counters.now_ms > CLOCK_STORED_MS:
+            self._store_clock()
+        if (warning := self.clock.warning()) and not self._clock_is_doubted:
+            log.warning("%s", warning)
+        self._clock_is_doubted = bool(warning)
+
+    def _notice_a_pause(self) -> None:
+        """After one, the manager knows no more of its nodes than after a restart."""
+        paused_s, self._ticked = time.monotonic() - self._ticked - TICK_S, time.monotonic()
+        if (slept_ms := self.clock.slept_ms()) > SLACK_MS:
+            self._step_clock(slept_ms)
+        elif paused_s * 1000 > 2 * self.agents.ping_ms:
+            self.agents.begin()
+
+    def follow_wall_clock(self, *, confirmed: bool) -> None:
+        """Only where that can do no harm, or something vouches for it. Live jobs never see the time go back."""
+        error_ms = self.clock.error_ms()
+        if abs(error_ms) <= SLACK_MS or (error_ms < 0 and self.jobs) or self.trouble:
+            return
+        nothing_at_stake = not self.jobs and not self.records(BookingFact)
+        if confirmed or abs(error_ms) <= HARMLESS_STEP_MS or (nothing_at_stake and self._is_alone()):
+            self._step_clock(error_ms)
+
+    def _step_clock(self, by_ms: int) -> None:
+        if self.jobs:
+            self.agents.begin()  # so that no time limit passes before each node has said how long its tasks have run
+        self.clock.step(by_ms)
+        self._store_clock()
+        self._set_alarm(None)
+        if by_ms < 0:  # a core's time only goes on
+            self.core = Core(self.site.settings, self.facts(), self.now_ms())
+        self.apply()
+
+    def _store_clock(self) -> None:
+        self.counters = self.clock.stored(self.counters)
+        self.journal.batch.put_record(self.counters)
+
+    def _is_alone(self) -> bool:
+        return not any(record.remote for record in self.records(NodeRecord).values())
 
     # The core.
 
@@ -134,6 +194,14 @@ class Manager:
     def demand(self, *wanted: Event) -> None:
         for error in self.apply(*wanted):
             raise error
+
+    def demand_all(self, *wanted: Event) -> None:
+        """All of them, or if any would be refused, none."""
+        trial = Core(self.site.settings, self.facts(), self.now_ms(), keep_facts=False) if len(wanted) > 1 else None
+        for decision in trial.handle(self.now_ms(), list(wanted)) if trial else ():
+            if isinstance(decision, Refusal):
+                raise decision.error
+        self.demand(*wanted)
 
     def facts(self) -> list[Fact]:
         """All that it takes to build the core again."""
@@ -159,6 +227,7 @@ class Manager:
 
     def _wake(self) -> None:
         self._alarm_ms = None
+        self._notice_a_pause()
         self.apply()
 
     def _take_facts(self) -> None:

@@ -68,7 +68,7 @@ def _since_ms(manager: Manager, period_ms: int | None) -> int:
 async def forget_the_old(manager: Manager) -> None:
     """Deletes what has outlived `manager.history`, every hour."""
     while True:
-        before_ms = _since_ms(manager, manager.site.settings.manager.history_ms)
+        before_ms = manager.clock.sure_ms() - manager.site.settings.manager.history_ms
         old = await manager.site.store.ended_before(before_ms)
         for start in range(0, len(old) + 1, FORGOTTEN_AT_ONCE):
             jobs = [job for job in old[start : start + FORGOTTEN_AT_ONCE] if job not in manager.jobs]

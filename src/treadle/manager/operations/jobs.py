@@ -8,7 +8,7 @@ from treadle.core import events
 from treadle.manager import records
 from treadle.manager.identity import Caller
 from treadle.manager.job import Job
-from treadle.manager.operations.registry import audit, operation
+from treadle.manager.operations.registry import operation
 from treadle.manager.records import NodeRecord
 from treadle.manager.term import Manager
 from treadle.model.errors import InputError, Refused
@@ -136,23 +136,24 @@ async def change(manager: Manager, caller: Caller, request: Change) -> list[str]
     if all(value is None for value in changes):
         raise InputError("say what to change")
     jobs = await _chosen(manager, caller, request.which)
-    for job in jobs:
-        if job.ended:
+    for job in jobs if request.which.ids else ():
+        if job.ended or job.fact.ending:
             raise Refused(f"job {job.id} has ended")
-    refusals = manager.apply(*(events.Change(job.id, *changes) for job in jobs))
-    if 0 < len(refusals) < len(jobs):
-        outcome = f"{len(refusals):,} of {len(jobs):,} jobs were not changed: {refusals[0]}"
-        audit(manager, caller, request, outcome)
-        await manager.journal.settled()
-        raise Refused(outcome)
-    if refusals:
-        raise refusals[0]
+    jobs = [job for job in jobs if not job.fact.ending]
+    wanted = [events.Change(job.id, *changes, caller.admin) for job in jobs]
+    only_holding = all(value is None for value in changes[1:])  # which the core never refuses
+    (manager.demand if only_holding else manager.demand_all)(*wanted)
     return [job.id for job in jobs]
 
 
 @operation(changes=True)
 async def retry(manager: Manager, caller: Caller, request: Retry) -> views.Job:
     job = await find_own(manager, caller, request.job)
+    succeeded = {}
+    for dependency in job.fact.spec.after:
+        with suppress(NotFound):
+            succeeded[dependency.job] = (await find(manager, dependency.job)).fact.state == "finished"
+    job = await find(manager, request.job, whole=True)  # it may have been retried meanwhile
     if not job.ended:
         raise Refused(f"job {job.id} has not ended")
     if (stdin := job.submission.program.stdin) != "none":
@@ -161,7 +162,7 @@ async def retry(manager: Manager, caller: Caller, request: Retry) -> views.Job:
     storing_its_end = job.id in manager.jobs
     manager.jobs[job.id] = job
     try:
-        manager.demand(events.Retry(job.fact, list(job.tasks.values()), request.failed_only))
+        manager.demand(events.Retry(job.fact, list(job.tasks.values()), request.failed_only, succeeded))
     except Refused:
         if not storing_its_end:
             del manager.jobs[job.id]

@@ -57,13 +57,23 @@ async def resume(manager: Manager, caller: Caller, request: Resume) -> None:
 def remove_nodes(manager: Manager, caller: Caller, request: RemoveNodes) -> None:
     names = [fact.key for fact in _known(manager, request.nodes)]
     for name in names:
-        if (running := len(manager.agents.running[name])) and not request.force:
-            advice = "drain it first, or use --force once you are sure that they are dead"
-            raise Refused(f"{name} runs {counted(running, 'task')}; {advice}")
+        _check_removable(manager, name, force=request.force)
     for name in names:
         manager.agents.remove(name)
         revoke_keys(manager, name)
         manager.notify({"event": "node.removed", "node": name})
+
+
+def _check_removable(manager: Manager, name: str, *, force: bool) -> None:
+    for fact in manager.records(BookingFact).values():
+        if any(room.node == name for room in fact.rooms):
+            raise Refused(f"{name} is in booking {fact.key}; end that first, with `treadle book --cancel {fact.key}`")
+    if running := len(manager.agents.running[name]):
+        tasks = counted(running, "task")
+        if manager.agents.is_connected(name):
+            raise Refused(f"{name} is connected, and runs {tasks}; use `treadle drain {name} --evict --wait` first")
+        if not force:
+            raise Refused(f"{name} is out of reach, and may still run {tasks}; use --force if you know that it is off")
 
 
 @operation("admin", changes=True)
@@ -73,6 +83,8 @@ def book(manager: Manager, caller: Caller, request: Book) -> Booking:
         raise InputError("say what to book: nodes, devices or both")
     if devices.named_milli and not request.user:
         raise InputError("say for which user the devices are booked")
+    if warning := manager.clock.warning():
+        raise Refused(warning)
     start_ms = manager.now_ms() if request.start_ms is None else request.start_ms
     if start_ms + request.duration_ms <= manager.now_ms():
         raise InputError("that period is over already")
@@ -124,6 +136,7 @@ def _view(manager: Manager, status: NodeStatus) -> views.Node:
     ]
     link = manager.agents.links.get(spec.name)
     problems = [text for text in (link.problems if link else ()) if not any(text in each.status for each in devices)]
+    problems += [] if record.remote else [manager.clock.warning()]
     warnings = (manager.agents.shortfall(spec), *problems, *manager.core.attributes.refused.get(spec.name, ()))
     return views.Node(
         spec.name,
