@@ -235,6 +235,7 @@ DRASTIC = {
     "manager.lease": "1m",
     "node.resources": "1T",
     "replay.node_size": "1T",
+    "scheduler.unheard_of": "1",
     "yarn.nodemanager.resource.memory-mb": "99999",
     "yarn.resourcemanager.am.max-attempts": "5",
     "yarn.resourcemanager.nodemanagers.heartbeat-interval-ms": "30000",

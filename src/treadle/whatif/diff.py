@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from treadle.whatif.scenario import Scenario
 
 MOST_LISTED = 20
+MOST_TRIED = 50  # of Hadoop's keys; each takes another reading of its files
 
 
 class Changed(Struct, frozen=True):
@@ -69,7 +70,7 @@ def settings_diff(baseline: "Scenario", changed: "Scenario") -> tuple[list[Chang
         spelt = _changed(_spelt(baseline, before), _spelt(changed, after))
         has_effect, has_none = _effects(before, after, modes[1])
         for each in spelt if has_effect or has_none else ():
-            if has_effect and not (has_none and _is_idle(each, baseline, changed)):
+            if has_effect and not (has_none and len(spelt) <= MOST_TRIED and _is_idle(each, baseline, changed)):
                 played.append(each)
             else:
                 idle[each.key] = f"{'YARN' if modes[1] == 'yarn' else 'native'} mode does not play it"

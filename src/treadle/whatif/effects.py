@@ -16,7 +16,7 @@ from treadle.words.amounts import amount, duration, memory, resources
 # Native mode under the `share` policy, native mode under one of Hadoop's, and YARN mode.
 Engine = Literal["share", "overlay", "yarn"]
 SHARE, NATIVE, YARN, ALL = {"share"}, {"share", "overlay"}, {"yarn"}, {"share", "overlay", "yarn"}
-NEVER = set[str]()
+HADOOP, NEVER = {"overlay", "yarn"}, set[str]()
 
 
 def _table(section: str, *rows: tuple[set[str], str]) -> dict[str, set[str]]:
@@ -29,7 +29,7 @@ PLAYED = {
     "node": NEVER,
     "groups": ALL,
     "replay": NEVER,  # these govern how the trace is read, which is done once for all variants
-    **_table("replay", (ALL, "remap"), (NATIVE, "site_limits pauses")),
+    **_table("replay", (HADOOP, "remap"), (NATIVE, "site_limits pauses")),
     **_table(
         "scheduler",
         (SHARE, "master_share create_queues"),
@@ -86,6 +86,8 @@ def why_idle(key: str, engine: Engine) -> str:
         return "it governs how the trace is read, and that is read once; give it with --set"
     if not engines_for(key):
         return "only a live cluster uses it"
+    if engine == "share":
+        return "only Hadoop's files have rules that choose a job's queue"
     if engine == "yarn" and "overlay" in engines_for(key):
         return "YARN mode has only Hadoop's settings; use native mode"
     return "Hadoop's files set the queues and their shares; to do without them, give conf=none"

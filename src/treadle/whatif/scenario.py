@@ -63,7 +63,7 @@ class Scenario(Struct, dict=True):
     def settings(self) -> Settings:
         """As they are replayed."""
         settings = self.given
-        if self.open_queues:
+        if self.open_queues and "scheduler.create_queues" not in settings.origins:
             settings = replace(settings, scheduler=replace(settings.scheduler, create_queues=True))
         return for_recorded(settings, self.workload)
 
