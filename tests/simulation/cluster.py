@@ -1,24 +1,20 @@
-"""A manager, its agents and its clients, each the real program on a simulated machine."""
+"""Managers, agents and a way to ask them things: the real programs, on simulated machines."""
 
 import asyncio
 import logging
 import traceback
-from collections import Counter
-from contextlib import aclosing
-from functools import partial
+from contextlib import aclosing, suppress
 from signal import SIGKILL
 
 import msgspec
 from msgspec.structs import replace
 
+from tests.simulation import databases
 from tests.simulation.clock import timeline
 from tests.simulation.machines import Daemon, Machine
 from tests.simulation.network import Network
-from tests.simulation.seams import ADDRESS, DAEMONS_UID
 from treadle.agent.daemon import run_agent
 from treadle.manager.daemon import listening
-from treadle.manager.store.database import StoreFailed
-from treadle.manager.store.sqlite import Sqlite
 from treadle.model.errors import TreadleError
 from treadle.model.resources import Resources
 from treadle.model.settings import Settings
@@ -26,71 +22,46 @@ from treadle.model.settings.devices import DeviceSettings
 from treadle.model.settings.manager import ManagerSettings
 from treadle.model.settings.node import NodeSettings
 from treadle.model.settings.scheduler import QueueSettings, SchedulerSettings
+from treadle.protocol.address import ManagerAddress
 from treadle.protocol.errors import NotSent, Unavailable, error_for
 
 LEASE_S = 30
 MARGIN_S = 10
+SHORT_QUEUE_S = 30
 NODE_CPUS = 4
-ADMIN = "admin"
-RESTART_S = 5  # after which a service manager starts a daemon that has failed
+ADMIN, ADMIN_UID = "admin", 500  # who also runs the daemons
+RESTART_S = 5  # after which a daemon that has failed is started again
+LOCAL_SOCKET = ManagerAddress(("/manager.sock",))
 
-
-class Database(Sqlite):
-    """SQLite, on a disk that can fill. When it is away it behaves as a server does that is out of reach."""
-
-    def __init__(self, cluster, path):
-        super().__init__(path)
-        self._cluster = cluster
-        timeline.process.on_exit += self._reader.close, self._writer.close
-
-    def in_charge(self):
-        return not self._cluster.database_outages
-
-    def free_mib(self):
-        return 0 if self._cluster.head.disk_full else 10**6
-
-    async def take_charge(self):
-        self._reach()
-
-    async def keep_charge(self):
-        while True:
-            await self._cluster.database_went.wait()
-            await asyncio.sleep(1)
-            self._reach()
-
-    async def read(self, *query):
-        self._reach()
-        return await super().read(*query)
-
-    def scan(self, *queries):
-        self._reach()
-        return super().scan(*queries)
-
-    async def write(self, statements, **options):
-        self._reach()
-        if self._cluster.head.disk_full and any(statements.values()):
-            raise StoreFailed("database or disk is full")
-        await super().write(statements, **options)
-        self._reach()  # so a commit may be made, and its answer lost
-
-    def _reach(self):
-        if not self.in_charge():
-            raise StoreFailed("the database is out of reach")
+# The machines that run a manager, and those that run an agent.
+LAYOUTS = (
+    (["head"], ["n1", "n2"]),
+    (["head"], ["n1", "n2"]),
+    (["head"], ["n1", "n2", "n3"]),
+    (["n1"], ["n1", "n2"]),
+    (["n1"], ["n1"]),
+    (["head", "head2"], ["n1", "n2"]),
+)
 
 
 class Service:
     """Keeps a daemon running while its machine is on and nobody holds it down, as systemd would."""
 
-    def __init__(self, machine, name, main, on_error):
+    def __init__(self, cluster, machine):
         self.machine = machine
-        self.process = None
-        self._name, self._main, self._on_error = name, main, on_error
+        self.process = self.task = None
+        self._cluster = cluster
         self._holds = 0
+        machine.services.append(self)
 
     def start(self):
-        if self.machine.on and not self._holds and not (self.process and self.process.alive):
-            self.process = process = Daemon(self.machine, self._name, self._on_error)
-            process.loop.create_task(self._run(process))
+        if self.machine.on and not self.machine.shutting_down and not self._holds and not self.running:
+            self.process = process = Daemon(self.machine, type(self).__name__.lower(), self._cluster.internal_error)
+            self.task = process.loop.create_task(self._run(process))
+
+    @property
+    def running(self):
+        return bool(self.process and self.process.alive)
 
     def kill(self):
         if self.process:
@@ -106,70 +77,79 @@ class Service:
 
     async def _run(self, process):
         try:
-            await self._main()
+            with suppress(asyncio.CancelledError):
+                await self._main()
         except TreadleError as error:
             timeline.note(f"{process} exits: {error}")
         except Exception as error:
-            self._on_error(f"{process} crashed", error)
+            self._cluster.internal_error(f"{process} crashed", error)
         process.exit(1)
         timeline.after(RESTART_S, self.start)
 
 
-class Node(Machine):
-    def __init__(self, cluster, name, host=None):
-        super().__init__(host or name, cluster.folder / (host or name))
-        self.node_name = name
-        self.key = None
-        self.agent = Service(self, "agent", self._run_agent, cluster.internal_error)
+class Manager(Service):
+    daemon = None
 
-    async def _run_agent(self):
-        (self.home / "node" / "lock").unlink(missing_ok=True)  # a dead agent's descriptors are never closed
+    async def _main(self):
+        async with listening(self.machine.home, lambda: self._cluster.settings, private=False) as self.daemon:
+            await self.daemon.run()
+
+
+class Agent(Service):
+    def __init__(self, cluster, machine, node, key=None):
+        super().__init__(cluster, machine)
+        self.node, self.key = node, key
+
+    def start(self):
+        if self.key:
+            super().start()
+
+    async def _main(self):
+        (self.machine.home / "node" / "lock").unlink(missing_ok=True)  # a dead agent's descriptors are never closed
         settings = NodeSettings(
-            self.node_name,
+            self.node,
             resources=Resources(NODE_CPUS * 1024, NODE_CPUS * 1000),
             share_account=True,
             sample_interval_ms=20_000,
             devices=DeviceSettings(interval_ms=60_000),
         )
-        await run_agent(Settings(node=settings), self.home, self.key)
+        await run_agent(Settings(node=settings), self.machine.home, self.key)
 
 
 class Cluster(logging.Handler):
     def __init__(self, folder, rng):
         super().__init__()
         self.folder = folder
-        self.network = Network()
-        self.users = {ADMIN: DAEMONS_UID, "ann": 1001, "bob": 1002, "guest": 1003}
+        self.store_file = folder / "store.db"
+        self.users = {ADMIN: ADMIN_UID, "ann": 1001, "bob": 1002, "guest": 1003}
         self.has_cgroups = rng.random() < 0.75
+        self.machines = {}
+        self.desk = self.machine("desk")  # where the users sit
+        self.network = Network(self.desk)
+        heads, nodes = rng.choice(LAYOUTS)
+        self.managers = [Manager(self, self.machine(name)) for name in heads]
+        self.agents = [Agent(self, self.machine(name), name, LOCAL_SOCKET if name in heads else None) for name in nodes]
+        self.address = ManagerAddress(tuple(f"https://{name}:7473" for name in heads))
+        queues = {"default": None, "other": None, "short": SHORT_QUEUE_S * 1000}
         self.settings = Settings(
             SchedulerSettings(grace_ms=3000, free_retries=1000),  # so that only a job's own failures can fail it
-            {
-                "root.default": QueueSettings(),
-                "root.other": QueueSettings(),
-                "root.short": QueueSettings(max_time_ms=30_000),
-            },
-            manager=ManagerSettings(lease_ms=LEASE_S * 1000, margin_ms=MARGIN_S * 1000),
+            {f"root.{name}": QueueSettings(max_time_ms=max_time_ms) for name, max_time_ms in queues.items()},
+            manager=ManagerSettings(
+                addresses=tuple(f"{name}:7473" for name in heads), lease_ms=LEASE_S * 1000, margin_ms=MARGIN_S * 1000
+            ),
         )
-        self.database = partial(Database, self)
-        self.database_outages = 0
-        self.database_went = asyncio.Event()
-        self.head = Machine("head", folder / "head")
-        self.desk = Machine("desk", folder / "desk")  # where the users sit
-        self.network.reliable.add(self.desk)
-        self.nodes = [Node(self, f"n{number}") for number in range(1, rng.choice((2, 2, 3)) + 1)]
-        self.twins = []  # machines that were given a copy of a node's key
-        self.manager = Service(self.head, "manager", self._run_manager, self.internal_error)
-        self.daemon = None
+        self.favourite = self.managers[0]  # the one that clients try next
         self.internal_errors = []
-        self.asked = Counter()  # by type of request
+        self.asked = set()  # the names of operations
 
-    async def _run_manager(self):
-        self.database_went = asyncio.Event()  # an event belongs to one loop
-        async with listening(self.head.home, lambda: self.settings, private=False) as self.daemon:
-            await self.daemon.run()
+    def machine(self, name):
+        return self.machines.setdefault(name, Machine(name, self.folder / name))
+
+    def database(self):
+        return (databases.Server if len(self.managers) > 1 else databases.File)(self.store_file)
 
     def tasks(self):
-        return sorted((task for node in self.nodes + self.twins for task in node.tasks), key=lambda task: task.began)
+        return sorted((task for each in self.machines.values() for task in each.tasks), key=lambda task: task.pid)
 
     def emit(self, record):
         """Takes the daemons' logs."""
@@ -181,8 +161,10 @@ class Cluster(logging.Handler):
 
     def internal_error(self, what, error):
         frames = traceback.extract_tb(error.__traceback__)[-1:] if error else []
-        self.internal_errors.append(f"{what}: {error!r}" + "".join(f" in {frame.name}" for frame in frames))
-        timeline.note(f"{what}\n{''.join(traceback.format_exception(error))}")
+        text = f"{what}: {error!r}" + "".join(f" in {frame.name}" for frame in frames)
+        if text not in self.internal_errors:
+            self.internal_errors.append(text)
+            timeline.note(f"{what}\n{''.join(traceback.format_exception(error))}")
 
     async def ask(self, request, user=ADMIN, token=None):
         """Sends a request once. Of a stream, it gives the first line."""
@@ -190,12 +172,12 @@ class Cluster(logging.Handler):
             return await anext(answers)
 
     async def stream(self, request, user=ADMIN, token=None):
-        """On the manager's own machine, or with a token. The end of a stream comes as `Unavailable`."""
-        self.asked[type(request)] += 1
-        headers = replace(ADDRESS, token=token).headers(ADDRESS.urls[0]) if token else {}
-        body, uid = msgspec.json.encode(request), None if token else self.users[user]
+        """On a manager's own machine, or with a token. The end of a stream comes as `Unavailable`."""
+        self.asked.add(request.action())
+        headers = replace(self.address, token=token).headers(self.address.urls[0]) if token else {}
+        sent = (request.path(), headers, msgspec.json.encode(request), None if token else self.users[user])
         try:
-            end, status, answer = await self.network.request(self.head, request.path(), headers, body, uid)
+            end, status, answer = await self.network.request((asked := self.favourite).machine, *sent)
             try:
                 if status == 500:
                     self.internal_errors.append(f"{request.path()} answers 500: {answer}")
@@ -207,5 +189,6 @@ class Cluster(logging.Handler):
                 end.close_now()
         except ConnectionResetError as error:
             raise Unavailable(str(error)) from None
-        except OSError as error:
+        except (OSError, NotSent) as error:
+            self.favourite = self.managers[self.managers.index(asked) - 1]
             raise NotSent(str(error)) from None

@@ -48,6 +48,7 @@ class History:
         self.faults = []  # periods
         self.absences = defaultdict(list)  # by node: periods in which it may have been out of touch
         self.upheavals = defaultdict(list)  # by node: periods in which its tasks may rightly have been ended
+        self.pauses = []  # periods in which a manager was stopped
         self.wrong_clocks = []  # periods
         self.defects = []  # periods in which some node could start nothing
         self.restores = []  # when

@@ -44,7 +44,7 @@ def token_id(secret):
 
 def standing_orders(cluster):
     """What only a request can change, from inside the manager: through requests it would cost five for each."""
-    manager = cluster.daemon and cluster.daemon.manager
+    manager = cluster.favourite.daemon and cluster.favourite.daemon.manager
     if not manager:
         return None, {}
     orders = {f"job {job.id}": (job.fact.spec, job.fact.queue) for job in manager.jobs.values()}
@@ -101,7 +101,7 @@ class Usage:
                     "usage", f"{key} had used {past_s:.0f} CPU-seconds, and now {spent_s.get(key, 0):.0f}"
                 )
                 self._past_s = {}
-        if sum(spent_s.values()) > (timeline.now + SLACK_S) * NODE_CPUS * len(self._cluster.nodes):
+        if sum(spent_s.values()) > (timeline.now + SLACK_S) * NODE_CPUS * len(self._cluster.agents):
             history.violation("usage", "more CPU time is charged than the cluster has had")
         running = sum(task.running for task in self._cluster.tasks())
         all_heard = running == sum(view.tasks.get("running", 0) for view in listed)
@@ -216,7 +216,7 @@ class Trial:
         """Whether anything until then entitled the manager to end this attempt, or to set its result aside."""
         job, request = self._job, self._request
         peers = [peer for peer in self._tasks if peer.attempt == task.attempt] if request.gang else [task]
-        nodes = {peer.machine.node_name for peer in peers}
+        nodes = {peer.node for peer in peers}
         if request.gang:  # some of its tasks may never have begun
             nodes |= {run.node for run in job.runs.values()}
         since = job.submitted if request.gang or not self._began_on_time(task) else task.began
@@ -245,7 +245,7 @@ class Trial:
         return _during(merged, start - REDIAL_S, end)
 
     def _began_on_time(self, task):
-        return not self._absences(task.machine.node_name, task.began, task.began)
+        return not self._absences(task.node, task.began, task.began)
 
     def _failed(self, task):
         return task.completed and task.code != 0
@@ -283,7 +283,7 @@ class Trial:
                 yield f"{task} was not warned of its limit of {limits[-1][1]:.0f} s"
 
     def _troubled(self, task, until):
-        periods = self._history.faults + self._history.upheavals[task.machine.node_name]
+        periods = self._history.faults + self._history.upheavals[task.node]
         return self._request.preemptible or _during(periods, task.began - REDIAL_S, until)
 
     def times(self):
@@ -292,7 +292,7 @@ class Trial:
         if not job.ends or job.retries or job.ends[0][1].state != "finished" or not self._tasks:
             return
         view, ended = job.ends[0][1], max(task.ended or math.inf for task in self._tasks)
-        if any(self._absences(task.machine.node_name, job.submitted, ended) for task in self._tasks):
+        if any(self._absences(task.node, job.submitted, ended) for task in self._tasks):
             return
         told_s, least_s, most_s = (view.finish_ms - view.submit_ms) / 1000, ended - job.accepted, ended - job.submitted
         if _during(self._history.wrong_clocks, 0, job.ends[0][0]):

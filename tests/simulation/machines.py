@@ -23,7 +23,11 @@ class Machine:
         self.on = False
         self.boots = 0
         self.clock_error_s = 0
-        self.disk_full = False
+        self.shutting_down = False
+        self.disk_full = 0  # how many faults have filled it
+        self.database_outages = 0  # how many keep it from the database
+        self.delay_s = 0  # of each message to or from it
+        self.services = []
         self.defect = None  # why nothing can start here: "no mount" or "no fork"
         self.processes = {}  # by pid
         self.frozen_cgroups = set()
@@ -46,9 +50,11 @@ class Machine:
         self.frozen_cgroups.clear()
         shutil.rmtree(self.cgroup_root, ignore_errors=True)
         self.cgroup_root.mkdir(parents=True)
+        for service in self.services:
+            service.start()
 
     def lose_power(self):
-        self.on = False
+        self.on = self.shutting_down = False
         for process in list(self.processes.values()):
             process.exit(None)
 
@@ -166,6 +172,7 @@ class Task(Process):
     def __init__(self, machine, env, cgroup, has_input):
         super().__init__(machine)
         self.cgroup, self.mark, self.has_input = cgroup, env["TREADLE_MARK"], has_input
+        self.node = env["TREADLE_NODE"]
         self.job_name, self.job_id = env["NAME"], env["TREADLE_JOB"]
         self.index, self.attempt = int(env["TREADLE_TASK"]), int(env["TREADLE_ATTEMPT"])
         self.began, self.ended = timeline.now, None

@@ -3,12 +3,14 @@
 import asyncio
 import errno
 import json
+import os
 import socket
 import struct
 from collections import Counter, deque
 from contextlib import nullcontext
 from functools import partial
 from types import SimpleNamespace
+from urllib.parse import urlsplit
 
 import aiohttp
 from aiohttp import WSMsgType
@@ -22,10 +24,9 @@ CLOSED = object()
 
 
 class Network:
-    def __init__(self):
+    def __init__(self, desk):
+        self.desk = desk  # which learns at once when its peer has lost power
         self.cuts = Counter()  # by (source, target)
-        self.delays_s = Counter()  # by machine
-        self.reliable = set()  # machines that learn at once when their peer has lost power
         self._stalled = []
 
     def heal(self, source, target):
@@ -52,10 +53,10 @@ class Network:
         here = timeline.process
         if not target.on or self.cuts[here.machine, target] or self.cuts[target, here.machine]:
             await asyncio.sleep(SYN_TIMEOUT_S)
-            raise OSError(errno.ETIMEDOUT, "Connection timed out")
+            raise _unreachable(errno.ETIMEDOUT)
         if not target.server:
             await asyncio.sleep(LATENCY_S)
-            raise ConnectionRefusedError(errno.ECONNREFUSED, "Connection refused")
+            raise _unreachable(errno.ECONNREFUSED)
         near, far = End(self, here), End(self, target.server.process)
         near.peer, far.peer = far, near
         target.server.accept(far)
@@ -72,6 +73,11 @@ class Network:
             raise
 
 
+def _unreachable(number):
+    place = SimpleNamespace(host="", port=0, ssl=None)
+    return aiohttp.ClientConnectorError(place, OSError(number, os.strerror(number)))
+
+
 class End:
     """One end of a connection, which serves as a WebSocket too."""
 
@@ -86,8 +92,8 @@ class End:
         process.on_exit.append(self.close_now)
 
     def send(self, data):
-        if self.machine.on or self.peer.machine in self._network.reliable:
-            delay_s = LATENCY_S + self._network.delays_s[self.machine] + self._network.delays_s[self.peer.machine]
+        if self.machine.on or self.peer.machine is self._network.desk:
+            delay_s = LATENCY_S + self.machine.delay_s + self.peer.machine.delay_s
             self.sent.append((timeline.now_us + int(delay_s * 1e6), data))
             timeline.after(delay_s, self._network.carry, self)
 
@@ -122,8 +128,10 @@ class End:
 class Session:
     """In place of an agent's `aiohttp.ClientSession`."""
 
-    def __init__(self, network, target, address, url, *timeouts):
-        self._request = partial(network.request, target, headers=address.headers(url))
+    def __init__(self, network, machines, address, url, *timeouts):
+        host = urlsplit(url).hostname
+        target, uid = (machines[host], None) if host else (timeline.process.machine, os.geteuid())
+        self._request = partial(network.request, target, headers=address.headers(url), uid=uid)
         self._ends = []
         self._refusal = None
 

@@ -10,9 +10,8 @@ from msgspec.structs import replace
 
 from tests.simulation import judge
 from tests.simulation.clock import timeline
-from tests.simulation.cluster import ADMIN, NODE_CPUS
+from tests.simulation.cluster import ADMIN, LOCAL_SOCKET, NODE_CPUS, SHORT_QUEUE_S
 from tests.simulation.history import Job, Period
-from treadle.manager import store
 from treadle.manager.identity import ACCOUNT_MEMORY_S
 from treadle.manager.store import backup
 from treadle.model.attributes import Attribute, AttributeWrite
@@ -186,7 +185,7 @@ class People:
                 for job in jobs:
                     job.releases += [sent] if request.held is False else []
                     job.limits += [(sent, request.time_limit_ms / 1000)] if request.time_limit_ms else []
-                    job.limits += [(sent, 30)] if request.queue == "short" else []
+                    job.limits += [(sent, SHORT_QUEUE_S)] if request.queue == "short" else []
 
     async def retry(self, rng):
         await self._look_at_jobs()
@@ -197,7 +196,7 @@ class People:
 
     async def look(self, rng):
         await self._look_at_jobs()
-        node, job = rng.choice(self._cluster.nodes).node_name, self._some_job(rng)
+        node, job = rng.choice(self._cluster.agents).node, self._some_job(rng)
         questions = [
             *(client.ListNodes(), client.ListQueues(), client.ListBookings(), client.ListTokens()),
             *(client.ListAttributeKeys(), client.ListAttributeValues(), client.ListHostAttributes()),
@@ -211,7 +210,7 @@ class People:
 
     async def trespass(self, rng):
         """Asks for what must be refused."""
-        job, node = self._some_job(rng), rng.choice(self._cluster.nodes).node_name
+        job, node = self._some_job(rng), rng.choice(self._cluster.agents).node
         requests = [
             (client.Drain((node,), "mine", evict=True), "ann"),
             (client.Drain((node, "nowhere"), "typo", evict=True), ADMIN),
@@ -244,50 +243,52 @@ class People:
     # The admin.
 
     async def drain(self, rng):
-        node, evict, sent = rng.choice(self._cluster.nodes).node_name, rng.random() < 0.6, timeline.now
+        node, evict, sent = rng.choice(self._cluster.agents).node, rng.random() < 0.6, timeline.now
         if await self.order(client.Drain((node,), "repairs", evict)) is not REFUSED and evict:
             self._history.upheavals[node].append(Period(sent, timeline.now + EVICTION_S))
 
     async def resume(self, rng):
-        for node in self._cluster.nodes:
-            await self.order(client.Resume((node.node_name,)))
+        for agent in self._cluster.agents:
+            await self.order(client.Resume((agent.node,)))
 
     async def remove(self, rng):
         """`--force` is the admin's word that a node which is out of reach is off. This admin does not lie."""
-        node, sent = rng.choice(self._cluster.nodes), timeline.now
-        absent = any(period.overlaps(sent - 10, sent) for period in self._history.absences[node.node_name])
+        agent, sent = rng.choice(self._cluster.agents), timeline.now
+        absent = any(period.overlaps(sent - 10, sent) for period in self._history.absences[agent.node])
         untroubled = not absent and not any(period.overlaps(sent - 10, sent) for period in self._history.faults)
-        force = (untroubled or not node.on) and rng.random() < 0.7
-        if await self.order(client.RemoveNodes((node.node_name,), force)) is not REFUSED:
-            self._history.upheavals[node.node_name].append(Period(sent, timeline.now + EVICTION_S))
-            self._history.absences[node.node_name].append(absence := Period(sent))
+        force = (untroubled or not agent.machine.on) and rng.random() < 0.7
+        if await self.order(client.RemoveNodes((agent.node,), force)) is not REFUSED:
+            self._history.upheavals[agent.node].append(Period(sent, timeline.now + EVICTION_S))
+            self._history.absences[agent.node].append(absence := Period(sent))
             if rng.random() < 0.5:
                 await asyncio.sleep(rng.uniform(0, 10))
-                if await self.join(node):
+                if await self.join(agent):
                     absence.end = timeline.now
 
-    async def join(self, node):
+    async def join(self, agent):
+        if agent.key == LOCAL_SOCKET:
+            return True
         secret = await self._new_token(client.CreateToken("join"))
-        ticket = secret and await self.order(client.Join(node.node_name, root=False), token=secret)
+        ticket = secret and await self.order(client.Join(agent.node, root=False), token=secret)
         if isinstance(ticket, str):
-            node.key = ManagerAddress.from_ticket(ticket)
-            node.agent.kill()
-            node.agent.start()
+            agent.key = ManagerAddress.from_ticket(ticket)
+            agent.kill()
+            agent.start()
         return isinstance(ticket, str)
 
     async def book(self, rng):
-        bookings, node = await self.ask(client.ListBookings()), rng.choice(self._cluster.nodes).node_name
+        bookings, node = await self.ask(client.ListBookings()), rng.choice(self._cluster.agents).node
         if bookings and rng.random() < 0.3:
             await self.order(client.Unbook(rng.choice(bookings).id))
             return
-        start_ms = self._cluster.head.wall_ns() // 10**6 + rng.choice((10, 60, 10_000)) * 1000
+        start_ms = self._cluster.desk.wall_ns() // 10**6 + rng.choice((10, 60, 10_000)) * 1000
         request = client.Book(rng.choice((20, 60)) * 1000, rng.choice((None, start_ms)), (node,))
         sent = timeline.now
         if await self.order(request) is not REFUSED:
             self._history.upheavals[node].append(Period(sent, math.inf if request.start_ms else timeline.now + 60))
 
     async def label(self, rng):
-        hosts = {rng.choice(self._cluster.nodes).node_name: (Attribute("colour", rng.choice(("red", "blue"))),)}
+        hosts = {rng.choice(self._cluster.agents).node: (Attribute("colour", rng.choice(("red", "blue"))),)}
         await self.order(client.WriteAttributes(AttributeWrite(rng.choice(("add", "remove", "replace")), hosts)))
 
     async def reload(self, rng):
@@ -321,44 +322,40 @@ class People:
     async def back_up(self, rng):
         file = self._cluster.folder / f"backup-{len(self._backups)}.db"
         with suppress(TreadleError):
-            await backup.back_up(self._cluster.database(self._cluster.head.home / store.FILE), file)
+            await backup.back_up(self._cluster.database(), file)
             self._backups.append(file)
             timeline.note("the admin takes a backup")
 
     async def restore(self, rng):
-        cluster, head = self._cluster, self._cluster.head
-        if not self._backups or cluster.database_outages or head.disk_full or not head.on:
+        if not self._backups:
             return
         await self._look_at_jobs()
         timeline.note("the admin restores a backup")
-        cluster.manager.hold_down()
-        self._history.faults.append(outage := Period(timeline.now))
+        cluster = self._cluster
         self._history.restores.append(timeline.now)
         for job in self._history.jobs.values():
             job.restored = job.restored or timeline.now
         self._tokens = {secret: None if works else works for secret, works in self._tokens.items()}
         self._usage = judge.Usage(cluster, self._history)
-        while True:
-            for file in head.home.glob(f"{store.FILE}*"):
-                file.unlink()
-            with suppress(Unavailable):
-                await backup.restore(self._backups[-1], cluster.database(head.home / store.FILE))
-                break
-            await asyncio.sleep(5)
-        cluster.manager.let_up()
-        outage.end = timeline.now
+        for manager in cluster.managers:
+            manager.hold_down()
+        for file in cluster.folder.glob(f"{cluster.store_file.name}*"):
+            file.unlink()
+        await backup.restore(self._backups[-1], cluster.database())
+        for manager in cluster.managers:
+            manager.let_up()
 
     # When the faults have ceased.
 
     async def put_right(self):
         """Does what an admin would about nodes that are out, bookings and holds. Returns the jobs that remain."""
         known = {view.name: view for view in await self.ask(client.ListNodes())}
-        for node in self._cluster.nodes:
-            name, view = node.node_name, known.get(node.node_name)
-            if not await self._works(node.key.token) and not (view and view.containers):
+        for agent in self._cluster.agents:
+            name, view = agent.node, known.get(agent.node)
+            if agent.key.token and not await self._works(agent.key.token) and not (view and view.containers):
                 if view:
                     await self.order(client.RemoveNodes((name,)))
-                await self.join(node)
+                await self.join(agent)
             elif view and view.reason:
                 await self.order(client.Resume((name,)))
         for booking in await self.ask(client.ListBookings()):

@@ -48,7 +48,7 @@ def plan(seed):
     faults = rng.sample(Faults.OUTAGES if seed % 4 == 0 else Faults.STEPS, rng.choice((1, 2, 3, 5)))
     deeds = rng.sample(People.STEPS, rng.choice((2, 4, 8, len(People.STEPS))))
     deeds += ["back_up"] * ("restore" in deeds) + ["resume"] * ("drain" in deeds)
-    at_s, steps = 1, []
+    at_s, steps = 10, []
     for number in range(STEPS):
         # Half follow their forerunner by a few milliseconds, and so fall amid its commits and messages.
         at_s += rng.uniform(0, 0.015) if rng.random() < 0.5 else rng.expovariate(1 / (2 * MEAN_GAP_S))
@@ -103,16 +103,15 @@ class Scenario:
             faults=len(history.faults), tasks=len(tasks), seconds=round(timeline.now)
         )
         story = [line.replace(str(cluster.folder), "") for line in timeline.story]
-        return Outcome(history.violations, story, counts, {kind.action() for kind in cluster.asked})
+        return Outcome(history.violations, story, counts, cluster.asked)
 
     async def _play(self, steps):
         cluster = self._cluster
-        for machine in (cluster.desk, cluster.head, *cluster.nodes):
+        for machine in cluster.machines.values():
             machine.boot()
-        cluster.manager.start()
         await asyncio.sleep(0.1)
-        for node in cluster.nodes:
-            await self._people.join(node)
+        for agent in cluster.agents:
+            await self._people.join(agent)
         await asyncio.gather(*map(self._take, steps))
         timeline.note("the faults have ceased")
         await asyncio.sleep(judge.REDIAL_S)

@@ -8,7 +8,7 @@ import random
 import secrets
 import sys
 import time
-from asyncio import Event, get_running_loop
+from asyncio import Event, get_running_loop, sleep
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
@@ -18,18 +18,13 @@ from types import SimpleNamespace
 from aiohttp import web
 
 from tests.simulation.clock import timeline
+from tests.simulation.cluster import ADMIN_UID
 from tests.simulation.machines import Process, Script, Wrapper
 from tests.simulation.network import Server, Session, Stream
-from treadle.agent import attributes, children, container, folder, kernel, limits, warden
+from treadle.agent import children, container, folder, warden
 from treadle.agent.isolation import cgroups, choice, family
-from treadle.devices import registry
-from treadle.manager import daemon, store
+from treadle.manager import daemon
 from treadle.manager.operations import why
-from treadle.protocol import dial
-from treadle.protocol.address import ManagerAddress
-
-DAEMONS_UID = 500
-ADDRESS = ManagerAddress(("https://head:7473",))
 
 
 def here():
@@ -44,15 +39,15 @@ def install(cluster, seed):
     _processes()
     _cgroups(cluster.has_cgroups)
     _disks(cluster.database)
-    _sockets(cluster.network, cluster.head)
+    _sockets(cluster)
     _hardware()
 
 
-def _swap(real, fake):
-    """Replaces a function or class wherever Treadle has imported it."""
-    for name, module in list(sys.modules.items()):
-        if name.startswith("treadle.") and vars(module).get(real.__name__) is real:
-            setattr(module, real.__name__, fake)
+def _swap(name, fake):
+    """Replaces a function or class wherever Treadle has it. Release 0.1.0 lacks some, and is simulated too."""
+    for module_name, module in list(sys.modules.items()):
+        if module_name.startswith("treadle.") and name in vars(module):
+            setattr(module, name, fake)
 
 
 def _clocks():
@@ -79,7 +74,7 @@ def _accounts(users):
     pwd.getpwuid = lambda uid: by_name({number: name for name, number in users.items()}[uid])
     os.getgrouplist = lambda name, gid: []
     grp.getgrgid = {}.__getitem__
-    os.geteuid = os.getegid = lambda: DAEMONS_UID
+    os.geteuid = os.getegid = lambda: ADMIN_UID
 
 
 def _processes():
@@ -113,7 +108,8 @@ def _processes():
 
         process.on_exit.append(partial(loop.call_soon, reap))
 
-    _swap(children.spawn, spawn)
+    _swap("spawn", spawn)
+    _swap("capture", lambda *command, **options: sleep(0, (0, b"")))
     children.Watched.__init__ = watch
     os.kill = os.killpg = lambda pid, number: find(pid).signal(number)
     family.Family.pids = lambda self, census=None: [
@@ -148,8 +144,9 @@ def _cgroups(available):
         parents = {cgroups.UNIFIED: str(here().cgroup_root)}
         return choice.Isolation("cgroup v2", choice.EVERYTHING, parents) if available else choice.Isolation("advisory")
 
-    cgroups._read, cgroups._write, os.rmdir = read, write, rmdir
-    _swap(choice.choose, choose)
+    vars(cgroups).update(read=read, write=write, _read=read, _write=write)
+    os.rmdir = rmdir
+    _swap("choose", choose)
 
 
 def _disks(database):
@@ -170,13 +167,18 @@ def _disks(database):
         real(self, name, data)
         os.utime(self / name, ns=(time.time_ns(),) * 2)
 
+    def statvfs(path):
+        free = 0 if here().disk_full else 10**9
+        return SimpleNamespace(f_frsize=4096, f_blocks=10**9, f_bavail=free, f_files=10**9, f_favail=10**9)
+
+    os.statvfs = statvfs
     os.mkdir, folder.Folder.append = mkdir, append
-    _swap(store.database_at, lambda url, home: database(home / store.FILE))
+    _swap("database_at", lambda url, home: database())
 
 
-def _sockets(network, head):
+def _sockets(cluster):
     async def listen(runner, site):
-        site.host, site.address = head.name, ADDRESS
+        site.host, site.address = here().name, cluster.address
 
     def unix_site(runner, path, **options):
         async def start():
@@ -184,19 +186,20 @@ def _sockets(network, head):
 
         return SimpleNamespace(start=start)
 
-    _swap(dial.open_session, partial(Session, network, head))
+    _swap("open_session", partial(Session, cluster.network, cluster.machines))
     daemon._listen_for_machines = listen
     web.AppRunner, web.UnixSite = Server, unix_site
     web.WebSocketResponse, web.StreamResponse = partial(Stream, 101), partial(Stream, 200)
 
 
 def _hardware():
-    if host := sys.modules.get("treadle.protocol.host"):  # which release 0.1 lacks
-        _swap(host.boot_id, lambda: f"{here()} {here().boots}")
-        _swap(host.since_boot_ms, lambda: here().uptime_us() // 1000)
-        _swap(host.installation_id, lambda home: here().name)
-    _swap(registry.plugins, lambda *settings: [])
-    _swap(attributes.discover, lambda: ())
-    _swap(cgroups.outer_limits, lambda: ([], []))
-    _swap(limits.raise_limits, lambda: None)
-    _swap(kernel.FileWatcher, lambda: SimpleNamespace(watching=lambda *files: nullcontext(True), close=lambda: None))
+    _swap("boot_id", lambda: f"{here()} {here().boots}")
+    _swap("since_boot_ms", lambda: here().uptime_us() // 1000)
+    _swap("installation_id", lambda home: here().name)
+    _swap("shutting_down", lambda: sleep(0, here().shutting_down))
+    _swap("plugins", lambda *settings: [])  # of devices
+    _swap("discover", lambda: ())  # attributes
+    _swap("outer_limits", lambda: ([], []))
+    _swap("raise_limits", lambda: None)
+    _swap("is_possible", lambda: False)  # a namespace for each task
+    _swap("FileWatcher", lambda: SimpleNamespace(watching=lambda *files: nullcontext(True), close=lambda: None))
