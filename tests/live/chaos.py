@@ -25,13 +25,12 @@ GPUS = '[[node.devices.listed]]\nkind = "gpu"\ncount = 2'
 OUTAGES_S = (0.1, 0.5, 1, 2, 4, LEASE_S + 4)
 LIVE_JOBS = 8
 
-# The kernel frees a lock only when the last process that has it is gone, however that came about.
+# Each attempt leaves marks as it runs, and holds its GPU's lock until its last process is gone.
 TASK = """
-me=$TREADLE_JOB.$TREADLE_TASK
-exec 8> "task.$me"; flock -n 8 || echo "overlapped $me" >> marks
+me="$TREADLE_JOB.$TREADLE_TASK $TREADLE_ATTEMPT"
 exec 9> "gpu.$TREADLE_NODE.${TREADLE_DEVICES##*=}"; flock -n 9 || echo "shared $me" >> marks
 echo "started $me" >> marks
-sleep $0
+for tick in $(seq $0); do sleep 0.1; echo "ran $me" >> marks; done
 echo "finished $me" >> marks
 """
 
@@ -95,10 +94,10 @@ def _keep_busy(cluster, dice, calm):
     while not calm.is_set():
         if len(live) == LIVE_JOBS:
             cluster.client.wait(live.pop(0))
-        tasks, seconds = dice.randint(1, 3), dice.choice((0, 0.2, 1, 3))
+        tasks, ticks = dice.randint(1, 3), dice.choice((0, 2, 10, 30))
         size = {"gpus": 1, "cpus": 1, "memory": "100M"}
         request = describe(
-            ["sh", "-c", TASK, seconds], tasks=tasks, gang=dice.random() < 0.2, chdir=cluster.work, **size
+            ["sh", "-c", TASK, ticks], tasks=tasks, gang=dice.random() < 0.2, chdir=cluster.work, **size
         )
         job = cluster.client.connection.call(request, patient=True)
         assert job.id not in acknowledged
@@ -110,11 +109,16 @@ def _keep_busy(cluster, dice, calm):
 
 
 def _judge(cluster, acknowledged):
-    marks = Counter((cluster.work / "marks").read_text().splitlines())
+    marks, latest, overlaps = Counter(), {}, []
+    for kind, task, attempt in map(str.split, (cluster.work / "marks").read_text().splitlines()):
+        marks[f"{kind} {task}"] += 1
+        latest[task] = max(latest.get(task, 0), int(attempt))
+        overlaps += [f"attempt {attempt} of {task} ran after the next had begun"] * (int(attempt) < latest[task])
     states = {job.id: job.state for job in cluster.client.jobs(limit=10_000)}
     tasks = [f"{job}.{task}" for job, count in acknowledged.items() for task in range(count)]
     wrongs = [
-        *(mark for mark in marks if not mark.startswith(("started", "finished"))),
+        *overlaps,
+        *(mark for mark in marks if mark.startswith("shared")),
         *(f"task {task} never finished" for task in tasks if not marks[f"finished {task}"]),
         *(f"job {job} is {states.get(job, 'lost')}" for job in acknowledged if states.get(job) != "finished"),
         *(f"job {job} was never acknowledged" for job in states if job not in acknowledged),
