@@ -75,6 +75,10 @@ def test_replayed_device_hours_equal_usage(machine, tmp_path):
     assert sum(job.resumes for job in scenario.workload.jobs) >= 5
     assert replayed_ms(scenario) == pytest.approx(used_ms(client), abs=1)
 
+    machine.configure(SETTINGS.replace("max_running_jobs = 3", 'max_time = "150ms"'))  # a rule newer than the jobs
+    machine.treadle("reload")
+    assert replayed_ms(scenario_of(client, path)) == pytest.approx(used_ms(client), abs=1)
+
     # Usage over a period only falls while nothing runs, and over all time only grows while something does.
     ended = [client.job(job) for job in jobs]
     for part in (0.3, 0.7):

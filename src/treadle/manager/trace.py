@@ -56,17 +56,17 @@ class Period:
         submit_ms = min(max(fact.submit_ms, self._since_ms + 1), first_ms)  # what ran at the start goes first
         stage, tasks = self._stage(job, {*starts_ms, *unstarted}, starts_ms, submit_ms)
         durations_ms = [held_ms[task] for task in tasks]
-        resumes = len(job.runs) > len(job.latest)
-        outruns = resumes and spec.time_limit_ms is not None and max(durations_ms) > spec.time_limit_ms
+        spec, limit_ms = self._within_rules(job)
+        outruns = limit_ms is not None and max(durations_ms) > limit_ms
+        resumes = len(job.runs) > len(job.latest) or (outruns and limit_ms != fact.spec.time_limit_ms)
         after = (each for each in spec.after if self._submitted_ms.get(each.job, submit_ms + 1) <= submit_ms)
         spec = replace(
             spec,
             stages=(stage,),
             queue=fact.queue,
             after=tuple(replace(each, on="either") for each in after),
-            time_limit_ms=None if self._has_default_limit(job) else spec.time_limit_ms,
-            grace_ms=self._grace_ms(spec, longest_ms),
-            requeue_on_timeout=outruns or (resumes and spec.requeue_on_timeout),
+            grace_ms=self._grace_ms(fact.spec, longest_ms),
+            requeue_on_timeout=spec.requeue_on_timeout or (resumes and outruns),
             delays_from_master=MASTER in starts_ms,
             lifetime_ms=None,
             held=False,
@@ -113,15 +113,25 @@ class Period:
             return spec.grace_ms
         return min(overrun_ms, self._settings.scheduler.max_notice_ms)
 
-    def _has_default_limit(self, job: Job) -> bool:
-        """Such a limit is left to the queue again, so that a change to the queue's default reaches the job."""
-        spec = job.fact.spec
-        if spec.time_limit_ms is None or spec.open or job.submission.time_limit_ms is not None:
-            return False
+    def _within_rules(self, job: Job) -> tuple[JobSpec, int | None]:
+        """The job as its queue would admit it today, and the time limit that it would then have."""
+        spec, queue = job.fact.spec, job.fact.queue
+        usual = under_queue_rules(replace(spec, time_limit_ms=None, priority=None), queue, self._settings)
+        if spec.time_limit_ms == usual.time_limit_ms and not spec.open and job.submission.time_limit_ms is None:
+            spec = replace(spec, time_limit_ms=None)  # so that a change to the queue's default reaches it
+        # An admin may have let it exceed a rule, or the rule may be newer than the job.
+        if not self._admits(replace(spec, priority=None), queue):
+            spec = replace(spec, time_limit_ms=None)
+        if not self._admits(spec, queue):
+            spec = replace(spec, priority=None)
+        return spec, spec.time_limit_ms or usual.time_limit_ms
+
+    def _admits(self, spec: JobSpec, queue: str) -> bool:
         try:
-            return under_queue_rules(replace(spec, time_limit_ms=None), job.fact.queue, self._settings) == spec
+            under_queue_rules(spec, queue, self._settings)
         except Refused:
             return False
+        return True
 
     def nodes(self, facts: list[NodeFact]) -> Iterator[NodeSpec]:
         """A node or a device that is out of service now still counts if it did work in the period."""

@@ -9,7 +9,7 @@ from treadle.model.workload import RecordedJob
 
 PLAYED: Final = (
     {"id", "stages", "user", "queue", "name", "type", "groups", "priority", "label", "master", "delays_from_master"}
-    | {"lifetime_ms", "service"}
+    | {"priority_granted", "lifetime_ms", "service"}
     | {"count", "size", "kind", "places", "delay_ms"}  # of its tasks
 )
 # Hadoop has nothing like these, and a job runs without them. The summary names each.
