@@ -54,7 +54,7 @@ async def fill_store(home, nodes, ended, live):
     arrivals += [arrival(span_ms, 86_400) for _ in range(live)]
     settings = load_settings([home / "treadle.toml"])
     async with aclosing(database_at("", home)) as database:
-        await (store := Store(database)).take_charge()
+        await (store := Store(database)).prepare()
         await invent_past(Site(settings, lambda: settings, store, private=False), span_ms, nodes, {}, arrivals)
 
 

@@ -114,13 +114,16 @@ def test_without_its_database_the_cluster_refuses_work_and_harms_nothing(make_cl
     assert [each.id for each in cluster.client.jobs()] == [job.id]
 
 
-def test_a_full_disk_refuses_new_work_and_harms_nothing(make_cluster, as_root):
+def test_a_full_disk_harms_nothing_even_when_the_reserve_is_spent(make_cluster, as_root):
     cluster = make_cluster(SHORT_LEASE, disk="32M")
     cluster.add_node("a")
     job = cluster.submit(HOLD)
     pid = pid_of(cluster, job)
     filler = cluster.head.home / "filler"
-    subprocess.run(["dd", "if=/dev/zero", f"of={filler}", "bs=64K"], capture_output=True)
+    fill = ["dd", "if=/dev/zero", f"of={filler}", "bs=64K", "oflag=append", "conv=notrunc"]
+    subprocess.run(fill, capture_output=True)
+    reserve = cluster.head.home / "store.db-reserve"
+    reserve.rename(cluster.head.home / "spent")
     with pytest.raises(Refused, match="is full"):
         cluster.submit("true")
     assert cluster.http("/v1/drain", {"nodes": ["a"], "reason": "x"}, lost=(502, ""))[0] != 200

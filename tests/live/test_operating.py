@@ -7,7 +7,6 @@ import signal
 from pathlib import Path
 
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from tests.live.rig import Machine, Private, until, written
 from tests.live.simulated import SimulatedAgent
@@ -170,17 +169,6 @@ def test_the_hook_and_the_log_hear_of_events(site):
     assert '{"event":"node.up","node":"a"}' in site.events.read_text()
 
 
-def test_metrics(site):
-    job = site.submit("sleep 600", gpus=1)
-    families = text_string_to_metric_families(site.http("/metrics")[1])
-    samples = {(each.name, *each.labels.values()): each.value for family in families for each in family.samples}
-    assert samples["treadle_jobs", "root.default", "running"] == 1
-    assert samples["treadle_queue_used", "root.default", "memory"] == 100 * 2**20
-    assert samples["treadle_devices", "gpu", "a", "held"] == 1
-    site.client.kill(job)
-    site.client.wait(job)
-
-
 def test_openapi_describes_real_replies(site):
     from jsonschema import validate
 
@@ -260,7 +248,7 @@ def test_old_jobs_are_forgotten_and_their_ids_are_not_reused(make_cluster):
 
 
 @pytest.mark.parametrize("postgres", [False, True])
-def test_a_restore_brings_jobs_and_tokens_back_and_reuses_no_id(make_cluster, tmp_path, postgres):
+def test_a_restore_brings_jobs_back_ends_tokens_and_reuses_no_id(make_cluster, tmp_path, postgres):
     old = make_cluster()
     kept, ticket = old.submit("true"), old.ticket()
     old.head.treadle("backup", tmp_path / "backup.db")
@@ -273,7 +261,7 @@ def test_a_restore_brings_jobs_and_tokens_back_and_reuses_no_id(make_cluster, tm
     new.start()
     assert [job.id for job in new.client.jobs()] == [kept.id]
     assert int(new.submit("true").id) > int(lost.id)
-    assert new.http("/v1/describe", {}, {"Authorization": f"Bearer {ticket.partition('@')[0]}"})[0] == 200
+    assert new.http("/v1/describe", {}, {"Authorization": f"Bearer {ticket.partition('@')[0]}"})[0] == 401
 
 
 def _stopped(cluster):

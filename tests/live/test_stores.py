@@ -26,6 +26,7 @@ def write_store():
         cluster.head.treadle("backup", "copy.db")
         with closing(sqlite3.connect(cluster.work / "copy.db")) as copy:
             copy.execute("DELETE FROM records WHERE kind = 'Certificate'")
+            copy.execute("UPDATE charge SET holder = ''")  # or it could only be restored
             (STORES / f"{migrations.VERSION}.sql").write_text("\n".join(copy.iterdump()) + "\n")
 
 

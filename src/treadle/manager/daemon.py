@@ -19,7 +19,9 @@ from treadle.manager.operations.history import forget_the_old
 from treadle.manager.operations.output import await_follower
 from treadle.manager.operations.overview import sample_load
 from treadle.manager.operations.why import watch_waits
+from treadle.manager.restoration import outlast_old_leases
 from treadle.manager.store import Store, database_at, migrations
+from treadle.manager.store.backup import refuse_backup
 from treadle.manager.store.database import StoreFailed
 from treadle.manager.term import Manager, Site
 from treadle.model.errors import InputError, Refused, TreadleError
@@ -31,6 +33,9 @@ from treadle.protocol.client import CreateToken, Reload
 log = logging.getLogger("treadle.manager")
 
 RETRY_S = 0.5
+RESERVE_MIB = 64
+PRIVATE_RESERVE_MIB = 8
+REFILL_S = 2
 ACCEPTED_AT_ONCE = 4
 FIRST_WORD_S = 30  # for which the kernel keeps a connection that has said nothing
 _ITSELF = Caller("(manager)", LOCAL, admin=True)
@@ -57,7 +62,7 @@ class Daemon:
         self.serving = asyncio.Event()
 
     async def run(self) -> None:
-        await first_of(self._govern(), self.site.notices.run_hooks())
+        await first_of(self._govern(), self.site.notices.run_hooks(), self._keep_reserve())
 
     async def first_ticket(self) -> str | None:
         """A ticket with which to join, if no node has yet."""
@@ -96,6 +101,11 @@ class Daemon:
                 return
             await asyncio.sleep(idle_s if busy else idle_s - self.api.idle_s())
 
+    async def _keep_reserve(self) -> None:
+        while True:
+            await self.site.store.database.reserve(PRIVATE_RESERVE_MIB if self.site.private else RESERVE_MIB)
+            await asyncio.sleep(REFILL_S)
+
     async def _govern(self) -> None:
         while True:
             try:
@@ -116,11 +126,12 @@ class Daemon:
         if database.has_standby:
             log.info("on standby, until no other manager is in charge")
             self.api.stand_by("this manager is on standby; work on the other's machine, or use `treadle login`")
-        await self.site.store.take_charge()
+        await database.take_charge()
         await first_of(database.keep_charge(), self._lead())
 
     async def _lead(self) -> None:
         store = self.site.store
+        await store.prepare()
         records, jobs, attached = await store.records(), await store.live_jobs(), await store.attached_jobs()
         self.manager = manager = await asyncio.to_thread(Manager, self.site, records, jobs)  # while beats go on
         try:
@@ -130,7 +141,8 @@ class Daemon:
             log.info("in charge", extra={"fields": {"epoch": manager.counters.epoch, "jobs": len(jobs)}})
             await manager.extension.open()
             self._serve(manager)
-            await first_of(manager.journal.run(), forget_the_old(manager), sample_load(manager), watch_waits(manager))
+            chores = (forget_the_old, sample_load, watch_waits, outlast_old_leases)
+            await first_of(manager.journal.run(), *(chore(manager) for chore in chores))
         finally:
             manager.end(StoreFailed("the manager is starting again"))
             self.api.stand_by(manager.trouble)
@@ -163,6 +175,7 @@ async def listening(
     async with AsyncExitStack() as stack:
         store = Store(await stack.enter_async_context(aclosing(database_at(settings.manager.store, home))))
         await migrations.create(store.database)
+        await refuse_backup(store.database)
         daemon = Daemon(Site(settings, read_settings, store, private))
         for mount in mounts:
             mount(daemon.api)

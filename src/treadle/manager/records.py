@@ -38,12 +38,21 @@ class TokenRecord(Keyed, frozen=True, tag="TokenRecord"):
     """Keyed by the SHA-256 of its secret."""
 
     token: Token
+    uid: int | None = None  # of the account that it names, when it was made; None if that is not known
+    needs_account: bool = True  # unless the manager's machine had no such account even then
 
 
 class Certificate(Keyed, frozen=True, tag="Certificate"):
     """The one that the manager made, with its private key. A standby serves the same."""
 
     pem: str
+
+
+class Restoration(Keyed, frozen=True, tag="Restoration"):
+    """There is one, with an empty key, in a store that came from a backup."""
+
+    jobs: frozenset[str]  # that were held for the admin, who has not released them
+    leases_over: bool = False  # all that were granted before the restore
 
 
 class LoadRecord(Keyed, frozen=True, tag="LoadRecord"):
@@ -60,7 +69,7 @@ class Annex(Keyed, frozen=True, tag="Annex"):
     body: bytes
 
 
-Record = Fact | Annex | Counters | NodeRecord | TokenRecord | Certificate | LoadRecord
+Record = Fact | Annex | Counters | NodeRecord | TokenRecord | Certificate | Restoration | LoadRecord
 
 
 class Run(Struct, omit_defaults=True, gc=False):
@@ -81,6 +90,7 @@ class Run(Struct, omit_defaults=True, gc=False):
     kill_ms: int | None = None  # when its grace is over, once it has been told to stop
     queue: str = ""  # to which it is charged
     earlier_queues: tuple[tuple[str, int], ...] = ()  # each with the moment at which the run left it
+    backed_up_ms: int | None = None  # if it comes from a backup: never launched again, and last known to run then
 
     def move(self, queue: str, now_ms: int) -> None:
         """Charges another queue from now on."""

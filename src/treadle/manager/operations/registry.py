@@ -13,14 +13,15 @@ from treadle.manager.term import Manager
 from treadle.model.errors import Refused, TreadleError
 from treadle.model.nodes import Booking
 from treadle.protocol import views
-from treadle.protocol.client import Reply, Request
+from treadle.protocol.client import Change, Enter, Kill, Reply, Request, RevokeToken
 from treadle.protocol.errors import Forbidden
 
 log = logging.getLogger("treadle.audit")
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 LONGEST_AUDIT_TEXT = 2000
-_UNRECORDED = ("program", "arguments", "key")  # users' secrets, or bulk
+_UNRECORDED = ("program", "arguments", "argv", "key")  # users' secrets, or bulk
+_REMEDIES = (Kill, Change, Enter, RevokeToken)  # for which any user may spend a full disk's reserve
 _audit_serials = count()
 
 
@@ -54,10 +55,12 @@ async def perform(manager: Manager, caller: Caller, request: Request[Reply]) -> 
         raise Refused(f"nothing can be changed just now: {manager.trouble}")
     try:
         _admit(chosen, caller)
+        if chosen.changes and not caller.admin and not isinstance(request, _REMEDIES):
+            manager.site.store.require_room()
         reply = chosen.function(manager, caller, request)
         answer: Reply = await reply if isawaitable(reply) else reply
     except TreadleError as error:
-        if chosen.changes and isinstance(error, Forbidden):
+        if chosen.changes and isinstance(error, Forbidden) and not manager.site.store.shortage():
             audit(manager, caller, request, f"refused: {error}")
         raise
     if chosen.changes:

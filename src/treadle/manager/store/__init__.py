@@ -20,6 +20,7 @@ from treadle.protocol.client import Selection
 from treadle.protocol.views import AuditEntry
 
 FILE = "store.db"
+SPARE_MIB = 16  # with less free, new work is refused
 _record, _tally, _job_fact, _task_fact, _run = (
     msgspec.json.Decoder(kind).decode for kind in (Record, Tally, JobFact, TaskFact, Run)
 )
@@ -42,15 +43,22 @@ class Store:
     def __init__(self, database: Database) -> None:
         self.database = database
 
-    async def take_charge(self) -> None:
-        """Waits until no other manager can write, and then brings the store up to date."""
-        await self.database.take_charge()
-        if await migrations.upgrade(self.database):
-            await self.database.take_charge()  # no beats were counted meanwhile
+    async def prepare(self) -> None:
+        """Makes the tables, or brings them up to date. Only the manager in charge may."""
+        await migrations.upgrade(self.database)
 
-    def require_room(self, mib: int) -> None:
-        if self.database.free_mib() < mib:
-            raise Refused(f"the disk that holds {self.database.name} is full")
+    def shortage(self, mib: int = SPARE_MIB) -> str:
+        """Why there is no room for new work, if there is none."""
+        return f"the disk that holds {self.database.name} is full" if self.database.free_mib() < mib else ""
+
+    def require_room(self, mib: int = SPARE_MIB) -> None:
+        if shortage := self.shortage(mib):
+            raise Refused(shortage)
+
+    def require_reserve(self) -> None:
+        """With less than this, a manager would fail at its first writes, and hang up on its agents each time."""
+        if self.database.reserved_mib() < 1:
+            self.require_room(1)
 
     async def records(self) -> list[Record]:
         return [_record(body) for (body,) in await self.database.read("SELECT body FROM records ORDER BY kind, name")]
@@ -116,7 +124,7 @@ class Store:
         """For each user, queue and size of container, the time for which such containers were held."""
         runs = "FROM runs JOIN jobs USING (job) WHERE COALESCE(runs.finish_ms, ?) > ?"
         in_one_queue = f"""
-            SELECT owner, COALESCE(NULLIF(runs.queue, ''), jobs.queue), size,
+            SELECT owner, runs.queue, size,
                 SUM(COALESCE(runs.finish_ms, ?) - CASE WHEN start_ms > ? THEN start_ms ELSE ? END)
             {runs} AND runs.queue IS NOT NULL GROUP BY 1, 2, 3
         """

@@ -17,7 +17,7 @@ class StoreFailed(Unavailable):
 
 
 class Database(ABC):
-    """Any method may raise StoreFailed."""
+    """Any method may raise StoreFailed. Any text may be stored."""
 
     name: str  # for messages, so without a password
     has_standby = False
@@ -35,8 +35,14 @@ class Database(ABC):
         """Runs each statement for each of its rows, in one durable transaction. A `slow` one has no time limit."""
 
     def free_mib(self) -> float:
-        """The room that is left, where that can be known."""
+        """The room that is left besides the reserve, where that can be known."""
         return math.inf
+
+    def reserved_mib(self) -> float:
+        return 0
+
+    async def reserve(self, mib: int) -> None:  # noqa: B027
+        """Sets room aside for writes that would find the disk full, where that can be done."""
 
     @abstractmethod
     async def take_charge(self) -> None:

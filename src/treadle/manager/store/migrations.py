@@ -4,11 +4,12 @@ A released step never changes. It works on SQL and plain JSON, since the classes
 """
 
 import logging
+import re
 
 import msgspec
 
 from treadle import __version__
-from treadle.manager.store.database import Database, Statements
+from treadle.manager.store.database import Database, Row, Statements
 from treadle.model.errors import InputError
 
 log = logging.getLogger("treadle.manager")
@@ -45,30 +46,50 @@ async def create(database: Database) -> int:
 
 
 async def _to_version_2(database: Database) -> Statements:
-    statements: Statements = {}
+    statements = await _queues_of_runs(database) | await _half_removed_nodes(database) | await _secret_names(database)
     if database.has_standby:
-        # A standby of version 1 looks at the version only when it starts. Its name has no colon.
+        # A standby of version 1, whose name has no colon, checks the version only when it starts.
+        # This goes last, since it holds up the beats until the commit.
         fence = "ALTER TABLE charge ADD CONSTRAINT upgrade_this_manager CHECK (holder = '' OR strpos(holder, ':') > 0)"
         statements[fence] = ()
+    return statements
 
-    # A run names its queue, so that moving its job leaves past usage alone.
-    statements["ALTER TABLE runs ADD COLUMN queue TEXT"] = ()
+
+async def _queues_of_runs(database: Database) -> Statements:
+    """A run names its queue, so that moving its job leaves past usage alone."""
+    statements: Statements = {"ALTER TABLE runs ADD COLUMN queue TEXT": ()}
     if queues := await database.read("SELECT DISTINCT queue FROM jobs"):
-        name_queue = (
+        sql = (
             "UPDATE runs SET queue = ?, body = ? || substr(body, 2) WHERE job IN (SELECT job FROM jobs WHERE queue = ?)"
         )
-        statements[name_queue] = [(queue, f'{{"queue":{_json(queue)},', queue) for (queue,) in queues]
-
-    # Removing a booked node deleted the manager's record of it, and left the scheduler's and the booking.
-    half_removed = (
-        "SELECT name FROM records WHERE kind = 'NodeFact' EXCEPT SELECT name FROM records WHERE kind = 'NodeRecord'"
-    )
-    blank = {"type": "NodeRecord", "isolation": "", "address": "", "lease_ms": 0, "device_counts": {}}
-    if nodes := [node for (node,) in await database.read(half_removed)]:
-        log.warning("listed again, since a booking kept them from being removed: %s", ", ".join(nodes))
-        rows = [(node, _json(blank | {"key": node})) for node in nodes]
-        statements["INSERT INTO records VALUES ('NodeRecord', ?, ?)"] = rows
+        statements[sql] = [(queue, f'{{"queue":{_json(queue)},', queue) for (queue,) in queues]
     return statements
+
+
+async def _half_removed_nodes(database: Database) -> Statements:
+    """Removing a booked node deleted the manager's record of it, and left the scheduler's and the booking."""
+    sql = "SELECT name FROM records WHERE kind = 'NodeFact' EXCEPT SELECT name FROM records WHERE kind = 'NodeRecord'"
+    if not (nodes := [node for (node,) in await database.read(sql)]):
+        return {}
+    log.warning("listed again, since a booking kept them from being removed: %s", ", ".join(nodes))
+    blank = {"type": "NodeRecord", "isolation": "", "address": "", "lease_ms": 0, "device_counts": {}}
+    return {"INSERT INTO records VALUES ('NodeRecord', ?, ?)": [(node, _json(blank | {"key": node})) for node in nodes]}
+
+
+async def _secret_names(database: Database) -> Statements:
+    """Every user saw a command's first word in its job's name and message, even if that was `KEY=secret`."""
+    changed: list[Row] = []
+    async for _, rows in database.scan(("SELECT job, jobs.body, s.body FROM jobs JOIN submissions s USING (job)", ())):
+        for job, body, submission in rows:
+            asked = msgspec.json.decode(submission)
+            program = asked["program"]
+            if "script" in program or all(re.fullmatch(r"[\w.+/-]*", word) for word in program["argv"][:1]):
+                continue
+            fact = msgspec.json.decode(body)
+            name = fact["spec"]["name"] = asked.get("name", "command")
+            fact["message"] = re.sub("(?s)(could not start).*", r"\1", fact.get("message", ""))
+            changed.append((name, _json(fact), job))
+    return {"UPDATE jobs SET name = ?, body = ? WHERE job = ?": changed} if changed else {}
 
 
 STEPS = {2: _to_version_2}  # each reads the version before, and returns what to write
@@ -83,13 +104,11 @@ async def version_of(database: Database) -> int:
     return version
 
 
-async def upgrade(database: Database, to: int = VERSION) -> bool:
-    """Takes each missing step in a transaction of its own, and says if there was any. The caller is in charge."""
-    missing = range(await create(database) + 1, to + 1)
-    for version in missing:
+async def upgrade(database: Database, to: int = VERSION) -> None:
+    """Takes each missing step in a transaction of its own. No other manager may be in charge."""
+    for version in range(await create(database) + 1, to + 1):
         statements = await STEPS[version](database)
         await database.write(statements | {"UPDATE version SET number = ?": [(version,)]}, slow=True)
-    return bool(missing)
 
 
 def _json(value: object) -> str:

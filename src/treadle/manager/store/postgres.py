@@ -12,11 +12,13 @@ import socket
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from treadle.manager.store.database import SCAN_ROWS, Database, Row, StoreFailed
+from treadle.manager.store.escapes import escaped, unescaped
 from treadle.model.errors import InputError
 
 BEAT_S = 1
@@ -37,6 +39,7 @@ class Postgres(Database):
             raise InputError("this is not a PostgreSQL URL", place="manager.store") from None
         self.name = f"postgresql://{parts.get('host', '')}/{parts.get('dbname', '')}"
         self._url = url
+        self._encoding = "UTF8"
         self._idle: list[Connection] = []
         self._slots = asyncio.Semaphore(8)  # for reads, so that they never hold up a write or a beat
         self._holder = ""
@@ -51,9 +54,9 @@ class Postgres(Database):
             await connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
             for sql, arguments in queries:
                 async with connection.cursor("scan") as cursor:
-                    await cursor.execute(_spelt(sql), arguments)
+                    await cursor.execute(_spelt(sql), escaped(arguments, connection.info.encoding))
                     while rows := await cursor.fetchmany(SCAN_ROWS):
-                        yield sql, rows
+                        yield sql, unescaped(rows)
 
     async def write(self, statements: Mapping[str, Sequence[Row]], *, slow: bool = False) -> None:
         timeout_s = None if slow else PATIENCE_S
@@ -66,8 +69,9 @@ class Postgres(Database):
                     raise StoreFailed("another manager has taken charge")
             else:
                 await cursor.execute("SELECT pg_advisory_xact_lock(0)")  # two managers may find the store empty
+            storable = partial(escaped, encoding=connection.info.encoding)
             for sql, rows in statements.items():
-                await (cursor.executemany(_spelt(sql), rows) if rows else cursor.execute(sql))
+                await (cursor.executemany(_spelt(sql), map(storable, rows)) if rows else cursor.execute(sql))
 
     async def take_charge(self) -> None:
         watched, since = None, 0.0
@@ -103,7 +107,8 @@ class Postgres(Database):
 
     async def _query(self, sql: str, arguments: Row, timeout_s: float = PATIENCE_S) -> list[Row]:
         async with self._connection(timeout_s) as connection:
-            return await (await connection.execute(_spelt(sql), arguments)).fetchall()
+            cursor = await connection.execute(_spelt(sql), escaped(arguments, connection.info.encoding))
+            return unescaped(await cursor.fetchall())
 
     @asynccontextmanager
     async def _connection(self, timeout_s: float | None) -> AsyncIterator[Connection]:
@@ -124,7 +129,15 @@ class Postgres(Database):
             raise StoreFailed(f"{self.name}: {' '.join(str(error).split())}") from error
 
     async def _connect(self) -> Connection:
-        return await Connection.connect(self._url, autocommit=True, connect_timeout=SURE_S)
+        """Speaks the database's own encoding, so that the server converts nothing. SQL_ASCII takes any bytes."""
+        connect = partial(Connection.connect, self._url, autocommit=True, connect_timeout=SURE_S)
+        while True:
+            connection = await connect(client_encoding=self._encoding)
+            own = connection.info.parameter_status("server_encoding")
+            if not own or own in ("SQL_ASCII", connection.info.parameter_status("client_encoding")):
+                return connection
+            self._encoding = own
+            await connection.close()
 
     async def _drop_idle(self) -> None:
         while self._idle:

@@ -3,19 +3,25 @@
 import asyncio
 import sqlite3
 from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from itertools import count
 from pathlib import Path
 from typing import TypeVar
 
 import psutil
 
 from treadle.manager.store.database import SCAN_ROWS, Database, Row, StoreFailed
+from treadle.manager.store.escapes import escaped, unescaped
+from treadle.manager.store.reserve import MIB, Reserve
 from treadle.model.errors import InputError
 
 NETWORK_FILE_SYSTEMS = (
     *("nfs", "nfs4", "cifs", "smb3", "afs", "ceph", "lustre", "gpfs", "beegfs", "wekafs", "panfs", "9p"),
     *("fuse.sshfs", "fuse.glusterfs", "fuse.ceph-fuse", "fuse.s3fs", "fuse.gcsfuse", "fuse.rclone", "fuse.juicefs"),
 )
+# A full quota, or a full disk under one of the side files, is not reported as SQLITE_FULL.
+NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_SHMSIZE, sqlite3.SQLITE_IOERR_SHMOPEN)
+FIRST_STEP_BYTES = 32 * 2**10
 Result = TypeVar("Result")
 
 
@@ -35,38 +41,43 @@ class Sqlite(Database):
     def __init__(self, path: Path) -> None:
         self.name = str(path)
         path.touch(0o600)
+        self._reserve = Reserve(path)
         with self._failing():
-            self._writer = self._connect()
-            self._writer.execute("PRAGMA journal_mode = WAL")
-            self._writer.execute("PRAGMA synchronous = FULL")
-            self._reader = self._connect()
+            for step_bytes in _steps():
+                with self._releasing(step_bytes):
+                    self._writer, self._reader = self._open()
+                    break
 
     async def read(self, sql: str, *arguments: object) -> list[Row]:
         with self._failing():
-            return self._reader.execute(sql, arguments).fetchall()
+            return unescaped(self._reader.execute(sql, escaped(arguments)).fetchall())
 
     async def scan(self, *queries: tuple[str, Row]) -> AsyncGenerator[tuple[str, list[Row]], None]:
         with self._failing(), closing(self._connect()) as connection:
             connection.execute("BEGIN")
             for sql, arguments in queries:
-                cursor = await _in_thread(connection.execute, sql, arguments)
+                cursor = await _in_thread(connection.execute, sql, escaped(arguments))
                 while rows := cursor.fetchmany(SCAN_ROWS):
-                    yield sql, rows
+                    yield sql, unescaped(rows)
                     await asyncio.sleep(0)
 
     async def write(self, statements: Mapping[str, Sequence[Row]], *, slow: bool = False) -> None:
-        # Only the wait for the disk leaves this thread: another would have to win the interpreter back for every row.
         with self._failing():
-            try:
-                self._writer.execute("BEGIN IMMEDIATE")
-                for sql, rows in statements.items():
-                    self._writer.executemany(sql, rows) if rows else self._writer.execute(sql)
-                await _in_thread(self._writer.commit)
-            finally:
-                self._writer.rollback()
+            for step_bytes in _steps():
+                with self._releasing(step_bytes):
+                    if step_bytes:  # so that the log's room is used again
+                        await _in_thread(self._writer.executescript, "PRAGMA wal_checkpoint(PASSIVE)")
+                    await self._commit(statements)
+                    break
 
     def free_mib(self) -> float:
-        return psutil.disk_usage(self.name).free / 2**20
+        return psutil.disk_usage(self.name).free / MIB
+
+    def reserved_mib(self) -> float:
+        return self._reserve.held_bytes() / MIB
+
+    async def reserve(self, mib: int) -> None:
+        await _in_thread(self._reserve.refill, mib)
 
     async def take_charge(self) -> None:
         pass
@@ -81,8 +92,36 @@ class Sqlite(Database):
         self._reader.close()
         self._writer.close()
 
+    async def _commit(self, statements: Mapping[str, Sequence[Row]]) -> None:
+        # Only the wait for the disk leaves this thread: another would have to win the interpreter back for every row.
+        try:
+            self._writer.execute("BEGIN IMMEDIATE")
+            for sql, rows in statements.items():
+                self._writer.executemany(sql, map(escaped, rows)) if rows else self._writer.execute(sql)
+            await _in_thread(self._writer.commit)
+        finally:
+            self._writer.rollback()
+
+    def _open(self) -> tuple[sqlite3.Connection, sqlite3.Connection]:
+        with ExitStack() as on_failure:
+            writer = on_failure.enter_context(closing(self._connect()))
+            writer.execute("PRAGMA journal_mode = WAL")
+            writer.execute("PRAGMA synchronous = FULL")
+            reader = self._connect()
+            on_failure.pop_all()
+        return writer, reader
+
     def _connect(self) -> sqlite3.Connection:
         return sqlite3.connect(self.name, isolation_level=None, check_same_thread=False)
+
+    @contextmanager
+    def _releasing(self, step_bytes: int) -> Iterator[None]:
+        """Swallows a failure for want of room, if some of the reserve could be given up."""
+        try:
+            yield
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode not in NO_ROOM or not self._reserve.release(step_bytes):
+                raise
 
     @contextmanager
     def _failing(self) -> Iterator[None]:
@@ -90,6 +129,12 @@ class Sqlite(Database):
             yield
         except sqlite3.Error as error:
             raise StoreFailed(f"{self.name}: {error}") from error
+
+
+def _steps() -> Iterator[int]:
+    """The reserve goes a little at a time, since whatever filled the disk will take what a write leaves."""
+    yield 0
+    yield from (FIRST_STEP_BYTES << tries for tries in count())
 
 
 async def _in_thread(function: Callable[..., Result], *arguments: object) -> Result:
