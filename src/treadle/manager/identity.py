@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from treadle.manager.term import Manager
 
 LOCAL = "local"
-ACCOUNT_MEMORY_S = 60
+ACCOUNT_MEMORY_S = 10
 
 
 class Account(Struct, frozen=True):
@@ -71,12 +71,14 @@ async def token_caller(manager: "Manager", secret: str, vouched_user: str = "") 
     if token.expires_ms is not None and token.expires_ms <= manager.now_ms():
         raise Unidentified(f"this {token.kind} token has expired")
     via = f"node {token.name}" if token.kind == "node" else f"token {token.id}"
+    if token.kind == "user" or record.uid is not None:
+        holder = await account(token.name)
+        if record.needs_account and (holder.uid is None or record.uid not in (None, holder.uid)):
+            raise Unidentified(f"this token belongs to an account, {token.name}, that no longer exists")
+        if token.kind == "user" and not vouched_user:
+            return caller_named(manager, holder, via, token)
     if not vouched_user:
-        return (
-            caller_named(manager, await account(token.name), via, token)
-            if token.kind == "user"
-            else Caller("", via, token=token)
-        )
+        return Caller("", via, token=token)
     if token.kind != "node" or not token.vouches:
         raise Forbidden(f"{via} may not speak for users; use a token of your own, with `treadle login`")
     caller = caller_named(manager, await account(vouched_user), via)
@@ -96,10 +98,10 @@ def caller_named(manager: "Manager", found: Account, via: str, token: Token | No
 _accounts: dict[str | int, tuple[Account, float]] = {}
 
 
-async def account(user: str | int) -> Account:
+async def account(user: str | int, *, fresh: bool = False) -> Account:
     """Looks a name or uid up, off the event loop: a directory server may be slow."""
     found, fresh_until = _accounts.get(user, (None, 0.0))
-    if not found or fresh_until < time.monotonic():
+    if fresh or not found or fresh_until < time.monotonic():
         found = await asyncio.to_thread(_look_up, user)
         if len(_accounts) > 100_000:
             _accounts.clear()

@@ -42,7 +42,7 @@ class Api:
         self.app = web.Application(middlewares=[self._guard], client_max_size=LARGEST_REQUEST_BYTES)
         self.app.add_routes(
             [
-                *(web.post(kind.path(), self.guarded(partial(_operate, kind))) for kind in OPERATIONS),
+                *(web.post(kind.path(), self.guarded(partial(self._operate, kind))) for kind in OPERATIONS),
                 web.get(LINK_PATH, self._link),
                 web.get("/health", self._health),
                 web.get("/metrics", self.guarded(_metrics)),
@@ -100,14 +100,7 @@ class Api:
 
     async def _identify(self, http: web.Request) -> tuple[Manager, Caller]:
         manager = self._in_charge()
-        scheme, _, secret = http.headers.get("Authorization", "").partition(" ")
-        if scheme.lower() == "bearer":
-            return manager, await token_caller(manager, secret.strip(), http.headers.get(USER_HEADER, ""))
-        wire = http.get_extra_info("socket")
-        if not wire or wire.family != socket.AF_UNIX:
-            raise Unidentified("a token is needed here; `treadle tokens create` makes one")
-        _, uid, _ = _UCRED.unpack(wire.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _UCRED.size))
-        return manager, await local_caller(manager, uid)
+        return manager, await _caller(manager, http)
 
     @contextmanager
     def _within_limits(self, manager: Manager, caller: Caller) -> Iterator[None]:
@@ -130,21 +123,44 @@ class Api:
         return await serve_link(manager, http, node)
 
     async def _health(self, http: web.Request) -> web.Response:
-        if trouble := self._in_charge().trouble:
+        manager = self._in_charge()
+        if trouble := manager.trouble or manager.site.store.shortage():
             raise NotSent(trouble)
         return _json({"status": "ok"})
 
+    async def _operate(
+        self, kind: type[Request[Any]], manager: Manager, caller: Caller, http: web.Request
+    ) -> web.StreamResponse:
+        if manager.site.private:  # or the first job would be judged against no node at all
+            await manager.agents.first_welcome.wait()
+        try:
+            request = msgspec.json.decode(await http.read() or b"{}", type=kind)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise InputError(str(error), place=kind.action()) from None
 
-async def _operate(kind: type[Request[Any]], manager: Manager, caller: Caller, http: web.Request) -> web.StreamResponse:
-    if manager.site.private:  # or the first job would be judged against no node at all
-        await manager.agents.first_welcome.wait()
-    try:
-        request = msgspec.json.decode(await http.read() or b"{}", type=kind)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise InputError(str(error), place=kind.action()) from None
-    if OPERATIONS[kind].streams:
-        return await _lines(http, stream(manager, caller, request))
-    return _json(await perform(manager, caller, request))
+        async def check_again() -> None:
+            """A token may be revoked, or an admin demoted, while a request is open."""
+            if caller.admin > (await _caller(manager, http)).admin:
+                raise Forbidden(f"{caller.user} is no longer an admin")
+
+        await check_again()  # the body may have been slow to come
+        if OPERATIONS[kind].streams:
+            return await _lines(http, stream(manager, caller, request), check_again)
+        reply = await perform(manager, caller, request)
+        if not OPERATIONS[kind].changes:
+            await check_again()
+        return _json(reply)
+
+
+async def _caller(manager: Manager, http: web.Request) -> Caller:
+    scheme, _, secret = http.headers.get("Authorization", "").partition(" ")
+    if scheme.lower() == "bearer":
+        return await token_caller(manager, secret.strip(), http.headers.get(USER_HEADER, ""))
+    wire = http.get_extra_info("socket")
+    if not wire or wire.family != socket.AF_UNIX:
+        raise Unidentified("a token is needed here; `treadle tokens create` makes one")
+    _, uid, _ = _UCRED.unpack(wire.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _UCRED.size))
+    return await local_caller(manager, uid)
 
 
 async def _metrics(manager: Manager, caller: Caller, http: web.Request) -> web.Response:
@@ -163,13 +179,16 @@ def _json(value: object, status: int = HTTPStatus.OK) -> web.Response:
     return web.Response(body=_encode(value), status=status, content_type="application/json")
 
 
-async def _lines(http: web.Request, values: AsyncGenerator[object, None]) -> web.StreamResponse:
+async def _lines(
+    http: web.Request, values: AsyncGenerator[object, None], check: Callable[[], Awaitable[None]]
+) -> web.StreamResponse:
     response = web.StreamResponse(headers={"Content-Type": "application/x-ndjson"})
     async with aclosing(values):
         first = await anext(values)  # any refusal comes here, while the status can still say so
-        with suppress(ConnectionError, Unavailable):
+        with suppress(ConnectionError, Unavailable, Unidentified, Forbidden):  # the client asks again, and is told
             await response.prepare(http)
             await response.write(_encode(first) + b"\n")
             async for value in values:
+                await check()
                 await response.write(_encode(value) + b"\n")
     return response

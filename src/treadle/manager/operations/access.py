@@ -6,7 +6,7 @@ import secrets
 from msgspec.structs import replace
 
 from treadle import __version__
-from treadle.manager.identity import Caller, digest
+from treadle.manager.identity import Caller, account, digest
 from treadle.manager.operations.registry import operation
 from treadle.manager.records import TokenRecord
 from treadle.manager.term import Manager
@@ -22,13 +22,15 @@ LIFETIMES_MS = {"user": 90 * DAY_MS, "join": DAY_MS}
 MOST_TOKENS = 100  # of one user
 
 
-def issue(manager: Manager, kind: views.TokenKind, name: str, lifetime_ms: int | None, vouches: bool) -> str:
+def issue(
+    manager: Manager, kind: views.TokenKind, name: str, lifetime_ms: int | None, vouches: bool, uid: int | None = None
+) -> str:
     """Stores a new token's hash, and returns its ticket."""
     if not manager.site.address:
         raise Refused("a private manager serves only you, on this machine; `treadle manager` starts a cluster")
     secret, now_ms = secrets.token_hex(20), manager.now_ms()
     token = views.Token(digest(secret)[:10], kind, name, now_ms, lifetime_ms and now_ms + lifetime_ms, vouches)
-    manager.keep(TokenRecord(digest(secret), token))
+    manager.keep(TokenRecord(digest(secret), token, uid, needs_account=uid is not None))
     return replace(manager.site.address, token=secret).ticket()
 
 
@@ -39,17 +41,17 @@ def revoke_keys(manager: Manager, node: str) -> None:
 
 
 @operation(changes=True)
-def create_token(manager: Manager, caller: Caller, request: CreateToken) -> str:
+async def create_token(manager: Manager, caller: Caller, request: CreateToken) -> str:
     if request.kind == "join" or request.user not in ("", caller.user):
         caller.require_admin()
     if not caller.admin and caller.token:
         raise Forbidden("a token cannot make another; do this on one of the cluster's machines")
+    name = request.user or caller.user
+    uid = (await account(name, fresh=True)).uid
     if not caller.admin and len(_visible(manager, caller)) >= MOST_TOKENS:
         raise Refused(f"{caller.user} has {MOST_TOKENS} tokens already; revoke some")
     lifetime_ms = request.lifetime_ms or LIFETIMES_MS[request.kind]
-    return issue(
-        manager, request.kind, request.user or caller.user, lifetime_ms, request.kind == "join" and request.vouches
-    )
+    return issue(manager, request.kind, name, lifetime_ms, request.kind == "join" and request.vouches, uid)
 
 
 @operation()

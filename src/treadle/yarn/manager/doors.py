@@ -132,7 +132,13 @@ class Doors:
         if master:
             return partial(self._answer, [node_manager if node else scheduler], master, str(master.attempt.application))
         caller = await self.caller(transport, claimed)
-        return partial(self._answer, [client, admin], caller, caller.user)
+
+        async def answer(call: Call) -> bytes:
+            """A node's key may be revoked while its tunnel is open."""
+            now = await self.caller(transport, claimed) if transport in self._tunnelled else caller
+            return await self._answer([client, admin], now, now.user, call)
+
+        return answer
 
     async def _answer(self, allowed: list[Methods], who: object, name: str, call: Call) -> bytes:
         self.admit_call(name)
