@@ -116,7 +116,9 @@ FORMATS = {
     "alibaba": Format("alibaba", _is_alibaba),
     "sacct": Format("slurm.sacct", _is_sacct),
     "slurm-conf": Format("slurm.nodes:read_conf", _is_slurm_conf),
-    "sinfo": Format("slurm.nodes:read_sinfo", lambda head: head.has(r"^(?=.*\b(NODELIST|HOSTNAMES)\b(?!\())[^a-z\n]+$")),
+    "sinfo": Format(
+        "slurm.nodes:read_sinfo", lambda head: head.has(r"^(?=.*\b(NODELIST|HOSTNAMES)\b(?!\())[^a-z\n]+$")
+    ),
     "nodes": Format("nodes:read_table", _is_nodes),
     "csv": Format("jobs", _is_csv),
     "swf": Format("swf", lambda head: head.has(r"^[ \t]*(-?[\d.]+[ \t]+){17}-?[\d.]+[ \t]*$|^; *(Version|MaxJobs):")),

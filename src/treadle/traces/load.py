@@ -131,7 +131,7 @@ def _read_files(
     for file in wanted:
         with opened(file, intake.settings.max_expansion, advance) as source:
             name = (files[file] and format) or formats.detect(source) or format
-            if for_nodes and name in ("csv", None) and files[file] and re.match(rb"[^{]*[,;]", source.head()):
+            if for_nodes and name in ("csv", None) and files[file] and re.match(rb"[^{]*[,;|\t]", source.head()):
                 name = "nodes"
             if packing := formats.packing(source):
                 if files[file]:

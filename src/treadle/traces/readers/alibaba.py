@@ -12,14 +12,14 @@ from treadle.traces.rows import Row, Table, integer, milliseconds, natural
 from treadle.traces.source import Source
 
 _TIMES = ("creation_time", "scheduled_time", "deletion_time")
-_COLUMNS = (
+COLUMNS = (
     *("name", "cpu", "memory", "num_gpu", "gpu", "gpu_spec", "qos", *_TIMES),
     *("instance_sn", "cpu_request", "memory_request", "gpu_request", "app_name", "role", "max_instance_per_node"),
 )
 
 
 def read(source: Source, intake: Intake) -> None:
-    table = Table(source.lines(), _COLUMNS)
+    table = Table(source.lines(), COLUMNS)
     intake.pass_over_columns(source.path, table.unknown)
     instances = "instance_sn" in table.names
     timed = "deletion_time" in table.names and not intake.timeless

@@ -18,7 +18,7 @@ from treadle.traces.rows import Row, Table, positive, words
 from treadle.traces.source import Source
 
 MAX_DEVICES = 1024  # of one node
-_COLUMNS = ("name", *SIZE_OPTIONS, "count", "rack", "labels", "attributes", "gpu_model", "gpu_memory", PARTITIONS)
+COLUMNS = ("name", *SIZE_OPTIONS, "count", "rack", "labels", "attributes", "gpu_model", "gpu_memory", PARTITIONS)
 _ALIASES = {
     **dict.fromkeys(("sn", "node", "host", "hostname"), "name"),
     **dict.fromkeys(("cpu", "cores", "vcores"), "cpus"),
@@ -75,7 +75,7 @@ def read_topology(source: Source, intake: Intake) -> None:
 
 
 def read_table(source: Source, intake: Intake) -> None:
-    table = Table(source.lines(), _COLUMNS, _ALIASES)
+    table = Table(source.lines(), COLUMNS, _ALIASES)
     intake.pass_over_columns(source.path, table.unknown)
     for row in table:
         if "name" in table.names and "count" not in row:

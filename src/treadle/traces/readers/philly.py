@@ -14,7 +14,7 @@ from treadle.traces.rows import Row, Table, milliseconds, natural
 from treadle.traces.source import Source
 
 NODE_GPUS = 8  # where a table does not say how many nodes a job had
-_COLUMNS = (
+COLUMNS = (
     *("job_id", "submit_time", "start_time", "end_time", "duration", "user", "vc", "type"),
     *("gpus", "cpu_num", "node_num", "mem_per_pod"),
 )
@@ -66,7 +66,7 @@ def read_log(source: Source, intake: Intake) -> None:
 
 def read_table(source: Source, intake: Intake) -> None:
     """Start and end go before the duration, which in Acme's Kalos trace includes the wait."""
-    table = Table(source.lines(), _COLUMNS, _ALIASES)
+    table = Table(source.lines(), COLUMNS, _ALIASES)
     intake.pass_over_columns(source.path, table.unknown)
     for row in table:
         id = row.text("job_id") or str(len(intake.entries))

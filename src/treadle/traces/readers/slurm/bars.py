@@ -47,8 +47,8 @@ class Bars:
         self._ends_free = next(name for name in reversed(names) if name) in _FREE_TEXT
         self._seen: dict[int, set[str]] = {index: set() for index, name in enumerate(names) if name in _NAMES}
 
-    def fits(self, cells: Sequence[str], first: int = 0) -> bool:
-        return all(form.fullmatch(cell.strip()) for form, cell in zip(self._forms[first:], cells, strict=False))
+    def fits(self, cells: Sequence[str]) -> bool:
+        return all(form.fullmatch(cell.strip()) for form, cell in zip(self._forms, cells, strict=False))
 
     def rows(self, lines: Iterable[str], header: str, source: Source) -> Iterator[list[str]]:
         """A row that can be read two ways comes last, when the users and partitions of the others are known."""
@@ -93,7 +93,7 @@ class Bars:
         alike = len(cells) > max(1, leading) and self.fits(cells[:leading])
         if not whole:
             return alike and len(cells) >= len(self.names) and self.fits(cells)
-        return alike or (not self._ends_free and self.fits(before.split("|")[:0:-1][:1], len(self.names) - 1))
+        return alike or (len(cells) == 1 and not self._ends_free and before.count("|") == len(self.names) - 1)
 
     def _aligned(self, cells: list[str]) -> list[str]:
         """Gives the surplus cells to columns of free text, so that every cell has its column's form."""
@@ -124,7 +124,7 @@ class Bars:
         return (surplus,) if index == self._free[-1] else range(used, min(surplus, MAX_SURPLUS_BARS) + 1)
 
     def _score(self, index: int, cell: str, bars: int) -> int:
-        """A name that other rows have counts most. Bars are part of a constraint's syntax, and rare elsewhere."""
-        if self.names[index] == "constraints":
-            return bars
-        return (MAX_SURPLUS_BARS + 1) * (bool(cell) and cell in self._seen.get(index, ()))
+        """A filled cell counts, and one that other rows have counts double. Bars are at home in a constraint."""
+        if index in self._free:
+            return bars * (self.names[index] == "constraints")
+        return (MAX_SURPLUS_BARS + 1) * bool(cell) * (1 + (cell in self._seen.get(index, ())))

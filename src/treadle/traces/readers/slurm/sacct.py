@@ -80,11 +80,11 @@ def _from_aligned(header: str, dashes: str, lines: Iterator[str]) -> Iterator[st
         in_place = "\t" not in line and not any(line[span.stop : span.stop + 1].strip() for span in spans)
         parts = [line[span] for span in spans] if in_place else line.split("\t" if "\t" in line else None)
         cells = [part.strip().replace("|", " ") for part in parts]
-        if len(cells) != len(titles):
+        if len(cells) < len(titles):
             raise InputError(f"this row is not aligned with the header; {HOW}")
         if not line.endswith("\n") and len(line) < len(dashes.rstrip()) and in_place:
             raise InputError(CUT_OFF)
-        for title, cell, is_needed in zip(titles, cells, needed, strict=True):
+        for title, cell, is_needed in zip(titles, cells, needed, strict=False):
             if is_needed and cell.endswith("+") and "." not in cells[0]:
                 raise InputError(f"aligned columns cut {cell!r} short; {HOW}", place=title)
         yield "|".join(cells) + "\n"
