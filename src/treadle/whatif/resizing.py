@@ -17,6 +17,7 @@ from treadle.model.workload import RecordedJob, Workload
 from treadle.traces.cluster import SHORT_FORM, parse_nodes, within_limits
 from treadle.traces.intake import MAX_NODES
 from treadle.traces.load import read_nodes
+from treadle.traces.partitions import keeping_partitions, partitions_of
 from treadle.whatif.hardware import amounts_of, resource_names, unknown_resource
 from treadle.words.text import counted
 
@@ -41,7 +42,7 @@ def resized(
     described = read_nodes(rest, reading, warn) if files else within_limits(parse_nodes(rest, reading))
     if is_description(rest):
         check_described(described, workload.jobs, nodes)
-    return joined(nodes, described) if sign else described
+    return joined(nodes, described) if sign else keeping_partitions(nodes, described)
 
 
 def is_description(text: str) -> bool:
@@ -79,7 +80,10 @@ def joined(nodes: Sequence[NodeSpec], more: Iterable[NodeSpec]) -> list[NodeSpec
 
 def _in_proportion(nodes: list[NodeSpec], wanted: int) -> list[NodeSpec]:
     """Keeps the mix of kinds. A smaller cluster is always a part of a larger one, which a search relies on."""
-    kinds = [(node.resources, node.labels, tuple(device.model for device in node.devices)) for node in nodes]
+    kinds = [
+        (node.resources, node.labels, partitions_of(node), tuple(device.model for device in node.devices))
+        for node in nodes
+    ]
     sizes, seen, turns = Counter(kinds), Counter[object](), []
     for index, kind in enumerate(kinds):
         turns.append((seen[kind] / sizes[kind], -sizes[kind], index))
