@@ -110,10 +110,8 @@ def _no_room_in_full(reason: NoRoom) -> str:
         return f"{wanted}, and {nodes} would hold only {reason.most_slots:,} even if empty"
     if reason.slots >= reason.count:
         return f"{wanted}, and no choice of the nodes with room keeps to its rules of placement"
-    lacks = _listed(f"{_NOUNS.get(each.resource, each.resource)} on {each.nodes:,}" for each in reason.short)
-    return (
-        f"{wanted}, and there is room for {reason.slots:,}; {nodes} {'lack' if reason.nodes > 1 else 'lacks'} {lacks}"
-    )
+    lacks = (f"{_NOUNS.get(each.resource, each.resource)} on {counted(each.nodes, 'node')}" for each in reason.short)
+    return f"{wanted}, and there is room for {reason.slots:,}; it runs out of {_listed(lacks)}"
 
 
 def _needed(short: Short, where: str) -> str:

@@ -116,9 +116,7 @@ async def dry_run(manager: Manager, caller: Caller, request: DryRun) -> Answer:
 
 @operation("admin")
 async def what_if(manager: Manager, caller: Caller, request: WhatIf) -> str:
-    errand = Errand(
-        "treadle.whatif.errand:report_on_history", (manager.site.settings.source, request.changes), WHAT_IF_S
-    )
+    errand = Errand("treadle.whatif.errand:compare_history", (request.changes,), WHAT_IF_S)
     history = (
         _encode_lines([value]) async for value in export_history(manager, caller, ExportHistory(request.period_ms))
     )

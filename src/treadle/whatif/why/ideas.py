@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from treadle.core.events import Unbook
 from treadle.model.reasons import JOBS, KeptFor, Limited, NoMatch, NoNodes, NoRoom, Pending, Reason
-from treadle.model.resources import CPU, MEMORY, MILLI, resource_name
+from treadle.model.resources import CPU, MEMORY, MILLI, Quota, resource_name
 from treadle.model.settings import Settings
 from treadle.model.settings.capacity import PREFIX
 from treadle.model.status import QueueStatus
@@ -64,7 +64,8 @@ def easing(reasons: Sequence[Reason], scene: Scene) -> Iterator[Ladder]:
 
 
 def _higher_limits(limited: Limited, scene: Scene) -> Iterable[Sequence[str]]:
-    key, need = limited.setting, limited.used + limited.asked
+    user, need = scene.spec.user, limited.used + limited.asked
+    key = limited.setting.replace(f"_by_user.{user}", f"_by_user.{_as_key(user)}")
     ending = key.rpartition(".")[2]
     total = Counter[str]()
     for node in scene.nodes:
@@ -86,9 +87,8 @@ def _higher_limits(limited: Limited, scene: Scene) -> Iterable[Sequence[str]]:
         values = (f"[memory={mib * percent // 100},vcores={cpus * percent // 100}]" for percent in enough)
     elif key.startswith(PREFIX):
         values = enough
-    elif key.startswith("queues.") and _quota_names_amounts(key, scene.settings):
-        resource = f'"{limited.resource}"' if "." in limited.resource else limited.resource
-        return [[f"{key}.{resource}={typed(limited.resource, need * times)}"] for times in _GROWTH]
+    elif (quota := _own_quota(key, scene)) and quota.amounts:
+        return [[f"{key}.{_as_key(limited.resource)}={typed(limited.resource, need * times)}"] for times in _GROWTH]
     else:
         values = (f"{percent}%" for percent in enough)
     return [[f"{key}={value}"] for value in values]
@@ -98,9 +98,19 @@ def _is_absolute(settings: Settings) -> bool:
     return bool(settings.capacity and any(queue.absolute for queue in settings.capacity.root.children))
 
 
-def _quota_names_amounts(key: str, settings: Settings) -> bool:
-    path, _, name = key.removeprefix("queues.").rpartition(".")
-    return bool(getattr(settings.queues[path], name).amounts)
+def _own_quota(key: str, scene: Scene) -> Quota | None:
+    """The maximum of treadle.toml that has this key."""
+    user = scene.spec.user
+    for path, queue in scene.settings.queues.items():
+        quotas = {"maximum": queue.maximum, "user_maximum": queue.user_maximum}
+        quotas[f"maximum_by_user.{_as_key(user)}"] = queue.maximum_by_user.get(user)
+        if quota := quotas.get(key.removeprefix(f"queues.{path}.")):
+            return quota
+    return None
+
+
+def _as_key(name: str) -> str:
+    return f'"{name}"' if "." in name else name
 
 
 def _label_changes(label: str, scene: Scene) -> list[str]:
@@ -113,7 +123,9 @@ def _label_changes(label: str, scene: Scene) -> list[str]:
 def _going_first(scene: Scene) -> Iterator[Ladder]:
     settings, queue, priority = scene.settings, scene.queue, max(scene.top_priority + 1, scene.spec.priority or 0)
     urgent = (
-        Plan() if priority == scene.spec.priority else changed(scene, "--priority", str(priority), priority=priority)
+        Plan()
+        if priority == (scene.spec.priority or 0)
+        else changed(scene, "--priority", str(priority), priority=priority)
     )
     if settings.capacity:
         yield [urgent, urgent + setting(f"yarn.cluster.max-application-priority={priority}")]
@@ -125,7 +137,8 @@ def _going_first(scene: Scene) -> Iterator[Ladder]:
     else:
         own = settings.queues.get(queue)
         yield [urgent]
-        yield [urgent + _on("scheduler.preempt_for_priority", settings.scheduler.preempt_for_priority)]
+        preempting = _on("scheduler.preempt_for_priority", settings.scheduler.preempt_for_priority)
+        yield [preempting, urgent + preempting]
         yield [setting(f"queues.{queue}.weight={(own.weight if own else 1) * times:g}") for times in (2, 4, 10)]
 
 
