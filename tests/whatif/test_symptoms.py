@@ -68,22 +68,22 @@ SYMPTOMS = {
         "1 x 16G, 16 cpus",
     ),
     "a Capacity queue does not get its guarantee back": Symptom(
-        ELASTIC, ["ann a 16", "bob b 4"], "the most free is 0", "scheduler.monitor.enable=true"
+        ELASTIC, ["ann a 16", "bob b 4"], "free (none)", "scheduler.monitor.enable=true"
     ),
     "a Fair queue does not get its share back": Symptom(
         FAIR | {"root.a.weight": 1, "root.b.weight": 1},
         ["ann a 16", "bob b 4"],
-        "the most free is 0",
+        "free (none)",
         "fair.preemption=true",
     ),
     "the second job waits for the first": Symptom(
-        ELASTIC, ["ann a 160 duration=20m", "ann a 1"], "the most free is 0", "ordering-policy=fair"
+        ELASTIC, ["ann a 160 duration=20m", "ann a 1"], "free (none)", "ordering-policy=fair"
     ),
     "one user holds the whole queue": Symptom(
-        ELASTIC, ["ann a 160 duration=20m", "bob a 1"], "the most free is 0", "minimum-user-limit-percent=50"
+        ELASTIC, ["ann a 160 duration=20m", "bob a 1"], "free (none)", "minimum-user-limit-percent=50"
     ),
     "memory is free, but in fragments": Symptom(
-        ELASTIC, ["ann a 2 memory=5G", "bob b 1 memory=4G"], "the most free is 3 GiB", "--memory 3G"
+        ELASTIC, ["ann a 2 memory=5G", "bob b 1 memory=4G"], "(at most 3 GiB)", "--memory 3G"
     ),
     "the job waits for a node near its data": Symptom(
         FAIR
@@ -98,7 +98,7 @@ SYMPTOMS = {
     "labelled nodes sit idle, as the job names no label": Symptom(
         ELASTIC | LABELS,
         ["ann a 8", "bob a 1"],
-        "the most free is 0",
+        "free (none)",
         r"accessible-node-labels\.big\.capacity=100.*the label big",
         "1 x 8G, 16 cpus + 1 x 8G, 16 cpus, label=big",
     ),
@@ -112,7 +112,7 @@ SYMPTOMS = {
     "a priority has no effect": Symptom(
         ELASTIC,
         ["ann a 160 duration=20m", "bob a 1 priority=5"],
-        "the most free is 0",
+        "free (none)",
         "max-application-priority",
     ),
 }

@@ -107,7 +107,9 @@ class Cluster:
 
     def join(self, node):
         self.nodes[node.name] = node
-        self.links[node.name] = self.do(self.manager.agents.greet, agent.Hello(node, (), "pretend", node.name), "")
+        link = self.do(self.manager.agents.greet, agent.Hello(node, (), "pretend", node.name), "")
+        link.send = lambda message: isinstance(message, agent.Look) and link.answered(agent.Done(message.call))
+        self.links[node.name] = link
 
     def describe(self, node):
         self.nodes[node.name] = node

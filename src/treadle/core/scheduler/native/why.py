@@ -208,8 +208,14 @@ class Inquiry:
             counts[unfit] = counts.get(unfit, 0) + 1
         short = over_nodes(out_of_use or too_small)
         by_constraint = "constraint" in counts or any(each.constrained for each in short)
-        if shape.where is not None and by_constraint and all(each in ("constraint", "size") for each in counts):
+        if (
+            shape.where is not None
+            and by_constraint
+            and all(each in ("label", "constraint", "size") for each in counts)
+        ):
             clauses, where = layout.attributes.ruled_out(shape.where), self._where(shape) if short else ""
+            if "label" in counts:
+                clauses += (("its label" if shape.label else "having no label", counts["label"]),)
             return NoMatch(len(layout.sites), clauses, counts.get("size", 0), short, where)
         return NoNodes(len(layout.sites), shape.label, "devices" in counts, tuple(counts.items()), short)
 
