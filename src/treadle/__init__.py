@@ -5,7 +5,7 @@ The names in `__all__` are the public Python interface. Each is imported on firs
 
 from importlib import import_module
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     "InputError": "treadle.model.errors",

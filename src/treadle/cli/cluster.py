@@ -96,9 +96,9 @@ def usage(last: str | None, as_json: bool) -> None:
 
 @click.command()
 @click.argument("file", type=click.File("wb", atomic=True), default="-")
-@click.option("--last", metavar="DURATION", help="Only jobs that ended in this period; by default all that are kept.")
+@click.option("--last", metavar="DURATION", help="Only the work done in this period; by default all that are kept.")
 def history(file: BinaryIO, last: str | None) -> None:
-    """Write the cluster's nodes and ended jobs as a trace for replay. It holds no command, variable or output.
+    """Write the cluster's settings, nodes and jobs as a trace for replay. It holds no command, variable or output.
 
     \b
     Example:
@@ -141,7 +141,7 @@ def resume(names: tuple[str, ...], force: bool) -> None:
 
 @click.command()
 @_nodes_argument
-@click.option("--force", is_flag=True, help="Give up the tasks there, so that they are tried elsewhere at once.")
+@click.option("--force", is_flag=True, help="For a node that you know to be off: try its tasks elsewhere at once.")
 def remove(names: tuple[str, ...], force: bool) -> None:
     """Take nodes out of the cluster, and revoke their keys.
 

@@ -62,7 +62,9 @@ def release(which: Selection, as_json: bool) -> None:
 
 @click.command()
 @selecting
-@click.option("--priority", type=int, metavar="N", help="The new priority; larger goes first.")
+@click.option(
+    "--priority", type=int, metavar="N", help="The new priority; larger goes first. An admin's passes others' jobs."
+)
 @click.option("--queue", metavar="QUEUE", help="The queue to move to.")
 @click.option("--time", metavar="DURATION", help="The new time limit of each task.")
 @json_option

@@ -37,7 +37,7 @@ _OPTIONS = (
     placement_options,
     click.option("--name", help="The job's name; by default the command's."),
     click.option("--queue", metavar="QUEUE", help="The queue to wait in."),
-    click.option("--priority", type=int, metavar="N", help="Larger goes first."),
+    click.option("--priority", type=int, metavar="N", help="Larger goes first among your own jobs."),
     click.option("--time", metavar="DURATION", help="Stop each task after this long, such as 10m or 1:30:00."),
     click.option("--retries", type=click.IntRange(0, 10_000), metavar="N", help="Try a failed task N more times."),
     click.option("--after", multiple=True, metavar="JOB[:failure|:either]", help="Wait for a job's success, or end."),
