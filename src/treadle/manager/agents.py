@@ -180,6 +180,7 @@ class Agents:
         address = hello.address or peer_address
         manager.keep(NodeRecord(node, hello.isolation, address, lease_ms, counts, hello.installation, remote))
         ended = [event for report in hello.containers for event in self._take(node, report)]
+        ended += self._missing_since_backup(link)
         ran_ms = {report.attempt: report.ran_ms for report in hello.containers}
         ran = [
             events.Ran(attempt.job, attempt.task, attempt.number, so_far_ms)
@@ -291,6 +292,15 @@ class Agents:
                 partial(self.launch, job, list(job.latest.values())) if job.fact.spec.gang else job.announce
             )
         return self._end(run, report.exit) if report.exit else []
+
+    def _missing_since_backup(self, link: Link) -> list[events.Event]:
+        """Ends the restored runs that the node no longer has. To launch them would run them twice."""
+        ended = []
+        for run in list(self.running[link.node].values()):
+            if run.backed_up_ms and run.attempt not in link.containers:
+                ago_ms = self._manager.now_ms() - run.backed_up_ms
+                ended += self._end(run, Exit(None, "ended unseen, after the backup", mishap=True, ago_ms=ago_ms))
+        return ended
 
     def _end(self, run: Run, exit: Exit) -> list[events.Event]:
         manager, attempt = self._manager, run.attempt

@@ -97,7 +97,7 @@ class Manager:
 
     async def begin(self) -> None:
         """Stores a new epoch. Until that works, the manager only answers questions and renews leases."""
-        self.site.store.require_room(mib=1)
+        self.site.store.require_reserve()
         counters = self.clock.stored(replace(self.counters, epoch=self.counters.epoch + 1))
         batch = Batch()
         batch.put_record(counters)

@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 
 from treadle.core import events
-from treadle.manager import records
+from treadle.manager import records, restoration
 from treadle.manager.identity import Caller
 from treadle.manager.job import Job
 from treadle.manager.operations.registry import operation
@@ -140,9 +140,12 @@ async def change(manager: Manager, caller: Caller, request: Change) -> list[str]
         if job.ended or job.fact.ending:
             raise Refused(f"job {job.id} has ended")
     jobs = [job for job in jobs if not job.fact.ending]
+    if request.held is False:
+        restoration.require_releasable(manager, caller, jobs)
     wanted = [events.Change(job.id, *changes, caller.admin) for job in jobs]
     only_holding = all(value is None for value in changes[1:])  # which the core never refuses
     (manager.demand if only_holding else manager.demand_all)(*wanted)
+    restoration.note_released(manager, jobs)
     return [job.id for job in jobs]
 
 
