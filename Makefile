@@ -3,7 +3,7 @@ SOURCES := pyproject.toml setup.py $(shell find src/treadle -type f -not -name '
 # Tests of the code that is compiled; they run a second time, against the compiled copy.
 COMPILED_TESTS := $(wildcard tests/core tests/replay)
 
-.PHONY: install demo test lint reference clean
+.PHONY: install demo test test-vm test-simulation lint reference clean
 
 # .venv holds a compiled copy for use, and .venv-dev the interpreted source for editing.
 install: .venv/installed
@@ -28,6 +28,16 @@ test: .venv-dev/installed install
 	PYTHONPATH="$$(.venv/bin/python -c 'import site; print(site.getsitepackages()[0])')" \
 		TREADLE_TEST_COMPILED=1 .venv-dev/bin/pytest --quiet $(COMPILED_TESTS)
 	PATH="$(CURDIR)/.venv-dev/bin:$$PATH" .venv-dev/bin/pytest --quiet
+
+# Needs root, qemu and mmdebstrap; see docs/isolation.md.
+test-vm: .venv-dev/installed
+	TREADLE_TEST_VM=1 .venv-dev/bin/pytest --verbose --timeout=1800 tests/vm
+
+# First that the simulation finds the known faults of release 0.1.0, and then that it finds none here.
+test-simulation: .venv-dev/installed
+	rm -rf build/release && mkdir -p build/release && git archive bfee6a6 src | tar -x -C build/release
+	PYTHONPATH=build/release/src .venv-dev/bin/python -m tests.simulation known
+	.venv-dev/bin/python -m tests.simulation sweep --faults 10000
 
 lint: .venv-dev/installed
 	.venv-dev/bin/ruff check .

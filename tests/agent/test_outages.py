@@ -170,7 +170,7 @@ def test_a_second_agent_in_one_home_is_refused(bench):
 
 
 def test_a_full_disk_harms_no_running_task(make_bench, root):
-    bench = make_bench(start=False)
+    bench = make_bench('reserved_disk = "0M"', start=False)
     bench.home.mkdir()
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1m,mode=711", "treadle", bench.home], check=True)
     try:

@@ -27,6 +27,14 @@ class Space(NamedTuple):
     files: int = 0
 
 
+def reserve(home: Path, reserved_mib: int | None) -> Space:
+    """What tasks must leave free."""
+    disk = os.statvfs(home)
+    usual_bytes = min(disk.f_blocks * disk.f_frsize // 20, MOST_RESERVED_BYTES)
+    files = 0 if reserved_mib == 0 else min(disk.f_files // 20, MOST_RESERVED_FILES)
+    return Space(usual_bytes if reserved_mib is None else reserved_mib << 20, files)
+
+
 class DiskGuard:
     """Watching the free space costs one system call. Tasks are measured now and then, and when it runs short.
 
@@ -37,13 +45,8 @@ class DiskGuard:
     def __init__(self, home: Path, reserved_mib: int | None, containers: Callable[[], Collection[Container]]) -> None:
         self._home = home
         self._containers = containers
-        disk = os.statvfs(home)
         self._device = os.stat(home).st_dev
-        usual_bytes = min(disk.f_blocks * disk.f_frsize // 20, MOST_RESERVED_BYTES)
-        self._reserved = Space(
-            usual_bytes if reserved_mib is None else reserved_mib << 20,
-            0 if reserved_mib == 0 else min(disk.f_files // 20, MOST_RESERVED_FILES),
-        )
+        self._reserved = reserve(home, reserved_mib)
         self._free = self._free_now()  # when tasks were last measured
         self._held: dict[Container, Space] = {}  # then
 

@@ -3,16 +3,20 @@
 import os
 import resource
 import secrets
+import shutil
+import subprocess
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from msgspec import Struct
 
 from treadle.agent.children import tool
-from treadle.agent.isolation.choice import Isolation, attempt, choose
+from treadle.agent.disk import reserve
+from treadle.agent.isolation import ipc
+from treadle.agent.isolation.choice import APPARMOR_REFUSES, Isolation, attempt, choose
 from treadle.agent.isolation.images import find_engine
-from treadle.agent.limits import raise_limits
+from treadle.agent.limits import raise_limits, usual_max_processes
 from treadle.devices.inventory import Inventory
 from treadle.model.errors import TreadleError
 from treadle.model.settings.node import NodeSettings
@@ -21,6 +25,18 @@ from treadle.words.text import counted
 
 AS_ROOT = "Run the agent as root, on a machine whose cgroups it may write to."
 BUBBLEWRAP = "Install bubblewrap, and allow users their own user namespaces."
+APPARMOR = "Have an admin enable bwrap-userns-restrict, of the package apparmor-profiles; or run the agent as root."
+NETWORK_FILE_SYSTEMS = (
+    "nfs",
+    "cifs",
+    "smb",
+    "lustre",
+    "gpfs",
+    "beegfs",
+    "fhgfs",
+    "ceph",
+    "fuse",
+)  # as `stat` names them
 
 
 class Check(Struct, frozen=True):
@@ -35,15 +51,18 @@ class Diagnosis(Struct, frozen=True):
     checks: list[Check]
 
 
-def examine(settings: NodeSettings) -> Diagnosis:
-    home = Path(secrets.token_hex(4))  # only a name, unlike any agent's
-    with closing(choose(settings.isolation, home)) as isolation:
+def examine(settings: NodeSettings, home: Path) -> Diagnosis:
+    probe = Path(secrets.token_hex(4))  # only a name, unlike any agent's
+    with closing(choose(settings.isolation, probe)) as isolation:
         checks = [
             *_enforcement(isolation, settings),
-            _tried("mounts", lambda: f"through {attempt('bubblewrap', home).name}", BUBBLEWRAP),
+            _shared_memory(settings),
+            _tried("mounts", lambda: f"through {attempt('bubblewrap', probe).name}", BUBBLEWRAP),
             _tried("images", lambda: f"through {find_engine(settings.images)}", "Install Podman."),
             _tried("users", _other_users, AS_ROOT if os.geteuid() else "Install util-linux."),
             _locked_memory(),
+            _disk(settings, home),
+            *(_systemd() if os.path.isdir("/run/systemd/system") else ()),
             *_devices(settings),
         ]
     return Diagnosis(str(isolation), checks)
@@ -51,18 +70,22 @@ def examine(settings: NodeSettings) -> Diagnosis:
 
 def _enforcement(isolation: Isolation, settings: NodeSettings) -> list[Check]:
     cgroups, enforces = bool(isolation.parents), isolation.enforces
-    advice = "Enable the memory and cpu controllers for the top cgroup." if cgroups else AS_ROOT
+    advice = "Enable the memory, cpu, cpuset and pids controllers for the agent's cgroup." if cgroups else AS_ROOT
     if settings.isolation != "auto":
         advice = 'Set node.isolation to "auto".'
     cpu = "cpu" in enforces and settings.limit_cpu
+    pins, counts = cpu and "cpuset" in isolation.controllers, "pids" in isolation.controllers
+    most = f"at most {settings.max_processes or usual_max_processes():,} in a task"
     rows = [
         ("devices", "devices" in enforces, "a task cannot open another's", "tasks are only told which to use"),
         ("read-only", cgroups, "a device granted for reading cannot be written", "r is not told from rw"),
         ("memory", "memory" in enforces, "a task that outgrows its grant is killed", "counted, and not limited"),
         ("cpu", cpu, "a task is held to its grant", "counted, and not limited"),
+        ("cpu sets", pins, "whole CPUs are a task's own", "a task runs on any CPU"),
+        ("forks", counts, most, f"{most}, checked only at each sample"),
         ("processes", cgroups, "none can outlive its task", "one that hides itself can outlive its task"),
     ]
-    special = {"cpu": advice if settings.limit_cpu else "Set node.limit_cpu to true."}
+    special = dict.fromkeys(() if settings.limit_cpu else ("cpu", "cpu sets"), "Set node.limit_cpu to true.")
     return [Check(name, ok, yes if ok else no, "" if ok else special.get(name, advice)) for name, ok, yes, no in rows]
 
 
@@ -70,7 +93,48 @@ def _tried(name: str, probe: Callable[[], str], advice: str) -> Check:
     try:
         return Check(name, True, probe())
     except TreadleError as error:
-        return Check(name, False, str(error), advice)
+        return Check(name, False, str(error), APPARMOR if str(error) == APPARMOR_REFUSES else advice)
+
+
+def _shared_memory(settings: NodeSettings) -> Check:
+    if settings.private_shm and ipc.is_possible():
+        return Check("/dev/shm", True, "each task has its own")
+    advice = AS_ROOT if settings.private_shm else "Set node.private_shm to true."
+    return Check("/dev/shm", False, "the host's, where tasks may leave files", advice)
+
+
+def _disk(settings: NodeSettings, home: Path) -> Check:
+    place = next(folder for folder in (home, *home.parents) if folder.exists())
+    if (kind := _output("stat", "--file-system", "--format=%T", str(place))).startswith(NETWORK_FILE_SYSTEMS):
+        return Check("disk", False, f"{home} is on {kind}", "Set TREADLE_HOME to a folder on a local disk.")
+    free_mib, reserved_mib = shutil.disk_usage(place).free >> 20, reserve(place, settings.reserved_disk_mib).bytes >> 20
+    detail = f"{memory(free_mib)} free for {home}; tasks must leave {memory(reserved_mib)}"
+    return Check("disk", True, detail) if free_mib > reserved_mib else Check("disk", False, detail, "Free some room.")
+
+
+def _systemd() -> list[Check]:
+    if os.geteuid():
+        uid = str(os.geteuid())
+        if _output("loginctl", "show-user", uid, "--property=Linger") == "Linger=yes":
+            return [Check("logout", True, "you linger, so your tasks and their shared memory outlive a logout")]
+        logind = ("org.freedesktop.login1", "/org/freedesktop/login1", "org.freedesktop.login1.Manager")
+        asked = {name: _output("busctl", "get-property", *logind, name) for name in ("KillUserProcesses", "RemoveIPC")}
+        if harmful := [name for name, value in asked.items() if value == "b true"]:
+            detail = f"logind has {' and '.join(harmful)} on, and you do not linger"
+            return [Check("logout", False, detail, f"Run `loginctl enable-linger {uid}`, or have an admin run it.")]
+        return [Check("logout", True, "logind leaves your tasks alone")]
+    wanted = {"UnitFileState": "enabled", "KillMode": "process", "Delegate": "yes", "TasksMax": "infinity"}
+    shown = _output("systemctl", "show", f"--property={','.join(wanted)}", "treadle-agent.service").splitlines()
+    if lacking := [f"{name}={value}" for name, value in wanted.items() if f"{name}={value}" not in shown]:
+        detail = "treadle-agent is not installed" if "UnitFileState=" in shown else f"lacks {', '.join(lacking)}"
+        return [Check("unit", False, detail, "Run `treadle install agent`.")]
+    return [Check("unit", True, "the agent starts at boot, and tasks outlive its restarts")]
+
+
+def _output(*argv: str) -> str:
+    with suppress(OSError, subprocess.SubprocessError):
+        return subprocess.check_output(argv, stderr=subprocess.DEVNULL, text=True, timeout=30).strip()
+    return ""
 
 
 def _other_users() -> str:

@@ -16,6 +16,7 @@ from treadle.agent.accounts import Account, Accounts
 from treadle.agent.extension import Extension
 from treadle.agent.folder import Folder
 from treadle.agent.isolation import bubblewrap, images, ipc
+from treadle.agent.isolation.bpf import EVERY_MINOR
 from treadle.agent.isolation.cgroups import Cgroup
 from treadle.agent.isolation.choice import Isolation
 from treadle.agent.isolation.cpus import Cpus
@@ -192,7 +193,7 @@ class Launcher:
         if not self._pins or fraction:
             return ()
         taken = {cpu for record in self._held.values() for cpu in record.cpus}
-        return self._cpus.choose(count, (), taken)
+        return self._cpus.choose(count, self.inventory.numa_nodes(_devices(launch.devices)), taken)
 
     def _with_own_shm(self, record: Record) -> Record:
         """A gang's tasks on one node share theirs, as NCCL and MPI need."""
@@ -233,10 +234,15 @@ class Launcher:
 
     def _denied(self, spec: RuntimeSpec) -> dict[DeviceFile, str]:
         """Which of read, write and mknod, for each device. All that no plugin lists stays open, like InfiniBand."""
-        denied = dict.fromkeys(map(device_file, self.inventory.files), "rwm")
+        inventory = self.inventory
+        whole_majors = [DeviceFile("char", major, EVERY_MINOR) for major in inventory.majors]
+        denied = dict.fromkeys([*whole_majors, *map(device_file, inventory.files)], "rwm")
+        denied |= dict.fromkeys(map(device_file, inventory.shared_files), "")
         for mount in sorted(spec.devices, key=lambda mount: mount.permission):
             denied[device_file(mount.host_path)] = "" if mount.permission == "rw" else "wm"
-        return {file: letters for file, letters in denied.items() if file and letters}
+        return {
+            file: letters for file, letters in denied.items() if file and (letters or file.major in inventory.majors)
+        }
 
     def _confinement(self, spec: RuntimeSpec, account: Account) -> tuple[str, ...]:
         hidden = set()

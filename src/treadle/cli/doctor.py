@@ -7,7 +7,7 @@ import click
 from treadle.agent.doctor import examine
 from treadle.cli.configuring import conf_options
 from treadle.cli.output import json_option, print_json
-from treadle.client.homes import settings_files
+from treadle.client.homes import find_home, settings_files
 from treadle.config.load import load_settings
 
 
@@ -21,7 +21,7 @@ def doctor(as_json: bool, conf: tuple[Path, ...], overrides: tuple[str, ...], gr
     Example:
       sudo treadle doctor
     """
-    diagnosis = examine(load_settings(conf or settings_files(), overrides, groups).node)
+    diagnosis = examine(load_settings(conf or settings_files(), overrides, groups).node, find_home())
     if as_json:
         return print_json(diagnosis)
     click.echo(f"Isolation: {diagnosis.isolation}\n")

@@ -32,7 +32,7 @@ class ImageSettings(Struct, frozen=True):
 
 class LogSettings(Struct, frozen=True):
     limit_mib: Positive = 1024  # of a task's output or errors; past it, the oldest part after the first MiB goes
-    total_mib: Positive = 20_480  # of all ended tasks' logs; past it, the oldest go
+    total_mib: Positive = 20_480  # of all ended tasks' logs; past it, the oldest of the user with most go
     retention_ms: Positive = 14 * 86_400_000  # how long an ended task's logs stay
 
 
