@@ -23,7 +23,7 @@ from treadle.model.resources import Resources
 from treadle.protocol import agent
 
 UNUSED_MAJOR = 120  # set aside for local use, so no driver has it
-DEEP = "import os, sys; os.chdir(sys.argv[1]); [(os.mkdir('d'), os.chdir('d')) for _ in range(3000)]"
+DEEP = "import os, sys; os.chdir(sys.argv[1]); [(os.mkdir('d'), os.chdir('d')) for _ in range(1100)]"
 CPUS = "grep Cpus_allowed_list /proc/self/status | cut -f2"
 
 

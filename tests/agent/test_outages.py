@@ -179,6 +179,7 @@ def test_a_full_disk_harms_no_running_task(make_bench, root):
         until(lambda: shutil.disk_usage(bench.home).free == 0)
         refused = bench.end(bench.launch("true")).exit
         assert refused.mishap and "No space left on device" in refused.message
+        assert bench.hear(agent.Unfit).reason == "its disk is full"
         bench.call(agent.Write, attempt, data=b"\n")
         exit = bench.end(attempt).exit
         assert (exit.code, exit.message) == (0, "wrote output that its node could not store")

@@ -1,6 +1,7 @@
 """The life of one container: started or adopted, watched, stopped, emptied and reported."""
 
 import asyncio
+import errno
 import logging
 import math
 import os
@@ -22,11 +23,12 @@ from treadle.agent.logs import seal, trim
 from treadle.agent.meter import Meter
 from treadle.agent.process import Process
 from treadle.agent.record import Record
-from treadle.agent.shutdown import boot_id, shutting_down
+from treadle.agent.shutdown import shutting_down
 from treadle.agent.verdict import SHUT_DOWN, too_many_processes, verdict
 from treadle.agent.visit import Visit
 from treadle.model.errors import InputError, Refused, TreadleError
 from treadle.protocol.agent import Enter, Exit, Launch, Report
+from treadle.protocol.host import boot_id
 from treadle.protocol.program import Usage
 from treadle.words.amounts import duration
 
@@ -73,6 +75,10 @@ class Container:
             ran = None if exit else ran_ms(self.folder.lines()) if self.process else 0
         return Report(self.launch.attempt, exit, self.record.port if self.record else None, self.meter.usage, ran)
 
+    @property
+    def is_stopped(self) -> bool:
+        return self._kill_at < math.inf
+
     # Beginning.
 
     async def start(self, lease: Lease) -> None:
@@ -80,9 +86,9 @@ class Container:
             self._take(record := await self._launcher.prepare(self.launch))
             self.folder.make()
             record.save(self.folder)
-            while lease.lapsed and not self.launch.program.keep_running and self._kill_at == math.inf:
+            while lease.lapsed and not self.launch.program.keep_running and not self.is_stopped:
                 await asyncio.sleep(SLOWEST_LOOK_S)
-            if self._kill_at < math.inf:
+            if self.is_stopped:
                 self._outcome = self._ruling or Exit(None, "was stopped before it began")
             else:
                 self.folder.note("began", awake_ms())
@@ -94,6 +100,8 @@ class Container:
         except Exception as error:
             log.error("a launch failed: %s", error, exc_info=not isinstance(error, TreadleError | OSError))
             self.fault = str(error)
+            if isinstance(error, OSError) and error.errno == errno.ENOSPC:  # so the next would fail too
+                self._unfit("its disk is full")
             self._outcome = Exit(None, f"could not start: {error}", mishap=True)
         self.settled.set()
 
@@ -282,7 +290,7 @@ class Container:
         # With no agent to warn it, a task meets the SIGTERM that every process gets at shutdown.
         if "terminated" in self.folder.lines() and (record.boot not in ("", boot_id()) or await shutting_down()):
             return self._ruling or SHUT_DOWN
-        return self._ruling or verdict(record, process, stopped=self._kill_at < math.inf)
+        return self._ruling or verdict(record, process, stopped=self.is_stopped)
 
     async def give_up(self, error: Exception) -> None:
         """After a failure of the agent's own, ends it in the plainest way, so that it holds nothing for ever."""

@@ -14,6 +14,7 @@ import os
 from contextlib import suppress
 
 LARGEST_LINES_BYTES = 64 * 2**10
+_GONE = (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError)
 
 
 class Folder:
@@ -46,23 +47,25 @@ class Folder:
         with suppress(OSError):  # on a full disk, a task must still be stopped and reported
             self.append("status", f"{name} {value}\n".encode())
 
+    def read(self, name: str, most_bytes: int = -1) -> bytes:
+        with suppress(*_GONE), open(self / name, "rb", buffering=0, opener=_at_once) as file:
+            return file.read(most_bytes) or b""
+        return b""
+
     def lines(self, name: str = "status") -> dict[str, str]:
-        try:
-            descriptor = os.open(self / name, os.O_RDONLY | os.O_NONBLOCK)
-        except FileNotFoundError:
-            return {}
-        try:
-            whole_lines = os.read(descriptor, LARGEST_LINES_BYTES).decode(errors="replace").split("\n")[:-1]
-        finally:
-            os.close(descriptor)
+        whole_lines = self.read(name, LARGEST_LINES_BYTES).decode(errors="replace").split("\n")[:-1]
         return dict(line.partition(" ")[::2] for line in whole_lines)
 
     def locked(self, name: str = "status") -> bool:
         try:
-            with open(os.open(self / name, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as file:
+            with open(self / name, "rb", buffering=0, opener=_at_once) as file:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
             return True
-        except FileNotFoundError:
+        except _GONE:
             pass
         return False
+
+
+def _at_once(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NONBLOCK)

@@ -28,7 +28,6 @@ from treadle.agent.ports import Ports
 from treadle.agent.process import Command, Process
 from treadle.agent.record import Record, folder_name
 from treadle.agent.removal import remove_tree
-from treadle.agent.shutdown import boot_id
 from treadle.agent.start_script import interpreter, start_script
 from treadle.devices.files import DeviceFile, device_file, device_root
 from treadle.devices.inventory import Inventory
@@ -38,6 +37,7 @@ from treadle.model.resources import MILLI
 from treadle.model.runtime import RuntimeSpec
 from treadle.model.settings.node import NodeSettings
 from treadle.protocol.agent import Enter, Launch
+from treadle.protocol.host import boot_id
 from treadle.protocol.program import Window, provenance
 
 log = logging.getLogger("treadle.agent")

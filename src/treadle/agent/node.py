@@ -37,6 +37,7 @@ from treadle.protocol.program import Usage
 log = logging.getLogger("treadle.agent")
 
 FIRST_SAMPLE_S = 0.25
+LOOK_S = 0.05
 FAULT_PAUSE_S = 5
 LAST_WORD_S = 5  # at shutdown, for the manager to note the ends
 
@@ -77,6 +78,7 @@ class Node:
         with suppress(FileNotFoundError, msgspec.DecodeError):
             self._allegiance = msgspec.json.decode((home / "manager.json").read_bytes(), type=Allegiance)
         self._live: set[Container] = set()
+        self._abandoned: set[Container] = set()  # live still, though the manager has given their room away
         self._busy = asyncio.Event()
         self._told: dict[Container, Usage] = {}
         self._disk = DiskGuard(home, settings.reserved_disk_mib, lambda: self._live)
@@ -111,12 +113,11 @@ class Node:
         grace_s = self._settings.shutdown_grace_ms / 1000
         with suppress(TimeoutError):  # a process cannot be killed, or no manager listens
             async with asyncio.timeout(grace_s + 2 * SHUTDOWN_TERM_S):
-                await asyncio.gather(
-                    *(container.evacuate(grace_s, self._lease) for container in self._live), return_exceptions=True
-                )
+                ends = [container.evacuate(grace_s, self._lease) for container in self._live]
+                await asyncio.gather(*ends, return_exceptions=True)
             async with asyncio.timeout(LAST_WORD_S):
                 while self.containers:
-                    await asyncio.sleep(0.05)
+                    await asyncio.sleep(LOOK_S)
 
     def close(self) -> None:
         """Its tasks go on."""
@@ -157,6 +158,8 @@ class Node:
                 (self._home / "manager.json").write_bytes(msgspec.json.encode(offered))
         for attempt in self.containers.keys() & welcome.abandoned:
             self.containers[attempt].abandon()
+            self._abandoned.add(self.containers[attempt])
+        self._abandoned &= self._live
         self._drain(welcome.drained)
         self._health.repeat()
         if self._leaving:
@@ -214,6 +217,8 @@ class Node:
         return container
 
     async def _run(self, container: Container) -> None:
+        while self._abandoned and not container.is_stopped:
+            await asyncio.sleep(LOOK_S)
         if container.launch.devices:
             await self._machine.current.wait()
         await container.start(self._lease)
@@ -226,6 +231,7 @@ class Node:
         if not container.exit:
             await _shielding(container, container.finish())
         self._live.remove(container)
+        self._abandoned.discard(container)
         self._send(container.report())
         if not self._live:
             self._busy.clear()

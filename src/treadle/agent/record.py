@@ -1,6 +1,5 @@
 """What an agent writes down about a container before it starts one."""
 
-import os
 from urllib.parse import quote
 
 import msgspec
@@ -39,13 +38,12 @@ class Record(Struct, frozen=True):
     @classmethod
     def load(cls, folder: Folder) -> "Record | None":
         """None where an agent was cut off before it had started anything."""
+        data = folder.read("launch")
         try:
-            with open(os.open(folder / "launch", os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-                data = file.read() or b""
             if msgspec.json.decode(data, type=_Versioned).version > VERSION:
                 raise InputError("a later version of Treadle started this task; let that version end it", folder.path)
             return msgspec.json.decode(data, type=cls)
-        except (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError, msgspec.DecodeError):
+        except msgspec.DecodeError:
             return None
 
 

@@ -1,8 +1,6 @@
-"""Tells whether the machine is going down, or has been down."""
+"""Tells whether the machine is going down."""
 
 from contextlib import suppress
-from functools import cache
-from pathlib import Path
 
 from treadle.agent.children import capture, tool
 from treadle.model.errors import TreadleError
@@ -15,8 +13,3 @@ async def shutting_down() -> bool:
         _, state = await capture([tool("systemctl"), "is-system-running"], PATIENCE_S, 100)
         return state.strip() == b"stopping"
     return False
-
-
-@cache
-def boot_id() -> str:
-    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
