@@ -1,3 +1,4 @@
+import os
 import signal
 import subprocess
 
@@ -43,3 +44,24 @@ def test_jobs_can_be_killed_while_something_takes_all_the_room_that_is_freed(mak
     assert cluster.client.wait(cluster.submit("true")).state == "finished"
     assert cluster.http("/health")[0] == 200
     until(lambda: reserve.stat().st_size == whole_bytes)
+
+
+def test_the_last_of_the_reserve_is_kept_for_a_kill(make_cluster, as_root):
+    cluster = make_cluster(disk="48M")
+    reserve, client = cluster.head.home / f"{FILE}-reserve", cluster.client
+    whole_bytes = until(lambda: reserve.exists() and reserve.stat().st_size)
+    job = cluster.submit("true")
+    os.truncate(reserve, whole_bytes // 4 + 2**16)  # to save time
+    subprocess.run(["dd", "if=/dev/zero", f"of={cluster.head.home}/filler", "bs=64K"], capture_output=True)
+
+    def stopped_storing():
+        """Each entry in the audit trail takes some room, as the work of a busy cluster would."""
+        status, _ = cluster.http("/v1/kill", {"which": {"ids": [job.id] * 500, "name": "no such"}}, lost=(502, ""))
+        return status != 200
+
+    until(stopped_storing)
+    assert reserve.stat().st_size == whole_bytes // 4
+    with pytest.raises(Refused, match="is full"):
+        cluster.submit("true")
+    client.kill(job)
+    assert client.wait(job).state == "killed"

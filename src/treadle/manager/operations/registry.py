@@ -13,8 +13,8 @@ from treadle.manager.term import Manager
 from treadle.model.errors import Refused, TreadleError
 from treadle.model.nodes import Booking
 from treadle.protocol import views
-from treadle.protocol.client import Change, Enter, Kill, Reply, Request, RevokeToken
-from treadle.protocol.errors import Forbidden
+from treadle.protocol.client import Change, Enter, Kill, Reply, Request, RevokeToken, Submit
+from treadle.protocol.errors import Forbidden, NotSent
 
 log = logging.getLogger("treadle.audit")
 
@@ -51,11 +51,14 @@ def operation(
 
 async def perform(manager: Manager, caller: Caller, request: Request[Reply]) -> Reply:
     chosen = OPERATIONS[type(request)]
+    remedy = isinstance(request, _REMEDIES) or (caller.admin and not isinstance(request, Submit))
     if chosen.changes and manager.trouble:
+        if remedy and manager.site.store.unlock_reserve():
+            raise NotSent(f"{manager.trouble}; the manager is making room for this")
         raise Refused(f"nothing can be changed just now: {manager.trouble}")
     try:
         _admit(chosen, caller)
-        if chosen.changes and not caller.admin and not isinstance(request, _REMEDIES):
+        if chosen.changes and not remedy:
             manager.site.store.require_room()
         reply = chosen.function(manager, caller, request)
         answer: Reply = await reply if isawaitable(reply) else reply

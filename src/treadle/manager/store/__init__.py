@@ -21,6 +21,7 @@ from treadle.protocol.views import AuditEntry
 
 FILE = "store.db"
 SPARE_MIB = 16  # with less free, new work is refused
+LEAST_MIB = 0.25
 _record, _tally, _job_fact, _task_fact, _run = (
     msgspec.json.Decoder(kind).decode for kind in (Record, Tally, JobFact, TaskFact, Run)
 )
@@ -47,18 +48,23 @@ class Store:
         """Makes the tables, or brings them up to date. Only the manager in charge may."""
         await migrations.upgrade(self.database)
 
-    def shortage(self, mib: int = SPARE_MIB) -> str:
+    def shortage(self, mib: float = SPARE_MIB) -> str:
         """Why there is no room for new work, if there is none."""
         return f"the disk that holds {self.database.name} is full" if self.database.free_mib() < mib else ""
 
-    def require_room(self, mib: int = SPARE_MIB) -> None:
+    def require_room(self, mib: float = SPARE_MIB) -> None:
         if shortage := self.shortage(mib):
             raise Refused(shortage)
 
     def require_reserve(self) -> None:
         """With less than this, a manager would fail at its first writes, and hang up on its agents each time."""
-        if self.database.reserved_mib() < 1:
-            self.require_room(1)
+        if self.database.reserved_mib() < LEAST_MIB:
+            self.require_room(LEAST_MIB)
+
+    def unlock_reserve(self) -> bool:
+        """Says whether there is now enough of it for a manager on a full disk to begin."""
+        self.database.unlock_reserve()
+        return self.database.free_mib() < LEAST_MIB <= self.database.reserved_mib()
 
     async def records(self) -> list[Record]:
         return [_record(body) for (body,) in await self.database.read("SELECT body FROM records ORDER BY kind, name")]

@@ -39,10 +39,14 @@ class Database(ABC):
         return math.inf
 
     def reserved_mib(self) -> float:
+        """How much of the reserve a write may spend."""
         return 0
 
     async def reserve(self, mib: int) -> None:  # noqa: B027
         """Sets room aside for writes that would find the disk full, where that can be done."""
+
+    def unlock_reserve(self) -> None:  # noqa: B027
+        """Lets writes spend some of the reserve's last part."""
 
     @abstractmethod
     async def take_charge(self) -> None:

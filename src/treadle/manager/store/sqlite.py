@@ -74,10 +74,13 @@ class Sqlite(Database):
         return psutil.disk_usage(self.name).free / MIB
 
     def reserved_mib(self) -> float:
-        return self._reserve.held_bytes() / MIB
+        return self._reserve.spendable_bytes() / MIB
 
     async def reserve(self, mib: int) -> None:
         await _in_thread(self._reserve.refill, mib)
+
+    def unlock_reserve(self) -> None:
+        self._reserve.unlock()
 
     async def take_charge(self) -> None:
         pass
