@@ -34,10 +34,6 @@ class Reply(msgspec.Struct):
     bad_input: bool = False
 
 
-def report_on_history(_: object, changes: tuple[str, ...], history: bytes) -> Iterator[str]:
-    return compare_history(changes, history)
-
-
 def compare_history(changes: tuple[str, ...], history: bytes) -> Iterator[str]:
     from treadle.whatif.compare import compare
     from treadle.whatif.report import render
