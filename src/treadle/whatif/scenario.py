@@ -24,7 +24,6 @@ from treadle.replay import tables
 from treadle.replay.record import Progress, Record
 from treadle.replay.summary import summarise
 from treadle.traces.load import ReadProgress, read_workload
-from treadle.traces.moments import Calendar
 from treadle.whatif.diff import check_overrides, settings_diff, unknown_resources, unused_queues
 from treadle.whatif.effects import left_out_warnings
 from treadle.whatif.queues import moved, read_move, routes, with_living_queues
@@ -217,7 +216,6 @@ def load(
             raise
         # The others may be meant for the settings that a history brings with it.
         reading = configuration.settings([each for each in overrides if each.lower().startswith("replay.")]).replay
-    _ = Calendar(reading).zone  # a misspelt one is refused, even if this trace has no use for it
     place = nodes if nodes is None or isinstance(nodes, str) else Path(nodes)
     with no_collection():
         workload = read_workload(
