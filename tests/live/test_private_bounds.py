@@ -55,7 +55,7 @@ def test_it_keeps_to_the_gpus_that_it_was_given(gpus):
 def test_it_keeps_to_the_cpus_and_memory_that_it_was_given(fresh, as_root, needs, tmp_path):
     with closing(choose("auto", tmp_path)) as isolation:
         needs({"memory", "cpu"} <= {*isolation.enforces}, "cgroups")
-        cgroup = Cgroup(isolation.cgroups(f"treadle-test-{os.getpid()}", filtered=False))
+        cgroup = Cgroup(isolation.cgroups(f"treadle-test-{os.getpid()}"))
         cgroup.create(Resources(1000, 900), {}, limit_cpu=True)
         try:
             cpu = str(max(os.sched_getaffinity(0)))

@@ -72,16 +72,19 @@ def manager(listen: str | None, is_private: bool, conf: Paths, overrides: tuple[
 def agent(ticket: str | None, join_only: bool, conf: Paths, overrides: tuple[str, ...], groups: Path | None) -> None:
     """Run this machine's agent. Its tasks go on when it stops. On the manager's machine it needs no --join.
 
+    SIGHUP reloads its settings.
+
     \b
     Example:
       sudo treadle agent --join TOKEN@head:7473/FINGERPRINT
     """
     from treadle.agent.machine import node_name
-    from treadle.cli.service import serve
+    from treadle.cli.service import reloading, serve
 
     home = _cluster_home()
     click.get_current_context().with_resource(kept(home, NODE_TICKET))
-    settings = _reader(conf, overrides, groups, home)()
+    read_settings = _reader(conf, overrides, groups, home)
+    settings = read_settings()
     if ticket:
         _join(home, ticket, node_name(settings.node))
         if join_only:
@@ -92,14 +95,20 @@ def agent(ticket: str | None, join_only: bool, conf: Paths, overrides: tuple[str
         os.execv(sys.executable, [sys.executable, "-P", "-m", "treadle", "agent", *options])
     for warning in settings.warnings:
         warn(warning)
+
+    def check() -> None:
+        from treadle.agent.daemon import check_reload
+
+        check_reload(settings, read_settings(), home)
+
     if (home / NODE_TICKET).exists():
         address = ManagerAddress.from_ticket((home / NODE_TICKET).read_text(), str(home / NODE_TICKET))
-        serve(_be_agent(settings, home, address))
+        serve(reloading(_be_agent(settings, home, address), check))
     elif len(settings.manager.addresses) > 1:
         raise Refused("to find the standby too, this agent needs --join; `treadle tokens join` prints a ticket")
     elif in_cluster(home):
         with short_path(home / SOCKET) as path:
-            serve(_be_agent(settings, home, ManagerAddress((path,))))
+            serve(reloading(_be_agent(settings, home, ManagerAddress((path,))), check))
     else:
         raise Refused("this machine is in no cluster; give --join the ticket that `treadle tokens join` prints")
 
@@ -157,7 +166,7 @@ def backup(file: Path, conf: Paths, overrides: tuple[str, ...], groups: Path | N
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @conf_options
 def restore(file: Path, conf: Paths, overrides: tuple[str, ...], groups: Path | None) -> None:
-    """Fill an empty store from a backup, before the manager starts. New jobs' ids skip any used since.
+    """Fill an empty store from a backup, before the manager starts. Unfinished jobs are held, and tokens end.
 
     \b
     Example:
@@ -171,7 +180,12 @@ def restore(file: Path, conf: Paths, overrides: tuple[str, ...], groups: Path | 
     home = _cluster_home()
     with locked(home / private.LOCK), kept(home, STORE):
         database = database_at(_reader(conf, overrides, groups, home)().manager.store, home)
-        click.echo(f"Restored. The next job will be {asyncio.run(backup.restore(file, database))}.")
+        restored = asyncio.run(backup.restore(file, database))
+    click.echo(f"Restored. The next job will be {restored.next_id}. Users' and join tokens have ended.")
+    if restored.held_jobs:
+        click.echo(f"Held, until an admin runs `treadle release`: {counted(restored.held_jobs, 'unfinished job')}.")
+    if restored.nodes:
+        click.echo(f"These nodes' keys work; `treadle remove` any that has left since: {', '.join(restored.nodes)}.")
 
 
 def _cluster_home() -> Path:

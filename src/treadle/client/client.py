@@ -140,7 +140,7 @@ class Client:
         return self.connection.call(ask.SumUsage(duration_ms("period", period)))
 
     def history(self, period_ms: int | None = None) -> Iterator[bytes]:
-        """The lines of a trace for replay: the nodes, and the jobs that ended in the latest period."""
+        """The lines of a trace for replay: the manager's settings and nodes, and its jobs of the latest period."""
         with closing(self.connection.stream(ask.ExportHistory(period_ms))) as values:
             for value in values:
                 yield msgspec.json.encode(value) + b"\n"

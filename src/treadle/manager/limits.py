@@ -11,8 +11,7 @@ from treadle.protocol.errors import TooFast
 from treadle.protocol.program import LARGEST_SCRIPT_BYTES
 
 BURST_S = 10
-IDS_PER_SECOND = 1000  # across the cluster, which tells a restore how many ids to skip
-ID_BURST = IDS_PER_SECOND * BURST_S
+IDS_PER_SECOND = 1000  # across the cluster
 MOST_OPEN_REQUESTS = 500  # of one user
 
 # Linux's own limits, so no command that could start is refused. With a script's, they keep a launch under 7 MiB.

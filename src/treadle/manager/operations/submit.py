@@ -29,7 +29,6 @@ from treadle.protocol.client import Submit
 from treadle.protocol.errors import Forbidden
 from treadle.protocol.program import ASSIGNMENT, Program, program_name
 
-SPARE_DISK_MIB = 16  # kept for storing the ends of what already runs
 MOST_DEPENDENCIES = 1000
 
 
@@ -58,7 +57,7 @@ def enter(manager: Manager, spec: JobSpec, request: Submit, earlier: Sequence[Jo
     """Gives the job to the core. Its submission has yet to be stored."""
     settings = manager.site.settings.manager
     most_jobs, most_mib = settings.max_user_jobs, settings.max_user_submissions_mib
-    manager.site.store.require_room(SPARE_DISK_MIB)
+    manager.site.store.require_room()
     if manager.live_counts[spec.user] >= most_jobs:
         raise Refused(f"{spec.user} has {most_jobs:,} jobs already, which is manager.max_user_jobs")
     unplaced = JobFact(spec.id, spec, queue="", serial=0, submit_ms=manager.now_ms(), state="waiting")
