@@ -156,6 +156,12 @@ class Applications:
             run.message = why
             link.send(agent.Stop(run.attempt, GRACE_MS))
 
+    def node_is_back(self, node: str) -> None:
+        """A master that was cut off or frozen, with its node or the manager, has not been silent by choice."""
+        for application in self.live.values():
+            if application.master and application.master.node == node:
+                application.heard = time.monotonic()
+
     def sweep(self) -> None:
         """Ends what has been left waiting for too long."""
         now_ms = self._manager.now_ms()
@@ -163,7 +169,7 @@ class Applications:
             if ticket.issued_ms + TICKET_MS < now_ms:
                 self._tickets.drop(job)
         for application in list(self.live.values()):
-            if time.monotonic() - application.heard > PATIENCE_S:
+            if time.monotonic() - max(application.heard, self._manager.agents.silences.deaf_at) > PATIENCE_S:
                 self.end_attempt(application, f"was silent for {PATIENCE_S // 60} minutes")
             unstarted = (run for run in application.running() if not self.context_of(run))
             if stale := [run for run in unstarted if max(run.start_ms, self._began_ms) + PATIENCE_S * 1000 < now_ms]:
@@ -185,6 +191,8 @@ def check_context(context: LaunchContext) -> None:
             raise InputError(f"{link!r} cannot name a file inside the container's folder")
         if file.url.scheme not in ("file", "hdfs", "viewfs") or not file.url.path.startswith("/"):
             raise InputError(f"{link}: only whole paths in file: and hdfs: can be localized, and not {file.url}")
+    if (runtime := context.env.get("YARN_CONTAINER_RUNTIME_TYPE", "default")) not in ("", "default"):
+        raise InputError(f"a container cannot run under {runtime}, as YARN_CONTAINER_RUNTIME_TYPE asks")
     for name in context.env:
         if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
             raise InputError(f"{name!r} is not the name of a variable")

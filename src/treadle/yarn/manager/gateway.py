@@ -149,6 +149,7 @@ class Gateway(Extension):
     # What the manager tells its extension.
 
     def welcomed(self, node: str) -> None:
+        self.applications.node_is_back(node)
         self._site_xml = self._site_xml or self.access().site_xml
         options, live = self.options, self.applications.live.values()
         orders = Orders(
