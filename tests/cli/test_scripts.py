@@ -2,9 +2,14 @@
 
 import pytest
 
+from tests.core import rig
 from treadle import InputError
 from treadle.cli.scripts import read_script
 from treadle.cli.submitting import _parse_directive, request_for
+from treadle.core.events import WriteAttributes
+from treadle.model.attributes import Attribute, AttributeWrite
+from treadle.model.devices import Device
+from treadle.model.syntax import parse_placement
 
 MINUTE_MS = 60_000
 
@@ -44,6 +49,29 @@ def test_slurms_options(read, line, expected):
     assert {name: getattr(request, name) for name in expected} == expected
 
 
+@pytest.mark.parametrize(
+    ("line", "node"),
+    [
+        ("--gres=gpu:a100_80gb:1", "n2"),
+        ("--gpus=RTX3090:1", "n3"),
+        ("-w n[2-3] -x n2", "n3"),
+        ("--constraint='fast&(ib|eth)'", "n2"),
+    ],
+)
+def test_what_a_script_says_of_nodes_and_gpus_binds(read, line, node):
+    models = ("NVIDIA A100-PCIE-40GB", "NVIDIA A100-SXM4-80GB", "NVIDIA GeForce RTX 3090")
+    gpus = [(Device("nvidia.com/gpu", "0", model=model),) for model in models]
+    cluster = rig.Rig(
+        rig.settings_of({}), *[rig.node(f"n{n}", "8G, 8 cpus", devices=it) for n, it in enumerate(gpus, 1)]
+    )
+    features = {"n1": ("fast", "old"), "n2": ("fast", "ib"), "n3": ("eth",)}
+    written = {host: tuple(Attribute(name, "true", "boolean") for name in names) for host, names in features.items()}
+    cluster.tell(WriteAttributes(AttributeWrite("add", written)))
+    [group] = parse_placement(where=read(f"#SBATCH {line}\ntrue\n").placing.where)
+    cluster.submit("job", rig.tasks(3, "1G, 1 cpu, 1 gpu", placement=group.placement), queue="")
+    assert cluster.nodes_of("job") == [node]
+
+
 def test_whatever_is_ignored_or_changed_is_named(read, capsys):
     request = read("#SBATCH --qos=high -c 2\n  srun -u python x.py\nsrun -n1 ls\n#TREADLE --hold\n")
     assert (request.cpu_milli, request.held) == (2000, False)
@@ -71,6 +99,11 @@ def test_a_script_saved_on_another_system(read, end):
         ("#TREADLE --memory lots\n", "line 1: --memory: 'lots' is not a size"),
         ("#SBATCH -J 'open\n", "line 1: No closing quotation"),
         ("#SBATCH --time=soon\n", "line 1: --time: 'soon' is not a time"),
+        ("#SBATCH --exclusive\n", "line 1: --exclusive: Treadle cannot do"),
+        ("#SBATCH --begin=now+1hour\n", "line 1: --begin: Treadle cannot do"),
+        ("#SBATCH --mem=0\n", "line 1: --mem: Treadle cannot do"),
+        ("#SBATCH --gres=gpu:1,lscratch:10\n", "line 1: --gres: Treadle cannot do"),
+        ("#SBATCH -C [a*2&b*4]\n", "line 1: -C: .* cannot be kept to"),
         ("#SBATCH -d singleton\n", "line 1: -d: 'singleton' cannot be kept to"),
     ],
 )

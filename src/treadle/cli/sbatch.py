@@ -1,10 +1,13 @@
 """Slurm's `sbatch` options, in Treadle's terms."""
 
+import json
 import re
 from collections.abc import Callable
+from functools import partial
 from math import ceil
 
 from treadle.client.submission import parse_array, parse_signal
+from treadle.model.devices import model_words
 from treadle.model.errors import InputError
 from treadle.model.units import parse_memory_mib
 
@@ -22,12 +25,19 @@ _SHORT = {
     "D": "chdir",
     "d": "dependency",
     "H": "hold",
+    "A": "account",
+    "q": "qos",
+    "C": "constraint",
+    "w": "nodelist",
+    "x": "exclude",
 }
 _RENAMED = {"job-name": "name", "partition": "queue", "output": "output", "error": "error", "chdir": "chdir"}
 _COUNTS = ("nodes", "ntasks", "ntasks-per-node", "cpus-per-task")
 _GPUS = ("gres", "gpus", "gpus-per-node", "gpus-per-task")
 _MEMORY = ("mem", "mem-per-cpu", "mem-per-gpu")
 _FLAGS = {"hold": ["--hold"], "requeue": []}  # a preempted job is always requeued
+# These change nothing about where, when or with what a job runs here. Any other option is honoured or refused.
+_HARMLESS = ("account", "qos", "comment", "wckey", "mail-type", "mail-user", "acctg-freq", "profile", "parsable")
 _OUTCOMES = {"afterok": "success", "afternotok": "failure", "afterany": "either"}
 
 
@@ -87,11 +97,13 @@ class Sbatch:
             self._figures[name] = parse_memory_mib(value)
         elif name in _GPUS and (gpus := re.fullmatch(_gpu_pattern(name), value, re.IGNORECASE)):
             self._figures[name] = int(gpus["count"] or 1)
-            return [f"GPU type {gpus['type']}; --where can choose a model"] if gpus["type"] else []
+            self._words += [f"--where=gpu.type = {word}" for word in model_words(gpus["type"] or "")]
         elif name in _TRANSLATORS:
             self._words += _TRANSLATORS[name](value)
-        else:
+        elif name in _HARMLESS or (name, value) == ("open-mode", "append"):
             return [written]
+        else:
+            raise InputError(f"Treadle cannot do as `{written}` asks; take it out, or see `treadle submit --help`")
         return []
 
 
@@ -145,10 +157,28 @@ def _signal(text: str) -> list[str]:
     return [f"--signal={ours}"]
 
 
+def _constraint(text: str) -> list[str]:
+    """Features are node attributes."""
+    if not re.fullmatch(r"[\w.&|(), -]+", text):
+        raise InputError(f"{text!r} cannot be kept to; Treadle has features joined by & and |")
+    return ["--where=" + re.sub("[&,]", " and ", text).replace("|", " or ")]
+
+
+def _nodes(operator: str, text: str) -> list[str]:
+    from treadle.traces.readers.slurm.syntax import hosts  # too slow to load for every script
+
+    if "/" in text:
+        raise InputError("name the nodes here, and not in a file")
+    return [f"--where=node.name {operator} ({', '.join(map(json.dumps, hosts(text)))})"]
+
+
 _TRANSLATORS: dict[str, Callable[[str], list[str]]] = {
     "time": _time,
     "dependency": _dependency,
     "export": _export,
     "array": _array,
     "signal": _signal,
+    "constraint": _constraint,
+    "nodelist": partial(_nodes, "in"),
+    "exclude": partial(_nodes, "not in"),
 }

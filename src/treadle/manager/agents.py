@@ -70,6 +70,7 @@ class Agents:
     def begin(self) -> None:
         """No node is in reach of a new manager, and each has a whole lease in which to come back."""
         self.hang_up()
+        self.silences.count_afresh()
         nodes = list(self._manager.records(NodeFact))
         self._manager.apply(*map(events.NodeDown, nodes))
         for node in nodes:

@@ -10,15 +10,15 @@ class Silences:
         """`give_up` takes the node and its silence, and returns False to be asked again after the margin."""
         self._give_up = give_up
         self._timers: dict[str, asyncio.TimerHandle] = {}
-        self._deaf_at = 0.0
+        self.deaf_at = 0.0
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._timers)
 
     def start(self, node: str, since: float, lease_ms: int, margin_ms: int) -> None:
         def due() -> None:
-            if self._deaf_at > since:
-                self.start(node, self._deaf_at, lease_ms, margin_ms)
+            if self.deaf_at > since:
+                self.start(node, self.deaf_at, lease_ms, margin_ms)
             elif not self._give_up(node, lease_ms + margin_ms):
                 self._timers[node] = loop.call_later(margin_ms / 1000, due)
 
@@ -31,4 +31,4 @@ class Silences:
 
     def count_afresh(self) -> None:
         """The manager could not have heard anyone just now, or has told an agent that it is not in charge."""
-        self._deaf_at = time.monotonic()
+        self.deaf_at = time.monotonic()

@@ -1,5 +1,9 @@
 """A device, as its plugin describes it."""
 
+import re
+from functools import lru_cache
+from itertools import pairwise
+
 from msgspec import Struct
 
 from treadle.model.attributes import Attribute
@@ -40,3 +44,15 @@ class DeviceUse(Struct, frozen=True):
     busy_percent: int | None = None
     memory_mib: int | None = None
     pids: tuple[int, ...] = ()  # of the processes that compute on it
+
+
+def model_words(model: str) -> list[str]:
+    """A GPU type in Slurm is a few words of the model: `a100_80gb` for the "NVIDIA A100-SXM4-80GB"."""
+    return re.findall("[a-z0-9]+", model.lower())
+
+
+@lru_cache(maxsize=1024)
+def type_names(model: str) -> tuple[str, ...]:
+    """Its words, and neighbours run together, as in `rtx3090`."""
+    words = model_words(model)
+    return tuple(dict.fromkeys([*words, *map("".join, pairwise(words))]))

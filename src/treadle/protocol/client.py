@@ -359,6 +359,6 @@ class WhatIf(Request[str], frozen=True):
 
 
 class ExportHistory(Request[dict[str, Any]], frozen=True):
-    """Streams the scheduling settings, the nodes and the jobs of the latest period as a trace: one JSON value a line."""
+    """Streams the scheduling settings, nodes and jobs of the latest period as a trace: one JSON value a line."""
 
     period_ms: Positive | None = None

@@ -8,6 +8,7 @@ from typing import Any, Final
 
 from treadle.core.scheduler.records import Node, Unit
 from treadle.model.attributes import BUILT_IN_PREFIX, Attribute, comparable
+from treadle.model.devices import type_names
 from treadle.model.expressions import Compare, Has
 
 HOST: Final = ""  # stands for the resource where an attribute is the node's own
@@ -136,6 +137,9 @@ class Index:
         for name, attribute in unit_attributes(unit).items():
             column = self._column(vendor or BUILT_IN_PREFIX, f"{stem}.{name}", attribute.type, resource)
             self._note(entered, column, unit.index, attribute.value)
+        for word in type_names(unit.model):
+            column = self._column(vendor or BUILT_IN_PREFIX, f"{stem}.type", "string", resource)
+            self._note(entered, column, unit.index, word)
 
     def _column(self, prefix: str, name: str, type_: str, resource: str) -> Column:
         key = f"{prefix}/{name}"
