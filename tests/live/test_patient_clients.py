@@ -3,6 +3,7 @@
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 
 from tests.live.rig import until, written
@@ -60,3 +61,15 @@ def test_ctrl_c_in_an_outage_stops_the_job_afterwards(cluster):
     running.communicate()
     assert running.returncode == 143
     assert until(lambda: cluster.client.job(1).message).startswith("killed by")
+
+
+def test_run_outlasts_an_outage_longer_than_the_lease(make_cluster):
+    cluster = make_cluster('lease = "2s"\nmargin = "20s"')
+    cluster.add_node("a")
+    running = cluster.head.popen("run", "sh", "-c", "echo $$; wc -l; echo $TREADLE_ATTEMPT", stdin=-1)
+    task = psutil.Process(int(running.stdout.readline()))
+    cluster.head.stop("manager")
+    print("one\ntwo", file=running.stdin, flush=True)
+    until(lambda: task.status() in (psutil.STATUS_STOPPED, psutil.STATUS_DISK_SLEEP), "the task to be frozen")
+    cluster.start_manager()
+    assert (running.communicate("three\n", 90)[0], running.returncode) == ("3\n0\n", 0)
