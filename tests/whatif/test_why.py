@@ -16,6 +16,7 @@ from treadle.model.nodes import NodeSpec
 from treadle.model.resources import Resources
 from treadle.model.settings import Settings
 from treadle.whatif.why import live
+from treadle.whatif.why.rights import Rights
 from treadle.words.answer import Answer
 
 MINUTE_MS = 60_000
@@ -92,7 +93,7 @@ def test_a_yarn_application_whose_master_waits_on_a_live_cluster():
     apps = [JobSpec(id, ((),), master=Resources(3072, 1000), open=True) for id in "12"]
     core.handle(0, [NodeUp(NodeSpec("node", Resources(8192, 8000))), *map(Submit, apps)])
     facts = msgspec.json.Encoder().encode_lines(core.take_facts())
-    *_, answer = live.answers(settings, Answer("2", 1000, ""), None, (), facts)
+    *_, answer = live.answers(settings, Answer("2", 1000, ""), None, Rights(), facts)
     assert "nothing says when job 1 will end" in answer.estimate
     assert "starts now with scheduler.master_share=0.8" in [remedy.text for remedy in answer.remedies]
 
@@ -124,7 +125,7 @@ def test_no_remedy_switches_on_what_is_on(write):
     jobs = write("jobs.csv", JOBS.replace("big", "small"))
     scenario = treadle.load_scenario(jobs, nodes="1 x 64G, 4 gpus", overrides=["scheduler.preempt_for_priority=true"])
     texts = [remedy.text for remedy in treadle.why(scenario, "wide", "10m").remedies]
-    assert "starts in 10 s if submitted with --priority 1" in texts
+    assert "starts in 10 s with queues.root.small.user_max_priority.bob=1, and if submitted with --priority 1" in texts
     assert not any("preempt_for_priority" in text for text in texts)
 
 

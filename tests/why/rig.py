@@ -43,6 +43,7 @@ class Cluster:
 
     def __init__(self, files, overrides, durations_ms):
         self.files, self.overrides, self.durations_ms = files, list(overrides), durations_ms
+        self.exits = {}  # by job name and node, where it is not success
         self.now_ms = START_MS
         self.nodes, self.links = {}, {}
         self.started = []  # every run
@@ -62,7 +63,8 @@ class Cluster:
         store = Store(database_at("", home))
         self._stack.push_async_callback(store.database.aclose)
         await migrations.create(store.database)
-        await store.take_charge()
+        await store.database.take_charge()
+        await store.prepare()
         self.manager = Manager(Site(self.settings(), self.settings, store, private=False), [], {})
         self.manager.now_ms = lambda: self.now_ms
         await self.manager.begin()
@@ -123,7 +125,12 @@ class Cluster:
     def running(self):
         return [run for run in self.started if run.finish_ms is None]
 
+    def _exit(self, run):
+        return self.exits.get((self.manager.jobs[run.attempt.job].fact.spec.name, run.node))
+
     def _end_ms(self, run):
+        if self._exit(run):
+            return run.start_ms + 100
         spec = self.manager.jobs[run.attempt.job].fact.spec
         duration_ms = self.durations_ms.get(spec.name) or (spec.time_limit_ms or 10**13) - 1
         return min(run.start_ms + duration_ms, run.kill_ms or 10**15)
@@ -142,7 +149,9 @@ class Cluster:
         happened = []
         with patch.object(self.manager, "apply", lambda *events: happened.extend(events) or []):
             for run in [run for run in self.running() if self._end_ms(run) <= self.now_ms]:
-                self.manager.agents.hear(self.links[run.node], [agent.Report(run.attempt, agent.Exit(0))])
+                self.manager.agents.hear(
+                    self.links[run.node], [agent.Report(run.attempt, self._exit(run) or agent.Exit(0))]
+                )
         self.manager.apply(*happened)
 
     # Remedies.
@@ -153,9 +162,9 @@ class Cluster:
             if form == "with":
                 self.overrides += what.split(" and ")
                 self.type(ADMIN, "treadle reload")
-            elif form == "after":
+            elif form.startswith("after"):
                 for line in re.findall("`(.*?)`", what):
-                    self.type(owner if line.split()[1] in ("change", "release") else ADMIN, line)
+                    self.type(owner if form == "after" else ADMIN, line)
             elif form == "if":
                 for words in re.split(" and (?!the rest)", what):
                     self._tend(words)
@@ -183,7 +192,7 @@ def _mended(node):
 
 
 def clauses(text):
-    return re.findall(r"(?:^.*? |, and )(if submitted with|with|after|if) (.*?)(?=, and |$)", text)
+    return re.findall(r"(?:^.*? |, and )(if submitted with|with|after an admin runs|after|if) (.*?)(?=, and |$)", text)
 
 
 def with_flags(flags, words):

@@ -12,6 +12,8 @@ from msgspec.structs import replace
 import treadle
 from tests.why.rig import ADMIN, Cluster, caller
 from tests.why.worlds import SEEDS, World, configuration, machine
+from treadle.manager.records import Restoration
+from treadle.protocol.agent import Exit
 from treadle.protocol.client import Why
 from treadle.web import pages
 from treadle.web.wording import TEMPLATES
@@ -129,7 +131,7 @@ def test_a_shorter_limit_uses_the_gap_before_a_booking(cluster):
     assert str(answer).index("What bob can do") < str(answer).index("--time") < str(answer).index("needs an admin")
     assert remedies(answer)[:2] == [
         "starts now after `treadle change 2 --time 5m`",
-        "starts now after `treadle book --cancel 1`",
+        "starts now after an admin runs `treadle book --cancel 1`",
     ]
 
 
@@ -163,8 +165,8 @@ def test_a_node_that_lost_a_device_resumes_only_by_force(cluster):
     lab = cluster(TWO)
     lab.describe(replace(TWO, devices=TWO.devices[1:]))
     answer = asked(lab, {"--gpus": 1})
-    assert answer.blockers[0].text.endswith("of 1 node, 1 is drained")
-    assert remedies(answer)[0] == "starts now after `treadle resume two --force`"
+    assert answer.blockers[0].text.endswith("of 1 node, 1 is drained; `treadle nodes` says why each is drained")
+    assert remedies(answer)[0] == "starts now after an admin runs `treadle resume two --force`"
 
 
 def test_devices_that_take_no_new_work_are_counted(cluster):
@@ -172,6 +174,55 @@ def test_devices_that_take_no_new_work_are_counted(cluster):
     answer = asked(lab, {"--gpus": 2})
     assert "1 has under 2 GPUs usable (only 1 whole)" in answer.blockers[0].text
     assert "starts now if all the devices of two were back in use" in remedies(answer)
+
+
+def test_only_an_admins_priority_passes_other_users(cluster):
+    lab = cluster(TWO, overrides=["scheduler.preempt_for_priority=true"])
+    lab.submit("ann", {"--gpus": 2})
+    answer = asked(lab, {"--gpus": 2})
+    assert remedies(answer)[0] == "starts in 10 s after an admin runs `treadle change 2 --priority 1`"
+    assert remedies(lab.ask(ADMIN, Why(lab.submit(ADMIN, {"--gpus": 2}))))[0] == (
+        "starts in 10 s after `treadle change 3 --priority 1`"
+    )
+
+
+def test_a_task_that_could_not_start_says_why_it_waits_for_another_node(cluster):
+    lab = cluster(TWO, MIXED)
+    lab.exits["typo", "two"] = Exit(127, "was not found", unstarted=True)
+    lab.submit("ann", {"--gpus": 4})
+    job = lab.submit("bob", {"--gpus": 1, "--name": "typo"})
+    lab.run(lab.now_ms + 1000)
+    failed, room = lab.ask("bob", Why(job)).blockers
+    assert failed.text == "it failed on two (it was not found), and waits for another node"
+    assert "of the 1 node that could run it" in room.text
+
+
+def test_a_node_that_keeps_failing_is_out_until_an_admin_resumes_it(cluster):
+    lab = cluster(TWO, machine("other", 64, 32, []))
+    lab.exits["fails", "two"] = Exit(1)
+    lab.durations_ms["fails"] = 1000
+    lab.submit("cy", {"--cpus": 32, "--time": "1s"})
+    for user in ("ann", "bob") * 3:
+        lab.submit(user, {"--name": "fails", "--retries": 1})
+    lab.run(lab.now_ms + 60_000)
+    answer = asked(lab, {"--gpus": 1})
+    assert "1 is drained" in answer.blockers[0].text
+    assert remedies(answer)[0] == "starts now after an admin runs `treadle resume two`"
+    lab.carry_out(remedies(answer)[0], answer.job, "bob", {})
+    assert [run.attempt.job for run in lab.running()] == [answer.job]
+
+
+def test_a_job_from_a_backup_is_for_an_admin_to_release_once_that_is_safe(cluster):
+    lab = cluster(TWO)
+    job = lab.submit("bob", {"--hold": True})
+    lab.do(lab.manager.keep, Restoration("", frozenset([job])))
+    answer = lab.ask("bob", Why(job))
+    assert "from a backup" in answer.blockers[0].text and "leases" in answer.notes[0] and not answer.remedies
+    lab.do(lab.manager.keep, Restoration("", frozenset([job]), leases_over=True))
+    (text,) = remedies(lab.ask("bob", Why(job)))
+    assert text == "starts now after an admin runs `treadle release 1`"
+    lab.carry_out(text, job, "bob", {})
+    assert lab.running()
 
 
 def test_a_clause_that_is_given_twice_is_told_once(cluster):

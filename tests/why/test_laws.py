@@ -47,8 +47,7 @@ def check_form(answer):
     for remedy in answer.remedies:
         parts = [(form, part) for form, what in clauses(remedy.text) for part in what.split(" and ")]
         assert len({part.split("=")[0] for _, part in parts}) == len(parts) == len(remedy.steps)
-        owners = ("`treadle change", "`treadle release")
-        assert remedy.admin != all(form == "if submitted with" or part.startswith(owners) for form, part in parts)
+        assert remedy.admin != all(form in ("if submitted with", "after") for form, _ in parts)
 
 
 def check_promises(world, answer, zero_ms=0):

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 
-from treadle.model.reasons import KeptFor, Limited, NoMatch, NoNodes, NoRoom, Pending
+from treadle.model.reasons import FailedOn, KeptFor, Limited, NoMatch, NoNodes, NoRoom, Pending
 from treadle.protocol.client import ListBookings, ListNodes
 
 
@@ -72,6 +72,9 @@ def check(reasons, cluster, job):
     own = [run for run in cluster.running() if run.attempt.job == job]
     large = [node for node in cluster.nodes.values() if (room := Room(node, flags)).matches and not room.lacks()]
     able = [node for node in large if states[node.name] == "up"]
+    avoided = next((each.nodes for each in reasons if isinstance(each, FailedOn)), ())
+    able = [node for node in able if node.name not in avoided]
+    failures = [run for run in cluster.started if run.attempt.job == job and run.exit_code]
     spaced = [node for node in able if "--apart" not in flags or all(run.node != node.name for run in own)]
     rooms = [Room(node, flags, runs[node.name]) for node in spaced]
     shorts = [room.lacks() for room in rooms]
@@ -115,6 +118,11 @@ def check(reasons, cluster, job):
             case KeptFor("job"):
                 assert slots >= count and reason.name != job
                 assert cluster.manager.jobs[reason.name].tally.tasks["waiting"]
+            case FailedOn():
+                assert able and set(avoided) <= {run.node for run in failures}
+                assert reason.message == "exited with code 3"
+            case Pending("backoff"):
+                assert len(failures) > 1 and failures[-1].start_ms > cluster.now_ms - 300_000
             case Pending("held"):
                 assert "--hold" in flags
             case Pending("max_running"):

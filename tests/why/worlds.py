@@ -12,6 +12,7 @@ from treadle import TreadleError
 from treadle.model.devices import Device
 from treadle.model.nodes import NodeSpec
 from treadle.model.resources import Resources
+from treadle.protocol.agent import Exit
 
 FIRST_SEED, COUNT = map(int, os.environ.get("TREADLE_TEST_SEEDS", "0,5").split(","))
 SEEDS = range(FIRST_SEED, FIRST_SEED + COUNT)
@@ -89,7 +90,9 @@ class World:
         self.overrides += [f"{key}={value}" for key, value in self._some(LIMITS, 0.25).items()]
         kinds = [random.choice(MACHINES[:3]), *random.choices(MACHINES, k=random.randrange(3))]
         self.nodes = [machine(f"n{number}", *kind) for number, kind in enumerate(kinds)]
-        self.troubles = self._some(dict.fromkeys(("drain", "down", "device", "book", "gpus")), 0.25 * troubled)
+        self.troubles = self._some(
+            dict.fromkeys(("drain", "down", "device", "book", "gpus", "failing")), 0.25 * troubled
+        )
         self.spare = machine("spare", *random.choice(MACHINES))
         self.jobs, self.durations_ms, at_ms = [], {}, START_MS
         for number in range(12):
@@ -113,6 +116,7 @@ class World:
             self.durations_ms[name] = random.randrange(30_000, minutes * 60_000)
         elif random.random() < 0.15:
             del flags["--time"]
+        flags |= {"--retries": 30} if "failing" in self.troubles else {}
         return flags | self._some({"--hold": True}, 0.06 * troubled)
 
     @contextmanager
@@ -124,6 +128,7 @@ class World:
                 cluster.join(node)
             self._trouble(cluster)
             self.play(cluster, self.asked_ms)
+            cluster.exits.clear()  # no estimate can foresee a failure
             yield cluster
 
     def play(self, cluster, until_ms, done=lambda: False):
@@ -147,6 +152,8 @@ class World:
             first, second, *rest = self.nodes[0].devices
             out = replace(first, healthy=False, draining=True), replace(second, outside_user="eve")
             cluster.describe(replace(self.nodes[0], devices=(*out, *rest)))
+        if "failing" in self.troubles:
+            cluster.exits |= {(f"job{number}", self.nodes[-1].name): Exit(3) for number in range(0, 12, 2)}
         begins = "--from 2096-10-02T07:30:00+00:00"  # some 23 minutes after the start
         if "book" in self.troubles:
             cluster.type(ADMIN, f"treadle book {self.nodes[-1].name} {begins} --for 1h")

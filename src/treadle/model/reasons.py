@@ -92,11 +92,20 @@ class KeptFor(Blocker, frozen=True):
     from_ms: int | None = None  # when a booking begins
 
 
+class FailedOn(Blocker, frozen=True):
+    """Its waiting tasks keep off the nodes where they failed, as others could run them."""
+
+    nodes: tuple[str, ...]
+    message: str = ""  # how one of them failed
+
+
 class Pending(Blocker, frozen=True):
     """The job itself is not asking."""
 
-    cause: Literal["held", "after", "delay", "backoff", "max_running", "preempting", "stopping", "turn", "beat"]
+    cause: Literal[
+        "held", "restored", "after", "delay", "backoff", "max_running", "preempting", "stopping", "turn", "beat"
+    ]
     jobs: tuple[str, ...] = ()
 
 
-Reason = Limited | NoRoom | NoNodes | NoMatch | KeptFor | Pending
+Reason = Limited | NoRoom | NoNodes | NoMatch | FailedOn | KeptFor | Pending

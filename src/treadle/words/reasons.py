@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from treadle.model.reasons import GPU_MEMORY, JOBS, KeptFor, Limited, NoMatch, NoNodes, NoRoom, Reason, Short
+from treadle.model.reasons import GPU_MEMORY, JOBS, FailedOn, KeptFor, Limited, NoMatch, NoNodes, NoRoom, Reason, Short
 from treadle.model.resources import CPU, GPU, MEMORY, MILLI
 from treadle.model.settings import Origin
 from treadle.words.amounts import amount, duration, memory
@@ -10,6 +10,7 @@ from treadle.words.text import counted
 
 _PENDING = {
     "held": "held",
+    "restored": "held for an admin, as it is from a backup and may have run since",
     "delay": "its tasks are not due yet",
     "backoff": "it keeps failing, so its next attempt waits a little",
     "max_running": "at its own cap on running tasks",
@@ -45,6 +46,9 @@ def brief(reason: Reason) -> str:
         clauses = [f"{clause} rules out {count:,}" for clause, count in reason.ruled_out]
         clauses += [_lack(each, "", reason.where) for each in reason.short]
         return f"of {counted(reason.nodes, 'node')}, {_listed(clauses)}"
+    if isinstance(reason, FailedOn):
+        cause = f" (it {reason.message})" * bool(reason.message)
+        return f"it failed on {_listed(reason.nodes)}{cause}, and waits for another node"
     if isinstance(reason, KeptFor):
         whom = "the tasks of running masters" if reason.what == "tasks" else f"{reason.what} {reason.name}"
         return f"room is kept for {whom}"
@@ -68,6 +72,7 @@ def explain(reason: Reason, origins: Mapping[str, Origin], now_ms: int | None = 
         counts = _listed(f"{count:,} {_UNFIT[why][count > 1]}" for why, count in reason.ruled_out)
         lacks = [_lack(each, " usable" if reason.but_for_devices else "") for each in reason.short]
         advice = "; `treadle nodes --devices` shows which" * reason.but_for_devices
+        advice = advice or "; `treadle nodes` says why each is drained" * ("drained" in dict(reason.ruled_out))
         figures = f"; {_listed(lacks)}" * bool(lacks)
         return f"{brief(reason)}: of {counted(reason.known, 'node')}, {counts}{figures}{advice}"
     if isinstance(reason, KeptFor) and reason.until_ms is not None and now_ms is not None:

@@ -1,8 +1,9 @@
 """The sentences that make up an answer to "why does this job wait?"."""
 
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 
-from treadle.model.reasons import KeptFor, Limited, NoMatch, NoNodes, NoRoom, Reason
+from treadle.model.reasons import FailedOn, KeptFor, Limited, NoMatch, NoNodes, NoRoom, Reason
 from treadle.model.settings import Origin
 from treadle.model.settings.capacity import PREFIX
 from treadle.words.amounts import duration
@@ -33,13 +34,17 @@ def starts(start_ms: int, now_ms: int) -> str:
 
 
 def means(steps: Sequence[Step]) -> str:
-    forms = {"change": "with {}", "action": "if {}", "command": "after `{}`", "option": "if submitted with {}"}
-    kinds = {kind: [step.text for step in steps if step.kind == kind] for kind in forms}
+    """In the order in which they are to be done."""
     return ", and ".join(
-        form.format(("` and `" if kind == "command" else " and ").join(kinds[kind]))
-        for kind, form in forms.items()
-        if kinds[kind]
+        f"{opening} {' and '.join(f'`{step.text}`' if step.kind == 'command' else step.text for step in alike)}"
+        for opening, alike in groupby(steps, _opening)
     )
+
+
+def _opening(step: Step) -> str:
+    if step.kind == "command":
+        return "after an admin runs" if step.admin else "after"
+    return {"change": "with", "action": "if", "option": "if submitted with"}[step.kind]
 
 
 def cost(worst: Sequence[Delay], count: int) -> str:
@@ -67,6 +72,8 @@ def _cause(reason: Reason) -> str:
         return "no usable node"
     if isinstance(reason, NoMatch):
         return "its constraints"
+    if isinstance(reason, FailedOn):
+        return "keeping off the nodes where it failed"
     if isinstance(reason, KeptFor):
         return f"room kept for {_KEPT[reason.what]}"
     return "jobs that it comes after" if reason.cause == "after" else brief(reason)

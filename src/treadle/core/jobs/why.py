@@ -1,8 +1,9 @@
 """Why a job waits: for its own reasons, or the scheduler's."""
 
+from treadle.core.jobs.batch import Batch
 from treadle.core.jobs.job import Job
 from treadle.core.scheduler.native.why import Inquiry
-from treadle.model.reasons import Pending, Reason
+from treadle.model.reasons import FailedOn, Pending, Reason
 
 
 def why_job(job: Job, inquiry: Inquiry, now_ms: int) -> list[Reason]:
@@ -15,6 +16,8 @@ def why_job(job: Job, inquiry: Inquiry, now_ms: int) -> list[Reason]:
         return reasons
     for batch in [job.master] if job.master and job.master.waiting else job.current():
         if batch.request.pending:
+            if batch.request.avoided:
+                reasons.append(FailedOn(batch.request.avoided, _failure(job, batch)))
             reasons += inquiry.why(batch.request)
         elif batch.retries is not None and batch.retries.backing_off:
             reasons.append(Pending("backoff"))
@@ -23,3 +26,11 @@ def why_job(job: Job, inquiry: Inquiry, now_ms: int) -> list[Reason]:
         elif batch.waiting > batch.tasks.withdrawn:
             reasons.append(Pending("max_running" if job.capped and not batch.request.gang else "stopping"))
     return list(dict.fromkeys(reasons))
+
+
+def _failure(job: Job, batch: Batch) -> str:
+    for attempt in reversed(job.past.values()):
+        fact = attempt.fact
+        if attempt.batch is batch and attempt.failed_on and fact is not None and fact.message:
+            return str(fact.message)
+    return ""

@@ -11,19 +11,21 @@ import msgspec
 from msgspec.structs import replace
 
 from treadle.manager.errands import Errands
-from treadle.manager.identity import Caller
+from treadle.manager.identity import Caller, account, caller_named
 from treadle.manager.job import Job
 from treadle.manager.operations.history import export_history
 from treadle.manager.operations.jobs import find
 from treadle.manager.operations.registry import operation
 from treadle.manager.operations.submit import job_spec, require_submitter
+from treadle.manager.records import Restoration
 from treadle.manager.term import Manager
 from treadle.model.errors import Refused
 from treadle.model.facts import NodeFact
 from treadle.model.jobs import JobSpec
-from treadle.model.reasons import Reason
+from treadle.model.reasons import Pending, Reason
 from treadle.protocol.client import DryRun, ExportHistory, Selection, WhatIf, Why
 from treadle.whatif.errand import Errand
+from treadle.whatif.why.rights import Rights
 from treadle.words.amounts import duration
 from treadle.words.answer import DRAFT, Answer, Waited
 from treadle.words.waiting import cause, finding, headline
@@ -35,6 +37,7 @@ LOOK_EVERY_S = 1
 LONGEST_LOOK_S = 0.005
 WATCHING_PART = 0.01  # of the manager's time
 UNWATCHED = "before the manager last started"
+TOO_SOON = "It cannot be released until the leases from before the restore have run out."
 _encode_lines = msgspec.json.Encoder().encode_lines
 
 
@@ -84,6 +87,8 @@ async def watch_waits(manager: Manager) -> None:
 @operation()
 async def why(manager: Manager, caller: Caller, request: Why) -> Answer:
     past = await _past(manager)
+    owner = (await find(manager, request.job)).fact.spec.user
+    owner_is_admin = caller.admin if caller.user == owner else caller_named(manager, await account(owner), "").admin
     job = await find(manager, request.job)
     fact, now_ms = job.fact, manager.now_ms()
     if job.ended:
@@ -92,15 +97,19 @@ async def why(manager: Manager, caller: Caller, request: Why) -> Answer:
     waited = [Waited(*each) for each in (+waited_ms).most_common()]
     if not reasons:
         return Answer(job.id, now_ms, f"Job {job.id} is {fact.state}, and has no task waiting.", waited=waited)
+    rights = _rights(manager, job.id, owner_is_admin)
+    if rights.releaser != "owner":
+        reasons = [Pending("restored") if reason == Pending("held") else reason for reason in reasons]
     begun = Answer(
         job.id,
         now_ms,
         headline(f"Job {job.id}", fact.spec.user, fact.queue, now_ms - fact.submit_ms, fact.start_ms is not None),
         [finding(reason, manager.site.settings.origins, now_ms) for reason in reasons],
         waited,
-        user=fact.spec.user,
+        notes=[TOO_SOON] * (rights.releaser == "nobody"),
+        user=owner,
     )
-    return await _tried(manager, caller, begun, past, None)
+    return await _tried(manager, caller, begun, past, None, rights)
 
 
 @operation()
@@ -111,7 +120,7 @@ async def dry_run(manager: Manager, caller: Caller, request: DryRun) -> Answer:
     begun = Answer(
         DRAFT, manager.now_ms(), "It is not known whether it would wait.", notes=list(warnings), user=spec.user
     )
-    return await _tried(manager, caller, begun, past, replace(spec, id=DRAFT))
+    return await _tried(manager, caller, begun, past, replace(spec, id=DRAFT), _rights(manager, DRAFT, caller.admin))
 
 
 @operation("admin")
@@ -128,20 +137,26 @@ async def what_if(manager: Manager, caller: Caller, request: WhatIf) -> str:
     return report
 
 
+def _rights(manager: Manager, job_id: str, owner_is_admin: bool) -> Rights:
+    drained = (node for node in manager.records(NodeFact).values() if node.drain is not None)
+    rights = Rights(owner_is_admin, depleted=tuple(node.key for node in drained if manager.agents.shortfall(node.spec)))
+    restoration = manager.records(Restoration).get("")
+    if restoration and job_id in restoration.jobs:
+        return replace(rights, releaser="admin" if restoration.leases_over else "nobody")
+    return rights
+
+
 async def _past(manager: Manager) -> list[Job]:
     return await manager.site.store.select(Selection(states=("finished",)), PAST_JOBS)
 
 
-async def _tried(manager: Manager, caller: Caller, begun: Answer, past: list[Job], draft: JobSpec | None) -> Answer:
+async def _tried(
+    manager: Manager, caller: Caller, begun: Answer, past: list[Job], draft: JobSpec | None, rights: Rights
+) -> Answer:
     settings = manager.site.settings
     ended = [job.fact for job in ({job.id: job for job in past} | manager.jobs).values() if job.ended]
-    depleted = tuple(
-        node.key
-        for node in manager.records(NodeFact).values()
-        if node.drain is not None and manager.agents.shortfall(node.spec)
-    )
     errand = Errand(
-        "treadle.whatif.why.live:answers", (settings, begun, draft, depleted), ceil(settings.manager.why_time_ms / 1000)
+        "treadle.whatif.why.live:answers", (settings, begun, draft, rights), ceil(settings.manager.why_time_ms / 1000)
     )
     facts = _in_pieces([*manager.facts(), *ended])
     answer, finished = await _watch(manager).errands.run(caller.user, errand, facts, Answer)

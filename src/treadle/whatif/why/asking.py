@@ -21,16 +21,19 @@ _USUAL_LIMITS_MS = [minutes * MINUTE_MS for minutes in (240, 60, 15, 5)]
 _FLAGS = {MEMORY: "--memory ", CPU: "--cpus ", GPU: "--gpus ", GPU_MEMORY: "--gpu-memory "}
 
 
-def changed(scene: Scene, flag: str, text: str, **values: Any) -> Plan:
+def changed(scene: Scene, flag: str, text: str, admin: bool = False, **values: Any) -> Plan:
     """A live job can be changed where it stands; any other has to be submitted so."""
     words = f"{flag} {shlex.quote(text)}"
-    command = Deed(Step("command", f"treadle change {scene.spec.id} {words}"), (Change(scene.spec.id, **values),))
+    event = Change(scene.spec.id, by_admin=admin or scene.rights.owner_is_admin, **values)
+    command = Deed(Step("command", f"treadle change {scene.spec.id} {words}", admin), (event,))
     return option(flag, words, partial(replace, **values), command if scene.kind == "live" else None)
 
 
-def released(scene: Scene) -> Plan:
-    command = Deed(Step("command", f"treadle release {scene.spec.id}"), (Change(scene.spec.id, held=False),))
-    return option("--hold", "no --hold", partial(replace, held=False), command if scene.kind == "live" else None)
+def released(scene: Scene) -> Ladder:
+    releaser, job = scene.rights.releaser, scene.spec.id
+    command = Deed(Step("command", f"treadle release {job}", releaser == "admin"), (Change(job, held=False),))
+    plan = option("--hold", "no --hold", partial(replace, held=False), command if scene.kind == "live" else None)
+    return [] if releaser == "nobody" else [plan]
 
 
 def uncapped() -> Plan:

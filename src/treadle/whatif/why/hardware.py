@@ -71,7 +71,7 @@ def _home(spec: JobSpec, tasks: Tasks, nodes: dict[str, NodeSpec]) -> list[str]:
 
 def _resumed(nodes: list[NodeFact], scene: Scene) -> Plan:
     names = [node.key for node in nodes if node.drain is not None]
-    force = ["--force"] * any(name in scene.depleted for name in names)
+    force = ["--force"] * any(name in scene.rights.depleted for name in names)
     return admins_command(["resume", *names, *force], *(Drain(name, None) for name in names)) if names else Plan()
 
 

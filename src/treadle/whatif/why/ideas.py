@@ -36,7 +36,7 @@ def lifting(reason: Reason, scene: Scene) -> Ladder:
     if isinstance(reason, KeptFor) and reason.what == "booking":
         return [admins_command(["book", "--cancel", reason.name], Unbook(reason.name))]
     if reason == Pending("held"):
-        return [asking.released(scene)]
+        return asking.released(scene)
     return [asking.uncapped()] if reason == Pending("max_running") else []
 
 
@@ -121,12 +121,9 @@ def _label_changes(label: str, scene: Scene) -> list[str]:
 
 
 def _going_first(scene: Scene) -> Iterator[Ladder]:
-    settings, queue, priority = scene.settings, scene.queue, max(scene.top_priority + 1, scene.spec.priority or 0)
-    urgent = (
-        Plan()
-        if priority == (scene.spec.priority or 0)
-        else changed(scene, "--priority", str(priority), priority=priority)
-    )
+    settings, queue, present = scene.settings, scene.queue, scene.spec.priority or 0
+    priority = max(scene.top_priority + 1, present)
+    urgent = Plan() if priority == present else changed(scene, "--priority", str(priority), priority=priority)
     if settings.capacity:
         yield [urgent, urgent + setting(f"yarn.cluster.max-application-priority={priority}")]
         yield [setting(f"{PREFIX}{queue}.ordering-policy=fair")]
@@ -136,9 +133,13 @@ def _going_first(scene: Scene) -> Iterator[Ladder]:
         yield [setting(f"{queue}.weight={weight}") for weight in (2, 4, 10, 100)]
     else:
         own = settings.queues.get(queue)
-        yield [urgent]
+        yield [urgent]  # which passes only its owner's other jobs, unless an admin grants more
+        granted = urgent + setting(f"queues.{queue}.user_max_priority.{_as_key(scene.spec.user)}={priority}")
+        if scene.kind == "live" and not scene.rights.owner_is_admin:
+            granted = changed(scene, "--priority", str(priority), admin=True, priority=priority)
+        yield [granted]
         preempting = _on("scheduler.preempt_for_priority", settings.scheduler.preempt_for_priority)
-        yield [preempting, urgent + preempting]
+        yield [preempting, urgent + preempting, granted + preempting]
         yield [setting(f"queues.{queue}.weight={(own.weight if own else 1) * times:g}") for times in (2, 4, 10)]
 
 

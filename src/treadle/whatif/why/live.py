@@ -18,6 +18,7 @@ from treadle.replay.record import JobRow
 from treadle.whatif.why.ideas import leaves
 from treadle.whatif.why.plans import Ladder, Plan, Scene, admins_command
 from treadle.whatif.why.remedies import Search
+from treadle.whatif.why.rights import Rights
 from treadle.whatif.why.trials import ReadSettings, Rebuilt
 from treadle.words.amounts import duration
 from treadle.words.answer import Answer
@@ -31,7 +32,7 @@ _BASIS = "Times assume that no new job arrives, and that a task runs as long as 
 
 
 def answers(
-    settings: Settings, answer: Answer, draft: JobSpec | None, depleted: tuple[str, ...], lines: bytes
+    settings: Settings, answer: Answer, draft: JobSpec | None, rights: Rights, lines: bytes
 ) -> Iterator[Answer]:
     """Adds to what the manager could say by itself. `lines` are its facts, with those of some jobs that have ended."""
     facts: list[Fact] = msgspec.json.Decoder(Fact).decode_lines(lines)
@@ -63,9 +64,9 @@ def answers(
         _nodes(facts),
         queues,
         max(others, default=0),
-        started,
+        started or rights.releaser != "owner",  # a job from a backup may have run since
         guess.usual_ms(job.spec) or 0,
-        depleted,
+        rights,
     )
     search = Search(bench, scene, now_ms + HORIZON_MS, baseline)
     if draft:

@@ -10,6 +10,7 @@ from treadle.core.events import Event
 from treadle.model.facts import NodeFact
 from treadle.model.jobs import JobSpec, Tasks
 from treadle.model.settings import Settings
+from treadle.whatif.why.rights import Rights
 from treadle.words.answer import Step
 
 Edit = Callable[[JobSpec], JobSpec]
@@ -28,7 +29,7 @@ class Scene(Struct):
     top_priority: int  # of the other jobs
     started: bool  # if so, it is not submitted again
     longest_ms: int = 0  # of its tasks, where that is known
-    depleted: tuple[str, ...] = ()  # nodes that have lost devices, and resume only with --force
+    rights: Rights = Rights()
 
     @property
     def tasks(self) -> list[Tasks]:
@@ -74,8 +75,10 @@ class Plan(Struct, frozen=True):
 
     @property
     def parts(self) -> frozenset[str]:
-        words = (option.words for option in self.options)
-        return frozenset((*self.changes, *(deed.step.text for deed in self.deeds), *words))
+        """A plan that asks more of anyone has all of this one's, and others."""
+        words = [option.words for option in self.options]
+        words += [f"admin: {deed.step.text}" for deed in self._all_deeds() if deed.step.admin]
+        return frozenset((*self.changes, *words))
 
     @property
     def steps(self) -> tuple[Step, ...]:

@@ -121,7 +121,7 @@ class Rebuilt(Bench):
             spec = plan.edited(job.spec)
             job = replace(job, spec=spec, durations_ms=self._guess(spec) if self._guess else job.durations_ms)
         if plan.resubmits and id != DRAFT:
-            job = replace(job, spec=replace(job.spec, id=f"{id} again"), submit_ms=self.now_ms)
+            job = replace(job, spec=replace(job.spec, id=f"{id} again", priority_granted=False), submit_ms=self.now_ms)
             jobs = sorted([*jobs, job], key=lambda each: max(each.submit_ms, self.now_ms))
             events.append(Kill(id))
         elif plan.options:

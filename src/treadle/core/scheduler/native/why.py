@@ -109,9 +109,9 @@ class Inquiry:
         return request.applicant.user if request.applicant.user in self._with_own_nodes else ""
 
     def _look(self, request: Request) -> Look:
-        spacing = request.kin if request.spaced else 0
+        own = request.kin if request.spaced or request.avoided else 0
         most = min(request.together, request.most_on_a_node)
-        key = (request.shape, request.gang, request.together, request.per_node, most, spacing, self._owner(request))
+        key = (request.shape, request.gang, request.together, request.per_node, most, own, self._owner(request))
         if key not in self._looks:
             self._looks[key] = Look(request, self._floor)
         return self._looks[key]
