@@ -218,7 +218,12 @@ def test_each_version_of_the_json_is_the_same_as_the_table(read, number, memory)
     times = {"submission": start_s, "eligible": 0, "start": start_s, "end": 0, "elapsed": 3600, "limit": number(120)}
     given = [{"type": "cpu", "name": None, "count": 8}, {"type": "gres", "name": "gpu:a100", "count": 2}]
     job = {
-        **{"job_id": 9, "user": "ann", "partition": "gpu", "nodes": "n[1-2]", "allocation_nodes": 2, "time": times},
+        "job_id": 9,
+        "user": "ann",
+        "partition": "gpu",
+        "nodes": "n[1-2]",
+        "allocation_nodes": 2,
+        "time": times,
         "array": {"job_id": 7, "task_id": number(0)},
         "required": memory,
         "tres": {"allocated": [*given, {"type": "energy", "count": (1 << 64) - 2}], "requested": []},

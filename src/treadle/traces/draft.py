@@ -2,6 +2,7 @@
 
 import re
 from array import array
+from functools import lru_cache
 from typing import Any
 
 from msgspec.structs import replace
@@ -14,6 +15,7 @@ from treadle.model.workload import MASTER_KIND, RecordedJob
 MAX_TASKS = 50_000_000
 TOO_MANY_TASKS = f"more than the limit of {MAX_TASKS:,} tasks"
 NOWHERE = Place()
+Stages = tuple[tuple[Tasks, ...], ...]
 
 
 def application_key(id: str) -> str | None:
@@ -51,6 +53,16 @@ class Batch:
         count = len(self.durations_ms)
         places = (*self.places, *[NOWHERE] * (count - len(self.places))) if self.places else ()
         return replace(shape, count=count, places=places)
+
+
+def _shared(stages: Stages) -> Stages:
+    """Jobs of one shape share it, as a trace may have millions."""
+    return _first_alike(stages) if len(stages) == 1 == len(stages[0]) and not stages[0][0].places else stages
+
+
+@lru_cache(maxsize=4096)
+def _first_alike(stages: Stages) -> Stages:
+    return stages
 
 
 class Draft:
@@ -92,7 +104,7 @@ class Draft:
             for batch in batches.values():
                 durations_ms += batch.durations_ms
                 delays_ms.extend([start_ms - self.submit_ms for start_ms in batch.starts_ms])
-        spec = JobSpec(self.id, tuple(filter(None, stages)), **self.spec)
+        spec = JobSpec(self.id, _shared(tuple(filter(None, stages))), **self.spec)
         known_ms = delays_ms if len(delays_ms) == len(durations_ms) else ()
         return RecordedJob(
             spec,

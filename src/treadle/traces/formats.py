@@ -85,6 +85,11 @@ def _is_slurm_conf(head: Head) -> bool:
     return head.has(r"(?i)^[ \t]*(NodeName=\S+ (?!.*\bName=)|(SlurmctldHost|ControlMachine|ClusterName)=)")
 
 
+def _is_sinfo(head: Head) -> bool:
+    as_printed = head.has(r"^(?=.*\b(NODELIST|HOSTNAMES)\b(?!\())[^a-z\n]+$") and not head.has_header(_TIMES)
+    return as_printed or head.has_header("nodelist|hostnames", "cpus", "memory", without=_TIMES)
+
+
 def _is_nodes(head: Head) -> bool:
     return head.has_header(
         "sn|nodes?|host(name)?|rack|gpu_model|attributes|count", _SIZES, without=f"{_TIMES}|id|job(_id)?|user|queue"
@@ -116,9 +121,7 @@ FORMATS = {
     "alibaba": Format("alibaba", _is_alibaba),
     "sacct": Format("slurm.sacct", _is_sacct),
     "slurm-conf": Format("slurm.nodes:read_conf", _is_slurm_conf),
-    "sinfo": Format(
-        "slurm.nodes:read_sinfo", lambda head: head.has(r"^(?=.*\b(NODELIST|HOSTNAMES)\b(?!\())[^a-z\n]+$")
-    ),
+    "sinfo": Format("slurm.nodes:read_sinfo", _is_sinfo),
     "nodes": Format("nodes:read_table", _is_nodes),
     "csv": Format("jobs", _is_csv),
     "swf": Format("swf", lambda head: head.has(r"^[ \t]*(-?[\d.]+[ \t]+){17}-?[\d.]+[ \t]*$|^; *(Version|MaxJobs):")),

@@ -15,7 +15,7 @@ from treadle.model.settings.replay import ReplaySettings
 from treadle.model.settings.snapshot import Snapshot
 from treadle.model.workload import QueueUse, RecordedJob
 from treadle.traces.draft import MAX_TASKS, NOWHERE, TOO_MANY_TASKS, application_key
-from treadle.traces.moments import LAST_DATE_MS, Calendar
+from treadle.traces.moments import LAST_DATE_MS, Calendar, zone_named
 from treadle.traces.reading import Watched
 
 MAX_JOBS = 5_000_000
@@ -43,6 +43,8 @@ G = TypeVar("G", bound=Gatherer)
 
 
 class Entry:
+    __slots__ = ("detail", "job", "left_out", "note")
+
     def __init__(self, job: RecordedJob, detail: Detail, left_out: Counter[str] | None, note: str) -> None:
         self.job = job
         self.detail = detail
@@ -56,6 +58,7 @@ class Entry:
 
 class Intake:
     def __init__(self, settings: ReplaySettings, strict: bool = False, timeless: bool = False) -> None:
+        zone_named(settings.time_zone)  # a bad one is refused, even if no time needs it
         self.watched = Watched(settings)
         self.settings = cast(ReplaySettings, self.watched)
         self.strict = strict

@@ -23,10 +23,7 @@ class Calendar:
 
     @cached_property
     def zone(self) -> tzinfo:
-        try:
-            return _zone(self.settings.time_zone.strip())
-        except InputError as error:
-            raise InputError(error.cause, "--time-zone") from None
+        return zone_named(self.settings.time_zone)
 
     def moment_ms(self, text: str) -> int:
         """A date with its time, or the time since the start of a trace or of 1970, such as '90' or '2h'."""
@@ -81,7 +78,8 @@ class Calendar:
         return first
 
 
-def _zone(name: str) -> tzinfo:
+def zone_named(name: str) -> tzinfo:
+    name = name.strip()
     if name.upper() in ("", "UTC", "Z"):
         return UTC
     from zoneinfo import ZoneInfo

@@ -182,7 +182,7 @@ class Table:
             yield line
 
     def _split(self, lines: Iterable[str]) -> Iterator[list[str]]:
-        return _split(lines, self.delimiter, quoted=self.delimiter != self.unquoted)
+        return split_rows(lines, self.delimiter, quoted=self.delimiter != self.unquoted)
 
 
 def untitled_rows(lines: Iterable[str], names: Sequence[str], surplus: bool = False) -> Iterator[Row]:
@@ -190,7 +190,7 @@ def untitled_rows(lines: Iterable[str], names: Sequence[str], surplus: bool = Fa
     first = ""
     for line in lines:
         delimiter = next((each for each in "\t;|," if each in line), " ")
-        cells = next(_split([line.strip(" \n").rstrip(delimiter)], delimiter), [])
+        cells = next(split_rows([line.strip(" \n").rstrip(delimiter)], delimiter), [])
         if any(cells) and (first or sum(cell.lstrip("-")[:1].isdecimal() for cell in cells) >= 3):
             if len(cells) < len(names) and not line.endswith("\n"):
                 raise InputError(CUT_OFF)
@@ -219,7 +219,7 @@ def _refuse_totals(first_cell: str) -> None:
         raise InputError("the last row holds totals; remove it")
 
 
-def _split(lines: Iterable[str], delimiter: str, quoted: bool = True) -> Iterator[list[str]]:
+def split_rows(lines: Iterable[str], delimiter: str, quoted: bool = True) -> Iterator[list[str]]:
     try:
         for cells in csv.reader(lines, delimiter=delimiter, quotechar='"' if quoted else None, skipinitialspace=True):
             yield [cell[1:] if _GUARDED.match(cell) else cell.strip() for cell in cells]

@@ -26,7 +26,7 @@ MAX_ROW_BYTES = 1 << 20  # a line of a table
 READ_BYTES = 1 << 13
 FREE_EXPANSION_BYTES = 1 << 25
 FREE_RECORDS = 100_000
-RECORD_BYTES = 250  # what a record counts as, against replay.max_expansion
+RECORD_BYTES = 500  # what a record counts as, against replay.max_expansion
 CUT_OFF = "the file is cut off"
 
 # Two objects meet like this only between top-level values. Inside a string the quote would end it, and punctuation

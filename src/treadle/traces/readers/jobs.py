@@ -1,9 +1,12 @@
 """Our own table of jobs. A row is some tasks; rows that share an id and a time of submission are one job."""
 
 import re
+from typing import Any
+
+from msgspec import Struct
 
 from treadle.model.errors import InputError
-from treadle.model.jobs import MAP_PRIORITY, Tasks
+from treadle.model.jobs import MAP_PRIORITY, Place, Tasks
 from treadle.traces.draft import MAX_TASKS, TOO_MANY_TASKS, Draft
 from treadle.traces.intake import Intake
 from treadle.traces.options import JOB_OPTIONS, SIZE_OPTIONS, TASK_OPTIONS, job_fields, size_of, task_shape
@@ -60,7 +63,7 @@ def read(source: Source, intake: Intake) -> None:
     for row in table:
         jobs.add(row)
     source.place = ""
-    submits_ms = [draft.submit_ms for draft, _ in jobs.drafts.values()]
+    submits_ms = [job.submit_ms for job in jobs.gathered.values()]
     if (
         not table.units.get("submit")
         and any(ms % 1000 for ms in submits_ms)
@@ -69,11 +72,30 @@ def read(source: Source, intake: Intake) -> None:
         raise InputError(
             "these look like a spreadsheet's day numbers; format them as dates, or title them submit_s", place="submit"
         )
-    for key in list(jobs.drafts):
-        draft, unusable = jobs.drafts.pop(key)  # a draft is larger than its job
-        if unusable:
-            intake.pass_over("no usable times", unusable)
-        intake.add_job(draft.job())
+    for key in list(jobs.gathered):
+        _add(jobs.gathered.pop(key), intake)
+
+
+class _Job(Struct, gc=False):
+    """Far smaller than a draft, as all must be held until the file ends."""
+
+    id: str
+    submit_ms: int
+    options: dict[str, Any]  # shared by jobs, so never changed
+    runs: list[tuple[Tasks, int, int, Place, int]] = []  # shape, stage, duration, place and number of tasks
+    start_ms: int | None = None
+    finish_ms: int | None = None
+    unusable: int = 0  # tasks
+
+
+def _add(job: _Job, intake: Intake) -> None:
+    draft = Draft(job.id, job.submit_ms, **job.options)
+    draft.start_ms, draft.finish_ms = job.start_ms, job.finish_ms
+    for shape, stage, duration_ms, place, count in job.runs:
+        draft.batch(shape, stage).add(duration_ms, place, None, count)
+    if job.unusable:
+        intake.pass_over("no usable times", job.unusable)
+    intake.add_job(draft.job())
 
 
 def _expand_flags(row: Row) -> None:
@@ -110,24 +132,27 @@ class _Jobs:
         self.intake = intake
         self.shape_columns = shape_columns
         self.dated = dated and not intake.timeless
-        self.drafts: dict[tuple[str, int], tuple[Draft, int]] = {}  # with the number of its tasks left out
+        self.gathered: dict[tuple[str, int], _Job] = {}
+        self.options: dict[tuple[tuple[str, Any], ...], dict[str, Any]] = {}
         self.submits_ms: dict[str, int] = {}  # the latest, by id
         self.shapes: dict[tuple[str, ...], Tasks] = {}
         self.task_count = 0
 
     def add(self, row: Row) -> None:
-        id = row.text("id") or row.text("name") or str(len(self.drafts) + 1)
+        id = row.text("id") or row.text("name") or str(len(self.gathered) + 1)
         _expand_flags(row)
         calendar = self.intake.calendar
         moments_ms = (row.get(name, calendar.moment_ms, None) for name in ("submit", "start", "finish"))
         _, start_ms, finish_ms = calendar.in_order(moments_ms)
         if "submit" in row or (self.dated and id not in self.submits_ms):
             self.submits_ms[id] = row.need("submit", self.intake.calendar.moment_ms)
-        key = (id if "id" in row else str(len(self.drafts)), self.submits_ms.setdefault(id, start_ms or 0))
-        draft, unusable = self.drafts.get(key) or (Draft(id, key[1]), 0)
+        key = (id if "id" in row else str(len(self.gathered)), self.submits_ms.setdefault(id, start_ms or 0))
+        job = self.gathered.get(key) or self.gathered.setdefault(key, _Job(id, key[1], {}))
+        options = dict(job.options)
         for name, value in job_fields(row).items():
-            if draft.spec.setdefault(name, value) != value:
+            if options.setdefault(name, value) != value:
                 raise InputError(f"an earlier row gives job {id} another {name.removesuffix('_ms')}")
+        job.options = self.options.setdefault(tuple(options.items()), options)
         span_ms = 0 if start_ms is None or finish_ms is None else finish_ms - start_ms
         duration_ms = row.get("duration", milliseconds, 1 if self.intake.timeless else span_ms)
         count = row.get("tasks", positive, 1)
@@ -135,18 +160,18 @@ class _Jobs:
         if self.task_count > MAX_TASKS:
             raise InputError(TOO_MANY_TASKS)
         if duration_ms > 0:
-            batch = draft.batch(self._shape(row), row.get("stage", natural, 0))
-            batch.add(duration_ms, self.intake.place(row.text("host")), None, count)
+            place = self.intake.place(row.text("host"))
+            job.runs += [(self._shape(row), row.get("stage", natural, 0), duration_ms, place, count)]
         elif self.intake.strict:
             raise InputError("no usable times", place=f"job {id}")
-        if start_ms is not None and start_ms < draft.submit_ms:
+        if start_ms is not None and start_ms < job.submit_ms:
             raise InputError(f"job {id} starts before it is submitted")
-        draft.start_ms = min((ms for ms in (draft.start_ms, start_ms) if ms is not None), default=None)
+        job.start_ms = min((ms for ms in (job.start_ms, start_ms) if ms is not None), default=None)
         if finish_ms is None and start_ms is not None:
             finish_ms = start_ms + duration_ms
-        draft.finish_ms = max(draft.finish_ms or 0, finish_ms or 0) or None
-        self.drafts[key] = draft, unusable + (count if duration_ms <= 0 else 0)
-        self.intake.check_room(len(self.drafts))
+        job.finish_ms = max(job.finish_ms or 0, finish_ms or 0) or None
+        job.unusable += count if duration_ms <= 0 else 0
+        self.intake.check_room(len(self.gathered))
 
     def _shape(self, row: Row) -> Tasks:
         key = tuple(map(row.text, self.shape_columns))

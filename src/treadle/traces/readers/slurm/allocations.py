@@ -51,10 +51,11 @@ def add_rows(rows: Iterable[Row], columns: Collection[str], intake: Intake) -> N
     if "submit" not in columns and "eligible" not in columns:
         intake.note("The file has no Submit column, so each job arrives when it started, and its wait is unknown.")
     found: list[Allocation] = []
-    last_ms = 0
+    last_ms = steps = 0
     for row in rows:
         id = row.text("jobid") or (row.need("jobidraw", str) if "jobidraw" in columns else "")
         if "." in id:  # a step, which runs inside its job's allocation
+            steps += 1
             continue
         if not id and "jobid" in columns:
             row.need("jobid", str)
@@ -66,6 +67,8 @@ def add_rows(rows: Iterable[Row], columns: Collection[str], intake: Intake) -> N
         last_ms = max(last_ms, job.submit_ms, job.start_ms or 0, job.end_ms or 0)
         found.append(job)
         intake.check_room(len(found))
+    if steps and not found:
+        raise InputError(f"each JobID has a point, and so names a step and not a job; {HOW}")
     for job in found:
         if job.running and job.start_ms and job.end_ms is None:
             job.duration_ms = min(last_ms - job.start_ms, job.limit_ms or last_ms)

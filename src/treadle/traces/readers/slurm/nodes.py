@@ -16,7 +16,7 @@ from treadle.traces.intake import MAX_NODES, TOO_MANY_NODES, Intake
 from treadle.traces.partitions import in_partitions
 from treadle.traces.readers.nodes import MAX_DEVICES
 from treadle.traces.readers.slurm import syntax
-from treadle.traces.rows import Row, natural
+from treadle.traces.rows import Row, natural, split_rows
 from treadle.traces.source import Source, opened
 
 MAX_INCLUDES = 100
@@ -179,9 +179,9 @@ def _include(path: Path, written: str, cluster: _Cluster) -> None:
 
 def read_sinfo(source: Source, intake: Intake) -> None:
     cluster, lines = _Cluster(intake), source.lines()
-    header = next((line for line in lines if re.search(r"\b(NODELIST|HOSTNAMES)\b", line)), "")
+    header = next((line for line in lines if re.search(r"\b(NODELIST|HOSTNAMES)\b", line.upper())), "")
     delimiter = next((each for each in "|;\t," if each in header), None)
-    titles = [title.strip() for title in header.split(delimiter)]
+    titles = _cells(header.upper(), delimiter)
     if not {"nodename", "cpus", "realmemory"} <= {_SINFO.get(title) for title in titles}:
         raise InputError(f"this lacks the nodes' CPUs or memory; {HOW}")
     if "GRES" not in titles:
@@ -189,9 +189,13 @@ def read_sinfo(source: Source, intake: Intake) -> None:
     if "S:C:T" in titles and not delimiter:
         intake.warn(f"sinfo -l cuts memory to six digits, and long names short; to be sure, {HOW}")
     for line in lines:
-        if line.strip() and line != header:
-            cluster.add(_sinfo_keys(titles, [cell.strip() for cell in line.split(delimiter)]))
+        if any(cells := _cells(line, delimiter)) and line != header:
+            cluster.add(_sinfo_keys(titles, cells))
     cluster.finish()
+
+
+def _cells(line: str, delimiter: str | None) -> list[str]:
+    return next(split_rows([line], delimiter), []) if delimiter else line.split()
 
 
 def _sinfo_keys(titles: list[str], cells: list[str]) -> dict[str, str]:
@@ -203,6 +207,9 @@ def _sinfo_keys(titles: list[str], cells: list[str]) -> dict[str, str]:
     }
     if keys["cpus"].endswith("+") or keys["realmemory"].endswith("+"):
         raise InputError(f"this line stands for nodes of several sizes; add sinfo's -N, or {HOW}")
+    for name, form in (("cpus", r"\d+(/\d+){3}|\d+"), ("realmemory", r"\d+")):
+        if not re.fullmatch(form, keys[name]):
+            raise InputError(f"{keys[name]!r} is not a whole number", place=name)
     if not re.fullmatch(r"(\(null\))?|.*:\d+[KMGT]?(\([^()]*\))?", keys.get("gres", "")):
         raise InputError(f"{keys['gres']!r} is cut short; {HOW}", place="GRES")
     if "/" in keys["cpus"]:  # allocated, idle, other and total, over all the nodes of the line

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import chain
 
 from treadle.model.errors import InputError
 from treadle.traces.intake import Intake
@@ -23,12 +23,16 @@ _NEEDED = {
 
 
 def read(source: Source, intake: Intake) -> None:
-    table = Table(_with_bars(source.lines()), COLUMNS, unquoted="|")
+    table = Table(_with_bars(source.lines()), COLUMNS, meanings=_without_spaces, unquoted="|")
     for what, needs in _NEEDED.items():
         if any(set(table.names).isdisjoint(choices.split()) for choices in needs):
             raise InputError(f"it lacks the jobs' {what}; {HOW}")
     intake.pass_over_columns(source.path, table.unknown)
     add_rows(map(_with_values, _rows(table, source, intake)), set(table.names), intake)
+
+
+def _without_spaces(names: list[str]) -> dict[str, str]:
+    return {name: name.replace("_", "") for name in names}
 
 
 def _with_values(row: Row) -> Row:
