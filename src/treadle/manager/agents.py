@@ -314,7 +314,7 @@ class Agents:
         run.exit_code = exit.code
         run.message = exit.message if exit.undisturbed else run.message or exit.message or warning
         manager.journal.batch.put_run(run)
-        mishap = exit.mishap and not job.submission.program.keep_running
+        mishap = exit.mishap and (run.backed_up_ms is not None or not job.submission.program.keep_running)
         index = job.index_of(attempt.task)
         ended = events.Ended(
             *(attempt.job, attempt.task, attempt.number, exit.code, exit.message, mishap, index),
