@@ -18,6 +18,7 @@ from treadle.protocol import agent
 
 IMAGE = "localhost/busybox"
 SETTINGS = """
+max_processes = 100
 [node.images]
 mounts = [{ source = "{folder}/root/data", container_path = "/data", read_only = true }]
 [[node.devices.listed]]
@@ -142,3 +143,13 @@ def test_one_task_ends_without_harm_to_the_next(submitter, node):
 def test_an_image_that_cannot_be_had_is_named(submitter):
     exit, _ = submitter.run("true", image="--volume=/:/host")
     assert exit.message == "could not start in the image --volume=/:/host; its log says why"
+
+
+def test_it_has_its_own_shm_and_a_limit_on_processes(submitter):
+    command = f"""
+        touch /dev/shm/of-a-task; ls /dev/shm; trap 'kill $all; wait' EXIT
+        for i in {"x " * 120}; do sleep 600 & all="$all $!"; done; echo unlimited
+    """
+    exit, lines = submitter.run(command, size=Resources(512, 1000))
+    assert (lines[0], "unlimited" in lines, "can't fork" in lines[1]) == ("of-a-task", False, True), exit
+    assert not Path("/dev/shm/of-a-task").exists()

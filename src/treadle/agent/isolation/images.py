@@ -1,32 +1,42 @@
 """Runs a task in an image, through Podman or Docker.
 
 The engine's command runs as the submitter, with their variables, so it finds their images and has only their rights.
-The task shares the host's processes, network and /dev/shm: it can be watched and signalled like any other.
+The task shares the host's processes and network: it can be watched and signalled like any other.
 """
 
+import asyncio
 import os
 import re
 import resource
-from collections.abc import Iterable, Mapping, Sequence
+import shutil
+import stat
+import time
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from treadle.agent.accounts import Account, user_name
 from treadle.agent.children import capture, tool
 from treadle.agent.isolation.family import MARK
+from treadle.agent.isolation.ipc import SHM
 from treadle.agent.kernel import memory_file
 from treadle.agent.record import Record
 from treadle.agent.start_script import start_script
 from treadle.model.errors import Refused, TreadleError
 from treadle.model.resources import MILLI
-from treadle.model.runtime import RuntimeSpec, VolumeMount, merge
+from treadle.model.runtime import DeviceMount, RuntimeSpec, VolumeMount, merge
 from treadle.model.settings.node import ImageSettings
 
 ENGINES = ("podman", "docker")
 ENGINE_FAILED = 125
 CALL_TIMEOUT_S = 60
 PATIENCE_S = 10  # for an engine to notice that its task is dead
+RUNTIME_FOLDERS = Path("/run/user")
+SYSTEMD_FOLDER = Path("/run/systemd/system")  # exists where systemd runs
+LINGER_FOLDER = Path("/var/lib/systemd/linger")
+_NVIDIA_CDI = "nvidia.com/gpu="
 _OF_THE_HOST = re.compile(
     r"(\w*PATH|HOME|SHELL|PWD|OLDPWD|TMPDIR|HOSTNAME|VIRTUAL_ENV|PYTHONHOME|JAVA_HOME|CUDA_HOME|_|\w*[^\w].*"
     r"|(LD|XDG|DBUS|CONDA|CONTAINERS|DOCKER|SSH)_\w*)"
@@ -41,26 +51,85 @@ def find_engine(settings: ImageSettings) -> str:
 
 
 async def prepare(record: Record, settings: ImageSettings) -> Record:
-    """Adds the engine and the admin's mounts, and makes the volumes."""
+    """Adds the engine and the admin's mounts, fits the spec to what the engine can do, and makes the volumes."""
     engine, cwd, warning = find_engine(settings), record.launch.program.cwd, ""
     record = replace(record, engine=(engine, "--cgroup-manager=cgroupfs") if _is_podman(engine) else (engine,))
+    if _is_rootless(record):
+        await _keep_runtime_folder(record)
     spec = merge(record.spec, RuntimeSpec(mounts=settings.mounts))
     taken = {"", "/", *(mount.container_path for mount in spec.mounts)}
     if settings.mount_cwd and cwd not in taken and (await _as_submitter(record, "test", "-O", cwd))[0] == 0:
         spec = merge(spec, RuntimeSpec(mounts=(VolumeMount(cwd),)))
+    if not _is_podman(engine):
+        spec = await _for_docker(record, spec)
     if spec.runtime and not await _has_runtime(record, spec.runtime):
         warning = f"this node's engine has no runtime {spec.runtime}, so its usual one is used"
         spec = replace(spec, runtime="")
+    if _is_rootless(record):
+        spec = await _with_groups(record, spec)
     for volume in spec.volumes:
         if volume.operation == "create" and (await _call(record, "volume", "inspect", volume.name))[0]:
             driver = [f"--driver={volume.driver}"] if volume.driver else []
             code, said = await _call(record, "volume", "create", *driver, volume.name)
             if code and (await _call(record, "volume", "inspect", volume.name))[0]:  # unless another task just has
                 raise Refused(f"could not have its volume {volume.name}: {said}")
-    return replace(record, spec=spec, warning=warning)
+    return replace(record, spec=spec, env={**record.env, **spec.env}, warning=warning)
 
 
-def run_command(record: Record, env: Iterable[str], own_paths: Sequence[str], *, limit_cpu: bool) -> list[str]:
+async def _keep_runtime_folder(record: Record) -> None:
+    """Podman without root keeps its state in /run/user/UID, which systemd removes at logout unless the user lingers."""
+    account, folder = record.account, RUNTIME_FOLDERS / str(record.account.uid)
+    if "XDG_RUNTIME_DIR" in _call_env(record):
+        return
+    if not SYSTEMD_FOLDER.exists():
+        if not account.is_own and not folder.exists():
+            RUNTIME_FOLDERS.mkdir(0o755, exist_ok=True)
+            folder.mkdir(0o700)
+            account.give(str(folder))
+        return
+    if not (LINGER_FOLDER / user_name(account.uid)).exists():
+        code, said = await _run([tool("loginctl"), "--no-ask-password", "enable-linger", str(account.uid)])
+        if code:
+            raise Refused(f"could not start: Podman needs `loginctl enable-linger {user_name(account.uid)}`: {said}")
+    deadline_s = time.monotonic() + PATIENCE_S
+    while not (folder / "systemd/private").exists() and time.monotonic() < deadline_s:  # logind does not wait for it
+        await asyncio.sleep(0.1)
+    # The process that holds the user's namespaces for all their containers must not start in one task's cgroup.
+    await _call(record, "unshare", "true")
+
+
+async def _with_groups(record: Record, spec: RuntimeSpec) -> RuntimeSpec:
+    """Without root, only crun lets a task keep its user's groups, such as `render` for AMD's GPUs."""
+    guarded = next((file.host_path for file in spec.devices if _needs_group(file, record.account)), None)
+    if not guarded or spec.runtime:
+        return spec
+    if not await _has_runtime(record, "crun"):
+        raise Refused(f"could not start: only a group may open {guarded}, and for that Podman needs crun on the node")
+    return replace(spec, runtime="crun")
+
+
+def _needs_group(file: DeviceMount, account: Account) -> bool:
+    try:
+        found = Path(file.host_path).stat()
+    except OSError:  # which the engine will report
+        return False
+    open_to_all = found.st_mode & (stat.S_IWOTH if file.permission == "rw" else stat.S_IROTH)
+    groups = set(os.getgroups() if account.is_own else account.groups) - {account.gid}
+    return not open_to_all and found.st_uid != account.uid and found.st_gid in groups
+
+
+async def _for_docker(record: Record, spec: RuntimeSpec) -> RuntimeSpec:
+    """Before 28.2, Docker has CDI only if asked to. Its --gpus needs neither CDI nor NVIDIA's runtime to be set up."""
+    if spec.cdi_devices and await _call(record, "info", "--format={{if .CDISpecDirs}}cdi{{end}}") != (0, "cdi"):
+        for name in spec.cdi_devices:
+            if not name.startswith(_NVIDIA_CDI):
+                raise Refused(f"could not start: {name} needs CDI, and this node's Docker has it off")
+        gpus = ",".join(name.removeprefix(_NVIDIA_CDI) for name in spec.cdi_devices)
+        spec = replace(spec, env={**spec.env, "NVIDIA_VISIBLE_DEVICES": gpus}, cdi_devices=())
+    return replace(spec, runtime="") if spec.runtime == "nvidia" and not await _has_runtime(record, "nvidia") else spec
+
+
+def run_command(record: Record, env: Collection[str], own_paths: Sequence[str], *, limit_cpu: bool) -> list[str]:
     """All but the task's own command line. `own_paths` are its work folder, and any script."""
     spec, size, program, account = record.spec, record.launch.size, record.launch.program, record.account
     podman = _is_podman(record.engine[0])
@@ -71,16 +140,22 @@ def run_command(record: Record, env: Iterable[str], own_paths: Sequence[str], *,
     words += [f"--ulimit={name}={most}" for name, most in _limits().items()]
     words += [f"--runtime={spec.runtime}"] if spec.runtime else []
     if podman:
-        words += ["--cgroups=no-conmon", "--cgroup-parent=/"] if account.uid == 0 else []
+        words += ["--cgroups=no-conmon", "--cgroup-parent=/"] if account.uid == 0 else ["--group-add=keep-groups"]
         words.append(f"--umask={program.umask:04o}")
     else:
         words += [f"--user={account.uid}:{account.gid}", *(f"--group-add={gid}" for gid in account.groups)]
+        # The image has no such user, so HOME would be / and Python's getuser() would raise.
+        words += [f"--env=HOME={own_paths[0]}", *([] if "USER" in env else [f"--env=USER={record.launch.user}"])]
+        words += _docker_gpus(spec)
     if has_own_cgroup(record):
         words += [f"--memory={size.memory_mib}m", f"--memory-swap={size.memory_mib}m"] if size.memory_mib else []
         words += [f"--cpus={size.cpu_milli / MILLI}"] if size.cpu_milli and limit_cpu else []
+        words += [f"--cpuset-cpus={','.join(map(str, record.cpus))}"] if record.cpus else []
+        words.append(f"--pids-limit={record.max_processes or -1}")
     words += [f"--device={file.host_path}:{file.container_path}:{file.permission}" for file in spec.devices]
     words += [f"--device={name}" for name in (*spec.cdi_devices, *filter(os.path.exists, ["/dev/infiniband"]))]
-    mounts = (*map(VolumeMount, ("/dev/shm", *own_paths)), *spec.mounts)
+    words.append(_shared_memory(record))
+    mounts = (*map(VolumeMount, own_paths), *spec.mounts)
     words += [f"--volume={each.source}:{each.container_path}:{'ro' if each.read_only else 'rw'}" for each in mounts]
     cwd = program.cwd or own_paths[0]
     if any(f"{cwd}/".startswith(f"{mount.container_path}/") for mount in mounts):
@@ -93,6 +168,15 @@ def enter_command(record: Record, mark: str, *, terminal: bool) -> list[str]:
 
 
 def engine_env(record: Record, env: Mapping[str, str]) -> dict[str, str]:
+    """Given the user's bus, Podman would move itself and the task out of the task's cgroup, and so past its limits."""
+    return _plain_env(record, env) | ({"DBUS_SESSION_BUS_ADDRESS": "disabled:"} if _is_rootless(record) else {})
+
+
+def _call_env(record: Record) -> dict[str, str]:
+    return _plain_env(record, {**record.launch.program.env, **record.launch.env})
+
+
+def _plain_env(record: Record, env: Mapping[str, str]) -> dict[str, str]:
     """It has no mark, which tells the task's processes from the engine's, and no ties to a login on another machine."""
     login = {name for name, value in env.items() if name.startswith(("XDG_RUNTIME", "DBUS")) and "/run/user/" in value}
     kept = {name: value for name, value in env.items() if name != MARK and name not in login}
@@ -101,7 +185,12 @@ def engine_env(record: Record, env: Mapping[str, str]) -> dict[str, str]:
 
 def has_own_cgroup(record: Record) -> bool:
     """Podman without root leaves the task in the cgroup that the agent made."""
-    return record.account.uid == 0 or not _is_podman(record.engine[0])
+    return not _is_rootless(record)
+
+
+async def ran_out_of_memory(record: Record) -> bool:
+    """Whether any of its processes was killed for that, in a cgroup that the engine made. Ask before `remove`."""
+    return await _call(record, "inspect", "--format={{.State.OOMKilled}}", record.mark) == (0, "true")
 
 
 async def remove(record: Record, volumes: Iterable[str]) -> list[str]:
@@ -115,12 +204,29 @@ def _attachment(mark: str, *, has_input: bool, terminal: bool) -> list[str]:
     return [f"--env={MARK}={mark}", *(["--interactive"] if has_input else []), *(["--tty"] if terminal else [])]
 
 
+def _shared_memory(record: Record) -> str:
+    """Podman without root sees a new mount of the agent's only where systemd has made mounts propagate."""
+    if not record.shm or not _is_rootless(record) or SYSTEMD_FOLDER.exists():
+        return f"--volume={record.shm or SHM}:{SHM}:rw"
+    in_gang = os.path.basename(record.shm) != record.mark
+    return f"--volume={SHM}:{SHM}:rw" if in_gang else f"--shm-size={shutil.disk_usage(SHM).total}"
+
+
+def _docker_gpus(spec: RuntimeSpec) -> list[str]:
+    gpus = "" if spec.runtime == "nvidia" or spec.cdi_devices else spec.env.get("NVIDIA_VISIBLE_DEVICES", "")
+    return [] if gpus in ("", "void") else ["--gpus=all"] if gpus == "all" else [f'--gpus="device={gpus}"']
+
+
 def _limits() -> dict[str, int]:
     """The agent's, since an engine's own defaults may be more than it can grant. Podman caps itself at `pid_max`."""
     kinds = (resource.RLIMIT_NOFILE, resource.RLIMIT_MEMLOCK, resource.RLIMIT_NPROC)
     files, locked_bytes, processes = (resource.getrlimit(kind)[1] for kind in kinds)
     pids = int(Path("/proc/sys/kernel/pid_max").read_text())
     return {"nofile": files, "memlock": locked_bytes, "nproc": processes if 0 <= processes < pids else pids}
+
+
+def _is_rootless(record: Record) -> bool:
+    return record.account.uid != 0 and _is_podman(record.engine[0])
 
 
 def _is_podman(engine: str) -> bool:
@@ -139,13 +245,15 @@ async def _call(record: Record, *words: str) -> tuple[int, str]:
 
 
 async def _as_submitter(record: Record, *argv: str) -> tuple[int, str]:
-    """The exit code, and the last line printed."""
-    env = engine_env(record, {**record.launch.program.env, **record.launch.env})
     with open(memory_file("call"), "wb", buffering=0) as script:
-        script.write(start_script(argv, env, "/", 0o022, ""))
-        command = [*record.account.become(), "/bin/sh", "/proc/self/fd/3"]
-        try:
-            code, output = await capture(command, CALL_TIMEOUT_S, 2**20, files={3: script.fileno(), 4: os.devnull})
-        except TimeoutError:
-            return 1, f"it did not answer within {CALL_TIMEOUT_S} s"
+        script.write(start_script(argv, _call_env(record), "/", 0o022, ""))
+        return await _run([*record.account.become(), "/bin/sh", "/proc/self/fd/3"], {3: script.fileno(), 4: os.devnull})
+
+
+async def _run(command: Sequence[str], files: Mapping[int, int | str] = {}) -> tuple[int, str]:
+    """The exit code, and the last line printed."""
+    try:
+        code, output = await capture(command, CALL_TIMEOUT_S, 2**20, files=files)
+    except TimeoutError:
+        return 1, f"it did not answer within {CALL_TIMEOUT_S} s"
     return code, output.decode(errors="replace").strip().rpartition("\n")[2]
