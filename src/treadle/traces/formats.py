@@ -74,7 +74,7 @@ def _is_sacct(head: Head) -> bool:
     aligned_or_bare = r"^.*\bJobID(Raw)? .*\n-+ -|\A\s*\d[^|\n]*(?=(\|[^|\n]*){3}).*\|\d{4}-\d\d-\d\dT\d\d:"
     return (
         head.has_header("jobid(raw)?", slurms, without=_DURATION)
-        or head.has_header("(alloc|req)tres|(timelimit|elapsed|cputime)raw", without=_DURATION)
+        or head.has_header("(alloc|req)_?tres|(timelimit|elapsed|cputime)_?raw", without=_DURATION)
         or head.has_header("jobid(raw)?", likely, "allocnodes|reqnodes|nodelist", without=f"{_DURATION}|{_SIZES}")
         or head.has(aligned_or_bare)
     )

@@ -28,6 +28,14 @@ def suggestions(summary: Summary) -> Iterator[str]:
         )
 
 
+def in_brief(summary: Summary) -> Iterator[str]:
+    """For a comparison or a report, whose reader may never see the summary."""
+    if found := summary.site_limits:
+        what = f"{counted(len(found.ceilings), 'ceiling')} for users and {counted(len(found.pauses), 'pause')}"
+        remedy = "they are applied" if found.applied else "add --site-limits to apply them"
+        yield f"The recorded waits suggest {what}; {remedy}."
+
+
 def _most(ceiling: Ceiling) -> str:
     jobs = [counted(ceiling.running_jobs, "job")] if ceiling.running_jobs else []
     return " and ".join(jobs + [amount(name, most) for name, most in ceiling.amounts.items()])
