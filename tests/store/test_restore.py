@@ -31,7 +31,9 @@ def test_nothing_runs_again_until_the_admin_says_so(make_cluster, as_root):
     cluster = make_cluster('lease = "6s"\nmargin = "1s"')
     cluster.add_node("a")
     head, client, work = cluster.head, cluster.client, cluster.work
-    going, finishing, killed = (cluster.submit(task(name)) for name in ("going", "finishing", "killed"))
+    going, finishing, killed = (
+        cluster.submit(task(name), keep_running=name == "killed") for name in ("going", "finishing", "killed")
+    )
     ticket, join_ticket = cluster.ticket("user", ANN), cluster.ticket("join")
     anns = cluster.remote_client(ANN).submit("echo ran >> anns", chdir=work, cpus=2)
     pids = {name: written(work / name) for name in ("going", "finishing", "killed")}
