@@ -41,7 +41,7 @@ async def measure(kind, folder, tasks):
 
     async def launch_next():
         if (task := next(waiting, None)) is not None:
-            launch = Launch(Attempt("1", task, 0), 0, user, program, Resources(256, 1000), env={"TREADLE_TASKS": "999"})
+            launch = Launch(Attempt("1", task, 0), 0, user, program, Resources(256, 1000))
             await node.obey(launch, reports.put_nowait)
 
     with (

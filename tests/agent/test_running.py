@@ -73,14 +73,14 @@ def test_a_script_runs_under_its_interpreter(bench, first):
     assert bench.run(("train.sh", "a b"), script=first + b'echo "$1"\n')[1] == "a b\n"
 
 
-def test_opening_dev_stderr_anew_loses_nothing(bench):
-    assert bench.run("echo a >/dev/stderr; echo b >/dev/stderr")[1] == "a\nb\n"
+@pytest.mark.parametrize("tasks", ["1", "10000"])
+def test_opening_dev_stderr_anew_loses_nothing(bench, tasks):
+    launch = {"env": {"TREADLE_TASKS": tasks}}
+    assert bench.run("echo a >/dev/stderr; echo b >/dev/stderr", launch=launch)[1] == "a\nb\n"
 
 
-def test_a_large_arrays_task_is_told_that_it_emptied_its_log(bench):
-    attempt = bench.launch(
-        "echo first; read x; echo b >/dev/stdout", stdin="pipe", launch={"env": {"TREADLE_TASKS": "101"}}
-    )
+def test_a_reader_is_told_that_a_task_emptied_its_log(bench):
+    attempt = bench.launch("echo first; read x; echo b >$TREADLE_WORK/../stdout", stdin="pipe")
     bench.output(attempt, until_text="first\n")
     bench.call(agent.Write, attempt, close=True)
     bench.end(attempt)

@@ -10,8 +10,12 @@ from pathlib import Path
 
 from tests.live.rig import until
 
-PATIENCE_S = 400  # it is emulated
+PATIENCE_S = 300  # it is emulated
 SETTINGS = "/etc/treadle/treadle.toml"
+_NEEDLESS = "podman podman-restart podman-auto-update serial-getty@ttyS0 getty@tty1 systemd-udev-trigger e2scrub_reap"
+_KERNEL_OPTIONS = "root=/dev/vda rw console=ttyS0 quiet mitigations=off fsck.mode=skip" + "".join(
+    f" systemd.mask={name}.service" for name in _NEEDLESS.split()
+)
 
 
 class VirtualMachine(ExitStack):
@@ -19,10 +23,10 @@ class VirtualMachine(ExitStack):
         super().__init__()
         self._folder = folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="treadle-vm-")))
         qemu = subprocess.Popen([
-            *("qemu-system-x86_64", "-accel", "tcg", "-cpu", "max", "-smp", "2", "-m", "2048"),
-            *("-nic", "none", "-display", "none", "-monitor", "none"),
+            *("qemu-system-x86_64", "-accel", "tcg", "-cpu", "Nehalem", "-smp", "2", "-m", "2048"),
+            *("-nodefaults", "-nic", "none", "-display", "none"),
             *("-kernel", image / "vmlinuz", "-initrd", image / "initrd.img"),
-            *("-append", "root=/dev/vda rw console=ttyS0 mitigations=off"),
+            *("-append", _KERNEL_OPTIONS),
             *("-drive", f"file={image / 'disk.img'},format=raw,if=virtio,snapshot=on"),
             *("-serial", f"file:{folder}/console", "-serial", f"unix:{folder}/shell,server=on"),
         ], stdin=subprocess.DEVNULL)  # fmt: skip

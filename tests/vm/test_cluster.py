@@ -11,10 +11,9 @@ NODE = """
 default_size = "100M, 0.5 cpus"
 [node]
 max_processes = 200
-[[node.devices.listed]]
-kind = "fpga"
-paths = ["/srv/fpga*"]
 """
+FPGA = '[[node.devices.listed]]\nkind = "fpga"\npaths = ["/srv/fpga{}"]\n'
+NODE += FPGA.format(0) + FPGA.format(1) + FPGA.format(2)
 ALLOWED, DENIED = "No such device or address", "Operation not permitted"
 CGROUP = "/sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)"
 SLEEP = "echo $$ >{0}.pid; until [ -e {0}.go ]; do sleep 1; done"
@@ -22,7 +21,7 @@ SLEEP = "echo $$ >{0}.pid; until [ -e {0}.go ]; do sleep 1; done"
 
 @pytest.fixture(scope="module")
 def node(vm):
-    vm.write(SETTINGS, NODE)
+    vm.write(SETTINGS, NODE.replace(FPGA.format(2), ""))
     vm.run("mknod -m 666 /srv/fpga0 c 240 0; mknod -m 666 /srv/fpga1 c 240 1")
     vm.run("treadle install manager && treadle install agent")
     return vm
@@ -67,6 +66,8 @@ def test_devices_are_filtered_even_those_that_come_later(node):
     opening = "for n in 0 1 2; do (: </srv/fpga$n); done 2>&1 | sed 's/.*: //'"
     job, _ = start(node, "late", after=opening, options="--device fpga=1")
     node.run("mknod -m 666 /srv/fpga2 c 240 2")
+    node.write(SETTINGS, NODE)
+    node.run("systemctl reload treadle-agent")
     node.until("treadle nodes --devices | grep -c fpga | grep 3")
     assert sorted(finish(node, "late", job).splitlines()) == [ALLOWED, DENIED, DENIED]
 

@@ -45,7 +45,6 @@ log = logging.getLogger("treadle.agent")
 GANG = "TREADLE_NODES"  # only a gang's tasks are launched with this
 # MKL, OpenBLAS, BLIS, NumExpr and PyTorch all obey this. Their own variables would override a script that sets it.
 THREADS = "OMP_NUM_THREADS"
-MOST_PIPED_TASKS = 100  # a job with more writes straight to its logs, which nearly halves the cost of a launch
 
 
 class Launcher:
@@ -141,7 +140,7 @@ class Launcher:
             self.inventory.descriptors(folder_name(launch.attempt)),
             has_input=program.stdin == "pipe",
             window=(program.window or Window()) if program.stdin == "terminal" else None,
-            piped=not launch.stdout and int(launch.env.get("TREADLE_TASKS", 1)) <= MOST_PIPED_TASKS,
+            piped=not launch.stdout,
             copiers=copiers(record),
         )
         process = self._processes[record.mark] = self._start(record, folder, record.mark, command)

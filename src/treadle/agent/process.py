@@ -39,7 +39,7 @@ class Command(Struct, frozen=True):
     claims: Sequence[int] = ()
     has_input: bool = False
     window: Window | None = None  # of its terminal, if it is to have one
-    piped: bool = True  # false saves two processes, but a task that opens /dev/stdout anew then empties its log
+    piped: bool = True  # false where the start script sends its output to a file of the submitter's
     copiers: dict[str, list[str]] = {}  # by stream: a command that takes the place of its relay
 
 
