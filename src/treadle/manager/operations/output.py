@@ -43,7 +43,7 @@ def await_follower(manager: Manager, job: Job, caller: Caller | None = None) -> 
     async def abandon() -> None:
         """Counts ticks, so that a stall of the manager's own is not held against the client."""
         reachable_s = 0
-        while job.attached and not (job.ended or manager.trouble):
+        while job.attached and not (job.followers or job.ended or manager.trouble):
             if reachable_s >= absence_s:
                 manager.apply(events.Kill(job.id, "the client that ran it has gone"))
                 return
