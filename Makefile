@@ -1,9 +1,10 @@
 PYTHON ?= python3
+MACHINE ?= x86_64
 SOURCES := pyproject.toml setup.py $(shell find src/treadle -type f -not -name '*.pyc')
 # Tests of the code that is compiled; they run a second time, against the compiled copy.
 COMPILED_TESTS := $(wildcard tests/core tests/replay)
 
-.PHONY: install demo test test-vm test-simulation lint reference clean
+.PHONY: install demo test test-vm test-gpu gpu-wheels test-simulation lint reference clean
 
 # .venv holds a compiled copy for use, and .venv-dev the interpreted source for editing.
 install: .venv/installed
@@ -32,6 +33,13 @@ test: .venv-dev/installed install
 # Needs root, qemu and mmdebstrap; see docs/isolation.md.
 test-vm: .venv-dev/installed
 	TREADLE_TEST_VM=1 .venv-dev/bin/pytest --verbose --timeout=1800 tests/vm
+
+# For a machine with an NVIDIA card and no network: fetch the wheels elsewhere, and copy them with the checkout.
+gpu-wheels:
+	$(PYTHON) tests/gpu/run.py download $(MACHINE)
+
+test-gpu:
+	$(PYTHON) tests/gpu/run.py
 
 # First that the simulation finds the known faults of release 0.1.0, and then that it finds none here.
 test-simulation: .venv-dev/installed

@@ -116,7 +116,8 @@ def test_a_gangs_tasks_share_theirs_even_across_a_restart(make_bench, root):
     assert bench.run("ls /dev/shm", launch=gang)[1] == ""
 
 
-def test_the_hosts_shared_memory_can_be_asked_for(make_bench):
+def test_the_hosts_shared_memory_can_be_asked_for(make_bench, confined):
+    assert int(confined.run("stat -c %d .", cwd="/dev/shm")[1]) == Path("/dev/shm").stat().st_dev
     assert int(make_bench("private_shm = false").run("stat -c %d /dev/shm")[1]) == Path("/dev/shm").stat().st_dev
 
 

@@ -67,6 +67,7 @@ def test_a_reload_takes_good_settings_and_refuses_bad_ones(make_bench):
     bench.hear(agent.Hello, lambda hello: hello.node.rack == "/new")
     bench.call(agent.Write, attempt, close=True)
     assert bench.end(attempt).exit.code == 5
+    until(lambda: not psutil.Process(bench.machine.daemons["agent"].pid).children(), "its relays to be reaped")
 
 
 def test_a_unit_runs_this_installation_in_this_home(make_bench):

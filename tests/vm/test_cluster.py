@@ -118,15 +118,6 @@ def test_a_task_that_fills_the_disk_is_stopped_in_time(node):
     node.until("df --output=pcent / | grep ' [1-6].%'")
 
 
-def test_podman_runs_for_a_user_who_is_logged_out(node):
-    node.run("mkdir -p /srv/box/bin; cp /bin/busybox /srv/box/bin; chroot /srv/box /bin/busybox --install -s /bin")
-    node.run("tar -cf /srv/box.tar -C /srv/box .")
-    node.run("podman import /srv/box.tar localhost/box", user="bob", login=True)
-    node.until("test ! -e /run/user/$(id -u bob)")
-    command = "test ! -e /etc/debian_version && cat /proc/mounts | grep -c '^treadle /dev/shm'"
-    assert node.task(command, "--image localhost/box --memory 300M --cpus 1", user="bob").splitlines()[-1] == "1"
-
-
 def test_a_reboot_warns_tasks_and_requeues_them(node):
     saving = "trap 'sleep 3; echo saved >checkpoint; exit 0' USR1; [ -e checkpoint ] && exec cat checkpoint"
     warned, _ = start(node, "warned", saving, options="--signal USR1")

@@ -95,6 +95,14 @@ class Watched:
         self.gone.set()
 
 
+def reap_inherited() -> None:
+    """A process that has executed itself anew still has its children, and would leave each a zombie."""
+    for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
+        with suppress(ChildProcessError, ProcessLookupError):
+            os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+            Watched(pid)
+
+
 async def capture(
     argv: Sequence[str],
     timeout_s: float,

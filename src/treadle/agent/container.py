@@ -290,7 +290,7 @@ class Container:
         # With no agent to warn it, a task meets the SIGTERM that every process gets at shutdown.
         if "terminated" in self.folder.lines() and (record.boot not in ("", boot_id()) or await shutting_down()):
             return self._ruling or SHUT_DOWN
-        return self._ruling or verdict(record, process, stopped=self.is_stopped)
+        return self._ruling or await verdict(record, process, stopped=self.is_stopped)
 
     async def give_up(self, error: Exception) -> None:
         """After a failure of the agent's own, ends it in the plainest way, so that it holds nothing for ever."""

@@ -196,9 +196,10 @@ class Launcher:
 
     def _with_own_shm(self, record: Record) -> Record:
         """A gang's tasks on one node share theirs, as NCCL and MPI need."""
-        if not self._private_shm:
-            return record
         launch = record.launch
+        places = (launch.program.cwd, launch.stdout, launch.stderr)
+        if not self._private_shm or any(f"{place}/".startswith(f"{ipc.SHM}/") for place in places):  # results stay
+            return record
         group = f"job-{quote(launch.attempt.job, safe='')}" if GANG in launch.env else record.mark
         if launch.program.image:
             return replace(record, shm=str(self._shm_folders / group))

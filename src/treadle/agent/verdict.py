@@ -16,7 +16,7 @@ _KILLED = 128 + signal.SIGKILL
 _MORE_MEMORY = "ask for more with --memory"
 
 
-def verdict(record: Record, process: Process, *, stopped: bool) -> Exit:
+async def verdict(record: Record, process: Process, *, stopped: bool) -> Exit:
     status, code = process.folder.lines(), process.exit_code()
     if "lapsed" in status:  # whatever the code: a shell may see its child die, and exit before its own turn
         return Exit(None, "was killed after its node's lease ran out", mishap=True)
@@ -30,7 +30,8 @@ def verdict(record: Record, process: Process, *, stopped: bool) -> Exit:
         return Exit(None, "was lost; its node may have restarted", mishap=True)
     if unwritten := process.folder.lines("notes").get("unwritten"):
         return Exit(code or 1, f"could not write its output to {unwritten[:LONGEST_FAILURE]}")
-    if code == 0 and (want := _want_of_memory(record)):  # the kernel killed a child, and its shell went on
+    want = await _want_of_memory(record)
+    if code == 0 and want:  # the kernel killed a child, and its shell went on
         return Exit(_KILLED, want)
     if code == 0:
         return Exit(0, "wrote output that its node could not store" if process.lost_output else "")
@@ -38,14 +39,16 @@ def verdict(record: Record, process: Process, *, stopped: bool) -> Exit:
         return Exit(code, f"could not start: {failure}", unstarted=True)
     if "thawed" in status and awake_ms() - int(status["thawed"]) < AFTER_THAW_MS and not stopped:
         return Exit(code, f"exited with code {code} just after it was thawed", mishap=True)
-    want = _want_of_memory(record) or _want_of_processes(record)
+    want = want or _want_of_processes(record)
     return Exit(code, want or (_in_image(record, code) if record.engine and not stopped else ""))
 
 
-def _want_of_memory(record: Record) -> str:
+async def _want_of_memory(record: Record) -> str:
+    granted_mib = record.launch.size.memory_mib
+    if record.engine and images.has_own_cgroup(record) and await images.ran_out_of_memory(record):
+        return f"ran out of memory, with {memory(granted_mib)} granted; {_MORE_MEMORY}"
     if not record.cgroups or not (cgroup := Cgroup(record.cgroups)).ran_out_of_memory():
         return ""
-    granted_mib = record.launch.size.memory_mib
     peak_mib = cgroup.peak_memory_mib() or granted_mib
     advice = _MORE_MEMORY if peak_mib >= 0.9 * granted_mib else "its node had no more"
     return f"ran out of memory at {memory(peak_mib)}, with {memory(granted_mib)} granted; {advice}"

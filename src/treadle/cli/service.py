@@ -70,6 +70,7 @@ async def reloading(work: Coroutine[object, object, object], check: Callable[[],
 
     It keeps its id and its children. Only a daemon that keeps all its state on disk can reload like this.
     """
+    from treadle.agent.children import reap_inherited
 
     def reload() -> None:
         try:
@@ -81,6 +82,7 @@ async def reloading(work: Coroutine[object, object, object], check: Callable[[],
             signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])  # another must wait for its handler
             os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
 
+    reap_inherited()
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reload)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
     await work
