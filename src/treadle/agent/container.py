@@ -114,7 +114,7 @@ class Container:
         self._warning = int(status["warned"] or 0) if "warned" in status else None
         self._disturbed = "disturbed" in status or "began" not in status
         if {"exit", "report"} & set(status):
-            self._ended_at = os.stat(self.folder / "status").st_mtime
+            self._ended_at = float(status.get("ended") or os.stat(self.folder / "status").st_mtime)
         if "report" in status:
             self._outcome, self.meter.usage = msgspec.json.decode(status["report"], type=tuple[Exit, Usage])
         for name in filter(str.isdecimal, os.listdir(self.folder.path)):
@@ -274,6 +274,7 @@ class Container:
             self._outcome = msgspec.structs.replace(outcome, undisturbed=not self._disturbed)
             self.fault = self.folder.lines().get("fault", "") if self._outcome.mishap else ""
         self._ended_at = self._ended_at or time.time()
+        self.folder.note("ended", self._ended_at)  # each note moves the file's own time
         self.folder.note("report", msgspec.json.encode((self._outcome, self.meter.usage)).decode())
         if self.record:
             await self._launcher.release(self.record)
