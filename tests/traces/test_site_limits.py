@@ -2,7 +2,7 @@
 
 import pytest
 
-from treadle import InputError, compare, load_scenario, replay_trace
+from treadle import InputError, compare, load_scenario, replay_trace, sweep
 from treadle.model.settings.replay import Pause
 from treadle.model.site_limits import Ceiling
 
@@ -72,3 +72,9 @@ def test_yarn_mode_refuses_them(save):
     conf = save("<allocations/>", "fair-scheduler.xml")
     with pytest.raises(InputError, match="native"):
         replay_trace(save(table(FULL, *HELD)), nodes=NODES, conf=conf, overrides=ON)
+
+
+def test_a_sweep_has_the_limits_at_every_point(save):
+    scenario = load_scenario(save(table(FULL, *HELD, *PAUSED)), nodes=NODES, overrides=ON)
+    found = sweep(scenario, "nodes=1,3", workers=1)
+    assert [point.summary.overall.wait.max_ms for point in found.points] == [5 * HOUR] * 2

@@ -2,10 +2,14 @@
 
 import json
 import random
+import re
+from contextlib import suppress
 
 import pytest
 
-from treadle import compare, load_scenario, replay_trace
+from tests.traces.test_damage import ROUNDS, VALUES
+from treadle import InputError, compare, load_scenario, replay_trace
+from treadle.traces import writers
 from treadle.traces.partitions import partitions_of
 
 HOUR = 3_600_000
@@ -294,3 +298,52 @@ def test_each_list_of_nodes(read, save, text):
 )
 def test_bad_lists_of_nodes(refusal, save, text, message):
     assert refusal(sacct({}), nodes=save(text, "list")).startswith(f"list: {message}")
+
+
+def test_the_same_nodes_again_keep_the_partitions_that_were_learnt(save):
+    other = {"Partition": "cpu", "NodeList": "b", "Submit": "05:00", "Start": "05:00", "End": "06:00"}
+    nodes = save("name,cpus,memory\na,4,8G\nb,4,8G\n", "nodes.csv")
+    scenario = load_scenario(save(sacct({"NodeList": "a"}, {"NodeList": "a"} | LATER, other)), nodes=nodes)
+    assert [each.summary.overall.wait.max_ms for each in compare(scenario, f"nodes={nodes}").outcomes] == [HOUR] * 2
+
+
+@pytest.mark.parametrize("form", ["csv", "sls"])
+def test_a_converted_record_binds_as_before(read, tmp_path, form):
+    other = typed("t4", Partition="cpu", NodeList="b")
+    workload = read(sacct(typed("a100", NodeList="a"), other, other | {"Partition": "all"}))
+    getattr(writers, f"write_{form}")(workload, tmp_path / "jobs")
+    writers.write_nodes(workload, tmp_path / "nodes")
+    again = read(tmp_path / "jobs", nodes=tmp_path / "nodes")
+    assert ([job.spec.stages for job in again.jobs], again.nodes) == (
+        [job.spec.stages for job in workload.jobs],
+        workload.nodes,
+    )
+
+
+WHOLE = {
+    "NodeList": "g[1-2]",
+    "NNodes": 2,
+    "Elapsed": "01:00:00",
+    "ReqMem": "2Gc",
+    "AllocGRES": "gpu:2",
+    "JobName": "a",
+}
+AMOUNTS = [{"type": "gres", "name": "gpu:a100", "count": 3}, {"type": "cpu", "count": 4}]
+TIMES = {"submission": 1727740800, "start": 1727740900, "end": 1727750000, "limit": wrapped(500)}
+JSON_JOB = {"job_id": 1, "nodes": "g[1-2]", "time": TIMES, "tres": {"allocated": AMOUNTS}}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [sacct(typed("a100", **WHOLE), typed("t4", **WHOLE)), json.dumps({"jobs": [JSON_JOB]}), CONF, SCONTROL, SINFO],
+    ids=["sacct", "json", "conf", "scontrol", "sinfo"],
+)
+def test_damage_never_gives_a_traceback(save, text):
+    dice, words = random.Random(text), list(re.finditer(r"\d+|\w+|\W", text))
+    for _ in range(ROUNDS):
+        word = dice.choice(words)
+        damaged = save(text[: word.start()] + dice.choice(VALUES).decode("latin-1") + text[word.end() :], "damaged")
+        is_nodes = text in (CONF, SCONTROL, SINFO)
+        nodes = damaged if is_nodes else dice.choice([None, save(SINFO, "sinfo")])
+        with suppress(InputError):
+            assert replay_trace(save(sacct(WHOLE)) if is_nodes else damaged, nodes=nodes).summary.jobs

@@ -69,6 +69,7 @@ class Calendar:
                 first, *others = (
                     parser.parse(text, default=_NO_DATE, dayfirst=order == "day-first") for order in orders
                 )
+            first.utcoffset()  # raises for one of a day or more
         except (ValueError, ArithmeticError, Warning):
             first, others = _NO_DATE, []
         if first.year < 1973:
