@@ -59,6 +59,7 @@ class Agents:
         self._greeted: dict[str, tuple[Link, Hello]] = {}  # welcomed, or about to be
         self.silences = Silences(self._give_up)
         self._cut_off_at = -math.inf
+        self._clock_leads_ms: dict[str, int] = {}  # by node on another machine: its wall clock, less our monotonic one
         self._lease_ms = manager.site.settings.manager.lease_ms
         slowest_ms = STANDBY_PING_MS if manager.site.store.database.has_standby else SLOWEST_PING_MS
         self.ping_ms = min(slowest_ms, self._lease_ms // 5)
@@ -161,8 +162,9 @@ class Agents:
         if not manager.site.private:
             self._refuse_a_copy(hello)
         remote = hello.boot not in ("", host.boot_id())
-        if remote and abs(hello.wall_ms - wall_ms()) < CLOCKS_AGREE_MS:
-            manager.follow_wall_clock(confirmed=True)
+        if remote:
+            self._clock_leads_ms[node] = hello.wall_ms - time.monotonic_ns() // 10**6
+            manager.follow_wall_clock()
         self._forget(node)
         link = Link(node)
         link.containers = {report.attempt for report in hello.containers if not report.exit}
@@ -191,6 +193,11 @@ class Agents:
         came_up = self._described(hello.node, hello)
         manager.apply(*self._keeping_out(hello.node), *ended, *ran, came_up)
         return link
+
+    def vouch_for_wall_clock(self) -> bool:
+        """Whether another machine's clock, carried on from its last `Hello`, agrees with this one's."""
+        own_ms = wall_ms() - time.monotonic_ns() // 10**6
+        return any(abs(lead_ms - own_ms) < CLOCKS_AGREE_MS for lead_ms in self._clock_leads_ms.values())
 
     def _refuse_a_copy(self, hello: Hello) -> None:
         """A second agent would be sent the tasks that the first runs."""
@@ -314,10 +321,13 @@ class Agents:
         run.exit_code = exit.code
         run.message = exit.message if exit.undisturbed else run.message or exit.message or warning
         manager.journal.batch.put_run(run)
+<<<<<<< ours
         mishap = exit.mishap and (run.backed_up_ms is not None or not job.submission.program.keep_running)
+=======
+>>>>>>> theirs
         index = job.index_of(attempt.task)
         ended = events.Ended(
-            *(attempt.job, attempt.task, attempt.number, exit.code, exit.message, mishap, index),
+            *(attempt.job, attempt.task, attempt.number, exit.code, exit.message, exit.mishap, index),
             *(max(0, exit.ago_ms), exit.unstarted, exit.undisturbed),
         )
         return manager.extension.ending(ended) if job.fact.spec.open else [ended]
@@ -368,9 +378,12 @@ class Agents:
             await self.links[node].call(agent.Look)
 
     def remove(self, node: str) -> None:
-        lost = Exit(None, f"node {node} was removed", mishap=True)
         self._forget(node)
-        ended = [event for run in list(self.running[node].values()) for event in self._end(run, lost)]
+        ended: list[events.Event] = []
+        for run in list(self.running[node].values()):
+            # No lease would stop one that keeps running, should its node be on after all.
+            leased = not self._manager.jobs[run.attempt.job].submission.program.keep_running
+            ended += self._end(run, Exit(None, f"node {node} was removed", mishap=leased))
         self._manager.demand(events.NodeDown(node), *ended, events.RemoveNode(node))
         self._manager.drop(NodeRecord, node)
 

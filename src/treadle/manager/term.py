@@ -133,7 +133,7 @@ class Manager:
     def _tick(self) -> None:
         self._ticker = asyncio.get_running_loop().call_later(TICK_S, self._tick)
         self._notice_a_pause()
-        self.follow_wall_clock(confirmed=self.site.settings.manager.trust_clock)
+        self.follow_wall_clock()
         if self.now_ms() - self.counters.now_ms > CLOCK_STORED_MS:
             self._store_clock()
         if (warning := self.clock.warning()) and not self._clock_is_doubted:
@@ -148,11 +148,12 @@ class Manager:
         elif paused_s * 1000 > 2 * self.agents.ping_ms:
             self.agents.begin()
 
-    def follow_wall_clock(self, *, confirmed: bool) -> None:
+    def follow_wall_clock(self) -> None:
         """Only where that can do no harm, or something vouches for it. Live jobs never see the time go back."""
         error_ms = self.clock.error_ms()
         if abs(error_ms) <= SLACK_MS or (error_ms < 0 and self.jobs) or self.trouble:
             return
+        confirmed = self.site.settings.manager.trust_clock or self.agents.vouch_for_wall_clock()
         nothing_at_stake = not self.jobs and not self.records(BookingFact)
         if confirmed or abs(error_ms) <= HARMLESS_STEP_MS or (nothing_at_stake and self._is_alone()):
             self._step_clock(error_ms)

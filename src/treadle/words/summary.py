@@ -106,6 +106,7 @@ def _trust(summary: Summary) -> Iterator[str]:
         largest = sorted(by_queue, key=lambda queue: -by_queue[queue].jobs)[:MOST_ROWS]
         rows += [_beside(f"mean turnaround in {queue}", by_queue[queue]) for queue in sorted(largest)]
     yield from aligned(rows)
+    yield "A shorter wait here is an error, and no gain. To judge a change, use `treadle compare`."
 
 
 def _beside(title: str, beside: Beside) -> list[str]:

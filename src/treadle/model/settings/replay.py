@@ -36,4 +36,4 @@ class ReplaySettings(Struct, frozen=True):
     per_second_mib: Positive = 8  # SWIM: what a task reads or writes in a second
     task_startup_ms: Positive = 3000  # SWIM: what a task takes besides
 
-    max_expansion: Positive = 500  # of a compressed file, past its first 256 MiB; logs reach 30
+    max_expansion: Positive = 500  # of a compressed file, past its first 32 MiB; logs reach 30

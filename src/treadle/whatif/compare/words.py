@@ -7,6 +7,7 @@ from treadle.whatif.compare.contrast import Contrast, Difference, Scope
 from treadle.whatif.measures import shown, title
 from treadle.whatif.prose import Cell, Line, Table, as_text, replayed, troubles
 from treadle.words.amounts import duration
+from treadle.words.site_limits import in_brief
 from treadle.words.text import counted
 
 WITHIN_ERROR = "~ marks a change that is smaller than the baseline's own error against the record."
@@ -98,6 +99,7 @@ def footnotes(baseline: Summary, contrasts: Sequence[Contrast]) -> Iterator[Line
         yield Line(NO_RECORD)
     elif any(row.within_error for each in contrasts for row in each.differences):
         yield Line(WITHIN_ERROR)
+    yield from map(Line, in_brief(baseline))
     if unfinished := baseline.jobs - baseline.overall.states["finished"]:
         yield Line(f"{counted(unfinished, 'job')} did not finish in the baseline; `treadle replay` says why.")
 

@@ -8,6 +8,7 @@ from treadle.whatif.measures import figures, shown, title
 from treadle.whatif.outcome import Outcome
 from treadle.whatif.prose import Cell, Line, Table, troubles
 from treadle.words.amounts import duration
+from treadle.words.site_limits import in_brief
 from treadle.words.summary import percent, resource_word
 from treadle.words.text import counted
 
@@ -55,6 +56,7 @@ def trust(summary: Summary) -> Iterator[Line]:
             if beside:
                 ours, theirs = duration(beside.replayed.mean_ms), duration(beside.recorded.mean_ms)
                 yield Line(f"Mean {measure} is {ours} as replayed, and {theirs} as recorded.")
+    yield from map(Line, in_brief(summary))
     if summary.coverage is not None:
         yield Line(f"The replay covers {percent(summary.coverage)} of the recorded memory-seconds.")
     yield from map(Line, summary.notes)

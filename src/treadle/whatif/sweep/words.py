@@ -6,6 +6,7 @@ from treadle.model.summary import Summary
 from treadle.whatif.measures import Goal, overall_figures, shown, title
 from treadle.whatif.prose import Cell, Line, Table, as_text
 from treadle.whatif.sweep.point import Point
+from treadle.words.site_limits import in_brief
 
 MOST_FILES = 10
 USUAL = tuple(Goal("", key, None, None, "<", 0) for key in ("median_wait_ms", "p95_wait_ms", "mean_turnaround_ms"))
@@ -34,6 +35,7 @@ def conclusion(points: Sequence[Point], answers: Sequence[Point], goals: Sequenc
 def differences(points: Sequence[Point]) -> Iterator[Line]:
     """What the table's first columns do not show: the baseline's side, and what each file changes."""
     yield Line(f"The baseline has {points[0].diff.baseline_cluster}.")
+    yield from map(Line, in_brief(points[0].summary))
     by_files = {point.values().get("conf"): point for point in reversed(points)}
     if None not in by_files:
         for files in list(reversed(by_files))[:MOST_FILES]:
