@@ -321,10 +321,6 @@ class Agents:
         run.exit_code = exit.code
         run.message = exit.message if exit.undisturbed else run.message or exit.message or warning
         manager.journal.batch.put_run(run)
-<<<<<<< ours
-        mishap = exit.mishap and (run.backed_up_ms is not None or not job.submission.program.keep_running)
-=======
->>>>>>> theirs
         index = job.index_of(attempt.task)
         ended = events.Ended(
             *(attempt.job, attempt.task, attempt.number, exit.code, exit.message, exit.mishap, index),
