@@ -25,6 +25,12 @@ class File(Sqlite):
     def free_mib(self):
         return 0 if self._machine.disk_full else 10**6
 
+    def reserved_mib(self):
+        return 0 if self._machine.reserve_spent else 64
+
+    async def reserve(self, mib):
+        pass
+
     async def read(self, *query):
         _reach()
         return await super().read(*query)
@@ -35,7 +41,7 @@ class File(Sqlite):
 
     async def write(self, statements, **options):
         _reach()
-        if self._machine.disk_full and any(statements.values()):
+        if self._machine.reserve_spent and any(statements.values()):
             raise StoreFailed("database or disk is full")
         await super().write(statements, **options)
         _reach()  # so a commit may be made, and its answer lost

@@ -92,7 +92,7 @@ class Faults:
 
     async def _fill(self, rng, machine):
         is_node = any(agent.machine is machine for agent in self._cluster.agents)
-        with _raised(machine, "disk_full"):
+        with _raised(machine, "disk_full"), _raised(machine, "reserve_spent", int(rng.random() < 0.7)):
             await self._endure(rng, f"{machine}'s disk is full", self._history.defects if is_node else [])
 
     async def node_defect(self, rng):
@@ -104,9 +104,9 @@ class Faults:
             machine.defect = None
 
     async def clock_jump(self, rng):
-        """As often as not, the daemon starts while the clock is wrong."""
+        """As often as not, the daemon starts while the clock is wrong. No two clocks are wrong alike."""
         service = rng.choice(rng.choice((self._cluster.managers, self._cluster.agents)))
-        jump_s = rng.choice((-1, 1)) * rng.choice((3600, YEAR_S, YEAR_S))
+        jump_s = rng.choice((-1, 1)) * round(rng.choice((3600, YEAR_S, YEAR_S)) * rng.uniform(1, 2))
         with _raised(service.machine, "clock_error_s", jump_s):
             if rng.random() < 0.5:
                 service.kill()

@@ -146,7 +146,9 @@ class Trial:
     def once(self):
         for attempts in self._attempts.values():
             for earlier, later in combinations(attempts, 2):
-                if any(end is None or end > later.began for _, end in earlier.spans):
+                # A restored manager may thaw a task whose later attempt it never heard of, but not beside that one.
+                until = later.ended or math.inf if self._job.restored else math.inf
+                if any(start < until and (end is None or end > later.began) for start, end in earlier.spans):
                     yield f"{earlier} ran after {later} had begun"
                 elif earlier.attempt == later.attempt and not self._job.restored and earlier.code is not None:
                     yield f"{earlier} had run, and began again as {later}"
@@ -181,8 +183,8 @@ class Trial:
         failures = [sum(self._failed(task) or self._out_of_time(task) for task in tasks) for tasks in attempts]
         if (sum(failures) if self._request.gang else max(failures)) > self._request.retries:
             return True
-        if self._request.program.stdin == "pipe":  # its input cannot be given a second time
-            return bool(self._job.retries or self._job.runs.keys() - {(0, 0)} or not _succeeded(*self._tasks[:1]))
+        if self._request.program.keep_running and "was removed" in view.message:
+            return True
         # While a node is away, the manager cannot know that a task there has not been running.
         return (
             "time limit" in view.message
@@ -295,7 +297,7 @@ class Trial:
         if any(self._absences(task.node, job.submitted, ended) for task in self._tasks):
             return
         told_s, least_s, most_s = (view.finish_ms - view.submit_ms) / 1000, ended - job.accepted, ended - job.submitted
-        if _during(self._history.wrong_clocks, 0, job.ends[0][0]):
+        if _during(self._history.wrong_clocks, 0, job.ends[0][0]) or _during(self._history.pauses, ended, ended):
             least_s, most_s = 0, job.ends[0][0] - job.submitted
         if not least_s - SLACK_S <= told_s <= most_s + SLACK_S:
             yield f"{job} is said to have ended {told_s:,.0f} s after its submission, and it was {most_s:.0f} s"
@@ -306,8 +308,8 @@ def true_time(history, told_ms):
         history.violation("times", f"all clocks are right again, and the manager's is out by {error_s:,.0f} s")
 
 
-def _succeeded(task=None):
-    return task is not None and task.completed and task.code == 0
+def _succeeded(task):
+    return task.completed and task.code == 0
 
 
 def _between(moments, start, end):

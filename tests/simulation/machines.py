@@ -25,6 +25,7 @@ class Machine:
         self.clock_error_s = 0
         self.shutting_down = False
         self.disk_full = 0  # how many faults have filled it
+        self.reserve_spent = 0  # how many have used up the room that the store keeps, too
         self.database_outages = 0  # how many keep it from the database
         self.delay_s = 0  # of each message to or from it
         self.services = []

@@ -256,14 +256,23 @@ class People:
         agent, sent = rng.choice(self._cluster.agents), timeline.now
         absent = any(period.overlaps(sent - 10, sent) for period in self._history.absences[agent.node])
         untroubled = not absent and not any(period.overlaps(sent - 10, sent) for period in self._history.faults)
-        force = (untroubled or not agent.machine.on) and rng.random() < 0.7
-        if await self.order(client.RemoveNodes((agent.node,), force)) is not REFUSED:
-            self._history.upheavals[agent.node].append(Period(sent, timeline.now + EVICTION_S))
+        is_off = not agent.machine.on and not self._has_tasks(agent)
+        force = (untroubled or is_off) and rng.random() < 0.7
+        if await self._remove(agent, force):
             self._history.absences[agent.node].append(absence := Period(sent))
             if rng.random() < 0.5:
                 await asyncio.sleep(rng.uniform(0, 10))
                 if await self.join(agent):
                     absence.end = timeline.now
+
+    def _has_tasks(self, agent):
+        return any(task.alive and task.node == agent.node for task in self._cluster.tasks())
+
+    async def _remove(self, agent, force):
+        sent = timeline.now
+        if done := await self.order(client.RemoveNodes((agent.node,), force)) is not REFUSED:
+            self._history.upheavals[agent.node].append(Period(sent, timeline.now + EVICTION_S))
+        return done
 
     async def join(self, agent):
         if agent.key == LOCAL_SOCKET:
@@ -352,10 +361,9 @@ class People:
         known = {view.name: view for view in await self.ask(client.ListNodes())}
         for agent in self._cluster.agents:
             name, view = agent.node, known.get(agent.node)
-            if agent.key.token and not await self._works(agent.key.token) and not (view and view.containers):
-                if view:
-                    await self.order(client.RemoveNodes((name,)))
-                await self.join(agent)
+            if not view or view.state == "down":  # its key is gone, or its tasks are on a twin that is off for good
+                if not view or await self._remove(agent, force=not self._has_tasks(agent)):
+                    await self.join(agent)
             elif view and view.reason:
                 await self.order(client.Resume((name,)))
         for booking in await self.ask(client.ListBookings()):

@@ -114,7 +114,7 @@ class Scenario:
             await self._people.join(agent)
         await asyncio.gather(*map(self._take, steps))
         timeline.note("the faults have ceased")
-        await asyncio.sleep(judge.REDIAL_S)
+        await asyncio.sleep(30)
         await self._calm()
 
     async def _take(self, step):
