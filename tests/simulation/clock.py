@@ -123,7 +123,8 @@ class Loop(asyncio.AbstractEventLoop):
         return self.create_task(work())
 
     def call_exception_handler(self, context):
-        self._on_error(context["message"], context.get("exception"))
+        if self._process.alive:
+            self._on_error(context["message"], context.get("exception"))
 
     def get_debug(self):
         return False

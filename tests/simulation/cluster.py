@@ -31,6 +31,7 @@ SHORT_QUEUE_S = 30
 NODE_CPUS = 4
 ADMIN, ADMIN_UID = "admin", 500  # who also runs the daemons
 RESTART_S = 5  # after which a daemon that has failed is started again
+STANDBY_PATIENCE_S = 8  # after which a client tries the other manager
 LOCAL_SOCKET = ManagerAddress(("/manager.sock",))
 
 # The machines that run a manager, and those that run an agent.
@@ -176,19 +177,20 @@ class Cluster(logging.Handler):
         self.asked.add(request.action())
         headers = replace(self.address, token=token).headers(self.address.urls[0]) if token else {}
         sent = (request.path(), headers, msgspec.json.encode(request), None if token else self.users[user])
+        asked, patience_s = self.favourite, STANDBY_PATIENCE_S if len(self.managers) > 1 else None
         try:
-            end, status, answer = await self.network.request((asked := self.favourite).machine, *sent)
+            end, status, answer = await asyncio.wait_for(self.network.request(asked.machine, *sent), patience_s)
             try:
                 if status == 500:
                     self.internal_errors.append(f"{request.path()} answers 500: {answer}")
                 if status != 200:
                     raise error_for(status, msgspec.json.decode(answer)["error"])
                 while True:
-                    yield msgspec.json.decode(answer or await end.read(), type=request.reply_type())
+                    line = answer or await asyncio.wait_for(end.read(), patience_s)
+                    yield msgspec.json.decode(line, type=request.reply_type())
             finally:
                 end.close_now()
-        except ConnectionResetError as error:
-            raise Unavailable(str(error)) from None
         except (OSError, NotSent) as error:
             self.favourite = self.managers[self.managers.index(asked) - 1]
-            raise NotSent(str(error)) from None
+            kind = Unavailable if isinstance(error, ConnectionResetError | TimeoutError) else NotSent
+            raise kind(repr(error)) from None

@@ -1,7 +1,7 @@
 """What goes wrong. Each method that takes an `rng` is a step of a scenario, and puts its fault right in the end."""
 
 import asyncio
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from signal import SIGCONT, SIGSTOP
 
 from tests.simulation.clock import timeline
@@ -48,7 +48,14 @@ class Faults:
             await self._endure(rng, f"the manager on {manager.machine} is paused", self._history.pauses)
 
     async def agent_crash(self, rng):
+        """As often as not, it dies in the midst of starting, stopping, freezing or thawing a task."""
         agent = rng.choice(self._cluster.agents)
+        if rng.random() < 0.5 and agent.running:
+            died = asyncio.Event()
+            agent.process.calls_left = rng.randrange(30)
+            agent.process.on_exit.append(died.set)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(died.wait(), 60)
         with _killed(agent):
             await self._endure(rng, f"{agent.node}'s agent is dead", self._history.absences[agent.node])
 

@@ -51,6 +51,7 @@ class History:
         self.pauses = []  # periods in which a manager was stopped
         self.wrong_clocks = []  # periods
         self.defects = []  # periods in which some node could start nothing
+        self.removals = []  # when a node was removed
         self.restores = []  # when
         self.violations = []  # (invariant, text)
 

@@ -6,7 +6,7 @@ from itertools import combinations, pairwise
 from signal import SIGKILL, SIGTERM, SIGUSR1
 
 from tests.simulation.clock import timeline
-from tests.simulation.cluster import LEASE_S, NODE_CPUS
+from tests.simulation.cluster import LEASE_S, MARGIN_S, NODE_CPUS
 from tests.simulation.history import Period
 from tests.simulation.machines import EPOCH_S
 from treadle.manager.identity import digest
@@ -20,6 +20,7 @@ INVARIANTS = {
     "once": "No task runs twice at once, or wakes after it has begun elsewhere; no attempt begins twice",
     "verdict": "A job's state and exit code are what its tasks did",
     "survival": "No task is ended or run again without a cause, and an outage of the manager or database is none",
+    "takeover": "A dead node's tasks are given up once the lease and the margin have passed",
     "dependencies": "No task begins before its job's `--after` holds",
     "warning": "A task with `--signal` is warned of the limit that stops it",
     "usage": "Past usage never changes, and is no more than the time that has passed",
@@ -137,7 +138,8 @@ class Trial:
         checks = {"once": self.once, "restore": self.restore}
         if not self._job.restored:  # or the manager has rightly forgotten what happened
             checks |= {
-                name: getattr(self, name) for name in ("verdict", "survival", "dependencies", "warning", "times")
+                name: getattr(self, name)
+                for name in ("verdict", "survival", "takeover", "dependencies", "warning", "times")
             }
         for invariant, check in checks.items():
             for text in check():
@@ -174,23 +176,18 @@ class Trial:
                 for index, tasks in enumerate(attempts):
                     if not tasks or not _succeeded(tasks[-1]):
                         yield f"{job} is finished, and its task {index} did not succeed"
-            elif view.state == "failed" and not self._may_fail(attempts, view):
+            elif view.state == "failed" and not self._may_fail(attempts):
                 yield f"{job} has not used up its retries, and is failed: {view.message}"
             elif view.state == "killed" and not _between(job.kills, 0, seen) and not self._may_lose_hope():
                 yield f"nobody killed {job}, and it is killed: {view.message}"
 
-    def _may_fail(self, attempts, view):
+    def _may_fail(self, attempts):
         failures = [sum(self._failed(task) or self._out_of_time(task) for task in tasks) for tasks in attempts]
         if (sum(failures) if self._request.gang else max(failures)) > self._request.retries:
             return True
-        if self._request.program.keep_running and "was removed" in view.message:
-            return True
-        # While a node is away, the manager cannot know that a task there has not been running.
-        return (
-            "time limit" in view.message
-            and any(self._absences(run.node, self._job.submitted, math.inf) for run in self._job.runs.values())
-            and not all(tasks and _succeeded(tasks[-1]) and self._began_on_time(tasks[-1]) for tasks in attempts)
-        )
+        # One that holds no lease may yet be running on a node that was removed, so no retry is free.
+        unseen = any(run.exit_code is None for run in self._job.runs.values())
+        return self._request.program.keep_running and unseen and self._history.removals
 
     def _may_lose_hope(self):
         for dependency in self._request.after:
@@ -230,7 +227,7 @@ class Trial:
             or (request.gang and _during(self._history.defects, since, when))
             or any(_during(self._history.upheavals[node], since, when) for node in nodes)
             or any(
-                period.end - period.start > SAFE_ABSENCE_S or job.limits
+                period.end - period.start > SAFE_ABSENCE_S
                 for node in nodes
                 for period in self._absences(node, since, when)
             )
@@ -256,6 +253,20 @@ class Trial:
         """Or so near to it that it was warned."""
         notice_s = (self._request.notice_ms or 0) / 1000 if self._request.requeue_on_timeout else 0
         return any(task.ran_s() >= limit_s - notice_s - SLACK_S for _, limit_s in self._job.limits)
+
+    def takeover(self):
+        """Judged where the node's death is the only fault."""
+        history, allowed_s = self._history, LEASE_S + MARGIN_S + SLACK_S
+        for task in self._tasks if not self._request.program.keep_running else ():
+            run = self._job.runs.get((task.index, task.attempt))
+            if task.alive or task.code is not None or not run or len(task.machine.services) > 1:
+                continue
+            absences = [period for periods in history.absences.values() for period in periods]
+            troubles = _during(history.faults + absences, task.began - REDIAL_S, task.ended + allowed_s)
+            if all(period.start == task.ended for period in troubles) and not history.wrong_clocks:
+                waited_s = (run.finish_ms - run.start_ms) / 1000 - task.ran_s()
+                if waited_s > allowed_s:
+                    yield f"{task} was given up {waited_s:.0f} s after its machine had died"
 
     def dependencies(self):
         for dependency in self._request.after:
@@ -298,7 +309,7 @@ class Trial:
             return
         told_s, least_s, most_s = (view.finish_ms - view.submit_ms) / 1000, ended - job.accepted, ended - job.submitted
         if _during(self._history.wrong_clocks, 0, job.ends[0][0]) or _during(self._history.pauses, ended, ended):
-            least_s, most_s = 0, job.ends[0][0] - job.submitted
+            least_s, most_s = 0, job.ends[0][0]  # the cluster's time may have fallen behind, and caught up
         if not least_s - SLACK_S <= told_s <= most_s + SLACK_S:
             yield f"{job} is said to have ended {told_s:,.0f} s after its submission, and it was {most_s:.0f} s"
 

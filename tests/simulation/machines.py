@@ -2,6 +2,7 @@
 
 import fcntl
 import itertools
+import math
 import os
 import re
 import shutil
@@ -72,9 +73,14 @@ class Machine:
         os.utime(descriptor, ns=(self.wall_ns(),) * 2)
 
 
+class Killed(BaseException):
+    """Unwinds the code of a process that has died between two system calls."""
+
+
 class Process:
     cgroup = None
     mark = None
+    calls_left = math.inf  # after so many system calls it dies
 
     def __init__(self, machine):
         self.machine = machine
@@ -91,6 +97,13 @@ class Process:
         own = os.dup(descriptor)
         self.on_exit.append(lambda: (fcntl.flock(own, fcntl.LOCK_UN), os.close(own)))
         return own
+
+    def enter_kernel(self):
+        self.calls_left -= 1
+        if self.calls_left < 0:
+            self.signal(SIGKILL)
+        if not self.alive:
+            raise Killed
 
     def signal(self, number):
         if number == SIGKILL:
@@ -181,6 +194,7 @@ class Task(Process):
         self.signals = []  # (when, number)
         self.completed = False  # it came to the end of its work, whether that was a success or a failure
         self._work_s = float(env["WORK_S"]) * (1 + self.index % 3 / 4)
+        self._work_s /= 2**self.attempt if env["SAVES"] else 1  # each attempt leaves the next less to do
         self._own_code = 3 if self.index == int(env["BAD_TASK"]) and self.attempt < int(env["BAD_ATTEMPTS"]) else 0
         self._code_at_term = int(env["CODE_AT_TERM"]) if env["CODE_AT_TERM"] else None
         self._terminated = False

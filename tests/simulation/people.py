@@ -97,9 +97,11 @@ class People:
         name, work_s = f"j{len(self._history.jobs)}", rng.choice((1, 3, 10, 30, 60, 100))
         tasks, limit_s = rng.choice((1, 1, 1, 2, 3, 5)), rng.choice((None, None, 8, 20, 2 * work_s + 5))
         gang, warned = 1 < tasks < 5 and rng.random() < 0.4, rng.random() < 0.3
+        requeue = bool(limit_s) and rng.random() < 0.2
         env = {
             "NAME": name,
             "WORK_S": work_s,
+            "SAVES": requeue or "",
             "BAD_TASK": rng.randrange(tasks),
             "BAD_ATTEMPTS": rng.choice((0, 0, 0, 1, 2, 10**6)),
             "CODE_AT_TERM": rng.choice((143, 143, 0, "")),
@@ -130,7 +132,7 @@ class People:
             preemptible=rng.random() < 0.1,
             notice_ms=4000 if warned else None,
             attached=rng.random() < 0.1,
-            requeue_on_timeout=bool(limit_s) and limit_s > work_s * 2 and rng.random() < 0.2,
+            requeue_on_timeout=requeue,
         )
         job = self._history.jobs[name] = Job(rng.choice(USERS), request, timeline.now)
         job.limits += [(timeline.now, limit_s)] if limit_s else []
@@ -266,12 +268,13 @@ class People:
                     absence.end = timeline.now
 
     def _has_tasks(self, agent):
-        return any(task.alive and task.node == agent.node for task in self._cluster.tasks())
+        return any(task.running and task.node == agent.node for task in self._cluster.tasks())
 
     async def _remove(self, agent, force):
         sent = timeline.now
         if done := await self.order(client.RemoveNodes((agent.node,), force)) is not REFUSED:
             self._history.upheavals[agent.node].append(Period(sent, timeline.now + EVICTION_S))
+            self._history.removals.append(sent)
         return done
 
     async def join(self, agent):

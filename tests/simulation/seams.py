@@ -31,6 +31,18 @@ def here():
     return timeline.process.machine
 
 
+def _system_call(function):
+    """A process may die on either side of it."""
+
+    def call(*arguments, **options):
+        timeline.process.enter_kernel()
+        result = function(*arguments, **options)
+        timeline.process.enter_kernel()
+        return result
+
+    return call
+
+
 def install(cluster, seed):
     """For good: each seed has an operating-system process to itself."""
     _clocks()
@@ -108,10 +120,10 @@ def _processes():
 
         process.on_exit.append(partial(loop.call_soon, reap))
 
-    _swap("spawn", spawn)
+    _swap("spawn", _system_call(spawn))
     _swap("capture", lambda *command, **options: sleep(0, (0, b"")))
     children.Watched.__init__ = watch
-    os.kill = os.killpg = lambda pid, number: find(pid).signal(number)
+    os.kill = os.killpg = _system_call(lambda pid, number: find(pid).signal(number))
     family.Family.pids = lambda self, census=None: [
         pid for pid, process in here().processes.items() if f"{family.MARK}={process.mark}\0".encode() == self._mark
     ]
@@ -127,6 +139,7 @@ def _cgroups(available):
         frozen = int(cgroup in here().frozen_cgroups)
         return {"cgroup.freeze": f"{frozen}\n", "cgroup.events": f"frozen {frozen}\n"}.get(name, "")
 
+    @_system_call
     def write(path, value):
         cgroup, name = os.path.split(path)
         Path(cgroup).stat()
@@ -135,6 +148,7 @@ def _cgroups(available):
         for process in here().members(cgroup) if name == "cgroup.kill" else ():
             process.signal(SIGKILL)
 
+    @_system_call
     def rmdir(path, real=os.rmdir, **options):
         if here().members(path):
             raise OSError(errno.EBUSY, os.strerror(errno.EBUSY))
@@ -156,11 +170,13 @@ def _disks(database):
         if here().disk_full:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
+    @_system_call
     def mkdir(path, *arguments, real=os.mkdir, **options):
         if "/node/" in str(path) and not Path(path).exists():
             require_room()
         real(path, *arguments, **options)
 
+    @_system_call
     def append(self, name, data, real=folder.Folder.append):
         if not Path(self / name).exists():
             require_room()
