@@ -63,7 +63,7 @@ def examine(settings: NodeSettings, home: Path) -> Diagnosis:
             _locked_memory(),
             _disk(settings, home),
             *(_systemd() if os.path.isdir("/run/systemd/system") else ()),
-            *_devices(settings),
+            *_devices(settings, home),
         ]
     return Diagnosis(str(isolation), checks)
 
@@ -153,8 +153,8 @@ def _locked_memory() -> Check:
     return Check("locked memory", False, f"at most {memory(most_bytes >> 20)}", advice)
 
 
-def _devices(settings: NodeSettings) -> list[Check]:
-    scan = Inventory(settings.devices).scan()
+def _devices(settings: NodeSettings, home: Path) -> list[Check]:
+    scan = Inventory(settings.devices, watching=home / "node").scan()
     faults = [*scan.problems.values(), *(f"{each.name}: {each.status}" for each in scan.devices if not each.healthy)]
     found = Check("plugins", True, f"{counted(len(scan.devices), 'device')} found")
     return [Check("plugins", False, fault) for fault in faults] or [found]

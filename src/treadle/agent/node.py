@@ -230,6 +230,8 @@ class Node:
     async def _see_out(self, container: Container) -> None:
         if not container.exit:
             await _shielding(container, container.finish())
+        if container.launch.devices and container.exit and container.exit.code:
+            await self._machine.tend()  # if a device's fault killed it, the manager must hear that first, to retry it
         self._live.remove(container)
         self._abandoned.discard(container)
         self._send(container.report())
