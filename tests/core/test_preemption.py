@@ -117,3 +117,11 @@ def test_booked_devices_are_their_users_alone(cluster):
     assert "only 1 can be had" in refusal(rig.tell(events.Book(too_many)))
     rig.run(100)
     assert rig.holding("bob") == 4
+
+
+def test_nobody_is_stopped_for_a_task_whose_part_of_the_node_would_pass_a_limit(cluster):
+    rig = cluster("8G, 8 cpus, 2 gpus", settings={"queues.a.user_maximum": "2 cpus"})
+    rig.submit("idle", tasks(1, "1G, 1 cpu, 2 gpus"), queue="b", preemptible=True)
+    rig.submit("limited", tasks(1, "1G, 1 gpu", proportional=("cpu",)))
+    assert rig.stops("idle") == []
+    assert (rig.core.why("limited")[0].resource, rig.core.why("limited")[0].asked) == ("cpu", 4000)

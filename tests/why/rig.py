@@ -22,6 +22,7 @@ from treadle.manager.operations import perform
 from treadle.manager.store import Store, database_at, migrations
 from treadle.manager.term import Manager, Site
 from treadle.protocol import agent
+from treadle.words.answer import DRAFT
 
 ADMIN = "boss"
 START_MS = 4 * 10**12  # after any real moment, as a manager's clock never goes back
@@ -169,9 +170,10 @@ class Cluster:
                 for words in re.split(" and (?!the rest)", what):
                     self._tend(words)
             else:
-                self.type(owner, f"treadle kill --no-wait {job}")
+                if job != DRAFT:
+                    self.type(owner, f"treadle kill --no-wait {job}")
                 job = self.submit(owner, with_flags(flags, what))
-        return job
+        return self.submit(owner, flags) if job == DRAFT else job
 
     def _tend(self, words):
         if match := re.fullmatch(r"the cluster had (one|\d+) more nodes? like (\S+)", words):

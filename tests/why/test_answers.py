@@ -165,7 +165,7 @@ def test_a_node_that_lost_a_device_resumes_only_by_force(cluster):
     lab = cluster(TWO)
     lab.describe(replace(TWO, devices=TWO.devices[1:]))
     answer = asked(lab, {"--gpus": 1})
-    assert answer.blockers[0].text.endswith("of 1 node, 1 is drained; `treadle nodes` says why each is drained")
+    assert answer.blockers[0].text.endswith("of 1 node, 1 is drained (it came back with 1 of its 2 nvidia.com/gpu)")
     assert remedies(answer)[0] == "starts now after an admin runs `treadle resume two --force`"
 
 
@@ -206,7 +206,7 @@ def test_a_node_that_keeps_failing_is_out_until_an_admin_resumes_it(cluster):
         lab.submit(user, {"--name": "fails", "--retries": 1})
     lab.run(lab.now_ms + 60_000)
     answer = asked(lab, {"--gpus": 1})
-    assert "1 is drained" in answer.blockers[0].text
+    assert "1 is drained (5 tasks in a row failed here" in answer.blockers[0].text
     assert remedies(answer)[0] == "starts now after an admin runs `treadle resume two`"
     lab.carry_out(remedies(answer)[0], answer.job, "bob", {})
     assert [run.attempt.job for run in lab.running()] == [answer.job]

@@ -1,5 +1,6 @@
 """Each reason is true of the cluster, and each remedy, applied as printed, starts the job when it said."""
 
+import msgspec
 import pytest
 
 import treadle
@@ -11,6 +12,7 @@ from treadle.config.load import Configuration
 from treadle.manager.operations.jobs import find
 from treadle.model.workload import RecordedJob, Workload
 from treadle.whatif.scenario import Scenario
+from treadle.words.answer import Answer
 
 MONTH_MS = 30 * 86_400_000
 pytestmark = [pytest.mark.parametrize("policy", POLICIES), pytest.mark.parametrize("seed", SEEDS)]
@@ -27,11 +29,11 @@ def waiting(cluster):
     return found
 
 
-def next_start_ms(world, text, job):
+def next_start_ms(world, text, job, draft):
     """Plays it all again, does what the words say, and watches the job."""
     with world.played() as cluster:
         before = len(cluster.started)
-        job = cluster.carry_out(text, job, *cluster.submitted[job])
+        job = cluster.carry_out(text, job, *draft or cluster.submitted[job])
 
         def starts_ms():
             return [run.start_ms for run in cluster.started[before:] if run.attempt.job == job]
@@ -50,10 +52,10 @@ def check_form(answer):
         assert remedy.admin != all(form in ("if submitted with", "after") for form, _ in parts)
 
 
-def check_promises(world, answer, zero_ms=0):
+def check_promises(world, answer, zero_ms=0, draft=None):
     check_form(answer)
     for text, start_ms in [("", answer.start_ms), *((each.text, each.start_ms) for each in answer.remedies)]:
-        assert next_start_ms(world, text, answer.job) == (start_ms and zero_ms + start_ms), f"{text}\n\n{answer}"
+        assert next_start_ms(world, text, answer.job, draft) == (start_ms and zero_ms + start_ms), f"{text}\n\n{answer}"
 
 
 def test_on_a_live_cluster(seed, policy, tmp_path):
@@ -68,6 +70,14 @@ def test_on_a_live_cluster(seed, policy, tmp_path):
             waiting(cluster)
     assert [each.reason for each in answer.blockers if not each.behind] == jobs[job]
     check_promises(world, answer)
+
+
+def test_in_a_dry_run(seed, policy, tmp_path):
+    world = World(seed, policy, tmp_path, troubled=True)
+    with world.played() as cluster:
+        user, flags = cluster.submitted[list(cluster.submitted)[-1]]
+        answer = msgspec.json.decode(cluster.submit(user, flags | {"--dry-run": True, "--json": True}), type=Answer)
+    check_promises(world, answer, draft=(user, flags))
 
 
 def test_in_a_native_replay(seed, policy, tmp_path):

@@ -111,6 +111,7 @@ def check(reasons, cluster, job):
                 _check_shorts(reason.short, [room.lacks() for room in matching])
             case Limited():
                 _check_limit(reason, cluster, facts, facts[job])
+                assert reason.resource == "jobs" or reason.asked > 1 or not able, "that is no real task's amount"
             case KeptFor("booking"):
                 (booking,) = (each for each in cluster.ask(user, ListBookings()) if each.id == reason.name)
                 assert slots >= count and booking.user != user and {node.name for node in able} & set(booking.nodes)
@@ -125,6 +126,8 @@ def check(reasons, cluster, job):
                 assert len(failures) > 1 and failures[-1].start_ms > cluster.now_ms - 300_000
             case Pending("held"):
                 assert "--hold" in flags
+            case Pending("after"):
+                assert reason.jobs == (flags["--after"].removesuffix(":either"),) and reason.jobs[0] in facts
             case Pending("max_running"):
                 assert len(own) == flags["--max-running"]
             case Pending("preempting"):
@@ -154,4 +157,3 @@ def _check_limit(reason, cluster, facts, fact):
     assert counts(fact)
     assert reason.used == (len({run.attempt.job for run in inside}) if reason.resource == "jobs" else used)
     assert reason.used + reason.asked > reason.limit
-    assert reason.resource == "jobs" or reason.asked > 1, "that is no real task's amount"

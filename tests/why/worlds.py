@@ -117,7 +117,7 @@ class World:
         elif random.random() < 0.15:
             del flags["--time"]
         flags |= {"--retries": 30} if "failing" in self.troubles else {}
-        return flags | self._some({"--hold": True}, 0.06 * troubled)
+        return flags | self._some({"--hold": True, "--after": "3:either"}, 0.06 * troubled)
 
     @contextmanager
     def played(self):

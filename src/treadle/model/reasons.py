@@ -73,6 +73,7 @@ class NoNodes(Blocker, frozen=True):
     but_for_devices: bool = False  # one would be, but some of its devices are out of use
     ruled_out: tuple[tuple[Unfit, int], ...] = ()  # each node counts once
     short: tuple[Short, ...] = ()  # on those ruled out by their size or devices, were they empty
+    drained_for: str = ""  # the reason of the first that is drained
 
 
 class NoMatch(Blocker, frozen=True):

@@ -2,7 +2,19 @@
 
 from collections.abc import Iterable, Mapping
 
-from treadle.model.reasons import GPU_MEMORY, JOBS, FailedOn, KeptFor, Limited, NoMatch, NoNodes, NoRoom, Reason, Short
+from treadle.model.reasons import (
+    GPU_MEMORY,
+    JOBS,
+    FailedOn,
+    KeptFor,
+    Limited,
+    NoMatch,
+    NoNodes,
+    NoRoom,
+    Reason,
+    Short,
+    Unfit,
+)
 from treadle.model.resources import CPU, GPU, MEMORY, MILLI
 from treadle.model.settings import Origin
 from treadle.words.amounts import amount, duration, memory
@@ -61,6 +73,8 @@ def explain(reason: Reason, origins: Mapping[str, Origin], now_ms: int | None = 
     """With the figures, and the setting behind it by file and line."""
     if isinstance(reason, Limited):
         used, asked, limit = (_figure(reason.resource, each) for each in (reason.used, reason.asked, reason.limit))
+        if reason.resource == GPU and reason.asked == 1:  # for GPU memory, with no node to settle the share
+            asked = "a share of one"
         origin = origins.get(reason.setting)
         source = "at its default" if not origin else f"{origin.file}:{origin.line}" if origin.line else origin.file
         if reason.resource == JOBS:
@@ -69,10 +83,9 @@ def explain(reason: Reason, origins: Mapping[str, Origin], now_ms: int | None = 
     if isinstance(reason, NoRoom):
         return _no_room_in_full(reason)
     if isinstance(reason, NoNodes) and reason.known:
-        counts = _listed(f"{count:,} {_UNFIT[why][count > 1]}" for why, count in reason.ruled_out)
+        counts = _listed(_unfit(why, count, reason.drained_for) for why, count in reason.ruled_out)
         lacks = [_lack(each, " usable" if reason.but_for_devices else "") for each in reason.short]
         advice = "; `treadle nodes --devices` shows which" * reason.but_for_devices
-        advice = advice or "; `treadle nodes` says why each is drained" * ("drained" in dict(reason.ruled_out))
         figures = f"; {_listed(lacks)}" * bool(lacks)
         return f"{brief(reason)}: of {counted(reason.known, 'node')}, {counts}{figures}{advice}"
     if isinstance(reason, KeptFor) and reason.until_ms is not None and now_ms is not None:
@@ -94,6 +107,11 @@ def _limited(reason: Limited) -> str:
 
 def _figure(resource: str, value: int) -> str:
     return counted(value, "running job") if resource == JOBS else amount(resource, value)
+
+
+def _unfit(why: Unfit, count: int, drained_for: str) -> str:
+    text = f"{count:,} {_UNFIT[why][count > 1]}"
+    return f"{text} ({'the first: ' * (count > 1)}{drained_for})" if why == "drained" and drained_for else text
 
 
 def _no_room(reason: NoRoom) -> str:

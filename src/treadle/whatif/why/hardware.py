@@ -36,6 +36,10 @@ def idle_nodes(scene: Scene) -> Iterator[Ladder]:
 
 
 def more_nodes(scene: Scene) -> Ladder:
+    if scene.kind == "replay" and any(
+        each.start_ms <= scene.now_ms < each.end_ms for each in scene.settings.replay.pauses
+    ):
+        return []  # a new node would be paused as well
     specs, models = [node.spec for node in scene.nodes], _models(scene)
     return [
         action(

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Final
 
 from treadle.core.scheduler.native.floor import Floor
+from treadle.core.scheduler.native.pools import Pool
 from treadle.core.scheduler.native.raid import Raid, promised_to
 from treadle.core.scheduler.native.requests import Request
 from treadle.core.scheduler.native.walk import shortage_of
@@ -70,6 +71,9 @@ class Preemption(Taker):
             limited = floor.policy.limit(request, size, pool.partition)
             if limited is None:
                 planned = raid.plan(pool, None)
+                if planned and pool.need.varies and self._is_limited_there(raid, pool):
+                    planned = False
+                    break
             elif pool.partition == request.partition and (by_priority or floor.preemptible):
                 shortage = shortage_of(floor, request, limited)
                 planned = shortage is not None and raid.plan(pool, shortage)
@@ -77,6 +81,15 @@ class Preemption(Taker):
                 break
         self._work += raid.work
         return planned
+
+    def _is_limited_there(self, raid: Raid, pool: Pool) -> bool:
+        """The node settles the size of some tasks. If a limit then stopped them, the victims would go for nothing."""
+        size = promised_to(self._floor, raid.request.applicant.queue)
+        for site, slots in raid.slots.items():
+            fit = pool.fit(site, site.whole())
+            if fit is not None:
+                size.add(fit.size, slots)
+        return self._floor.policy.limit(raid.request, size, pool.partition) is not None
 
     def _first_in_need(self, first: Request) -> Request | None:
         """A policy may offer only the first of a user's kindred requests, which may be provided for already."""

@@ -1,7 +1,5 @@
 """Why a request waits, found by putting to the same parts the questions that placement puts."""
 
-from msgspec.structs import replace
-
 from treadle.core.scheduler.amount import Amount
 from treadle.core.scheduler.native.claims import beside_bookings
 from treadle.core.scheduler.native.finder import find_spots
@@ -14,7 +12,6 @@ from treadle.core.scheduler.native.sites import Site
 from treadle.core.scheduler.native.walk import Walk
 from treadle.core.scheduler.records import NEVER, Node
 from treadle.model.reasons import (
-    JOBS,
     KeptFor,
     Limited,
     NoMatch,
@@ -26,6 +23,7 @@ from treadle.model.reasons import (
     Unfit,
     over_nodes,
 )
+from treadle.model.resources import Resources
 
 
 class Look:
@@ -34,7 +32,7 @@ class Look:
     def __init__(self, request: Request, floor: Floor) -> None:
         self.large_enough: list[Node] = []
         self.allowed = 0  # of those, by its rules of spacing
-        self.sizes: list[Amount] = []  # what a task takes on each, where that varies
+        self.sizes: dict[Resources, Amount] = {}  # what a task takes on each, where that varies
         self.most_free = Amount()
         self.roomy: list[tuple[Pool, Site, int]] = []  # with the free slots of each
         self.free_slots = 0
@@ -47,7 +45,7 @@ class Look:
                     continue
                 self.large_enough.append(site.node)
                 if pool.need.varies:
-                    self.sizes.append(fit.size)
+                    self.sizes[fit.size.frozen()] = fit.size
                 if not request.spaced or floor.tags.allows(request, site.node):
                     shorts += self._add(request, pool, site)
         self.short = over_nodes(shorts)
@@ -87,7 +85,10 @@ class Inquiry:
             return [Pending("preempting")]
         probe = Walk(floor)
         probe.attempt(request)
-        reasons: list[Reason] = [self._in_full(probe.limited, request)] if probe.limited else []
+        limited = probe.limited
+        if request.shape.need.varies and probe.chosen is None:
+            limited = self._limit_on_every_node(request) or limited
+        reasons: list[Reason] = [limited] if limited else []
         key = (request.kin, applicant.user, applicant.queue)
         if key not in self._about_room:
             self._about_room[key] = self._room_reasons(request)
@@ -97,12 +98,17 @@ class Inquiry:
             reasons.append(KeptFor("job", shortage.request.applicant.id, _moment(shortage.over_ms())))
         return reasons or [KeptFor("tasks") if request.for_master else Pending("turn")]
 
-    def _in_full(self, limited: Limited, request: Request) -> Limited:
-        """Limits are first put to a token amount of what the node settles, such as the share that holds GPU memory."""
-        if not request.shape.need.varies or limited.resource == JOBS:
-            return limited
-        amounts = [size.get(limited.resource) * request.together for size in self._look(request).sizes]
-        return replace(limited, asked=max(limited.asked, min(amounts))) if amounts else limited
+    def _limit_on_every_node(self, request: Request) -> Limited | None:
+        """Placement learns of a limit on what the node settles, such as its GPUs' CPUs, only once there is room."""
+        found: list[Limited] = []
+        for each in self._look(request).sizes.values():
+            size = Amount()
+            size.add(each, request.together)
+            limited = self._floor.policy.limit(request, size, request.partition)
+            if limited is None:
+                return None
+            found.append(limited)
+        return min(found, key=lambda limited: limited.asked) if found else None
 
     def _owner(self, request: Request) -> str:
         """Its user, where that has a bearing on which nodes it may use."""
@@ -198,6 +204,7 @@ class Inquiry:
         counts: dict[Unfit, int] = {}
         too_small: list[Short] = []
         out_of_use: list[Short] = []
+        drained_for = ""
         for site in layout.sites.values():
             pool = shape.pool_of(site)
             unfit: Unfit = "constraint" if labelled >> site.rank & 1 else "label"
@@ -205,6 +212,8 @@ class Inquiry:
                 unfit = _unfit(pool, site, user)
                 too_small += shortfall(pool, site, site.kind.whole) if unfit == "size" else []
                 out_of_use += shortfall(pool, site, site.whole()) if unfit == "devices" else []
+            if unfit == "drained":
+                drained_for = drained_for or site.drain or ""
             counts[unfit] = counts.get(unfit, 0) + 1
         short = over_nodes(out_of_use or too_small)
         by_constraint = "constraint" in counts or any(each.constrained for each in short)
@@ -217,7 +226,7 @@ class Inquiry:
             if "label" in counts:
                 clauses += (("its label" if shape.label else "having no label", counts["label"]),)
             return NoMatch(len(layout.sites), clauses, counts.get("size", 0), short, where)
-        return NoNodes(len(layout.sites), shape.label, "devices" in counts, tuple(counts.items()), short)
+        return NoNodes(len(layout.sites), shape.label, "devices" in counts, tuple(counts.items()), short, drained_for)
 
 
 def _unfit(pool: Pool, site: Site, user: str) -> Unfit:
