@@ -131,7 +131,36 @@ def test_more_nodes_help_those_who_wait_behind_a_running_job(machine, tmp_path):
     comparison = treadle.compare(scenario_of(client, tmp_path / "past"), "nodes=+1 x 4 gpus", workers=1)
     assert comparison.contrasts[0].sooner == 1
     assert "Jobs that were still running" in comparison.outcomes[0].summary.notes[0]
-    assert "jobs with tasks yet to start: 1" in comparison.outcomes[0].summary.warnings[0]
+    assert "still wait or were killed first: 1" in comparison.outcomes[0].summary.warnings[0]
+
+
+@pytest.mark.parametrize("killed", [False, True])
+def test_jobs_that_never_started_count_as_demand(machine, tmp_path, killed):
+    client = machine.client
+    long = client.submit(["sleep", "600"], gpus=4, cpus=1)
+    until(lambda: client.job(long).state == "running")
+    backlog = [client.submit(["train"], gpus=4, cpus=1, time="8h") for _ in range(3)]
+    until(lambda: used_ms(client) > 12_000)
+    for job in backlog * killed:
+        client.kill(job)
+    scenario = scenario_of(client, tmp_path / "past")
+    found = treadle.sweep(scenario, find="nodes=1..6", goals="max wait < 1s", workers=1)
+    assert [answer.name for answer in found.answers] == ["nodes=4"]
+    assert replayed_ms(scenario) == sum(scenario.workload.jobs[0].durations_ms) * 4
+    assert "The length of 3 jobs is a guess" in str(treadle.compare(scenario, "nodes=+3", workers=1))
+
+
+def test_a_time_limit_is_held_against_each_attempt_and_rescues_no_job_of_unknown_length(machine, tmp_path):
+    client = machine.client
+    machine.configure(SETTINGS.replace("[queues.lab]", '[queues.lab]\ndefault_time = "500ms"'))
+    machine.treadle("reload")
+    jobs = client.submit(["sleep", "600"], queue="lab"), client.submit("sleep 1; exit 1", retries=2)
+    longest_ms = max(run.finish_ms - run.start_ms for run in client.runs(client.wait(jobs[1])))
+    client.wait(jobs[0])
+    changes = ["lab.default_time=1h", f"default.max_time={longest_ms + 100}ms", "default.max_time=900ms"]
+    scenario = scenario_of(client, tmp_path / "past")
+    contrasts = treadle.compare(scenario, *(f"queues.{change}" for change in changes), workers=1).contrasts
+    assert [(each.rescued, len(each.dropped)) for each in contrasts] == [(0, 0), (0, 0), (0, 1)]
 
 
 def test_a_history_holds_what_its_asker_may_see_and_the_nodes_that_serve(make_cluster, tmp_path):

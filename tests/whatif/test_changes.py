@@ -129,7 +129,7 @@ def test_a_slip_in_the_baselines_own_file_is_named(write):
         ("nodes=-1 x 4 gpus", "1 node (64 GiB, 16 CPUs)"),
         ("nodes=-model=A100", "1 node (64 GiB, 16 CPUs)"),
         ("nodes=+2 nodes", "4 nodes (1.12 TiB, 160 CPUs, 8 GPUs; 8 x NVIDIA A100-SXM4)"),
-        ("nodes=+1 x 8 gpus", "3 nodes (1.06 TiB, 144 CPUs, 12 GPUs; 4 x NVIDIA A100-SXM4)"),
+        ("nodes=+1 x 8 gpus", "3 nodes (1.06 TiB, 144 CPUs, 12 GPUs; 12 x NVIDIA A100-SXM4)"),
     ],
 )
 def test_nodes_as_their_agents_describe_them(lab, change, after):

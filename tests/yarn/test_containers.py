@@ -135,5 +135,5 @@ def test_the_shuffle_gives_a_jobs_own_files_to_those_with_its_secret(yarn, tmp_p
 
 
 def test_a_container_that_asks_for_an_image_does_not_run_on_the_host(yarn):
-    with pytest.raises(AssertionError, match="BadRequestException.*cannot run under docker"):
+    with pytest.raises(AssertionError, match=r"BadRequestException.*cannot run under docker"):
         yarn.run("true", env={"YARN_CONTAINER_RUNTIME_TYPE": "docker"})

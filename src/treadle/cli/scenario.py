@@ -9,6 +9,7 @@ import click
 
 from treadle.cli.configuring import conf_options
 from treadle.cli.progress import progress_bar
+from treadle.model.errors import InputError
 from treadle.model.units import parse_duration_ms
 from treadle.whatif.scenario import Replay, Scenario, load
 
@@ -87,4 +88,7 @@ def _exported(period: str | None) -> Iterator[list[Path]]:
         path = Path(folder, "history")
         with path.open("wb") as file:
             file.writelines(Client().history(period_ms))
+        with path.open("rb") as file:
+            if not any(line.startswith(b'{"job"') for line in file):
+                raise InputError(f"no job ran or waited in the last {period}", place="--history")
         yield [path]

@@ -139,8 +139,9 @@ class Client:
         """CPU-hours and device-hours, by user and queue, over the latest period such as '7d'."""
         return self.connection.call(ask.SumUsage(duration_ms("period", period)))
 
-    def history(self, period_ms: int | None = None) -> Iterator[bytes]:
+    def history(self, period_ms: int | str | None = None) -> Iterator[bytes]:
         """The lines of a trace for replay: the manager's settings and nodes, and its jobs of the latest period."""
+        period_ms = duration_ms("period", period_ms) if isinstance(period_ms, str) else period_ms
         with closing(self.connection.stream(ask.ExportHistory(period_ms))) as values:
             for value in values:
                 yield msgspec.json.encode(value) + b"\n"

@@ -9,7 +9,7 @@ from treadle.core.jobs.admission import under_queue_rules
 from treadle.core.jobs.stopping import grace_ms
 from treadle.manager.job import Job
 from treadle.model.errors import Refused
-from treadle.model.facts import NodeFact
+from treadle.model.facts import JobFact, NodeFact
 from treadle.model.jobs import MASTER, JobSpec, Tasks
 from treadle.model.nodes import NodeSpec
 from treadle.model.resources import Resources
@@ -17,7 +17,12 @@ from treadle.model.settings import Settings
 from treadle.model.workload import MASTER_KIND, RecordedJob
 
 RUNNING = "Jobs that were still running, and are replayed for as long as they had run: {}."
-WAITING = "jobs with tasks yet to start: {}; those are replayed as taking no time, which flatters any added room"
+UNSTARTED = (
+    "jobs with tasks that never started, as they still wait or were killed first: {}; given room sooner, those run for"
+    " as long as their like did, or to their time limit, but not past the kill or the period's end"
+)
+CUT_SHORT = "jobs that reached their time limit: {}; what a longer one would gain or cost is unknown"
+MOVED = "Jobs that were moved to another queue while they ran, and are replayed in the first: {}."
 BEGUN = "Jobs from before the period, which are replayed from its start: {}."
 IDLE_NODES = "Nodes that are down or drained and ran nothing in the period, which are left out: {}."
 
@@ -32,6 +37,7 @@ class Period:
         self._submitted_ms: dict[str, int] = {}
         self._used: dict[str, set[tuple[str, str]]] = {}  # devices, by node
         self._remarks: Counter[str] = Counter()
+        self._latest_ms: dict[tuple[str, str], int] = {}  # the length of a task that succeeded, by user and job name
 
     def job(self, job: Job) -> RecordedJob | None:
         """Each task lasts as long as all its attempts together. Replay knows no failure, hold or kill."""
@@ -47,26 +53,33 @@ class Period:
                 self._used.setdefault(run.node, set()).update(run.devices)
                 longest_ms = max(longest_ms, end_ms - start_ms)
         ended = fact.finish_ms is not None and fact.finish_ms <= self._now_ms
-        waits = not (ended or spec.held or spec.open) and fact.submit_ms <= self._now_ms
-        unstarted = [task for task in range(spec.task_count() * waits) if task not in job.latest]
+        unstarted = [task for task in range(spec.task_count() * self._waited(fact, ended)) if task not in job.latest]
         if not (starts_ms or unstarted):
             return None
 
-        first_ms = min(starts_ms.values(), default=self._now_ms)
+        finish_ms = fact.finish_ms if fact.finish_ms is not None and ended else self._now_ms
+        first_ms = min(starts_ms.values(), default=finish_ms)
         submit_ms = min(max(fact.submit_ms, self._since_ms + 1), first_ms)  # what ran at the start goes first
         stage, tasks = self._stage(job, {*starts_ms, *unstarted}, starts_ms, submit_ms)
         durations_ms = [held_ms[task] for task in tasks]
-        spec, limit_ms = self._within_rules(job)
+        moves = [run.earlier_queues[0][0] for run in job.runs if run.earlier_queues and run.attempt.task in starts_ms]
+        queue = moves[0] if moves else fact.queue
+        spec, limit_ms = self._within_rules(job, queue)
+        guess_ms, waiting = self._guess_ms(job, finish_ms - submit_ms), set(unstarted)
+        cut_short = ended and any(
+            task.state == "failed" and task.stop_cause == "timeout" for task in job.tasks.values()
+        )
         outruns = limit_ms is not None and max(durations_ms) > limit_ms
-        resumes = len(job.runs) > len(job.latest) or (outruns and limit_ms != fact.spec.time_limit_ms)
+        beyond_rules = outruns and limit_ms != fact.spec.time_limit_ms
+        resumes = len(job.runs) > len(job.latest) or beyond_rules
         after = (each for each in spec.after if self._submitted_ms.get(each.job, submit_ms + 1) <= submit_ms)
         spec = replace(
             spec,
             stages=(stage,),
-            queue=fact.queue,
+            queue=queue,
             after=tuple(replace(each, on="either") for each in after),
             grace_ms=self._grace_ms(fact.spec, longest_ms),
-            requeue_on_timeout=spec.requeue_on_timeout or (resumes and outruns),
+            requeue_on_timeout=spec.requeue_on_timeout or resumes,
             delays_from_master=MASTER in starts_ms,
             lifetime_ms=None,
             held=False,
@@ -74,17 +87,39 @@ class Period:
             service=False,
         )
         self._submitted_ms[job.id] = submit_ms
-        remarks = {RUNNING: starts_ms and not ended, WAITING: unstarted, BEGUN: fact.submit_ms < self._since_ms}
+        remarks = {RUNNING: starts_ms and not ended, UNSTARTED: unstarted, BEGUN: fact.submit_ms < self._since_ms}
+        remarks |= {CUT_SHORT: cut_short, MOVED: bool(moves)}
         self._remarks.update(text for text, applies in remarks.items() if applies)
         return RecordedJob(
             spec,
             submit_ms,
             durations_ms,
             first_ms,
-            fact.finish_ms if ended else self._now_ms,
-            [starts_ms.get(task, self._now_ms) - submit_ms for task in tasks],
+            finish_ms,
+            [starts_ms.get(task, finish_ms) - submit_ms for task in tasks],
             resumes=resumes,
+            attempt_ms=0 if beyond_rules or fact.spec.requeue_on_timeout else min(longest_ms, limit_ms or longest_ms),
+            cut_short=cut_short,
+            unstarted_ms={index: guess_ms for index, task in enumerate(tasks) if task in waiting},
         )
+
+    def _waited(self, fact: JobFact, ended: bool) -> bool:
+        """Whether its tasks that never started were waiting for room, and not for a release or another job."""
+        spec = fact.spec
+        if spec.held or spec.open or fact.submit_ms > self._now_ms:
+            return False
+        if ended:
+            return fact.state == "killed" and not (spec.after and fact.start_ms is None)
+        return all(each.job in self._submitted_ms for each in fact.waiting_for)
+
+    def _guess_ms(self, job: Job, most_ms: int) -> int:
+        """For its tasks that never started: as its own or a namesake's that succeeded, or else all that they may."""
+        spec = job.fact.spec
+        done = [run.finish_ms - run.start_ms for run in job.latest.values() if run.finish_ms and run.exit_code == 0]
+        if done:
+            self._latest_ms[spec.user, spec.name] = sum(done) // len(done)
+        # Just short of the limit, which would otherwise count as a failure.
+        return min(self._latest_ms.get((spec.user, spec.name), most_ms), (spec.time_limit_ms or most_ms + 1) - 1)
 
     def _stage(
         self, job: Job, wanted: set[int], starts_ms: dict[int, int], submit_ms: int
@@ -113,9 +148,9 @@ class Period:
             return spec.grace_ms
         return min(overrun_ms, self._settings.scheduler.max_notice_ms)
 
-    def _within_rules(self, job: Job) -> tuple[JobSpec, int | None]:
+    def _within_rules(self, job: Job, queue: str) -> tuple[JobSpec, int | None]:
         """The job as its queue would admit it today, and the time limit that it would then have."""
-        spec, queue = job.fact.spec, job.fact.queue
+        spec = job.fact.spec
         usual = under_queue_rules(replace(spec, time_limit_ms=None, priority=None), queue, self._settings)
         if spec.time_limit_ms == usual.time_limit_ms and not spec.open and job.submission.time_limit_ms is None:
             spec = replace(spec, time_limit_ms=None)  # so that a change to the queue's default reaches it
@@ -150,4 +185,4 @@ class Period:
 
     def remarks(self) -> Iterator[dict[str, str]]:
         for text, count in self._remarks.items():
-            yield {"warning" if text == WAITING else "note": text.format(f"{count:,}")}
+            yield {"warning" if text in (UNSTARTED, CUT_SHORT) else "note": text.format(f"{count:,}")}

@@ -22,6 +22,10 @@ class RecordedJob(Struct):
     recorded_mib_ms: int | None = None  # all the memory that it held, where the trace says
     beats_included: bool = False  # durations run from grant to release, so they hold a wait for two heartbeats
     resumes: bool = False  # its durations already hold the work that stops cost it, so a stopped task loses none
+    attempt_ms: int = 0  # of one that resumes: a time limit below this is fatal, and any other only restarts it
+    cut_short: bool = False  # it reached its time limit, so no replay can show that it would finish
+    # Tasks that had not started by its recorded finish, with a guess at each one's length. None runs past that moment.
+    unstarted_ms: dict[int, int] = {}
 
     def groups(self) -> list[tuple[int, Tasks, slice]]:
         """Each group of tasks, between the number of its stage and the indexes of its tasks."""

@@ -17,6 +17,7 @@ from treadle.model.settings import Settings
 from treadle.model.workload import RecordedJob, Workload
 from treadle.replay.pauses import Pauses
 from treadle.replay.record import ContainerRow, JobRow, Progress, Record
+from treadle.words.amounts import duration
 from treadle.words.reasons import brief
 
 
@@ -27,7 +28,8 @@ class Play:
         spec = row.recorded.spec
         self.row = row
         self.id: str = spec.id
-        self.durations_ms: Sequence[int] = row.recorded.durations_ms
+        self.durations_ms: list[int] = list(row.recorded.durations_ms)
+        self.unstarted_ms: dict[int, int] = row.recorded.unstarted_ms.copy()
         self.checkpoints: bool = spec.notice_ms is not None or spec.requeue_on_timeout or row.recorded.resumes
         self.shortest_ms = 1 if spec.service else 0  # a task that starts again must let time pass
         self.saved_ms: dict[int, int] = {}  # work that checkpoints have kept, by task
@@ -68,6 +70,7 @@ class NativeReplay:
         self._moments: list[int] = []  # a heap of the keys of `_endings`
         self._endings: dict[int, list[Run]] = {}
         self._events: list[Event] = []
+        self._given_up: list[tuple[int, str]] = []  # a heap of jobs that never started, by when their record ends
         self._resume(facts, settings)
         self._pauses = Pauses(settings.replay.pauses)
         for decision in self.core.handle(now_ms, [NodeUp(node) for node in workload.nodes]):
@@ -81,6 +84,7 @@ class NativeReplay:
         while True:
             wake_ms = self.core.wake_ms()
             next_ms = min(self._submit_ms, self._pauses.next_ms, self._moments[0] if self._moments else NEVER)
+            next_ms = min(next_ms, self._given_up[0][0]) if self._given_up else next_ms
             next_ms = self.now_ms if self._events else next_ms if wake_ms is None else min(next_ms, wake_ms)
             if next_ms > until_ms:
                 return
@@ -89,6 +93,8 @@ class NativeReplay:
                 for run in self._endings.pop(heappop(self._moments)):
                     if run.row.released_ms < 0:
                         self._end(run)
+            while self._given_up and self._given_up[0][0] <= self.now_ms:
+                self._give_up(heappop(self._given_up)[1])
             if self._pauses.next_ms <= self.now_ms:
                 self._events += self._pauses.turn(self.now_ms, self.core.nodes())
             while self._submit_ms <= self.now_ms:
@@ -143,6 +149,15 @@ class NativeReplay:
         self._submit_ms = self._next_submit_ms()
         self._plays[row.recorded.spec.id] = Play(row)
         self._events.append(Submit(row.recorded.spec, self._succeeded))
+        if row.recorded.unstarted_ms and len(row.recorded.unstarted_ms) == len(row.recorded.durations_ms):
+            heappush(self._given_up, (row.recorded.recorded_finish_ms or 0, row.recorded.spec.id))
+
+    def _give_up(self, job: str) -> None:
+        """Its wait counts up to here, which is all that the record knows of it."""
+        play = self._plays.get(job)
+        if play is not None and play.row.start_ms is None:
+            play.row.start_ms = self.now_ms
+            self._events.append(Kill(job, "", "finished"))
 
     def _carry_out(self, decision: Decision) -> None:
         if isinstance(decision, Start):
@@ -168,6 +183,9 @@ class NativeReplay:
             row.devices = "+".join([device.id for device in start.devices])
         self.record.containers.append(row)
         run = play.running[task] = Run(play, start.attempt, row)
+        if play.unstarted_ms and task in play.unstarted_ms:
+            left_ms = max(0, (play.row.recorded.recorded_finish_ms or 0) - self.now_ms)
+            play.durations_ms[task] = min(play.unstarted_ms.pop(task), left_ms)
         if task != MASTER:
             duration_ms: int = play.durations_ms[task] - (play.saved_ms.pop(task, 0) if play.saved_ms else 0)
             self._end_at(run, self.now_ms + max(duration_ms, play.shortest_ms))
@@ -177,6 +195,10 @@ class NativeReplay:
     def _stop(self, stop: Stop) -> None:
         run = self._plays[stop.job].running[stop.task]
         cause = stop.cause
+        if cause == "timeout" and run.play.spent is not None:
+            ran_ms = self.now_ms - run.row.allocated_ms
+            if ran_ms < run.play.row.recorded.attempt_ms:
+                self._events.append(Kill(stop.job, f"it reached its time limit of {duration(ran_ms)}", "failed"))
         run.outcome = "done" if cause == "done" else "killed" if cause in ("killed", "timeout") else "preempted"
         if not stop.grace_ms or (stop.task == MASTER and cause == "done"):  # a master leaves when its job is done
             self._end(run)
@@ -209,6 +231,8 @@ class NativeReplay:
 
     def _close(self, job: str, state: str, message: str) -> None:
         row = self._plays.pop(job).row
+        if state == "finished" and row.recorded.cut_short:
+            state, message = "failed", "it reached its time limit in the record, so its length is unknown"
         row.state, row.message = state, message
         self._succeeded[job] = state == "finished"
         self._progress(len(self._succeeded))

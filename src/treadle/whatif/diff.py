@@ -27,7 +27,11 @@ class Changed(Struct, frozen=True):
     after: str | None
 
     def __str__(self) -> str:
-        return f"{self.key}: {self.before or 'not set'} → {self.after or 'not set'}"
+        return f"{self.key}: {' → '.join(map(_shown, (self.before, self.after)))}"
+
+
+def _shown(value: str | None) -> str:
+    return "not set" if value is None else value or "empty"
 
 
 class Diff(Struct, frozen=True):
@@ -36,6 +40,7 @@ class Diff(Struct, frozen=True):
     settings: list[Changed] = []
     left_out: list[str] = []  # keys that differ too, and that the replay does not play
     renamed: dict[str, str] = {}  # queues whose jobs follow them
+    ties_differ: bool = False  # Hadoop's queues have other names, or another order
 
     def lines(self) -> Iterator[Line]:
         if self.cluster == self.baseline_cluster:
@@ -51,6 +56,8 @@ class Diff(Struct, frozen=True):
             yield Line(f"  and {len(self.settings) - MOST_LISTED:,} more; --json has them all")
         for old, new in self.renamed.items():
             yield Line(f"Queue {old} is taken to have become {new}, and its jobs follow it.")
+        if self.ties_differ:
+            yield Line("Hadoop breaks ties between queues by their names and order, which alone can move jobs.")
         if self.left_out:
             yield Line(f"Left out, as this replay does not play them: {listed(self.left_out)}.")
 
@@ -74,6 +81,9 @@ def settings_diff(baseline: "Scenario", changed: "Scenario") -> tuple[list[Chang
                 played.append(each)
             else:
                 idle[each.key] = f"{'YARN' if modes[1] == 'yarn' else 'native'} mode does not play it"
+        for each in spelt:  # a key that is misspelt, or not modelled, leaves only a warning
+            if any(f": {each.key}: " in warning for warning in (*before.warnings, *after.warnings)) and not has_effect:
+                idle[each.key] = "it is misspelt, or not modelled"
     return played, idle
 
 

@@ -76,8 +76,10 @@ class Goal(Struct, frozen=True):
         for whose, (was, value) in pairs.items():
             if value is not None and was is not None:
                 bound = self.amount + was * (self.factor or 0)
-                # No change at all is within any margin, even one of 10% on nothing.
-                if not _TESTS[self.sign](value, bound) and not (relative and value == was == 0):
+                met = _TESTS[self.sign](value, bound)
+                if relative and value == was == 0 and not self.amount:  # within a margin of 10%, but no cut of 10%
+                    met = self.factor == 1 or _TESTS[self.sign](1, self.factor or 0)
+                if not met:
                     figure, wanted = shown(self.key, value), shown(self.key, max(0, bound))
                     yield f"{title(self.key)}{whose} is {figure}, not {self.sign} {wanted}"
 

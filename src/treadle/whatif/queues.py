@@ -38,6 +38,30 @@ def declared_leaves(settings: Settings) -> list[str]:
     return leaves(status.queue for status in make_policy(settings, Cluster()).queues())
 
 
+def declared_order(settings: Settings) -> list[str]:
+    """Hadoop's leaves, in the order of its files. Treadle's own policy heeds neither names nor order."""
+    if settings.fair:
+        return leaves(settings.fair.queues)
+    return declared_leaves(settings) if settings.capacity else []
+
+
+def mappings_of(settings: Settings) -> object:
+    """All that sends jobs to queues under Hadoop's files."""
+    if settings.capacity:
+        return "capacity", settings.capacity.mappings, settings.capacity.mappings_override
+    return ("fair", settings.fair.rules) if settings.fair else None
+
+
+def check_moves(settings: Settings, jobs: Sequence[RecordedJob], queues: Mapping[str, str]) -> None:
+    """Refuses a move to a queue that does not exist."""
+    sent = moved([job for job in jobs if job.spec.id in queues], queues)
+    taken = {job.spec.queue for job, path in zip(sent, routes(settings, sent), strict=True) if path}
+    living = declared_leaves(settings)
+    for name in sorted(set(queues.values()) - taken):
+        if not queues_named(name, living):
+            raise InputError(f"there is no queue {name}{nearest_hint(whole_path(name), living)}")
+
+
 def renames(before: Sequence[str], after: Sequence[str]) -> dict[str, str]:
     """A leaf that has gone became the only new one with its name, or else the only one of its parent, or of all."""
     found: dict[str, str] = {}

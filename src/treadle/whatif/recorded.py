@@ -57,7 +57,7 @@ def _routed(settings: Settings, remap: bool) -> Settings:
     """A job's own queue comes before the mappings, or with `remap` after those that look at who sent it."""
     if settings.capacity:
         return replace(settings, capacity=replace(settings.capacity, mappings_override=remap))
-    if settings.fair:
+    if settings.fair and (not remap or any(rule.name == "specified" for rule in settings.fair.rules)):
         others = [rule for rule in settings.fair.rules if rule.name != "specified" or rule.parent]
         ahead = [rule for rule in others if remap and rule.name not in ("default", "reject")]
         rules = (*ahead, Rule("specified"), *(rule for rule in others if rule not in ahead))

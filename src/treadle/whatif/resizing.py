@@ -8,9 +8,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from treadle.core.scheduler.records import devices_of
+from treadle.model.devices import Device
 from treadle.model.errors import InputError, nearest_hint
 from treadle.model.nodes import NodeSpec
-from treadle.model.resources import GPU, Resources
+from treadle.model.resources import GPU, Resources, resource_name
 from treadle.model.settings.replay import ReplaySettings
 from treadle.model.units import parse_amounts
 from treadle.model.workload import RecordedJob, Workload
@@ -37,11 +39,14 @@ def resized(
         return _without(nodes, rest)
     if sign and re.match(r"0\s*x", rest):
         return nodes
+    if re.match(r"\d+\s+[^x*\s]", rest) and not is_description(rest) and not Path(rest[:255]).exists():
+        raise InputError(f"write how many nodes, and what each has: 'nodes={sign}1 x 8 gpus, model=A100'")
     if is_description(rest) and reading.node_size == ReplaySettings().node_size:
         reading = replace(reading, node_size=_usual_size(nodes, parse_nodes(rest, reading)[0]))
     described = read_nodes(rest, reading, warn) if files else within_limits(parse_nodes(rest, reading))
     if is_description(rest):
         check_described(described, workload.jobs, nodes)
+        described = _with_usual_gpus(described, nodes)
     return joined(nodes, described) if sign else keeping_partitions(nodes, described)
 
 
@@ -66,6 +71,21 @@ def _usual_size(nodes: list[NodeSpec], wanted: NodeSpec) -> Resources:
     )
     memory_mib, cpu_milli, _ = max(sizes, key=lambda size: (size[2] == gpus, bool(size[2]) == bool(gpus), sizes[size]))
     return Resources(memory_mib, cpu_milli)
+
+
+def _with_usual_gpus(described: list[NodeSpec], nodes: list[NodeSpec]) -> list[NodeSpec]:
+    """GPUs have the cluster's commonest model and memory unless told otherwise, since jobs may ask by those."""
+    known = Counter(
+        (each.model, each.memory_mib) for node in nodes for each in node.devices if resource_name(each.kind) == GPU
+    )
+
+    def usual(device: Device) -> Device:
+        for (model, memory_mib), _ in known.most_common() if resource_name(device.kind) == GPU else ():
+            if _is_model(model, device.model) or not device.model:
+                return replace(device, model=model, memory_mib=device.memory_mib or memory_mib)
+        return device
+
+    return [replace(node, devices=tuple(map(usual, devices_of(node)))) for node in described] if known else described
 
 
 def joined(nodes: Sequence[NodeSpec], more: Iterable[NodeSpec]) -> list[NodeSpec]:
@@ -106,7 +126,7 @@ def _without(nodes: list[NodeSpec], text: str) -> list[NodeSpec]:
         alike = [node.name for node in nodes if all(_has(node, trait) for trait in traits.split(",") if trait)]
         number = int(match[1]) if match else len(alike)
         if not alike or number > len(alike):
-            raise InputError(f"the cluster has {counted(len(alike), 'such node')}")
+            raise InputError(f"the cluster has {counted(len(alike), 'such node')}; a model is written like model=A100")
         gone = set(alike[len(alike) - number :])
     if len(gone) == len(nodes):
         raise InputError("that leaves no node")

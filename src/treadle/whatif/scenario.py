@@ -26,7 +26,7 @@ from treadle.replay.summary import summarise
 from treadle.traces.load import ReadProgress, read_workload
 from treadle.whatif.diff import check_overrides, settings_diff, unknown_resources, unused_queues
 from treadle.whatif.effects import left_out_warnings
-from treadle.whatif.queues import moved, read_move, routes, with_living_queues
+from treadle.whatif.queues import check_moves, moved, read_move, routes, with_living_queues
 from treadle.whatif.recorded import for_recorded, with_whole_queue_names
 from treadle.whatif.resizing import check_described, is_description
 from treadle.words.summary import describe, left_out
@@ -194,9 +194,9 @@ class Replay:
 def load(
     traces: File | Sequence[File],
     *,
-    nodes: File | None = None,
+    nodes: File | int | None = None,
     conf: File | Sequence[File] = (),
-    overrides: Sequence[str] = (),
+    overrides: str | Sequence[str] = (),
     groups: File | None = None,
     mode: Mode | None = None,
     moves: Sequence[str] = (),
@@ -208,6 +208,8 @@ def load(
 ) -> Scenario:
     if mode not in (None, "native", "yarn"):
         raise InputError(f"{mode!r} is not a mode; use native or yarn")
+    nodes = str(nodes) if isinstance(nodes, int) else nodes
+    overrides = [overrides] if isinstance(overrides, str) else overrides
     configuration = Configuration(_paths(conf), Path(groups) if groups else None)
     try:
         reading = configuration.settings(overrides).replay
@@ -235,7 +237,9 @@ def load(
             check_described(workload.nodes, workload.jobs, [NodeSpec("", declared)])
     for move in [moves] if isinstance(moves, str) else moves:
         with _blaming(f"--move {move}"):
-            jobs = moved(scenario.workload.jobs, read_move(move, scenario.workload.jobs, scenario.routes))
+            queues = read_move(move, scenario.workload.jobs, scenario.routes)
+            check_moves(scenario.settings(), scenario.workload.jobs, queues)
+        jobs = moved(scenario.workload.jobs, queues)
         scenario = replace(scenario, workload=replace(workload, jobs=jobs))
     if workload.snapshot is not None:
         scenario = replace(scenario, workload=with_living_queues(scenario.settings(), scenario.workload))

@@ -20,7 +20,16 @@ from treadle.model.workload import RecordedJob
 from treadle.whatif.diff import Diff, check_overrides, settings_diff, unknown_resources, unused_queues
 from treadle.whatif.effects import engines_for, why_idle
 from treadle.whatif.hardware import Hardware
-from treadle.whatif.queues import declared_leaves, moved, read_move, renames
+from treadle.whatif.queues import (
+    check_moves,
+    declared_leaves,
+    declared_order,
+    mappings_of,
+    moved,
+    read_move,
+    renames,
+    routes,
+)
 from treadle.whatif.resizing import resized
 from treadle.whatif.scenario import Mode, Scenario
 
@@ -79,7 +88,7 @@ def plain_changes(texts: Iterable[str]) -> Iterator[str]:
         elif line and not line.startswith("#"):
             key, equals, value = map(str.strip, line.partition("="))
             while value.startswith("[") and value.count("[") > value.count("]") and (more := next(lines, None)):
-                value += " " + more.partition("#")[0].strip()
+                value = f"{value.partition('#')[0].strip()} {more.partition('#')[0].strip()}"
             if value.startswith(('"', "'")) or re.search(r"\s#", value):
                 with suppress(ValueError, RecursionError):
                     pasted = tomllib.loads(f"value = {value}")["value"]
@@ -114,6 +123,8 @@ def read_variant(baseline: Scenario, changes: Sequence[str], files: bool = True)
     try:
         if variant.overrides or confs or variant.mode:
             variant.diff = _checked(variant, baseline, variant.diff)
+        if variant.moves and any(change.startswith("move") for change in changes):
+            check_moves(variant.of(baseline).settings(), baseline.workload.jobs, variant.moves)
     except InputError as error:
         in_the_change = error.file == COMMAND_LINE.file and len(changes) == 1 and not confs
         raise InputError(error.cause if in_the_change else str(error), f"with {variant.name}") from None
@@ -138,17 +149,46 @@ def _checked(variant: Variant, baseline: Scenario, diff: Diff) -> Diff:
     check_overrides(baseline, changed, idle)
     for key, cause in unknown_resources(changed, baseline):
         raise InputError(cause, COMMAND_LINE.file if not variant.configuration else "", key)
-    renamed = {}
-    if variant.configuration is None:
-        for cause in unused_queues(changed, baseline):
+    _check_not_overridden(variant, baseline, changed)
+    renamed = _follow_renames(variant, baseline, changed) if variant.configuration and not baseline.open_queues else {}
+    _check_mappings(baseline, changed, renamed)
+    for cause in unused_queues(replace(variant, load=1).of(baseline), baseline):
+        if variant.configuration is None:
             raise InputError(cause)
-    elif not baseline.open_queues:
-        renamed = _follow_renames(variant, baseline, changed)
+        variant.warnings.append(cause)
     for key, cause in idle.items():
         # A file that changes only what is not played would pass every goal.
-        if variant.configuration is None or not (played or key.partition(".")[0] in ("manager", "node", "replay")):
+        if variant.configuration is None or not (played or key.partition(".")[0] in ("manager", "node")):
             raise InputError(f"{key} cannot affect this replay, as {cause}")
-    return replace(diff, settings=played, left_out=list(idle), renamed=renamed)
+    old, new = (declared_order(side.given) for side in (baseline, changed))
+    ties_differ = bool(old and new) and [path for path in new if path in old or path in renamed.values()] != old
+    return replace(diff, settings=played, left_out=list(idle), renamed=renamed, ties_differ=ties_differ)
+
+
+def _check_not_overridden(variant: Variant, baseline: Scenario, changed: Scenario) -> None:
+    """An edit that the baseline's `--set` hides would seem to be harmless."""
+    if variant.configuration is None or not baseline.overrides:
+        return
+    try:
+        edits, _ = settings_diff(replace(baseline, overrides=()), replace(changed, overrides=()))
+    except InputError:  # the files hold only together with the overrides
+        return
+    for key in {each.key for each in edits} - {each.key for each in settings_diff(baseline, changed)[0]}:
+        if changed.given.origins.get(key) == COMMAND_LINE:
+            raise InputError(f"the edit of {key} cannot affect this replay, as --set overrides it")
+
+
+def _check_mappings(baseline: Scenario, changed: Scenario, renamed: dict[str, str]) -> None:
+    """Recorded jobs stay in the queues that they ran in, unless the mappings are applied again."""
+    old, new = baseline.given, changed.given
+    if not baseline.workload.placed or new.replay.remap or mappings_of(old) == mappings_of(new):
+        return
+    if (old.capacity and new.capacity) or (old.fair and new.fair):  # or it is the policy that is in question
+        was, now = (routes(side, baseline.workload.jobs) for side in (old, new))
+        if not renamed or any(
+            after not in ("", renamed.get(before, before)) for before, after in zip(was, now, strict=True)
+        ):
+            raise InputError("it changes the queue mappings, and recorded jobs keep their queues; add --remap")
 
 
 def _follow_renames(variant: Variant, baseline: Scenario, changed: Scenario) -> dict[str, str]:

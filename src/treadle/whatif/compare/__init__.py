@@ -52,6 +52,8 @@ def compare(
     progress: Progress = max,
 ) -> Comparison:
     """Each variant is a change or a list of them. `detailed` gathers at once what a report would replay again for."""
+    if not isinstance(scenario, Scenario):
+        raise InputError("compare takes what load_scenario returns, and not a file's name")
     if not variants:
         raise InputError("there is nothing to compare; name a change, such as --with nodes=+2")
     wanted = read_goals(goals)

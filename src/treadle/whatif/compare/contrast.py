@@ -51,6 +51,8 @@ class Contrast(Struct, frozen=True):
     diff: Diff
     dropped: list[Trouble]  # jobs that finish in the baseline, and not here
     rescued: int  # the other way round
+    unfinished: int  # jobs that finish on neither side
+    guessed: int  # jobs with tasks that never started in the record
     sooner: int  # jobs that finish in both, and here in less time
     later: int
     goals: list[str]
@@ -67,7 +69,7 @@ def contrast(
     assert variant.diff
     pairs = list(zip(before.fates, after.fates, strict=True))
     dropped = _troubles([now for was, now in pairs if was.state == "finished" != now.state])
-    affected = [each for was, now in pairs if (each := _affected(was, now))]
+    affected = [each for (was, now), job in zip(pairs, recorded, strict=True) if (each := _affected(was, now, job))]
     losers, gainers = [each for each in affected if each.later_ms > 0], [each for each in affected if each.later_ms < 0]
     missed = [miss for goal in goals for miss in goal.misses(after.summary, before.summary)]
     if goals and dropped:
@@ -77,6 +79,8 @@ def contrast(
         diff=variant.diff,
         dropped=dropped,
         rescued=sum(now.state == "finished" != was.state for was, now in pairs),
+        unfinished=sum("finished" not in (was.state, now.state) for was, now in pairs),
+        guessed=sum(bool(job.unstarted_ms) for job in recorded),
         sooner=len(gainers),
         later=len(losers),
         goals=[goal.text for goal in goals],
@@ -99,12 +103,13 @@ def _troubles(fates: list[Fate]) -> list[Trouble]:
     return sorted(troubles, key=lambda trouble: -trouble.jobs)
 
 
-def _affected(was: Fate, now: Fate) -> Affected | None:
+def _affected(was: Fate, now: Fate, recorded: RecordedJob) -> Affected | None:
     if was.turnaround_ms is None or now.turnaround_ms is None:
         return None
-    return Affected(
-        now.job, now.user, now.queue, was.wait_ms or 0, now.wait_ms or 0, was.turnaround_ms, now.turnaround_ms
-    )
+    waits_ms, after_ms = (was.wait_ms or 0, now.wait_ms or 0), now.turnaround_ms
+    if recorded.unstarted_ms and after_ms == was.turnaround_ms:  # its record ends first, so only its start can move
+        after_ms += waits_ms[1] - waits_ms[0]
+    return Affected(now.job, now.user, now.queue, *waits_ms, was.turnaround_ms, after_ms)
 
 
 def _differences(before: Outcome, after: Summary, recorded: list[RecordedJob]) -> Iterator[Difference]:

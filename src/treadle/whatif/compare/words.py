@@ -13,6 +13,7 @@ from treadle.words.text import counted
 WITHIN_ERROR = "~ marks a change that is smaller than the baseline's own error against the record."
 NO_RECORD = "The trace records no starts or ends, so the baseline's own error is unknown."
 NOTABLE_MS = 1000
+NOTABLE_PART = 0.1
 _HEADLINE = ("median_wait_ms", "p95_wait_ms", "mean_turnaround_ms")
 
 
@@ -39,6 +40,10 @@ def conclusion(contrast: Contrast) -> Iterator[Line]:
         yield Line(f"Of {jobs}, {contrast.sooner:,} would finish sooner and {contrast.later:,} later.")
     elif not (contrast.dropped or contrast.rescued):
         yield Line("No job would finish sooner or later.")
+    if contrast.unfinished > NOTABLE_PART * contrast.summary.jobs:
+        yield Line(f"The figures leave out {counted(contrast.unfinished, 'job')} that neither side finishes.", "bad")
+    if contrast.guessed:
+        yield Line(f"The length of {counted(contrast.guessed, 'job')} is a guess, as tasks of each never started.")
     queues = {row.name for row in contrast.differences if row.scope == "queue"}
     yield from _extremes(contrast, "queue" if len(queues) > 1 else "user")
     yield from contrast.diff.lines()
