@@ -87,14 +87,15 @@ def test_in_a_native_replay(seed, policy, tmp_path):
         jobs = waiting(cluster)
         world.play(cluster, world.jobs[-1][0])
         facts = [cluster.do(find, cluster.manager, id).fact for id in cluster.submitted]
-    if not jobs:
-        return
+        # A job that was refused is not in the trace, and must not come in with more nodes.
+        world.jobs = [job for job in world.jobs if job[1:] in cluster.submitted.values()]
     recorded = [
         RecordedJob(each.spec, each.submit_ms - START_MS, [world.durations_ms[each.spec.name]] * each.spec.task_count())
         for each in facts
     ]
     scenario = Scenario(Configuration(world.files), tuple(world.overrides), Workload(recorded, world.nodes), "native")
-    job = world.random.choice(list(jobs))
+    job = world.random.choice(list(jobs) or [facts[0].key])
     answer = treadle.why(scenario, job, f"{world.asked_ms - START_MS}ms")
-    assert [type(each.reason) for each in answer.blockers if not each.behind] == list(map(type, jobs[job]))
-    check_promises(world, answer, START_MS)
+    assert [type(each.reason) for each in answer.blockers if not each.behind] == list(map(type, jobs.get(job, ())))
+    if job in jobs:
+        check_promises(world, answer, START_MS)

@@ -74,7 +74,7 @@ class Trace:
 
 
 def check_reason(reason, trace, job, replay, at_ms):
-    """Hadoop also charges a queue for room that it has reserved, which the table of containers does not show."""
+    """Hadoop also charges for reserved room, and for a master from its job's activation. Containers show neither."""
     jobs = {row.recorded.spec.id: row for row in replay.record.jobs}
     held = [row for row in replay.record.containers if row.allocated_ms <= at_ms and not 0 <= row.released_ms <= at_ms]
     free = {name: Counter(memory=gib * 1024, cpu=cpus * 1000) for name, (gib, cpus) in trace.nodes.items()}
@@ -97,7 +97,11 @@ def check_reason(reason, trace, job, replay, at_ms):
                 inside = [row for row in inside if f"{row.job.queue}.".startswith(f"{reason.name}.")]
             used = sum(row.size.amounts().get(reason.resource, 0) for row in inside)
             assert reason.used + reason.asked > reason.limit
-            assert reason.used == used if "masters" in reason.scope else reason.used >= used
+            assert reason.used >= used
+            if "masters" in reason.scope and reason.resource == "memory":
+                waiting = [row for row in jobs.values() if row.recorded.submit_ms <= at_ms < row.start_ms]
+                others = [row for row in waiting if row.queue == jobs[job].queue and row is not jobs[job]]
+                assert reason.used <= used + sum(row.recorded.spec.master.memory_mib for row in others)
         case KeptFor():
             assert any(row.job is jobs[reason.name] and row.allocated_ms > at_ms for row in replay.record.containers)
         case _:
