@@ -1,5 +1,6 @@
 """A job's input and output, through restarts of its task and outages of its manager."""
 
+import os
 import pwd
 import subprocess
 import threading
@@ -39,6 +40,14 @@ def test_an_evicted_task_reads_its_input_again_and_prints_its_output_once(privat
     assert (code, stdout) == (0, NUMBERS + "end\n")
     with pytest.raises(Refused, match="needs the input"):
         private.client.retry(private.client.jobs()[0])
+
+
+def test_a_job_that_was_run_from_a_keyboard_can_be_retried(private):
+    master, keyboard = os.openpty()
+    private.treadle("run", "--", "sh", "-c", "[ $TREADLE_ATTEMPT = 1 ] && cat", stdin=keyboard, code=1)
+    for descriptor in (master, keyboard):
+        os.close(descriptor)
+    assert private.client.wait(private.client.retry(private.client.jobs()[0])).state == "finished"
 
 
 def test_a_file_is_read_again_from_where_it_stood(private, tmp_path):

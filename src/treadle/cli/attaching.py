@@ -32,7 +32,7 @@ def run_attached(client: Client, request: Submit, *, pty: bool, label: bool) -> 
         program = replace(program, stdin="terminal", window=window())
     elif alone and has_input():
         program = replace(program, stdin="pipe")
-    job = client.connection.submit(replace(request, program=program, attached=True))
+    job = client.connection.submit(replace(request, program=program, attached=True, keyboard=os.isatty(0)))
     for warning in job.warnings:
         warn(warning)
     received: list[int] = []

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from posixpath import join
 
+from msgspec.structs import replace
+
 from treadle.manager.job import Job
 from treadle.manager.limits import LONGEST_PATH_BYTES, require_within
 from treadle.manager.records import NodeRecord, Run
@@ -48,7 +50,7 @@ def launches(
                 run.attempt,
                 epoch,
                 job.fact.spec.user,
-                asked.program,
+                replace(asked.program, stdin="none") if asked.keyboard and not job.attached else asked.program,
                 run.size,
                 run.devices,
                 gang_devices=gang.devices(run) if gang else (),

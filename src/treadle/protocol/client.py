@@ -93,6 +93,7 @@ class Submit(Request[views.Job], frozen=True):
     port: bool = False
     slurm: bool = False  # also set Slurm's variables
     attached: bool = False  # the job is killed when nobody is left following its output
+    keyboard: bool = False  # is where its input comes from, so a retry can do without
 
 
 class Selection(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):

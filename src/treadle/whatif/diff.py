@@ -81,8 +81,10 @@ def settings_diff(baseline: "Scenario", changed: "Scenario") -> tuple[list[Chang
                 played.append(each)
             else:
                 idle[each.key] = f"{'YARN' if modes[1] == 'yarn' else 'native'} mode does not play it"
+        remarks = (*before.warnings, *after.warnings, *before.approximations, *after.approximations)
         for each in spelt:  # a key that is misspelt, or not modelled, leaves only a warning
-            if any(f": {each.key}: " in warning for warning in (*before.warnings, *after.warnings)) and not has_effect:
+            named = any(f": {each.key}: " in text or f"({each.key})" in text for text in remarks)
+            if named and not has_effect:
                 idle[each.key] = "it is misspelt, or not modelled"
     return played, idle
 

@@ -159,7 +159,8 @@ async def retry(manager: Manager, caller: Caller, request: Retry) -> views.Job:
     job = await find(manager, request.job, whole=True)  # it may have been retried meanwhile
     if not job.ended:
         raise Refused(f"job {job.id} has not ended")
-    if (stdin := job.submission.program.stdin) != "none":
+    stdin = job.submission.program.stdin
+    if stdin == "terminal" or (stdin == "pipe" and not job.submission.keyboard):
         needed = "its terminal" if stdin == "terminal" else "the input that `treadle run` gave it"
         raise Refused(f"job {job.id} needs {needed}; run it afresh")
     storing_its_end = job.id in manager.jobs
