@@ -1,14 +1,27 @@
-"""Runs seeds until so many faults have been injected, or tells the story of one: python -m tests.simulation --help"""
+"""python -m tests.simulation --help"""
 
 import os
 import re
 import sys
 from collections import Counter
-from itertools import count
+from concurrent.futures import ProcessPoolExecutor
+from itertools import count, islice
+from multiprocessing import get_context
+from pathlib import Path
 
 import click
 
+import treadle
+from tests.simulation.known import KNOWN_FAULTS
+from tests.simulation.people import LEFT_OUT
 from tests.simulation.scenario import plan, simulate
+from treadle.manager.operations import OPERATIONS
+
+SEEDS_AT_ONCE = 32
+
+
+def shows(outcome, pattern):
+    return any(re.search(pattern, f"{invariant}: {text}") for invariant, text in outcome.violations)
 
 
 def shrink(seed, steps, pattern):
@@ -16,11 +29,16 @@ def shrink(seed, steps, pattern):
     size = len(steps) // 2
     while size:
         for start in reversed(range(0, len(steps), size)):
-            fewer = steps[:start] + steps[start + size :]
-            if any(re.search(pattern, f"{name}: {text}") for name, text in simulate(seed, fewer).violations):
+            if shows(simulate(seed, fewer := steps[:start] + steps[start + size :]), pattern):
                 steps = fewer
         size //= 2
     return steps
+
+
+def outcomes(seeds):
+    with ProcessPoolExecutor(mp_context=get_context("fork")) as pool:
+        while batch := list(islice(seeds, SEEDS_AT_ONCE)):
+            yield from zip(batch, pool.map(simulate, batch, map(plan, batch)), strict=True)
 
 
 @click.group()
@@ -32,18 +50,19 @@ def main():
 @click.option("--faults", default=10_000, help="Stop after this many faults.")
 @click.option("--first-seed", default=0)
 def sweep(faults, first_seed):
-    """Run one seed after another, and print each violation."""
-    totals, broken = Counter(), Counter()
-    for seed in count(first_seed):
-        outcome = simulate(seed, plan(seed))
+    """Run one seed after another, and print the first violation of each invariant."""
+    totals, broken, asked = Counter(), Counter(), set(LEFT_OUT)
+    for seed, outcome in outcomes(count(first_seed)):
         totals += outcome.counts + Counter(seeds=1)
+        asked |= outcome.asked
         for invariant, text in dict(reversed(outcome.violations)).items():
             broken[invariant] += 1
             click.echo(f"seed {seed}: {invariant}: {text}")
         if totals["faults"] >= faults:
             break
     click.echo(", ".join(f"{number:,} {name}" for name, number in totals.most_common()))
-    click.echo(f"Seeds that broke each invariant: {dict(broken)}" if broken else "No invariant was broken.")
+    click.echo(f"Operations never asked for: {sorted({kind.action() for kind in OPERATIONS} - asked) or 'none'}")
+    click.echo(f"Seeds that broke each invariant: {dict(broken) or 'none'}")
     sys.exit(bool(broken))
 
 
@@ -53,13 +72,28 @@ def sweep(faults, first_seed):
 @click.option("--shrink", "pattern", help="First find the fewest steps that give a violation which matches this.")
 def story(seed, steps, pattern):
     """Print all that happens under one seed."""
-    chosen = [step for step in plan(seed) if not steps or str(step.number) in steps.split(",")]
+    chosen = plan(seed, steps and [*map(int, steps.split(","))])
     if pattern:
         chosen = shrink(seed, chosen, pattern)
     outcome = simulate(seed, chosen)
     click.echo("\n".join(outcome.story))
-    click.echo(f"python -m tests.simulation story {seed} --steps {','.join(str(step.number) for step in chosen)}")
+    if pattern:
+        click.echo(f"python -m tests.simulation story {seed} --steps {','.join(str(step.number) for step in chosen)}")
     sys.exit(bool(outcome.violations))
+
+
+@main.command()
+@click.option("--mended", is_flag=True, help="Expect no violation, where otherwise each fault is expected to show.")
+def known(mended):
+    """Play the scenarios that show the faults of release 0.1.0."""
+    click.echo(f"Simulating {Path(treadle.__file__).parent}")
+    surprises = 0
+    for fault, seed, steps, pattern in KNOWN_FAULTS:
+        outcome = simulate(seed, plan(seed, steps))
+        found = bool(outcome.violations) if mended else shows(outcome, pattern)
+        surprises += found == mended
+        click.echo(f"{'found ' if found else 'absent'}  seed {seed:<4} {pattern.partition(':')[0]:<13} {fault}")
+    sys.exit(bool(surprises))
 
 
 if __name__ == "__main__":

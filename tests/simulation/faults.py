@@ -98,6 +98,7 @@ class Faults:
         await self._fill(rng, rng.choice(self._cluster.agents).machine)
 
     async def _fill(self, rng, machine):
+        self._history.closed.add(machine.name)  # by itself, when its launches fail
         is_node = any(agent.machine is machine for agent in self._cluster.agents)
         with _raised(machine, "disk_full"), _raised(machine, "reserve_spent", int(rng.random() < 0.7)):
             await self._endure(rng, f"{machine}'s disk is full", self._history.defects if is_node else [])

@@ -52,6 +52,7 @@ class History:
         self.wrong_clocks = []  # periods
         self.defects = []  # periods in which some node could start nothing
         self.removals = []  # when a node was removed
+        self.closed = set()  # nodes that may at some time have been drained
         self.restores = []  # when
         self.violations = []  # (invariant, text)
 

@@ -183,6 +183,10 @@ class Trial:
 
     def _may_fail(self, attempts):
         failures = [sum(self._failed(task) or self._out_of_time(task) for task in tasks) for tasks in attempts]
+        if "n1" in self._history.closed or self._history.absences["n1"]:
+            # With the one sound node out, a folder that is missing on the others may as well be a slip of the user's.
+            for run in self._job.runs.values():
+                failures[run.task] += "no such folder" in run.message
         if (sum(failures) if self._request.gang else max(failures)) > self._request.retries:
             return True
         # One that holds no lease may yet be running on a node that was removed, so no retry is free.

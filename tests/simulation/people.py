@@ -41,6 +41,10 @@ class NoManager(Exception):
     pass
 
 
+def _in_background(work):
+    asyncio.ensure_future(work).add_done_callback(lambda task: task.result())  # so that a failure is seen
+
+
 class People:
     """They take turns, so that what a refused request has changed can be told from what others have."""
 
@@ -56,7 +60,6 @@ class People:
         self._usage = judge.Usage(cluster, history)
         self._tokens = {}  # by secret: whether it should work, or None if that is not known
         self._revoked = {}  # when, by secret
-        self._readers = []
         self._backups = []
 
     async def ask(self, request, user=ADMIN, token=None):
@@ -140,7 +143,7 @@ class People:
         if isinstance(answer, views.Job):
             job.id, job.accepted = answer.id, timeline.now
         if request.attached and job.id:
-            self._readers.append(asyncio.create_task(self._follow(job)))
+            _in_background(self._follow(job))
         elif request.attached:
             job.kills.append(timeline.now)  # its client has given up
 
@@ -246,6 +249,7 @@ class People:
 
     async def drain(self, rng):
         node, evict, sent = rng.choice(self._cluster.agents).node, rng.random() < 0.6, timeline.now
+        self._history.closed.add(node)
         if await self.order(client.Drain((node,), "repairs", evict)) is not REFUSED and evict:
             self._history.upheavals[node].append(Period(sent, timeline.now + EVICTION_S))
 
@@ -319,7 +323,7 @@ class People:
             self._revoked[secret] = timeline.now if answer is None else math.inf
         elif (job := self._some_job(rng)) and (secret := await self._new_token(client.CreateToken(), job.user)):
             self._tokens[secret] = True
-            self._readers.append(asyncio.create_task(self._follow(job, secret)))
+            _in_background(self._follow(job, secret))
 
     async def dismiss(self, rng):
         """A guest takes a token, and then their account is deleted."""

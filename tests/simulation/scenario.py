@@ -42,7 +42,7 @@ class Outcome(NamedTuple):
     asked: set  # the names of operations
 
 
-def plan(seed):
+def plan(seed, numbers=None):
     """Each seed has only some kinds of step, so that they meet often, and one fault cannot excuse what another did."""
     rng = Random(seed)
     faults = rng.sample(Faults.OUTAGES if seed % 4 == 0 else Faults.STEPS, rng.choice((1, 2, 3, 5)))
@@ -54,7 +54,7 @@ def plan(seed):
         at_s += rng.uniform(0, 0.015) if rng.random() < 0.5 else rng.expovariate(1 / (2 * MEAN_GAP_S))
         kinds = rng.choices((["submit"], deeds, faults), (3, 4, 3))[0]
         steps.append(Step(number, at_s, rng.choice(kinds)))
-    return steps
+    return [step for step in steps if not numbers or step.number in numbers]
 
 
 def simulate(seed, steps):
