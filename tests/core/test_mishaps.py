@@ -74,6 +74,17 @@ def test_what_can_start_nowhere_fails_after_one_try_on_each_node(cluster):
     assert sorted(rig.nodes_of("typo")) == names(rig)
 
 
+def test_a_retry_prefers_a_node_where_it_failed_to_one_where_it_could_not_start(cluster):
+    rig = cluster(NODE, NODE)
+    rig.submit("job", retries=2)
+    rig.end("job", exit_code=1, unstarted=True)
+    for second in (10, 20):
+        rig.end("job", exit_code=1)
+        rig.run(second)
+    first, *rest = rig.nodes_of("job")
+    assert len(rest) == 3 and first not in rest
+
+
 def test_a_retry_returns_to_its_node_once_no_other_takes_work(cluster):
     rig = cluster(NODE, NODE)
     rig.submit("other", tasks(1, NODE))

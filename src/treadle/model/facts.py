@@ -70,6 +70,7 @@ class TaskFact(Keyed, frozen=True, tag="TaskFact"):
     stopped: bool = False
     paused_ms: int = 0  # since its start, in which it did not run, and which its time limit leaves out
     failed_on: tuple[str, ...] = ()  # the nodes that its next attempt avoids
+    unstarted_on: tuple[str, ...] = ()  # those on which it could not start
     retry_ms: int = 0  # before which its next attempt does not start
 
 

@@ -139,6 +139,7 @@ class Desk:
         attempt.stop_cause, attempt.stop_ms = fact.stop_cause, NEVER if fact.stop_ms is None else fact.stop_ms
         attempt.warned, attempt.stopped = fact.warned, fact.stopped
         attempt.paused_ms, attempt.failed_on, attempt.retry_ms = fact.paused_ms, fact.failed_on, fact.retry_ms
+        attempt.unstarted_on = fact.unstarted_on
         if fact.state != "running":
             job.past[fact.task] = attempt
             return
@@ -174,7 +175,7 @@ class Desk:
         job = self._admit(replace(spec, after=after, held=False))
         for fact in event.tasks:
             state: TaskState = "done" if fact.task in done else "waiting"
-            afresh = replace(fact, state=state, failures=0, mishaps=0, failed_on=(), retry_ms=0)
+            afresh = replace(fact, state=state, failures=0, mishaps=0, failed_on=(), unstarted_on=(), retry_ms=0)
             self._journal.write(afresh)
             self.restore_task(job, afresh)
         self.await_others(job, event.succeeded)

@@ -29,6 +29,7 @@ class Attempt:
         self.stopped = False
         self.paused_ms = 0
         self.failed_on: tuple[str, ...] = ()
+        self.unstarted_on: tuple[str, ...] = ()
         self.retry_ms = 0
         self.alarm_ms = NEVER
         self.fact: TaskFact | None = None  # as last written, if facts are kept

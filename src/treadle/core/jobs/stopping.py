@@ -105,6 +105,7 @@ class Stopper:
                 stopped=attempt.stopped,
                 paused_ms=attempt.paused_ms,
                 failed_on=attempt.failed_on,
+                unstarted_on=attempt.unstarted_on,
                 retry_ms=attempt.retry_ms,
             )
             self._journal.write(attempt.fact)

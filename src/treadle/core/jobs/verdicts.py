@@ -29,8 +29,8 @@ def judge(job: Job, attempt: Attempt, ended: Ended, granted: Container, free_ret
         return "done"
     # A node that went down, and took the task with it, is as good as any once it is back.
     if cause is None and (not ended.mishap or (granted.node.up and ended.exit_code is None)):
-        attempt.failed_on = with_node(attempt.failed_on, granted.node.name)
-    may_start_elsewhere = ended.unstarted and could_run_without(batch.request, attempt.failed_on)
+        _avoid(attempt, granted.node.name, ended.unstarted or ended.mishap)
+    may_start_elsewhere = ended.unstarted and could_run_without(batch.request, attempt.unstarted_on)
     mishap = cause == "device" or ended.mishap or may_start_elsewhere
     attempt.mishaps += int(mishap)
     if not mishap or attempt.mishaps > free_retries:
@@ -40,6 +40,16 @@ def judge(job: Job, attempt: Attempt, ended: Ended, granted: Container, free_ret
     if wait_ms := backoff_ms(failures + attempt.mishaps):
         attempt.retry_ms = granted.granted_ms + wait_ms
     return "waiting" if failures <= job.spec.retries else "failed"
+
+
+def _avoid(attempt: Attempt, node: str, unstarted: bool) -> None:
+    """Once it has been everywhere, it returns to where it ran before it returns to where it could not start."""
+    if unstarted:
+        attempt.unstarted_on = with_node(attempt.unstarted_on, node)
+    attempt.failed_on = with_node(attempt.failed_on, node)
+    for fewer in (with_node(attempt.unstarted_on, node), attempt.unstarted_on) if attempt.unstarted_on else ():
+        if not could_run_without(attempt.batch.request, attempt.failed_on):
+            attempt.failed_on = fewer
 
 
 def unmet_by(dependency: Dependency, succeeded: bool) -> str:
