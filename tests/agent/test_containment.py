@@ -148,7 +148,7 @@ def test_the_task_that_fills_the_disk_is_stopped(make_bench, root, filling):
         bench.output(modest, until_text="up")
         exit, _ = bench.run(f"cd $TREADLE_WORK; {filling}; sleep 600")
         assert (exit.code, exit.mishap) == (137, False) and "filling its node's disk" in exit.message
-        until(lambda: not (bench.home / "containers/2.0.0/work").exists())
+        assert not (bench.home / "containers/2.0.0/work").exists()
         bench.call(agent.Write, modest, close=True)
         assert bench.end(modest).exit.code == 0
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tests.live.rig import until
 
-PATIENCE_S = 300  # it is emulated
+PATIENCE_S = 400  # it is emulated
 SETTINGS = "/etc/treadle/treadle.toml"
 _NEEDLESS = "podman podman-restart podman-auto-update serial-getty@ttyS0 getty@tty1 systemd-udev-trigger e2scrub_reap"
 _KERNEL_OPTIONS = "root=/dev/vda rw console=ttyS0 quiet mitigations=off fsck.mode=skip" + "".join(

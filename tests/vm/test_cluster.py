@@ -92,9 +92,9 @@ def test_a_task_outlives_its_agents_restart_and_crash(node):
 
 def test_settings_reload_and_bad_ones_are_refused(node):
     agent = node.run("systemctl show -p MainPID treadle-agent")
-    node.write(SETTINGS, NODE.replace("[node]", "[node]\nrack = 7"))
+    node.write(SETTINGS, NODE.replace("[node]", "[node]\nrak = '/typo'"))
     node.run("systemctl reload treadle-agent")
-    node.until("journalctl -u treadle-agent | grep 'the settings stay as they were.*rack'")
+    node.until("journalctl -u treadle-agent | grep 'the settings stay as they were.*rak'")
     node.write(SETTINGS, NODE.replace("[node]", "[node]\nrack = '/reloaded'"))
     node.run("systemctl reload treadle-agent")
     node.until("treadle nodes --json | grep /reloaded")
@@ -113,9 +113,10 @@ def test_the_limits_of_the_agents_unit_bind_its_tasks(node):
 
 
 def test_a_task_that_fills_the_disk_is_stopped_in_time(node):
+    node.run("fallocate --length $(($(df --output=avail / | tail -1) - 400000))K /srv/ballast")  # to be quick
     said = node.task("cat /dev/zero >$TREADLE_WORK/zeros", "--cpus 1 --memory 500M", code=137)
     assert "filling its node's disk" in said and "No space" not in said
-    node.until("df --output=pcent / | grep ' [1-6].%'")
+    node.until("test $(df --output=avail / | tail -1) -gt 350000 && rm /srv/ballast")
 
 
 def test_a_reboot_warns_tasks_and_requeues_them(node):

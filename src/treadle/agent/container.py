@@ -23,6 +23,7 @@ from treadle.agent.logs import seal, trim
 from treadle.agent.meter import Meter
 from treadle.agent.process import Process
 from treadle.agent.record import Record
+from treadle.agent.removal import remove_tree
 from treadle.agent.shutdown import shutting_down
 from treadle.agent.verdict import SHUT_DOWN, too_many_processes, verdict
 from treadle.agent.visit import Visit
@@ -59,6 +60,7 @@ class Container:
         self._visits: dict[int, Visit] = {}  # by session
         self._outcome: Exit | None = None
         self._ruling: Exit | None = None  # the agent ended it; this is noted too, unless the disk is full
+        self._deletes_work = False
         self._ended_at = 0.0
         self._warning: int | None = None  # the number of the latest
         self._disturbed = False
@@ -183,10 +185,11 @@ class Container:
             self._disturbed = True
             self.folder.note("disturbed")
 
-    def condemn(self, why: str) -> None:
+    def condemn(self, why: str, *, delete_work: bool = False) -> None:
         """Kills it at once, as its own fault."""
         if self.process and self.process.running and not self._ruling:
             self._ruling = Exit(128 + signal.SIGKILL, why)
+            self._deletes_work = delete_work
             self.folder.note("condemned", why)
         self.stop(0)
 
@@ -283,6 +286,8 @@ class Container:
         while (self._in_image and self._all_pids()) or (self._cgroup and not self._cgroup.remove()):
             send(self._all_pids(), signal.SIGKILL)
             await asyncio.sleep(0.01)
+        if self._deletes_work:  # before its end is reported, since the folder then moves
+            await asyncio.to_thread(remove_tree, self.folder / "work")
         with suppress(OSError):  # one with files in it stays for a while
             os.rmdir(self.folder / "work")
         self._close(self._outcome)

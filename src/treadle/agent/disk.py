@@ -100,10 +100,10 @@ class DiskGuard:
                 culprit = max(grown, key=grown.__getitem__)
                 amount = f"{held[culprit].files:,} files" if short else memory(held[culprit].bytes >> 20)
                 short = None
-                culprit.condemn(f"was killed for filling its node's disk, with {amount}; TREADLE_WORK is deleted")
+                why = f"was killed for filling its node's disk, with {amount}; TREADLE_WORK is deleted"
+                culprit.condemn(why, delete_work=True)
                 with suppress(TimeoutError):  # a process that cannot be killed
                     await asyncio.wait_for(culprit.over.wait(), MEASURE_TIMEOUT_S)
-                await asyncio.to_thread(remove_tree, culprit.folder / "work")
 
         await asyncio.gather(*map(measure, [each for each in self._containers() if each.process]))
         self._free, self._held = free, held
