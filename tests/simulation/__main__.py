@@ -17,7 +17,7 @@ from tests.simulation.people import LEFT_OUT
 from tests.simulation.scenario import plan, simulate
 from treadle.manager.operations import OPERATIONS
 
-SEEDS_AT_ONCE = 32
+SEEDS_AT_ONCE = 4 * os.cpu_count()
 
 
 def shows(outcome, pattern):

@@ -130,6 +130,7 @@ class Cluster(logging.Handler):
         heads, nodes = rng.choice(LAYOUTS)
         self.managers = [Manager(self, self.machine(name)) for name in heads]
         self.agents = [Agent(self, self.machine(name), name, LOCAL_SOCKET if name in heads else None) for name in nodes]
+        self.commit_s = rng.choice((0, 0, 0.02, 0.2))  # the slower, the more can happen during one
         self.address = ManagerAddress(tuple(f"https://{name}:7473" for name in heads))
         queues = {"default": None, "other": None, "short": SHORT_QUEUE_S * 1000}
         self.settings = Settings(
@@ -147,7 +148,7 @@ class Cluster(logging.Handler):
         return self.machines.setdefault(name, Machine(name, self.folder / name))
 
     def database(self):
-        return (databases.Server if len(self.managers) > 1 else databases.File)(self.store_file)
+        return (databases.Server if len(self.managers) > 1 else databases.File)(self.store_file, self.commit_s)
 
     def tasks(self):
         return sorted((task for each in self.machines.values() for task in each.tasks), key=lambda task: task.pid)

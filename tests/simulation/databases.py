@@ -17,8 +17,9 @@ def _reach():
 class File(Sqlite):
     """The real thing, on a disk that can fail or fill."""
 
-    def __init__(self, path):
+    def __init__(self, path, commit_s):
         super().__init__(path)
+        self.commit_s = commit_s
         self._machine = timeline.process.machine
         timeline.process.on_exit += self._reader.close, self._writer.close
 
@@ -40,6 +41,7 @@ class File(Sqlite):
         return super().scan(*queries)
 
     async def write(self, statements, **options):
+        await asyncio.sleep(self.commit_s)
         _reach()
         if self._machine.reserve_spent and any(statements.values()):
             raise StoreFailed("database or disk is full")
@@ -50,12 +52,13 @@ class File(Sqlite):
 class Server(Postgres):
     """Taking, keeping and losing the charge are the real code. SQLite runs the statements, each at one instant."""
 
-    def __init__(self, path):
+    def __init__(self, path, commit_s):
         super().__init__("postgresql://db/treadle")
-        self._file = File(path)
+        self._file = File(path, commit_s)
         self.scan, self._sql = self._file.scan, self._file._writer
 
     async def write(self, statements, **options):
+        await asyncio.sleep(self._file.commit_s)
         await self._cross()
         if self._holder and not self._sql.execute("SELECT 1 FROM charge WHERE holder = ?", [self._holder]).fetchall():
             raise StoreFailed("another manager has taken charge")

@@ -1,4 +1,4 @@
-"""The invariants. They hold the manager's word against what the tasks really did, and what was asked of it."""
+"""The invariants of docs/simulation.md. They hold the manager's word against what was asked, and what tasks did."""
 
 import math
 from collections import defaultdict
@@ -14,25 +14,9 @@ from treadle.manager.records import TokenRecord
 from treadle.model.facts import ENDED, AttributesFact, BookingFact, NodeFact
 from treadle.protocol import client
 
-INVARIANTS = {
-    "restarts": "The manager comes back",
-    "errors": "No daemon crashes or logs a traceback, and no request is answered with 500",
-    "once": "No task runs twice at once, or wakes after it has begun elsewhere; no attempt begins twice",
-    "verdict": "A job's state and exit code are what its tasks did",
-    "survival": "No task is ended or run again without a cause, and an outage of the manager or database is none",
-    "takeover": "A dead node's tasks are given up once the lease and the margin have passed",
-    "dependencies": "No task begins before its job's `--after` holds",
-    "warning": "A task with `--signal` is warned of the limit that stops it",
-    "usage": "Past usage never changes, and is no more than the time that has passed",
-    "times": "A job's times are those of its tasks, and the manager's clock comes back to the true one",
-    "memory": "A job that was accepted is never forgotten, and has one id",
-    "refusal": "A refused request changes nothing",
-    "tokens": "A token works until it is revoked, and never after",
-    "restore": "A restored backup runs no job that had ended, until someone says so",
-    "progress": "When the faults cease, every job ends and no process is left",
-}
 SLACK_S = 2  # for messages and commits
 REDIAL_S = 8  # in which an agent finds a manager that is there
+LONGEST_POWER_CUT_S = 30 * 86_400
 SAFE_ABSENCE_S = LEASE_S / 2  # a node that is away no longer than this loses nothing
 
 
@@ -102,7 +86,11 @@ class Usage:
                     "usage", f"{key} had used {past_s:.0f} CPU-seconds, and now {spent_s.get(key, 0):.0f}"
                 )
                 self._past_s = {}
-        if sum(spent_s.values()) > (timeline.now + SLACK_S) * NODE_CPUS * len(self._cluster.agents):
+        # A lone machine has no other to ask, and takes a clock that has gone ahead while it was off for a power cut.
+        agents = self._cluster.agents
+        misled = len(agents) == 1 and agents[0].machine.boots > 1 and history.wrong_clocks
+        had_s = (timeline.now + SLACK_S + (LONGEST_POWER_CUT_S if misled else 0)) * NODE_CPUS * len(agents)
+        if sum(spent_s.values()) > had_s:
             history.violation("usage", "more CPU time is charged than the cluster has had")
         running = sum(task.running for task in self._cluster.tasks())
         all_heard = running == sum(view.tasks.get("running", 0) for view in listed)

@@ -5,7 +5,7 @@ says which rows need a new seed.
 """
 
 KNOWN_FAULTS = (
-    ("A manager that is away for a lease kills tasks", 4, (12, 13), "survival: .* no cause"),
+    ("A manager that is away for a lease kills tasks", 4, (3, 13, 24, 32), "survival: .* no cause"),
     ("So does a database that is away", 0, (47, 52, 53), "survival: .* no cause"),
     ("A success during an outage is called a timeout", 52, (11, 14, 29), "verdict: .* time limit"),
     ("A job's time includes the outage", 25, (1, 15), "times: job"),
@@ -23,7 +23,8 @@ KNOWN_FAULTS = (
     ("Moving a job rewrites its past usage", 0, (11, 20), "usage: .* had used"),
     ("Removing a booked node gives 500", 129, (1, 21), "errors: .* answers 500"),
     ("The manager then never starts again", 129, (1, 21), "restarts:"),
-    ("A node that lacks a mount uses up retries", 18, (19, 21, 23), "verdict: .* no such folder"),
+    ("A node that lacks a mount uses up retries", 50, (14, 15, 16), "verdict: .* no such folder"),
+    ("A `change` that is refused changes some of its jobs", 24, (27, 34, 36, 37, 41), "refusal:"),
     ("A deleted user's token works", 8, (3,), "tokens: a token works"),
     ("A revoked token keeps following logs", 17, (28, 29, 44), "tokens: .* still follows"),
 )

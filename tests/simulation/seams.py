@@ -9,6 +9,7 @@ import secrets
 import sys
 import time
 from asyncio import Event, get_running_loop, sleep
+from collections import UserDict, defaultdict
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
@@ -23,7 +24,7 @@ from tests.simulation.machines import Process, Script, Wrapper
 from tests.simulation.network import Server, Session, Stream
 from treadle.agent import children, container, folder, warden
 from treadle.agent.isolation import cgroups, choice, family
-from treadle.manager import daemon
+from treadle.manager import daemon, identity
 from treadle.manager.operations import why
 
 
@@ -78,10 +79,22 @@ def _chance(rng):
     container.Container.__hash__ = lambda self: hash(self.launch.attempt)
 
 
+class _OfEachProcess(UserDict):
+    """For a module's cache, which real processes would not share."""
+
+    def __init__(self):
+        self._caches = defaultdict(dict)
+
+    @property
+    def data(self):
+        return self._caches[timeline.process]
+
+
 def _accounts(users):
     def by_name(name):
         return pwd.struct_passwd((name, "", users[name], users[name], "", "/", "/bin/sh"))
 
+    identity._accounts = _OfEachProcess()
     pwd.getpwnam = by_name
     pwd.getpwuid = lambda uid: by_name({number: name for name, number in users.items()}[uid])
     os.getgrouplist = lambda name, gid: []

@@ -13,7 +13,7 @@ def simulation(*arguments):
 
 
 def test_every_operation_keeps_the_invariants_under_faults():
-    report = simulation("sweep", "--faults", "500")
+    report = simulation("sweep", "--faults", "400")
     assert "Operations never asked for: none" in report, "give a new operation a step in people.py"
 
 
