@@ -129,6 +129,7 @@ def small_disk(make_bench):
     subprocess.run(["mount", "-t", "tmpfs", "-o", options, "treadle", bench.home], check=True)
     try:
         yield bench.start()
+        bench.launched.clear()  # all have ended, and an agent whose home is unmounted loses its link
     finally:
         subprocess.run(["umount", "--lazy", bench.home], check=True)
 

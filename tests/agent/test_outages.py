@@ -183,5 +183,6 @@ def test_a_full_disk_harms_no_running_task(make_bench, root):
         bench.call(agent.Write, attempt, data=b"\n")
         exit = bench.end(attempt).exit
         assert (exit.code, exit.message) == (0, "wrote output that its node could not store")
+        bench.launched.clear()  # all have ended, and an agent whose home is unmounted loses its link
     finally:
         subprocess.run(["umount", "--lazy", bench.home], check=True)

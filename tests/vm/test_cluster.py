@@ -124,6 +124,8 @@ def test_a_reboot_warns_tasks_and_requeues_them(node):
     warned, _ = start(node, "warned", saving, options="--signal USR1")
     plain, _ = start(node, "plain", after="echo attempt $TREADLE_ATTEMPT")
     node.reboot()
+    journal = node.run("journalctl --boot=-1 --lines=16 --output=short-monotonic --unit='treadle-*' | cut -c-220")
+    assert node.run("cat /home/ann/checkpoint", code=None) == "saved", journal
     assert finish(node, "warned", warned).splitlines()[-1] == "saved"
     assert finish(node, "plain", plain).splitlines()[-1] == "attempt 1"
 

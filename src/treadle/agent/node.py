@@ -108,6 +108,7 @@ class Node:
 
     async def evacuate(self) -> None:
         """The machine is shutting down. Its tasks are warned and stopped, and the manager starts them elsewhere."""
+        log.info("the machine is shutting down, so its tasks are stopped")
         self._leaving = True
         self._send(agent.Leaving())
         grace_s = self._settings.shutdown_grace_ms / 1000

@@ -5,7 +5,7 @@ from contextlib import suppress
 from treadle.agent.children import capture, tool
 from treadle.model.errors import TreadleError
 
-PATIENCE_S = 5
+PATIENCE_S = 60  # systemd is at its busiest then
 
 
 async def shutting_down() -> bool:
