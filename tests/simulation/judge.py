@@ -17,6 +17,7 @@ from treadle.protocol import client
 SLACK_S = 2  # for messages and commits
 REDIAL_S = 8  # in which an agent finds a manager that is there
 LONGEST_POWER_CUT_S = 30 * 86_400
+UNNOTICED_S = 3 * LEASE_S / 5  # three pings, after which a silent link is closed
 SAFE_ABSENCE_S = LEASE_S / 2  # a node that is away no longer than this loses nothing
 
 
@@ -244,7 +245,9 @@ class Trial:
     def _out_of_time(self, task):
         """Or so near to it that it was warned."""
         notice_s = (self._request.notice_ms or 0) / 1000 if self._request.requeue_on_timeout else 0
-        return any(task.ran_s() >= limit_s - notice_s - SLACK_S for _, limit_s in self._job.limits)
+        # The limit counts from the grant, so a launch that is held up on a link which seems sound loses that time.
+        late_s = 0 if self._began_on_time(task) else UNNOTICED_S
+        return any(task.ran_s() >= limit_s - notice_s - late_s - SLACK_S for _, limit_s in self._job.limits)
 
     def takeover(self):
         """Judged where the node's death is the only fault."""
