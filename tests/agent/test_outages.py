@@ -111,6 +111,32 @@ def test_tasks_freeze_when_the_lease_ends_and_those_still_wanted_thaw(make_bench
     assert not (bench.work / "twice").exists()
 
 
+@pytest.mark.parametrize("isolation", KINDS)
+def test_programs_that_watch_their_children_do_not_notice_a_freeze(make_bench, isolation):
+    bench = make_bench(isolation=isolation, lease_ms=1000)
+    (bench.work / "train").write_text("echo $$ >pid$1; until [ -e go ]; do sleep .05; done")
+    commands = ["script -qec 'sh train 0' /dev/null", *(f"set -m; sh train {n}; exit $?" for n in (1, 2, 3))]
+    attempts = [bench.launch(["bash", "-c", command]) for command in commands]
+    pids = [written(bench.work / f"pid{number}") for number in range(4)]
+    bench.answers_pings = False
+    until(lambda: all(map(frozen, pids)))
+    (bench.work / "go").touch()
+    bench.kill_agent()
+    bench.answers_pings, bench.lease_ms = True, 600_000
+    bench.start()
+    assert [bench.end(attempt).exit.code for attempt in attempts] == [0] * 4
+
+
+def test_what_enters_a_task_and_runs_out_of_memory_fails_alone(make_bench):
+    bench = make_bench(isolation="cgroup-v1")
+    attempt = bench.launch("echo up; until [ -e go ]; do sleep .05; done")
+    bench.output(attempt, until_text="up")
+    bench.call(agent.Enter, attempt, 1, ("tail", "/dev/zero"))
+    bench.output(attempt, 1)
+    (bench.work / "go").touch()
+    assert bench.end(attempt).exit.code == 0
+
+
 def test_the_time_that_a_task_was_frozen_is_not_time_that_it_ran(make_bench):
     bench = make_bench(lease_ms=1000)
     attempt = bench.launch("echo $$ >pid; until [ -e go ]; do sleep .05; done; exit 3")

@@ -47,6 +47,40 @@ def test_a_bad_node_loses_no_task_and_is_taken_out_until_the_next_job(cluster, h
     assert not drains(rig)
 
 
+def test_without_retries_a_bad_node_takes_few_tasks_and_a_second_user_puts_it_out_for_good(cluster):
+    rig = cluster(NODE, NODE)
+    bad = names(rig)[1]
+    for user in ("ann", "bob"):
+        rig.submit(user, tasks(40), seconds=5, user=user)
+        for _ in range(60):
+            fail_all_on(rig, bad)
+            rig.run(rig.now_ms / SECOND + 1, rebuild=False)
+        assert 5 <= rig.nodes_of(user).count(bad) <= 8 and list(drains(rig)) == [bad]
+    rig.submit("next", user="cy")
+    assert list(drains(rig)) == [bad]
+
+
+def test_a_retry_waits_only_so_long_beside_the_idle_node_where_it_failed(cluster):
+    rig = cluster(NODE, NODE)
+    rig.submit("other", tasks(1, NODE))
+    rig.submit("job", tasks(1, NODE), retries=1, queue="b")
+    rig.end("job", exit_code=1)
+    rig.run(3600)
+    assert rig.starts("job") == [0, 1800]
+
+
+def test_a_job_that_has_not_started_waits_again_for_one_that_is_retried(cluster):
+    rig = cluster(NODE)
+    for job in "ac":
+        rig.submit(job)
+    rig.submit("b", after=(Dependency("a"), Dependency("c")))
+    rig.end("a")
+    retry(rig, "a")
+    rig.end("c")
+    rig.end("a", exit_code=1)
+    assert (rig.starts("b"), rig.fact("b").state) == ([], "killed")
+
+
 def test_a_node_that_fails_two_users_stays_out(cluster):
     rig = cluster(NODE, NODE)
     bad = names(rig)[1]

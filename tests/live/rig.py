@@ -3,6 +3,7 @@
 import http.client
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -46,10 +47,12 @@ def alive(pid):
 
 
 def frozen(pid):
-    """Stopped by a signal, or held by cgroup v2's freezer."""
+    """Stopped by a signal, or held by a cgroup's freezer."""
     cgroup = Path(f"/proc/{pid}/cgroup").read_text().rpartition("0::")[2].strip()
     events = [Path(f"/sys/fs/cgroup{mount}{cgroup}/cgroup.events") for mount in ("", "/unified")]
     held = any("frozen 1" in file.read_text() for file in events if file.exists())
+    if v1 := re.search(":freezer:(/.+)", Path(f"/proc/{pid}/cgroup").read_text()):
+        held = held or Path(f"/sys/fs/cgroup/freezer{v1[1]}/freezer.state").read_text() == "FROZEN\n"
     return held or psutil.Process(int(pid)).status() == psutil.STATUS_STOPPED
 
 

@@ -70,7 +70,7 @@ def test_a_success_during_an_outage_is_one_and_has_its_own_time(make_cluster):
 
 def test_a_start_with_the_clock_a_year_ahead_harms_nothing(make_cluster):
     cluster = make_cluster()
-    cluster.add_node("a")
+    node = cluster.add_node("a")
     old = cluster.client.wait(cluster.submit("true"))
     job = cluster.submit(HOLD, time="1h")
     pid_of(cluster, job)
@@ -78,13 +78,16 @@ def test_a_start_with_the_clock_a_year_ahead_harms_nothing(make_cluster):
     remote = cluster.remote_client()
     cluster.head.stop("manager")
     (cluster.folder / "sitecustomize.py").write_text(YEAR_AHEAD)
-    cluster.head.env["PYTHONPATH"] = f"{cluster.folder}:{os.environ.get('PYTHONPATH', '')}"
+    node.stop("agent")
+    cluster.head.env["PYTHONPATH"] = node.env["PYTHONPATH"] = f"{cluster.folder}:{os.environ.get('PYTHONPATH', '')}"
     cluster.start()
+    node.start("agent")
     del cluster.head.env["PYTHONPATH"]
     assert "ahead of the cluster's time" in cluster.await_node("a").warnings[0]
     assert remote.job(old).state == "finished" and len(cluster.head.json("book")) == 1
     finish(cluster, job)
     assert cluster.client.job(job).finish_ms <= time.time() * 1000 + 5000
+    assert cluster.client.logs(old) == ""
 
 
 def test_a_longer_limit_brings_a_second_warning(make_cluster):

@@ -1,6 +1,7 @@
 """Keeps ended containers' folders until their retention is over."""
 
 import asyncio
+import math
 import os
 import time
 from collections import defaultdict
@@ -26,6 +27,7 @@ class Archive:
         self._settings = settings
         self._room_bytes = 0  # left at the last sweep, less what has come since
         self._full = asyncio.Event()
+        self._offset_s = -math.inf  # of the cluster's time from the monotonic clock; nothing is old until it is known
         self._owners: dict[str, str] = {}  # by folder, as reading its record is slow
 
     def keep(self, folder: Folder) -> None:
@@ -42,6 +44,12 @@ class Archive:
             os.rename(folder.path, kept)
             folder.path = kept
 
+    def set_time(self, now_ms: int | None) -> None:
+        """A wall clock that is ahead would have everything deleted."""
+        if self._offset_s == -math.inf:
+            self._full.set()
+        self._offset_s = math.inf if now_ms is None else now_ms / 1000 - time.monotonic()
+
     def find(self, attempt: Attempt) -> Folder:
         if not (path := self._path / folder_name(attempt)).exists():
             raise Refused("its logs are no longer kept")
@@ -50,16 +58,20 @@ class Archive:
     async def sweep(self) -> None:
         shortest_s = min(self._settings.logs.retention_ms, self._settings.work_retention_ms) / 1000
         while True:
-            self._room_bytes = await asyncio.to_thread(self._sweep)
-            self._full.clear()
+            offset_s = self._offset_s
+            self._room_bytes = await asyncio.to_thread(self._sweep, min(time.time(), offset_s + time.monotonic()))
+            if offset_s == self._offset_s:
+                self._full.clear()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._full.wait(), min(shortest_s / 2, SLOWEST_SWEEP_S))
 
-    def _sweep(self) -> int:
+    def _sweep(self, now_s: float) -> int:
         """Returns the room left. It clears a tenth more than it must, so as not to be needed again at once."""
         by_user: defaultdict[str, list[tuple[str, int]]] = defaultdict(list)  # folders and sizes, the oldest last
         owners: dict[str, str] = {}
-        for age_ms, path in sorted((_age_ms(entry.path), entry.path) for entry in os.scandir(self._path)):
+        ended = sorted(((_ended_s(entry.path), entry.path) for entry in os.scandir(self._path)), reverse=True)
+        for ended_s, path in ended:
+            age_ms = (now_s - ended_s) * 1000
             if age_ms > self._settings.logs.retention_ms:
                 remove_tree(path)
                 continue
@@ -96,10 +108,10 @@ def _owner(path: str) -> str:
     return ""
 
 
-def _age_ms(path: str) -> float:
+def _ended_s(path: str) -> float:
     with suppress(OSError):
-        return (time.time() - os.stat(f"{path}/status").st_mtime) * 1000
-    return 0
+        return os.stat(f"{path}/status").st_mtime
+    return time.time()
 
 
 def _size(folder: Folder) -> int:

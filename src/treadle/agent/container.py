@@ -9,6 +9,7 @@ import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import msgspec
 
@@ -219,6 +220,10 @@ class Container:
             overdue_s = time.monotonic() - self._kill_at
             if overdue_s >= 0:
                 send(pids or (self._all_pids() if overdue_s > images.PATIENCE_S else ()), signal.SIGKILL)
+                if (
+                    self._cgroup and pids and self.folder.lines().get("frozen")
+                ):  # all have SIGKILL waiting
+                    self._cgroup.freeze(False)
                 if process.wrapper:
                     process.wrapper.signal(signal.SIGCONT)
                 stuck_at = min(stuck_at, time.monotonic() + unkillable_ms / 1000)
@@ -240,7 +245,16 @@ class Container:
         if not (self.record and self.process and self.process.running):
             raise Refused("the task is not running")
         if call.session not in self._visits:
-            self._visits[call.session] = Visit(self._launcher.enter(self.record, self.folder, call))
+            if self._cgroup:
+                self._cgroup.kill_singly()
+            on_failure = partial(self._excuse_oom_kills, self._cgroup.oom_kills() if self._cgroup else 0)
+            self._visits[call.session] = Visit(self._launcher.enter(self.record, self.folder, call), on_failure)
+
+    def _excuse_oom_kills(self, before: int) -> None:
+        """Those since a process entered, which has now failed, were its own and not the task's."""
+        if self._cgroup and (kills := self._cgroup.oom_kills()) > before:
+            excused = int(self.folder.lines().get("exec-oom-kills", 0))
+            self.folder.note("exec-oom-kills", min(excused + kills - before, kills))
 
     def session(self, number: int) -> Process:
         if visit := self._visits.get(number):

@@ -3,14 +3,18 @@
 import signal
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
+
+import psutil
 
 from treadle.agent.folder import Folder
 from treadle.agent.isolation.cgroups import Cgroup
-from treadle.agent.isolation.family import Family, send
+from treadle.agent.isolation.family import Census, Family, send
 from treadle.agent.record import Record
 from treadle.agent.warden import lease_end_ms, uptime_ms
+
+STOPPING_S = 0.5
 
 
 def awake_ms() -> int:
@@ -54,7 +58,9 @@ def _freeze(record: Record, folder: Folder) -> bool:
         return running or bool(_pids(record, folder))
     stopped: set[int] = set()
     while fresh := set(_pids(record, folder)) - stopped:  # one may fork before its signal arrives
-        send(sorted(fresh), signal.SIGSTOP)  # parents first, as a rule, so that no shell sees its child stop
+        for generation in _parents_first(fresh):  # a shell that saw its child stop would go on without it
+            send(generation, signal.SIGSTOP)
+            _await_stopped(generation)
         stopped |= fresh
     return running or bool(stopped)
 
@@ -62,11 +68,33 @@ def _freeze(record: Record, folder: Folder) -> bool:
 def _thaw(record: Record, folder: Folder) -> bool:
     pids, status = _pids(record, folder), folder.lines()
     if not (record.cgroups and not record.engine and Cgroup(record.cgroups).freeze(False)):
-        send(sorted(pids, reverse=True), signal.SIGCONT)
+        for generation in reversed(_parents_first(set(pids))):
+            send(generation, signal.SIGCONT)
     if since := status.get("frozen"):
         paused_ms = int(status.get("paused", 0)) + awake_ms() - int(since)
         folder.note("thawed", f"{awake_ms()}\nfrozen \npaused {paused_ms}")  # in one write, so as to count it once
     return bool(pids)
+
+
+def _parents_first(pids: set[int]) -> list[set[int]]:
+    census, generations = Census(), []
+    parents = {pid: facts.parent for pid in pids if (facts := census.facts(pid))}
+    while pids:
+        generations.append({pid for pid in pids if parents.get(pid) not in pids} or pids)
+        pids = pids - generations[-1]
+    return generations
+
+
+def _await_stopped(pids: set[int]) -> None:
+    deadline = time.monotonic() + STOPPING_S
+    while any(map(_is_runnable, pids)) and time.monotonic() < deadline:
+        time.sleep(0.001)
+
+
+def _is_runnable(pid: int) -> bool:
+    with suppress(psutil.Error):
+        return psutil.Process(pid).status() in (psutil.STATUS_RUNNING, psutil.STATUS_SLEEPING)
+    return False
 
 
 def _pids(record: Record, folder: Folder) -> list[int]:

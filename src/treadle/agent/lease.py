@@ -17,6 +17,7 @@ log = logging.getLogger("treadle.agent")
 
 ENDLESS_MS = 30 * 86_400_000  # a lease this long needs no warden
 WARDEN_LINGER_S = 60
+THAW_AGAIN_S = (1, 5)  # with no freezer, a program such as `script` hears that its child was stopped, and stops too
 
 
 class Lease:
@@ -46,6 +47,8 @@ class Lease:
         was_lapsed, self._end_ms = self.lapsed, end_ms
         if self._needed and was_lapsed:
             enforce(str(self._home))
+            for delay_s in THAW_AGAIN_S:
+                asyncio.get_running_loop().call_later(delay_s, enforce, str(self._home))
         if self._needed:
             self.guard()
 

@@ -161,6 +161,7 @@ class Node:
             self.containers[attempt].abandon()
             self._abandoned.add(self.containers[attempt])
         self._abandoned &= self._live
+        self._archive.set_time(welcome.now_ms)
         self._drain(welcome.drained)
         self._health.repeat()
         if self._leaving:

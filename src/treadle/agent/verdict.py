@@ -30,7 +30,7 @@ async def verdict(record: Record, process: Process, *, stopped: bool) -> Exit:
         return Exit(None, "was lost; its node may have restarted", mishap=True)
     if unwritten := process.folder.lines("notes").get("unwritten"):
         return Exit(code or 1, f"could not write its output to {unwritten[:LONGEST_FAILURE]}")
-    want = await _want_of_memory(record)
+    want = await _want_of_memory(record, 0 if code else int(status.get("exec-oom-kills", 0)))
     if code == 0 and want:  # the kernel killed a child, and its shell went on
         return Exit(_KILLED, want)
     if code == 0:
@@ -43,11 +43,11 @@ async def verdict(record: Record, process: Process, *, stopped: bool) -> Exit:
     return Exit(code, want or (_in_image(record, code) if record.engine and not stopped else ""))
 
 
-async def _want_of_memory(record: Record) -> str:
+async def _want_of_memory(record: Record, others_kills: int) -> str:
     granted_mib = record.launch.size.memory_mib
     if record.engine and images.has_own_cgroup(record) and await images.ran_out_of_memory(record):
         return f"ran out of memory, with {memory(granted_mib)} granted; {_MORE_MEMORY}"
-    if not record.cgroups or not (cgroup := Cgroup(record.cgroups)).ran_out_of_memory():
+    if not record.cgroups or (cgroup := Cgroup(record.cgroups)).oom_kills() <= others_kills:
         return ""
     peak_mib = cgroup.peak_memory_mib() or granted_mib
     advice = _MORE_MEMORY if peak_mib >= 0.9 * granted_mib else "its node had no more"

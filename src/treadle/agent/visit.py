@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+from collections.abc import Callable
 from contextlib import suppress
 
 from treadle.agent.isolation.family import send
@@ -12,8 +13,9 @@ LOOK_S = 0.02
 
 
 class Visit:
-    def __init__(self, process: Process) -> None:
+    def __init__(self, process: Process, on_failure: Callable[[], object] = object) -> None:
         self.process = process
+        self._on_failure = on_failure
         self._dismissed = asyncio.Event()
         self._neglect = asyncio.get_running_loop().call_later(UNREAD_S, self._dismissed.set)
         self._life = asyncio.create_task(self._live())
@@ -32,6 +34,8 @@ class Visit:
         ended = asyncio.create_task(process.wait())
         ended.add_done_callback(lambda _: self._dismissed.set())
         await self._dismissed.wait()
+        if not process.running and process.exit_code():
+            self._on_failure()
         while (pids := process.family.pids()) or process.running:
             send(pids, signal.SIGKILL)
             await asyncio.sleep(LOOK_S)

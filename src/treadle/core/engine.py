@@ -74,10 +74,10 @@ class Core:
                     self._decisions.append(Refusal(event, error))
         if self._decisions:
             self._decisions[:] = [decision for decision in self._decisions if not self._is_overtaken(decision)]
-        if self._runner.blame.changed:
+        if self._runner.retrier.blame.changed:
             self._machines.weigh_blame()
         if layout_version != self._floor.layout.version():
-            self._runner.nodes_changed()
+            self._runner.retrier.nodes_changed()
         self._runner.ring_due()
         if self._machines.calendar.facts:
             self._machines.keep_bookings()

@@ -16,7 +16,7 @@ from treadle.model.facts import AttributesFact, BookingFact, Gone, NodeFact
 from treadle.model.nodes import Booking, NodeSpec
 from treadle.words.text import counted
 
-_FAILING: Final = f"{ENOUGH} tasks in a row failed here, and then succeeded on other nodes"
+_FAILING: Final = f"{ENOUGH} tasks in a row failed here, while the same work succeeded on other nodes"
 _SUSPECT: Final = f"{_FAILING}; all were one user's, so the next new job may try it"
 _SETTLED_MS: Final = 60_000  # a task that has run for this long speaks for its node
 
@@ -51,7 +51,7 @@ class Machines:
 
     def drain(self, event: Drain) -> None:
         site = self._site(event.node)
-        self._runner.blame.clear(event.node)
+        self._runner.retrier.blame.clear(event.node)
         self._describe(site.node.spec, site.node.up, event.reason)
         for container in _in_order(site) if event.evict and event.reason is not None else []:
             self._runner.evict(container, "drained")
@@ -62,13 +62,13 @@ class Machines:
             raise Refused(f"{name} still holds {counted(len(site.node.containers), 'task')}; drain it first")
         for booked in self._floor.keeper.bookings_on(site):
             raise Refused(f"{name} is in the booking {booked.booking.id}; cancel that first")
-        self._runner.blame.clear(name)
+        self._runner.retrier.blame.clear(name)
         self._floor.remove(site)
         self._journal.write(Gone(name, NodeFact.tag()))
 
     def weigh_blame(self) -> None:
         """Drains a node that keeps failing tasks which succeed elsewhere."""
-        blame, sites = self._runner.blame, self._floor.layout.sites
+        blame, sites = self._runner.retrier.blame, self._floor.layout.sites
         for name in list(blame.changed):
             if name not in sites:
                 blame.clear(name)
@@ -89,10 +89,11 @@ class Machines:
 
     def give_another_chance(self) -> None:
         """A new job may do well where one user's failed."""
-        for name in list(self._runner.blame.users):
+        for name in list(self._runner.retrier.blame.users):
             site = self._floor.layout.sites.get(name)
             if site is not None and site.drain == _SUSPECT:
-                self.drain(Drain(name, None))
+                self._runner.retrier.blame.clear(name, but=1)
+                self._describe(site.node.spec, site.node.up, None)
 
     def write(self, write: AttributeWrite) -> None:
         for host in self._floor.layout.attributes.apply(write):
@@ -140,7 +141,7 @@ class Machines:
     def _describe(self, spec: NodeSpec, up: bool, drain: str | None) -> Site:
         site = self._floor.describe(spec, up, drain)
         self._journal.write(
-            NodeFact(spec.name, spec, site.rank, up, drain, self._runner.blame.users.get(spec.name, ()))
+            NodeFact(spec.name, spec, site.rank, up, drain, self._runner.retrier.blame.users.get(spec.name, ()))
         )
         return site
 

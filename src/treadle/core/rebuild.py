@@ -72,7 +72,7 @@ class Rebuild:
             ]
             self._floor.ledger.next_rank = fact.rank
             if fact.blamed_by:
-                self._runner.blame.users[fact.key] = fact.blamed_by
+                self._runner.retrier.blame.users[fact.key] = fact.blamed_by
             self._floor.describe(
                 replace(fact.spec, devices=(*present, *gone)) if gone else fact.spec, fact.up, fact.drain
             )

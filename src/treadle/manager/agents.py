@@ -266,7 +266,8 @@ class Agents:
         link.containers.difference_update(abandoned)
         cluster, epoch, site = manager.counters.cluster, manager.counters.epoch, manager.site
         managers = len(site.address.urls) if site.address and site.store.database.has_standby else 1
-        link.send(agent.Welcome(cluster, epoch, lease_ms, self.ping_ms, drained, abandoned, managers))
+        sure_ms = manager.clock.sure_ms()
+        link.send(agent.Welcome(cluster, epoch, lease_ms, self.ping_ms, drained, abandoned, managers, sure_ms))
         manager.extension.welcomed(link.node)
         for run in runs:
             if run.finish_ms is None:
@@ -315,7 +316,10 @@ class Agents:
         del self.running[run.node][attempt]
         if link := self.links.get(run.node):
             link.containers.discard(attempt)
-        run.finish_ms = max(run.start_ms, manager.now_ms() - max(0, exit.ago_ms))
+        age_ms = manager.now_ms() - run.start_ms
+        # It cannot have ended long before it began, so then its node's clock has jumped.
+        ago_ms = min(max(0, exit.ago_ms), age_ms) if exit.ago_ms < age_ms + CLOCKS_AGREE_MS else 0
+        run.finish_ms = run.start_ms + max(0, age_ms - ago_ms)
         job = manager.jobs[attempt.job]
         warning = _WARNED.get(job.tasks[attempt.task].stop_cause, "") if run.warned else ""
         run.exit_code = exit.code
@@ -324,7 +328,7 @@ class Agents:
         index = job.index_of(attempt.task)
         ended = events.Ended(
             *(attempt.job, attempt.task, attempt.number, exit.code, exit.message, exit.mishap, index),
-            *(max(0, exit.ago_ms), exit.unstarted, exit.undisturbed),
+            *(ago_ms, exit.unstarted, exit.undisturbed),
         )
         return manager.extension.ending(ended) if job.fact.spec.open else [ended]
 
@@ -342,7 +346,7 @@ class Agents:
         leased = [run for run in runs if not manager.jobs[run.attempt.job].submission.program.keep_running]
         if leased and (not manager.in_charge() or self._was_cut_off()):
             leased = [run for run in leased if run.kill_ms is not None and manager.in_charge()]
-        lost = Exit(None, f"node {node} was silent for {duration(silence_ms)}", mishap=True)
+        lost = Exit(None, f"was lost when node {node} was silent for {duration(silence_ms)}", mishap=True)
         if leased:
             manager.apply(*[event for run in leased for event in self._end(run, lost)])
         return not self.running[node]
@@ -379,7 +383,7 @@ class Agents:
         for run in list(self.running[node].values()):
             # No lease would stop one that keeps running, should its node be on after all.
             leased = not self._manager.jobs[run.attempt.job].submission.program.keep_running
-            ended += self._end(run, Exit(None, f"node {node} was removed", mishap=leased))
+            ended += self._end(run, Exit(None, f"was lost when node {node} was removed", mishap=leased))
         self._manager.demand(events.NodeDown(node), *ended, events.RemoveNode(node))
         self._manager.drop(NodeRecord, node)
 

@@ -26,9 +26,10 @@ async def outlast_old_leases(manager: "Manager") -> None:
 
 
 def require_releasable(manager: "Manager", caller: Caller, jobs: Iterable[Job]) -> None:
+    """For a release, and for a retry."""
     restoration = manager.records(Restoration).get("")
     for job in jobs:
-        if restoration and job.id in restoration.jobs and job.fact.spec.held:
+        if restoration and job.id in restoration.jobs and (job.fact.spec.held or job.ended):
             if not caller.admin:
                 raise Forbidden(f"job {job.id} is from a backup, and may have run since; only an admin can release it")
             if not restoration.leases_over:

@@ -34,6 +34,15 @@ class Room(Struct, frozen=True, omit_defaults=True):
     devices: tuple[tuple[str, str], ...] = ()  # kind and id
 
 
+class Streak(Struct, frozen=True):
+    """The failures in a row of one job's tasks on one node."""
+
+    node: str
+    failures: int
+    latest_ms: int
+    blamed: bool = False  # on the node, as a sibling has since succeeded elsewhere
+
+
 class JobFact(Keyed, frozen=True, tag="JobFact"):
     """Keyed by job id. Once its state is in ENDED, it and its tasks are history, and no longer rebuild the core."""
 
@@ -47,6 +56,7 @@ class JobFact(Keyed, frozen=True, tag="JobFact"):
     message: str = ""
     waiting_for: tuple[Dependency, ...] = ()
     ending: JobState | None = None  # what it becomes when its last container has gone
+    streaks: tuple[Streak, ...] = ()
 
 
 class TaskFact(Keyed, frozen=True, tag="TaskFact"):
@@ -71,6 +81,7 @@ class TaskFact(Keyed, frozen=True, tag="TaskFact"):
     paused_ms: int = 0  # since its start, in which it did not run, and which its time limit leaves out
     failed_on: tuple[str, ...] = ()  # the nodes that its next attempt avoids
     unstarted_on: tuple[str, ...] = ()  # those on which it could not start
+    relent_ms: int = 0  # from when it avoids only those
     retry_ms: int = 0  # before which its next attempt does not start
 
 

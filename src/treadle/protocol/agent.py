@@ -125,6 +125,7 @@ class Welcome(Message, frozen=True):
     drained: bool = False
     abandoned: tuple[Attempt, ...] = ()  # of those in `Hello`: they may run elsewhere by now, so kill them first
     managers: int = 0  # how many could take charge
+    now_ms: int | None = None  # a time that has surely come, whatever the node's own clock says
 
 
 class Rejected(Message, frozen=True):

@@ -11,7 +11,7 @@ from treadle.config.cgroups import UNIFIED, own_folders
 from treadle.devices.files import DeviceFile
 from treadle.model.resources import MILLI, Resources
 
-_V1_CONTROLLERS = ("memory", "cpu", "cpuacct", "devices", "cpuset", "pids")
+_V1_CONTROLLERS = ("memory", "cpu", "cpuacct", "devices", "cpuset", "pids", "freezer")
 _PERIOD_US = 100_000
 _V1_MINORS = range(256)  # v1 cannot deny a whole major and then allow a part of it
 
@@ -75,12 +75,19 @@ class Cgroup:
         return [int(pid) for folder in _tree(self._main) for pid in read(f"{folder}/cgroup.procs").split()]
 
     def freeze(self, frozen: bool) -> bool:
-        """False where there is no freezer: in v1, whose own cannot kill what it holds, and before Linux 5.2."""
+        """False where there is no freezer, as in v2 before Linux 5.2. In v1, what is killed dies only when thawed."""
         with suppress(FileNotFoundError):
             if self._v2:
-                write(f"{self._main}/cgroup.freeze", int(frozen))
-                return True
+                write(self._path("cgroup.freeze"), int(frozen))
+            else:
+                write(self._path("freezer.state"), "FROZEN" if frozen else "THAWED")
+            return True
         return False
+
+    def kill_singly(self) -> None:
+        """From now on, want of memory kills one process, and not all."""
+        with suppress(FileNotFoundError):
+            write(self._path("memory.oom.group"), 0)
 
     def peak_memory_mib(self) -> int | None:
         """With the file cache that it was charged for."""
@@ -99,8 +106,8 @@ class Cgroup:
         used_ns = read(self._path("cpuacct.usage"))
         return int(used_ns) // 10**6 if used_ns else None
 
-    def ran_out_of_memory(self) -> bool:
-        return self._counter("memory.events" if self._v2 else "memory.oom_control", "oom_kill") > 0
+    def oom_kills(self) -> int:
+        return self._counter("memory.events" if self._v2 else "memory.oom_control", "oom_kill")
 
     def ran_out_of_processes(self) -> bool:
         return self._counter("pids.events", "max") > 0

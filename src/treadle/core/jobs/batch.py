@@ -66,6 +66,14 @@ class Batch:
                 self._line_up(task)
         return self.waiting - len(retries.backing_off)
 
+    def take_retries(self) -> list[int]:
+        """Takes out all that are kept out of the line, to be put back."""
+        if self.retries is None:
+            return []
+        tasks, self.retries = self.retries.tasks(), Retries()
+        self.waiting -= len(tasks)
+        return tasks
+
     def has_line(self) -> bool:
         return self._earliest < self.count
 

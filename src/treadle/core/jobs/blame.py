@@ -1,4 +1,4 @@
-"""Counts, for each node, the tasks that failed there and then succeeded elsewhere."""
+"""Counts, for each node, the tasks that failed there while the same work succeeded elsewhere."""
 
 from typing import Final
 
@@ -10,12 +10,15 @@ class Blame:
         self.users: dict[str, tuple[str, ...]] = {}  # by node: whose tasks those were, since its last success
         self.changed: dict[str, None] = {}
 
-    def succeeded(self, user: str, node: str, failed_on: tuple[str, ...]) -> None:
-        for name in failed_on:
-            self.users[name] = (*self.users.get(name, ()), user)[-ENOUGH:]
-            self.changed[name] = None
-        self.clear(node)
+    def accuse(self, node: str, user: str, tasks: int) -> None:
+        """The latest other user's word is kept, however many of this one's follow."""
+        before = self.users.get(node, ())
+        other = [name for name in before if name != user][-1:]
+        self.users[node] = (*other, *[user] * (min(len(before) + tasks, ENOUGH) - len(other)))
+        self.changed[node] = None
 
-    def clear(self, node: str) -> None:
-        if self.users.pop(node, None):
+    def clear(self, node: str, but: int = 0) -> None:
+        if before := self.users.pop(node, None):
             self.changed[node] = None
+            if but:
+                self.users[node] = before[-but:]

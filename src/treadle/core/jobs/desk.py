@@ -127,8 +127,6 @@ class Desk:
         deferred = fact.state == "waiting" and bool(fact.retry_ms or fact.failed_on)
         if fact.state != "waiting" or deferred:
             batch.take(fact.task)
-        if deferred:
-            batch.put_back(fact.task, fact.retry_ms, fact.failed_on)
         if fact.state == "failed":
             job.failed += 1
         if fact.state not in ("waiting", "running") and not batch.request.gang:
@@ -139,7 +137,9 @@ class Desk:
         attempt.stop_cause, attempt.stop_ms = fact.stop_cause, NEVER if fact.stop_ms is None else fact.stop_ms
         attempt.warned, attempt.stopped = fact.warned, fact.stopped
         attempt.paused_ms, attempt.failed_on, attempt.retry_ms = fact.paused_ms, fact.failed_on, fact.retry_ms
-        attempt.unstarted_on = fact.unstarted_on
+        attempt.unstarted_on, attempt.relent_ms = fact.unstarted_on, fact.relent_ms
+        if deferred:
+            self._runner.retrier.put_back(job, attempt)
         if fact.state != "running":
             job.past[fact.task] = attempt
             return
@@ -175,10 +175,19 @@ class Desk:
         job = self._admit(replace(spec, after=after, held=False))
         for fact in event.tasks:
             state: TaskState = "done" if fact.task in done else "waiting"
-            afresh = replace(fact, state=state, failures=0, mishaps=0, failed_on=(), unstarted_on=(), retry_ms=0)
+            afresh = replace(
+                fact, state=state, failures=0, mishaps=0, failed_on=(), unstarted_on=(), relent_ms=0, retry_ms=0
+            )
             self._journal.write(afresh)
             self.restore_task(job, afresh)
         self.await_others(job, event.succeeded)
+        for other in list(self._runner.jobs.values()):  # those that have yet to start wait for its new outcome
+            again = [each for each in other.spec.after if each.job == job.id]
+            if again and other.start_ms is None and other.ending is None:
+                other.waiting_for += tuple(again)
+                self._runner.dependants.setdefault(job.id, []).append(other)
+                self._runner.touch(other)
+                self._runner.advance(other)
         self.resume(job, ())
 
     def _still_binds(self, dependency: Dependency, event: Retry) -> bool:

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from treadle.core.jobs.batch import Batch
 from treadle.core.scheduler.records import NEVER, Applicant, Container
-from treadle.model.facts import JobFact, JobState, StopCause, TaskFact, TaskState
+from treadle.model.facts import JobFact, JobState, StopCause, Streak, TaskFact, TaskState
 from treadle.model.jobs import MASTER, Dependency, JobSpec
 
 WHOLE_JOB: Final = -2  # in place of a task, for an alarm
@@ -30,6 +30,7 @@ class Attempt:
         self.paused_ms = 0
         self.failed_on: tuple[str, ...] = ()
         self.unstarted_on: tuple[str, ...] = ()
+        self.relent_ms = 0
         self.retry_ms = 0
         self.alarm_ms = NEVER
         self.fact: TaskFact | None = None  # as last written, if facts are kept
@@ -53,6 +54,8 @@ class Job:
         self.stage = -1
         self.left = 0  # the tasks of this stage that have not ended for good
         self.failed = 0
+        self.streaks: dict[str, Streak] = {streak.node: streak for streak in fact.streaks}
+        self.relenting: list[tuple[int, int]] = []  # a heap of waiting tasks, by `relent_ms`
         self.last_end_ms = 0  # of any of its attempts
         self.running: dict[int, Attempt] = {}
         self.past: dict[int, Attempt] = {}  # of tasks that may run again
@@ -119,4 +122,5 @@ class Job:
             self.message,
             self.waiting_for,
             self.ending if finish_ms is None else None,
+            tuple([self.streaks[node] for node in sorted(self.streaks)]) if self.streaks and finish_ms is None else (),
         )

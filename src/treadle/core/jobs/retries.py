@@ -47,7 +47,6 @@ class Retries:
 
     def __init__(self) -> None:
         self.backing_off: list[tuple[int, int, tuple[str, ...]]] = []  # a heap of when, the task, and where it failed
-        self.ready = 0
         self._ready: dict[tuple[str, ...], list[int]] = {}  # heaps of tasks, by where they failed
         self._avoided: dict[tuple[str, ...], tuple[str, ...]] = {}  # by the same
 
@@ -56,7 +55,9 @@ class Retries:
 
     def add(self, task: int, failed_on: tuple[str, ...]) -> None:
         heappush(self._ready.setdefault(failed_on, []), task)
-        self.ready += 1
+
+    def tasks(self) -> list[int]:
+        return [task for _, task, _ in self.backing_off] + [task for tasks in self._ready.values() for task in tasks]
 
     def nodes_changed(self) -> None:
         self._avoided.clear()
@@ -77,7 +78,6 @@ class Retries:
             return -1
         _, key = min(heads)
         task = heappop(self._ready[key])
-        self.ready -= 1
         if not self._ready[key]:
             del self._ready[key]
             del self._avoided[key]

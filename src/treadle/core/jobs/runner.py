@@ -6,9 +6,8 @@ from treadle.core.decisions import Decision, JobEnded, Start
 from treadle.core.events import Ended, Ran
 from treadle.core.jobs.alarms import Alarms
 from treadle.core.jobs.batch import Batch
-from treadle.core.jobs.blame import Blame
 from treadle.core.jobs.job import WHOLE_JOB, Attempt, Job
-from treadle.core.jobs.retries import avoidable
+from treadle.core.jobs.retrier import Retrier
 from treadle.core.jobs.stopping import Stopper
 from treadle.core.jobs.verdicts import account_of, judge, unmet_by
 from treadle.core.journal import Journal
@@ -31,9 +30,8 @@ class Runner(Asker):
         self.touched: dict[Job, None] = {}  # whose facts may have changed
         self.alarms = Alarms(self.jobs)
         self.stopper = Stopper(floor, settings, self.alarms, journal, decisions)
-        self.blame = Blame()
+        self.retrier = Retrier(floor, self.stopper)
         self._floor = floor
-        self._retrying: dict[Job, None] = {}  # which have had a task to try again
         self._free_retries: int = settings.free_retries
         self._journal = journal
         self._decisions = decisions
@@ -59,10 +57,10 @@ class Runner(Asker):
             if (may_run and led) or job.start_ms is not None:
                 self.finish(job, "finished", "", "done")
                 return
-        alarm_ms = NEVER
+        alarm_ms = self.retrier.relent(job) if job.relenting else NEVER
         if job.master is not None:
             ready = job.master.ready(self._floor.cluster.now_ms)
-            alarm_ms = self._see_to_retries(job, job.master)
+            alarm_ms = min(alarm_ms, self.retrier.steer(job, job.master))
             self._floor.want(job.master.request, int(may_run and not job.running and ready > 0))
         self._ask_for_tasks(job, may_run and led, alarm_ms)
 
@@ -76,7 +74,7 @@ class Runner(Asker):
         origin_ms: int = job.spec.delay_origin_ms(job.submit_ms, job.start_ms)
         for batch in job.current():
             wanted = min(batch.ready(now_ms) - batch.tasks.withdrawn, max(allowance, 0))
-            alarm_ms = min(alarm_ms, self._see_to_retries(job, batch))
+            alarm_ms = min(alarm_ms, self.retrier.steer(job, batch))
             due_ms: int = origin_ms + batch.tasks.delay_ms
             if due_ms > now_ms and job.ending is None:
                 alarm_ms = min(alarm_ms, due_ms)
@@ -87,28 +85,6 @@ class Runner(Asker):
         if alarm_ms != job.alarm_ms:
             job.alarm_ms = alarm_ms
             self.alarms.add(alarm_ms, job, WHOLE_JOB)
-
-    def _see_to_retries(self, job: Job, batch: Batch) -> int:
-        """Keeps its request off the nodes where no waiting task should go. Returns when the next back-off ends."""
-        retries, request = batch.retries, batch.request
-        if retries is None:
-            return NEVER
-        self._retrying[job] = None
-        if not request.gang and batch is not job.master:
-            self._floor.avoid(request, () if batch.has_line() else retries.avoided_by_all(request))
-        elif batch.waiting == batch.count:
-            members = [job.past[task] for task in sorted(job.past) if job.past[task].batch is batch]
-            nodes = {node: None for attempt in members for node in attempt.failed_on}
-            self._floor.avoid(request, avoidable(request, tuple(nodes)))
-        return NEVER if job.ending else retries.due_ms()
-
-    def nodes_changed(self) -> None:
-        """A retry may have somewhere else to go now, or nowhere."""
-        for job in self._retrying:
-            for batch in job.all_batches():
-                if batch.retries is not None:
-                    batch.retries.nodes_changed()
-                    self._see_to_retries(job, batch)
 
     def reach_changed(self, containers: list[Container]) -> None:
         """Their node has gone out of reach, or come back."""
@@ -127,10 +103,8 @@ class Runner(Asker):
             self.touch(job)
         for container in containers:
             self._start(job, batch, container)
-        if request.for_master:
+        if request.for_master or batch.retries is not None:
             self.advance(job)
-        elif batch.retries is not None:
-            self._see_to_retries(job, batch)
 
     def _start(self, job: Job, batch: Batch, container: Container) -> None:
         task = container.task = batch.take_for(container.node)
@@ -138,7 +112,7 @@ class Runner(Asker):
         attempt.number += 1
         attempt.state, attempt.container = "running", container
         attempt.stop_cause, attempt.stop_ms, attempt.warned, attempt.stopped = None, NEVER, False, False
-        attempt.alarm_ms, attempt.paused_ms, attempt.retry_ms = NEVER, 0, 0
+        attempt.alarm_ms, attempt.paused_ms, attempt.retry_ms, attempt.relent_ms = NEVER, 0, 0, 0
         job.running[task] = attempt
         batch.running += 1
         need, node = batch.request.shape.need, container.node.name
@@ -190,22 +164,25 @@ class Runner(Asker):
         del job.running[attempt.task]
         batch.running -= 1
         attempt.state = judge(job, attempt, event, container, self._free_retries)
-        if attempt.state == "done" and (attempt.failed_on or self.blame.users):
-            self.blame.succeeded(job.applicant.user, container.node.name, attempt.failed_on)
-            attempt.failed_on = ()
+        node, had_streaks = container.node.name, bool(job.streaks)
+        if attempt.state != "done":
+            if attempt.stop_cause is None and attempt.failed_on[-1:] == (node,) and event.exit_code != 0:
+                self.retrier.failed(job, attempt, node)
+        elif attempt.failed_on or had_streaks or self.retrier.blame.users:
+            self.retrier.succeeded(job, attempt, node)
         if attempt.fact is not None:
             end_ms = max(container.granted_ms, self._floor.cluster.now_ms - event.ago_ms)
             job.last_end_ms, message = max(job.last_end_ms, end_ms), account_of(job, attempt, event)
             attempt.fact = replace(attempt.fact, finish_ms=end_ms, exit_code=event.exit_code, message=message)
             self.stopper.write(attempt)
         self._last_to_end = job
-        if not job.running:
+        if not job.running or had_streaks or job.streaks:
             self.touch(job)
         if job.ending is not None:
             self._close_if_empty(job)
         elif attempt.state == "done" and job.left > 1 and not (job.capped or batch.request.gang or batch is job.master):
             job.left -= 1  # by far the commonest case
-            if not container.node.up:  # its lifetime may have waited for this
+            if had_streaks or not container.node.up:  # a node may be welcome again, or its lifetime be known
                 self.advance(job)
         else:
             self._follow_up(job, attempt, event)
@@ -217,7 +194,7 @@ class Runner(Asker):
         if attempt.state == "waiting" or batch.request.gang:
             job.past[attempt.task] = attempt
         if attempt.state == "waiting":
-            batch.put_back(attempt.task, attempt.retry_ms, attempt.failed_on)
+            self.retrier.put_back(job, attempt)
             for other in job.attempts_in_order() if vital and batch.waiting == 1 else []:
                 if other.stop_cause is None and (other.batch is batch or batch is job.master):
                     self.stopper.doom(job, other, "gang")
@@ -245,7 +222,7 @@ class Runner(Asker):
             for attempt in job.past.values():
                 if attempt.batch is batch and attempt.state != "waiting":
                     attempt.state = "waiting"
-                    batch.put_back(attempt.task, attempt.retry_ms, attempt.failed_on)
+                    self.retrier.put_back(job, attempt)
                     job.left += int(batch.stage == job.stage)
                     self.stopper.write(attempt)
 
@@ -284,7 +261,7 @@ class Runner(Asker):
         self.unseat(job)
         del self.jobs[job.id]
         self.touched.pop(job, None)
-        self._retrying.pop(job, None)
+        self.retrier.jobs.pop(job, None)
         if self._journal.kept:
             self._journal.write(job.fact(job.last_end_ms if job is self._last_to_end else self._floor.cluster.now_ms))
         self._decisions.append(JobEnded(job.id, job.ending, job.message))

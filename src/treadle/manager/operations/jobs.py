@@ -163,6 +163,7 @@ async def retry(manager: Manager, caller: Caller, request: Retry) -> views.Job:
     if stdin == "terminal" or (stdin == "pipe" and not job.submission.keyboard):
         needed = "its terminal" if stdin == "terminal" else "the input that `treadle run` gave it"
         raise Refused(f"job {job.id} needs {needed}; run it afresh")
+    restoration.require_releasable(manager, caller, [job])
     storing_its_end = job.id in manager.jobs
     manager.jobs[job.id] = job
     try:
@@ -171,6 +172,7 @@ async def retry(manager: Manager, caller: Caller, request: Retry) -> views.Job:
         if not storing_its_end:
             del manager.jobs[job.id]
         raise
+    restoration.note_released(manager, [job])
     job.attached = False
     manager.journal.batch.detach(job)
     return view(manager, job)

@@ -103,7 +103,7 @@ async def why(manager: Manager, caller: Caller, request: Why) -> Answer:
     begun = Answer(
         job.id,
         now_ms,
-        headline(f"Job {job.id}", fact.spec.user, fact.queue, now_ms - fact.submit_ms, fact.start_ms is not None),
+        headline(f"Job {job.id}", fact.spec.user, fact.queue, now_ms - fact.submit_ms, fact.state == "running"),
         [finding(reason, manager.site.settings.origins, now_ms) for reason in reasons],
         waited,
         notes=[TOO_SOON] * (rights.releaser == "nobody"),
