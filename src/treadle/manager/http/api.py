@@ -120,7 +120,7 @@ class Api:
         node = caller.token.name if caller.token and caller.token.kind == "node" else None
         if not node and (caller.token or not caller.admin):
             raise Forbidden("an agent needs its node's key, or to be an admin's on the manager's own machine")
-        return await serve_link(manager, http, node)
+        return await serve_link(manager, http, node, partial(_caller, manager, http))
 
     async def _health(self, http: web.Request) -> web.Response:
         manager = self._in_charge()
