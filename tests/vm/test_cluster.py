@@ -141,7 +141,7 @@ def test_a_task_is_frozen_when_its_lease_ends_and_thawed_when_the_manager_is_bac
     node.write(SETTINGS, NODE.replace("[manager]", "[manager]\nlease = '20s'"))
     node.run("systemctl restart treadle-manager")
     job, pid = start(node, "frozen", after="echo attempt $TREADLE_ATTEMPT")
-    node.run("systemctl stop treadle-manager")
+    node.run("systemctl kill --signal=STOP treadle-manager")  # one that has exited costs its own machine no lease
     node.until(f"grep 'frozen 1' /sys/fs/cgroup$(cut -d: -f3 /proc/{pid}/cgroup)/cgroup.events")
-    node.run("systemctl start treadle-manager")
+    node.run("systemctl kill --signal=CONT treadle-manager")
     assert finish(node, "frozen", job) == "attempt 0"
