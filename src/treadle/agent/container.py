@@ -92,7 +92,7 @@ class Container:
             while lease.lapsed and not self.launch.program.keep_running and not self.is_stopped:
                 await asyncio.sleep(SLOWEST_LOOK_S)
             if self.is_stopped:
-                self._outcome = self._ruling or Exit(None, "was stopped before it began")
+                self._outcome = self._ruling or Exit(None, "was stopped before it began", mishap=True)
             else:
                 self.folder.note("began", awake_ms())
                 self.process = self._launcher.start(record, self.folder)
