@@ -5,6 +5,8 @@ from collections import defaultdict
 from itertools import combinations, pairwise
 from signal import SIGKILL, SIGTERM, SIGUSR1
 
+from msgspec.structs import replace
+
 from tests.simulation.clock import timeline
 from tests.simulation.cluster import LEASE_S, MARGIN_S, NODE_CPUS
 from tests.simulation.history import Period
@@ -16,6 +18,7 @@ from treadle.protocol import client
 
 SLACK_S = 2  # for messages and commits
 REDIAL_S = 8  # in which an agent finds a manager that is there
+TRUSTED_STEP_S = 900  # a clock that is out by no more is followed
 LONGEST_POWER_CUT_S = 30 * 86_400
 UNNOTICED_S = 3 * LEASE_S / 5  # three pings, after which a silent link is closed
 SAFE_ABSENCE_S = LEASE_S / 2  # a node that is away no longer than this loses nothing
@@ -90,8 +93,8 @@ class Usage:
         # A lone machine has no other to ask, and takes a clock that has gone ahead while it was off for a power cut.
         agents = self._cluster.agents
         misled = len(agents) == 1 and agents[0].machine.boots > 1 and history.wrong_clocks
-        had_s = (timeline.now + SLACK_S + (LONGEST_POWER_CUT_S if misled else 0)) * NODE_CPUS * len(agents)
-        if sum(spent_s.values()) > had_s:
+        allowed_s = LONGEST_POWER_CUT_S if misled else TRUSTED_STEP_S if history.wrong_clocks else SLACK_S
+        if sum(spent_s.values()) > (timeline.now + allowed_s) * NODE_CPUS * len(agents):
             history.violation("usage", "more CPU time is charged than the cluster has had")
         running = sum(task.running for task in self._cluster.tasks())
         all_heard = running == sum(view.tasks.get("running", 0) for view in listed)
@@ -103,7 +106,8 @@ class Usage:
                 self._compare(history.jobs[view.name], await ask(client.ListRuns(view.id)))
 
     def _compare(self, job, runs):
-        known, job.runs = job.runs, {(run.task, run.attempt): run for run in runs if run.finish_ms is not None}
+        ended = [replace(run, endpoint="") for run in runs if run.finish_ms is not None]  # a node's address may change
+        known, job.runs = job.runs, {(run.task, run.attempt): run for run in ended}
         if not job.restored and any(job.runs.get(key) != run for key, run in known.items()):
             self._history.violation("usage", f"a past attempt of {job} has changed")
 

@@ -221,7 +221,7 @@ class People:
             (client.Drain((node, "nowhere"), "typo", evict=True), ADMIN),
             (client.RemoveNodes((node, "nowhere"), force=True), ADMIN),
             (client.Book(60_000, nodes=(node,), user="ann", devices_milli={"gpu": 1000}), ADMIN),
-            (client.Submit(Program(("work",)), cpu_milli=10**6), "bob"),
+            (client.Submit(Program(("work",)), queue="nowhere"), "bob"),
             (client.CreateToken("join"), "bob"),
         ]
         if job:
