@@ -147,9 +147,10 @@ def test_the_task_that_fills_the_disk_is_stopped(make_bench, root, filling):
     with small_disk(make_bench) as bench:
         modest = bench.launch("head -c 5M /dev/zero >$TREADLE_WORK/x; echo up; read x; true", stdin="pipe")
         bench.output(modest, until_text="up")
-        exit, _ = bench.run(f"cd $TREADLE_WORK; {filling}; sleep 600")
+        exit = bench.end(greedy := bench.launch(f"cd $TREADLE_WORK; touch x; {filling}; sleep 600")).exit
         assert (exit.code, exit.mishap) == (137, False) and "filling its node's disk" in exit.message
-        assert not (bench.home / "containers/2.0.0/work").exists()
+        folder = bench.home / f"containers/{greedy.job}.0.0"
+        assert folder.exists() and not (folder / "work").exists()
         bench.call(agent.Write, modest, close=True)
         assert bench.end(modest).exit.code == 0
 

@@ -220,9 +220,7 @@ class Container:
             overdue_s = time.monotonic() - self._kill_at
             if overdue_s >= 0:
                 send(pids or (self._all_pids() if overdue_s > images.PATIENCE_S else ()), signal.SIGKILL)
-                if (
-                    self._cgroup and pids and self.folder.lines().get("frozen")
-                ):  # all have SIGKILL waiting
+                if self._cgroup and pids and self.folder.lines().get("frozen"):  # all have SIGKILL waiting
                     self._cgroup.freeze(False)
                 if process.wrapper:
                     process.wrapper.signal(signal.SIGCONT)

@@ -123,9 +123,12 @@ class DiskGuard:
         return Space(int(size[0] if size else 0) + 512 * sum(blocks.values()), int(count[0] if count else 0))
 
 
-def _written_outside(folder: str, pids: list[int], most: int = 1000) -> list[str]:
-    """As links in /proc. Looking at a link, unlike at its file, cannot hang."""
-    links: dict[str, str] = {}
+def _written_outside(folder: str, pids: list[int], most: int = 10_000) -> list[str]:
+    """As links in /proc. Looking at a link, unlike at its file, cannot hang.
+
+    A file is named once for each holder, since any of them may be gone by the time that it is measured.
+    """
+    links = []
     for pid in pids:
         with suppress(OSError):
             for entry in os.scandir(f"/proc/{pid}/fd"):
@@ -133,5 +136,5 @@ def _written_outside(folder: str, pids: list[int], most: int = 1000) -> list[str
                     target = os.readlink(entry.path)
                     counted = target.startswith(f"{folder}/") and not target.endswith(" (deleted)")
                     if target.startswith("/") and not counted and os.lstat(entry.path).st_mode & stat.S_IWUSR:
-                        links[target] = entry.path
-    return [*links.values()][:most]
+                        links.append(entry.path)
+    return links[:most]
