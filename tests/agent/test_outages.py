@@ -120,10 +120,10 @@ def test_programs_that_watch_their_children_do_not_notice_a_freeze(make_bench, i
     pids = [written(bench.work / f"pid{number}") for number in range(4)]
     bench.answers_pings = False
     until(lambda: all(map(frozen, pids)))
-    (bench.work / "go").touch()
     bench.kill_agent()
     bench.answers_pings, bench.lease_ms = True, 600_000
-    bench.start()
+    bench.start().hear(agent.Ping, lambda ping: ping.number > 2)
+    (bench.work / "go").touch()
     assert [bench.end(attempt).exit.code for attempt in attempts] == [0] * 4
 
 

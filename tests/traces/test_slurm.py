@@ -8,7 +8,7 @@ from contextlib import suppress
 import pytest
 
 from tests.traces.test_damage import ROUNDS, VALUES
-from treadle import InputError, compare, load_scenario, replay_trace
+from treadle import InputError, compare, load_scenario, replay_trace, why
 from treadle.traces import writers
 from treadle.traces.partitions import partitions_of
 
@@ -347,3 +347,38 @@ def test_damage_never_gives_a_traceback(save, text):
         nodes = damaged if is_nodes else dice.choice([None, save(SINFO, "sinfo")])
         with suppress(InputError):
             assert replay_trace(save(sacct(WHOLE)) if is_nodes else damaged, nodes=nodes).summary.jobs
+
+
+TWO_PARTITIONS = """
+NodeName = a1 CPUs= 4 RealMemory = 16000
+NodeName=b[1-2] CfgTRES=cpu=4,mem=16G
+PartitionName=a Nodes=a1
+PartitionName=b Nodes=b[1-2]
+"""
+
+
+def test_a_job_that_is_moved_to_another_partition_runs_on_its_nodes(save):
+    jobs = save(sacct({"Partition": "a"}, {"Partition": "a", "Start": "01:00", "End": "02:00"}))
+    scenario = load_scenario(jobs, nodes=save(TWO_PARTITIONS, "slurm.conf"))
+    assert [node.resources.memory_mib for node in scenario.workload.nodes] == [16000, 16384, 16384]
+    assert compare(scenario, "move=a:b", workers=1).contrasts[0].sooner == 1
+    texts = [remedy.text for remedy in why(scenario, "2").remedies if not remedy.admin]
+    assert any("the partition b" in text for text in texts) and not any("--where" in text for text in texts)
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda text: text[:-25], "cut off"),
+        (lambda text: text.replace("|4|second", ""), "there should be"),
+        (lambda text: text + "JobID|User\n4|bob\n", "another dump"),
+    ],
+)
+def test_a_short_row_is_not_taken_for_the_end_of_a_name(refusal, damage, cause):
+    assert cause in refusal(damage(sacct(*({"JobName": name} for name in ("first", "second", "third")))))
+
+
+def test_a_job_that_slurm_lost_track_of_ends_at_its_limit(read):
+    lost = {"End": "Unknown", "State": "RUNNING", "Elapsed": "970-00:00:00", "Timelimit": "02:00:00"}
+    workload = read(sacct(lost))
+    assert list(workload.jobs[0].durations_ms) == [2 * HOUR] and "lost track" in "".join(workload.warnings)

@@ -247,3 +247,24 @@ def test_the_page_the_command_and_python_give_one_answer(seed, tmp_path):
     for text in [*texts, *answer.notes]:
         _, found, shown = shown.partition(text.lower())
         assert found, f"the page lacks, or has out of order: {text}"
+
+
+def test_a_start_is_foreseen_through_a_long_grace_and_whatever_outcome_is_awaited(cluster):
+    live = cluster(TWO)
+    first = live.submit("ann", {"--cpus": 16, "--time": "10m", "--grace": "5m"})
+    for flags in ({"--cpus": 1}, {"--cpus": 1, "--after": f"{first}:failure"}):
+        answer = asked(live, flags)
+        assert answer.start_ms - answer.at_ms == pytest.approx(15 * 60_000, abs=30_000)
+
+
+def test_a_job_with_no_end_is_blamed_only_if_its_end_would_help(cluster):
+    live = cluster(MIXED)
+    live.submit("ann", {"--cpus": 16})
+    assert "nothing says when job 1 will end" in asked(live, {"--cpus": 1}).estimate
+    assert "job 1" not in asked(live, {"--gpus": 3, "--cpus": 1} | T4).estimate
+
+
+def test_a_queue_whose_limit_would_end_the_job_hides_no_other(cluster):
+    live = cluster(TWO, overrides=["queues.a.max_time=2h", "queues.b.weight=1", "queues.one.max_running_jobs=1"])
+    live.submit("bob", {"--queue": "one"})
+    assert any("--queue b" in text for text in remedies(asked(live, {"--queue": "one"})))

@@ -82,7 +82,7 @@ def _is_sacct(head: Head) -> bool:
 
 def _is_slurm_conf(head: Head) -> bool:
     """The nodes of a long slurm.conf may lie past its head."""
-    return head.has(r"(?i)^[ \t]*(NodeName=\S+ (?!.*\bName=)|(SlurmctldHost|ControlMachine|ClusterName)=)")
+    return head.has(r"(?i)^[ \t]*(NodeName *= *\S+ (?!.*\bName=)|(SlurmctldHost|ControlMachine|ClusterName)=)")
 
 
 def _is_sinfo(head: Head) -> bool:

@@ -9,8 +9,10 @@ from treadle.core.scheduler.policies import make_policy
 from treadle.core.scheduler.policy import Cluster
 from treadle.core.scheduler.share.paths import lineage, whole_path
 from treadle.model.errors import InputError, Refused, nearest_hint
+from treadle.model.nodes import NodeSpec
 from treadle.model.settings import Settings
 from treadle.model.workload import RecordedJob, Workload
+from treadle.traces.partitions import Partitions
 from treadle.words.text import counted
 
 
@@ -74,10 +76,11 @@ def renames(before: Sequence[str], after: Sequence[str]) -> dict[str, str]:
     return found
 
 
-def moved(jobs: Iterable[RecordedJob], queues: Mapping[str, str]) -> list[RecordedJob]:
+def moved(jobs: Iterable[RecordedJob], queues: Mapping[str, str], nodes: Iterable[NodeSpec] = ()) -> list[RecordedJob]:
     """`queues` has the new one, by job."""
+    partitions = Partitions(nodes)
     return [
-        replace(job, spec=replace(job.spec, queue=queues[job.spec.id])) if job.spec.id in queues else job
+        replace(job, spec=partitions.moved(job.spec, queues[job.spec.id])) if job.spec.id in queues else job
         for job in jobs
     ]
 

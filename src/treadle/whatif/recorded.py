@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from treadle.model.resources import Quota
-from treadle.model.settings import Settings
+from treadle.model.settings import Origin, Settings
 from treadle.model.settings.capacity import CapacityQueue
 from treadle.model.settings.fair import Rule
 from treadle.model.settings.scheduler import QueueSettings
@@ -50,7 +50,10 @@ def _with_site_limits(settings: Settings, found: SiteLimits | None) -> Settings:
         max_running_jobs_by_user=jobs | root.max_running_jobs_by_user,
     )
     pauses = tuple(dict.fromkeys(settings.replay.pauses + found.pauses))
-    return replace(settings, queues=settings.queues | {"root": root}, replay=replace(settings.replay, pauses=pauses))
+    keys = [f"maximum_by_user.{user}" for user in maxima] + [f"max_running_jobs_by_user.{user}" for user in jobs]
+    origins = {f"queues.root.{key}": Origin("suggested by the record", 0) for key in keys} | settings.origins
+    queues, replay = settings.queues | {"root": root}, replace(settings.replay, pauses=pauses)
+    return replace(settings, queues=queues, replay=replay, origins=origins)
 
 
 def _routed(settings: Settings, remap: bool) -> Settings:

@@ -239,7 +239,7 @@ def load(
         with _blaming(f"--move {move}"):
             queues = read_move(move, scenario.workload.jobs, scenario.routes)
             check_moves(scenario.settings(), scenario.workload.jobs, queues)
-        jobs = moved(scenario.workload.jobs, queues)
+        jobs = moved(scenario.workload.jobs, queues, workload.nodes)
         scenario = replace(scenario, workload=replace(workload, jobs=jobs))
     if workload.snapshot is not None:
         scenario = replace(scenario, workload=with_living_queues(scenario.settings(), scenario.workload))

@@ -56,7 +56,8 @@ class Variant(Struct):
         return " and ".join(self.changes) or "baseline"
 
     def of(self, baseline: Scenario) -> Scenario:
-        jobs = moved(baseline.workload.jobs, self.moves) if self.moves else baseline.workload.jobs
+        jobs = baseline.workload.jobs
+        jobs = moved(jobs, self.moves, self.nodes or baseline.workload.nodes) if self.moves else jobs
         jobs = jobs if self.load == 1 else [self._loaded(job) for job in jobs]
         nodes, warnings = self.nodes or baseline.workload.nodes, baseline.workload.warnings + self.warnings
         return replace(

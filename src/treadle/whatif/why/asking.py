@@ -8,10 +8,12 @@ from typing import Any
 from msgspec.structs import replace
 
 from treadle.core.events import Change
+from treadle.model.expressions import all_of, clauses_of
 from treadle.model.jobs import Tasks
 from treadle.model.reasons import GPU_MEMORY, KeptFor, Limited, NoMatch, NoNodes, NoRoom, Reason, Short
 from treadle.model.resources import CPU, GPU, MEMORY, MILLI, Resources
 from treadle.traces.options import count_of
+from treadle.traces.partitions import Partitions, is_binding
 from treadle.whatif.why.plans import Deed, Edit, Ladder, Plan, Scene, option
 from treadle.words.answer import Step
 
@@ -41,18 +43,25 @@ def uncapped() -> Plan:
 
 
 def unconstrained(scene: Scene) -> Ladder:
+    """A job of Slurm's stays in its partition, which its user never wrote as a constraint."""
     placements = [tasks.placement for tasks in scene.tasks if tasks.placement]
-    anywhere = _each_group(lambda each: replace(each, placement=each.placement and replace(each.placement, where=None)))
-    ladder = [option("--where", "no --where", anywhere)] * any(each.where for each in placements)
+    clauses = [clause for each in placements if each.where for clause in clauses_of(each.where)]
+    kept = all_of({each: None for each in clauses if is_binding(each)}) if scene.kind == "replay" else None
+    anywhere = _each_group(lambda each: replace(each, placement=each.placement and replace(each.placement, where=kept)))
+    words = "no constraint but its partition" if kept else "no --where"
+    ladder = [option("--where", words, anywhere)] * any(not (kept and is_binding(each)) for each in clauses)
     anyhow = option("--where", "no constraint", _each_group(partial(replace, placement=None)))
     return ladder + [anyhow] * any(each.spacing for each in placements)
 
 
 def other_queues(scene: Scene) -> Ladder:
     """Hadoop knows a queue by its whole path, but not by the part below the root."""
+    partitions = Partitions(node.spec for node in scene.nodes if scene.kind == "replay")
+    if others := [name for name in partitions.names if f"root.{name}" != scene.queue][:MOST_QUEUES]:
+        return [option("--queue", f"the partition {name}", partial(partitions.moved, queue=name)) for name in others]
     hadoops = scene.settings.capacity or scene.settings.fair
     names = [queue if hadoops else queue.removeprefix("root.") for queue in scene.queues if queue != scene.queue]
-    return [changed(scene, "--queue", name, queue=name) for name in names[:MOST_QUEUES]]
+    return [changed(scene, "--queue", name, queue=name) for name in names[:MOST_QUEUES] if not partitions.names]
 
 
 def shorter_limits(reasons: Sequence[Reason], scene: Scene) -> Ladder:

@@ -9,6 +9,8 @@ import msgspec
 from msgspec.structs import replace
 
 from treadle.config.load import load_settings
+from treadle.core.events import Kill
+from treadle.core.scheduler.records import NEVER
 from treadle.model.errors import Refused, TreadleError
 from treadle.model.facts import ENDED, AttributesFact, Fact, JobFact, NodeFact, TaskFact
 from treadle.model.jobs import MASTER, JobSpec
@@ -16,7 +18,7 @@ from treadle.model.settings import Settings
 from treadle.model.workload import RecordedJob, Workload
 from treadle.replay.record import JobRow
 from treadle.whatif.why.ideas import leaves
-from treadle.whatif.why.plans import Ladder, Plan, Scene, admins_command
+from treadle.whatif.why.plans import Ladder, Plan, Scene, action, admins_command
 from treadle.whatif.why.remedies import Search
 from treadle.whatif.why.rights import Rights
 from treadle.whatif.why.trials import ReadSettings, Rebuilt
@@ -35,7 +37,7 @@ def answers(
     settings: Settings, answer: Answer, draft: JobSpec | None, rights: Rights, lines: bytes
 ) -> Iterator[Answer]:
     """Adds to what the manager could say by itself. `lines` are its facts, with those of some jobs that have ended."""
-    facts: list[Fact] = msgspec.json.Decoder(Fact).decode_lines(lines)
+    facts: list[Fact] = list(map(_hopeful, msgspec.json.Decoder(Fact).decode_lines(lines)))
     now_ms, source = answer.at_ms, settings.source
     live = [fact for fact in facts if isinstance(fact, JobFact) and fact.state not in ENDED]
     guess = _Durations(facts, now_ms)
@@ -80,9 +82,10 @@ def answers(
 
     reloading, notes = _unread_edits(settings, read)
     start_ms = search.start_ms()
+    endless = [each.recorded.spec.id for each in baseline.record.jobs if guess.is_endless(each)]
     if start_ms is not None:
         estimate = f"{'its next task' if started else 'it'} {starts(start_ms, now_ms)}"
-    elif endless := [each.recorded.spec.id for each in baseline.record.jobs if guess.is_endless(each)]:
+    elif endless and (answer.job in endless or _would_start_without(endless, bench)):
         whose = f"job{'s' * (len(endless) > 1)} {', '.join(endless[:5])}{' and others' * (len(endless) > 5)}"
         estimate = f"no start can be foreseen; nothing says when {whose} will end, as a time limit would"
     else:
@@ -90,6 +93,17 @@ def answers(
     answer = replace(answer, start_ms=start_ms, estimate=estimate, notes=[*answer.notes, *notes, _BASIS])
     yield answer
     yield from search.answers(answer, reloading)
+
+
+def _hopeful(fact: Fact) -> Fact:
+    """How a job will end is unknown, so each is taken to end as those that wait for it need."""
+    if not isinstance(fact, JobFact) or not fact.waiting_for:
+        return fact
+    return replace(fact, waiting_for=tuple(replace(each, on="either") for each in fact.waiting_for))
+
+
+def _would_start_without(jobs: list[str], bench: Rebuilt) -> bool:
+    return bench.trial(action("", *map(Kill, jobs))).start_ms(bench.now_ms + HORIZON_MS) != NEVER
 
 
 def _unread_edits(settings: Settings, read: ReadSettings) -> tuple[list[Ladder], list[str]]:
@@ -141,8 +155,8 @@ class _Durations:
         usual_ms = longest_ms if (known_ms := self.usual_ms(spec)) is None else known_ms
         durations_ms = [min(usual_ms, longest_ms)] * spec.task_count()
         for task, ran_ms in self._ran_ms[spec.id].items():
-            if ran_ms >= usual_ms:  # it has outlived its like, so they say nothing of it
-                durations_ms[task] = longest_ms
+            if ran_ms >= usual_ms or usual_ms >= longest_ms:  # it has outlived its like, so they say nothing of it
+                durations_ms[task] = longest_ms if open_ended or not spec.grace_ms else ENDLESS_MS - 1  # to be stopped
         if ENDLESS_MS in durations_ms or spec.open:
             self._unknown.add(spec.id)
         return durations_ms

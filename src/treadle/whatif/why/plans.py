@@ -78,6 +78,7 @@ class Plan(Struct, frozen=True):
         """A plan that asks more of anyone has all of this one's, and others."""
         words = [option.words for option in self.options]
         words += [f"admin: {deed.step.text}" for deed in self._all_deeds() if deed.step.admin]
+        words += ["admin: treadle reload"] * bool(self.changes)  # which takes in any other edit too
         return frozenset((*self.changes, *words))
 
     @property

@@ -89,7 +89,7 @@ class Search:
         """Keeps the mildest rung that helps at all, and the mildest that helps most."""
         helping: list[tuple[Plan, int]] = []
         for plan, result in self._tried(base, ladder):
-            if self._gains(result.start_ms, bound_ms):
+            if self._gains(result.start_ms, bound_ms) and not self._dooms(plan, result.start_ms):
                 bound_ms = result.start_ms
                 helping[1:] = [(plan, bound_ms)]
             if bound_ms <= self._bench.prompt_ms:
@@ -97,6 +97,15 @@ class Search:
         for plan, start_ms in helping:
             self._keep(plan, start_ms)
         yield
+
+    def _dooms(self, plan: Plan, start_ms: int) -> bool:
+        """Whether the job would start, only to fail where it now does not."""
+        watched_ms = self.start_ms() or start_ms
+        before, after = (
+            trial.outcomes(watched_ms, self._horizon_ms)[trial.job].state
+            for trial in (self._baseline, self._bench.trial(plan))
+        )
+        return after in ("failed", "rejected") and before != "failed"
 
     def _gains(self, start_ms: int, bound_ms: int) -> bool:
         left_ms = bound_ms - self._bench.now_ms
@@ -125,8 +134,6 @@ class Search:
         trial = self._bench.trial(plan)
         watched_ms = self.start_ms() or start_ms  # later arrivals would not have met this job waiting
         before, after = (each.outcomes(watched_ms, self._horizon_ms) for each in (self._baseline, trial))
-        if after[trial.job].state in ("failed", "rejected") and before[self._baseline.job].state != "failed":
-            return
         preempted = _preemptions(trial.record) - _preemptions(self._baseline.record)
         others = (_delay(before[job], after[job], job in preempted) for job in before if job != self._baseline.job)
         delays = sorted(filter(None, others), key=lambda delay: (not delay.preempted, -(delay.ms or NEVER)))

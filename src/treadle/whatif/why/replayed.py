@@ -28,6 +28,7 @@ from treadle.words.answer import Answer, Waited
 from treadle.words.waiting import cause, finding, headline, starts
 
 MOST_LOOKS = 1000
+NOTABLE_MS = 60_000
 TRY_FOR = "60s"
 AFTERMATH_MS = 30 * 86_400_000  # how far past the replay's end a trial may go
 WHOLE_LIFE = "Time waited covers the job's whole life. Name another moment with --at."
@@ -63,10 +64,11 @@ def why(
     horizon_ms = max(each.finish_ms or each.recorded.submit_ms for each in replay.record.jobs) + AFTERMATH_MS
     search = Search(bench, _scene(replay, row, now_ms, granted), horizon_ms, bench.trial(Plan()))
     moment = f"At {duration(now_ms)} into the trace, job {job}" if spells or at else f"Job {job}"
+    recorded = _recorded_wait(row, replay)
     if not search.reasons:
         state = "has no task waiting" if spells or at else "never has a task waiting"
         failure = [f"It fails: {row.message}."] * (row.state == "failed")
-        return Answer(job, now_ms, f"{moment} of {spec.user} {state}.", waited=totals, notes=failure)
+        return Answer(job, now_ms, f"{moment} of {spec.user} {state}.", waited=totals, notes=failure + recorded)
     start_ms = search.start_ms()
     answer = Answer(
         job,
@@ -78,7 +80,8 @@ def why(
         "it never starts" if start_ms is None else f"{'its next task' if granted else 'it'} {starts(start_ms, now_ms)}",
         notes=[WHOLE_LIFE] * (at is None)
         + [FROM_THE_START] * (replay.mode == "yarn")
-        + [UNSTARTED] * _never_started(row.recorded),
+        + [UNSTARTED] * _never_started(row.recorded)
+        + recorded,
         user=spec.user,
     )
     bench.deadline_s = monotonic() + try_ms / 1000
@@ -92,6 +95,19 @@ def why(
         )
         return replace(answer, notes=[*answer.notes, cut_short])
     return answer
+
+
+def _recorded_wait(row: JobRow, replay: Replay) -> list[str]:
+    """The answer is about the replay, which may not know what held the job up."""
+    job = row.recorded
+    if job.recorded_start_ms is None or row.start_ms is None:
+        return []
+    recorded_ms, replayed_ms = job.recorded_start_ms - job.submit_ms, row.start_ms - job.submit_ms
+    if abs(recorded_ms - replayed_ms) <= max(NOTABLE_MS, recorded_ms // 4):
+        return []
+    untried = replay.workload.site_limits and not replay.settings.replay.site_limits
+    advice = " Try --site-limits, for the limits that the record suggests." if untried else ""
+    return [f"In the record it waited {duration(recorded_ms)}, and in this replay {duration(replayed_ms)}.{advice}"]
 
 
 def _try_ms(text: str) -> int:

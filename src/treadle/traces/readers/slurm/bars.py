@@ -11,6 +11,7 @@ from treadle.traces.source import CUT_OFF, MAX_ROW_BYTES, Source
 
 MAX_SURPLUS_BARS = 200  # in one row, outside its last column
 MAX_DOUBTFUL_ROWS = 100_000  # that wait for the end of the file
+TELLING_CELLS = 4  # a line that has so many of the right forms is a row, however short
 _FREE_TEXT = {
     *("jobname", "constraints", "workdir", "submitline", "comment", "admincomment", "systemcomment", "extra"),
     *("stdin", "stdout", "stderr", "container", "licenses", "wckey"),
@@ -75,6 +76,10 @@ class Bars:
             if line.strip() == header:
                 continue
             if text and not self._begins_record(line, text):
+                if line.partition("|")[0].strip().lower() == header.partition("|")[0].strip().lower():
+                    raise InputError("here begins another dump, with other columns; give each as a file of its own")
+                if not line.endswith("\n") and text.endswith("\n") and line[:1].isdigit():
+                    raise InputError(CUT_OFF)
                 text += line
                 if len(text) > MAX_ROW_BYTES:
                     raise InputError(f"the row from {place} is over the limit of {MAX_ROW_BYTES >> 20} MiB")
@@ -90,7 +95,7 @@ class Bars:
         if not self._free or (whole and not self._ends_free and line.count("|") >= len(self.names) - 1):
             return True
         cells, leading = line.split("|"), self._free[0]
-        alike = len(cells) > max(1, leading) and self.fits(cells[:leading])
+        alike = len(cells) > max(1, min(leading, TELLING_CELLS - 1)) and self.fits(cells[:leading])
         if not whole:
             return alike and len(cells) >= len(self.names) and self.fits(cells)
         return alike or (len(cells) == 1 and not self._ends_free and before.count("|") == len(self.names) - 1)

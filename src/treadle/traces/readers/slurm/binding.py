@@ -11,7 +11,7 @@ from treadle.model.expressions import Compare, Expression, Not, Placement, all_o
 from treadle.model.nodes import NodeSpec
 from treadle.model.resources import CPU, GPU, MEMORY, Resources
 from treadle.traces.intake import Intake
-from treadle.traces.partitions import PARTITIONS, in_partitions, partitions_of
+from treadle.traces.partitions import Partitions, in_partitions, partitions_of
 from treadle.traces.shares import Split
 
 _LEARNT = "A partition's nodes are those where its jobs ran. For the real ones, give slurm.conf with --nodes."
@@ -58,24 +58,23 @@ class Binding:
         self.nodes = nodes
         self._intake = intake
         self._several_partitions = len(partitions - {""}) > 1
-        self._memberships = {names for node in nodes.values() if (names := partitions_of(node))}
+        self._partitions = Partitions(nodes.values())
         self._models = {model for node in nodes.values() for model in _models(node) if model}
         self._known: dict[tuple[str, tuple[str, ...]], tuple[Placement | None, Allowed]] = {}
 
     def of(self, partition: str, gpu_types: tuple[str, ...]) -> tuple[Placement | None, Allowed]:
         if (partition, gpu_types) not in self._known:
             outside, others = self._outside(partition), self._other_models(gpu_types)
-            where = all_of([_none_of(PARTITIONS, {",".join(each) for each in outside}), _none_of("gpu.model", others)])
+            where = all_of([self._partitions.constraint(partition), _none_of("gpu.model", others)])
             nodes = [node for node in self.nodes.values() if partitions_of(node) not in outside]
             nodes = [node for node in nodes if not (others and _models(node) and _models(node) <= others)]
             self._known[partition, gpu_types] = Placement(where) if where else None, Allowed(nodes)
         return self._known[partition, gpu_types]
 
     def _outside(self, partition: str) -> set[tuple[str, ...]]:
-        outside = {names for names in self._memberships if partition not in names}
-        if partition and outside != self._memberships:
-            return outside
-        if partition and self._memberships:
+        if partition in self._partitions.names:
+            return self._partitions.outside(partition)
+        if partition and self._partitions.names:
             self._intake.warn(f"no node is known to be in the partition {partition}, so its jobs may run on any")
         elif self._several_partitions:
             self._intake.note(

@@ -21,6 +21,8 @@ from treadle.traces.readers.slurm.binding import Binding, with_partitions
 
 SUSPENDED_MS = 60_000  # a job that was on its nodes this much longer than it ran gave way to others meanwhile
 _RUNNING = "Jobs that were still running, which last until the file was made: {}."
+RUNAWAY_MS = 86_400_000
+_RUNAWAY = "jobs with no end, over a day past their time limit: {}; Slurm has lost track of those, so they end at it"
 _WHOLE_NODES = "Jobs with no number of CPUs, which take whole nodes: {}."
 _NO_MEMORY = "Jobs with no amount of memory, which take that of replay.container_size on each node: {}."
 _UNEVEN = (
@@ -77,6 +79,11 @@ class Accounting:
             for earlier, later in pairwise(runs):
                 later.wanted_ms = min(later.start_ms or 0, max(later.wanted_ms, earlier.end_ms or 0))
         every = [run for runs in self.runs.values() for run in runs]
+        for run in every:
+            if run.running and 0 < run.limit_ms < run.duration_ms - RUNAWAY_MS:
+                intake.warn(_RUNAWAY)
+                run.duration_ms, run.running = run.limit_ms, False
+                run.end_ms = run.start_ms and run.start_ms + run.limit_ms
         ran = [run for run in every if run.duration_ms > 0]
         if len({run.cluster for run in ran} - {""}) > 1:
             intake.warn("the jobs are of several clusters, and are replayed as one; give sacct -M to pick one")

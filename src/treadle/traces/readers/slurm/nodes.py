@@ -12,6 +12,7 @@ from treadle.model.devices import Device
 from treadle.model.errors import InputError
 from treadle.model.nodes import NodeSpec
 from treadle.model.resources import CPU, GPU, MEMORY, MILLI, Resources
+from treadle.model.units import parse_memory_mib
 from treadle.traces.intake import MAX_NODES, TOO_MANY_NODES, Intake
 from treadle.traces.partitions import in_partitions
 from treadle.traces.readers.nodes import MAX_DEVICES
@@ -26,7 +27,7 @@ _READ = (
     "Of Slurm's nodes, only CPUs, memory, GPUs and partitions are read, and all are up from the start."
     " Give the partitions' limits with --conf."
 )
-_PAIR = re.compile(r'(?<!\S)(\w+)\s*=("[^"]*"|\S*)')
+_PAIR = re.compile(r'(?<!\S)(\w+)\s*=(\s*"[^"]*"|\s+(?!\S*=|\w+\s+=)\S+|\S*)')
 _HEADS = ("nodename", "partitionname", "nodeset")
 _NOTHING = ("", "(null)", "N/A", "n/a")
 _SINFO = {
@@ -52,10 +53,14 @@ class _Cluster:
     def add(self, keys: dict[str, str]) -> None:
         head = next(iter(keys))
         keys = self.defaults[head] | {key: value for key, value in keys.items() if value not in _NOTHING}
+        counted = (item.partition("=") for item in keys.get("cfgtres", "").split(","))
+        keys = _from_tres({name: amount for name, _, amount in counted}) | keys
         row = Row(keys, {})
         if (name := row.need(head, str)).upper() == "DEFAULT":
             self.defaults[head] = keys
         elif head == "partitionname":
+            if row.text("oversubscribe").upper().startswith("FORCE"):
+                self.intake.warn(f"the partition {name} has OverSubscribe=FORCE, and a replay never shares a CPU")
             self.members[name] = set(row.get("nodes", syntax.hosts, ()))
         elif head == "nodeset":
             self.sets[name] = row
@@ -122,6 +127,13 @@ class _Cluster:
         return self.nodes if "ALL" in listed else (*listed, *featured)
 
 
+def _from_tres(amounts: dict[str, str]) -> dict[str, str]:
+    """For a list that was trimmed down to CfgTRES."""
+    keys = {"procs": amounts["cpu"]} if "cpu" in amounts else {}
+    keys |= {"realmemory": str(parse_memory_mib(amounts["mem"]))} if "mem" in amounts else {}
+    return keys | ({"gres": f"gpu:{amounts['gres/gpu']}"} if "gres/gpu" in amounts else {})
+
+
 def read_conf(source: Source, intake: Intake) -> None:
     """scontrol prints the keys of slurm.conf, with a node's later lines indented."""
     cluster = _Cluster(intake)
@@ -133,7 +145,7 @@ def _read_records(source: Source, cluster: _Cluster) -> None:
     keys: dict[str, str] = {}
     place = ""
     for line in _joined(source.lines()):
-        pairs = [(key.lower(), value.strip('"')) for key, value in _PAIR.findall(line)]
+        pairs = [(key.lower(), value.strip().strip('"')) for key, value in _PAIR.findall(line)]
         if keys and line[:1].isspace() and pairs and pairs[0][0] not in _HEADS:
             keys |= {key: value for key, value in pairs if key not in keys}
             continue
