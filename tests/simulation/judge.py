@@ -1,7 +1,7 @@
 """The invariants of docs/simulation.md. They hold the manager's word against what was asked, and what tasks did."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from itertools import combinations, pairwise
 from signal import SIGKILL, SIGTERM, SIGUSR1
 
@@ -96,8 +96,8 @@ class Usage:
         allowed_s = LONGEST_POWER_CUT_S if misled else TRUSTED_STEP_S if history.wrong_clocks else SLACK_S
         if sum(spent_s.values()) > (timeline.now + allowed_s) * NODE_CPUS * len(agents):
             history.violation("usage", "more CPU time is charged than the cluster has had")
-        running = sum(task.running for task in self._cluster.tasks())
-        all_heard = running == sum(view.tasks.get("running", 0) for view in listed)
+        running = Counter(task.job_id for task in self._cluster.tasks() if task.running)
+        all_heard = running == Counter({view.id: view.tasks.get("running", 0) for view in listed})
         if all_heard and not _during(history.faults, began - REDIAL_S, timeline.now):
             self._past_s = spent_s
         for view in listed:

@@ -10,7 +10,7 @@ KNOWN_FAULTS = (
     ("A success during an outage is called a timeout", 52, (11, 14, 29), "verdict: .* time limit"),
     ("A job's time includes the outage", 25, (1, 15), "times: job"),
     ("A clock that is ahead deletes history", 37, (28, 54), "memory: .* vanished"),
-    ("It charges time that never passed", 23, (8, 15), "usage: more"),
+    ("It charges time that never passed", 37, (53, 54), "usage: more"),
     ("It ends running jobs", 23, (8, 15), "verdict: .* time limit"),
     ("It stays ahead for good", 37, (54,), "times: all clocks"),
     ("A restored backup runs a job that was killed since", 451, (31, 33, 34, 36), "restore:"),
