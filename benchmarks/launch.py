@@ -21,8 +21,8 @@ from tests.devices.trees import DeviceTree
 from treadle.agent.accounts import user_name
 from treadle.agent.isolation.choice import KINDS, attempt
 from treadle.agent.lease import ENDLESS_MS
+from treadle.agent.lease_file import uptime_ms
 from treadle.agent.node import Node
-from treadle.agent.warden import uptime_ms
 from treadle.model.errors import TreadleError
 from treadle.model.resources import Resources
 from treadle.model.settings.node import NodeSettings

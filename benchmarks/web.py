@@ -21,8 +21,8 @@ from treadle.config.load import load_settings
 from treadle.demo import lab
 from treadle.demo.agent import SECONDS
 from treadle.demo.past import invent_past
+from treadle.manager.leader import Site
 from treadle.manager.store import Store, database_at
-from treadle.manager.term import Site
 from treadle.protocol.client import Submit
 from treadle.protocol.program import Program
 

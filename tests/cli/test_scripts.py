@@ -4,8 +4,8 @@ import pytest
 
 from tests.core import rig
 from treadle import InputError
-from treadle.cli.scripts import read_script
-from treadle.cli.submitting import _parse_directive, request_for
+from treadle.cli.jobs.scripts import read_script
+from treadle.cli.jobs.submit import _parse_directive, request_for
 from treadle.core.events import WriteAttributes
 from treadle.model.attributes import Attribute, AttributeWrite
 from treadle.model.devices import Device

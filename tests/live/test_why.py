@@ -158,7 +158,9 @@ def test_a_worker_that_hangs_stalls_nobody_and_is_ended(machine):
     with ThreadPoolExecutor() as threads:
         asked = threads.submit(machine.client.why, job)
         children = psutil.Process(machine.pid()).children
-        worker = until(lambda: next((each for each in children() if "treadle.whatif.errand" in each.cmdline()), None))
+        worker = until(
+            lambda: next((each for each in children() if "treadle.whatif.worker_process" in each.cmdline()), None)
+        )
         worker.send_signal(signal.SIGSTOP)
         with pytest.raises(TooFast, match="one such question at a time"):
             next(machine.client.connection.stream(Why(job.id)))  # which, unlike a call, does not try again

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from treadle.whatif.scenario import load
+from treadle.whatif.load import load
 
 YEARS_MS = 2 * 365 * 86_400_000
 SCHEDULERS = {

@@ -6,7 +6,7 @@ import string
 import pytest
 from msgspec.structs import fields, replace
 
-from treadle.cli.submitting import submit
+from treadle.cli.jobs.submit import submit
 from treadle.model.errors import InputError
 from treadle.model.resources import Resources
 from treadle.model.settings.replay import ReplaySettings

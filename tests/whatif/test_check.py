@@ -10,7 +10,7 @@ from treadle.config.load import load_settings
 from treadle.model.errors import InputError
 from treadle.traces.load import read_nodes
 from treadle.whatif.check.survey import check_settings
-from treadle.whatif.scenario import load
+from treadle.whatif.load import load
 
 NODES = "10 x 10G, 6 cpus"
 FAIR = "yarn.scheduler.fair."

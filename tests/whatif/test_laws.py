@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 import treadle
 from treadle import InputError
-from treadle.cli.compare import compare as compare_command
+from treadle.cli.whatif.compare import compare as compare_command
 from treadle.config.load import Configuration, load_settings, without_access_lists
 from treadle.config.native.schema import every_key
 from treadle.model.jobs import JobSpec, Tasks
@@ -21,7 +21,7 @@ from treadle.model.settings.capacity import CapacitySettings
 from treadle.model.settings.fair import FairSettings
 from treadle.model.settings.snapshot import Snapshot
 from treadle.model.settings.yarn import YarnSettings
-from treadle.replay.yarn import options
+from treadle.replay.hadoop import options
 from treadle.whatif.effects import PLAYED, engine_of, engines_for
 from treadle.whatif.report import render
 

@@ -5,7 +5,8 @@ from msgspec.structs import replace
 
 from treadle.model.facts import Gone
 from treadle.replay.native import NativeReplay
-from treadle.whatif.scenario import load, playback, replay_trace
+from treadle.whatif.load import load, replay_trace
+from treadle.whatif.scenario import playback
 
 
 def ends(record):

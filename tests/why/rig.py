@@ -16,11 +16,11 @@ from msgspec.structs import replace
 from treadle import cli
 from treadle.client.connection import Connection
 from treadle.config.load import load_settings
-from treadle.manager.errands import Errands
 from treadle.manager.identity import LOCAL, Caller
+from treadle.manager.leader import Manager, Site
 from treadle.manager.operations import perform
 from treadle.manager.store import Store, database_at, migrations
-from treadle.manager.term import Manager, Site
+from treadle.manager.worker_processes import WorkerProcesses
 from treadle.protocol import agent
 from treadle.words.answer import DRAFT
 
@@ -32,10 +32,10 @@ def caller(user):
     return Caller(user, LOCAL, admin=user == ADMIN)
 
 
-async def _in_this_process(self, user, errand, bulk, kind):
+async def _in_this_process(self, user, call, bulk, kind):
     """A worker takes a second to start. Its function and its bytes are the real ones."""
-    module, _, name = errand.function.partition(":")
-    *_, best = getattr(import_module(module), name)(*errand.arguments, b"".join([piece async for piece in bulk]))
+    module, _, name = call.function.partition(":")
+    *_, best = getattr(import_module(module), name)(*call.arguments, b"".join([piece async for piece in bulk]))
     return msgspec.json.decode(msgspec.json.encode(best), type=kind), True
 
 
@@ -80,7 +80,7 @@ class Cluster:
             result = action(*arguments)
             return await result if asyncio.iscoroutine(result) else result
 
-        with patch.object(Errands, "run", _in_this_process):
+        with patch.object(WorkerProcesses, "run", _in_this_process):
             result = self._loop.run(inside())
         running = (run for runs in self.manager.agents.running.values() for run in runs.values())
         self.started += [run for run in running if not any(run is seen for seen in self.started)]

@@ -15,7 +15,7 @@ from tests.why.rig import clauses, with_flags
 from tests.why.test_laws import check_form
 from tests.why.worlds import QUEUES, SEEDS, USERS, configuration
 from treadle import cli
-from treadle.cli.submitting import submit
+from treadle.cli.jobs.submit import submit
 from treadle.model.reasons import KeptFor, Limited, NoRoom, Pending
 
 

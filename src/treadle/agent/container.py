@@ -13,6 +13,7 @@ from functools import partial
 
 import msgspec
 
+from treadle.agent.exec_step import ExecStep
 from treadle.agent.expiry import awake_ms, ran_ms
 from treadle.agent.folder import Folder
 from treadle.agent.isolation import images
@@ -27,7 +28,6 @@ from treadle.agent.record import Record
 from treadle.agent.removal import remove_tree
 from treadle.agent.shutdown import shutting_down
 from treadle.agent.verdict import SHUT_DOWN, too_many_processes, verdict
-from treadle.agent.visit import Visit
 from treadle.model.errors import InputError, Refused, TreadleError
 from treadle.protocol.agent import Enter, Exit, Launch, Report
 from treadle.protocol.host import boot_id
@@ -58,7 +58,7 @@ class Container:
         self._unfit = unfit
         self._cgroup: Cgroup | None = None
         self._in_image: Family | None = None
-        self._visits: dict[int, Visit] = {}  # by session
+        self._exec_steps: dict[int, ExecStep] = {}  # by session
         self._outcome: Exit | None = None
         self._ruling: Exit | None = None  # the agent ended it; this is noted too, unless the disk is full
         self._deletes_work = False
@@ -121,7 +121,9 @@ class Container:
         if "report" in status:
             self._outcome, self.meter.usage = msgspec.json.decode(status["report"], type=tuple[Exit, Usage])
         for name in filter(str.isdecimal, os.listdir(self.folder.path)):
-            self._visits[int(name)] = Visit(await Process.adopt(Folder(self.folder / name), f"{record.mark}-{name}"))
+            self._exec_steps[int(name)] = ExecStep(
+                await Process.adopt(Folder(self.folder / name), f"{record.mark}-{name}")
+            )
         self.settled.set()
 
     def _take(self, record: Record) -> None:
@@ -242,11 +244,11 @@ class Container:
     def enter(self, call: Enter) -> None:
         if not (self.record and self.process and self.process.running):
             raise Refused("the task is not running")
-        if call.session not in self._visits:
+        if call.session not in self._exec_steps:
             if self._cgroup:
                 self._cgroup.kill_singly()
             on_failure = partial(self._excuse_oom_kills, self._cgroup.oom_kills() if self._cgroup else 0)
-            self._visits[call.session] = Visit(self._launcher.enter(self.record, self.folder, call), on_failure)
+            self._exec_steps[call.session] = ExecStep(self._launcher.enter(self.record, self.folder, call), on_failure)
 
     def _excuse_oom_kills(self, before: int) -> None:
         """Those since a process entered, which has now failed, were its own and not the task's."""
@@ -255,13 +257,13 @@ class Container:
             self.folder.note("exec-oom-kills", min(excused + kills - before, kills))
 
     def session(self, number: int) -> Process:
-        if visit := self._visits.get(number):
-            visit.attend()
-            return visit.process
+        if step := self._exec_steps.get(number):
+            step.attend()
+            return step.process
         return self.process if self.process and not number else Process.ended(self.folder, number)
 
     def _processes(self) -> list[Process]:
-        everyone = (self.process, *(visit.process for visit in self._visits.values()))
+        everyone = (self.process, *(step.process for step in self._exec_steps.values()))
         return [process for process in everyone if process and not process.over]
 
     # Ending.
@@ -277,8 +279,8 @@ class Container:
                 self.stop(LEFTOVER_GRACE_S)
             if self._stopper:
                 await self._stopper
-            for visit in self._visits.values():
-                await visit.end()
+            for step in self._exec_steps.values():
+                await step.end()
             await process.flush()
             assert self.record
             await seal(self.folder, self.record)

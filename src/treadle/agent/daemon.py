@@ -38,9 +38,9 @@ async def run_agent(
         node = stack.enter_context(closing(Node(settings.node, home, isolation, link.send, extension)))
         await node.begin()
         if address.token and os.geteuid() == 0:
-            from treadle.agent.door import open_door
+            from treadle.agent.auth_proxy import serve_auth_proxy
 
-            await stack.enter_async_context(open_door(home.parent, address, link))
+            await stack.enter_async_context(serve_auth_proxy(home.parent, address, link))
         _tell_systemd(b"READY=1")
         work = asyncio.gather(link.keep(node), node.watch())
         try:

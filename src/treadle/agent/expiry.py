@@ -11,8 +11,8 @@ import psutil
 from treadle.agent.folder import Folder
 from treadle.agent.isolation.cgroups import Cgroup
 from treadle.agent.isolation.family import Census, Family, send
+from treadle.agent.lease_file import lease_end_ms, uptime_ms
 from treadle.agent.record import Record
-from treadle.agent.warden import lease_end_ms, uptime_ms
 
 STOPPING_S = 0.5
 
@@ -101,8 +101,8 @@ def _pids(record: Record, folder: Folder) -> list[int]:
     if record.cgroups and not record.engine:
         return Cgroup(record.cgroups).pids()
     pids = _family(record, folder, record.mark)
-    for visit in Path(folder.path).glob("[0-9]*"):
-        pids += _family(record, Folder(str(visit)), f"{record.mark}-{visit.name}")
+    for step in Path(folder.path).glob("[0-9]*"):
+        pids += _family(record, Folder(str(step)), f"{record.mark}-{step.name}")
     return pids
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from treadle.agent.children import Watched, spawn
 from treadle.agent.expiry import any_frozen, enforce
-from treadle.agent.warden import lease_end_ms, uptime_ms
+from treadle.agent.lease_file import lease_end_ms, uptime_ms
 
 log = logging.getLogger("treadle.agent")
 

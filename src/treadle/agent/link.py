@@ -14,7 +14,7 @@ from typing import Protocol
 import aiohttp
 import msgspec
 
-from treadle.agent.warden import uptime_ms
+from treadle.agent.lease_file import uptime_ms
 from treadle.model.errors import Refused, TreadleError
 from treadle.protocol import agent
 from treadle.protocol.address import ManagerAddress

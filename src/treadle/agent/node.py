@@ -185,9 +185,9 @@ class Node:
             return self._drain(message.drained)
         if isinstance(message, agent.Look):
             return self._spawn(self._look(message, reply))
-        if isinstance(message, agent.Aside):
+        if isinstance(message, agent.ExtensionMessage):
             answer = await self._extension.hear(message.body) if self._extension else b""
-            return reply(agent.Aside(answer)) if answer else None
+            return reply(agent.ExtensionMessage(answer)) if answer else None
         assert not isinstance(message, agent.Welcome | agent.Rejected | agent.Pong)
         container = self.containers.get(message.attempt)
         match message:

@@ -15,9 +15,9 @@ from msgspec import Struct
 from treadle.agent.accounts import Account
 from treadle.agent.children import Watched, spawn, tool
 from treadle.agent.folder import Folder
-from treadle.agent.inlet import Inlet
 from treadle.agent.isolation.family import Family, send
 from treadle.agent.kernel import memory_file
+from treadle.agent.stdin_pipe import StdinPipe
 from treadle.model.errors import TreadleError
 from treadle.protocol.agent import Write
 from treadle.protocol.program import Window
@@ -51,7 +51,7 @@ class Process:
         self.over = False  # nothing more will be written
         self.readers: set[asyncio.Event] = set()  # to be woken when it is over
         self._relays: list[Watched] | None = None  # None if they are an earlier agent's
-        self._inlet = Inlet(folder)
+        self._stdin = StdinPipe(folder)
 
     @classmethod
     def start(
@@ -82,7 +82,7 @@ class Process:
             files[9] = held(folder.create("status", locked=True))
             relays = []
             if command.has_input or command.window:
-                files[0] = source = held(Inlet(folder).open(command.account))
+                files[0] = source = held(StdinPipe(folder).open(command.account))
                 files[6] = folder / "hangup"
             if command.window:
                 master, slave = map(held, os.openpty())
@@ -104,7 +104,7 @@ class Process:
             wrapper = Watched(within(lambda: spawn(argv, files)))
         process = cls(folder, wrapper, Family(mark, wrapper.pid, newborn=True))
         process._relays = relays
-        process._inlet.is_open = 0 in files
+        process._stdin.is_open = 0 in files
         return process
 
     @classmethod
@@ -149,15 +149,15 @@ class Process:
             with open(os.open(terminal, os.O_RDWR | os.O_NOCTTY), "rb", buffering=0) as file:
                 termios.tcsetwinsize(file, (call.window.rows, call.window.columns))
         if call.data:
-            await self._inlet.write(call.data, call.offset)
+            await self._stdin.write(call.data, call.offset)
         if call.close:
-            self._inlet.close()
+            self._stdin.close()
             if terminal:
                 send(self.family.pids(), signal.SIGHUP)
 
     async def flush(self) -> None:
         """Once its processes are gone, waits for the last of their output."""
-        self._inlet.close()
+        self._stdin.close()
         self.family.close()
         if self._relays != []:
             with suppress(TimeoutError):  # a process that got away may hold the pipe

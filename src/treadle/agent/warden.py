@@ -1,24 +1,13 @@
 """A process that holds a node's tasks to their lease. The agent starts it, and it needs nothing more of the agent."""
 
-import os
 import sys
 import time
+
+from treadle.agent.lease_file import lease_end_ms, uptime_ms
 
 LONGEST_SLEEP_S = 10  # a lease may be shortened, and a sleep does not count time spent suspended
 FROZEN_SLEEP_S = 1  # something may continue a stopped process
 READY_S = 60  # until the end is this near, it loads nothing, and stays small
-
-
-def uptime_ms() -> int:
-    """Unlike the monotonic clock, this counts on while the machine is suspended."""
-    return time.clock_gettime_ns(time.CLOCK_BOOTTIME) // 10**6
-
-
-def lease_end_ms(home: str) -> int:
-    try:
-        return os.stat(f"{home}/lease").st_mtime_ns // 10**6
-    except FileNotFoundError:
-        return 0
 
 
 def main(home: str) -> None:

@@ -1,33 +1,33 @@
 """Recounts everything from the containers, and raises AssertionError where the core's own figures differ."""
 
-from treadle.core.jobs.runner import Runner
+from treadle.core.jobs.controller import JobController
 from treadle.core.scheduler.amount import Amount
 from treadle.core.scheduler.ledger import milli_each
-from treadle.core.scheduler.native.floor import Floor
-from treadle.core.scheduler.native.requests import Request
-from treadle.core.scheduler.native.sites import Site
-from treadle.core.scheduler.native.walk import Walk
+from treadle.core.scheduler.nodes import NodeState
 from treadle.core.scheduler.records import Container
+from treadle.core.scheduler.requests import Request
+from treadle.core.scheduler.scheduling_pass import SchedulingPass
+from treadle.core.scheduler.state import ClusterState
 from treadle.model.resources import MILLI
 
 
-def check(floor: Floor, runner: Runner) -> None:
-    placed = [container for site in floor.layout.sites.values() for container in site.node.containers]
-    running = [attempt.container for job in runner.jobs.values() for attempt in job.running.values()]
+def check(state: ClusterState, controller: JobController) -> None:
+    placed = [container for node_state in state.layout.node_states.values() for container in node_state.node.containers]
+    running = [attempt.container for job in controller.jobs.values() for attempt in job.running.values()]
     assert len(placed) == len(running) and set(placed) == set(running), "containers and running tasks differ"
-    _same(floor.cluster.used, placed, "the cluster")
-    for site in floor.layout.sites.values():
-        _check_node(site)
-    for job in runner.jobs.values():
-        _same(job.applicant.used, list(job.applicant.containers), f"job {job.id}")
-        for batch in job.all_batches():
-            assert batch.running == len([each for each in job.running.values() if each.batch is batch])
-            assert 0 <= batch.request.pending <= batch.waiting, f"job {job.id} asks for tasks that do not wait"
-            assert not batch.request.gang or batch.request.pending in (0, batch.count), f"gang {job.id} is split"
-    for request, reservation in floor.keeper.reservations.items():
+    _same(state.cluster.used, placed, "the cluster")
+    for node_state in state.layout.node_states.values():
+        _check_node(node_state)
+    for job in controller.jobs.values():
+        _same(job.app.used, list(job.app.containers), f"job {job.id}")
+        for group in job.all_groups():
+            assert group.running == len([each for each in job.running.values() if each.group is group])
+            assert 0 <= group.request.pending <= group.waiting, f"job {job.id} asks for tasks that do not wait"
+            assert not group.request.gang or group.request.pending in (0, group.count), f"gang {job.id} is split"
+    for request, reservation in state.reservations.by_request.items():
         assert 0 < reservation.slots == sum([claim.slots for claim in reservation.claims.values()]) <= request.pending
         assert not request.gang or reservation.slots == request.together, "a gang has reserved only some of its room"
-    _check_nothing_is_missed(floor)
+    _check_nothing_is_missed(state)
 
 
 def _same(total: Amount, containers: list[Container], what: str) -> None:
@@ -37,22 +37,26 @@ def _same(total: Amount, containers: list[Container], what: str) -> None:
     assert recount.frozen() == total.frozen(), f"{what} holds {recount}, and counts {total}"
 
 
-def _check_node(site: Site) -> None:
-    node = site.node
+def _check_node(node_state: NodeState) -> None:
+    node = node_state.node
     used = node.total.copy()
     used.add(node.free, -1)
     _same(used, list(node.containers), node.name)
-    _same(site.masters, [each for each in node.containers if each.ask.for_master], f"the masters of {node.name}")
+    _same(node_state.masters, [each for each in node.containers if each.ask.for_master], f"the masters of {node.name}")
     for unit in node.units:
         held = sum([milli_each(each.size, unit) for each in node.containers if unit in each.units])
         assert held == MILLI - unit.free_milli <= MILLI, f"{unit.device.id} of {node.name} is granted twice"
-    assert (site.group is not None and site.group.members.has(site.rank)) == site.accepting, f"{node.name} is misfiled"
+    assert (node_state.group is not None and node_state.group.members.has(node_state.rank)) == node_state.accepting, (
+        f"{node.name} is misfiled"
+    )
 
 
-def _check_nothing_is_missed(floor: Floor) -> None:
+def _check_nothing_is_missed(state: ClusterState) -> None:
     """The index must agree with a look at every node, and no request may be left that could start."""
-    for shape in floor.shapes.waiting:
+    for shape in state.shapes.waiting:
         for pool in shape.pools():
-            assert pool.has_room() == any(pool.is_open(site) for site in pool.sites()), "the index has lost a node"
-    missed: Request | None = Walk(floor).run()
-    assert missed is None, f"job {missed.applicant.id} could start"
+            assert pool.has_room() == any(pool.is_open(node_state) for node_state in pool.node_states()), (
+                "the index has lost a node"
+            )
+    missed: Request | None = SchedulingPass(state).run()
+    assert missed is None, f"job {missed.app.id} could start"

@@ -3,7 +3,7 @@
 from treadle.model.facts import Fact, Gone
 
 
-class Journal:
+class ChangedFacts:
     def __init__(self, kept: bool) -> None:
         self.kept = kept  # replay has no use for them
         self._facts: dict[tuple[str, str], Fact] = {}

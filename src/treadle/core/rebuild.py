@@ -4,11 +4,11 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from treadle.core.jobs.desk import Desk
-from treadle.core.jobs.runner import Runner
-from treadle.core.scheduler.native.bookings import Calendar
-from treadle.core.scheduler.native.floor import Floor
+from treadle.core.jobs.admission import Admission
+from treadle.core.jobs.controller import JobController
+from treadle.core.scheduler.bookings import Calendar
 from treadle.core.scheduler.records import devices_of
+from treadle.core.scheduler.state import ClusterState
 from treadle.model.attributes import AttributeWrite
 from treadle.model.devices import Device
 from treadle.model.facts import (
@@ -26,29 +26,38 @@ from treadle.model.jobs import MASTER
 
 
 class Rebuild:
-    def __init__(self, given: Iterable[Fact], floor: Floor, desk: Desk, runner: Runner, calendar: Calendar) -> None:
+    """Enters nodes, jobs, running tasks, bookings and reservations, in the order in which each needs the others."""
+
+    def __init__(
+        self,
+        given: Iterable[Fact],
+        state: ClusterState,
+        admission: Admission,
+        controller: JobController,
+        calendar: Calendar,
+    ) -> None:
         facts = list(given)
-        self._floor = floor
-        self._runner = runner
+        self._state = state
+        self._controller = controller
         self.memos = [fact for fact in facts if isinstance(fact, MemoFact)]
         jobs = {fact.key: fact for fact in facts if isinstance(fact, JobFact) and fact.state not in ENDED}
         tasks = [fact for fact in facts if isinstance(fact, TaskFact) and fact.job in jobs]
         hosts = {fact.key: fact.attributes for fact in facts if isinstance(fact, AttributesFact)}
         if hosts:
-            floor.layout.attributes.apply(AttributeWrite("replace", hosts))
+            state.layout.attributes.apply(AttributeWrite("replace", hosts))
         short_of_devices = self._nodes([fact for fact in facts if isinstance(fact, NodeFact)], tasks)
         for fact in sorted(jobs.values(), key=lambda job: job.serial):
-            desk.enter(fact, False).written = fact
+            admission.enter(fact, False).written = fact
         by_job: dict[str, list[TaskFact]] = {key: [] for key in jobs}
         for task in sorted(tasks, key=lambda each: each.serial):
             by_job[task.job].append(task)
-            desk.restore_task(runner.jobs[task.job], task)
+            admission.restore_task(controller.jobs[task.job], task)
         for node in short_of_devices:
-            floor.describe(node.spec, node.up, node.drain)
-        for job in list(runner.jobs.values()):
-            desk.await_others(job, {})
-            if job.id in runner.jobs:
-                desk.resume(job, by_job[job.id])
+            state.describe(node.spec, node.up, node.drain)
+        for job in list(controller.jobs.values()):
+            admission.await_others(job, {})
+            if job.id in controller.jobs:
+                admission.resume(job, by_job[job.id])
         for each in facts:
             if isinstance(each, BookingFact):
                 calendar.enter(each)
@@ -70,10 +79,10 @@ class Rebuild:
             gone = [
                 Device(kind, id_) for kind, id_ in dict.fromkeys(held.get(fact.key, [])) if (kind, id_) not in names
             ]
-            self._floor.ledger.next_rank = fact.rank
+            self._state.ledger.next_rank = fact.rank
             if fact.blamed_by:
-                self._runner.retrier.blame.users[fact.key] = fact.blamed_by
-            self._floor.describe(
+                self._controller.retrier.blame.users[fact.key] = fact.blamed_by
+            self._state.describe(
                 replace(fact.spec, devices=(*present, *gone)) if gone else fact.spec, fact.up, fact.drain
             )
             if gone:
@@ -82,15 +91,15 @@ class Rebuild:
 
     def _reservation(self, fact: ReservationFact) -> None:
         """One whose job or node is no more, as after a change of settings, is left out."""
-        keeper, sites = self._floor.keeper, self._floor.layout.sites
+        reservations, node_states = self._state.reservations, self._state.layout.node_states
         name, _, number = fact.key.rpartition("/")
-        job = self._runner.jobs.get(name)
-        if job is None or any(node not in sites for node, _ in fact.slots):
+        job = self._controller.jobs.get(name)
+        if job is None or any(node not in node_states for node, _ in fact.slots):
             return
-        request = (job.batch_of(MASTER) if int(number) == MASTER else job.batches[int(number)]).request
-        keeper.next_serial = fact.serial
-        reservation = keeper.reservation(request)
+        request = (job.group_of(MASTER) if int(number) == MASTER else job.groups[int(number)]).request
+        reservations.next_serial = fact.serial
+        reservation = reservations.reservation(request)
         reservation.made_ms = fact.made_ms
         for node, slots in fact.slots:
-            keeper.claim(reservation, sites[node], slots)
-        keeper.trim(reservation, request.pending)
+            reservations.claim(reservation, node_states[node], slots)
+        reservations.trim(reservation, request.pending)

@@ -7,10 +7,10 @@ from treadle.core.engine import Core
 from treadle.demo.agent import Task, hello
 from treadle.manager.daemon import first_of
 from treadle.manager.identity import LOCAL, Caller
+from treadle.manager.leader import Manager, Site
 from treadle.manager.operations import perform
 from treadle.manager.operations.overview import SAMPLE_S, keep_load
 from treadle.manager.operations.submit import submit
-from treadle.manager.term import Manager, Site
 from treadle.model.errors import Refused
 from treadle.model.nodes import NodeSpec
 from treadle.protocol import agent

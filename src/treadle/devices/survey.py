@@ -19,7 +19,7 @@ from treadle.model.runtime import RuntimeSpec
 from treadle.model.settings.devices import MAX_DEVICES
 
 
-class Survey(Struct, frozen=True):
+class DeviceScan(Struct, frozen=True):
     devices: tuple[Device, ...] = ()
     attributes: tuple[Attribute, ...] = ()
     usage: dict[str, DeviceUse] = {}  # by id
@@ -29,11 +29,11 @@ class Survey(Struct, frozen=True):
     drivers: dict[str, tuple[str, ...]] = {}
 
 
-def survey(plugin: Plugin) -> Survey:
+def survey(plugin: Plugin) -> DeviceScan:
     devices = tuple(islice(plugin.devices(), MAX_DEVICES + 1))
     if len(devices) > MAX_DEVICES:
         raise InputError(f"it lists more than {MAX_DEVICES:,} devices")
-    told = Survey(
+    told = DeviceScan(
         devices,
         tuple(plugin.node_attributes()),
         dict(plugin.usage()),
@@ -42,7 +42,7 @@ def survey(plugin: Plugin) -> Survey:
         frozenset(device.name for device in devices if plugin.hides(device, os.environ)),
         {name: tuple(paths) for name, paths in plugin.drivers().items()},
     )
-    told = msgspec.convert(msgspec.to_builtins(told), Survey)  # nothing else holds a plugin to its types
+    told = msgspec.convert(msgspec.to_builtins(told), DeviceScan)  # nothing else holds a plugin to its types
     RuntimeSpec(env={name: value or "" for name, value in told.variables.items()})
     for name, count in Counter(device.name for device in told.devices).most_common(1):
         if count > 1:

@@ -28,7 +28,7 @@ from treadle.protocol.errors import Unavailable
 from treadle.words.amounts import duration
 
 if TYPE_CHECKING:
-    from treadle.manager.term import Manager
+    from treadle.manager.leader import Manager
 
 SLOWEST_PING_MS = 30_000
 CLOCKS_AGREE_MS = 60_000
@@ -171,7 +171,7 @@ class Agents:
         link.problems = hello.problems
         self._greeted[node] = (link, hello)
         before = manager.records(NodeRecord).get(node)
-        if manager.trouble:  # nothing can be stored, but what runs need not die for that
+        if manager.read_only_reason:  # nothing can be stored, but what runs need not die for that
             self._welcome(link, before.lease_ms if before else self._lease_ms)
             return link
 
@@ -227,11 +227,11 @@ class Agents:
                     link.answered(message)
                 case agent.Ping(number) if manager.in_charge():
                     link.send(agent.Pong(number))
-                    if not manager.trouble:
+                    if not manager.read_only_reason:
                         manager.keep(replace(manager.records(NodeRecord)[node], lease_ms=self._lease_ms))
-                case _ if manager.trouble:
+                case _ if manager.read_only_reason:
                     pass  # its next `Hello` will say it again
-                case agent.Aside(body):
+                case agent.ExtensionMessage(body):
                     manager.extension.hear(node, body)
                 case Report():
                     happened += self._take(node, message)
@@ -249,7 +249,7 @@ class Agents:
     def part(self, link: Link) -> None:
         if link.open:
             self._forget(link.node)
-            if not self._manager.trouble:
+            if not self._manager.read_only_reason:
                 self._time_silence(link.node, link.heard)
                 self._manager.apply(events.NodeDown(link.node))
 

@@ -14,6 +14,7 @@ from aiohttp import web
 
 from treadle.manager.http import Api
 from treadle.manager.identity import LOCAL, Caller
+from treadle.manager.leader import Manager, Site
 from treadle.manager.operations import perform
 from treadle.manager.operations.history import forget_the_old
 from treadle.manager.operations.output import await_follower
@@ -23,7 +24,6 @@ from treadle.manager.restoration import outlast_old_leases
 from treadle.manager.store import Store, database_at, migrations
 from treadle.manager.store.backup import refuse_backup
 from treadle.manager.store.database import StoreFailed
-from treadle.manager.term import Manager, Site
 from treadle.model.errors import InputError, Refused, TreadleError
 from treadle.model.facts import NodeFact
 from treadle.model.settings import Settings
@@ -84,7 +84,7 @@ class Daemon:
         while await hung_up.wait():
             hung_up.clear()
             try:
-                if self.manager and not self.manager.trouble:
+                if self.manager and not self.manager.read_only_reason:
                     warnings = await perform(self.manager, _ITSELF, Reload())
                 else:  # a standby
                     self.site.settings, warnings = await self.site.read_again()
@@ -145,7 +145,7 @@ class Daemon:
             await first_of(manager.journal.run(), *(chore(manager) for chore in chores))
         finally:
             manager.end(StoreFailed("the manager is starting again"))
-            self.api.stand_by(manager.trouble)
+            self.api.stand_by(manager.read_only_reason)
             await manager.extension.close()
 
     async def _begin(self, manager: Manager) -> None:
@@ -153,9 +153,9 @@ class Daemon:
             try:
                 return await manager.begin()
             except (StoreFailed, Refused) as failure:
-                if manager.trouble != str(failure):
+                if manager.read_only_reason != str(failure):
                     log.error("nothing can be stored: %s", failure)
-                manager.trouble = str(failure)
+                manager.read_only_reason = str(failure)
                 self._serve(manager)
                 await asyncio.sleep(RETRY_S)
 

@@ -17,7 +17,7 @@ from treadle.protocol.errors import Forbidden, Unidentified
 from treadle.protocol.views import Token
 
 if TYPE_CHECKING:
-    from treadle.manager.term import Manager
+    from treadle.manager.leader import Manager
 
 LOCAL = "local"
 ACCOUNT_MEMORY_S = 10

@@ -63,13 +63,13 @@ class LoadRecord(Keyed, frozen=True, tag="LoadRecord"):
     waiting: Resources
 
 
-class Annex(Keyed, frozen=True, tag="Annex"):
+class ExtensionRecord(Keyed, frozen=True, tag="Annex"):
     """Belongs to the extension, which chooses the keys."""
 
     body: bytes
 
 
-Record = Fact | Annex | Counters | NodeRecord | TokenRecord | Certificate | Restoration | LoadRecord
+Record = Fact | ExtensionRecord | Counters | NodeRecord | TokenRecord | Certificate | Restoration | LoadRecord
 
 
 class Run(Struct, omit_defaults=True, gc=False):

@@ -14,7 +14,7 @@ from treadle.protocol.errors import Forbidden
 from treadle.words.amounts import duration
 
 if TYPE_CHECKING:
-    from treadle.manager.term import Manager
+    from treadle.manager.leader import Manager
 
 
 async def outlast_old_leases(manager: "Manager") -> None:

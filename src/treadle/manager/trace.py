@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from treadle.core.jobs.admission import under_queue_rules
-from treadle.core.jobs.stopping import grace_ms
+from treadle.core.jobs.termination import grace_ms
+from treadle.core.jobs.validation import under_queue_rules
 from treadle.manager.job import Job
 from treadle.model.errors import Refused
 from treadle.model.facts import JobFact, NodeFact

@@ -37,7 +37,7 @@ class Message(Struct, frozen=True, tag=True, omit_defaults=True):
     pass
 
 
-class Aside(Message, frozen=True):
+class ExtensionMessage(Message, frozen=True, tag="Aside"):
     """Passes either way between the two sides of an extension, such as YARN's."""
 
     body: bytes
@@ -230,8 +230,10 @@ class Enter(Call, frozen=True):
     window: Window | None = None
 
 
-FromAgent = Hello | Report | NodeChanged | Unfit | Leaving | Ping | Output | Done | Aside
-FromManager = Welcome | Rejected | Pong | Launch | Warn | Stop | Noted | Drained | Look | Read | Write | Enter | Aside
+FromAgent = Hello | Report | NodeChanged | Unfit | Leaving | Ping | Output | Done | ExtensionMessage
+FromManager = (
+    Welcome | Rejected | Pong | Launch | Warn | Stop | Noted | Drained | Look | Read | Write | Enter | ExtensionMessage
+)
 
 encode = msgpack.Encoder().encode
 decode_from_agent = msgpack.Decoder(list[FromAgent]).decode

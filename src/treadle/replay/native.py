@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from treadle.core.decisions import Admitted, Decision, JobEnded, Refusal, Start, Stop, Warn
 from treadle.core.engine import Core
 from treadle.core.events import Ended, Event, Kill, NodeUp, Submit
-from treadle.core.jobs.stopping import grace_ms
+from treadle.core.jobs.termination import grace_ms
 from treadle.core.scheduler.records import NEVER
 from treadle.model.facts import ENDED, Fact, JobFact, TaskFact
 from treadle.model.jobs import MASTER
@@ -33,11 +33,11 @@ class Play:
         self.checkpoints: bool = spec.notice_ms is not None or spec.requeue_on_timeout or row.recorded.resumes
         self.shortest_ms = 1 if spec.service else 0  # a task that starts again must let time pass
         self.saved_ms: dict[int, int] = {}  # work that checkpoints have kept, by task
-        self.running: dict[int, Run] = {}
+        self.running: dict[int, PlayedAttempt] = {}
         self.spent: set[int] | None = set() if row.recorded.resumes else None  # tasks with no recorded time left
 
 
-class Run:
+class PlayedAttempt:
     def __init__(self, play: Play, attempt: int, row: ContainerRow) -> None:
         self.play = play
         self.attempt = attempt
@@ -68,7 +68,7 @@ class NativeReplay:
         self._succeeded: dict[str, bool] = {}
         self._next_job = 0
         self._moments: list[int] = []  # a heap of the keys of `_endings`
-        self._endings: dict[int, list[Run]] = {}
+        self._endings: dict[int, list[PlayedAttempt]] = {}
         self._events: list[Event] = []
         self._given_up: list[tuple[int, str]] = []  # a heap of jobs that never started, by when their record ends
         self._resume(facts, settings)
@@ -182,7 +182,7 @@ class NativeReplay:
         if start.devices:
             row.devices = "+".join([device.id for device in start.devices])
         self.record.containers.append(row)
-        run = play.running[task] = Run(play, start.attempt, row)
+        run = play.running[task] = PlayedAttempt(play, start.attempt, row)
         if play.unstarted_ms and task in play.unstarted_ms:
             left_ms = max(0, (play.row.recorded.recorded_finish_ms or 0) - self.now_ms)
             play.durations_ms[task] = min(play.unstarted_ms.pop(task), left_ms)
@@ -205,7 +205,7 @@ class NativeReplay:
         elif self.now_ms + stop.grace_ms < run.end_ms:
             self._end_at(run, self.now_ms + stop.grace_ms)
 
-    def _end_at(self, run: Run, end_ms: int) -> None:
+    def _end_at(self, run: PlayedAttempt, end_ms: int) -> None:
         run.end_ms = end_ms
         runs = self._endings.get(end_ms)
         if runs is None:
@@ -214,7 +214,7 @@ class NativeReplay:
         else:
             runs.append(run)
 
-    def _end(self, run: Run) -> None:
+    def _end(self, run: PlayedAttempt) -> None:
         row, play, outcome = run.row, run.play, run.outcome
         row.released_ms, row.outcome = self.now_ms, outcome
         del play.running[row.task]

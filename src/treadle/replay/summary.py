@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Final
 
-from treadle.core.scheduler.share.paths import lineage
+from treadle.core.scheduler.paths import lineage
 from treadle.model.resources import CPU, MEMORY
 from treadle.model.summary import Beside, Group, Spread, Summary, Timeline, Trouble, Trust
 from treadle.model.workload import MASTER_KIND, Workload

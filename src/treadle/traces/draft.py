@@ -24,7 +24,7 @@ def application_key(id: str) -> str | None:
     return match and f"{match[1]}_{match[2]}"
 
 
-class Batch:
+class DraftTasks:
     """Tasks of one shape, as they are gathered."""
 
     def __init__(self) -> None:
@@ -76,11 +76,11 @@ class Draft:
         self.finish_ms: int | None = None
         self.mib_ms: int | None = None
         self.beats_included = False
-        self.stages: dict[int, dict[Tasks, Batch]] = {}
+        self.stages: dict[int, dict[Tasks, DraftTasks]] = {}
 
-    def batch(self, shape: Tasks, stage: int = 0) -> Batch:
+    def batch(self, shape: Tasks, stage: int = 0) -> DraftTasks:
         batches = self.stages.setdefault(stage, {})
-        return batches.get(shape) or batches.setdefault(shape, Batch())
+        return batches.get(shape) or batches.setdefault(shape, DraftTasks())
 
     def run(self, shape: Tasks, start_ms: int | None, duration_ms: int, count: int = 1, limit_ms: int = 0) -> None:
         """Makes this a job whose tasks all began and ended together. A time limit that they outran is stretched."""

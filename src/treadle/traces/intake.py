@@ -15,8 +15,8 @@ from treadle.model.settings.replay import ReplaySettings
 from treadle.model.settings.snapshot import Snapshot
 from treadle.model.workload import QueueUse, RecordedJob
 from treadle.traces.draft import MAX_TASKS, NOWHERE, TOO_MANY_TASKS, application_key
-from treadle.traces.moments import LAST_DATE_MS, Calendar, zone_named
-from treadle.traces.reading import Watched
+from treadle.traces.moments import LAST_DATE_MS, MomentParser, zone_named
+from treadle.traces.reading import WatchedSettings
 
 MAX_JOBS = 5_000_000
 MAX_NODES = 200_000
@@ -59,11 +59,11 @@ class Entry:
 class Intake:
     def __init__(self, settings: ReplaySettings, strict: bool = False, timeless: bool = False) -> None:
         zone_named(settings.time_zone)  # a bad one is refused, even if no time needs it
-        self.watched = Watched(settings)
+        self.watched = WatchedSettings(settings)
         self.settings = cast(ReplaySettings, self.watched)
         self.strict = strict
         self.timeless = timeless  # only the tasks' sizes are wanted
-        self.calendar = Calendar(self.settings)
+        self.calendar = MomentParser(self.settings)
         self.entries: dict[object, Entry] = {}
         self.nodes: dict[str, NodeSpec] = {}
         self.given_nodes: dict[str, NodeSpec] = {}  # by the user, in place of all others

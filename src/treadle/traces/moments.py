@@ -17,7 +17,7 @@ _SPAN = re.compile(r"\+?(?:[\d.]+\s*(?:[a-z]+\s*)?|(?:\d+-)?\d+:\d\d:\d\d)", re.
 _NO_DATE = datetime(1, 1, 1)
 
 
-class Calendar:
+class MomentParser:
     def __init__(self, settings: ReplaySettings) -> None:
         self.settings = settings
 

@@ -12,7 +12,7 @@ READING_SETTINGS = (
 )
 
 
-class Watched:
+class WatchedSettings:
     """Stands for the settings, and keeps each one that is looked up."""
 
     def __init__(self, settings: ReplaySettings) -> None:

@@ -4,7 +4,7 @@ from aiohttp import web
 
 from treadle.manager.http import Api
 from treadle.manager.identity import Caller
-from treadle.manager.term import Manager
+from treadle.manager.leader import Manager
 from treadle.web.shell import ADDRESSES, PAGES, PARTS, shell_routes
 
 

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal, TypeVar
 from msgspec import Meta, Struct
 
 from treadle.manager.identity import Caller
+from treadle.manager.leader import Manager
 from treadle.manager.operations import perform
-from treadle.manager.term import Manager
 from treadle.model.errors import InputError
 from treadle.model.facts import JobState
 from treadle.model.resources import CPU, GPU, MEMORY, Resources

@@ -7,7 +7,7 @@ from aiohttp import web
 from yarl import URL
 
 from treadle.manager.identity import Caller
-from treadle.manager.term import Manager
+from treadle.manager.leader import Manager
 from treadle.model.errors import InputError
 from treadle.protocol.errors import Forbidden, NotFound, status_of
 from treadle.web.pages import BY_ADDRESS, Query, Visit

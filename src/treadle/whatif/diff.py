@@ -1,21 +1,18 @@
 """What sets a variant apart from its baseline, before either is replayed."""
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.config.files import COMMAND_LINE
-from treadle.core.scheduler.share.paths import within
+from treadle.core.scheduler.paths import within
 from treadle.model.errors import InputError, nearest_hint
 from treadle.model.settings import Settings
-from treadle.whatif.effects import engine_of, engines_for, hadoops_values, listed, own_values, quotas, why_idle
-from treadle.whatif.hardware import Hardware, resource_names, unknown_resource
-from treadle.whatif.prose import Line
-
-if TYPE_CHECKING:
-    from treadle.whatif.scenario import Scenario
+from treadle.whatif.document import Line
+from treadle.whatif.effects import engine_of, engines_for, hadoops_values, listed, own_values, why_idle
+from treadle.whatif.hardware import Hardware
+from treadle.whatif.scenario import Scenario
 
 MOST_LISTED = 20
 MOST_TRIED = 50  # of Hadoop's keys; each takes another reading of its files
@@ -62,7 +59,7 @@ class Diff(Struct, frozen=True):
             yield Line(f"Left out, as this replay does not play them: {listed(self.left_out)}.")
 
 
-def settings_diff(baseline: "Scenario", changed: "Scenario") -> tuple[list[Changed], dict[str, str]]:
+def settings_diff(baseline: Scenario, changed: Scenario) -> tuple[list[Changed], dict[str, str]]:
     """The settings that differ and are played, and by key the reason why each of the others is not."""
     before, after = baseline.settings(), changed.settings()
     modes = baseline.chosen_mode(), changed.chosen_mode()
@@ -97,7 +94,7 @@ def _changed(before: Mapping[str, str], after: Mapping[str, str]) -> list[Change
     ]
 
 
-def _spelt(scenario: "Scenario", settings: Settings) -> dict[str, str]:
+def _spelt(scenario: Scenario, settings: Settings) -> dict[str, str]:
     from treadle.config.hadoop.snapshot import values_by_key
 
     return values_by_key(scenario.configuration.snapshot(settings, scenario.overrides))
@@ -111,7 +108,7 @@ def _effects(before: Settings, after: Settings, mode: str) -> tuple[bool, bool]:
     return True in kinds, False in kinds
 
 
-def _is_idle(each: Changed, baseline: "Scenario", changed: "Scenario") -> bool:
+def _is_idle(each: Changed, baseline: Scenario, changed: Scenario) -> bool:
     """Tries the one key alone, on whichever side it can be set back."""
     side, value = (baseline, each.after) if each.before is None else (changed, each.before)
     try:
@@ -121,7 +118,7 @@ def _is_idle(each: Changed, baseline: "Scenario", changed: "Scenario") -> bool:
     return _effects(side.settings(), other, changed.chosen_mode()) == (False, True)
 
 
-def check_overrides(baseline: "Scenario", changed: "Scenario", idle: Mapping[str, str], reading: bool = False) -> None:
+def check_overrides(baseline: Scenario, changed: Scenario, idle: Mapping[str, str], reading: bool = False) -> None:
     """Refuses an override that can have no effect. While `reading`, those that govern the reading still can."""
     before, after = baseline.settings(), changed.settings()
     engine = engine_of(after, changed.chosen_mode())
@@ -138,17 +135,7 @@ def check_overrides(baseline: "Scenario", changed: "Scenario", idle: Mapping[str
             raise InputError(warning.removeprefix(f"{COMMAND_LINE.file}: "))
 
 
-def unknown_resources(scenario: "Scenario", baseline: "Scenario | None" = None) -> Iterator[tuple[str, str]]:
-    """Each key whose limit counts something that is not there, with the cause. The baseline's own are passed over."""
-    nodes = scenario.workload.nodes + (baseline.workload.nodes if baseline else [])
-    known, old = resource_names(nodes), dict(quotas(baseline.settings())) if baseline else {}
-    for key, quota in quotas(scenario.settings()):
-        if quota != old.get(key) and quota.amounts.keys() - known:
-            known |= resource_names((), scenario.workload.jobs)
-            yield from ((key, unknown_resource(name, known, nodes)) for name in quota.amounts if name not in known)
-
-
-def unused_queues(changed: "Scenario", baseline: "Scenario") -> Iterator[str]:
+def unused_queues(changed: Scenario, baseline: Scenario) -> Iterator[str]:
     """A misspelt queue would be made, and its settings would then seem to have no effect."""
     if new := changed.given.queues.keys() - baseline.given.queues:
         used = sorted({path or job.spec.queue for job, path in zip(changed.workload.jobs, changed.routes, strict=True)})

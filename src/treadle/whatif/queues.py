@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from treadle.core.scheduler.policies import make_policy
+from treadle.core.policies.choice import make_policy
+from treadle.core.scheduler.paths import lineage, whole_path
 from treadle.core.scheduler.policy import Cluster
-from treadle.core.scheduler.share.paths import lineage, whole_path
 from treadle.model.errors import InputError, Refused, nearest_hint
 from treadle.model.nodes import NodeSpec
 from treadle.model.settings import Settings

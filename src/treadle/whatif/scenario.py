@@ -1,4 +1,4 @@
-"""One replay, from files to results."""
+"""One replay: all that it needs, how it is run, and its results."""
 
 import gc
 from array import array
@@ -7,38 +7,32 @@ from contextlib import contextmanager
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from treadle.config.files import COMMAND_LINE
 from treadle.config.load import Configuration
 from treadle.model.errors import InputError
-from treadle.model.nodes import NodeSpec
-from treadle.model.resources import Resources
 from treadle.model.settings import Settings
 from treadle.model.summary import Summary
 from treadle.model.workload import RecordedJob, Workload
 from treadle.replay import tables
 from treadle.replay.record import Progress, Record
 from treadle.replay.summary import summarise
-from treadle.traces.load import ReadProgress, read_workload
-from treadle.whatif.diff import check_overrides, settings_diff, unknown_resources, unused_queues
-from treadle.whatif.effects import left_out_warnings
-from treadle.whatif.queues import check_moves, moved, read_move, routes, with_living_queues
+from treadle.whatif.effects import left_out_warnings, quotas
+from treadle.whatif.hardware import resource_names, unknown_resource
+from treadle.whatif.queues import routes
 from treadle.whatif.recorded import for_recorded, with_whole_queue_names
-from treadle.whatif.resizing import check_described, is_description
 from treadle.words.summary import describe, left_out
 
 if TYPE_CHECKING:
+    from treadle.replay.hadoop.world import World
     from treadle.replay.native import NativeReplay
-    from treadle.replay.yarn.world import World
 
 Mode = Literal["native", "yarn"]
 File = str | PathLike[str]
 INEXACT = "The result is not exact: under these settings, Hadoop's decisions depend on the timing of its threads."
-RUNNING_SETTINGS = "The settings are those that the manager ran when it gave this history. Give others with --conf."
 CPUS_COUNT = (
     "native mode fits CPUs too, which Hadoop ignores under these files; "
     "a node may hold fewer containers than in YARN mode"
@@ -129,7 +123,7 @@ def playback(settings: Settings, workload: Workload, mode: Mode, progress: Progr
         return NativeReplay(settings, workload, progress)
     if settings.replay.site_limits or settings.replay.pauses:
         raise InputError("YARN mode has no pauses and no ceilings for single users; add --mode native")
-    from treadle.replay.yarn.run import yarn_world
+    from treadle.replay.hadoop.run import yarn_world
 
     beats_ms = (settings.yarn.node_beat_ms + settings.yarn.master_beat_ms) // 2
     return yarn_world(settings, replace(workload, jobs=[_for_yarn(job, beats_ms) for job in workload.jobs]), progress)
@@ -191,102 +185,14 @@ class Replay:
         return describe(self.summary)
 
 
-def load(
-    traces: File | Sequence[File],
-    *,
-    nodes: File | int | None = None,
-    conf: File | Sequence[File] = (),
-    overrides: str | Sequence[str] = (),
-    groups: File | None = None,
-    mode: Mode | None = None,
-    moves: Sequence[str] = (),
-    strict: bool = False,
-    format: str | None = None,
-    start: str | None = None,
-    end: str | None = None,
-    progress: ReadProgress | None = None,
-) -> Scenario:
-    if mode not in (None, "native", "yarn"):
-        raise InputError(f"{mode!r} is not a mode; use native or yarn")
-    nodes = str(nodes) if isinstance(nodes, int) else nodes
-    overrides = [overrides] if isinstance(overrides, str) else overrides
-    configuration = Configuration(_paths(conf), Path(groups) if groups else None)
-    try:
-        reading = configuration.settings(overrides).replay
-    except InputError:
-        if conf:
-            raise
-        # The others may be meant for the settings that a history brings with it.
-        reading = configuration.settings([each for each in overrides if each.lower().startswith("replay.")]).replay
-    place = nodes if nodes is None or isinstance(nodes, str) else Path(nodes)
-    with no_collection():
-        workload = read_workload(
-            _paths(traces), place, reading, strict=strict, format=format, start=start, end=end, progress=progress
-        )
-    scenario = Scenario(configuration, tuple(overrides), workload, mode, open_queues=not conf)
-    if workload.snapshot is not None and not conf:
-        running = Configuration.from_snapshot(workload.snapshot)
-        running.groups = configuration.groups or running.groups
-        scenario = Scenario(running, tuple(overrides), workload, mode or "native")
-        workload.notes.append(RUNNING_SETTINGS)
-    elif not conf and any(job.spec.queue for job in workload.jobs):
-        workload.notes.append("The queues have default settings, and not the cluster's. Give those with --conf.")
-    if isinstance(nodes, str) and is_description(nodes):
-        declared = Resources.of({kind.resource: 1 for kind in scenario.given.yarn.resource_types})
-        with _blaming("--nodes"):
-            check_described(workload.nodes, workload.jobs, [NodeSpec("", declared)])
-    for move in [moves] if isinstance(moves, str) else moves:
-        with _blaming(f"--move {move}"):
-            queues = read_move(move, scenario.workload.jobs, scenario.routes)
-            check_moves(scenario.settings(), scenario.workload.jobs, queues)
-        jobs = moved(scenario.workload.jobs, queues, workload.nodes)
-        scenario = replace(scenario, workload=replace(workload, jobs=jobs))
-    if workload.snapshot is not None:
-        scenario = replace(scenario, workload=with_living_queues(scenario.settings(), scenario.workload))
-    _check(scenario)
-    return scenario
-
-
-def _check(scenario: Scenario) -> None:
-    """Refuses what could never end, and overrides that would seem to be played and are not."""
-    for spec in (job.spec for job in scenario.workload.jobs):
-        if spec.service and spec.lifetime_ms is None:
-            raise InputError(f"job {spec.id} is a service with no lifetime, so its replay would never end")
-    if not scenario.overrides:
-        return
-    scenario.settings()
-    plain = replace(scenario, overrides=(), mode=scenario.chosen_mode())
-    try:
-        plain.chosen_mode()
-    except InputError:  # the files hold only together with the overrides
-        plain = Scenario(Configuration(), (), scenario.workload)
-    with _blaming(COMMAND_LINE.file):
-        check_overrides(plain, scenario, settings_diff(plain, scenario)[1], reading=True)
-    for key, cause in unknown_resources(scenario, plain):
-        raise InputError(cause, COMMAND_LINE.file, key)
-    scenario.workload.warnings += [f"{COMMAND_LINE.file}: {cause}" for cause in unused_queues(scenario, plain)]
-
-
-@contextmanager
-def _blaming(option: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(error.cause, option, error.place) from None
-
-
-def replay_trace(*traces: File, **options: Any) -> Replay:
-    """Replays files or folders as `treadle replay` does. The options are those of `load`."""
-    return load(traces, **options).run()
-
-
-def load_scenario(*traces: File, **options: Any) -> Scenario:
-    """Reads files or folders once, for `compare`, `sweep` and `why`. The options are those of `load`."""
-    return load(traces, **options)
-
-
-def _paths(given: File | Sequence[File]) -> list[Path]:
-    return [Path(given)] if isinstance(given, str | PathLike) else list(map(Path, given))
+def unknown_resources(scenario: Scenario, baseline: Scenario | None = None) -> Iterator[tuple[str, str]]:
+    """Each key whose limit counts something that is not there, with the cause. The baseline's own are passed over."""
+    nodes = scenario.workload.nodes + (baseline.workload.nodes if baseline else [])
+    known, old = resource_names(nodes), dict(quotas(baseline.settings())) if baseline else {}
+    for key, quota in quotas(scenario.settings()):
+        if quota != old.get(key) and quota.amounts.keys() - known:
+            known |= resource_names((), scenario.workload.jobs)
+            yield from ((key, unknown_resource(name, known, nodes)) for name in quota.amounts if name not in known)
 
 
 def _for_yarn(job: RecordedJob, beats_ms: int) -> RecordedJob:
@@ -301,7 +207,7 @@ def _unseen(settings: Settings, workload: Workload) -> Iterator[str]:
     if any(node.labels for node in workload.nodes) and not (settings.capacity and settings.yarn.labels_enabled):
         cause = "yarn.node-labels.enabled is false" if settings.capacity else "the Fair scheduler has none"
         yield f"the nodes' labels are passed over, as {cause}"
-    from treadle.replay.yarn.options import options_left_out
+    from treadle.replay.hadoop.options import options_left_out
 
     if options := options_left_out(workload.jobs):
         yield f"jobs' options left out, as Hadoop has none like them: {', '.join(options)}"

@@ -17,7 +17,7 @@ from treadle.model.errors import InputError, nearest_hint
 from treadle.model.nodes import NodeSpec
 from treadle.model.settings import Settings
 from treadle.model.workload import RecordedJob
-from treadle.whatif.diff import Diff, check_overrides, settings_diff, unknown_resources, unused_queues
+from treadle.whatif.diff import Diff, check_overrides, settings_diff, unused_queues
 from treadle.whatif.effects import engines_for, why_idle
 from treadle.whatif.hardware import Hardware
 from treadle.whatif.queues import (
@@ -31,7 +31,7 @@ from treadle.whatif.queues import (
     routes,
 )
 from treadle.whatif.resizing import resized
-from treadle.whatif.scenario import Mode, Scenario
+from treadle.whatif.scenario import Mode, Scenario, unknown_resources
 
 LOADS = (0.001, 1000)
 _OWN_KEYS = ("conf", "nodes", "move", "load", "mode")

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from treadle.core.scheduler.native.ranks import Ranks
+from treadle.core.scheduler.ranks import Ranks
 
 RANK = st.integers(0, 250)
 

@@ -2,7 +2,7 @@ import pytest
 
 from tests.core.scheduler.attributes.helpers import Table
 from treadle.core.scheduler.amount import Amount
-from treadle.core.scheduler.records import Applicant, Ask, Container
+from treadle.core.scheduler.records import Application, Ask, Container
 from treadle.core.scheduler.spacing import Tags
 from treadle.model.jobs import JobSpec
 from treadle.model.syntax import parse_placement
@@ -26,7 +26,7 @@ class Racks:
 
 
 def ask(job, **options):
-    made = Ask(Applicant(JobSpec(job, ()), "root.default", 0, 0), Amount(), 0, 0, False)
+    made = Ask(Application(JobSpec(job, ()), "root.default", 0, 0), Amount(), 0, 0, False)
     made.placement = parse_placement(**options)[0].placement
     return made
 

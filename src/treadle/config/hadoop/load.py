@@ -8,8 +8,8 @@ from treadle.config.files import COMMAND_LINE, refusal
 from treadle.config.hadoop.elements import ALLOCATION_KEY, overridden
 from treadle.config.hadoop.properties import Properties
 from treadle.config.hadoop.site import read_site
-from treadle.config.hadoop.slips import CAPACITY
 from treadle.config.hadoop.sources import CAPACITY_FILE, FAIR_FILE, Sources
+from treadle.config.hadoop.typo_hints import CAPACITY
 from treadle.config.hadoop.unread import report_unread
 from treadle.config.hadoop.xml import Element
 from treadle.config.hadoop.yarn import SCHEDULER_CLASS, TYPES, named_scheduler, read_yarn

@@ -4,7 +4,7 @@ from copy import copy
 from pathlib import Path
 
 from treadle.config.hadoop.properties import Properties
-from treadle.config.hadoop.slips import CAPACITY
+from treadle.config.hadoop.typo_hints import CAPACITY
 from treadle.config.hadoop.xml import Element, parse_xml
 from treadle.model.errors import InputError
 

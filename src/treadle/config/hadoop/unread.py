@@ -4,7 +4,7 @@ import re
 
 from treadle.config.files import COMMAND_LINE
 from treadle.config.hadoop.properties import Properties
-from treadle.config.hadoop.slips import CAPACITY, KnownKeys
+from treadle.config.hadoop.typo_hints import CAPACITY, KnownKeys
 
 FAIR = "yarn.scheduler.fair."
 MANAGER = "yarn.resourcemanager."

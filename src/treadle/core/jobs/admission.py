@@ -1,123 +1,252 @@
-"""What a job must satisfy to be let in. Each check raises Refused, with the figures."""
+"""Takes jobs in, changes them, and brings them back from their facts."""
 
-from typing import Final
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
-from treadle.core.scheduler.native.layout import Layout
-from treadle.core.scheduler.native.needs import ANY_UNIT
-from treadle.core.scheduler.native.requests import Request
-from treadle.core.scheduler.native.sites import Kind
-from treadle.core.scheduler.share.paths import lineage
+from treadle.core.decisions import Admitted, Decision
+from treadle.core.events import Change, Retry, Want
+from treadle.core.jobs.controller import JobController
+from treadle.core.jobs.extension import check_extension
+from treadle.core.jobs.job import Attempt, Job
+from treadle.core.jobs.registration import Registration, hold, learn_from, master_tasks
+from treadle.core.jobs.task_group import TaskGroup
+from treadle.core.jobs.validation import check_spec, under_queue_rules
+from treadle.core.jobs.verdicts import unmet_by
+from treadle.core.journal import ChangedFacts
+from treadle.core.scheduler.records import NEVER
+from treadle.core.scheduler.state import ClusterState
 from treadle.model.errors import Refused
-from treadle.model.jobs import JobSpec, Tasks
-from treadle.model.resources import GPU, MILLI, Resources
+from treadle.model.facts import JobFact, Room, TaskFact, TaskState
+from treadle.model.jobs import MASTER, Dependency, JobSpec, Tasks
 from treadle.model.settings import Settings
-from treadle.words.amounts import amount, duration, memory, resources
-from treadle.words.text import counted
-
-MAX_TASKS: Final = 10_000_000
-MAX_GANG: Final = 1_000_000
 
 
-def check_spec(spec: JobSpec, settings: Settings, layout: Layout) -> None:
-    if spec.task_count() > MAX_TASKS:
-        raise Refused(f"the job has {spec.task_count():,} tasks; the limit is {MAX_TASKS:,}")
-    if spec.time_limit_ms is not None and spec.time_limit_ms <= 0:
-        raise Refused("a time limit must be longer than 0")
-    if spec.max_running is not None and spec.max_running <= 0:
-        raise Refused("at least one task must be allowed to run at a time")
-    if spec.grace_ms is not None and not 0 <= spec.grace_ms <= settings.scheduler.max_notice_ms:
-        raise Refused(f"a grace may be at most {duration(settings.scheduler.max_notice_ms)} (scheduler.max_notice)")
-    if spec.open and len(spec.stages) != 1:
-        raise Refused("a job whose master asks for its tasks has one stage")
-    if spec.gang and (spec.open or spec.master):
-        raise Refused("a gang cannot have a master, which would hold room while the gang waits")
-    for stage in spec.stages:
-        if spec.gang and len(stage) > 1:
-            raise Refused("the tasks of a gang must all be of one size")
-        for tasks in stage:
-            _check_tasks(spec, tasks, layout)
+class Admission:
+    """Every way in which a job enters the core or changes there: submit, change, retry, and rebuild."""
 
+    def __init__(
+        self,
+        state: ClusterState,
+        controller: JobController,
+        settings: Settings,
+        journal: ChangedFacts,
+        decisions: list[Decision],
+    ) -> None:
+        self._state = state
+        self._controller = controller
+        self._settings = settings
+        self._journal = journal
+        self._decisions = decisions
+        self._next_serial = 0
 
-def _check_tasks(spec: JobSpec, tasks: Tasks, layout: Layout) -> None:
-    if min(tasks.count, tasks.gpu_memory_mib, *tasks.size.amounts().values()) < 0:
-        raise Refused("a size or a number of tasks is negative")
-    for resource, milli in tasks.size.named_milli:
-        if milli > MILLI and milli % MILLI:
-            raise Refused(f"{amount(resource, milli)} is neither a share of one nor a whole number")
-    if spec.gang and spec.per_node and tasks.count % spec.per_node:
-        raise Refused(f"{counted(tasks.count, 'task')} cannot be laid out with {spec.per_node} on each node")
-    if spec.gang and tasks.count > min(spec.max_running or MAX_GANG, MAX_GANG):
-        raise Refused(f"the gang has {tasks.count:,} tasks, and only {spec.max_running or MAX_GANG:,} may run at once")
-    for constraint in (tasks.placement.where, tasks.placement.prefer) if tasks.placement else ():
-        if constraint is not None:
-            layout.attributes.resolve(constraint)
+    def submit(self, spec: JobSpec, succeeded: Mapping[str, bool]) -> None:
+        controller = self._controller
+        if spec.id in controller.jobs:
+            return
+        for dependency in spec.after:
+            if dependency.job not in succeeded and dependency.job not in controller.jobs:
+                raise Refused(f"there is no job {dependency.job} to wait for")
+        job = self._admit(spec)
+        for group in job.groups:
+            learn_from(self._state, group.request, group.count)
+        self.await_others(job, succeeded)
+        if job.ending is None:
+            controller.advance(job)
 
+    def _admit(self, spec: JobSpec) -> Job:
+        check_spec(spec, self._settings, self._state.layout)
+        queue = self._state.policy.route(spec)
+        spec = under_queue_rules(spec, queue, self._settings)
+        now_ms = self._state.cluster.now_ms
+        job = self.enter(
+            JobFact(spec.id, spec, queue, self._next_serial, now_ms, "waiting", waiting_for=spec.after), True
+        )
+        self._controller.touch(job)
+        self._decisions.append(Admitted(job.id, queue))
+        return job
 
-def under_queue_rules(spec: JobSpec, queue: str, settings: Settings) -> JobSpec:
-    """The job with its queue's time limit, if it has none. A rule of a queue holds for all below it."""
-    rules = [(path, settings.queues[path]) for path in lineage(queue) if path in settings.queues]
-    longest = [each.max_time_ms for _, each in rules if each.max_time_ms is not None]
-    defaults = [each.default_time_ms for _, each in rules if each.default_time_ms is not None]
-    if spec.time_limit_ms is None and (defaults or longest):
-        spec = replace(spec, time_limit_ms=min(defaults[:1] + longest))
-    for path, each in rules:
-        if each.max_time_ms is not None and (spec.time_limit_ms or 0) > each.max_time_ms:
-            raise Refused(f"the time limit may be at most {duration(each.max_time_ms)} (queues.{path}.max_time)")
-        key = "user_max_priority" if spec.user in each.user_max_priority else "max_priority"
-        highest = each.user_max_priority.get(spec.user, each.max_priority)
-        if highest is not None and spec.priority is not None and spec.priority > highest:
-            raise Refused(f"the priority may be at most {highest} (queues.{path}.{key})")
-        if highest is not None and spec.priority is None and highest < 0:
-            spec = replace(spec, priority=highest)
-    return spec
+    def enter(self, fact: JobFact, new: bool) -> Job:
+        registration = self._register(fact, new)
+        groups: list[TaskGroup] = []
+        first = 0
+        for stage, all_tasks in enumerate(fact.spec.stages):
+            for tasks in all_tasks:
+                groups.append(TaskGroup(tasks, first, stage, registration.requests[len(groups)]))
+                first += tasks.count
+        leader = master_tasks(fact.spec)
+        master = TaskGroup(leader, MASTER, -1, registration.master) if leader and registration.master else None
+        job = self._controller.jobs[fact.key] = Job(fact, registration.app, groups, master)
+        self._next_serial = max(self._next_serial, fact.serial + 1)
+        return job
 
+    def _register(self, fact: JobFact, new: bool) -> Registration:
+        app = self._state.policy.enrol(fact.spec, fact.queue, fact.serial, fact.submit_ms)
+        try:
+            return Registration(self._state, self._settings.scheduler, app, new).whole_job()
+        except Refused:
+            self._state.policy.dismiss(app)
+            raise
 
-def check_size(request: Request, master: Request | None, layout: Layout) -> None:
-    """Every known node counts, even a busy or down one. With none known, the job waits."""
-    kinds = list(layout.kinds.values())
-    able = [kind for kind in kinds if _slots(request, kind, 1)]
-    if kinds and not able:
-        who = "its master" if request.for_master else "a task"
-        raise Refused(f"{who} needs {_wording(request)}, and no node has that much; {_largest(request, kinds)}")
-    if kinds and request.gang:
-        slots = sum([kind.nodes * request.bundled(_slots(request, kind, request.together)) for kind in able])
-        if slots < request.together:
-            layout_rule = f", {request.per_node} on each node" if request.per_node else ""
-            raise Refused(
-                f"the gang needs {counted(request.together, 'task')} of {_wording(request)} at once{layout_rule},"
-                f" and the whole cluster holds {slots:,}"
+    def want(self, event: Want) -> None:
+        """Tasks that were withdrawn are wanted again before new ones are added."""
+        job = self._living(event.job)
+        if not job.spec.open:
+            raise Refused(f"job {job.id} has a fixed number of tasks")
+        wanted: int = event.tasks.count
+        withdrawn = {}
+        for group in job.groups:
+            if replace(group.tasks, count=event.tasks.count, places=event.tasks.places, withdrawn=0) == event.tasks:
+                withdrawn[group] = max(0, group.waiting - wanted)
+                wanted = max(0, wanted - group.waiting)
+        if wanted:
+            self._extend(job, replace(event.tasks, count=wanted, places=event.tasks.places[-wanted:]))
+        job.withdraw(withdrawn)
+        self._controller.touch(job)
+        self._controller.advance(job)
+
+    def _extend(self, job: Job, tasks: Tasks) -> None:
+        check_spec(replace(job.spec, stages=((*job.spec.stages[0], tasks),)), self._settings, self._state.layout)
+        registration = Registration(self._state, self._settings.scheduler, job.app, True)
+        group = TaskGroup(tasks, job.spec.task_count(), 0, registration.more(tasks, len(job.groups)))
+        job.groups.append(group)
+        job.stages[0].append(group)
+        job.count_left()
+        learn_from(self._state, group.request, group.count)
+
+    def _living(self, name: str) -> Job:
+        job = self._controller.jobs.get(name)
+        if job is None or job.ending is not None:
+            raise Refused(f"job {name} has ended")
+        return job
+
+    def await_others(self, job: Job, succeeded: Mapping[str, bool]) -> None:
+        for other in dict.fromkeys([dependency.job for dependency in job.waiting_for]):
+            if other in self._controller.jobs:
+                self._controller.dependants.setdefault(other, []).append(job)
+            else:
+                self._controller.hear(job, other, succeeded.get(other, False))
+
+    def restore_task(self, job: Job, fact: TaskFact) -> None:
+        group = job.group_of(fact.task)
+        group.failures += fact.failures
+        job.last_end_ms = max(job.last_end_ms, fact.finish_ms or 0)
+        deferred = fact.state == "waiting" and bool(fact.retry_ms or fact.failed_on)
+        if fact.state != "waiting" or deferred:
+            group.take(fact.task)
+        if fact.state == "failed":
+            job.failed += 1
+        if fact.state not in ("waiting", "running") and not group.request.gang:
+            return
+        attempt = Attempt(fact.task, group)
+        attempt.number, attempt.state, attempt.fact = fact.attempt, fact.state, fact
+        attempt.failures, attempt.mishaps = fact.failures, fact.mishaps
+        attempt.stop_cause, attempt.stop_ms = fact.stop_cause, NEVER if fact.stop_ms is None else fact.stop_ms
+        attempt.warned, attempt.stopped = fact.warned, fact.stopped
+        attempt.paused_ms, attempt.failed_on, attempt.retry_ms = fact.paused_ms, fact.failed_on, fact.retry_ms
+        attempt.unstarted_on, attempt.relent_ms = fact.unstarted_on, fact.relent_ms
+        if deferred:
+            self._controller.retrier.put_back(job, attempt)
+        if fact.state != "running":
+            job.past[fact.task] = attempt
+            return
+        job.running[fact.task] = attempt
+        group.running += 1
+        self._hold(job, attempt, fact.room, fact.serial, fact.start_ms)
+
+    def resume(self, job: Job, tasks: Sequence[TaskFact]) -> None:
+        """Goes on from the first stage that is not wholly done."""
+        for group in job.groups:
+            self._controller.regroup(job, group)
+        failed_in = [job.group_of(fact.task).stage for fact in tasks if fact.state == "failed"]
+        if failed_in:
+            job.stage = max(failed_in)
+            job.count_left()
+        self._controller.advance(job)
+
+    def _hold(self, job: Job, attempt: Attempt, room: Room, serial: int, granted_ms: int) -> None:
+        attempt.container = hold(self._state, attempt.group.request, room, serial, granted_ms)
+        attempt.container.task = attempt.task
+        self._controller.termination.schedule(job, attempt)
+
+    def retry(self, event: Retry) -> None:
+        spec = event.job.spec
+        if spec.id in self._controller.jobs:
+            raise Refused(f"job {spec.id} has not ended")
+        if spec.open:
+            raise Refused(f"job {spec.id} was driven by its own master; submit it again")
+        done = {fact.task for fact in event.tasks if event.failed_only and fact.state == "done" and fact.task != MASTER}
+        if event.failed_only and len(done) == spec.task_count():
+            raise Refused(f"no task of job {spec.id} failed")
+        after = tuple([each for each in spec.after if self._still_binds(each, event)])
+        job = self._admit(replace(spec, after=after, held=False))
+        for fact in event.tasks:
+            state: TaskState = "done" if fact.task in done else "waiting"
+            afresh = replace(
+                fact, state=state, failures=0, mishaps=0, failed_on=(), unstarted_on=(), relent_ms=0, retry_ms=0
             )
-    if master is not None and request is not master and len(able) == 1 and able[0].nodes == 1:
-        beside = able[0].whole.copy()
-        beside.amount.add(master.size, -1)
-        elsewhere = [kind for kind in kinds if kind is not able[0] and _slots(master, kind, 1)]
-        if not elsewhere and request.shape.need.fit(able[0], able[0].units, beside, ANY_UNIT) is None:
-            raise Refused(
-                f"a task needs {_wording(request)} while its master holds {_wording(master)},"
-                f" and the only node for them has {resources(able[0].total.frozen())}"
+            self._journal.write(afresh)
+            self.restore_task(job, afresh)
+        self.await_others(job, event.succeeded)
+        for other in list(self._controller.jobs.values()):  # those that have yet to start wait for its new outcome
+            again = [each for each in other.spec.after if each.job == job.id]
+            if again and other.start_ms is None and other.ending is None:
+                other.waiting_for += tuple(again)
+                self._controller.dependants.setdefault(job.id, []).append(other)
+                self._controller.touch(other)
+                self._controller.advance(other)
+        self.resume(job, ())
+
+    def _still_binds(self, dependency: Dependency, event: Retry) -> bool:
+        """Refuses a retry that could only be killed. A job that history has forgotten counts as it did before."""
+        other, waits = dependency.job, f"job {event.job.key} waits for job {dependency.job}"
+        if other in self._controller.jobs:
+            return True
+        if other not in event.succeeded:
+            if event.job.start_ms is None:
+                raise Refused(f"{waits}, which is no longer known; submit it again")
+            return False
+        if unmet := unmet_by(dependency, event.succeeded[other]):
+            raise Refused(f"{waits} to {unmet}; retry {other} first, or submit it again without --after")
+        return True
+
+    def change(self, event: Change) -> None:
+        job = self._living(event.job)
+        changes = {"priority": event.priority, "queue": event.queue, "time_limit_ms": event.time_limit_ms}
+        spec = replace(job.spec, **{key: value for key, value in changes.items() if value is not None})
+        if event.priority is not None:
+            spec = replace(spec, priority_granted=event.by_admin)
+        if event.time_limit_ms is not None and event.time_limit_ms > job.limit_ms and not event.by_admin:
+            check_extension(self._state, job, event.time_limit_ms)
+        if spec != job.spec:
+            check_spec(spec, self._settings, self._state.layout)
+            queue = job.app.queue if event.queue is None else self._state.policy.route(spec)
+            self._register_again(
+                job, replace(job.fact(), spec=under_queue_rules(spec, queue, self._settings), queue=queue)
             )
+        if event.held is not None:
+            job.respecify(replace(job.spec, held=event.held))
+        self._controller.touch(job)
+        self._controller.advance(job)
 
-
-def _slots(request: Request, kind: Kind, most: int) -> int:
-    return request.shape.need.count(kind, kind.units, kind.whole, ANY_UNIT, most)
-
-
-def _wording(request: Request) -> str:
-    need = request.shape.need
-    if not need.gpu_memory_mib:
-        return resources(need.resources)
-    return f"{memory(need.gpu_memory_mib)} of one GPU's memory"
-
-
-def _largest(request: Request, kinds: list[Kind]) -> str:
-    need = request.shape.need
-    if need.gpu_memory_mib:
-        sizes = [unit.device.memory_mib for kind in kinds for unit in kind.units if unit.resource == GPU]
-        return f"the largest GPU has {memory(max(sizes))}" if sizes else "none has a GPU"
-    most = {name: max([kind.total.get(name) for kind in kinds]) for name in need.resources.amounts()}
-    lacking = [name for name, asked in need.resources.amounts().items() if asked > most[name]]
-    if not lacking:
-        return f"the most is {resources(Resources.of(most))}, on different nodes"
-    return "the most on one node is " + " and ".join([amount(name, most[name]) for name in lacking])
+    def _register_again(self, job: Job, fact: JobFact) -> None:
+        """Moves the job, with all that it holds, to a new account."""
+        registration = self._register(fact, True)
+        held = [(each.container.serial, each, each.container) for each in job.running.values() if each.container]
+        for _, _, container in sorted(held):
+            self._state.withdraw(container)
+        self._controller.unregister(job)
+        limit_changed = fact.spec.time_limit_ms != job.spec.time_limit_ms
+        job.app = registration.app
+        job.respecify(fact.spec)
+        for group, request in zip(job.all_groups(), [*registration.requests, registration.master], strict=False):
+            assert request is not None
+            group.request = request
+            group.point_to_next()
+        for serial, attempt, container in sorted(held):
+            if limit_changed:
+                self._controller.termination.reprieve(attempt)
+            devices = tuple([(unit.device.kind, unit.device.id) for unit in container.units])
+            self._hold(
+                job, attempt, Room(container.node.name, container.size.frozen(), devices), serial, container.granted_ms
+            )

@@ -6,6 +6,8 @@ ENOUGH: Final = 5
 
 
 class Blame:
+    """Evidence against nodes. `Machines.weigh_blame` drains those with enough."""
+
     def __init__(self) -> None:
         self.users: dict[str, tuple[str, ...]] = {}  # by node: whose tasks those were, since its last success
         self.changed: dict[str, None] = {}

@@ -4,20 +4,20 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from treadle.core.jobs.batch import Batch
-from treadle.core.scheduler.records import NEVER, Applicant, Container
+from treadle.core.jobs.task_group import TaskGroup
+from treadle.core.scheduler.records import NEVER, Application, Container
 from treadle.model.facts import JobFact, JobState, StopCause, Streak, TaskFact, TaskState
 from treadle.model.jobs import MASTER, Dependency, JobSpec
 
-WHOLE_JOB: Final = -2  # in place of a task, for an alarm
+WHOLE_JOB: Final = -2  # in place of a task, for a timer
 
 
 class Attempt:
     """The latest run of one task. Its counts carry over to the next."""
 
-    def __init__(self, task: int, batch: Batch) -> None:
+    def __init__(self, task: int, group: TaskGroup) -> None:
         self.task = task
-        self.batch = batch
+        self.group = group
         self.number = -1
         self.state: TaskState = "waiting"
         self.container: Container | None = None
@@ -32,12 +32,14 @@ class Attempt:
         self.unstarted_on: tuple[str, ...] = ()
         self.relent_ms = 0
         self.retry_ms = 0
-        self.alarm_ms = NEVER
+        self.timer_ms = NEVER
         self.fact: TaskFact | None = None  # as last written, if facts are kept
 
 
 class Job:
-    def __init__(self, fact: JobFact, applicant: Applicant, batches: list[Batch], master: Batch | None) -> None:
+    """The core's working copy of a live job. `fact` gives all of it that must be stored."""
+
+    def __init__(self, fact: JobFact, app: Application, groups: list[TaskGroup], master: TaskGroup | None) -> None:
         self.id: str = fact.key
         self.serial: int = fact.serial
         self.submit_ms: int = fact.submit_ms
@@ -45,12 +47,12 @@ class Job:
         self.waiting_for: tuple[Dependency, ...] = fact.waiting_for
         self.ending: JobState | None = fact.ending
         self.message: str = fact.message
-        self.applicant = applicant
-        self.batches = batches  # in order of their tasks, and of their requests' numbers
+        self.app = app
+        self.groups = groups  # in order of their tasks, and of their requests' numbers
         self.master = master
-        self.stages: list[list[Batch]] = [[] for _ in fact.spec.stages]
-        for batch in batches:
-            self.stages[batch.stage].append(batch)
+        self.stages: list[list[TaskGroup]] = [[] for _ in fact.spec.stages]
+        for group in groups:
+            self.stages[group.stage].append(group)
         self.stage = -1
         self.left = 0  # the tasks of this stage that have not ended for good
         self.failed = 0
@@ -59,7 +61,7 @@ class Job:
         self.last_end_ms = 0  # of any of its attempts
         self.running: dict[int, Attempt] = {}
         self.past: dict[int, Attempt] = {}  # of tasks that may run again
-        self.alarm_ms = NEVER
+        self.timer_ms = NEVER
         self.written: JobFact | None = None
         self.spec = fact.spec
         self.limit_ms = NEVER
@@ -68,39 +70,39 @@ class Job:
         self.respecify(fact.spec)
 
     def respecify(self, spec: JobSpec) -> None:
-        self.spec = self.applicant.spec = spec
+        self.spec = self.app.spec = spec
         self.limit_ms = NEVER if spec.time_limit_ms is None else spec.time_limit_ms
         self.capped = spec.max_running is not None
         self.service = spec.service
 
-    def withdraw(self, withdrawn: dict[Batch, int]) -> None:
-        """Sets, for batches of an open job, how many waiting tasks are no longer wanted."""
-        for batch, count in withdrawn.items():
-            batch.tasks = replace(batch.tasks, withdrawn=count)
-        self.respecify(replace(self.spec, stages=(tuple([batch.tasks for batch in self.batches]),)))
+    def withdraw(self, withdrawn: dict[TaskGroup, int]) -> None:
+        """Sets, for groups of an open job, how many waiting tasks are no longer wanted."""
+        for group, count in withdrawn.items():
+            group.tasks = replace(group.tasks, withdrawn=count)
+        self.respecify(replace(self.spec, stages=(tuple([group.tasks for group in self.groups]),)))
 
     def count_left(self) -> None:
         """An open job may always ask for more."""
-        self.left = sum([batch.waiting + batch.running for batch in self.current()]) + int(self.spec.open)
+        self.left = sum([group.waiting + group.running for group in self.current()]) + int(self.spec.open)
 
-    def current(self) -> list[Batch]:
+    def current(self) -> list[TaskGroup]:
         return self.stages[self.stage] if 0 <= self.stage < len(self.stages) else []
 
-    def all_batches(self) -> list[Batch]:
-        return self.batches if self.master is None else [*self.batches, self.master]
+    def all_groups(self) -> list[TaskGroup]:
+        return self.groups if self.master is None else [*self.groups, self.master]
 
-    def batch_of(self, task: int) -> Batch:
+    def group_of(self, task: int) -> TaskGroup:
         if task == MASTER:
             assert self.master is not None
             return self.master
-        low, high = 0, len(self.batches) - 1
+        low, high = 0, len(self.groups) - 1
         while low < high:
             middle = (low + high + 1) >> 1
-            if self.batches[middle].first <= task:
+            if self.groups[middle].first <= task:
                 low = middle
             else:
                 high = middle - 1
-        return self.batches[low]
+        return self.groups[low]
 
     def is_in_reach(self) -> bool:
         return all(each.container is None or each.container.node.up for each in self.running.values())
@@ -113,7 +115,7 @@ class Job:
         return JobFact(
             self.id,
             self.spec,
-            self.applicant.queue,
+            self.app.queue,
             self.serial,
             self.submit_ms,
             state if finish_ms is None or self.ending is None else self.ending,

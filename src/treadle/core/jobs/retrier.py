@@ -5,13 +5,13 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from treadle.core.jobs.batch import Batch
 from treadle.core.jobs.blame import ENOUGH, Blame
 from treadle.core.jobs.job import Attempt, Job
 from treadle.core.jobs.retries import Retries, avoidable, could_run_without
-from treadle.core.jobs.stopping import Stopper
-from treadle.core.scheduler.native.floor import Floor
+from treadle.core.jobs.task_group import TaskGroup
+from treadle.core.jobs.termination import Termination
 from treadle.core.scheduler.records import NEVER
+from treadle.core.scheduler.state import ClusterState
 from treadle.model.facts import Streak
 
 MINUTE_MS: Final = 60_000
@@ -19,82 +19,84 @@ PATIENCE_MS: Final = 30 * MINUTE_MS  # for which a task waits for another node t
 
 
 class Retrier:
-    def __init__(self, floor: Floor, stopper: Stopper) -> None:
+    """Notes where tasks fail and succeed, and sets the nodes that each request avoids."""
+
+    def __init__(self, state: ClusterState, termination: Termination) -> None:
         self.blame = Blame()
         self.jobs: dict[Job, None] = {}  # that have had a failure
-        self._floor = floor
-        self._stopper = stopper
+        self._state = state
+        self._termination = termination
 
     def succeeded(self, job: Job, attempt: Attempt, node: str) -> None:
         for name in attempt.failed_on:
-            self.blame.accuse(name, job.applicant.user, 1)
+            self.blame.accuse(name, job.app.user, 1)
         attempt.failed_on = ()
         self.blame.clear(node)
         job.streaks.pop(node, None)
         for name, streak in job.streaks.items():
             if streak.failures >= ENOUGH and not streak.blamed:
                 job.streaks[name] = replace(streak, blamed=True)
-                self.blame.accuse(name, job.applicant.user, ENOUGH)
+                self.blame.accuse(name, job.app.user, ENOUGH)
 
     def failed(self, job: Job, attempt: Attempt, node: str) -> None:
         """A node that fails tasks at once is always free, and would otherwise take a whole array."""
-        now_ms, batch = self._floor.cluster.now_ms, attempt.batch
+        now_ms, group = self._state.cluster.now_ms, attempt.group
         if attempt.failed_on != attempt.unstarted_on:  # on the minute, so that many relent together
             attempt.relent_ms = (now_ms + PATIENCE_MS) // MINUTE_MS * MINUTE_MS
-        if batch.count > 1 and not batch.request.gang:
+        if group.count > 1 and not group.request.gang:
             failures = job.streaks[node].failures + 1 if node in job.streaks else 1
             job.streaks[node] = Streak(node, failures, now_ms)
 
     def put_back(self, job: Job, attempt: Attempt) -> None:
-        attempt.batch.put_back(attempt.task, attempt.retry_ms, attempt.failed_on)
+        attempt.group.put_back(attempt.task, attempt.retry_ms, attempt.failed_on)
         if attempt.relent_ms:
             heappush(job.relenting, (attempt.relent_ms, attempt.task))
 
     def relent(self, job: Job) -> int:
         """Lets tasks that have waited for long enough return to where they failed. Returns when the next may."""
-        changed: dict[Batch, None] = {}
+        changed: dict[TaskGroup, None] = {}
         while job.relenting:
             at_ms, task = job.relenting[0]
             attempt = job.past.get(task)
             if attempt is not None and attempt.relent_ms == at_ms:
-                if at_ms > self._floor.cluster.now_ms:
+                if at_ms > self._state.cluster.now_ms:
                     break
                 attempt.failed_on, attempt.relent_ms = attempt.unstarted_on, 0
-                self._stopper.write(attempt)
-                changed[attempt.batch] = None
+                self._termination.write(attempt)
+                changed[attempt.group] = None
             heappop(job.relenting)
-        for batch in changed:
-            for task in batch.take_retries():
-                batch.put_back(task, job.past[task].retry_ms, job.past[task].failed_on)
+        for group in changed:
+            for task in group.take_retries():
+                group.put_back(task, job.past[task].retry_ms, job.past[task].failed_on)
         return job.relenting[0][0] if job.relenting and job.ending is None else NEVER
 
-    def steer(self, job: Job, batch: Batch) -> int:
+    def steer(self, job: Job, group: TaskGroup) -> int:
         """Keeps its request off the nodes where no waiting task should go. Returns when that is next to change."""
-        if batch.retries is None and not job.streaks:
+        if group.retries is None and not job.streaks:
             return NEVER
-        batch.retries = retries = batch.retries or Retries()
+        group.retries = retries = group.retries or Retries()
         self.jobs[job] = None
-        request, next_ms = batch.request, retries.due_ms()
-        if not request.gang and batch is not job.master:
-            nodes = () if batch.has_line() else retries.avoided_by_all(request)
+        request, next_ms = group.request, retries.due_ms()
+        if not request.gang and group is not job.master:
+            nodes = () if group.has_line() else retries.avoided_by_all(request)
             ends_ms = {name: _shunned_until_ms(streak) for name, streak in job.streaks.items()}
-            shunned = [name for name, end_ms in ends_ms.items() if end_ms > self._floor.cluster.now_ms]
+            shunned = [name for name, end_ms in ends_ms.items() if end_ms > self._state.cluster.now_ms]
             next_ms = min([next_ms, *[ends_ms[name] for name in shunned]])
             both = tuple(sorted({*nodes, *shunned}))
-            self._floor.avoid(request, both if shunned and could_run_without(request, both) else nodes)
-        elif batch.waiting == batch.count:
-            members = [job.past[task] for task in sorted(job.past) if job.past[task].batch is batch]
+            self._state.avoid(request, both if shunned and could_run_without(request, both) else nodes)
+        elif group.waiting == group.count:
+            members = [job.past[task] for task in sorted(job.past) if job.past[task].group is group]
             failed_on = {node: None for attempt in members for node in attempt.failed_on}
-            self._floor.avoid(request, avoidable(request, tuple(failed_on)))
+            self._state.avoid(request, avoidable(request, tuple(failed_on)))
         return NEVER if job.ending else next_ms
 
     def nodes_changed(self) -> None:
         """A retry may have somewhere else to go now, or nowhere."""
         for job in self.jobs:
-            for batch in job.all_batches():
-                if batch.retries is not None:
-                    batch.retries.nodes_changed()
-                    self.steer(job, batch)
+            for group in job.all_groups():
+                if group.retries is not None:
+                    group.retries.nodes_changed()
+                    self.steer(job, group)
 
 
 def _shunned_until_ms(streak: Streak) -> int:

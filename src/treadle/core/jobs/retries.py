@@ -3,8 +3,8 @@
 from heapq import heappop, heappush
 from typing import Final
 
-from treadle.core.scheduler.native.requests import Request
 from treadle.core.scheduler.records import NEVER
+from treadle.core.scheduler.requests import Request
 
 FIRST_BACKOFF_MS: Final = 1000
 LONGEST_BACKOFF_MS: Final = 300_000
@@ -26,9 +26,9 @@ def could_run_without(request: Request, nodes: tuple[str, ...]) -> bool:
     if request.spaced or request.followers:  # these have rules that an empty node may not meet
         return False
     pool, slots = request.shape.broad_pools()[0], 0
-    for site in pool.sites():
-        if site.node.name not in nodes and request.is_welcome_on(site):
-            slots += request.bundled(pool.count(site, site.whole(), request.together))
+    for node_state in pool.node_states():
+        if node_state.node.name not in nodes and request.is_welcome_on(node_state):
+            slots += request.bundled(pool.count(node_state, node_state.whole(), request.together))
             if slots >= request.together:
                 return True
     return False
@@ -43,7 +43,7 @@ def avoidable(request: Request, failed_on: tuple[str, ...]) -> tuple[str, ...]:
 
 
 class Retries:
-    """Those of one batch."""
+    """Those of one group of tasks."""
 
     def __init__(self) -> None:
         self.backing_off: list[tuple[int, int, tuple[str, ...]]] = []  # a heap of when, the task, and where it failed

@@ -14,14 +14,14 @@ def judge(job: Job, attempt: Attempt, ended: Ended, granted: Container, free_ret
     succeeded = ended.exit_code == 0 and not ended.mishap
     if ended.undisturbed and job.ending is None and (succeeded or attempt.stop_cause == "timeout"):
         attempt.stop_cause = "done" if attempt.stop_cause == "done" else None  # the order came too late to matter
-    cause, batch = attempt.stop_cause, attempt.batch
+    cause, group = attempt.stop_cause, attempt.group
     if job.ending is not None:
         return "done" if cause == "done" else "killed"
     if job.spec.open and attempt.task != MASTER:
         return "done" if cause == "done" or (cause is None and succeeded) else "failed" if cause is None else "killed"
     if cause is None and succeeded:
         return "waiting" if job.service and attempt.task != MASTER else "done"
-    if cause in ("preempted", "drained", "gang") or (batch.request.gang and batch.waiting):
+    if cause in ("preempted", "drained", "gang") or (group.request.gang and group.waiting):
         return "waiting"
     if cause == "timeout" and job.spec.requeue_on_timeout:
         return "waiting"
@@ -30,13 +30,13 @@ def judge(job: Job, attempt: Attempt, ended: Ended, granted: Container, free_ret
     # A node that went down, and took the task with it, is as good as any once it is back.
     if cause is None and (not ended.mishap or (granted.node.up and ended.exit_code is None)):
         _avoid(attempt, granted.node.name, ended.unstarted or ended.mishap)
-    may_start_elsewhere = ended.unstarted and could_run_without(batch.request, attempt.unstarted_on)
+    may_start_elsewhere = ended.unstarted and could_run_without(group.request, attempt.unstarted_on)
     mishap = cause == "device" or ended.mishap or may_start_elsewhere
     attempt.mishaps += int(mishap)
     if not mishap or attempt.mishaps > free_retries:
         attempt.failures += 1
-        batch.failures += 1
-    failures = batch.failures if batch.request.gang else attempt.failures
+        group.failures += 1
+    failures = group.failures if group.request.gang else attempt.failures
     if wait_ms := backoff_ms(failures + attempt.mishaps):
         attempt.retry_ms = granted.granted_ms + wait_ms
     return "waiting" if failures <= job.spec.retries else "failed"
@@ -48,7 +48,7 @@ def _avoid(attempt: Attempt, node: str, unstarted: bool) -> None:
         attempt.unstarted_on = with_node(attempt.unstarted_on, node)
     attempt.failed_on = with_node(attempt.failed_on, node)
     for fewer in (with_node(attempt.unstarted_on, node), attempt.unstarted_on) if attempt.unstarted_on else ():
-        if not could_run_without(attempt.batch.request, attempt.failed_on):
+        if not could_run_without(attempt.group.request, attempt.failed_on):
             attempt.failed_on = fewer
 
 

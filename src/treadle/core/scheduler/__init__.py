@@ -1,1 +1,1 @@
-"""Asks in, containers out: who is next, where, and why the others wait."""
+"""Turns asks into containers: cluster state, the scheduling pass, node selection, backfill and preemption."""

@@ -13,6 +13,8 @@ def milli_each(size: Amount, unit: Unit) -> int:
 
 
 class Ledger:
+    """Keeps the sums of nodes, applications and the cluster, and tells the policy of each change."""
+
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
         self.cluster = policy.cluster
@@ -47,7 +49,7 @@ class Ledger:
         change = pending - ask.pending
         if not change:
             return
-        asks = ask.applicant.asks
+        asks = ask.app.asks
         if not ask.pending:
             index = len(asks)
             while index and (asks[index - 1].priority, asks[index - 1].request) > (ask.priority, ask.request):
@@ -80,10 +82,10 @@ class Ledger:
         """Enters a container: a new one, or one from before a rebuild."""
         if container.reserved:
             container.node.reserved = container
-            container.applicant.reservations[container] = None
+            container.app.reservations[container] = None
         else:
             container.node.containers[container] = None
-            container.applicant.containers[container] = None
+            container.app.containers[container] = None
             self._occupy(container, 1)
         self.policy.charge(container, 1)
 
@@ -91,17 +93,17 @@ class Ledger:
         """Ends a grant or a reservation."""
         if container.reserved:
             container.node.reserved = None
-            del container.applicant.reservations[container]
+            del container.app.reservations[container]
         else:
             del container.node.containers[container]
-            del container.applicant.containers[container]
+            del container.app.containers[container]
             self._occupy(container, -1)
         self.policy.charge(container, -1)
 
     def _occupy(self, container: Container, sign: int) -> None:
         size = container.size
         container.node.free.add(size, -sign)
-        container.applicant.used.add(size, sign)
+        container.app.used.add(size, sign)
         self.cluster.used.add(size, sign)
         for unit in container.units:
             unit.free_milli -= sign * milli_each(size, unit)

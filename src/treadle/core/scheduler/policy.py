@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 
 from treadle.core.scheduler.amount import NOTHING, Amount
-from treadle.core.scheduler.records import Applicant, Ask, Container, Node
+from treadle.core.scheduler.records import Application, Ask, Container, Node
 from treadle.model.facts import MemoFact
 from treadle.model.jobs import JobSpec
 from treadle.model.reasons import Limited
@@ -25,13 +25,17 @@ class Cluster:
         return self.partitions.get(partition, NOTHING)
 
 
-class Taker(ABC):
+class Visitor(ABC):
+    """Is shown the waiting asks in a policy's order."""
+
     @abstractmethod
     def take(self, ask: Ask) -> bool:
         """Tries to serve the ask. True ends the offer; until then, no account has changed."""
 
 
 class Policy(ABC):
+    """The order of asks, and the limits on them. The native placer serves any policy."""
+
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
 
@@ -42,18 +46,18 @@ class Policy(ABC):
         """The path of the leaf queue that a new job goes to. Raises Refused if it may not come in."""
 
     @abstractmethod
-    def enrol(self, spec: JobSpec, queue: str, serial: int, submit_ms: int) -> Applicant:
+    def enrol(self, spec: JobSpec, queue: str, serial: int, submit_ms: int) -> Application:
         """Opens the account of a job that `route` let in, now or before a rebuild. Makes the queue if it must."""
 
     @abstractmethod
-    def dismiss(self, applicant: Applicant) -> None:
+    def dismiss(self, app: Application) -> None:
         """Closes the account of a job that holds nothing and asks for nothing."""
 
     @abstractmethod
-    def round(self, applicant: Applicant, size: Resources) -> Resources:
+    def round(self, app: Application, size: Resources) -> Resources:
         """The size that is really granted. Raises Refused if the job may never have it."""
 
-    def check_partition(self, applicant: Applicant, label: str) -> None:
+    def check_partition(self, app: Application, label: str) -> None:
         """Raises Refused if no container of the job may ask for this label."""
         return
 
@@ -74,10 +78,10 @@ class Policy(ABC):
     # Asked by the native placer. None of these changes an account.
 
     @abstractmethod
-    def offer(self, taker: Taker) -> bool:
+    def offer(self, visitor: Visitor) -> bool:
         """Offers every pending ask, best first, until one is taken.
 
-        Once one of a user's asks in a queue is turned down, their later asks of the same `kin` there may be skipped.
+        Once one of a user's asks in a queue is turned down, their later asks of the same class there may be skipped.
         """
 
     @abstractmethod

@@ -33,6 +33,8 @@ def devices_of(spec: NodeSpec) -> tuple[Device, ...]:
 
 
 class Node:
+    """A node's total and free room, its devices, and its containers."""
+
     def __init__(self, spec: NodeSpec, rank: int) -> None:
         self.name = spec.name
         self.rank = rank  # order of joining, which breaks ties
@@ -71,7 +73,7 @@ class Node:
         self.free.add(self.total)
 
 
-class Applicant:
+class Application:
     """A job as the scheduler sees it. Each policy keeps its own figures in a subclass."""
 
     def __init__(self, spec: JobSpec, queue: str, serial: int, submit_ms: int) -> None:
@@ -90,7 +92,7 @@ class Applicant:
         self.containers: dict[Container, None] = {}  # in order of granting
         self.reservations: dict[Container, None] = {}
 
-    def outranks(self, other: "Applicant") -> bool:
+    def outranks(self, other: "Application") -> bool:
         """By priority, within one queue."""
         if self.priority != other.priority:
             return self.priority > other.priority
@@ -100,16 +102,16 @@ class Applicant:
 class Ask:
     """So many containers of one size. A placer keeps what it needs to know of their places in a subclass."""
 
-    def __init__(self, applicant: Applicant, size: Amount, priority: int, request: int, for_master: bool) -> None:
-        self.applicant = applicant
+    def __init__(self, app: Application, size: Amount, priority: int, request: int, for_master: bool) -> None:
+        self.app = app
         self.size = size  # rounded by the policy
         self.priority = priority  # within the job; smaller goes first
         self.request = request  # unique within the job; smaller breaks a tie of priority
         self.for_master = for_master
-        self.partition = applicant.partition
+        self.partition = app.partition
         self.placement: Placement | None = None
         self.pending = 0
-        self.kin = 0  # asks with the same number are turned down together; see Policy.offer
+        self.class_id = 0  # its equivalence class, whose asks are turned down together; see Policy.offer
 
 
 class Container:
@@ -117,7 +119,7 @@ class Container:
 
     def __init__(self, ask: Ask, node: Node, size: Amount, units: tuple[Unit, ...], serial: int, now_ms: int) -> None:
         self.ask = ask
-        self.applicant = ask.applicant
+        self.app = ask.app
         self.node = node
         self.partition = node.partition
         self.size = size
@@ -126,5 +128,5 @@ class Container:
         self.granted_ms = now_ms
         self.reserved = False
         self.free_by_ms = NEVER  # when its room is sure to be free, if a limit says so
-        self.doomed = False  # it has been chosen to stop
+        self.terminating = False  # it has been chosen to stop
         self.task = -1  # whoever asked notes here what it runs; the scheduler never looks

@@ -7,7 +7,7 @@ from treadle.core.scheduler.records import Ask, Container, Node
 from treadle.model.expressions import Either, Placement, Spacing
 
 
-class Tally:
+class TagCounts:
     """Where the containers of one kind are."""
 
     def __init__(self) -> None:
@@ -24,8 +24,8 @@ class Tags:
         self._attributes = attributes
         self._seen_version = attributes.version
         self._racks: dict[Container, str] = {}  # each counted container, with the rack that it was counted in
-        self._tallies: dict[str, Tally] = {}
-        self._nobody = Tally()
+        self._tallies: dict[str, TagCounts] = {}
+        self._nobody = TagCounts()
 
     def needed(self, ask: Ask) -> bool:
         placement = ask.placement
@@ -40,7 +40,7 @@ class Tags:
         for kind in _kinds_of(container.ask):
             tally = self._tallies.get(kind)
             if tally is None:
-                tally = self._tallies[kind] = Tally()
+                tally = self._tallies[kind] = TagCounts()
             tally.total += sign
             tally.by_node[container.node.name] = tally.by_node.get(container.node.name, 0) + sign
             tally.by_rack[rack] = tally.by_rack.get(rack, 0) + sign
@@ -70,11 +70,11 @@ class Tags:
             )
         if self._seen_version != self._attributes.version:
             self._follow_moved_nodes()
-        kind = _kind_named(rule, ask.applicant.id)
+        kind = _kind_named(rule, ask.app.id)
         here = self._held(kind, rule, node)
         least = rule.least
         if rule.among == "not-self":
-            here -= self._held(f"job {ask.applicant.id} {rule.tag}", rule, node)
+            here -= self._held(f"job {ask.app.id} {rule.tag}", rule, node)
         elif here < least and kind in _kinds_of(ask):
             # Tasks that keep to their own kind have to start somewhere.
             least = min(least, self._tallies.get(kind, self._nobody).total)
@@ -93,7 +93,7 @@ class Tags:
 
 def _kinds_of(ask: Ask) -> list[str]:
     """The tallies that a container of this ask adds to."""
-    job = ask.applicant.id
+    job = ask.app.id
     kinds = [f"job {job} "]
     tags = list(dict.fromkeys(ask.placement.tags)) if ask.placement else []
     for tag in tags:

@@ -18,9 +18,9 @@ from aiohttp.typedefs import Handler
 from treadle import __version__
 from treadle.manager.http.link import serve_link
 from treadle.manager.identity import Caller, local_caller, token_caller
+from treadle.manager.leader import Manager
 from treadle.manager.limits import MOST_OPEN_REQUESTS, Pace
 from treadle.manager.operations import OPERATIONS, perform, stream
-from treadle.manager.term import Manager
 from treadle.model.errors import InputError, Refused, TreadleError
 from treadle.protocol.address import USER_HEADER, VERSION, VERSION_HEADER
 from treadle.protocol.agent import LINK_PATH
@@ -124,8 +124,8 @@ class Api:
 
     async def _health(self, http: web.Request) -> web.Response:
         manager = self._in_charge()
-        if trouble := manager.trouble or manager.site.store.shortage():
-            raise NotSent(trouble)
+        if read_only_reason := manager.read_only_reason or manager.site.store.shortage():
+            raise NotSent(read_only_reason)
         return _json({"status": "ok"})
 
     async def _operate(

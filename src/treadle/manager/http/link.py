@@ -8,8 +8,8 @@ from contextlib import suppress
 import msgspec
 from aiohttp import WSMsgType, web
 
+from treadle.manager.leader import Manager
 from treadle.manager.link import Link
-from treadle.manager.term import Manager
 from treadle.model.errors import Refused, TreadleError
 from treadle.protocol.agent import LARGEST_FRAME_BYTES, FromAgent, Hello, Rejected, decode_from_agent, encode
 

@@ -8,9 +8,9 @@ from typing import Any, get_args, get_type_hints
 from prometheus_client import CollectorRegistry, Gauge, ProcessCollector, generate_latest
 
 from treadle.manager.identity import Caller
+from treadle.manager.leader import Manager
 from treadle.manager.operations.nodes import list_nodes
 from treadle.manager.records import NodeRecord
-from treadle.manager.term import Manager
 from treadle.model.resources import MILLI, Resources, resource_name
 from treadle.protocol import views
 from treadle.protocol.client import ListNodes
@@ -44,7 +44,7 @@ def exposition(manager: Manager, caller: Caller) -> bytes:
         gauge(f"{label}_{part}_devices", f"Devices that {text}.", [label, "resource"], devices)
 
     gauge("epoch", "Grows whenever a manager takes charge.", [], {(): manager.counters.epoch})
-    writable = not (manager.trouble or manager.site.store.shortage())
+    writable = not (manager.read_only_reason or manager.site.store.shortage())
     gauge("store_writable", "Whether new work can be stored.", [], {(): writable})
     jobs = {(each.queue, "running"): each.running_jobs for each in queues}
     jobs |= {(each.queue, "waiting"): each.waiting_jobs for each in queues}

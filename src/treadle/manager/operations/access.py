@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from treadle import __version__
 from treadle.manager.identity import Caller, account, digest
+from treadle.manager.leader import Manager
 from treadle.manager.operations.registry import operation
 from treadle.manager.records import TokenRecord
-from treadle.manager.term import Manager
 from treadle.model.attributes import check_name
 from treadle.model.errors import Refused
 from treadle.model.facts import NodeFact

@@ -4,8 +4,8 @@ from msgspec.structs import replace
 
 from treadle.core import events
 from treadle.manager.identity import Caller
+from treadle.manager.leader import Manager
 from treadle.manager.operations.registry import operation
-from treadle.manager.term import Manager
 from treadle.model.attributes import NODE_PREFIX, Attribute, AttributeKey, Match
 from treadle.model.errors import InputError
 from treadle.model.syntax import parse_expression

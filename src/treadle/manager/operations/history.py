@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from treadle.config.load import without_access_lists
 from treadle.manager.identity import Caller
+from treadle.manager.leader import Manager
 from treadle.manager.operations.registry import operation
 from treadle.manager.records import TokenRecord
-from treadle.manager.term import Manager
 from treadle.manager.trace import Period
 from treadle.model.facts import NodeFact
 from treadle.model.resources import MILLI

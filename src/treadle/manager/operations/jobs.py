@@ -8,9 +8,9 @@ from treadle.core import events
 from treadle.manager import records, restoration
 from treadle.manager.identity import Caller
 from treadle.manager.job import Job
+from treadle.manager.leader import Manager
 from treadle.manager.operations.registry import operation
 from treadle.manager.records import NodeRecord
-from treadle.manager.term import Manager
 from treadle.model.errors import InputError, Refused
 from treadle.model.resources import Resources
 from treadle.protocol import views

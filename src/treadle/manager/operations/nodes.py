@@ -8,11 +8,11 @@ from msgspec.structs import replace
 from treadle.core import events
 from treadle.manager.agents import count_devices
 from treadle.manager.identity import Caller
+from treadle.manager.leader import Manager
 from treadle.manager.operations.access import revoke_keys
 from treadle.manager.operations.registry import operation
 from treadle.manager.operations.submit import device_amounts
 from treadle.manager.records import NodeRecord
-from treadle.manager.term import Manager
 from treadle.model.errors import InputError, Refused, nearest_hint
 from treadle.model.facts import BookingFact, NodeFact
 from treadle.model.nodes import Booking

@@ -10,11 +10,11 @@ from functools import partial
 from treadle.core import events
 from treadle.manager.identity import Caller
 from treadle.manager.job import Job
+from treadle.manager.leader import Manager
 from treadle.manager.limits import LARGEST_COMMAND_BYTES, LARGEST_INPUT_BYTES, command_bytes, require_within
 from treadle.manager.operations.jobs import endpoint, find_own, reason, view
 from treadle.manager.operations.registry import operation
 from treadle.manager.records import NodeRecord, Run
-from treadle.manager.term import Manager
 from treadle.model.errors import Refused
 from treadle.protocol import agent, views
 from treadle.protocol.client import POLL_MS, Enter, ReadLogs, ReadSession, WriteSession
@@ -43,7 +43,7 @@ def await_follower(manager: Manager, job: Job, caller: Caller | None = None) -> 
     async def abandon() -> None:
         """Counts ticks, so that a stall of the manager's own is not held against the client."""
         reachable_s = 0
-        while job.attached and not (job.followers or job.ended or manager.trouble):
+        while job.attached and not (job.followers or job.ended or manager.read_only_reason):
             if reachable_s >= absence_s:
                 manager.apply(events.Kill(job.id, "the client that ran it has gone"))
                 return

@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from treadle.manager.identity import Caller
 from treadle.manager.job import Job
+from treadle.manager.leader import Manager
 from treadle.manager.operations.jobs import view
 from treadle.manager.operations.nodes import list_nodes
 from treadle.manager.operations.registry import operation
 from treadle.manager.records import LoadRecord
-from treadle.manager.term import Manager
 from treadle.model.devices import Device
 from treadle.model.facts import BookingFact, NodeFact
 from treadle.model.resources import CPU, GPU, MILLI, Resources, resource_name

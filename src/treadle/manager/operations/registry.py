@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeVar, get_type_hints
 import msgspec
 
 from treadle.manager.identity import Caller
-from treadle.manager.term import Manager
+from treadle.manager.leader import Manager
 from treadle.model.errors import Refused, TreadleError
 from treadle.model.nodes import Booking
 from treadle.protocol import views
@@ -52,10 +52,10 @@ def operation(
 async def perform(manager: Manager, caller: Caller, request: Request[Reply]) -> Reply:
     chosen = OPERATIONS[type(request)]
     remedy = isinstance(request, _REMEDIES) or (caller.admin and not isinstance(request, Submit))
-    if chosen.changes and manager.trouble:
+    if chosen.changes and manager.read_only_reason:
         if remedy and manager.site.store.unlock_reserve():
-            raise NotSent(f"{manager.trouble}; the manager is making room for this")
-        raise Refused(f"nothing can be changed just now: {manager.trouble}")
+            raise NotSent(f"{manager.read_only_reason}; the manager is making room for this")
+        raise Refused(f"nothing can be changed just now: {manager.read_only_reason}")
     try:
         _admit(chosen, caller)
         if chosen.changes and not remedy:

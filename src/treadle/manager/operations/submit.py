@@ -11,12 +11,12 @@ from treadle.core import events
 from treadle.manager.identity import Caller
 from treadle.manager.job import Job
 from treadle.manager.launches import check_pattern
+from treadle.manager.leader import Manager
 from treadle.manager.limits import check_sizes
 from treadle.manager.operations.jobs import find, view
 from treadle.manager.operations.output import await_follower
 from treadle.manager.operations.registry import operation
 from treadle.manager.records import Tally
-from treadle.manager.term import Manager
 from treadle.model.errors import InputError, Refused, TreadleError
 from treadle.model.expressions import Placement
 from treadle.model.facts import JobFact

@@ -10,22 +10,22 @@ from weakref import WeakKeyDictionary
 import msgspec
 from msgspec.structs import replace
 
-from treadle.manager.errands import Errands
 from treadle.manager.identity import Caller, account, caller_named
 from treadle.manager.job import Job
+from treadle.manager.leader import Manager
 from treadle.manager.operations.history import export_history
 from treadle.manager.operations.jobs import find
 from treadle.manager.operations.registry import operation
 from treadle.manager.operations.submit import job_spec, require_submitter
 from treadle.manager.records import Restoration
-from treadle.manager.term import Manager
+from treadle.manager.worker_processes import WorkerProcesses
 from treadle.model.errors import Refused
 from treadle.model.facts import NodeFact
 from treadle.model.jobs import JobSpec
 from treadle.model.reasons import Pending, Reason
 from treadle.protocol.client import DryRun, ExportHistory, Selection, WhatIf, Why
-from treadle.whatif.errand import Errand
 from treadle.whatif.why.rights import Rights
+from treadle.whatif.worker_process import WorkerCall
 from treadle.words.amounts import duration
 from treadle.words.answer import DRAFT, Answer, Waited
 from treadle.words.waiting import cause, finding, headline
@@ -45,7 +45,7 @@ class Watch:
     """Charges the time since a job was last looked at to whatever it is found waiting on."""
 
     def __init__(self, begun_ms: int) -> None:
-        self.errands = Errands()
+        self.worker_processes = WorkerProcesses()
         self._begun_ms = begun_ms
         self._waits: WeakKeyDictionary[Job, tuple[int, Counter[str]]] = WeakKeyDictionary()
 
@@ -125,11 +125,11 @@ async def dry_run(manager: Manager, caller: Caller, request: DryRun) -> Answer:
 
 @operation("admin")
 async def what_if(manager: Manager, caller: Caller, request: WhatIf) -> str:
-    errand = Errand("treadle.whatif.errand:compare_history", (request.changes,), WHAT_IF_S)
+    call = WorkerCall("treadle.whatif.worker_process:compare_history", (request.changes,), WHAT_IF_S)
     history = (
         _encode_lines([value]) async for value in export_history(manager, caller, ExportHistory(request.period_ms))
     )
-    report, _ = await _watch(manager).errands.run(caller.user, errand, history, str)
+    report, _ = await _watch(manager).worker_processes.run(caller.user, call, history, str)
     if report is None:
         raise Refused(
             f"no answer came within {WHAT_IF_S} s; choose a shorter period, or use `treadle compare --history`"
@@ -155,11 +155,11 @@ async def _tried(
 ) -> Answer:
     settings = manager.site.settings
     ended = [job.fact for job in ({job.id: job for job in past} | manager.jobs).values() if job.ended]
-    errand = Errand(
+    call = WorkerCall(
         "treadle.whatif.why.live:answers", (settings, begun, draft, rights), ceil(settings.manager.why_time_ms / 1000)
     )
     facts = _in_pieces([*manager.facts(), *ended])
-    answer, finished = await _watch(manager).errands.run(caller.user, errand, facts, Answer)
+    answer, finished = await _watch(manager).worker_processes.run(caller.user, call, facts, Answer)
     answer = answer or begun
     cut_short = (
         f"The trying stopped early; it may take up to {duration(settings.manager.why_time_ms)} (manager.why_time)."

@@ -23,7 +23,7 @@ class State(Struct):
     lengths: dict[str, int] = {}  # of the files that only grow
 
 
-class Folder:
+class CollectFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         if (path / STATE).exists():

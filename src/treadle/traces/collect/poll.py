@@ -10,7 +10,7 @@ from msgspec import Raw, Struct, field, json
 
 from treadle.traces.collect import settings
 from treadle.traces.collect.fetch import API, Fetcher, FetchError
-from treadle.traces.collect.folder import Folder
+from treadle.traces.collect.folder import CollectFolder
 from treadle.traces.readers.collected import VERSION, Entry
 from treadle.words.text import counted
 
@@ -41,7 +41,7 @@ class _Nodes(Struct):
 
 
 class Collector:
-    def __init__(self, fetcher: Fetcher, folder: Folder, every_ms: int, warn: Callable[[str], object]) -> None:
+    def __init__(self, fetcher: Fetcher, folder: CollectFolder, every_ms: int, warn: Callable[[str], object]) -> None:
         self.fetcher = fetcher
         self.folder = folder
         self.every_ms = every_ms

@@ -40,7 +40,7 @@ class Known(NamedTuple):
     skew_ms: int  # of its times from the true clock
 
 
-class Application:
+class RecordedApplication:
     def __init__(self, id: str) -> None:
         self.id = id
         self.spec: dict[str, Any] = {}
@@ -73,7 +73,7 @@ class Application:
 class _Containers:
     """One application's, in order of granting, on the true clock."""
 
-    def __init__(self, app: Application, known: Known, intake: Intake) -> None:
+    def __init__(self, app: RecordedApplication, known: Known, intake: Intake) -> None:
         sizes, hosts, last_ms, skew_ms = known
         by_container: dict[int, dict[int, int]] = defaultdict(dict)
         for key, value in zip(app.facts[::2], app.facts[1::2], strict=True):
@@ -112,7 +112,7 @@ class _Containers:
         self.tasks = [(grant._replace(size=Resources.of(amounts)), ending) for grant, ending in self.tasks]
 
 
-def add_applications(apps: list[Application], known: Known, intake: Intake) -> None:
+def add_applications(apps: list[RecordedApplication], known: Known, intake: Intake) -> None:
     """Containers are unpacked twice, for the crowding and for the jobs, so that only one application's are held."""
     levels: dict[tuple[str, ...], Level] = defaultdict(Level)
     for app in apps:
@@ -127,12 +127,12 @@ def add_applications(apps: list[Application], known: Known, intake: Intake) -> N
             del app.facts[:]
 
 
-def _scopes(app: Application) -> list[tuple[str, ...]]:
+def _scopes(app: RecordedApplication) -> list[tuple[str, ...]]:
     queue, user = app.spec.get("queue", "").rpartition(".")[2], app.spec.get("user", "")
     return [(), (queue,), (queue, user)]
 
 
-def _add(app: Application, containers: _Containers, room: Room, skew_ms: int, intake: Intake) -> None:
+def _add(app: RecordedApplication, containers: _Containers, room: Room, skew_ms: int, intake: Intake) -> None:
     submit_ms, launch_ms, finish_ms = app.summary_ms
     draft = Draft(app.id, min(submit_ms or MAX_TIME_MS, app.first_ms - skew_ms), **app.spec)
     draft.finish_ms, key = max(draft.submit_ms, containers.end_ms), application_key(app.id)

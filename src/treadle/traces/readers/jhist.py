@@ -12,7 +12,7 @@ from treadle.model.errors import InputError
 from treadle.traces.compression import history_extra
 from treadle.traces.draft import Draft
 from treadle.traces.intake import Intake
-from treadle.traces.readers.mapreduce import Attempt, Task, add_job
+from treadle.traces.readers.mapreduce import MapReduceAttempt, MapReduceTask, add_job
 from treadle.traces.source import CUT_OFF, MAX_LINE_BYTES, Source, opened
 
 _ENDS = ("JOB_FINISHED", "JOB_FAILED", "JOB_KILLED", "JOB_ERROR")
@@ -45,7 +45,7 @@ class _Entry(Struct):
 
 def read(source: Source, intake: Intake) -> None:
     job, started_ms, finish_ms = _Event(), [], None
-    tasks: dict[str, dict[str, dict[str, Attempt]]] = {"MAP": {}, "REDUCE": {}}
+    tasks: dict[str, dict[str, dict[str, MapReduceAttempt]]] = {"MAP": {}, "REDUCE": {}}
     for kind, event in _events(source):
         if kind == "JOB_SUBMITTED":
             job = event
@@ -60,14 +60,16 @@ def read(source: Source, intake: Intake) -> None:
         elif event.task_type in tasks and event.taskid:
             attempts = tasks[event.task_type].setdefault(event.taskid, {})
             if "ATTEMPT" in kind:
-                _note(attempts.setdefault(event.attempt_id, Attempt()), event)
+                _note(attempts.setdefault(event.attempt_id, MapReduceAttempt()), event)
     if not job.jobid or finish_ms is None:
         raise InputError(f"{CUT_OFF}, or its job had not ended")
     source.place = ""
     spec = {"user": job.user_name or "default", "queue": job.job_queue_name, "name": job.job_name}
     draft = Draft(job.jobid, job.submit_time, type="mapreduce", delays_from_master=True, **spec)
     draft.start_ms, draft.finish_ms = max(job.submit_time, min(started_ms)) if started_ms else None, finish_ms
-    maps, reduces = ([Task(id, list(attempts.values())) for id, attempts in each.items()] for each in tasks.values())
+    maps, reduces = (
+        [MapReduceTask(id, list(attempts.values())) for id, attempts in each.items()] for each in tasks.values()
+    )
     properties = _properties(source.path, job.jobid, intake)
     note = (
         "" if properties else "History files with no _conf.xml beside them, whose sizes are replay.container_size: {}."
@@ -79,7 +81,7 @@ def read(source: Source, intake: Intake) -> None:
     add_job(draft, maps, reduces, properties, intake, note, startup_ms)
 
 
-def _note(attempt: Attempt, event: _Event) -> None:
+def _note(attempt: MapReduceAttempt, event: _Event) -> None:
     attempt.start_time = attempt.start_time or event.start_time
     attempt.finish_time = attempt.finish_time or event.finish_time
     if host := (event.hostname or event.tracker_name).partition(":")[0]:

@@ -29,7 +29,7 @@ _KEYS = {
 }
 
 
-class Attempt(Struct, rename="camel", gc=False):
+class MapReduceAttempt(Struct, rename="camel", gc=False):
     start_time: int | None = None
     finish_time: int | None = None
     host_name: str | None = None
@@ -39,15 +39,15 @@ class Attempt(Struct, rename="camel", gc=False):
         return max(0, (self.finish_time or 0) - self.start_time) if self.start_time and self.start_time > 0 else 0
 
 
-class Task(Struct, rename={"id": "taskID"}, gc=False):
+class MapReduceTask(Struct, rename={"id": "taskID"}, gc=False):
     id: str | None = None
-    attempts: list[Attempt | None] | None = None
+    attempts: list[MapReduceAttempt | None] | None = None
 
 
 def add_job(
     draft: Draft,
-    maps: Iterable[Task],
-    reduces: Iterable[Task],
+    maps: Iterable[MapReduceTask],
+    reduces: Iterable[MapReduceTask],
     properties: Mapping[str, Any],
     intake: Intake,
     note: str,

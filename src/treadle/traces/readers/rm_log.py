@@ -13,7 +13,7 @@ from treadle.model.nodes import DEFAULT_RACK, NodeSpec
 from treadle.model.resources import Resources
 from treadle.model.units import parse_amount
 from treadle.traces.intake import Intake
-from treadle.traces.readers.applications import Application, Fact, Known, add_applications
+from treadle.traces.readers.applications import Fact, Known, RecordedApplication, add_applications
 from treadle.traces.source import Source
 
 _STAMP = re.compile(r"(\d{4}-\d\d-\d\d|\d\d/\d\d/\d\d)[ T](\d\d:\d\d):(\d\d)(?:[,.](\d{3})\d*)?(Z|[+-]\d\d:?\d\d)? ")
@@ -36,7 +36,7 @@ def _size(text: str) -> Resources:
 class _Log:
     def __init__(self, intake: Intake) -> None:
         self.intake = intake
-        self.applications: dict[str, Application] = {}
+        self.applications: dict[str, RecordedApplication] = {}
         self.sizes: dict[Resources, int] = {}  # numbered
         self.hosts: dict[str, int] = {}  # numbered
         self.nodes: dict[str, Resources] = {}
@@ -78,8 +78,8 @@ class _Log:
         self.now_ms = self.minute_ms + int(stamp[3]) * 1000 + int(stamp[4] or 0)
         self.last_ms = max(self.last_ms, self.now_ms)
 
-    def _application(self, id: str) -> Application:
-        app = self.applications.get(id) or self.applications.setdefault(id, Application(f"application_{id}"))
+    def _application(self, id: str) -> RecordedApplication:
+        app = self.applications.get(id) or self.applications.setdefault(id, RecordedApplication(f"application_{id}"))
         app.first_ms = min(app.first_ms, self.now_ms)
         return app
 

@@ -9,7 +9,7 @@ from treadle.model.errors import InputError
 from treadle.traces.draft import Draft
 from treadle.traces.intake import Intake
 from treadle.traces.moments import FIRST_DATE_MS
-from treadle.traces.readers.mapreduce import Task, add_job
+from treadle.traces.readers.mapreduce import MapReduceTask, add_job
 from treadle.traces.source import Source
 
 _SIZES = "Rumen's tasks all have replay.container_size. For each job's own, set replay.sizes_from_properties."
@@ -24,8 +24,8 @@ class _Job(Struct, rename="camel"):
     submit_time: int | None = None
     launch_time: int | None = None
     finish_time: int | None = None
-    map_tasks: list[Task] | None = None
-    reduce_tasks: list[Task] | None = None
+    map_tasks: list[MapReduceTask] | None = None
+    reduce_tasks: list[MapReduceTask] | None = None
     job_properties: Raw = Raw(b"null")
 
 

@@ -11,7 +11,7 @@ from treadle.model.errors import InputError, nearest_hint
 from treadle.model.jobs import MAP_PRIORITY, REDUCE_PRIORITY, Tasks
 from treadle.model.resources import Resources
 from treadle.model.units import parse_amount
-from treadle.traces.draft import MAX_TASKS, TOO_MANY_TASKS, Batch, Draft
+from treadle.traces.draft import MAX_TASKS, TOO_MANY_TASKS, Draft, DraftTasks
 from treadle.traces.intake import MAX_JOBS, MAX_NODES, Intake
 from treadle.traces.options import JOB_OPTIONS, TASK_OPTIONS, job_fields, task_shape
 from treadle.traces.readers.nodes import add_rack
@@ -152,7 +152,7 @@ def _add_tasks(
 ) -> None:
     decoded = entries.decode(tasks, draft.id)
     shapes, rest_of, place = entries.shapes.setdefault(_encode((style, common)), {}), entries.rest_of, intake.place
-    batches: dict[object, Batch] = {}
+    batches: dict[object, DraftTasks] = {}
     for number, task in enumerate(decoded):
         try:
             start_ms = None if task.end is None else _whole(task.start or 0)

@@ -7,14 +7,14 @@ from treadle.model.errors import nearest_hint
 from treadle.model.resources import CPU, GPU, MEMORY, MILLI
 from treadle.model.settings.capacity import PREFIX
 from treadle.model.settings.yarn import ResourceType
-from treadle.whatif.check.bench import Bench
 from treadle.whatif.check.findings import QueueRoom, Trap
+from treadle.whatif.check.simulation import Simulation
 from treadle.words.amounts import amount, resources
 
 _SUFFIXES = {MEMORY: "mb", CPU: "vcores"}
 
 
-def cluster_traps(bench: Bench, rooms: list[QueueRoom], leaves: list[QueueRoom]) -> Iterator[Trap]:
+def cluster_traps(bench: Simulation, rooms: list[QueueRoom], leaves: list[QueueRoom]) -> Iterator[Trap]:
     yield from over_promised([room for room in rooms if not room.on_demand])
     yield from _no_preemption(bench, leaves)
     yield from _unknown_resources(bench)
@@ -39,7 +39,7 @@ def over_promised(rooms: list[QueueRoom]) -> Iterator[Trap]:
                 break
 
 
-def _no_preemption(bench: Bench, leaves: list[QueueRoom]) -> Iterator[Trap]:
+def _no_preemption(bench: Simulation, leaves: list[QueueRoom]) -> Iterator[Trap]:
     settings = bench.settings
     owed = bench.policy.guarantees() and len(leaves) > 1 and any(leaf.maximum != leaf.guarantee for leaf in leaves)
     if owed and not (bench.policy.preempts() or settings.scheduler.preempt_for_guarantees):
@@ -52,7 +52,7 @@ def _no_preemption(bench: Bench, leaves: list[QueueRoom]) -> Iterator[Trap]:
         yield Trap("no-preemption", message, setting)
 
 
-def _unknown_resources(bench: Bench) -> Iterator[Trap]:
+def _unknown_resources(bench: Simulation) -> Iterator[Trap]:
     for path, queue in bench.settings.queues.items():
         for name in ("guarantee", "maximum", "user_maximum"):
             quota = getattr(queue, name)
@@ -61,7 +61,7 @@ def _unknown_resources(bench: Bench) -> Iterator[Trap]:
                 yield Trap("no-effect", message, f"queues.{path}.{name}")
 
 
-def _uncounted(bench: Bench) -> Iterator[Trap]:
+def _uncounted(bench: Simulation) -> Iterator[Trap]:
     declared = [kind.resource for kind in bench.settings.yarn.resource_types]
     for resource, total in bench.total.items():
         if total and resource not in bench.counted:
@@ -71,7 +71,7 @@ def _uncounted(bench: Bench) -> Iterator[Trap]:
             yield Trap("not-counted", message, setting)
 
 
-def _sizes(bench: Bench) -> Iterator[Trap]:
+def _sizes(bench: Simulation) -> Iterator[Trap]:
     yarn, usual = bench.settings.yarn, bench.settings.replay.container_size.amounts()
     for kind in yarn.resource_types:
         resource, on_node = kind.resource, bench.largest_node.get(kind.resource, 0)
@@ -89,14 +89,14 @@ def _sizes(bench: Bench) -> Iterator[Trap]:
             yield Trap("small-maximum", f"{message}; raise this", _allocation_key(bench, kind, "maximum"))
 
 
-def _allocation_key(bench: Bench, kind: ResourceType, bound: str) -> str:
+def _allocation_key(bench: Simulation, kind: ResourceType, bound: str) -> str:
     key = f"yarn.resource-types.{kind.name}.{bound}-allocation"
     if key in bench.settings.origins or kind.resource not in _SUFFIXES:
         return key
     return f"yarn.scheduler.{bound}-allocation-{_SUFFIXES[kind.resource]}"
 
 
-def _partitions(bench: Bench, leaves: list[QueueRoom]) -> Iterator[Trap]:
+def _partitions(bench: Simulation, leaves: list[QueueRoom]) -> Iterator[Trap]:
     if not bench.sees_labels and any(node.labels for node in bench.nodes):
         if bench.settings.capacity:
             yield Trap("no-effect", "Hadoop ignores the nodes' labels; set this to true", "yarn.node-labels.enabled")
@@ -109,7 +109,7 @@ def _partitions(bench: Bench, leaves: list[QueueRoom]) -> Iterator[Trap]:
             yield Trap("idle-partition", f"{message}; give the root, and a queue in it, a capacity there", key)
 
 
-def _can_use(bench: Bench, queue: str, label: str) -> bool:
+def _can_use(bench: Simulation, queue: str, label: str) -> bool:
     """Whether a job could have more there than the two containers that Hadoop allows a user with no capacity."""
     with bench.job(queue, label) as job:
         return bench.reach(job, MEMORY)[0] > 2 * bench.settings.yarn.minimum.memory_mib

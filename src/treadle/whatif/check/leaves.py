@@ -6,8 +6,8 @@ from treadle.model.errors import Refused
 from treadle.model.reasons import JOBS, Limited
 from treadle.model.resources import MEMORY
 from treadle.model.settings.capacity import PREFIX
-from treadle.whatif.check.bench import Bench, Bound
 from treadle.whatif.check.findings import QueueRoom, Trap
+from treadle.whatif.check.simulation import Bound, Simulation
 from treadle.words.amounts import amount, memory
 from treadle.words.text import counted
 
@@ -15,7 +15,7 @@ USUAL_MASTER_MIB = 8192  # few masters are larger
 USER_LIMIT_SLACK = 0.9  # a user who can have this much of the queue's maximum is not held back
 
 
-def try_leaf(bench: Bench, room: QueueRoom) -> Iterator[Trap]:
+def try_leaf(bench: Simulation, room: QueueRoom) -> Iterator[Trap]:
     """Fills in the room's figures for one user."""
     queue = room.queue
     room.one_user, room.jobs_at_once = dict.fromkeys(bench.counted, 0), 0
@@ -49,7 +49,7 @@ def try_leaf(bench: Bench, room: QueueRoom) -> Iterator[Trap]:
         yield from _idle_room(room, reaches[MEMORY], stop)
 
 
-def _no_nodes(bench: Bench, room: QueueRoom) -> Trap:
+def _no_nodes(bench: Simulation, room: QueueRoom) -> Trap:
     if not room.partition:
         return Trap("no-nodes", f"jobs in {room.queue} need a node with no label, and there is none", "", [room.queue])
     fix = "label some" if bench.sees_labels else "label some, and set yarn.node-labels.enabled to true"
@@ -57,7 +57,7 @@ def _no_nodes(bench: Bench, room: QueueRoom) -> Trap:
     return Trap("no-nodes", message, f"{PREFIX}{room.queue}.default-node-label-expression", [room.queue])
 
 
-def _endless_waits(bench: Bench, queue: str, user_mib: int) -> Iterator[Trap]:
+def _endless_waits(bench: Simulation, queue: str, user_mib: int) -> Iterator[Trap]:
     """Sizes that are accepted, and that a limit then holds back for ever."""
     most_mib, limited = bench.largest_master(queue, min(bench.largest_container(MEMORY), USUAL_MASTER_MIB))
     if limited:

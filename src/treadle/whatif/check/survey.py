@@ -8,10 +8,10 @@ from treadle.model.nodes import NodeSpec
 from treadle.model.resources import CPU, GPU, MEMORY, MILLI, Resources
 from treadle.model.settings import Settings
 from treadle.model.status import QueueStatus
-from treadle.whatif.check.bench import SOMEONE, Bench
 from treadle.whatif.check.cluster import cluster_traps, over_promised
 from treadle.whatif.check.findings import Amounts, ContainerSizes, Findings, QueueRoom, Trap, gathered
 from treadle.whatif.check.leaves import try_leaf
+from treadle.whatif.check.simulation import SOMEONE, Simulation
 from treadle.whatif.check.written import written_traps
 
 ASSUMED_NODES = (10, 30, 100, 300, 1000)
@@ -19,7 +19,7 @@ ASSUMED_DEVICES = 4
 
 
 def check_settings(settings: Settings, nodes: Sequence[NodeSpec] = ()) -> Findings:
-    bench = Bench(settings, nodes) if nodes else _assumed(settings)
+    bench = Simulation(settings, nodes) if nodes else _assumed(settings)
     rooms = _declared(bench)
     traps = list(written_traps(settings, [room.queue for room in rooms]))
     parents = {room.queue.rpartition(".")[0] for room in rooms}
@@ -41,7 +41,7 @@ def check_settings(settings: Settings, nodes: Sequence[NodeSpec] = ()) -> Findin
     )
 
 
-def _assumed(settings: Settings) -> Bench:
+def _assumed(settings: Settings) -> Simulation:
     """Nodes of replay's default size, with the devices that the settings speak of: enough for the guarantees."""
     quotas = [(queue.guarantee, queue.maximum, queue.user_maximum) for queue in settings.queues.values()]
     named = {kind.resource for kind in settings.yarn.resource_types} - {MEMORY, CPU}
@@ -49,26 +49,26 @@ def _assumed(settings: Settings) -> Bench:
     size = Resources.of(dict.fromkeys(named, ASSUMED_DEVICES * MILLI) | settings.replay.node_size.amounts())
     benches = []
     for count in ASSUMED_NODES:
-        benches.append(Bench(settings, [NodeSpec(f"node{number}", size) for number in range(count)]))
+        benches.append(Simulation(settings, [NodeSpec(f"node{number}", size) for number in range(count)]))
         if not any(trap.queues == ["root"] for trap in over_promised(_declared(benches[-1]))):
             return benches[-1]
     return benches[0]
 
 
-def _declared(bench: Bench) -> list[QueueRoom]:
+def _declared(bench: Simulation) -> list[QueueRoom]:
     return [_room(bench, status) for status in bench.policy.queues()]
 
 
-def _room(bench: Bench, status: QueueStatus, on_demand: bool = False) -> QueueRoom:
+def _room(bench: Simulation, status: QueueStatus, on_demand: bool = False) -> QueueRoom:
     maximum = {name: min(most, bench.total[name]) for name, most in _counted(bench, status.maximum).items()}
     return QueueRoom(status.queue, _counted(bench, status.guarantee), maximum, on_demand)
 
 
-def _counted(bench: Bench, size: Resources) -> Amounts:
+def _counted(bench: Simulation, size: Resources) -> Amounts:
     return {resource: size.amounts().get(resource, 0) for resource in bench.counted}
 
 
-def _is_leaf(bench: Bench, path: str) -> bool:
+def _is_leaf(bench: Simulation, path: str) -> bool:
     """A queue with no children may yet be a parent, of queues that are made on demand."""
     if queue := bench.capacity_queue(path):
         return queue.leaf is not None
@@ -76,7 +76,9 @@ def _is_leaf(bench: Bench, path: str) -> bool:
     return path != "root" and (declared is None or declared.leaf)
 
 
-def _add_on_demand(bench: Bench, rooms: list[QueueRoom], leaves: list[QueueRoom], empty: list[str]) -> Iterator[Trap]:
+def _add_on_demand(
+    bench: Simulation, rooms: list[QueueRoom], leaves: list[QueueRoom], empty: list[str]
+) -> Iterator[Trap]:
     """Adds the queues that are made for a job that names none, or that is sent to a parent with none."""
     for parent in ["", *empty]:
         try:
@@ -97,12 +99,12 @@ def _add_on_demand(bench: Bench, rooms: list[QueueRoom], leaves: list[QueueRoom]
                 leaves += [room] * (status.queue == path)
 
 
-def _reached(bench: Bench, parent: str) -> str:
+def _reached(bench: Simulation, parent: str) -> str:
     with suppress(Refused):
         return bench.policy.route(bench.spec(parent))
     return bench.policy.route(bench.spec(parent and f"{parent}.{SOMEONE}"))
 
 
-def _container_sizes(bench: Bench) -> ContainerSizes:
+def _container_sizes(bench: Simulation) -> ContainerSizes:
     yarn, largest = bench.settings.yarn, {resource: bench.largest_container(resource) for resource in bench.counted}
     return ContainerSizes(_counted(bench, yarn.minimum), _counted(bench, yarn.increment), largest)

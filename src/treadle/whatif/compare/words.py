@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from treadle.model.summary import Summary
 from treadle.whatif.compare.contrast import Contrast, Difference, Scope
+from treadle.whatif.document import Cell, Line, Table, as_text, replayed, troubles
 from treadle.whatif.measures import shown, title
-from treadle.whatif.prose import Cell, Line, Table, as_text, replayed, troubles
 from treadle.words.amounts import duration
 from treadle.words.site_limits import in_brief
 from treadle.words.text import counted

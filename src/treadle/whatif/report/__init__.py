@@ -7,12 +7,12 @@ from markupsafe import Markup
 from msgspec import Struct
 
 import treadle
-from treadle.whatif import prose
+from treadle.whatif import document as prose
 from treadle.whatif.compare import Comparison
 from treadle.whatif.compare import words as compared
+from treadle.whatif.document import Line, Table
 from treadle.whatif.measures import Goal, shown
 from treadle.whatif.outcome import Outcome, in_detail, play_in_detail
-from treadle.whatif.prose import Line, Table
 from treadle.whatif.report import replayed
 from treadle.whatif.report.sides import MOST_JOBS, Bar, Piece, Sides
 from treadle.whatif.scenario import File, Replay, Scenario

@@ -57,7 +57,7 @@ def count_scale(most: float, form: str = ",") -> Scale:
     return Scale(values[-1], {value: format(value, form) for value in values})
 
 
-class Shape(Struct, frozen=True):
+class Mark(Struct, frozen=True):
     name: str
     colour: str
     path: str
@@ -66,27 +66,27 @@ class Shape(Struct, frozen=True):
 class Chart(Struct, frozen=True):
     x: Scale
     y: Scale
-    areas: list[Shape] = []
-    lines: list[Shape] = []
+    areas: list[Mark] = []
+    lines: list[Mark] = []
 
 
 def stacked(layers: Iterable[tuple[str, str, Sequence[float]]], step: float, x: Scale, y: Scale) -> Chart:
     """Each layer is a name, a colour, and its height in each step."""
-    areas: list[Shape] = []
+    areas: list[Mark] = []
     tops: list[float] = []
     for name, colour, heights in layers:
         tops = [top + height for top, height in zip(tops or [0.0] * len(heights), heights, strict=True)]
         steps = _stairs((x.at(number * step), y.at(top)) for number, top in enumerate([*tops, 0]))
-        areas.insert(0, Shape(name, colour, f"M0 100{steps}Z"))  # each lies behind the one below it
+        areas.insert(0, Mark(name, colour, f"M0 100{steps}Z"))  # each lies behind the one below it
     return Chart(x, y, areas)
 
 
-def distribution(name: str, colour: str, values_ms: Iterable[int], count: int, x: Scale) -> Shape:
+def distribution(name: str, colour: str, values_ms: Iterable[int], count: int, x: Scale) -> Mark:
     """The part of `count` that is at or below each value."""
     places = sorted(map(x.at, values_ms))
     columns = [100 * number / CURVE_POINTS for number in range(CURVE_POINTS + 1)]
     heights = [round(100 * bisect_right(places, column) / count, 1) for column in columns]
-    return Shape(name, colour, f"M0 {100 - heights[0]:g}{_stairs(zip(columns, heights, strict=True))}H100")
+    return Mark(name, colour, f"M0 {100 - heights[0]:g}{_stairs(zip(columns, heights, strict=True))}H100")
 
 
 def _stairs(points: Iterable[tuple[float, float]]) -> str:

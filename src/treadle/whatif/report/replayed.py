@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from treadle.model.summary import Group, Summary
+from treadle.whatif.document import Cell, Line, Table, troubles
 from treadle.whatif.measures import figures, shown, title
 from treadle.whatif.outcome import Outcome
-from treadle.whatif.prose import Cell, Line, Table, troubles
 from treadle.words.amounts import duration
 from treadle.words.site_limits import in_brief
 from treadle.words.summary import percent, resource_word

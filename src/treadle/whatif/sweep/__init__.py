@@ -12,7 +12,7 @@ from treadle.whatif.diff import Diff
 from treadle.whatif.measures import Goal, overall_figures, read_goals
 from treadle.whatif.scenario import File, Scenario
 from treadle.whatif.sweep.axes import MOST_POINTS, Axis, Changes, read_axis
-from treadle.whatif.sweep.journal import Journal
+from treadle.whatif.sweep.journal import SweepJournal
 from treadle.whatif.sweep.point import Point, judged
 from treadle.whatif.sweep.search import Search
 from treadle.whatif.sweep.words import describe
@@ -87,7 +87,7 @@ def sweep(
     searches = {tuple(chain(*combination)): Search(len(sought)) for combination in product(*axes)}
     points: dict[tuple[Changes, int], Point] = {}
     with hired(scenario, workers, dask) as crew:
-        replays = _Replays(scenario, crew, Journal(Path(resume) if resume else None, scenario), wanted, progress)
+        replays = _Replays(scenario, crew, SweepJournal(Path(resume) if resume else None, scenario), wanted, progress)
         while probes := [(fixed, probe) for fixed, search in searches.items() for probe in search.probes()]:
             replays.run([()] * bool(wanted) + [fixed + sought[probe] for fixed, probe in probes])
             for fixed, probe in probes:
@@ -103,7 +103,7 @@ def sweep(
 
 
 class _Replays:
-    def __init__(self, baseline: Scenario, crew: Workers, journal: Journal, goals: list[Goal], progress: Progress):
+    def __init__(self, baseline: Scenario, crew: Workers, journal: SweepJournal, goals: list[Goal], progress: Progress):
         self._baseline = baseline
         self._crew = crew
         self._goals = goals

@@ -21,7 +21,7 @@ def read_entry(path: Path) -> Summary | None:
         return None
 
 
-class Journal:
+class SweepJournal:
     """One file a replay, named by a digest of all that went into it, so that no stale result can be picked up."""
 
     def __init__(self, folder: Path | None, baseline: Scenario) -> None:

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from treadle.model.summary import Summary
+from treadle.whatif.document import Cell, Line, Table, as_text
 from treadle.whatif.measures import Goal, overall_figures, shown, title
-from treadle.whatif.prose import Cell, Line, Table, as_text
 from treadle.whatif.sweep.point import Point
 from treadle.words.site_limits import in_brief
 

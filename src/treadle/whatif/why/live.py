@@ -19,7 +19,7 @@ from treadle.model.workload import RecordedJob, Workload
 from treadle.replay.record import JobRow
 from treadle.whatif.why.ideas import leaves
 from treadle.whatif.why.plans import Ladder, Plan, Scene, action, admins_command
-from treadle.whatif.why.remedies import Search
+from treadle.whatif.why.remedies import RemedySearch
 from treadle.whatif.why.rights import Rights
 from treadle.whatif.why.trials import ReadSettings, Rebuilt
 from treadle.words.amounts import duration
@@ -70,7 +70,7 @@ def answers(
         guess.usual_ms(job.spec) or 0,
         rights,
     )
-    search = Search(bench, scene, now_ms + HORIZON_MS, baseline)
+    search = RemedySearch(bench, scene, now_ms + HORIZON_MS, baseline)
     if draft:
         if row.start_ms == now_ms and not search.reasons:
             yield replace(answer, headline=f"It would start now, in queue {row.queue}.", start_ms=now_ms)

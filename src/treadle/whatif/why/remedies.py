@@ -13,7 +13,7 @@ from treadle.model.reasons import Reason
 from treadle.replay.record import JobRow, Record
 from treadle.whatif.why.ideas import easing, lifting
 from treadle.whatif.why.plans import Ladder, Plan, Scene
-from treadle.whatif.why.trials import Bench, Trial
+from treadle.whatif.why.trials import Trial, TrialRunner
 from treadle.words.answer import Answer, Delay, Remedy
 from treadle.words.waiting import cause, cost, finding, means, starts
 
@@ -29,10 +29,10 @@ class _Result(Struct):
     reasons: list[Reason]
 
 
-class Search:
+class RemedySearch:
     """`answers` gives a fuller answer after each step, so that whoever runs out of time has the best so far."""
 
-    def __init__(self, bench: Bench, scene: Scene, horizon_ms: int, baseline: Trial) -> None:
+    def __init__(self, bench: TrialRunner, scene: Scene, horizon_ms: int, baseline: Trial) -> None:
         self._bench = bench
         self._scene = scene
         self._horizon_ms = horizon_ms

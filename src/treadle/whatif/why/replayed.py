@@ -15,13 +15,13 @@ from treadle.model.workload import MASTER_KIND, RecordedJob, Workload
 from treadle.replay.native import NativeReplay
 from treadle.replay.record import JobRow
 from treadle.traces.draft import application_key
-from treadle.traces.moments import FIRST_DATE_MS, Calendar
+from treadle.traces.moments import FIRST_DATE_MS, MomentParser
 from treadle.whatif.causes import waiting_spans
 from treadle.whatif.scenario import Replay, Scenario, playback
 from treadle.whatif.why.ideas import leaves
 from treadle.whatif.why.plans import Plan, Scene
-from treadle.whatif.why.remedies import MOST_TRIALS, Search
-from treadle.whatif.why.trials import Bench, OutOfTime, Rebuilt, Rerun
+from treadle.whatif.why.remedies import MOST_TRIALS, RemedySearch
+from treadle.whatif.why.trials import OutOfTime, Rebuilt, Rerun, TrialRunner
 from treadle.whatif.workers import Progress
 from treadle.words.amounts import duration
 from treadle.words.answer import Answer, Waited
@@ -62,7 +62,7 @@ def why(
     granted = sum(each.job is row and each.allocated_ms <= now_ms for each in replay.record.containers)
     bench = _bench(scenario, replay, row, now_ms, granted)
     horizon_ms = max(each.finish_ms or each.recorded.submit_ms for each in replay.record.jobs) + AFTERMATH_MS
-    search = Search(bench, _scene(replay, row, now_ms, granted), horizon_ms, bench.trial(Plan()))
+    search = RemedySearch(bench, _scene(replay, row, now_ms, granted), horizon_ms, bench.trial(Plan()))
     moment = f"At {duration(now_ms)} into the trace, job {job}" if spells or at else f"Job {job}"
     recorded = _recorded_wait(row, replay)
     if not search.reasons:
@@ -133,7 +133,7 @@ def _job_named(name: str, ids: Sequence[str]) -> str:
 
 def _moment_ms(text: str, scenario: Scenario) -> int:
     try:
-        moment_ms = Calendar(scenario.settings().replay).moment_ms(text.strip())
+        moment_ms = MomentParser(scenario.settings().replay).moment_ms(text.strip())
     except InputError as error:
         raise InputError(error.cause, "--at") from None
     if moment_ms >= FIRST_DATE_MS > scenario.workload.baseline_ms:
@@ -168,7 +168,7 @@ def _totals(spells: list[tuple[str, range]], until_ms: int) -> list[Waited]:
     return [Waited(*each) for each in (+totals).most_common()]
 
 
-def _bench(scenario: Scenario, replay: Replay, row: JobRow, now_ms: int, granted: int) -> Bench:
+def _bench(scenario: Scenario, replay: Replay, row: JobRow, now_ms: int, granted: int) -> TrialRunner:
     def read(overrides: Sequence[str]) -> Settings:
         return replace(scenario, overrides=(*scenario.overrides, *overrides)).settings()
 

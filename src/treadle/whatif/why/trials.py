@@ -21,7 +21,7 @@ from treadle.whatif.why.plans import Plan
 from treadle.words.answer import DRAFT
 
 if TYPE_CHECKING:
-    from treadle.replay.yarn.world import World
+    from treadle.replay.hadoop.world import World
 
 FIRST_STRIDE_MS = 1000
 TIME_CHECKS = 1000  # on the way to the moment in question
@@ -35,7 +35,9 @@ class OutOfTime(Exception):
 class Trial:
     """One possible future, played only as far as is asked. `job` is the one in question, under its id there."""
 
-    def __init__(self, bench: "Bench", replay: "NativeReplay | World", job: str, granted: int, from_ms: int) -> None:
+    def __init__(
+        self, bench: "TrialRunner", replay: "NativeReplay | World", job: str, granted: int, from_ms: int
+    ) -> None:
         self.record = replay.record
         self.job = job
         self._bench = bench
@@ -78,7 +80,7 @@ class Trial:
         self._replay.run(at_ms)
 
 
-class Bench(ABC):
+class TrialRunner(ABC):
     """One job at one moment, ready for plans to be tried on it."""
 
     def __init__(self, settings: Settings, read: ReadSettings, job: RecordedJob, now_ms: int) -> None:
@@ -97,7 +99,7 @@ class Bench(ABC):
         """Raises a TreadleError if the plan's settings are not valid, or a step of it is refused."""
 
 
-class Rebuilt(Bench):
+class Rebuilt(TrialRunner):
     def __init__(
         self,
         settings: Settings,
@@ -132,7 +134,7 @@ class Rebuilt(Bench):
         return Trial(self, replay, job.spec.id, 0 if plan.resubmits else self._running, self.now_ms)
 
 
-class Rerun(Bench):
+class Rerun(TrialRunner):
     """Hadoop's schedulers keep more than facts can say, so here a plan is in force from the start of the trace."""
 
     def __init__(

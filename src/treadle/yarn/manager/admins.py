@@ -1,7 +1,5 @@
 """What `yarn rmadmin` and `yarn nodeattributes` change."""
 
-from typing import TYPE_CHECKING
-
 from treadle.manager.identity import Caller, account
 from treadle.manager.operations import perform
 from treadle.manager.operations.registry import audit
@@ -10,12 +8,10 @@ from treadle.model.errors import InputError, Refused
 from treadle.model.facts import NodeFact
 from treadle.protocol.client import Reload, Request, WriteAttributes
 from treadle.yarn.manager.methods import Methods
+from treadle.yarn.manager.resource_manager import ResourceManager
 from treadle.yarn.wire.ids import NodeId
 from treadle.yarn.wire.proto import Message, One, Pair
 from treadle.yarn.wire.reports import AttributeChange, Label, Labels
-
-if TYPE_CHECKING:
-    from treadle.yarn.manager.gateway import Gateway
 
 _OPERATIONS: dict[int, Operation] = {1: "replace", 2: "add", 3: "remove"}
 admin = Methods("ResourceManagerAdministrationProtocolPB")
@@ -30,48 +26,48 @@ class ChangeLabels(Request[None], frozen=True):
 
 
 @admin("refreshQueues", "refreshUserToGroupsMappings", "refreshAdminAcls", "refreshClusterMaxPriority")
-async def refresh(gateway: "Gateway", caller: Caller, request: Message) -> None:
-    await perform(gateway.manager, caller, Reload())
+async def refresh(rm: ResourceManager, caller: Caller, request: Message) -> None:
+    await perform(rm.manager, caller, Reload())
 
 
 @admin("getGroupsForUser")
-async def groups(gateway: "Gateway", caller: Caller, request: One[str]) -> One[list[str]]:
+async def groups(rm: ResourceManager, caller: Caller, request: One[str]) -> One[list[str]]:
     found = await account(request.value)
-    return One(list(gateway.manager.site.settings.groups.get(found.name, found.groups)))
+    return One(list(rm.manager.site.settings.groups.get(found.name, found.groups)))
 
 
 @admin("addToClusterNodeLabels")
-def add_labels(gateway: "Gateway", caller: Caller, request: Labels) -> None:
+def add_labels(rm: ResourceManager, caller: Caller, request: Labels) -> None:
     caller.require_admin()
-    known, added = gateway.hosts.labels(), request.value or [Label(name) for name in request.key]
+    known, added = rm.hosts.labels(), request.value or [Label(name) for name in request.key]
     for label in added:
         check_name(label.name, "label")
         if known.get(label.name, label.exclusive) != label.exclusive:
             raise Refused(f"Exclusivity cannot be modified for an existing label with : {label.name}")
     for label in added:
-        gateway.hosts.declared_labels.put(label.name, label.exclusive)
-    audit(gateway.manager, caller, ChangeLabels(added=tuple(label.name for label in added)), "done")
+        rm.hosts.declared_labels.put(label.name, label.exclusive)
+    audit(rm.manager, caller, ChangeLabels(added=tuple(label.name for label in added)), "done")
 
 
 @admin("removeFromClusterNodeLabels")
-def remove_labels(gateway: "Gateway", caller: Caller, request: One[list[str]]) -> None:
+def remove_labels(rm: ResourceManager, caller: Caller, request: One[list[str]]) -> None:
     caller.require_admin()
-    hosts = gateway.hosts
+    hosts = rm.hosts
     for label in request.value:
         if label not in hosts.labels():
             raise Refused(f"Node label={label} to be removed doesn't existed in cluster node labels collection.")
-    specs = [hosts.labelled(fact.spec) for fact in gateway.manager.records(NodeFact).values()]
+    specs = [hosts.labelled(fact.spec) for fact in rm.manager.records(NodeFact).values()]
     hosts.relabel({spec.name: "" for spec in specs if {*spec.labels} & {*request.value}})
     for label in request.value:
         hosts.declared_labels.drop(label)
-    audit(gateway.manager, caller, ChangeLabels(removed=tuple(request.value)), "done")
+    audit(rm.manager, caller, ChangeLabels(removed=tuple(request.value)), "done")
 
 
 @admin("replaceLabelsOnNodes")
-def replace_labels(gateway: "Gateway", caller: Caller, request: Pair[list[Pair[NodeId, list[str]]], bool]) -> None:
+def replace_labels(rm: ResourceManager, caller: Caller, request: Pair[list[Pair[NodeId, list[str]]], bool]) -> None:
     """Port 0 is the whole host. A host that has not joined may be named, unless the second field forbids it."""
     caller.require_admin()
-    hosts, given, unknown = gateway.hosts, dict[str, str](), []
+    hosts, given, unknown = rm.hosts, dict[str, str](), []
     for id, labels in ((each.key, each.value) for each in request.key):
         if len(labels) > 1 or not {*labels} <= hosts.labels().keys():
             raise Refused(
@@ -83,26 +79,26 @@ def replace_labels(gateway: "Gateway", caller: Caller, request: Pair[list[Pair[N
     if unknown and request.value:
         raise Refused(f"Failed to replace labels as there are unknown nodes:[{', '.join(unknown)}]")
     hosts.relabel(given)
-    audit(gateway.manager, caller, ChangeLabels(nodes=tuple(given.items())), "done")
+    audit(rm.manager, caller, ChangeLabels(nodes=tuple(given.items())), "done")
 
 
 @admin("mapAttributesToNodes")
-async def map_attributes(gateway: "Gateway", caller: Caller, request: AttributeChange) -> None:
+async def map_attributes(rm: ResourceManager, caller: Caller, request: AttributeChange) -> None:
     caller.require_admin()
-    table, operation = gateway.manager.core.attributes, _OPERATIONS.get(request.operation)
+    table, operation = rm.manager.core.attributes, _OPERATIONS.get(request.operation)
     if not operation or any(each.key.prefix != ADMIN_PREFIX for host in request.hosts for each in host.value):
         raise InputError(f"Invalid Attribute Mapping for the node. Prefix should be {ADMIN_PREFIX}")
-    unknown = [host.key for host in request.hosts if not gateway.hosts.named([host.key])]
+    unknown = [host.key for host in request.hosts if not rm.hosts.named([host.key])]
     if unknown and request.known_hosts_only:
         raise Refused(f" Following nodes does not exist : [{', '.join(unknown)}]")
     types = {key.name: key.type for key in table.cluster_keys([ADMIN_PREFIX])}  # YARN can only say 'string'
     written = {
         node: tuple(Attribute(each.key.name, each.value, types.get(each.key.name, "string")) for each in host.value)
         for host in request.hosts
-        for node in gateway.hosts.named([host.key]) or [host.key]
+        for node in rm.hosts.named([host.key]) or [host.key]
     }
     for node, attributes in written.items() if operation == "remove" else ():
         if not {each.key for each in attributes} <= {each.key for each in table.of(node)}:
             names = ", ".join(each.key for each in attributes)
             raise Refused(f"Not all node attributes [{names}] exist on node {node}")
-    await perform(gateway.manager, caller, WriteAttributes(AttributeWrite(operation, written, ADMIN_PREFIX)))
+    await perform(rm.manager, caller, WriteAttributes(AttributeWrite(operation, written, ADMIN_PREFIX)))

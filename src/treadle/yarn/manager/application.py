@@ -24,7 +24,7 @@ def task_of(container: ContainerId) -> int:
     return container.number - _FIRST_CONTAINER
 
 
-class Application:
+class YarnApplication:
     def __init__(self, id: ApplicationId, job: Job, session: Session) -> None:
         self.id = id
         self.job = job

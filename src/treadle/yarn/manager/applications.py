@@ -8,18 +8,18 @@ from contextlib import suppress
 from treadle.core import events
 from treadle.manager.identity import Caller
 from treadle.manager.job import Job
+from treadle.manager.leader import Manager
 from treadle.manager.operations.registry import audit
 from treadle.manager.operations.submit import enter
 from treadle.manager.records import Run
-from treadle.manager.term import Manager
 from treadle.model.errors import InputError, Refused, TreadleError
 from treadle.model.jobs import MASTER, JobSpec
 from treadle.protocol import agent
 from treadle.protocol.client import Submit
 from treadle.protocol.program import Program
-from treadle.yarn.manager.application import Application
+from treadle.yarn.manager.application import YarnApplication
 from treadle.yarn.manager.hosts import Hosts
-from treadle.yarn.manager.records import Past, Session, Shelf, Talk, Ticket
+from treadle.yarn.manager.records import ExtensionStore, Past, Session, Talk, Ticket
 from treadle.yarn.manager.sizes import Sizes
 from treadle.yarn.wire.containers import FinalStatus
 from treadle.yarn.wire.credentials import read_credentials
@@ -43,24 +43,26 @@ class Applications:
         self._hosts = hosts
         self._cluster = cluster
         self._began_ms = manager.now_ms()
-        self._tickets = Shelf(manager, "ticket", Ticket)
-        self._sessions = Shelf(manager, "session", Session)
-        self._contexts = Shelf(manager, "context", LaunchContext)  # by job/task, of containers that were started
-        self.past = Shelf(manager, "past", Past)
+        self._tickets = ExtensionStore(manager, "ticket", Ticket)
+        self._sessions = ExtensionStore(manager, "session", Session)
+        self._contexts = ExtensionStore(
+            manager, "context", LaunchContext
+        )  # by job/task, of containers that were started
+        self.past = ExtensionStore(manager, "past", Past)
         self.live = {
-            job: Application(self.id_of(job), manager.jobs[job], session) for job, session in self._sessions.items()
+            job: YarnApplication(self.id_of(job), manager.jobs[job], session) for job, session in self._sessions.items()
         }
 
     def id_of(self, job: str) -> ApplicationId:
         return ApplicationId(int(job), self._cluster)
 
-    def find(self, id: ApplicationId) -> Application | Past:
+    def find(self, id: ApplicationId) -> YarnApplication | Past:
         job = str(id.number) if id.cluster == self._cluster else ""
         if found := self.live.get(job) or self.past.get(job):
             return found
         raise YarnError("ApplicationNotFound", f"Application with id '{id}' doesn't exist in RM.")
 
-    def save(self, application: Application) -> None:
+    def save(self, application: YarnApplication) -> None:
         if application.job.id in self.live:
             self._sessions.put(application.job.id, application.session)
 
@@ -94,7 +96,9 @@ class Applications:
         except TreadleError:
             self._contexts.drop(f"{job_id}/{MASTER}")
             raise
-        self.live[job_id] = Application(submission.id, job, Session(sorted({tag.lower() for tag in submission.tags})))
+        self.live[job_id] = YarnApplication(
+            submission.id, job, Session(sorted({tag.lower() for tag in submission.tags}))
+        )
         self.save(self.live[job_id])
         self._tickets.drop(job_id)
         manager.journal.batch.put_submission(job, None, False)
@@ -103,7 +107,7 @@ class Applications:
     def context_of(self, run: Run) -> LaunchContext | None:
         return self._contexts.get(f"{run.attempt.job}/{run.attempt.task}")
 
-    def start(self, application: Application, run: Run, context: LaunchContext) -> None:
+    def start(self, application: YarnApplication, run: Run, context: LaunchContext) -> None:
         self._contexts.put(f"{run.attempt.job}/{run.attempt.task}", context)
         self._manager.journal.then(lambda: self._manager.agents.launch(application.job, [run]))
 
@@ -144,10 +148,10 @@ class Applications:
         if len(self.past) > MOST_PAST:
             self.past.drop(min(self.past.items(), key=lambda item: item[1].report.finish_ms)[0])
 
-    def give_back(self, application: Application, tasks: Iterable[int]) -> None:
+    def give_back(self, application: YarnApplication, tasks: Iterable[int]) -> None:
         self._manager.demand(*(events.GiveBack(application.job.id, task) for task in tasks))
 
-    def end_attempt(self, application: Application, why: str) -> None:
+    def end_attempt(self, application: YarnApplication, why: str) -> None:
         """Another follows, if any is left. `why` goes on from 'its master'."""
         manager, run = self._manager, application.master
         if not application.job.fact.spec.master:
@@ -176,7 +180,7 @@ class Applications:
                 self.give_back(application, [run.attempt.task for run in stale])
 
 
-def user_of(application: Application | Past) -> str:
+def user_of(application: YarnApplication | Past) -> str:
     return application.report.user if isinstance(application, Past) else application.job.fact.spec.user
 
 

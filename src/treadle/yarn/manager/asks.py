@@ -11,7 +11,7 @@ from treadle.model.errors import InputError
 from treadle.model.expressions import Compare, Expression, Not, Or, Placement, all_of
 from treadle.model.jobs import Place, Tasks
 from treadle.model.syntax.placement import joined
-from treadle.yarn.manager.application import Application
+from treadle.yarn.manager.application import YarnApplication
 from treadle.yarn.manager.constraints import label_in, placement_of
 from treadle.yarn.manager.hosts import Hosts
 from treadle.yarn.manager.records import Ask
@@ -26,7 +26,7 @@ MOST_PLACES = 10_000  # named by one ask, or in a blacklist
 class Asks:
     """Reads one heartbeat."""
 
-    def __init__(self, application: Application, hosts: Hosts, sizes: Sizes, most_tasks: int) -> None:
+    def __init__(self, application: YarnApplication, hosts: Hosts, sizes: Sizes, most_tasks: int) -> None:
         self._application = application
         self._session = application.session
         self._hosts = hosts

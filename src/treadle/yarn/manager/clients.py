@@ -1,7 +1,6 @@
 """What users ask, through YARN's client protocol."""
 
 from collections import Counter
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -12,11 +11,12 @@ from treadle.model.jobs import MASTER
 from treadle.model.resources import MILLI
 from treadle.protocol.client import Change, Kill, Selection
 from treadle.protocol.errors import Forbidden
-from treadle.yarn.manager.application import Application
+from treadle.yarn.manager.application import YarnApplication
 from treadle.yarn.manager.applications import user_of
 from treadle.yarn.manager.methods import Methods
 from treadle.yarn.manager.records import Past
 from treadle.yarn.manager.reports import Reports, node_attribute
+from treadle.yarn.manager.resource_manager import ResourceManager
 from treadle.yarn.manager.sizes import fraction, less
 from treadle.yarn.wire.errors import YarnError
 from treadle.yarn.wire.ids import ApplicationId, AttemptId, ContainerId, NodeId
@@ -40,9 +40,6 @@ from treadle.yarn.wire.reports import (
 )
 from treadle.yarn.wire.submission import Resource, ResourceType, Submission
 
-if TYPE_CHECKING:
-    from treadle.yarn.manager.gateway import Gateway
-
 _ADMINISTER = 2
 _THREAD_DUMP = 1
 _STRING = 1
@@ -50,126 +47,126 @@ client = Methods("ApplicationClientProtocolPB")
 
 
 @client("getNewApplication")
-def new_application(gateway: "Gateway", caller: Caller, request: Message) -> Pair[ApplicationId, Resource]:
-    return Pair(gateway.applications.new_id(caller), gateway.sizes.largest())
+def new_application(rm: ResourceManager, caller: Caller, request: Message) -> Pair[ApplicationId, Resource]:
+    return Pair(rm.applications.new_id(caller), rm.sizes.largest())
 
 
 @client("submitApplication")
-def submit(gateway: "Gateway", caller: Caller, request: One[Submission]) -> None:
-    gateway.applications.submit(caller, request.value)
+def submit(rm: ResourceManager, caller: Caller, request: One[Submission]) -> None:
+    rm.applications.submit(caller, request.value)
 
 
 @client("getApplicationReport")
-def report(gateway: "Gateway", caller: Caller, request: One[ApplicationId]) -> One[ApplicationReport]:
-    application = gateway.applications.find(request.value)
-    report = Reports(gateway).application(application)
-    if report.unmanaged and report.user == caller.user and isinstance(application, Application):
-        report = replace(report, master_token=gateway.tokens.for_master(application.attempt))
+def report(rm: ResourceManager, caller: Caller, request: One[ApplicationId]) -> One[ApplicationReport]:
+    application = rm.applications.find(request.value)
+    report = Reports(rm).application(application)
+    if report.unmanaged and report.user == caller.user and isinstance(application, YarnApplication):
+        report = replace(report, master_token=rm.tokens.for_master(application.attempt))
     return One(report)
 
 
 @client("getApplications")
-def applications(gateway: "Gateway", caller: Caller, request: Filter) -> One[list[ApplicationReport]]:
-    return One(Reports(gateway).applications(caller, request))
+def applications(rm: ResourceManager, caller: Caller, request: Filter) -> One[list[ApplicationReport]]:
+    return One(Reports(rm).applications(caller, request))
 
 
 @client("forceKillApplication")
-async def kill(gateway: "Gateway", caller: Caller, request: One[ApplicationId]) -> One[bool]:
+async def kill(rm: ResourceManager, caller: Caller, request: One[ApplicationId]) -> One[bool]:
     """The client asks again until it is over."""
-    application = gateway.applications.find(request.value)
+    application = rm.applications.find(request.value)
     require_owner(caller, application)
     if isinstance(application, Past) or application.session.farewell:
         return One(True)
     if not application.job.fact.ending:
-        await perform(gateway.manager, caller, Kill(Selection((application.job.id,))))
+        await perform(rm.manager, caller, Kill(Selection((application.job.id,))))
     return One(application.job.ended)
 
 
 @client("moveApplicationAcrossQueues")
-async def move(gateway: "Gateway", caller: Caller, request: Pair[ApplicationId, str]) -> None:
-    job = _steered(gateway, caller, request.key).job
-    await perform(gateway.manager, caller, Change(Selection((job.id,)), queue=request.value[:255]))
+async def move(rm: ResourceManager, caller: Caller, request: Pair[ApplicationId, str]) -> None:
+    job = _steered(rm, caller, request.key).job
+    await perform(rm.manager, caller, Change(Selection((job.id,)), queue=request.value[:255]))
 
 
 @client("updateApplicationPriority")
-async def prioritize(gateway: "Gateway", caller: Caller, request: Pair[ApplicationId, One[int]]) -> One[One[int]]:
-    job = _steered(gateway, caller, request.key).job
-    await perform(gateway.manager, caller, Change(Selection((job.id,)), priority=request.value.value))
+async def prioritize(rm: ResourceManager, caller: Caller, request: Pair[ApplicationId, One[int]]) -> One[One[int]]:
+    job = _steered(rm, caller, request.key).job
+    await perform(rm.manager, caller, Change(Selection((job.id,)), priority=request.value.value))
     return One(One(job.fact.spec.priority or 0))
 
 
 @client("failApplicationAttempt")
-def fail_attempt(gateway: "Gateway", caller: Caller, request: One[AttemptId]) -> None:
-    application = _steered(gateway, caller, request.value.application)
+def fail_attempt(rm: ResourceManager, caller: Caller, request: One[AttemptId]) -> None:
+    application = _steered(rm, caller, request.value.application)
     if application.attempt != request.value:
         raise _no_attempt(request.value)
-    gateway.applications.end_attempt(application, f"was failed by {caller.user}")
+    rm.applications.end_attempt(application, f"was failed by {caller.user}")
 
 
 @client("signalToContainer")
-def signal(gateway: "Gateway", caller: Caller, request: Pair[ContainerId, int]) -> None:
-    application = _steered(gateway, caller, request.key.attempt.application)
+def signal(rm: ResourceManager, caller: Caller, request: Pair[ContainerId, int]) -> None:
+    application = _steered(rm, caller, request.key.attempt.application)
     task = application.run_of(request.key).attempt.task
     if request.value == _THREAD_DUMP:
         raise Refused(
             f"Treadle only stops containers; for a thread dump, run jstack with `treadle exec {application.job.id}`"
         )
     if task == MASTER:
-        gateway.applications.end_attempt(application, f"was stopped by {caller.user}")
+        rm.applications.end_attempt(application, f"was stopped by {caller.user}")
     else:
-        gateway.applications.give_back(application, [task])
+        rm.applications.give_back(application, [task])
 
 
 @client("getApplicationAttempts")
-def attempts(gateway: "Gateway", caller: Caller, request: One[ApplicationId]) -> One[list[AttemptReport]]:
-    return One(Reports(gateway).attempts(gateway.applications.find(request.value)))
+def attempts(rm: ResourceManager, caller: Caller, request: One[ApplicationId]) -> One[list[AttemptReport]]:
+    return One(Reports(rm).attempts(rm.applications.find(request.value)))
 
 
 @client("getApplicationAttemptReport")
-def attempt(gateway: "Gateway", caller: Caller, request: One[AttemptId]) -> One[AttemptReport]:
-    for each in attempts(gateway, caller, One(request.value.application)).value:
+def attempt(rm: ResourceManager, caller: Caller, request: One[AttemptId]) -> One[AttemptReport]:
+    for each in attempts(rm, caller, One(request.value.application)).value:
         if each.id == request.value:
             return One(each)
     raise _no_attempt(request.value)
 
 
 @client("getContainers")
-def containers(gateway: "Gateway", caller: Caller, request: One[AttemptId]) -> One[list[ContainerReport]]:
-    attempt(gateway, caller, request)
-    return One(Reports(gateway).containers(gateway.applications.find(request.value.application), request.value))
+def containers(rm: ResourceManager, caller: Caller, request: One[AttemptId]) -> One[list[ContainerReport]]:
+    attempt(rm, caller, request)
+    return One(Reports(rm).containers(rm.applications.find(request.value.application), request.value))
 
 
 @client("getContainerReport")
-def container(gateway: "Gateway", caller: Caller, request: One[ContainerId]) -> One[ContainerReport]:
-    application = gateway.applications.find(request.value.attempt.application)
+def container(rm: ResourceManager, caller: Caller, request: One[ContainerId]) -> One[ContainerReport]:
+    application = rm.applications.find(request.value.attempt.application)
     if isinstance(application, Past):
         raise YarnError("ContainerNotFound", f"Container with id '{request.value}' doesn't exist in RM.")
-    return One(Reports(gateway).container(application, application.run_of(request.value)))
+    return One(Reports(rm).container(application, application.run_of(request.value)))
 
 
 @client("getClusterNodes")
-def nodes(gateway: "Gateway", caller: Caller, request: One[list[NodeState]]) -> One[list[NodeReport]]:
-    return One([node for node in Reports(gateway).nodes().values() if not request.value or node.state in request.value])
+def nodes(rm: ResourceManager, caller: Caller, request: One[list[NodeState]]) -> One[list[NodeReport]]:
+    return One([node for node in Reports(rm).nodes().values() if not request.value or node.state in request.value])
 
 
 @client("getClusterMetrics")
-def metrics(gateway: "Gateway", caller: Caller, request: Message) -> One[NodeCounts]:
-    count = Counter(node.state for node in Reports(gateway).nodes().values())
+def metrics(rm: ResourceManager, caller: Caller, request: Message) -> One[NodeCounts]:
+    count = Counter(node.state for node in Reports(rm).nodes().values())
     active, leaving = count[NodeState.RUNNING], count[NodeState.DECOMMISSIONING]
     return One(NodeCounts(active + leaving, count[NodeState.DECOMMISSIONED], active, count[NodeState.LOST], leaving))
 
 
 @client("getQueueInfo")
-def queue(gateway: "Gateway", caller: Caller, request: QueueQuestion) -> One[QueueReport]:
-    reports = Reports(gateway)
+def queue(rm: ResourceManager, caller: Caller, request: QueueQuestion) -> One[QueueReport]:
+    reports = Reports(rm)
     for path in sorted(reports.queues, key=len):
         if f".{path}".endswith(f".{request.name}"):
-            return One(queue_report(gateway, reports, caller, path, request))
+            return One(queue_report(rm, reports, caller, path, request))
     raise Refused(f"there is no queue {request.name}{nearest_hint(f'root.{request.name}', reports.queues)}")
 
 
-def queue_report(gateway: "Gateway", reports: Reports, caller: Caller, path: str, asked: QueueQuestion) -> QueueReport:
-    status, settings = reports.queues[path], gateway.manager.site.settings
+def queue_report(rm: ResourceManager, reports: Reports, caller: Caller, path: str, asked: QueueQuestion) -> QueueReport:
+    status, settings = reports.queues[path], rm.manager.site.settings
     fairly = settings.fair and settings.fair.preemption.enabled
     parent = reports.queues.get(path.rpartition(".")[0], status)
     deeper = replace(asked, children=asked.recursive)
@@ -181,7 +178,7 @@ def queue_report(gateway: "Gateway", reports: Reports, caller: Caller, path: str
         fraction(status.guarantee, parent.guarantee),
         fraction(status.maximum, parent.maximum),
         fraction(status.used, status.guarantee) or fraction(status.used, status.maximum),
-        [encode(queue_report(gateway, reports, caller, each, deeper)) for each in below],
+        [encode(queue_report(rm, reports, caller, each, deeper)) for each in below],
         reports.applications(caller, live) if asked.applications else [],
         QueueFigures(
             *(status.running_jobs + status.waiting_jobs, status.running_jobs, status.waiting_jobs),
@@ -197,36 +194,36 @@ def queue_report(gateway: "Gateway", reports: Reports, caller: Caller, path: str
 
 
 @client("getQueueUserAcls")
-def rights(gateway: "Gateway", caller: Caller, request: Message) -> One[dict[str, list[int]]]:
+def rights(rm: ResourceManager, caller: Caller, request: Message) -> One[dict[str, list[int]]]:
     """Whether one may submit to a queue is known only on trying."""
-    return One({path: [_ADMINISTER] if caller.admin else [] for path in Reports(gateway).queues})
+    return One({path: [_ADMINISTER] if caller.admin else [] for path in Reports(rm).queues})
 
 
 @client("getResourceTypeInfo")
-def resource_types(gateway: "Gateway", caller: Caller, request: Message) -> One[list[ResourceType]]:
-    return One(gateway.sizes.types())
+def resource_types(rm: ResourceManager, caller: Caller, request: Message) -> One[list[ResourceType]]:
+    return One(rm.sizes.types())
 
 
 @client("getResourceProfiles", "getResourceProfile")
-def profiles(gateway: "Gateway", caller: Caller, request: Message) -> None:
+def profiles(rm: ResourceManager, caller: Caller, request: Message) -> None:
     raise YarnError("YARNFeatureNotEnabled", "Treadle has no resource profiles")
 
 
 @client("getClusterNodeLabels")
-def labels(gateway: "Gateway", caller: Caller, request: Message) -> Labels:
-    known = gateway.hosts.labels()
+def labels(rm: ResourceManager, caller: Caller, request: Message) -> Labels:
+    known = rm.hosts.labels()
     return Pair(list(known), [Label(*each) for each in known.items()])
 
 
 @client("getNodeToLabels")
-def labels_by_node(gateway: "Gateway", caller: Caller, request: Message) -> One[list[Pair[NodeId, list[str]]]]:
-    return One([Pair(node.id, node.labels) for node in Reports(gateway).nodes().values() if node.labels])
+def labels_by_node(rm: ResourceManager, caller: Caller, request: Message) -> One[list[Pair[NodeId, list[str]]]]:
+    return One([Pair(node.id, node.labels) for node in Reports(rm).nodes().values() if node.labels])
 
 
 @client("getLabelsToNodes")
-def nodes_by_label(gateway: "Gateway", caller: Caller, request: One[list[str]]) -> One[dict[str, list[NodeId]]]:
+def nodes_by_label(rm: ResourceManager, caller: Caller, request: One[list[str]]) -> One[dict[str, list[NodeId]]]:
     found: dict[str, list[NodeId]] = {}
-    for node in Reports(gateway).nodes().values():
+    for node in Reports(rm).nodes().values():
         for label in node.labels:
             if not request.value or label in request.value:
                 found.setdefault(label, []).append(node.id)
@@ -234,35 +231,35 @@ def nodes_by_label(gateway: "Gateway", caller: Caller, request: One[list[str]]) 
 
 
 @client("getClusterNodeAttributes")
-def attribute_keys(gateway: "Gateway", caller: Caller, request: Message) -> One[list[Pair[AttributeKey, int]]]:
-    keys = gateway.manager.core.attributes.cluster_keys()
+def attribute_keys(rm: ResourceManager, caller: Caller, request: Message) -> One[list[Pair[AttributeKey, int]]]:
+    keys = rm.manager.core.attributes.cluster_keys()
     return One([Pair(AttributeKey(key.name, key.prefix), _STRING) for key in keys])
 
 
 @client("getAttributesToNodes")
 def attribute_values(
-    gateway: "Gateway", caller: Caller, request: One[list[AttributeKey]]
+    rm: ResourceManager, caller: Caller, request: One[list[AttributeKey]]
 ) -> One[list[Pair[AttributeKey, dict[str, str]]]]:
-    values = gateway.manager.core.attributes.values_by_key([f"{key.prefix}/{key.name}" for key in request.value])
+    values = rm.manager.core.attributes.values_by_key([f"{key.prefix}/{key.name}" for key in request.value])
     return One([Pair(AttributeKey(*reversed(key.split("/", 1))), hosts) for key, hosts in values.items()])
 
 
 @client("getNodesToAttributes")
 def attributes_by_host(
-    gateway: "Gateway", caller: Caller, request: One[list[str]]
+    rm: ResourceManager, caller: Caller, request: One[list[str]]
 ) -> One[dict[str, list[NodeAttribute]]]:
-    hosts = [node for host in request.value for node in gateway.hosts.named([host]) or [host]]
-    held = gateway.manager.core.attributes.by_host(hosts=hosts)
+    hosts = [node for host in request.value for node in rm.hosts.named([host]) or [host]]
+    held = rm.manager.core.attributes.by_host(hosts=hosts)
     return One({host: list(map(node_attribute, attributes)) for host, attributes in held.items()})
 
 
-def require_owner(caller: Caller, application: Application | Past) -> None:
+def require_owner(caller: Caller, application: YarnApplication | Past) -> None:
     if not caller.admin and user_of(application) != caller.user:
         raise Forbidden(f"this application belongs to {user_of(application)}, and you are {caller.user}")
 
 
-def _steered(gateway: "Gateway", caller: Caller, id: ApplicationId) -> Application:
-    application = gateway.applications.find(id)
+def _steered(rm: ResourceManager, caller: Caller, id: ApplicationId) -> YarnApplication:
+    application = rm.applications.find(id)
     require_owner(caller, application)
     if isinstance(application, Past):
         raise Refused(f"{id} has ended")

@@ -5,17 +5,14 @@ import socket
 from contextlib import suppress
 from http import HTTPStatus
 from ipaddress import ip_address
-from typing import TYPE_CHECKING
 
 from aiohttp import web
 
 from treadle.manager.identity import Caller
 from treadle.model.errors import TreadleError
 from treadle.protocol.errors import Forbidden, NotFound, TooFast, Unavailable, Unidentified
+from treadle.yarn.manager.resource_manager import ResourceManager
 from treadle.yarn.wire.errors import YarnError
-
-if TYPE_CHECKING:
-    from treadle.yarn.manager.gateway import Gateway
 
 ANONYMOUS = "dr.who"  # as Hadoop calls a reader who gives no name
 _EXCEPTIONS: dict[type[TreadleError], tuple[HTTPStatus, str]] = {
@@ -28,8 +25,8 @@ _EXCEPTIONS: dict[type[TreadleError], tuple[HTTPStatus, str]] = {
 }
 
 
-async def admit(gateway: "Gateway", request: web.Request) -> Caller:
-    if not _is_ours(gateway, request.headers.get("Host", "")):
+async def admit(rm: ResourceManager, request: web.Request) -> Caller:
+    if not _is_ours(rm, request.headers.get("Host", "")):
         raise Forbidden("this is not one of the manager's names; use its address")
     writes = request.method != "GET"
     if writes and request.headers.get("Origin", f"http://{request.host}") != f"http://{request.host}":
@@ -40,10 +37,8 @@ async def admit(gateway: "Gateway", request: web.Request) -> Caller:
         and request.content_type != "application/json"
     ):
         raise Forbidden("send JSON, with the header Content-Type: application/json")
-    caller = await gateway.doors.caller(
-        request.transport, request.query.get("user.name", ""), "" if writes else ANONYMOUS
-    )
-    gateway.doors.admit_call(caller.user)
+    caller = await rm.callers.of(request.transport, request.query.get("user.name", ""), "" if writes else ANONYMOUS)
+    rm.callers.admit_call(caller.user)
     return caller
 
 
@@ -55,11 +50,11 @@ def failure(error: TreadleError, status: int = 0) -> web.Response:
     return web.json_response({"RemoteException": body}, status=status or usual)
 
 
-def _is_ours(gateway: "Gateway", host_and_port: str) -> bool:
+def _is_ours(rm: ResourceManager, host_and_port: str) -> bool:
     """Any other name may be one that a stranger has pointed at us."""
     host = re.sub(r":\d*$", "", host_and_port).strip("[]").lower()
     with suppress(ValueError):
         return bool(ip_address(host))
-    site = gateway.manager.site
+    site = rm.manager.site
     names = ["localhost", socket.gethostname(), site.host]
     return host in map(str.lower, [*names, *(each.rpartition(":")[0] for each in site.settings.manager.addresses)])

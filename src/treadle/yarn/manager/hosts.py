@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from treadle.core import events
+from treadle.manager.leader import Manager
 from treadle.manager.records import NodeRecord
-from treadle.manager.term import Manager
 from treadle.model.errors import nearest_hint
 from treadle.model.facts import NodeFact
 from treadle.model.nodes import NodeSpec
-from treadle.yarn.manager.records import Shelf
+from treadle.yarn.manager.records import ExtensionStore
 from treadle.yarn.messages import Ports
 from treadle.yarn.wire.errors import YarnError
 from treadle.yarn.wire.ids import NodeId
@@ -19,9 +19,9 @@ from treadle.yarn.wire.ids import NodeId
 class Hosts:
     def __init__(self, manager: Manager) -> None:
         self._manager = manager
-        self.ports = Shelf(manager, "ports", Ports)  # by node
-        self.declared_labels = Shelf(manager, "label", bool)  # whether each is exclusive
-        self.given_labels = Shelf(manager, "labelled", str)  # by node, in place of its own; empty is none
+        self.ports = ExtensionStore(manager, "ports", Ports)  # by node
+        self.declared_labels = ExtensionStore(manager, "label", bool)  # whether each is exclusive
+        self.given_labels = ExtensionStore(manager, "labelled", str)  # by node, in place of its own; empty is none
 
     def ports_of(self, node: str) -> Ports:
         return self.ports.get(node) or Ports()

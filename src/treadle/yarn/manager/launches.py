@@ -8,7 +8,7 @@ from treadle.manager.records import Run
 from treadle.model.jobs import MASTER
 from treadle.protocol.agent import Launch
 from treadle.protocol.program import Program
-from treadle.yarn.manager.application import Application
+from treadle.yarn.manager.application import YarnApplication
 from treadle.yarn.manager.hosts import Hosts
 from treadle.yarn.manager.tokens import Tokens
 from treadle.yarn.messages import SHUFFLE, File, Setup
@@ -19,7 +19,7 @@ from treadle.yarn.wire.writable import Reader
 
 
 def launch(
-    application: Application, run: Run, context: LaunchContext, hosts: Hosts, tokens: Tokens, epoch: int
+    application: YarnApplication, run: Run, context: LaunchContext, hosts: Hosts, tokens: Tokens, epoch: int
 ) -> Launch:
     fact, container, node = application.job.fact, application.container_id(run), hosts.id_of(run.node)
     held, secrets = read_credentials(context.credentials)

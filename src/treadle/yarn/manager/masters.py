@@ -3,16 +3,16 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING
 
 from treadle.core import events
 from treadle.manager.records import Run
 from treadle.model.errors import InputError, Refused, TreadleError
-from treadle.yarn.manager.application import Application
+from treadle.yarn.manager.application import YarnApplication
 from treadle.yarn.manager.applications import check_context, verdict
 from treadle.yarn.manager.asks import Asks
 from treadle.yarn.manager.methods import Methods
 from treadle.yarn.manager.records import Past
+from treadle.yarn.manager.resource_manager import ResourceManager
 from treadle.yarn.messages import SHUFFLE
 from treadle.yarn.wire.containers import (
     Allocation,
@@ -35,26 +35,23 @@ from treadle.yarn.wire.errors import YarnError, java_class
 from treadle.yarn.wire.ids import ContainerId
 from treadle.yarn.wire.proto import One, Pair
 
-if TYPE_CHECKING:
-    from treadle.yarn.manager.gateway import Gateway
-
 LONGEST_TEXT = 64 * 2**10
 scheduler = Methods("ApplicationMasterProtocolPB")
 node_manager = Methods("ContainerManagementProtocolPB")
 
 
 @scheduler("registerApplicationMaster")
-def register(gateway: "Gateway", who: MasterIdentifier, request: Registration) -> Registered:
-    application = _own(gateway, who)
+def register(rm: ResourceManager, who: MasterIdentifier, request: Registration) -> Registered:
+    application = _own(rm, who)
     request.host, request.url = request.host[:255], request.url[:2000]
     application.session.talk.registration, application.session.talk.reply = request, None
-    gateway.applications.save(application)
-    return Registered(gateway.sizes.largest(), application.job.fact.queue, [0, 1], gateway.sizes.types())
+    rm.applications.save(application)
+    return Registered(rm.sizes.largest(), application.job.fact.queue, [0, 1], rm.sizes.types())
 
 
 @scheduler("allocate")
-def allocate(gateway: "Gateway", who: MasterIdentifier, request: Heartbeat) -> Allocation:
-    application, manager = _own(gateway, who), gateway.manager
+def allocate(rm: ResourceManager, who: MasterIdentifier, request: Heartbeat) -> Allocation:
+    application, manager = _own(rm, who), rm.manager
     job, talk = application.job, application.session.talk
     if not talk.registration:
         raise YarnError("ApplicationMasterNotRegistered", f"the master of {who.attempt} has not registered")
@@ -70,40 +67,40 @@ def allocate(gateway: "Gateway", who: MasterIdentifier, request: Heartbeat) -> A
     except YarnError as error:
         raise YarnError("InvalidContainerRelease", str(error)) from None
     try:
-        wants = [] if application.session.farewell or job.fact.ending else _asks(gateway, application).wants(request)
+        wants = [] if application.session.farewell or job.fact.ending else _asks(rm, application).wants(request)
         if released or wants:
             manager.demand(*(events.GiveBack(job.id, task) for task in released), *wants)
     except (InputError, Refused) as error:
         raise YarnError("InvalidResourceRequest", str(error)) from None
     finally:
         if request.asks or request.scheduling_requests or request.url or talk.blacklist is not blacklist:
-            gateway.applications.save(application)
+            rm.applications.save(application)
 
-    reply = Allocation(request.response_id + 1, headroom=gateway.sizes.theirs(manager.core.headroom(job.id)))
+    reply = Allocation(request.response_id + 1, headroom=rm.sizes.theirs(manager.core.headroom(job.id)))
     reply.node_count, reply.priority = len(manager.agents.links), One(job.fact.spec.priority or 0)
     reply.refused_updates = [Pair("Treadle cannot change a container's size", update) for update in request.updates]
-    _deliver(gateway, application, reply)
+    _deliver(rm, application, reply)
     if reply.granted or reply.ended:
         talk.reply = reply
-        gateway.applications.save(application)
+        rm.applications.save(application)
     return reply
 
 
 @scheduler("finishApplicationMaster")
-def finish(gateway: "Gateway", who: MasterIdentifier, request: Farewell) -> One[bool]:
+def finish(rm: ResourceManager, who: MasterIdentifier, request: Farewell) -> One[bool]:
     """A master may still have tidying to do, so the job lasts until it has exited."""
-    if isinstance(gateway.applications.find(who.attempt.application), Past):
+    if isinstance(rm.applications.find(who.attempt.application), Past):
         return One(True)
-    application, manager = _own(gateway, who), gateway.manager
+    application, manager = _own(rm, who), rm.manager
     job, session = application.job, application.session
     if not session.talk.registration:
         raise YarnError("ApplicationMasterNotRegistered", f"the master of {who.attempt} has not registered")
     if not session.farewell and not job.fact.ending:
         session.farewell = Farewell(request.diagnostics[:LONGEST_TEXT], request.url[:2000], request.status)
         session.farewell_ms = manager.now_ms()
-        gateway.applications.save(application)
+        rm.applications.save(application)
         if job.fact.spec.master:
-            manager.apply(*(events.Want(job.id, tasks) for tasks in _asks(gateway, application).waiting()))
+            manager.apply(*(events.Want(job.id, tasks) for tasks in _asks(rm, application).waiting()))
         elif request.status in (FinalStatus.FAILED, FinalStatus.KILLED):
             manager.apply(events.Kill(job.id, f"its master reported: {verdict(session)}", "failed"))
         else:
@@ -112,107 +109,107 @@ def finish(gateway: "Gateway", who: MasterIdentifier, request: Farewell) -> One[
 
 
 @node_manager("startContainers")
-def start(gateway: "Gateway", who: MasterIdentifier, request: One[list[Start]]) -> Started:
+def start(rm: ResourceManager, who: MasterIdentifier, request: One[list[Start]]) -> Started:
     """Each is localized afterwards, on its node."""
-    application = _own(gateway, who)
+    application = _own(rm, who)
     reply = Started({}, [], [])
     for each in request.value:
-        container = gateway.tokens.container_of(each.token).container
+        container = rm.tokens.container_of(each.token).container
         with _noting(container, reply.failures):
-            run = _on_this_node(gateway, application, who, container)
+            run = _on_this_node(rm, application, who, container)
             if unknown := each.context.services.keys() - {SHUFFLE}:
                 raise YarnError("InvalidAuxService", f"Treadle has no auxiliary service {', '.join(unknown)}")
             if run.kill_ms is not None or (run.finish_ms is not None and run.exit_code is None):
                 raise YarnError("InvalidContainer", f"{container} was stopped, or lost with its node")
             check_context(each.context)
-            if run.finish_ms is None and not gateway.applications.context_of(run):  # or this call is a repeat
-                gateway.applications.start(application, run, each.context)
-            reply.services[SHUFFLE] = gateway.hosts.ports_of(run.node).shuffle.to_bytes(4)
+            if run.finish_ms is None and not rm.applications.context_of(run):  # or this call is a repeat
+                rm.applications.start(application, run, each.context)
+            reply.services[SHUFFLE] = rm.hosts.ports_of(run.node).shuffle.to_bytes(4)
             reply.started.append(container)
     return reply
 
 
 @node_manager("stopContainers")
 def stop(
-    gateway: "Gateway", who: MasterIdentifier, request: One[list[ContainerId]]
+    rm: ResourceManager, who: MasterIdentifier, request: One[list[ContainerId]]
 ) -> Pair[list[ContainerId], Failures]:
     reply: Pair[list[ContainerId], Failures] = Pair([], [])
-    if isinstance(gateway.applications.find(who.attempt.application), Past):
+    if isinstance(rm.applications.find(who.attempt.application), Past):
         return Pair(request.value, [])
-    application = _own(gateway, who)
+    application = _own(rm, who)
     for container in request.value:
         with _noting(container, reply.value):
-            run = _on_this_node(gateway, application, who, container)
+            run = _on_this_node(rm, application, who, container)
             if run.finish_ms is None and run.kill_ms is None:
                 application.session.talk.stopped.add(run.attempt.task)
-                gateway.applications.save(application)
-                gateway.applications.give_back(application, [run.attempt.task])
+                rm.applications.save(application)
+                rm.applications.give_back(application, [run.attempt.task])
             reply.key.append(container)
     return reply
 
 
 @node_manager("getContainerStatuses")
 def statuses(
-    gateway: "Gateway", who: MasterIdentifier, request: One[list[ContainerId]]
+    rm: ResourceManager, who: MasterIdentifier, request: One[list[ContainerId]]
 ) -> Pair[list[ContainerStatus], Failures]:
-    application = _own(gateway, who)
+    application = _own(rm, who)
     reply: Pair[list[ContainerStatus], Failures] = Pair([], [])
     for container in request.value:
         with _noting(container, reply.value):
-            reply.key.append(_status(gateway, application, _on_this_node(gateway, application, who, container)))
+            reply.key.append(_status(rm, application, _on_this_node(rm, application, who, container)))
     return reply
 
 
-def _own(gateway: "Gateway", who: MasterIdentifier) -> Application:
+def _own(rm: ResourceManager, who: MasterIdentifier) -> YarnApplication:
     with suppress(YarnError):
-        application = gateway.applications.find(who.attempt.application)
-        if isinstance(application, Application) and application.attempt == who.attempt:
+        application = rm.applications.find(who.attempt.application)
+        if isinstance(application, YarnApplication) and application.attempt == who.attempt:
             application.heard = time.monotonic()
             return application
     raise YarnError("ApplicationAttemptNotFound", f"{who.attempt} is over")
 
 
-def _asks(gateway: "Gateway", application: Application) -> Asks:
-    return Asks(application, gateway.hosts, gateway.sizes, gateway.manager.site.settings.manager.max_tasks)
+def _asks(rm: ResourceManager, application: YarnApplication) -> Asks:
+    return Asks(application, rm.hosts, rm.sizes, rm.manager.site.settings.manager.max_tasks)
 
 
-def _deliver(gateway: "Gateway", application: Application, reply: Allocation) -> None:
+def _deliver(rm: ResourceManager, application: YarnApplication, reply: Allocation) -> None:
     """A master hears of each grant, and in a later reply of its end. A node must first have said what its port is."""
     hosts, talk, runs, user = (
-        gateway.hosts,
+        rm.hosts,
         application.session.talk,
         application.job.latest,
         application.job.fact.spec.user,
     )
     ended = sorted(task for task in talk.delivered if runs[task].finish_ms is not None)
-    reply.ended = [_status(gateway, application, runs[task]) for task in ended]
+    reply.ended = [_status(rm, application, runs[task]) for task in ended]
     talk.delivered.difference_update(ended)
     ready = [task for task in talk.undelivered if hosts.ports.get(runs[task].node) or runs[task].finish_ms is not None]
     for task, ask in application.asks_of(ready).items():
         run = runs[task]
-        id, node, size = application.container_id(run), hosts.id_of(run.node), gateway.sizes.theirs(run.size)
-        token = gateway.tokens.for_container(ContainerIdentifier(id, str(node), user, size))
+        id, node, size = application.container_id(run), hosts.id_of(run.node), rm.sizes.theirs(run.size)
+        token = rm.tokens.for_container(ContainerIdentifier(id, str(node), user, size))
         tags = list(ask.like.placement.tags) if ask.like.placement else []
         priority, http_address = One(ask.like.priority), hosts.http_address(run.node)
         reply.granted.append(Container(id, node, http_address, size, priority, token, ask.request_id, tags))
     for node in map(hosts.id_of, {runs[task].node for task in ready}):
-        reply.node_tokens.append(Pair(node, gateway.tokens.for_node(application.attempt, node, user)))
+        reply.node_tokens.append(Pair(node, rm.tokens.for_node(application.attempt, node, user)))
     talk.delivered.update(ready)
     talk.undelivered = [task for task in talk.undelivered if task not in talk.delivered]
     if warned := [run for run in (runs[task] for task in talk.delivered) if run.warned and run.finish_ms is None]:
         reply.preemption = Preemption(One([One(application.container_id(run)) for run in warned]))
 
 
-def _status(gateway: "Gateway", application: Application, run: Run) -> ContainerStatus:
+def _status(rm: ResourceManager, application: YarnApplication, run: Run) -> ContainerStatus:
     state, exit_status, diagnostics = application.outcome(run)
-    return ContainerStatus(
-        application.container_id(run), state, diagnostics, exit_status, gateway.sizes.theirs(run.size)
-    )
+    return ContainerStatus(application.container_id(run), state, diagnostics, exit_status, rm.sizes.theirs(run.size))
 
 
-def _on_this_node(gateway: "Gateway", application: Application, who: MasterIdentifier, container: ContainerId) -> Run:
+def _on_this_node(
+    rm: ResourceManager, application: YarnApplication, who: MasterIdentifier, container: ContainerId
+) -> Run:
     run = application.run_of(container)
-    if container.attempt != who.attempt or gateway.hosts.id_of(run.node) != who.node:
+    if container.attempt != who.attempt or rm.hosts.id_of(run.node) != who.node:
         raise YarnError("InvalidContainer", f"{container} is not one of {who.attempt}'s on {who.node}")
     return run
 

@@ -2,14 +2,12 @@
 
 from collections.abc import Callable
 from inspect import isawaitable
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, get_type_hints
+from typing import Any, NamedTuple, TypeVar, get_type_hints
 
+from treadle.yarn.manager.resource_manager import ResourceManager
 from treadle.yarn.wire.errors import NO_SUCH_METHOD, YarnError
 from treadle.yarn.wire.proto import decode, encode
 from treadle.yarn.wire.rpc import Call
-
-if TYPE_CHECKING:
-    from treadle.yarn.manager.gateway import Gateway
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -29,18 +27,18 @@ class Methods:
 
     def __call__(self, *names: str) -> Callable[[Function], Function]:
         def register(function: Function) -> Function:
-            hints = get_type_hints(function, localns={"Gateway": object})
+            hints = get_type_hints(function)
             self._methods |= dict.fromkeys(names, _Method(function, hints["request"], hints["return"]))
             return function
 
         return register
 
-    async def answer(self, gateway: "Gateway", who: object, call: Call) -> bytes:
+    async def answer(self, rm: ResourceManager, who: object, call: Call) -> bytes:
         """Only once all that the answer rests on is stored."""
         if call.method not in self._methods:
             raise YarnError(NO_SUCH_METHOD, f"Treadle does not have YARN's {call.method}")
         method = self._methods[call.method]
-        reply = method.function(gateway, who, decode(method.request, call.body))
+        reply = method.function(rm, who, decode(method.request, call.body))
         reply = await reply if isawaitable(reply) else reply
-        await gateway.manager.journal.settled()
+        await rm.manager.journal.settled()
         return b"" if reply is None else encode(reply, method.reply)

@@ -1,11 +1,18 @@
 """Who is at the other end. YARN's clients only claim a name, so the kernel is asked, here or on their node."""
 
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
 from ipaddress import ip_address, ip_network
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from treadle.manager.identity import Caller, account, caller_named, local_caller, token_caller
-from treadle.manager.term import Manager
-from treadle.protocol.errors import Forbidden, Unidentified
+from treadle.manager.leader import Manager
+from treadle.manager.limits import Pace
+from treadle.protocol.errors import Forbidden, NotSent, Unidentified
+from treadle.yarn.sockets import peer_uid
 
 
 class Peer(NamedTuple):
@@ -30,3 +37,27 @@ async def identify(manager: Manager, peer: Peer, claimed: str, trusted: tuple[st
     if caller.root and not (manager.site.private or manager.site.settings.manager.allow_root):
         raise Forbidden("root may not use YARN's ports; work as a user, or set manager.allow_root")
     return caller
+
+
+class Callers:
+    """Finds who is behind each connection, and holds each to a pace."""
+
+    def __init__(self, manager: Manager, trusted: Callable[[], tuple[str, ...]]) -> None:
+        self._manager = manager
+        self._trusted = trusted
+        self.tunnelled: WeakKeyDictionary[asyncio.BaseTransport, Peer] = WeakKeyDictionary()
+        self._paces: defaultdict[str, Pace] = defaultdict(partial(Pace, "calls"))
+
+    async def of(self, transport: asyncio.BaseTransport | None, claimed: str, stranger: str = "") -> Caller:
+        if not transport:
+            raise NotSent("the client has gone")
+        peer = self.tunnelled.get(transport)
+        if not peer:
+            peer = Peer((transport.get_extra_info("peername") or ("",))[0], peer_uid(transport))
+        claimed = claimed or (stranger if peer.uid is None else "")
+        return await identify(self._manager, peer, claimed, self._trusted())
+
+    def admit_call(self, who: str) -> None:
+        if self._manager.read_only_reason or not self._manager.in_charge():
+            raise NotSent(self._manager.read_only_reason or "the manager cannot reach its store")
+        self._paces[who].spend(self._manager.site.settings.manager.requests_per_second)

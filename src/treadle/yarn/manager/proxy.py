@@ -5,7 +5,6 @@ import socket
 from contextlib import suppress
 from functools import partial
 from ipaddress import ip_address
-from typing import TYPE_CHECKING
 
 from aiohttp import ClientError, ClientSession, ClientTimeout, web
 from yarl import URL
@@ -17,30 +16,28 @@ from treadle.protocol.errors import NotFound, Unavailable
 from treadle.yarn.manager.clients import require_owner
 from treadle.yarn.manager.guard import admit, failure
 from treadle.yarn.manager.reports import Reports
+from treadle.yarn.manager.resource_manager import ResourceManager
 from treadle.yarn.sockets import LISTENING, owner
 from treadle.yarn.wire.ids import ApplicationId
 from treadle.yarn.wire.reports import State
-
-if TYPE_CHECKING:
-    from treadle.yarn.manager.gateway import Gateway
 
 PATIENCE = ClientTimeout(connect=5, sock_read=60)
 _ASKED = ("Accept", "Accept-Encoding", "Accept-Language")
 _ANSWERED = ("Content-Type", "Content-Encoding", "Content-Disposition", "Cache-Control")
 
 
-def application(gateway: "Gateway") -> web.Application:
+def application(rm: ResourceManager) -> web.Application:
     app = web.Application()
-    app.router.add_get("/proxy/{_:(?:redirect/)?}{id:application_[^/]*}{rest:.*}", partial(_lead, gateway))
+    app.router.add_get("/proxy/{_:(?:redirect/)?}{id:application_[^/]*}{rest:.*}", partial(_lead, rm))
     return app
 
 
-async def _lead(gateway: "Gateway", request: web.Request) -> web.StreamResponse:
+async def _lead(rm: ResourceManager, request: web.Request) -> web.StreamResponse:
     try:
-        caller = await admit(gateway, request)
-        found = gateway.applications.find(ApplicationId.parse(request.match_info["id"]))
+        caller = await admit(rm, request)
+        found = rm.applications.find(ApplicationId.parse(request.match_info["id"]))
         require_owner(caller, found)
-        report = Reports(gateway).application(found)
+        report = Reports(rm).application(found)
         if report.own_url == "N/A":
             raise NotFound(f"{report.id} is {report.state.name.lower()}, and has no pages")
         own = URL(report.own_url if "://" in report.own_url else f"http://{report.own_url}")
@@ -48,7 +45,7 @@ async def _lead(gateway: "Gateway", request: web.Request) -> web.StreamResponse:
             raise ValueError
         rest = request.raw_path.partition(request.match_info["id"])[2].removeprefix("/")
         url = URL(f"{str(own.with_query(None)).rstrip('/')}/{rest}", encoded=True) if rest else own
-        if report.state == State.RUNNING and (address := await _reachable(gateway, url, report.user)):
+        if report.state == State.RUNNING and (address := await _reachable(rm, url, report.user)):
             return await _fetch(request, url.with_host(address), f"/proxy/{report.id}", caller.user)
         return web.Response(status=302, headers={"Location": str(url)})
     except ValueError:
@@ -57,9 +54,9 @@ async def _lead(gateway: "Gateway", request: web.Request) -> web.StreamResponse:
         return failure(error)
 
 
-async def _reachable(gateway: "Gateway", url: URL, user: str) -> str:
+async def _reachable(rm: ResourceManager, url: URL, user: str) -> str:
     """The address from which we may fetch it: a port on a node, or on this machine one of the user's own."""
-    manager, resolve = gateway.manager, asyncio.get_running_loop().getaddrinfo
+    manager, resolve = rm.manager, asyncio.get_running_loop().getaddrinfo
     with suppress(OSError):
         address = str((await resolve(url.host, url.port, family=socket.AF_INET))[0][4][0])
         if url.scheme != "http" or ip_address(address).is_unspecified:

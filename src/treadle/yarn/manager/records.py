@@ -4,8 +4,8 @@ from typing import Generic, TypeVar
 
 from msgspec import Struct, field, msgpack
 
-from treadle.manager.records import Annex
-from treadle.manager.term import Manager
+from treadle.manager.leader import Manager
+from treadle.manager.records import ExtensionRecord
 from treadle.model.jobs import Tasks
 from treadle.model.resources import Resources
 from treadle.yarn.messages import Door
@@ -78,7 +78,7 @@ class Past(Struct, frozen=True):
     preempted: list[tuple[int, Resources]]  # tasks, with their sizes
 
 
-class Shelf(Generic[Value]):
+class ExtensionStore(Generic[Value]):
     """Records of one type, at hand in memory. A change is stored with the manager's next commit."""
 
     def __init__(self, manager: Manager, name: str, kind: type[Value]) -> None:
@@ -86,7 +86,7 @@ class Shelf(Generic[Value]):
         self._prefix = f"yarn/{name}/"
         self._values = {
             key.removeprefix(self._prefix): msgpack.decode(record.body, type=kind)
-            for key, record in manager.records(Annex).items()
+            for key, record in manager.records(ExtensionRecord).items()
             if key.startswith(self._prefix)
         }
 
@@ -101,8 +101,8 @@ class Shelf(Generic[Value]):
 
     def put(self, key: str, value: Value) -> None:
         self._values[key] = value
-        self._manager.keep(Annex(self._prefix + key, msgpack.encode(value)))
+        self._manager.keep(ExtensionRecord(self._prefix + key, msgpack.encode(value)))
 
     def drop(self, key: str) -> None:
         if self._values.pop(key, None) is not None:
-            self._manager.drop(Annex, self._prefix + key)
+            self._manager.drop(ExtensionRecord, self._prefix + key)

@@ -5,7 +5,6 @@ from collections import Counter
 from datetime import UTC, datetime
 from functools import cached_property
 from itertools import islice
-from typing import TYPE_CHECKING
 
 from treadle.manager.identity import Caller
 from treadle.manager.operations.jobs import reason
@@ -14,8 +13,9 @@ from treadle.model.attributes import Attribute
 from treadle.model.jobs import MASTER
 from treadle.model.resources import CPU, MEMORY, MILLI, Resources
 from treadle.model.status import NodeStatus, QueueStatus
-from treadle.yarn.manager.application import Application
+from treadle.yarn.manager.application import YarnApplication
 from treadle.yarn.manager.records import Past
+from treadle.yarn.manager.resource_manager import ResourceManager
 from treadle.yarn.manager.sizes import fraction, total_of
 from treadle.yarn.wire.containers import FinalStatus, Registration
 from treadle.yarn.wire.ids import AttemptId
@@ -37,9 +37,6 @@ from treadle.yarn.wire.reports import (
 )
 from treadle.yarn.wire.submission import LIFETIME, Resource
 
-if TYPE_CHECKING:
-    from treadle.yarn.manager.gateway import Gateway
-
 _ENDED = {
     "finished": (State.FINISHED, FinalStatus.SUCCEEDED),
     "failed": (State.FAILED, FinalStatus.FAILED),
@@ -52,11 +49,11 @@ _GONE = Resource(-1, -1)
 class Reports:
     """Answers one question."""
 
-    def __init__(self, gateway: "Gateway") -> None:
-        self._gateway = gateway
-        self._manager = gateway.manager
-        self._sizes = gateway.sizes
-        self._hosts = gateway.hosts
+    def __init__(self, rm: ResourceManager) -> None:
+        self._rm = rm
+        self._manager = rm.manager
+        self._sizes = rm.sizes
+        self._hosts = rm.hosts
 
     @cached_property
     def queues(self) -> dict[str, QueueStatus]:
@@ -64,8 +61,8 @@ class Reports:
 
     def applications(self, caller: Caller, wanted: Filter) -> list[ApplicationReport]:
         """The newest first."""
-        known = self._gateway.applications
-        everything: list[tuple[str, Application | Past]] = [*known.live.items(), *known.past.items()]
+        known = self._rm.applications
+        everything: list[tuple[str, YarnApplication | Past]] = [*known.live.items(), *known.past.items()]
         reports = (self.application(each) for _, each in sorted(everything, key=lambda item: -int(item[0])))
         users = [caller.user] if wanted.scope == OWN_SCOPE else wanted.users
         types, tags = {each.lower() for each in wanted.types}, {each.lower() for each in wanted.tags}
@@ -83,7 +80,7 @@ class Reports:
         )
         return list(islice(chosen, None if wanted.limit is None else max(0, wanted.limit)))
 
-    def application(self, application: Application | Past) -> ApplicationReport:
+    def application(self, application: YarnApplication | Past) -> ApplicationReport:
         if isinstance(application, Past):
             return application.report
         job, session = application.job, application.session
@@ -105,7 +102,7 @@ class Reports:
             registration.host,
             registration.port,
             state,
-            self._gateway.proxy_url(application.id),
+            self._rm.proxy_url(application.id),
             diagnostics,
             fact.submit_ms,
             session.farewell_ms or fact.finish_ms or 0,
@@ -125,7 +122,7 @@ class Reports:
             fact.submit_ms,
         )
 
-    def attempts(self, application: Application | Past) -> list[AttemptReport]:
+    def attempts(self, application: YarnApplication | Past) -> list[AttemptReport]:
         if isinstance(application, Past):
             return application.attempts
         report, masters = self.application(application), application.masters()
@@ -148,7 +145,7 @@ class Reports:
         )
         return [*attempts, latest]
 
-    def whole(self, application: Application | Past) -> Past:
+    def whole(self, application: YarnApplication | Past) -> Past:
         """All that is kept of it once it has ended."""
         if isinstance(application, Past):
             return application
@@ -156,14 +153,14 @@ class Reports:
         lost = [(run.attempt.task, run.size) for run in application.job.runs if run.message == "preempted"]
         return Past(self.application(application), self.attempts(application), nodes, lost)
 
-    def containers(self, application: Application | Past, attempt: AttemptId) -> list[ContainerReport]:
+    def containers(self, application: YarnApplication | Past, attempt: AttemptId) -> list[ContainerReport]:
         """Those that have not ended."""
         if isinstance(application, Past):
             return []
         reports = (self.container(application, run) for run in application.running())
         return [report for report in reports if report.id.attempt == attempt]
 
-    def container(self, application: Application, run: Run) -> ContainerReport:
+    def container(self, application: YarnApplication, run: Run) -> ContainerReport:
         task, (state, exit_status, diagnostics) = run.attempt.task, application.outcome(run)
         return ContainerReport(
             application.container_id(run),
@@ -173,7 +170,7 @@ class Reports:
             run.start_ms,
             run.finish_ms or 0,
             diagnostics,
-            self._gateway.logs_url(application.container_id(run)),
+            self._rm.logs_url(application.container_id(run)),
             exit_status if run.finish_ms else 0,
             state,
             f"http://{self._hosts.http_address(run.node)}",
@@ -200,7 +197,7 @@ class Reports:
             list(map(node_attribute, self._manager.core.attributes.of(name))),
         )
 
-    def _usage(self, application: Application) -> Usage:
+    def _usage(self, application: YarnApplication) -> Usage:
         job, now_ms = application.job, self._manager.now_ms()
         held, lost = Counter[str](), Counter[str]()
         for run in job.runs:
@@ -226,7 +223,7 @@ class Reports:
             *({self._sizes.type_of(name).name: each[name] for name in (MEMORY, CPU, *held)} for each in (held, lost)),
         )
 
-    def _lifetime(self, application: Application) -> Timeout:
+    def _lifetime(self, application: YarnApplication) -> Timeout:
         fact = application.job.fact
         if fact.spec.lifetime_ms is None:
             return Timeout(LIFETIME, "UNLIMITED", -1)

@@ -8,7 +8,7 @@ from contextlib import aclosing, suppress
 from enum import IntEnum
 from functools import partial
 from inspect import isawaitable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 from aiohttp import web
@@ -21,19 +21,17 @@ from treadle.model.errors import InputError, TreadleError
 from treadle.protocol.client import LARGEST_REQUEST_BYTES, Name, Priority, ReadLogs
 from treadle.protocol.errors import NotFound
 from treadle.yarn.manager import admins, clients
-from treadle.yarn.manager.application import Application, task_of
+from treadle.yarn.manager.application import YarnApplication, task_of
 from treadle.yarn.manager.forms import Form, LabelForm
 from treadle.yarn.manager.guard import admit, failure
 from treadle.yarn.manager.records import Past
+from treadle.yarn.manager.resource_manager import ResourceManager
 from treadle.yarn.manager.shapes import Json, Shapes
 from treadle.yarn.wire.containers import FinalStatus
 from treadle.yarn.wire.errors import YarnError
 from treadle.yarn.wire.ids import ApplicationId, AttemptId, ContainerId
 from treadle.yarn.wire.proto import One, Pair
 from treadle.yarn.wire.reports import ApplicationReport, Filter, Label, NodeReport, NodeState, State
-
-if TYPE_CHECKING:
-    from treadle.yarn.manager.gateway import Gateway
 
 BASE = "/ws/v1/cluster"
 Choice = TypeVar("Choice", bound=IntEnum)
@@ -43,16 +41,16 @@ Body = TypeVar("Body")
 class Asked:
     """One request, from a known caller."""
 
-    def __init__(self, gateway: "Gateway", caller: Caller, http: web.Request) -> None:
-        self.gateway = gateway
+    def __init__(self, rm: ResourceManager, caller: Caller, http: web.Request) -> None:
+        self.rm = rm
         self.caller = caller
         self.http = http
-        self.shapes = Shapes(gateway)
+        self.shapes = Shapes(rm)
 
-    def application(self) -> Application | Past:
+    def application(self) -> YarnApplication | Past:
         id = ApplicationId.parse(self.http.match_info["application"])
         try:
-            return self.gateway.applications.find(id)
+            return self.rm.applications.find(id)
         except YarnError:
             raise NotFound(f"app with id: {id} not found") from None
 
@@ -99,10 +97,10 @@ def route(method: str, *paths: str) -> Callable[[Route], Route]:
     return register
 
 
-def application(gateway: "Gateway") -> web.Application:
+def application(rm: ResourceManager) -> web.Application:
     app = web.Application(client_max_size=LARGEST_REQUEST_BYTES, middlewares=[_as_hadoop_would])
     for method, path, function in _routes:
-        app.router.add_route(method, path.rstrip("/") + "{_:/?}", partial(_answer, gateway, function))
+        app.router.add_route(method, path.rstrip("/") + "{_:/?}", partial(_answer, rm, function))
     return app
 
 
@@ -117,17 +115,17 @@ async def _as_hadoop_would(request: web.Request, handler: Handler) -> web.Stream
         return failure(kind(f"{request.method} {request.path}: {error.reason}"), error.status)
 
 
-async def _answer(gateway: "Gateway", function: Route, http: web.Request) -> web.StreamResponse:
-    reply = function(Asked(gateway, await admit(gateway, http), http))
+async def _answer(rm: ResourceManager, function: Route, http: web.Request) -> web.StreamResponse:
+    reply = function(Asked(rm, await admit(rm, http), http))
     reply = await reply if isawaitable(reply) else reply
-    await gateway.manager.journal.settled()
+    await rm.manager.journal.settled()
     return web.json_response(reply) if isinstance(reply, dict) else reply
 
 
 @route("GET", "", "info", "/cluster")  # clients probe the last to find the manager in charge
 def info(asked: Asked) -> Json:
-    gateway = asked.gateway
-    about = {"id": gateway.options.cluster, "startedOn": gateway.began_ms, "state": "STARTED", "haState": "ACTIVE"}
+    rm = asked.rm
+    about = {"id": rm.options.cluster, "startedOn": rm.began_ms, "state": "STARTED", "haState": "ACTIVE"}
     versions = dict.fromkeys(("resourceManagerVersion", "resourceManagerBuildVersion"), f"Treadle {__version__}")
     return {"clusterInfo": about | versions | {"hadoopVersion": "3.4.1"}}
 
@@ -161,7 +159,7 @@ def node_labels(asked: Asked) -> Json:
 
 @route("GET", "get-node-labels")
 def labels(asked: Asked) -> Json:
-    return _labels(asked, list(asked.gateway.hosts.labels()))
+    return _labels(asked, list(asked.rm.hosts.labels()))
 
 
 @route("GET", "get-node-to-labels")
@@ -175,20 +173,20 @@ def labels_by_node(asked: Asked) -> Json:
 @route("POST", "add-node-labels")
 async def add_labels(asked: Asked) -> web.Response:
     added = [Label(each.name, each.exclusivity) for each in await asked.field("nodeLabelInfo", list[LabelForm])]
-    admins.add_labels(asked.gateway, asked.caller, Pair([], added))
+    admins.add_labels(asked.rm, asked.caller, Pair([], added))
     return web.Response()
 
 
 @route("POST", "remove-node-labels")
 def remove_labels(asked: Asked) -> web.Response:
-    admins.remove_labels(asked.gateway, asked.caller, One(asked.words("labels")))
+    admins.remove_labels(asked.rm, asked.caller, One(asked.words("labels")))
     return web.Response()
 
 
 @route("POST", "nodes/{node}/replace-labels")
 def replace_labels(asked: Asked) -> web.Response:
     given = Pair(_node(asked)[1].id, asked.words("labels"))
-    admins.replace_labels(asked.gateway, asked.caller, Pair([given], True))
+    admins.replace_labels(asked.rm, asked.caller, Pair([given], True))
     return web.Response()
 
 
@@ -226,14 +224,14 @@ def statistics(asked: Asked) -> Json:
 
 @route("POST", "apps/new-application")
 def new_application(asked: Asked) -> Json:
-    id, largest = asked.gateway.applications.new_id(asked.caller), asked.gateway.sizes.largest()
+    id, largest = asked.rm.applications.new_id(asked.caller), asked.rm.sizes.largest()
     return {"application-id": str(id), "maximum-resource-capability": asked.shapes.resource(largest)}
 
 
 @route("POST", "apps")
 async def submit(asked: Asked) -> web.Response:
     submission = (await asked.body(Form)).submission()
-    asked.gateway.applications.submit(asked.caller, submission)
+    asked.rm.applications.submit(asked.caller, submission)
     return web.Response(
         status=202,
         content_type="application/json",
@@ -256,7 +254,7 @@ def one_field(asked: Asked) -> Json:
 async def kill(asked: Asked) -> Json | web.Response:
     if await asked.field("state", str) != "KILLED":
         raise InputError("Only 'KILLED' is allowed as a target state.")
-    if (await clients.kill(asked.gateway, asked.caller, One(asked.report().id))).value:
+    if (await clients.kill(asked.rm, asked.caller, One(asked.report().id))).value:
         return {"state": asked.report().state.name}
     return web.json_response(
         {"state": "KILLING"}, status=202, headers={"Location": str(asked.http.url.with_query(None))}
@@ -265,14 +263,14 @@ async def kill(asked: Asked) -> Json | web.Response:
 
 @route("PUT", "apps/{application}/queue")
 async def move(asked: Asked) -> Json:
-    await clients.move(asked.gateway, asked.caller, Pair(asked.report().id, await asked.field("queue", Name)))
+    await clients.move(asked.rm, asked.caller, Pair(asked.report().id, await asked.field("queue", Name)))
     return {"queue": asked.report().queue}
 
 
 @route("PUT", "apps/{application}/priority")
 async def prioritize(asked: Asked) -> Json:
     priority = One(await asked.field("priority", Priority))
-    await clients.prioritize(asked.gateway, asked.caller, Pair(asked.report().id, priority))
+    await clients.prioritize(asked.rm, asked.caller, Pair(asked.report().id, priority))
     return {"priority": asked.report().priority.value}
 
 
@@ -284,16 +282,14 @@ def attempts(asked: Asked) -> Json:
 @route("GET", "apps/{application}/appattempts/{attempt}/containers")
 def containers(asked: Asked) -> Json:
     asked.application()
-    found = clients.containers(
-        asked.gateway, asked.caller, One(AttemptId.parse(asked.http.match_info["attempt"]))
-    ).value
+    found = clients.containers(asked.rm, asked.caller, One(AttemptId.parse(asked.http.match_info["attempt"]))).value
     return {"container": list(map(asked.shapes.container, found))} if found else {}
 
 
 @route("GET", "apps/{application}/appattempts/{attempt}/containers/{container}")
 def container(asked: Asked) -> Json:
     id = ContainerId.parse(asked.http.match_info["container"])
-    return {"container": asked.shapes.container(clients.container(asked.gateway, asked.caller, One(id)).value)}
+    return {"container": asked.shapes.container(clients.container(asked.rm, asked.caller, One(id)).value)}
 
 
 @route("GET", "/node/containerlogs/{container}")
@@ -303,7 +299,7 @@ async def logs(asked: Asked) -> web.StreamResponse:
     response = web.StreamResponse(
         headers={"Content-Type": "text/plain; charset=utf-8", "X-Content-Type-Options": "nosniff"}
     )
-    async with aclosing(stream(asked.gateway.manager, asked.caller, request)) as outputs:
+    async with aclosing(stream(asked.rm.manager, asked.caller, request)) as outputs:
         await anext(outputs)  # any refusal comes here
         with suppress(ConnectionError, TreadleError):
             await response.prepare(asked.http)
@@ -315,7 +311,7 @@ async def logs(asked: Asked) -> web.StreamResponse:
 
 @route("GET", "/proxy/{rest:.*}")
 def to_the_proxy(asked: Asked) -> web.Response:
-    url = asked.http.url.with_port(asked.gateway.options.ports["proxy"])
+    url = asked.http.url.with_port(asked.rm.options.ports["proxy"])
     return web.Response(status=302, headers={"Location": str(url)})
 
 
@@ -328,5 +324,5 @@ def _node(asked: Asked) -> tuple[str, NodeReport]:
 
 
 def _labels(asked: Asked, names: list[str]) -> Json:
-    exclusive = asked.gateway.hosts.labels()
+    exclusive = asked.rm.hosts.labels()
     return {"nodeLabelInfo": [{"name": name, "exclusivity": exclusive[name]} for name in names]} if names else {}

@@ -2,22 +2,20 @@
 
 from collections import Counter
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from treadle import __version__
 from treadle.manager.job import Job
 from treadle.model.jobs import MASTER
 from treadle.model.resources import MILLI, Resources
 from treadle.model.status import QueueStatus
-from treadle.yarn.manager.application import Application
+from treadle.yarn.manager.application import YarnApplication
 from treadle.yarn.manager.records import Past
 from treadle.yarn.manager.reports import Reports
+from treadle.yarn.manager.resource_manager import ResourceManager
 from treadle.yarn.manager.sizes import fraction, less, total_of
 from treadle.yarn.wire.reports import ApplicationReport, ContainerReport, NodeReport, NodeState, State
 from treadle.yarn.wire.submission import LIFETIME, Resource
-
-if TYPE_CHECKING:
-    from treadle.yarn.manager.gateway import Gateway
 
 Json = dict[str, Any]
 _ENDED = (State.FINISHED, State.FAILED, State.KILLED)
@@ -26,14 +24,14 @@ _ENDED = (State.FINISHED, State.FAILED, State.KILLED)
 class Shapes:
     """Answers one request."""
 
-    def __init__(self, gateway: "Gateway") -> None:
-        self._gateway = gateway
-        self._now_ms = gateway.manager.now_ms()
-        self.reports = Reports(gateway)
-        self._types = gateway.sizes.types()
+    def __init__(self, rm: ResourceManager) -> None:
+        self._rm = rm
+        self._now_ms = rm.manager.now_ms()
+        self.reports = Reports(rm)
+        self._types = rm.sizes.types()
 
     def resource(self, size: Resource | Resources) -> Json:
-        size = self._gateway.sizes.theirs(size) if isinstance(size, Resources) else size
+        size = self._rm.sizes.theirs(size) if isinstance(size, Resources) else size
         values = _values(size)
         common = {"attributes": {}, "maximumAllocation": 2**63 - 1, "minimumAllocation": 0, "resourceType": "COUNTABLE"}
         each = [
@@ -43,7 +41,7 @@ class Shapes:
 
     def application(self, report: ApplicationReport) -> Json:
         usage, timeout = report.usage, report.timeouts[LIFETIME]
-        whole = self.reports.whole(self._gateway.applications.find(report.id))
+        whole = self.reports.whole(self._rm.applications.find(report.id))
         attempt, lost = self.attempts(whole)[-1], total_of(size for _, size in whole.preempted)
         master = {"amContainerLogs": attempt["logsLink"], "amHostHttpAddress": attempt["nodeHttpAddress"]}
         tracked = report.own_url != "N/A" or report.state != State.ACCEPTED
@@ -99,8 +97,8 @@ class Shapes:
             },
         }
 
-    def attempts(self, application: Application | Past) -> list[Json]:
-        hosts, whole = self._gateway.hosts, self.reports.whole(application)
+    def attempts(self, application: YarnApplication | Past) -> list[Json]:
+        hosts, whole = self._rm.hosts, self.reports.whole(application)
         blacklist = () if isinstance(application, Past) else sorted(application.session.talk.blacklist)
         return [
             {
@@ -110,7 +108,7 @@ class Shapes:
                 "containerId": str(report.container or ""),
                 "nodeHttpAddress": hosts.http_address(node) if node else "",
                 "nodeId": str(hosts.id_of(node)) if node else "",
-                "logsLink": self._gateway.logs_url(report.container) if report.container else "",
+                "logsLink": self._rm.logs_url(report.container) if report.container else "",
                 "blacklistedNodes": "" if report.finish_ms else ", ".join(blacklist),
                 "nodesBlacklistedBySystem": "",
                 "appAttemptId": str(report.id),
@@ -143,7 +141,7 @@ class Shapes:
 
     def node(self, name: str, report: NodeReport) -> Json:
         used, total = report.used, report.total
-        free = less(*map(self._gateway.sizes.exact, (total, used)))
+        free = less(*map(self._rm.sizes.exact, (total, used)))
         attributes = [
             {"prefix": each.key.prefix, "name": each.key.name, "type": "STRING", "value": each.value}
             for each in report.attributes
@@ -171,8 +169,8 @@ class Shapes:
 
     def metrics(self) -> Json:
         """Applications are those that are remembered; resources and containers count Treadle's own jobs too."""
-        manager, known, root = self._gateway.manager, self._gateway.applications, self.reports.queues["root"]
-        everything: list[tuple[str, Application | Past]] = [*known.live.items(), *known.past.items()]
+        manager, known, root = self._rm.manager, self._rm.applications, self.reports.queues["root"]
+        everything: list[tuple[str, YarnApplication | Past]] = [*known.live.items(), *known.past.items()]
         apps = Counter(self.reports.application(each).state for _, each in everything)
         nodes = Counter(node.state for node in self.reports.nodes().values())
         total = total_of(status.total for status in manager.core.nodes() if status.up)
@@ -269,11 +267,11 @@ class Shapes:
 
     @cached_property
     def _jobs(self) -> list[Job]:
-        return [job for job in self._gateway.manager.jobs.values() if not job.ended]
+        return [job for job in self._rm.manager.jobs.values() if not job.ended]
 
     @cached_property
     def _largest(self) -> Json:
-        return self.resource(self._gateway.sizes.largest())
+        return self.resource(self._rm.sizes.largest())
 
 
 def _tasks(jobs: list[Job], state: str) -> int:

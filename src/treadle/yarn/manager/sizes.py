@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from treadle.config.hadoop.yarn import inner_amount
-from treadle.manager.term import Manager
+from treadle.manager.leader import Manager
 from treadle.model.errors import InputError
 from treadle.model.facts import NodeFact
 from treadle.model.resources import CPU, GPU, MEMORY, MILLI, Resources, resource_name

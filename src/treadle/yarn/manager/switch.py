@@ -7,9 +7,9 @@ from aiohttp import web
 from treadle.manager.extension import Extension
 from treadle.manager.http import Api
 from treadle.manager.identity import Caller
+from treadle.manager.leader import Manager
 from treadle.manager.operations.registry import operation
-from treadle.manager.records import Annex
-from treadle.manager.term import Manager
+from treadle.manager.records import ExtensionRecord
 from treadle.model.errors import InputError, Refused
 from treadle.protocol.errors import Forbidden
 from treadle.protocol.yarn import DescribeYarn, DisableYarn, EnableYarn, YarnAccess
@@ -24,7 +24,7 @@ def mount(api: Api) -> None:
 
 
 def extend(manager: Manager) -> Extension:
-    return _new_gateway(manager) if manager.records(Annex) else Extension()
+    return _new_gateway(manager) if manager.records(ExtensionRecord) else Extension()
 
 
 @operation("admin", changes=True)
@@ -33,12 +33,12 @@ async def enable(manager: Manager, caller: Caller, request: EnableYarn) -> YarnA
         manager.extension = _new_gateway(manager)
     gateway = _gateway(manager, on=False)
     await gateway.enable(request)
-    return gateway.access()
+    return gateway.rm.access()
 
 
 @operation()
 def describe(manager: Manager, caller: Caller, request: DescribeYarn) -> YarnAccess:
-    return _gateway(manager).access(outside=caller.token is not None)
+    return _gateway(manager).rm.access(outside=caller.token is not None)
 
 
 @operation("admin", changes=True)
@@ -51,7 +51,7 @@ async def _tunnel(manager: Manager, caller: Caller, http: web.Request) -> web.St
     node = caller.token.name if caller.token and caller.token.kind == "node" else None
     if not node and (caller.token or not caller.admin):
         raise Forbidden("only agents pass connections on")
-    return await _gateway(manager).doors.tunnel(http, node or http.query.get("node", ""))
+    return await _gateway(manager).listeners.tunnel(http, node or http.query.get("node", ""))
 
 
 def _new_gateway(manager: Manager) -> "Gateway":

@@ -16,7 +16,7 @@ PATIENCE_S = 60  # a client waits for a manager that is away; Hadoop's would giv
 RETRY_S = 0.25
 
 
-class Relay:
+class RpcRelay:
     def __init__(self, manager: ManagerAddress) -> None:
         self.node = ""
         self._sessions = [open_session(manager, url) for url in manager.urls]

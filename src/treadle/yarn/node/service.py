@@ -16,7 +16,7 @@ from treadle.protocol.agent import Launch
 from treadle.protocol.yarn import INHERITED
 from treadle.yarn.messages import Orders, Ports, Setup
 from treadle.yarn.node.folders import Folders
-from treadle.yarn.node.relay import Relay
+from treadle.yarn.node.relay import RpcRelay
 from treadle.yarn.node.script import launch_script
 from treadle.yarn.node.shuffle import Shuffle
 from treadle.yarn.sockets import LOOPBACK, is_loopback, this_network
@@ -29,7 +29,7 @@ class Service:
 
     def __init__(self, folder: Path, manager: ManagerAddress) -> None:
         self._folders = Folders(folder)
-        self._relay = Relay(manager)
+        self._relay = RpcRelay(manager)
         self._shuffle = web.Server(Shuffle(self._folders).answer, access_log=None)
         self._servers: dict[tuple[str, str, int], asyncio.Server] = {}  # by service, host and port
 

@@ -88,7 +88,7 @@ class Entered:
         self.texts: list[str] = []
 
 
-class Index:
+class AttributeIndex:
     def __init__(self) -> None:
         self.everyone = 0
         self.names: list[str] = []  # by rank

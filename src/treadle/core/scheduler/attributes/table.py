@@ -5,7 +5,7 @@ from difflib import get_close_matches
 from itertools import compress
 from typing import Final
 
-from treadle.core.scheduler.attributes.index import Index
+from treadle.core.scheduler.attributes.index import AttributeIndex
 from treadle.core.scheduler.attributes.store import AttributeStore
 from treadle.core.scheduler.attributes.verdict import Verdict
 from treadle.core.scheduler.records import Node
@@ -38,7 +38,7 @@ class AttributeTable(AttributeStore):
         super().__init__()
         self.version = 0  # rises on any change
         self._nodes: dict[str, Node] = {}
-        self._index = Index()
+        self._index = AttributeIndex()
         self._stale: dict[str, None] = {}  # indexed only once an expression is judged, so unused attributes are free
         self._verdicts: dict[Expression, Verdict] = {}
         self._resolved: dict[Expression, Expression] = {}
@@ -126,7 +126,7 @@ class AttributeTable(AttributeStore):
         self.version += 1
         self._stale[host] = None
 
-    def _fresh(self) -> Index:
+    def _fresh(self) -> AttributeIndex:
         if self._stale:
             self._verdicts.clear()
             self._resolved.clear()

@@ -1,6 +1,6 @@
 """Judges an expression for all nodes at once, with masks from the index."""
 
-from treadle.core.scheduler.attributes.index import HOST, Index
+from treadle.core.scheduler.attributes.index import HOST, AttributeIndex
 from treadle.core.scheduler.records import Node
 from treadle.model.expressions import And, Compare, Expression, Has, Not, leaves_of
 
@@ -8,7 +8,7 @@ from treadle.model.expressions import And, Compare, Expression, Has, Not, leaves
 class Selection:
     """The nodes that one comparison selects: by their own attributes, and by their devices' in each slot."""
 
-    def __init__(self, index: Index, leaf: Has | Compare) -> None:
+    def __init__(self, index: AttributeIndex, leaf: Has | Compare) -> None:
         self.hosts = 0
         self.devices: dict[str, dict[int, int]] = {}  # by resource
         for column in index.columns(leaf.name):
@@ -28,7 +28,7 @@ class Verdict:
     clause about another resource holds if it holds for some device of that one.
     """
 
-    def __init__(self, index: Index, expression: Expression) -> None:
+    def __init__(self, index: AttributeIndex, expression: Expression) -> None:
         self._everyone = index.everyone
         self._selections = {leaf: Selection(index, leaf) for leaf in leaves_of(expression)}
         self._occupied: dict[str, dict[int, int]] = {}

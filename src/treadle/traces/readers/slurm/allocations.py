@@ -10,7 +10,7 @@ from treadle.model.units import parse_memory_mib
 from treadle.traces.intake import Intake
 from treadle.traces.moments import FIRST_DATE_MS
 from treadle.traces.readers.slurm import syntax
-from treadle.traces.readers.slurm.jobs import Accounting, Allocation
+from treadle.traces.readers.slurm.jobs import SlurmAccounting, SlurmAllocation
 from treadle.traces.rows import Row
 
 # JobName is the only free text, and comes last, so that a bar in it shifts nothing.
@@ -50,7 +50,7 @@ def add_rows(rows: Iterable[Row], columns: Collection[str], intake: Intake) -> N
     """A job that still runs lasts until the last time in its file."""
     if "submit" not in columns and "eligible" not in columns:
         intake.note("The file has no Submit column, so each job arrives when it started, and its wait is unknown.")
-    found: list[Allocation] = []
+    found: list[SlurmAllocation] = []
     last_ms = steps = 0
     for row in rows:
         id = row.text("jobid") or (row.need("jobidraw", str) if "jobidraw" in columns else "")
@@ -59,7 +59,7 @@ def add_rows(rows: Iterable[Row], columns: Collection[str], intake: Intake) -> N
             continue
         if not id and "jobid" in columns:
             row.need("jobid", str)
-        job = Allocation(id or str(len(found) + 1), row.text("cluster"), name=row.text("jobname"))
+        job = SlurmAllocation(id or str(len(found) + 1), row.text("cluster"), name=row.text("jobname"))
         job.user = intern(row.text("user") or row.text("uid", "default"))
         job.partition = intern(row.text("partition").split(",")[0])
         _read_times(job, row, columns, intake)
@@ -73,10 +73,10 @@ def add_rows(rows: Iterable[Row], columns: Collection[str], intake: Intake) -> N
         if job.running and job.start_ms and job.end_ms is None:
             job.duration_ms = min(last_ms - job.start_ms, job.limit_ms or last_ms)
             job.end_ms = job.start_ms + job.duration_ms
-    intake.gatherer(Accounting).add(found)
+    intake.gatherer(SlurmAccounting).add(found)
 
 
-def _read_times(job: Allocation, row: Row, columns: Collection[str], intake: Intake) -> None:
+def _read_times(job: SlurmAllocation, row: Row, columns: Collection[str], intake: Intake) -> None:
     moments_ms = (row.get(name, intake.calendar.moment_ms, None) for name in ("submit", "eligible", "start", "end"))
     submit_ms, eligible_ms, start_ms, end_ms = intake.calendar.in_order(moments_ms)
     elapsed_ms = row.get("elapsed", syntax.span_ms, None) or row.get("elapsedraw", syntax.span_ms, None)
@@ -107,7 +107,7 @@ def _read_times(job: Allocation, row: Row, columns: Collection[str], intake: Int
         job.running = False
 
 
-def _read_size(job: Allocation, row: Row, intake: Intake) -> None:
+def _read_size(job: SlurmAllocation, row: Row, intake: Intake) -> None:
     """What it was given, or else what it asked for."""
     given, asked = (row.get(name, _tres, _NO_TRES) for name in ("alloctres", "reqtres"))
     job.hosts = intern(row.text("nodelist"))
@@ -162,7 +162,7 @@ def _tres_of_gres(text: str) -> _Tres:
 _NO_TRES = _tres("")
 
 
-def _asked_mib(row: Row, job: Allocation) -> int:
+def _asked_mib(row: Row, job: SlurmAllocation) -> int:
     """Of the whole job. A last letter n means for each node, and c for each CPU."""
     text = row.text("reqmem", "0")
     mib = Row({"reqmem": text.rstrip("nc")}, {}).need("reqmem", parse_memory_mib)

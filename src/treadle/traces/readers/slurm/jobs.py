@@ -31,7 +31,7 @@ _UNEVEN = (
 )
 
 
-class Allocation(Struct, gc=False, eq=False):
+class SlurmAllocation(Struct, gc=False, eq=False):
     """One run of a job. Its amounts are over all its nodes, and 0 where they are unknown."""
 
     id: str
@@ -55,14 +55,14 @@ class Allocation(Struct, gc=False, eq=False):
     any_gpu: bool = False  # it is known to have asked for no type
 
 
-class Accounting:
+class SlurmAccounting:
     """Gathers all files first, as dumps may overlap, and what a job may run on depends on all the others."""
 
     def __init__(self, intake: Intake) -> None:
         self.intake = intake
-        self.runs: dict[tuple[str, str, int], list[Allocation]] = {}  # by cluster, id and time of submission
+        self.runs: dict[tuple[str, str, int], list[SlurmAllocation]] = {}  # by cluster, id and time of submission
 
-    def add(self, allocations: Iterable[Allocation]) -> None:
+    def add(self, allocations: Iterable[SlurmAllocation]) -> None:
         """Of two looks at one run, the later counts."""
         for new in allocations:
             runs = self.runs.setdefault((new.cluster, new.id, new.submit_ms), [])
@@ -102,7 +102,7 @@ class Accounting:
         for run in every:
             self._add_job(run, binding, bool(listed))
 
-    def _add_job(self, run: Allocation, binding: Binding, listed: bool) -> None:
+    def _add_job(self, run: SlurmAllocation, binding: Binding, listed: bool) -> None:
         draft = Draft(run.id, run.wanted_ms, queue=run.partition, user=run.user, name=run.name)
         if run.duration_ms <= 0:
             self.intake.leave_out("no usable times" if run.start_ms else "never started", run.id, "0")
@@ -129,7 +129,7 @@ class Accounting:
                 self.intake.note(_NO_MEMORY)
         self.intake.add_job(draft.job(), key=("slurm", len(self.intake.entries)))
 
-    def _total(self, run: Allocation, node: Resources | None) -> dict[str, int]:
+    def _total(self, run: SlurmAllocation, node: Resources | None) -> dict[str, int]:
         settings = self.intake.settings
         if run.cpus:
             assumed = {MEMORY: run.memory_mib or settings.container_size.memory_mib * run.nodes}
@@ -138,8 +138,8 @@ class Accounting:
         known = {MEMORY: run.memory_mib, CPU: run.cpus * MILLI, GPU: run.gpus * MILLI}
         return assumed | {name: amount for name, amount in known.items() if amount}
 
-    def _seen_nodes(self, runs: Sequence[Allocation]) -> dict[str, NodeSpec]:
-        held: defaultdict[str, list[tuple[Allocation, Resources]]] = defaultdict(list)
+    def _seen_nodes(self, runs: Sequence[SlurmAllocation]) -> dict[str, NodeSpec]:
+        held: defaultdict[str, list[tuple[SlurmAllocation, Resources]]] = defaultdict(list)
         for run in runs:
             size, tasks = shares.even(self._total(run, None), run.nodes)
             for number, host in enumerate(syntax.hosts(run.hosts)):
@@ -149,7 +149,7 @@ class Accounting:
         return {host: _seen_node(host, each) for host, each in held.items() if each}
 
 
-def _seen_node(host: str, held: list[tuple[Allocation, Resources]]) -> NodeSpec:
+def _seen_node(host: str, held: list[tuple[SlurmAllocation, Resources]]) -> NodeSpec:
     amounts = [(run, size.amounts()) for run, size in held]
     peaks = {name: _peak((run, each.get(name, 0)) for run, each in amounts) for name in (MEMORY, CPU, GPU)}
     models = []
@@ -163,7 +163,7 @@ def _seen_node(host: str, held: list[tuple[Allocation, Resources]]) -> NodeSpec:
     return NodeSpec(host, Resources.of(peaks), devices=devices)
 
 
-def _peak(held: Iterable[tuple[Allocation, int]]) -> int:
+def _peak(held: Iterable[tuple[SlurmAllocation, int]]) -> int:
     """It is not recorded when a job was suspended, so such a job is not added to those beside it."""
     changes, largest = [], 0
     for run, tasks in groupby(held, key=itemgetter(0)):

@@ -1,0 +1,136 @@
+"""Joins this process's input, output and signals to a task's: for `run`, `logs` and `exec`."""
+
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterable
+from contextlib import suppress
+
+import click
+from msgspec.structs import replace
+
+from treadle.cli.jobs.repeats import without_repeats
+from treadle.cli.jobs.stdin import Feeder, has_input, window
+from treadle.cli.output import warn
+from treadle.client import Client
+from treadle.model.errors import TreadleError
+from treadle.protocol.client import Enter, ListRuns, ReadSession, Submit
+from treadle.protocol.views import Job, Output, Session
+from treadle.words.text import printable
+
+LONGEST_HELD_LINE_BYTES = 64 * 2**10
+
+
+def run_attached(client: Client, request: Submit, *, pty: bool, label: bool) -> int:
+    """Runs the job to its end, and returns the exit code. The job does not outlive this process."""
+    alone = (
+        max(request.tasks or 1, len(request.indexes), len(request.arguments)) == 1 and not request.placing.hadoop_spec
+    )
+    program = request.program
+    if pty:
+        program = replace(program, stdin="terminal", window=window())
+    elif alone and has_input():
+        program = replace(program, stdin="pipe")
+    job = client.connection.submit(replace(request, program=program, attached=True, keyboard=os.isatty(0)))
+    for warning in job.warnings:
+        warn(warning)
+    received: list[int] = []
+
+    def kill() -> None:
+        with suppress(TreadleError):
+            client.kill(job, patient=True)
+
+    def interrupt(number: int, _: object) -> None:
+        received.append(number)
+        if len(received) > 1:
+            sys.exit(128 + number)
+        threading.Thread(target=kill, daemon=True).start()  # which may have to wait for the manager
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, interrupt)
+    feeder = Feeder(client, Session(job.id, request.indexes[0] if request.indexes else 0))
+    pieces = client.output(job, follow=True)
+    expects_attempts = request.retries or request.requeue_on_timeout or program.warn_signal
+    if not (expects_attempts or pty or sys.stdout.isatty()):
+        pieces = without_repeats(pieces)
+    try:
+        with feeder.feeding(program.stdin):
+            job, whole = show(pieces, label=label, by_line=not alone)
+    except BrokenPipeError:
+        client.kill(job)
+        raise
+    if received:
+        return 128 + received[0]
+    if feeder.failure:
+        say(feeder.failure)
+        return 1
+    failed_alone = alone and job.state == "failed"
+    spoke_for_itself = failed_alone and not any(
+        run.message for run in client.connection.call(ListRuns(job.id), patient=True)[-1:]
+    )
+    if job.message and job.state != "finished" and not spoke_for_itself:
+        say(job.message)
+    return job.exit_code or int(not whole)
+
+
+def show(pieces: Iterable[Output], *, label: bool, by_line: bool) -> tuple[Job, bool]:
+    """Prints a job's output. Returns the job, and whether all of it could be had."""
+    whole = True
+    unfinished: dict[tuple[int, bool], bytes] = {}  # lines, by task and whether of stderr
+
+    def write(task: int, is_error: bool, data: bytes) -> None:
+        file = (sys.stderr if is_error else sys.stdout).buffer
+        if label and data:
+            data = b"".join(b"%d: %s\n" % (task, line) for line in data.removesuffix(b"\n").split(b"\n"))
+        file.write(data)
+        file.flush()
+
+    for piece in pieces:
+        for is_error, data in ((False, piece.stdout), (True, piece.stderr)):
+            if data and (by_line or label):
+                data = unfinished.pop((piece.task, is_error), b"") + data
+                end = max(data.rfind(b"\n"), -1 if label else data.rfind(b"\r")) + 1
+                if 0 < len(data) - end < LONGEST_HELD_LINE_BYTES:
+                    data, unfinished[piece.task, is_error] = data[:end], data[end:]
+            write(piece.task, is_error, data)
+        if piece.note:
+            say(piece.note)
+        whole = whole and not piece.missing
+    for (task, is_error), rest in sorted(unfinished.items()):
+        write(task, is_error, rest)
+    assert piece.job
+    return piece.job, whole
+
+
+def say(text: str) -> None:
+    click.echo(f"treadle: {printable(text)}", err=True)
+
+
+@click.command("exec")
+@click.option("--task", type=click.IntRange(min=-1), metavar="INDEX", help="The task to enter; by default the first.")
+@click.option("--pty", is_flag=True, help="Give the command a terminal; with no command, run your shell.")
+@click.argument("job")
+@click.argument("command", nargs=-1)
+def exec(job: str, command: tuple[str, ...], task: int | None, pty: bool) -> None:
+    """Run a command inside a running task, with its devices, folder, variables and limits.
+
+    \b
+    Example:
+      treadle exec 12 -- nvidia-smi
+    """
+    if not command and not pty:
+        raise click.UsageError("say what to run, as in: treadle exec 12 -- nvidia-smi")
+    client = Client()
+    argv = command or (os.environ.get("SHELL") or "sh",)
+    session = client.connection.call(Enter(job, argv, task, window() if pty else None))
+    stdout_at = stderr_at = 0
+    with Feeder(client, session).feeding("terminal" if pty else "pipe"):
+        while True:
+            got = client.connection.call(ReadSession(session, stdout_at, stderr_at), patient=True)
+            stdout_at, stderr_at = stdout_at + len(got.stdout), stderr_at + len(got.stderr)
+            click.echo(got.stdout, nl=False)
+            click.echo(got.stderr, nl=False, err=True)
+            if got.ended:
+                sys.exit(1 if got.exit_code is None else got.exit_code)

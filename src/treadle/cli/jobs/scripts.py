@@ -1,0 +1,102 @@
+"""Job scripts, and the options in their #TREADLE and #SBATCH lines."""
+
+import os
+import re
+import shlex
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from shutil import which
+from typing import Any
+
+from treadle.cli.jobs.sbatch import Sbatch
+from treadle.cli.output import warn
+from treadle.model.errors import InputError
+from treadle.protocol.program import LARGEST_SCRIPT_BYTES
+
+Options = dict[str, Any]
+_PLAIN_SRUN = re.compile(
+    rb"(\s*)srun(?:\s+(?:-u|--unbuffered|--cpu[-_]bind=\S+|--kill-on-bad-exit(?:=1)?))*\s+(?=[\w./])"
+)
+
+
+def is_script(word: str) -> bool:
+    """A text file, unless the word names a program on the PATH."""
+    if not os.path.isfile(word) or ("/" not in word and which(word)):  # noqa: PTH113 (Path raises on a long name)
+        return False
+    with Path(word).open("rb") as file:
+        start = file.read(1024)
+    return b"\0" not in start or start.startswith((b"\xff\xfe", b"\xfe\xff"))
+
+
+def merged(earlier: Options, later: Options) -> Options:
+    """Later options win, but those that may be repeated add up."""
+    repeated = {
+        name: (*earlier[name], *value) for name, value in later.items() if name in earlier and type(value) is tuple
+    }
+    return earlier | later | repeated
+
+
+def read_script(path: Path, parse: Callable[[list[str]], Options]) -> Options:
+    """The script's options, with its text as `script`. `parse` reads words as the command's own options."""
+    script = _content(path)
+    own: Options = {}
+    sbatch, begun = Sbatch(), False
+    for number, line in enumerate(script.decode(errors="replace").split("\n"), 1):
+        directive = re.match(r"\s*#(TREADLE|SBATCH)(?:\s+(.*))?$", line, re.IGNORECASE)
+        if not directive:
+            begun = begun or line.strip()[:1] not in ("", "#")
+        elif begun:
+            warn(f"{path}: line {number}: ignored, as it comes after the first command")
+        else:
+            with _blaming(path, f"line {number}"):
+                words = shlex.split(directive[2] or "", comments=True)
+                if directive[1].upper() == "TREADLE":
+                    own = merged(own, parse(words))
+                elif ignored := sbatch.read(words):
+                    warn(f"{path}: line {number}: ignored #SBATCH {' '.join(ignored)}")
+    if sbatch.seen:
+        with _blaming(path, "#SBATCH"):
+            theirs = parse(sbatch.translated())
+        if theirs.get("gang"):
+            warn(f"{path}: the whole script runs once for each of its {theirs['tasks']} tasks")
+        own, script = merged(theirs, own) | {"slurm": True}, _without_srun(script, path)
+    return own | {"script": script}
+
+
+def _without_srun(script: bytes, path: Path) -> bytes:
+    """Each task runs the script, so `srun COMMAND` comes to the command itself, unless options make it a step."""
+    lines = script.split(b"\n")
+    for index, line in enumerate(lines):
+        if plain := _PLAIN_SRUN.match(line):
+            lines[index] = plain[1] + line[plain.end() :]
+            warn(f"{path}: line {index + 1}: the job's copy runs the command without srun")
+        elif re.match(rb"[^#]*\bsrun\s", line):
+            warn(f"{path}: line {index + 1}: Treadle has no srun; give the command by itself")
+    return b"\n".join(lines)
+
+
+def _content(path: Path) -> bytes:
+    if path.stat().st_size > LARGEST_SCRIPT_BYTES:
+        raise InputError(f"a script may have at most {LARGEST_SCRIPT_BYTES // 2**20} MiB", path)
+    saved = path.read_bytes()
+    if saved.startswith((b"\xff\xfe", b"\xfe\xff")):
+        raise InputError("it is saved as UTF-16, which no shell reads; save it as UTF-8", path)
+    script = saved.removeprefix(b"\xef\xbb\xbf")
+    if b"\r" in script.partition(b"\n")[0]:
+        script = re.sub(rb"\r\n?", b"\n", script)
+    if not script.strip():
+        raise InputError("the script is empty", path)
+    if path.suffix == ".py" and not script.startswith(b"#!"):
+        raise InputError(f"it has no #! line; add one, or use: treadle submit -- python {shlex.quote(str(path))}", path)
+    if script != saved:
+        warn(f"{path}: the job's copy has Unix line ends and no byte order mark")
+    return script
+
+
+@contextmanager
+def _blaming(path: Path, place: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:  # shlex's, and InputError
+        raise InputError(str(error), path, place) from None

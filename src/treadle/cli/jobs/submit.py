@@ -1,0 +1,185 @@
+"""`run` and `submit`."""
+
+import os
+import shlex
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from treadle.cli.jobs.attach import run_attached
+from treadle.cli.jobs.placement import placement_options
+from treadle.cli.output import json_option, print_json, warn
+from treadle.client import Client
+from treadle.client.submission import UNQUOTE, describe, device_counts, split_assignments
+from treadle.model.errors import InputError
+from treadle.protocol.client import DryRun, Submit
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+_COUNT = click.IntRange(1, 10**9)
+_COMMAND_LAST = {"allow_interspersed_args": False}
+_OPTIONS = (
+    click.option("-n", "--tasks", type=_COUNT, metavar="N", help="Run N tasks; each has its index in $TREADLE_TASK."),
+    click.option("--array", metavar="SPAN", help="Run a task for each index: 0-99, 1,5,10-20:2, or 0-99%4 to cap."),
+    click.option("--each-line", metavar="FILE", help="Run a task for each line, with its words as more arguments."),
+    click.option("--max-running", type=_COUNT, metavar="N", help="Run at most N of the tasks at once."),
+    click.option("--gang", is_flag=True, help="Start all the tasks together, with RANK, MASTER_ADDR and the like."),
+    click.option("--per-node", type=_COUNT, metavar="N", help="Put exactly N of a gang's tasks on each node."),
+    click.option("--cpus", metavar="N", help="CPUs for each task, such as 4 or 0.5."),
+    click.option("--memory", metavar="SIZE", help="Memory for each task, such as 2G."),
+    click.option("--gpus", metavar="N", help="GPUs for each task. A share, such as 0.25, is accounted, not enforced."),
+    click.option("--gpu-memory", metavar="SIZE", help="The share of a GPU that holds this much; not enforced."),
+    click.option("--device", "devices", multiple=True, metavar="KIND[=N]", help="Other devices: nec.com/ve=2."),
+    click.option("--spread", is_flag=True, help="Choose devices that share few links, rather than the best linked."),
+    placement_options,
+    click.option("--name", help="The job's name; by default the command's."),
+    click.option("--queue", metavar="QUEUE", help="The queue to wait in."),
+    click.option("--priority", type=int, metavar="N", help="Larger goes first among your own jobs."),
+    click.option("--time", metavar="DURATION", help="Stop each task after this long, such as 10m or 1:30:00."),
+    click.option("--retries", type=click.IntRange(0, 10_000), metavar="N", help="Try a failed task N more times."),
+    click.option("--after", multiple=True, metavar="JOB[:failure|:either]", help="Wait for a job's success, or end."),
+    click.option("--hold", is_flag=True, help="Do not start until released."),
+    click.option("--preemptible", is_flag=True, help="Use idle room only, and give way when it is wanted."),
+    click.option("--signal", metavar="NAME[@NOTICE]", help="Warn before any stop but a kill, such as USR1@120."),
+    click.option("--grace", metavar="DURATION", help="The time between SIGTERM and SIGKILL."),
+    click.option("--requeue", is_flag=True, help="At the time limit, queue the task again."),
+    click.option("--keep-running", is_flag=True, help="Outlive any outage, and never be tried elsewhere for one."),
+    click.option("--image", metavar="NAME", help="Run in this container image."),
+    click.option("--env", multiple=True, metavar="NAME[=VALUE]", help="Set a variable, or pass yours on."),
+    click.option("--clean-env", is_flag=True, help="Pass on no variables but those of --env."),
+    click.option("--chdir", metavar="FOLDER", help="Run there, rather than here."),
+    click.option("-o", "--output", metavar="PATTERN", help="Append output to a file: %j job, %t task, %x name."),
+    click.option("--error", metavar="PATTERN", help="Append errors to a file of their own."),
+    click.option("--port", is_flag=True, help="Give each task a free port, in $TREADLE_PORT."),
+)
+
+
+def job_options(command: Command) -> Command:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+@click.command(context_settings=_COMMAND_LAST)
+@job_options
+@click.option("--pty", is_flag=True, help="Give the command a terminal; with no command, run your shell.")
+@click.option("--label", is_flag=True, help="Begin each line of output with its task's index.")
+@click.argument("command", nargs=-1)
+def run(command: tuple[str, ...], pty: bool, label: bool, **options: Any) -> None:
+    """Run a command on the cluster, as if it ran here: same folder, variables, input, output and exit code.
+
+    \b
+    Examples:
+      treadle run --gpus 1 --time 2h -- python train.py
+      treadle run --gpus 1 --pty
+    """
+    if not command and not pty:
+        raise click.UsageError("say what to run, as in: treadle run -- python train.py")
+    request = request_for(command or (os.environ.get("SHELL") or "sh",), _given(options))
+    sys.exit(run_attached(Client(), request, pty=pty, label=label))
+
+
+@click.command(context_settings=_COMMAND_LAST)
+@job_options
+@click.option("--dry-run", is_flag=True, help="Submit nothing, and say whether it would wait, why, and for how long.")
+@json_option
+@click.argument("command", nargs=-1, required=True)
+def submit(command: tuple[str, ...], dry_run: bool, as_json: bool, **options: Any) -> None:
+    """Queue a command, or a copy of a script, and print the job's id.
+
+    A script may give options in #TREADLE and #SBATCH lines. Those on the command line win.
+
+    \b
+    Examples:
+      treadle submit train.sh --epochs 10
+      treadle submit --gpus 1 --each-line settings.txt -- python train.py
+    """
+    from treadle.cli.jobs.scripts import is_script, merged, read_script
+
+    given = _given(options)
+    assigned, command = split_assignments(command)
+    given["env"] = (*given.get("env", ()), *map("=".join, assigned.items()))
+    if is_script(command[0]):
+        given = merged(read_script(Path(command[0]), _parse_directive), given)
+    request, client = request_for(command, given), Client()
+    if _lacks_command(request):
+        if client.connection.private_home:  # only then is it sure to run on this very machine
+            raise InputError("command not found", command[0])
+        warn(f"{command[0]}: command not found here; the job fails unless its node has it")
+    if dry_run:
+        answer = client.connection.call(DryRun(request))
+        print_json(answer) if as_json else click.echo(str(answer))
+        return
+    job = client.connection.submit(request)
+    for warning in job.warnings:
+        warn(warning)
+    print_json(job) if as_json else click.echo(job.id)
+
+
+def request_for(command: tuple[str, ...], given: dict[str, Any]) -> Submit:
+    options = dict(given)
+    if path := options.pop("each_line", None):
+        options["each"] = _lines_of(path)
+    options["inherit_env"] = not options.pop("clean_env", False)
+    options["env"] = dict(map(_variable, options.get("env", ())))
+    options["devices"] = device_counts(options.get("devices", ()))
+    request = describe(command, **options)
+    if " " in request.program.argv[0] and _lacks_command(request):
+        raise InputError(f"no program has this name, spaces and all; {UNQUOTE}", request.program.argv[0])
+    return request
+
+
+def _given(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not False and value not in (None, (), "")}
+
+
+@click.command(add_help_option=False)
+@job_options
+def _directive(**options: Any) -> dict[str, Any]:
+    return _given(options)
+
+
+def _parse_directive(words: list[str]) -> dict[str, Any]:
+    try:
+        given: dict[str, Any] = _directive.main(words, standalone_mode=False)
+    except click.UsageError as misuse:
+        raise InputError(misuse.format_message()) from None
+    request_for(("true",), given)  # so that a bad value is reported with its line
+    return given
+
+
+def _variable(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not name or not (equals or name in os.environ):
+        raise InputError(f"{text!r} is neither NAME=VALUE nor a variable that is set", place="--env")
+    return name, value if equals else os.environ[name]
+
+
+def _lines_of(path: str) -> list[list[str]]:
+    from treadle.config.files import decode
+
+    content = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
+    lines = []
+    for number, line in enumerate(decode(content, Path(path)).splitlines(), 1):
+        try:
+            if line.strip() and not line.lstrip().startswith("#"):
+                lines.append(shlex.split(line))
+        except ValueError as error:
+            raise InputError(str(error).lower(), path, f"line {number}") from None
+    if not lines:
+        raise InputError("it has no line of arguments", path)
+    return lines
+
+
+def _lacks_command(request: Submit) -> bool:
+    from shutil import which
+
+    program = request.program
+    name = program.argv[0]
+    may_be_made = request.after or request.held
+    folders = [str(Path(program.cwd, folder)) for folder in os.get_exec_path(program.env)]
+    found = os.access(Path(program.cwd, name), os.F_OK) if "/" in name else which(name, path=os.pathsep.join(folders))
+    return not (found or program.script is not None or program.image or may_be_made)

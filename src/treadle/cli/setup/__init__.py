@@ -1,0 +1,1 @@
+"""Commands that set a cluster up, and its daemons."""

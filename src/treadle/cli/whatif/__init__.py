@@ -1,0 +1,1 @@
+"""Commands that replay recorded work."""

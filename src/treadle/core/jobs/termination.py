@@ -1,0 +1,132 @@
+"""Warns and stops attempts: for a time limit, a preemption, a drain, or the end of their job."""
+
+from typing import Final
+
+from msgspec.structs import replace
+
+from treadle.core.decisions import Decision, Stop, Warn
+from treadle.core.jobs.job import Attempt, Job
+from treadle.core.jobs.timers import Timers
+from treadle.core.journal import ChangedFacts
+from treadle.core.scheduler.records import NEVER
+from treadle.core.scheduler.state import ClusterState
+from treadle.model.facts import StopCause
+from treadle.model.jobs import MASTER, JobSpec
+from treadle.model.settings.scheduler import SchedulerSettings
+
+CLOCK_SLACK_MS: Final = 1000
+
+
+def grace_ms(spec: JobSpec, settings: SchedulerSettings) -> int:
+    return settings.grace_ms if spec.grace_ms is None else spec.grace_ms
+
+
+class Termination:
+    """Takes an attempt through warning, stop and grace, and tells the scheduler when its room will be free."""
+
+    def __init__(
+        self,
+        state: ClusterState,
+        settings: SchedulerSettings,
+        timers: Timers,
+        journal: ChangedFacts,
+        decisions: list[Decision],
+    ) -> None:
+        self._state = state
+        self._settings = settings
+        self._timers = timers
+        self._journal = journal
+        self._decisions = decisions
+
+    def notice_ms(self, job: Job) -> int:
+        return min(job.spec.notice_ms or 0, self._settings.max_notice_ms)
+
+    def lead_ms(self, job: Job) -> int:
+        """From the decision to evict one of its tasks until the room is sure to be free."""
+        return self.notice_ms(job) + grace_ms(job.spec, self._settings)
+
+    def terminate(self, job: Job, attempt: Attempt, cause: StopCause, notice_ms: int = 0) -> None:
+        """Stops the attempt after the notice, unless it is to stop sooner anyway."""
+        now_ms, limit_ms = self._state.cluster.now_ms, _limit_ms(job, attempt)
+        stop_ms = min(now_ms + notice_ms, limit_ms) if limit_ms > now_ms else now_ms + notice_ms
+        if not attempt.stopped and stop_ms < attempt.stop_ms:
+            attempt.stop_cause, attempt.stop_ms = cause, stop_ms
+            self.fire(job, attempt)
+
+    def fire(self, job: Job, attempt: Attempt) -> None:
+        assert attempt.container is not None
+        node, now_ms = attempt.container.node.name, self._state.cluster.now_ms
+        if attempt.stop_cause is None:  # a warning that is late, as after an outage, still gives its notice
+            notice_ms = min(_limit_notice_ms(job), self._settings.max_notice_ms)
+            attempt.stop_cause, attempt.stop_ms = "timeout", max(_limit_ms(job, attempt), now_ms + notice_ms)
+        if attempt.stop_ms <= now_ms:
+            attempt.stopped, attempt.stop_ms = True, now_ms
+            grace = grace_ms(job.spec, self._settings)
+            self._decisions.append(Stop(job.id, attempt.task, attempt.number, node, attempt.stop_cause, grace))
+        elif not attempt.warned:
+            attempt.warned = True
+            self._decisions.append(Warn(job.id, attempt.task, attempt.number, node))
+        self.write(attempt)
+        self.schedule(job, attempt)
+
+    def ran(self, job: Job, attempt: Attempt, ran_ms: int) -> None:
+        assert attempt.container is not None
+        paused_ms = self._state.cluster.now_ms - attempt.container.granted_ms - ran_ms
+        if abs(paused_ms - attempt.paused_ms) >= CLOCK_SLACK_MS:
+            if attempt.stop_cause == "timeout" and not attempt.stopped:
+                attempt.stop_ms += paused_ms - attempt.paused_ms
+            attempt.paused_ms = paused_ms
+            self.write(attempt)
+            self.schedule(job, attempt)
+
+    def reprieve(self, attempt: Attempt) -> None:
+        """Its time limit has changed."""
+        if attempt.stop_cause == "timeout" and not attempt.stopped:
+            attempt.stop_cause, attempt.stop_ms, attempt.warned = None, NEVER, False
+            self.write(attempt)
+
+    def schedule(self, job: Job, attempt: Attempt) -> None:
+        """Sets the attempt's next timer, and tells the scheduler when its room will be free."""
+        assert attempt.container is not None
+        terminating = attempt.stop_cause is not None
+        stop_ms = attempt.stop_ms if terminating else _limit_ms(job, attempt)
+        free_by_ms = stop_ms + grace_ms(job.spec, self._settings) if stop_ms < NEVER else NEVER
+        self._state.expect(attempt.container, free_by_ms, terminating)
+        # A time limit waits until the node can say whether, and for how long, the task has run.
+        unknown = not attempt.container.node.up and attempt.stop_cause in (None, "timeout")
+        attempt.timer_ms = NEVER if attempt.stopped or unknown else stop_ms
+        if not terminating and attempt.timer_ms < NEVER:
+            attempt.timer_ms -= _limit_notice_ms(job)
+        self._timers.add(attempt.timer_ms, job, attempt.task)
+
+    def write(self, attempt: Attempt) -> None:
+        if attempt.fact is not None:
+            attempt.fact = replace(
+                attempt.fact,
+                state=attempt.state,
+                failures=attempt.failures,
+                mishaps=attempt.mishaps,
+                stop_cause=attempt.stop_cause,
+                stop_ms=None if attempt.stop_cause is None else attempt.stop_ms,
+                warned=attempt.warned,
+                stopped=attempt.stopped,
+                paused_ms=attempt.paused_ms,
+                failed_on=attempt.failed_on,
+                unstarted_on=attempt.unstarted_on,
+                relent_ms=attempt.relent_ms,
+                retry_ms=attempt.retry_ms,
+            )
+            self._journal.write(attempt.fact)
+
+
+def _limit_ms(job: Job, attempt: Attempt) -> int:
+    assert attempt.container is not None
+    if job.limit_ms == NEVER or attempt.task == MASTER:
+        return NEVER
+    return attempt.container.granted_ms + attempt.paused_ms + job.limit_ms
+
+
+def _limit_notice_ms(job: Job) -> int:
+    """A signal at the very start would come before its handler is installed."""
+    notice_ms: int = job.spec.notice_ms or 0
+    return notice_ms if notice_ms < job.limit_ms else job.limit_ms // 2

@@ -1,0 +1,1 @@
+"""The queues, shares and limits of Hadoop's Fair scheduler."""

@@ -1,0 +1,1 @@
+"""What Hadoop's two policies have in common."""

@@ -1,0 +1,1 @@
+"""Treadle's own policy: weights, guarantees and limits, from treadle.toml."""

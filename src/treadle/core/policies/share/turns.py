@@ -1,0 +1,118 @@
+"""Whose turn it is: a tree of those who are waiting, kept in order as their standing changes."""
+
+from treadle.core.scheduler.policy import Visitor
+from treadle.core.scheduler.records import Ask
+
+
+class Turn:
+    """A place in a line, which holds a line of its own. Lower goes first: by tier, then standing, then age."""
+
+    def __init__(self, parent: "Turn | None") -> None:
+        self.parent = parent
+        self.tier = 0
+        self.standing = 0.0
+        self.oldest = 0  # the serial of the first job that waits here
+        self.position = -1  # in the parent's line, while anything waits here
+        self.line: list[Turn] = []
+
+    def offer(self, visitor: Visitor) -> bool:
+        for turn in self.line:  # noqa: SIM110 (a plain loop compiles to faster code)
+            if turn.offer(visitor):
+                return True
+        return False
+
+    def assess(self) -> None:
+        """Sets the tier and standing."""
+
+    def before(self, other: "Turn") -> bool:
+        if self.tier != other.tier:
+            return self.tier < other.tier
+        if self.standing != other.standing:
+            return self.standing < other.standing
+        return self.oldest < other.oldest
+
+    def reconsider(self) -> None:
+        """Its standing may have changed."""
+        if self.position >= 0:
+            self.assess()
+            self._shuffle()
+
+    def reorder(self) -> None:
+        for turn in self.line.copy():
+            turn.reorder()
+            turn.reconsider()
+
+    def _waiting_since(self, serial: int) -> None:
+        """Takes a place, moves it, or with -1 gives it up. Ancestors follow."""
+        parent = self.parent
+        if parent is None:
+            return
+        self.oldest = serial
+        line = parent.line
+        if serial < 0:
+            line.pop(self.position)
+            for position in range(self.position, len(line)):
+                line[position].position = position
+            self.position = -1
+        else:
+            if self.position < 0:
+                self.position = len(line)
+                line.append(self)
+            self.reconsider()
+        oldest = -1
+        for turn in line:
+            if oldest < 0 or turn.oldest < oldest:
+                oldest = turn.oldest
+        if oldest != parent.oldest or parent.position < 0:
+            parent._waiting_since(oldest)
+
+    def _shuffle(self) -> None:
+        assert self.parent is not None
+        line, position = self.parent.line, self.position
+        while position and self.before(line[position - 1]):
+            line[position] = line[position - 1]
+            line[position].position = position
+            position -= 1
+        while position + 1 < len(line) and line[position + 1].before(self):
+            line[position] = line[position + 1]
+            line[position].position = position
+            position += 1
+        line[position] = self
+        self.position = position
+
+
+class EquivalenceClass(Turn):
+    """One user's asks that would all get the same answer, so that only the first is offered."""
+
+    def __init__(self, parent: Turn) -> None:
+        super().__init__(parent)
+        self.asks: list[Ask] = []
+
+    def offer(self, visitor: Visitor) -> bool:
+        return visitor.take(self.asks[0])
+
+    def before(self, other: Turn) -> bool:
+        assert isinstance(other, EquivalenceClass)
+        return _earlier(self.asks[0], other.asks[0])
+
+    def enter(self, ask: Ask) -> None:
+        index = len(self.asks)
+        while index and _earlier(ask, self.asks[index - 1]):
+            index -= 1
+        self.asks.insert(index, ask)
+        if not index:
+            self._waiting_since(ask.app.serial)
+
+    def leave(self, ask: Ask) -> None:
+        was_first = self.asks[0] is ask
+        self.asks.remove(ask)
+        if was_first:
+            self._waiting_since(self.asks[0].app.serial if self.asks else -1)
+
+
+def _earlier(ask: Ask, other: Ask) -> bool:
+    if ask.app is not other.app:
+        if ask.app.own_priority != other.app.own_priority:
+            return ask.app.own_priority > other.app.own_priority
+        return ask.app.serial < other.app.serial
+    return ask.priority < other.priority if ask.priority != other.priority else ask.request < other.request

@@ -1,0 +1,152 @@
+"""Backfill, by reservation: before room goes to a later request, the first one passed over reserves some.
+
+Later requests may then use that room only if they are sure to end in time; see `Claim.can_backfill`.
+"""
+
+from typing import Final
+
+from treadle.core.scheduler.claims import Reservation, beside_bookings
+from treadle.core.scheduler.nodes import NodeState, Space
+from treadle.core.scheduler.pools import Pool
+from treadle.core.scheduler.records import NEVER
+from treadle.core.scheduler.requests import Request
+from treadle.core.scheduler.state import ClusterState
+
+NODES_PER_CLAIM: Final = 10  # one request of many tasks may keep room on one node in so many
+CANDIDATES: Final = 128  # nodes that are compared for one task's first claim
+
+
+class SlotProfile:
+    """How many of a request's tasks one node will hold, as its containers reach their limits."""
+
+    def __init__(self, state: ClusterState, request: Request, node_state: NodeState, pool: Pool, capacity: int) -> None:
+        self.node_state = node_state
+        self.steps: list[tuple[int, int]] = []  # a moment, and the slots by then
+        self._request = request
+        self._pool = pool
+        space = node_state.free()
+        self._step(state, 0, space, capacity)
+        for container in node_state.leaving() if state.timed else []:
+            space.add(container.size, container.units, 1)
+            self._step(state, container.free_by_ms, space, capacity)
+        self.steps.append((NEVER, capacity))
+
+    def _step(self, state: ClusterState, at_ms: int, space: Space, capacity: int) -> None:
+        usable = beside_bookings(
+            space.copy(), state.reservations.bookings_on(self.node_state), self._request, state.cluster.now_ms
+        )
+        self.steps.append((at_ms, self._request.bundled(self._pool.count(self.node_state, usable, capacity))))
+
+    def slots_by(self, at_ms: int) -> int:
+        return max([slots for step_ms, slots in self.steps if step_ms <= at_ms])
+
+    def shortfall(self, slots: int) -> float:
+        """The parts of the node that must still be given back, summed over resources."""
+        node, fit = self.node_state.node, self._pool.fit(self.node_state, self.node_state.whole())
+        assert fit is not None
+        lacking = float(max(0, fit.size.memory_mib * slots - node.free.memory_mib)) / max(node.total.memory_mib, 1)
+        lacking += float(max(0, fit.size.cpu_milli * slots - node.free.cpu_milli)) / max(node.total.cpu_milli, 1)
+        for resource, milli in fit.size.named_milli.items():
+            lacking += float(max(0, milli * slots - node.free.get(resource))) / node.total.get(resource)
+        return lacking
+
+
+def most_claims(state: ClusterState, request: Request) -> int:
+    return min(request.pending, 1 + len(state.layout.node_states) // NODES_PER_CLAIM)
+
+
+def reserve_first(state: ClusterState, passed: list[Request], overtaker: Request, node_state: NodeState) -> bool:
+    """Lets the first request that starves and could use the node reserve room. Returns whether anything changed."""
+    for request in passed:
+        if not state.starves(request, overtaker):
+            continue
+        if not request.size.fits_in(node_state.kind.total) or not _capacity(state, request, node_state):
+            continue
+        reservations = state.reservations
+        for claim in reservations.claims_on(node_state):
+            holder = claim.reservation.request
+            if holder in passed or not reservations.outranks(request, holder):
+                return False
+        return _reserve(state, request, node_state)
+    return False
+
+
+def _reserve(state: ClusterState, request: Request, node_state: NodeState) -> bool:
+    reservations = state.reservations
+    reservation = reservations.by_request.get(request)
+    held = _open_to_exchange(state, request, reservation)
+    candidates = [*held, node_state]
+    if reservation is None and (request.gang or state.timed):
+        others = [
+            other for pool in request.shape.broad_pools() for other in pool.node_states() if other is not node_state
+        ]
+        candidates += [
+            other for other in (others if request.gang else others[:CANDIDATES]) if not reservations.claims_on(other)
+        ]
+    plan = _plan(state, request, candidates)
+    if not plan or (reservation is not None and node_state not in plan):
+        return False
+    for claim in reservations.claims_on(node_state).copy() if node_state in plan else []:
+        reservations.drop(claim)
+    reservation = reservations.reservation(request)
+    for each, slots in plan.items():
+        reservations.claim(reservation, each, slots)
+    for each, slots in held.items():
+        reservations.claim(reservation, each, -slots)
+    return True
+
+
+def _open_to_exchange(state: ClusterState, request: Request, reservation: Reservation | None) -> dict[NodeState, int]:
+    """The claims that a better node may take the place of. None, while the request may simply have one more."""
+    if reservation is None or (not request.gang and reservation.slots < most_claims(state, request)):
+        return {}
+    if request.gang:
+        return {node_state: claim.slots for node_state, claim in reservation.claims.items()}
+    return {next(reversed(reservation.claims)): 1}
+
+
+def _plan(state: ClusterState, request: Request, candidates: list[NodeState]) -> dict[NodeState, int]:
+    """The nodes that are sure to have room soonest, and of those the nearest to it. Nothing, if there is room now."""
+    profiles = []
+    for node_state in candidates:
+        pool, capacity = request.shape.pool_of(node_state), _capacity(state, request, node_state)
+        if pool is not None and capacity:
+            profiles.append(SlotProfile(state, request, node_state, pool, capacity))
+    start_ms = _soonest(profiles, request.together)
+    if start_ms <= 0:
+        return {}
+    ranked = []
+    for index, profile in enumerate(profiles):
+        slots = profile.slots_by(start_ms)
+        ranked.append((-slots, profile.shortfall(slots), index))
+    plan: dict[NodeState, int] = {}
+    wanted = request.together
+    for fewer, _, index in sorted(ranked):
+        if wanted:
+            plan[profiles[index].node_state] = min(wanted, -fewer)
+            wanted -= min(wanted, -fewer)
+    return plan
+
+
+def _soonest(profiles: list[SlotProfile], wanted: int) -> int:
+    """When there will be this many slots in all, or -1 if there never will."""
+    gains = []
+    for profile in profiles:
+        before = 0
+        for at_ms, slots in profile.steps:
+            if slots > before:
+                gains.append((at_ms, slots - before))
+                before = slots
+    for at_ms, gain in sorted(gains):
+        wanted -= gain
+        if wanted <= 0:
+            return at_ms
+    return -1
+
+
+def _capacity(state: ClusterState, request: Request, node_state: NodeState) -> int:
+    if request.spaced and not state.tags.allows(request, node_state.node):
+        return 0
+    return state.reservations.capacity(
+        node_state, request, state.cluster.now_ms, min(request.together, request.most_on_a_node)
+    )

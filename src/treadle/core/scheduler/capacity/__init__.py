@@ -1,1 +1,0 @@
-"""The `capacity` policy, and the placer that decides as Hadoop's Capacity scheduler does."""

@@ -1,1 +1,0 @@
-"""YARN mode: Hadoop's monitor, which takes containers back a little at a time."""

@@ -1,0 +1,256 @@
+"""Why a request waits, found by putting to the same parts the questions that placement puts."""
+
+from treadle.core.scheduler.amount import Amount
+from treadle.core.scheduler.claims import beside_bookings
+from treadle.core.scheduler.nodes import NodeState
+from treadle.core.scheduler.pools import Pool
+from treadle.core.scheduler.records import NEVER, Node
+from treadle.core.scheduler.requests import Request
+from treadle.core.scheduler.scheduling_pass import SchedulingPass
+from treadle.core.scheduler.selector import select_nodes
+from treadle.core.scheduler.shapes import Shape
+from treadle.core.scheduler.shortfall import shortfall
+from treadle.core.scheduler.state import ClusterState
+from treadle.model.reasons import (
+    KeptFor,
+    Limited,
+    NoMatch,
+    NoNodes,
+    NoRoom,
+    Pending,
+    Reason,
+    Short,
+    Unfit,
+    over_nodes,
+)
+from treadle.model.resources import Resources
+
+
+class ShapeRoom:
+    """What the nodes have for requests of one shape, whatever their queue, priority or time limit."""
+
+    def __init__(self, request: Request, state: ClusterState) -> None:
+        self.large_enough: list[Node] = []
+        self.allowed = 0  # of those, by its rules of spacing
+        self.sizes: dict[Resources, Amount] = {}  # what a task takes on each, where that varies
+        self.most_free = Amount()
+        self.roomy: list[tuple[Pool, NodeState, int]] = []  # with the free slots of each
+        self.free_slots = 0
+        self.most_slots = 0
+        shorts: list[Short] = []
+        for pool in request.shape.broad_pools():
+            for node_state in pool.node_states():
+                fit = pool.fit(node_state, node_state.whole()) if request.may_use(node_state) else None
+                if fit is None:
+                    continue
+                self.large_enough.append(node_state.node)
+                if pool.need.varies:
+                    self.sizes[fit.size.frozen()] = fit.size
+                if not request.spaced or state.tags.allows(request, node_state.node):
+                    shorts += self._add(request, pool, node_state)
+        self.short = over_nodes(shorts)
+
+    def _add(self, request: Request, pool: Pool, node_state: NodeState) -> list[Short]:
+        self.allowed += 1
+        _widen(self.most_free, node_state)
+        if request.gang:
+            self.most_slots += request.bundled(pool.count(node_state, node_state.whole(), request.together))
+        space, most, slots = node_state.free(), min(request.together, request.most_on_a_node), 0
+        while slots < most and (fit := pool.fit(node_state, space)) is not None:
+            space.add(fit.size, fit.units, -1)
+            slots += 1
+        if request.bundled(slots):
+            self.roomy.append((pool, node_state, slots))
+            self.free_slots += slots
+        return shortfall(pool, node_state, space) if slots < most else []
+
+
+class Explainer:
+    """Discard it after any change. Requests of the same size and constraints share one look at the nodes."""
+
+    def __init__(self, state: ClusterState) -> None:
+        self._state = state
+        state.catch_up()
+        self._pass = SchedulingPass(state)
+        self._pass.run()
+        self._about_room: dict[tuple[int, str, str], list[Reason]] = {}
+        self._looks: dict[tuple[object, ...], ShapeRoom] = {}
+        self._about_nodes: dict[tuple[Shape, str], Reason] = {}
+        self._with_own_nodes = {node_state.only_user for node_state in state.layout.node_states.values()}
+
+    def why(self, request: Request) -> list[Reason]:
+        state, app = self._state, request.app
+        reservation = state.reservations.by_request.get(request)
+        if reservation is not None and any(claim.assured and claim.ready_ms for claim in reservation.claims.values()):
+            return [Pending("preempting")]
+        probe = SchedulingPass(state)
+        probe.attempt(request)
+        limited = probe.limited
+        if request.shape.need.varies and probe.chosen is None:
+            limited = self._limit_on_every_node(request) or limited
+        reasons: list[Reason] = [limited] if limited else []
+        key = (request.class_id, app.user, app.queue)
+        if key not in self._about_room:
+            self._about_room[key] = self._room_reasons(request)
+        reasons += self._about_room[key]
+        shortage = None if reasons else self._pass.shortage_before(request)
+        if shortage is not None:
+            reasons.append(KeptFor("job", shortage.request.app.id, _moment(shortage.over_ms())))
+        return reasons or [KeptFor("tasks") if request.for_master else Pending("turn")]
+
+    def _limit_on_every_node(self, request: Request) -> Limited | None:
+        """Placement learns of a limit on what the node settles, such as its GPUs' CPUs, only once there is room."""
+        found: list[Limited] = []
+        for each in self._look(request).sizes.values():
+            size = Amount()
+            size.add(each, request.together)
+            limited = self._state.policy.limit(request, size, request.partition)
+            if limited is None:
+                return None
+            found.append(limited)
+        return min(found, key=lambda limited: limited.asked) if found else None
+
+    def _owner(self, request: Request) -> str:
+        """Its user, where that has a bearing on which nodes it may use."""
+        return request.app.user if request.app.user in self._with_own_nodes else ""
+
+    def _look(self, request: Request) -> ShapeRoom:
+        own = request.class_id if request.spaced or request.avoided else 0
+        most = min(request.together, request.most_on_a_node)
+        key = (request.shape, request.gang, request.together, request.per_node, most, own, self._owner(request))
+        if key not in self._looks:
+            self._looks[key] = ShapeRoom(request, self._state)
+        return self._looks[key]
+
+    def _room_reasons(self, request: Request) -> list[Reason]:
+        state = self._state
+        for shape in [request.shape, *request.followers]:
+            if not shape.is_possible():
+                return [self._no_node(shape, request)]
+        look = self._look(request)
+        if not look.large_enough:
+            return [self._no_node(request.shape, request)]
+        if look.free_slots >= request.together:
+            kept = self._kept(request, look)
+            if kept is not None:
+                return [kept]
+            laid_out = not (request.gang and request.spaced) or any(
+                select_nodes(state, request, pool) for pool in request.shape.pools()
+            )
+            if laid_out:
+                return []
+        reasons: list[Reason] = []
+        if request.spaced and (ruled_out := state.tags.ruled_out(request, look.large_enough)):
+            reasons.append(NoMatch(len(look.large_enough), ruled_out))
+        return [*reasons, self._no_room(request, look)] if look.allowed else reasons
+
+    def _no_room(self, request: Request, look: ShapeRoom) -> NoRoom:
+        need = request.shape.need
+        return NoRoom(
+            need.resources,
+            request.together,
+            look.allowed,
+            look.most_free.frozen(),
+            look.short,
+            len(self._state.layout.node_states) - look.allowed,
+            self._where(request.shape),
+            need.gpu_memory_mib,
+            look.free_slots,
+            look.most_slots,
+        )
+
+    def _where(self, shape: Shape) -> str:
+        return "" if shape.where is None else self._state.layout.attributes.as_written(shape.where)
+
+    def _kept(self, request: Request, look: ShapeRoom) -> KeptFor | None:
+        """Whose the free room is, if too little of it is open to the request."""
+        usable_slots = 0
+        kept: KeptFor | None = None
+        for pool, node_state, free in look.roomy:
+            usable = request.bundled(
+                pool.count(node_state, self._state.reservations.space_for(node_state, request), request.together)
+            )
+            usable_slots += usable
+            if usable_slots >= request.together:
+                return None
+            if kept is None and usable < free:
+                kept = self._kept_for(pool, node_state, request, free)
+        return kept
+
+    def _kept_for(self, pool: Pool, node_state: NodeState, request: Request, free: int) -> KeptFor:
+        """The first booking or reservation, in the order of `Reservations.space_for`, that costs the request a slot."""
+        reservations, now_ms = self._state.reservations, self._state.cluster.now_ms
+        space = node_state.free()
+        for booked in reservations.bookings_on(node_state):
+            if pool.count(node_state, beside_bookings(space, [booked], request, now_ms), free) < free:
+                return KeptFor("booking", booked.booking.id, booked.booking.end_ms, booked.start_ms)
+        for claim in reservations.claims_on(node_state):
+            holder = claim.reservation.request
+            if not claim.can_backfill(request, now_ms) and not reservations.outranks(request, holder):
+                space.withhold(claim.kept, claim.closed)
+                if pool.count(node_state, space, free) < free:
+                    return KeptFor("job", holder.app.id, _moment(claim.start_ms()))
+        return KeptFor("job", reservations.claims_on(node_state)[0].reservation.request.app.id)
+
+    def _no_node(self, shape: Shape, request: Request) -> Reason:
+        key = (shape, self._owner(request))
+        if key not in self._about_nodes:
+            self._about_nodes[key] = self._account_for_nodes(shape, request.app.user)
+        return self._about_nodes[key]
+
+    def _account_for_nodes(self, shape: Shape, user: str) -> Reason:
+        layout = self._state.layout
+        labelled = 0
+        for _, mask in layout.partitions_for(shape.label):
+            labelled |= mask
+        counts: dict[Unfit, int] = {}
+        too_small: list[Short] = []
+        out_of_use: list[Short] = []
+        drained_for = ""
+        for node_state in layout.node_states.values():
+            pool = shape.pool_of(node_state)
+            unfit: Unfit = "constraint" if labelled >> node_state.rank & 1 else "label"
+            if pool is not None:
+                unfit = _unfit(pool, node_state, user)
+                too_small += shortfall(pool, node_state, node_state.kind.whole) if unfit == "size" else []
+                out_of_use += shortfall(pool, node_state, node_state.whole()) if unfit == "devices" else []
+            if unfit == "drained":
+                drained_for = drained_for or node_state.drain or ""
+            counts[unfit] = counts.get(unfit, 0) + 1
+        short = over_nodes(out_of_use or too_small)
+        by_constraint = "constraint" in counts or any(each.constrained for each in short)
+        if (
+            shape.where is not None
+            and by_constraint
+            and all(each in ("label", "constraint", "size") for each in counts)
+        ):
+            clauses, where = layout.attributes.ruled_out(shape.where), self._where(shape) if short else ""
+            if "label" in counts:
+                clauses += (("its label" if shape.label else "having no label", counts["label"]),)
+            return NoMatch(len(layout.node_states), clauses, counts.get("size", 0), short, where)
+        return NoNodes(
+            len(layout.node_states), shape.label, "devices" in counts, tuple(counts.items()), short, drained_for
+        )
+
+
+def _unfit(pool: Pool, node_state: NodeState, user: str) -> Unfit:
+    """Why a node of the pool cannot be used, given that it cannot. The most lasting cause counts."""
+    if pool.fit(node_state, node_state.kind.whole) is None:
+        return "size"
+    if node_state.only_user and node_state.only_user != user:
+        return "owner"
+    if not node_state.node.up:
+        return "down"
+    return "devices" if node_state.accepting else "drained"
+
+
+def _moment(at_ms: int) -> int | None:
+    return at_ms if 0 < at_ms < NEVER else None
+
+
+def _widen(most_free: Amount, node_state: NodeState) -> None:
+    free = node_state.usable()
+    most_free.memory_mib = max(most_free.memory_mib, free.memory_mib)
+    most_free.cpu_milli = max(most_free.cpu_milli, free.cpu_milli)
+    for resource, milli in free.named_milli.items():
+        most_free.named_milli[resource] = max(most_free.get(resource), milli)

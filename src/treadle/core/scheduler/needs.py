@@ -1,0 +1,135 @@
+"""What one task needs of a node, and exactly what it would take there."""
+
+from typing import Final
+
+from treadle.core.scheduler.amount import Amount, amount_of
+from treadle.core.scheduler.linking import choose_linked
+from treadle.core.scheduler.mix import Mix
+from treadle.core.scheduler.nodes import Kind, Space
+from treadle.core.scheduler.records import Unit
+from treadle.model.jobs import Tasks
+from treadle.model.resources import CPU, GPU, MEMORY, MILLI, Resources
+
+ANY_UNIT: Final = -1  # as a mask of unit indexes
+
+
+class Fit:
+    """The amounts and devices that one task would take on one node."""
+
+    def __init__(self, size: Amount, units: tuple[Unit, ...]) -> None:
+        self.size = size
+        self.units = units
+
+
+class Need:
+    """A task's size, which may depend on the node: a share of a GPU's memory, or its GPUs' part of the CPUs."""
+
+    def __init__(self, resources: Resources, tasks: Tasks, mix: Mix) -> None:
+        self.resources = resources
+        self.size = amount_of(resources)  # the least, where the node settles the rest
+        self.gpu_memory_mib = tasks.gpu_memory_mib
+        if self.gpu_memory_mib:
+            self.size.named_milli[GPU] = 1
+        self.plain = not self.size.named_milli
+        self.memory_in_proportion = MEMORY in tasks.proportional and not self.plain
+        self.cpu_in_proportion = CPU in tasks.proportional and not self.plain
+        self.varies = self.memory_in_proportion or self.cpu_in_proportion or self.gpu_memory_mib > 0
+        self._spread = tasks.spread_devices
+        self._mix = mix
+        self._plain_fit = Fit(self.size, ())
+
+    def fit(self, kind: Kind, units: list[Unit], space: Space, allowed: int, linked: bool = False) -> Fit | None:
+        """`units` are the node's, or its kind's. Only when `linked` are several devices chosen with care."""
+        room = space.amount
+        if self.plain:
+            size = self.size
+            return self._plain_fit if size.memory_mib <= room.memory_mib and size.cpu_milli <= room.cpu_milli else None
+        if not self.varies and (self.size.memory_mib > room.memory_mib or self.size.cpu_milli > room.cpu_milli):
+            return None
+        size = self.size.copy() if self.varies else self.size
+        taken: list[Unit] = []
+        for resource, milli in self.size.named_milli.items():
+            if resource not in kind.with_units:
+                if milli > room.named_milli.get(resource, 0):
+                    return None
+                continue
+            eligible = [unit for unit in units if unit.resource == resource and allowed >> unit.index & 1]
+            chosen = (
+                self._share(eligible, space, size) if milli < MILLI else self._whole(eligible, space, milli, linked)
+            )
+            if not chosen:
+                return None
+            taken += chosen
+        if self.varies:
+            self._set_proportions(size, kind.total)
+            if size.memory_mib > room.memory_mib or size.cpu_milli > room.cpu_milli:
+                return None
+        return Fit(size, tuple(taken))
+
+    def count(self, kind: Kind, units: list[Unit], space: Space, allowed: int, most: int) -> int:
+        """How many such tasks fit together, up to `most`."""
+        if self.plain:
+            room, size = space.amount, self.size
+            if not size.fits_in(room):
+                return 0
+            most = min(most, room.memory_mib // size.memory_mib) if size.memory_mib else most
+            return min(most, room.cpu_milli // size.cpu_milli) if size.cpu_milli else most
+        space = space.copy()
+        for count in range(most):
+            fit = self.fit(kind, units, space, allowed)
+            if fit is None:
+                return count
+            space.add(fit.size, fit.units, -1)
+        return most
+
+    def suits(self, unit: Unit) -> bool:
+        """Whether the device has enough memory."""
+        return not self.gpu_memory_mib or self._milli_of(unit) <= MILLI
+
+    def _whole(self, eligible: list[Unit], space: Space, milli: int, linked: bool) -> list[Unit]:
+        free = [unit for unit in eligible if space.unit_milli[unit.index] == MILLI]
+        count = milli // MILLI
+        if len(free) < count:
+            return []
+        if not linked:
+            return free[:count]
+        pressure = self._mix.table(free[0].resource).pressure
+        for level in sorted({pressure.get(unit.model, 0.0) for unit in free}):
+            least_sought = [unit for unit in free if pressure.get(unit.model, 0.0) <= level]
+            if len(least_sought) >= count:
+                free = least_sought
+                break
+        return list(choose_linked(free, count, self._spread))
+
+    def _share(self, eligible: list[Unit], space: Space, size: Amount) -> list[Unit]:
+        """The device where a share leaves the most useful rest, and among equals the fullest."""
+        best: Unit | None = None
+        best_rise, best_free, best_milli = 0.0, 0, 0
+        for unit in eligible:
+            free, milli = space.unit_milli[unit.index], self._milli_of(unit)
+            if milli <= free:
+                holes = self._mix.table(unit.resource).holes
+                rise = holes[free - milli] - holes[free]
+                if best is None or rise < best_rise or (rise == best_rise and free < best_free):
+                    best, best_rise, best_free, best_milli = unit, rise, free, milli
+        if best is None:
+            return []
+        if self.varies:
+            size.named_milli[best.resource] = best_milli
+        return [best]
+
+    def _milli_of(self, unit: Unit) -> int:
+        if not self.gpu_memory_mib or unit.resource != GPU:
+            return min(self.size.get(unit.resource), MILLI)
+        memory_mib: int = unit.device.memory_mib
+        return -(-self.gpu_memory_mib * MILLI // memory_mib) if memory_mib else MILLI + 1
+
+    def _set_proportions(self, size: Amount, total: Amount) -> None:
+        memory_mib, cpu_milli = 1, 1
+        for resource, milli in size.named_milli.items():
+            memory_mib = max(memory_mib, total.memory_mib * milli // total.named_milli[resource])
+            cpu_milli = max(cpu_milli, total.cpu_milli * milli // total.named_milli[resource])
+        if self.memory_in_proportion:
+            size.memory_mib = memory_mib
+        if self.cpu_in_proportion:
+            size.cpu_milli = cpu_milli

@@ -1,0 +1,102 @@
+"""The loop: grant what can be granted, reserve for what is overtaken, and preempt where that is due."""
+
+from abc import ABC, abstractmethod
+
+from treadle.core.scheduler.backfill import most_claims, reserve_first
+from treadle.core.scheduler.preemption import Preemption
+from treadle.core.scheduler.records import Container
+from treadle.core.scheduler.requests import Request
+from treadle.core.scheduler.scheduling_pass import SchedulingPass
+from treadle.core.scheduler.selector import Assignment
+from treadle.core.scheduler.state import ClusterState
+from treadle.model.settings.scheduler import SchedulerSettings
+
+
+class Requester(ABC):
+    """Whoever makes the requests, and runs things in what is granted."""
+
+    @abstractmethod
+    def granted(self, request: Request, containers: list[Container]) -> None: ...
+
+    @abstractmethod
+    def preempt(self, container: Container) -> None:
+        """Must tell the cluster's state when to `expect` the room back."""
+
+
+class Placer:
+    """Repeats scheduling passes until nothing more can start."""
+
+    def __init__(self, state: ClusterState, settings: SchedulerSettings, requester: Requester) -> None:
+        self._state = state
+        self._requester = requester
+        self.preemption = Preemption(state, settings, requester.preempt)
+
+    def place(self) -> None:
+        """The preemptible tier comes last, so that nothing starts only to be stopped."""
+        self._grant_all(False)
+        while self.preemption.run():
+            self._grant_all(False)
+        if self._state.preemptible_requests:
+            self._grant_all(True)
+
+    def _grant_all(self, idle_tier: bool) -> None:
+        while self._step(idle_tier):
+            pass
+
+    def _step(self, idle_tier: bool) -> bool:
+        """Makes one change, if there is any to make."""
+        state = self._state
+        state.catch_up()
+        if not self._worth_a_pass():
+            return False
+        scheduling_pass = SchedulingPass(state)
+        request = scheduling_pass.run(idle_tier)
+        if request is None:
+            return self._settle_ready()
+        if scheduling_pass.passed and not request.preemptible:
+            for assignment in scheduling_pass.assignments:
+                if reserve_first(state, scheduling_pass.passed, request, assignment.node_state):
+                    return True
+        self._grant(request, scheduling_pass.assignments)
+        return True
+
+    def _worth_a_pass(self) -> bool:
+        for shape in self._state.shapes.waiting:
+            if shape.has_room():
+                return True
+        return bool(self._state.shapes.waiting) and self._state.reservations.may_let_in()
+
+    def _settle_ready(self) -> bool:
+        """Room that has been gathered never stands idle: it is granted out of turn, or else let go."""
+        reservations = self._state.reservations
+        for request, reservation in reservations.by_request.items():
+            if reservation.is_ready():
+                scheduling_pass = SchedulingPass(self._state)
+                if scheduling_pass.attempt(request):
+                    self._grant(request, scheduling_pass.assignments)
+                else:
+                    reservations.drop(
+                        next(
+                            claim for node_state, claim in reservation.claims.items() if node_state in reservation.ready
+                        )
+                    )
+                return True
+        return False
+
+    def _grant(self, request: Request, assignments: list[Assignment]) -> None:
+        state = self._state
+        reservation = state.reservations.by_request.get(request)
+        if reservation is not None and not request.gang:
+            if assignments[0].node_state in reservation.claims:
+                state.reservations.claim(reservation, assignments[0].node_state, -1)
+            elif reservation.slots == most_claims(state, request):
+                state.reservations.trim(reservation, reservation.slots - 1)
+        containers = []
+        for assignment in assignments:
+            containers.append(
+                state.ledger.grant(request, assignment.node_state.node, assignment.fit.size, assignment.fit.units)
+            )
+            state.enter(request, containers[-1], assignment.node_state)
+        if reservation is not None or not request.pending:
+            state.note_pending(request)
+        self._requester.granted(request, containers)

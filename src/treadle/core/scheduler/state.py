@@ -1,0 +1,165 @@
+"""The state that native placement works on: nodes, their index, what they hold and what is kept."""
+
+from treadle.core.scheduler.amount import Amount
+from treadle.core.scheduler.attributes import AttributeTable
+from treadle.core.scheduler.index import Index
+from treadle.core.scheduler.layout import Layout
+from treadle.core.scheduler.ledger import Ledger
+from treadle.core.scheduler.masters import MasterGuard
+from treadle.core.scheduler.mix import Mix
+from treadle.core.scheduler.nodes import NodeState
+from treadle.core.scheduler.policy import Policy
+from treadle.core.scheduler.records import NEVER, Container, devices_of
+from treadle.core.scheduler.requests import Request
+from treadle.core.scheduler.reservations import Reservations
+from treadle.core.scheduler.shapes import Shapes
+from treadle.core.scheduler.spacing import Tags
+from treadle.model.nodes import NodeSpec
+
+
+class ClusterState:
+    """Ties together the ledger, the index and the reservations, and keeps them in step."""
+
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+        self.cluster = policy.cluster
+        self.ledger = Ledger(policy)
+        self.layout = Layout(AttributeTable())
+        self.index = Index()
+        self.mix = Mix()
+        self.shapes = Shapes(self.layout, self.index, self.mix)
+        self.tags = Tags(self.layout.attributes)
+        self.guard = MasterGuard(self.layout)
+        self.changed: dict[NodeState, None] = {}  # since they were last indexed
+        self.reservations = Reservations(policy, self.changed)
+        self.timed: dict[Container, None] = {}  # those that a limit will end
+        self.terminating: dict[Container, None] = {}
+        self.preemptible: dict[Container, None] = {}
+        self.priorities: dict[str, dict[tuple[int, int], int]] = {}  # the number of requests, by queue and priority
+        self.preemptible_requests = 0
+        self.checked_version = -1
+        self._held_by_user: dict[str, Amount] = {}
+
+    def node_state_of(self, container: Container) -> NodeState:
+        return self.layout.by_rank[container.node.rank]
+
+    def describe(self, spec: NodeSpec, up: bool, drain: str | None) -> NodeState:
+        node_state = self.layout.describe(self.ledger.join(spec, up), drain)
+        self.changed[node_state] = None
+        return node_state
+
+    def remove(self, node_state: NodeState) -> None:
+        self.layout.remove(node_state)
+        self.ledger.remove(node_state.node)
+        self.changed[node_state] = None
+
+    def count_request(self, request: Request, sign: int) -> None:
+        request.user_holds = self._held_by_user.setdefault(request.app.user, request.user_holds)
+        self.preemptible_requests += sign * int(request.preemptible)
+        counts = self.priorities.setdefault(request.app.queue, {})
+        self.reservations.ranked_queues -= int(len(counts) > 1)
+        priority = (request.app.priority, request.app.own_priority)
+        counts[priority] = counts.get(priority, 0) + sign
+        if not counts[priority]:
+            del counts[priority]
+        self.reservations.ranked_queues += int(len(counts) > 1)
+
+    def dismiss(self, request: Request) -> None:
+        """Takes out a request that holds nothing."""
+        self.want(request, 0)
+        self.count_request(request, -1)
+        self.shapes.give_back(request.shape)
+
+    def starves(self, passed: Request, overtaker: Request) -> bool:
+        """Whether room should stand idle for a request, rather than go to a later one that can use it now."""
+        if not passed.running or self.reservations.outranks(passed, overtaker):
+            return True
+        total = self.cluster.total
+        return passed.user_holds.dominant_share(total) < overtaker.user_holds.dominant_share(total)
+
+    def want(self, request: Request, pending: int) -> None:
+        self.ledger.want(request, pending)
+        self.note_pending(request)
+
+    def avoid(self, request: Request, nodes: tuple[str, ...]) -> None:
+        """A request that avoids nodes gets other answers than others of its class would."""
+        if nodes != request.avoided:
+            pending = request.pending
+            self.ledger.want(request, 0)
+            request.avoided = nodes
+            request.class_id = self.shapes.new_class_id() if nodes else request.common_class_id
+            self.ledger.want(request, pending)
+            if request in self.reservations.by_request:
+                self.checked_version = -1
+
+    def note_pending(self, request: Request) -> None:
+        self.shapes.note_waiting(request.shape, request)
+        reservation = self.reservations.by_request.get(request)
+        if reservation is not None:
+            self.reservations.trim(reservation, request.pending)
+
+    def enter(self, request: Request, container: Container, node_state: NodeState) -> None:
+        """Takes note of a container that the ledger now holds."""
+        self._count(request, container, node_state, 1)
+        if request.preemptible:
+            self.preemptible[container] = None
+
+    def expect(self, container: Container, free_by_ms: int, terminating: bool) -> None:
+        """Says when a container's room is sure to be free, and whether it is being stopped."""
+        container.free_by_ms, container.terminating = free_by_ms, terminating
+        for members, belongs in ((self.timed, free_by_ms < NEVER), (self.terminating, terminating)):
+            if belongs:
+                members[container] = None
+            else:
+                members.pop(container, None)
+        self.changed[self.node_state_of(container)] = None
+
+    def release(self, container: Container) -> None:
+        self.withdraw(container)
+        node = container.node
+        for unit in container.units:
+            if not unit.usable and unit.index >= len(devices_of(node.spec)):
+                self.describe(node.spec, node.up, self.node_state_of(container).drain)  # forgets a device that has gone
+                break
+
+    def withdraw(self, container: Container) -> None:
+        """Takes a container out of every account."""
+        request = container.ask
+        assert isinstance(request, Request)
+        self.ledger.release(container)
+        self._count(request, container, self.node_state_of(container), -1)
+        if container.free_by_ms < NEVER or request.preemptible:
+            for members in (self.timed, self.terminating, self.preemptible):
+                members.pop(container, None)
+
+    def _count(self, request: Request, container: Container, node_state: NodeState, sign: int) -> None:
+        self.changed[node_state] = None
+        request.running += sign
+        request.user_holds.add(container.size, sign)
+        if request.for_master:
+            self.guard.count(request, node_state, container.size, sign)
+        if request.tagged:
+            self.tags.count(container, sign)
+
+    def catch_up(self) -> None:
+        """Indexes the nodes that have changed. Comes before any search."""
+        if self.checked_version != self.layout.version():
+            self.checked_version = self.layout.version()
+            self.mix.count_models(self.layout.models())
+            self._drop_hopeless_claims()
+        if self.changed:
+            for node_state in self.changed:
+                node_state.open = self.reservations.profile(node_state)
+                self.index.file(node_state)
+            self.changed.clear()
+
+    def _drop_hopeless_claims(self) -> None:
+        for request, reservation in list(self.reservations.by_request.items()):
+            for node_state, claim in list(reservation.claims.items()):
+                self.changed[node_state] = None
+                most = max(claim.slots, 1)
+                if (
+                    claim.slots
+                    and self.reservations.capacity(node_state, request, reservation.made_ms, most) < claim.slots
+                ):
+                    self.reservations.drop(claim)

@@ -1,0 +1,1 @@
+"""The Capacity scheduler's monitor, which takes containers back a little at a time."""

@@ -1,0 +1,1 @@
+"""What the Fair scheduler does at a heartbeat, and in its background threads."""

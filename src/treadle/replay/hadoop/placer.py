@@ -1,0 +1,145 @@
+"""What replay needs of one of Hadoop's placers, and the bookkeeping that both do alike."""
+
+from abc import ABC, abstractmethod
+
+from treadle.core.scheduler.amount import Amount
+from treadle.core.scheduler.ledger import Ledger
+from treadle.core.scheduler.policy import Policy
+from treadle.core.scheduler.records import NEVER, Application, Container, Node
+from treadle.model.jobs import JobSpec
+from treadle.model.status import QueueStatus
+from treadle.replay.hadoop.asks import ANY, BeatAsk, places_served
+
+
+def ask_of(container: Container) -> BeatAsk:
+    ask = container.ask
+    assert isinstance(ask, BeatAsk)
+    return ask
+
+
+class BeatPlacer(ABC):
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+        self.cluster = policy.cluster
+        self.ledger = Ledger(policy)
+        self.pending = 0  # containers, over all asks
+        self.reservations = 0
+        self.uncollected: dict[Container, int] = {}  # the closeness of each grant that its master has yet to see
+        # News for the shell, which empties them.
+        self.granted: list[Container] = []
+        self.preempted: list[Container] = []
+
+    # Each scheduler's own.
+
+    @abstractmethod
+    def beat(self, node: Node) -> bool:
+        """Offers the node, whose ended containers have been released.
+
+        Returns whether anything changed that a later decision may turn on, a count of offers included. After a whole
+        round of beats with no change, the shell skips the rest until something else happens.
+        """
+
+    def fits(self, size: Amount, room: Amount) -> bool:
+        """By the resources that this scheduler looks at."""
+        return size.fits_in(room)
+
+    def idle(self) -> bool:
+        """Whether no beat at all could change anything."""
+        return not self.pending and not self.reservations
+
+    def timer_ms(self) -> int:
+        """When the scheduler's monitors must next run. They run last in their millisecond."""
+        return NEVER
+
+    def wake(self) -> bool:
+        """Runs the monitors that are due. Returns whether a beat might now decide otherwise."""
+        return False
+
+    def start(self) -> None:
+        """All nodes have joined, and no job has come yet."""
+        return
+
+    def queues(self) -> list[QueueStatus]:
+        """The queues, with the figures that Hadoop shows for them."""
+        return self.policy.queues()
+
+    # Told by the shell.
+
+    def open(self, spec: JobSpec, queue: str, serial: int) -> Application:
+        """Starts an attempt of a job that the policy has routed. Each attempt is an application of its own."""
+        return self.policy.enrol(spec, queue, serial, self.cluster.now_ms)
+
+    def close(self, app: Application) -> None:
+        """Ends an attempt, with all that it holds and wants."""
+        for container in [*app.containers, *app.reservations]:
+            self.release(container)
+        for ask in app.asks.copy():
+            assert isinstance(ask, BeatAsk)
+            self.want(ask, {ANY: 0})
+        self.policy.dismiss(app)
+
+    def new_ask(self, app: Application, size: Amount, priority: int, request: int, for_master: bool) -> BeatAsk:
+        return BeatAsk(app, size, priority, request, for_master)
+
+    def want(self, ask: BeatAsk, counts: dict[str, int]) -> None:
+        """Takes the new count for each of these places, of which ANY is always one."""
+        if counts[ANY]:
+            ask.places.update(counts)
+        else:
+            ask.places.clear()
+        self.pending += counts[ANY] - ask.pending
+        self.ledger.want(ask, counts[ANY])
+
+    def hear(self, ask: BeatAsk, counts: dict[str, int]) -> None:
+        """As `want`, where the counts come with a master's beat."""
+        self.want(ask, counts)
+
+    def sign_off(self, app: Application) -> None:
+        """The attempt's master has beaten for the last time."""
+        return
+
+    def collect(self, container: Container) -> None:
+        """The container's master has learnt of it."""
+        del self.uncollected[container]
+
+    def release(self, container: Container) -> None:
+        """Ends a grant or a reservation."""
+        if container.reserved:
+            self.reservations -= 1
+            ask_of(container).reservations -= 1
+        self.uncollected.pop(container, None)
+        self.ledger.release(container)
+
+    # For the schedulers to decide with.
+
+    def grant(self, ask: BeatAsk, node: Node, closeness: int, reservation: Container | None = None) -> Container:
+        """Grants one container. Where it fulfils a reservation it takes that one's place, and its serial."""
+        if reservation is not None:
+            self.release(reservation)
+        for place in places_served(node, closeness):
+            left = ask.places[place] - 1
+            if left:
+                ask.places[place] = left
+            else:
+                del ask.places[place]
+        self.pending -= 1
+        container = self.ledger.grant(ask, node, ask.size)
+        if reservation is not None:
+            container.serial = reservation.serial
+        self.uncollected[container] = closeness
+        self.granted.append(container)
+        return container
+
+    def reserve(self, ask: BeatAsk, node: Node) -> Container:
+        self.reservations += 1
+        ask.reservations += 1
+        return self.ledger.reserve(ask, node, ask.size)
+
+    def preempt(self, container: Container) -> None:
+        """Kills a granted container. One that its master never saw is asked for again on the master's behalf."""
+        closeness = self.uncollected.get(container)
+        self.release(container)
+        self.preempted.append(container)
+        if closeness is not None:
+            ask = ask_of(container)
+            self.want(ask, {place: ask.places.get(place, 0) + 1 for place in places_served(container.node, closeness)})

@@ -1,1 +1,0 @@
-"""YARN mode: the world around Hadoop's placers, on a virtual clock."""
