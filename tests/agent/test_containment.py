@@ -118,6 +118,9 @@ def test_a_gangs_tasks_share_theirs_even_across_a_restart(make_bench, root):
 
 def test_the_hosts_shared_memory_can_be_asked_for(make_bench, confined):
     assert int(confined.run("stat -c %d .", cwd="/dev/shm")[1]) == Path("/dev/shm").stat().st_dev
+    (confined.work / "link").symlink_to("/dev/shm")
+    for how in ({"cwd": f"{confined.work}/link"}, {"launch": {"stdout": f"{confined.work}/link/new/out"}}):
+        assert "links into /dev/shm" in confined.end(confined.launch("true", **how)).exit.message
     assert int(make_bench("private_shm = false").run("stat -c %d /dev/shm")[1]) == Path("/dev/shm").stat().st_dev
 
 

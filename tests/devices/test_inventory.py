@@ -244,3 +244,21 @@ def test_racing_agents_never_hold_the_same_device(tree, inventory):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(race, [inventory(f"home{n}") for n in range(4)]))
     assert most == [1] * 100
+
+
+def test_a_task_keeps_its_device_through_a_restart_under_a_failing_plugin_or_a_skip(toys, tmp_path):
+    held = [Device("a/x", "0"), Device("b/x", "0")]
+    toys[0].before["devices"] = lambda: 1 / 0
+    inventory = Inventory(DeviceSettings(skip=("b/x=0",)), tmp_path)
+    inventory.inherit(held)
+
+    def draining():
+        return [device.name for device in inventory.scan().devices if device.draining]
+
+    assert draining() == ["a/x=0", "b/x=0"]
+    inventory.adopt("task", held)
+    assert draining() == ["a/x=0", "b/x=0"]
+    toys[0].before.clear()
+    assert draining() == ["b/x=0"]
+    inventory.release("task")
+    assert healthy(inventory.scan()) == ["a/x=0", "a/x=1", "b/x=1"] and not draining()

@@ -62,7 +62,7 @@ def examine(settings: NodeSettings, home: Path) -> Diagnosis:
             _tried("users", _other_users, AS_ROOT if os.geteuid() else "Install util-linux."),
             _locked_memory(),
             _disk(settings, home),
-            *(_systemd() if os.path.isdir("/run/systemd/system") else ()),
+            *(_systemd(settings) if os.path.isdir("/run/systemd/system") else ()),
             *_devices(settings, home),
         ]
     return Diagnosis(str(isolation), checks)
@@ -112,17 +112,27 @@ def _disk(settings: NodeSettings, home: Path) -> Check:
     return Check("disk", True, detail) if free_mib > reserved_mib else Check("disk", False, detail, "Free some room.")
 
 
-def _systemd() -> list[Check]:
+def _systemd(settings: NodeSettings) -> list[Check]:
     if os.geteuid():
         uid = str(os.geteuid())
         if _output("loginctl", "show-user", uid, "--property=Linger") == "Linger=yes":
             return [Check("logout", True, "you linger, so your tasks and their shared memory outlive a logout")]
-        logind = ("org.freedesktop.login1", "/org/freedesktop/login1", "org.freedesktop.login1.Manager")
-        asked = {name: _output("busctl", "get-property", *logind, name) for name in ("KillUserProcesses", "RemoveIPC")}
-        if harmful := [name for name, value in asked.items() if value == "b true"]:
+        if harmful := list(filter(_logind_has, ("KillUserProcesses", "RemoveIPC"))):
             detail = f"logind has {' and '.join(harmful)} on, and you do not linger"
             return [Check("logout", False, detail, f"Run `loginctl enable-linger {uid}`, or have an admin run it.")]
         return [Check("logout", True, "logind leaves your tasks alone")]
+    if not settings.private_shm and _logind_has("RemoveIPC"):
+        detail = "logind has RemoveIPC on, so a logout deletes running tasks' shared memory"
+        return [Check("logout", False, detail, "Set RemoveIPC=no in logind.conf."), *_unit()]
+    return _unit()
+
+
+def _logind_has(switch: str) -> bool:
+    logind = ("org.freedesktop.login1", "/org/freedesktop/login1", "org.freedesktop.login1.Manager")
+    return _output("busctl", "get-property", *logind, switch) == "b true"
+
+
+def _unit() -> list[Check]:
     wanted = {"UnitFileState": "enabled", "KillMode": "process", "Delegate": "yes", "TasksMax": "infinity"}
     shown = _output("systemctl", "show", f"--property={','.join(wanted)}", "treadle-agent.service").splitlines()
     if lacking := [f"{name}={value}" for name, value in wanted.items() if f"{name}={value}" not in shown]:

@@ -197,7 +197,8 @@ class Launcher:
     def _with_own_shm(self, record: Record) -> Record:
         """A gang's tasks on one node share theirs, as NCCL and MPI need."""
         launch = record.launch
-        places = (launch.program.cwd, launch.stdout, launch.stderr)
+        cwd = launch.program.cwd
+        places = [os.path.normpath(os.path.join(cwd, path)) for path in ("", launch.stdout, launch.stderr)]
         if not self._private_shm or any(f"{place}/".startswith(f"{ipc.SHM}/") for place in places):  # results stay
             return record
         group = f"job-{quote(launch.attempt.job, safe='')}" if GANG in launch.env else record.mark
@@ -230,7 +231,9 @@ class Launcher:
         launch, program = record.launch, record.launch.program
         env, cwd = (images.engine_env(record, env), "") if record.engine else (env, program.cwd)
         script = partial(start_script, argv, env, cwd or folder / "work", program.umask, self._name)
-        return script(launch.stdout, launch.stderr, record.warning, launch.shared_files) if is_task else script()
+        if not is_task:
+            return script()
+        return script(launch.stdout, launch.stderr, record.warning, launch.shared_files, bool(record.ipc))
 
     def _denied(self, spec: RuntimeSpec) -> dict[DeviceFile, str]:
         """Which of read, write and mknod, for each device. All that no plugin lists stays open, like InfiniBand."""

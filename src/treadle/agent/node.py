@@ -28,6 +28,7 @@ from treadle.agent.record import Record, folder_name
 from treadle.agent.removal import remove_tree
 from treadle.agent.verdict import SHUT_DOWN
 from treadle.devices.inventory import Inventory
+from treadle.model.devices import Device
 from treadle.model.errors import Refused, TreadleError
 from treadle.model.settings.node import NodeSettings
 from treadle.protocol import agent, host
@@ -88,9 +89,12 @@ class Node:
 
     async def begin(self) -> None:
         """Adopts what an earlier agent left."""
+        records = {path: Record.load(Folder(str(path))) for path in self._folders.iterdir()}
+        running = [record for path, record in records.items() if record and Folder(str(path)).locked()]
+        self._launcher.inventory.inherit(Device(*device) for record in running for device in record.launch.devices)
         await self._machine.survey()
-        for path in self._folders.iterdir():
-            if record := Record.load(Folder(str(path))):
+        for path, record in records.items():
+            if record:
                 container = self._add(record.launch)
                 await _shielding(container, container.adopt(record))
                 container.refilter()

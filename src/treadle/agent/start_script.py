@@ -21,6 +21,10 @@ _ENTER = """\
 cd -- "$1" 2>/dev/null || { [ -e "$1" ] && fail 1 "$1: may not enter this folder"; fail 1 "$1: no such folder on $2"; }
 unset OLDPWD
 """
+# What a task writes to its own /dev/shm ends with it.
+_NOT_IN_SHM = """\
+case $(command -p readlink -m -- "$1")/ in /dev/shm/*) fail 1 "$1: it links into /dev/shm; give its real path";; esac
+"""
 _OPEN = """\
 [ -d "${1%/*}/" ] || command -p mkdir -p -- "${1%/*}" 2>/dev/null
 { command exec 5>>"$1"; } 2>/dev/null || fail 1 "$1: cannot write to this file"
@@ -50,8 +54,12 @@ def start_script(
     stderr: str = "",
     warning: str = "",
     shared_files: Sequence[str] = (),
+    own_shm: bool = False,
 ) -> bytes:
     parts = [_BEGIN, f"umask {umask:o}\n", _arguments(cwd, node), _ENTER]
+    if own_shm:
+        parts += "if [ . -ef /dev/shm ]; then\n", _NOT_IN_SHM, "fi\n"
+        parts += (part for path in dict.fromkeys((stdout, stderr)) if path for part in (_arguments(path), _NOT_IN_SHM))
     for number, stream, path in ((1, "stdout", stdout), (2, "stderr", stderr)):
         if path and number == 2 and path == stdout:
             parts.append("exec 2>&1\n")

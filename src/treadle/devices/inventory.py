@@ -1,7 +1,7 @@
 """All the devices of this node, from all plugins, and which of them its tasks hold."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from pathlib import Path
 from threading import Lock
@@ -62,6 +62,7 @@ class Inventory:
         self._ever: dict[str, tuple[Source, Device]] = {}  # those too that have gone, and may still be held
         self._held: dict[str, _Holding] = {}  # by key
         self._released: set[str] = set()  # since the latest scan began, which may have seen their processes
+        self._inherited: dict[str, Device] = {}  # by name: held since before this process, and not listed yet
         self._hides: dict[str, bool] = {}  # by name
         self._lock = Lock()
         self._scans = 0
@@ -77,8 +78,12 @@ class Inventory:
         """How long to wait before the next scan."""
         return self._settings.interval_ms / 1000 * (_RARELY if all(source.idle for source in self._sources) else 1)
 
+    def inherit(self, devices: Iterable[Device]) -> None:
+        """Before the first scan: those that running tasks hold, which a plugin's trouble must not take from them."""
+        self._inherited = {device.name: device for device in devices}
+
     def scan(self) -> Scan:
-        self._released.clear()
+        self._released = set() if self._scans else set(self._inherited)
         held = self._held_names()
         self._scans += 1
         everyone = self._scans % _RARELY == 0 or all(source.idle for source in self._sources)
@@ -104,10 +109,22 @@ class Inventory:
         outsiders = {name: self._user_of(use.pids) for name, use in self.usage.items() if use.pids and name not in held}
         outsiders |= self._claims.rivals(device for device in devices if device.name not in held)
         devices = [replace(device, outside_user=outsiders.get(device.name, device.outside_user)) for device in devices]
+        devices += self._kept_for_tasks(found, held, problems)
         attributes = {attribute.name: attribute for source in self._sources for attribute in source.known.attributes}
         if devices and self._claims.problem:
             problems["claims"] = self._claims.problem
         return Scan(tuple(devices), problems, tuple(attributes.values()))
+
+    def _kept_for_tasks(
+        self, found: dict[str, tuple[Source, Device]], held: set[str], problems: dict[str, str]
+    ) -> Iterator[Device]:
+        """Held devices that are not offered, though nothing is known against them."""
+        self._inherited = {name: each for name, each in self._inherited.items() if name in held and name not in found}
+        for device in self._inherited.values() if problems else ():
+            yield replace(device, healthy=False, draining=True, status="; ".join(problems.values()))
+        for name in sorted(held & found.keys() - self._found.keys()):
+            device = found[name][1]
+            yield replace(device, healthy=False, draining=not device.failed, status="no longer offered")
 
     def allocate(
         self, key: str, devices: Sequence[Device], gangs: Sequence[Device] = (), *, filtered: bool = False

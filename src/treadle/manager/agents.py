@@ -369,7 +369,9 @@ class Agents:
 
     def _keeping_out(self, spec: NodeSpec) -> list[events.Event]:
         known = self._manager.records(NodeFact).get(spec.name)
-        shortfall = self.shortfall(spec) if known and known.drain is None else ""
+        # Tasks that still run there speak against a restart of the machine, and a plugin may only be slow.
+        passing = self._greeted[spec.name][0].problems and self.running[spec.name]
+        shortfall = self.shortfall(spec) if known and known.drain is None and not passing else ""
         return [events.Drain(spec.name, shortfall)] if shortfall else []
 
     async def look(self, node: str) -> None:

@@ -84,10 +84,11 @@ class Device(Struct, frozen=True):
     outside_user: str
     jobs: list[str]  # that hold it
     idle_ms: int  # for which its holders have left it unused
+    draining: bool = False  # it takes no new tasks, and those that hold it go on
 
     def state(self) -> Literal["failed", "idle", "held", "busy", "free"]:
         """'idle' is held and unused; 'busy' is used by someone outside Treadle."""
-        if not self.healthy:
+        if not self.healthy and not (self.draining and self.jobs):
             return "failed"
         if self.jobs:
             return "idle" if self.idle_ms >= IDLE_MS else "held"

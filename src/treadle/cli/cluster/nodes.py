@@ -252,6 +252,8 @@ def _node_row(node: Node) -> tuple[object, ...]:
 
 
 def _trouble(device: Device) -> str:
+    if device.draining:
+        return f"takes no new tasks: {device.status}"
     return {
         "failed": f"failed: {device.status}",
         "idle": f"held, and idle for {duration(device.idle_ms)}",

@@ -22,6 +22,8 @@ _UNIT = """\
 Description=Treadle {daemon}
 Wants=network-online.target
 After={after}
+# Its database, or a driver, may be a long time coming.
+StartLimitIntervalSec=0
 
 [Service]
 ExecStart={command}

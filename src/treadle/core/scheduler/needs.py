@@ -131,5 +131,5 @@ class Need:
             cpu_milli = max(cpu_milli, total.cpu_milli * milli // total.named_milli[resource])
         if self.memory_in_proportion:
             size.memory_mib = memory_mib
-        if self.cpu_in_proportion:
-            size.cpu_milli = cpu_milli
+        if self.cpu_in_proportion:  # in whole CPUs where it can, as only those can be a task's own
+            size.cpu_milli = cpu_milli // MILLI * MILLI or cpu_milli

@@ -131,6 +131,7 @@ def _view(manager: Manager, status: NodeStatus) -> views.Node:
             *(device.kind, device.id, device.model, device.healthy, device.status, device.outside_user),
             jobs=status.holders.get(device.name, []),
             idle_ms=idle_ms.get((device.kind, device.id), 0),
+            draining=device.draining,
         )
         for device in spec.devices
     ]
