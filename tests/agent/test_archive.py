@@ -27,7 +27,8 @@ def ended(logs, job, user, size_kib, age_s):
 
 def sweep_until(logs, settings, condition):
     async def sweep():
-        sweeper = asyncio.create_task(Archive(logs, settings).sweep())
+        (archive := Archive(logs, settings)).set_time(time.time_ns() // 10**6)
+        sweeper = asyncio.create_task(archive.sweep())
         async with asyncio.timeout(60):
             while not (condition() or sweeper.done()):
                 await asyncio.sleep(0.01)
@@ -48,5 +49,8 @@ def test_a_flood_of_output_costs_only_its_own_user(tmp_path):
 def test_a_work_folder_of_any_depth_is_cleared(tmp_path):
     folder = ended(tmp_path, "1", "ann", 1, age_s=2 * 86_400)
     subprocess.run(["mkdir", "-p", folder / ("work" + "/d" * 1100)], check=True)
-    sweep_until(tmp_path, NodeSettings(), lambda: not os.path.lexists(folder / "work"))
+    try:
+        sweep_until(tmp_path, NodeSettings(), lambda: not os.path.lexists(folder / "work"))
+    finally:
+        subprocess.run(["rm", "-rf", folder / "work"], check=True)  # pytest's own clearing would overflow its stack
     assert (tmp_path / "1.0.0/stdout").exists()

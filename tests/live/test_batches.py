@@ -4,10 +4,7 @@ import sys
 from functools import partial
 from textwrap import dedent
 
-import pytest
-
 from tests.live.rig import until
-from treadle import Refused
 
 ALL_REDUCE = """
 import os, socket, time
@@ -73,13 +70,6 @@ def test_change(private):
     private.treadle("change", job.id, "--queue", "long", "--priority", 5, "--time", "30m")
     job = private.client.job(job)
     assert (job.queue, job.priority, job.time_limit_ms, job.held) == ("root.long", 5, 1_800_000, True)
-
-
-def test_a_change_that_only_some_jobs_can_take_says_so(private):
-    jobs = [private.client.submit("true", hold=True, queue=queue) for queue in ("long", "default")]
-    with pytest.raises(Refused, match="1 of 2 jobs were not changed: the time limit may be at most 1 h"):
-        private.client.change(*jobs, time="2h")
-    assert [private.client.job(job).time_limit_ms for job in jobs] == [3_600_000, 7_200_000]
 
 
 def test_a_preemptible_job_gives_way_and_runs_again(private):

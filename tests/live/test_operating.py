@@ -40,7 +40,7 @@ def test_a_drain_waits_for_work_and_outlasts_restarts(make_cluster):
     running = cluster.submit("until [ -e go ]; do sleep 0.05; done")
     draining = cluster.head.popen("drain", "a", "--reason", "new driver", "--wait")
     cluster.await_node("a", "draining")
-    assert "drain it first" in cluster.head.treadle("remove", "a", code=1).stderr
+    assert "drain a --evict --wait` first" in cluster.head.treadle("remove", "a", code=1).stderr
     waiting = cluster.submit("true")
     assert draining.poll() is None
     (cluster.work / "go").touch()
@@ -93,11 +93,13 @@ def test_a_plugin_that_never_found_a_device_says_why_in_the_list_of_nodes(site):
     node.stop("agent")
 
 
-def test_a_node_that_cannot_launch_is_out_before_a_task_has_used_up_its_free_retries(site):
+def test_a_node_that_cannot_launch_costs_each_task_one_free_try_and_is_soon_out(site):
     node = site.add_node("broken")
     (node.home / "node/containers").rmdir()
-    job = site.client.wait(site.submit("true", prefer="node.name = broken"))
-    assert (job.state, [run.node for run in site.client.runs(job)]) == ("finished", ["broken"] * 3 + ["a"])
+    for _ in range(3):
+        job = site.client.wait(site.submit("true", prefer="node.name = broken"))
+        assert (job.state, [run.node for run in site.client.runs(job)]) == ("finished", ["broken", "a"])
+    site.await_node("broken", "drained")
     site.head.treadle("remove", "broken")
     node.stop("agent")
 

@@ -54,6 +54,7 @@ async def invent_past(
     site: Site, span_ms: int, nodes: Sequence[NodeSpec], drained: Mapping[str, str], arrivals: Iterable[Arrival]
 ) -> None:
     """What is still running at the end starts afresh when its agent comes."""
+    await site.store.prepare()
     manager = _Hurried(site, span_ms)
     began_ms, due = manager.clock_ms, sorted(arrivals, key=lambda arrival: -arrival[0])
 

@@ -77,8 +77,7 @@ class Manager:
             self._records[record.tag()][record.key] = record
         self.counters = self.records(Counters).get("") or Counters("", secrets.token_hex(8))
         self.clock = Clock(self.counters, alone=self._is_alone())
-        self.now_ms = self.clock.now_ms
-        self.handled_ms = self.now_ms()  # the core's latest moment
+        self.handled_ms = self.clock.now_ms()  # the core's latest moment
         self.core = Core(site.settings, self.facts(), self.handled_ms)
         self.agents = Agents(self)
         self.resend_keys: dict[str, str] = {}  # the jobs of submissions that may not be stored yet
@@ -129,6 +128,9 @@ class Manager:
         self.journal.batch.put_record(self.counters)
 
     # Time.
+
+    def now_ms(self) -> int:
+        return self.clock.now_ms()
 
     def _tick(self) -> None:
         self._ticker = asyncio.get_running_loop().call_later(TICK_S, self._tick)

@@ -128,6 +128,8 @@ def check_overrides(baseline: Scenario, changed: Scenario, idle: Mapping[str, st
         own = key in fresh and key.partition(".")[0] in ("scheduler", "queues", "replay", "manager", "node")
         if reading and key.startswith("replay.") and not engines_for(key):
             continue
+        if reading and any(f"({key})" in text for text in after.approximations):  # the result says so
+            continue
         if cause := why_idle(key, engine) if own and engine not in engines_for(key) else idle.get(key):
             raise InputError(f"{key} cannot affect this replay, as {cause}")
     for warning in after.warnings:

@@ -11,7 +11,7 @@ Positive = Annotated[int, Meta(gt=0)]
 
 class Pause(Struct, frozen=True):
     start_ms: int  # from the replay's time 0
-    end_ms: int
+    end_ms: int  # likewise
 
 
 class ReplaySettings(Struct, frozen=True):
