@@ -2,7 +2,7 @@
 
 import signal
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from treadle.agent.isolation.family import Census, Family, send
 from treadle.agent.lease_file import lease_end_ms, uptime_ms
 from treadle.agent.record import Record
 
-STOPPING_S = 0.5
+SIGNAL_PATIENCE_S = 0.5
 
 
 def awake_ms() -> int:
@@ -59,8 +59,7 @@ def _freeze(record: Record, folder: Folder) -> bool:
     stopped: set[int] = set()
     while fresh := set(_pids(record, folder)) - stopped:  # one may fork before its signal arrives
         for generation in _parents_first(fresh):  # a shell that saw its child stop would go on without it
-            send(generation, signal.SIGSTOP)
-            _await_stopped(generation)
+            _stop(generation)
         stopped |= fresh
     return running or bool(stopped)
 
@@ -69,7 +68,7 @@ def _thaw(record: Record, folder: Folder) -> bool:
     pids, status = _pids(record, folder), folder.lines()
     if not (record.cgroups and not record.engine and Cgroup(record.cgroups).freeze(False)):
         for generation in reversed(_parents_first(set(pids))):
-            send(generation, signal.SIGCONT)
+            _continue(generation)
     if since := status.get("frozen"):
         paused_ms = int(status.get("paused", 0)) + awake_ms() - int(since)
         folder.note("thawed", f"{awake_ms()}\nfrozen \npaused {paused_ms}")  # in one write, so as to count it once
@@ -85,16 +84,32 @@ def _parents_first(pids: set[int]) -> list[set[int]]:
     return generations
 
 
-def _await_stopped(pids: set[int]) -> None:
-    deadline = time.monotonic() + STOPPING_S
-    while any(map(_is_runnable, pids)) and time.monotonic() < deadline:
-        time.sleep(0.001)
+def _stop(pids: set[int]) -> None:
+    send(pids, signal.SIGSTOP)
+    _await(pids, lambda process: process.status() not in (psutil.STATUS_RUNNING, psutil.STATUS_SLEEPING))
 
 
-def _is_runnable(pid: int) -> bool:
-    with suppress(psutil.Error):
-        return psutil.Process(pid).status() in (psutil.STATUS_RUNNING, psutil.STATUS_SLEEPING)
-    return False
+def _continue(pids: set[int]) -> None:
+    """Waits until each has run. Only then is its parent told, and a SIGCHLD left pending would hide its exit."""
+    cpu_when_stopped = {}
+    for pid in pids:
+        with suppress(psutil.Error):
+            if (process := psutil.Process(pid)).status() == psutil.STATUS_STOPPED:
+                cpu_when_stopped[pid] = process.cpu_times()
+
+    def has_run(process: psutil.Process) -> bool:
+        return process.status() != psutil.STATUS_RUNNING or process.cpu_times() != cpu_when_stopped[process.pid]
+
+    send(pids, signal.SIGCONT)
+    _await(set(cpu_when_stopped), has_run)
+
+
+def _await(pids: set[int], done: Callable[[psutil.Process], bool]) -> None:
+    deadline = time.monotonic() + SIGNAL_PATIENCE_S
+    for pid in pids:
+        with suppress(psutil.Error):
+            while not done(psutil.Process(pid)) and time.monotonic() < deadline:
+                time.sleep(0.001)
 
 
 def _pids(record: Record, folder: Folder) -> list[int]:
