@@ -68,7 +68,7 @@ def test_a_new_manager_counts_the_lease_afresh(make_cluster):
     cluster = make_cluster(SHORT_LEASE)
     node, _ = cluster.add_nodes(["a", "b"])
     job = cluster.submit(HOLD, where="node.name = a")
-    pid_of(cluster, job)
+    pid = pid_of(cluster, job)
     node.stop("agent")
     cluster.head.stop("manager")
     time.sleep(2)
@@ -77,6 +77,7 @@ def test_a_new_manager_counts_the_lease_afresh(make_cluster):
     until(lambda: cluster.client.job(job).state == "waiting")
     assert cluster.client.runs(job)[0].finish_ms >= restart_ms + 5000
     node.start("agent")
+    until(lambda: not alive(pid))
 
 
 def test_the_standby_takes_over_and_the_deposed_one_starts_nothing(make_cluster):
