@@ -13,7 +13,7 @@ import click
 from treadle.core.scheduler.attributes import AttributeTable
 from treadle.core.scheduler.records import Node
 from treadle.model.expressions import Placement
-from treadle.model.jobs import JobSpec, Tasks
+from treadle.model.job import JobSpec, Tasks
 from treadle.model.nodes import NodeSpec
 from treadle.model.resources import Resources
 from treadle.model.settings import Settings

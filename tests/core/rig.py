@@ -9,7 +9,7 @@ from treadle.config.load import load_settings
 from treadle.core import decisions, events
 from treadle.core.engine import Core
 from treadle.model.facts import Fact, Gone
-from treadle.model.jobs import MASTER, JobSpec, Tasks
+from treadle.model.job import MASTER, JobSpec, Tasks
 from treadle.model.nodes import NodeSpec
 from treadle.model.units import parse_resources
 

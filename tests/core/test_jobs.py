@@ -5,7 +5,7 @@ import pytest
 from tests.core.rig import SECOND, node, refusal, tasks
 from treadle.core import events
 from treadle.model.facts import TaskFact
-from treadle.model.jobs import MASTER, Dependency, Place
+from treadle.model.job import MASTER, Dependency, Place
 from treadle.model.reasons import NoNodes, Pending
 from treadle.model.units import parse_resources
 

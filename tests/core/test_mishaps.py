@@ -5,7 +5,7 @@ import pytest
 from tests.core.rig import SECOND, refusal, tasks
 from treadle.core import events
 from treadle.model.facts import TaskFact
-from treadle.model.jobs import Dependency
+from treadle.model.job import Dependency
 
 NODE = "4G, 4 cpus"
 

@@ -12,7 +12,7 @@ from treadle.model.attributes import Attribute, AttributeWrite
 from treadle.model.devices import Device
 from treadle.model.expressions import Has, Placement, Spacing
 from treadle.model.facts import ENDED, TaskFact
-from treadle.model.jobs import Dependency, Place
+from treadle.model.job import Dependency, Place
 from treadle.model.nodes import Booking
 from treadle.model.units import parse_resources
 

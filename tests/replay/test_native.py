@@ -1,7 +1,7 @@
 """The native replay's own rules: how it plays tasks that are stopped, and what it records."""
 
 from tests.core.rig import SECOND, node, settings_of, tasks
-from treadle.model.jobs import JobSpec
+from treadle.model.job import JobSpec
 from treadle.model.workload import RecordedJob, Workload
 from treadle.replay.native import replay_native
 

@@ -17,7 +17,7 @@ from treadle.manager.store import backup
 from treadle.model.attributes import Attribute, AttributeWrite
 from treadle.model.errors import TreadleError
 from treadle.model.facts import ENDED
-from treadle.model.jobs import Dependency
+from treadle.model.job import Dependency
 from treadle.protocol import client, overview, views
 from treadle.protocol.address import ManagerAddress
 from treadle.protocol.client import Selection

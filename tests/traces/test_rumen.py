@@ -5,7 +5,7 @@ import tracemalloc
 import pytest
 
 from tests.traces.figures import figures, shapes
-from treadle.model.jobs import Place
+from treadle.model.job import Place
 from treadle.model.resources import Resources
 
 T0 = 1_700_000_000_000

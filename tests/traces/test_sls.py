@@ -2,7 +2,7 @@ import pytest
 
 from tests.traces.figures import figures, shapes
 from treadle.model.expressions import Compare, Spacing
-from treadle.model.jobs import Dependency
+from treadle.model.job import Dependency
 from treadle.model.resources import Resources
 
 

@@ -16,7 +16,7 @@ from treadle import InputError
 from treadle.cli.whatif.compare import compare as compare_command
 from treadle.config.load import Configuration, load_settings, without_access_lists
 from treadle.config.native.schema import every_key
-from treadle.model.jobs import JobSpec, Tasks
+from treadle.model.job import JobSpec, Tasks
 from treadle.model.settings.capacity import CapacitySettings
 from treadle.model.settings.fair import FairSettings
 from treadle.model.settings.snapshot import Snapshot

@@ -11,7 +11,7 @@ import treadle
 from treadle import InputError
 from treadle.core.engine import Core
 from treadle.core.events import NodeUp, Submit
-from treadle.model.jobs import JobSpec
+from treadle.model.job import JobSpec
 from treadle.model.nodes import NodeSpec
 from treadle.model.resources import Resources
 from treadle.model.settings import Settings

@@ -10,7 +10,7 @@ from typing import Any
 
 from treadle.client.environment import inherited_variables
 from treadle.model.errors import InputError, nearest_hint
-from treadle.model.jobs import Dependency
+from treadle.model.job import Dependency
 from treadle.model.resources import GPU
 from treadle.model.units import parse_duration_ms, parse_memory_mib, parse_milli
 from treadle.protocol.client import Placing, Submit

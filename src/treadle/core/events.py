@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from treadle.model.attributes import AttributeWrite
 from treadle.model.facts import JobFact, JobState, TaskFact
-from treadle.model.jobs import JobSpec, Tasks
+from treadle.model.job import JobSpec, Tasks
 from treadle.model.nodes import Booking, NodeSpec
 
 

@@ -22,7 +22,7 @@ from treadle.model.facts import (
     ReservationFact,
     TaskFact,
 )
-from treadle.model.jobs import MASTER
+from treadle.model.job import MASTER
 
 
 class Rebuild:

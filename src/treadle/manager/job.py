@@ -9,7 +9,7 @@ import msgspec
 
 from treadle.manager.records import Run, Tally
 from treadle.model.facts import ENDED, JobFact, TaskFact
-from treadle.model.jobs import MASTER
+from treadle.model.job import MASTER
 from treadle.protocol.client import Submit
 from treadle.protocol.errors import NotFound
 

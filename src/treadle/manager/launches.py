@@ -10,7 +10,7 @@ from treadle.manager.job import Job
 from treadle.manager.limits import LONGEST_PATH_BYTES, require_within
 from treadle.manager.records import NodeRecord, Run
 from treadle.model.errors import InputError
-from treadle.model.jobs import JobSpec
+from treadle.model.job import JobSpec
 from treadle.model.resources import MILLI
 from treadle.protocol.agent import Launch
 

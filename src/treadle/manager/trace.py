@@ -10,7 +10,7 @@ from treadle.core.jobs.validation import under_queue_rules
 from treadle.manager.job import Job
 from treadle.model.errors import Refused
 from treadle.model.facts import JobFact, NodeFact
-from treadle.model.jobs import MASTER, JobSpec, Tasks
+from treadle.model.job import MASTER, JobSpec, Tasks
 from treadle.model.nodes import NodeSpec
 from treadle.model.resources import Resources
 from treadle.model.settings import Settings

@@ -8,7 +8,7 @@ from typing import Literal
 from msgspec import Struct
 
 from treadle.model.attributes import Attribute
-from treadle.model.jobs import Dependency, JobSpec
+from treadle.model.job import Dependency, JobSpec
 from treadle.model.nodes import Booking, NodeSpec
 from treadle.model.resources import Resources
 

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct, field
 
 from treadle.model.attributes import Attribute, AttributeKey, AttributeWrite, Match
 from treadle.model.facts import JobState
-from treadle.model.jobs import Dependency
+from treadle.model.job import Dependency
 from treadle.model.nodes import Booking
 from treadle.model.status import QueueStatus
 from treadle.protocol import views

@@ -11,7 +11,7 @@ from treadle.core.events import Ended, Event, Kill, NodeUp, Submit
 from treadle.core.jobs.termination import grace_ms
 from treadle.core.scheduler.records import NEVER
 from treadle.model.facts import ENDED, Fact, JobFact, TaskFact
-from treadle.model.jobs import MASTER
+from treadle.model.job import MASTER
 from treadle.model.reasons import Reason
 from treadle.model.settings import Settings
 from treadle.model.workload import RecordedJob, Workload

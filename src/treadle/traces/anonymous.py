@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from treadle.model.devices import Device
-from treadle.model.jobs import Place, Tasks
+from treadle.model.job import Place, Tasks
 from treadle.model.nodes import NodeSpec
 from treadle.model.workload import RecordedJob, Workload
 

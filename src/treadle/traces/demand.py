@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from treadle.model.jobs import MAP_PRIORITY, REDUCE_PRIORITY, Place, Tasks
+from treadle.model.job import MAP_PRIORITY, REDUCE_PRIORITY, Place, Tasks
 from treadle.model.resources import CPU, GPU, MEMORY, MILLI, Resources
 from treadle.model.settings.replay import ReplaySettings
 from treadle.traces.draft import NOWHERE, Draft

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from treadle.model.errors import InputError
-from treadle.model.jobs import JobSpec, Place, Tasks
+from treadle.model.job import JobSpec, Place, Tasks
 from treadle.model.resources import Resources
 from treadle.model.workload import MASTER_KIND, RecordedJob
 

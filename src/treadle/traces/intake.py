@@ -9,7 +9,7 @@ from typing import Protocol, TypeVar, cast
 from msgspec.structs import replace
 
 from treadle.model.errors import InputError
-from treadle.model.jobs import Place
+from treadle.model.job import Place
 from treadle.model.nodes import NodeSpec
 from treadle.model.settings.replay import ReplaySettings
 from treadle.model.settings.snapshot import Snapshot

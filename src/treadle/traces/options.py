@@ -7,7 +7,7 @@ from msgspec.structs import fields
 
 from treadle.model.errors import InputError
 from treadle.model.expressions import And, Compare, Either, Expression, Not, Or, Placement, Spacing, quoted
-from treadle.model.jobs import MAP_PRIORITY, Dependency, JobSpec, Tasks
+from treadle.model.job import MAP_PRIORITY, Dependency, JobSpec, Tasks
 from treadle.model.resources import CPU, GPU, MEMORY, MILLI, Resources
 from treadle.model.units import parse_amounts, parse_duration_ms, parse_memory_mib, parse_milli, parse_resources
 from treadle.traces.rows import Row, integer, name_and_unit, natural, positive, truth, words

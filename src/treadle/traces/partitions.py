@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from treadle.model.attributes import Attribute
 from treadle.model.expressions import Compare, Expression, Not, Placement, all_of, clauses_of, leaves_of
-from treadle.model.jobs import JobSpec, Tasks
+from treadle.model.job import JobSpec, Tasks
 from treadle.model.nodes import NodeSpec
 
 PARTITIONS = "partitions"

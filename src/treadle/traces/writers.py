@@ -10,7 +10,7 @@ from msgspec import json
 
 from treadle.model.attributes import Attribute
 from treadle.model.devices import Device
-from treadle.model.jobs import MAP_PRIORITY, REDUCE_PRIORITY, Place, Tasks
+from treadle.model.job import MAP_PRIORITY, REDUCE_PRIORITY, Place, Tasks
 from treadle.model.nodes import NodeSpec
 from treadle.model.resources import CPU, GPU, MEMORY, Resources
 from treadle.model.syntax.mappings import format_attribute

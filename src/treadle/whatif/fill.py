@@ -10,7 +10,7 @@ from treadle.core.decisions import Start
 from treadle.core.engine import Core
 from treadle.core.events import Kill, NodeUp, Submit
 from treadle.core.scheduler.records import devices_of
-from treadle.model.jobs import JobSpec, Tasks
+from treadle.model.job import JobSpec, Tasks
 from treadle.model.resources import GPU, MILLI
 from treadle.model.settings import Settings
 from treadle.model.workload import Workload

@@ -8,7 +8,7 @@ from treadle.core.decisions import Refusal, Start, Stop
 from treadle.core.engine import Core
 from treadle.core.events import Ended, NodeUp, Submit
 from treadle.model.facts import Gone
-from treadle.model.jobs import JobSpec, Tasks
+from treadle.model.job import JobSpec, Tasks
 from treadle.model.nodes import NodeSpec
 from treadle.model.reasons import Limited
 from treadle.model.resources import Resources

@@ -4,7 +4,7 @@ from tests.core.scheduler.attributes.helpers import Table
 from treadle.core.scheduler.amount import Amount
 from treadle.core.scheduler.records import Application, Ask, Container
 from treadle.core.scheduler.spacing import Tags
-from treadle.model.jobs import JobSpec
+from treadle.model.job import JobSpec
 from treadle.model.syntax import parse_placement
 
 

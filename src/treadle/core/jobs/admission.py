@@ -18,7 +18,7 @@ from treadle.core.scheduler.records import NEVER
 from treadle.core.scheduler.state import ClusterState
 from treadle.model.errors import Refused
 from treadle.model.facts import JobFact, Room, TaskFact, TaskState
-from treadle.model.jobs import MASTER, Dependency, JobSpec, Tasks
+from treadle.model.job import MASTER, Dependency, JobSpec, Tasks
 from treadle.model.settings import Settings
 
 

@@ -18,7 +18,7 @@ from treadle.core.scheduler.state import ClusterState
 from treadle.core.scheduler.victims import victim_of
 from treadle.model.devices import Device
 from treadle.model.facts import JobState, Room, StopCause, TaskFact
-from treadle.model.jobs import MASTER
+from treadle.model.job import MASTER
 from treadle.model.settings.scheduler import SchedulerSettings
 from treadle.words.amounts import duration
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from treadle.core.jobs.task_group import TaskGroup
 from treadle.core.scheduler.records import NEVER, Application, Container
 from treadle.model.facts import JobFact, JobState, StopCause, Streak, TaskFact, TaskState
-from treadle.model.jobs import MASTER, Dependency, JobSpec
+from treadle.model.job import MASTER, Dependency, JobSpec
 
 WHOLE_JOB: Final = -2  # in place of a task, for a timer
 

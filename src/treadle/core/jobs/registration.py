@@ -9,7 +9,7 @@ from treadle.core.scheduler.state import ClusterState
 from treadle.core.scheduler.waste import Sample
 from treadle.model.errors import Refused
 from treadle.model.facts import Room
-from treadle.model.jobs import MASTER, JobSpec, Tasks
+from treadle.model.job import MASTER, JobSpec, Tasks
 from treadle.model.settings.scheduler import SchedulerSettings
 
 

@@ -5,7 +5,7 @@ from heapq import heappop, heappush
 from treadle.core.jobs.retries import Retries
 from treadle.core.scheduler.records import Node
 from treadle.core.scheduler.requests import Request
-from treadle.model.jobs import Place, Tasks
+from treadle.model.job import Place, Tasks
 
 
 class TaskGroup:

@@ -11,7 +11,7 @@ from treadle.core.journal import ChangedFacts
 from treadle.core.scheduler.records import NEVER
 from treadle.core.scheduler.state import ClusterState
 from treadle.model.facts import StopCause
-from treadle.model.jobs import MASTER, JobSpec
+from treadle.model.job import MASTER, JobSpec
 from treadle.model.settings.scheduler import SchedulerSettings
 
 CLOCK_SLACK_MS: Final = 1000

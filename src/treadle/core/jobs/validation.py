@@ -10,7 +10,7 @@ from treadle.core.scheduler.nodes import Kind
 from treadle.core.scheduler.paths import lineage
 from treadle.core.scheduler.requests import Request
 from treadle.model.errors import Refused
-from treadle.model.jobs import JobSpec, Tasks
+from treadle.model.job import JobSpec, Tasks
 from treadle.model.resources import GPU, MILLI, Resources
 from treadle.model.settings import Settings
 from treadle.words.amounts import amount, duration, memory, resources

@@ -5,7 +5,7 @@ from treadle.core.jobs.job import Attempt, Job
 from treadle.core.jobs.retries import backoff_ms, could_run_without, with_node
 from treadle.core.scheduler.records import Container
 from treadle.model.facts import TaskState
-from treadle.model.jobs import MASTER, Dependency
+from treadle.model.job import MASTER, Dependency
 from treadle.words.amounts import duration
 
 

@@ -7,7 +7,7 @@ from treadle.core.scheduler.linking import choose_linked
 from treadle.core.scheduler.mix import Mix
 from treadle.core.scheduler.nodes import Kind, Space
 from treadle.core.scheduler.records import Unit
-from treadle.model.jobs import Tasks
+from treadle.model.job import Tasks
 from treadle.model.resources import CPU, GPU, MEMORY, MILLI, Resources
 
 ANY_UNIT: Final = -1  # as a mask of unit indexes

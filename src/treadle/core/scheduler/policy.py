@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from treadle.core.scheduler.amount import NOTHING, Amount
 from treadle.core.scheduler.records import Application, Ask, Container, Node
 from treadle.model.facts import MemoFact
-from treadle.model.jobs import JobSpec
+from treadle.model.job import JobSpec
 from treadle.model.reasons import Limited
 from treadle.model.resources import Resources
 from treadle.model.status import QueueStatus

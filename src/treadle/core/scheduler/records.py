@@ -5,7 +5,7 @@ from typing import Final
 from treadle.core.scheduler.amount import Amount, amount_of
 from treadle.model.devices import Device
 from treadle.model.expressions import Placement
-from treadle.model.jobs import JobSpec
+from treadle.model.job import JobSpec
 from treadle.model.nodes import NodeSpec
 from treadle.model.resources import GPU, MILLI, resource_name
 

@@ -5,7 +5,7 @@ from treadle.core.scheduler.nodes import NodeState
 from treadle.core.scheduler.records import NEVER, Application, Ask
 from treadle.core.scheduler.shapes import Shape
 from treadle.model.expressions import Spacing
-from treadle.model.jobs import Place, Tasks
+from treadle.model.job import Place, Tasks
 
 
 class Request(Ask):

@@ -10,7 +10,7 @@ from treadle.core.scheduler.nodes import NodeState
 from treadle.core.scheduler.pools import Pool
 from treadle.core.scheduler.records import Ask
 from treadle.model.expressions import Expression, all_of
-from treadle.model.jobs import Tasks
+from treadle.model.job import Tasks
 from treadle.model.resources import Resources
 
 MAX_IDLE: Final = 2000  # shapes that are kept for reuse while no job has them

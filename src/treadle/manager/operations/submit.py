@@ -20,7 +20,7 @@ from treadle.manager.records import Tally
 from treadle.model.errors import InputError, Refused, TreadleError
 from treadle.model.expressions import Placement
 from treadle.model.facts import JobFact
-from treadle.model.jobs import JobSpec, Tasks
+from treadle.model.job import JobSpec, Tasks
 from treadle.model.resources import CPU, GPU, MEMORY, MILLI, Resources
 from treadle.model.syntax import parse_placement
 from treadle.model.units import parse_amount

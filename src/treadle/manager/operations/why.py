@@ -21,7 +21,7 @@ from treadle.manager.records import Restoration
 from treadle.manager.worker_processes import WorkerProcesses
 from treadle.model.errors import Refused
 from treadle.model.facts import NodeFact
-from treadle.model.jobs import JobSpec
+from treadle.model.job import JobSpec
 from treadle.model.reasons import Pending, Reason
 from treadle.protocol.client import DryRun, ExportHistory, Selection, WhatIf, Why
 from treadle.whatif.why.rights import Rights

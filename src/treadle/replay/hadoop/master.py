@@ -4,7 +4,7 @@ from typing import Final
 
 from treadle.core.scheduler.amount import amount_of
 from treadle.core.scheduler.records import NEVER, Application, Container
-from treadle.model.jobs import Place, Tasks
+from treadle.model.job import Place, Tasks
 from treadle.model.nodes import DEFAULT_RACK
 from treadle.model.resources import Resources
 from treadle.model.workload import MASTER_KIND

@@ -3,7 +3,7 @@
 from typing import Final
 
 from treadle.model.errors import InputError
-from treadle.model.jobs import JobSpec, Tasks
+from treadle.model.job import JobSpec, Tasks
 from treadle.model.resources import Resources
 from treadle.model.workload import RecordedJob
 

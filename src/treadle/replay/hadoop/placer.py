@@ -6,7 +6,7 @@ from treadle.core.scheduler.amount import Amount
 from treadle.core.scheduler.ledger import Ledger
 from treadle.core.scheduler.policy import Policy
 from treadle.core.scheduler.records import NEVER, Application, Container, Node
-from treadle.model.jobs import JobSpec
+from treadle.model.job import JobSpec
 from treadle.model.status import QueueStatus
 from treadle.replay.hadoop.asks import ANY, BeatAsk, places_served
 

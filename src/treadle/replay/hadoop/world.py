@@ -6,7 +6,7 @@ from typing import Final
 
 from treadle.core.scheduler.records import NEVER, Application, Ask, Container
 from treadle.model.errors import Refused
-from treadle.model.jobs import MASTER
+from treadle.model.job import MASTER
 from treadle.model.reasons import Reason
 from treadle.model.resources import Resources
 from treadle.model.settings.yarn import YarnSettings

@@ -3,7 +3,7 @@
 from functools import lru_cache
 
 from treadle.model.expressions import Compare, Placement, Spacing
-from treadle.model.jobs import Tasks
+from treadle.model.job import Tasks
 from treadle.model.resources import CPU, GPU, MEMORY, MILLI, Resources
 from treadle.model.units import parse_memory_mib, parse_milli
 from treadle.traces.draft import Draft

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from treadle.model.jobs import MAP_PRIORITY, REDUCE_PRIORITY, Tasks
+from treadle.model.job import MAP_PRIORITY, REDUCE_PRIORITY, Tasks
 from treadle.model.resources import MILLI, Resources
 from treadle.traces.draft import MAX_TASKS, Draft
 from treadle.traces.intake import Intake

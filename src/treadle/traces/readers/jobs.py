@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from treadle.model.errors import InputError
-from treadle.model.jobs import MAP_PRIORITY, Place, Tasks
+from treadle.model.job import MAP_PRIORITY, Place, Tasks
 from treadle.traces.draft import MAX_TASKS, TOO_MANY_TASKS, Draft
 from treadle.traces.intake import Intake
 from treadle.traces.options import JOB_OPTIONS, SIZE_OPTIONS, TASK_OPTIONS, job_fields, size_of, task_shape

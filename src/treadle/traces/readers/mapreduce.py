@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from treadle.model.errors import InputError
-from treadle.model.jobs import MAP_PRIORITY, REDUCE_PRIORITY, Tasks
+from treadle.model.job import MAP_PRIORITY, REDUCE_PRIORITY, Tasks
 from treadle.model.resources import CPU, MEMORY, Resources
 from treadle.model.units import parse_amount
 from treadle.traces.draft import Draft

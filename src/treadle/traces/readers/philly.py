@@ -4,7 +4,7 @@ from math import ceil
 
 from msgspec import Struct
 
-from treadle.model.jobs import Tasks
+from treadle.model.job import Tasks
 from treadle.model.resources import CPU, GPU, MEMORY, MILLI
 from treadle.model.units import parse_memory_mib
 from treadle.traces import shares

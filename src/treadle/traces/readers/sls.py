@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Raw, Struct, convert, defstruct, field
 
 from treadle.model.errors import InputError, nearest_hint
-from treadle.model.jobs import MAP_PRIORITY, REDUCE_PRIORITY, Tasks
+from treadle.model.job import MAP_PRIORITY, REDUCE_PRIORITY, Tasks
 from treadle.model.resources import Resources
 from treadle.model.units import parse_amount
 from treadle.traces.draft import MAX_TASKS, TOO_MANY_TASKS, Draft, DraftTasks

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from math import ceil
 
 from treadle.model.errors import InputError
-from treadle.model.jobs import Tasks
+from treadle.model.job import Tasks
 from treadle.model.nodes import NodeSpec
 from treadle.model.resources import MILLI, Resources
 from treadle.traces.draft import Draft

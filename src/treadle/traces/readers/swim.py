@@ -1,6 +1,6 @@
 """SWIM's samples, which have only bytes. Tasks are counted and timed from those, and reduces follow maps."""
 
-from treadle.model.jobs import MAP_PRIORITY, REDUCE_PRIORITY, Tasks
+from treadle.model.job import MAP_PRIORITY, REDUCE_PRIORITY, Tasks
 from treadle.traces.draft import Draft
 from treadle.traces.intake import Intake
 from treadle.traces.rows import milliseconds, natural, untitled_rows

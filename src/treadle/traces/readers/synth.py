@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, convert
 
 from treadle.model.errors import InputError
-from treadle.model.jobs import MAP_PRIORITY, REDUCE_PRIORITY, Place, Tasks
+from treadle.model.job import MAP_PRIORITY, REDUCE_PRIORITY, Place, Tasks
 from treadle.model.resources import MILLI, Resources
 from treadle.traces.draft import MAX_TASKS, NOWHERE, TOO_MANY_TASKS, Draft
 from treadle.traces.intake import MAX_JOBS, MAX_NODES, Intake

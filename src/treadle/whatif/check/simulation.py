@@ -13,7 +13,7 @@ from treadle.core.scheduler.ledger import Ledger
 from treadle.core.scheduler.policy import Cluster
 from treadle.core.scheduler.records import Application, Ask, Container
 from treadle.model.errors import Refused
-from treadle.model.jobs import JobSpec, Tasks
+from treadle.model.job import JobSpec, Tasks
 from treadle.model.nodes import NodeSpec
 from treadle.model.reasons import Limited
 from treadle.model.resources import MEMORY, MILLI, Resources

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from treadle.core.events import Change
 from treadle.model.expressions import all_of, clauses_of
-from treadle.model.jobs import Tasks
+from treadle.model.job import Tasks
 from treadle.model.reasons import GPU_MEMORY, KeptFor, Limited, NoMatch, NoNodes, NoRoom, Reason, Short
 from treadle.model.resources import CPU, GPU, MEMORY, MILLI, Resources
 from treadle.traces.options import count_of

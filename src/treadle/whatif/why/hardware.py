@@ -9,7 +9,7 @@ from treadle.core.decisions import Start
 from treadle.core.engine import Core
 from treadle.core.events import Drain, NodeUp, Submit
 from treadle.model.facts import NodeFact
-from treadle.model.jobs import JobSpec, Tasks
+from treadle.model.job import JobSpec, Tasks
 from treadle.model.nodes import NodeSpec
 from treadle.model.settings import Settings
 from treadle.model.workload import MASTER_KIND

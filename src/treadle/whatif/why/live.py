@@ -13,7 +13,7 @@ from treadle.core.events import Kill
 from treadle.core.scheduler.records import NEVER
 from treadle.model.errors import Refused, TreadleError
 from treadle.model.facts import ENDED, AttributesFact, Fact, JobFact, NodeFact, TaskFact
-from treadle.model.jobs import MASTER, JobSpec
+from treadle.model.job import MASTER, JobSpec
 from treadle.model.settings import Settings
 from treadle.model.workload import RecordedJob, Workload
 from treadle.replay.record import JobRow

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from treadle.core.events import Event
 from treadle.model.facts import NodeFact
-from treadle.model.jobs import JobSpec, Tasks
+from treadle.model.job import JobSpec, Tasks
 from treadle.model.settings import Settings
 from treadle.whatif.why.rights import Rights
 from treadle.words.answer import Step

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from treadle.core.events import Kill, NodeUp
 from treadle.core.scheduler.records import NEVER
 from treadle.model.facts import Fact, TaskFact
-from treadle.model.jobs import JobSpec
+from treadle.model.job import JobSpec
 from treadle.model.settings import Settings
 from treadle.model.workload import RecordedJob, Workload
 from treadle.replay.native import NativeReplay

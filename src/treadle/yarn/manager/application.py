@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from treadle.manager.job import Job
 from treadle.manager.records import Run
 from treadle.model.facts import StopCause
-from treadle.model.jobs import MASTER, Tasks
+from treadle.model.job import MASTER, Tasks
 from treadle.yarn.manager.records import Ask, Session
 from treadle.yarn.wire.containers import ContainerState, Exit
 from treadle.yarn.wire.errors import YarnError

@@ -13,7 +13,7 @@ from treadle.manager.operations.registry import audit
 from treadle.manager.operations.submit import enter
 from treadle.manager.records import Run
 from treadle.model.errors import InputError, Refused, TreadleError
-from treadle.model.jobs import MASTER, JobSpec
+from treadle.model.job import MASTER, JobSpec
 from treadle.protocol import agent
 from treadle.protocol.client import Submit
 from treadle.protocol.program import Program

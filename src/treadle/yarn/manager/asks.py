@@ -9,7 +9,7 @@ from msgspec.structs import astuple, replace
 from treadle.core.events import Want
 from treadle.model.errors import InputError
 from treadle.model.expressions import Compare, Expression, Not, Or, Placement, all_of
-from treadle.model.jobs import Place, Tasks
+from treadle.model.job import Place, Tasks
 from treadle.model.syntax.placement import joined
 from treadle.yarn.manager.application import YarnApplication
 from treadle.yarn.manager.constraints import label_in, placement_of

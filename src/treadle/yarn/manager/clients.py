@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from treadle.manager.identity import Caller
 from treadle.manager.operations import perform
 from treadle.model.errors import Refused, nearest_hint
-from treadle.model.jobs import MASTER
+from treadle.model.job import MASTER
 from treadle.model.resources import MILLI
 from treadle.protocol.client import Change, Kill, Selection
 from treadle.protocol.errors import Forbidden

@@ -5,7 +5,7 @@ from contextlib import suppress
 from msgspec import msgpack
 
 from treadle.manager.records import Run
-from treadle.model.jobs import MASTER
+from treadle.model.job import MASTER
 from treadle.protocol.agent import Launch
 from treadle.protocol.program import Program
 from treadle.yarn.manager.application import YarnApplication

@@ -6,7 +6,7 @@ from msgspec import Struct, field, msgpack
 
 from treadle.manager.leader import Manager
 from treadle.manager.records import ExtensionRecord
-from treadle.model.jobs import Tasks
+from treadle.model.job import Tasks
 from treadle.model.resources import Resources
 from treadle.yarn.messages import Door
 from treadle.yarn.sockets import LOOPBACK

@@ -10,7 +10,7 @@ from treadle.manager.identity import Caller
 from treadle.manager.operations.jobs import reason
 from treadle.manager.records import Run
 from treadle.model.attributes import Attribute
-from treadle.model.jobs import MASTER
+from treadle.model.job import MASTER
 from treadle.model.resources import CPU, MEMORY, MILLI, Resources
 from treadle.model.status import NodeStatus, QueueStatus
 from treadle.yarn.manager.application import YarnApplication

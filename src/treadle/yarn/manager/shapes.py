@@ -6,7 +6,7 @@ from typing import Any
 
 from treadle import __version__
 from treadle.manager.job import Job
-from treadle.model.jobs import MASTER
+from treadle.model.job import MASTER
 from treadle.model.resources import MILLI, Resources
 from treadle.model.status import QueueStatus
 from treadle.yarn.manager.application import YarnApplication

@@ -8,7 +8,7 @@ from treadle.core.policies.capacity.tree import Tree
 from treadle.core.policies.hadoop.access import allows
 from treadle.core.policies.hadoop.floats import f32
 from treadle.model.errors import Refused
-from treadle.model.jobs import JobSpec
+from treadle.model.job import JobSpec
 from treadle.model.resources import MEMORY, MILLI, Resources
 from treadle.model.settings import Settings
 from treadle.model.settings.capacity import PREFIX, CapacitySettings

@@ -5,7 +5,7 @@ from math import log, log1p
 from treadle.core.policies.capacity.vector import Vector
 from treadle.core.scheduler.amount import Amount
 from treadle.core.scheduler.records import NEVER, Application
-from treadle.model.jobs import JobSpec
+from treadle.model.job import JobSpec
 
 
 class Holding:

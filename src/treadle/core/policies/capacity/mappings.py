@@ -3,7 +3,7 @@
 from treadle.core.policies.capacity.leaves import LeafQueue
 from treadle.core.policies.capacity.tree import Tree
 from treadle.model.errors import Refused
-from treadle.model.jobs import JobSpec
+from treadle.model.job import JobSpec
 from treadle.model.settings.capacity import Mapping
 
 

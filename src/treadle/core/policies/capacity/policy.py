@@ -16,7 +16,7 @@ from treadle.core.scheduler.amount import Amount, amount_of
 from treadle.core.scheduler.policy import Cluster, Policy, Visitor
 from treadle.core.scheduler.records import Application, Ask, Container, Node
 from treadle.model.errors import Refused
-from treadle.model.jobs import JobSpec
+from treadle.model.job import JobSpec
 from treadle.model.reasons import Limited
 from treadle.model.resources import Resources
 from treadle.model.settings import Settings

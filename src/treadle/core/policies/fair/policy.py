@@ -7,7 +7,7 @@ from treadle.core.scheduler.amount import Amount
 from treadle.core.scheduler.policy import Cluster, Policy, Visitor
 from treadle.core.scheduler.records import NEVER, Application, Ask, Container, Node
 from treadle.model.errors import Refused
-from treadle.model.jobs import JobSpec
+from treadle.model.job import JobSpec
 from treadle.model.reasons import JOBS, Limited
 from treadle.model.resources import MILLI, Resources
 from treadle.model.settings import Settings

@@ -10,7 +10,7 @@ from treadle.core.policies.fair.vectors import ResourceTypes, Vector
 from treadle.core.policies.hadoop.floats import f32
 from treadle.core.policies.hadoop.ties import tree_sorted
 from treadle.core.scheduler.records import NEVER, Application
-from treadle.model.jobs import JobSpec
+from treadle.model.job import JobSpec
 from treadle.model.settings.fair import Ceiling, FairQueueSettings, FairSettings, Ordering
 from treadle.model.units import LARGEST
 

@@ -8,7 +8,7 @@ from treadle.core.scheduler.policy import Cluster, Policy, Visitor
 from treadle.core.scheduler.records import Application, Ask, Container, Node
 from treadle.model.errors import Refused
 from treadle.model.facts import MemoFact
-from treadle.model.jobs import JobSpec
+from treadle.model.job import JobSpec
 from treadle.model.reasons import Limited
 from treadle.model.resources import Resources
 from treadle.model.settings import Settings

@@ -12,7 +12,7 @@ from treadle.core.policies.capacity.vector import Vector
 from treadle.core.scheduler.policy import Cluster
 from treadle.core.scheduler.records import Application, Container
 from treadle.model.errors import Refused
-from treadle.model.jobs import JobSpec
+from treadle.model.job import JobSpec
 from treadle.model.resources import MILLI, Resources
 from treadle.model.settings import Settings
 from treadle.replay.hadoop.capacity.admission import leaves_with_room, oldest_first, seat_masters

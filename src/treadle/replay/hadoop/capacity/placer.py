@@ -5,7 +5,7 @@ from typing import Final
 from treadle.core.policies.capacity.jobs import job_of
 from treadle.core.scheduler.amount import Amount, amount_of
 from treadle.core.scheduler.records import NEVER, Application, Container, Node
-from treadle.model.jobs import JobSpec
+from treadle.model.job import JobSpec
 from treadle.model.resources import Resources
 from treadle.model.settings import Settings
 from treadle.replay.hadoop.asks import ANYWHERE, ON_HOST, ON_RACK, BeatAsk

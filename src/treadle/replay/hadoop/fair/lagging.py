@@ -4,7 +4,7 @@ from treadle.core.policies.fair.policy import FairPolicy
 from treadle.core.policies.fair.tree import FairQueueState, job_of
 from treadle.core.scheduler.amount import Amount
 from treadle.core.scheduler.records import Application, Ask
-from treadle.model.jobs import JobSpec
+from treadle.model.job import JobSpec
 from treadle.model.reasons import Limited
 from treadle.model.resources import Resources
 

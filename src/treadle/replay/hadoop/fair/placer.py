@@ -11,7 +11,7 @@ from treadle.core.policies.hadoop.floats import f32
 from treadle.core.scheduler.amount import Amount
 from treadle.core.scheduler.policy import Cluster
 from treadle.core.scheduler.records import Application, Container, Node
-from treadle.model.jobs import JobSpec
+from treadle.model.job import JobSpec
 from treadle.model.resources import MILLI, Resources
 from treadle.model.settings import Settings
 from treadle.model.status import QueueStatus

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from treadle.model.devices import Device
 from treadle.model.errors import InputError
-from treadle.model.jobs import Tasks
+from treadle.model.job import Tasks
 from treadle.model.nodes import NodeSpec
 from treadle.model.resources import CPU, GPU, MEMORY, MILLI, Resources
 from treadle.traces import shares
