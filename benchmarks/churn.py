@@ -14,9 +14,9 @@ import click
 from msgspec.structs import replace
 
 from benchmarks.packing import FGD, demand_milli, read, write
-from treadle.core.decisions import Start
+from treadle.core.decisions import Grant
 from treadle.core.engine import Core
-from treadle.core.events import Ended, Kill, NodeUp, Submit
+from treadle.core.events import Ended, KillJob, NodeUp, SubmitJob
 from treadle.model.settings import Settings
 from treadle.model.settings.replay import ReplaySettings
 from treadle.traces.load import read_tasks
@@ -33,9 +33,9 @@ class Native:
         self.core.handle(0, [NodeUp(node) for node in workload.nodes])
 
     def place(self, id, pod):
-        decisions = self.core.handle(0, [Submit(replace(self.specs[pod["name"]], id=id))])
-        placed = any(isinstance(decision, Start) for decision in decisions)
-        self.core.handle(0, [] if placed else [Kill(id)])
+        decisions = self.core.handle(0, [SubmitJob(replace(self.specs[pod["name"]], id=id))])
+        placed = any(isinstance(decision, Grant) for decision in decisions)
+        self.core.handle(0, [] if placed else [KillJob(id)])
         return placed
 
     def release(self, id):

@@ -6,7 +6,7 @@ from tests.core import rig
 from treadle import InputError
 from treadle.cli.jobs.scripts import read_script
 from treadle.cli.jobs.submit import _parse_directive, request_for
-from treadle.core.events import WriteAttributes
+from treadle.core.events import ChangeAttributes
 from treadle.model.attributes import Attribute, AttributeWrite
 from treadle.model.devices import Device
 from treadle.model.syntax import parse_placement
@@ -66,7 +66,7 @@ def test_what_a_script_says_of_nodes_and_gpus_binds(read, line, node):
     )
     features = {"n1": ("fast", "old"), "n2": ("fast", "ib"), "n3": ("eth",)}
     written = {host: tuple(Attribute(name, "true", "boolean") for name in names) for host, names in features.items()}
-    cluster.tell(WriteAttributes(AttributeWrite("add", written)))
+    cluster.tell(ChangeAttributes(AttributeWrite("add", written)))
     [group] = parse_placement(where=read(f"#SBATCH {line}\ntrue\n").placing.where)
     cluster.submit("job", rig.tasks(3, "1G, 1 cpu, 1 gpu", placement=group.placement), queue="")
     assert cluster.nodes_of("job") == [node]

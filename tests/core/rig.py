@@ -112,13 +112,13 @@ class Rig:
 
     def _hear(self, decision):
         self.heard.append(Heard(self.now_ms / SECOND, decision))
-        if isinstance(decision, decisions.Start):
+        if isinstance(decision, decisions.Grant):
             key = decision.job, decision.task
             assert key not in self.running, "a task runs twice at once"
             self.running[key] = decision
             if decision.task != MASTER:
                 self.endings[key] = (self.now_ms + round(self.behaviour[decision.job][0] * SECOND), 0)
-        elif isinstance(decision, decisions.Stop):
+        elif isinstance(decision, decisions.StopTask):
             key = decision.job, decision.task
             gone_ms = self.now_ms + min(self.behaviour[decision.job][1] * SECOND, decision.grace_ms)
             self.endings[key] = min((gone_ms, 143), self.endings.get(key, (gone_ms, 143)))
@@ -130,7 +130,7 @@ class Rig:
         stages = tuple(stage if isinstance(stage, tuple) else (stage,) for stage in stages or [tasks()])
         self.behaviour[id] = (seconds, lingers)
         return refusal(
-            self.tell(events.Submit(JobSpec(id, stages, queue=queue, **more), self.succeeded), rebuild=rebuild)
+            self.tell(events.SubmitJob(JobSpec(id, stages, queue=queue, **more), self.succeeded), rebuild=rebuild)
         )
 
     def end(self, job, task=0, exit_code=0, **more):
@@ -158,16 +158,16 @@ class Rig:
 
     def starts(self, job):
         """The seconds at which its tasks started."""
-        return [second for second, start in self.all(decisions.Start, job) if start.task != MASTER]
+        return [second for second, start in self.all(decisions.Grant, job) if start.task != MASTER]
 
     def stops(self, job):
-        return [(second, stop.cause) for second, stop in self.all(decisions.Stop, job)]
+        return [(second, stop.cause) for second, stop in self.all(decisions.StopTask, job)]
 
     def warnings(self, job):
-        return [second for second, _ in self.all(decisions.Warn, job)]
+        return [second for second, _ in self.all(decisions.WarnTask, job)]
 
     def nodes_of(self, job):
-        return [start.node for _, start in self.all(decisions.Start, job) if start.task != MASTER]
+        return [start.node for _, start in self.all(decisions.Grant, job) if start.task != MASTER]
 
     def holding(self, job):
         """The number of its tasks that run now."""

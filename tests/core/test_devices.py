@@ -86,10 +86,10 @@ def test_a_constraint_picks_among_the_devices_of_one_node(cluster):
 
 def test_a_job_waits_for_an_attribute_and_starts_when_it_is_written(cluster):
     rig = cluster("8G, 8 cpus", "8G, 8 cpus")
-    rig.tell(events.WriteAttributes(AttributeWrite("add", {"n0": parse_attributes("cuda(version)=11.8")})))
+    rig.tell(events.ChangeAttributes(AttributeWrite("add", {"n0": parse_attributes("cuda(version)=11.8")})))
     rig.submit("job", tasks(placement=where("cuda >= 12.2")))
     assert rig.core.why("job") == [NoMatch(2, (("cuda >= 12.2", 2),))]
-    rig.tell(events.WriteAttributes(AttributeWrite("add", {"n1": parse_attributes("cuda(version)=12.10")})))
+    rig.tell(events.ChangeAttributes(AttributeWrite("add", {"n1": parse_attributes("cuda(version)=12.10")})))
     assert rig.nodes_of("job") == ["n1"]
 
 

@@ -21,9 +21,9 @@ def order_of_starts(settings, *changes):
     ("settings", "changes", "order"),
     [
         ({}, [], "bob1 ann3 ann2"),
-        ({}, [events.Change("ann2", priority=2_000_000_001)], "bob1 ann2 ann3"),
-        ({}, [events.Change("ann2", priority=1, by_admin=True)], "ann2 bob1 ann3"),
-        ({}, [events.Change("bob1", priority=-1)], "ann3 ann2 bob1"),
+        ({}, [events.ChangeJob("ann2", priority=2_000_000_001)], "bob1 ann2 ann3"),
+        ({}, [events.ChangeJob("ann2", priority=1, by_admin=True)], "ann2 bob1 ann3"),
+        ({}, [events.ChangeJob("bob1", priority=-1)], "ann3 ann2 bob1"),
         ({"queues.default.user_max_priority.ann": 2_000_000_000}, [], "ann3 bob1 ann2"),
     ],
 )
@@ -49,7 +49,7 @@ def test_a_backfilled_job_cannot_outstay_the_job_that_it_passed(nodes, settings)
     assert rig.holding("small")
 
     def extend(job, seconds, **more):
-        return refusal(rig.tell(events.Change(job, time_limit_ms=seconds * SECOND, **more)))
+        return refusal(rig.tell(events.ChangeJob(job, time_limit_ms=seconds * SECOND, **more)))
 
     assert "started while job large waited" in extend("small", 604_800)
     assert extend("small", 100) is None

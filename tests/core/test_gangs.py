@@ -53,4 +53,4 @@ def test_a_task_that_ends_together_with_a_failed_one_is_not_told_to_stop(cluster
     rig = cluster("4G, 4 cpus")
     rig.submit("job", tasks(3), gang=True)
     rig.tell(rig.ending("job", 0, 1), rig.ending("job", 1, 1))
-    assert [heard.decision.task for heard in rig.all(decisions.Stop, "job")] == [2]
+    assert [heard.decision.task for heard in rig.all(decisions.StopTask, "job")] == [2]

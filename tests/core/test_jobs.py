@@ -53,7 +53,7 @@ def test_a_nodes_fault_is_retried_for_free_but_only_a_few_times(cluster):
     rig = cluster("8G, 8 cpus", settings={"scheduler.free_retries": 2})
     rig.submit("job")
     while rig.holding("job"):
-        rig.end("job", exit_code=None, mishap=True)
+        rig.end("job", exit_code=None, cause="node_failure")
         rig.run(rig.now_ms / 1000 + 10)
     assert (len(rig.starts("job")), rig.fact("job").state) == (3, "failed")
 
@@ -65,7 +65,7 @@ def test_an_array_keeps_its_cap_spares_the_rest_and_reruns_only_failures(cluster
     rig.end("array", 1, exit_code=1)
     rig.run(100)
     assert (rig.starts("array"), rig.fact("array").state) == ([0, 0, 0, 10, 10], "failed")
-    rig.tell(events.Retry(rig.fact("array"), [it for it in rig.facts.values() if isinstance(it, TaskFact)], True))
+    rig.tell(events.RetryJob(rig.fact("array"), [it for it in rig.facts.values() if isinstance(it, TaskFact)], True))
     assert list(rig.running) == [("array", 1)]
     rig.run(200)
     assert rig.fact("array").state == "finished"
@@ -88,16 +88,16 @@ def test_a_held_job_waits_and_a_raised_one_goes_first(cluster):
     rig = cluster("1G, 1 cpu")
     for job in ("running", "held", "plain", "raised"):
         rig.submit(job, seconds=10, held=job == "held")
-    rig.tell(events.Change("raised", priority=5))
+    rig.tell(events.ChangeJob("raised", priority=5))
     rig.run(50)
-    rig.tell(events.Change("held", held=False))
+    rig.tell(events.ChangeJob("held", held=False))
     assert [rig.starts(job) for job in ("raised", "plain", "held")] == [[10], [20], [50]]
 
 
 def test_a_running_job_can_move_to_another_queue_and_get_more_time(cluster):
     rig = cluster("8G, 8 cpus")
     rig.submit("job", time_limit_ms=10 * SECOND)
-    rig.tell(events.Change("job", queue="b", time_limit_ms=30 * SECOND))
+    rig.tell(events.ChangeJob("job", queue="b", time_limit_ms=30 * SECOND))
     assert {it.queue: it.used for it in rig.core.queues() if it.used.memory_mib} == {"root": SMALL, "root.b": SMALL}
     rig.run(100)
     assert (rig.stops("job"), rig.fact("job").message) == ([(30, "timeout")], "it reached its time limit of 30 s")
@@ -107,7 +107,7 @@ def test_a_killed_job_holds_its_room_until_its_tasks_have_gone(cluster):
     rig = cluster("1G, 1 cpu")
     rig.submit("job", lingers=4)
     rig.submit("next")
-    rig.tell(events.Kill("job"))
+    rig.tell(events.KillJob("job"))
     rig.run(10)
     assert (rig.fact("job").state, rig.starts("next")) == ("killed", [4])
 
@@ -130,10 +130,10 @@ def test_with_no_node_known_a_job_waits(cluster):
 
 def test_masters_never_fill_the_cluster(cluster):
     rig = cluster("8G, 8 cpus", settings={"scheduler.master_share": 1})
-    rig.tell(events.Drain("n0", "not yet"))
+    rig.tell(events.DrainNode("n0", "not yet"))
     for number in range(8):
         rig.submit(f"j{number}", tasks(1, "6G, 6 cpus"), master=SMALL, seconds=10)
-    rig.tell(events.Drain("n0", None))
+    rig.tell(events.DrainNode("n0", None))
     rig.run(1000)
     assert list(rig.succeeded.values()) == [True] * 8
 
@@ -141,14 +141,14 @@ def test_masters_never_fill_the_cluster(cluster):
 def test_an_open_job_gets_what_its_master_last_asked_for(cluster):
     rig = cluster("4G, 4 cpus")
     rig.submit("app", (), open=True, master=SMALL)
-    rig.tell(events.Want("app", tasks(5)))
+    rig.tell(events.RequestTasks("app", tasks(5)))
     assert (rig.holding("app"), rig.core.headroom("app").cpu_milli) == (3, 0)
-    rig.tell(events.Want("app", tasks(1)))
+    rig.tell(events.RequestTasks("app", tasks(1)))
     rig.end("app", 0, exit_code=1)
-    rig.tell(events.GiveBack("app", 1))
+    rig.tell(events.ReleaseTask("app", 1))
     rig.run(1)
     assert (sorted(task for _, task in rig.running), rig.fact("app").state) == ([MASTER, 2, 3], "running")
-    assert "16 GiB" in refusal(rig.tell(events.Want("app", tasks(1, "16G, 1 cpu"))))
+    assert "16 GiB" in refusal(rig.tell(events.RequestTasks("app", tasks(1, "16G, 1 cpu"))))
     rig.end("app", MASTER)
     rig.run(2)
     assert (rig.running, rig.fact("app").state) == ({}, "finished")
@@ -161,14 +161,14 @@ def test_a_master_and_its_tasks_may_have_different_labels(cluster, policy):
     if policy == "fair":
         assert "no partitions" in refused
         return
-    rig.tell(events.Want("app", tasks(1)), events.Want("app", tasks(1, task_label="fast")))
+    rig.tell(events.RequestTasks("app", tasks(1)), events.RequestTasks("app", tasks(1, task_label="fast")))
     assert [rig.running["app", task].node for task in (MASTER, 0, 1)] == ["steady", "plain", "fast"]
 
 
 def test_a_new_master_starts_with_nothing_asked_for(cluster):
     rig = cluster("2G, 2 cpus")
     rig.submit("app", (), open=True, master=SMALL, retries=1)
-    rig.tell(events.Want("app", tasks(5)))
+    rig.tell(events.RequestTasks("app", tasks(5)))
     rig.end("app", MASTER, exit_code=1)
     rig.run(1)
     assert [(key, start.attempt) for key, start in rig.running.items()] == [(("app", MASTER), 1)]

@@ -89,7 +89,7 @@ def test_a_time_limit_warns_first_and_requeues_only_a_job_that_asked(cluster, re
 def test_a_drain_that_evicts_warns_and_moves_the_task(cluster):
     rig = cluster("1G, 1 cpu", "1G, 1 cpu")
     rig.submit("job", notice_ms=20 * SECOND)
-    rig.tell(events.Drain("n0", "new driver", evict=True))
+    rig.tell(events.DrainNode("n0", "new driver", evict=True))
     rig.run(30)
     assert (rig.warnings("job"), rig.stops("job"), rig.nodes_of("job")) == ([0], [(20, "drained")], ["n0", "n1"])
 
@@ -97,7 +97,7 @@ def test_a_drain_that_evicts_warns_and_moves_the_task(cluster):
 def test_maintenance_lets_in_only_what_ends_before_it(cluster):
     rig = cluster(NODE)
     rig.submit("there before", seconds=500)
-    rig.tell(events.Book(Booking("repair", 100 * SECOND, 200 * SECOND, nodes=("n0",))))
+    rig.tell(events.AddBooking(Booking("repair", 100 * SECOND, 200 * SECOND, nodes=("n0",))))
     rig.submit("short", time_limit_ms=60 * SECOND)
     rig.submit("long", time_limit_ms=95 * SECOND)
     assert rig.core.why("long") == [KeptFor("booking", "repair", 200 * SECOND, 100 * SECOND)]
@@ -108,13 +108,13 @@ def test_maintenance_lets_in_only_what_ends_before_it(cluster):
 
 def test_booked_devices_are_their_users_alone(cluster):
     rig = cluster(NODE)
-    rig.tell(events.Book(Booking("deadline", 0, 100 * SECOND, user="ann", devices=parse_resources("3 gpus"))))
+    rig.tell(events.AddBooking(Booking("deadline", 0, 100 * SECOND, user="ann", devices=parse_resources("3 gpus"))))
     rig.submit("bob", tasks(4, GPU), user="bob")
     rig.submit("ann", tasks(3, GPU), user="ann", seconds=10)
     rig.run(50)
     assert (rig.holding("bob"), rig.starts("ann")) == (1, [0, 0, 0])
     too_many = Booking("rival", 60 * SECOND, 90 * SECOND, user="cy", devices=parse_resources("2 gpus"))
-    assert "only 1 can be had" in refusal(rig.tell(events.Book(too_many)))
+    assert "only 1 can be had" in refusal(rig.tell(events.AddBooking(too_many)))
     rig.run(100)
     assert rig.holding("bob") == 4
 

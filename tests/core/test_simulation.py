@@ -45,7 +45,7 @@ class Simulation:
         self.random = Random(seed)
         self.nodes = {f"n{number}": self.any_node(number) for number in range(self.random.choice([2, 4, 12]))}
         self.rig = Rig(settings_under(policy, folder, self.some(SETTINGS, 0.4)), *self.nodes.values())
-        self.rig.tell(events.WriteAttributes(AttributeWrite("add", {"n0": FAST})))
+        self.rig.tell(events.ChangeAttributes(AttributeWrite("add", {"n0": FAST})))
         self.jobs = []
 
     def some(self, options, chance):
@@ -94,7 +94,8 @@ class Simulation:
     def fail_task(self):
         if self.rig.running:
             job, task = self.random.choice(list(self.rig.running))
-            how = self.some({"mishap": True, "unstarted": True, "undisturbed": True, "ago_ms": 3000}, 0.3)
+            how = self.some({"undisturbed": True, "ago_ms": 3000}, 0.3)
+            how["cause"] = self.random.choice(["exited", "exited", "out_of_memory", "not_started", "node_failure"])
             self.rig.end(job, task, self.random.choice([0, 1, 1, None]), **how)
 
     def pause_task(self):
@@ -108,11 +109,11 @@ class Simulation:
         random, job = self.random, self.random.choice(self.jobs[-12:])
         done = [fact for fact in self.rig.facts.values() if isinstance(fact, TaskFact) and fact.job == job]
         changes = {"held": random.random() < 0.5, "priority": 2, "queue": "b", "time_limit_ms": 60 * SECOND}
-        choices = [events.Kill(job), events.Change(job, **self.some(changes, 0.4))]
+        choices = [events.KillJob(job), events.ChangeJob(job, **self.some(changes, 0.4))]
         if self.rig.fact(job).spec.open:
-            choices += [events.Want(job, replace(self.any_tasks(), delay_ms=0)), events.GiveBack(job, 0)] * 3
+            choices += [events.RequestTasks(job, replace(self.any_tasks(), delay_ms=0)), events.ReleaseTask(job, 0)] * 3
         self.rig.tell(
-            events.Retry(self.rig.fact(job), done, True, self.rig.succeeded)
+            events.RetryJob(self.rig.fact(job), done, True, self.rig.succeeded)
             if job in self.rig.succeeded
             else random.choice(choices)
         )
@@ -124,15 +125,15 @@ class Simulation:
         spec = random.choice(list(self.nodes.values()))
         period = (now_ms + 40 * SECOND, now_ms + 100 * SECOND)
         choices = [
-            *[events.NodeUp(spec), events.Drain(spec.name, None)] * 3,
+            *[events.NodeUp(spec), events.DrainNode(spec.name, None)] * 3,
             events.NodeUp(replace(spec, devices=spec.devices[1:])),
             events.NodeUp(replace(spec, devices=tuple(replace(it, healthy=it.id != "1") for it in spec.devices))),
             events.NodeDown(spec.name),
             events.RemoveNode(spec.name),
-            events.Drain(spec.name, "repair", random.random() < 0.5),
-            events.WriteAttributes(AttributeWrite("add", {spec.name: FAST})),
-            events.Book(Booking(f"b{now_ms}", *period, nodes=(spec.name,))),
-            events.Book(Booking(f"b{now_ms}", *period, user="ann", devices=parse_resources("2 gpus"))),
+            events.DrainNode(spec.name, "repair", random.random() < 0.5),
+            events.ChangeAttributes(AttributeWrite("add", {spec.name: FAST})),
+            events.AddBooking(Booking(f"b{now_ms}", *period, nodes=(spec.name,))),
+            events.AddBooking(Booking(f"b{now_ms}", *period, user="ann", devices=parse_resources("2 gpus"))),
         ]
         self.rig.tell(random.choice(choices))
 
@@ -153,8 +154,8 @@ class Simulation:
 
     def mend_and_finish(self):
         for spec in self.nodes.values():
-            self.rig.tell(events.NodeUp(spec), events.Drain(spec.name, None))
-        self.rig.tell(*[events.Change(job, held=False) for job in self.jobs])
+            self.rig.tell(events.NodeUp(spec), events.DrainNode(spec.name, None))
+        self.rig.tell(*[events.ChangeJob(job, held=False) for job in self.jobs])
         self.rig.run(self.rig.now_ms / SECOND + 10**6, rebuild=False)
 
     def may_be_stuck(self, job):

@@ -9,10 +9,10 @@ GPU = "1G, 1 cpu, 1 gpu"
 
 def opened_to(rig, jobs):
     """Submits the jobs while the node is closed, so that they all compete for it."""
-    rig.tell(events.Drain("n0", "not yet"))
+    rig.tell(events.DrainNode("n0", "not yet"))
     for job, (work, more) in jobs.items():
         assert rig.submit(job, work, **more) is None
-    rig.tell(events.Drain("n0", None))
+    rig.tell(events.DrainNode("n0", None))
     return [rig.holding(job) for job in jobs]
 
 

@@ -10,7 +10,7 @@ import pytest
 import treadle
 from treadle import InputError
 from treadle.core.engine import Core
-from treadle.core.events import NodeUp, Submit
+from treadle.core.events import NodeUp, SubmitJob
 from treadle.model.job import JobSpec
 from treadle.model.nodes import NodeSpec
 from treadle.model.resources import Resources
@@ -91,7 +91,7 @@ def test_mistakes_are_named(scenario, job, at, message):
 def test_a_yarn_application_whose_master_waits_on_a_live_cluster():
     settings, core = Settings(), Core(Settings())
     apps = [JobSpec(id, ((),), master=Resources(3072, 1000), open=True) for id in "12"]
-    core.handle(0, [NodeUp(NodeSpec("node", Resources(8192, 8000))), *map(Submit, apps)])
+    core.handle(0, [NodeUp(NodeSpec("node", Resources(8192, 8000))), *map(SubmitJob, apps)])
     facts = msgspec.json.Encoder().encode_lines(core.take_facts())
     *_, answer = live.answers(settings, Answer("2", 1000, ""), None, Rights(), facts)
     assert "nothing says when job 1 will end" in answer.estimate

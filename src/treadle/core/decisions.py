@@ -25,7 +25,9 @@ class Refusal(Decision):
         self.error = error
 
 
-class Start(Decision):
+class Grant(Decision):
+    """An allocation: room on a node, with its devices. The shell launches what runs in it."""
+
     def __init__(
         self, job: str, task: int, attempt: int, kind: str, node: str, size: Resources, devices: tuple[Device, ...]
     ) -> None:
@@ -38,8 +40,8 @@ class Start(Decision):
         self.devices = devices
 
 
-class Warn(Decision):
-    """A `Stop` is coming: time to write a checkpoint."""
+class WarnTask(Decision):
+    """A `StopTask` is coming: time to write a checkpoint."""
 
     def __init__(self, job: str, task: int, attempt: int, node: str) -> None:
         self.job = job
@@ -48,7 +50,7 @@ class Warn(Decision):
         self.node = node
 
 
-class Stop(Decision):
+class StopTask(Decision):
     """Ask the container to end, and kill it after the grace. It holds its room until it has `Ended`."""
 
     def __init__(self, job: str, task: int, attempt: int, node: str, cause: StopCause, grace_ms: int) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from treadle.core import events
 from treadle.core.checker import check
-from treadle.core.decisions import Decision, Refusal, Stop, Warn
+from treadle.core.decisions import Decision, Refusal, StopTask, WarnTask
 from treadle.core.jobs.admission import Admission
 from treadle.core.jobs.controller import JobController
 from treadle.core.jobs.why import why_job
@@ -90,42 +90,42 @@ class Core:
 
     def _is_overtaken(self, decision: Decision) -> bool:
         """One event may have a task stopped, and a later one of the same moment say that it has ended."""
-        if not isinstance(decision, (Stop, Warn)):
+        if not isinstance(decision, (StopTask, WarnTask)):
             return False
         job = self._controller.jobs.get(decision.job)
         return job is None or decision.task not in job.running
 
     def _apply(self, event: events.Event) -> None:
-        if isinstance(event, events.Submit):
+        if isinstance(event, events.SubmitJob):
             self._admission.submit(event.spec, event.succeeded)
             self._machines.give_another_chance()
         elif isinstance(event, events.Ran):
             self._controller.ran(event)
-        elif isinstance(event, events.Kill):
+        elif isinstance(event, events.KillJob):
             if event.job in self._controller.jobs:
                 self._controller.finish(self._controller.jobs[event.job], event.state, event.message, "killed")
-        elif isinstance(event, events.Want):
+        elif isinstance(event, events.RequestTasks):
             self._admission.want(event)
-        elif isinstance(event, events.GiveBack):
+        elif isinstance(event, events.ReleaseTask):
             self._controller.give_back(event.job, event.task)
-        elif isinstance(event, events.Change):
+        elif isinstance(event, events.ChangeJob):
             self._admission.change(event)
-        elif isinstance(event, events.Retry):
+        elif isinstance(event, events.RetryJob):
             self._admission.retry(event)
         elif isinstance(event, events.NodeUp):
             self._machines.up(event.spec)
         elif isinstance(event, events.NodeDown):
             self._machines.down(event.node)
-        elif isinstance(event, events.Drain):
+        elif isinstance(event, events.DrainNode):
             self._machines.drain(event)
         elif isinstance(event, events.RemoveNode):
             self._machines.remove(event.node)
-        elif isinstance(event, events.WriteAttributes):
+        elif isinstance(event, events.ChangeAttributes):
             self._machines.write(event.write)
-        elif isinstance(event, events.Book):
+        elif isinstance(event, events.AddBooking):
             self._machines.book(event.booking)
         else:
-            assert isinstance(event, events.Unbook)
+            assert isinstance(event, events.CancelBooking)
             self._machines.unbook(event.booking)
 
     def wake_ms(self) -> int | None:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from treadle.model.attributes import AttributeWrite
-from treadle.model.facts import JobFact, JobState, TaskFact
+from treadle.model.facts import EndCause, JobFact, JobState, TaskFact
 from treadle.model.job import JobSpec, Tasks
 from treadle.model.nodes import Booking, NodeSpec
 
@@ -12,7 +12,7 @@ class Event:
     pass
 
 
-class Submit(Event):
+class SubmitJob(Event):
     def __init__(self, spec: JobSpec, succeeded: Mapping[str, bool] | None = None) -> None:
         self.spec = spec
         self.succeeded = {} if succeeded is None else succeeded  # for each job in `spec.after` that has already ended
@@ -28,10 +28,9 @@ class Ended(Event):
         attempt: int,
         exit_code: int | None = 0,
         message: str = "",
-        mishap: bool = False,
+        cause: EndCause = "exited",
         index: int = -1,
         ago_ms: int = 0,
-        unstarted: bool = False,
         undisturbed: bool = False,
     ) -> None:
         self.job = job
@@ -39,10 +38,9 @@ class Ended(Event):
         self.attempt = attempt
         self.exit_code = exit_code  # None where it never ran, or nobody saw it end
         self.message = message
-        self.mishap = mishap  # its node's fault, so it is tried again for free
+        self.cause = cause
         self.index = task if index < 0 else index  # what its user calls the task: an array need not count from 0
         self.ago_ms = ago_ms
-        self.unstarted = unstarted  # its node lacked something that it needs to begin
         self.undisturbed = undisturbed  # no warning or stop had reached it
 
 
@@ -56,14 +54,14 @@ class Ran(Event):
         self.ran_ms = ran_ms
 
 
-class Kill(Event):
+class KillJob(Event):
     def __init__(self, job: str, message: str = "", state: JobState = "killed") -> None:
         self.job = job
         self.message = message
         self.state = state
 
 
-class Want(Event):
+class RequestTasks(Event):
     """An open job wants this many more tasks like these, in place of what it last said of their like."""
 
     def __init__(self, job: str, tasks: Tasks) -> None:
@@ -71,7 +69,7 @@ class Want(Event):
         self.tasks = tasks
 
 
-class GiveBack(Event):
+class ReleaseTask(Event):
     """An open job is done with one of its running tasks."""
 
     def __init__(self, job: str, task: int) -> None:
@@ -79,7 +77,7 @@ class GiveBack(Event):
         self.task = task
 
 
-class Change(Event):
+class ChangeJob(Event):
     """Changes what is not None."""
 
     def __init__(
@@ -99,7 +97,7 @@ class Change(Event):
         self.by_admin = by_admin
 
 
-class Retry(Event):
+class RetryJob(Event):
     """Runs an ended job again. The core has forgotten it, so the event brings its facts."""
 
     def __init__(
@@ -108,7 +106,7 @@ class Retry(Event):
         self.job = job
         self.tasks = tasks
         self.failed_only = failed_only
-        self.succeeded = {} if succeeded is None else succeeded  # as for `Submit`
+        self.succeeded = {} if succeeded is None else succeeded  # as for `SubmitJob`
 
 
 class NodeUp(Event):
@@ -125,7 +123,7 @@ class NodeDown(Event):
         self.node = node
 
 
-class Drain(Event):
+class DrainNode(Event):
     """Keeps new work off a node, or with no reason lets it back. `evict` also warns and requeues what runs there."""
 
     def __init__(self, node: str, reason: str | None, evict: bool = False) -> None:
@@ -139,16 +137,16 @@ class RemoveNode(Event):
         self.node = node
 
 
-class WriteAttributes(Event):
+class ChangeAttributes(Event):
     def __init__(self, write: AttributeWrite) -> None:
         self.write = write
 
 
-class Book(Event):
+class AddBooking(Event):
     def __init__(self, booking: Booking) -> None:
         self.booking = booking
 
 
-class Unbook(Event):
+class CancelBooking(Event):
     def __init__(self, booking: str) -> None:
         self.booking = booking

@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from treadle.core.events import Drain
+from treadle.core.events import DrainNode
 from treadle.core.jobs.blame import ENOUGH
 from treadle.core.jobs.controller import JobController
 from treadle.core.journal import ChangedFacts
@@ -51,7 +51,7 @@ class Machines:
             self._describe(node_state.node.spec, False, node_state.drain)
             self._controller.reach_changed(_in_order(node_state))
 
-    def drain(self, event: Drain) -> None:
+    def drain(self, event: DrainNode) -> None:
         node_state = self._node_state(event.node)
         self._controller.retrier.blame.clear(event.node)
         self._describe(node_state.node.spec, node_state.node.up, event.reason)

@@ -20,7 +20,7 @@ from treadle.manager.records import NodeRecord, Run
 from treadle.manager.silence import Silences
 from treadle.model.attributes import NODE_PREFIX, check_name
 from treadle.model.errors import Refused
-from treadle.model.facts import NodeFact, StopCause
+from treadle.model.facts import EndCause, NodeFact, StopCause
 from treadle.model.nodes import NodeSpec
 from treadle.protocol import agent, host
 from treadle.protocol.agent import Attempt, Exit, FromAgent, Hello, Message, Report
@@ -87,7 +87,7 @@ class Agents:
         manager = self._manager
         started: dict[Job, list[Run]] = {}
         for decision in decided:
-            if isinstance(decision, decisions.Start):
+            if isinstance(decision, decisions.Grant):
                 attempt = Attempt(decision.job, decision.task, decision.attempt)
                 devices = tuple([(device.kind, device.id) for device in decision.devices])
                 run = Run(attempt, decision.node, decision.size, devices, manager.handled_ms)
@@ -97,9 +97,9 @@ class Agents:
                 started.setdefault(manager.jobs[decision.job], []).append(run)
                 if manager.jobs[decision.job].fact.spec.open:
                     manager.extension.granted(run)
-            elif isinstance(decision, decisions.Warn | decisions.Stop):
+            elif isinstance(decision, decisions.WarnTask | decisions.StopTask):
                 run = self.running[decision.node][Attempt(decision.job, decision.task, decision.attempt)]
-                if isinstance(decision, decisions.Warn):
+                if isinstance(decision, decisions.WarnTask):
                     run.earlier_warnings += run.warned
                     run.warned = True
                 else:
@@ -242,7 +242,7 @@ class Agents:
                     link.problems = problems
                     happened += [*self._keeping_out(spec), self._described(spec, self._greeted[node][1])]
                 case agent.Unfit(reason) if manager.records(NodeFact)[node].drain is None:
-                    happened.append(events.Drain(node, reason))
+                    happened.append(events.DrainNode(node, reason))
         if happened:
             manager.apply(*happened)
 
@@ -326,9 +326,9 @@ class Agents:
         run.message = exit.message if exit.undisturbed else run.message or exit.message or warning
         manager.journal.batch.put_run(run)
         index = job.index_of(attempt.task)
+        cause: EndCause = "node_failure" if exit.mishap else "not_started" if exit.unstarted else "exited"
         ended = events.Ended(
-            *(attempt.job, attempt.task, attempt.number, exit.code, exit.message, exit.mishap, index),
-            *(ago_ms, exit.unstarted, exit.undisturbed),
+            attempt.job, attempt.task, attempt.number, exit.code, exit.message, cause, index, ago_ms, exit.undisturbed
         )
         return manager.extension.ending(ended) if job.fact.spec.open else [ended]
 
@@ -372,7 +372,7 @@ class Agents:
         # Tasks that still run there speak against a restart of the machine, and a plugin may only be slow.
         passing = self._greeted[spec.name][0].problems and self.running[spec.name]
         shortfall = self.shortfall(spec) if known and known.drain is None and not passing else ""
-        return [events.Drain(spec.name, shortfall)] if shortfall else []
+        return [events.DrainNode(spec.name, shortfall)] if shortfall else []
 
     async def look(self, node: str) -> None:
         """Has the node, if it is in reach, say what devices it has now. A drained one does not say so by itself."""

@@ -5,7 +5,7 @@ A fact replaces the last one of its type with the same `key`. The `Gone` fact de
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from treadle.model.attributes import Attribute
 from treadle.model.job import Dependency, JobSpec
@@ -15,6 +15,8 @@ from treadle.model.resources import Resources
 JobState = Literal["waiting", "running", "finished", "failed", "killed"]
 TaskState = Literal["waiting", "running", "done", "failed", "killed"]
 StopCause = Literal["done", "killed", "preempted", "timeout", "drained", "device", "gang"]
+# "not_started": the node lacked something that the task needs to begin. "node_failure": it is tried again for free.
+EndCause = Literal["exited", "out_of_memory", "not_started", "node_failure"]
 ENDED: tuple[JobState, ...] = ("finished", "failed", "killed")
 
 
@@ -73,7 +75,7 @@ class TaskFact(Keyed, frozen=True, tag="TaskFact"):
     exit_code: int | None = None
     message: str = ""
     failures: int = 0  # that count against its retries
-    mishaps: int = 0  # failures of its node or devices
+    node_failures: int = field(default=0, name="mishaps")  # of its node or its devices
     stop_cause: StopCause | None = None
     stop_ms: int | None = None
     warned: bool = False

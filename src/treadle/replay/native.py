@@ -5,9 +5,9 @@ from heapq import heappop, heappush
 
 from msgspec.structs import replace
 
-from treadle.core.decisions import Admitted, Decision, JobEnded, Refusal, Start, Stop, Warn
+from treadle.core.decisions import Admitted, Decision, Grant, JobEnded, Refusal, StopTask, WarnTask
 from treadle.core.engine import Core
-from treadle.core.events import Ended, Event, Kill, NodeUp, Submit
+from treadle.core.events import Ended, Event, KillJob, NodeUp, SubmitJob
 from treadle.core.jobs.termination import grace_ms
 from treadle.core.scheduler.records import NEVER
 from treadle.model.facts import ENDED, Fact, JobFact, TaskFact
@@ -133,11 +133,11 @@ class NativeReplay:
         for task in facts:
             if isinstance(task, TaskFact) and task.state == "running":
                 self.now_ms = task.start_ms
-                self._start(Start(task.job, task.task, task.attempt, "task", task.room.node, task.room.size, ()))
+                self._start(Grant(task.job, task.task, task.attempt, "task", task.room.node, task.room.size, ()))
                 if task.stopped and task.stop_cause is not None:
                     self.now_ms = task.stop_ms or now_ms
                     grace = grace_ms(jobs[task.job].spec, settings.scheduler)
-                    self._stop(Stop(task.job, task.task, task.attempt, task.room.node, task.stop_cause, grace))
+                    self._stop(StopTask(task.job, task.task, task.attempt, task.room.node, task.stop_cause, grace))
         self.now_ms = now_ms
 
     def _next_submit_ms(self) -> int:
@@ -148,7 +148,7 @@ class NativeReplay:
         self._next_job += 1
         self._submit_ms = self._next_submit_ms()
         self._plays[row.recorded.spec.id] = Play(row)
-        self._events.append(Submit(row.recorded.spec, self._succeeded))
+        self._events.append(SubmitJob(row.recorded.spec, self._succeeded))
         if row.recorded.unstarted_ms and len(row.recorded.unstarted_ms) == len(row.recorded.durations_ms):
             heappush(self._given_up, (row.recorded.recorded_finish_ms or 0, row.recorded.spec.id))
 
@@ -157,24 +157,24 @@ class NativeReplay:
         play = self._plays.get(job)
         if play is not None and play.row.start_ms is None:
             play.row.start_ms = self.now_ms
-            self._events.append(Kill(job, "", "finished"))
+            self._events.append(KillJob(job, "", "finished"))
 
     def _carry_out(self, decision: Decision) -> None:
-        if isinstance(decision, Start):
+        if isinstance(decision, Grant):
             self._start(decision)
-        elif isinstance(decision, Stop):
+        elif isinstance(decision, StopTask):
             self._stop(decision)
-        elif isinstance(decision, Warn):
+        elif isinstance(decision, WarnTask):
             self._plays[decision.job].running[decision.task].warned = True
         elif isinstance(decision, Admitted):
             self._plays[decision.job].row.queue = decision.queue
         elif isinstance(decision, JobEnded):
             self._plays[decision.job].row.finish_ms = self.now_ms
             self._close(decision.job, "finished" if decision.state == "finished" else "failed", decision.message)
-        elif isinstance(decision, Refusal) and isinstance(decision.event, Submit):
+        elif isinstance(decision, Refusal) and isinstance(decision.event, SubmitJob):
             self._close(decision.event.spec.id, "rejected", str(decision.error))
 
-    def _start(self, start: Start) -> None:
+    def _start(self, start: Grant) -> None:
         play, task = self._plays[start.job], start.task
         if play.row.start_ms is None:
             play.row.start_ms = self.now_ms
@@ -192,13 +192,13 @@ class NativeReplay:
             if play.checkpoints:
                 play.saved_ms[task] = play.durations_ms[task] - duration_ms
 
-    def _stop(self, stop: Stop) -> None:
+    def _stop(self, stop: StopTask) -> None:
         run = self._plays[stop.job].running[stop.task]
         cause = stop.cause
         if cause == "timeout" and run.play.spent is not None:
             ran_ms = self.now_ms - run.row.allocated_ms
             if ran_ms < run.play.row.recorded.attempt_ms:
-                self._events.append(Kill(stop.job, f"it reached its time limit of {duration(ran_ms)}", "failed"))
+                self._events.append(KillJob(stop.job, f"it reached its time limit of {duration(ran_ms)}", "failed"))
         run.outcome = "done" if cause == "done" else "killed" if cause in ("killed", "timeout") else "preempted"
         if not stop.grace_ms or (stop.task == MASTER and cause == "done"):  # a master leaves when its job is done
             self._end(run)
@@ -227,7 +227,7 @@ class NativeReplay:
             if play.saved_ms.get(row.task, NEVER) >= play.durations_ms[row.task]:
                 play.spent.add(row.task)
             if len(play.spent) == len(play.durations_ms):  # its record ends here, even if it has just been stopped
-                self._events.append(Kill(play.id, "", "finished"))
+                self._events.append(KillJob(play.id, "", "finished"))
 
     def _close(self, job: str, state: str, message: str) -> None:
         row = self._plays.pop(job).row

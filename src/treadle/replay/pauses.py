@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Final
 
-from treadle.core.events import Drain, Event
+from treadle.core.events import DrainNode, Event
 from treadle.core.scheduler.records import NEVER
 from treadle.model.settings.replay import Pause
 from treadle.model.status import NodeStatus
@@ -23,6 +23,6 @@ class Pauses:
         start_ms, end_ms = self._ahead[-1] if self._ahead else (NEVER, NEVER)
         if start_ms <= now_ms:
             self.next_ms = end_ms
-            return [Drain(node.spec.name, REASON) for node in nodes if node.drain is None]
+            return [DrainNode(node.spec.name, REASON) for node in nodes if node.drain is None]
         self.next_ms = start_ms
-        return [Drain(node.spec.name, None) for node in nodes if node.drain == REASON]
+        return [DrainNode(node.spec.name, None) for node in nodes if node.drain == REASON]

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from treadle.core.decisions import Start
+from treadle.core.decisions import Grant
 from treadle.core.engine import Core
-from treadle.core.events import Kill, NodeUp, Submit
+from treadle.core.events import KillJob, NodeUp, SubmitJob
 from treadle.core.scheduler.records import devices_of
 from treadle.model.job import JobSpec, Tasks
 from treadle.model.resources import GPU, MILLI
@@ -43,11 +43,11 @@ class Fill:
         self.offers = [self._offer(str(number), *task) for number, task in enumerate(_one_by_one(workload))]
 
     def _offer(self, job: str, name: str, tasks: Tasks) -> Offer:
-        for decision in self._core.handle(0, [Submit(JobSpec(job, ((tasks,),)))]):
-            if isinstance(decision, Start):
+        for decision in self._core.handle(0, [SubmitJob(JobSpec(job, ((tasks,),)))]):
+            if isinstance(decision, Grant):
                 indexes = sorted(self._indexes[decision.node][device.name] for device in decision.devices)
                 return Offer(name, decision.size.amounts().get(GPU, 0), decision.node, tuple(indexes))
-        self._core.handle(0, [Kill(job)])
+        self._core.handle(0, [KillJob(job)])
         return Offer(name, tasks.size.amounts().get(GPU, 0), "", ())
 
     def packing(self) -> Packing:

@@ -4,9 +4,9 @@ import pytest
 
 from tests.oracle import harness
 from treadle.config.load import load_settings
-from treadle.core.decisions import Refusal, Start, Stop
+from treadle.core.decisions import Grant, Refusal, StopTask
 from treadle.core.engine import Core
-from treadle.core.events import Ended, NodeUp, Submit
+from treadle.core.events import Ended, NodeUp, SubmitJob
 from treadle.model.facts import Gone
 from treadle.model.job import JobSpec, Tasks
 from treadle.model.nodes import NodeSpec
@@ -36,7 +36,7 @@ def cluster(settings):
 
 
 def job(name, queue, tasks=100, user="ann", size=ONE):
-    return Submit(JobSpec(name, ((Tasks(tasks, size),),), user, queue), {})
+    return SubmitJob(JobSpec(name, ((Tasks(tasks, size),),), user, queue), {})
 
 
 def held(core):
@@ -62,7 +62,7 @@ def test_a_job_over_the_running_limit_is_told_why_and_starts_next(settings):
     core = cluster(settings('<queue name="a"><maxRunningApps>1</maxRunningApps></queue>'))
     core.handle(0, [job("1", "a", 1), job("2", "a", 1)])
     assert core.why("2") == [Limited("queue", "root.a", "root.a.maxRunningApps", "jobs", 1, 1, 1)]
-    assert [each.job for each in core.handle(5, [Ended("1", 0, 0)]) if isinstance(each, Start)] == ["2"]
+    assert [each.job for each in core.handle(5, [Ended("1", 0, 0)]) if isinstance(each, Grant)] == ["2"]
 
 
 def test_a_container_above_the_queues_largest_is_refused(settings):
@@ -81,7 +81,7 @@ def test_a_minimum_is_taken_back(settings, inside_b, stopped):
     core = cluster(settings(queues, "yarn.scheduler.fair.preemption=true"))
     core.handle(0, [job("1", "b")])
     decisions = core.handle(1, [job("2", "a")]) + core.handle(60_000, [])
-    assert len([each for each in decisions if isinstance(each, Stop)]) == stopped
+    assert len([each for each in decisions if isinstance(each, StopTask)]) == stopped
 
 
 def test_a_queue_made_on_demand_goes_with_its_last_job(settings):
@@ -97,7 +97,7 @@ def test_a_job_outlives_a_change_to_its_queue(settings, after):
     core = cluster(settings('<queue name="a"><queue name="b"/></queue>'))
     core.handle(0, [job("1", "a.b", 13)])
     core = Core(settings(after), core.take_facts(), checked=True)
-    assert [each.task for each in core.handle(1, [Ended("1", 0, 0)]) if isinstance(each, Start)] == [12]
+    assert [each.task for each in core.handle(1, [Ended("1", 0, 0)]) if isinstance(each, Grant)] == [12]
 
 
 @pytest.mark.parametrize("seed", [1, 2])

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from treadle.core.decisions import Admitted, Decision
-from treadle.core.events import Change, Retry, Want
+from treadle.core.events import ChangeJob, RequestTasks, RetryJob
 from treadle.core.jobs.controller import JobController
 from treadle.core.jobs.extension import check_extension
-from treadle.core.jobs.job import Attempt, Job
+from treadle.core.jobs.job import JobRecord, TaskAttempt
 from treadle.core.jobs.registration import Registration, hold, learn_from, master_tasks
 from treadle.core.jobs.task_group import TaskGroup
 from treadle.core.jobs.validation import check_spec, under_queue_rules
@@ -54,7 +54,7 @@ class Admission:
         if job.ending is None:
             controller.advance(job)
 
-    def _admit(self, spec: JobSpec) -> Job:
+    def _admit(self, spec: JobSpec) -> JobRecord:
         check_spec(spec, self._settings, self._state.layout)
         queue = self._state.policy.route(spec)
         spec = under_queue_rules(spec, queue, self._settings)
@@ -66,7 +66,7 @@ class Admission:
         self._decisions.append(Admitted(job.id, queue))
         return job
 
-    def enter(self, fact: JobFact, new: bool) -> Job:
+    def enter(self, fact: JobFact, new: bool) -> JobRecord:
         registration = self._register(fact, new)
         groups: list[TaskGroup] = []
         first = 0
@@ -76,7 +76,7 @@ class Admission:
                 first += tasks.count
         leader = master_tasks(fact.spec)
         master = TaskGroup(leader, MASTER, -1, registration.master) if leader and registration.master else None
-        job = self._controller.jobs[fact.key] = Job(fact, registration.app, groups, master)
+        job = self._controller.jobs[fact.key] = JobRecord(fact, registration.app, groups, master)
         self._next_serial = max(self._next_serial, fact.serial + 1)
         return job
 
@@ -88,7 +88,7 @@ class Admission:
             self._state.policy.dismiss(app)
             raise
 
-    def want(self, event: Want) -> None:
+    def want(self, event: RequestTasks) -> None:
         """Tasks that were withdrawn are wanted again before new ones are added."""
         job = self._living(event.job)
         if not job.spec.open:
@@ -105,7 +105,7 @@ class Admission:
         self._controller.touch(job)
         self._controller.advance(job)
 
-    def _extend(self, job: Job, tasks: Tasks) -> None:
+    def _extend(self, job: JobRecord, tasks: Tasks) -> None:
         check_spec(replace(job.spec, stages=((*job.spec.stages[0], tasks),)), self._settings, self._state.layout)
         registration = Registration(self._state, self._settings.scheduler, job.app, True)
         group = TaskGroup(tasks, job.spec.task_count(), 0, registration.more(tasks, len(job.groups)))
@@ -114,20 +114,20 @@ class Admission:
         job.count_left()
         learn_from(self._state, group.request, group.count)
 
-    def _living(self, name: str) -> Job:
+    def _living(self, name: str) -> JobRecord:
         job = self._controller.jobs.get(name)
         if job is None or job.ending is not None:
             raise Refused(f"job {name} has ended")
         return job
 
-    def await_others(self, job: Job, succeeded: Mapping[str, bool]) -> None:
+    def await_others(self, job: JobRecord, succeeded: Mapping[str, bool]) -> None:
         for other in dict.fromkeys([dependency.job for dependency in job.waiting_for]):
             if other in self._controller.jobs:
                 self._controller.dependants.setdefault(other, []).append(job)
             else:
                 self._controller.hear(job, other, succeeded.get(other, False))
 
-    def restore_task(self, job: Job, fact: TaskFact) -> None:
+    def restore_task(self, job: JobRecord, fact: TaskFact) -> None:
         group = job.group_of(fact.task)
         group.failures += fact.failures
         job.last_end_ms = max(job.last_end_ms, fact.finish_ms or 0)
@@ -138,9 +138,9 @@ class Admission:
             job.failed += 1
         if fact.state not in ("waiting", "running") and not group.request.gang:
             return
-        attempt = Attempt(fact.task, group)
+        attempt = TaskAttempt(fact.task, group)
         attempt.number, attempt.state, attempt.fact = fact.attempt, fact.state, fact
-        attempt.failures, attempt.mishaps = fact.failures, fact.mishaps
+        attempt.failures, attempt.node_failures = fact.failures, fact.node_failures
         attempt.stop_cause, attempt.stop_ms = fact.stop_cause, NEVER if fact.stop_ms is None else fact.stop_ms
         attempt.warned, attempt.stopped = fact.warned, fact.stopped
         attempt.paused_ms, attempt.failed_on, attempt.retry_ms = fact.paused_ms, fact.failed_on, fact.retry_ms
@@ -154,7 +154,7 @@ class Admission:
         group.running += 1
         self._hold(job, attempt, fact.room, fact.serial, fact.start_ms)
 
-    def resume(self, job: Job, tasks: Sequence[TaskFact]) -> None:
+    def resume(self, job: JobRecord, tasks: Sequence[TaskFact]) -> None:
         """Goes on from the first stage that is not wholly done."""
         for group in job.groups:
             self._controller.regroup(job, group)
@@ -164,12 +164,12 @@ class Admission:
             job.count_left()
         self._controller.advance(job)
 
-    def _hold(self, job: Job, attempt: Attempt, room: Room, serial: int, granted_ms: int) -> None:
+    def _hold(self, job: JobRecord, attempt: TaskAttempt, room: Room, serial: int, granted_ms: int) -> None:
         attempt.container = hold(self._state, attempt.group.request, room, serial, granted_ms)
         attempt.container.task = attempt.task
         self._controller.termination.schedule(job, attempt)
 
-    def retry(self, event: Retry) -> None:
+    def retry(self, event: RetryJob) -> None:
         spec = event.job.spec
         if spec.id in self._controller.jobs:
             raise Refused(f"job {spec.id} has not ended")
@@ -183,7 +183,7 @@ class Admission:
         for fact in event.tasks:
             state: TaskState = "done" if fact.task in done else "waiting"
             afresh = replace(
-                fact, state=state, failures=0, mishaps=0, failed_on=(), unstarted_on=(), relent_ms=0, retry_ms=0
+                fact, state=state, failures=0, node_failures=0, failed_on=(), unstarted_on=(), relent_ms=0, retry_ms=0
             )
             self._journal.write(afresh)
             self.restore_task(job, afresh)
@@ -197,7 +197,7 @@ class Admission:
                 self._controller.advance(other)
         self.resume(job, ())
 
-    def _still_binds(self, dependency: Dependency, event: Retry) -> bool:
+    def _still_binds(self, dependency: Dependency, event: RetryJob) -> bool:
         """Refuses a retry that could only be killed. A job that history has forgotten counts as it did before."""
         other, waits = dependency.job, f"job {event.job.key} waits for job {dependency.job}"
         if other in self._controller.jobs:
@@ -210,7 +210,7 @@ class Admission:
             raise Refused(f"{waits} to {unmet}; retry {other} first, or submit it again without --after")
         return True
 
-    def change(self, event: Change) -> None:
+    def change(self, event: ChangeJob) -> None:
         job = self._living(event.job)
         changes = {"priority": event.priority, "queue": event.queue, "time_limit_ms": event.time_limit_ms}
         spec = replace(job.spec, **{key: value for key, value in changes.items() if value is not None})
@@ -229,7 +229,7 @@ class Admission:
         self._controller.touch(job)
         self._controller.advance(job)
 
-    def _register_again(self, job: Job, fact: JobFact) -> None:
+    def _register_again(self, job: JobRecord, fact: JobFact) -> None:
         """Moves the job, with all that it holds, to a new account."""
         registration = self._register(fact, True)
         held = [(each.container.serial, each, each.container) for each in job.running.values() if each.container]

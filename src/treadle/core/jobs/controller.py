@@ -2,9 +2,9 @@
 
 from msgspec.structs import replace
 
-from treadle.core.decisions import Decision, JobEnded, Start
+from treadle.core.decisions import Decision, Grant, JobEnded
 from treadle.core.events import Ended, Ran
-from treadle.core.jobs.job import WHOLE_JOB, Attempt, Job
+from treadle.core.jobs.job import WHOLE_JOB, JobRecord, TaskAttempt
 from treadle.core.jobs.retrier import Retrier
 from treadle.core.jobs.task_group import TaskGroup
 from treadle.core.jobs.termination import Termination
@@ -29,9 +29,9 @@ class JobController(Requester):
     def __init__(
         self, state: ClusterState, settings: SchedulerSettings, journal: ChangedFacts, decisions: list[Decision]
     ) -> None:
-        self.jobs: dict[str, Job] = {}  # in order of submission
-        self.dependants: dict[str, list[Job]] = {}
-        self.touched: dict[Job, None] = {}  # whose facts may have changed
+        self.jobs: dict[str, JobRecord] = {}  # in order of submission
+        self.dependants: dict[str, list[JobRecord]] = {}
+        self.touched: dict[JobRecord, None] = {}  # whose facts may have changed
         self.timers = Timers(self.jobs)
         self.termination = Termination(state, settings, self.timers, journal, decisions)
         self.retrier = Retrier(state, self.termination)
@@ -39,14 +39,16 @@ class JobController(Requester):
         self._free_retries: int = settings.free_retries
         self._journal = journal
         self._decisions = decisions
-        self._last_to_end: Job | None = None  # while a task's end is dealt with: if its job ends, it ended then too
-        self._closed: list[Job] = []  # whose dependants have yet to hear
+        self._last_to_end: JobRecord | None = (
+            None  # while a task's end is dealt with: if its job ends, it ended then too
+        )
+        self._closed: list[JobRecord] = []  # whose dependants have yet to hear
 
-    def touch(self, job: Job) -> None:
+    def touch(self, job: JobRecord) -> None:
         if self._journal.kept:
             self.touched[job] = None
 
-    def advance(self, job: Job) -> None:
+    def advance(self, job: JobRecord) -> None:
         """Goes on to the next stage or to the end where that is due, and asks for what can run."""
         while not job.left and not job.failed and job.stage < len(job.stages):
             job.stage += 1
@@ -68,7 +70,7 @@ class JobController(Requester):
             self._state.want(job.master.request, int(may_run and not job.running and ready > 0))
         self._ask_for_tasks(job, may_run and led, timer_ms)
 
-    def _ask_for_tasks(self, job: Job, may_run: bool, timer_ms: int) -> None:
+    def _ask_for_tasks(self, job: JobRecord, may_run: bool, timer_ms: int) -> None:
         now_ms, lifetime_ms = self._state.cluster.now_ms, job.app.lifetime_ms
         end_ms = NEVER if lifetime_ms is None or job.ending else job.submit_ms + lifetime_ms
         if end_ms > now_ms or job.is_in_reach():  # or its tasks may turn out to have ended in time
@@ -110,9 +112,9 @@ class JobController(Requester):
         if request.for_master or group.retries is not None:
             self.advance(job)
 
-    def _start(self, job: Job, group: TaskGroup, container: Container) -> None:
+    def _start(self, job: JobRecord, group: TaskGroup, container: Container) -> None:
         task = container.task = group.take_for(container.node)
-        attempt = (job.past.pop(task, None) if job.past else None) or Attempt(task, group)
+        attempt = (job.past.pop(task, None) if job.past else None) or TaskAttempt(task, group)
         attempt.number += 1
         attempt.state, attempt.container = "running", container
         attempt.stop_cause, attempt.stop_ms, attempt.warned, attempt.stopped = None, NEVER, False, False
@@ -122,7 +124,7 @@ class JobController(Requester):
         need, node = group.request.shape.need, container.node.name
         size = container.size.frozen() if need.varies else need.resources
         devices: tuple[Device, ...] = tuple([unit.device for unit in container.units]) if container.units else ()
-        self._decisions.append(Start(job.id, task, attempt.number, group.kind, node, size, devices))
+        self._decisions.append(Grant(job.id, task, attempt.number, group.kind, node, size, devices))
         if self._journal.kept:
             room = Room(node, size, tuple([(device.kind, device.id) for device in devices]))
             key, serial, start_ms = f"{job.id}/{task}", container.serial, container.granted_ms
@@ -192,7 +194,7 @@ class JobController(Requester):
             self._follow_up(job, attempt, event)
         self._last_to_end = None
 
-    def _follow_up(self, job: Job, attempt: Attempt, event: Ended) -> None:
+    def _follow_up(self, job: JobRecord, attempt: TaskAttempt, event: Ended) -> None:
         group = attempt.group
         vital = group.request.gang or group is job.master
         if attempt.state == "waiting" or group.request.gang:
@@ -220,7 +222,7 @@ class JobController(Requester):
         self.regroup(job, group)
         self.advance(job)
 
-    def regroup(self, job: Job, group: TaskGroup) -> None:
+    def regroup(self, job: JobRecord, group: TaskGroup) -> None:
         """A gang runs again as a whole, even the tasks that were done."""
         if group.request.gang and group.waiting and not group.running:
             for attempt in job.past.values():
@@ -230,7 +232,7 @@ class JobController(Requester):
                     job.left += int(group.stage == job.stage)
                     self.termination.write(attempt)
 
-    def _failure_message(self, job: Job) -> str:
+    def _failure_message(self, job: JobRecord) -> str:
         return job.message if job.failed == 1 else f"{job.failed:,} tasks failed; {job.message}"
 
     def fire_due(self) -> None:
@@ -247,7 +249,7 @@ class JobController(Requester):
             else:
                 self.finish(job, "killed", f"it reached its lifetime of {duration(lifetime_ms)}", "killed")
 
-    def finish(self, job: Job, state: JobState, message: str, cause: StopCause) -> None:
+    def finish(self, job: JobRecord, state: JobState, message: str, cause: StopCause) -> None:
         """The job ends in this state once its containers have gone."""
         if job.ending is not None:
             return
@@ -259,7 +261,7 @@ class JobController(Requester):
             self.termination.terminate(job, attempt, cause)
         self._close_if_empty(job)
 
-    def _close_if_empty(self, job: Job) -> None:
+    def _close_if_empty(self, job: JobRecord) -> None:
         if job.running or job.ending is None:
             return
         self.unregister(job)
@@ -276,7 +278,7 @@ class JobController(Requester):
                     self.hear(dependant, closed.id, closed.ending == "finished")
             self._closed.clear()
 
-    def hear(self, job: Job, other: str, succeeded: bool) -> None:
+    def hear(self, job: JobRecord, other: str, succeeded: bool) -> None:
         """A job that this one may wait for has ended."""
         awaited = [each for each in job.waiting_for if each.job == other]
         if job.ending is not None or not awaited:
@@ -288,7 +290,7 @@ class JobController(Requester):
         else:
             self.advance(job)
 
-    def unregister(self, job: Job) -> None:
+    def unregister(self, job: JobRecord) -> None:
         """Takes a job that holds nothing out of the scheduler."""
         for group in job.all_groups():
             self._state.dismiss(group.request)

@@ -1,6 +1,6 @@
 """Holds a job that was backfilled to the time limit on which it was let in."""
 
-from treadle.core.jobs.job import Job
+from treadle.core.jobs.job import JobRecord
 from treadle.core.scheduler.records import NEVER
 from treadle.core.scheduler.requests import Request
 from treadle.core.scheduler.scheduling_pass import SchedulingPass
@@ -9,7 +9,7 @@ from treadle.model.errors import Refused
 from treadle.words.amounts import duration
 
 
-def check_extension(state: ClusterState, job: Job, limit_ms: int) -> None:
+def check_extension(state: ClusterState, job: JobRecord, limit_ms: int) -> None:
     """Refuses a longer limit if a task would then delay a job that it overtook."""
     containers = [attempt.container for attempt in job.attempts_in_order() if attempt.container is not None]
     if not containers:

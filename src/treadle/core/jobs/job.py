@@ -12,7 +12,7 @@ from treadle.model.job import MASTER, Dependency, JobSpec
 WHOLE_JOB: Final = -2  # in place of a task, for a timer
 
 
-class Attempt:
+class TaskAttempt:
     """The latest run of one task. Its counts carry over to the next."""
 
     def __init__(self, task: int, group: TaskGroup) -> None:
@@ -22,7 +22,7 @@ class Attempt:
         self.state: TaskState = "waiting"
         self.container: Container | None = None
         self.failures = 0
-        self.mishaps = 0
+        self.node_failures = 0
         self.stop_cause: StopCause | None = None
         self.stop_ms = NEVER
         self.warned = False
@@ -36,7 +36,7 @@ class Attempt:
         self.fact: TaskFact | None = None  # as last written, if facts are kept
 
 
-class Job:
+class JobRecord:
     """The core's working copy of a live job. `fact` gives all of it that must be stored."""
 
     def __init__(self, fact: JobFact, app: Application, groups: list[TaskGroup], master: TaskGroup | None) -> None:
@@ -59,8 +59,8 @@ class Job:
         self.streaks: dict[str, Streak] = {streak.node: streak for streak in fact.streaks}
         self.relenting: list[tuple[int, int]] = []  # a heap of waiting tasks, by `relent_ms`
         self.last_end_ms = 0  # of any of its attempts
-        self.running: dict[int, Attempt] = {}
-        self.past: dict[int, Attempt] = {}  # of tasks that may run again
+        self.running: dict[int, TaskAttempt] = {}
+        self.past: dict[int, TaskAttempt] = {}  # of tasks that may run again
         self.timer_ms = NEVER
         self.written: JobFact | None = None
         self.spec = fact.spec
@@ -107,7 +107,7 @@ class Job:
     def is_in_reach(self) -> bool:
         return all(each.container is None or each.container.node.up for each in self.running.values())
 
-    def attempts_in_order(self) -> list[Attempt]:
+    def attempts_in_order(self) -> list[TaskAttempt]:
         return [self.running[task] for task in sorted(self.running)]
 
     def fact(self, finish_ms: int | None = None) -> JobFact:

@@ -6,7 +6,7 @@ from typing import Final
 from msgspec.structs import replace
 
 from treadle.core.jobs.blame import ENOUGH, Blame
-from treadle.core.jobs.job import Attempt, Job
+from treadle.core.jobs.job import JobRecord, TaskAttempt
 from treadle.core.jobs.retries import Retries, avoidable, could_run_without
 from treadle.core.jobs.task_group import TaskGroup
 from treadle.core.jobs.termination import Termination
@@ -23,11 +23,11 @@ class Retrier:
 
     def __init__(self, state: ClusterState, termination: Termination) -> None:
         self.blame = Blame()
-        self.jobs: dict[Job, None] = {}  # that have had a failure
+        self.jobs: dict[JobRecord, None] = {}  # that have had a failure
         self._state = state
         self._termination = termination
 
-    def succeeded(self, job: Job, attempt: Attempt, node: str) -> None:
+    def succeeded(self, job: JobRecord, attempt: TaskAttempt, node: str) -> None:
         for name in attempt.failed_on:
             self.blame.accuse(name, job.app.user, 1)
         attempt.failed_on = ()
@@ -38,7 +38,7 @@ class Retrier:
                 job.streaks[name] = replace(streak, blamed=True)
                 self.blame.accuse(name, job.app.user, ENOUGH)
 
-    def failed(self, job: Job, attempt: Attempt, node: str) -> None:
+    def failed(self, job: JobRecord, attempt: TaskAttempt, node: str) -> None:
         """A node that fails tasks at once is always free, and would otherwise take a whole array."""
         now_ms, group = self._state.cluster.now_ms, attempt.group
         if attempt.failed_on != attempt.unstarted_on:  # on the minute, so that many relent together
@@ -47,12 +47,12 @@ class Retrier:
             failures = job.streaks[node].failures + 1 if node in job.streaks else 1
             job.streaks[node] = Streak(node, failures, now_ms)
 
-    def put_back(self, job: Job, attempt: Attempt) -> None:
+    def put_back(self, job: JobRecord, attempt: TaskAttempt) -> None:
         attempt.group.put_back(attempt.task, attempt.retry_ms, attempt.failed_on)
         if attempt.relent_ms:
             heappush(job.relenting, (attempt.relent_ms, attempt.task))
 
-    def relent(self, job: Job) -> int:
+    def relent(self, job: JobRecord) -> int:
         """Lets tasks that have waited for long enough return to where they failed. Returns when the next may."""
         changed: dict[TaskGroup, None] = {}
         while job.relenting:
@@ -70,7 +70,7 @@ class Retrier:
                 group.put_back(task, job.past[task].retry_ms, job.past[task].failed_on)
         return job.relenting[0][0] if job.relenting and job.ending is None else NEVER
 
-    def steer(self, job: Job, group: TaskGroup) -> int:
+    def steer(self, job: JobRecord, group: TaskGroup) -> int:
         """Keeps its request off the nodes where no waiting task should go. Returns when that is next to change."""
         if group.retries is None and not job.streaks:
             return NEVER

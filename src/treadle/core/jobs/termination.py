@@ -4,8 +4,8 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from treadle.core.decisions import Decision, Stop, Warn
-from treadle.core.jobs.job import Attempt, Job
+from treadle.core.decisions import Decision, StopTask, WarnTask
+from treadle.core.jobs.job import JobRecord, TaskAttempt
 from treadle.core.jobs.timers import Timers
 from treadle.core.journal import ChangedFacts
 from treadle.core.scheduler.records import NEVER
@@ -38,14 +38,14 @@ class Termination:
         self._journal = journal
         self._decisions = decisions
 
-    def notice_ms(self, job: Job) -> int:
+    def notice_ms(self, job: JobRecord) -> int:
         return min(job.spec.notice_ms or 0, self._settings.max_notice_ms)
 
-    def lead_ms(self, job: Job) -> int:
+    def lead_ms(self, job: JobRecord) -> int:
         """From the decision to evict one of its tasks until the room is sure to be free."""
         return self.notice_ms(job) + grace_ms(job.spec, self._settings)
 
-    def terminate(self, job: Job, attempt: Attempt, cause: StopCause, notice_ms: int = 0) -> None:
+    def terminate(self, job: JobRecord, attempt: TaskAttempt, cause: StopCause, notice_ms: int = 0) -> None:
         """Stops the attempt after the notice, unless it is to stop sooner anyway."""
         now_ms, limit_ms = self._state.cluster.now_ms, _limit_ms(job, attempt)
         stop_ms = min(now_ms + notice_ms, limit_ms) if limit_ms > now_ms else now_ms + notice_ms
@@ -53,7 +53,7 @@ class Termination:
             attempt.stop_cause, attempt.stop_ms = cause, stop_ms
             self.fire(job, attempt)
 
-    def fire(self, job: Job, attempt: Attempt) -> None:
+    def fire(self, job: JobRecord, attempt: TaskAttempt) -> None:
         assert attempt.container is not None
         node, now_ms = attempt.container.node.name, self._state.cluster.now_ms
         if attempt.stop_cause is None:  # a warning that is late, as after an outage, still gives its notice
@@ -62,14 +62,14 @@ class Termination:
         if attempt.stop_ms <= now_ms:
             attempt.stopped, attempt.stop_ms = True, now_ms
             grace = grace_ms(job.spec, self._settings)
-            self._decisions.append(Stop(job.id, attempt.task, attempt.number, node, attempt.stop_cause, grace))
+            self._decisions.append(StopTask(job.id, attempt.task, attempt.number, node, attempt.stop_cause, grace))
         elif not attempt.warned:
             attempt.warned = True
-            self._decisions.append(Warn(job.id, attempt.task, attempt.number, node))
+            self._decisions.append(WarnTask(job.id, attempt.task, attempt.number, node))
         self.write(attempt)
         self.schedule(job, attempt)
 
-    def ran(self, job: Job, attempt: Attempt, ran_ms: int) -> None:
+    def ran(self, job: JobRecord, attempt: TaskAttempt, ran_ms: int) -> None:
         assert attempt.container is not None
         paused_ms = self._state.cluster.now_ms - attempt.container.granted_ms - ran_ms
         if abs(paused_ms - attempt.paused_ms) >= CLOCK_SLACK_MS:
@@ -79,13 +79,13 @@ class Termination:
             self.write(attempt)
             self.schedule(job, attempt)
 
-    def reprieve(self, attempt: Attempt) -> None:
+    def reprieve(self, attempt: TaskAttempt) -> None:
         """Its time limit has changed."""
         if attempt.stop_cause == "timeout" and not attempt.stopped:
             attempt.stop_cause, attempt.stop_ms, attempt.warned = None, NEVER, False
             self.write(attempt)
 
-    def schedule(self, job: Job, attempt: Attempt) -> None:
+    def schedule(self, job: JobRecord, attempt: TaskAttempt) -> None:
         """Sets the attempt's next timer, and tells the scheduler when its room will be free."""
         assert attempt.container is not None
         terminating = attempt.stop_cause is not None
@@ -99,13 +99,13 @@ class Termination:
             attempt.timer_ms -= _limit_notice_ms(job)
         self._timers.add(attempt.timer_ms, job, attempt.task)
 
-    def write(self, attempt: Attempt) -> None:
+    def write(self, attempt: TaskAttempt) -> None:
         if attempt.fact is not None:
             attempt.fact = replace(
                 attempt.fact,
                 state=attempt.state,
                 failures=attempt.failures,
-                mishaps=attempt.mishaps,
+                node_failures=attempt.node_failures,
                 stop_cause=attempt.stop_cause,
                 stop_ms=None if attempt.stop_cause is None else attempt.stop_ms,
                 warned=attempt.warned,
@@ -119,14 +119,14 @@ class Termination:
             self._journal.write(attempt.fact)
 
 
-def _limit_ms(job: Job, attempt: Attempt) -> int:
+def _limit_ms(job: JobRecord, attempt: TaskAttempt) -> int:
     assert attempt.container is not None
     if job.limit_ms == NEVER or attempt.task == MASTER:
         return NEVER
     return attempt.container.granted_ms + attempt.paused_ms + job.limit_ms
 
 
-def _limit_notice_ms(job: Job) -> int:
+def _limit_notice_ms(job: JobRecord) -> int:
     """A signal at the very start would come before its handler is installed."""
     notice_ms: int = job.spec.notice_ms or 0
     return notice_ms if notice_ms < job.limit_ms else job.limit_ms // 2

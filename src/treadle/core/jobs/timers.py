@@ -2,19 +2,19 @@
 
 from heapq import heapify, heappop, heappush
 
-from treadle.core.jobs.job import WHOLE_JOB, Job
+from treadle.core.jobs.job import WHOLE_JOB, JobRecord
 from treadle.core.scheduler.records import NEVER
 
 
 class Timers:
     """An entry counts only while its job or attempt still names that moment, so none is ever cancelled."""
 
-    def __init__(self, jobs: dict[str, Job]) -> None:
+    def __init__(self, jobs: dict[str, JobRecord]) -> None:
         self._jobs = jobs
         self._heap: list[tuple[int, int, int, str]] = []
         self._sweep_at = 1000
 
-    def add(self, at_ms: int, job: Job, task: int) -> None:
+    def add(self, at_ms: int, job: JobRecord, task: int) -> None:
         if at_ms < NEVER:
             heappush(self._heap, (at_ms, job.serial, task, job.id))
         if len(self._heap) > self._sweep_at:
@@ -27,7 +27,7 @@ class Timers:
             heappop(self._heap)
         return self._heap[0][0] if self._heap else NEVER
 
-    def pop(self) -> tuple[Job, int]:
+    def pop(self) -> tuple[JobRecord, int]:
         """The timer that `next_ms` has just named."""
         _, _, task, job = heappop(self._heap)
         return self._jobs[job], task

@@ -1,7 +1,7 @@
 """What the end of an attempt means for its task."""
 
 from treadle.core.events import Ended
-from treadle.core.jobs.job import Attempt, Job
+from treadle.core.jobs.job import JobRecord, TaskAttempt
 from treadle.core.jobs.retries import backoff_ms, could_run_without, with_node
 from treadle.core.scheduler.records import Container
 from treadle.model.facts import TaskState
@@ -9,9 +9,10 @@ from treadle.model.job import MASTER, Dependency
 from treadle.words.amounts import duration
 
 
-def judge(job: Job, attempt: Attempt, ended: Ended, granted: Container, free_retries: int) -> TaskState:
-    """Counts a failure or a mishap against the attempt, if it was one."""
-    succeeded = ended.exit_code == 0 and not ended.mishap
+def judge(job: JobRecord, attempt: TaskAttempt, ended: Ended, granted: Container, free_retries: int) -> TaskState:
+    """Counts a failure, its own or its node's, against the attempt, if it was one."""
+    node_failed, not_started = ended.cause == "node_failure", ended.cause == "not_started"
+    succeeded = ended.exit_code == 0 and not node_failed
     if ended.undisturbed and job.ending is None and (succeeded or attempt.stop_cause == "timeout"):
         attempt.stop_cause = "done" if attempt.stop_cause == "done" else None  # the order came too late to matter
     cause, group = attempt.stop_cause, attempt.group
@@ -28,21 +29,21 @@ def judge(job: Job, attempt: Attempt, ended: Ended, granted: Container, free_ret
     if cause == "timeout" and succeeded and not attempt.stopped:
         return "done"
     # A node that went down, and took the task with it, is as good as any once it is back.
-    if cause is None and (not ended.mishap or (granted.node.up and ended.exit_code is None)):
-        _avoid(attempt, granted.node.name, ended.unstarted or ended.mishap)
-    may_start_elsewhere = ended.unstarted and could_run_without(group.request, attempt.unstarted_on)
-    mishap = cause == "device" or ended.mishap or may_start_elsewhere
-    attempt.mishaps += int(mishap)
-    if not mishap or attempt.mishaps > free_retries:
+    if cause is None and (not node_failed or (granted.node.up and ended.exit_code is None)):
+        _avoid(attempt, granted.node.name, not_started or node_failed)
+    may_start_elsewhere = not_started and could_run_without(group.request, attempt.unstarted_on)
+    node_failure = cause == "device" or node_failed or may_start_elsewhere
+    attempt.node_failures += int(node_failure)
+    if not node_failure or attempt.node_failures > free_retries:
         attempt.failures += 1
         group.failures += 1
     failures = group.failures if group.request.gang else attempt.failures
-    if wait_ms := backoff_ms(failures + attempt.mishaps):
+    if wait_ms := backoff_ms(failures + attempt.node_failures):
         attempt.retry_ms = granted.granted_ms + wait_ms
     return "waiting" if failures <= job.spec.retries else "failed"
 
 
-def _avoid(attempt: Attempt, node: str, unstarted: bool) -> None:
+def _avoid(attempt: TaskAttempt, node: str, unstarted: bool) -> None:
     """Once it has been everywhere, it returns to where it ran before it returns to where it could not start."""
     if unstarted:
         attempt.unstarted_on = with_node(attempt.unstarted_on, node)
@@ -59,7 +60,7 @@ def unmet_by(dependency: Dependency, succeeded: bool) -> str:
     return "fail, and it succeeded" if succeeded else "succeed, and it did not"
 
 
-def account_of(job: Job, attempt: Attempt, ended: Ended) -> str:
+def account_of(job: JobRecord, attempt: TaskAttempt, ended: Ended) -> str:
     """How the attempt ended, for people."""
     cause = attempt.stop_cause
     if cause == "timeout" and attempt.state != "done":

@@ -1,12 +1,12 @@
 """Why a job waits: for its own reasons, or the scheduler's."""
 
-from treadle.core.jobs.job import Job
+from treadle.core.jobs.job import JobRecord
 from treadle.core.jobs.task_group import TaskGroup
 from treadle.core.scheduler.explanation import Explainer
 from treadle.model.reasons import FailedOn, Pending, Reason
 
 
-def why_job(job: Job, explainer: Explainer, now_ms: int) -> list[Reason]:
+def why_job(job: JobRecord, explainer: Explainer, now_ms: int) -> list[Reason]:
     if job.ending is not None:
         return []
     reasons: list[Reason] = [Pending("held")] if job.spec.held else []
@@ -28,7 +28,7 @@ def why_job(job: Job, explainer: Explainer, now_ms: int) -> list[Reason]:
     return list(dict.fromkeys(reasons))
 
 
-def _failure(job: Job, group: TaskGroup) -> str:
+def _failure(job: JobRecord, group: TaskGroup) -> str:
     for attempt in reversed(job.past.values()):
         fact = attempt.fact
         if attempt.group is group and attempt.failed_on and fact is not None and fact.message:

@@ -126,7 +126,7 @@ async def wait(manager: Manager, caller: Caller, request: Wait) -> views.Job:
 @operation(changes=True)
 async def kill(manager: Manager, caller: Caller, request: Kill) -> list[str]:
     live = [job.id for job in await _chosen(manager, caller, request.which) if not job.ended]
-    manager.demand(*(events.Kill(job_id, f"killed by {caller.user}") for job_id in live))
+    manager.demand(*(events.KillJob(job_id, f"killed by {caller.user}") for job_id in live))
     return live
 
 
@@ -142,7 +142,7 @@ async def change(manager: Manager, caller: Caller, request: Change) -> list[str]
     jobs = [job for job in jobs if not job.fact.ending]
     if request.held is False:
         restoration.require_releasable(manager, caller, jobs)
-    wanted = [events.Change(job.id, *changes, caller.admin) for job in jobs]
+    wanted = [events.ChangeJob(job.id, *changes, caller.admin) for job in jobs]
     only_holding = all(value is None for value in changes[1:])  # which the core never refuses
     (manager.demand if only_holding else manager.demand_all)(*wanted)
     restoration.note_released(manager, jobs)
@@ -167,7 +167,7 @@ async def retry(manager: Manager, caller: Caller, request: Retry) -> views.Job:
     storing_its_end = job.id in manager.jobs
     manager.jobs[job.id] = job
     try:
-        manager.demand(events.Retry(job.fact, list(job.tasks.values()), request.failed_only, succeeded))
+        manager.demand(events.RetryJob(job.fact, list(job.tasks.values()), request.failed_only, succeeded))
     except Refused:
         if not storing_its_end:
             del manager.jobs[job.id]

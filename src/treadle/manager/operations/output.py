@@ -45,7 +45,7 @@ def await_follower(manager: Manager, job: Job, caller: Caller | None = None) -> 
         reachable_s = 0
         while job.attached and not (job.followers or job.ended or manager.read_only_reason):
             if reachable_s >= absence_s:
-                manager.apply(events.Kill(job.id, "the client that ran it has gone"))
+                manager.apply(events.KillJob(job.id, "the client that ran it has gone"))
                 return
             await asyncio.sleep(1)
             reachable_s = reachable_s + 1 if could_return() else 0

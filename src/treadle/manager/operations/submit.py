@@ -69,7 +69,7 @@ def enter(manager: Manager, spec: JobSpec, request: Submit, earlier: Sequence[Jo
     manager.jobs[job.id] = job
     try:
         manager.demand(
-            events.Submit(spec, {other.id: other.fact.state == "finished" for other in earlier if other.ended})
+            events.SubmitJob(spec, {other.id: other.fact.state == "finished" for other in earlier if other.ended})
         )
     except TreadleError:
         del manager.jobs[job.id]

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from treadle.core.events import Change
+from treadle.core.events import ChangeJob
 from treadle.model.expressions import all_of, clauses_of
 from treadle.model.job import Tasks
 from treadle.model.reasons import GPU_MEMORY, KeptFor, Limited, NoMatch, NoNodes, NoRoom, Reason, Short
@@ -26,14 +26,14 @@ _FLAGS = {MEMORY: "--memory ", CPU: "--cpus ", GPU: "--gpus ", GPU_MEMORY: "--gp
 def changed(scene: Scene, flag: str, text: str, admin: bool = False, **values: Any) -> Plan:
     """A live job can be changed where it stands; any other has to be submitted so."""
     words = f"{flag} {shlex.quote(text)}"
-    event = Change(scene.spec.id, by_admin=admin or scene.rights.owner_is_admin, **values)
+    event = ChangeJob(scene.spec.id, by_admin=admin or scene.rights.owner_is_admin, **values)
     command = Deed(Step("command", f"treadle change {scene.spec.id} {words}", admin), (event,))
     return option(flag, words, partial(replace, **values), command if scene.kind == "live" else None)
 
 
 def released(scene: Scene) -> Ladder:
     releaser, job = scene.rights.releaser, scene.spec.id
-    command = Deed(Step("command", f"treadle release {job}", releaser == "admin"), (Change(job, held=False),))
+    command = Deed(Step("command", f"treadle release {job}", releaser == "admin"), (ChangeJob(job, held=False),))
     plan = option("--hold", "no --hold", partial(replace, held=False), command if scene.kind == "live" else None)
     return [] if releaser == "nobody" else [plan]
 

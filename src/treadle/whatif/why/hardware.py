@@ -5,9 +5,9 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from treadle.core.decisions import Start
+from treadle.core.decisions import Grant
 from treadle.core.engine import Core
-from treadle.core.events import Drain, NodeUp, Submit
+from treadle.core.events import DrainNode, NodeUp, SubmitJob
 from treadle.model.facts import NodeFact
 from treadle.model.job import JobSpec, Tasks
 from treadle.model.nodes import NodeSpec
@@ -69,14 +69,14 @@ def _bare(tasks: Tasks, count: int) -> Tasks:
 def _home(spec: JobSpec, tasks: Tasks, nodes: dict[str, NodeSpec]) -> list[str]:
     """Where the scheduler would put them if the cluster were empty, so that size, devices and constraints all count."""
     job = JobSpec(spec.id, ((tasks,),), spec.user, label=spec.label, gang=True, per_node=tasks.count)
-    decided = Core(Settings(), keep_facts=False).handle(0, [*map(NodeUp, nodes.values()), Submit(job)])
-    return [each.node for each in decided if isinstance(each, Start)]
+    decided = Core(Settings(), keep_facts=False).handle(0, [*map(NodeUp, nodes.values()), SubmitJob(job)])
+    return [each.node for each in decided if isinstance(each, Grant)]
 
 
 def _resumed(nodes: list[NodeFact], scene: Scene) -> Plan:
     names = [node.key for node in nodes if node.drain is not None]
     force = ["--force"] * any(name in scene.rights.depleted for name in names)
-    return admins_command(["resume", *names, *force], *(Drain(name, None) for name in names)) if names else Plan()
+    return admins_command(["resume", *names, *force], *(DrainNode(name, None) for name in names)) if names else Plan()
 
 
 def _sound(node: NodeSpec) -> NodeSpec:

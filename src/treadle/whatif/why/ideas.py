@@ -6,7 +6,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from treadle.core.events import Unbook
+from treadle.core.events import CancelBooking
 from treadle.model.reasons import JOBS, KeptFor, Limited, NoMatch, NoNodes, NoRoom, Pending, Reason
 from treadle.model.resources import CPU, MEMORY, MILLI, Quota, resource_name
 from treadle.model.settings import Settings
@@ -34,7 +34,7 @@ def lifting(reason: Reason, scene: Scene) -> Ladder:
     if isinstance(reason, NoMatch):
         return asking.unconstrained(scene)
     if isinstance(reason, KeptFor) and reason.what == "booking":
-        return [admins_command(["book", "--cancel", reason.name], Unbook(reason.name))]
+        return [admins_command(["book", "--cancel", reason.name], CancelBooking(reason.name))]
     if reason == Pending("held"):
         return asking.released(scene)
     return [asking.uncapped()] if reason == Pending("max_running") else []

@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from treadle.config.load import load_settings
-from treadle.core.events import Kill
+from treadle.core.events import KillJob
 from treadle.core.scheduler.records import NEVER
 from treadle.model.errors import Refused, TreadleError
 from treadle.model.facts import ENDED, AttributesFact, Fact, JobFact, NodeFact, TaskFact
@@ -103,7 +103,7 @@ def _hopeful(fact: Fact) -> Fact:
 
 
 def _would_start_without(jobs: list[str], bench: Rebuilt) -> bool:
-    return bench.trial(action("", *map(Kill, jobs))).start_ms(bench.now_ms + HORIZON_MS) != NEVER
+    return bench.trial(action("", *map(KillJob, jobs))).start_ms(bench.now_ms + HORIZON_MS) != NEVER
 
 
 def _unread_edits(settings: Settings, read: ReadSettings) -> tuple[list[Ladder], list[str]]:

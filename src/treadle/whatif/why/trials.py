@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from treadle.core.events import Kill, NodeUp
+from treadle.core.events import KillJob, NodeUp
 from treadle.core.scheduler.records import NEVER
 from treadle.model.facts import Fact, TaskFact
 from treadle.model.job import JobSpec
@@ -125,7 +125,7 @@ class Rebuilt(TrialRunner):
         if plan.resubmits and id != DRAFT:
             job = replace(job, spec=replace(job.spec, id=f"{id} again", priority_granted=False), submit_ms=self.now_ms)
             jobs = sorted([*jobs, job], key=lambda each: max(each.submit_ms, self.now_ms))
-            events.append(Kill(id))
+            events.append(KillJob(id))
         elif plan.options:
             jobs = [job if each.spec.id == id else each for each in jobs]
         replay = NativeReplay(self.settings_for(plan), Workload(jobs, []), int, facts=self._facts, now_ms=self.now_ms)

@@ -128,11 +128,11 @@ class Applications:
         application = self.live[ended.job]
         session = application.session
         if session.farewell and session.farewell.status not in (FinalStatus.FAILED, FinalStatus.KILLED):
-            left = [events.GiveBack(ended.job, run.attempt.task) for run in application.running()]
-            return [*left, events.Ended(ended.job, MASTER, ended.attempt), events.Kill(ended.job, "", "finished")]
+            left = [events.ReleaseTask(ended.job, run.attempt.task) for run in application.running()]
+            return [*left, events.Ended(ended.job, MASTER, ended.attempt), events.KillJob(ended.job, "", "finished")]
         if session.farewell:
             ended.exit_code, ended.message = ended.exit_code or None, f"reported: {verdict(session)}"
-            return [ended, events.Kill(ended.job, f"its master {ended.message}", "failed")]
+            return [ended, events.KillJob(ended.job, f"its master {ended.message}", "failed")]
         if session.talk.registration and ended.exit_code == 0:
             ended.exit_code, ended.message = None, "exited without unregistering"
         ended.message = ended.message or application.job.latest[MASTER].message
@@ -149,13 +149,13 @@ class Applications:
             self.past.drop(min(self.past.items(), key=lambda item: item[1].report.finish_ms)[0])
 
     def give_back(self, application: YarnApplication, tasks: Iterable[int]) -> None:
-        self._manager.demand(*(events.GiveBack(application.job.id, task) for task in tasks))
+        self._manager.demand(*(events.ReleaseTask(application.job.id, task) for task in tasks))
 
     def end_attempt(self, application: YarnApplication, why: str) -> None:
         """Another follows, if any is left. `why` goes on from 'its master'."""
         manager, run = self._manager, application.master
         if not application.job.fact.spec.master:
-            manager.demand(events.Kill(application.job.id, f"its master {why}", "failed"))
+            manager.demand(events.KillJob(application.job.id, f"its master {why}", "failed"))
         elif run and run.finish_ms is None and (link := manager.agents.links.get(run.node)):
             run.message = why
             link.send(agent.Stop(run.attempt, GRACE_MS))

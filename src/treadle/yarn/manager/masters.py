@@ -69,7 +69,7 @@ def allocate(rm: ResourceManager, who: MasterIdentifier, request: Heartbeat) -> 
     try:
         wants = [] if application.session.farewell or job.fact.ending else _asks(rm, application).wants(request)
         if released or wants:
-            manager.demand(*(events.GiveBack(job.id, task) for task in released), *wants)
+            manager.demand(*(events.ReleaseTask(job.id, task) for task in released), *wants)
     except (InputError, Refused) as error:
         raise YarnError("InvalidResourceRequest", str(error)) from None
     finally:
@@ -100,11 +100,11 @@ def finish(rm: ResourceManager, who: MasterIdentifier, request: Farewell) -> One
         session.farewell_ms = manager.now_ms()
         rm.applications.save(application)
         if job.fact.spec.master:
-            manager.apply(*(events.Want(job.id, tasks) for tasks in _asks(rm, application).waiting()))
+            manager.apply(*(events.RequestTasks(job.id, tasks) for tasks in _asks(rm, application).waiting()))
         elif request.status in (FinalStatus.FAILED, FinalStatus.KILLED):
-            manager.apply(events.Kill(job.id, f"its master reported: {verdict(session)}", "failed"))
+            manager.apply(events.KillJob(job.id, f"its master reported: {verdict(session)}", "failed"))
         else:
-            manager.apply(events.Kill(job.id, "", "finished"))
+            manager.apply(events.KillJob(job.id, "", "finished"))
     return One(True)
 
 

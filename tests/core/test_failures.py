@@ -32,10 +32,10 @@ def names(rig):
 def retry(rig, job):
     done = [fact for fact in rig.facts.values() if isinstance(fact, TaskFact) and fact.job == job]
     rig.succeeded.pop(job)
-    return refusal(rig.tell(events.Retry(rig.fact(job), done, False, rig.succeeded)))
+    return refusal(rig.tell(events.RetryJob(rig.fact(job), done, False, rig.succeeded)))
 
 
-@pytest.mark.parametrize(("how", "retries"), [({}, 1), ({"unstarted": True}, 0)])
+@pytest.mark.parametrize(("how", "retries"), [({}, 1), ({"cause": "not_started"}, 0)])
 def test_a_bad_node_loses_no_task_and_is_taken_out_until_the_next_job(cluster, how, retries):
     rig = cluster(NODE, NODE)
     bad = names(rig)[1]
@@ -95,7 +95,7 @@ def test_one_users_failures_cost_another_no_node(cluster):
     rig = cluster(NODE, NODE)
     rig.submit("other", user="bob", held=True)
     rig.submit("array", tasks(30), seconds=5, user="ann")
-    play_with_a_bad_node(rig, names(rig)[1], 45, unstarted=True)
+    play_with_a_bad_node(rig, names(rig)[1], 45, cause="not_started")
     assert rig.succeeded["array"] and not drains(rig)
 
 
@@ -103,7 +103,7 @@ def test_what_can_start_nowhere_fails_after_one_try_on_each_node(cluster):
     rig = cluster(NODE, NODE, NODE)
     rig.submit("typo")
     while "typo" not in rig.succeeded:
-        rig.end("typo", exit_code=127, unstarted=True)
+        rig.end("typo", exit_code=127, cause="not_started")
         rig.run(rig.now_ms / SECOND + 5)
     assert sorted(rig.nodes_of("typo")) == names(rig)
 
@@ -111,7 +111,7 @@ def test_what_can_start_nowhere_fails_after_one_try_on_each_node(cluster):
 def test_a_retry_prefers_a_node_where_it_failed_to_one_where_it_could_not_start(cluster):
     rig = cluster(NODE, NODE)
     rig.submit("job", retries=2)
-    rig.end("job", exit_code=1, unstarted=True)
+    rig.end("job", exit_code=1, cause="not_started")
     for second in (10, 20):
         rig.end("job", exit_code=1)
         rig.run(second)
@@ -125,7 +125,7 @@ def test_a_retry_returns_to_its_node_once_no_other_takes_work(cluster):
     rig.submit("job", tasks(1, NODE), retries=1, queue="b")
     rig.end("job", exit_code=1)
     assert not rig.holding("job")
-    rig.tell(events.Drain(rig.nodes_of("other")[0], "repair"))
+    rig.tell(events.DrainNode(rig.nodes_of("other")[0], "repair"))
     assert rig.holding("job")
 
 
