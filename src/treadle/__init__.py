@@ -4,6 +4,13 @@ The names in `__all__` are the public Python interface. Each is imported on firs
 """
 
 from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:  # for editors and type checkers, which do not run `__getattr__`
+    from treadle.client import Client as Client
+    from treadle.model.errors import InputError as InputError
+    from treadle.model.errors import Refused as Refused
+    from treadle.model.errors import TreadleError as TreadleError
 
 __version__ = "0.2.0"
 

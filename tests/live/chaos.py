@@ -9,7 +9,7 @@ from functools import partial
 from threading import Event
 
 from tests.live.rig import Cluster
-from treadle.client.submission import describe
+from treadle.client.submission import submit_request
 
 LEASE_S = 8
 SETTINGS = f"""
@@ -96,7 +96,9 @@ def _keep_busy(cluster, dice, calm):
             cluster.client.wait(live.pop(0))
         tasks, ticks = dice.randint(1, 3), dice.choice((0, 2, 10, 30))
         size = {"gpus": 1, "cpus": 1, "memory": "100M"}
-        request = describe(["sh", "-c", TASK, ticks], tasks=tasks, gang=dice.random() < 0.2, chdir=cluster.work, **size)
+        request = submit_request(
+            ["sh", "-c", TASK, ticks], tasks=tasks, gang=dice.random() < 0.2, chdir=cluster.work, **size
+        )
         job = cluster.client.connection.call(request, patient=True)
         assert job.id not in acknowledged
         acknowledged[job.id] = tasks

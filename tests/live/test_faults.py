@@ -9,7 +9,7 @@ import pytest
 from tests.live import chaos
 from tests.live.rig import Postgres, alive, frozen, until, written
 from treadle import Refused
-from treadle.client.submission import describe
+from treadle.client.submission import submit_request
 from treadle.protocol.client import Describe
 
 SHORT_LEASE = 'lease = "4s"\nmargin = "1s"'
@@ -23,7 +23,7 @@ def pid_of(cluster, job, attempt=0):
 def test_a_task_outlives_its_manager_and_agent_and_its_end_arrives_afterwards(make_cluster):
     cluster = make_cluster()
     node = cluster.add_node("a")
-    request = describe(HOLD, chdir=cluster.work)
+    request = submit_request(HOLD, chdir=cluster.work)
     job = cluster.client.connection.call(request)
     pid = pid_of(cluster, job)
     cluster.head.stop("manager", signal.SIGKILL)

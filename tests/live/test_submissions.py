@@ -8,7 +8,7 @@ import pytest
 
 from tests.live.rig import TREADLE
 from treadle import InputError, Refused
-from treadle.client.environment import inherited_variables
+from treadle.client.submission import inherited_variables
 from treadle.protocol.client import Submit
 from treadle.protocol.program import Program, provenance
 

@@ -10,7 +10,8 @@ from playwright.sync_api import expect
 from tests.live.rig import Cluster
 from tests.web.rig import pretend_agents
 from treadle.demo.lab import node
-from treadle.protocol.client import Book, Drain, ListTokens, Placing, RevokeToken
+from treadle.model.job import Placing
+from treadle.protocol.client import Book, Drain, ListTokens, RevokeToken
 
 MARKUP = """"'><img src=x onerror="document.title='run'">"""
 ON_BIG1 = Placing(where=("node.name = big1",))

@@ -3,15 +3,16 @@
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from typing import Any, Self
+from typing import Self, Unpack
 
 import msgspec
 
 from treadle.client.connection import Connection
 from treadle.client.homes import find_manager
-from treadle.client.submission import JobRef, Texts, describe, duration_ms, job_id, texts
+from treadle.client.submission import duration_ms, job_id, submit_request, texts
 from treadle.model.attributes import ADMIN_PREFIX, Attribute, AttributeKey, AttributeWrite, Hosts, Match, Operation
 from treadle.model.facts import ENDED, JobState
+from treadle.model.job import JobOptions, JobRef, Texts
 from treadle.model.status import QueueStatus
 from treadle.protocol import client as ask
 from treadle.protocol.address import ManagerAddress
@@ -38,9 +39,9 @@ class Client:
     def close(self) -> None:
         self.connection.close()
 
-    def submit(self, command: str | Sequence[object], **options: Any) -> Job:
+    def submit(self, command: str | Sequence[object], **options: Unpack[JobOptions]) -> Job:
         """Queues a command, and returns once the job is stored. The options are those of `treadle submit`."""
-        return self.connection.submit(describe(command, **options))
+        return self.connection.submit(submit_request(command, **options))
 
     def job(self, job: JobRef) -> Job:
         return self.connection.call(ask.Wait(job_id(job), wait_ms=0))
@@ -55,9 +56,9 @@ class Client:
         """What keeps it waiting, when it will start, and the remedies that were tried and would start it sooner."""
         return self.connection.call(ask.Why(job_id(job)))
 
-    def dry_run(self, command: str | Sequence[object], **options: Any) -> Answer:
+    def dry_run(self, command: str | Sequence[object], **options: Unpack[JobOptions]) -> Answer:
         """What `why` would say if this were submitted now. Nothing is."""
-        return self.connection.call(ask.DryRun(describe(command, **options)))
+        return self.connection.call(ask.DryRun(submit_request(command, **options)))
 
     def runs(self, job: JobRef) -> list[Run]:
         """Every attempt at each of the job's tasks."""

@@ -1,15 +1,255 @@
-"""What a job asks of the scheduler. What it runs, or how long it took, is known only to the shells."""
+"""A job's options: as users write them (`JobOptions`), as the manager gets them (`JobRequest`), and as the scheduler
+sees them (`JobSpec`). What a job runs, or how long it took, is known only to the shells.
 
-from typing import Literal
+The command line, `#TREADLE` lines, the Python client, CSV columns, history, YARN mode's refusals and the reference all
+follow from the fields here. A value passes from the request to the spec when both have a field of its name.
+"""
 
-from msgspec import Struct
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
+from os import PathLike
+from typing import Annotated, Any, Literal, Protocol, TypedDict
 
+from msgspec import Meta, Struct, field
+from msgspec.structs import fields, replace
+
+from treadle.model.bounds import Amount, Name, Positive, Priority, Text
+from treadle.model.errors import InputError
 from treadle.model.expressions import Placement
 from treadle.model.resources import Resources
+from treadle.model.units import nonzero, parse_array, parse_duration_ms, parse_memory_mib, parse_milli, parse_signal
 
 MASTER = -1  # the master's task index; tasks count from 0, through all stages in order
 MAP_PRIORITY = 20
 REDUCE_PRIORITY = 10
+MOST_INDEXES = 1_000_000
+MOST_RETRIES = 10_000
+_COUNTS = range(1, 10**9 + 1)
+
+
+class Option(Struct, frozen=True):
+    """Describes one option of a job. On a field of the spec, it describes one that only recorded jobs can have."""
+
+    flag: str = ""  # as the help shows it, such as "-n --tasks N"; empty if the command line does not have it
+    help: str = ""
+    sets: str = ""  # the request's field, if not named like the keyword; with several, `parse` gives a tuple
+    parse: Callable[[Any], Any] | None = None  # from what the user wrote to the field's value; numbers come as text
+    within: range | None = None  # marks a whole number
+    repeats: bool = False  # may be given many times
+    yarn_mode: Literal["played", "left out", "refused"] = "refused"  # what a replay in YARN mode does with it
+
+    @property
+    def long_flag(self) -> str:
+        return next((word for word in self.flag.split() if word.startswith("--")), "")
+
+
+class Dependency(Struct, frozen=True):
+    job: str
+    on: Literal["success", "failure", "either"] = "success"
+
+    def __str__(self) -> str:
+        return self.job if self.on == "success" else f"{self.job}:{self.on}"
+
+
+def _dependency(text: str) -> Dependency:
+    job, _, outcome = text.strip().lower().partition(":")
+    if not job.isdecimal() or outcome not in ("", "success", "failure", "either"):
+        raise InputError(f"{text!r} is not a job; write it like 12, 12:failure or 12:either")
+    return Dependency(job, outcome or "success")  # type: ignore[arg-type]
+
+
+def _array(given: str | Iterable[int]) -> tuple[tuple[int, ...], int | None]:
+    """The indexes in order, and the cap on how many run."""
+    if not isinstance(given, str):
+        return tuple(given), None
+    spans, cap = parse_array(given)
+    if sum(map(len, spans)) > MOST_INDEXES:
+        raise InputError(f"{given!r} has over {MOST_INDEXES:,} indexes")
+    return tuple(sorted({index for span in spans for index in span})), cap
+
+
+def _signal(text: str) -> tuple[int | None, int | None]:
+    return parse_signal(text) if text else (None, None)
+
+
+def _arguments(lines: Iterable[Sequence[object]]) -> tuple[tuple[str, ...], ...]:
+    return tuple(tuple(map(str, words)) for words in lines)
+
+
+class HasId(Protocol):
+    """A job, as the client returns it."""
+
+    @property
+    def id(self) -> str: ...
+
+
+JobRef = HasId | str | int
+Texts = str | Sequence[str]
+Quantity = float | str | None  # as on the command line, or a number: of MiB for a size, of seconds for a duration
+
+
+# fmt: off
+class JobOptions(TypedDict, total=False):
+    """The keywords of `Client.submit`, in the order of `treadle submit --help`."""
+
+    # How many tasks.
+    tasks: Annotated[int | None, Option(
+        "-n --tasks N", "Run N tasks; each has its index in $TREADLE_TASK.", within=_COUNTS)]
+    array: Annotated[str | Iterable[int], Option(
+        "--array SPAN", "Run a task for each index: 0-99, 1,5,10-20:2, or 0-99%4 to cap.",
+        sets="indexes max_running", parse=_array)]
+    each: Annotated[Iterable[Sequence[object]], Option(
+        "--each-line FILE", "Run a task for each line, with its words as more arguments.",
+        sets="arguments", parse=_arguments)]
+    max_running: Annotated[int | None, Option(
+        "--max-running N", "Run at most N of the tasks at once.", within=_COUNTS)]
+    gang: Annotated[bool, Option(
+        "--gang", "Start all the tasks together, with RANK, MASTER_ADDR and the like.")]
+    per_node: Annotated[int | None, Option(
+        "--per-node N", "Put exactly N of a gang's tasks on each node.", within=_COUNTS)]
+
+    # The size of each.
+    cpus: Annotated[Quantity, Option(
+        "--cpus N", "CPUs for each task, such as 4 or 0.5.", sets="cpu_milli", parse=nonzero(parse_milli))]
+    memory: Annotated[Quantity, Option(
+        "--memory SIZE", "Memory for each task, such as 2G.", sets="memory_mib", parse=nonzero(parse_memory_mib))]
+    gpus: Annotated[Quantity, Option(
+        "--gpus N", "GPUs for each task. A share, such as 0.25, is accounted, not enforced.", sets="devices_milli")]
+    gpu_memory: Annotated[Quantity, Option(
+        "--gpu-memory SIZE", "The share of a GPU that holds this much; not enforced.",
+        sets="gpu_memory_mib", parse=nonzero(parse_memory_mib))]
+    devices: Annotated[Mapping[str, float | str] | None, Option(
+        "--device KIND[=N]", "Other devices: nec.com/ve=2.", sets="devices_milli", repeats=True)]
+    spread: Annotated[bool, Option(
+        "--spread", "Choose devices that share few links, rather than the best linked.",
+        sets="spread_devices", yarn_mode="left out")]
+
+    # Where they may go.
+    where: Annotated[Texts, Option(
+        "--where EXPR", "Run only where this holds: 'gpu.memory >= 40G'.", sets="placing.where", repeats=True)]
+    prefer: Annotated[Texts, Option(
+        "--prefer EXPR", "Run where this holds, if there is room.", sets="placing.prefer", repeats=True)]
+    tags: Annotated[Texts, Option(
+        "--tag TAG", "Tag the tasks, for other jobs to refer to.", sets="placing.tags", repeats=True)]
+    together: Annotated[Texts, Option(
+        "--together node|rack[:TAG]", "Keep the tasks together, or with tagged ones.",
+        sets="placing.together", repeats=True)]
+    apart: Annotated[Texts, Option(
+        "--apart node|rack[:TAG]", "Keep the tasks apart, or away from tagged ones.",
+        sets="placing.apart", repeats=True)]
+    max_per_node: Annotated[int | None, Option(
+        "--max-per-node N", "Run at most N tasks on a node.", sets="placing.max_per_node", within=_COUNTS)]
+    hadoop_spec: Annotated[str, Option(
+        "--placement SPEC", "A placement spec of Hadoop's.", sets="placing.hadoop_spec")]
+
+    # When they start and stop.
+    name: Annotated[str, Option(
+        "--name TEXT", "The job's name; by default the command's.", yarn_mode="played")]
+    queue: Annotated[str, Option(
+        "--queue QUEUE", "The queue to wait in.", yarn_mode="played")]
+    priority: Annotated[int | None, Option(
+        "--priority N", "Larger goes first among your own jobs.", within=range(-(2**31), 2**31), yarn_mode="played")]
+    time: Annotated[Quantity, Option(
+        "--time DURATION", "Stop each task after this long, such as 10m or 1:30:00.",
+        sets="time_limit_ms", parse=nonzero(parse_duration_ms))]
+    retries: Annotated[int, Option(
+        "--retries N", "Try a failed task N more times.", within=range(MOST_RETRIES + 1))]
+    after: Annotated[JobRef | Sequence[JobRef], Option(
+        "--after JOB[:failure|:either]", "Wait for a job's success, or end.", parse=_dependency, repeats=True)]
+    hold: Annotated[bool, Option(
+        "--hold", "Do not start until released.", sets="held")]
+    preemptible: Annotated[bool, Option(
+        "--preemptible", "Use idle room only, and give way when it is wanted.", yarn_mode="left out")]
+    signal: Annotated[str, Option(
+        "--signal NAME[@NOTICE]", "Warn before any stop but a kill, such as USR1@120.",
+        sets="program.warn_signal notice_ms", parse=_signal, yarn_mode="left out")]
+    grace: Annotated[Quantity, Option(
+        "--grace DURATION", "The time between SIGTERM and SIGKILL.",
+        sets="grace_ms", parse=parse_duration_ms, yarn_mode="left out")]
+    requeue: Annotated[bool, Option(
+        "--requeue", "At the time limit, queue the task again.", sets="requeue_on_timeout")]
+    keep_running: Annotated[bool, Option(
+        "--keep-running", "Outlive any outage, and never be tried elsewhere for one.", sets="program.keep_running")]
+
+    # What they run in.
+    image: Annotated[str, Option(
+        "--image NAME", "Run in this container image.", sets="program.image")]
+    env: Annotated[Mapping[str, str] | None, Option(
+        "--env NAME[=VALUE]", "Set a variable, or pass yours on.", sets="program.env", repeats=True)]
+    inherit_env: Annotated[bool, Option(
+        "--clean-env", "Pass on no variables but those of --env.", sets="program.env")]
+    chdir: Annotated[str | PathLike[str], Option(
+        "--chdir FOLDER", "Run there, rather than here.", sets="program.cwd")]
+    output: Annotated[str, Option(
+        "-o --output PATTERN", "Append output to a file: %j job, %t task, %x name.", sets="stdout")]
+    error: Annotated[str, Option(
+        "--error PATTERN", "Append errors to a file of their own.", sets="stderr")]
+    port: Annotated[bool, Option(
+        "--port", "Give each task a free port, in $TREADLE_PORT.")]
+    script: Annotated[bytes | None, Option(
+        help="Run this script; the command's first word is then only its name.", sets="program.script")]
+    slurm: Annotated[bool, Option(
+        help="Also set Slurm's variables, as for a script with #SBATCH lines.")]
+# fmt: on
+
+
+OPTIONS: dict[str, Option] = {  # by keyword
+    keyword: replace(option, sets=option.sets or keyword)
+    for keyword, annotation in JobOptions.__annotations__.items()
+    for option in annotation.__metadata__
+}
+
+
+class Placing(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """Where tasks may go, in the words of the command's options."""
+
+    where: tuple[str, ...] = ()
+    prefer: tuple[str, ...] = ()
+    tags: tuple[str, ...] = ()
+    together: tuple[str, ...] = ()
+    apart: tuple[str, ...] = ()
+    max_per_node: Positive | None = None
+    hadoop_spec: str = ""
+
+
+class JobRequest(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    """The options once parsed, but for those of the program. These are the fields of `POST /v1/submit`."""
+
+    name: Name = ""
+    queue: Name = ""
+    priority: Priority | None = None
+
+    tasks: Positive | None = None
+    indexes: tuple[Amount, ...] = ()  # one for each task; none counts from 0
+    arguments: tuple[tuple[Text, ...], ...] = ()  # for each task, after the program's
+    max_running: Positive | None = None
+    gang: bool = False
+    per_node: Positive | None = None
+
+    memory_mib: Positive | None = None
+    cpu_milli: Positive | None = None
+    devices_milli: dict[Name, Amount] = {}
+    gpu_memory_mib: Amount = 0
+    spread_devices: bool = False
+    placing: Placing = field(default_factory=Placing)
+
+    after: tuple[Dependency, ...] = ()
+    held: bool = False
+    retries: Annotated[int, Meta(ge=0, le=MOST_RETRIES)] = 0
+    time_limit_ms: Positive | None = None
+    preemptible: bool = False
+    notice_ms: Amount | None = None
+    grace_ms: Amount | None = None
+    requeue_on_timeout: bool = False
+
+    stdout: Text = ""  # a pattern for a file's name; empty keeps the output with the node
+    stderr: Text = ""  # empty goes with stdout
+    port: bool = False
+    slurm: bool = False
+
+    def values_for(self, kind: "type[JobSpec | Tasks]") -> dict[str, Any]:
+        """Those that pass unchanged to the spec, or to its tasks."""
+        return {name: getattr(self, name) for name in options_of(kind) if name in JobRequest.__struct_fields__}
 
 
 class Place(Struct, frozen=True, gc=False):
@@ -17,6 +257,9 @@ class Place(Struct, frozen=True, gc=False):
 
     host: str = ""
     rack: str = ""
+
+
+_PLAYED, _REFUSED = Option(yarn_mode="played"), Option(yarn_mode="refused")
 
 
 class Tasks(Struct, frozen=True, omit_defaults=True):
@@ -27,37 +270,34 @@ class Tasks(Struct, frozen=True, omit_defaults=True):
     kind: str = "task"
     priority: int = MAP_PRIORITY  # within the job; smaller goes first, as in YARN
     places: tuple[Place, ...] = ()  # none, or one for each task
-    delay_ms: int = 0  # not asked for until this long after submission
+    delay_ms: Annotated[int, _PLAYED] = 0  # not asked for until this long after submission
     placement: Placement | None = None
-    proportional: tuple[str, ...] = ()  # of MEMORY and CPU: those to be sized as the devices' part of their node
+    proportional: Annotated[tuple[str, ...], _REFUSED] = ()  # MEMORY, CPU or both: sized as the devices' part of a node
     gpu_memory_mib: int = 0  # asks for the share of one GPU that holds this much
     spread_devices: bool = False
-    task_label: str = ""  # in place of the job's
+    task_label: Annotated[str, _REFUSED] = ""  # in place of the job's
     withdrawn: int = 0  # in an open job, so many of those that have not started are no longer wanted
 
 
-class Dependency(Struct, frozen=True):
-    job: str
-    on: Literal["success", "failure", "either"] = "success"
-
-
 class JobSpec(Struct, frozen=True, omit_defaults=True):
+    """What a job asks of the scheduler, live or in replay."""
+
     id: str
     stages: tuple[tuple[Tasks, ...], ...]  # each starts when the one before is done
-    user: str = "default"
+    user: Annotated[str, _PLAYED] = "default"
     queue: str = ""  # as the submitter wrote it; empty leaves the choice to the policy
     name: str = ""
-    type: str = ""
-    groups: tuple[str, ...] | None = None  # None where they are unknown
+    type: Annotated[str, _PLAYED] = ""
+    groups: Annotated[tuple[str, ...] | None, _PLAYED] = None  # None where they are unknown
     priority: int | None = None  # larger goes first
-    label: str = ""  # YARN's label expression
-    master: Resources | None = None
-    master_label: str = ""  # in place of the job's
-    delays_from_master: bool = False  # its tasks' delays count from its master's start, not from submission
+    label: Annotated[str, _PLAYED] = ""  # YARN's label expression
+    master: Annotated[Resources | None, _PLAYED] = None
+    master_label: Annotated[str, _REFUSED] = ""  # in place of the job's
+    delays_from_master: Annotated[bool, _PLAYED] = False  # tasks' delays count from its start, not from submission
     retries: int = 0  # for each task
     time_limit_ms: int | None = None  # for each attempt of a task
-    lifetime_ms: int | None = None  # from submission
-    service: bool = False  # tasks start again when they end, and reaching the lifetime is success
+    lifetime_ms: Annotated[int | None, _PLAYED] = None  # from submission
+    service: Annotated[bool, _PLAYED] = False  # tasks start again when they end, and reaching the lifetime is success
     open: bool = False  # its master asks for tasks as it goes, and sees to their retries; it has one stage
     gang: bool = False
     per_node: int | None = None  # exactly this many of a gang's tasks on each of its nodes
@@ -75,3 +315,12 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
 
     def task_count(self) -> int:
         return sum(tasks.count for stage in self.stages for tasks in stage)
+
+
+@cache
+def options_of(kind: type[JobSpec | Tasks]) -> dict[str, Option]:
+    """The fields that are options, each with its description. A job's `priority` is one, and its tasks' is not."""
+    described = {name: option for option in OPTIONS.values() for name in option.sets.split()}
+    described |= {each.name: option for each in fields(kind) for option in getattr(each.type, "__metadata__", ())}
+    names = [name for name in kind.__struct_fields__ if kind is JobSpec or name not in JobSpec.__struct_fields__]
+    return {name: described[name] for name in names if name in described}

@@ -1,13 +1,16 @@
 """Human units, parsed at the edge into the integers used inside. Each raises InputError with the cause."""
 
 import re
+from collections.abc import Callable
 from decimal import Decimal
 from math import ceil
+from signal import Signals
 
-from treadle.model.errors import InputError
+from treadle.model.errors import InputError, nearest_hint
 from treadle.model.resources import CPU, GPU, MEMORY, MILLI, Resources, resource_name
 
 LARGEST = 10**15  # leaves sums over a whole cluster inside 64 bits
+DEFAULT_NOTICE_MS = 60_000  # of a signal that names none
 _NUMBER = r"(\d{1,18}(?:\.\d{0,18})?|\.\d{1,18})"
 _MIB = {unit: Decimal(1024) ** power for power, unit in enumerate("kmgtp", -1)}
 _MS = {
@@ -58,6 +61,43 @@ def parse_duration_ms(text: str) -> int:
     if not parts or re.sub(term, "", clean) or any(unit not in _MS for _, unit in parts):
         raise InputError(f"{text!r} is not a duration; write it like 90s, 10m, 1h30m or 1:30:00")
     return _whole(sum((Decimal(number) * _MS[unit] for number, unit in parts), Decimal()), text)
+
+
+# The parser for a field, by the unit that ends its name.
+UNITS: dict[str, Callable[[str], int]] = {"ms": parse_duration_ms, "mib": parse_memory_mib, "milli": parse_milli}
+
+
+def nonzero(parse: Callable[[str], int]) -> Callable[[str], int]:
+    """The same parser, but refusing 0."""
+
+    def parse_nonzero(text: str) -> int:
+        if not (amount := parse(text)):
+            raise InputError("it must be more than 0")
+        return amount
+
+    return parse_nonzero
+
+
+def parse_array(text: str) -> tuple[list[range], int | None]:
+    """'0-99', '1,5,10-20:2' or '0-99%4', as spans of indexes and the cap on how many run."""
+    spans, percent, cap = text.replace(" ", "").partition("%")
+    matches = [re.fullmatch(r"(\d{1,9})(?:-(\d{1,9})(?::(\d{1,9}))?)?", span, re.ASCII) for span in spans.split(",")]
+    if not all(matches) or (percent and not re.fullmatch("[1-9][0-9]{0,8}", cap)):
+        raise InputError(f"{text!r} is not an array; write it like 0-99, 1,5,10-20:2 or 0-99%4")
+    ranges = [range(int(m[1]), int(m[2] or m[1]) + 1, int(m[3] or 1) or -1) for m in matches if m]
+    if not all(ranges) or any(span.step < 0 for span in ranges):
+        raise InputError(f"{text!r} has a range that does not rise")
+    return ranges, int(cap) if cap else None
+
+
+def parse_signal(text: str) -> tuple[int, int]:
+    """'USR1@120', as the signal's number and the notice in milliseconds."""
+    name, _, notice = text.strip().upper().partition("@")
+    known = {member.name.removeprefix("SIG"): member.value for member in Signals}
+    number = int(name) if name.isdecimal() and int(name) in known.values() else known.get(name.removeprefix("SIG"))
+    if not number:
+        raise InputError(f"{name!r} is not a signal{nearest_hint(name, known) or '; write it like USR1@120'}")
+    return number, parse_duration_ms(notice) if notice else DEFAULT_NOTICE_MS
 
 
 def parse_amount(name: str, text: str) -> tuple[str, int]:

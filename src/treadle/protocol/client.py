@@ -6,22 +6,19 @@ from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar, get_args
 from msgspec import Meta, Struct, field
 
 from treadle.model.attributes import Attribute, AttributeKey, AttributeWrite, Match
+from treadle.model.bounds import Amount, Name, Positive, Priority, Text
 from treadle.model.facts import JobState
-from treadle.model.job import Dependency
+from treadle.model.job import JobRequest
 from treadle.model.nodes import Booking
 from treadle.model.status import QueueStatus
 from treadle.protocol import views
-from treadle.protocol.program import Program, Text, Window
+from treadle.protocol.program import Program, Window
 from treadle.words.answer import Answer
 
 LARGEST_REQUEST_BYTES = 8 * 2**20
 POLL_MS = 5000  # a request that waits is answered, and a stream gets a line, at least this often
 
-Name = Annotated[str, Meta(max_length=255, pattern=r"^[^\x00]*$")]
-Amount = Annotated[int, Meta(ge=0, le=10**15)]
 Task = Annotated[int, Meta(ge=-1, le=10**15)]  # an index; -1 is the job's master
-Positive = Annotated[int, Meta(ge=1, le=10**15)]
-Priority = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
 Reply = TypeVar("Reply")
 
 
@@ -44,54 +41,11 @@ class Request(Struct, Generic[Reply], frozen=True, omit_defaults=True, forbid_un
 # Jobs.
 
 
-class Placing(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """Where tasks may go, in the words of the command's options."""
-
-    where: tuple[str, ...] = ()
-    prefer: tuple[str, ...] = ()
-    tags: tuple[str, ...] = ()
-    together: tuple[str, ...] = ()
-    apart: tuple[str, ...] = ()
-    max_per_node: Positive | None = None
-    hadoop_spec: str = ""
-
-
-class Submit(Request[views.Job], frozen=True):
+class Submit(Request[views.Job], JobRequest, frozen=True):
     """Queues a job. Sent again with the same `key`, it gives the same job."""
 
     program: Program
     key: Name = ""
-    name: Name = ""
-    queue: Name = ""
-    priority: Priority | None = None
-
-    tasks: Positive | None = None
-    indexes: tuple[Amount, ...] = ()  # one for each task; none counts from 0
-    arguments: tuple[tuple[Text, ...], ...] = ()  # for each task, after the program's
-    max_running: Positive | None = None
-    gang: bool = False
-    per_node: Positive | None = None
-
-    memory_mib: Positive | None = None
-    cpu_milli: Positive | None = None
-    devices_milli: dict[Name, Amount] = {}
-    gpu_memory_mib: Amount = 0
-    spread_devices: bool = False
-    placing: Placing = field(default_factory=Placing)
-
-    after: tuple[Dependency, ...] = ()
-    held: bool = False
-    retries: Annotated[int, Meta(ge=0, le=10_000)] = 0
-    time_limit_ms: Positive | None = None
-    preemptible: bool = False
-    notice_ms: Amount | None = None
-    grace_ms: Amount | None = None
-    requeue_on_timeout: bool = False
-
-    stdout: Text = ""  # a pattern for a file's name; empty keeps the output with the node
-    stderr: Text = ""  # empty goes with stdout
-    port: bool = False
-    slurm: bool = False  # also set Slurm's variables
     attached: bool = False  # the job is killed when nobody is left following its output
     keyboard: bool = False  # is where its input comes from, so a retry can do without
 

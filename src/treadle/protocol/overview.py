@@ -4,10 +4,11 @@ from typing import Literal
 
 from msgspec import Struct
 
+from treadle.model.bounds import Name, Positive
 from treadle.model.devices import Device
 from treadle.model.resources import Resources
 from treadle.protocol import views
-from treadle.protocol.client import Name, Positive, Request
+from treadle.protocol.client import Request
 
 # 'idle' is held and unused, 'busy' is used from outside Treadle, and 'closed' is unheld on a node that takes no work.
 SeatState = Literal["free", "held", "idle", "busy", "failed", "booked", "closed"]

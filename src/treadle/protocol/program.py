@@ -7,12 +7,12 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from treadle.model.bounds import Text
+
 LARGEST_SCRIPT_BYTES = 4 * 2**20
 PROVENANCE = "TREADLE_SET"
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.ASCII | re.DOTALL)  # as a shell takes it, before a command
 
-# No path, argument or variable can hold a NUL.
-Text = Annotated[str, Meta(pattern=r"^[^\x00]*$")]
 VariableName = Annotated[str, Meta(pattern=r"^[^\x00=]+$")]
 Cells = Annotated[int, Meta(ge=0, le=10_000)]
 

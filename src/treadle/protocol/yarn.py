@@ -4,8 +4,9 @@ from typing import Annotated
 
 from msgspec import Meta, Struct, field
 
-from treadle.protocol.client import Name, Positive, Request
-from treadle.protocol.program import Text, VariableName
+from treadle.model.bounds import Name, Positive, Text
+from treadle.protocol.client import Request
+from treadle.protocol.program import VariableName
 
 Port = Annotated[int, Meta(ge=0, le=65535)]
 SITE_MARK = "Written by treadle yarn, which may write it again."

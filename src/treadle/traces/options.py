@@ -7,9 +7,9 @@ from msgspec.structs import fields
 
 from treadle.model.errors import InputError
 from treadle.model.expressions import And, Compare, Either, Expression, Not, Or, Placement, Spacing, quoted
-from treadle.model.job import MAP_PRIORITY, Dependency, JobSpec, Tasks
+from treadle.model.job import MAP_PRIORITY, Dependency, JobSpec, Option, Tasks, options_of
 from treadle.model.resources import CPU, GPU, MEMORY, MILLI, Resources
-from treadle.model.units import parse_amounts, parse_duration_ms, parse_memory_mib, parse_milli, parse_resources
+from treadle.model.units import UNITS, parse_amounts, parse_memory_mib, parse_milli, parse_resources
 from treadle.traces.rows import Row, integer, name_and_unit, natural, positive, truth, words
 
 
@@ -33,49 +33,49 @@ def _proportional(text: str) -> tuple[str, ...]:
     return names
 
 
-# By the field that each sets. The option is named as its field, without the unit.
-_JOB: dict[str, Callable[[str], Any]] = {
-    "priority": integer,
+# Columns that no flag has a parser for, or that take more than their flag does.
+_OWN_PARSERS: dict[str, Callable[[str], Any]] = {
     "master": lambda text: None if text.lower() == "none" else parse_resources(text),
     "groups": words,
-    "retries": natural,
-    "time_limit_ms": parse_duration_ms,
-    "lifetime_ms": parse_duration_ms,
-    "delays_from_master": truth,
-    "service": truth,
-    "gang": truth,
-    "per_node": positive,
-    "max_running": positive,
-    "held": truth,
-    "preemptible": truth,
-    "notice_ms": parse_duration_ms,
-    "grace_ms": parse_duration_ms,
-    "requeue_on_timeout": truth,
-}
-_TASKS: dict[str, Callable[[str], Any]] = {
-    "delay_ms": parse_duration_ms,
-    "gpu_memory_mib": parse_memory_mib,
+    "after": _dependencies,
     "proportional": _proportional,
-    "spread_devices": truth,
-    "task_label": str,
 }
-_NAMES = {field: name_and_unit(field)[0] for field in (*_JOB, *_TASKS)}
-_TEXTS = ("user", "queue", "name", "type", "label", "master_label")
+_DEFAULTS = {kind: {field.name: field.default for field in fields(kind)} for kind in (JobSpec, Tasks)}
+
+
+def _parser(kind: type[JobSpec | Tasks], field: str, option: Option) -> Callable[[str], Any]:
+    if isinstance(_DEFAULTS[kind][field], bool):
+        return truth
+    if option.within:
+        return {0: natural, 1: positive}.get(option.within.start, integer)
+    return _OWN_PARSERS.get(field) or UNITS.get(field.rpartition("_")[2]) or option.parse or str
+
+
+# By column, the field that it sets and its parser. A column is named as its field, without the unit.
+_COLUMNS = {
+    kind: {name_and_unit(name)[0]: (name, _parser(kind, name, option)) for name, option in options_of(kind).items()}
+    for kind in (JobSpec, Tasks)
+}
 _PLACING = ("where", "prefer", "tags", "together", "apart", "max_per_node", "placement")
 
-JOB_OPTIONS = (*_TEXTS, *(_NAMES[field] for field in _JOB), "after")
-TASK_OPTIONS = (*(_NAMES[field] for field in _TASKS), *_PLACING)
+JOB_OPTIONS = (*_COLUMNS[JobSpec],)
+TASK_OPTIONS = (*_COLUMNS[Tasks], *_PLACING)
 SIZE_OPTIONS = ("memory", "cpus", "gpus", "resources")
+# A column may also be named after its flag.
+FLAG_ALIASES = {"tag": "tags"} | {
+    name_and_unit(option.long_flag)[0]: name_and_unit(name)[0]
+    for name, option in (options_of(JobSpec) | options_of(Tasks)).items()
+    if option.flag and option.sets == name
+}
 
 
 def job_fields(row: Row) -> dict[str, Any]:
     """The fields of JobSpec that the row sets."""
-    found = _parsed(row, _JOB) | {name: row.text(name) for name in _TEXTS if name in row}
-    return found | {"after": _dependencies(row.text("after"))} if "after" in row else found
+    return _parsed(row, JobSpec)
 
 
 def task_shape(row: Row, size: Resources, kind: str, priority: int = MAP_PRIORITY) -> Tasks:
-    return Tasks(0, size, kind, priority, placement=_placement(row), **_parsed(row, _TASKS))
+    return Tasks(0, size, kind, priority, placement=_placement(row), **_parsed(row, Tasks))
 
 
 def size_of(row: Row, default: Resources) -> Resources:
@@ -91,8 +91,13 @@ def size_of(row: Row, default: Resources) -> Resources:
     return Resources.of(amounts)
 
 
-def _parsed(row: Row, parsers: dict[str, Callable[[str], Any]]) -> dict[str, Any]:
-    return {field: row.need(_NAMES[field], parse) for field, parse in parsers.items() if _NAMES[field] in row.cells}
+def _parsed(row: Row, kind: type[JobSpec | Tasks]) -> dict[str, Any]:
+    """A name, or a list of ids such as '1,2', is kept from being read as a number."""
+    return {
+        field: parse(row.text(column)) if parse in (str, _dependencies) else row.need(column, parse)
+        for column, (field, parse) in _COLUMNS[kind].items()
+        if column in row.cells
+    }
 
 
 def _placement(row: Row) -> Placement | None:
@@ -125,18 +130,14 @@ def amounts_text(amounts: dict[str, int]) -> str:
 
 def job_options(spec: JobSpec) -> dict[str, Any]:
     """By title, the options that give this job again."""
-    options = _changed(spec, (*_TEXTS, *_JOB))
+    options = _changed(spec)
     if spec.master:
         options["master"] = amounts_text(spec.master.amounts())
-    if spec.after:
-        options["after"] = " ".join(
-            each.job if each.on == "success" else f"{each.job}:{each.on}" for each in spec.after
-        )
     return options
 
 
 def task_options(tasks: Tasks) -> dict[str, Any]:
-    options = _changed(tasks, tuple(_TASKS))
+    options = _changed(tasks)
     if placement := tasks.placement:
         texts = {"where": placement.where, "prefer": placement.prefer, "tags": " ".join(placement.tags)}
         options |= {name: str(text) for name, text in texts.items() if text} | _own_spacing(placement)
@@ -145,12 +146,10 @@ def task_options(tasks: Tasks) -> dict[str, Any]:
     return options
 
 
-def _changed(value: JobSpec | Tasks, names: tuple[str, ...]) -> dict[str, Any]:
-    changed = ((name, each) for name in names if (each := getattr(value, name)) != _DEFAULTS[type(value)][name])
-    return {name: " ".join(each) if isinstance(each, tuple) else each for name, each in changed}
-
-
-_DEFAULTS = {kind: {field.name: field.default for field in fields(kind)} for kind in (JobSpec, Tasks)}
+def _changed(value: JobSpec | Tasks) -> dict[str, Any]:
+    kind = type(value)
+    changed = ((name, each) for name in options_of(kind) if (each := getattr(value, name)) != _DEFAULTS[kind][name])
+    return {name: " ".join(map(str, each)) if isinstance(each, tuple) else each for name, each in changed}
 
 
 def _own_spacing(placement: Placement) -> dict[str, Any]:

@@ -9,11 +9,12 @@ from msgspec import Meta, Struct
 from treadle.manager.identity import Caller
 from treadle.manager.leader import Manager
 from treadle.manager.operations import perform
+from treadle.model.bounds import Name
 from treadle.model.errors import InputError
 from treadle.model.facts import JobState
 from treadle.model.resources import CPU, GPU, MEMORY, Resources
 from treadle.protocol import client as ask
-from treadle.protocol.client import Name, Reply, Request
+from treadle.protocol.client import Reply, Request
 from treadle.protocol.errors import Forbidden
 from treadle.protocol.overview import ListDevices, ListLoad, Survey
 from treadle.web.charts import chart

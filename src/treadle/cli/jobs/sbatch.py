@@ -6,10 +6,9 @@ from collections.abc import Callable
 from functools import partial
 from math import ceil
 
-from treadle.client.submission import parse_array, parse_signal
 from treadle.model.devices import model_words
 from treadle.model.errors import InputError
-from treadle.model.units import parse_memory_mib
+from treadle.model.units import parse_array, parse_memory_mib, parse_signal
 
 _SHORT = {
     "J": "job-name",

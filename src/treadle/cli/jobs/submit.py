@@ -10,56 +10,27 @@ from typing import Any, TypeVar
 import click
 
 from treadle.cli.jobs.attach import run_attached
-from treadle.cli.jobs.placement import placement_options
 from treadle.cli.output import json_option, print_json, warn
 from treadle.client import Client
-from treadle.client.submission import UNQUOTE, describe, device_counts, split_assignments
+from treadle.client.submission import UNQUOTE, device_counts, split_assignments, submit_request
 from treadle.model.errors import InputError
+from treadle.model.job import OPTIONS
 from treadle.protocol.client import DryRun, Submit
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
-_COUNT = click.IntRange(1, 10**9)
 _COMMAND_LAST = {"allow_interspersed_args": False}
-_OPTIONS = (
-    click.option("-n", "--tasks", type=_COUNT, metavar="N", help="Run N tasks; each has its index in $TREADLE_TASK."),
-    click.option("--array", metavar="SPAN", help="Run a task for each index: 0-99, 1,5,10-20:2, or 0-99%4 to cap."),
-    click.option("--each-line", metavar="FILE", help="Run a task for each line, with its words as more arguments."),
-    click.option("--max-running", type=_COUNT, metavar="N", help="Run at most N of the tasks at once."),
-    click.option("--gang", is_flag=True, help="Start all the tasks together, with RANK, MASTER_ADDR and the like."),
-    click.option("--per-node", type=_COUNT, metavar="N", help="Put exactly N of a gang's tasks on each node."),
-    click.option("--cpus", metavar="N", help="CPUs for each task, such as 4 or 0.5."),
-    click.option("--memory", metavar="SIZE", help="Memory for each task, such as 2G."),
-    click.option("--gpus", metavar="N", help="GPUs for each task. A share, such as 0.25, is accounted, not enforced."),
-    click.option("--gpu-memory", metavar="SIZE", help="The share of a GPU that holds this much; not enforced."),
-    click.option("--device", "devices", multiple=True, metavar="KIND[=N]", help="Other devices: nec.com/ve=2."),
-    click.option("--spread", is_flag=True, help="Choose devices that share few links, rather than the best linked."),
-    placement_options,
-    click.option("--name", help="The job's name; by default the command's."),
-    click.option("--queue", metavar="QUEUE", help="The queue to wait in."),
-    click.option("--priority", type=int, metavar="N", help="Larger goes first among your own jobs."),
-    click.option("--time", metavar="DURATION", help="Stop each task after this long, such as 10m or 1:30:00."),
-    click.option("--retries", type=click.IntRange(0, 10_000), metavar="N", help="Try a failed task N more times."),
-    click.option("--after", multiple=True, metavar="JOB[:failure|:either]", help="Wait for a job's success, or end."),
-    click.option("--hold", is_flag=True, help="Do not start until released."),
-    click.option("--preemptible", is_flag=True, help="Use idle room only, and give way when it is wanted."),
-    click.option("--signal", metavar="NAME[@NOTICE]", help="Warn before any stop but a kill, such as USR1@120."),
-    click.option("--grace", metavar="DURATION", help="The time between SIGTERM and SIGKILL."),
-    click.option("--requeue", is_flag=True, help="At the time limit, queue the task again."),
-    click.option("--keep-running", is_flag=True, help="Outlive any outage, and never be tried elsewhere for one."),
-    click.option("--image", metavar="NAME", help="Run in this container image."),
-    click.option("--env", multiple=True, metavar="NAME[=VALUE]", help="Set a variable, or pass yours on."),
-    click.option("--clean-env", is_flag=True, help="Pass on no variables but those of --env."),
-    click.option("--chdir", metavar="FOLDER", help="Run there, rather than here."),
-    click.option("-o", "--output", metavar="PATTERN", help="Append output to a file: %j job, %t task, %x name."),
-    click.option("--error", metavar="PATTERN", help="Append errors to a file of their own."),
-    click.option("--port", is_flag=True, help="Give each task a free port, in $TREADLE_PORT."),
-)
 
 
 def job_options(command: Command) -> Command:
-    for option in reversed(_OPTIONS):
-        command = option(command)
+    """Gives a command a flag for each of a job's options. It gets their values by the client's keywords."""
+    for keyword, option in reversed(OPTIONS.items()):
+        if words := option.flag.split():
+            metavar = None if words[-1].startswith("-") else words.pop()
+            form: dict[str, Any] = {"metavar": metavar} if metavar else {"is_flag": True}
+            if within := option.within:
+                form["type"] = int if within.start < 0 else click.IntRange(within[0], within[-1])
+            command = click.option(*words, keyword, help=option.help, multiple=option.repeats, **form)(command)
     return command
 
 
@@ -120,13 +91,14 @@ def submit(command: tuple[str, ...], dry_run: bool, as_json: bool, **options: An
 
 
 def request_for(command: tuple[str, ...], given: dict[str, Any]) -> Submit:
-    options = dict(given)
-    if path := options.pop("each_line", None):
-        options["each"] = _lines_of(path)
-    options["inherit_env"] = not options.pop("clean_env", False)
-    options["env"] = dict(map(_variable, options.get("env", ())))
-    options["devices"] = device_counts(options.get("devices", ()))
-    request = describe(command, **options)
+    """`given` has what the flags said. A few keywords take the same in another form."""
+    options: dict[str, Any] = given | {
+        "each": _lines_of(given["each"]) if "each" in given else (),
+        "inherit_env": "inherit_env" not in given,  # its flag is --clean-env
+        "env": dict(map(_variable, given.get("env", ()))),
+        "devices": device_counts(given.get("devices", ())),
+    }
+    request = submit_request(command, **options)
     if " " in request.program.argv[0] and _lacks_command(request):
         raise InputError(f"no program has this name, spaces and all; {UNQUOTE}", request.program.argv[0])
     return request

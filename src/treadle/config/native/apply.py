@@ -10,12 +10,12 @@ from msgspec.structs import asdict, replace
 
 from treadle.config.files import COMMAND_LINE, refusal
 from treadle.config.native.layer import Keys, Layer
-from treadle.config.native.schema import UNITS, bare, every_key, is_optional, is_section, keys_of
+from treadle.config.native.schema import bare, every_key, is_optional, is_section, keys_of
 from treadle.model.errors import InputError, nearest_hint
 from treadle.model.resources import Quota, Resources
 from treadle.model.settings import Origin, Settings
 from treadle.model.settings.scheduler import QueueSettings
-from treadle.model.units import LARGEST, parse_amount, parse_amounts
+from treadle.model.units import LARGEST, UNITS, parse_amount, parse_amounts
 
 Section = TypeVar("Section", bound=msgspec.Struct)
 

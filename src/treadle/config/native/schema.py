@@ -1,6 +1,6 @@
 """The keys of treadle.toml, which follow from the fields of `Settings`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
@@ -10,9 +10,8 @@ from msgspec.structs import fields
 
 from treadle.model.resources import Quota, Resources
 from treadle.model.settings import Settings
-from treadle.model.units import parse_duration_ms, parse_memory_mib, parse_milli
+from treadle.model.units import UNITS
 
-UNITS: dict[str, Callable[[str], int]] = {"ms": parse_duration_ms, "mib": parse_memory_mib, "milli": parse_milli}
 _DERIVED = ("yarn", "capacity", "fair", "source", "origins", "warnings", "approximations")  # never in treadle.toml
 
 

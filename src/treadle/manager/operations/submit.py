@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import pairwise
 from posixpath import basename
+from typing import Any
 
 import msgspec
 from msgspec.structs import asdict, replace
@@ -91,41 +92,17 @@ def job_spec(manager: Manager, caller: Caller, request: Submit) -> tuple[JobSpec
         raise Refused(f"the job has {count:,} tasks, and manager.max_tasks is {most:,}")
     _check(request, count)
     size, proportional = _size(request, manager.site.settings.manager.default_size)
+    of_tasks: dict[str, Any] = request.values_for(Tasks) | {"proportional": proportional}
     stage = tuple(
-        Tasks(
-            group.count or count,
-            size,
-            placement=group.placement and _resolved(manager, group.placement),
-            proportional=proportional,
-            gpu_memory_mib=request.gpu_memory_mib,
-            spread_devices=request.spread_devices,
-        )
+        Tasks(group.count or count, size, placement=group.placement and _resolved(manager, group.placement), **of_tasks)
         for group in groups
     )
     constraints = [
         part for tasks in stage if tasks.placement for part in (tasks.placement.where, tasks.placement.prefer)
     ]
     hints = [hint for constraint in constraints if constraint for hint in manager.core.attributes.hints(constraint)]
-    spec = JobSpec(
-        "",
-        (stage,),
-        user=caller.user,
-        groups=caller.groups,
-        queue=request.queue,
-        name=request.name or _default_name(request.program),
-        priority=request.priority,
-        retries=request.retries,
-        time_limit_ms=request.time_limit_ms,
-        gang=request.gang,
-        per_node=request.per_node,
-        max_running=request.max_running,
-        after=request.after,
-        held=request.held,
-        preemptible=request.preemptible,
-        notice_ms=request.notice_ms,
-        grace_ms=request.grace_ms,
-        requeue_on_timeout=request.requeue_on_timeout,
-    )
+    of_job: dict[str, Any] = request.values_for(JobSpec) | {"name": request.name or _default_name(request.program)}
+    spec = JobSpec("", (stage,), user=caller.user, groups=caller.groups, **of_job)
     for option, pattern in (("--output", request.stdout), ("--error", request.stderr)):
         check_pattern(option, pattern, request.program.cwd, spec)
     return spec, tuple(dict.fromkeys(hints))

@@ -1,19 +1,17 @@
-"""Which of a job's options YARN mode plays. One that is not listed here is refused, so that none is ignored."""
+"""Refuses or names each option of a job that YARN mode does not play, so that none is ignored."""
 
 from typing import Final
 
 from treadle.model.errors import InputError
-from treadle.model.job import JobSpec, Tasks
+from treadle.model.job import JobSpec, Tasks, options_of
 from treadle.model.resources import Resources
 from treadle.model.workload import RecordedJob
 
-PLAYED: Final = (
-    {"id", "stages", "user", "queue", "name", "type", "groups", "priority", "label", "master", "delays_from_master"}
-    | {"priority_granted", "lifetime_ms", "service"}
-    | {"count", "size", "kind", "places", "delay_ms"}  # of its tasks
-)
+_OPTIONS: Final = options_of(JobSpec) | options_of(Tasks)
+_STRUCTURE: Final = {"id", "stages", "count", "size", "kind", "places", "priority_granted"}  # fields, but no options
+PLAYED: Final = _STRUCTURE | {name for name, option in _OPTIONS.items() if option.yarn_mode == "played"}
 # Hadoop has nothing like these, and a job runs without them. The summary names each.
-LEFT_OUT: Final = {"preemptible", "notice_ms", "grace_ms", "spread_devices"}
+LEFT_OUT: Final = {name for name, option in _OPTIONS.items() if option.yarn_mode == "left out"}
 _WORDS: Final = {
     "gang": "a gang",
     "per_node": "a gang",

@@ -1,24 +1,31 @@
 """Our own table of jobs. A row is some tasks; rows that share an id and a time of submission are one job."""
 
-import re
 from typing import Any
 
 from msgspec import Struct
 
 from treadle.model.errors import InputError
 from treadle.model.job import MAP_PRIORITY, Place, Tasks
+from treadle.model.units import DEFAULT_NOTICE_MS, parse_array
 from treadle.traces.draft import MAX_TASKS, TOO_MANY_TASKS, Draft
 from treadle.traces.intake import Intake
-from treadle.traces.options import JOB_OPTIONS, SIZE_OPTIONS, TASK_OPTIONS, job_fields, size_of, task_shape
-from treadle.traces.rows import Row, Table, integer, milliseconds, natural, positive
+from treadle.traces.options import (
+    FLAG_ALIASES,
+    JOB_OPTIONS,
+    SIZE_OPTIONS,
+    TASK_OPTIONS,
+    job_fields,
+    size_of,
+    task_shape,
+)
+from treadle.traces.rows import Row, Table, error_at, integer, milliseconds, natural, positive
 from treadle.traces.source import Source
 
-NOTICE_MS = 60_000  # of a signal that names none, as for `treadle submit`
 _FLAGS = ("array", "signal")  # of `treadle submit`, which set other columns
 _SHAPE = (*SIZE_OPTIONS, "device", "kind", "task_priority", *TASK_OPTIONS)
 COLUMNS = ("id", "submit", "duration", "tasks", *JOB_OPTIONS, "start", "finish", "stage", "host", *_SHAPE, *_FLAGS)
 _SERIALS = range(36_526_000, 55_000_000)  # the years 2000 to 2050 in days from 1900, if taken for seconds
-_ALIASES = {
+_ALIASES = FLAG_ALIASES | {
     alias: name
     for name, aliases in {
         "id": "job job_id jobid",
@@ -33,11 +40,7 @@ _ALIASES = {
         "name": "job_name",
         "user": "user_name username",
         "queue": "partition",
-        "time_limit": "time timelimit",
-        "held": "hold",
-        "requeue_on_timeout": "requeue",
-        "spread_devices": "spread",
-        "tags": "tag",
+        "time_limit": "timelimit",
     }.items()
     for alias in aliases.split()
 }
@@ -101,7 +104,7 @@ def _add(job: _Job, intake: Intake) -> None:
 def _expand_flags(row: Row) -> None:
     found: dict[str, str] = {}
     if "array" in row:
-        found |= row.need("array", _array)
+        found |= _array(row.text("array"))
     if "signal" in row:
         found["notice"] = f"{row.need('signal', _notice_ms)}ms"
     for name in found.keys() & row.cells.keys():
@@ -110,21 +113,18 @@ def _expand_flags(row: Row) -> None:
 
 
 def _array(text: str) -> dict[str, str]:
-    """'1,5,10-20:2%4'."""
-    spans, _, most = text.partition("%")
-    matches = [re.fullmatch(r"(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d{0,8}))?)?", each.strip()) for each in spans.split(",")]
-    counts = [
-        len(range(int(each[1]), int(each[2] or each[1]) + 1, int(each[3] or 1))) if each else 0 for each in matches
-    ]
-    if not all(counts):
-        raise InputError(f"{text!r} is not a span of indexes; write it like 0-99 or 1,5,10-20:2%4")
-    return {"tasks": str(sum(counts))} | ({"max_running": most} if most else {})
+    """Takes the cell as it is written, since '1,100' is two indexes here and no number."""
+    try:
+        spans, cap = parse_array(text)
+    except InputError as error:
+        raise error_at(error, "array") from None
+    return {"tasks": str(sum(map(len, spans)))} | ({"max_running": str(cap)} if cap else {})
 
 
 def _notice_ms(text: str) -> int:
     """'USR1@120'."""
     _, _, notice = text.partition("@")
-    return milliseconds(notice) if notice else NOTICE_MS
+    return milliseconds(notice) if notice else DEFAULT_NOTICE_MS
 
 
 class _Jobs:

@@ -17,8 +17,9 @@ from aiohttp.typedefs import Handler
 from treadle import __version__
 from treadle.manager.identity import Caller
 from treadle.manager.operations import stream
+from treadle.model.bounds import Name, Priority
 from treadle.model.errors import InputError, TreadleError
-from treadle.protocol.client import LARGEST_REQUEST_BYTES, Name, Priority, ReadLogs
+from treadle.protocol.client import LARGEST_REQUEST_BYTES, ReadLogs
 from treadle.protocol.errors import NotFound
 from treadle.yarn.manager import admins, clients
 from treadle.yarn.manager.application import YarnApplication, task_of
