@@ -91,14 +91,14 @@ class Bench(ExitStack):
         attempt = self.launch(command, **options)
         return self.end(attempt).exit, self.output(attempt)
 
-    def call(self, kind, attempt, session=0, *values, **named):
-        self.send(kind(number := next(self._numbers), attempt, session, *values, **named))
+    def call(self, kind, attempt, step=0, *values, **named):
+        self.send(kind(number := next(self._numbers), attempt, step, *values, **named))
         return self.hear(agent.Output | agent.Done, lambda answer: answer.call == number)
 
-    def output(self, attempt, session=0, *, until_text=None):
+    def output(self, attempt, step=0, *, until_text=None):
         stdout, stderr, offsets = b"", b"", (0, 0)
         while True:
-            got = self.call(agent.Read, attempt, session, *offsets, wait_ms=PATIENCE_S * 1000)
+            got = self.call(agent.Read, attempt, step, *offsets, wait_ms=PATIENCE_S * 1000)
             assert isinstance(got, agent.Output), got
             stdout, stderr = stdout + got.stdout, stderr + got.stderr
             offsets = offsets[0] + len(got.stdout) + got.stdout_shift, offsets[1] + len(got.stderr) + got.stderr_shift
@@ -132,6 +132,7 @@ class Bench(ExitStack):
                         await socket.send_bytes(agent.encode(self._answer(message)))
                     with self._news:
                         self.heard += [message, *getattr(message, "containers", ())]
+                        self.heard += getattr(message, "ended_steps", ())
                         self._news.notify_all()
             return socket
 

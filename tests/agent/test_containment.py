@@ -84,13 +84,13 @@ def test_a_task_that_damages_its_own_folder_stops_nothing_else(make_bench, damag
 
 def test_a_child_killed_for_memory_fails_a_shell_that_goes_on(confined):
     exit, _ = confined.run(f"{sys.executable} -c \"b'x' * 2**28\"; true", size=Resources(64, 1000))
-    assert (exit.code, exit.mishap) == (137, False) and exit.message.startswith("ran out of memory at 64 MiB")
+    assert (exit.code, exit.cause) == (137, "out_of_memory") and exit.message.startswith("ran out of memory at 64 MiB")
 
 
 def test_processes_are_limited_with_cgroups_and_without(confined, make_bench):
     for bench in (confined, make_bench('max_processes = 20\nsample_interval = "50ms"')):
         exit, _ = bench.run("for n in $(seq 30); do sleep 600 & done; wait")
-        assert exit.code and not exit.mishap and "limit of 20 processes" in exit.message
+        assert exit.code and exit.cause == "exited" and "limit of 20 processes" in exit.message
 
 
 def test_shared_memory_is_a_tasks_own_and_goes_with_it(confined):
@@ -99,7 +99,7 @@ def test_shared_memory_is_a_tasks_own_and_goes_with_it(confined):
     confined.output(attempt, until_text="id: ")
     assert not Path("/dev/shm", name).exists() and ANN not in subprocess.check_output(["ipcs", "-m"], text=True)
     assert confined.run(look, user=ANN)[1].split() == ["0"]
-    confined.call(agent.Enter, attempt, 1, ("sh", "-c", look))
+    confined.call(agent.StartStep, attempt, 1, ("sh", "-c", look))
     assert confined.output(attempt, 1).split() == [name, "1"]
     confined.send(agent.Stop(attempt, 0))
     confined.end(attempt)
@@ -151,7 +151,7 @@ def test_the_task_that_fills_the_disk_is_stopped(make_bench, root, filling):
         modest = bench.launch("head -c 5M /dev/zero >$TREADLE_WORK/x; echo up; read x; true", stdin="pipe")
         bench.output(modest, until_text="up")
         exit = bench.end(greedy := bench.launch(f"cd $TREADLE_WORK; touch x; {filling}; sleep 600")).exit
-        assert (exit.code, exit.mishap) == (137, False) and "filling its node's disk" in exit.message
+        assert (exit.code, exit.cause) == (137, "exited") and "filling its node's disk" in exit.message
         folder = bench.home / f"containers/{greedy.job}.0.0"
         assert folder.exists() and not (folder / "work").exists()
         bench.call(agent.Write, modest, close=True)

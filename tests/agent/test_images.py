@@ -109,7 +109,7 @@ def test_it_is_entered_warned_and_stopped(submitter, node):
     command = "trap 'echo warned' USR1; trap 'echo asked; exit 9' TERM; echo up; while :; do sleep 1 & wait; done"
     attempt = node.launch(command, warn_signal=signal.SIGUSR1.value, **submitter.options)
     node.output(attempt, until_text="up\n")
-    node.call(agent.Enter, attempt, 1, ("cat", "/data/set"))
+    node.call(agent.StartStep, attempt, 1, ("cat", "/data/set"))
     assert node.output(attempt, 1).startswith("imagenet\n")
     node.send(agent.Warn(attempt))
     node.output(attempt, until_text="warned")

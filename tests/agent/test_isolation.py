@@ -69,7 +69,7 @@ def test_a_task_opens_its_own_device_and_is_refused_its_neighbours(node, user):
 def test_what_enters_a_task_is_held_to_the_same(node):
     attempt = node.launch("echo up; sleep 600", devices=VE[1:2], user=ANN)
     node.output(attempt, until_text="up")
-    node.call(agent.Enter, attempt, 1, ("sh", "-c", opening(node, "veslot0", "veslot1")))
+    node.call(agent.StartStep, attempt, 1, ("sh", "-c", opening(node, "veslot0", "veslot1")))
     assert allowed(node.output(attempt, 1)) == [node.kind == "none", True]
     node.send(agent.Stop(attempt, 0))
     node.end(attempt)
@@ -129,7 +129,7 @@ def test_memory_is_measured_and_limited(node):
     assert node.end(attempt).exit.code == 0
     if node.kind in CGROUPS and "only" not in node.hello.isolation:
         exit, _ = node.run((sys.executable, "-c", hog.format(200)), size=Resources(64, 1000))
-        assert (exit.code, exit.mishap) == (137, False)
+        assert (exit.code, exit.cause) == (137, "out_of_memory")
         assert exit.message == "ran out of memory at 64 MiB, with 64 MiB granted; ask for more with --memory"
 
 

@@ -15,7 +15,7 @@ from treadle.agent.record import Record
 from treadle.protocol import agent
 
 
-def test_at_shutdown_tasks_are_warned_stopped_and_reported_as_mishaps(make_bench):
+def test_at_shutdown_tasks_are_warned_stopped_and_reported_as_node_failures(make_bench):
     bench = make_bench(start=False)
     (bench.folder / "systemctl").write_text("#!/bin/sh\necho stopping; exit 1")  # as no test may stop this machine
     (bench.folder / "systemctl").chmod(0o755)
@@ -26,17 +26,17 @@ def test_at_shutdown_tasks_are_warned_stopped_and_reported_as_mishaps(make_bench
         bench.output(attempt, until_text="up")
     bench.machine.send("agent", signal.SIGTERM)
     bench.hear(agent.Leaving)
-    assert bench.end(bench.launch("touch ran")).exit.mishap
+    assert bench.end(bench.launch("touch ran")).exit.cause == "node_failure"
     bench.call(agent.Write, attempts[0], close=True)
     exits = [bench.end(attempt).exit for attempt in attempts]
-    assert {(exit.mishap, exit.message) for exit in exits} == {(True, "was stopped when its node shut down")}
+    assert {(exit.cause, exit.message) for exit in exits} == {("node_failure", "was stopped when its node shut down")}
     bench.send(*map(agent.Noted, attempts))
     assert bench.machine.daemons.pop("agent").wait(60) == 0
     assert [path.name for path in bench.work.iterdir()] == ["checkpoint"]
 
 
 @pytest.mark.parametrize("rebooted", [True, False])
-def test_sigterm_to_everything_is_a_mishap_only_before_a_reboot(make_bench, rebooted):
+def test_sigterm_to_everything_is_a_node_failure_only_before_a_reboot(make_bench, rebooted):
     bench = make_bench()
     attempt = bench.launch("trap 'exit 0' TERM; echo $PPID >wrapper; sleep 600")
     wrapper = int(written(bench.work / "wrapper"))
@@ -49,7 +49,7 @@ def test_sigterm_to_everything_is_a_mishap_only_before_a_reboot(make_bench, rebo
         Path(folder / "launch").unlink()
         replace(record, boot="an earlier one").save(folder)
     exit = bench.start().end(attempt).exit
-    assert (exit.code, exit.mishap) == ((None, True) if rebooted else (0, False))
+    assert (exit.code, exit.cause) == ((None, "node_failure") if rebooted else (0, "exited"))
 
 
 def test_a_reload_takes_good_settings_and_refuses_bad_ones(make_bench):

@@ -69,7 +69,7 @@ def test_an_old_kernel_or_a_python_built_for_one_will_do(make_bench):
     assert bench.end(attempt).exit.code == 4
 
 
-def test_a_task_that_went_down_with_its_machine_is_a_mishap(make_bench):
+def test_a_task_that_went_down_with_its_machine_is_a_node_failure(make_bench):
     bench = make_bench()
     attempt = bench.launch("echo $PPID >wrapper; sleep 600")
     wrapper = int(written(bench.work / "wrapper"))
@@ -80,7 +80,7 @@ def test_a_task_that_went_down_with_its_machine_is_a_mishap(make_bench):
         (bench.home / "containers/2.0.0").mkdir()  # the agent was cut off before it wrote a record
         exit = bench.start().end(attempt).exit
         assert heir.poll() is None
-    assert (exit.code, exit.mishap, len(bench.hello.containers)) == (None, True, 1)
+    assert (exit.code, exit.cause, len(bench.hello.containers)) == (None, "node_failure", 1)
 
 
 @pytest.mark.parametrize(
@@ -107,7 +107,7 @@ def test_tasks_freeze_when_the_lease_ends_and_those_still_wanted_thaw(make_bench
     bench.kill_agent()
     bench.answers_pings, bench.abandoned = True, (given_up,)
     bench.start()
-    assert (bench.end(wanted).exit.code, bench.end(given_up).exit.mishap) == (0, True)
+    assert (bench.end(wanted).exit.code, bench.end(given_up).exit.cause) == (0, "node_failure")
     assert not (bench.work / "twice").exists()
 
 
@@ -131,8 +131,8 @@ def test_what_enters_a_task_and_runs_out_of_memory_fails_alone(make_bench):
     bench = make_bench(isolation="cgroup-v1")
     attempt = bench.launch("echo up; until [ -e go ]; do sleep .05; done")
     bench.output(attempt, until_text="up")
-    bench.call(agent.Enter, attempt, 1, ("tail", "/dev/zero"))
-    bench.output(attempt, 1)
+    bench.call(agent.StartStep, attempt, 1, ("tail", "/dev/zero"))
+    assert bench.hear(agent.StepEnded).exit == agent.Exit(137, cause="out_of_memory")
     (bench.work / "go").touch()
     assert bench.end(attempt).exit.code == 0
 
@@ -153,7 +153,7 @@ def test_the_time_that_a_task_was_frozen_is_not_time_that_it_ran(make_bench):
     bench.kill_agent()
     bench.answers_pings = True
     exit = bench.start().end(attempt).exit
-    assert (exit.mishap, exit.message) == (True, "exited with code 3 just after it was thawed")
+    assert (exit.cause, exit.message) == ("node_failure", "exited with code 3 just after it was thawed")
 
 
 def test_a_launch_that_waited_out_the_lease_starts_nothing(make_bench):
@@ -204,7 +204,7 @@ def test_a_full_disk_harms_no_running_task(make_bench, root):
         bench.call(agent.Write, attempt, data=b"\n")
         until(lambda: shutil.disk_usage(bench.home).free == 0)
         refused = bench.end(bench.launch("true")).exit
-        assert refused.mishap and "No space left on device" in refused.message
+        assert refused.cause == "node_failure" and "No space left on device" in refused.message
         assert bench.hear(agent.Unfit).reason == "its disk is full"
         bench.call(agent.Write, attempt, data=b"\n")
         exit = bench.end(attempt).exit

@@ -58,7 +58,7 @@ def test_a_task_inherits_nothing_of_the_agents(make_bench):
 def test_what_keeps_a_task_from_starting_is_named(bench, argv, options, code, cause):
     exit, text = bench.run(argv, **options)
     public = cause if code == 1 else cause.rpartition("/")[2]  # of a command, only the program's name
-    assert (exit.code, exit.message, exit.mishap) == (code, f"could not start: {public}", False)
+    assert (exit.code, exit.message, exit.cause) == (code, f"could not start: {public}", "not_started")
     assert text == ("" if public == cause else f"treadle: {cause}\n")
 
 
@@ -162,7 +162,7 @@ def test_a_port_is_free_and_reported(make_bench):
     attempt = bench.launch("echo $A $B; sleep 600", launch=wish)
     assert bench.hear(agent.Report, lambda report: report.attempt == attempt).port == first
     bench.output(attempt, until_text=f"{first} {first}")
-    assert bench.run("true", launch=wish)[0].mishap
+    assert bench.run("true", launch=wish)[0].cause == "node_failure"
 
 
 def test_a_terminal_has_a_size_and_takes_ctrl_c(bench):
@@ -179,20 +179,24 @@ def test_a_terminal_has_a_size_and_takes_ctrl_c(bench):
 def test_a_process_enters_a_task_and_ends_with_it(bench):
     attempt = bench.launch("echo up; sleep 600", env=PATH | {"WORD": "hello"})
     bench.output(attempt, until_text="up")
-    bench.call(agent.Enter, attempt, 1, ("sh", "-c", "echo $WORD; cat; exit 5"))
+    bench.call(agent.StartStep, attempt, 1, ("sh", "-c", "echo $WORD; cat; exit 5"))
     bench.call(agent.Write, attempt, 1, b"there", close=True)
     assert bench.output(attempt, 1) == "hello\nthere"
     assert bench.call(agent.Read, attempt, 1).exit_code == 5
-    bench.call(agent.Enter, attempt, 2, ("nope",))
+    bench.call(agent.StartStep, attempt, 2, ("nope",))
     assert bench.output(attempt, 2) == "treadle: nope: command not found\n"
-    bench.call(agent.Enter, attempt, 3, ("sh", "-c", "echo $$ >entered; exec sleep 600"))
+    bench.kill_agent()  # the next tells the manager again, which may not have heard
+    bench.start()
+    ends = {bench.hear(agent.StepEnded, lambda end, step=step: end.step == step).exit for step in (1, 2)}
+    assert ends == {agent.Exit(5), agent.Exit(127, cause="not_started")}
+    bench.call(agent.StartStep, attempt, 3, ("sh", "-c", "echo $$ >entered; exec sleep 600"))
     pid = written(bench.work / "entered")
     bench.send(agent.Stop(attempt, 0))
     bench.end(attempt)
     assert not alive(pid)
     bench.send(agent.Noted(attempt))
     assert bench.call(agent.Read, attempt, 3).ended
-    assert bench.call(agent.Enter, attempt, 4, ("true",)).error
+    assert bench.call(agent.StartStep, attempt, 4, ("true",)).error
 
 
 def test_a_hung_mount_blocks_only_its_tasks(bench, root, needs):

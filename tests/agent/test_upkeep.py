@@ -38,7 +38,7 @@ def test_the_nodes_failed_launches_drain_it_and_users_do_not(make_bench):
         bench.run("true", **options)
     assert not any(isinstance(message, agent.Unfit) for message in bench.heard)
     shutil.rmtree(bench.home / "containers")
-    assert all(bench.run("true")[0].mishap for _ in range(2))
+    assert all(bench.run("true")[0].cause == "node_failure" for _ in range(2))
     assert bench.hear(agent.Unfit).reason.startswith("2 launches in a row failed: ")
 
 
@@ -90,7 +90,7 @@ def test_a_device_that_has_failed_is_reported_and_starts_no_task(make_bench):
     bench.start().tree.set_vector_engine(0, os_state=1)
     assert not bench.hear(agent.NodeChanged).node.devices[0].healthy
     exit, _ = bench.run("true", devices=[("nec.com/ve", "0")])
-    assert (exit.mishap, exit.message) == (True, "could not start: nec.com/ve=0 is out of use: OFFLINE")
+    assert (exit.cause, exit.message) == ("node_failure", "could not start: nec.com/ve=0 is out of use: OFFLINE")
 
 
 def test_work_folders_and_then_logs_go_when_their_time_is_over(make_bench):

@@ -188,7 +188,7 @@ def test_only_an_admins_priority_passes_other_users(cluster):
 
 def test_a_task_that_could_not_start_says_why_it_waits_for_another_node(cluster):
     lab = cluster(TWO, MIXED)
-    lab.exits["typo", "two"] = Exit(127, "was not found", unstarted=True)
+    lab.exits["typo", "two"] = Exit(127, "was not found", cause="not_started")
     lab.submit("ann", {"--gpus": 4})
     job = lab.submit("bob", {"--gpus": 1, "--name": "typo"})
     lab.run(lab.now_ms + 1000)

@@ -29,7 +29,7 @@ from treadle.agent.removal import remove_tree
 from treadle.agent.shutdown import shutting_down
 from treadle.agent.verdict import SHUT_DOWN, too_many_processes, verdict
 from treadle.model.errors import InputError, Refused, TreadleError
-from treadle.protocol.agent import Enter, Exit, Launch, Report
+from treadle.protocol.agent import Exit, Launch, Message, Report, StartStep, StepEnded
 from treadle.protocol.host import boot_id
 from treadle.protocol.program import Usage
 from treadle.words.amounts import duration
@@ -44,7 +44,14 @@ LONGEST_MESSAGE = 2000
 
 
 class Container:
-    def __init__(self, launch: Launch, folder: Folder, launcher: Launcher, unfit: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        launch: Launch,
+        folder: Folder,
+        launcher: Launcher,
+        unfit: Callable[[str], None],
+        send: Callable[[Message], None],
+    ) -> None:
         self.launch = launch
         self.folder = folder
         self.record: Record | None = None
@@ -54,11 +61,13 @@ class Container:
         self.meter = Meter()
         self.exit: Exit | None = None  # once it holds nothing any more
         self.fault = ""  # what the node did wrong, if that is why it never ran
+        self.ended_steps: list[StepEnded] = []
         self._launcher = launcher
+        self._send = send
         self._unfit = unfit
         self._cgroup: Cgroup | None = None
         self._in_image: Family | None = None
-        self._exec_steps: dict[int, ExecStep] = {}  # by session
+        self._exec_steps: dict[int, ExecStep] = {}  # by number
         self._outcome: Exit | None = None
         self._ruling: Exit | None = None  # the agent ended it; this is noted too, unless the disk is full
         self._deletes_work = False
@@ -92,12 +101,12 @@ class Container:
             while lease.lapsed and not self.launch.program.keep_running and not self.is_stopped:
                 await asyncio.sleep(SLOWEST_LOOK_S)
             if self.is_stopped:
-                self._outcome = self._ruling or Exit(None, "was stopped before it began", mishap=True)
+                self._outcome = self._ruling or Exit(None, "was stopped before it began", cause="node_failure")
             else:
                 self.folder.note("began", awake_ms())
                 self.process = self._launcher.start(record, self.folder)
         except Refused as error:
-            self._outcome = Exit(None, str(error), mishap=True)
+            self._outcome = Exit(None, str(error), cause="node_failure")
         except InputError as error:
             self._outcome = Exit(None, f"could not start: {error}")
         except Exception as error:
@@ -105,7 +114,7 @@ class Container:
             self.fault = str(error)
             if isinstance(error, OSError) and error.errno == errno.ENOSPC:  # so the next would fail too
                 self._unfit("its disk is full")
-            self._outcome = Exit(None, f"could not start: {error}", mishap=True)
+            self._outcome = Exit(None, f"could not start: {error}", cause="node_failure")
         self.settled.set()
 
     async def adopt(self, record: Record) -> None:
@@ -121,9 +130,8 @@ class Container:
         if "report" in status:
             self._outcome, self.meter.usage = msgspec.json.decode(status["report"], type=tuple[Exit, Usage])
         for name in filter(str.isdecimal, os.listdir(self.folder.path)):
-            self._exec_steps[int(name)] = ExecStep(
-                await Process.adopt(Folder(self.folder / name), f"{record.mark}-{name}")
-            )
+            process = await Process.adopt(Folder(self.folder / name), f"{record.mark}-{name}")
+            self._exec_steps[int(name)] = ExecStep(process, partial(self._step_ended, int(name)))
         self.settled.set()
 
     def _take(self, record: Record) -> None:
@@ -239,24 +247,31 @@ class Container:
                 await asyncio.sleep(unkillable_ms / 10_000)
             await asyncio.sleep(pause_s := min(2 * pause_s, SLOWEST_LOOK_S))
 
-    # Processes that enter it.
+    # Further steps.
 
-    def enter(self, call: Enter) -> None:
+    def start_step(self, call: StartStep) -> None:
         if not (self.record and self.process and self.process.running):
             raise Refused("the task is not running")
-        if call.session not in self._exec_steps:
+        if call.step not in self._exec_steps:
             if self._cgroup:
                 self._cgroup.kill_singly()
-            on_failure = partial(self._excuse_oom_kills, self._cgroup.oom_kills() if self._cgroup else 0)
-            self._exec_steps[call.session] = ExecStep(self._launcher.enter(self.record, self.folder, call), on_failure)
+            blame = partial(self._blame_step_for_oom_kills, self._cgroup.oom_kills() if self._cgroup else 0)
+            process = self._launcher.start_step(self.record, self.folder, call)
+            self._exec_steps[call.step] = ExecStep(process, partial(self._step_ended, call.step), blame)
 
-    def _excuse_oom_kills(self, before: int) -> None:
-        """Those since a process entered, which has now failed, were its own and not the task's."""
-        if self._cgroup and (kills := self._cgroup.oom_kills()) > before:
+    def _blame_step_for_oom_kills(self, before: int) -> bool:
+        """A step has failed, so any kills for memory since its start were its own, and not the task's."""
+        kills = self._cgroup.oom_kills() if self._cgroup else 0
+        if kills > before:
             excused = int(self.folder.lines().get("exec-oom-kills", 0))
             self.folder.note("exec-oom-kills", min(excused + kills - before, kills))
+        return kills > before
 
-    def session(self, number: int) -> Process:
+    def _step_ended(self, number: int, exit: Exit) -> None:
+        self.ended_steps.append(ended := StepEnded(self.launch.attempt, number, exit))
+        self._send(ended)
+
+    def step(self, number: int) -> Process:
         if step := self._exec_steps.get(number):
             step.attend()
             return step.process
@@ -289,7 +304,7 @@ class Container:
             assert self.record and process
             outcome = await self._judge(self.record, process)
             self._outcome = msgspec.structs.replace(outcome, undisturbed=not self._disturbed)
-            self.fault = self.folder.lines().get("fault", "") if self._outcome.mishap else ""
+            self.fault = self.folder.lines().get("fault", "") if self._outcome.cause == "node_failure" else ""
         self._ended_at = self._ended_at or time.time()
         self.folder.note("ended", self._ended_at)  # each note moves the file's own time
         self.folder.note("report", msgspec.json.encode((self._outcome, self.meter.usage)).decode())
@@ -328,7 +343,7 @@ class Container:
                 if self._cgroup:
                     self._cgroup.remove()
         self._ended_at = self._ended_at or time.time()
-        self._close(self._outcome or Exit(None, f"was given up by its node's agent: {error!r}", mishap=True))
+        self._close(self._outcome or Exit(None, f"was given up by its node's agent: {error!r}", cause="node_failure"))
 
     def _close(self, exit: Exit) -> None:
         self.exit = exit

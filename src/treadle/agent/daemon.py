@@ -4,7 +4,7 @@ import asyncio
 import fcntl
 import os
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AsyncExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
@@ -27,7 +27,7 @@ def node_name(settings: Settings) -> str:
 
 
 async def run_agent(
-    settings: Settings, home: Path, address: ManagerAddress, extension: Extension | None = None
+    settings: Settings, home: Path, address: ManagerAddress, extensions: Mapping[str, Extension] | None = None
 ) -> None:
     """Runs until it is cancelled. Its tasks go on, unless the machine is shutting down."""
     home, link = home / "node", Link(address)
@@ -35,7 +35,7 @@ async def run_agent(
     async with AsyncExitStack() as stack:
         stack.enter_context(_claimed(home))
         isolation = stack.enter_context(closing(choose(settings.node.isolation, home)))
-        node = stack.enter_context(closing(Node(settings.node, home, isolation, link.send, extension)))
+        node = stack.enter_context(closing(Node(settings.node, home, isolation, link.send, extensions or {})))
         await node.begin()
         if address.token and os.geteuid() == 0:
             from treadle.agent.auth_proxy import serve_auth_proxy

@@ -6,8 +6,8 @@ from treadle.protocol.agent import Launch
 
 
 class Extension(Protocol):
-    async def hear(self, body: bytes) -> bytes:
-        """Takes an `Aside`, and may answer with one. The link's later messages wait for it."""
+    async def receive(self, body: bytes) -> bytes:
+        """Takes an `ExtensionMessage`'s body, and may answer with one. The link's later messages wait for it."""
 
     def prepare(self, launch: Launch) -> Launch:
-        """Completes a launch that has an `aside`. TreadleError or OSError keeps the container from starting."""
+        """Completes a launch that names this extension. TreadleError or OSError keeps the container from starting."""

@@ -5,7 +5,7 @@ import logging
 import os
 import secrets
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from urllib.parse import quote
@@ -36,7 +36,7 @@ from treadle.model.errors import Refused, TreadleError
 from treadle.model.resources import MILLI
 from treadle.model.runtime import RuntimeSpec
 from treadle.model.settings.node import NodeSettings
-from treadle.protocol.agent import Enter, Launch
+from treadle.protocol.agent import Launch, StartStep
 from treadle.protocol.host import boot_id
 from treadle.protocol.program import Window, provenance
 
@@ -55,13 +55,13 @@ class Launcher:
         home: Path,
         isolation: Isolation,
         inventory: Inventory,
-        extension: Extension | None,
+        extensions: Mapping[str, Extension],
     ) -> None:
         self.settings = settings
         self.inventory = inventory
         self.accounts = Accounts(name, settings)
         self._name = name
-        self._extension = extension
+        self._extensions = extensions
         self._volumes = Volumes(home / "volumes")
         self._isolation = isolation
         self._held: dict[str, Record] = {}  # by mark
@@ -76,10 +76,10 @@ class Launcher:
 
     async def prepare(self, launch: Launch) -> Record:
         """Takes what it needs, which `release` gives back. If this raises, it has taken nothing."""
-        if launch.aside:
-            if not self._extension:
-                raise Refused("needs an extension that its node lacks")
-            launch = self._extension.prepare(launch)
+        if launch.extension:
+            if launch.extension not in self._extensions:
+                raise Refused(f"needs the extension {launch.extension}, which its node lacks")
+            launch = self._extensions[launch.extension].prepare(launch)
         account = await self.accounts.of(launch.user)
         mark, key = f"treadle-{secrets.token_hex(8)}", folder_name(launch.attempt)
         if launch.devices:
@@ -146,8 +146,8 @@ class Launcher:
         process = self._processes[record.mark] = self._start(record, folder, record.mark, command)
         return process
 
-    def enter(self, record: Record, folder: Folder, call: Enter) -> Process:
-        mark, own = f"{record.mark}-{call.session}", Folder(folder / str(call.session))
+    def start_step(self, record: Record, folder: Folder, call: StartStep) -> Process:
+        mark, own = f"{record.mark}-{call.step}", Folder(folder / str(call.step))
         own.make()
         way_in = images.enter_command(record, mark, terminal=bool(call.window)) if record.engine else []
         script = self._script(record, folder, [*way_in, *call.argv], self._env(record, folder, mark), is_task=False)

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import termios
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -58,9 +58,9 @@ class Node:
         home: Path,
         isolation: Isolation,
         send: Callable[[Message], None],
-        extension: Extension | None,
+        extensions: Mapping[str, Extension],
     ) -> None:
-        self._extension = extension
+        self._extensions = extensions
         self.containers: dict[Attempt, Container] = {}  # until their ends are noted
         self._settings = settings
         self._home = home
@@ -68,7 +68,7 @@ class Node:
         self._send = send
         inventory = Inventory(settings.devices, home)
         self._machine = Machine(settings, inventory, self._describe)
-        self._launcher = Launcher(node_name(settings), settings, home, isolation, inventory, extension)
+        self._launcher = Launcher(node_name(settings), settings, home, isolation, inventory, extensions)
         self._health = Health(settings.health, send)
         self._lease = Lease(home)
         self._archive = Archive(home / "logs", settings)
@@ -146,6 +146,7 @@ class Node:
             host.installation_id(self._home),
             host.boot_id(),
             time.time_ns() // 10**6,
+            tuple(step for container in self.containers.values() for step in container.ended_steps),
         )
 
     def _describe(self) -> None:
@@ -190,8 +191,9 @@ class Node:
         if isinstance(message, agent.Look):
             return self._spawn(self._look(message, reply))
         if isinstance(message, agent.ExtensionMessage):
-            answer = await self._extension.hear(message.body) if self._extension else b""
-            return reply(agent.ExtensionMessage(answer)) if answer else None
+            extension = self._extensions.get(message.extension)
+            answer = await extension.receive(message.body) if extension else b""
+            return reply(agent.ExtensionMessage(answer, message.extension)) if answer else None
         assert not isinstance(message, agent.Welcome | agent.Rejected | agent.Pong)
         container = self.containers.get(message.attempt)
         match message:
@@ -206,7 +208,7 @@ class Node:
             case agent.Stop() if container:
                 container.stop(message.grace_ms / 1000)
             case agent.Stop():
-                reply(agent.Report(message.attempt, agent.Exit(None, "never reached its node", mishap=True)))
+                reply(agent.Report(message.attempt, agent.Exit(None, "never reached its node", cause="node_failure")))
             case agent.Call():
                 self._spawn(self._answer(message, container, reply))
         return None
@@ -215,7 +217,8 @@ class Node:
 
     def _add(self, launch: Launch) -> Container:
         folder = Folder(f"{self._folders}/{folder_name(launch.attempt)}")
-        container = self.containers[launch.attempt] = Container(launch, folder, self._launcher, self._health.unfit)
+        container = Container(launch, folder, self._launcher, self._health.unfit, self._send)
+        self.containers[launch.attempt] = container
         self._live.add(container)
         self._busy.set()
         self._drain(self._drained)
@@ -285,15 +288,15 @@ class Node:
     async def _serve(self, call: agent.Call, container: Container | None) -> agent.Output | None:
         if container:
             await container.settled.wait()
-            if isinstance(call, agent.Enter):
-                container.enter(call)
+            if isinstance(call, agent.StartStep):
+                container.start_step(call)
                 return None
-            process, record = container.session(call.session), container.record
+            process, record = container.step(call.step), container.record
         else:
             folder = self._archive.find(call.attempt)
-            process, record = Process.ended(folder, call.session), Record.load(folder)
+            process, record = Process.ended(folder, call.step), Record.load(folder)
         if isinstance(call, agent.Read):
-            return await logs.read(call, process, None if call.session else record, self._watcher)
+            return await logs.read(call, process, None if call.step else record, self._watcher)
         if not isinstance(call, agent.Write) or process.over:
             raise Refused("the process has ended")
         await process.write(call)

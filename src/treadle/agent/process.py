@@ -120,8 +120,8 @@ class Process:
         return cls(folder, wrapper, Family(mark, wrapper.pid if wrapper else None))
 
     @classmethod
-    def ended(cls, container: Folder, session: int) -> "Process":
-        process = cls(Folder(container / str(session)) if session else container, None, Family("", None))
+    def ended(cls, container: Folder, step: int) -> "Process":
+        process = cls(Folder(container / str(step)) if step else container, None, Family("", None))
         process.finish()
         return process
 

@@ -11,7 +11,7 @@ from treadle.protocol.agent import Exit
 from treadle.words.amounts import memory
 
 AFTER_THAW_MS = 60_000  # its timeouts have all run out meanwhile, and its peers may be gone
-SHUT_DOWN = Exit(None, "was stopped when its node shut down", mishap=True)
+SHUT_DOWN = Exit(None, "was stopped when its node shut down", cause="node_failure")
 _KILLED = 128 + signal.SIGKILL
 _MORE_MEMORY = "ask for more with --memory"
 
@@ -19,28 +19,29 @@ _MORE_MEMORY = "ask for more with --memory"
 async def verdict(record: Record, process: Process, *, stopped: bool) -> Exit:
     status, code = process.folder.lines(), process.exit_code()
     if "lapsed" in status:  # whatever the code: a shell may see its child die, and exit before its own turn
-        return Exit(None, "was killed after its node's lease ran out", mishap=True)
+        return Exit(None, "was killed after its node's lease ran out", cause="node_failure")
     if "shutdown" in status:  # whatever the code: a program may save its state and exit with 0
         return SHUT_DOWN
     if "condemned" in status:
         return Exit(_KILLED, status["condemned"])
     if "fault" in status:
-        return Exit(None, f"could not start: {status['fault']}", mishap=True)
+        return Exit(None, f"could not start: {status['fault']}", cause="node_failure")
     if code is None:
-        return Exit(None, "was lost; its node may have restarted", mishap=True)
+        return Exit(None, "was lost; its node may have restarted", cause="node_failure")
     if unwritten := process.folder.lines("notes").get("unwritten"):
         return Exit(code or 1, f"could not write its output to {unwritten[:LONGEST_FAILURE]}")
     want = await _want_of_memory(record, 0 if code else int(status.get("exec-oom-kills", 0)))
     if code == 0 and want:  # the kernel killed a child, and its shell went on
-        return Exit(_KILLED, want)
+        return Exit(_KILLED, want, "out_of_memory")
     if code == 0:
         return Exit(0, "wrote output that its node could not store" if process.lost_output else "")
     if failure := process.failure():
-        return Exit(code, f"could not start: {failure}", unstarted=True)
+        return Exit(code, f"could not start: {failure}", cause="not_started")
     if "thawed" in status and awake_ms() - int(status["thawed"]) < AFTER_THAW_MS and not stopped:
-        return Exit(code, f"exited with code {code} just after it was thawed", mishap=True)
-    want = want or _want_of_processes(record)
-    return Exit(code, want or (_in_image(record, code) if record.engine and not stopped else ""))
+        return Exit(code, f"exited with code {code} just after it was thawed", cause="node_failure")
+    if want:
+        return Exit(code, want, "out_of_memory")
+    return Exit(code, _want_of_processes(record) or (_in_image(record, code) if record.engine and not stopped else ""))
 
 
 async def _want_of_memory(record: Record, others_kills: int) -> str:

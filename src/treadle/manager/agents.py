@@ -20,7 +20,7 @@ from treadle.manager.records import NodeRecord, Run
 from treadle.manager.silence import Silences
 from treadle.model.attributes import NODE_PREFIX, check_name
 from treadle.model.errors import Refused
-from treadle.model.facts import EndCause, NodeFact, StopCause
+from treadle.model.facts import NodeFact, StopCause
 from treadle.model.nodes import NodeSpec
 from treadle.protocol import agent, host
 from treadle.protocol.agent import Attempt, Exit, FromAgent, Hello, Message, Report
@@ -308,7 +308,7 @@ class Agents:
         for run in list(self.running[link.node].values()):
             if run.backed_up_ms and run.attempt not in link.containers:
                 ago_ms = self._manager.now_ms() - run.backed_up_ms
-                ended += self._end(run, Exit(None, "ended unseen, after the backup", mishap=True, ago_ms=ago_ms))
+                ended += self._end(run, Exit(None, "ended unseen, after the backup", "node_failure", ago_ms=ago_ms))
         return ended
 
     def _end(self, run: Run, exit: Exit) -> list[events.Event]:
@@ -326,9 +326,16 @@ class Agents:
         run.message = exit.message if exit.undisturbed else run.message or exit.message or warning
         manager.journal.batch.put_run(run)
         index = job.index_of(attempt.task)
-        cause: EndCause = "node_failure" if exit.mishap else "not_started" if exit.unstarted else "exited"
         ended = events.Ended(
-            attempt.job, attempt.task, attempt.number, exit.code, exit.message, cause, index, ago_ms, exit.undisturbed
+            attempt.job,
+            attempt.task,
+            attempt.number,
+            exit.code,
+            exit.message,
+            exit.cause,
+            index,
+            ago_ms,
+            exit.undisturbed,
         )
         return manager.extension.ending(ended) if job.fact.spec.open else [ended]
 
@@ -346,7 +353,7 @@ class Agents:
         leased = [run for run in runs if not manager.jobs[run.attempt.job].submission.program.keep_running]
         if leased and (not manager.in_charge() or self._was_cut_off()):
             leased = [run for run in leased if run.kill_ms is not None and manager.in_charge()]
-        lost = Exit(None, f"was lost when node {node} was silent for {duration(silence_ms)}", mishap=True)
+        lost = Exit(None, f"was lost when node {node} was silent for {duration(silence_ms)}", "node_failure")
         if leased:
             manager.apply(*[event for run in leased for event in self._end(run, lost)])
         return not self.running[node]
@@ -385,7 +392,9 @@ class Agents:
         for run in list(self.running[node].values()):
             # No lease would stop one that keeps running, should its node be on after all.
             leased = not self._manager.jobs[run.attempt.job].submission.program.keep_running
-            ended += self._end(run, Exit(None, f"was lost when node {node} was removed", mishap=leased))
+            ended += self._end(
+                run, Exit(None, f"was lost when node {node} was removed", "node_failure" if leased else "exited")
+            )
         self._manager.demand(events.NodeDown(node), *ended, events.RemoveNode(node))
         self._manager.drop(NodeRecord, node)
 

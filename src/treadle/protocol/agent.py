@@ -6,7 +6,9 @@ a link broke is made good by the next `Hello`, and any message may be repeated w
 """
 
 from msgspec import Struct, field, msgpack
+from msgspec.structs import force_setattr
 
+from treadle.model.facts import EndCause
 from treadle.model.nodes import NodeSpec
 from treadle.model.resources import Resources
 from treadle.protocol.program import Program, Usage, Window
@@ -17,7 +19,7 @@ LARGEST_READ_BYTES = 256 * 2**10
 
 
 class Attempt(Struct, frozen=True, array_like=True, order=True, gc=False):
-    """Names one container."""
+    """One attempt at one task. It names an allocation, and the container that its node makes for it."""
 
     job: str
     task: int
@@ -25,12 +27,19 @@ class Attempt(Struct, frozen=True, array_like=True, order=True, gc=False):
 
 
 class Exit(Struct, frozen=True, omit_defaults=True):
+    """How a step ended."""
+
     code: int | None  # as in a shell: 128 + a signal, 127 for no such command; None where nobody saw it end
     message: str = ""  # what the code does not say, to follow 'it' or 'task 3': 'ran out of memory'
-    mishap: bool = False  # the node's fault, so the task is tried again for free
+    cause: EndCause = "exited"
     ago_ms: int = 0  # how long before this report it ended
-    unstarted: bool = False  # the node lacked its folder, output or program, which another node may have
     undisturbed: bool = False  # it ended before any `Warn` or `Stop` had reached it
+    mishap: bool = False  # how container records of version 1, and their agents, spell the cause "node_failure"
+
+    def __post_init__(self) -> None:
+        if self.mishap:
+            force_setattr(self, "cause", "node_failure")
+            force_setattr(self, "mishap", False)
 
 
 class Message(Struct, frozen=True, tag=True, omit_defaults=True):
@@ -41,6 +50,7 @@ class ExtensionMessage(Message, frozen=True, tag="Aside"):
     """Passes either way between the two sides of an extension, such as YARN's."""
 
     body: bytes
+    extension: str = "yarn"  # an agent of release 0.1.0 has no other, and does not name it
 
 
 # From the agent.
@@ -59,6 +69,14 @@ class Report(Message, frozen=True):
     ran_ms: int | None = None  # so far, by its node's clock, without the time that it was frozen
 
 
+class StepEnded(Message, frozen=True):
+    """A step that `StartStep` began is over. The end of a container's main step is in its `Report`."""
+
+    attempt: Attempt
+    step: int
+    exit: Exit
+
+
 class Hello(Message, frozen=True):
     node: NodeSpec
     containers: tuple[Report, ...]  # all that are starting or running, and all that ended and are not yet `Noted`
@@ -71,6 +89,7 @@ class Hello(Message, frozen=True):
     installation: str = ""  # the same after a reboot, and different for a copy of the agent's home
     boot: str = ""  # the same for all that share a kernel, and so a clock
     wall_ms: int = 0  # the time by that clock
+    ended_steps: tuple[StepEnded, ...] = ()  # in those containers
 
 
 class NodeChanged(Message, frozen=True):
@@ -106,7 +125,7 @@ class Output(Message, frozen=True):
 
 
 class Done(Message, frozen=True):
-    """Answers `Look`, `Write` and `Enter`, and any call that fails."""
+    """Answers `Look`, `Write` and `StartStep`, and any call that fails."""
 
     call: int
     error: str = ""
@@ -141,7 +160,7 @@ class Pong(Message, frozen=True):
 
 
 class Launch(Message, frozen=True, tag="Launch"):
-    """Starts a container, unless the agent knows it already. One that cannot start is reported as ended."""
+    """Makes a container, unless the agent has it, and starts its main step. A failure is reported as its end."""
 
     attempt: Attempt
     epoch: int
@@ -156,7 +175,8 @@ class Launch(Message, frozen=True, tag="Launch"):
     stdout: str = ""  # a file of the user's to append to; empty is the container's own log
     stderr: str = ""  # may be the same file
     shared_files: tuple[str, ...] = ()  # those of the two that other tasks append to as well
-    aside: bytes = b""  # for the node's extension
+    extension: str = ""  # that is to complete it on the node
+    extension_data: bytes = field(default=b"", name="aside")
 
 
 class Warn(Message, frozen=True):
@@ -196,7 +216,7 @@ class Call(Message, frozen=True):
 
     call: int
     attempt: Attempt
-    session: int  # 0 is the task itself; any other was started by `Enter`
+    step: int = field(name="session")  # 0 is the main step; any other was begun by `StartStep`
 
 
 class Read(Call, frozen=True):
@@ -220,8 +240,8 @@ class Write(Call, frozen=True):
     offset: int | None = None  # of `data` in the input: if the agent has been given it before, it is not written again
 
 
-class Enter(Call, frozen=True):
-    """Starts a further process in a running container, with its user, folder, environment, devices and limits.
+class StartStep(Call, frozen=True, tag="Enter"):
+    """Starts a further step in a running container, with its user, folder, environment, devices and limits.
 
     Its input is a pipe, or a terminal if there is a window. It is killed when it has had no `Read` for a minute.
     """
@@ -230,9 +250,21 @@ class Enter(Call, frozen=True):
     window: Window | None = None
 
 
-FromAgent = Hello | Report | NodeChanged | Unfit | Leaving | Ping | Output | Done | ExtensionMessage
+FromAgent = Hello | Report | StepEnded | NodeChanged | Unfit | Leaving | Ping | Output | Done | ExtensionMessage
 FromManager = (
-    Welcome | Rejected | Pong | Launch | Warn | Stop | Noted | Drained | Look | Read | Write | Enter | ExtensionMessage
+    Welcome
+    | Rejected
+    | Pong
+    | Launch
+    | Warn
+    | Stop
+    | Noted
+    | Drained
+    | Look
+    | Read
+    | Write
+    | StartStep
+    | ExtensionMessage
 )
 
 encode = msgpack.Encoder().encode

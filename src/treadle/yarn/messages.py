@@ -1,4 +1,4 @@
-"""What the two sides say to each other, as asides on the agent's link."""
+"""What the two sides say to each other, as extension messages on the agent's link."""
 
 from typing import Literal
 

@@ -223,7 +223,7 @@ async def _be_agent(settings: "Settings", home: Path, address: ManagerAddress) -
     from treadle.yarn.node.side import NodeSide
 
     async with aclosing(NodeSide(home, address)) as yarn:
-        await run_agent(settings, home, address, yarn)
+        await run_agent(settings, home, address, {"yarn": yarn})
 
 
 async def _manage(home: Path, read_settings: ReadSettings) -> None:

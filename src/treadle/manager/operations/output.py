@@ -191,7 +191,7 @@ class Reader:
                     partial(
                         agent.Read,
                         attempt=run.attempt,
-                        session=0,
+                        step=0,
                         stdout_offset=stdout_at,
                         stderr_offset=stderr_at,
                         wait_ms=wait_ms,
@@ -231,7 +231,9 @@ async def enter(manager: Manager, caller: Caller, request: Enter) -> views.Sessi
         raise Refused(f"job {job.id} has {which} running")
     await manager.journal.settled()
     number = 1 + secrets.randbelow(2**31 - 1)
-    await manager.agents.call(run, lambda call: agent.Enter(call, run.attempt, number, request.argv, request.window))
+    await manager.agents.call(
+        run, lambda call: agent.StartStep(call, run.attempt, number, request.argv, request.window)
+    )
     return views.Session(job.id, job.index_of(run.attempt.task), number)
 
 

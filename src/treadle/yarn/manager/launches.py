@@ -54,5 +54,13 @@ def launch(
     )
     program = Program((str(container),), cwd="")
     return Launch(
-        run.attempt, epoch, fact.spec.user, program, run.size, run.devices, env=env, aside=msgpack.encode(setup)
+        run.attempt,
+        epoch,
+        fact.spec.user,
+        program,
+        run.size,
+        run.devices,
+        env=env,
+        extension="yarn",
+        extension_data=msgpack.encode(setup),
     )

@@ -56,7 +56,7 @@ class Service:
             return None
 
     def prepare(self, launch: Launch) -> Launch:
-        setup, orders = msgpack.decode(launch.aside, type=Setup), self._orders
+        setup, orders = msgpack.decode(launch.extension_data, type=Setup), self._orders
         places = self._folders.open_for(launch.user, setup)
         env = {"HADOOP_CONF_DIR": str(self._folders.conf), "PATH": os.defpath}
         env |= {name: os.environ[name] for name in INHERITED if name in os.environ} | orders.env
@@ -64,7 +64,7 @@ class Service:
             env["JAVA_HOME"] = str(Path(java).resolve().parent.parent)
         env |= {"HOME": places.home, "LOCAL_DIRS": str(places.application), "LOCAL_USER_DIRS": str(places.cache)}
         script = launch_script(setup, places, self._folders.localizer, orders.cache_mib)
-        return replace(launch, aside=b"", program=replace(launch.program, script=script, env=env))
+        return replace(launch, extension_data=b"", program=replace(launch.program, script=script, env=env))
 
     async def close(self) -> None:
         for server in self._servers.values():

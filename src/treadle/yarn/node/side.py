@@ -20,7 +20,7 @@ class NodeSide:
         self._manager = manager
         self._service: Service | None = None
 
-    async def hear(self, body: bytes) -> bytes:
+    async def receive(self, body: bytes) -> bytes:
         orders = msgpack.decode(body, type=Orders | None)
         if not orders:
             await self.aclose()
