@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from treadle.whatif.load import load
+from treadle.whatif.load import load_scenario
 
 YEARS_MS = 2 * 365 * 86_400_000
 SCHEDULERS = {
@@ -27,7 +27,7 @@ def replayed(tmp_path):
     def replay(jobs, overrides):
         (tmp_path / "yarn-site.xml").write_text("<configuration/>")
         (tmp_path / "jobs.json").write_text("\n".join(map(json.dumps, jobs)))
-        return load(tmp_path / "jobs.json", nodes="4 x 8G, 8 cpus", conf=tmp_path, overrides=overrides).run()
+        return load_scenario(tmp_path / "jobs.json", nodes="4 x 8G, 8 cpus", conf=tmp_path, overrides=overrides).run()
 
     return replay
 

@@ -206,7 +206,7 @@ class People:
             *(client.ListNodes(), client.ListQueues(), client.ListBookings(), client.ListTokens()),
             *(client.ListAttributeKeys(), client.ListAttributeValues(), client.ListHostAttributes()),
             *(client.MatchNodes("colour"), client.ListAudit(), client.ExportHistory(), client.Describe()),
-            *(overview.Survey(), overview.ListDevices(node), overview.ListLoad(3_600_000)),
+            *(overview.ReadOverview(), overview.ListDevices(node), overview.ListLoad(3_600_000)),
             *([client.Wait(job.id, 0), client.ReadLogs(job.id)] if job else []),
         ]
         for question in rng.sample(questions, 5):

@@ -1,7 +1,7 @@
 """Use over time: what is kept of it, and how it is drawn."""
 
 from tests.live.rig import until
-from treadle.manager.operations.overview import surplus
+from treadle.manager.operations.overview import samples_to_drop
 from treadle.model.resources import Resources
 from treadle.protocol.overview import ListLoad, Load
 from treadle.web.charts import chart
@@ -27,7 +27,7 @@ def test_old_samples_are_thinned_and_the_one_that_still_holds_stays():
     now_ms = 30 * DAY_MS
     ancient, yesterday = [DAY_MS, 2 * DAY_MS], [now_ms - DAY_MS + minute * MINUTE_MS for minute in (1, 2, 6)]
     recent = [now_ms - 10_000, now_ms - 5000]
-    assert surplus([*ancient, *yesterday, *recent], now_ms) == {ancient[0], yesterday[0]}
+    assert samples_to_drop([*ancient, *yesterday, *recent], now_ms) == {ancient[0], yesterday[0]}
 
 
 def test_the_load_outlasts_the_manager(machine):

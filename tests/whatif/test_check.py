@@ -10,7 +10,7 @@ from treadle.config.load import load_settings
 from treadle.model.errors import InputError
 from treadle.traces.load import read_nodes
 from treadle.whatif.check.survey import check_settings
-from treadle.whatif.load import load
+from treadle.whatif.load import load_scenario
 
 NODES = "10 x 10G, 6 cpus"
 FAIR = "yarn.scheduler.fair."
@@ -162,7 +162,7 @@ def test_one_user_gets_in_a_replay_what_the_check_says(tmp_path, family, seed):
             "job.tasks": [{"count": 70, "container.duration.ms": 10**6}],
         }
         (folder / "jobs.json").write_text(json.dumps(job))
-        containers = load(folder / "jobs.json", nodes=nodes, conf=folder).run().containers()
+        containers = load_scenario(folder / "jobs.json", nodes=nodes, conf=folder).run().containers()
         assert sum(row["memory_mib"] for row in containers if row["allocated_ms"] < 10**6) == room.one_user["memory"]
 
 

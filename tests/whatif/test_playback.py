@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from treadle.model.facts import Gone
 from treadle.replay.native import NativeReplay
-from treadle.whatif.load import load, replay_trace
+from treadle.whatif.load import load_scenario, replay_trace
 from treadle.whatif.scenario import playback
 
 
@@ -15,7 +15,7 @@ def ends(record):
 
 @pytest.mark.parametrize("hour", [1, 9, 30, 33, 55])
 def test_a_replay_rebuilt_from_facts_goes_on_as_before(hour):
-    scenario = load("examples/lab", conf="examples/lab")
+    scenario = load_scenario("examples/lab", conf="examples/lab")
     whole = NativeReplay(scenario.settings(), scenario.workload, int, keep_facts=True)
     whole.run(hour * 3_600_000)
     facts = [fact for fact in whole.core.take_facts() if not isinstance(fact, Gone)]

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 import treadle
 from tests.why.rig import ADMIN, Cluster, caller
 from tests.why.worlds import SEEDS, World, configuration, machine
+from treadle.manager.operations import Operations
 from treadle.manager.records import Restoration
 from treadle.protocol.agent import Exit
 from treadle.protocol.client import Why
@@ -238,7 +239,7 @@ def test_the_page_the_command_and_python_give_one_answer(seed, tmp_path):
             answer = treadle.Client("x@h:1").why(job)
         assert lab.type("bob", f"treadle why {job}") == f"{answer}\n"
         assert json.loads(lab.type(ADMIN, f"treadle why {job} --json")) == json.loads(msgspec.json.encode(answer))
-        context = lab.do(pages.why, pages.Visit(lab.manager, caller("bob"), pages.Query(job=job)))
+        context = lab.do(pages.why, pages.PageRequest(Operations(lab.manager, caller("bob")), pages.Query(job=job)))
         page = TEMPLATES.get_template("why.html").render(context, caller=caller("bob"), now_ms=lab.now_ms)
     shown = html.unescape(re.sub("<[^>]*>", "", re.sub("</?code>", "`", page))).lower()
     texts = [*(each.text for each in answer.blockers), answer.estimate]

@@ -59,6 +59,12 @@ class Selection(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=T
     queue: Name = ""
     states: tuple[JobState, ...] = ()
 
+    def filters(self) -> dict[str, tuple[str, ...]]:
+        """The values that a chosen job's user, name, queue and state may have. One that is left out may be anything."""
+        queues = (self.queue, f"root.{self.queue}") if self.queue else ()
+        allowed = {"user": (self.user,), "name": (self.name,), "queue": queues, "state": self.states}
+        return {part: values for part, values in allowed.items() if any(values)}
+
 
 class ListJobs(Request[list[views.Job]], frozen=True):
     """Lists running jobs, then waiting ones, then ended ones, each from the newest."""

@@ -11,48 +11,52 @@ from treadle.protocol import views
 from treadle.protocol.client import Request
 
 # 'idle' is held and unused, 'busy' is used from outside Treadle, and 'closed' is unheld on a node that takes no work.
-SeatState = Literal["free", "held", "idle", "busy", "failed", "booked", "closed"]
+DeviceState = Literal["free", "held", "idle", "busy", "failed", "booked", "closed"]
 
 
 class Holder(Struct, frozen=True, gc=False):
+    """A job that holds a device."""
+
     job: str
     name: str
     user: str
 
 
-class Seats(Struct, gc=False):
-    """Neighbouring devices of one kind, in one state and the same hands."""
+class DeviceGroup(Struct, gc=False):
+    """Neighbouring devices of one kind, in one state and held by the same jobs."""
 
     kind: str
     ids: list[str]
-    state: SeatState
+    state: DeviceState
     holders: list[Holder]
     note: str  # the fault, the outside user, whom they are booked for, or how long they have been idle
 
 
-class Row(Struct, frozen=True, gc=False):
+class NodeRow(Struct, frozen=True, gc=False):
+    """One node, with its devices in order."""
+
     node: str
     state: str
     note: str
     models: str
     total: Resources
     free: Resources
-    seats: list[Seats]
+    groups: list[DeviceGroup]
 
 
-class Holding(Struct, frozen=True):
+class UserHolding(Struct, frozen=True):
     user: str
     jobs: int
     size: Resources
 
 
 class Overview(Struct, frozen=True):
-    rows: list[Row]  # by name
+    rows: list[NodeRow]  # by name
     resource: str  # that matters most here: GPUs, or else another device, or else CPUs
     total_milli: int  # of that resource, on all nodes
     free_milli: int  # in whole devices, on nodes that take work
     most_free_milli: int  # on any one of them
-    holdings: list[Holding]  # from the largest
+    holdings: list[UserHolding]  # from the largest
     running_jobs: int
     waiting_jobs: int
     waiting_milli: int
@@ -68,7 +72,7 @@ class Load(Struct, frozen=True, gc=False):
     waiting: Resources
 
 
-class Survey(Request[Overview], frozen=True):
+class ReadOverview(Request[Overview], frozen=True):
     """Says who holds each device, what is free and what waits."""
 
 

@@ -30,6 +30,9 @@ class Job(Struct, frozen=True):
     message: str  # why it waits, or why it ended
     warnings: tuple[str, ...] = ()
 
+    def shown_state(self) -> str:
+        return "held" if self.held and self.state == "waiting" else self.state
+
 
 class Run(Struct, frozen=True):
     """One attempt at one task."""
@@ -108,6 +111,9 @@ class Node(Struct, frozen=True):
     containers: int
     devices: list[Device]
     warnings: tuple[str, ...]
+
+    def notes(self) -> list[str]:
+        return [note for note in (self.reason, self.only_user and f"only for {self.only_user}", *self.warnings) if note]
 
 
 class Spent(Struct):

@@ -12,7 +12,9 @@ HEIGHT = 100
 SHORTEST_MS = 120_000
 
 
-class Chart(Struct, frozen=True):
+class LoadChart(Struct, frozen=True):
+    """`total`, `used` and `waiting` are SVG paths."""
+
     span_ms: int
     top_milli: int  # what the full height stands for
     total: str
@@ -21,8 +23,8 @@ class Chart(Struct, frozen=True):
     waiting: str
 
 
-def chart(loads: Sequence[Load], resource: str, period_ms: int) -> Chart:
-    """The last load is the present. A cluster younger than the period fills the width with what past it has."""
+def chart(loads: Sequence[Load], resource: str, period_ms: int) -> LoadChart:
+    """`loads` ends with the present. If they span less than the period, they are stretched to the chart's width."""
     moments = [load.at_ms for load in loads]
     span_ms = min(period_ms, max(SHORTEST_MS, moments[-1] - moments[0]))
     indexes = [bisect_right(moments, moments[-1] - span_ms * step // STEPS) - 1 for step in reversed(range(STEPS))]
@@ -31,7 +33,7 @@ def chart(loads: Sequence[Load], resource: str, period_ms: int) -> Chart:
         for part in ("total", "used", "waiting")
     )
     top, waiting_top = max(*total, *used), max(waiting)
-    return Chart(span_ms, top, _area(total, top), _area(used, top), waiting_top, _area(waiting, waiting_top))
+    return LoadChart(span_ms, top, _area(total, top), _area(used, top), waiting_top, _area(waiting, waiting_top))
 
 
 def _area(values: list[int], top: int) -> str:

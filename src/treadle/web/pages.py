@@ -1,24 +1,27 @@
-"""What each page asks of the manager. A page's function is named after its template."""
+"""From an address to its page. Each page has a function, named after its template, that fetches its data."""
 
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
+from http import HTTPStatus
 from typing import Annotated, Any, Literal, TypeVar
 
+import msgspec
+from aiohttp import web
 from msgspec import Meta, Struct
+from yarl import URL
 
-from treadle.manager.identity import Caller
-from treadle.manager.leader import Manager
-from treadle.manager.operations import perform
+from treadle.manager.operations import Operations
 from treadle.model.bounds import Name
 from treadle.model.errors import InputError
 from treadle.model.facts import JobState
 from treadle.model.resources import CPU, GPU, MEMORY, Resources
 from treadle.protocol import client as ask
-from treadle.protocol.client import Reply, Request
-from treadle.protocol.errors import Forbidden
-from treadle.protocol.overview import ListDevices, ListLoad, Survey
+from treadle.protocol.errors import Forbidden, NotFound, status_of
+from treadle.protocol.overview import ListDevices, ListLoad, ReadOverview
 from treadle.web.charts import chart
-from treadle.words.overview import plural
+from treadle.web.shell import PAGES, PARTS, PRIVATE_HEADERS
+from treadle.web.wording import TEMPLATES
+from treadle.words.cluster import plural
 
 HOUR_MS = 3_600_000
 PERIODS_MS = {"hour": HOUR_MS, "day": 24 * HOUR_MS, "week": 7 * 24 * HOUR_MS, "month": 30 * 24 * HOUR_MS}
@@ -29,7 +32,7 @@ Context = dict[str, Any]
 
 
 class Query(Struct, frozen=True):
-    """All that an address can say."""
+    """The parameters of an address, from its path and its query."""
 
     job: Name = ""
     node: Name = ""
@@ -47,27 +50,26 @@ class Query(Struct, frozen=True):
     page: Annotated[int, Meta(ge=1, le=10**6)] = 1
 
 
-class Visit:
-    def __init__(self, manager: Manager, caller: Caller, query: Query) -> None:
-        self._manager = manager
-        self.caller = caller
+class PageRequest:
+    """One reader's request for one page."""
+
+    def __init__(self, operations: Operations, query: Query) -> None:
+        self.ask = operations.perform
+        self.caller = operations.caller
         self.query = query
         self.offset = (query.page - 1) * PAGE_ROWS
-
-    async def ask(self, request: Request[Reply]) -> Reply:
-        return await perform(self._manager, self.caller, request)
 
     def paged(self, items: Sequence[Item]) -> Context:
         return {"rows": items[self.offset : self.offset + PAGE_ROWS], "more": len(items) > self.offset + PAGE_ROWS}
 
 
-async def overview(visit: Visit) -> Context:
-    view, period = await visit.ask(Survey()), visit.query.period or "hour"
-    loads = await visit.ask(ListLoad(PERIODS_MS[period]))
+async def overview(request: PageRequest) -> Context:
+    view, period = await request.ask(ReadOverview()), request.query.period or "hour"
+    loads = await request.ask(ListLoad(PERIODS_MS[period]))
     devices: Counter[str] = Counter()
     for row in view.rows:
-        for seats in row.seats:
-            devices[seats.state] += len(seats.ids)
+        for group in row.groups:
+            devices[group.state] += len(group.ids)
     return {
         "view": view,
         "period": period,
@@ -75,99 +77,99 @@ async def overview(visit: Visit) -> Context:
         "devices": devices,
         "nodes": Counter(row.state for row in view.rows),
         "longest_name": max((len(row.node) for row in view.rows), default=0),
-        "widest": max((sum(len(seats.ids) for seats in row.seats) for row in view.rows), default=0),
+        "widest": max((sum(len(group.ids) for group in row.groups) for row in view.rows), default=0),
     }
 
 
-async def jobs(visit: Visit) -> Context:
-    query = visit.query
+async def jobs(request: PageRequest) -> Context:
+    query = request.query
     which = ask.Selection(user=query.user, queue=query.queue, states=(query.state,) if query.state else ())
-    found = await visit.ask(ask.ListJobs(which, PAGE_ROWS + 1, visit.offset, query.q))
+    found = await request.ask(ask.ListJobs(which, PAGE_ROWS + 1, request.offset, query.q))
     return {"rows": found[:PAGE_ROWS], "more": len(found) > PAGE_ROWS}
 
 
-async def job(visit: Visit) -> Context:
-    found = await visit.ask(ask.Wait(visit.query.job, wait_ms=0))
+async def job(request: PageRequest) -> Context:
+    found = await request.ask(ask.Wait(request.query.job, wait_ms=0))
     try:
-        runs = await visit.ask(ask.ListRuns(found.id))
+        runs = await request.ask(ask.ListRuns(found.id))
     except Forbidden:
         return {"job": found, "own": False}
-    task = runs[0].task if visit.query.task is None and runs else visit.query.task
+    task = runs[0].task if request.query.task is None and runs else request.query.task
     attempts = sum(run.task == task for run in runs)
-    return {"job": found, "own": True, "task": task, "attempts": attempts, **visit.paged(runs)}
+    return {"job": found, "own": True, "task": task, "attempts": attempts, **request.paged(runs)}
 
 
-async def why(visit: Visit) -> Context:
-    return {"answer": await visit.ask(ask.Why(visit.query.job))}
+async def why(request: PageRequest) -> Context:
+    return {"answer": await request.ask(ask.Why(request.query.job))}
 
 
-async def queues(visit: Visit) -> Context:
-    tree = await visit.ask(ask.ListQueues())
+async def queues(request: PageRequest) -> Context:
+    tree = await request.ask(ask.ListQueues())
     names = _resource_names(tree[0].guarantee)
     parents = {status.queue.rpartition(".")[0] for status in tree}
-    resource = visit.query.resource or next(iter(names))
-    return {"root": tree[0], "names": names, "resource": resource, "parents": parents, **visit.paged(tree)}
+    resource = request.query.resource or next(iter(names))
+    return {"root": tree[0], "names": names, "resource": resource, "parents": parents, **request.paged(tree)}
 
 
-async def usage(visit: Visit) -> Context:
-    period = visit.query.period or "week"
+async def usage(request: PageRequest) -> Context:
+    period = request.query.period or "week"
     hours: dict[str, Counter[str]] = {}
     used_queues: dict[str, list[str]] = {}
-    for spent in await visit.ask(ask.SumUsage(PERIODS_MS[period])):
+    for spent in await request.ask(ask.SumUsage(PERIODS_MS[period])):
         hours.setdefault(spent.user, Counter()).update({CPU: spent.cpu_hours, **spent.device_hours})
         used_queues.setdefault(spent.user, []).append(spent.queue)
     total = sum(hours.values(), Counter[str]())
     names = sorted(total, key=lambda name: (name != GPU, name == CPU, name)) or [CPU]
     users = sorted(hours.items(), key=lambda item: -item[1][names[0]])
-    return {"period": period, "names": names, "total": total, "queues": used_queues, **visit.paged(users)}
+    return {"period": period, "names": names, "total": total, "queues": used_queues, **request.paged(users)}
 
 
-async def nodes(visit: Visit) -> Context:
-    rows = (await visit.ask(Survey())).rows
+async def nodes(request: PageRequest) -> Context:
+    rows = (await request.ask(ReadOverview())).rows
     context: Context = {"known": len(rows), "match": None, "mistake": ""}
-    if visit.query.where.strip():
+    if request.query.where.strip():
         try:
-            context["match"] = match = await visit.ask(ask.MatchNodes(visit.query.where))
+            context["match"] = match = await request.ask(ask.MatchNodes(request.query.where))
             matched = set(match.nodes)
             rows = [row for row in rows if row.node in matched]
         except InputError as mistake:
             context["mistake"] = str(mistake)
-    context |= visit.paged(rows)
+    context |= request.paged(rows)
     names = tuple(row.node for row in context["rows"])
-    return context | {"details": {each.name: each for each in await visit.ask(ask.ListNodes(names))} if names else {}}
+    return context | {"details": {each.name: each for each in await request.ask(ask.ListNodes(names))} if names else {}}
 
 
-async def node(visit: Visit) -> Context:
-    name = visit.query.node
-    (found,) = await visit.ask(ask.ListNodes((name,)))
-    devices = await visit.ask(ListDevices(name))
+async def node(request: PageRequest) -> Context:
+    name = request.query.node
+    (found,) = await request.ask(ask.ListNodes((name,)))
+    devices = await request.ask(ListDevices(name))
     held = tuple(dict.fromkeys(job_id for device in found.devices for job_id in device.jobs))[:PAGE_ROWS]
     return {
         "node": found,
         "devices": list(zip(found.devices, devices, strict=False)),
         "linked": [device for device in devices if device.links],
         "best_link": max((score for device in devices for score in device.links.values()), default=0),
-        "holders": {each.id: each for each in await visit.ask(ask.ListJobs(ask.Selection(held)))} if held else {},
-        "attributes": (await visit.ask(ask.ListHostAttributes((name,)))).get(name, ()),
+        "holders": {each.id: each for each in await request.ask(ask.ListJobs(ask.Selection(held)))} if held else {},
+        "attributes": (await request.ask(ask.ListHostAttributes((name,)))).get(name, ()),
     }
 
 
-async def what_if(visit: Visit) -> Context:
-    visit.caller.require_admin()
-    return {"queue": (await visit.ask(ask.ListQueues()))[-1].queue}
+async def what_if(request: PageRequest) -> Context:
+    request.caller.require_admin()
+    return {"queue": (await request.ask(ask.ListQueues()))[-1].queue}
 
 
-async def report(visit: Visit) -> Context:
-    query = visit.query
+async def report(request: PageRequest) -> Context:
+    query = request.query
     changes = [line.strip() for line in query.changes.splitlines() if line.strip()]
     if added := query.nodes.strip():
         changes.append(f"nodes={added if added.startswith(('+', '-')) else f'+{added}'}")
     if not changes:
         raise InputError("say what to change: a setting, the nodes or both")
-    return {"report": await visit.ask(ask.WhatIf(tuple(changes), PERIODS_MS[query.period or "week"]))}
+    return {"report": await request.ask(ask.WhatIf(tuple(changes), PERIODS_MS[query.period or "week"]))}
 
 
-BY_ADDRESS: dict[str, Callable[[Visit], Awaitable[Context]]] = {
+BY_ADDRESS: dict[str, Callable[[PageRequest], Awaitable[Context]]] = {
     "/": overview,
     "/jobs": jobs,
     "/jobs/{job}": job,
@@ -182,6 +184,32 @@ BY_ADDRESS: dict[str, Callable[[Visit], Awaitable[Context]]] = {
 
 
 def _resource_names(total: Resources) -> dict[str, str]:
-    """With their titles, and the scarcest kinds first."""
+    """Each resource's title: GPUs first, then other devices, CPUs and memory."""
     names = [*sorted(dict(total.named_milli), key=lambda name: name != GPU), CPU]
     return {name: plural(name) for name in names} | {MEMORY: "Memory"}
+
+
+async def render(operations: Operations, http: web.Request, banner: str) -> web.Response:
+    assert http.match_info.route.resource
+    address = http.match_info.route.resource.canonical.removeprefix(PAGES)
+    page = BY_ADDRESS[address]
+    given = {name: text for name, text in http.query.items() if text}
+    here = URL.build(path=http.path.removeprefix(PAGES), query=given).without_query_params("first_look")
+    try:
+        query = _read_query(given | http.match_info)
+        name, status, context = page.__name__, HTTPStatus.OK, await page(PageRequest(operations, query))
+        context["query"] = query
+    except (InputError, NotFound, Forbidden) as error:
+        if address in PARTS:
+            raise
+        name, status, context = "refusal", status_of(error), {"cause": str(error)}
+    template = TEMPLATES.get_template(f"{name}.html")
+    html = template.render(context, caller=operations.caller, banner=banner, here=here, now_ms=operations.now_ms())
+    return web.Response(text=html, status=status, content_type="text/html", headers=PRIVATE_HEADERS)
+
+
+def _read_query(given: dict[str, str]) -> Query:
+    try:
+        return msgspec.convert(given, Query, strict=False)
+    except msgspec.ValidationError as error:
+        raise InputError(f"this address cannot be read: {error}") from None

@@ -23,6 +23,8 @@ HOST = "127.0.0.1"
 
 
 class Relay:
+    """Serves the shell itself, and forwards every other request that bears its secret."""
+
     def __init__(self, sessions: list[ClientSession], revive: Callable[[], object] | None) -> None:
         self.origin = ""
         self._sessions = sessions
@@ -37,8 +39,8 @@ class Relay:
     def link(self) -> str:
         return f"{self.origin}/#token={self._secret}"
 
-    def link_for_once(self) -> str:
-        """For a browser's command line, which other users can read."""
+    def one_time_link(self) -> str:
+        """A link that works once, and so is safe on a browser's command line, which other users can read."""
         self._passes.add(word := secrets.token_urlsafe(24))
         return f"{self.origin}/enter/{word}"
 
@@ -65,7 +67,7 @@ class Relay:
         return response
 
     async def _ask(self, http: web.Request) -> ClientResponse:
-        """Moves on to the next manager only where nothing can have been done."""
+        """Tries the next manager only if this one cannot have acted: it refused the connection, or answered 503."""
         body = await http.read()
         for session in self._sessions:
             with suppress(ClientConnectorError):

@@ -1,26 +1,20 @@
-"""The templates, and the words and small sums that they may use. Everything that they print is escaped."""
+"""The templates, and the filters that they use. Everything that they print is escaped."""
 
 import re
-from collections import defaultdict
 from datetime import UTC, datetime
-from itertools import count
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from treadle.model.resources import Resources
 from treadle.protocol import views
-from treadle.words import amounts, overview, text
-from treadle.words.attributes import folded
+from treadle.words import amounts, cluster, text
 
 COLOURS = 10  # as in the style sheet
 
-_ranks = defaultdict[str, int](count().__next__)
-
 
 def colour(user: str) -> str:
-    """Given in order of first appearance, so that a user keeps theirs, and a small lab shares none."""
-    return f"c{_ranks[user] % COLOURS}"
+    return f"c{cluster.colour_number(user, COLOURS)}"
 
 
 def percent(part: float, whole: float) -> str:
@@ -47,10 +41,6 @@ def size(asked: Resources) -> str:
     return amounts.resources(asked) if asked != Resources() else "part of a GPU"
 
 
-def job_state(job: views.Job) -> str:
-    return "held" if job.held and job.state == "waiting" else job.state
-
-
 TEMPLATES = Environment(
     loader=PackageLoader("treadle.web"),
     autoescape=True,
@@ -62,18 +52,18 @@ TEMPLATES = Environment(
 TEMPLATES.filters.update(
     {
         function.__name__: function
-        for function in (colour, percent, of, roughly, sentence, size, text.devices, folded, job_state)
+        for function in (colour, percent, of, roughly, sentence, size, cluster.devices, cluster.with_flags_folded)
     },
     amount=lambda value, resource: amounts.amount(resource, value),
     counted=text.counted,
     duration=amounts.duration,
     iso=lambda ms: datetime.fromtimestamp(ms // 1000, UTC).isoformat(),
     memory=amounts.memory,
-    number=overview.number,
-    plural=overview.plural,
+    number=cluster.number,
+    plural=cluster.plural,
     queue=lambda path: path.removeprefix("root."),
     resources=amounts.resources,
-    standing=overview.standing,
+    device_note=cluster.device_note,
     thousands="{:,}".format,
 )
 TEMPLATES.globals["IDLE_MS"] = views.IDLE_MS

@@ -15,6 +15,8 @@ from treadle.model.resources import GPU, MILLI
 from treadle.model.settings import Settings
 from treadle.model.workload import Workload
 
+PLACEMENT_COLUMNS = "task node devices"
+
 
 class Offer(NamedTuple):
     task: str

@@ -22,9 +22,8 @@ from treadle.whatif.scenario import File, Mode, Replay, Scenario, no_collection,
 RUNNING_SETTINGS = "The settings are those that the manager ran when it gave this history. Give others with --conf."
 
 
-def load(
-    traces: File | Sequence[File],
-    *,
+def load_scenario(
+    *traces: File,
     nodes: File | int | None = None,
     conf: File | Sequence[File] = (),
     overrides: str | Sequence[str] = (),
@@ -37,6 +36,7 @@ def load(
     end: str | None = None,
     progress: ReadProgress | None = None,
 ) -> Scenario:
+    """Reads files or folders once, for `compare`, `sweep` and `why`."""
     if mode not in (None, "native", "yarn"):
         raise InputError(f"{mode!r} is not a mode; use native or yarn")
     nodes = str(nodes) if isinstance(nodes, int) else nodes
@@ -107,13 +107,8 @@ def _blaming(option: str) -> Iterator[None]:
 
 
 def replay_trace(*traces: File, **options: Any) -> Replay:
-    """Replays files or folders as `treadle replay` does. The options are those of `load`."""
-    return load(traces, **options).run()
-
-
-def load_scenario(*traces: File, **options: Any) -> Scenario:
-    """Reads files or folders once, for `compare`, `sweep` and `why`. The options are those of `load`."""
-    return load(traces, **options)
+    """Replays files or folders as `treadle replay` does. The options are those of `load_scenario`."""
+    return load_scenario(*traces, **options).run()
 
 
 def _paths(given: File | Sequence[File]) -> list[Path]:

@@ -36,13 +36,13 @@ class Reply(msgspec.Struct):
 
 def compare_history(changes: tuple[str, ...], history: bytes) -> Iterator[str]:
     from treadle.whatif.compare import compare
-    from treadle.whatif.load import load
+    from treadle.whatif.load import load_scenario
     from treadle.whatif.report import render
 
     with NamedTemporaryFile() as file:
         Path(file.name).write_bytes(history)
         try:
-            scenario = load(file.name)
+            scenario = load_scenario(file.name)
         except InputError as error:
             raise InputError(error.cause, error.file.replace(file.name, "this period's history"), error.place) from None
     yield render(compare(scenario, changes, workers=1, detailed=True, files=False))

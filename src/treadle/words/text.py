@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import groupby
 
 
 def printable(text: str) -> str:
@@ -17,17 +16,6 @@ def counted(count: int, noun: str) -> str:
 def natural_order(name: str) -> str:
     """A key by which gpu2 comes before gpu10."""
     return re.sub(r"\d+", lambda number: number[0].zfill(12), name)
-
-
-def short_id(device_id: str) -> str:
-    """Cuts a UUID down to its first part, which tells a node's devices apart."""
-    return re.sub(r"(-[0-9a-f]{4}){3}-[0-9a-f]{12}$", "", device_id)
-
-
-def devices(names: Sequence[str]) -> str:
-    """'nvidia.com/gpu=0, 1' for two of that kind."""
-    kinds = groupby((name.partition("=") for name in names), key=lambda parts: parts[0])
-    return "; ".join(f"{kind}={', '.join(short_id(parts[2]) for parts in each)}" for kind, each in kinds)
 
 
 def as_cell(text: str) -> str:

@@ -8,7 +8,7 @@ from tests.oracle.capacity_families import DOMINANT, FAMILIES, under
 from tests.oracle.scenarios import CAPACITY
 from treadle.model.reasons import Limited
 from treadle.model.units import parse_resources
-from treadle.whatif.load import load
+from treadle.whatif.load import load_scenario
 
 QUEUES = {"root.queues": "a,b", "root.a.capacity": 25, "root.b.capacity": 75}
 FREE = {"user-limit-factor": -1}
@@ -133,7 +133,7 @@ def test_what_finishes_in_yarn_mode_finishes_in_native_mode(tmp_path, family):
     finished = {}
     for mode in ("yarn", "native"):
         options = {"nodes": folder / "nodes.json", "conf": folder, "groups": folder / "groups.txt", "mode": mode}
-        jobs = load(folder / "jobs.json", **options).run().jobs()
+        jobs = load_scenario(folder / "jobs.json", **options).run().jobs()
         finished[mode] = {job["job_id"] for job in jobs if job["state"] == "finished"}
     assert finished["yarn"]
     assert finished["yarn"] <= finished["native"]

@@ -13,7 +13,7 @@ from treadle.model.nodes import NodeSpec
 from treadle.model.reasons import Limited
 from treadle.model.resources import Resources
 from treadle.replay.native import NativeReplay
-from treadle.whatif.load import load
+from treadle.whatif.load import load_scenario
 
 ONE = Resources(1024, 1000)
 
@@ -104,7 +104,7 @@ def test_a_job_outlives_a_change_to_its_queue(settings, after):
 @pytest.mark.parametrize("family", [name for name in harness.FAMILIES if name.startswith("fair")])
 def test_a_core_rebuilt_from_facts_decides_the_same(tmp_path, family, seed):
     folder = harness.generate(tmp_path, family, seed)
-    scenario = load(folder / "jobs.json", nodes=folder / "nodes.json", conf=folder)
+    scenario = load_scenario(folder / "jobs.json", nodes=folder / "nodes.json", conf=folder)
     settings = scenario.settings()
     steady, rebuilt = (NativeReplay(settings, scenario.workload, int, keep_facts=True) for _ in range(2))
     facts = {}

@@ -11,8 +11,8 @@ from treadle.client import Client
 from treadle.model.attributes import ADMIN_PREFIX, NODE_PREFIX, AttributeWrite, Operation
 from treadle.model.errors import InputError, Refused
 from treadle.model.syntax.mappings import format_attribute, parse_mappings
-from treadle.words.attributes import folded
-from treadle.words.text import counted, printable, short_id
+from treadle.words.cluster import short_id, with_flags_folded
+from treadle.words.text import counted, printable
 
 MAX_FILE_MIB = 8
 HOSTS_NAMED = 5
@@ -120,7 +120,9 @@ def list_(
                 click.echo(f"{host}:{','.join(written)}")
     else:
         by_host = client.host_attributes(hosts, prefixes)
-        lines = ((host, a.prefix, a.name, a.type, a.value) for host, held in by_host.items() for a in folded(held))
+        lines = (
+            (host, a.prefix, a.name, a.type, a.value) for host, held in by_host.items() for a in with_flags_folded(held)
+        )
         print_json(by_host) if as_json else print_table(("HOST", "PREFIX", "NAME", "TYPE", "VALUE"), lines)
 
 

@@ -58,7 +58,7 @@ def devices(
     if cdi:
         print_json(spec_of(_only_kind(found), {device.id: inventory.spec(device) for device in found}))
     elif as_json:
-        print_json([_record(device, inventory.usage.get(device.name, DeviceUse())) for device in found])
+        print_json([device_json(device, inventory.usage.get(device.name, DeviceUse())) for device in found])
     elif found:
         header = ("KIND", "ID", "MODEL", "MEMORY", "PATH", "HEALTHY", "STATUS", "BUSY", "HOLDER")
         rows = [_row(device, inventory.usage.get(device.name, DeviceUse())) for device in found]
@@ -85,7 +85,7 @@ def _only_kind(found: list[Device]) -> str:
     return kinds[0]
 
 
-def _record(device: Device, use: DeviceUse) -> dict[str, object]:
+def device_json(device: Device, use: DeviceUse) -> dict[str, object]:
     plain = ("kind", "id", "paths", "major", "minor", "healthy", "status", "model", "memory_mib", "bus_id", "numa_node")
     return {
         **{name: value for name, value in asdict(device).items() if name in plain},

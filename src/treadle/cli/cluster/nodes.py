@@ -231,12 +231,7 @@ def _moment_ms(text: str) -> int:
 def _node_row(node: Node) -> tuple[object, ...]:
     free = dict(node.free.named_milli)
     troubles = Counter((device.kind, trouble) for device in node.devices if (trouble := _trouble(device)))
-    notes = (
-        node.reason,
-        node.only_user and f"only for {node.only_user}",
-        *node.warnings,
-        *(f"{count} {kind} {trouble}" for (kind, trouble), count in troubles.items()),
-    )
+    notes = [*node.notes(), *(f"{count} {kind} {trouble}" for (kind, trouble), count in troubles.items())]
     return (
         node.name,
         node.state,
@@ -247,7 +242,7 @@ def _node_row(node: Node) -> tuple[object, ...]:
             f"{free.get(name, 0) / MILLI:g} of {milli / MILLI:g} {name}" for name, milli in node.total.named_milli
         ),
         node.isolation,
-        "; ".join(filter(None, notes)),
+        "; ".join(notes),
     )
 
 

@@ -1,9 +1,7 @@
 """`top`: the overview, for a terminal."""
 
 import time
-from collections import defaultdict
 from contextlib import suppress
-from itertools import count
 
 import click
 from rich.console import Console, Group
@@ -14,9 +12,9 @@ from rich.text import Text
 from treadle.cli.output import json_option, print_json
 from treadle.client import Client
 from treadle.protocol.errors import Unavailable
-from treadle.protocol.overview import Overview, Row, Seats, Survey
+from treadle.protocol.overview import DeviceGroup, NodeRow, Overview, ReadOverview
 from treadle.words.amounts import amount, duration, resources
-from treadle.words.overview import number, plural, standing
+from treadle.words.cluster import colour_number, device_note, number, plural
 from treadle.words.text import counted, printable
 
 REFRESH_S = 2
@@ -26,8 +24,6 @@ KEY = "o free  # held  z held, idle  b booked  ? used outside  X failed  - out o
 STYLES = {"free": "bold green", "busy": "default", "booked": "default", "failed": "bold red", "closed": "dim"}
 COLOURS = ("dodger_blue1", "dark_orange", "medium_purple", "dark_turquoise", "hot_pink", "gold3", "tan", "steel_blue")
 MOST_MARKS = 16  # for one run of devices
-
-_ranks = defaultdict[str, int](count().__next__)
 
 
 @click.command()
@@ -43,7 +39,7 @@ def top(once: bool, as_json: bool) -> None:
       treadle top
     """
     call, console = Client().connection.call, Console(highlight=False)
-    view = call(Survey())
+    view = call(ReadOverview())
     if as_json:
         return print_json(view)
     if once or not console.is_terminal:
@@ -58,7 +54,7 @@ def top(once: bool, as_json: bool) -> None:
                 time.sleep(max(REFRESH_S, rest_s))
                 began = time.monotonic()
                 try:
-                    live.update(draw(call(Survey()), console.height))
+                    live.update(draw(call(ReadOverview()), console.height))
                     rest_s = REST_FACTOR * min(1, time.monotonic() - began)
                 except Unavailable as outage:
                     live.update(Text(printable(str(outage)), "red"))
@@ -70,11 +66,11 @@ def draw(view: Overview, height: int | None = None) -> Group:
     rows, room = view.rows, max(2, height - len(above) - len(below) - 2) if height else len(view.rows)
     left_out = ""
     if len(rows) > room:
-        rows = sorted(rows, key=lambda row: -sum(len(seats.ids) for seats in row.seats if seats.state == "free"))
+        rows = sorted(rows, key=lambda row: -sum(len(group.ids) for group in row.groups if group.state == "free"))
         rows, left_out = rows[: room - 1], f"and {counted(len(rows) - room + 1, 'more node')}; --once lists them all\n"
     table = Table.grid(padding=(0, 2))
     for row in rows:
-        table.add_row(Text(row.node, "bold"), Text(" ").join(map(_marks, row.seats)), _holders(row))
+        table.add_row(Text(row.node, "bold"), Text(" ").join(map(_marks, row.groups)), _holders(row))
     for column in table.columns[:2]:
         column.no_wrap = True
     lines: list[Text | Table] = [*above, table, Text(left_out + KEY, "dim"), *below]
@@ -111,20 +107,20 @@ def _waiting(view: Overview) -> list[Text]:
     return [Text(), Text("Waiting longest", "bold"), *lines] if lines else []
 
 
-def _marks(seats: Seats) -> Text:
-    mark, size = MARKS[seats.state], len(seats.ids)
-    style = STYLES.get(seats.state) or _colour(seats.holders[0].user)
+def _marks(group: DeviceGroup) -> Text:
+    mark, size = MARKS[group.state], len(group.ids)
+    style = STYLES.get(group.state) or _colour(group.holders[0].user)
     return Text(mark * size if size <= MOST_MARKS else f"{size}{mark}", style)
 
 
-def _holders(row: Row) -> Text:
+def _holders(row: NodeRow) -> Text:
     parts = [Text(f"{row.state}: {printable(row.note)}".removesuffix(": "), "yellow")] if row.state != "up" else []
-    for seats in row.seats:
-        said = [_user(holder.user) + f":{printable(holder.name)}" for holder in seats.holders]
-        if seats.state in ("idle", "busy", "booked", "failed"):
-            said.append(Text(f"({printable(standing(seats.state, seats.note))})", "yellow"))
+    for group in row.groups:
+        said = [_user(holder.user) + f":{printable(holder.name)}" for holder in group.holders]
+        if group.state in ("idle", "busy", "booked", "failed"):
+            said.append(Text(f"({printable(device_note(group.state, group.note))})", "yellow"))
         parts += said
-    if not row.seats and row.state == "up":
+    if not row.groups and row.state == "up":
         parts.append(Text(f"{resources(row.free)} free", "dim"))
     return Text(" ", no_wrap=True, overflow="ellipsis").join(parts)
 
@@ -134,4 +130,4 @@ def _user(name: str) -> Text:
 
 
 def _colour(user: str) -> str:
-    return COLOURS[_ranks[user] % len(COLOURS)]
+    return COLOURS[colour_number(user, len(COLOURS))]

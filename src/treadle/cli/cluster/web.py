@@ -83,7 +83,7 @@ async def _relay(
 def _open_browser(relay: Relay) -> None:
     """Without a display, Python would pick a text browser, which cannot run the pages' script."""
     if any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY"))):
-        Thread(target=webbrowser.open, args=[relay.link_for_once()], daemon=True).start()
+        Thread(target=webbrowser.open, args=[relay.one_time_link()], daemon=True).start()
 
 
 def _warnings() -> logging.Handler:

@@ -21,7 +21,7 @@ from treadle.model.resources import MILLI, Resources
 from treadle.protocol.client import ListJobs, Selection, Wait
 from treadle.protocol.views import IDLE_MS, Job, Output, Run
 from treadle.words.amounts import duration, memory, resources
-from treadle.words.text import devices
+from treadle.words.cluster import devices
 
 PAGE = 2000  # jobs in one request
 _STATE = click.Choice(get_args(JobState), case_sensitive=False)
@@ -153,7 +153,7 @@ def _job_row(job: Job) -> tuple[object, ...]:
         job.name,
         job.user,
         job.queue.removeprefix("root."),
-        "held" if job.held and job.state == "waiting" else job.state,
+        job.shown_state(),
         counts if len(job.tasks) > 1 else f"{sum(job.tasks.values()):,}",
         _size(job.size),
         _lasted(job.start_ms, job.finish_ms),

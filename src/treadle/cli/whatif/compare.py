@@ -9,6 +9,7 @@ from treadle.cli.output import json_option, print_json, warn
 from treadle.cli.progress import progress_bar
 from treadle.cli.whatif.options import WithAnd, report_option, save_report, workers_option
 from treadle.cli.whatif.scenario import read_scenario, scenario_options
+from treadle.whatif.compare import ComparisonJson
 from treadle.whatif.compare import compare as compare_variants
 from treadle.whatif.measures import read_goals
 
@@ -61,7 +62,7 @@ def compare(
         for warning in each.warnings:
             warn(f"with {each.variant}: {warning}")
     if as_json:
-        print_json({"passed": result.passed, "variants": result.contrasts, "baseline": baseline})
+        print_json(ComparisonJson(result.passed, result.contrasts, baseline))
     else:
         click.echo(str(result))
     save_report(result, report)

@@ -11,7 +11,7 @@ from treadle.cli.configuring import conf_options
 from treadle.cli.progress import progress_bar
 from treadle.model.errors import InputError
 from treadle.model.units import parse_duration_ms
-from treadle.whatif.load import load
+from treadle.whatif.load import load_scenario
 from treadle.whatif.scenario import Replay, Scenario
 
 Command = TypeVar("Command", bound=Callable[..., object])
@@ -65,7 +65,7 @@ def read_scenario(
     overrides += (f"replay.time_zone={time_zone}",) * bool(time_zone) + ("replay.remap=true",) * remap
     overrides += ("replay.site_limits=true",) * site_limits
     with _exported(history) as exported, progress_bar("Reading") as progress:
-        return load([*traces, *exported], overrides=overrides, progress=progress, **options)
+        return load_scenario(*traces, *exported, overrides=overrides, progress=progress, **options)
 
 
 def run_scenario(scenario: Scenario, title: str = "Replaying") -> Replay:

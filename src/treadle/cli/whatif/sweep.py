@@ -12,6 +12,7 @@ from treadle.cli.progress import progress_bar
 from treadle.cli.whatif.options import WithAnd, file_option, report_option, save_report, workers_option
 from treadle.cli.whatif.scenario import read_scenario, scenario_options
 from treadle.whatif.measures import read_goals
+from treadle.whatif.sweep import SweepJson
 from treadle.whatif.sweep import sweep as sweep_values
 from treadle.words.text import counted
 
@@ -70,8 +71,7 @@ def sweep(
     if result.resumed:
         click.echo(f"Resumed, with {counted(result.resumed, 'replay')} from an interrupted run.", err=True)
     if as_json:
-        answers = [answer.changes for answer in result.answers]
-        print_json({"passed": result.passed, "answers": answers, "points": result.points})
+        print_json(SweepJson(result.passed, [answer.changes for answer in result.answers], result.points))
     else:
         click.echo(str(result))
     if out:

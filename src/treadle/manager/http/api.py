@@ -20,7 +20,7 @@ from treadle.manager.http.link import serve_link
 from treadle.manager.identity import Caller, local_caller, token_caller
 from treadle.manager.leader import Manager
 from treadle.manager.limits import MOST_OPEN_REQUESTS, Pace
-from treadle.manager.operations import OPERATIONS, perform, stream
+from treadle.manager.operations import OPERATIONS, Operations, perform, stream
 from treadle.model.errors import InputError, Refused, TreadleError
 from treadle.protocol.address import USER_HEADER, VERSION, VERSION_HEADER
 from treadle.protocol.agent import LINK_PATH
@@ -59,6 +59,11 @@ class Api:
                 return await handler(manager, caller, http)
 
         return handle
+
+    def add_page(self, path: str, draw: Callable[[Operations, web.Request], Awaitable[web.Response]]) -> None:
+        self.app.router.add_get(
+            path, self.guarded(lambda manager, caller, http: draw(Operations(manager, caller), http))
+        )
 
     def serve(self, manager: Manager) -> None:
         self._manager = manager

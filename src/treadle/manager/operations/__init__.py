@@ -1,10 +1,11 @@
 """Everything that a client can ask, each written once and checking its caller. Front ends only translate."""
 
 from treadle.manager.operations import access, attributes, history, jobs, nodes, output, overview, submit, why
-from treadle.manager.operations.registry import OPERATIONS, perform, stream
+from treadle.manager.operations.registry import OPERATIONS, Operations, perform, stream
 
 __all__ = [
     "OPERATIONS",
+    "Operations",
     "access",
     "attributes",
     "history",

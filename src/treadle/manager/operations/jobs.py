@@ -1,8 +1,10 @@
-"""Finding, watching and steering jobs."""
+"""Job queries and job control: list, wait, kill, change and retry."""
 
 import asyncio
 import re
 from contextlib import suppress
+
+from msgspec.structs import replace
 
 from treadle.core import events
 from treadle.manager import records, restoration
@@ -22,7 +24,7 @@ from treadle.words.text import counted
 
 
 async def find(manager: Manager, job_id: str, *, whole: bool = False) -> Job:
-    """Only if it is live, or `whole`, does the job come with its submission, tasks and runs."""
+    """An ended job comes without its submission, tasks and runs, unless `whole` is set."""
     store, found = manager.site.store, None
     if job_id not in manager.jobs and re.fullmatch("[1-9][0-9]{0,17}", job_id):
         found = (
@@ -179,7 +181,7 @@ async def retry(manager: Manager, caller: Caller, request: Retry) -> views.Job:
 
 
 async def _chosen(manager: Manager, caller: Caller, which: Selection) -> list[Job]:
-    """The jobs to be steered, all of which the caller may."""
+    """The jobs that a kill or a change is for. Refuses if any is not the caller's to control."""
     if which == Selection():
         raise InputError("name some jobs, or choose them by user, name, queue or state")
     if which.user not in ("", caller.user) and not caller.admin:
@@ -189,14 +191,10 @@ async def _chosen(manager: Manager, caller: Caller, which: Selection) -> list[Jo
         for job in jobs:
             caller.require_owner(job)
     else:
+        which = replace(which, user=which.user or caller.user)
+        jobs = [job for job in manager.jobs.values() if not job.ended]
+    for part, values in which.filters().items():
         jobs = [
-            job for job in manager.jobs.values() if not job.ended and job.fact.spec.user == (which.user or caller.user)
+            job for job in jobs if getattr(job.fact if part in ("queue", "state") else job.fact.spec, part) in values
         ]
-    return [
-        job
-        for job in jobs
-        if which.user in ("", job.fact.spec.user)
-        and which.name in ("", job.fact.spec.name)
-        and which.queue in ("", job.fact.queue, job.fact.queue.removeprefix("root."))
-        and (not which.states or job.fact.state in which.states)
-    ]
+    return jobs

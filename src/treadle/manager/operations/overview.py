@@ -19,16 +19,16 @@ from treadle.model.resources import CPU, GPU, MILLI, Resources, resource_name
 from treadle.protocol import views
 from treadle.protocol.client import ListNodes
 from treadle.protocol.overview import (
+    DeviceGroup,
+    DeviceState,
     Holder,
-    Holding,
     ListDevices,
     ListLoad,
     Load,
+    NodeRow,
     Overview,
-    Row,
-    Seats,
-    SeatState,
-    Survey,
+    ReadOverview,
+    UserHolding,
 )
 from treadle.words.amounts import duration
 
@@ -42,7 +42,7 @@ Booked = dict[tuple[str, ...], str]  # for whom: by node, or by node, kind and i
 
 
 @operation()
-def survey(manager: Manager, caller: Caller, request: Survey) -> Overview:
+def read_overview(manager: Manager, caller: Caller, request: ReadOverview) -> Overview:
     nodes = list_nodes(manager, caller, ListNodes())
     booked = _booked(manager)
     rows = [_row(manager, node, booked) for node in nodes]
@@ -80,7 +80,7 @@ def list_load(manager: Manager, caller: Caller, request: ListLoad) -> list[Load]
 
 async def sample_load(manager: Manager) -> None:
     while True:
-        for at_ms in surplus([load.at_ms for load in _loads(manager)], manager.now_ms()):
+        for at_ms in samples_to_drop([load.at_ms for load in _loads(manager)], manager.now_ms()):
             manager.drop(LoadRecord, str(at_ms))
         for _ in range(COARSE_STEP_MS // 1000 // SAMPLE_S):
             await asyncio.sleep(SAMPLE_S)
@@ -95,8 +95,8 @@ def keep_load(manager: Manager) -> None:
         manager.keep(record)
 
 
-def surplus(moments_ms: list[int], now_ms: int) -> set[int]:
-    """The samples to forget. The last of a step stays, since it holds until the next change, however late."""
+def samples_to_drop(moments_ms: list[int], now_ms: int) -> set[int]:
+    """Thins old samples to the last of each step. A sample holds until the next, so the last expired one stays too."""
     old = [at_ms for at_ms in moments_ms if at_ms < now_ms - FINE_MS]
     last_by_step = {max(at_ms, now_ms - KEPT_MS) // COARSE_STEP_MS: at_ms for at_ms in old}
     return set(old) - set(last_by_step.values())
@@ -112,21 +112,23 @@ def _loads(manager: Manager) -> list[Load]:
     return sorted(loads, key=lambda load: load.at_ms)
 
 
-def _row(manager: Manager, node: views.Node, booked: Booked) -> Row:
-    seats: list[Seats] = []
+def _row(manager: Manager, node: views.Node, booked: Booked) -> NodeRow:
+    groups: list[DeviceGroup] = []
     last = None
     for device in node.devices:
-        state, note = _standing(node, device, booked)
-        if last != (last := (device.kind, state, device.jobs, note)):
+        state, note = _device_state(node, device, booked)
+        if (device.kind, state, device.jobs, note) != last:
+            last = (device.kind, state, device.jobs, note)
             specs = [manager.jobs[job].fact.spec for job in dict.fromkeys(device.jobs)]
-            seats.append(Seats(device.kind, [], state, [Holder(spec.id, spec.name, spec.user) for spec in specs], note))
-        seats[-1].ids.append(device.id)
+            groups.append(
+                DeviceGroup(device.kind, [], state, [Holder(spec.id, spec.name, spec.user) for spec in specs], note)
+            )
+        groups[-1].ids.append(device.id)
     models = ", ".join(dict.fromkeys(device.model or device.kind for device in node.devices))
-    note = "; ".join(filter(None, (node.reason, node.only_user and f"only for {node.only_user}", *node.warnings)))
-    return Row(node.name, node.state, note, models, node.total, node.free, seats)
+    return NodeRow(node.name, node.state, "; ".join(node.notes()), models, node.total, node.free, groups)
 
 
-def _standing(node: views.Node, device: views.Device, booked: Booked) -> tuple[SeatState, str]:
+def _device_state(node: views.Node, device: views.Device, booked: Booked) -> tuple[DeviceState, str]:
     match state := device.state():
         case "idle":
             return state, duration(device.idle_ms // 60_000 * 60_000)
@@ -141,20 +143,22 @@ def _standing(node: views.Node, device: views.Device, booked: Booked) -> tuple[S
     return state, ""
 
 
-def _free_milli(row: Row, resource: str) -> int:
+def _free_milli(row: NodeRow, resource: str) -> int:
     """A device that is shared in part is not free."""
-    seats = [each for each in row.seats if resource_name(each.kind) == resource]
-    if seats:
-        return MILLI * sum(len(each.ids) for each in seats if each.state == "free")
+    groups = [each for each in row.groups if resource_name(each.kind) == resource]
+    if groups:
+        return MILLI * sum(len(each.ids) for each in groups if each.state == "free")
     return row.free.amounts().get(resource, 0) if row.state == "up" else 0
 
 
 def _longest_waiters(manager: Manager) -> list[Job]:
-    """One of each user, or a single sweep would fill the list."""
+    """Each user's oldest waiting job. With more than one each, a single user could fill the list."""
     first: dict[str, Job] = {}
     for job in manager.jobs.values():
-        if job.fact.state == "waiting" and first.setdefault(job.fact.spec.user, job) and len(first) == LONGEST_WAITERS:
-            break
+        if job.fact.state == "waiting":
+            first.setdefault(job.fact.spec.user, job)
+            if len(first) == LONGEST_WAITERS:
+                break
     return list(first.values())
 
 
@@ -168,14 +172,14 @@ def _booked(manager: Manager) -> Booked:
     return booked
 
 
-def _holdings(manager: Manager) -> list[Holding]:
+def _holdings(manager: Manager) -> list[UserHolding]:
     sizes, jobs = defaultdict[str, list[Resources]](list), defaultdict[str, set[str]](set)
     for runs in manager.agents.running.values():
         for attempt, run in runs.items():
             user = manager.jobs[attempt.job].fact.spec.user
             sizes[user].append(run.size)
             jobs[user].add(attempt.job)
-    return [Holding(user, len(jobs[user]), _sum(sizes[user])) for user in sizes]
+    return [UserHolding(user, len(jobs[user]), _sum(sizes[user])) for user in sizes]
 
 
 def _sum(sizes: Iterable[Resources]) -> Resources:

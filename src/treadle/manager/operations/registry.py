@@ -102,3 +102,15 @@ def audit(manager: Manager, caller: Caller, request: Request[Any], outcome: str)
     entry = views.AuditEntry(manager.now_ms(), caller.user, caller.via, request.action(), *texts)
     manager.journal.batch.put_audit(entry, next(_audit_serials))
     log.info(entry.action, extra={"fields": msgspec.structs.asdict(entry)})
+
+
+class Operations:
+    """The manager as a front end sees it: the operations, performed for one caller."""
+
+    def __init__(self, manager: Manager, caller: Caller) -> None:
+        self._manager = manager
+        self.caller = caller
+        self.now_ms = manager.now_ms
+
+    async def perform(self, request: Request[Reply]) -> Reply:
+        return await perform(self._manager, self.caller, request)

@@ -95,17 +95,10 @@ class Store:
     async def select(self, which: Selection, limit: int, offset: int = 0, search: str = "") -> list[Job]:
         """Jobs without their submissions and tasks."""
         tests, arguments = ["1 = 1"], list[object]()
-        for column, values in (("job", [*map(int, which.ids)]), ("state", which.states)):
+        for part, values in ({"job": [*map(int, which.ids)]} | which.filters()).items():
             if values:
-                tests.append(f"{column} IN ({', '.join('?' * len(values))})")
+                tests.append(f"{'owner' if part == 'user' else part} IN ({', '.join('?' * len(values))})")
                 arguments += values
-        for column, value in (("owner", which.user), ("name", which.name)):
-            if value:
-                tests.append(f"{column} = ?")
-                arguments.append(value)
-        if which.queue:
-            tests.append("? IN (queue, substr(queue, 6))")  # with or without 'root.'
-            arguments.append(which.queue)
         for word in search.split():
             text_has = "lower(name || ' ' || owner || ' ' || queue) LIKE lower(?) ESCAPE '!'"
             tests.append(f"({text_has} OR CAST(job AS TEXT) = ?)")

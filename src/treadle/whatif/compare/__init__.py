@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
+from msgspec import Struct
 from msgspec.structs import asdict
 
 from treadle.model.errors import InputError
+from treadle.model.summary import Summary
 from treadle.whatif.compare.contrast import Contrast, contrast
 from treadle.whatif.compare.words import describe
 from treadle.whatif.measures import read_goals
@@ -12,6 +14,12 @@ from treadle.whatif.outcome import Outcome, play, play_in_detail
 from treadle.whatif.scenario import Scenario
 from treadle.whatif.variant import Variant, plain_changes, read_variant
 from treadle.whatif.workers import Progress, hired
+
+
+class ComparisonJson(Struct):
+    passed: bool
+    variants: list[Contrast]
+    baseline: Summary
 
 
 class Comparison:

@@ -5,6 +5,8 @@ from itertools import chain, product
 from math import prod
 from pathlib import Path
 
+from msgspec import Struct
+
 from treadle.model.errors import InputError
 from treadle.model.summary import Summary
 from treadle.replay.tables import write_table
@@ -19,6 +21,12 @@ from treadle.whatif.sweep.words import describe
 from treadle.whatif.variant import Variant, read_variant
 from treadle.whatif.workers import Progress, Workers, hired
 from treadle.words.text import as_cell
+
+
+class SweepJson(Struct):
+    passed: bool
+    answers: list[Changes]
+    points: list[Point]
 
 
 class Sweep:
