@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, get_args, get_origin
 
@@ -12,16 +13,28 @@ import msgspec
 import treadle
 import treadle.devices
 from treadle import cli
+from treadle.agent.doctor import Diagnosis
+from treadle.cli.cluster.devices import device_json
 from treadle.config.native.schema import bare, is_section, keys_of
 from treadle.manager.http import Api
 from treadle.manager.operations import OPERATIONS
+from treadle.model.devices import Device, DeviceUse
+from treadle.model.reasons import Reason
 from treadle.model.resources import Quota, Resources
 from treadle.model.settings import Settings
+from treadle.model.site_limits import SiteLimits
 from treadle.model.summary import Summary
 from treadle.replay import tables
 from treadle.web.shell import ADDRESSES
+from treadle.whatif.check.findings import Findings
+from treadle.whatif.compare import Comparison, ComparisonJson
+from treadle.whatif.compare.contrast import Affected
+from treadle.whatif.diff import Changed
+from treadle.whatif.fill import PLACEMENT_COLUMNS, Packing
+from treadle.whatif.hardware import Hardware
+from treadle.whatif.scenario import Replay
+from treadle.whatif.sweep import Sweep, SweepJson
 from treadle.words.amounts import duration, memory, resources
-from treadle.words.answer import Answer
 
 NOTICE = "<!-- Written by docs/reference/generate.py. Change the code, and run that. -->"
 RANGE = re.compile(r"  \[[\d.<=]*x[\d.<>=]+\]$|; [\d.<=]*x[\d.<>=]+(?=\]$)")  # click's note of a number's bounds
@@ -137,69 +150,145 @@ def settings() -> Iterator[str]:
             yield table(("Key", "Kind", "Default", "Meaning"), [(f"`{name}`", *rest) for name, *rest in rows])
 
 
-# The public surface.
+# The public surface: what the manual shows, as far as the code has it. A line is a name, or `owner: its parts`.
+
+ROOT = Path(__file__).parents[2]
+MANUAL = "\n".join(page.read_text(encoding="utf-8") for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))])
+SHOWN = set(re.findall(r"\w+", " ".join(re.findall(r"(?s)```.*?```|`[^`\n]+`", MANUAL))))  # the words set as code
+
+# What only the web pages and the command line's own plumbing use.
+PRIVATE_OPERATIONS = {"read-overview", "list-load", "list-devices", "what-if"}
+PRIVATE_OPERATIONS |= {"describe", "join", "enter", "read-session", "write-session"}
+PRIVATE_OPERATIONS |= {"enable-yarn", "describe-yarn", "disable-yarn"}
+PRIVATE_FIELDS = {"attached", "keyboard", "stdin", "window"}
+UNDESCRIBED = (Reason, SiteLimits, Hardware, Changed, Affected)  # the manual says that they are there, and no more
+PRIVATE_PARAMETERS = {"self", "progress", "detailed", "files", "sls"}
 
 
 def signature(function: object) -> str:
-    """Names and defaults. Types are left out, since their spelling changes with Python's version."""
-    whole = inspect.signature(function)
-    parameters = [each.replace(annotation=each.empty) for each in whole.parameters.values() if each.name != "self"]
-    return re.sub("<[^>]*>", "...", str(whole.replace(parameters=parameters, return_annotation=whole.empty)))
+    """The parameters, with `=` after each that may be left out."""
+    marks = {inspect.Parameter.VAR_POSITIONAL: "*", inspect.Parameter.VAR_KEYWORD: "**"}
+    return " ".join(
+        marks.get(each.kind, "") + name + "=" * (each.default is not each.empty)
+        for name, each in inspect.signature(function).parameters.items()
+        if name not in PRIVATE_PARAMETERS
+    )
+
+
+def members(name: str, kind: type) -> Iterator[str]:
+    if fields := [field for field in getattr(kind, "__struct_fields__", ()) if field in SHOWN]:
+        yield f"{name}: {' '.join(fields)}"
+    for member, thing in sorted(vars(kind).items()):
+        if member in SHOWN and not member.startswith("_"):
+            if inspect.isfunction(thing):
+                yield f"{name}.{member}(): {signature(thing)}".removesuffix(": ")
+            elif isinstance(thing, property | cached_property) and not fields:
+                yield f"{name}.{member}"
 
 
 def python_names(module: object) -> Iterator[str]:
     for name in sorted(module.__all__):
         thing, dotted = getattr(module, name), f"{module.__name__}.{name}"
-        if not inspect.isclass(thing):
-            yield dotted + signature(thing)
-            continue
-        yield dotted + (signature(thing) if inspect.isfunction(thing.__init__) else "")
-        yield from (f"{dotted}.{field}" for field in getattr(thing, "__struct_fields__", ()))
-        for member, function in sorted(vars(thing).items()):
-            if inspect.isfunction(function) and not member.startswith("_"):
-                yield f"{dotted}.{member}{signature(function)}"
+        if inspect.isclass(thing):
+            takes = inspect.isfunction(thing.__init__) and not issubclass(thing, Exception)
+            if not issubclass(thing, msgspec.Struct):
+                yield f"{dotted}(): {signature(thing)}" if takes else dotted
+            yield from members(dotted, thing)
+        else:
+            yield f"{dotted}(): {signature(thing)}"
+            if (result := inspect.signature(thing).return_annotation) in (Replay, Comparison, Sweep):
+                yield from members(f"{dotted}()", result)
 
 
-def command_lines() -> Iterator[str]:
-    for context in every_command():
-        yield usage(context).replace(" [OPTIONS]", "")
-        yield from (f"{context.command_path} {' '.join(each.opts + each.secondary_opts)}" for each in options(context))
+def fields(owner: str, kind: object, seen: set[type], named: set[str] | None = None) -> Iterator[str]:
+    """A value's fields as JSON has them, and then those of the values inside it. Each kind of value is listed once."""
+    if kind in UNDESCRIBED:
+        return
+    if not (inspect.isclass(kind) and issubclass(kind, msgspec.Struct)):
+        for part in get_args(kind):
+            yield from fields(owner, part, seen, named)
+    elif kind not in seen:
+        seen.add(kind)
+        public = [each for each in msgspec.structs.fields(kind) if each.encode_name not in PRIVATE_FIELDS]
+        public = [each for each in public if named is None or each.encode_name in named]
+        if public:
+            yield f"{owner}: {' '.join(each.encode_name for each in public)}"
+        for each in public:
+            yield from fields(f"{owner}.{each.encode_name}", each.type, seen, named)
 
 
 def routes() -> Iterator[str]:
-    for route in Api().app.router.routes():
-        if route.method == "GET" and not route.resource.canonical.startswith("/v1/"):
-            yield f"GET {route.resource.canonical}"
-    yield from (f"GET {address}" for address in ADDRESSES)
-    yield from (f"POST {kind.path()} {kind.__name__}" for kind in sorted(OPERATIONS, key=lambda kind: kind.path()))
+    served = [route.resource.canonical for route in Api().app.router.routes() if route.method == "GET"]
+    shown = re.findall(r"`(?:GET )?(/[\w./-]*)`", MANUAL.replace("/ID`", "/job`").replace("/NAME`", "/node`"))
+    yield from (f"GET {path}" for path in (*served, *ADDRESSES) if re.sub("[{}]", "", path) in shown)
+    seen: set[type] = set()
+    for kind in sorted(OPERATIONS, key=lambda kind: (kind.action() not in ("submit", "list-jobs"), kind.path())):
+        if kind.action() not in PRIVATE_OPERATIONS:
+            yield from list(fields(f"POST {kind.path()}", kind, seen)) or [f"POST {kind.path()}"]
+            yield from fields(f"POST {kind.path()} reply", kind.reply_type(), seen)
 
 
-def json_fields() -> Iterator[str]:
-    kinds = [*OPERATIONS, *(kind.reply_type() for kind in OPERATIONS), Summary, Answer]
-    shapes = msgspec.json.schema_components(kinds)[1].values()
-    yield from sorted(f"{shape['title']}.{field}" for shape in shapes for field in shape.get("properties", ()))
+def json_output() -> Iterator[str]:
+    seen: set[type] = set()
+    for command, kind in {
+        "replay": Summary,
+        "compare": ComparisonJson,
+        "sweep": SweepJson,
+        "check": Findings,
+        "doctor": Diagnosis,
+    }.items():
+        yield from fields(command, kind, seen, SHOWN)
+    yield from fields("fill", Packing, seen, {"gpu_allocation_percent"})
+    yield f"devices: {' '.join(device_json(Device('gpu', '0'), DeviceUse()))}"
 
 
 def columns() -> Iterator[str]:
     named = {"jobs": tables.JOB_COLUMNS, "containers": tables.CONTAINER_COLUMNS, "queues": tables.QUEUE_COLUMNS}
-    for file, names in named.items():
-        yield from (f"{file}.csv {place} {name}" for place, name in enumerate(names.split(), 1))
+    for file, names in (named | {"placements": PLACEMENT_COLUMNS}).items():
+        yield f"{file}.csv: {' '.join(f'{place}={name}' for place, name in enumerate(names.split(), 1))}"
+
+
+def names_in_tables(header: str, column: int = 0) -> Iterator[str]:
+    """The names in one column of the manual's tables that have this header."""
+    for rows in re.findall(rf"(?m)^\| {header} .*\n\|-.*\n((?:\|.*\n)+)", MANUAL):
+        for row in rows.splitlines():
+            yield from re.findall(r"`([\w*]+)`", row.split("|")[column + 1])
+
+
+def metrics() -> Iterator[str]:
+    """A test scrapes a manager for them."""
+    for name in names_in_tables("`treadle_…`"):
+        units = ("memory_bytes", "cpus", "devices") if "*" in name else ("",)
+        yield from (f"treadle_{name.replace('*', unit)}" for unit in units)
+
+
+def variables() -> Iterator[str]:
+    source = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("src/treadle/**/*.py"))
+    used = set(re.findall(r'"([A-Z][A-Z_]+)"', source))
+    yield from sorted(used & {*names_in_tables("Variable"), *(word for word in SHOWN if word.startswith("TREADLE_"))})
+    yield from (f"SLURM_{name}" for name in names_in_tables(r"About \| `SLURM_`", 1) if {name, f"SLURM_{name}"} & used)
 
 
 def surface() -> Iterator[str]:
     yield "# The public surface"
     yield (
-        "What is listed here is a promise: it is added to, and not changed or taken away. Every other module, name and "
-        "route is private, and so are the wording of messages and the layout of tables for people."
+        "What the manual shows is a promise: it is added to, and not changed or taken away. That means the "
+        "[commands](commands.md), the [settings](settings.md), and the names below. Every other module, name, field "
+        "and route is private, and so are the wording of messages and the layout of pages and tables for people."
+    )
+    yield (
+        "A name's parameters or fields follow its colon, and `=` marks a parameter that may be left out. A value "
+        "that occurs in several places is listed at the first. The Python client's results, and the `--json` of "
+        "commands that ask the manager, have the fields of the HTTP replies."
     )
     listings = {
         "Python": python_names(treadle),
         "The plugin interface": python_names(treadle.devices),
-        "Commands and options": command_lines(),
-        "Settings": (f"{path}.{row[0]}".lstrip(".") for path, rows in every_section() for row in rows),
-        "Routes": routes(),
-        "Fields of requests, replies and `--json`": json_fields(),
-        "Columns of a replay's tables": columns(),
+        "HTTP": routes(),
+        "`--json`": json_output(),
+        "Columns of files": columns(),
+        "Metrics": metrics(),
+        "Variables": variables(),
     }
     for title, lines in listings.items():
         yield f"## {title}"

@@ -3,6 +3,7 @@ import subprocess
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from docs.reference.generate import metrics
 from tests.live.rig import until
 
 
@@ -19,6 +20,7 @@ def test_metrics_follow_the_conventions(make_cluster, needs):
         return {(each.name.removeprefix("treadle_"), *each.labels.values()): each.value for each in samples}
 
     idle = scrape()
+    assert set(metrics()) <= {f"treadle_{name}" for name, *_ in idle}
     job = cluster.submit("sleep 600", gpus=1, cpus=1.5)
     busy = scrape()
     expected = {
