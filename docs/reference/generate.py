@@ -22,8 +22,8 @@ from treadle.model.devices import Device, DeviceUse
 from treadle.model.reasons import Reason
 from treadle.model.resources import Quota, Resources
 from treadle.model.settings import Settings
-from treadle.model.site_limits import SiteLimits
 from treadle.model.summary import Summary
+from treadle.model.workload import SiteLimits
 from treadle.replay import tables
 from treadle.web.shell import ADDRESSES
 from treadle.whatif.check.findings import Findings

@@ -7,7 +7,7 @@ import pytest
 from treadle.agent.attributes import Reporter, discover
 from treadle.model.attributes import NODE_PREFIX, Attribute, check_attribute
 from treadle.model.errors import InputError
-from treadle.model.settings.attributes import AttributeSettings
+from treadle.model.settings.node import AttributeSettings
 
 
 def values(attributes):

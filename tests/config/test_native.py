@@ -11,7 +11,7 @@ from treadle.config.load import Configuration, load_settings
 from treadle.config.native.schema import every_key
 from treadle.model.errors import InputError
 from treadle.model.resources import Quota, Resources
-from treadle.model.settings import Origin, Settings, Source
+from treadle.model.settings import Origin, Settings, SettingsSource
 
 LAB = """\
 # [not.a.header]
@@ -69,7 +69,7 @@ def test_settings_remember_their_lines(load, tmp_path):
     "text", ["\ufeff" + LAB, LAB.replace("\n", "\r\n"), LAB.replace("max_time", "Max-Time"), LAB[:-1]]
 )
 def test_a_file_as_people_save_it(load, text):
-    assert replace(load(text), source=Source()) == replace(load(LAB), source=Source())
+    assert replace(load(text), source=SettingsSource()) == replace(load(LAB), source=SettingsSource())
 
 
 @pytest.mark.parametrize(

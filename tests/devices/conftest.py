@@ -6,7 +6,7 @@ import pytest
 from tests.devices.nvidia import build_library
 from tests.devices.trees import DeviceTree
 from treadle.devices.inventory import Inventory
-from treadle.model.settings.devices import DeviceSettings
+from treadle.model.settings.node import DeviceSettings
 
 
 @pytest.fixture(scope="session")

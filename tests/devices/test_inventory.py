@@ -11,10 +11,10 @@ import pytest
 
 from treadle.devices import Attribute, Device, Plugin, RuntimeSpec
 from treadle.devices import inventory as module
-from treadle.devices.claims import Claims
 from treadle.devices.inventory import Inventory
+from treadle.devices.locks import DeviceLocks
 from treadle.model.errors import Refused, TreadleError
-from treadle.model.settings.devices import DeviceSettings, ListedDevice
+from treadle.model.settings.node import DeviceSettings, ListedDevice
 
 ME = pwd.getpwuid(os.geteuid()).pw_name
 
@@ -211,7 +211,7 @@ def test_a_claim_keeps_other_agents_off_until_the_tasks_processes_are_gone(tree,
 def test_another_users_claim_is_seen_with_their_name(tree, tmp_path, needs):
     needs(os.geteuid() == 0, "root")
     devices = [Device("licence", "0"), Device("licence", "1")]
-    claims = Claims(tree.root, tmp_path)
+    claims = DeviceLocks(tree.root, tmp_path)
     os.seteuid(pwd.getpwnam("nobody").pw_uid)
     try:
         descriptor = claims.take(devices[1:])

@@ -194,7 +194,7 @@ UPGRADE = """
 import json, pathlib, sys
 from tests.devices.nvidia import build_library
 from treadle.devices.inventory import Inventory
-from treadle.model.settings.devices import DeviceSettings
+from treadle.model.settings.node import DeviceSettings
 
 folder, driver = map(pathlib.Path, sys.argv[1:])
 node = Inventory(DeviceSettings())

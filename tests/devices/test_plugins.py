@@ -9,7 +9,7 @@ from tests.devices.test_inventory import until
 from treadle.core.scheduler.linking import choose_linked
 from treadle.core.scheduler.records import Unit
 from treadle.devices import DeviceMount, DeviceUse, RuntimeSpec, VolumeMount
-from treadle.model.settings.devices import DeviceScript, ListedDevice
+from treadle.model.settings.node import DeviceScript, ListedDevice
 
 
 def files(tree, spec):

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.devices.nvidia import GPU_IS_LOST, NO_PERMISSION, NvidiaMachine
-from treadle.model.settings.devices import ListedDevice
+from treadle.model.settings.node import ListedDevice
 
 pytestmark = pytest.mark.usefixtures("nvml")
 

@@ -5,7 +5,7 @@ from treadle.agent.link import Link
 from treadle.model.devices import Device
 from treadle.model.nodes import NodeSpec
 from treadle.model.resources import Resources
-from treadle.model.settings.attributes import AttributeSettings
+from treadle.model.settings.node import AttributeSettings
 from treadle.protocol import agent
 from treadle.protocol.address import ManagerAddress
 

@@ -18,9 +18,8 @@ from treadle.manager.daemon import listening
 from treadle.model.errors import TreadleError
 from treadle.model.resources import Resources
 from treadle.model.settings import Settings
-from treadle.model.settings.devices import DeviceSettings
 from treadle.model.settings.manager import ManagerSettings
-from treadle.model.settings.node import NodeSettings
+from treadle.model.settings.node import DeviceSettings, NodeSettings
 from treadle.model.settings.scheduler import QueueSettings, SchedulerSettings
 from treadle.protocol.address import ManagerAddress
 from treadle.protocol.errors import NotSent, Unavailable, error_for

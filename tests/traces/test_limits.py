@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from treadle.traces import intake
+from treadle.traces import trace
 
 ROWS = 3_000_000
 TINY_RECORDS = {
@@ -44,7 +44,7 @@ def test_a_flood_of_tiny_records_is_refused_before_it_fills_memory(refusal, save
     ],
 )
 def test_too_many_jobs_are_refused_at_the_first_one_over(refusal, monkeypatch, head, row):
-    monkeypatch.setattr(intake, "MAX_JOBS", 10)
+    monkeypatch.setattr(trace, "MAX_JOBS", 10)
     message = refusal(head + "".join(map(row.format, range(100))))
     assert message == "trace0: line 12: more than the limit of 10 jobs"
 

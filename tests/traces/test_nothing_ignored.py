@@ -11,9 +11,9 @@ from treadle.model.errors import InputError
 from treadle.model.resources import Resources
 from treadle.model.settings.replay import ReplaySettings
 from treadle.traces.readers import alibaba, jobs, nodes, philly
-from treadle.traces.readers.slurm import allocations
-from treadle.traces.reading import READING_SETTINGS
+from treadle.traces.readers.slurm import accounting
 from treadle.traces.rows import name_and_unit
+from treadle.traces.trace import READING_SETTINGS
 
 DAY = "2024-03-01T"
 SEEDS = range(3)
@@ -63,7 +63,7 @@ NODE_COLUMNS = {
 }
 TABLES = {
     "csv": (JOB, jobs.COLUMNS, JOB_COLUMNS),
-    "sacct": (SACCT, allocations.COLUMNS, SACCT_COLUMNS),
+    "sacct": (SACCT, accounting.COLUMNS, SACCT_COLUMNS),
     "philly-csv": (PHILLY, philly.COLUMNS, PHILLY_COLUMNS),
     "nodes": (NODE, nodes.COLUMNS, NODE_COLUMNS),
     "alibaba": (POD, alibaba.COLUMNS, {}),

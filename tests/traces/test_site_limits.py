@@ -4,7 +4,7 @@ import pytest
 
 from treadle import InputError, compare, load_scenario, replay_trace, sweep
 from treadle.model.settings.replay import Pause
-from treadle.model.site_limits import Ceiling
+from treadle.model.workload import UserCeiling
 
 HOUR = 3_600_000
 NODES = "1 x 64G, 8 cpus"
@@ -27,7 +27,7 @@ def starts(replay):
 def test_a_ceiling_and_a_pause_are_found_and_reproduce_the_record(save):
     path = save(table(FULL, *HELD, *PAUSED))
     free, limited = (replay_trace(path, nodes=NODES, overrides=overrides) for overrides in ([], ON))
-    assert free.summary.site_limits.ceilings == (Ceiling("ann", {"cpu": 2000}, 2, 6),)
+    assert free.summary.site_limits.ceilings == (UserCeiling("ann", {"cpu": 2000}, 2, 6),)
     assert free.summary.site_limits.pauses == (Pause(4 * HOUR + 1, 15 * HOUR),)
     assert (free.summary.recorded.wait.error, limited.summary.recorded.wait.error) == (-1, 0)
     assert starts(limited) == [job[2] for job in (FULL, *HELD, *PAUSED)]

@@ -11,7 +11,7 @@ from treadle import InputError
 from treadle.model.devices import Device
 from treadle.model.nodes import NodeSpec
 from treadle.model.resources import Resources
-from treadle.model.settings.snapshot import Snapshot
+from treadle.model.settings import Snapshot
 from treadle.whatif.queues import renames, with_living_queues
 from treadle.whatif.variant import read_variant
 

@@ -17,9 +17,9 @@ from treadle.cli.whatif.compare import compare as compare_command
 from treadle.config.load import Configuration, load_settings, without_access_lists
 from treadle.config.native.schema import every_key
 from treadle.model.job import JobSpec, Tasks
+from treadle.model.settings import Snapshot
 from treadle.model.settings.capacity import CapacitySettings
 from treadle.model.settings.fair import FairSettings
-from treadle.model.settings.snapshot import Snapshot
 from treadle.model.settings.yarn import YarnSettings
 from treadle.replay.hadoop import options
 from treadle.whatif.effects import PLAYED, engine_of, engines_for

@@ -14,8 +14,8 @@ from msgspec.structs import replace
 
 from treadle.model.attributes import NODE_PREFIX, OF_NODE, Attribute, AttributeType, misfit
 from treadle.model.errors import InputError
-from treadle.model.settings.attributes import AttributeSettings
-from treadle.model.syntax.reports import parse_configured, parse_script_output
+from treadle.model.settings.node import AttributeSettings
+from treadle.model.syntax.mappings import parse_configured, parse_script_output
 
 MAX_OUTPUT_BYTES = 1 << 20
 # The flags that decide whether a program runs, or runs fast. The rest, some 150, describe the kernel's quirks.

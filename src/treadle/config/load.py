@@ -10,11 +10,10 @@ from msgspec.structs import replace
 
 from treadle.config.files import COMMAND_LINE, decode, read_bytes
 from treadle.model.errors import InputError
-from treadle.model.settings import Settings, Source
-from treadle.model.settings.snapshot import Snapshot
+from treadle.model.settings import Settings, SettingsSource, Snapshot
 
 if TYPE_CHECKING:
-    from treadle.config.hadoop.sources import Sources
+    from treadle.config.hadoop.files import HadoopFiles
     from treadle.config.native.layer import Layer
 
 OWN_FILE = "treadle.toml"
@@ -26,7 +25,7 @@ def load_settings(paths: Sequence[Path] = (), overrides: Sequence[str] = (), gro
     configuration = Configuration(paths, groups)
     settings = configuration.settings(overrides)
     snapshot = configuration.snapshot(settings, overrides)
-    source = Source(tuple(map(str, paths)), tuple(overrides), str(groups) if groups else None, snapshot)
+    source = SettingsSource(tuple(map(str, paths)), tuple(overrides), str(groups) if groups else None, snapshot)
     return replace(settings, source=source)
 
 
@@ -45,9 +44,9 @@ def without_access_lists(snapshot: Snapshot) -> Snapshot:
         for file, table in snapshot.tables.items()
     }
     if snapshot.properties or snapshot.allocations or snapshot.overrides:
-        from treadle.config.hadoop import snapshot as hadoops
+        from treadle.config.hadoop import snapshot as hadoop_snapshot
 
-        snapshot = hadoops.without_access_lists(snapshot)
+        snapshot = hadoop_snapshot.without_access_lists(snapshot)
     return replace(snapshot, tables=tables, groups={})
 
 
@@ -55,7 +54,7 @@ class Configuration:
     """Files that are read once, and give settings under any overrides. It can be pickled."""
 
     def __init__(self, paths: Sequence[Path] = (), groups: Path | None = None) -> None:
-        self.hadoop: Sources | None = None
+        self.hadoop: HadoopFiles | None = None
         self.layers: list[Layer] = []
         self.groups: dict[str, tuple[str, ...]] = {}
         self._overrides: dict[str, str] = {}  # of Hadoop's keys, from a snapshot
@@ -87,16 +86,16 @@ class Configuration:
 
     def snapshot(self, settings: Settings, overrides: Sequence[str] = ()) -> Snapshot:
         """`settings` are those that these overrides gave."""
-        ours, theirs = self._parted(overrides)
+        own_keys, hadoop_keys = self._split_overrides(overrides)
         snapshot, layers = Snapshot(), self.layers
-        if self.hadoop or theirs:
+        if self.hadoop or hadoop_keys:
             from treadle.config.hadoop.snapshot import capture
 
-            snapshot = capture(self.hadoop, theirs, fair=settings.fair is not None)
-        if ours:
+            snapshot = capture(self.hadoop, hadoop_keys, fair=settings.fair is not None)
+        if own_keys:
             from treadle.config.native.layer import override_layer
 
-            layers = [*layers, override_layer(ours)]
+            layers = [*layers, override_layer(own_keys)]
         tables = {
             layer.file: {name: table for name, table in layer.values.items() if name.lower() in SCHEDULING_SECTIONS}
             for layer in layers
@@ -127,27 +126,27 @@ class Configuration:
 
     def settings(self, overrides: Sequence[str] = ()) -> Settings:
         """Hadoop's files come first, then Treadle's, then the groups file; an override beats them all."""
-        ours, theirs = self._parted(overrides)
+        own_keys, hadoop_keys = self._split_overrides(overrides)
         settings = Settings()
-        if self.hadoop or theirs:
+        if self.hadoop or hadoop_keys:
             from treadle.config.hadoop.load import read_hadoop
 
-            settings = read_hadoop(self.hadoop, theirs)
-        if not (self.layers or self.groups or ours):
+            settings = read_hadoop(self.hadoop, hadoop_keys)
+        if not (self.layers or self.groups or own_keys):
             return settings
 
-        from treadle.config.native.apply import apply_layer
         from treadle.config.native.layer import override_layer
+        from treadle.config.native.schema import apply_layer
 
         for layer in self.layers:
             settings = apply_layer(settings, layer)
-        return apply_layer(replace(settings, groups=settings.groups | self.groups), override_layer(ours))
+        return apply_layer(replace(settings, groups=settings.groups | self.groups), override_layer(own_keys))
 
-    def _parted(self, overrides: Sequence[str]) -> tuple[dict[str, str], dict[str, str]]:
+    def _split_overrides(self, overrides: Sequence[str]) -> tuple[dict[str, str], dict[str, str]]:
         """Treadle's keys, and Hadoop's."""
-        ours = dict(map(_split, overrides))
-        theirs = {key: ours.pop(key) for key in list(ours) if self._is_hadoops(key)}
-        return ours, self._overrides | theirs
+        own_keys = dict(map(_split, overrides))
+        hadoop_keys = {key: own_keys.pop(key) for key in list(own_keys) if self._is_hadoops(key)}
+        return own_keys, self._overrides | hadoop_keys
 
     def _is_hadoops(self, key: str) -> bool:
         """Beside Hadoop's files, any key outside our sections may be: a variable there can have any name."""
@@ -159,10 +158,10 @@ class Configuration:
         if has_own:
             self._add_file(folder / OWN_FILE)
         if any(folder.glob("*.xml")):
-            from treadle.config.hadoop.sources import FILES
+            from treadle.config.hadoop.files import FILES
 
             if any((folder / name).exists() for name in FILES):
-                self._sources().folders.append(folder)
+                self._hadoop_files().folders.append(folder)
                 return
         if not has_own:
             raise InputError(f"holds no {OWN_FILE}, yarn-site.xml or scheduler's file; name the file itself", folder)
@@ -172,16 +171,16 @@ class Configuration:
         first = content.lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n")[:1]  # past any byte order mark
         kind = {b"<": ".xml", b"{": ".json"}.get(first, path.suffix.lower())
         if kind in (".xml", ".json"):
-            self._sources().add_file(path, content, is_json=kind == ".json")
+            self._hadoop_files().add_file(path, content, is_json=kind == ".json")
         else:
             from treadle.config.native.layer import toml_layer
 
             self.layers.append(toml_layer(decode(content, path), path))
 
-    def _sources(self) -> "Sources":
-        from treadle.config.hadoop.sources import Sources
+    def _hadoop_files(self) -> "HadoopFiles":
+        from treadle.config.hadoop.files import HadoopFiles
 
-        self.hadoop = self.hadoop or Sources()
+        self.hadoop = self.hadoop or HadoopFiles()
         return self.hadoop
 
 

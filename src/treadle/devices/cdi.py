@@ -18,41 +18,41 @@ _WORD = r"[A-Za-z0-9](?:[\w.:-]*[A-Za-z0-9])?"
 _OWN_VENDOR = "treadle.local"  # for kinds that name none
 
 
-class _Node(Struct, rename="camel", omit_defaults=True):
+class _DeviceNode(Struct, rename="camel", omit_defaults=True):
     path: str
     host_path: str = ""
     permissions: str = ""
 
 
-class _Mount(Struct, rename="camel", omit_defaults=True):
+class _CdiMount(Struct, rename="camel", omit_defaults=True):
     host_path: str
     container_path: str
     options: tuple[str, ...] = ()
 
 
-class _Edits(Struct, rename="camel", omit_defaults=True):
+class _ContainerEdits(Struct, rename="camel", omit_defaults=True):
     env: tuple[str, ...] = ()
-    device_nodes: tuple[_Node, ...] = ()
-    mounts: tuple[_Mount, ...] = ()
+    device_nodes: tuple[_DeviceNode, ...] = ()
+    mounts: tuple[_CdiMount, ...] = ()
     hooks: Any = None
     additional_gids: Any = None
     intel_rdt: Any = None
     net_devices: Any = None
 
 
-class _Device(Struct, rename="camel"):
+class _SpecDevice(Struct, rename="camel"):
     name: str | int
-    container_edits: _Edits
+    container_edits: _ContainerEdits
 
 
-class Spec(Struct, rename="camel", omit_defaults=True):
+class CdiSpec(Struct, rename="camel", omit_defaults=True):
     cdi_version: str
     kind: str
-    devices: tuple[_Device, ...]
-    container_edits: _Edits = field(default_factory=_Edits)
+    devices: tuple[_SpecDevice, ...]
+    container_edits: _ContainerEdits = field(default_factory=_ContainerEdits)
 
 
-class Entry(NamedTuple):
+class CdiDevice(NamedTuple):
     paths: tuple[str, ...]  # its own files, without those that its kind shares
     spec: RuntimeSpec
 
@@ -63,10 +63,10 @@ class SpecFolders:
     def __init__(self, root: Path) -> None:
         self._root = root
         self._stamps: dict[Path, tuple[int, int]] = {}
-        self._entries: dict[str, Entry] = {}
+        self._entries: dict[str, CdiDevice] = {}
         self.problems: list[str] = []
 
-    def entries(self) -> dict[str, Entry]:
+    def entries(self) -> dict[str, CdiDevice]:
         """By name, such as vendor.com/class=0."""
         paths = [path for folder in FOLDERS for path in sorted((self._root / folder).glob("*"))]
         found = {path: path.stat() for path in paths if path.suffix in (".json", ".yaml") and path.is_file()}
@@ -82,40 +82,44 @@ class SpecFolders:
         return self._entries
 
 
-def spec_of(kind: str, specs: Mapping[str, RuntimeSpec]) -> Spec:
+def spec_of(kind: str, specs: Mapping[str, RuntimeSpec]) -> CdiSpec:
     """A spec for devices of one kind, given by id, in the lowest version that can say it."""
-    devices = tuple(_Device(name.replace("/", "_"), _edits(spec)) for name, spec in specs.items())
-    devices = tuple(device for device in devices if device.container_edits != _Edits())
+    devices = tuple(_SpecDevice(name.replace("/", "_"), _edits(spec)) for name, spec in specs.items())
+    devices = tuple(device for device in devices if device.container_edits != _ContainerEdits())
     if not devices:
         raise InputError(f"the devices of kind {kind} need no file, variable or mount, so CDI cannot describe them")
     kind = kind if "/" in kind else f"{_OWN_VENDOR}/{kind}"
     renamed = any(node.host_path for device in devices for node in device.container_edits.device_nodes)
     numbered = any(str(device.name)[0].isdigit() for device in devices)
-    return Spec(
+    return CdiSpec(
         "0.6.0" if "." in kind.partition("/")[2] else "0.5.0" if renamed or numbered else "0.3.0", kind, devices
     )
 
 
-def _edits(spec: RuntimeSpec) -> _Edits:
-    return _Edits(
+def _edits(spec: RuntimeSpec) -> _ContainerEdits:
+    return _ContainerEdits(
         tuple(f"{name}={value}" for name, value in spec.env.items()),
         tuple(
-            _Node(file.container_path, "" if file.host_path == file.container_path else file.host_path, file.permission)
+            _DeviceNode(
+                file.container_path, "" if file.host_path == file.container_path else file.host_path, file.permission
+            )
             for file in spec.devices
         ),
         tuple(
-            _Mount(mount.source, mount.container_path, ("rbind", "ro" if mount.read_only else "rw"))
+            _CdiMount(mount.source, mount.container_path, ("rbind", "ro" if mount.read_only else "rw"))
             for mount in spec.mounts
             if not mount.is_named
         ),
     )
 
 
-def _read(path: Path) -> Spec:
+def _read(path: Path) -> CdiSpec:
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"it is larger than {MAX_BYTES >> 20} MiB")
     text = path.read_text(encoding="utf-8-sig")
-    spec = msgspec.json.decode(text, type=Spec) if path.suffix == ".json" else msgspec.yaml.decode(text, type=Spec)
+    spec = (
+        msgspec.json.decode(text, type=CdiSpec) if path.suffix == ".json" else msgspec.yaml.decode(text, type=CdiSpec)
+    )
     if not re.fullmatch(r"v?[01]\.\d+\.\d+", spec.cdi_version):
         raise InputError(f"cdiVersion is {spec.cdi_version!r}; versions 0.x.y and 1.x.y can be read")
     if not re.fullmatch(r"[A-Za-z][\w.-]{0,190}/[\w.-]{1,63}", spec.kind, re.ASCII):
@@ -125,7 +129,7 @@ def _read(path: Path) -> Spec:
     return spec
 
 
-def _entries(spec: Spec, root: Path) -> Iterator[tuple[str, Entry]]:
+def _entries(spec: CdiSpec, root: Path) -> Iterator[tuple[str, CdiDevice]]:
     shared, names = spec.container_edits, set()
     for device in spec.devices:
         name = f"{spec.kind}={device.name}"
@@ -136,10 +140,10 @@ def _entries(spec: Spec, root: Path) -> Iterator[tuple[str, Entry]]:
         names.add(name)
         own, common = (spec_under(root, _needs(edits, name)) for edits in (device.container_edits, shared))
         common = msgspec.structs.replace(common, env={**common.env, **own.env})
-        yield name, Entry(tuple(file.host_path for file in own.devices), merge(common, own))
+        yield name, CdiDevice(tuple(file.host_path for file in own.devices), merge(common, own))
 
 
-def _needs(edits: _Edits, name: str) -> RuntimeSpec:
+def _needs(edits: _ContainerEdits, name: str) -> RuntimeSpec:
     binds = [mount for mount in edits.mounts if mount.host_path.startswith("/")]
     for_engines = edits.hooks or edits.additional_gids or edits.intel_rdt or edits.net_devices
     return RuntimeSpec(

@@ -9,8 +9,8 @@ from threading import Lock
 from msgspec import Struct
 from msgspec.structs import replace
 
-from treadle.devices.claims import Claims
 from treadle.devices.files import char_majors, device_file, device_root
+from treadle.devices.locks import DeviceLocks
 from treadle.devices.plugins.nvidia.faults import Faults
 from treadle.devices.registry import plugins
 from treadle.devices.source import Source
@@ -19,7 +19,7 @@ from treadle.model.attributes import Attribute
 from treadle.model.devices import Device, DeviceUse
 from treadle.model.errors import Refused, TreadleError
 from treadle.model.runtime import RuntimeSpec, merge
-from treadle.model.settings.devices import DeviceSettings
+from treadle.model.settings.node import DeviceSettings
 
 _NOTHING = RuntimeSpec()
 _RARELY = 20  # intervals between the scans of a plugin that has found nothing
@@ -52,7 +52,7 @@ class Inventory:
         self._root = root = device_root()
         faults = Faults(root, home or watching, read_only=home is None)
         self._settings = settings
-        self._claims = Claims(root, home and home.resolve())
+        self._locks = DeviceLocks(root, home and home.resolve())
         self._sources = [
             Source(Worker(name, make, settings.timeout_ms / 1000))
             for name, make in plugins(settings, root, faults)
@@ -107,12 +107,12 @@ class Inventory:
         }
         devices = [device for _, device in self._found.values()]
         outsiders = {name: self._user_of(use.pids) for name, use in self.usage.items() if use.pids and name not in held}
-        outsiders |= self._claims.rivals(device for device in devices if device.name not in held)
+        outsiders |= self._locks.rivals(device for device in devices if device.name not in held)
         devices = [replace(device, outside_user=outsiders.get(device.name, device.outside_user)) for device in devices]
         devices += self._kept_for_tasks(found, held, problems)
         attributes = {attribute.name: attribute for source in self._sources for attribute in source.known.attributes}
-        if devices and self._claims.problem:
-            problems["claims"] = self._claims.problem
+        if devices and self._locks.problem:
+            problems["claims"] = self._locks.problem
         return Scan(tuple(devices), problems, tuple(attributes.values()))
 
     def _kept_for_tasks(
@@ -188,7 +188,7 @@ class Inventory:
                 raise Refused(f"{device.name} is out of use: {current.status if current else 'no longer found'}")
         holding = self._hold(key, devices)
         try:
-            for name, user in self._claims.rivals(devices).items():
+            for name, user in self._locks.rivals(devices).items():
                 raise Refused(f"{name} is in use by {user}")
             specs = []
             for source, own in self._by_source(devices).items():
@@ -224,7 +224,7 @@ class Inventory:
         with self._lock:
             if key in self._held:
                 raise TreadleError(f"{key} already holds its devices")
-            self._held[key] = _Holding({device.name for device in devices}, self._claims.take(devices))
+            self._held[key] = _Holding({device.name for device in devices}, self._locks.take(devices))
             return self._held[key]
 
     def _by_source(self, devices: Iterable[Device]) -> dict[Source, list[Device]]:

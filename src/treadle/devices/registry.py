@@ -16,7 +16,7 @@ from treadle.devices.plugins.nvidia.faults import Faults
 from treadle.devices.plugins.nvidia.plugin import NvidiaGpus
 from treadle.devices.plugins.script import ScriptedDevices
 from treadle.model.errors import InputError
-from treadle.model.settings.devices import DeviceScript, DeviceSettings
+from treadle.model.settings.node import DeviceScript, DeviceSettings
 
 GROUP = "treadle.devices"
 _GPU_VENDORS = {"nvidia": "nvidia.com", "amd": "amd.com"}  # by plugin

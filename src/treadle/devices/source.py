@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from msgspec.structs import replace
 
 from treadle.devices.plugin import Plugin
-from treadle.devices.survey import DeviceScan, survey
+from treadle.devices.survey import PluginScan, _scan
 from treadle.devices.worker import Worker
 from treadle.model.devices import Device
 from treadle.model.errors import InputError, TreadleError
@@ -20,16 +20,16 @@ class Source:
 
     def __init__(self, worker: Worker) -> None:
         self.worker = worker
-        self.known = DeviceScan()
-        self.asked: Future[DeviceScan] | None = None
+        self.known = PluginScan()
+        self.asked: Future[PluginScan] | None = None
         self.idle = False  # it found nothing, and had no trouble
 
-    def ask(self) -> Future[DeviceScan]:
+    def ask(self) -> Future[PluginScan]:
         if self.asked is None or self.asked.done():  # a plugin that hangs gathers no pile of calls
-            self.asked = self.worker.submit(survey)
+            self.asked = self.worker.submit(_scan)
         return self.asked
 
-    def hear(self, answer: Future[DeviceScan], held: set[str]) -> str:
+    def hear(self, answer: Future[PluginScan], held: set[str]) -> str:
         """Returns the plugin's problem, if any. A device that it no longer lists stays known, as unhealthy."""
         try:
             fresh = self.worker.result(answer)
@@ -74,7 +74,7 @@ class Source:
         return self.worker.submit(lambda plugin: plugin.release(devices))
 
     def close(self) -> Future[None]:
-        self.known, self.idle = DeviceScan(variables=self.known.variables), False
+        self.known, self.idle = PluginScan(variables=self.known.variables), False
         return self.worker.submit(lambda plugin: plugin.close())
 
 

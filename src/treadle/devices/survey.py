@@ -16,10 +16,10 @@ from treadle.model.devices import Device, DeviceUse
 from treadle.model.errors import InputError
 from treadle.model.resources import CPU, MEMORY
 from treadle.model.runtime import RuntimeSpec
-from treadle.model.settings.devices import MAX_DEVICES
+from treadle.model.settings.node import MAX_DEVICES
 
 
-class DeviceScan(Struct, frozen=True):
+class PluginScan(Struct, frozen=True):
     devices: tuple[Device, ...] = ()
     attributes: tuple[Attribute, ...] = ()
     usage: dict[str, DeviceUse] = {}  # by id
@@ -29,11 +29,11 @@ class DeviceScan(Struct, frozen=True):
     drivers: dict[str, tuple[str, ...]] = {}
 
 
-def survey(plugin: Plugin) -> DeviceScan:
+def _scan(plugin: Plugin) -> PluginScan:
     devices = tuple(islice(plugin.devices(), MAX_DEVICES + 1))
     if len(devices) > MAX_DEVICES:
         raise InputError(f"it lists more than {MAX_DEVICES:,} devices")
-    told = DeviceScan(
+    told = PluginScan(
         devices,
         tuple(plugin.node_attributes()),
         dict(plugin.usage()),
@@ -42,7 +42,7 @@ def survey(plugin: Plugin) -> DeviceScan:
         frozenset(device.name for device in devices if plugin.hides(device, os.environ)),
         {name: tuple(paths) for name, paths in plugin.drivers().items()},
     )
-    told = msgspec.convert(msgspec.to_builtins(told), DeviceScan)  # nothing else holds a plugin to its types
+    told = msgspec.convert(msgspec.to_builtins(told), PluginScan)  # nothing else holds a plugin to its types
     RuntimeSpec(env={name: value or "" for name, value in told.variables.items()})
     for name, count in Counter(device.name for device in told.devices).most_common(1):
         if count > 1:

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from treadle.model.site_limits import SiteLimits
+from treadle.model.workload import SiteLimits
 
 
 class Spread(Struct, frozen=True):

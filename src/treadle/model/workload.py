@@ -6,10 +6,25 @@ from msgspec import Struct
 
 from treadle.model.job import JobSpec, Tasks
 from treadle.model.nodes import NodeSpec
-from treadle.model.settings.snapshot import Snapshot
-from treadle.model.site_limits import SiteLimits
+from treadle.model.settings import Snapshot
+from treadle.model.settings.replay import Pause
 
 MASTER_KIND = "am"  # also of a task that takes no room, and only keeps its job's master for as long as it lasts
+
+
+class UserCeiling(Struct, frozen=True):
+    """The most that one user ever ran at once, where further jobs waited beside free room."""
+
+    user: str
+    amounts: dict[str, int]  # MiB of memory, and thousandths of the rest
+    running_jobs: int | None
+    held_jobs: int  # those that were seen to wait at it
+
+
+class SiteLimits(Struct, frozen=True):
+    ceilings: tuple[UserCeiling, ...]  # the one that held the most jobs first
+    pauses: tuple[Pause, ...]
+    applied: bool = False
 
 
 class RecordedJob(Struct):

@@ -14,10 +14,10 @@ from treadle.model.resources import GPU, MEMORY, MILLI, Resources
 from treadle.model.settings.replay import ReplaySettings
 from treadle.model.units import parse_amounts
 from treadle.model.workload import RecordedJob
-from treadle.traces.intake import MAX_NODES, Intake
 from treadle.traces.options import amounts_text
 from treadle.traces.readers.nodes import MAX_DEVICES, add_described
 from treadle.traces.rows import Row
+from treadle.traces.trace import MAX_NODES, Trace
 
 SHORT_FORM = re.compile(r"\s*(\d{1,9})\s*(?:nodes?\s*)?(?:(?:[x*\u00d7:]|of)(.+))?", re.IGNORECASE | re.DOTALL)
 MAX_GPUS = 2_000_000
@@ -28,7 +28,7 @@ _SYNONYMS = {"label": "labels", "model": "gpu_model", "partition": "partitions"}
 
 def parse_nodes(text: str, settings: ReplaySettings, first: int = 0) -> list[NodeSpec]:
     """'20 x 64G, 16 cpus, 4 gpus, model=A100 + 5 x 32G, rack=old, label=slow', numbered from `first`."""
-    intake = Intake(settings)
+    trace = Trace(settings)
     for part in text.split("+"):
         if not (match := SHORT_FORM.fullmatch(part)):
             raise InputError(f"{part.strip()!r} does not describe nodes; write it like '20 x 64G, 16 cpus, 4 gpus'")
@@ -41,17 +41,17 @@ def parse_nodes(text: str, settings: ReplaySettings, first: int = 0) -> list[Nod
                 amounts.append(item)
         if amounts:
             cells["resources"] = amounts_text(parse_amounts(",".join(amounts)))
-        add_described(Row(cells, {}), intake, first)
-    return list(intake.nodes.values())
+        add_described(Row(cells, {}), trace, first)
+    return list(trace.nodes.values())
 
 
-def listed_nodes(intake: Intake) -> list[NodeSpec]:
-    nodes = list((intake.nodes or intake.seen_nodes).values())
+def listed_nodes(trace: Trace) -> list[NodeSpec]:
+    nodes = list((trace.nodes or trace.seen_nodes).values())
     if any(node.attributes for node in nodes):
         from treadle.model.attributes import check_types
 
         check_types((node.name, attribute) for node in nodes for attribute in node.attributes)
-    shared = intake.shared_labels
+    shared = trace.shared_labels
     return [replace(node, exclusive=False) if shared.intersection(node.labels[:1]) else node for node in nodes]
 
 
@@ -65,29 +65,29 @@ def within_limits(nodes: list[NodeSpec]) -> list[NodeSpec]:
     return nodes
 
 
-def named_hosts(intake: Intake) -> dict[str, str]:
+def named_hosts(trace: Trace) -> dict[str, str]:
     """The rack of each host that a trace names."""
     racks: dict[str, str] = {}
-    for place in intake.places.values():
+    for place in trace.places.values():
         if place.host:
             racks[place.host] = racks.get(place.host) or place.rack
     return {host: rack or DEFAULT_RACK for host, rack in racks.items()}
 
 
-def own_nodes(jobs: Sequence[RecordedJob], intake: Intake) -> list[NodeSpec]:
+def own_nodes(jobs: Sequence[RecordedJob], trace: Trace) -> list[NodeSpec]:
     """For when the user names none."""
-    if intake.nodes:
-        return listed_nodes(intake)
-    if not intake.seen_described and sum(map(_unconstrain, jobs)):
-        intake.warn("labels and constraints are passed over, as no node is described; describe them with --nodes")
-    if intake.seen_nodes:
-        intake.note(f"{intake.nodes_note} Set them with --nodes.")
-    return listed_nodes(intake) or _assumed_nodes(jobs, intake)
+    if trace.nodes:
+        return listed_nodes(trace)
+    if not trace.seen_described and sum(map(_unconstrain, jobs)):
+        trace.warn("labels and constraints are passed over, as no node is described; describe them with --nodes")
+    if trace.seen_nodes:
+        trace.note(f"{trace.nodes_note} Set them with --nodes.")
+    return listed_nodes(trace) or _assumed_nodes(jobs, trace)
 
 
-def _assumed_nodes(jobs: Sequence[RecordedJob], intake: Intake) -> list[NodeSpec]:
+def _assumed_nodes(jobs: Sequence[RecordedJob], trace: Trace) -> list[NodeSpec]:
     """The trace's hosts, or as many nodes as its load needs. Either way, each job fits."""
-    size, racks = _roomy(jobs, intake.settings.node_size), named_hosts(intake)
+    size, racks = _roomy(jobs, trace.settings.node_size), named_hosts(trace)
     whose = "the trace's hosts" if racks else "enough for the trace's load"
     count = max(len(racks) or _enough(jobs, size), *(_gang_nodes(job, size) for job in jobs if job.spec.gang), 1)
     if count > MAX_NODES:
@@ -95,7 +95,7 @@ def _assumed_nodes(jobs: Sequence[RecordedJob], intake: Intake) -> list[NodeSpec
     spare_names = (name for number in range(2 * count) if (name := f"node{number}") not in racks)
     racks |= {next(spare_names): DEFAULT_RACK for _ in range(count - len(racks))}
     each = amounts_text(size.amounts())
-    intake.note(f"No nodes are listed, so the cluster is {whose}: '{count} x {each}'. Set it with --nodes.")
+    trace.note(f"No nodes are listed, so the cluster is {whose}: '{count} x {each}'. Set it with --nodes.")
     return [NodeSpec(host, size, rack) for host, rack in racks.items()]
 
 

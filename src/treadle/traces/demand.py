@@ -13,7 +13,7 @@ from typing import NamedTuple
 from treadle.model.job import MAP_PRIORITY, REDUCE_PRIORITY, Place, Tasks
 from treadle.model.resources import CPU, GPU, MEMORY, MILLI, Resources
 from treadle.model.settings.replay import ReplaySettings
-from treadle.traces.draft import NOWHERE, Draft
+from treadle.traces.builder import NOWHERE, JobBuilder
 
 STEP_MS = 1000
 CROWDED = 0.9  # of the most that was ever held
@@ -35,7 +35,7 @@ class Grant(NamedTuple):
     place: Place = NOWHERE
 
 
-class Level:
+class UseOverTime:
     """What the cluster, a queue or one user in a queue held over time."""
 
     def __init__(self) -> None:
@@ -59,7 +59,7 @@ class Level:
         return _merged(spans)
 
 
-class Room:
+class FreeTime:
     """A clock that stands still while it is crowded."""
 
     def __init__(self, crowded: Iterable[Span] = ()) -> None:
@@ -70,9 +70,9 @@ class Room:
     def between_ms(self, start_ms: int, end_ms: int) -> int:
         return self._until_ms(end_ms) - self._until_ms(start_ms)
 
-    def _until_ms(self, moment_ms: int) -> int:
-        last = bisect_right(self.starts_ms, moment_ms) - 1
-        return max(moment_ms, self.ends_ms[last]) - self.crowded_ms[last]
+    def _until_ms(self, time_ms: int) -> int:
+        last = bisect_right(self.starts_ms, time_ms) - 1
+        return max(time_ms, self.ends_ms[last]) - self.crowded_ms[last]
 
 
 def _merged(spans: Iterable[Span]) -> list[Span]:
@@ -86,13 +86,13 @@ def _merged(spans: Iterable[Span]) -> list[Span]:
 
 
 def add_grants(
-    draft: Draft, grants: Sequence[Grant], model: str, ready_ms: int, room: Room, settings: ReplaySettings
+    builder: JobBuilder, grants: Sequence[Grant], model: str, ready_ms: int, room: FreeTime, settings: ReplaySettings
 ) -> None:
     """`grants` are in order of time, and `ready_ms` is when the master could first ask."""
-    began_ms = draft.began_ms()
-    draft.spec["delays_from_master"] = model != "recorded"
+    began_ms = builder.began_ms()
+    builder.spec["delays_from_master"] = model != "recorded"
     if not grants or model == "elastic":
-        draft.hold_master((draft.finish_ms or began_ms) - began_ms)
+        builder.hold_master((builder.finish_ms or began_ms) - began_ms)
     stage, last_ms, busy_ms = 0, ready_ms, 0
     delays_ms: dict[Resources, int] = {}  # of the sizes in this stage
     for grant in grants:
@@ -102,19 +102,19 @@ def add_grants(
             stage, last_ms, delays_ms = stage + 1, busy_ms, {}
         paused = room.between_ms(last_ms, grant.start_ms) >= settings.idle_ms and (drained or model == "elastic")
         if model == "recorded":
-            delays_ms[size] = grant.start_ms - draft.submit_ms
+            delays_ms[size] = grant.start_ms - builder.submit_ms
         elif model != "at-once" and (paused or (delays_ms and size not in delays_ms)):
             delays_ms[size] = grant.start_ms - began_ms
         later = stage > 0 or size != grants[0].size
-        kind, priority = _role(draft, model, later)
+        kind, priority = _role(builder, model, later)
         shape = Tasks(0, size, kind, priority, delay_ms=delays_ms.setdefault(size, ready_ms - began_ms))
         place = NOWHERE if later else grant.place  # only the first tasks read input that lies on some host
-        draft.batch(shape, stage).add(max(1, grant.end_ms - grant.start_ms), place, grant.start_ms)
+        builder.batch(shape, stage).add(max(1, grant.end_ms - grant.start_ms), place, grant.start_ms)
         last_ms, busy_ms = grant.start_ms, max(busy_ms, grant.end_ms)
 
 
-def _role(draft: Draft, model: str, reduces: bool) -> tuple[str, int]:
-    if model != "stages" or draft.spec.get("type") != "mapreduce":
+def _role(builder: JobBuilder, model: str, reduces: bool) -> tuple[str, int]:
+    if model != "stages" or builder.spec.get("type") != "mapreduce":
         return "task", MAP_PRIORITY
     return ("reduce", REDUCE_PRIORITY) if reduces else ("map", MAP_PRIORITY)
 
@@ -124,21 +124,21 @@ UNSTARTED_NOTE = (
 )
 
 
-def add_unstarted(draft: Draft, master: Resources) -> None:
+def add_unstarted(builder: JobBuilder, master: Resources) -> None:
     """Nothing is known of its work, but it waited, and that can be explained."""
-    draft.spec["master"], draft.finish_ms = master, None
-    draft.hold_master(1)
+    builder.spec["master"], builder.finish_ms = master, None
+    builder.hold_master(1)
 
 
-def add_totals(draft: Draft, work_ms: dict[str, int], settings: ReplaySettings) -> None:
+def add_totals(builder: JobBuilder, work_ms: dict[str, int], settings: ReplaySettings) -> None:
     """From amounts times milliseconds: a master, and containers of one CPU that together hold the mean use."""
-    assert draft.start_ms is not None and draft.finish_ms is not None
-    span_ms = max(1, draft.finish_ms - draft.start_ms)
-    draft.mib_ms, unit_mib = work_ms[MEMORY], settings.container_size.memory_mib or 1
+    assert builder.start_ms is not None and builder.finish_ms is not None
+    span_ms = max(1, builder.finish_ms - builder.start_ms)
+    builder.mib_ms, unit_mib = work_ms[MEMORY], settings.container_size.memory_mib or 1
     per_cpu_mib = work_ms[MEMORY] * MILLI / work_ms[CPU] if work_ms.get(CPU) else 0
     size = Resources(max(1, round(per_cpu_mib / unit_mib)) * unit_mib, MILLI)
-    master = draft.spec["master"] = settings.master_size
-    draft.hold_master(span_ms)
+    master = builder.spec["master"] = settings.master_size
+    builder.hold_master(span_ms)
     whole, rest_ms = divmod(max(0, work_ms[MEMORY] - master.memory_mib * span_ms) // size.memory_mib, span_ms)
     gpus = -(-work_ms.get(GPU, 0) // (span_ms * MILLI))
     each = -(-gpus // max(1, whole))
@@ -150,4 +150,4 @@ def add_totals(draft: Draft, work_ms: dict[str, int], settings: ReplaySettings) 
     ):
         if count and duration_ms:
             shape = Tasks(0, Resources.of(size.amounts() | {GPU: milli}))
-            draft.batch(shape).add(duration_ms, start_ms=draft.start_ms, count=int(count))
+            builder.batch(shape).add(duration_ms, start_ms=builder.start_ms, count=int(count))

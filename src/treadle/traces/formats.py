@@ -7,12 +7,12 @@ from importlib import import_module
 from typing import NamedTuple
 
 from treadle.model.errors import InputError, nearest_hint
-from treadle.traces.intake import Intake
 from treadle.traces.rows import MAX_TITLE_LINES, name_and_unit
 from treadle.traces.source import Source
+from treadle.traces.trace import Trace
 
 
-class Head:
+class FileHead:
     """The start of a file."""
 
     def __init__(self, source: Source) -> None:
@@ -42,7 +42,7 @@ class Head:
 
 class Format(NamedTuple):
     reader: str  # a module in `readers`, and after a colon its function if that is not `read`
-    told: Callable[[Head], bool]
+    matches: Callable[[FileHead], bool]
     placed: bool = True  # its queues are where the jobs ran, not what their submitters wrote
 
 
@@ -51,24 +51,24 @@ _TIMES = f"{_DURATION}|elapsed|(finish(ed)?|end)(_time)?"
 _SIZES = "cpus?|v?cores|mem(ory)?|gpus?"
 
 
-def _is_rest(head: Head) -> bool:
+def _is_rest(head: FileHead) -> bool:
     as_json = r'\A\s*\{\s*"((apps?|nodes?|scheduler)"\s*:\s*[{n]|nodeLabels?Info")'
     return head.has(as_json) or head.has(r"\A\s*(<\?xml.*?>\s*)?<(apps?|nodes?)>")
 
 
-def _is_philly_table(head: Head) -> bool:
+def _is_philly_table(head: FileHead) -> bool:
     return head.has_header("num_gpus?|gpu_num", "submit_time", "duration")
 
 
-def _is_log(head: Head) -> bool:
+def _is_log(head: FileHead) -> bool:
     return head.has(r"^(\d{4}-\d\d-\d\d[ T]|\d\d/\d\d/\d\d )\d\d:\d\d:\d\d\S* +(\[.*?\] +)?(INFO|WARN|DEBUG|ERROR) ")
 
 
-def _is_alibaba(head: Head) -> bool:
+def _is_alibaba(head: FileHead) -> bool:
     return head.has_header("cpu", "memory", "num_gpu") or head.has_header("instance_sn", "gpu_request")
 
 
-def _is_sacct(head: Head) -> bool:
+def _is_sacct(head: FileHead) -> bool:
     slurms = "[a-z]+tres|ncpus|alloccpus|reqcpus|nnodes|exitcode"
     likely = "elapsed(raw)?|timelimit(raw)?|allocnodes|nodelist|reqmem|eligible"
     aligned_or_bare = r"^.*\bJobID(Raw)? .*\n-+ -|\A\s*\d[^|\n]*(?=(\|[^|\n]*){3}).*\|\d{4}-\d\d-\d\dT\d\d:"
@@ -80,23 +80,23 @@ def _is_sacct(head: Head) -> bool:
     )
 
 
-def _is_slurm_conf(head: Head) -> bool:
+def _is_slurm_conf(head: FileHead) -> bool:
     """The nodes of a long slurm.conf may lie past its head."""
     return head.has(r"(?i)^[ \t]*(NodeName *= *\S+ (?!.*\bName=)|(SlurmctldHost|ControlMachine|ClusterName)=)")
 
 
-def _is_sinfo(head: Head) -> bool:
+def _is_sinfo(head: FileHead) -> bool:
     as_printed = head.has(r"^(?=.*\b(NODELIST|HOSTNAMES)\b(?!\())[^a-z\n]+$") and not head.has_header(_TIMES)
     return as_printed or head.has_header("nodelist|hostnames", "cpus", "memory", without=_TIMES)
 
 
-def _is_nodes(head: Head) -> bool:
+def _is_nodes(head: FileHead) -> bool:
     return head.has_header(
         "sn|nodes?|host(name)?|rack|gpu_model|attributes|count", _SIZES, without=f"{_TIMES}|id|job(_id)?|user|queue"
     )
 
 
-def _is_csv(head: Head) -> bool:
+def _is_csv(head: FileHead) -> bool:
     about_jobs = r"(submi|arrival|job|user)\w*|id|name|queue|tasks"
     return head.has_header(f"{_TIMES}|{_SIZES}", about_jobs) or head.has_header(_TIMES, _SIZES)
 
@@ -150,14 +150,14 @@ def packing(source: Source) -> str | None:
 
 
 def detect(source: Source) -> str | None:
-    head = Head(source)
-    return next((name for name, format in FORMATS.items() if format.told(head)), None)
+    head = FileHead(source)
+    return next((name for name, format in FORMATS.items() if format.matches(head)), None)
 
 
-def read(name: str, source: Source, intake: Intake) -> None:
+def read(name: str, source: Source, trace: Trace) -> None:
     module, _, function = FORMATS[name].reader.partition(":")
-    jobs = len(intake.entries)
-    intake.begin_file()
-    getattr(import_module(f"treadle.traces.readers.{module}"), function or "read")(source, intake)
-    if len(intake.entries) > jobs and not FORMATS[name].placed:
-        intake.placed = False
+    jobs = len(trace.entries)
+    trace.begin_file()
+    getattr(import_module(f"treadle.traces.readers.{module}"), function or "read")(source, trace)
+    if len(trace.entries) > jobs and not FORMATS[name].placed:
+        trace.placed = False

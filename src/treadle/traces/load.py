@@ -12,9 +12,9 @@ from treadle.model.nodes import NodeSpec
 from treadle.model.settings.replay import ReplaySettings
 from treadle.model.workload import RecordedJob, Workload
 from treadle.traces import cluster, formats, site_limits, window
-from treadle.traces.intake import Intake
-from treadle.traces.moments import FIRST_DATE_MS
 from treadle.traces.source import Source, located, opened
+from treadle.traces.times import FIRST_DATE_MS
+from treadle.traces.trace import Trace
 
 ReadProgress = Callable[[int, int], object]  # told the bytes read so far, and the bytes in all
 # Files that lie beside traces, and are read by other means.
@@ -42,35 +42,35 @@ def read_workload(
     progress: ReadProgress | None = None,
 ) -> Workload:
     """`nodes` is a file or the short form. `start` and `end` are dates, or times from the trace's start."""
-    intake = Intake(settings, strict)
-    _give_nodes(nodes, intake)
-    jobs = _read(paths, format, intake, progress)
-    baseline_ms = _rebase(jobs, intake, clamp=start is None)
+    trace = Trace(settings, strict)
+    _give_nodes(nodes, trace)
+    jobs = _read(paths, format, trace, progress)
+    baseline_ms = _rebase(jobs, trace, clamp=start is None)
     start_ms, end_ms = (
-        _moment_ms(flag, text, baseline_ms, intake) for flag, text in (("--from", start), ("--to", end))
+        _window_bound_ms(flag, text, baseline_ms, trace) for flag, text in (("--from", start), ("--to", end))
     )
     if start_ms is not None and end_ms is not None and end_ms <= start_ms:
         raise InputError(f"--to {end} is not after --from {start}")
-    arrivals = _arrivals(jobs, baseline_ms, intake) if start or end else ""
+    arrivals = _arrivals(jobs, baseline_ms, trace) if start or end else ""
     jobs = sorted((job for job in jobs if end_ms is None or job.submit_ms < end_ms), key=lambda job: job.submit_ms)
     if start_ms is not None:
         jobs, baseline_ms = list(_starting_at(start_ms, jobs)), baseline_ms + start_ms
     if not any(job.spec.stages for job in jobs):
         raise InputError(f"no job was waiting or running between --from and --to; {arrivals}", paths[0])
-    workload = _workload(jobs, baseline_ms, intake)
+    workload = _workload(jobs, baseline_ms, trace)
     return replace(workload, site_limits=site_limits.suggested(workload.jobs))
 
 
 def read_tasks(paths: Sequence[Path], nodes: str | Path | None, settings: ReplaySettings) -> Workload:
     """Every job in file order, for a test of packing: one that never ran is there too, and times mean nothing."""
-    intake = Intake(settings, timeless=True)
-    _give_nodes(nodes, intake)
-    return _workload(_read(paths, None, intake, None), 0, intake)
+    trace = Trace(settings, timeless=True)
+    _give_nodes(nodes, trace)
+    return _workload(_read(paths, None, trace, None), 0, trace)
 
 
-def _give_nodes(nodes: str | Path | None, intake: Intake) -> None:
+def _give_nodes(nodes: str | Path | None, trace: Trace) -> None:
     if nodes:
-        intake.given_nodes = {node.name: node for node in read_nodes(nodes, intake.settings, intake.warn, intake.note)}
+        trace.given_nodes = {node.name: node for node in read_nodes(nodes, trace.settings, trace.warn, trace.note)}
 
 
 def read_nodes(
@@ -83,15 +83,15 @@ def read_nodes(
     try:
         if isinstance(nodes, str) and cluster.SHORT_FORM.fullmatch(nodes.split("+")[0]) and not _exists(nodes):
             return cluster.within_limits(cluster.parse_nodes(nodes, settings))
-        intake = Intake(settings)
-        _read_files([Path(nodes)], None, intake, None, for_nodes=True)
-        hosts = cluster.named_hosts(intake).items()
-        found = cluster.listed_nodes(intake) or [NodeSpec(host, settings.node_size, rack) for host, rack in hosts]
+        trace = Trace(settings)
+        _read_files([Path(nodes)], None, trace, None, for_nodes=True)
+        hosts = cluster.named_hosts(trace).items()
+        found = cluster.listed_nodes(trace) or [NodeSpec(host, settings.node_size, rack) for host, rack in hosts]
         if not found:
             raise InputError("it lists no node")
-        for warning in _counted(intake.warnings):
+        for warning in _counted(trace.warnings):
             warn(warning)
-        for text in _counted(intake.notes) if intake.nodes else ():
+        for text in _counted(trace.notes) if trace.nodes else ():
             note(text)
         return cluster.within_limits(found)
     except InputError as error:
@@ -102,20 +102,18 @@ def _exists(path: str | Path) -> bool:
     return len(str(path)) < 4096 and all(len(part) < 256 for part in Path(path).parts) and Path(path).exists()
 
 
-def _read(
-    paths: Sequence[Path], format: str | None, intake: Intake, progress: ReadProgress | None
-) -> list[RecordedJob]:
-    _read_files(paths, format and formats.named(format), intake, progress)
-    jobs = [entry.job for entry in intake.entries.values()]
+def _read(paths: Sequence[Path], format: str | None, trace: Trace, progress: ReadProgress | None) -> list[RecordedJob]:
+    _read_files(paths, format and formats.named(format), trace, progress)
+    jobs = [entry.job for entry in trace.entries.values()]
     if not any(job.spec.stages for job in jobs):
-        hint = "; a list of nodes goes after --nodes, beside a trace" if intake.nodes else ""
-        hint += "".join(f"; {warning}" for warning in _counted(intake.warnings)[:1])
+        hint = "; a list of nodes goes after --nodes, beside a trace" if trace.nodes else ""
+        hint += "".join(f"; {warning}" for warning in _counted(trace.warnings)[:1])
         raise InputError("it holds no job with a task to replay" if jobs else f"it holds no jobs{hint}", paths[0])
     return jobs
 
 
 def _read_files(
-    paths: Sequence[Path], format: str | None, intake: Intake, progress: ReadProgress | None, for_nodes: bool = False
+    paths: Sequence[Path], format: str | None, trace: Trace, progress: ReadProgress | None, for_nodes: bool = False
 ) -> None:
     files = {file: file == path for path in map(Path, paths) for file in _files(path)}
     wanted = [file for file in files if len(files) == 1 or not any(map(file.match, _COMPANIONS))]
@@ -129,18 +127,18 @@ def _read_files(
             progress(done, total)
 
     for file in wanted:
-        with opened(file, intake.settings.max_expansion, advance) as source:
+        with opened(file, trace.settings.max_expansion, advance) as source:
             name = (files[file] and format) or formats.detect(source) or format
             if for_nodes and name in ("csv", None) and files[file] and re.match(rb"[^{]*[,;|\t]", source.head()):
                 name = "nodes"
             if packing := formats.packing(source):
                 if files[file]:
                     raise InputError(f"this is packed with {packing}, which is not read; unpack it first")
-                intake.warn(f"files passed over, as they are packed with {packing}: {{}}; unpack them first")
+                trace.warn(f"files passed over, as they are packed with {packing}: {{}}; unpack them first")
             elif not files[file] and source.head().startswith(_RESULTS):
-                intake.warn("tables in the folder that hold an earlier replay's results, and are passed over: {}")
+                trace.warn("tables in the folder that hold an earlier replay's results, and are passed over: {}")
             elif name and source.head().strip():
-                _read_file(name, source, intake, in_folder=not files[file])
+                _read_file(name, source, trace, in_folder=not files[file])
             elif files[file]:
                 source.head()[:2].decode()
                 raise InputError(_UNKNOWN[for_nodes] if source.head().strip() else "the file is empty")
@@ -148,22 +146,22 @@ def _read_files(
                 unknown.append(file.name)
     if unknown:
         listed = ", ".join(unknown[:3]) + (f" and {len(unknown) - 3:,} more" if len(unknown) > 3 else "")
-        intake.warn(f"files passed over, as they are in no known format: {listed}")
+        trace.warn(f"files passed over, as they are in no known format: {listed}")
     try:
-        intake.finish()
+        trace.finish()
     except InputError as error:
         raise InputError(error.cause, error.file or paths[0], error.place) from None
 
 
-def _read_file(format: str, source: Source, intake: Intake, in_folder: bool) -> None:
+def _read_file(format: str, source: Source, trace: Trace, in_folder: bool) -> None:
     """A history file holds one job, and a folder of them often has one that was still being written."""
     try:
         with located(source):
-            formats.read(format, source, intake)
+            formats.read(format, source, trace)
     except InputError as error:
-        if not (in_folder and format == "jhist" and "cut off" in error.cause) or intake.strict:
+        if not (in_folder and format == "jhist" and "cut off" in error.cause) or trace.strict:
             raise
-        intake.warn(f"{source.path.name} is left out: {error.cause}")
+        trace.warn(f"{source.path.name} is left out: {error.cause}")
 
 
 _UNKNOWN = (
@@ -179,38 +177,38 @@ def _files(path: Path) -> list[Path]:
     return sorted(file for file in inside if not any(part[0] == "." for part in file.relative_to(path).parts))
 
 
-def _rebase(jobs: list[RecordedJob], intake: Intake, clamp: bool) -> int:
+def _rebase(jobs: list[RecordedJob], trace: Trace, clamp: bool) -> int:
     """Traces with dates share one clock, and those without share another. Both start at 0."""
     dated = [job for job in jobs if job.submit_ms >= FIRST_DATE_MS]
     undated = [job for job in jobs if job.submit_ms < FIRST_DATE_MS]
     baseline_ms = 0
     for group in filter(None, (undated, dated)):
-        if intake.settings.baseline is not None and group is (dated or undated):
-            baseline_ms = intake.settings.baseline
-        elif group is dated or not intake.from_zero:
+        if trace.settings.baseline is not None and group is (dated or undated):
+            baseline_ms = trace.settings.baseline
+        elif group is dated or not trace.from_zero:
             baseline_ms = min([job.submit_ms for job in group if job.spec.stages] or [0])
         for job in group:
             window.shift(job, baseline_ms)
             if job.submit_ms < 0 and clamp and job.spec.stages:
                 window.shift(job, job.submit_ms)
-                intake.warn("jobs submitted before the baseline, which start at 0 instead: {}")
+                trace.warn("jobs submitted before the baseline, which start at 0 instead: {}")
     return baseline_ms
 
 
-def _moment_ms(flag: str, text: str | None, baseline_ms: int, intake: Intake) -> int | None:
+def _window_bound_ms(flag: str, text: str | None, baseline_ms: int, trace: Trace) -> int | None:
     if text is None:
         return None
     try:
-        moment_ms = intake.calendar.moment_ms(text.strip())
+        time_ms = trace.times.parse_ms(text.strip())
     except InputError as error:
         raise InputError(error.cause, flag) from None
-    if moment_ms >= FIRST_DATE_MS > baseline_ms:
+    if time_ms >= FIRST_DATE_MS > baseline_ms:
         raise InputError("the trace has no dates; give a time from its start, such as 2h", flag)
-    return moment_ms - baseline_ms if moment_ms >= FIRST_DATE_MS else moment_ms
+    return time_ms - baseline_ms if time_ms >= FIRST_DATE_MS else time_ms
 
 
-def _arrivals(jobs: list[RecordedJob], baseline_ms: int, intake: Intake) -> str:
-    first, last = (intake.calendar.text(baseline_ms + end(job.submit_ms for job in jobs)) for end in (min, max))
+def _arrivals(jobs: list[RecordedJob], baseline_ms: int, trace: Trace) -> str:
+    first, last = (trace.times.text(baseline_ms + end(job.submit_ms for job in jobs)) for end in (min, max))
     return f"its jobs arrive from {first} to {last}"
 
 
@@ -221,39 +219,36 @@ def _starting_at(start_ms: int, jobs: list[RecordedJob]) -> Iterator[RecordedJob
             yield rest
 
 
-def _workload(found: list[RecordedJob], baseline_ms: int, intake: Intake) -> Workload:
+def _workload(found: list[RecordedJob], baseline_ms: int, trace: Trace) -> Workload:
     ids = {job.spec.id for job in found}
     left_out: Counter[str] = Counter()
-    for entry in intake.entries.values():
+    for entry in trace.entries.values():
         if entry.job.spec.id in ids:
             left_out.update(entry.left_out)
             if entry.note and entry.job.spec.stages:
-                intake.note(entry.note)
+                trace.note(entry.note)
     jobs = [job for job in found if job.spec.stages]
     if empty := [job.spec.id for job in found if not job.spec.stages]:
-        intake.warn(f"jobs left out, as they ran no task: {len(empty):,}, such as {empty[0]}")
-    _settle_ids(jobs, intake)
-    nodes = list(intake.given_nodes.values()) or cluster.within_limits(cluster.own_nodes(jobs, intake))
-    for key in intake.watched.unused():
-        intake.warn(f"{key} changes nothing in this trace")
+        trace.warn(f"jobs left out, as they ran no task: {len(empty):,}, such as {empty[0]}")
+    _settle_ids(jobs, trace)
+    nodes = list(trace.given_nodes.values()) or cluster.within_limits(cluster.own_nodes(jobs, trace))
+    for key in trace.used_settings.unused():
+        trace.warn(f"{key} changes nothing in this trace")
     return Workload(
         jobs,
         nodes,
         dict(left_out),
-        _counted(intake.notes),
-        _counted(intake.warnings),
+        _counted(trace.notes),
+        _counted(trace.warnings),
         baseline_ms,
         sum(job.recorded_mib_ms or 0 for job in found),
-        intake.placed,
-        [
-            replace(use, start_ms=use.start_ms - baseline_ms, end_ms=use.end_ms - baseline_ms)
-            for use in intake.queue_use
-        ],
-        snapshot=intake.snapshot,
+        trace.placed,
+        [replace(use, start_ms=use.start_ms - baseline_ms, end_ms=use.end_ms - baseline_ms) for use in trace.queue_use],
+        snapshot=trace.snapshot,
     )
 
 
-def _settle_ids(jobs: list[RecordedJob], intake: Intake) -> None:
+def _settle_ids(jobs: list[RecordedJob], trace: Trace) -> None:
     """Numbers repeated ids, and frees jobs that would wait for one that is not replayed."""
     ids = {job.spec.id for job in jobs}
     uses: Counter[str] = Counter()
@@ -264,10 +259,10 @@ def _settle_ids(jobs: list[RecordedJob], intake: Intake) -> None:
             uses[id] += 1
         after = tuple(each for each in job.spec.after if each.job in ids)
         if name != id:
-            intake.note("Jobs with a repeated id, numbered as in id#2: {}.")
+            trace.note("Jobs with a repeated id, numbered as in id#2: {}.")
         if after != job.spec.after:
             missing = next(each.job for each in job.spec.after if each.job not in ids)
-            intake.warn(f"job {id} does not wait for {missing}, which is not among the jobs replayed")
+            trace.warn(f"job {id} does not wait for {missing}, which is not among the jobs replayed")
         if name != id or after != job.spec.after:
             job.spec = replace(job.spec, id=name, after=after)
 

@@ -128,7 +128,7 @@ def milliseconds(text: str) -> int:
     return int(text) * 1000 if text.isdecimal() and len(text) < 12 else parse_duration_ms(text)
 
 
-class Table:
+class CsvTable:
     """The header is the first line that, under some separator, has two of the known columns."""
 
     def __init__(

@@ -14,8 +14,7 @@ from typing import NamedTuple
 from treadle.model.reasons import JOBS
 from treadle.model.resources import MEMORY
 from treadle.model.settings.replay import Pause
-from treadle.model.site_limits import Ceiling, SiteLimits
-from treadle.model.workload import RecordedJob
+from treadle.model.workload import RecordedJob, SiteLimits, UserCeiling
 
 SLACK_MS = 300_000  # a scheduler may take this long to start a job that fits
 MIN_HELD_JOBS = 3  # that waited at a user's peak, for it to count as a ceiling
@@ -25,7 +24,7 @@ MIN_KNOWN = 0.95  # the part of the jobs whose runs must be recorded
 IDLE = 0.5  # of its peak. A fuller cluster may only be keeping room for a large job
 
 
-class _Run(NamedTuple):
+class _RecordedRun(NamedTuple):
     start_ms: int
     end_ms: int
     submit_ms: int
@@ -37,29 +36,29 @@ class _Run(NamedTuple):
 class _Use:
     """What some jobs held over time, and how many of them ran."""
 
-    def __init__(self, runs: Iterable[_Run]) -> None:
+    def __init__(self, runs: Iterable[_RecordedRun]) -> None:
         changes: defaultdict[str, defaultdict[int, int]] = defaultdict(lambda: defaultdict(int))
         for run in runs:
             for resource, amount in run.amounts.items():
                 changes[resource][run.start_ms] += amount
                 changes[resource][run.end_ms] -= amount
-        self._moments_ms = {resource: array("q", sorted(each)) for resource, each in changes.items()}
+        self._times_ms = {resource: array("q", sorted(each)) for resource, each in changes.items()}
         self._held = {
-            resource: [0, *accumulate(map(changes[resource].__getitem__, moments_ms))]
-            for resource, moments_ms in self._moments_ms.items()
+            resource: [0, *accumulate(map(changes[resource].__getitem__, times_ms))]
+            for resource, times_ms in self._times_ms.items()
         }
         self.peaks = {resource: max(held) for resource, held in self._held.items()}
 
-    def held(self, resource: str, moment_ms: int) -> int:
-        return self._held[resource][bisect_right(self._moments_ms[resource], moment_ms)]
+    def held(self, resource: str, time_ms: int) -> int:
+        return self._held[resource][bisect_right(self._times_ms[resource], time_ms)]
 
-    def exceeded(self, run: _Run, moment_ms: int) -> set[str]:
+    def exceeded(self, run: _RecordedRun, time_ms: int) -> set[str]:
         """The resources that this job would have taken past their peaks."""
-        return {name for name, amount in run.amounts.items() if self.held(name, moment_ms) + amount > self.peaks[name]}
+        return {name for name, amount in run.amounts.items() if self.held(name, time_ms) + amount > self.peaks[name]}
 
 
-class _Record:
-    def __init__(self, runs: list[_Run]) -> None:
+class _RecordedUse:
+    def __init__(self, runs: list[_RecordedRun]) -> None:
         self.runs = runs
         self.cluster = _Use(runs)
         by_user, by_queue = defaultdict(list), defaultdict(list)
@@ -69,12 +68,12 @@ class _Record:
         self.users = {user: _Use(each) for user, each in by_user.items()}
         self.queues = {queue: _Use(each) if len(by_queue) > 1 else self.cluster for queue, each in by_queue.items()}
 
-    def had_room(self, run: _Run, moment_ms: int) -> bool:
-        return all(use.exceeded(run, moment_ms) <= {JOBS} for use in (self.cluster, self.queues[run.queue]))
+    def had_room(self, run: _RecordedRun, time_ms: int) -> bool:
+        return all(use.exceeded(run, time_ms) <= {JOBS} for use in (self.cluster, self.queues[run.queue]))
 
-    def was_idle(self, moment_ms: int) -> bool:
+    def was_idle(self, time_ms: int) -> bool:
         peaks = self.cluster.peaks.items()
-        return all(self.cluster.held(name, moment_ms) <= IDLE * peak for name, peak in peaks if name != JOBS)
+        return all(self.cluster.held(name, time_ms) <= IDLE * peak for name, peak in peaks if name != JOBS)
 
 
 def suggested(jobs: Sequence[RecordedJob]) -> SiteLimits | None:
@@ -87,13 +86,13 @@ def suggested(jobs: Sequence[RecordedJob]) -> SiteLimits | None:
             partly_known_users.add(job.spec.user)
     if len(runs) < MIN_KNOWN * len(jobs) or not any(run.start_ms - run.submit_ms > SLACK_MS for run in runs):
         return None
-    record = _Record(runs)
+    record = _RecordedUse(runs)
     ceilings = tuple(each for each in _ceilings(record) if each.user not in partly_known_users)
     found = SiteLimits(ceilings, tuple(_pauses(record)))
     return found if found.ceilings or found.pauses else None
 
 
-def _run(job: RecordedJob) -> _Run | None:
+def _run(job: RecordedJob) -> _RecordedRun | None:
     """Of a job that took all its room at once. A wait that the trace itself explains is no evidence."""
     spec, start_ms, end_ms = job.spec, job.began_ms(), job.recorded_finish_ms
     if end_ms is None or spec.master or not (spec.gang or len(job.durations_ms) == 1):
@@ -104,17 +103,17 @@ def _run(job: RecordedJob) -> _Run | None:
             if amount:
                 amounts[resource] = amounts.get(resource, 0) + amount * tasks.count
     wanted_ms = start_ms if spec.after or spec.held else job.submit_ms
-    return _Run(start_ms, max(end_ms, start_ms + 1), wanted_ms, spec.user, spec.queue, amounts)
+    return _RecordedRun(start_ms, max(end_ms, start_ms + 1), wanted_ms, spec.user, spec.queue, amounts)
 
 
-def _ceilings(record: _Record) -> Iterator[Ceiling]:
+def _ceilings(record: _RecordedUse) -> Iterator[UserCeiling]:
     """Looks at each job shortly before it started: was there room, with its user at their peak?"""
     held_jobs: Counter[str] = Counter()
     causes: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for run in record.runs:
-        moment_ms = run.start_ms - SLACK_MS
-        beside_room = run.submit_ms < moment_ms and record.had_room(run, moment_ms)
-        if beside_room and (exceeded := record.users[run.user].exceeded(run, moment_ms)):
+        time_ms = run.start_ms - SLACK_MS
+        beside_room = run.submit_ms < time_ms and record.had_room(run, time_ms)
+        if beside_room and (exceeded := record.users[run.user].exceeded(run, time_ms)):
             held_jobs[run.user] += 1
             causes[run.user].update(exceeded)
     for user, count in held_jobs.most_common():
@@ -124,20 +123,20 @@ def _ceilings(record: _Record) -> Iterator[Ceiling]:
             most.pop(MEMORY, None)  # it only follows the rest, and some traces make it up
         if most:
             running_jobs = most.pop(JOBS, None)
-            yield Ceiling(user, most, running_jobs, count)
+            yield UserCeiling(user, most, running_jobs, count)
 
 
-def _pauses(record: _Record) -> Iterator[Pause]:
+def _pauses(record: _RecordedUse) -> Iterator[Pause]:
     """Between two starts room only grows and jobs only gather, so what holds an hour before the second lasts to it."""
     arrivals = sorted(record.runs, key=lambda run: run.submit_ms, reverse=True)
-    waiting: list[_Run] = []
+    waiting: list[_RecordedRun] = []
     for start_ms, end_ms in pairwise([-1, *sorted({run.start_ms for run in record.runs})]):
-        moment_ms = end_ms - MIN_PAUSE_MS
-        if moment_ms <= start_ms or not record.was_idle(moment_ms):
+        time_ms = end_ms - MIN_PAUSE_MS
+        if time_ms <= start_ms or not record.was_idle(time_ms):
             continue
-        while arrivals and arrivals[-1].submit_ms <= moment_ms:
+        while arrivals and arrivals[-1].submit_ms <= time_ms:
             waiting.append(arrivals.pop())
-        waiting = [run for run in waiting if run.start_ms > moment_ms]
-        ready = (run for run in waiting if record.had_room(run, moment_ms))
-        if len({run.user for run in ready if not record.users[run.user].exceeded(run, moment_ms)}) >= MIN_PAUSED_USERS:
+        waiting = [run for run in waiting if run.start_ms > time_ms]
+        ready = (run for run in waiting if record.had_room(run, time_ms))
+        if len({run.user for run in ready if not record.users[run.user].exceeded(run, time_ms)}) >= MIN_PAUSED_USERS:
             yield Pause(start_ms + 1, end_ms)

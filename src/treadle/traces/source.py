@@ -44,7 +44,7 @@ class Source:
     def __init__(self, path: Path, chunks: Iterator[bytes]) -> None:
         self.path = path
         self.place = ""  # where the reader is, for messages
-        self.stream = io.BufferedReader(_Joined(chunks), HEAD_BYTES)
+        self.stream = io.BufferedReader(_ChunkStream(chunks), HEAD_BYTES)
 
     def head(self) -> bytes:
         """The start of the file, to tell its format by."""
@@ -157,7 +157,7 @@ def located(source: Source) -> Iterator[None]:
         raise InputError("a value is too large or too deeply nested", path, source.place) from None
 
 
-class _Joined(io.RawIOBase):
+class _ChunkStream(io.RawIOBase):
     def __init__(self, chunks: Iterator[bytes]) -> None:
         self.chunks = chunks
         self.pending = memoryview(b"")
@@ -182,7 +182,7 @@ class _Joined(io.RawIOBase):
 def _chunks(path: Path, max_expansion: int, progress: Callable[[int], object]) -> Iterator[bytes]:
     try:
         with path.open("rb") as file:
-            packed = _Joined(iter(lambda: file.read(READ_BYTES), b""))
+            packed = _ChunkStream(iter(lambda: file.read(READ_BYTES), b""))
             chunks = expanded(io.BufferedReader(packed, READ_BYTES))
             size = records = position = 0
             mark = b""

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from msgspec.structs import asdict, replace
 
 from treadle.model.workload import RecordedJob
-from treadle.traces.draft import NOWHERE, Draft
+from treadle.traces.builder import NOWHERE, JobBuilder
 
 
 def shift(job: RecordedJob, origin_ms: int) -> None:
@@ -29,12 +29,12 @@ def remainder(job: RecordedJob) -> RecordedJob | None:
             return None
     if job.spec.gang and job.spec.time_limit_ms is not None:
         spec["time_limit_ms"] = max(1, job.spec.time_limit_ms - ran_ms)
-    draft = Draft(job.spec.id, 0, **spec)
-    draft.start_ms = None if ran_ms else job.recorded_start_ms
-    draft.finish_ms, draft.beats_included = job.recorded_finish_ms, job.beats_included
+    builder = JobBuilder(job.spec.id, 0, **spec)
+    builder.start_ms = None if ran_ms else job.recorded_start_ms
+    builder.finish_ms, builder.beats_included = job.recorded_finish_ms, job.beats_included
     starts_ms, passed_ms = list(_starts_ms(job)), max(0, -job.spec.delay_origin_ms(job.submit_ms, job.began_ms()))
     for stage, tasks, indexes in job.groups():
-        batch = draft.batch(replace(tasks, count=0, places=(), delay_ms=max(0, tasks.delay_ms - passed_ms)), stage)
+        batch = builder.batch(replace(tasks, count=0, places=(), delay_ms=max(0, tasks.delay_ms - passed_ms)), stage)
         for number, (start_ms, duration_ms) in enumerate(
             zip(starts_ms[indexes], job.durations_ms[indexes], strict=True)
         ):
@@ -42,7 +42,7 @@ def remainder(job: RecordedJob) -> RecordedJob | None:
             if left_ms > 0:
                 recorded_ms = max(0, start_ms) if job.recorded_delays_ms else None
                 batch.add(left_ms, tasks.places[number] if tasks.places else NOWHERE, recorded_ms)
-    rest = draft.job()
+    rest = builder.build()
     rest.resumes = job.resumes
     if not rest.spec.stages:
         return None

@@ -15,7 +15,7 @@ from treadle.model.nodes import NodeSpec
 from treadle.model.resources import CPU, GPU, MEMORY, Resources
 from treadle.model.syntax.mappings import format_attribute
 from treadle.model.workload import RecordedJob, Workload
-from treadle.traces.draft import NOWHERE
+from treadle.traces.builder import NOWHERE
 from treadle.traces.options import amounts_text, count_of, job_options, task_options
 from treadle.words.text import as_cell
 

@@ -7,8 +7,7 @@ from treadle.model.settings import Origin, Settings
 from treadle.model.settings.capacity import CapacityQueue
 from treadle.model.settings.fair import Rule
 from treadle.model.settings.scheduler import QueueSettings
-from treadle.model.site_limits import SiteLimits
-from treadle.model.workload import Workload
+from treadle.model.workload import SiteLimits, Workload
 
 UNKNOWN_GROUPS = "access lists that name groups are passed over, as users' groups are unknown; give them with --groups"
 NO_SITE_LIMITS = "--site-limits changes nothing, as the recorded waits suggest no ceiling and no pause"

@@ -17,9 +17,9 @@ from treadle.model.settings.replay import ReplaySettings
 from treadle.model.units import parse_amounts
 from treadle.model.workload import RecordedJob, Workload
 from treadle.traces.cluster import SHORT_FORM, parse_nodes, within_limits
-from treadle.traces.intake import MAX_NODES
 from treadle.traces.load import read_nodes
 from treadle.traces.partitions import keeping_partitions, partitions_of
+from treadle.traces.trace import MAX_NODES
 from treadle.whatif.hardware import amounts_of, resource_names, unknown_resource
 from treadle.words.text import counted
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from treadle.model.site_limits import Ceiling
 from treadle.model.summary import Summary
+from treadle.model.workload import UserCeiling
 from treadle.words.amounts import amount, duration
 from treadle.words.text import counted
 
@@ -36,6 +36,6 @@ def in_brief(summary: Summary) -> Iterator[str]:
         yield f"The recorded waits suggest {what}; {remedy}."
 
 
-def _most(ceiling: Ceiling) -> str:
+def _most(ceiling: UserCeiling) -> str:
     jobs = [counted(ceiling.running_jobs, "job")] if ceiling.running_jobs else []
     return " and ".join(jobs + [amount(name, most) for name, most in ceiling.amounts.items()])

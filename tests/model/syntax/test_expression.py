@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from treadle.model.errors import InputError
 from treadle.model.expressions import And, Compare, Has, Not, Or, quoted
 from treadle.model.syntax import parse_expression, parse_mappings, parse_placement
-from treadle.model.syntax.reports import parse_configured
+from treadle.model.syntax.mappings import parse_configured
 
 
 def test_not_binds_before_and_and_that_before_or():

@@ -3,8 +3,7 @@ import pytest
 from treadle.model.attributes import NODE_PREFIX, Attribute
 from treadle.model.errors import InputError
 from treadle.model.syntax import attributes_from, parse_attributes, parse_mappings
-from treadle.model.syntax.mappings import format_attribute
-from treadle.model.syntax.reports import parse_configured, parse_script_output
+from treadle.model.syntax.mappings import format_attribute, parse_configured, parse_script_output
 
 
 def mappings(text, **options):

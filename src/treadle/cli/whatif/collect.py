@@ -9,9 +9,8 @@ from filelock import FileLock, Timeout
 from treadle.cli.output import warn
 from treadle.model.errors import InputError
 from treadle.model.units import parse_duration_ms
+from treadle.traces.collect.collector import CollectFolder, Collector
 from treadle.traces.collect.fetch import Fetcher, FetchError
-from treadle.traces.collect.folder import CollectFolder
-from treadle.traces.collect.poll import Collector
 
 
 @click.command()

@@ -5,14 +5,12 @@ from typing import Literal
 from msgspec.structs import replace
 
 from treadle.config.files import COMMAND_LINE, refusal
-from treadle.config.hadoop.elements import ALLOCATION_KEY, overridden
-from treadle.config.hadoop.properties import Properties
-from treadle.config.hadoop.site import read_site
-from treadle.config.hadoop.sources import CAPACITY_FILE, FAIR_FILE, Sources
-from treadle.config.hadoop.typo_hints import CAPACITY
-from treadle.config.hadoop.unread import report_unread
+from treadle.config.hadoop.files import CAPACITY_FILE, FAIR_FILE, HadoopFiles
+from treadle.config.hadoop.overrides import ALLOCATION_KEY, overridden
+from treadle.config.hadoop.properties import CAPACITY, Properties
+from treadle.config.hadoop.unused_keys import report_unused_keys
 from treadle.config.hadoop.xml import Element
-from treadle.config.hadoop.yarn import SCHEDULER_CLASS, TYPES, named_scheduler, read_yarn
+from treadle.config.hadoop.yarn import SCHEDULER_CLASS, TYPES, named_scheduler, read_site, read_yarn
 from treadle.model.errors import InputError
 from treadle.model.settings import Origin, Settings
 from treadle.model.settings.fair import FairSettings
@@ -21,31 +19,33 @@ from treadle.model.settings.yarn import YarnSettings
 _DOMINANT = "org.apache.hadoop.yarn.util.resource.DominantResourceCalculator"
 
 
-def read_hadoop(sources: Sources | None, overrides: dict[str, str]) -> Settings:
+def read_hadoop(hadoop_files: HadoopFiles | None, overrides: dict[str, str]) -> Settings:
     """With no files, one of Hadoop's policies is used only if an override is meant for a scheduler."""
-    has_policy = sources is not None or any(".scheduler." in key or ALLOCATION_KEY.fullmatch(key) for key in overrides)
-    sources = sources or Sources()
+    has_policy = hadoop_files is not None or any(
+        ".scheduler." in key or ALLOCATION_KEY.fullmatch(key) for key in overrides
+    )
+    hadoop_files = hadoop_files or HadoopFiles()
     elements = {key: value for key, value in overrides.items() if ALLOCATION_KEY.fullmatch(key)}
     keys = {key: value for key, value in overrides.items() if key not in elements}
 
-    properties = sources.properties().overridden(keys)
-    scheduler = _scheduler(sources, properties)
-    if sources.meant_for and sources.meant_for[1] != scheduler:
+    properties = hadoop_files.properties().overridden(keys)
+    scheduler = _scheduler(hadoop_files, properties)
+    if hadoop_files.meant_for and hadoop_files.meant_for[1] != scheduler:
         cause = f"would not be read, as {SCHEDULER_CLASS} names the {scheduler.title()} scheduler; change that too"
-        raise InputError(cause, sources.meant_for[0])
+        raise InputError(cause, hadoop_files.meant_for[0])
     if scheduler == "capacity":
         for key in elements:
             raise refusal(COMMAND_LINE, key, f"is for the Fair scheduler; this one's keys start with {CAPACITY}")
-        properties = _capacity_properties(sources, has_policy).overridden(keys)
+        properties = _capacity_properties(hadoop_files, has_policy).overridden(keys)
     settings = read_site(properties, Settings(yarn=read_yarn(properties, scheduler)))
 
     if scheduler == "fair":
-        settings = replace(settings, fair=_fair(sources, properties, settings.yarn, elements))
+        settings = replace(settings, fair=_fair(hadoop_files, properties, settings.yarn, elements))
     elif has_policy:
         from treadle.config.hadoop.capacity import read_capacity
 
         settings = replace(settings, capacity=read_capacity(properties, settings.yarn))
-    report_unread(properties, scheduler)
+    report_unused_keys(properties, scheduler)
     return replace(
         settings,
         origins=properties.origins,
@@ -54,19 +54,21 @@ def read_hadoop(sources: Sources | None, overrides: dict[str, str]) -> Settings:
     )
 
 
-def _scheduler(sources: Sources, properties: Properties) -> Literal["capacity", "fair"]:
+def _scheduler(hadoop_files: HadoopFiles, properties: Properties) -> Literal["capacity", "fair"]:
     """The one that is named; else the one whose file is given, and Hadoop's default if both are."""
-    has_capacity = sources.found(CAPACITY_FILE) or properties.under(f"{CAPACITY}root.")
-    has_fair = sources.allocations or (sources.found(FAIR_FILE) and not has_capacity)
+    has_capacity = hadoop_files.found(CAPACITY_FILE) or properties.under(f"{CAPACITY}root.")
+    has_fair = hadoop_files.allocations or (hadoop_files.found(FAIR_FILE) and not has_capacity)
     return named_scheduler(properties) or ("fair" if has_fair else "capacity")
 
 
-def _capacity_properties(sources: Sources, has_policy: bool) -> Properties:
-    properties = sources.properties(CAPACITY_FILE)
+def _capacity_properties(hadoop_files: HadoopFiles, has_policy: bool) -> Properties:
+    properties = hadoop_files.properties(CAPACITY_FILE)
     properties.asked.add(SCHEDULER_CLASS)
-    if sources.allocations or (sources.found(FAIR_FILE) and SCHEDULER_CLASS not in properties):
+    if hadoop_files.allocations or (hadoop_files.found(FAIR_FILE) and SCHEDULER_CLASS not in properties):
         properties.warn(SCHEDULER_CLASS, "does not name the FairScheduler, so the allocation file is not read")
-    given = sources.found(CAPACITY_FILE) or any(root.origin.file.endswith(CAPACITY_FILE) for root in sources.files)
+    given = hadoop_files.found(CAPACITY_FILE) or any(
+        root.origin.file.endswith(CAPACITY_FILE) for root in hadoop_files.files
+    )
     if has_policy and not given and not properties.under(f"{CAPACITY}root."):
         properties.warnings.append(f"no {CAPACITY_FILE} was given, so the only queue is root.default, as Hadoop ships")
         properties.values |= {f"{CAPACITY}root.queues": "default", f"{CAPACITY}root.default.capacity": "100"}
@@ -75,10 +77,12 @@ def _capacity_properties(sources: Sources, has_policy: bool) -> Properties:
     return properties
 
 
-def _fair(sources: Sources, properties: Properties, yarn: YarnSettings, overrides: dict[str, str]) -> FairSettings:
+def _fair(
+    hadoop_files: HadoopFiles, properties: Properties, yarn: YarnSettings, overrides: dict[str, str]
+) -> FairSettings:
     from treadle.config.hadoop.fair import read_fair
 
-    allocations = sources.allocation_file(properties)
+    allocations = hadoop_files.allocation_file(properties)
     if allocations is None:
         properties.warnings.append(f"no {FAIR_FILE} was found, so queues are made as jobs arrive, with equal shares")
         allocations = Element("allocations", Origin(FAIR_FILE, 0))

@@ -12,6 +12,8 @@ from treadle.model.settings import Origin
 
 Default = TypeVar("Default")
 
+CAPACITY = "yarn.scheduler.capacity."
+FAIR = "yarn.scheduler.fair."
 MAX_SUBSTITUTIONS = 20  # Hadoop's own limit
 MAX_VALUE_LENGTH = 2**24
 _VARIABLE = re.compile(r"\$\{([^}$ ]+)\}")

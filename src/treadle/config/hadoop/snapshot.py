@@ -8,11 +8,10 @@ import msgspec
 from msgspec.structs import replace
 
 from treadle.config.files import COMMAND_LINE
-from treadle.config.hadoop.elements import ALLOCATION_KEY
-from treadle.config.hadoop.sources import CAPACITY_FILE, Sources
+from treadle.config.hadoop.files import CAPACITY_FILE, HadoopFiles
+from treadle.config.hadoop.overrides import ALLOCATION_KEY
 from treadle.config.hadoop.xml import Element
-from treadle.model.settings import Origin
-from treadle.model.settings.snapshot import Snapshot
+from treadle.model.settings import Origin, Snapshot
 
 # An allow-list, since Hadoop's files also hold passwords and keys.
 _SCHEDULING = re.compile(
@@ -30,27 +29,27 @@ _ACCESS = re.compile(
 )
 
 
-def capture(sources: Sources | None, overrides: dict[str, str], fair: bool) -> Snapshot:
+def capture(hadoop_files: HadoopFiles | None, overrides: dict[str, str], fair: bool) -> Snapshot:
     kept = {key: value for key, value in overrides.items() if _SCHEDULING.fullmatch(key) or _is_element(key)}
-    if sources is None:
+    if hadoop_files is None:
         return Snapshot(overrides=kept)
-    properties = sources.properties(*[CAPACITY_FILE] * (not fair)).overridden(overrides)
+    properties = hadoop_files.properties(*[CAPACITY_FILE] * (not fair)).overridden(overrides)
     by_file: dict[str, dict[str, str]] = {}
     for key, origin in properties.origins.items():
         if _SCHEDULING.fullmatch(key) and origin != COMMAND_LINE:
             by_file.setdefault(origin.file, {})[key] = properties.expanded(key)
-    allocations = sources.allocation_file(properties) if fair else None
+    allocations = hadoop_files.allocation_file(properties) if fair else None
     return Snapshot(properties=by_file, allocations=msgspec.to_builtins(allocations), overrides=kept)
 
 
-def restore(snapshot: Snapshot) -> Sources:
-    sources = Sources()
+def restore(snapshot: Snapshot) -> HadoopFiles:
+    hadoop_files = HadoopFiles()
     for file, values in (snapshot.properties or {}).items():
         origin = Origin(file, 0)
         entries = [Element("property", origin, "", {"name": key, "value": value}) for key, value in values.items()]
-        sources.files.append(Element("configuration", origin, children=entries))
-    sources.allocations = msgspec.convert(snapshot.allocations, Element | None)
-    return sources
+        hadoop_files.files.append(Element("configuration", origin, children=entries))
+    hadoop_files.allocations = msgspec.convert(snapshot.allocations, Element | None)
+    return hadoop_files
 
 
 def without_access_lists(snapshot: Snapshot) -> Snapshot:

@@ -10,7 +10,7 @@ from treadle.devices.plugins import nec
 from treadle.model.attributes import Attribute
 from treadle.model.devices import Device
 from treadle.model.runtime import DeviceMount, RuntimeSpec, merge
-from treadle.model.settings.devices import DeviceScript, ListedDevice
+from treadle.model.settings.node import DeviceScript, ListedDevice
 
 
 class ListedDevices(Plugin):

@@ -18,7 +18,7 @@ from treadle.model.attributes import Attribute
 from treadle.model.devices import Device
 from treadle.model.errors import InputError, TreadleError
 from treadle.model.runtime import RuntimeSpec
-from treadle.model.settings.devices import DeviceScript
+from treadle.model.settings.node import DeviceScript
 from treadle.model.units import parse_memory_mib
 
 MAX_BYTES = 1 << 20

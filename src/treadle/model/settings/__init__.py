@@ -3,6 +3,8 @@
 In treadle.toml a section is a field of `Settings`, and a key is a field's name without its unit (`_ms`, `_mib`).
 """
 
+from typing import Any
+
 from msgspec import Struct, field
 
 from treadle.model.settings.capacity import CapacitySettings
@@ -11,8 +13,17 @@ from treadle.model.settings.manager import ManagerSettings
 from treadle.model.settings.node import NodeSettings
 from treadle.model.settings.replay import ReplaySettings
 from treadle.model.settings.scheduler import QueueSettings, SchedulerSettings
-from treadle.model.settings.snapshot import Snapshot
 from treadle.model.settings.yarn import YarnSettings
+
+
+class Snapshot(Struct, frozen=True, omit_defaults=True):
+    """A what-if starts from this, whatever has happened to the files since. It holds no address, path or password."""
+
+    tables: dict[str, dict[str, Any]] = {}  # Treadle's sections, by file; the last has the last word
+    groups: dict[str, tuple[str, ...]] = {}  # from the groups file
+    properties: dict[str, dict[str, str]] | None = None  # Hadoop's, by file; None where it has no files
+    allocations: dict[str, Any] | None = None  # the tree of the Fair scheduler's file
+    overrides: dict[str, str] = {}  # of Hadoop's keys
 
 
 class Origin(Struct, frozen=True):
@@ -20,7 +31,7 @@ class Origin(Struct, frozen=True):
     line: int
 
 
-class Source(Struct, frozen=True):
+class SettingsSource(Struct, frozen=True):
     """What settings were loaded from, so that they can be loaded again with changes."""
 
     paths: tuple[str, ...] = ()
@@ -42,7 +53,7 @@ class Settings(Struct, frozen=True):
     capacity: CapacitySettings | None = None
     fair: FairSettings | None = None
 
-    source: Source = field(default_factory=Source)
+    source: SettingsSource = field(default_factory=SettingsSource)
     origins: dict[str, Origin] = {}  # by key, as its file spells it
     warnings: tuple[str, ...] = ()
     approximations: tuple[str, ...] = ()  # why YARN mode would not be exact

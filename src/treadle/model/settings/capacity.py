@@ -18,7 +18,7 @@ class Part(Struct, frozen=True):
     value: float
 
 
-class Claim(Struct, frozen=True):
+class QueueCapacity(Struct, frozen=True):
     """What a queue claims of its parent's part of one partition."""
 
     master_share: float = 0.0
@@ -64,7 +64,7 @@ class Creation(Struct, frozen=True):
 
 class CapacityQueue(Struct, frozen=True):
     name: str
-    claims: dict[str, Claim]  # by partition; one that is missing is closed to the queue
+    claims: dict[str, QueueCapacity]  # by partition; one that is missing is closed to the queue
     max_size: Resources  # of one container
     leaf: Leaf | None = None
     children: "tuple[CapacityQueue, ...]" = ()
@@ -104,7 +104,7 @@ class WithinQueues(Struct, frozen=True):
     cautious: bool  # stop once any one resource is covered
 
 
-class Preemption(Struct, frozen=True):
+class CapacityPreemption(Struct, frozen=True):
     interval_ms: int
     wait_ms: int
     most_per_round: float
@@ -118,7 +118,7 @@ class Preemption(Struct, frozen=True):
     within_queues: WithinQueues | None
 
 
-class Beats(Struct, frozen=True):
+class HeartbeatSettings(Struct, frozen=True):
     """How a node is filled on its heartbeat, in YARN mode."""
 
     most_grants: int = 100
@@ -141,5 +141,5 @@ class CapacitySettings(Struct, frozen=True):
     user_max_running: dict[str, int] = {}  # by user, or ANY
     mappings: tuple[Mapping, ...] = ()
     mappings_override: bool = False
-    beats: Beats = Beats()
-    preemption: Preemption | None = None
+    beats: HeartbeatSettings = HeartbeatSettings()
+    preemption: CapacityPreemption | None = None

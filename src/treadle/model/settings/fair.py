@@ -16,7 +16,7 @@ def may_hold(parent: Ordering, child: Ordering, child_is_leaf: bool) -> bool:
     return parent != "fifo" and (parent, child) != ("fair", "drf") and (child_is_leaf or child != "fifo")
 
 
-class Ceiling(Struct, frozen=True):
+class FairMaximum(Struct, frozen=True):
     """The most of each resource, as an amount or as a fraction of the cluster. One that neither names is unlimited."""
 
     amounts: dict[str, int] = {}
@@ -28,14 +28,14 @@ class FairQueueSettings(Struct, frozen=True):
     reservable: bool = False  # jobs sent here go to the child NAME-default, as those with no reservation do
     weight: float = 1.0
     minimum: dict[str, int] = {}
-    child_maximum: Ceiling | None = None  # for each child that is not declared
+    child_maximum: FairMaximum | None = None  # for each child that is not declared
     preemptable: bool = True
     submitters: str | None = None  # as Hadoop writes an ACL; None is everyone on the root, and nobody below it
     admins: str | None = None
 
     # None takes the default in FairSettings.
     ordering: Ordering | None = None
-    maximum: Ceiling | None = None
+    maximum: FairMaximum | None = None
     max_running_jobs: int | None = None
     master_share: float | None = None
 
@@ -71,7 +71,7 @@ class FairSettings(Struct, frozen=True):
 
     # Defaults for every queue, the root included, and for every user.
     ordering: Ordering = "fair"
-    maximum: Ceiling | None = None
+    maximum: FairMaximum | None = None
     max_running_jobs: int | None = None
     master_share: float | None = None  # None is a half; -1 is no limit
     any_user_max_running_jobs: int | None = None

@@ -2,6 +2,6 @@
 
 from treadle.model.syntax.expression import parse_expression
 from treadle.model.syntax.mappings import attributes_from, parse_attributes, parse_mappings
-from treadle.model.syntax.placement import Group, parse_placement
+from treadle.model.syntax.placement import TaskGroup, parse_placement
 
-__all__ = ["Group", "attributes_from", "parse_attributes", "parse_expression", "parse_mappings", "parse_placement"]
+__all__ = ["TaskGroup", "attributes_from", "parse_attributes", "parse_expression", "parse_mappings", "parse_placement"]

@@ -10,8 +10,7 @@ from msgspec import Struct
 from treadle.model.attributes import NAME, check_name
 from treadle.model.errors import InputError
 from treadle.model.expressions import MAX_DEPTH, Compare, Either, Not, Or, Placement, Spacing, all_of
-from treadle.model.syntax.expression import parse_expression
-from treadle.model.syntax.grammar import QUOTED, fault_at, parse_tree, unquoted
+from treadle.model.syntax.expression import QUOTED, fault_at, parse_expression, parse_tree, unquoted
 
 _GRAMMAR = rf"""
 start: entry (_NEXT entry)* | test | logic
@@ -32,7 +31,7 @@ _PARTITION = "yarn_node_partition/"
 _UNBOUNDED = 2**31 - 1
 
 
-class Group(Struct, frozen=True):
+class TaskGroup(Struct, frozen=True):
     """Tasks that are placed alike."""
 
     count: int | None  # None leaves the number to the job
@@ -47,7 +46,7 @@ def parse_placement(
     apart: Sequence[str] = (),
     max_per_node: int | None = None,
     hadoop_spec: str = "",
-) -> tuple[Group, ...]:
+) -> tuple[TaskGroup, ...]:
     """One group, or one for each tagged entry of Hadoop's spec. The other arguments apply to them all.
 
     `together` and `apart` take 'node' or 'rack' for the job's own tasks, and 'node:TAG' for any job's tagged ones.
@@ -66,9 +65,9 @@ def parse_placement(
         spacing,
     )
     with _naming("--placement"):
-        groups = parse_hadoop_spec(hadoop_spec) if hadoop_spec else (Group(None, None),)
+        groups = parse_hadoop_spec(hadoop_spec) if hadoop_spec else (TaskGroup(None, None),)
     merged = ((group.count, joined([common, group.placement or Placement()])) for group in groups)
-    return tuple(Group(count, None if placement == Placement() else placement) for count, placement in merged)
+    return tuple(TaskGroup(count, None if placement == Placement() else placement) for count, placement in merged)
 
 
 @contextmanager
@@ -116,17 +115,17 @@ def joined(placements: Sequence[Placement]) -> Placement:
     )
 
 
-def parse_hadoop_spec(text: str) -> tuple[Group, ...]:
+def parse_hadoop_spec(text: str) -> tuple[TaskGroup, ...]:
     """'zk(3),NOTIN,NODE,zk:hbase(5),IN,RACK,zk', or a bare test of attributes such as 'java=1.8'."""
     trees: list[Any] = parse_tree(_GRAMMAR, text, _WORDS).children
     if trees[0].data != "entry":
-        return (Group(None, _rule(text, trees[0], 1)),)
+        return (TaskGroup(None, _rule(text, trees[0], 1)),)
     groups = []
     for tag, count, rule in (tree.children for tree in trees):
         with _pointing(text, tag):
             check_name(tag.value, "tag")
         own = Placement(tags=(tag.value,))
-        groups.append(Group(_count(text, count, 1), joined([own, _rule(text, rule, 1)]) if rule else own))
+        groups.append(TaskGroup(_count(text, count, 1), joined([own, _rule(text, rule, 1)]) if rule else own))
     return tuple(groups)
 
 

@@ -31,17 +31,17 @@ class _Properties(Struct):
     property: list[_Property] = []
 
 
-class _Share(Struct, rename="camel"):
+class _PartitionCapacity(Struct, rename="camel"):
     partition_name: str = ""
     capacity: float = 0
     max_capacity: float = 100
     weight: float = -1
 
 
-class _Queue(Struct, rename="camel"):
+class _QueueInfo(Struct, rename="camel"):
     queue_name: str
-    queues: "dict[str, list[_Queue]] | None" = None
-    capacities: dict[str, list[_Share]] = {}
+    queues: "dict[str, list[_QueueInfo]] | None" = None
+    capacities: dict[str, list[_PartitionCapacity]] = {}
     node_labels: list[str] = []
     user_limit: float | None = None
     user_limit_factor: float | None = None
@@ -53,8 +53,8 @@ class _Queue(Struct, rename="camel"):
     default_node_label_expression: str | None = None
 
 
-class _Scheduler(Struct):
-    scheduler: dict[str, _Queue]
+class _SchedulerReply(Struct):
+    scheduler: dict[str, _QueueInfo]
 
 
 def site_properties(fetcher: Fetcher) -> Properties:
@@ -80,11 +80,11 @@ def stored_queues(fetcher: Fetcher) -> Properties:
 
 
 def rebuilt_queues(fetcher: Fetcher) -> Properties:
-    roots = fetcher.get(f"{API}/scheduler", _Scheduler).scheduler.values()
+    roots = fetcher.get(f"{API}/scheduler", _SchedulerReply).scheduler.values()
     return {CAPACITY + key: value for root in roots for key, value in _keys(root, "root")}
 
 
-def _keys(queue: _Queue, path: str) -> Iterator[tuple[str, str]]:
+def _keys(queue: _QueueInfo, path: str) -> Iterator[tuple[str, str]]:
     """Capacities become weights, which need not add up as percentages must."""
     children = (queue.queues or {}).get("queue", [])
     keys: dict[str, object] = {

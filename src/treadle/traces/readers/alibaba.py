@@ -6,10 +6,10 @@ from treadle.model.expressions import Compare, Placement, Spacing
 from treadle.model.job import Tasks
 from treadle.model.resources import CPU, GPU, MEMORY, MILLI, Resources
 from treadle.model.units import parse_memory_mib, parse_milli
-from treadle.traces.draft import Draft
-from treadle.traces.intake import Intake
-from treadle.traces.rows import Row, Table, integer, milliseconds, natural
+from treadle.traces.builder import JobBuilder
+from treadle.traces.rows import CsvTable, Row, integer, milliseconds, natural
 from treadle.traces.source import Source
+from treadle.traces.trace import Trace
 
 _TIMES = ("creation_time", "scheduled_time", "deletion_time")
 COLUMNS = (
@@ -18,35 +18,35 @@ COLUMNS = (
 )
 
 
-def read(source: Source, intake: Intake) -> None:
-    table = Table(source.lines(), COLUMNS)
-    intake.pass_over_columns(source.path, table.unknown)
+def read(source: Source, trace: Trace) -> None:
+    table = CsvTable(source.lines(), COLUMNS)
+    trace.pass_over_columns(source.path, table.unknown)
     instances = "instance_sn" in table.names
-    timed = "deletion_time" in table.names and not intake.timeless
-    if not timed and not intake.timeless:
-        intake.note("The list has no times, so all tasks arrive at once and last for replay.task_duration.")
+    timed = "deletion_time" in table.names and not trace.timeless
+    if not timed and not trace.timeless:
+        trace.note("The list has no times, so all tasks arrive at once and last for replay.task_duration.")
     if instances:
         table.units["memory_request"] = "GiB"
-        intake.note("Instances last a fixed time, up to the end of the trace. Their disk and RDMA are not replayed.")
+        trace.note("Instances last a fixed time, up to the end of the trace. Their disk and RDMA are not replayed.")
     found = []
     for row in table:
         id = row.text("name") or row.need("instance_sn" if instances else "name", str)
         times_ms = [row.get(name, milliseconds, None) if timed else None for name in _TIMES]
-        draft = Draft(id, times_ms[0] or 0, name=row.text("app_name"), type=row.text("role") or row.text("qos"))
-        found.append((draft, _instance(row) if instances else _pod(row), times_ms))
-        intake.check_room(len(found))
+        builder = JobBuilder(id, times_ms[0] or 0, name=row.text("app_name"), type=row.text("role") or row.text("qos"))
+        found.append((builder, _instance(row) if instances else _pod(row), times_ms))
+        trace.check_room(len(found))
     source.place = ""
     last_ms = max((ms or 0 for _, _, times_ms in found for ms in times_ms), default=0)
-    for draft, shape, (_, start_ms, end_ms) in found:
+    for builder, shape, (_, start_ms, end_ms) in found:
         if not timed:
-            draft.run(shape, None, intake.settings.task_duration_ms)
+            builder.run(shape, None, trace.settings.task_duration_ms)
         elif start_ms is None and not instances:
-            intake.leave_out("never scheduled", draft.id, "0")
-        elif (duration_ms := (end_ms or last_ms) - (start_ms or draft.submit_ms)) > 0:
-            draft.run(shape, start_ms or draft.submit_ms, duration_ms)
+            trace.leave_out("never scheduled", builder.id, "0")
+        elif (duration_ms := (end_ms or last_ms) - (start_ms or builder.submit_ms)) > 0:
+            builder.run(shape, start_ms or builder.submit_ms, duration_ms)
         else:
-            intake.leave_out("no usable times", draft.id, "0")
-        intake.add_job(draft.job())
+            trace.leave_out("no usable times", builder.id, "0")
+        trace.add_job(builder.build())
 
 
 def _pod(row: Row) -> Tasks:

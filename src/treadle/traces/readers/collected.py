@@ -3,13 +3,13 @@
 from msgspec import Struct
 
 from treadle.model.workload import QueueUse
-from treadle.traces.intake import Intake
 from treadle.traces.source import Source, check_version
+from treadle.traces.trace import Trace
 
 VERSION = 1
 
 
-class Entry(Struct, omit_defaults=True):
+class UseRecord(Struct, omit_defaults=True):
     treadle_use: int
     start_ms: int = 0
     end_ms: int = 0
@@ -17,11 +17,11 @@ class Entry(Struct, omit_defaults=True):
     gap: str = ""
 
 
-def read(source: Source, intake: Intake) -> None:
-    for entry in source.values(Entry):
+def read(source: Source, trace: Trace) -> None:
+    for entry in source.values(UseRecord):
         check_version(entry.treadle_use, VERSION)
-        intake.queue_use += [
+        trace.queue_use += [
             QueueUse(queue, entry.start_ms, entry.end_ms, mib) for queue, mib in entry.memory_mib.items()
         ]
         if entry.gap:
-            intake.warn(entry.gap)
+            trace.warn(entry.gap)

@@ -9,16 +9,16 @@ import msgspec
 from msgspec import Struct, convert
 
 from treadle.model.errors import InputError
+from treadle.traces.builder import JobBuilder
 from treadle.traces.compression import history_extra
-from treadle.traces.draft import Draft
-from treadle.traces.intake import Intake
 from treadle.traces.readers.mapreduce import MapReduceAttempt, MapReduceTask, add_job
 from treadle.traces.source import CUT_OFF, MAX_LINE_BYTES, Source, opened
+from treadle.traces.trace import Trace
 
 _ENDS = ("JOB_FINISHED", "JOB_FAILED", "JOB_KILLED", "JOB_ERROR")
 
 
-class _Event(Struct, rename="camel"):
+class _HistoryEvent(Struct, rename="camel"):
     """The fields that matter, of every kind of event."""
 
     jobid: str = ""
@@ -38,13 +38,13 @@ class _Event(Struct, rename="camel"):
     rackname: str = ""
 
 
-class _Entry(Struct):
+class _HistoryRecord(Struct):
     type: str
-    event: dict[str, _Event]
+    event: dict[str, _HistoryEvent]
 
 
-def read(source: Source, intake: Intake) -> None:
-    job, started_ms, finish_ms = _Event(), [], None
+def read(source: Source, trace: Trace) -> None:
+    job, started_ms, finish_ms = _HistoryEvent(), [], None
     tasks: dict[str, dict[str, dict[str, MapReduceAttempt]]] = {"MAP": {}, "REDUCE": {}}
     for kind, event in _events(source):
         if kind == "JOB_SUBMITTED":
@@ -60,38 +60,40 @@ def read(source: Source, intake: Intake) -> None:
         elif event.task_type in tasks and event.taskid:
             attempts = tasks[event.task_type].setdefault(event.taskid, {})
             if "ATTEMPT" in kind:
-                _note(attempts.setdefault(event.attempt_id, MapReduceAttempt()), event)
+                _update_attempt(attempts.setdefault(event.attempt_id, MapReduceAttempt()), event)
     if not job.jobid or finish_ms is None:
         raise InputError(f"{CUT_OFF}, or its job had not ended")
     source.place = ""
     spec = {"user": job.user_name or "default", "queue": job.job_queue_name, "name": job.job_name}
-    draft = Draft(job.jobid, job.submit_time, type="mapreduce", delays_from_master=True, **spec)
-    draft.start_ms, draft.finish_ms = max(job.submit_time, min(started_ms)) if started_ms else None, finish_ms
+    builder = JobBuilder(job.jobid, job.submit_time, type="mapreduce", delays_from_master=True, **spec)
+    builder.start_ms, builder.finish_ms = max(job.submit_time, min(started_ms)) if started_ms else None, finish_ms
     maps, reduces = (
         [MapReduceTask(id, list(attempts.values())) for id, attempts in each.items()] for each in tasks.values()
     )
-    properties = _properties(source.path, job.jobid, intake)
+    properties = _properties(source.path, job.jobid, trace)
     note = (
         "" if properties else "History files with no _conf.xml beside them, whose sizes are replay.container_size: {}."
     )
     if job.uberized:  # its tasks ran inside its master
-        draft.hold_master(finish_ms - draft.began_ms())
+        builder.hold_master(finish_ms - builder.began_ms())
         maps = reduces = []
-    startup_ms = max(0, job.launch_time - draft.start_ms) if draft.start_ms else 0
-    add_job(draft, maps, reduces, properties, intake, note, startup_ms)
+    startup_ms = max(0, job.launch_time - builder.start_ms) if builder.start_ms else 0
+    add_job(builder, maps, reduces, properties, trace, note, startup_ms)
 
 
-def _note(attempt: MapReduceAttempt, event: _Event) -> None:
+def _update_attempt(attempt: MapReduceAttempt, event: _HistoryEvent) -> None:
     attempt.start_time = attempt.start_time or event.start_time
     attempt.finish_time = attempt.finish_time or event.finish_time
     if host := (event.hostname or event.tracker_name).partition(":")[0]:
         attempt.host_name = f"{event.rackname}/{host}" if event.rackname.startswith("/") else host
 
 
-def _events(source: Source) -> Iterator[tuple[str, _Event]]:
+def _events(source: Source) -> Iterator[tuple[str, _HistoryEvent]]:
     encoding, schema = (source.stream.readline(MAX_LINE_BYTES) for _ in range(2))
     if b"Avro-Json" in encoding:
-        yield from ((entry.type, event) for entry in source.values(_Entry, line=3) for event in entry.event.values())
+        yield from (
+            (entry.type, event) for entry in source.values(_HistoryRecord, line=3) for event in entry.event.values()
+        )
         return
     if b"Avro-Binary" not in encoding:
         raise InputError("this is not a history file: its first line is neither Avro-Json nor Avro-Binary")
@@ -104,17 +106,17 @@ def _events(source: Source) -> Iterator[tuple[str, _Event]]:
             number += 1
             source.place = f"event {number}"
             entry = fastavro.schemaless_reader(source.stream, parsed)
-            yield entry["type"], convert(entry["event"], _Event)
+            yield entry["type"], convert(entry["event"], _HistoryEvent)
     except InputError:
         raise
     except Exception as error:  # the library has no one class for damaged input
         raise InputError(CUT_OFF if not source.stream.peek(1) else f"this is damaged: {error!r:.100}") from None
 
 
-def _properties(history: Path, id: str, intake: Intake) -> dict[str, str]:
+def _properties(history: Path, id: str, trace: Trace) -> dict[str, str]:
     names = (f"{id}_conf.xml{suffix}" for suffix in ("", ".gz", ".zst") if re.fullmatch(r"\w+", id))
     for path in filter(Path.is_file, map(history.with_name, names)):
-        with opened(path, intake.settings.max_expansion) as source:
+        with opened(path, trace.settings.max_expansion) as source:
             return {
                 each.findtext("name", "").strip(): each.findtext("value", "") for each in source.elements("property")
             }

@@ -7,8 +7,7 @@ from msgspec import Struct
 from treadle.model.errors import InputError
 from treadle.model.job import MAP_PRIORITY, Place, Tasks
 from treadle.model.units import DEFAULT_NOTICE_MS, parse_array
-from treadle.traces.draft import MAX_TASKS, TOO_MANY_TASKS, Draft
-from treadle.traces.intake import Intake
+from treadle.traces.builder import MAX_TASKS, TOO_MANY_TASKS, JobBuilder
 from treadle.traces.options import (
     FLAG_ALIASES,
     JOB_OPTIONS,
@@ -18,8 +17,9 @@ from treadle.traces.options import (
     size_of,
     task_shape,
 )
-from treadle.traces.rows import Row, Table, error_at, integer, milliseconds, natural, positive
+from treadle.traces.rows import CsvTable, Row, error_at, integer, milliseconds, natural, positive
 from treadle.traces.source import Source
+from treadle.traces.trace import Trace
 
 _FLAGS = ("array", "signal")  # of `treadle submit`, which set other columns
 _SHAPE = (*SIZE_OPTIONS, "device", "kind", "task_priority", *TASK_OPTIONS)
@@ -52,17 +52,17 @@ def _meanings(names: list[str]) -> dict[str, str]:
     return dict.fromkeys(("walltime", "wall_time"), "time_limit" if timed else "duration")
 
 
-def read(source: Source, intake: Intake) -> None:
-    table = Table(source.lines(), COLUMNS, _ALIASES, _meanings)
+def read(source: Source, trace: Trace) -> None:
+    table = CsvTable(source.lines(), COLUMNS, _ALIASES, _meanings)
     for title, name in zip(table.titles, table.names, strict=True):
         if name == "time_limit" and "limit" not in title.lower():
-            intake.note(f"The column {title} is each job's time limit.")
-    intake.pass_over_columns(source.path, table.unknown)
-    if not (intake.timeless or "duration" in table.names or {"start", "finish"} <= set(table.names)):
+            trace.note(f"The column {title} is each job's time limit.")
+    trace.pass_over_columns(source.path, table.unknown)
+    if not (trace.timeless or "duration" in table.names or {"start", "finish"} <= set(table.names)):
         raise InputError("there is no column for duration, nor for both start and finish")
-    if "submit" not in table.names and not intake.timeless:
-        intake.note("The table has no submit column, so a job arrives at its start, or else at time 0.")
-    jobs = _Jobs(intake, [name for name in table.names if name in _SHAPE], dated="submit" in table.names)
+    if "submit" not in table.names and not trace.timeless:
+        trace.note("The table has no submit column, so a job arrives at its start, or else at time 0.")
+    jobs = _Jobs(trace, [name for name in table.names if name in _SHAPE], dated="submit" in table.names)
     for row in table:
         jobs.add(row)
     source.place = ""
@@ -76,10 +76,10 @@ def read(source: Source, intake: Intake) -> None:
             "these look like a spreadsheet's day numbers; format them as dates, or title them submit_s", place="submit"
         )
     for key in list(jobs.gathered):
-        _add(jobs.gathered.pop(key), intake)
+        _add(jobs.gathered.pop(key), trace)
 
 
-class _Job(Struct, gc=False):
+class _PendingJob(Struct, gc=False):
     """Far smaller than a draft, as all must be held until the file ends."""
 
     id: str
@@ -91,14 +91,14 @@ class _Job(Struct, gc=False):
     unusable: int = 0  # tasks
 
 
-def _add(job: _Job, intake: Intake) -> None:
-    draft = Draft(job.id, job.submit_ms, **job.options)
-    draft.start_ms, draft.finish_ms = job.start_ms, job.finish_ms
+def _add(job: _PendingJob, trace: Trace) -> None:
+    builder = JobBuilder(job.id, job.submit_ms, **job.options)
+    builder.start_ms, builder.finish_ms = job.start_ms, job.finish_ms
     for shape, stage, duration_ms, place, count in job.runs:
-        draft.batch(shape, stage).add(duration_ms, place, None, count)
+        builder.batch(shape, stage).add(duration_ms, place, None, count)
     if job.unusable:
-        intake.pass_over("no usable times", job.unusable)
-    intake.add_job(draft.job())
+        trace.pass_over("no usable times", job.unusable)
+    trace.add_job(builder.build())
 
 
 def _expand_flags(row: Row) -> None:
@@ -128,11 +128,11 @@ def _notice_ms(text: str) -> int:
 
 
 class _Jobs:
-    def __init__(self, intake: Intake, shape_columns: list[str], dated: bool) -> None:
-        self.intake = intake
+    def __init__(self, trace: Trace, shape_columns: list[str], dated: bool) -> None:
+        self.trace = trace
         self.shape_columns = shape_columns
-        self.dated = dated and not intake.timeless
-        self.gathered: dict[tuple[str, int], _Job] = {}
+        self.dated = dated and not trace.timeless
+        self.gathered: dict[tuple[str, int], _PendingJob] = {}
         self.options: dict[tuple[tuple[str, Any], ...], dict[str, Any]] = {}
         self.submits_ms: dict[str, int] = {}  # the latest, by id
         self.shapes: dict[tuple[str, ...], Tasks] = {}
@@ -141,28 +141,28 @@ class _Jobs:
     def add(self, row: Row) -> None:
         id = row.text("id") or row.text("name") or str(len(self.gathered) + 1)
         _expand_flags(row)
-        calendar = self.intake.calendar
-        moments_ms = (row.get(name, calendar.moment_ms, None) for name in ("submit", "start", "finish"))
-        _, start_ms, finish_ms = calendar.in_order(moments_ms)
+        times = self.trace.times
+        times_ms = (row.get(name, times.parse_ms, None) for name in ("submit", "start", "finish"))
+        _, start_ms, finish_ms = times.in_order(times_ms)
         if "submit" in row or (self.dated and id not in self.submits_ms):
-            self.submits_ms[id] = row.need("submit", self.intake.calendar.moment_ms)
+            self.submits_ms[id] = row.need("submit", self.trace.times.parse_ms)
         key = (id if "id" in row else str(len(self.gathered)), self.submits_ms.setdefault(id, start_ms or 0))
-        job = self.gathered.get(key) or self.gathered.setdefault(key, _Job(id, key[1], {}))
+        job = self.gathered.get(key) or self.gathered.setdefault(key, _PendingJob(id, key[1], {}))
         options = dict(job.options)
         for name, value in job_fields(row).items():
             if options.setdefault(name, value) != value:
                 raise InputError(f"an earlier row gives job {id} another {name.removesuffix('_ms')}")
         job.options = self.options.setdefault(tuple(options.items()), options)
         span_ms = 0 if start_ms is None or finish_ms is None else finish_ms - start_ms
-        duration_ms = row.get("duration", milliseconds, 1 if self.intake.timeless else span_ms)
+        duration_ms = row.get("duration", milliseconds, 1 if self.trace.timeless else span_ms)
         count = row.get("tasks", positive, 1)
         self.task_count += count
         if self.task_count > MAX_TASKS:
             raise InputError(TOO_MANY_TASKS)
         if duration_ms > 0:
-            place = self.intake.place(row.text("host"))
+            place = self.trace.place(row.text("host"))
             job.runs += [(self._shape(row), row.get("stage", natural, 0), duration_ms, place, count)]
-        elif self.intake.strict:
+        elif self.trace.strict:
             raise InputError("no usable times", place=f"job {id}")
         if start_ms is not None and start_ms < job.submit_ms:
             raise InputError(f"job {id} starts before it is submitted")
@@ -171,12 +171,12 @@ class _Jobs:
             finish_ms = start_ms + duration_ms
         job.finish_ms = max(job.finish_ms or 0, finish_ms or 0) or None
         job.unusable += count if duration_ms <= 0 else 0
-        self.intake.check_room(len(self.gathered))
+        self.trace.check_room(len(self.gathered))
 
     def _shape(self, row: Row) -> Tasks:
         key = tuple(map(row.text, self.shape_columns))
         if key not in self.shapes:
-            size = size_of(row, self.intake.settings.container_size)
+            size = size_of(row, self.trace.settings.container_size)
             self.shapes[key] = task_shape(
                 row, size, row.text("kind", "task"), row.get("task_priority", integer, MAP_PRIORITY)
             )

@@ -9,8 +9,8 @@ from treadle.model.errors import InputError
 from treadle.model.job import MAP_PRIORITY, REDUCE_PRIORITY, Tasks
 from treadle.model.resources import CPU, MEMORY, Resources
 from treadle.model.units import parse_amount
-from treadle.traces.draft import Draft
-from treadle.traces.intake import Intake
+from treadle.traces.builder import JobBuilder
+from treadle.traces.trace import Trace
 
 # For each kind of container: the prefix of its resources, then the keys of its memory and of its CPUs, newest last.
 _KEYS = {
@@ -45,33 +45,33 @@ class MapReduceTask(Struct, rename={"id": "taskID"}, gc=False):
 
 
 def add_job(
-    draft: Draft,
+    builder: JobBuilder,
     maps: Iterable[MapReduceTask],
     reduces: Iterable[MapReduceTask],
     properties: Mapping[str, Any],
-    intake: Intake,
+    trace: Trace,
     note: str,
     startup_ms: int = 0,
 ) -> None:
     """One container a task, as long as its last attempt and preferring that host. Reduces follow maps."""
-    draft.spec["master"] = _size("am", properties, intake.settings.master_size)
-    draft.spec["label"] = str(properties.get("mapreduce.job.node-label-expression") or "")
+    builder.spec["master"] = _size("am", properties, trace.settings.master_size)
+    builder.spec["label"] = str(properties.get("mapreduce.job.node-label-expression") or "")
     retried_mib_ms = 0
     for stage, (kind, priority, tasks) in enumerate(
         (("map", MAP_PRIORITY, maps), ("reduce", REDUCE_PRIORITY, reduces))
     ):
-        size = _size(kind, properties, intake.settings.container_size)
-        batch = draft.batch(Tasks(0, size, kind, priority, delay_ms=startup_ms), stage)
+        size = _size(kind, properties, trace.settings.container_size)
+        batch = builder.batch(Tasks(0, size, kind, priority, delay_ms=startup_ms), stage)
         for number, task in enumerate(tasks):
             *earlier, last = task.attempts or [None]
             retried_mib_ms += size.memory_mib * sum(attempt.duration_ms() for attempt in earlier if attempt)
             if last and (duration_ms := last.duration_ms()):
-                batch.add(duration_ms, intake.place(last.host_name), last.start_time)
+                batch.add(duration_ms, trace.place(last.host_name), last.start_time)
             else:
-                intake.leave_out("no usable times" if last else "no attempt", draft.id, task.id or f"{kind} {number}")
-    job = draft.job()
+                trace.leave_out("no usable times" if last else "no attempt", builder.id, task.id or f"{kind} {number}")
+    job = builder.build()
     job.recorded_mib_ms = job.work().get(MEMORY, 0) + retried_mib_ms
-    intake.add_job(job, note=note)
+    trace.add_job(job, note=note)
 
 
 def _size(kind: str, properties: Mapping[str, Any], default: Resources) -> Resources:

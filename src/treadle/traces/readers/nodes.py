@@ -11,11 +11,11 @@ from treadle.model.errors import InputError
 from treadle.model.nodes import DEFAULT_RACK, NodeSpec
 from treadle.model.resources import GPU, MILLI, Resources, resource_name
 from treadle.model.units import parse_amount, parse_memory_mib
-from treadle.traces.intake import MAX_NODES, TOO_MANY_NODES, Intake
 from treadle.traces.options import SIZE_OPTIONS, size_of
 from treadle.traces.partitions import PARTITIONS, in_partitions
-from treadle.traces.rows import Row, Table, positive, words
+from treadle.traces.rows import CsvTable, Row, positive, words
 from treadle.traces.source import Source
+from treadle.traces.trace import MAX_NODES, TOO_MANY_NODES, Trace
 
 MAX_DEVICES = 1024  # of one node
 COLUMNS = ("name", *SIZE_OPTIONS, "count", "rack", "labels", "attributes", "gpu_model", "gpu_memory", PARTITIONS)
@@ -32,7 +32,7 @@ _ALIASES = {
 Attributes = str | dict[str, Any]
 
 
-class _Devices(Struct, forbid_unknown_fields=True):
+class _SlsDevices(Struct, forbid_unknown_fields=True):
     kind: str = GPU
     count: int = 1
     id: str | int | None = None
@@ -44,59 +44,59 @@ class _Devices(Struct, forbid_unknown_fields=True):
     links: dict[str, int] = {}
 
 
-class _Node(Struct):
+class _SlsNode(Struct):
     node: str | None = None
     labels: str | list[str] = ""
     attributes: Attributes = ""
-    devices: list[_Devices] = []
+    devices: list[_SlsDevices] = []
 
 
-class _Rack(Struct):
+class _SlsRack(Struct):
     nodes: list[dict[str, Any]]
     rack: str = DEFAULT_RACK
 
 
-class _Branch(Struct):
+class _TopologyNode(Struct):
     name: str = ""
-    children: "list[_Branch] | None" = None
+    children: "list[_TopologyNode] | None" = None
 
 
-def read_topology(source: Source, intake: Intake) -> None:
-    def walk(branch: _Branch, rack: str) -> None:
+def read_topology(source: Source, trace: Trace) -> None:
+    def walk(branch: _TopologyNode, rack: str) -> None:
         for child in branch.children or ():
             name = child.name.replace("\\.", ".").strip("/")
             if child.children or (not rack and child.children is not None):
                 walk(child, f"{rack}/{name}")
             else:
-                intake.add_node(NodeSpec(name, intake.settings.node_size, rack or DEFAULT_RACK))
+                trace.add_node(NodeSpec(name, trace.settings.node_size, rack or DEFAULT_RACK))
 
-    for root in source.values(_Branch):
+    for root in source.values(_TopologyNode):
         walk(root, "")
 
 
-def read_table(source: Source, intake: Intake) -> None:
-    table = Table(source.lines(), COLUMNS, _ALIASES)
-    intake.pass_over_columns(source.path, table.unknown)
+def read_table(source: Source, trace: Trace) -> None:
+    table = CsvTable(source.lines(), COLUMNS, _ALIASES)
+    trace.pass_over_columns(source.path, table.unknown)
     for row in table:
         if "name" in table.names and "count" not in row:
             row.need("name", str)
-        add_described(row, intake)
+        add_described(row, trace)
         for name in ("memory", "cpus"):
             if name in table.names and name not in row:
-                intake.warn(f"{source.path.name}: rows with no {name}, which get that of replay.node_size: {{}}")
+                trace.warn(f"{source.path.name}: rows with no {name}, which get that of replay.node_size: {{}}")
 
 
-def add_described(row: Row, intake: Intake, first: int = 0) -> None:
+def add_described(row: Row, trace: Trace, first: int = 0) -> None:
     """With a count, the name is the stem of that many."""
-    size = size_of(row, intake.settings.node_size)
-    gpus = _Devices(
+    size = size_of(row, trace.settings.node_size)
+    gpus = _SlsDevices(
         GPU,
         size.amounts().get(GPU, 0) // MILLI,
         None,
         row.text("gpu_model"),
         row.get("gpu_memory", parse_memory_mib, 0),
     )
-    entry = _Node(
+    entry = _SlsNode(
         row.text("name"), row.text("labels"), row.text("attributes"), [gpus] if gpus.model or gpus.memory else []
     )
     if entry.node:
@@ -106,28 +106,28 @@ def add_described(row: Row, intake: Intake, first: int = 0) -> None:
     if count > MAX_NODES:
         raise InputError(TOO_MANY_NODES)
     for _ in range(count):
-        numbered = f"{node.name or 'node'}{first + len(intake.nodes)}"
-        intake.add_node(node if node.name and count == 1 else replace(node, name=numbered))
+        numbered = f"{node.name or 'node'}{first + len(trace.nodes)}"
+        trace.add_node(node if node.name and count == 1 else replace(node, name=numbered))
 
 
-def add_rack(keys: dict[str, Any], intake: Intake) -> None:
+def add_rack(keys: dict[str, Any], trace: Trace) -> None:
     """One object of SLS's node file. A node's keys that mean nothing else are its resources."""
-    rack = convert(keys, _Rack)
+    rack = convert(keys, _SlsRack)
     for written in rack.nodes:
         given = {key: value for key, value in written.items() if value is not None}
-        entry = convert(given, _Node)
+        entry = convert(given, _SlsNode)
         try:
             if entry.node:
-                amounts = (parse_amount(key, str(given[key])) for key in given if key not in _Node.__struct_fields__)
-                size = Resources.of(intake.settings.node_size.amounts() | dict(amounts))
-                intake.add_node(_node(entry, size, rack.rack))
+                amounts = (parse_amount(key, str(given[key])) for key in given if key not in _SlsNode.__struct_fields__)
+                size = Resources.of(trace.settings.node_size.amounts() | dict(amounts))
+                trace.add_node(_node(entry, size, rack.rack))
             elif given:
                 raise InputError('a node has no name; give it under "node"')
         except InputError as error:
             raise InputError(error.cause, place=f"node {entry.node}" if entry.node else "") from None
 
 
-def _node(entry: _Node, size: Resources, rack: str) -> NodeSpec:
+def _node(entry: _SlsNode, size: Resources, rack: str) -> NodeSpec:
     written = entry.labels.split(",") if isinstance(entry.labels, str) else entry.labels
     labels = [label.partition("(") for label in written if label.strip()]
     devices = _devices(entry.devices)
@@ -145,7 +145,7 @@ def _node(entry: _Node, size: Resources, rack: str) -> NodeSpec:
     )
 
 
-def _devices(entries: list[_Devices]) -> tuple[Device, ...]:
+def _devices(entries: list[_SlsDevices]) -> tuple[Device, ...]:
     if any(entry.count < 0 for entry in entries) or sum(entry.count for entry in entries) > MAX_DEVICES:
         raise InputError(f"a node has from 0 to {MAX_DEVICES:,} devices")
     kinds: dict[str, dict[str, Device]] = {}

@@ -7,11 +7,10 @@ from msgspec import Struct
 from treadle.model.job import Tasks
 from treadle.model.resources import CPU, GPU, MEMORY, MILLI
 from treadle.model.units import parse_memory_mib
-from treadle.traces import shares
-from treadle.traces.draft import Draft
-from treadle.traces.intake import Intake
-from treadle.traces.rows import Row, Table, milliseconds, natural
+from treadle.traces.builder import GangShape, JobBuilder, split_evenly
+from treadle.traces.rows import CsvTable, Row, milliseconds, natural
 from treadle.traces.source import Source
+from treadle.traces.trace import Trace
 
 NODE_GPUS = 8  # where a table does not say how many nodes a job had
 COLUMNS = (
@@ -26,74 +25,73 @@ class _Server(Struct):
     gpus: list[str] = []
 
 
-class _Attempt(Struct):
+class _PhillyAttempt(Struct):
     start_time: str | None = None
     end_time: str | None = None
     detail: list[_Server] = []
 
 
-class _Job(Struct):
+class _PhillyJob(Struct):
     jobid: str
     submitted_time: str
     user: str = "default"
     vc: str = ""
-    attempts: list[_Attempt] = []
+    attempts: list[_PhillyAttempt] = []
 
 
-def read_log(source: Source, intake: Intake) -> None:
+def read_log(source: Source, trace: Trace) -> None:
     """The last attempt counts. Those before it are in the recorded turnaround, but are not replayed."""
-    intake.note(_SIZES)
-    for job in source.values(_Job):
-        draft = Draft(job.jobid, intake.calendar.moment_ms(job.submitted_time), user=job.user, queue=job.vc)
-        last = job.attempts[-1] if job.attempts else _Attempt()
+    trace.note(_SIZES)
+    for job in source.values(_PhillyJob):
+        builder = JobBuilder(job.jobid, trace.times.parse_ms(job.submitted_time), user=job.user, queue=job.vc)
+        last = job.attempts[-1] if job.attempts else _PhillyAttempt()
         start_ms, end_ms = (
-            intake.calendar.moment_ms(text) if text and text != "None" else 0
-            for text in (last.start_time, last.end_time)
+            trace.times.parse_ms(text) if text and text != "None" else 0 for text in (last.start_time, last.end_time)
         )
         if 0 < start_ms < end_ms and last.detail:
             nodes, gpus = len(last.detail), sum(len(server.gpus) for server in last.detail)
-            total = {name: amount * nodes for name, amount in intake.settings.container_size.amounts().items()}
+            total = {name: amount * nodes for name, amount in trace.settings.container_size.amounts().items()}
             _run(
-                draft,
-                max(start_ms, draft.submit_ms),
+                builder,
+                max(start_ms, builder.submit_ms),
                 end_ms - start_ms,
-                shares.even(total | {GPU: gpus * MILLI}, nodes),
+                split_evenly(total | {GPU: gpus * MILLI}, nodes),
             )
         else:
-            intake.leave_out("no usable times" if job.attempts else "no attempt", draft.id, "0")
-        intake.add_job(draft.job())
+            trace.leave_out("no usable times" if job.attempts else "no attempt", builder.id, "0")
+        trace.add_job(builder.build())
 
 
-def read_table(source: Source, intake: Intake) -> None:
+def read_table(source: Source, trace: Trace) -> None:
     """Start and end go before the duration, which in Acme's Kalos trace includes the wait."""
-    table = Table(source.lines(), COLUMNS, _ALIASES)
-    intake.pass_over_columns(source.path, table.unknown)
+    table = CsvTable(source.lines(), COLUMNS, _ALIASES)
+    trace.pass_over_columns(source.path, table.unknown)
     for row in table:
-        id = row.text("job_id") or str(len(intake.entries))
+        id = row.text("job_id") or str(len(trace.entries))
         spec = {"user": row.text("user", "default"), "queue": row.text("vc"), "type": row.text("type")}
-        row.need("submit_time", intake.calendar.moment_ms)
-        moments_ms = (row.get(f"{name}_time", intake.calendar.moment_ms, None) for name in ("submit", "start", "end"))
-        submit_ms, start_ms, end_ms = intake.calendar.in_order(moments_ms)
-        draft = Draft(id, submit_ms or 0, **spec)
+        row.need("submit_time", trace.times.parse_ms)
+        times_ms = (row.get(f"{name}_time", trace.times.parse_ms, None) for name in ("submit", "start", "end"))
+        submit_ms, start_ms, end_ms = trace.times.in_order(times_ms)
+        builder = JobBuilder(id, submit_ms or 0, **spec)
         if start_ms is None and "start_time" in table.names:
-            intake.leave_out("never started", id, "0")
+            trace.leave_out("never started", id, "0")
         elif (duration_ms := end_ms - start_ms if start_ms and end_ms else row.need("duration", milliseconds)) > 0:
-            _run(draft, start_ms, duration_ms, _split(row, intake))
+            _run(builder, start_ms, duration_ms, _split(row, trace))
         else:
-            intake.leave_out("no usable times", id, "0")
-        intake.add_job(draft.job())
+            trace.leave_out("no usable times", id, "0")
+        trace.add_job(builder.build())
 
 
-def _split(row: Row, intake: Intake) -> shares.Split:
-    gpus, usual = row.need("gpus", natural), intake.settings.container_size
+def _split(row: Row, trace: Trace) -> GangShape:
+    gpus, usual = row.need("gpus", natural), trace.settings.container_size
     nodes = row.get("node_num", natural, 0) or max(1, ceil(gpus / NODE_GPUS))
     memory_mib, cpus = row.get("mem_per_pod", parse_memory_mib, 0), row.get("cpu_num", natural, 0)
     if not (memory_mib and cpus):
-        intake.note(_SIZES)
+        trace.note(_SIZES)
     total = {MEMORY: (memory_mib or usual.memory_mib) * nodes, CPU: cpus * MILLI or usual.cpu_milli * nodes}
-    return shares.even(total | {GPU: gpus * MILLI}, nodes)
+    return split_evenly(total | {GPU: gpus * MILLI}, nodes)
 
 
-def _run(draft: Draft, start_ms: int | None, duration_ms: int, split: shares.Split) -> None:
-    draft.spec["gang"] = split.tasks > 1
-    draft.run(Tasks(0, split.size), start_ms, duration_ms, split.tasks)
+def _run(builder: JobBuilder, start_ms: int | None, duration_ms: int, split: GangShape) -> None:
+    builder.spec["gang"] = split.tasks > 1
+    builder.run(Tasks(0, split.size), start_ms, duration_ms, split.tasks)

@@ -15,9 +15,9 @@ from treadle.model.nodes import DEFAULT_RACK, NodeSpec
 from treadle.model.resources import CPU, MEMORY, MILLI, Resources
 from treadle.model.units import parse_amount
 from treadle.traces import demand
-from treadle.traces.draft import Draft, application_key
-from treadle.traces.intake import Detail, Intake
+from treadle.traces.builder import JobBuilder, application_key
 from treadle.traces.source import Source
+from treadle.traces.trace import Detail, Trace
 
 # XML does not mark these as lists.
 _LISTS = ("nodeLabels", "nodeAttributeInfo", "resourceInformation", "entry", "resourceRequests")
@@ -25,16 +25,16 @@ _RUNNING = "Applications that were still running, which hold their mean use unti
 _GONE = ("DECOMMISSIONED", "LOST", "SHUTDOWN", "REBOOTED", "UNHEALTHY")
 
 
-class _Size(Struct, rename="camel"):
+class _ResourceInfo(Struct, rename="camel"):
     memory: int = 0
     v_cores: int = 0
 
 
-class _Request(Struct):
-    capability: _Size
+class _ResourceRequestInfo(Struct):
+    capability: _ResourceInfo
 
 
-class _Application(Struct, rename="camel"):
+class _AppInfo(Struct, rename="camel"):
     id: str
     started_time: int
     user: str = "default"
@@ -50,25 +50,25 @@ class _Application(Struct, rename="camel"):
     vcore_seconds: int = 0
     app_node_label_expression: str = ""
     resource_seconds_map: Raw = Raw(b"{}")
-    resource_requests: list[_Request] = []
+    resource_requests: list[_ResourceRequestInfo] = []
 
 
-class _Amount(Struct):
+class _ResourceInformation(Struct):
     name: str
     value: int
 
 
-class _Amounts(Struct, rename="camel"):
-    resource_informations: dict[str, list[_Amount]] = {}
+class _ResourceInformations(Struct, rename="camel"):
+    resource_informations: dict[str, list[_ResourceInformation]] = {}
 
 
-class _Attribute(Struct):
+class _NodeAttributeInfo(Struct):
     prefix: str
     name: str
     value: str = ""
 
 
-class _Node(Struct, rename="camel"):
+class _NodeInfo(Struct, rename="camel"):
     id: str
     state: str = ""
     rack: str = DEFAULT_RACK
@@ -76,39 +76,39 @@ class _Node(Struct, rename="camel"):
     free_mib: int = field(default=0, name="availMemoryMB")
     used_virtual_cores: int = 0
     available_virtual_cores: int = 0
-    used_resource: _Amounts | None = None
-    available_resource: _Amounts | None = None
+    used_resource: _ResourceInformations | None = None
+    available_resource: _ResourceInformations | None = None
     node_labels: list[str] = []
-    node_attributes_info: dict[str, list[_Attribute]] = {}
+    node_attributes_info: dict[str, list[_NodeAttributeInfo]] = {}
 
 
-class _Label(Struct):
+class _NodeLabelInfo(Struct):
     name: str
     exclusivity: bool = True
 
 
-class _Reply(Struct, rename="camel"):
-    apps: dict[str, list[_Application]] | None = None
-    app: _Application | None = None
-    nodes: dict[str, list[_Node]] | None = None
-    node: _Node | None = None
-    node_label_info: list[_Label] | _Label = []
+class _RestReply(Struct, rename="camel"):
+    apps: dict[str, list[_AppInfo]] | None = None
+    app: _AppInfo | None = None
+    nodes: dict[str, list[_NodeInfo]] | None = None
+    node: _NodeInfo | None = None
+    node_label_info: list[_NodeLabelInfo] | _NodeLabelInfo = []
 
 
-def read(source: Source, intake: Intake) -> None:
-    for reply in _from_xml(source) if source.head().lstrip().startswith(b"<") else source.values(_Reply):
+def read(source: Source, trace: Trace) -> None:
+    for reply in _from_xml(source) if source.head().lstrip().startswith(b"<") else source.values(_RestReply):
         for app in [reply.app] if reply.app else (reply.apps or {}).get("app", ()):
-            _add_application(app, intake)
+            _add_application(app, trace)
         for node in [reply.node] if reply.node else (reply.nodes or {}).get("node", ()):
             if node.state in _GONE:
-                intake.note("Nodes that were out of service, and are left out: {}.")
+                trace.note("Nodes that were out of service, and are left out: {}.")
             else:
-                _add_node(node, intake)
+                _add_node(node, trace)
         labels = reply.node_label_info if isinstance(reply.node_label_info, list) else [reply.node_label_info]
-        intake.shared_labels.update(label.name for label in labels if not label.exclusivity)
+        trace.shared_labels.update(label.name for label in labels if not label.exclusivity)
 
 
-def _from_xml(source: Source) -> Iterator[_Reply]:
+def _from_xml(source: Source) -> Iterator[_RestReply]:
     def plain(element: Any) -> Any:
         keys: dict[str, Any] = {}
         for child in element.iterchildren("*"):
@@ -122,27 +122,27 @@ def _from_xml(source: Source) -> Iterator[_Reply]:
         keys = plain(element)
         if "resourceSecondsMap" in keys:
             keys["resourceSecondsMap"] = Raw(json.dumps(keys["resourceSecondsMap"]))
-        yield convert({element.tag: keys}, _Reply, strict=False)
+        yield convert({element.tag: keys}, _RestReply, strict=False)
 
 
-def _add_application(app: _Application, intake: Intake) -> None:
+def _add_application(app: _AppInfo, trace: Trace) -> None:
     spec = {"user": app.user, "name": app.name, "queue": app.queue, "label": app.app_node_label_expression}
-    draft = Draft(app.id, app.started_time, type=app.application_type.lower(), **spec)
-    draft.spec["priority"] = app.priority if app.priority > 0 else None
+    builder = JobBuilder(app.id, app.started_time, type=app.application_type.lower(), **spec)
+    builder.spec["priority"] = app.priority if app.priority > 0 else None
     note = demand.TOTALS_NOTE if app.finished_time else _RUNNING
     if app.memory_seconds > 0:
-        draft.start_ms = max(app.started_time, app.launch_time or 0)
-        draft.finish_ms = max(draft.start_ms, app.finished_time or app.started_time + app.elapsed_time)
+        builder.start_ms = max(app.started_time, app.launch_time or 0)
+        builder.finish_ms = max(builder.start_ms, app.finished_time or app.started_time + app.elapsed_time)
         seconds = _resource_seconds(app) | {MEMORY: app.memory_seconds, CPU: app.vcore_seconds * MILLI}
-        demand.add_totals(draft, {name: amount * 1000 for name, amount in seconds.items()}, intake.settings)
+        demand.add_totals(builder, {name: amount * 1000 for name, amount in seconds.items()}, trace.settings)
     elif app.state in ("ACCEPTED", "KILLED") and not app.launch_time:
         asked = (Resources(each.capability.memory, each.capability.v_cores * MILLI) for each in app.resource_requests)
-        demand.add_unstarted(draft, next(asked, intake.settings.master_size))
+        demand.add_unstarted(builder, next(asked, trace.settings.master_size))
         note = demand.UNSTARTED_NOTE
-    intake.add_job(draft.job(), Detail.TOTALS, application_key(app.id), note)
+    trace.add_job(builder.build(), Detail.TOTALS, application_key(app.id), note)
 
 
-def _resource_seconds(app: _Application) -> dict[str, int]:
+def _resource_seconds(app: _AppInfo) -> dict[str, int]:
     """Hadoop repeats the key `entry` in one object, so each is caught as it is parsed."""
     amounts: dict[str, int] = {}
 
@@ -154,7 +154,7 @@ def _resource_seconds(app: _Application) -> dict[str, int]:
     return amounts
 
 
-def _add_node(node: _Node, intake: Intake) -> None:
+def _add_node(node: _NodeInfo, trace: Trace) -> None:
     totals: dict[str, int] = {}
     for part in filter(None, (node.used_resource, node.available_resource)):
         for each in part.resource_informations.get("resourceInformation", ()):
@@ -168,5 +168,5 @@ def _add_node(node: _Node, intake: Intake) -> None:
     written = node.node_attributes_info.get("nodeAttributeInfo", ())
     attributes = tuple(Attribute(each.name, each.value, prefix=each.prefix) for each in written)
     host = node.id.rpartition(":")[0] or node.id
-    name = node.id if intake.has_node(host) else host  # a host may run several
-    intake.add_node(NodeSpec(name, size, node.rack, attributes=attributes, labels=tuple(node.node_labels)))
+    name = node.id if trace.has_node(host) else host  # a host may run several
+    trace.add_node(NodeSpec(name, size, node.rack, attributes=attributes, labels=tuple(node.node_labels)))

@@ -6,16 +6,16 @@ import msgspec
 from msgspec import Raw, Struct, field
 
 from treadle.model.errors import InputError
-from treadle.traces.draft import Draft
-from treadle.traces.intake import Intake
-from treadle.traces.moments import FIRST_DATE_MS
+from treadle.traces.builder import JobBuilder
 from treadle.traces.readers.mapreduce import MapReduceTask, add_job
 from treadle.traces.source import Source
+from treadle.traces.times import FIRST_DATE_MS
+from treadle.traces.trace import Trace
 
 _SIZES = "Rumen's tasks all have replay.container_size. For each job's own, set replay.sizes_from_properties."
 
 
-class _Job(Struct, rename="camel"):
+class _RumenJob(Struct, rename="camel"):
     id: str | None = field(default=None, name="jobID")
     user: str | None = None
     queue: str | None = None
@@ -29,29 +29,29 @@ class _Job(Struct, rename="camel"):
     job_properties: Raw = Raw(b"null")
 
 
-def read(source: Source, intake: Intake) -> None:
-    for job in source.values(_Job):
+def read(source: Source, trace: Trace) -> None:
+    for job in source.values(_RumenJob):
         if job.id is None and job.map_tasks is None:
             raise InputError("this is not a Rumen job: it has neither jobID nor mapTasks")
         maps, reduces = job.map_tasks or [], job.reduce_tasks or []
-        draft = Draft(
-            job.id or f"job_{len(intake.entries)}",
-            _submit_ms(job, intake),
+        builder = JobBuilder(
+            job.id or f"job_{len(trace.entries)}",
+            _submit_ms(job, trace),
             user=job.user or "default",
             queue=job.queue or "",
             name=job.job_name or "",
             type=job.jobtype or "mapreduce",
         )
-        draft.start_ms, draft.finish_ms = (
-            ms if ms and ms >= draft.submit_ms else None for ms in (job.launch_time, job.finish_time)
+        builder.start_ms, builder.finish_ms = (
+            ms if ms and ms >= builder.submit_ms else None for ms in (job.launch_time, job.finish_time)
         )
         properties, note = None, _SIZES
-        if intake.settings.sizes_from_properties:
+        if trace.settings.sizes_from_properties:
             properties, note = msgspec.json.decode(job.job_properties, type=dict[str, Any] | None), ""
-        add_job(draft, maps, reduces, properties or {}, intake, note)
+        add_job(builder, maps, reduces, properties or {}, trace, note)
 
 
-def _submit_ms(job: _Job, intake: Intake) -> int:
+def _submit_ms(job: _RumenJob, trace: Trace) -> int:
     if job.submit_time and job.submit_time > 0:
         return job.submit_time
     tasks = (job.map_tasks or []) + (job.reduce_tasks or [])
@@ -59,5 +59,5 @@ def _submit_ms(job: _Job, intake: Intake) -> int:
     first_ms = min((ms for ms in starts_ms if ms and ms > 0), default=0)
     if job.submit_time == 0 and first_ms < FIRST_DATE_MS:
         return 0
-    intake.note("Jobs with no time of submission, taken as submitted when they started: {}.")
+    trace.note("Jobs with no time of submission, taken as submitted when they started: {}.")
     return first_ms

@@ -9,10 +9,10 @@ from treadle.model.errors import InputError
 from treadle.model.resources import CPU, GPU, MEMORY, MILLI, Resources
 from treadle.model.units import parse_memory_mib, parse_milli
 from treadle.traces import demand
-from treadle.traces.draft import Draft
-from treadle.traces.intake import MAX_TIME_MS, Intake
+from treadle.traces.builder import JobBuilder
 from treadle.traces.rows import Row
 from treadle.traces.source import Source, in_progress
+from treadle.traces.trace import MAX_TIME_MS, Trace
 
 MIN_OVERHEAD_MIB = 384
 OVERHEAD = 0.1  # of the heap, where none is set
@@ -37,11 +37,11 @@ class _Executor(Struct, rename=_titled):
     resource_profile_id: int = 0
 
 
-class _Amount(Struct, rename=_titled):
+class _ExecutorRequest(Struct, rename=_titled):
     amount: int
 
 
-class _Event(Struct, rename=lambda field: _titled(field).replace("App Id", "App ID").replace("tor Id", "tor ID")):
+class _SparkEvent(Struct, rename=lambda field: _titled(field).replace("App Id", "App ID").replace("tor Id", "tor ID")):
     event: str
     timestamp: int = 0
     completion_time: int = 0
@@ -51,22 +51,22 @@ class _Event(Struct, rename=lambda field: _titled(field).replace("App Id", "App 
     executor_id: str = ""
     executor_info: _Executor | None = None
     resource_profile_id: int = 0
-    executor_resource_requests: dict[str, _Amount] = {}
+    executor_resource_requests: dict[str, _ExecutorRequest] = {}
     spark_properties: dict[str, str] = {}
 
 
-class _Application:
+class _SparkApplication:
     def __init__(self, source: Source) -> None:
         self.path = source.path
-        self.start: _Event | None = None
+        self.start: _SparkEvent | None = None
         self.last_ms = 0
         self.ended = False
         self.properties: dict[str, str] = {}
-        self.profiles: dict[int, dict[str, _Amount]] = {}
+        self.profiles: dict[int, dict[str, _ExecutorRequest]] = {}
         self.added: dict[str, tuple[int, _Executor]] = {}
         self.removed_ms: dict[str, int] = {}
 
-    def hear(self, event: _Event) -> None:
+    def add_event(self, event: _SparkEvent) -> None:
         self.last_ms = max(self.last_ms, event.timestamp, event.completion_time)
         match event.event.removeprefix("SparkListener"):
             case "ApplicationStart":
@@ -82,18 +82,18 @@ class _Application:
             case "ExecutorRemoved":
                 self.removed_ms.setdefault(event.executor_id, event.timestamp)
 
-    def add_to(self, intake: Intake) -> None:
+    def add_to(self, trace: Trace) -> None:
         if not self.start and not self.added and in_progress(self.path):
-            intake.warn("Spark logs passed over, as their application has yet to start: {}")
+            trace.warn("Spark logs passed over, as their application has yet to start: {}")
             return
         if not (start := self.start):
             raise InputError("it has no ApplicationStart event; if the log was rolled, give its whole folder")
         if not self.ended:
-            intake.note("Spark applications that had not ended, which last until their last event: {}.")
+            trace.note("Spark applications that had not ended, which last until their last event: {}.")
         queue = self.properties.get("spark.yarn.queue", "")
         spec = {"user": start.user or "default", "name": start.app_name, "queue": queue, "type": "spark"}
-        draft = Draft(start.app_id or self.path.name, start.timestamp, master=self._master(), **spec)
-        draft.finish_ms = self.last_ms
+        builder = JobBuilder(start.app_id or self.path.name, start.timestamp, master=self._master(), **spec)
+        builder.finish_ms = self.last_ms
         grants = sorted(
             (
                 demand.Grant(added_ms, self.removed_ms.get(id, self.last_ms), self._executor(executor))
@@ -101,11 +101,11 @@ class _Application:
             ),
             key=lambda grant: grant.start_ms,
         )
-        model = "elastic" if intake.settings.demand == "auto" else intake.settings.demand
+        model = "elastic" if trace.settings.demand == "auto" else trace.settings.demand
         dynamic = self.properties.get("spark.dynamicAllocation.enabled", "").lower() == "true"
-        room = demand.Room([] if dynamic else [(0, MAX_TIME_MS)])  # a fixed set is all wanted from the start
-        demand.add_grants(draft, grants, model, start.timestamp, room, intake.settings)
-        intake.add_job(draft.job(), note=demand.NOTES[model])
+        room = demand.FreeTime([] if dynamic else [(0, MAX_TIME_MS)])  # a fixed set is all wanted from the start
+        demand.add_grants(builder, grants, model, start.timestamp, room, trace.settings)
+        trace.add_job(builder.build(), note=demand.NOTES[model])
 
     def _master(self) -> Resources:
         on_cluster = self.properties.get("spark.submit.deployMode") == "cluster"
@@ -140,26 +140,26 @@ class _Application:
         )
 
 
-class _Logs:
+class _SparkLogs:
     """A rolled log is several files, which share the end of their names."""
 
-    def __init__(self, intake: Intake) -> None:
-        self.intake = intake
-        self.applications: dict[object, _Application] = {}
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        self.applications: dict[object, _SparkApplication] = {}
 
     def finish(self) -> None:
         for application in self.applications.values():
             try:
-                self.intake.begin_file()
-                application.add_to(self.intake)
+                self.trace.begin_file()
+                application.add_to(self.trace)
             except InputError as error:
                 raise InputError(error.cause, application.path, error.place) from None
 
 
-def read(source: Source, intake: Intake) -> None:
+def read(source: Source, trace: Trace) -> None:
     rolled = re.match(r"events_\d+_([^.]+)", source.path.name)
-    application = intake.gatherer(_Logs).applications.setdefault(
-        rolled[1] if rolled else source.path, _Application(source)
+    application = trace.gatherer(_SparkLogs).applications.setdefault(
+        rolled[1] if rolled else source.path, _SparkApplication(source)
     )
-    for event in source.values(_Event):
-        application.hear(event)
+    for event in source.values(_SparkEvent):
+        application.add_event(event)

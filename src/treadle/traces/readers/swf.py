@@ -8,10 +8,10 @@ from treadle.model.errors import InputError
 from treadle.model.job import Tasks
 from treadle.model.nodes import NodeSpec
 from treadle.model.resources import MILLI, Resources
-from treadle.traces.draft import Draft
-from treadle.traces.intake import MAX_NODES, TOO_MANY_NODES, Intake
+from treadle.traces.builder import JobBuilder
 from treadle.traces.rows import Row, untitled_rows
 from treadle.traces.source import Source
+from treadle.traces.trace import MAX_NODES, TOO_MANY_NODES, Trace
 
 _COLUMNS = (
     *("id", "submit", "wait", "run", "processors", "cpu_time", "used_kib", "asked_processors", "asked_time"),
@@ -20,7 +20,7 @@ _COLUMNS = (
 _UNREAD = ("cpu_time", "status", "group", "program", "partition", "predecessor", "think_time")
 
 
-def read(source: Source, intake: Intake) -> None:
+def read(source: Source, trace: Trace) -> None:
     header: dict[str, int] = {}
     largest_mib = widest = 0
     unread: set[str] = set()
@@ -30,22 +30,24 @@ def read(source: Source, intake: Intake) -> None:
         if submit_s is None:
             raise InputError("this is unknown", place="submit")
         named = {name: f"{name}{row.text(name)}" for name in ("user", "queue") if _known(row, name) is not None}
-        draft = Draft(row.text("id"), round((header.get("UnixStartTime", 0) + submit_s) * 1000), gang=True, **named)
+        builder = JobBuilder(
+            row.text("id"), round((header.get("UnixStartTime", 0) + submit_s) * 1000), gang=True, **named
+        )
         count = ceil(_known(row, "processors") or _known(row, "asked_processors") or 0)
         if run_s and count:
             kib = _known(row, "asked_kib") or _known(row, "used_kib")
-            size = Resources(ceil(kib / 1024) if kib else intake.settings.container_size.memory_mib, MILLI)
+            size = Resources(ceil(kib / 1024) if kib else trace.settings.container_size.memory_mib, MILLI)
             largest_mib, widest = max(largest_mib, size.memory_mib), max(widest, count)
-            start_ms = None if wait_s is None else draft.submit_ms + round(wait_s * 1000)
-            draft.run(Tasks(0, size), start_ms, ceil(run_s * 1000), count, limit_ms=round((asked_s or 0) * 1000))
+            start_ms = None if wait_s is None else builder.submit_ms + round(wait_s * 1000)
+            builder.run(Tasks(0, size), start_ms, ceil(run_s * 1000), count, limit_ms=round((asked_s or 0) * 1000))
         else:
-            intake.leave_out("no usable times" if count else "no processors", draft.id, "0", max(1, count))
-        intake.add_job(draft.job())
+            trace.leave_out("no usable times" if count else "no processors", builder.id, "0", max(1, count))
+        trace.add_job(builder.build())
     source.place = ""
     if unread:
-        intake.note(f"SWF's columns that are left out: {', '.join(name for name in _UNREAD if name in unread)}.")
+        trace.note(f"SWF's columns that are left out: {', '.join(name for name in _UNREAD if name in unread)}.")
     if (processors := header.get("MaxProcs") or header.get("MaxNodes", 0)) >= widest > 0:
-        _add_nodes(header.get("MaxNodes") or processors, processors, largest_mib, intake)
+        _add_nodes(header.get("MaxNodes") or processors, processors, largest_mib, trace)
 
 
 def _without_comments(source: Source, header: dict[str, int]) -> Iterator[str]:
@@ -62,12 +64,10 @@ def _known(row: Row, name: str) -> float | None:
     return None if text[0] == "-" else float(text)
 
 
-def _add_nodes(count: int, processors: int, processor_mib: int, intake: Intake) -> None:
+def _add_nodes(count: int, processors: int, processor_mib: int, trace: Trace) -> None:
     if count > MAX_NODES:
         raise InputError(TOO_MANY_NODES)
     for number in range(count):
         if cpus := (processors + number) // count:
-            intake.seen_nodes[f"node{number}"] = NodeSpec(
-                f"node{number}", Resources(cpus * processor_mib, cpus * MILLI)
-            )
-    intake.nodes_note = "The nodes are those of the file's header, with memory enough for any job."
+            trace.seen_nodes[f"node{number}"] = NodeSpec(f"node{number}", Resources(cpus * processor_mib, cpus * MILLI))
+    trace.nodes_note = "The nodes are those of the file's header, with memory enough for any job."

@@ -14,8 +14,8 @@ from treadle.model.units import parse_duration_ms
 from treadle.model.workload import MASTER_KIND, RecordedJob, Workload
 from treadle.replay.native import NativeReplay
 from treadle.replay.record import JobRow
-from treadle.traces.draft import application_key
-from treadle.traces.moments import FIRST_DATE_MS, MomentParser
+from treadle.traces.builder import application_key
+from treadle.traces.times import FIRST_DATE_MS, TimeParser
 from treadle.whatif.causes import waiting_spans
 from treadle.whatif.scenario import Replay, Scenario, playback
 from treadle.whatif.why.ideas import leaves
@@ -133,7 +133,7 @@ def _job_named(name: str, ids: Sequence[str]) -> str:
 
 def _moment_ms(text: str, scenario: Scenario) -> int:
     try:
-        moment_ms = MomentParser(scenario.settings().replay).moment_ms(text.strip())
+        moment_ms = TimeParser(scenario.settings().replay).parse_ms(text.strip())
     except InputError as error:
         raise InputError(error.cause, "--at") from None
     if moment_ms >= FIRST_DATE_MS > scenario.workload.baseline_ms:

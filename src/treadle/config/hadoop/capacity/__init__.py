@@ -1,23 +1,40 @@
 """capacity-scheduler.xml, and the keys of yarn-site.xml that only the Capacity scheduler reads."""
 
+from collections import Counter
+
+from treadle.config.hadoop.capacity.capacities import f32
 from treadle.config.hadoop.capacity.mappings import read_mappings
-from treadle.config.hadoop.capacity.preemption import read_preemption
-from treadle.config.hadoop.capacity.queues import TreeReader
+from treadle.config.hadoop.capacity.queues import QueueTreeReader
 from treadle.config.hadoop.properties import Properties
 from treadle.model.errors import nearest_hint
-from treadle.model.settings.capacity import ANY, PREFIX, UNLIMITED, Beats, CapacitySettings
+from treadle.model.settings.capacity import (
+    ANY,
+    PREFIX,
+    UNLIMITED,
+    CapacityPreemption,
+    CapacityQueue,
+    CapacitySettings,
+    HeartbeatSettings,
+    WithinQueues,
+)
 from treadle.model.settings.yarn import YarnSettings
 
 CALCULATOR = f"{PREFIX}resource-calculator"
 MASTER_LABELS = "yarn.resourcemanager.node-labels.am."
 BY_MEMORY = "org.apache.hadoop.yarn.util.resource.DefaultResourceCalculator"
 BY_DOMINANT = "org.apache.hadoop.yarn.util.resource.DominantResourceCalculator"
+MONITORS = "yarn.resourcemanager.scheduler.monitor."
+PREEMPTION = "yarn.resourcemanager.monitor.capacity.preemption."
+WITHIN = f"{PREEMPTION}intra-queue-preemption."
+BALANCE = f"{PREEMPTION}preemption-to-balance-queue-after-satisfied."
+BY_PRIORITY = f"{PREFIX}ordering-policy.priority-utilization.underutilized-preemption."
+PROPORTIONAL = "ProportionalCapacityPreemptionPolicy"
 
 
 def read_capacity(properties: Properties, yarn: YarnSettings) -> CapacitySettings:
     dominant = _is_dominant(properties, yarn)
     legacy = properties.flag(f"{PREFIX}legacy-queue-mode.enabled", True)
-    root = TreeReader(properties, yarn, dominant, legacy).root()
+    root = QueueTreeReader(properties, yarn, dominant, legacy).root()
     return CapacitySettings(
         root=root,
         dominant=dominant,
@@ -28,7 +45,7 @@ def read_capacity(properties: Properties, yarn: YarnSettings) -> CapacitySetting
         mappings=read_mappings(properties, root),
         mappings_override=properties.flag(f"{PREFIX}queue-mappings-override.enable", False),
         beats=_beats(properties),
-        preemption=read_preemption(properties, root),
+        preemption=_read_preemption(properties, root),
     )
 
 
@@ -49,12 +66,12 @@ def _user_max_running(properties: Properties) -> dict[str, int]:
     return {key[len(prefix) : -len(suffix)] or ANY: properties.integer(key, UNLIMITED) for key in keys}
 
 
-def _beats(properties: Properties) -> Beats:
-    usual, beat = Beats(), f"{PREFIX}per-node-heartbeat."
+def _beats(properties: Properties) -> HeartbeatSettings:
+    usual, beat = HeartbeatSettings(), f"{PREFIX}per-node-heartbeat."
     several = properties.flag(f"{beat}multiple-assignments-enabled", True)
     most = properties.integer(f"{beat}maximum-container-assignments", usual.most_grants)
     properties.flag(f"{PREFIX}skip-allocate-on-nodes-with-reserved-containers", False)  # only for multi-node placement
-    return Beats(
+    return HeartbeatSettings(
         most_grants=1 if not several else UNLIMITED if most == -1 else max(most, 1),
         most_anywhere=max(properties.integer(f"{beat}maximum-offswitch-assignments", usual.most_anywhere), 1),
         host_delay=properties.integer(f"{PREFIX}node-locality-delay", usual.host_delay),
@@ -65,3 +82,82 @@ def _beats(properties: Properties) -> Beats:
         master_label=properties.trimmed(f"{MASTER_LABELS}default-node-label-expression", usual.master_label),
         masters_borrow=properties.flag(f"{MASTER_LABELS}allow-non-exclusive-allocation", usual.masters_borrow),
     )
+
+
+def _read_preemption(properties: Properties, root: CapacityQueue) -> CapacityPreemption | None:
+    if not _monitor_runs(properties):
+        # Hadoop does not so much as parse them.
+        properties.asked.update(properties.under(PREEMPTION), properties.under(BY_PRIORITY))
+        for key in (f"{WITHIN}enabled", f"{BALANCE}enabled", f"{BY_PRIORITY}enabled"):
+            if properties.flag(key, False):
+                properties.warn(key, f"has no effect until {MONITORS}enable is true")
+        return None
+    interval_ms = properties.integer(f"{PREEMPTION}monitoring_interval", 3000, bits=64)
+    if interval_ms <= 0:
+        properties.refuse(f"{PREEMPTION}monitoring_interval", f"is {interval_ms}; make it 1 or more")
+    wait_ms = properties.integer(f"{PREEMPTION}max_wait_before_kill", 15_000, bits=64)
+    balance_wait_ms = properties.integer(f"{BALANCE}max-wait-before-kill", 300_000, bits=64)
+    balance_wait_ms = balance_wait_ms if balance_wait_ms > 0 else wait_ms
+    priority_delay_ms = properties.integer(f"{BY_PRIORITY}reserved-container-delay-ms", 60_000, bits=64)
+    if properties.flag(f"{BY_PRIORITY}allow-move-reservation", False):
+        properties.warn(f"{BY_PRIORITY}allow-move-reservation", "is not modelled, so Hadoop may decide otherwise")
+    preemption = CapacityPreemption(
+        interval_ms=interval_ms,
+        wait_ms=wait_ms,
+        most_per_round=properties.real(f"{PREEMPTION}total_preemption_per_round", f32(0.1)),
+        dead_zone=properties.real(f"{PREEMPTION}max_ignored_over_capacity", 0.1, bits=64),
+        pace=properties.real(f"{PREEMPTION}natural_termination_factor", 0.2, bits=64),
+        cautious=properties.flag(f"{PREEMPTION}conservative-drf", False),
+        reserved_is_wanted=properties.flag(f"{PREEMPTION}additional_res_balance_based_on_reserved_containers", False),
+        for_reservations=properties.flag(f"{PREEMPTION}select_based_on_reserved_containers", False),
+        for_priority_after_ms=priority_delay_ms if properties.flag(f"{BY_PRIORITY}enabled", False) else None,
+        balance_wait_ms=balance_wait_ms if properties.flag(f"{BALANCE}enabled", False) else None,
+        within_queues=_within_queues(properties),
+    )
+    if properties.flag(f"{PREEMPTION}observe_only", False):
+        return None
+    _note_hadoops_faults(properties, preemption, _all_below(root))
+    return preemption
+
+
+def _all_below(queue: CapacityQueue) -> list[CapacityQueue]:
+    return [each for child in queue.children for each in (child, *_all_below(child))]
+
+
+def _note_hadoops_faults(properties: Properties, preemption: CapacityPreemption, queues: list[CapacityQueue]) -> None:
+    """Where Hadoop's monitor throws an exception, ours does what that one was meant to."""
+    names = Counter(queue.name for queue in queues)
+    waits = (preemption.for_priority_after_ms, preemption.balance_wait_ms)
+    plain = waits == (None, None) and not preemption.for_reservations and not preemption.within_queues
+    for queue in queues:
+        if queue.leaf and names[queue.name] > 1 and not plain:
+            cause = f"several queues are named {queue.name}"
+        elif queue.creation and queue.creation.legacy and queue.preemptible and not queue.children:
+            cause = f"{queue.name} has made no leaf yet"
+        else:
+            continue
+        properties.approximations.append(f"Hadoop's preemption can fail while {cause}, and Treadle's goes on")
+        return
+
+
+def _monitor_runs(properties: Properties) -> bool:
+    policies = [name.rpartition(".")[2] for name in properties.names(f"{MONITORS}policies")] or [PROPORTIONAL]
+    if not properties.flag(f"{MONITORS}enable", False):
+        return False
+    for policy in policies:
+        if policy != PROPORTIONAL:
+            properties.warn(f"{MONITORS}policies", f"{policy} is not modelled, so Hadoop may decide otherwise")
+    return PROPORTIONAL in policies
+
+
+def _within_queues(properties: Properties) -> WithinQueues | None:
+    order = properties.text(f"{WITHIN}preemption-order-policy", "userlimit_first")
+    if order.lower() not in ("userlimit_first", "priority_first"):
+        properties.refuse(f"{WITHIN}preemption-order-policy", f"is {order!r}; write userlimit_first or priority_first")
+    within = WithinQueues(
+        threshold=properties.real(f"{WITHIN}minimum-threshold", 0.5),
+        most=properties.real(f"{WITHIN}max-allowable-limit", f32(0.2)),
+        users_first=order.lower() == "userlimit_first",
+        cautious=properties.flag(f"{WITHIN}conservative-drf", True),
+    )
+    return within if properties.flag(f"{WITHIN}enabled", False) else None

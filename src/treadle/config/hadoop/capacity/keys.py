@@ -14,7 +14,7 @@ LEGACY_TEMPLATE = "leaf-queue-template"
 _GROUPS = (LABELS, USERS, CREATION, LEGACY_CREATION, LEGACY_TEMPLATE, "ordering-policy", "intra-queue-preemption")
 
 
-class Index:
+class KeyIndex:
     """The names that are parts of keys, by the beginning that comes before them."""
 
     def __init__(self, properties: Properties) -> None:

@@ -29,7 +29,7 @@ _UNDER_PARENT = {
 }
 
 
-class _Rule(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
+class _JsonRule(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
     type: Literal["user", "group", "application"]
     matches: Annotated[str, msgspec.Meta(min_length=1)]
     policy: str
@@ -40,8 +40,8 @@ class _Rule(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
     custom_placement: str | None = None
 
 
-class _Rules(msgspec.Struct, forbid_unknown_fields=True):
-    rules: list[_Rule] = []
+class _JsonRules(msgspec.Struct, forbid_unknown_fields=True):
+    rules: list[_JsonRule] = []
 
 
 def read_mappings(properties: Properties, root: CapacityQueue) -> tuple[Mapping, ...]:
@@ -54,7 +54,7 @@ def read_mappings(properties: Properties, root: CapacityQueue) -> tuple[Mapping,
     if set(properties.names("yarn.scheduler.queue-placement-rules")) - {"user-group", "app-name"}:
         properties.warn("yarn.scheduler.queue-placement-rules", "only user-group and app-name are modelled")
     rules = _from_lists(properties) if notation == "legacy" else _from_json(properties)
-    tree = _Tree(root)
+    tree = _TargetChecker(root)
     for key, rule in rules:
         if rule.action == "place" and (fault := tree.fault(rule.queue)):
             properties.refuse(key, f"sends jobs to {rule.queue!r}, but {fault}")
@@ -84,12 +84,12 @@ def _from_json(properties: Properties) -> list[tuple[str, Mapping]]:
     key = JSON if text else JSON_FILE
     try:
         content = text or (read_bytes(Path(file)) if file else "{}")
-        return [(key, _mapping(rule)) for rule in msgspec.json.decode(content, type=_Rules, strict=False).rules]
+        return [(key, _mapping(rule)) for rule in msgspec.json.decode(content, type=_JsonRules, strict=False).rules]
     except (InputError, msgspec.DecodeError, UnicodeDecodeError) as error:
         properties.refuse(key, str(error))
 
 
-def _mapping(rule: _Rule) -> Mapping:
+def _mapping(rule: _JsonRule) -> Mapping:
     if rule.type == "group" and rule.matches == ANY:
         raise InputError("a rule of type group cannot match *; name a group, or use the type user")
     match = "%user" if rule.type == "user" and rule.matches == ANY else rule.matches
@@ -114,7 +114,7 @@ def _mapping(rule: _Rule) -> Mapping:
     return Mapping(rule.type, match, "place", target, create, rule.fallback_result or "skip")
 
 
-class _Tree:
+class _TargetChecker:
     """Says what Hadoop would find wrong with a rule's target before any job has come."""
 
     def __init__(self, root: CapacityQueue) -> None:

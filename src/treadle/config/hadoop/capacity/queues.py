@@ -1,38 +1,54 @@
 """The tree of queues, with the models of those that may be made on demand."""
 
 import re
+from typing import Literal
 
 from msgspec.structs import replace
 
-from treadle.config.hadoop.capacity.claims import ClaimReader, f32
+from treadle.config.hadoop.capacity.capacities import CapacityReader, f32
 from treadle.config.hadoop.capacity.keys import (
     CREATION,
     LABELS,
     LEGACY_CREATION,
     LEGACY_TEMPLATE,
     USERS,
-    Index,
+    KeyIndex,
     QueueKeys,
 )
-from treadle.config.hadoop.capacity.leaves import read_leaf
 from treadle.config.hadoop.properties import Properties
 from treadle.config.hadoop.yarn import inner_amount
 from treadle.model.errors import InputError
 from treadle.model.resources import CPU, MEMORY, Resources
-from treadle.model.settings.capacity import ANY, PREFIX, UNLIMITED, CapacityQueue, Claim, Creation, Leaf, Part
+from treadle.model.settings.capacity import (
+    ANY,
+    PREFIX,
+    UNLIMITED,
+    CapacityQueue,
+    Creation,
+    Leaf,
+    Part,
+    PriorityGrant,
+    QueueCapacity,
+)
 from treadle.model.settings.yarn import YarnSettings
 
 MAX_QUEUES = 50_000
 MAX_DEPTH = 64
 MASTERS = "maximum-am-resource-percent"
+_CLASSES = "org.apache.hadoop.yarn.server.resourcemanager.scheduler.policy."
+_FAIR = ("fair", f"{_CLASSES}FairOrderingPolicy")
+_FIFO = (
+    *(f"fifo{variant}" for variant in ("", "-with-partitions", "-for-pending-apps")),
+    *(f"{_CLASSES}FifoOrderingPolicy{variant}" for variant in ("", "WithExclusivePartitions", "ForPendingApps")),
+)
 
 
-class TreeReader:
+class QueueTreeReader:
     def __init__(self, properties: Properties, yarn: YarnSettings, dominant: bool, legacy: bool) -> None:
         self.properties = properties
         self.yarn = yarn
-        self.claims = ClaimReader(properties, yarn, dominant, legacy)
-        self.index = Index(properties)
+        self.claims = CapacityReader(properties, yarn, dominant, legacy)
+        self.index = KeyIndex(properties)
         self.count = 0
 
     def root(self) -> CapacityQueue:
@@ -68,7 +84,7 @@ class TreeReader:
         whole = dict.fromkeys((kind.resource for kind in self.yarn.resource_types), Part("percent", 100.0))
         hidden = replace(
             self._listed(f"{keys.path}.{name}-default", f"{name}-default", plan),
-            claims={"": Claim(fraction=1.0, max_fraction=1.0, parts=whole)},
+            claims={"": QueueCapacity(fraction=1.0, max_fraction=1.0, parts=whole)},
             leaf=Leaf(user_percent=plan.leaf.user_percent, user_factor=plan.leaf.user_factor),
         )
         return replace(plan, leaf=None, children=(hidden,), forwards=True)
@@ -147,7 +163,7 @@ class TreeReader:
             name=name,
             claims=claims,
             max_size=self._max_size(keys, above),
-            leaf=read_leaf(keys, self.yarn, weights, made) if is_leaf else None,
+            leaf=_read_leaf(keys, self.yarn, weights, made) if is_leaf else None,
             absolute=self.claims.is_absolute(keys, claims),
             stopped=self._stopped(keys, above),
             acls=tuple(properties.text(key, " " if parent else ANY) for key in acl_keys),
@@ -166,7 +182,7 @@ class TreeReader:
             keys=keys.elsewhere,
         )
 
-    def _claims(self, keys: QueueKeys, parent: CapacityQueue | None, made: bool) -> dict[str, Claim]:
+    def _claims(self, keys: QueueKeys, parent: CapacityQueue | None, made: bool) -> dict[str, QueueCapacity]:
         everywhere = [label for labels in self.index.labels.values() for label in labels] if parent is None else []
         master_share = self.properties.real(keys(MASTERS, general=not made), 1.0 if made else f32(0.1))
         claims = {}
@@ -256,3 +272,52 @@ class TreeReader:
             if not amounts.get(kind.resource):
                 self.properties.warn(key, f"allows no {kind.name}, so every job is refused; add {kind.name}=N")
         return amounts
+
+
+def _read_leaf(keys: QueueKeys, yarn: YarnSettings, user_weights: dict[str, float], made: bool) -> Leaf:
+    properties = keys.properties
+    percent = properties.real(keys("minimum-user-limit-percent", general=True), 100.0)
+    heaviest = f32(100 / min(percent, 100)) if percent else float("inf")
+    for user, weight in user_weights.items():
+        if not 0 <= weight <= heaviest:
+            cause = (
+                f"is {weight:g}; in {keys.path} it must be from 0 to 100 / minimum-user-limit-percent = {heaviest:g}"
+            )
+            properties.refuse(keys(f"{USERS}.{user}.weight"), cause)
+    listed = keys.prefixes == [keys.own]  # Hadoop overlooks the grants of a queue that is made on demand
+    grants = _priority_grants(properties, keys("acl_application_max_priority"), yarn.max_priority) if listed else ()
+    return Leaf(
+        ordering=_ordering(keys),
+        user_percent=percent,
+        user_factor=properties.real(keys("user-limit-factor", general=not made), -1.0 if made else 1.0),
+        max_jobs=properties.integer(keys("maximum-applications"), -1),
+        default_priority=properties.integer(keys("default-application-priority"), 0),
+        priority_grants=grants,
+    )
+
+
+def _ordering(keys: QueueKeys) -> Literal["fifo", "fair", "fair by size"]:
+    key = keys("ordering-policy")
+    policy = keys.properties.trimmed(key, "fifo")
+    by_size = keys.properties.text(keys("ordering-policy.fair.enable-size-based-weight"), "").lower() == "true"
+    if policy in _FAIR:
+        return "fair by size" if by_size else "fair"
+    if policy not in _FIFO:
+        keys.properties.refuse(key, f"is {policy!r}; a leaf takes fifo or fair")
+    return "fifo"
+
+
+def _priority_grants(properties: Properties, key: str, ceiling: int) -> tuple[PriorityGrant, ...]:
+    grants = []
+    for entry in filter(str.strip, re.findall(r"\[([^\]]+)", properties.text(key, ANY))):
+        pairs = [word.split("=") for word in entry.split()]
+        fields = {pair[0].lower(): pair[1] for pair in pairs if len(pair) > 1 and pair[1]}
+        numbers = {name: value for name, value in fields.items() if name in ("max_priority", "default_priority")}
+        names = [value for name, value in fields.items() if name in ("user", "group")]  # Hadoop goes by their order
+        understood = names and "max_priority" in numbers and len(names) + len(numbers) == len(fields)
+        if not understood or not all(re.fullmatch(r"[+-]?\d{1,9}", value) for value in numbers.values()):
+            example = "[user=ann,bob group=staff max_priority=5 default_priority=2]"
+            properties.refuse(key, f"cannot read [{entry}]; write it like {example}")
+        default = max(int(numbers["default_priority"]), 0) if "default_priority" in numbers else None
+        grants.append(PriorityGrant(" ".join(names), min(int(numbers["max_priority"]), ceiling), default))
+    return tuple(sorted(grants, key=lambda grant: -grant.highest))

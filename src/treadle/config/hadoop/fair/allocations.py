@@ -8,7 +8,7 @@ from treadle.config.hadoop.properties import Properties
 from treadle.config.hadoop.xml import Element
 from treadle.model.errors import nearest_hint
 from treadle.model.resources import CPU
-from treadle.model.settings.fair import ROOT, Ceiling, FairQueueSettings, Ordering, may_hold
+from treadle.model.settings.fair import ROOT, FairMaximum, FairQueueSettings, Ordering, may_hold
 from treadle.model.settings.yarn import YarnSettings
 
 Fields = dict[str, Any]
@@ -33,7 +33,7 @@ def read_allocations(properties: Properties, yarn: YarnSettings, allocations: El
     """Fields of FairSettings."""
     if allocations.tag != "allocations":
         allocations.refuse("should be <allocations>")
-    return _Reader(properties, yarn).allocations(allocations)
+    return _AllocationReader(properties, yarn).allocations(allocations)
 
 
 def _default_ordering(element: Element) -> Ordering:
@@ -42,7 +42,7 @@ def _default_ordering(element: Element) -> Ordering:
     return values.ordering(element)
 
 
-class _Reader:
+class _AllocationReader:
     def __init__(self, properties: Properties, yarn: YarnSettings) -> None:
         self.properties = properties
         self.yarn = yarn
@@ -134,15 +134,15 @@ class _Reader:
                 values.warn(self.properties, child, f"means nothing here, and Hadoop ignores it{hint}")
         return fields
 
-    def ceiling(self, element: Element) -> Ceiling:
+    def ceiling(self, element: Element) -> FairMaximum:
         ceiling = values.ceiling(self.yarn, element)
         if ceiling.fractions or CPU in ceiling.amounts:
             return ceiling
         # Hadoop means to leave them unlimited, and the figure overflows.
         values.warn(self.properties, element, "names no vcores, and Hadoop then allows none; add vcores=N")
-        return Ceiling(ceiling.amounts | {CPU: 0})
+        return FairMaximum(ceiling.amounts | {CPU: 0})
 
-    def amounts(self, element: Element, ceiling: Ceiling) -> dict[str, int]:
+    def amounts(self, element: Element, ceiling: FairMaximum) -> dict[str, int]:
         if ceiling.fractions:
             values.warn(self.properties, element, "is a percentage, which Hadoop ignores here; write amounts")
         return ceiling.amounts

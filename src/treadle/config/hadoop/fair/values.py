@@ -10,7 +10,7 @@ from treadle.config.hadoop.xml import Element
 from treadle.config.hadoop.yarn import inner_amount
 from treadle.model.errors import nearest_hint
 from treadle.model.resources import CPU, MEMORY, MILLI
-from treadle.model.settings.fair import Ceiling, Ordering
+from treadle.model.settings.fair import FairMaximum, Ordering
 from treadle.model.settings.yarn import YarnSettings
 from treadle.model.units import LARGEST
 
@@ -72,23 +72,23 @@ def ordering(element: Element) -> Ordering:
     return found or element.refuse(f"{value!r} is not fair, drf or fifo")
 
 
-def ceiling(yarn: YarnSettings, element: Element) -> Ceiling:
+def ceiling(yarn: YarnSettings, element: Element) -> FairMaximum:
     value = text(element).strip()
     if "=" in value:
         return _by_name(yarn, element, value)
     parts, names = value.lower().split(","), [kind.resource for kind in yarn.resource_types]
     if "%" in value and len(parts) == 1:
-        return Ceiling(fractions=dict.fromkeys(names, _percentage(element, parts[0], "")))
+        return FairMaximum(fractions=dict.fromkeys(names, _percentage(element, parts[0], "")))
     # These two forms cannot name other resources, and allow none of them.
     if "%" in value:
         fractions = {name: _percentage(element, _part(element, parts, name), name) for name in (MEMORY, CPU)}
-        return Ceiling(fractions=dict.fromkeys(names, 0.0) | fractions)
+        return FairMaximum(fractions=dict.fromkeys(names, 0.0) | fractions)
     if len(parts) != 2:
         parts = re.findall(r"(?<![0-9])-?[0-9]+(?:\.[0-9]*)?\s*[a-z]+", value.lower())
     if len(parts) != 2:
         element.refuse(f"{value!r} is not an amount; {_FORMS}")
     amounts = {MEMORY: _count(element, parts, "mb"), CPU: _count(element, parts, "vcores") * MILLI}
-    return Ceiling(dict.fromkeys(names, 0) | amounts)
+    return FairMaximum(dict.fromkeys(names, 0) | amounts)
 
 
 def _part(element: Element, parts: list[str], word: str) -> str:
@@ -111,7 +111,7 @@ def _percentage(element: Element, part: str, word: str) -> float:
     return float(match[1]) / 100.0
 
 
-def _by_name(yarn: YarnSettings, element: Element, value: str) -> Ceiling:
+def _by_name(yarn: YarnSettings, element: Element, value: str) -> FairMaximum:
     kinds = {kind.name: kind for kind in yarn.resource_types}
     amounts: dict[str, int] = {}
     fractions = {kind.resource: 1.0 for kind in yarn.resource_types} if "%" in value else {}
@@ -125,4 +125,4 @@ def _by_name(yarn: YarnSettings, element: Element, value: str) -> Ceiling:
             amounts[kinds[name].resource] = inner_amount(kinds[name], int(amount))
         else:
             element.refuse(f"{name} is {amount!r}; write a whole number, with no unit")
-    return Ceiling(amounts, fractions)
+    return FairMaximum(amounts, fractions)

@@ -4,9 +4,9 @@ from typing import Final
 
 from treadle.core.policies.capacity.calculator import Calculator
 from treadle.core.policies.capacity.vector import Vector
-from treadle.model.settings.capacity import ANY, PREFIX, CapacityQueue, Claim
+from treadle.model.settings.capacity import ANY, PREFIX, CapacityQueue, QueueCapacity
 
-NO_CLAIM: Final = Claim()
+NO_CLAIM: Final = QueueCapacity()
 
 
 class CapacityQueueState:

@@ -11,7 +11,7 @@ from treadle.core.policies.hadoop.floats import f32
 from treadle.core.policies.hadoop.ties import tree_sorted
 from treadle.core.scheduler.records import NEVER, Application
 from treadle.model.job import JobSpec
-from treadle.model.settings.fair import Ceiling, FairQueueSettings, FairSettings, Ordering
+from treadle.model.settings.fair import FairMaximum, FairQueueSettings, FairSettings, Ordering
 from treadle.model.units import LARGEST
 
 UNDECLARED: Final = FairQueueSettings()
@@ -40,11 +40,11 @@ class FairQueueState:
         self.minimum = space.of_named(own.minimum)
 
         # Each limit, with the key that sets it.
-        self.ceiling = own.maximum or settings.maximum or Ceiling()
+        self.ceiling = own.maximum or settings.maximum or FairMaximum()
         self.maximum_key = self._key("maxResources", own.maximum, "queueMaxResourcesDefault", settings.maximum)
         if parent is not None and parent.own.child_maximum is not None and path not in settings.queues:
             self.ceiling, self.maximum_key = parent.own.child_maximum, f"{parent.path}.maxChildResources"
-        self.capped: list[FairQueueState] = [each for each in self.lineage if each.ceiling != Ceiling()]
+        self.capped: list[FairQueueState] = [each for each in self.lineage if each.ceiling != FairMaximum()]
         most_jobs = settings.max_running_jobs if own.max_running_jobs is None else own.max_running_jobs
         self.max_running = NEVER if most_jobs is None else most_jobs
         self.running_key = self._key("maxRunningApps", own.max_running_jobs, "queueMaxAppsDefault", most_jobs)

@@ -19,7 +19,7 @@ from treadle.model.errors import TreadleError
 from treadle.model.runtime import DeviceMount, RuntimeSpec
 
 if TYPE_CHECKING:
-    from treadle.devices.plugins.nvidia.session import Session
+    from treadle.devices.plugins.nvidia.session import NvmlSession
 
 RECONNECT_S = 60  # NVML sees that a lost GPU is back only in a new session
 
@@ -29,7 +29,7 @@ class NvidiaGpus(Plugin):
         super().__init__(root)
         self._faults = faults or Faults(root, None, read_only=True)
         self._ignored_xids = ignored_xids
-        self._session: Session | None = None
+        self._session: NvmlSession | None = None
         self._cdi = SpecFolders(root)
         self._problems: list[str] = []
         # As NVML last said:
@@ -38,17 +38,17 @@ class NvidiaGpus(Plugin):
         self._slices: dict[str, dict[str, str]] = {}
 
     def devices(self) -> Iterable[Device]:
-        if self._session and self._session.troubled and time.monotonic() >= self._session.since_s + RECONNECT_S:
+        if self._session and self._session.needs_restart and time.monotonic() >= self._session.since_s + RECONNECT_S:
             self._session.devices()  # for the Xids that it has heard
             self.close()
         if self._session is None:
             self._problems = []
             if not driver.is_loaded(self.root):
                 return []
-            from treadle.devices.plugins.nvidia.session import Session
+            from treadle.devices.plugins.nvidia.session import NvmlSession
 
             try:
-                self._session = Session(self.root, self._faults, self._ignored_xids)
+                self._session = NvmlSession(self.root, self._faults, self._ignored_xids)
             except TreadleError as error:  # as after an upgrade of its library, which harms no running task
                 self._problems = [str(error)]
                 known = self._devices or self._probed()

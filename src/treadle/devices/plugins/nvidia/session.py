@@ -12,21 +12,29 @@ from msgspec.structs import replace
 
 from treadle.devices.files import read_number, read_text
 from treadle.devices.plugins.nvidia import driver
-from treadle.devices.plugins.nvidia.faults import Fault, Faults, Vitals
-from treadle.devices.plugins.nvidia.health import Ailment, judged, read_ailments, read_vitals
-from treadle.devices.plugins.nvidia.library import Handle, load, optional, unload
-from treadle.devices.plugins.nvidia.links import bus_id, link_scores
-from treadle.devices.plugins.nvidia.remedies import DOUBLE_BIT_XID, for_xid
+from treadle.devices.plugins.nvidia.faults import DOUBLE_BIT_XID, Fault, Faults, ResetSigns, recovery_for_xid
+from treadle.devices.plugins.nvidia.library import (
+    Handle,
+    HealthProblem,
+    bus_id,
+    link_scores,
+    load,
+    optional,
+    read_problems,
+    read_reset_signs,
+    unload,
+    with_health,
+)
 from treadle.model.attributes import Attribute
 from treadle.model.devices import Device, DeviceUse
 
 _WHOLE_GPU = 0xFFFFFFFF  # in place of an instance's id
 _MAX_EVENTS = 1000  # in one scan
 _MPS_SERVER = "nvidia-cuda-mps"  # as the kernel shortens its name
-_NO_UVM = Ailment("/dev/nvidia-uvm is missing, and `nvidia-modprobe -u -c0` did not make it", evict=False)
+_NO_UVM = HealthProblem("/dev/nvidia-uvm is missing, and `nvidia-modprobe -u -c0` did not make it", evict=False)
 
 
-class _Part(NamedTuple):
+class _GpuOrSlice(NamedTuple):
     """A GPU, or a slice of one."""
 
     device: Device
@@ -34,14 +42,14 @@ class _Part(NamedTuple):
     instance: int = _WHOLE_GPU
 
 
-class _Event(NamedTuple):
+class _XidEvent(NamedTuple):
     gpu: int  # the address of its handle
     instance: int
     xid: int
     cause: str
 
 
-class Session:
+class NvmlSession:
     def __init__(self, root: Path, faults: Faults, ignored_xids: tuple[int, ...]) -> None:
         load()
         if driver.lacks_uvm(root):
@@ -56,29 +64,29 @@ class Session:
         self.order: list[str] = []  # the UUIDs by index, as in nvidia-smi; empty for a GPU that did not answer
         self._gpus = list(self._find_gpus())
         self._links = link_scores({gpu.device.id: gpu.handle for gpu in self._gpus})
-        self._parts: list[_Part] = []  # those that answered the latest scan
+        self._parts: list[_GpuOrSlice] = []  # those that answered the latest scan
         self.slices: dict[str, dict[str, str]] = {}  # UUIDs, by their GPU's and then by their instances' ids
-        self.troubled = False
+        self.needs_restart = False
 
     def devices(self) -> list[Device]:
         events = list(self._read_events())
         common = [_NO_UVM] if driver.lacks_uvm(self._root) else []
         self._parts, devices = [], []
-        self.troubled = bool(self.problems or common)
+        self.needs_restart = bool(self.problems or common)
         for gpu in self._gpus:
-            vitals = read_vitals(gpu.handle)
+            signs = read_reset_signs(gpu.handle)
             try:
-                parts, ailments = self._parts_of(gpu), [*read_ailments(gpu.handle, vitals), *common]
+                parts, problems = self._parts_of(gpu), [*read_problems(gpu.handle, signs), *common]
                 self._parts += parts
             except nvml.NVMLError as error:
-                parts, ailments, self.troubled = [gpu], [Ailment(str(error), evict=True)], True
+                parts, problems, self.needs_restart = [gpu], [HealthProblem(str(error), evict=True)], True
             if self.slices.get(gpu.device.id) == {}:
-                ailments.append(Ailment("in MIG mode, with no slices", evict=True))
-            fault = self._fault(gpu, parts, events, vitals)
+                problems.append(HealthProblem("in MIG mode, with no slices", evict=True))
+            fault = self._fault(gpu, parts, events, signs)
             for part in parts:
                 status = fault and f"needs a {fault.action} after {fault.cause}"
-                own = [Ailment(status, part.device.id in fault.evicts)] if fault and status else []
-                devices.append(judged(part.device, [*own, *ailments]))
+                own = [HealthProblem(status, part.device.id in fault.evicts)] if fault and status else []
+                devices.append(with_health(part.device, [*own, *problems]))
         return devices
 
     def usage(self) -> dict[str, DeviceUse]:
@@ -89,7 +97,7 @@ class Session:
             optional(nvml.nvmlEventSetFree, self._events)
         unload()
 
-    def _read_events(self) -> Iterator[_Event]:
+    def _read_events(self) -> Iterator[_XidEvent]:
         for _ in range(_MAX_EVENTS if self._events else 0):
             event = optional(nvml.nvmlEventSetWait, self._events, 0)
             if event is None:
@@ -97,19 +105,21 @@ class Session:
             is_xid = event.eventType == nvml.nvmlEventTypeXidCriticalError
             xid, cause = (event.eventData, f"Xid {event.eventData}") if is_xid else (DOUBLE_BIT_XID, "an ECC error")
             if event.device and xid not in self._ignored_xids:
-                yield _Event(addressof(event.device.contents), event.gpuInstanceId, xid, cause)
+                yield _XidEvent(addressof(event.device.contents), event.gpuInstanceId, xid, cause)
 
-    def _fault(self, gpu: _Part, parts: list[_Part], events: list[_Event], vitals: Vitals) -> Fault | None:
+    def _fault(
+        self, gpu: _GpuOrSlice, parts: list[_GpuOrSlice], events: list[_XidEvent], signs: ResetSigns
+    ) -> Fault | None:
         """Only a whole GPU can be reset, so a fault in one slice drains the others."""
         for event in events:
-            remedy = for_xid(event.xid, driver_advises=vitals.recovery_action is not None)
-            if remedy and event.gpu == addressof(gpu.handle.contents):
+            recovery = recovery_for_xid(event.xid, driver_advises=signs.recovery_action is not None)
+            if recovery and event.gpu == addressof(gpu.handle.contents):
                 hit = [part.device.id for part in parts if part.instance == event.instance]
-                evicts = (hit or [part.device.id for part in parts]) if remedy.evict else []
-                self._faults.add(gpu.device.id, Fault(event.cause, remedy.action, frozenset(evicts)), vitals)
-        return self._faults.of(gpu.device.id, vitals)
+                evicts = (hit or [part.device.id for part in parts]) if recovery.evict else []
+                self._faults.add(gpu.device.id, Fault(event.cause, recovery.action, frozenset(evicts)), signs)
+        return self._faults.of(gpu.device.id, signs)
 
-    def _find_gpus(self) -> Iterator[_Part]:
+    def _find_gpus(self) -> Iterator[_GpuOrSlice]:
         try:
             count = nvml.nvmlDeviceGetCount()
         except nvml.NVMLError as error:
@@ -130,7 +140,7 @@ class Session:
             wanted = supported & (nvml.nvmlEventTypeXidCriticalError | nvml.nvmlEventTypeDoubleBitEccError)
             if wanted and self._events:
                 optional(nvml.nvmlDeviceRegisterEvents, handle, wanted, self._events)
-            yield _Part(device, handle)
+            yield _GpuOrSlice(device, handle)
 
     def _describe(self, handle: Handle, index: int) -> Device:
         bus = bus_id(optional(nvml.nvmlDeviceGetPciInfo, handle))
@@ -154,7 +164,7 @@ class Session:
             attributes=tuple(attributes),
         )
 
-    def _parts_of(self, gpu: _Part) -> list[_Part]:
+    def _parts_of(self, gpu: _GpuOrSlice) -> list[_GpuOrSlice]:
         """Raises NVMLError if the GPU does not answer."""
         self.slices.pop(gpu.device.id, None)
         try:
@@ -169,7 +179,7 @@ class Session:
         self.slices[gpu.device.id] = {place: part.device.id for place, part in slices.items()}
         return list(slices.values()) or [gpu]
 
-    def _slice(self, gpu: _Part, handle: Handle) -> tuple[str, _Part]:
+    def _slice(self, gpu: _GpuOrSlice, handle: Handle) -> tuple[str, _GpuOrSlice]:
         instance, compute = nvml.nvmlDeviceGetGpuInstanceId(handle), nvml.nvmlDeviceGetComputeInstanceId(handle)
         prefix = f"gpu{nvml.nvmlDeviceGetMinorNumber(gpu.handle)}/gi{instance}"
         keys = (f"{prefix}/ci{compute}/access", f"{prefix}/access")
@@ -184,7 +194,7 @@ class Session:
             memory_mib=_memory_mib(handle) or 0,
             attributes=(*gpu.device.attributes, Attribute("mig", "true", "boolean")),
         )
-        return f"{instance}/{compute}", _Part(device, handle, instance)
+        return f"{instance}/{compute}", _GpuOrSlice(device, handle, instance)
 
 
 def _versions() -> Iterator[Attribute]:

@@ -5,14 +5,14 @@ from treadle.core.policies.capacity.leaves import LeafQueue
 from treadle.core.policies.hadoop.floats import f32
 from treadle.core.scheduler.amount import Amount
 from treadle.core.scheduler.records import Ask, Node
-from treadle.model.settings.capacity import Beats
+from treadle.model.settings.capacity import HeartbeatSettings
 from treadle.replay.hadoop.asks import ANYWHERE, ON_HOST, ON_RACK, BeatAsk
 
 
 class Patience:
     """How many offers an ask turns down before it takes a node that it did not name."""
 
-    def __init__(self, beats: Beats, nodes: int) -> None:
+    def __init__(self, beats: HeartbeatSettings, nodes: int) -> None:
         self.nodes = nodes
         self.for_host = min(nodes, beats.host_delay)
         self.fixed = beats.rack_delay >= 0

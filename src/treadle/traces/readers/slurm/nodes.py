@@ -13,12 +13,12 @@ from treadle.model.errors import InputError
 from treadle.model.nodes import NodeSpec
 from treadle.model.resources import CPU, GPU, MEMORY, MILLI, Resources
 from treadle.model.units import parse_memory_mib
-from treadle.traces.intake import MAX_NODES, TOO_MANY_NODES, Intake
 from treadle.traces.partitions import in_partitions
 from treadle.traces.readers.nodes import MAX_DEVICES
 from treadle.traces.readers.slurm import syntax
 from treadle.traces.rows import Row, natural, split_rows
 from treadle.traces.source import Source, opened
+from treadle.traces.trace import MAX_NODES, TOO_MANY_NODES, Trace
 
 MAX_INCLUDES = 100
 UNTRACKED_MIB = 1 << 24
@@ -39,11 +39,11 @@ _SINFO = {
 }
 
 
-class _Cluster:
+class _SlurmCluster:
     """Nodes and partitions by name, each as its keys in lower case."""
 
-    def __init__(self, intake: Intake) -> None:
-        self.intake = intake
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
         self.nodes: dict[str, tuple[NodeSpec, set[str]]] = {}  # with their features
         self.members: dict[str, set[str]] = {}  # of each partition: nodes, sets of nodes, or ALL
         self.sets: dict[str, Row] = {}
@@ -60,12 +60,12 @@ class _Cluster:
             self.defaults[head] = keys
         elif head == "partitionname":
             if row.text("oversubscribe").upper().startswith("FORCE"):
-                self.intake.warn(f"the partition {name} has OverSubscribe=FORCE, and a replay never shares a CPU")
+                self.trace.warn(f"the partition {name} has OverSubscribe=FORCE, and a replay never shares a CPU")
             self.members[name] = set(row.get("nodes", syntax.hosts, ()))
         elif head == "nodeset":
             self.sets[name] = row
         elif row.text("state").upper() == "FUTURE":
-            self.intake.note("Nodes in the state FUTURE are left out.")
+            self.trace.note("Nodes in the state FUTURE are left out.")
         elif not ("name" in row and "cpus" not in row):  # a line of gres.conf
             self._add_nodes(row)
 
@@ -91,14 +91,14 @@ class _Cluster:
         cpus = row.get("cpuefctv", natural, cpus - (kept or row.get("corespeccount", natural, 0) * threads))
         memory_mib = row.get("realmemory", natural, 1) - row.get("memspeclimit", natural, 0)
         if memory_mib <= 1:
-            self.intake.note("Nodes with no RealMemory have enough for any job, as Slurm does not count it there.")
+            self.trace.note("Nodes with no RealMemory have enough for any job, as Slurm does not count it there.")
         return {CPU: max(0, cpus) * MILLI, MEMORY: memory_mib if memory_mib > 1 else UNTRACKED_MIB}
 
     def _devices(self, row: Row) -> tuple[Device, ...]:
         models: list[str] = []
         for name, model, number in syntax.gres(row.text("gres")):
             if name != GPU:
-                self.intake.note(f"The nodes' {name} is left out.")
+                self.trace.note(f"The nodes' {name} is left out.")
             elif len(models) + (count := syntax.count(number)) > MAX_DEVICES:
                 raise InputError(f"a node has from 0 to {MAX_DEVICES:,} devices", place="gres")
             else:
@@ -106,16 +106,16 @@ class _Cluster:
         return tuple(Device(GPU, str(number), model=model) for number, model in enumerate(models))
 
     def finish(self) -> None:
-        self.intake.note(_READ)
+        self.trace.note(_READ)
         partitions: dict[str, set[str]] = {host: set() for host in self.nodes}
         for partition, members in self.members.items():
             for host in partitions.keys() & {host for member in members for host in self._hosts(member)}:
                 partitions[host].add(partition)
         if unused := [host for host, names in partitions.items() if self.members and not names]:
-            self.intake.note(f"Nodes in no partition, which are left out: {len(unused):,}, such as {unused[0]}.")
+            self.trace.note(f"Nodes in no partition, which are left out: {len(unused):,}, such as {unused[0]}.")
         for host, (node, _) in self.nodes.items():
             if partitions[host] or not self.members:
-                self.intake.add_node(in_partitions(node, partitions[host]))
+                self.trace.add_node(in_partitions(node, partitions[host]))
 
     def _hosts(self, member: str) -> Iterable[str]:
         if member.upper() == "ALL":
@@ -134,14 +134,14 @@ def _from_tres(amounts: dict[str, str]) -> dict[str, str]:
     return keys | ({"gres": f"gpu:{amounts['gres/gpu']}"} if "gres/gpu" in amounts else {})
 
 
-def read_conf(source: Source, intake: Intake) -> None:
+def read_conf(source: Source, trace: Trace) -> None:
     """scontrol prints the keys of slurm.conf, with a node's later lines indented."""
-    cluster = _Cluster(intake)
+    cluster = _SlurmCluster(trace)
     _read_records(source, cluster)
     cluster.finish()
 
 
-def _read_records(source: Source, cluster: _Cluster) -> None:
+def _read_records(source: Source, cluster: _SlurmCluster) -> None:
     keys: dict[str, str] = {}
     place = ""
     for line in _joined(source.lines()):
@@ -174,7 +174,7 @@ def _joined(lines: Iterable[str]) -> Iterator[str]:
     yield ""
 
 
-def _include(path: Path, written: str, cluster: _Cluster) -> None:
+def _include(path: Path, written: str, cluster: _SlurmCluster) -> None:
     """A copy of slurm.conf has its includes beside it, whatever their paths on the cluster."""
     cluster.includes += 1
     if cluster.includes > MAX_INCLUDES:
@@ -183,23 +183,23 @@ def _include(path: Path, written: str, cluster: _Cluster) -> None:
     for first in range(len(parts)):
         if found := sorted(filter(Path.is_file, path.parent.glob("/".join(parts[first:]).replace("**", "*")))):
             for file in found:
-                with opened(file, cluster.intake.settings.max_expansion) as source:
+                with opened(file, cluster.trace.settings.max_expansion) as source:
                     _read_records(source, cluster)
             return
-    cluster.intake.warn(f"{path.name} includes {written}, which is not beside it; any nodes there are left out")
+    cluster.trace.warn(f"{path.name} includes {written}, which is not beside it; any nodes there are left out")
 
 
-def read_sinfo(source: Source, intake: Intake) -> None:
-    cluster, lines = _Cluster(intake), source.lines()
+def read_sinfo(source: Source, trace: Trace) -> None:
+    cluster, lines = _SlurmCluster(trace), source.lines()
     header = next((line for line in lines if re.search(r"\b(NODELIST|HOSTNAMES)\b", line.upper())), "")
     delimiter = next((each for each in "|;\t," if each in header), None)
     titles = _cells(header.upper(), delimiter)
     if not {"nodename", "cpus", "realmemory"} <= {_SINFO.get(title) for title in titles}:
         raise InputError(f"this lacks the nodes' CPUs or memory; {HOW}")
     if "GRES" not in titles:
-        intake.warn(f"{source.path.name} has no GRES column, so its nodes have no GPUs; {HOW}")
+        trace.warn(f"{source.path.name} has no GRES column, so its nodes have no GPUs; {HOW}")
     if "S:C:T" in titles and not delimiter:
-        intake.warn(f"sinfo -l cuts memory to six digits, and long names short; to be sure, {HOW}")
+        trace.warn(f"sinfo -l cuts memory to six digits, and long names short; to be sure, {HOW}")
     for line in lines:
         if any(cells := _cells(line, delimiter)) and line != header:
             cluster.add(_sinfo_keys(titles, cells))
@@ -241,8 +241,8 @@ class _JsonNode(Struct):
     state: str | list[str] = ""
 
 
-def read_json(source: Source, intake: Intake) -> None:
-    cluster = _Cluster(intake)
+def read_json(source: Source, trace: Trace) -> None:
+    cluster = _SlurmCluster(trace)
     for keys in source.items("nodes"):
         node = convert(keys, _JsonNode, strict=False)
         cluster.add(

@@ -6,17 +6,17 @@ from datetime import UTC, datetime
 from msgspec import Struct, convert, field
 
 from treadle.model.errors import InputError
-from treadle.traces.intake import MAX_TIME_MS, Intake
-from treadle.traces.readers.slurm.allocations import COLUMNS, HOW, add_rows
+from treadle.traces.readers.slurm.accounting import COLUMNS, HOW, add_rows
 from treadle.traces.rows import Row
 from treadle.traces.source import Source
+from treadle.traces.trace import MAX_TIME_MS, Trace
 
 _NO_VALUE = 0xFFFFFFFE  # and above, in a field of 32 bits
 _PER_CPU_FLAG = 1 << 63
 _READ = "Of sacct's JSON, only a job's id, name, user, partition, nodes, times, CPUs, memory and GPUs are read."
 
 
-class _Wrapped(Struct):
+class _NumberObject(Struct):
     """Since Slurm 23.02, more numbers come like this with each release."""
 
     set: bool = True
@@ -24,7 +24,7 @@ class _Wrapped(Struct):
     number: int = 0
 
 
-Number = int | _Wrapped | None
+Number = int | _NumberObject | None
 
 
 class _Times(Struct):
@@ -37,15 +37,15 @@ class _Times(Struct):
     limit: Number = None  # in minutes
 
 
-class _Amount(Struct):
+class _TresCount(Struct):
     type: str = ""
     name: str | None = None
     count: int = 0
 
 
-class _Tres(Struct):
-    allocated: list[_Amount] | None = None
-    requested: list[_Amount] | None = None
+class _TresLists(Struct):
+    allocated: list[_TresCount] | None = None
+    requested: list[_TresCount] | None = None
 
 
 class _Required(Struct):
@@ -64,7 +64,7 @@ class _Association(Struct):
     user: str | None = None
 
 
-class _Job(Struct):
+class _SacctJob(Struct):
     job_id: int
     time: _Times | None = None
     name: str | None = None
@@ -77,17 +77,17 @@ class _Job(Struct):
     association: _Association = field(default_factory=_Association)
     array: _Array = field(default_factory=_Array)
     required: _Required = field(default_factory=_Required)
-    tres: _Tres = field(default_factory=_Tres)
+    tres: _TresLists = field(default_factory=_TresLists)
 
 
-def read(source: Source, intake: Intake) -> None:
-    intake.note(_READ)
-    add_rows(_rows(source), set(COLUMNS), intake)
+def read(source: Source, trace: Trace) -> None:
+    trace.note(_READ)
+    add_rows(_rows(source), set(COLUMNS), trace)
 
 
 def _rows(source: Source) -> Iterator[Row]:
     for keys in source.items("jobs"):
-        job = convert(keys, _Job, strict=False)
+        job = convert(keys, _SacctJob, strict=False)
         if not (times := job.time):
             raise InputError(f"this looks like squeue's list, which has no history; {HOW}")
         array, task = _number(job.array.job_id), _number(job.array.task_id)
@@ -116,7 +116,7 @@ def _rows(source: Source) -> Iterator[Row]:
 
 
 def _number(given: Number) -> int | None:
-    if isinstance(given, _Wrapped):
+    if isinstance(given, _NumberObject):
         given = given.number if given.set and not given.infinite else None
     return given if given is not None and 0 <= given < _NO_VALUE else None
 
@@ -126,7 +126,7 @@ def _date(given: Number) -> str | None:
     return datetime.fromtimestamp(seconds, UTC).isoformat() if seconds and seconds * 1000 < MAX_TIME_MS else None
 
 
-def _tres(amounts: list[_Amount] | None) -> str:
+def _tres(amounts: list[_TresCount] | None) -> str:
     known = (each for each in amounts or () if 0 < each.count < 1 << 62)
     return ",".join(f"{each.type}{f'/{each.name}' if each.name else ''}={each.count}" for each in known)
 

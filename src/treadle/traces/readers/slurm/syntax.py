@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from itertools import islice, product
 
 from treadle.model.errors import InputError
-from treadle.traces.intake import MAX_NODES, TOO_MANY_NODES
 from treadle.traces.rows import milliseconds
+from treadle.traces.trace import MAX_NODES, TOO_MANY_NODES
 
 
 def hosts(text: str) -> list[str]:

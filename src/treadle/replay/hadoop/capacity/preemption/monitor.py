@@ -1,7 +1,7 @@
 """The rounds over time. A container is killed if it is chosen again once its notice has run out."""
 
 from treadle.core.scheduler.records import NEVER, Container
-from treadle.model.settings.capacity import Preemption
+from treadle.model.settings.capacity import CapacityPreemption
 from treadle.replay.hadoop.capacity.accounting import Accounting
 from treadle.replay.hadoop.capacity.preemption.between import choose_between_queues
 from treadle.replay.hadoop.capacity.preemption.reserved import ByGuarantee, ByPriority
@@ -10,7 +10,7 @@ from treadle.replay.hadoop.capacity.preemption.within import choose_within_queue
 
 
 class Monitor:
-    def __init__(self, accounting: Accounting, settings: Preemption) -> None:
+    def __init__(self, accounting: Accounting, settings: CapacityPreemption) -> None:
         self.accounting = accounting
         self.settings = settings
         self.nodes = list(accounting.cluster.nodes.values())

@@ -5,7 +5,7 @@ from treadle.core.policies.capacity.leaves import LeafQueue
 from treadle.core.policies.capacity.queues import CapacityQueueState
 from treadle.core.policies.capacity.vector import Vector, of_counts
 from treadle.core.scheduler.records import Container
-from treadle.model.settings.capacity import Preemption
+from treadle.model.settings.capacity import CapacityPreemption
 from treadle.replay.hadoop.capacity.accounting import Accounting
 from treadle.replay.hadoop.capacity.preemption.ideal_allocation import Division, QueueAllocation
 
@@ -13,7 +13,7 @@ Debts = dict[str, Vector]  # what one leaf has yet to give up, by partition
 
 
 class Round:
-    def __init__(self, accounting: Accounting, settings: Preemption, shared: dict[str, bool]) -> None:
+    def __init__(self, accounting: Accounting, settings: CapacityPreemption, shared: dict[str, bool]) -> None:
         """`shared` has every partition, and says whether jobs without its label may borrow it."""
         self.accounting = accounting
         self.settings = settings

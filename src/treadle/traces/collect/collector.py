@@ -1,33 +1,87 @@
-"""One look at the manager."""
+"""Polls a ResourceManager and saves what it reports. A collector that is stopped resumes after its last whole poll."""
 
+import os
 import re
 import time
 from collections import Counter
 from collections.abc import Callable
 from datetime import UTC, datetime
+from pathlib import Path
 
+import msgspec
 from msgspec import Raw, Struct, field, json
 
+from treadle.model.errors import InputError
 from treadle.traces.collect import settings
 from treadle.traces.collect.fetch import API, Fetcher, FetchError
-from treadle.traces.collect.folder import CollectFolder
-from treadle.traces.readers.collected import VERSION, Entry
+from treadle.traces.readers.collected import VERSION, UseRecord
+from treadle.traces.source import check_version
 from treadle.words.text import counted
 
+STATE_VERSION = 1
+STATE = "collect.json"
 
-class _Cluster(Struct):
+
+class _CollectorState(Struct):
+    version: int = STATE_VERSION
+    cluster: int = 0  # the manager's start, which is part of each new application's id
+    last_number: int = 0  # of the applications seen under it
+    polled_ms: int = 0
+    ended: set[str] = set()  # the applications that are saved, and that the manager still remembered
+    running: dict[str, Raw] = {}
+    lengths: dict[str, int] = {}  # of the files that only grow
+
+
+class CollectFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        if (path / STATE).exists():
+            try:
+                self.state = msgspec.json.decode((path / STATE).read_bytes(), type=_CollectorState)
+                check_version(self.state.version, STATE_VERSION)
+            except (msgspec.DecodeError, InputError) as error:
+                raise InputError(str(error), path / STATE) from None
+        elif any(not each.name.startswith(".") for each in path.iterdir()):
+            raise InputError("this folder holds other files; name a new one, or one that collect has filled", path)
+        else:
+            self.state = _CollectorState()
+            self.commit()
+
+    def append(self, name: str, lines: list[bytes]) -> None:
+        """What an unfinished poll left at the end is cut away first, as this poll writes it again."""
+        if not lines:
+            return
+        with (self.path / name).open("ab") as file:
+            file.truncate(min(file.tell(), self.state.lengths.get(name, 0)))
+            file.write(b"".join(line + b"\n" for line in lines))
+            file.flush()
+            os.fsync(file.fileno())
+            self.state.lengths[name] = os.fstat(file.fileno()).st_size
+
+    def replace(self, name: str, content: bytes) -> None:
+        with (fresh := self.path / f".{name}.new").open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        fresh.replace(self.path / name)
+
+    def commit(self) -> None:
+        self.replace(STATE, msgspec.json.encode(self.state))
+
+
+class _ClusterInfo(Struct):
     id: int
 
 
-class _Info(Struct, rename="camel"):
-    cluster_info: _Cluster
+class _InfoReply(Struct, rename="camel"):
+    cluster_info: _ClusterInfo
 
 
-class _Applications(Struct):
+class _AppsReply(Struct):
     apps: dict[str, list[Raw]] | None
 
 
-class _Application(Struct, rename="camel"):
+class _PolledApplication(Struct, rename="camel"):
     id: str
     queue: str = ""
     started_time: int = 0
@@ -36,7 +90,7 @@ class _Application(Struct, rename="camel"):
     allocated_mib: int = field(default=0, name="allocatedMB")
 
 
-class _Nodes(Struct):
+class _NodesReply(Struct):
     nodes: dict[str, list[Raw]] | None
 
 
@@ -50,8 +104,8 @@ class Collector:
 
     def poll(self) -> str:
         """Says what it found."""
-        cluster = self.fetcher.get(f"{API}/info", _Info).cluster_info.id
-        listed = self.fetcher.get(f"{API}/apps?deSelects=resourceRequests", _Applications).apps or {}
+        cluster = self.fetcher.get(f"{API}/info", _InfoReply).cluster_info.id
+        listed = self.fetcher.get(f"{API}/apps?deSelects=resourceRequests", _AppsReply).apps or {}
         news = self._save_applications(cluster, listed.get("app", []))
         for save in (self._save_nodes, self._save_labels, self._save_configuration):
             try:
@@ -62,13 +116,13 @@ class Collector:
 
     def _save_applications(self, cluster: int, raws: list[Raw]) -> str:
         state, now_ms = self.folder.state, time.time_ns() // 1_000_000
-        apps = [(json.decode(raw, type=_Application, strict=False), raw) for raw in raws]
+        apps = [(json.decode(raw, type=_PolledApplication, strict=False), raw) for raw in raws]
         ended = {app.id: raw for app, raw in apps if app.state in ("FINISHED", "FAILED", "KILLED")}
         running = {app.id: raw for app, raw in apps if app.id not in ended}
         lost = [raw for id, raw in state.running.items() if id not in ended and id not in running]
         fresh = [raw for id, raw in ended.items() if id not in state.ended]
         numbers = {int(id.rpartition("_")[2]) for id in ended | running if re.fullmatch(rf"\w+_{cluster}_\d+", id)}
-        entries = [Entry(VERSION, gap=gap) for gap in self._gaps(cluster, set(ended), numbers, len(lost))]
+        entries = [UseRecord(VERSION, gap=gap) for gap in self._gaps(cluster, set(ended), numbers, len(lost))]
         entries += self._use([app for app, _ in apps if app.allocated_mib > 0], now_ms)
         self.folder.append("apps.json", [json.encode({"app": raw}) for raw in fresh + lost])
         self.folder.append("use.json", list(map(json.encode, entries)))
@@ -96,7 +150,7 @@ class Collector:
             self.warn(gap)
         return gaps
 
-    def _use(self, holders: list[_Application], now_ms: int) -> list[Entry]:
+    def _use(self, holders: list[_PolledApplication], now_ms: int) -> list[UseRecord]:
         """It stands for the time since the last poll, and is dated by the manager's clock."""
         if not holders:
             return []
@@ -105,10 +159,10 @@ class Collector:
             held[app.queue] += app.allocated_mib
         end_ms = max(app.started_time + app.elapsed_time for app in holders)
         span_ms = max(0, now_ms - self.folder.state.polled_ms)
-        return [Entry(VERSION, end_ms - (span_ms if span_ms < 2 * self.every_ms else self.every_ms), end_ms, held)]
+        return [UseRecord(VERSION, end_ms - (span_ms if span_ms < 2 * self.every_ms else self.every_ms), end_ms, held)]
 
     def _save_nodes(self) -> None:
-        reply = self.fetcher.get(f"{API}/nodes", _Nodes)
+        reply = self.fetcher.get(f"{API}/nodes", _NodesReply)
         if reply.nodes:  # a manager that has just started knows none
             self.folder.replace("nodes.json", json.encode(reply))
 

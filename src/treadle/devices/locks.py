@@ -25,7 +25,7 @@ _UIDS = 1 << 32
 _NAMES = 1 << 62
 
 
-class Claims:
+class DeviceLocks:
     def __init__(self, root: Path, home: Path | None) -> None:
         """With no home, this is an onlooker, to whom every claim is another's."""
         self._root = root

@@ -11,7 +11,7 @@ from treadle.config.hadoop.properties import Properties
 from treadle.config.hadoop.yarn import inner_amount
 from treadle.model.errors import InputError, nearest_hint
 from treadle.model.resources import MEMORY, MILLI, Resources
-from treadle.model.settings.capacity import CapacityQueue, Claim, Part
+from treadle.model.settings.capacity import CapacityQueue, Part, QueueCapacity
 from treadle.model.settings.yarn import ResourceType, YarnSettings
 
 TOLERANCE = 0.0005  # of a sum of fractions
@@ -25,17 +25,17 @@ def f32(value: float) -> float:
     return c_float(value).value
 
 
-class ClaimReader:
+class CapacityReader:
     def __init__(self, properties: Properties, yarn: YarnSettings, dominant: bool, legacy: bool) -> None:
         self.properties = properties
         self.dominant = dominant
         self.legacy = legacy
         self.kinds = {kind.name: kind for kind in yarn.resource_types} | {"memory": yarn.resource_types[0]}
 
-    def read(self, keys: QueueKeys, label: str, parent: CapacityQueue | None) -> Claim:
+    def read(self, keys: QueueKeys, label: str, parent: CapacityQueue | None) -> QueueCapacity:
         key, max_key = keys.of_label(label, "capacity"), keys.of_label(label, "maximum-capacity")
         least, most = self._amounts(key), self._amounts(max_key)
-        ceiling = parent.claims.get(label, Claim()).most if parent else None
+        ceiling = parent.claims.get(label, QueueCapacity()).most if parent else None
         if most and ceiling and self._exceeds(most, ceiling):
             self.properties.refuse(max_key, "is above the parent's maximum-capacity; lower it, or raise the parent's")
         most = most or (ceiling if least else None)
@@ -44,7 +44,7 @@ class ClaimReader:
         weight = self._weight(key)
         if parent is None:  # all is root's, whatever is written, but for a maximum on the nodes without a label
             ceiling_fraction = 1.0 if label else self._max_fraction(max_key, label)
-            return Claim(fraction=1.0, weight=weight, least=least, max_fraction=ceiling_fraction, most=most)
+            return QueueCapacity(fraction=1.0, weight=weight, least=least, max_fraction=ceiling_fraction, most=most)
         parts, max_parts = self._parts(key), self._parts(max_key)
         if not self.legacy and any(part.kind == "weight" for part in max_parts.values()):
             self.properties.refuse(max_key, "cannot be a weight; write a percentage or an amount")
@@ -52,7 +52,7 @@ class ClaimReader:
             weight = parts[MEMORY].value
         elif self.legacy and parts and not least and self._is_vector(key):
             self.properties.warn(key, "counts as 0: only with legacy-queue-mode.enabled false may it mix kinds")
-        return Claim(
+        return QueueCapacity(
             fraction=0.0 if weight is not None else self._fraction(key, 0.0),
             weight=weight,
             least=least,
@@ -62,14 +62,14 @@ class ClaimReader:
             max_parts=max_parts,
         )
 
-    def weighted(self, claim: Claim) -> Claim:
+    def weighted(self, claim: QueueCapacity) -> QueueCapacity:
         """The claim of a queue that is made on demand: a weight of 1, unless its template says otherwise."""
         if claim.parts:
             return claim
         parts = {kind.resource: Part("weight", 1.0) for kind in self.kinds.values()}
         return replace(claim, weight=1.0, parts=parts, max_parts={})
 
-    def is_absolute(self, keys: QueueKeys, claims: dict[str, Claim]) -> bool:
+    def is_absolute(self, keys: QueueKeys, claims: dict[str, QueueCapacity]) -> bool:
         if not self.legacy:
             return {part.kind for part in claims[""].parts.values()} == {"absolute"}
         keys_of_claims = [keys.of_label(label, "capacity") for label in claims]
@@ -191,7 +191,7 @@ class ClaimReader:
             cause = "a parent and its children must all have amounts as their capacity, or none of them"
             self.properties.refuse(keys("capacity" if "amounts" in own else "queues"), cause)
         for label, claim in parent.claims.items():
-            claims = [child.claims.get(label, Claim()) for child in parent.children]
+            claims = [child.claims.get(label, QueueCapacity()) for child in parent.children]
             if claim.least and self._exceeds(_total(claims), claim.least):
                 cause = "is less than the sum of the children's; raise it, or lower theirs"
                 self.properties.refuse(keys.of_label(label, "capacity"), cause)
@@ -199,7 +199,7 @@ class ClaimReader:
                 self._check_sum(keys, parent, label, any_parent=allow_zero or own not in ([], ["percentages"]))
 
     def _check_sum(self, keys: QueueKeys, parent: CapacityQueue, label: str, any_parent: bool) -> None:
-        fractions = [child.claims.get(label, Claim()).fraction for child in parent.children]
+        fractions = [child.claims.get(label, QueueCapacity()).fraction for child in parent.children]
         total = 0.0
         for fraction in fractions:
             total = f32(total + fraction)
@@ -229,7 +229,7 @@ def _modes(queues: Sequence[CapacityQueue], parent: CapacityQueue) -> list[str]:
     return list(modes)
 
 
-def _total(claims: list[Claim]) -> Resources:
+def _total(claims: list[QueueCapacity]) -> Resources:
     total: dict[str, int] = {}
     for claim in claims:
         for name, value in (claim.least or Resources()).amounts().items():

@@ -10,14 +10,14 @@ from collections.abc import Collection, Mapping
 from treadle.model.expressions import Compare, Expression, Not, Placement, all_of
 from treadle.model.nodes import NodeSpec
 from treadle.model.resources import CPU, GPU, MEMORY, Resources
-from treadle.traces.intake import Intake
+from treadle.traces.builder import GangShape
 from treadle.traces.partitions import Partitions, in_partitions, partitions_of
-from treadle.traces.shares import Split
+from treadle.traces.trace import Trace
 
 _LEARNT = "A partition's nodes are those where its jobs ran. For the real ones, give slurm.conf with --nodes."
 
 
-def with_partitions(nodes: Mapping[str, NodeSpec], seen: Mapping[str, set[str]], intake: Intake) -> dict[str, NodeSpec]:
+def with_partitions(nodes: Mapping[str, NodeSpec], seen: Mapping[str, set[str]], trace: Trace) -> dict[str, NodeSpec]:
     """The nodes that change, once each is in the partitions whose jobs it ran."""
     known = {host: names for host, names in seen.items() if host in nodes}
     if any(map(partitions_of, nodes.values())):
@@ -28,18 +28,18 @@ def with_partitions(nodes: Mapping[str, NodeSpec], seen: Mapping[str, set[str]],
         }
     if len({frozenset(names) for names in known.values()}) < 2:
         return {}
-    intake.note(_LEARNT)
+    trace.note(_LEARNT)
     return {host: in_partitions(nodes[host], names) for host, names in known.items()}
 
 
-class Allowed:
+class EligibleNodes:
     """The sizes of the nodes that some jobs may use."""
 
     def __init__(self, nodes: Collection[NodeSpec]) -> None:
         self._sizes = Counter(node.resources for node in nodes)
         self.usual = max(self._sizes, key=self._sizes.__getitem__, default=None)
 
-    def hold(self, split: Split, apart: bool) -> bool:
+    def hold(self, split: GangShape, apart: bool) -> bool:
         asked = [(name, amount) for name, amount in split.size.amounts().items() if amount]
         places = 0
         for size, count in self._sizes.items():
@@ -53,22 +53,22 @@ class Allowed:
         return [size for size in sizes for _ in range(self._sizes[size])]
 
 
-class Binding:
-    def __init__(self, nodes: Mapping[str, NodeSpec], partitions: set[str], intake: Intake) -> None:
+class SlurmConstraints:
+    def __init__(self, nodes: Mapping[str, NodeSpec], partitions: set[str], trace: Trace) -> None:
         self.nodes = nodes
-        self._intake = intake
+        self._intake = trace
         self._several_partitions = len(partitions - {""}) > 1
         self._partitions = Partitions(nodes.values())
         self._models = {model for node in nodes.values() for model in _models(node) if model}
-        self._known: dict[tuple[str, tuple[str, ...]], tuple[Placement | None, Allowed]] = {}
+        self._known: dict[tuple[str, tuple[str, ...]], tuple[Placement | None, EligibleNodes]] = {}
 
-    def of(self, partition: str, gpu_types: tuple[str, ...]) -> tuple[Placement | None, Allowed]:
+    def of(self, partition: str, gpu_types: tuple[str, ...]) -> tuple[Placement | None, EligibleNodes]:
         if (partition, gpu_types) not in self._known:
             outside, others = self._outside(partition), self._other_models(gpu_types)
             where = all_of([self._partitions.constraint(partition), _none_of("gpu.model", others)])
             nodes = [node for node in self.nodes.values() if partitions_of(node) not in outside]
             nodes = [node for node in nodes if not (others and _models(node) and _models(node) <= others)]
-            self._known[partition, gpu_types] = Placement(where) if where else None, Allowed(nodes)
+            self._known[partition, gpu_types] = Placement(where) if where else None, EligibleNodes(nodes)
         return self._known[partition, gpu_types]
 
     def _outside(self, partition: str) -> set[tuple[str, ...]]:

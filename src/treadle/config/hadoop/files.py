@@ -3,9 +3,8 @@
 from copy import copy
 from pathlib import Path
 
-from treadle.config.hadoop.properties import Properties
-from treadle.config.hadoop.typo_hints import CAPACITY
-from treadle.config.hadoop.xml import Element, parse_xml
+from treadle.config.hadoop.properties import CAPACITY, Properties
+from treadle.config.hadoop.xml import Element, parse_reply, parse_xml
 from treadle.model.errors import InputError
 
 SITE_FILES = ("core-site.xml", "yarn-site.xml", "resource-types.xml", "node-resources.xml", "sls-runner.xml")
@@ -15,7 +14,7 @@ FILES = (*SITE_FILES[1:], CAPACITY_FILE, FAIR_FILE)  # any one of which makes a 
 ALLOCATION_FILE = "yarn.scheduler.fair.allocation.file"
 
 
-class Sources:
+class HadoopFiles:
     """Folders, and above them single files. A folder's file is parsed once, and only if its scheduler is in use."""
 
     def __init__(self) -> None:
@@ -27,12 +26,7 @@ class Sources:
         self._exists: dict[Path, bool] = {}  # as first seen, so that a worker on another machine needs no file
 
     def add_file(self, path: Path, content: bytes, is_json: bool) -> None:
-        if is_json:
-            from treadle.config.hadoop.reply import parse_reply
-
-            root = parse_reply(path, content)
-        else:
-            root = parse_xml(path, content)
+        root = parse_reply(path, content) if is_json else parse_xml(path, content)
         if root.tag == "allocations":
             if self.allocations:
                 root.refuse(f"is a second allocation file, after {self.allocations.origin.file}; give one")
@@ -45,7 +39,7 @@ class Sources:
     def found(self, *names: str) -> list[Path]:
         return [folder / name for folder in self.folders for name in names if self._has(folder / name)]
 
-    def edited(self, edits: "Sources") -> "Sources":
+    def edited(self, edits: "HadoopFiles") -> "HadoopFiles":
         """A copy in which each of those files takes the place of its counterpart. The other files stay."""
         new = copy(self)
         new.folders, new.files = list(self.folders), list(self.files)

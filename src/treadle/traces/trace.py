@@ -1,27 +1,48 @@
-"""Where every reader puts what it finds. Here an application that several sources describe becomes one job."""
+"""What the readers have found so far. An application that several files describe becomes one job here."""
 
 from collections import Counter
 from collections.abc import Sequence
 from enum import IntEnum
 from pathlib import Path
-from typing import Protocol, TypeVar, cast
+from typing import Any, Protocol, TypeVar, cast
 
 from msgspec.structs import replace
 
 from treadle.model.errors import InputError
 from treadle.model.job import Place
 from treadle.model.nodes import NodeSpec
+from treadle.model.settings import Snapshot
 from treadle.model.settings.replay import ReplaySettings
-from treadle.model.settings.snapshot import Snapshot
 from treadle.model.workload import QueueUse, RecordedJob
-from treadle.traces.draft import MAX_TASKS, NOWHERE, TOO_MANY_TASKS, application_key
-from treadle.traces.moments import LAST_DATE_MS, MomentParser, zone_named
-from treadle.traces.reading import WatchedSettings
+from treadle.traces.builder import MAX_TASKS, NOWHERE, TOO_MANY_TASKS, application_key
+from treadle.traces.rows import name_and_unit
+from treadle.traces.times import LAST_DATE_MS, TimeParser, zone_named
 
+READING_SETTINGS = (
+    *("node_size", "container_size", "master_size", "label", "sizes_from_properties", "baseline", "time_zone"),
+    *("date_order", "demand", "idle_ms", "task_duration_ms", "block_mib", "reduce_input_mib", "per_second_mib"),
+    *("task_startup_ms", "max_expansion"),
+)
 MAX_JOBS = 5_000_000
 MAX_NODES = 200_000
 TOO_MANY_NODES = f"more than the limit of {MAX_NODES:,} nodes"
 MAX_TIME_MS = LAST_DATE_MS
+
+
+class _UsedSettings:
+    """Stands for the settings, and keeps each one that is looked up."""
+
+    def __init__(self, settings: ReplaySettings) -> None:
+        self._settings = settings
+
+    def __getattr__(self, name: str) -> Any:
+        return vars(self).setdefault(name, getattr(self._settings, name))
+
+    def unused(self) -> list[str]:
+        """The keys of those that were set, and never looked up."""
+        usual = ReplaySettings()
+        changed = (name for name in READING_SETTINGS if getattr(self._settings, name) != getattr(usual, name))
+        return [f"replay.{name_and_unit(name)[0]}" for name in changed if name not in vars(self)]
 
 
 class Detail(IntEnum):
@@ -35,14 +56,14 @@ class Detail(IntEnum):
 class Gatherer(Protocol):
     """Builds jobs whose records may be spread over several files."""
 
-    def __init__(self, intake: "Intake") -> None: ...
+    def __init__(self, trace: "Trace") -> None: ...
     def finish(self) -> None: ...
 
 
 G = TypeVar("G", bound=Gatherer)
 
 
-class Entry:
+class _JobEntry:
     __slots__ = ("detail", "job", "left_out", "note")
 
     def __init__(self, job: RecordedJob, detail: Detail, left_out: Counter[str] | None, note: str) -> None:
@@ -56,15 +77,15 @@ class Entry:
         return bool(self.job.spec.stages), self.detail, self.job.recorded_mib_ms or 0, self.job.recorded_finish_ms or 0
 
 
-class Intake:
+class Trace:
     def __init__(self, settings: ReplaySettings, strict: bool = False, timeless: bool = False) -> None:
         zone_named(settings.time_zone)  # a bad one is refused, even if no time needs it
-        self.watched = WatchedSettings(settings)
-        self.settings = cast(ReplaySettings, self.watched)
+        self.used_settings = _UsedSettings(settings)
+        self.settings = cast(ReplaySettings, self.used_settings)
         self.strict = strict
         self.timeless = timeless  # only the tasks' sizes are wanted
-        self.calendar = MomentParser(self.settings)
-        self.entries: dict[object, Entry] = {}
+        self.times = TimeParser(self.settings)
+        self.entries: dict[object, _JobEntry] = {}
         self.nodes: dict[str, NodeSpec] = {}
         self.given_nodes: dict[str, NodeSpec] = {}  # by the user, in place of all others
         self.seen_nodes: dict[str, NodeSpec] = {}  # in a log; a list of nodes knows them better
@@ -130,7 +151,7 @@ class Intake:
         self._check(job)
         if self.settings.label and not job.spec.label:
             job.spec = replace(job.spec, label=self.settings.label)
-        entry, self._left_out = Entry(job, detail, self._left_out, note), None
+        entry, self._left_out = _JobEntry(job, detail, self._left_out, note), None
         if key is None:
             key = application_key(job.spec.id)
             if key is None or key in self._in_file:

@@ -1,15 +1,17 @@
-"""A job while its tasks are being gathered."""
+"""Builds one recorded job from its tasks, or from its totals."""
 
 import re
 from array import array
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import Any
+from math import gcd
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from treadle.model.errors import InputError
 from treadle.model.job import JobSpec, Place, Tasks
-from treadle.model.resources import Resources
+from treadle.model.resources import CPU, GPU, MILLI, Resources
 from treadle.model.workload import MASTER_KIND, RecordedJob
 
 MAX_TASKS = 50_000_000
@@ -24,7 +26,7 @@ def application_key(id: str) -> str | None:
     return match and f"{match[1]}_{match[2]}"
 
 
-class DraftTasks:
+class TasksBuilder:
     """Tasks of one shape, as they are gathered."""
 
     def __init__(self) -> None:
@@ -65,7 +67,7 @@ def _first_alike(stages: Stages) -> Stages:
     return stages
 
 
-class Draft:
+class JobBuilder:
     """Its times are the trace's own."""
 
     def __init__(self, id: str, submit_ms: int, /, **spec: Any) -> None:
@@ -76,11 +78,11 @@ class Draft:
         self.finish_ms: int | None = None
         self.mib_ms: int | None = None
         self.beats_included = False
-        self.stages: dict[int, dict[Tasks, DraftTasks]] = {}
+        self.stages: dict[int, dict[Tasks, TasksBuilder]] = {}
 
-    def batch(self, shape: Tasks, stage: int = 0) -> DraftTasks:
+    def batch(self, shape: Tasks, stage: int = 0) -> TasksBuilder:
         batches = self.stages.setdefault(stage, {})
-        return batches.get(shape) or batches.setdefault(shape, DraftTasks())
+        return batches.get(shape) or batches.setdefault(shape, TasksBuilder())
 
     def run(self, shape: Tasks, start_ms: int | None, duration_ms: int, count: int = 1, limit_ms: int = 0) -> None:
         """Makes this a job whose tasks all began and ended together. A time limit that they outran is stretched."""
@@ -97,7 +99,7 @@ class Draft:
     def began_ms(self) -> int:
         return self.submit_ms if self.start_ms is None else self.start_ms
 
-    def job(self) -> RecordedJob:
+    def build(self) -> RecordedJob:
         stages, durations_ms, delays_ms = [], array("q"), array("q")
         for _, batches in sorted(self.stages.items()):
             stages.append(tuple(batch.tasks(shape) for shape, batch in batches.items() if batch.durations_ms))
@@ -116,3 +118,35 @@ class Draft:
             self.mib_ms,
             self.beats_included,
         )
+
+
+class GangShape(NamedTuple):
+    size: Resources
+    tasks: int
+
+
+def split_evenly(total: Mapping[str, int], nodes: int) -> GangShape:
+    """A task for each node. Where the GPUs do not divide so, a task for each GPU."""
+    gpus = total.get(GPU, 0) // MILLI
+    tasks = gpus if gpus % nodes else nodes
+    return GangShape(Resources.of({name: -(-amount // tasks) for name, amount in total.items()}), tasks)
+
+
+def split_to_fit(total: Mapping[str, int], rooms: Sequence[Resources]) -> GangShape | None:
+    """Deals its GPUs, or else its CPUs, to these nodes by their sizes. Of the rest, a task has as much as fits."""
+    dealt = GPU if total.get(GPU) else CPU
+    sizes = [room.amounts().get(dealt, 0) // MILLI for room in rooms]
+    left, room_left, counts = total[dealt] // MILLI, sum(sizes), []
+    if not left or any(amount > sum(room.amounts().get(name, 0) for room in rooms) for name, amount in total.items()):
+        return None
+    for size in sizes:
+        counts.append(size and -(-left * size // room_left))
+        left, room_left = left - counts[-1], room_left - size
+    step = gcd(*counts)
+    used = [(room.amounts(), count // step) for room, count in zip(rooms, counts, strict=True) if count]
+    tasks = sum(counts) // step
+    each = {
+        name: min(-(-amount // tasks), *(room.get(name, 0) // count for room, count in used))
+        for name, amount in total.items()
+    }
+    return GangShape(Resources.of(each), tasks)

@@ -17,7 +17,7 @@ _SPAN = re.compile(r"\+?(?:[\d.]+\s*(?:[a-z]+\s*)?|(?:\d+-)?\d+:\d\d:\d\d)", re.
 _NO_DATE = datetime(1, 1, 1)
 
 
-class MomentParser:
+class TimeParser:
     def __init__(self, settings: ReplaySettings) -> None:
         self.settings = settings
 
@@ -25,7 +25,7 @@ class MomentParser:
     def zone(self) -> tzinfo:
         return zone_named(self.settings.time_zone)
 
-    def moment_ms(self, text: str) -> int:
+    def parse_ms(self, text: str) -> int:
         """A date with its time, or the time since the start of a trace or of 1970, such as '90' or '2h'."""
         if re.fullmatch(r"\d{12,}", text):
             raise InputError(f"{text!r} is too late in seconds; if it is in milliseconds, write ms after it")
@@ -36,23 +36,23 @@ class MomentParser:
         except ValueError:
             return self.epoch_ms(self._written(text))
 
-    def in_order(self, moments_ms: Iterable[int | None]) -> list[int | None]:
+    def in_order(self, times_ms: Iterable[int | None]) -> list[int | None]:
         """When the clocks go back, an hour comes twice. A time that would precede the one before it is the second."""
         ordered, last_ms = [], 0
-        for moment_ms in moments_ms:
-            if moment_ms and FIRST_DATE_MS < moment_ms < last_ms < LAST_DATE_MS:
-                moment_ms = self.epoch_ms(datetime.fromtimestamp(moment_ms / 1000, self.zone).replace(fold=1))
-            ordered.append(moment_ms)
-            last_ms = moment_ms or last_ms
+        for time_ms in times_ms:
+            if time_ms and FIRST_DATE_MS < time_ms < last_ms < LAST_DATE_MS:
+                time_ms = self.epoch_ms(datetime.fromtimestamp(time_ms / 1000, self.zone).replace(fold=1))
+            ordered.append(time_ms)
+            last_ms = time_ms or last_ms
         return ordered
 
-    def epoch_ms(self, moment: datetime) -> int:
-        return round((moment if moment.tzinfo else moment.replace(tzinfo=self.zone)).timestamp() * 1000)
+    def epoch_ms(self, time: datetime) -> int:
+        return round((time if time.tzinfo else time.replace(tzinfo=self.zone)).timestamp() * 1000)
 
-    def text(self, moment_ms: int) -> str:
-        if moment_ms < FIRST_DATE_MS:
-            return duration(moment_ms)
-        return f"{datetime.fromtimestamp(moment_ms / 1000, self.zone):%Y-%m-%d %H:%M:%S}"
+    def text(self, time_ms: int) -> str:
+        if time_ms < FIRST_DATE_MS:
+            return duration(time_ms)
+        return f"{datetime.fromtimestamp(time_ms / 1000, self.zone):%Y-%m-%d %H:%M:%S}"
 
     def _written(self, text: str) -> datetime:
         from dateutil import parser
