@@ -4,7 +4,7 @@ The names in `__all__` are the public Python interface. Each is imported on firs
 """
 
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:  # for editors and type checkers, which do not run `__getattr__`
     from treadle.client import Client as Client
@@ -33,7 +33,7 @@ def __dir__() -> list[str]:
     return [*__all__, "__version__"]
 
 
-def __getattr__(name: str) -> object:
+def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'treadle' has no attribute {name!r}")
     return getattr(import_module(_HOMES[name]), name)

@@ -5,7 +5,7 @@ import pytest
 from tests.core import rig
 from treadle import InputError
 from treadle.cli.jobs.scripts import read_script
-from treadle.cli.jobs.submit import _parse_directive, request_for
+from treadle.cli.jobs.submit import parse_directive, request_for
 from treadle.core.events import ChangeAttributes
 from treadle.model.attributes import Attribute, AttributeWrite
 from treadle.model.devices import Device
@@ -18,7 +18,7 @@ MINUTE_MS = 60_000
 def read(tmp_path):
     def request_in(content):
         (tmp_path / "job.sh").write_bytes(content.encode() if isinstance(content, str) else content)
-        return request_for(("job.sh",), read_script(tmp_path / "job.sh", _parse_directive))
+        return request_for(("job.sh",), read_script(tmp_path / "job.sh", parse_directive))
 
     return request_in
 

@@ -4,9 +4,11 @@ import pytest
 
 from tests.core.rig import SECOND, node, refusal, tasks
 from treadle.core import events
+from treadle.core.jobs.validation import task_size
 from treadle.model.facts import TaskFact
 from treadle.model.job import MASTER, Dependency, Place
 from treadle.model.reasons import NoNodes, Pending
+from treadle.model.settings import Settings
 from treadle.model.units import parse_resources
 
 SMALL = parse_resources("1G, 1 cpu")
@@ -23,6 +25,28 @@ def test_a_stage_waits_for_the_one_before(cluster):
     rig.run(100)
     assert rig.starts("job") == [0, 0, 10, 20]
     assert (rig.fact("job").state, rig.fact("job").finish_ms) == ("finished", 30 * SECOND)
+
+
+def test_a_user_may_have_only_so_many_unfinished_jobs(cluster):
+    rig = cluster("8G, 1 cpu", settings={"manager.max_user_jobs": 2})
+    assert not rig.submit("running") and not rig.submit("waiting")
+    assert rig.submit("third") == "default has 2 jobs already, which is manager.max_user_jobs"
+    assert not rig.submit("another's", user="bo")
+    rig.end("running")
+    assert not rig.submit("third")
+
+
+@pytest.mark.parametrize(
+    ("stated", "gpu_memory_mib", "size", "proportional"),
+    [
+        ({}, 0, "1G, 1 cpu", ()),
+        ({"cpu": 4000, "fpga": 1000}, 0, "1G, 4 cpus, fpga=1", ()),
+        ({"gpu": 1000}, 0, "1 gpu", ("memory", "cpu")),
+        ({"memory": 2048}, 512, "2G", ("cpu",)),
+    ],
+)
+def test_what_a_user_leaves_out_of_a_tasks_size(stated, gpu_memory_mib, size, proportional):
+    assert task_size(stated, gpu_memory_mib, Settings()) == (parse_resources(size), proportional)
 
 
 def test_every_resource_must_fit(cluster):

@@ -109,6 +109,8 @@ def test_bad_input_gets_one_line(private, words, code, cause):
         ({"tasks": 100_001}, "manager.max_tasks"),
         ({"tasks": -1}, "tasks"),
         ({"per_node": 2, "tasks": 2}, "needs --gang"),
+        ({"per_node": 2, "tasks": 3, "gang": True}, "3 tasks cannot be laid out with 2 on each node"),
+        ({"max_running": 1, "tasks": 2, "gang": True}, "only 1 may run at once"),
         ({"gpus": 1.5}, "neither a share of one nor a whole number"),
         ({"output": "%q.log"}, "%q means nothing"),
         ({"queue": "lnog"}, "lnog"),

@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+import tracemalloc
 
 import msgspec
 import pytest
@@ -9,6 +10,10 @@ import pytest
 from tests.live.rig import TREADLE
 from treadle import InputError, Refused
 from treadle.client.submission import inherited_variables
+from treadle.manager.job import Job
+from treadle.manager.records import Tally
+from treadle.model.facts import JobFact
+from treadle.model.job import JobSpec
 from treadle.protocol.client import Submit
 from treadle.protocol.program import Program, provenance
 
@@ -100,6 +105,18 @@ def test_the_manager_takes_no_variable_for_a_command(private):
 def test_what_could_never_start_is_refused_at_submission(private, options, cause):
     with pytest.raises(InputError, match=cause):
         private.client.submit(["true"], **options)
+
+
+def test_waiting_jobs_share_a_common_script_and_variables():
+    fact = JobFact("1", JobSpec("1", ()), queue="", serial=0, submit_ms=0, state="waiting")
+    env = {"PS1": '${x} "env":}', "LONG": "é" * 20 * KIB}
+    requests = [Submit(Program(("a.sh", str(n)), b"#" * 50 * KIB, env=env), key=str(n)) for n in range(200)]
+    tracemalloc.start()
+    jobs = [Job(fact, Tally({}), msgspec.json.encode(request).decode()) for request in requests]
+    used_bytes, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert used_bytes < 3 * KIB * len(jobs)
+    assert [job.submission for job in jobs] == requests
 
 
 def test_a_users_unfinished_jobs_have_a_quota_in_bytes(fresh):

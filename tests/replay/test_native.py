@@ -3,7 +3,8 @@
 from tests.core.rig import SECOND, node, settings_of, tasks
 from treadle.model.job import JobSpec
 from treadle.model.workload import RecordedJob, Workload
-from treadle.replay.native import replay_native
+from treadle.replay.native import replay_native, without_default_job_cap
+from treadle.traces.intake import MAX_JOBS
 
 
 def job(id, submit_s, run_s, size="1G, 1 cpu", **more):
@@ -23,6 +24,13 @@ def test_a_preempted_task_holds_its_room_through_its_grace_and_starts_over():
     record = played(job("idle", 0, 100, preemptible=True), job("other", 30, 10))
     assert spans(record, "idle") == [(0, 40, "preempted"), (50, 150, "done")]
     assert spans(record, "other") == [(40, 50, "done")]
+
+
+def test_a_users_jobs_are_capped_only_where_the_settings_say_so():
+    jobs = [job(name, 0, 10) for name in "abc"]
+    record = played(*jobs, settings={"manager.max_user_jobs": 2})
+    assert [row.state for row in record.jobs] == ["finished", "finished", "rejected"]
+    assert without_default_job_cap(settings_of({})).manager.max_user_jobs > MAX_JOBS
 
 
 def test_the_grace_is_the_jobs_own_and_ends_with_the_task():

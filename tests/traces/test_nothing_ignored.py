@@ -126,6 +126,11 @@ def test_a_column_named_after_a_flag_is_honoured_or_named(outcome):
         assert outcome("csv", JOB | {flag: cell}, dice).jobs == outcome("csv", JOB | {column: cell}, dice).jobs
 
 
+def test_a_list_of_numbers_is_not_read_as_one_number(read):
+    *_, job = read('id,duration,array,after\n1,60,,\n2,60,,\n3,60,"1,100,200","1,2"\n').jobs
+    assert (job.spec.task_count(), [each.job for each in job.spec.after]) == (3, ["1", "2"])
+
+
 def test_what_the_flags_columns_mean(read):
     (job,) = read('id,duration,time,array,signal,device\na,60,2h,"1,5,10-20:2%4",USR1@2m,nec.com/ve\n').jobs
     spec, size = job.spec, job.spec.stages[0][0].size

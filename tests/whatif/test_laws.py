@@ -233,6 +233,7 @@ DRASTIC = {
     "queues.lab.max_time": "1m",
     "scheduler.free_retries": "9",
     "manager.lease": "1m",
+    "manager.max_user_jobs": "1",
     "node.resources": "1T",
     "replay.node_size": "1T",
     "scheduler.unheard_of": "1",

@@ -5,6 +5,7 @@ from typing import Final
 from treadle.core.events import DrainNode
 from treadle.core.jobs.blame import ENOUGH
 from treadle.core.jobs.controller import JobController
+from treadle.core.jobs.validation import check_devices
 from treadle.core.journal import ChangedFacts
 from treadle.core.scheduler.bookings import Calendar
 from treadle.core.scheduler.nodes import NodeState
@@ -102,6 +103,7 @@ class Machines:
             self._write_attributes(host)
 
     def book(self, booking: Booking) -> None:
+        check_devices(booking.devices)
         known = self.calendar.facts.get(booking.id)
         if known is not None and known.booking != booking:
             raise Refused(f"there already is a booking {booking.id}")

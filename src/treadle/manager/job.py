@@ -1,7 +1,6 @@
 """One job, as the manager holds it."""
 
 import asyncio
-import re
 from contextlib import suppress
 from functools import cached_property, lru_cache
 
@@ -14,13 +13,31 @@ from treadle.protocol.client import Submit
 from treadle.protocol.errors import NotFound
 
 _decode_submission = msgspec.json.Decoder(Submit).decode
-# A waiting job keeps its submission as text. Most of it is a script and variables, which many jobs have in common.
-_SETTING = re.compile(r'("(?:script|cwd|env)":[^}]*)')
+_decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode  # leaves each value as JSON
+_COMMON_FIELDS = ("script", "env")  # of a program: most of a submission's bytes, and the same in many jobs
 
 
 @lru_cache(maxsize=64)
-def _shared(text: str) -> str:
+def _shared(text: bytes) -> bytes:
+    """One copy of a text that was seen lately."""
     return text
+
+
+def _split(encoded_submission: str) -> tuple[str, tuple[bytes, ...]]:
+    """A waiting job keeps its submission as JSON: its own part, and the common fields, which it shares."""
+    if not encoded_submission:
+        return "", ()
+    fields = _decode_fields(encoded_submission)
+    program = _decode_fields(fields["program"])
+    common = tuple(_shared(bytes(program.pop(name, b""))) for name in _COMMON_FIELDS)
+    return msgspec.json.encode(fields | {"program": program}).decode(), common
+
+
+def _join(own: str, common: tuple[bytes, ...]) -> str:
+    fields = _decode_fields(own)
+    program = _decode_fields(fields["program"])
+    program |= {name: msgspec.Raw(text) for name, text in zip(_COMMON_FIELDS, common, strict=True) if text}
+    return msgspec.json.encode(fields | {"program": program}).decode()
 
 
 class Job:
@@ -28,7 +45,7 @@ class Job:
         self.id = fact.key
         self.fact = fact
         self.tally = tally
-        self._submission_parts = tuple(map(_shared, _SETTING.split(encoded_submission, maxsplit=1)))
+        self._submission_parts = _split(encoded_submission)
         self.submission_bytes = len(encoded_submission.encode())
         self.tasks: dict[int, TaskFact] = {}
         self.runs: list[Run] = []  # in order of starting
@@ -40,7 +57,7 @@ class Job:
 
     @property
     def encoded_submission(self) -> str:
-        return "".join(self._submission_parts)
+        return _join(*self._submission_parts)
 
     @cached_property
     def submission(self) -> Submit:

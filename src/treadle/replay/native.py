@@ -47,6 +47,13 @@ class PlayedAttempt:
         self.outcome = "done"  # unless it is told to stop
 
 
+def without_default_job_cap(settings: Settings) -> Settings:
+    """A trace may give all its jobs to one user, so a replay caps a user's jobs only where the settings say to."""
+    if "manager.max_user_jobs" in settings.origins:
+        return settings
+    return replace(settings, manager=replace(settings.manager, max_user_jobs=NEVER))
+
+
 class NativeReplay:
     """A task that is told to stop runs on through its grace. It then starts over, unless its job takes checkpoints."""
 
@@ -60,7 +67,7 @@ class NativeReplay:
         now_ms: int = 0,
     ) -> None:
         """With facts it goes on from `now_ms`, and the workload begins with the jobs that are live in them."""
-        self.core = Core(settings, facts, now_ms, keep_facts=keep_facts)
+        self.core = Core(without_default_job_cap(settings), facts, now_ms, keep_facts=keep_facts)
         self.record = Record(workload.jobs)
         self.now_ms = now_ms
         self._progress = progress

@@ -26,6 +26,7 @@ def _table(section: str, *rows: tuple[set[str], str]) -> dict[str, set[str]]:
 # By Treadle's keys, without the queue's name; by their fields for Hadoop's. A key covers all that is below it.
 PLAYED = {
     "manager": NEVER,
+    "manager.max_user_jobs": NATIVE,
     "node": NEVER,
     "groups": ALL,
     "replay": NEVER,  # these govern how the trace is read, which is done once for all variants

@@ -14,6 +14,7 @@ from treadle.model.job import JobSpec, Tasks
 from treadle.model.resources import GPU, MILLI
 from treadle.model.settings import Settings
 from treadle.model.workload import Workload
+from treadle.replay.native import without_default_job_cap
 
 PLACEMENT_COLUMNS = "task node devices"
 
@@ -37,7 +38,7 @@ class Packing(Struct):
 
 class Fill:
     def __init__(self, workload: Workload) -> None:
-        self._core = Core(Settings(), keep_facts=False)
+        self._core = Core(without_default_job_cap(Settings()), keep_facts=False)
         self._core.handle(0, [NodeUp(node) for node in workload.nodes])
         self._indexes = {
             node.name: {device.name: index for index, device in enumerate(devices_of(node))} for node in workload.nodes

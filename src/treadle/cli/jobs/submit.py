@@ -74,7 +74,7 @@ def submit(command: tuple[str, ...], dry_run: bool, as_json: bool, **options: An
     assigned, command = split_assignments(command)
     given["env"] = (*given.get("env", ()), *map("=".join, assigned.items()))
     if is_script(command[0]):
-        given = merged(read_script(Path(command[0]), _parse_directive), given)
+        given = merged(read_script(Path(command[0]), parse_directive), given)
     request, client = request_for(command, given), Client()
     if _lacks_command(request):
         if client.connection.private_home:  # only then is it sure to run on this very machine
@@ -114,7 +114,7 @@ def _directive(**options: Any) -> dict[str, Any]:
     return _given(options)
 
 
-def _parse_directive(words: list[str]) -> dict[str, Any]:
+def parse_directive(words: list[str]) -> dict[str, Any]:
     try:
         given: dict[str, Any] = _directive.main(words, standalone_mode=False)
     except click.UsageError as misuse:

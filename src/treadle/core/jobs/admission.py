@@ -11,7 +11,7 @@ from treadle.core.jobs.extension import check_extension
 from treadle.core.jobs.job import JobRecord, TaskAttempt
 from treadle.core.jobs.registration import Registration, hold, learn_from, master_tasks
 from treadle.core.jobs.task_group import TaskGroup
-from treadle.core.jobs.validation import check_spec, under_queue_rules
+from treadle.core.jobs.validation import check_job_count, check_spec, under_queue_rules
 from treadle.core.jobs.verdicts import unmet_by
 from treadle.core.journal import ChangedFacts
 from treadle.core.scheduler.records import NEVER
@@ -44,6 +44,7 @@ class Admission:
         controller = self._controller
         if spec.id in controller.jobs:
             return
+        check_job_count(spec.user, controller.job_counts.get(spec.user, 0), self._settings)
         for dependency in spec.after:
             if dependency.job not in succeeded and dependency.job not in controller.jobs:
                 raise Refused(f"there is no job {dependency.job} to wait for")
@@ -77,6 +78,8 @@ class Admission:
         leader = master_tasks(fact.spec)
         master = TaskGroup(leader, MASTER, -1, registration.master) if leader and registration.master else None
         job = self._controller.jobs[fact.key] = JobRecord(fact, registration.app, groups, master)
+        counts = self._controller.job_counts
+        counts[fact.spec.user] = counts.get(fact.spec.user, 0) + 1
         self._next_serial = max(self._next_serial, fact.serial + 1)
         return job
 

@@ -30,6 +30,7 @@ class JobController(Requester):
         self, state: ClusterState, settings: SchedulerSettings, journal: ChangedFacts, decisions: list[Decision]
     ) -> None:
         self.jobs: dict[str, JobRecord] = {}  # in order of submission
+        self.job_counts: dict[str, int] = {}  # by user
         self.dependants: dict[str, list[JobRecord]] = {}
         self.touched: dict[JobRecord, None] = {}  # whose facts may have changed
         self.timers = Timers(self.jobs)
@@ -266,6 +267,7 @@ class JobController(Requester):
             return
         self.unregister(job)
         del self.jobs[job.id]
+        self.job_counts[job.spec.user] -= 1
         self.touched.pop(job, None)
         self.retrier.jobs.pop(job, None)
         if self._journal.kept:

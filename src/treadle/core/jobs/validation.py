@@ -1,4 +1,4 @@
-"""What a job must satisfy to be let in. Each check raises Refused, with the figures."""
+"""The defaults that a job is given, and the checks that it must pass to be admitted."""
 
 from typing import Final
 
@@ -9,15 +9,37 @@ from treadle.core.scheduler.needs import ANY_UNIT
 from treadle.core.scheduler.nodes import Kind
 from treadle.core.scheduler.paths import lineage
 from treadle.core.scheduler.requests import Request
-from treadle.model.errors import Refused
+from treadle.model.errors import InputError, Refused
 from treadle.model.job import JobSpec, Tasks
-from treadle.model.resources import GPU, MILLI, Resources
+from treadle.model.resources import CPU, GPU, MEMORY, MILLI, Resources
 from treadle.model.settings import Settings
 from treadle.words.amounts import amount, duration, memory, resources
 from treadle.words.text import counted
 
 MAX_TASKS: Final = 10_000_000
 MAX_GANG: Final = 1_000_000
+
+
+def task_size(stated: dict[str, int], gpu_memory_mib: int, settings: Settings) -> tuple[Resources, tuple[str, ...]]:
+    """Completes the amounts that a user stated. Returns the size, and the value of `Tasks.proportional`.
+
+    A task with GPUs gets their part of its node's memory and CPUs. Any other gets the default size.
+    """
+    if stated.get(GPU) or gpu_memory_mib:
+        return Resources.of(stated), tuple([name for name in (MEMORY, CPU) if name not in stated])
+    return Resources.of(settings.manager.default_size.amounts() | stated), ()
+
+
+def check_job_count(user: str, live_jobs: int, settings: Settings) -> None:
+    most: int = settings.manager.max_user_jobs
+    if live_jobs >= most:
+        raise Refused(f"{user} has {most:,} jobs already, which is manager.max_user_jobs")
+
+
+def check_devices(size: Resources) -> None:
+    for resource, milli in size.named_milli:
+        if milli > MILLI and milli % MILLI:
+            raise InputError(f"{amount(resource, milli)} is neither a share of one nor a whole number")
 
 
 def check_spec(spec: JobSpec, settings: Settings, layout: Layout) -> None:
@@ -43,11 +65,9 @@ def check_spec(spec: JobSpec, settings: Settings, layout: Layout) -> None:
 def _check_tasks(spec: JobSpec, tasks: Tasks, layout: Layout) -> None:
     if min(tasks.count, tasks.gpu_memory_mib, *tasks.size.amounts().values()) < 0:
         raise Refused("a size or a number of tasks is negative")
-    for resource, milli in tasks.size.named_milli:
-        if milli > MILLI and milli % MILLI:
-            raise Refused(f"{amount(resource, milli)} is neither a share of one nor a whole number")
+    check_devices(tasks.size)
     if spec.gang and spec.per_node and tasks.count % spec.per_node:
-        raise Refused(f"{counted(tasks.count, 'task')} cannot be laid out with {spec.per_node} on each node")
+        raise InputError(f"{counted(tasks.count, 'task')} cannot be laid out with {spec.per_node} on each node")
     if spec.gang and tasks.count > min(spec.max_running or MAX_GANG, MAX_GANG):
         raise Refused(f"the gang has {tasks.count:,} tasks, and only {spec.max_running or MAX_GANG:,} may run at once")
     for constraint in (tasks.placement.where, tasks.placement.prefer) if tasks.placement else ():

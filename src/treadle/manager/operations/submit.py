@@ -9,6 +9,7 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from treadle.core import events
+from treadle.core.jobs.validation import task_size
 from treadle.manager.identity import Caller
 from treadle.manager.job import Job
 from treadle.manager.launches import check_pattern
@@ -22,7 +23,7 @@ from treadle.model.errors import InputError, Refused, TreadleError
 from treadle.model.expressions import Placement
 from treadle.model.facts import JobFact
 from treadle.model.job import JobSpec, Tasks
-from treadle.model.resources import CPU, GPU, MEMORY, MILLI, Resources
+from treadle.model.resources import CPU, GPU, MEMORY
 from treadle.model.syntax import parse_placement
 from treadle.model.units import parse_amount
 from treadle.protocol import views
@@ -56,11 +57,8 @@ async def submit(manager: Manager, caller: Caller, request: Submit) -> views.Job
 
 def enter(manager: Manager, spec: JobSpec, request: Submit, earlier: Sequence[Job] = ()) -> Job:
     """Gives the job to the core. Its submission has yet to be stored."""
-    settings = manager.site.settings.manager
-    most_jobs, most_mib = settings.max_user_jobs, settings.max_user_submissions_mib
+    most_mib = manager.site.settings.manager.max_user_submissions_mib
     manager.site.store.require_room()
-    if manager.live_counts[spec.user] >= most_jobs:
-        raise Refused(f"{spec.user} has {most_jobs:,} jobs already, which is manager.max_user_jobs")
     unplaced = JobFact(spec.id, spec, queue="", serial=0, submit_ms=manager.now_ms(), state="waiting")
     job = Job(unplaced, Tally({"waiting": spec.task_count()}), msgspec.json.encode(request).decode())
     if manager.live_bytes[spec.user] + job.submission_bytes > most_mib * 2**20:
@@ -90,8 +88,8 @@ def job_spec(manager: Manager, caller: Caller, request: Submit) -> tuple[JobSpec
     count = _task_count(request, sum(group.count or 0 for group in groups))
     if count > (most := manager.site.settings.manager.max_tasks):
         raise Refused(f"the job has {count:,} tasks, and manager.max_tasks is {most:,}")
-    _check(request, count)
-    size, proportional = _size(request, manager.site.settings.manager.default_size)
+    _check_request(request, count)
+    size, proportional = task_size(_stated_amounts(request), request.gpu_memory_mib, manager.site.settings)
     of_tasks: dict[str, Any] = request.values_for(Tasks) | {"proportional": proportional}
     stage = tuple(
         Tasks(group.count or count, size, placement=group.placement and _resolved(manager, group.placement), **of_tasks)
@@ -122,7 +120,8 @@ def _task_count(request: Submit, placed: int) -> int:
     return max(counts.values(), default=1)
 
 
-def _check(request: Submit, count: int) -> None:
+def _check_request(request: Submit, count: int) -> None:
+    """Refuses a faulty program, and flags that make no sense together. The core checks all that bears on scheduling."""
     program = request.program
     faults = {
         "there is no command to run": not program.argv or not program.argv[0],
@@ -131,8 +130,6 @@ def _check(request: Submit, count: int) -> None:
         "the working folder must be a whole path": not program.cwd.startswith("/"),
         "an array's indexes must rise": any(a >= b for a, b in pairwise(request.indexes)),
         "--per-node needs --gang": request.per_node and not request.gang,
-        f"{count} tasks do not divide into nodes of {request.per_node}": count % (request.per_node or 1),
-        "a gang runs all at once, so it takes no cap on how many run": request.gang and request.max_running,
         "a gang has its own port, in MASTER_PORT; leave --port out": request.gang and request.port,
         "only a single task can be given input or a terminal": program.stdin != "none" and count > 1,
         "give --gpus or --gpu-memory, not both": request.gpu_memory_mib and request.devices_milli.get(GPU),
@@ -150,6 +147,7 @@ def _default_name(program: Program) -> str:
 
 
 def device_amounts(devices_milli: dict[str, int]) -> dict[str, int]:
+    """The same amounts, under each resource's own name."""
     amounts: dict[str, int] = {}
     for name, milli in devices_milli.items():
         resource, _ = parse_amount(name, "0")
@@ -157,20 +155,13 @@ def device_amounts(devices_milli: dict[str, int]) -> dict[str, int]:
             raise InputError(f"{name} is not a device; use --memory or --cpus")
         if resource in amounts:
             raise InputError(f"{resource} is asked for twice")
-        if milli > MILLI and milli % MILLI:
-            raise InputError(f"{milli / MILLI:g} {resource} is neither a share of one nor a whole number")
         amounts[resource] = milli
     return amounts
 
 
-def _size(request: Submit, default: Resources) -> tuple[Resources, tuple[str, ...]]:
-    """The size of each task, and the resources that are instead to be its GPUs' part of the node."""
-    devices = device_amounts(request.devices_milli)
+def _stated_amounts(request: Submit) -> dict[str, int]:
     asked = {MEMORY: request.memory_mib, CPU: request.cpu_milli}
-    given = {name: amount for name, amount in asked.items() if amount}
-    if devices.get(GPU) or request.gpu_memory_mib:
-        return Resources.of(given | devices), tuple(name for name in asked if name not in given)
-    return Resources.of(default.amounts() | given | devices), ()
+    return {name: amount for name, amount in asked.items() if amount} | device_amounts(request.devices_milli)
 
 
 def _resolved(manager: Manager, placement: Placement) -> Placement:
