@@ -19,12 +19,15 @@ from treadle.config.native.schema import bare, is_section, keys_of
 from treadle.manager.http import Api
 from treadle.manager.operations import OPERATIONS
 from treadle.model.devices import Device, DeviceUse
+from treadle.model.job import OPTIONS
 from treadle.model.reasons import Reason
 from treadle.model.resources import Quota, Resources
 from treadle.model.settings import Settings
 from treadle.model.summary import Summary
 from treadle.model.workload import SiteLimits
 from treadle.replay import tables
+from treadle.traces.options import FLAG_ALIASES
+from treadle.traces.readers.jobs import COLUMNS
 from treadle.web.shell import ADDRESSES
 from treadle.whatif.check.findings import Findings
 from treadle.whatif.compare import Comparison, ComparisonJson
@@ -97,6 +100,27 @@ def commands() -> Iterator[str]:
         records = [option.get_help_record(context) for option in options(context)]
         if records:
             yield table(("Option", "Meaning"), [(f"`{name}`", prose(RANGE.sub("", text))) for name, text in records])
+
+
+# A job's options.
+
+
+def job_options() -> Iterator[str]:
+    yield "# A job's options"
+    yield (
+        "Each row gives one option as a flag of [`run` and `submit`](commands.md#treadle-submit), as a keyword of the "
+        "[Python client](../python.md), as the fields of `POST /v1/submit` that it sets, and as a column of a "
+        "[table of jobs](../traces.md#a-table-of-jobs). Native replay takes every column. "
+        "[YARN mode](../yarn-mode.md) lets a refused option pass where it could have had no effect."
+    )
+    rows = []
+    for keyword, option in OPTIONS.items():
+        title = option.long_flag.removeprefix("--").replace("-", "_")
+        column = FLAG_ALIASES.get(title, title if title in COLUMNS else "")
+        names = (option.long_flag, keyword, option.sets, column)
+        cells = (", ".join(f"`{word}`" for word in name.split()) for name in names)
+        rows.append((*cells, option.yarn_mode if column else "", prose(option.help)))
+    yield table(("Flag", "Keyword", "Field", "Column", "YARN mode", "Meaning"), rows)
 
 
 # Settings.
@@ -297,8 +321,8 @@ def surface() -> Iterator[str]:
 
 def pages() -> dict[Path, str]:
     return {
-        Path(__file__).with_name(f"{page.__name__}.md"): "\n\n".join([NOTICE, *page()]) + "\n"
-        for page in (commands, settings, surface)
+        Path(__file__).with_name(f"{page.__name__.replace('_', '-')}.md"): "\n\n".join([NOTICE, *page()]) + "\n"
+        for page in (commands, job_options, settings, surface)
     }
 
 

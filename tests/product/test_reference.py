@@ -71,7 +71,7 @@ def test_every_name_that_the_manual_shows_is_listed(generated, page):
     assert sorted(set(shown) - set(listed) - NOT_NAMES) == []
 
 
-@pytest.mark.parametrize("page", ["commands", "settings", "surface"])
+@pytest.mark.parametrize("page", ["commands", "settings", "surface", "job-options"])
 def test_the_reference_is_current(generated, page):
     kept, fresh = generated[page]
     assert kept == fresh, REGENERATE

@@ -94,10 +94,10 @@ class JobOptions(TypedDict, total=False):
 
     # How many tasks.
     tasks: Annotated[int | None, Option(
-        "-n --tasks N", "Run N tasks; each has its index in $TREADLE_TASK.", within=_COUNTS)]
+        "-n --tasks N", "Run N tasks; each has its index in $TREADLE_TASK.", within=_COUNTS, yarn_mode="played")]
     array: Annotated[str | Iterable[int], Option(
         "--array SPAN", "Run a task for each index: 0-99, 1,5,10-20:2, or 0-99%4 to cap.",
-        sets="indexes max_running", parse=_array)]
+        sets="indexes max_running", parse=_array, yarn_mode="played")]
     each: Annotated[Iterable[Sequence[object]], Option(
         "--each-line FILE", "Run a task for each line, with its words as more arguments.",
         sets="arguments", parse=_arguments)]
@@ -110,16 +110,19 @@ class JobOptions(TypedDict, total=False):
 
     # The size of each.
     cpus: Annotated[Quantity, Option(
-        "--cpus N", "CPUs for each task, such as 4 or 0.5.", sets="cpu_milli", parse=nonzero(parse_milli))]
+        "--cpus N", "CPUs for each task, such as 4 or 0.5.",
+        sets="cpu_milli", parse=nonzero(parse_milli), yarn_mode="played")]
     memory: Annotated[Quantity, Option(
-        "--memory SIZE", "Memory for each task, such as 2G.", sets="memory_mib", parse=nonzero(parse_memory_mib))]
+        "--memory SIZE", "Memory for each task, such as 2G.",
+        sets="memory_mib", parse=nonzero(parse_memory_mib), yarn_mode="played")]
     gpus: Annotated[Quantity, Option(
-        "--gpus N", "GPUs for each task. A share, such as 0.25, is accounted, not enforced.", sets="devices_milli")]
+        "--gpus N", "GPUs for each task. A share, such as 0.25, is accounted, not enforced.",
+        sets="devices_milli", yarn_mode="played")]
     gpu_memory: Annotated[Quantity, Option(
         "--gpu-memory SIZE", "The share of a GPU that holds this much; not enforced.",
         sets="gpu_memory_mib", parse=nonzero(parse_memory_mib))]
     devices: Annotated[Mapping[str, float | str] | None, Option(
-        "--device KIND[=N]", "Other devices: nec.com/ve=2.", sets="devices_milli", repeats=True)]
+        "--device KIND[=N]", "Other devices: nec.com/ve=2.", sets="devices_milli", repeats=True, yarn_mode="played")]
     spread: Annotated[bool, Option(
         "--spread", "Choose devices that share few links, rather than the best linked.",
         sets="spread_devices", yarn_mode="left out")]
