@@ -4,7 +4,7 @@ from tests.core.rig import SECOND, node, settings_of, tasks
 from treadle.model.job import JobSpec
 from treadle.model.workload import RecordedJob, Workload
 from treadle.replay.native import replay_native, without_default_job_cap
-from treadle.traces.intake import MAX_JOBS
+from treadle.traces.trace import MAX_JOBS
 
 
 def job(id, submit_s, run_s, size="1G, 1 cpu", **more):
