@@ -31,7 +31,7 @@ from treadle.traces.readers.jobs import COLUMNS
 from treadle.web.shell import ADDRESSES
 from treadle.whatif.check.findings import Findings
 from treadle.whatif.compare import Comparison, ComparisonJson
-from treadle.whatif.compare.contrast import Affected
+from treadle.whatif.compare.differences import Affected
 from treadle.whatif.diff import Changed
 from treadle.whatif.fill import PLACEMENT_COLUMNS, Packing
 from treadle.whatif.hardware import Hardware

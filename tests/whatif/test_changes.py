@@ -12,12 +12,12 @@ from treadle.model.devices import Device
 from treadle.model.nodes import NodeSpec
 from treadle.model.resources import Resources
 from treadle.model.settings import Snapshot
-from treadle.whatif.queues import renames, with_living_queues
+from treadle.whatif.queues import renames, with_current_queues
 from treadle.whatif.variant import read_variant
 
 
 def settings_of(scenario, *changes):
-    contrast = treadle.compare(scenario, changes, workers=1).contrasts[0]
+    contrast = treadle.compare(scenario, changes, workers=1).results[0]
     return list(map(str, contrast.diff.settings))
 
 
@@ -60,7 +60,7 @@ def test_a_file_that_would_not_be_played_is_refused(tmp_path):
     own.write_text("[queues.lab.ant]\nweight = 2\n[queues.lab.bee]\n[queues.ops]")
     with pytest.raises(InputError, match="to do without them, give conf=none"):
         treadle.compare(scenario, f"conf={own}")
-    alone = treadle.compare(scenario, ["conf=none", f"conf={own}"], workers=1).contrasts[0]
+    alone = treadle.compare(scenario, ["conf=none", f"conf={own}"], workers=1).results[0]
     assert (
         alone.summary.queues
         == replace(scenario, configuration=type(scenario.configuration)([own])).run().summary.queues
@@ -144,9 +144,7 @@ NESTED = "id,queue,submit,duration\na,etl.daily,0,10m\nb,etl.hourly,1m,10m\nc,we
 
 def test_a_goal_may_name_a_parent_and_follows_moved_jobs(write):
     scenario = treadle.load_scenario(write("jobs.csv", NESTED), nodes="3 x 1G")
-    missed = (
-        treadle.compare(scenario, ["nodes=1", "move=hourly:other"], goals="max wait in etl < 1m").contrasts[0].missed
-    )
+    missed = treadle.compare(scenario, ["nodes=1", "move=hourly:other"], goals="max wait in etl < 1m").results[0].missed
     assert [miss.partition(" is ")[0] for miss in missed] == ["max wait in root.etl"]
 
 
@@ -155,7 +153,7 @@ def test_a_goal_that_compared_nothing_fails(write):
         write("jobs.csv", "id,queue,duration,memory\na,x,1m,1G\nb,y,1m,4G\n"), nodes="1 x 2G"
     )
     comparison = treadle.compare(scenario, "nodes=1 x 8G", goals="p95 wait in y <= +10%", workers=1)
-    assert comparison.contrasts[0].missed == ["no job gives a figure for p95 wait in y <= +10%"]
+    assert comparison.results[0].missed == ["no job gives a figure for p95 wait in y <= +10%"]
 
 
 def test_a_bound_of_minus_all_is_still_counted_from_the_baseline(write):
@@ -166,7 +164,7 @@ def test_a_bound_of_minus_all_is_still_counted_from_the_baseline(write):
 def test_groups_count_under_treadles_own_policy(write):
     conf = write("lab.toml", 'queues.x.users = ["@staff"]\ngroups.ann = ["staff"]')
     scenario = treadle.load_scenario(write("jobs.csv", "id,user,queue,duration\na,ann,x,1m\n"), conf=conf)
-    assert treadle.compare(scenario, "groups.ann=guests", workers=1).contrasts[0].dropped
+    assert treadle.compare(scenario, "groups.ann=guests", workers=1).results[0].dropped
 
 
 @pytest.mark.parametrize(
@@ -188,7 +186,7 @@ def test_a_historys_lost_queue_goes_where_its_users_went(write):
     jobs = write("jobs.csv", "id,user,queue,submit,duration\n1,bo,root.a,0,5\n2,al,root.old,1,5\n3,al,root.z,9,5\n")
     conf = write("now.toml", "[queues.a]\n[queues.idle]\n[queues.z]")
     scenario = treadle.load_scenario(jobs, conf=conf)
-    history = with_living_queues(scenario.settings(), replace(scenario.workload, snapshot=Snapshot()))
+    history = with_current_queues(scenario.settings(), replace(scenario.workload, snapshot=Snapshot()))
     assert [job.spec.queue for job in history.jobs] == ["root.a", "root.z", "root.z"]
     assert history.warnings == ["there is no queue root.old now, so its 1 job went to root.z; name another with --move"]
     assert treadle.replay_trace(jobs, conf=conf, moves=["old:idle"]).summary.queues["root.idle"].jobs == 1

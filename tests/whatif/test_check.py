@@ -9,7 +9,7 @@ from treadle.cli import treadle
 from treadle.config.load import load_settings
 from treadle.model.errors import InputError
 from treadle.traces.load import read_nodes
-from treadle.whatif.check.survey import check_settings
+from treadle.whatif.check import check_settings
 from treadle.whatif.load import load_scenario
 
 NODES = "10 x 10G, 6 cpus"

@@ -34,7 +34,7 @@ def test_it_says_who_gains_and_who_loses(scenario):
     comparison = treadle.compare(scenario, "queues.big.max_running_jobs=1")
     # Bob now waits for Ann's first job and goes next, so it is her second that pays.
     assert figure(comparison, "root.big", "max_wait_ms")["after"] >= 10 * MINUTE_MS
-    assert [job.job for job in comparison.contrasts[0].most_affected if job.later_ms > 0][:1] == ["a2"]
+    assert [job.job for job in comparison.results[0].most_affected if job.later_ms > 0][:1] == ["a2"]
     assert "Queue root.big loses most" in str(comparison)
 
     comparison = treadle.compare(scenario, "nodes=+1")
@@ -52,7 +52,7 @@ def test_a_variant_is_what_a_replay_with_that_change_would_be(lab, write):
         treadle.replay_trace("examples/lab", conf="examples/lab", overrides=overrides),
         treadle.replay_trace("examples/lab", conf=conf),
     ]
-    assert [each.summary for each in comparison.contrasts] == [each.summary for each in alone]
+    assert [each.summary for each in comparison.results] == [each.summary for each in alone]
     assert comparison.outcomes[0].summary == lab.run().summary != alone[0].summary
 
 
@@ -70,7 +70,7 @@ def test_load_and_moves(scenario):
     assert waits(treadle.compare(scenario, "load=2"))["b1"] == 9.5 * MINUTE_MS
     assert waits(treadle.compare(scenario, "load=10%"))["b1"] == 0
     moved = treadle.compare(scenario, "move=small:big")
-    assert list(moved.contrasts[0].summary.queues) == ["root.big"]
+    assert list(moved.results[0].summary.queues) == ["root.big"]
     assert figure(moved, "root.small", "p95_wait_ms")["after"] == 9 * MINUTE_MS  # the row follows its jobs
 
 
@@ -161,7 +161,7 @@ def test_mistakes_are_named(scenario, change, goal, message):
     "change", ["conf=examples/lab", "nodes=examples/lab/nodes.csv", "nodes=+examples/lab/nodes.csv"]
 )
 def test_files_can_be_forbidden(lab, change):
-    assert treadle.compare(lab, change, workers=1).contrasts
+    assert treadle.compare(lab, change, workers=1).results
     with pytest.raises(InputError):
         treadle.compare(lab, change, files=False)
 
@@ -196,7 +196,7 @@ def test_rows_go_into_a_data_frame(lab):
 
 def test_a_variants_file_of_nodes_draws_its_own_warnings(lab, write):
     more = write("more.csv", "name,memory,cpus,gups\nnew,64G,8,4\n")
-    assert list(treadle.compare(lab, f"nodes=+{more}").contrasts[0].warnings) == ["more.csv: columns passed over: gups"]
+    assert list(treadle.compare(lab, f"nodes=+{more}").results[0].warnings) == ["more.csv: columns passed over: gups"]
 
 
 def test_a_trifling_change_of_waits_gives_way_to_a_large_one_of_turnaround(write):

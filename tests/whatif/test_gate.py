@@ -47,7 +47,7 @@ def test_slips_in_treadles_own_file_are_refused_or_named(compare):
         compare("treadle.toml", plain, plain + "weight = 3\n", overrides="queues.ops.weight=2")
     with pytest.raises(InputError, match=r"there is no queue opps; did you mean '?root\.ops"):
         compare("treadle.toml", plain, plain, "move=etl:opps")
-    [contrast] = compare("treadle.toml", plain, plain + '[queues.opps]\nmaximum = "1 cpu"\n').contrasts
+    [contrast] = compare("treadle.toml", plain, plain + '[queues.opps]\nmaximum = "1 cpu"\n').results
     assert "no job is in a queue root.opps" in contrast.warnings[0]
 
 

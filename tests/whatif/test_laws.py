@@ -111,7 +111,7 @@ class Site:
 
 
 def times(outcome):
-    return [(fate.job, fate.state, fate.start_ms, fate.finish_ms) for fate in outcome.fates]
+    return [(fate.job, fate.state, fate.start_ms, fate.finish_ms) for fate in outcome.jobs]
 
 
 # A change that is none changes nothing.
@@ -134,8 +134,8 @@ def test_a_copy_or_a_present_value_changes_nothing(tmp_path, policy, mode, seed)
     comparison = site.compare(*(f"conf={path}" for path in copies), *others)
     baseline = comparison.outcomes[0]
     assert baseline.summary.overall.wait.p95_ms > 10_000 and baseline.summary.overall.states["finished"] == 24
-    for outcome, contrast in zip(comparison.outcomes[1:], comparison.contrasts, strict=True):
-        assert (outcome.fates, outcome.summary.cohorts) == (baseline.fates, baseline.summary.cohorts), contrast.variant
+    for outcome, contrast in zip(comparison.outcomes[1:], comparison.results, strict=True):
+        assert (outcome.jobs, outcome.summary.cohorts) == (baseline.jobs, baseline.summary.cohorts), contrast.variant
         assert (contrast.diff.settings, contrast.diff.left_out, contrast.missed) == ([], [], []), contrast.variant
 
 
@@ -152,13 +152,13 @@ def test_a_renamed_queue_changes_nothing_and_hides_no_harm(tmp_path, policy, mod
     comparison = site.compare(rename, [rename, harm], site.harm, goals=goals)
     baseline, renamed, hidden, plain = comparison.outcomes
     assert "root.lab.ape" in renamed.summary.queues
-    assert comparison.contrasts[0].diff.renamed == {"root.lab.ant": "root.lab.ape"}
-    assert times(renamed) == times(baseline) and not comparison.contrasts[0].missed
-    assert times(hidden) == times(plain) and comparison.contrasts[1].missed == comparison.contrasts[2].missed
-    assert any("in root.lab.ant" in miss for miss in comparison.contrasts[1].missed)
+    assert comparison.results[0].diff.renamed == {"root.lab.ant": "root.lab.ape"}
+    assert times(renamed) == times(baseline) and not comparison.results[0].missed
+    assert times(hidden) == times(plain) and comparison.results[1].missed == comparison.results[2].missed
+    assert any("in root.lab.ant" in miss for miss in comparison.results[1].missed)
 
     swept = treadle.sweep(site.load(), [rename, harm], goals=goals, workers=1)
-    assert swept.points[0].missed == comparison.contrasts[1].missed
+    assert swept.points[0].missed == comparison.results[1].missed
 
 
 @every_setup
@@ -188,9 +188,9 @@ def test_the_command_python_a_sweep_and_a_report_agree(tmp_path, policy, mode):
     words = [*map(str, words), "--with", changes[0], "--and", changes[1]]
     printed, as_json = (CliRunner().invoke(compare_command, words + more) for more in ([], ["--json"]))
     assert (printed.stdout, printed.exit_code) == (f"{comparison}\n", int(not comparison.passed))
-    assert json.loads(as_json.stdout)["variants"] == json.loads(msgspec.json.encode(comparison.contrasts))
+    assert json.loads(as_json.stdout)["variants"] == json.loads(msgspec.json.encode(comparison.results))
 
-    (contrast,) = comparison.contrasts
+    (contrast,) = comparison.results
     swept = treadle.sweep(site.load(), changes, goals=GOAL, workers=1)
     (point,) = swept.points
     assert (point.summary, point.missed, point.diff) == (contrast.summary, contrast.missed, contrast.diff)
@@ -257,7 +257,7 @@ def test_a_setting_changes_the_replay_or_is_refused(tmp_path, policy, mode):
             refused.add(key)
         else:
             assert times(comparison.outcomes[0]) != times(comparison.outcomes[1]), key
-            assert len(comparison.contrasts[0].diff.settings) == 1
+            assert len(comparison.results[0].diff.settings) == 1
     assert ("queues.lab.max_running_jobs" in refused) == (mode == "yarn")
     assert ("queues.lab.weight" in refused) == (policy != "share")
 

@@ -8,7 +8,7 @@ from playwright.sync_api import sync_playwright
 
 import treadle
 from tests.web.rig import CHROMIUM, launch_browser
-from treadle.whatif.causes import waited_by_queue
+from treadle.whatif.outcome import waited_by_queue
 from treadle.whatif.report import render
 
 SECTIONS = ["Use over time", "Waits", "Waiting time by cause", "Timeline of jobs"]

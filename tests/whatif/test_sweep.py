@@ -15,10 +15,9 @@ from hypothesis import strategies as st
 
 import treadle
 from treadle import InputError, TreadleError
-from treadle.whatif.sweep.axes import read_axis
-from treadle.whatif.sweep.search import Search
+from treadle.whatif.sweep.axes import Search, read_axis
 from treadle.whatif.variant import Variant
-from treadle.whatif.workers import hired
+from treadle.whatif.workers import worker_pool
 
 TEN_AT_ONCE = "id,submit,duration,cpus\n" + "".join(f"j{number},0,10m,1\n" for number in range(10))
 BUSY = "id,submit,duration,tasks\n" + "".join(f"j{number},{number},{number % 7 + 1}m,4\n" for number in range(300))
@@ -166,8 +165,8 @@ def _die(_):
 
 
 def test_workers_that_always_die_are_given_up(ten):
-    with hired(ten, 2) as crew, pytest.raises(TreadleError, match="workers keep dying"):
-        list(crew.run(_die, [Variant(), Variant()]))
+    with worker_pool(ten, 2) as pool, pytest.raises(TreadleError, match="workers keep dying"):
+        list(pool.run(_die, [Variant(), Variant()]))
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])

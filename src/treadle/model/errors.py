@@ -1,6 +1,7 @@
 """Errors that users can cause. Each is printed as one line, with no traceback."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from os import PathLike
 
 
@@ -29,3 +30,12 @@ def nearest_hint(name: str, known: Iterable[str]) -> str:
     from difflib import get_close_matches
 
     return "".join(f"; did you mean {match}?" for match in get_close_matches(name, list(known), n=1))
+
+
+@contextmanager
+def blaming(source: str) -> Iterator[None]:
+    """Makes an InputError from inside name this source: an option, or the text that was given to one."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(error.cause, source, error.place) from None

@@ -53,7 +53,9 @@ def summarise(record: Record, workload: Workload, mode: str, warnings: list[str]
         overall=overall,
         queues=by_queue,
         users=users.groups(room),
-        troubles=_troubles(jobs),
+        troubles=troubles_of(
+            [(job.recorded.spec.id, job.state, job.message) for job in jobs if job.state != "finished"]
+        ),
         recorded=_trust(jobs),
         recorded_by_queue={queue: trust for queue, trust in trusts.items() if trust is not None},
         coverage=_coverage(jobs, workload.recorded_mib_ms),
@@ -146,11 +148,11 @@ def _coverage(jobs: list[JobRow], recorded_mib_ms: int) -> float | None:
     return round(covered / recorded_mib_ms, 4) if recorded_mib_ms else None
 
 
-def _troubles(jobs: list[JobRow]) -> list[Trouble]:
+def troubles_of(unfinished: list[tuple[str, str, str]]) -> list[Trouble]:
+    """From each job's id, state and message; the commonest first."""
     alike: dict[tuple[str, str], list[str]] = {}
-    for job in jobs:
-        if job.state != "finished":
-            alike.setdefault((job.state, job.message), []).append(job.recorded.spec.id)
+    for job, state, message in unfinished:
+        alike.setdefault((state, message), []).append(job)
     troubles = [Trouble(state, message, len(ids), ids[0]) for (state, message), ids in alike.items()]
     return sorted(troubles, key=lambda trouble: -trouble.jobs)
 

@@ -9,8 +9,8 @@ from treadle.config.files import COMMAND_LINE
 from treadle.core.scheduler.paths import within
 from treadle.model.errors import InputError, nearest_hint
 from treadle.model.settings import Settings
-from treadle.whatif.document import Line
-from treadle.whatif.effects import engine_of, engines_for, hadoops_values, listed, own_values, why_idle
+from treadle.whatif.document import Phrase
+from treadle.whatif.effects import engine_of, engines_for, hadoops_values, listed, own_values, why_unplayed
 from treadle.whatif.hardware import Hardware
 from treadle.whatif.scenario import Scenario
 
@@ -39,24 +39,24 @@ class Diff(Struct, frozen=True):
     renamed: dict[str, str] = {}  # queues whose jobs follow them
     ties_differ: bool = False  # Hadoop's queues have other names, or another order
 
-    def lines(self) -> Iterator[Line]:
+    def lines(self) -> Iterator[Phrase]:
         if self.cluster == self.baseline_cluster:
-            yield Line(f"Both sides have {self.cluster}.")
+            yield Phrase(f"Both sides have {self.cluster}.")
         else:
-            yield Line(f"The cluster goes from {self.baseline_cluster} to {self.cluster}.")
+            yield Phrase(f"The cluster goes from {self.baseline_cluster} to {self.cluster}.")
         yield from self.settings_lines()
 
-    def settings_lines(self) -> Iterator[Line]:
-        yield Line("Settings that differ:" if self.settings else "No setting differs.")
-        yield from (Line(f"  {each}") for each in self.settings[:MOST_LISTED])
+    def settings_lines(self) -> Iterator[Phrase]:
+        yield Phrase("Settings that differ:" if self.settings else "No setting differs.")
+        yield from (Phrase(f"  {each}") for each in self.settings[:MOST_LISTED])
         if len(self.settings) > MOST_LISTED:
-            yield Line(f"  and {len(self.settings) - MOST_LISTED:,} more; --json has them all")
+            yield Phrase(f"  and {len(self.settings) - MOST_LISTED:,} more; --json has them all")
         for old, new in self.renamed.items():
-            yield Line(f"Queue {old} is taken to have become {new}, and its jobs follow it.")
+            yield Phrase(f"Queue {old} is taken to have become {new}, and its jobs follow it.")
         if self.ties_differ:
-            yield Line("Hadoop breaks ties between queues by their names and order, which alone can move jobs.")
+            yield Phrase("Hadoop breaks ties between queues by their names and order, which alone can move jobs.")
         if self.left_out:
-            yield Line(f"Left out, as this replay does not play them: {listed(self.left_out)}.")
+            yield Phrase(f"Left out, as this replay does not play them: {listed(self.left_out)}.")
 
 
 def settings_diff(baseline: Scenario, changed: Scenario) -> tuple[list[Changed], dict[str, str]]:
@@ -64,26 +64,26 @@ def settings_diff(baseline: Scenario, changed: Scenario) -> tuple[list[Changed],
     before, after = baseline.settings(), changed.settings()
     modes = baseline.chosen_mode(), changed.chosen_mode()
     engines = engine_of(before, modes[0]), engine_of(after, modes[1])
-    played, idle = [Changed("mode", *modes)] * (modes[0] != modes[1]), {}
+    played, unplayed = [Changed("mode", *modes)] * (modes[0] != modes[1]), {}
     for each in _changed(own_values(baseline.given), own_values(changed.given)):
         if engines[each.after is not None] in engines_for(each.key) or engines[1] in engines_for(each.key):
             played.append(each)
         else:
-            idle[each.key] = why_idle(each.key, engines[1])
+            unplayed[each.key] = why_unplayed(each.key, engines[1])
     if before.capacity or before.fair or after.capacity or after.fair or before.yarn != after.yarn:
-        spelt = _changed(_spelt(baseline, before), _spelt(changed, after))
+        keys = _changed(_hadoop_keys(baseline, before), _hadoop_keys(changed, after))
         has_effect, has_none = _effects(before, after, modes[1])
-        for each in spelt if has_effect or has_none else ():
-            if has_effect and not (has_none and len(spelt) <= MOST_TRIED and _is_idle(each, baseline, changed)):
+        for each in keys if has_effect or has_none else ():
+            if has_effect and not (has_none and len(keys) <= MOST_TRIED and _is_unplayed(each, baseline, changed)):
                 played.append(each)
             else:
-                idle[each.key] = f"{'YARN' if modes[1] == 'yarn' else 'native'} mode does not play it"
+                unplayed[each.key] = f"{'YARN' if modes[1] == 'yarn' else 'native'} mode does not play it"
         remarks = (*before.warnings, *after.warnings, *before.approximations, *after.approximations)
-        for each in spelt:  # a key that is misspelt, or not modelled, leaves only a warning
+        for each in keys:  # a key that is misspelt, or not modelled, leaves only a warning
             named = any(f": {each.key}: " in text or f"({each.key})" in text for text in remarks)
             if named and not has_effect:
-                idle[each.key] = "it is misspelt, or not modelled"
-    return played, idle
+                unplayed[each.key] = "it is misspelt, or not modelled"
+    return played, unplayed
 
 
 def _changed(before: Mapping[str, str], after: Mapping[str, str]) -> list[Changed]:
@@ -94,7 +94,7 @@ def _changed(before: Mapping[str, str], after: Mapping[str, str]) -> list[Change
     ]
 
 
-def _spelt(scenario: Scenario, settings: Settings) -> dict[str, str]:
+def _hadoop_keys(scenario: Scenario, settings: Settings) -> dict[str, str]:
     from treadle.config.hadoop.snapshot import values_by_key
 
     return values_by_key(scenario.configuration.snapshot(settings, scenario.overrides))
@@ -108,8 +108,8 @@ def _effects(before: Settings, after: Settings, mode: str) -> tuple[bool, bool]:
     return True in kinds, False in kinds
 
 
-def _is_idle(each: Changed, baseline: Scenario, changed: Scenario) -> bool:
-    """Tries the one key alone, on whichever side it can be set back."""
+def _is_unplayed(each: Changed, baseline: Scenario, changed: Scenario) -> bool:
+    """Whether this key, changed alone, alters only settings that the replay does not play."""
     side, value = (baseline, each.after) if each.before is None else (changed, each.before)
     try:
         other = replace(side, overrides=(*side.overrides, f"{each.key}={value}")).settings()
@@ -118,8 +118,8 @@ def _is_idle(each: Changed, baseline: Scenario, changed: Scenario) -> bool:
     return _effects(side.settings(), other, changed.chosen_mode()) == (False, True)
 
 
-def check_overrides(baseline: Scenario, changed: Scenario, idle: Mapping[str, str], reading: bool = False) -> None:
-    """Refuses an override that can have no effect. While `reading`, those that govern the reading still can."""
+def check_overrides(baseline: Scenario, changed: Scenario, unplayed: Mapping[str, str], reading: bool = False) -> None:
+    """Refuses an override that can have no effect. `reading` allows those that govern how the trace is read."""
     before, after = baseline.settings(), changed.settings()
     engine = engine_of(after, changed.chosen_mode())
     given = [override.partition("=")[0].strip() for override in changed.overrides[len(baseline.overrides) :]]
@@ -130,7 +130,7 @@ def check_overrides(baseline: Scenario, changed: Scenario, idle: Mapping[str, st
             continue
         if reading and any(f"({key})" in text for text in after.approximations):  # the result says so
             continue
-        if cause := why_idle(key, engine) if own and engine not in engines_for(key) else idle.get(key):
+        if cause := why_unplayed(key, engine) if own and engine not in engines_for(key) else unplayed.get(key):
             raise InputError(f"{key} cannot affect this replay, as {cause}")
     for warning in after.warnings:
         if warning not in before.warnings and any(warning.startswith(f"{COMMAND_LINE.file}: {key}: ") for key in given):
@@ -138,7 +138,7 @@ def check_overrides(baseline: Scenario, changed: Scenario, idle: Mapping[str, st
 
 
 def unused_queues(changed: Scenario, baseline: Scenario) -> Iterator[str]:
-    """A misspelt queue would be made, and its settings would then seem to have no effect."""
+    """A message for each new queue that gets no job. Its name is probably misspelt."""
     if new := changed.given.queues.keys() - baseline.given.queues:
         used = sorted({path or job.spec.queue for job, path in zip(changed.workload.jobs, changed.routes, strict=True)})
         for path in sorted(new):

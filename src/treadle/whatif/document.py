@@ -4,47 +4,49 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
 
-from treadle.model.resources import Resources
 from treadle.model.summary import Summary, Trouble
-from treadle.words.amounts import resources
+from treadle.words.summary import trouble_line, where_replayed
 from treadle.words.text import aligned, counted, printable
 
 MOST_TROUBLES = 5
 
 
-class Line(Struct, frozen=True):
+class Phrase(Struct, frozen=True):
+    """A line of a paragraph, or a cell of a table."""
+
     text: str
     tone: str = ""  # good or bad
 
 
-Cell = Line
-
-
-class Table(Struct, frozen=True):
+class TextTable(Struct, frozen=True):
     header: list[str]
-    rows: list[list[Cell]]
+    rows: list[list[Phrase]]
     footer: str = ""
     text_columns: int = 1  # the rest hold figures
 
 
 def replayed(summary: Summary) -> str:
-    cluster = f"{counted(summary.nodes, 'node')} ({resources(Resources.of(summary.cluster))})"
-    return f"{counted(summary.jobs, 'job')} on {cluster}, in {'YARN' if summary.mode == 'yarn' else 'native'} mode."
+    return f"{counted(summary.jobs, 'job')} {where_replayed(summary)}."
 
 
-def troubles(found: Sequence[Trouble]) -> Iterator[Line]:
+def troubles(found: Sequence[Trouble]) -> Iterator[Phrase]:
     for trouble in found[:MOST_TROUBLES]:
-        yield Line(f"  {trouble.jobs:,} {trouble.state}, such as {trouble.example}: {trouble.message}", "bad")
+        yield Phrase(f"  {trouble_line(trouble)}", "bad")
     if rest := sum(trouble.jobs for trouble in found[MOST_TROUBLES:]):
-        yield Line(f"  and {rest:,} for other reasons", "bad")
+        yield Phrase(f"  and {rest:,} for other reasons", "bad")
 
 
-def as_text(parts: Iterable[Sequence[Line] | Table]) -> str:
-    blocks = (_lines(part) if isinstance(part, Table) else (printable(line.text) for line in part) for part in parts)
+def as_text(parts: Iterable[Sequence[Phrase] | TextTable]) -> str:
+    blocks = (
+        _lines(part) if isinstance(part, TextTable) else (printable(line.text) for line in part) for part in parts
+    )
     return "\n\n".join(filter(None, map("\n".join, blocks)))
 
 
-def _lines(table: Table) -> Iterator[str]:
-    yield from aligned([table.header, *([cell.text for cell in row] for row in table.rows)], table.text_columns)
+def _lines(table: TextTable) -> Iterator[str]:
+    yield from aligned(
+        [table.header, *([cell.text for cell in row] for row in table.rows)],
+        range(table.text_columns, len(table.header)),
+    )
     if table.footer:
         yield table.footer

@@ -81,7 +81,7 @@ def engines_for(key: str) -> set[str]:
     return PLAYED.get(key, NEVER)
 
 
-def why_idle(key: str, engine: Engine) -> str:
+def why_unplayed(key: str, engine: Engine) -> str:
     """For one of Treadle's keys that this engine does not play."""
     if key.startswith("replay.") and not engines_for(key):
         return "it governs how the trace is read, and that is read once; give it with --set"
@@ -167,11 +167,11 @@ def quotas(settings: Settings) -> Iterator[tuple[str, Quota]]:
 def left_out_warnings(settings: Settings, mode: str) -> Iterator[str]:
     """Names the settings that another mode or policy would play."""
     engine = engine_of(settings, mode)
-    idle: dict[str, list[str]] = {}
+    unplayed: dict[str, list[str]] = {}
     for key in own_values(settings):
         if key.startswith(("scheduler.", "queues.")) and engines_for(key) and engine not in engines_for(key):
-            idle.setdefault(why_idle(key, engine).partition(";")[0], []).append(key)
-    for cause, keys in idle.items():
+            unplayed.setdefault(why_unplayed(key, engine).partition(";")[0], []).append(key)
+    for cause, keys in unplayed.items():
         yield f"settings left out, as {cause}: {listed(keys)}"
     if engine == "yarn" and any(
         key.endswith("_lifetime_ms") and isinstance(ms, int) and ms > 0 for key, ms in hadoops_values(settings).items()

@@ -19,7 +19,7 @@ from treadle.replay.native import without_default_job_cap
 PLACEMENT_COLUMNS = "task node devices"
 
 
-class Offer(NamedTuple):
+class OfferedTask(NamedTuple):
     task: str
     gpu_milli: int  # that it asked for, or was given
     node: str  # empty where it fitted nowhere
@@ -37,6 +37,8 @@ class Packing(Struct):
 
 
 class Fill:
+    """Offers every task as it is made. `offers` says where each went."""
+
     def __init__(self, workload: Workload) -> None:
         self._core = Core(without_default_job_cap(Settings()), keep_facts=False)
         self._core.handle(0, [NodeUp(node) for node in workload.nodes])
@@ -45,13 +47,13 @@ class Fill:
         }
         self.offers = [self._offer(str(number), *task) for number, task in enumerate(_one_by_one(workload))]
 
-    def _offer(self, job: str, name: str, tasks: Tasks) -> Offer:
+    def _offer(self, job: str, name: str, tasks: Tasks) -> OfferedTask:
         for decision in self._core.handle(0, [SubmitJob(JobSpec(job, ((tasks,),)))]):
             if isinstance(decision, Grant):
                 indexes = sorted(self._indexes[decision.node][device.name] for device in decision.devices)
-                return Offer(name, decision.size.amounts().get(GPU, 0), decision.node, tuple(indexes))
+                return OfferedTask(name, decision.size.amounts().get(GPU, 0), decision.node, tuple(indexes))
         self._core.handle(0, [KillJob(job)])
-        return Offer(name, tasks.size.amounts().get(GPU, 0), "", ())
+        return OfferedTask(name, tasks.size.amounts().get(GPU, 0), "", ())
 
     def packing(self) -> Packing:
         capacity_milli = self._core.total().amounts().get(GPU, 0)

@@ -1,7 +1,6 @@
 """Reads traces, nodes and settings into a scenario, and checks them together."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -10,13 +9,13 @@ from msgspec.structs import replace
 
 from treadle.config.files import COMMAND_LINE
 from treadle.config.load import Configuration
-from treadle.model.errors import InputError
+from treadle.model.errors import InputError, blaming
 from treadle.model.nodes import NodeSpec
 from treadle.model.resources import Resources
 from treadle.traces.load import ReadProgress, read_workload
 from treadle.whatif.diff import check_overrides, settings_diff, unused_queues
-from treadle.whatif.queues import check_moves, moved, read_move, with_living_queues
-from treadle.whatif.resizing import check_described, is_description
+from treadle.whatif.hardware import check_described, is_description
+from treadle.whatif.queues import check_moves, moved, read_move, with_current_queues
 from treadle.whatif.scenario import File, Mode, Replay, Scenario, no_collection, unknown_resources
 
 RUNNING_SETTINGS = "The settings are those that the manager ran when it gave this history. Give others with --conf."
@@ -64,22 +63,22 @@ def load_scenario(
         workload.notes.append("The queues have default settings, and not the cluster's. Give those with --conf.")
     if isinstance(nodes, str) and is_description(nodes):
         declared = Resources.of({kind.resource: 1 for kind in scenario.given.yarn.resource_types})
-        with _blaming("--nodes"):
+        with blaming("--nodes"):
             check_described(workload.nodes, workload.jobs, [NodeSpec("", declared)])
     for move in [moves] if isinstance(moves, str) else moves:
-        with _blaming(f"--move {move}"):
+        with blaming(f"--move {move}"):
             queues = read_move(move, scenario.workload.jobs, scenario.routes)
             check_moves(scenario.settings(), scenario.workload.jobs, queues)
         jobs = moved(scenario.workload.jobs, queues, workload.nodes)
         scenario = replace(scenario, workload=replace(workload, jobs=jobs))
     if workload.snapshot is not None:
-        scenario = replace(scenario, workload=with_living_queues(scenario.settings(), scenario.workload))
+        scenario = replace(scenario, workload=with_current_queues(scenario.settings(), scenario.workload))
     _check(scenario)
     return scenario
 
 
 def _check(scenario: Scenario) -> None:
-    """Refuses what could never end, and overrides that would seem to be played and are not."""
+    """Refuses a replay that could never end, and overrides that it would ignore."""
     for spec in (job.spec for job in scenario.workload.jobs):
         if spec.service and spec.lifetime_ms is None:
             raise InputError(f"job {spec.id} is a service with no lifetime, so its replay would never end")
@@ -91,19 +90,11 @@ def _check(scenario: Scenario) -> None:
         plain.chosen_mode()
     except InputError:  # the files hold only together with the overrides
         plain = Scenario(Configuration(), (), scenario.workload)
-    with _blaming(COMMAND_LINE.file):
+    with blaming(COMMAND_LINE.file):
         check_overrides(plain, scenario, settings_diff(plain, scenario)[1], reading=True)
     for key, cause in unknown_resources(scenario, plain):
         raise InputError(cause, COMMAND_LINE.file, key)
     scenario.workload.warnings += [f"{COMMAND_LINE.file}: {cause}" for cause in unused_queues(scenario, plain)]
-
-
-@contextmanager
-def _blaming(option: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(error.cause, option, error.place) from None
 
 
 def replay_trace(*traces: File, **options: Any) -> Replay:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-from treadle.model.errors import InputError, nearest_hint
+from treadle.model.errors import InputError, blaming, nearest_hint
 from treadle.model.summary import Group, Summary
 from treadle.model.units import parse_amount, parse_duration_ms
 from treadle.whatif.queues import leaves, queue_named, queues_named
@@ -58,6 +58,8 @@ def shown(key: str, value: float | None) -> str:
 
 
 class Goal(Struct, frozen=True):
+    """A bound on one measure, such as 'p95 wait in lab < 5m'."""
+
     text: str
     key: str
     queue: str | None  # stands for the jobs that it has in the baseline; "each queue" is every leaf, one by one
@@ -85,18 +87,16 @@ class Goal(Struct, frozen=True):
 
     def check(self, summary: Summary) -> None:
         """Refuses a goal about a queue, a user or a resource that the replay does not have."""
-        try:
+        with blaming(self.text):
             if self.key not in overall_figures(summary):
                 raise InputError(f"the cluster has no {self.key.removeprefix('use_of_')}")
             if self.queue not in (None, "each queue"):
                 queue_named(str(self.queue), summary.cohorts)
             if self.user not in (None, "each user", *summary.users):
                 raise InputError(f"no job is {self.user}'s{nearest_hint(str(self.user), summary.users)}")
-        except InputError as error:
-            raise InputError(error.cause, self.text) from None
 
     def figures(self, summary: Summary) -> Figures:
-        """The figures that it is about, by words that say whose they are."""
+        """The figures that it bounds, by labels such as ' in root.lab' or ' for ann'."""
         if self.queue is not None:
             cohorts = summary.cohorts
             names = leaves(cohorts) if self.queue == "each queue" else queues_named(self.queue, cohorts)
@@ -118,7 +118,7 @@ def _read_goal(text: str) -> Goal:
     if not match:
         measures = f"{', '.join(STATISTICS)} of wait or turnaround; makespan; preempted work; use of a resource"
         raise InputError(f"{text!r} is not a goal; write it like 'p95 wait in QUEUE < 5m'. Measures: {measures}")
-    try:
+    with blaming(text):
         if match["resource"]:
             key = f"use_of_{parse_amount(match['resource'], '0')[0]}"
         else:
@@ -127,8 +127,6 @@ def _read_goal(text: str) -> Goal:
             raise InputError("the makespan is the whole cluster's")
         sign = match["sign"] or _WORDS[match["word"].lower()]
         return Goal(text, key, match["queue"], match["user"], sign, *_bound(match["bound"], bool(match["resource"])))
-    except InputError as error:
-        raise InputError(error.cause, text) from None
 
 
 def _bound(text: str, of_use: bool) -> tuple[float, float | None]:

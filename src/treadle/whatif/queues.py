@@ -58,14 +58,14 @@ def check_moves(settings: Settings, jobs: Sequence[RecordedJob], queues: Mapping
     """Refuses a move to a queue that does not exist."""
     sent = moved([job for job in jobs if job.spec.id in queues], queues)
     taken = {job.spec.queue for job, path in zip(sent, routes(settings, sent), strict=True) if path}
-    living = declared_leaves(settings)
+    current = declared_leaves(settings)
     for name in sorted(set(queues.values()) - taken):
-        if not queues_named(name, living):
-            raise InputError(f"there is no queue {name}{nearest_hint(whole_path(name), living)}")
+        if not queues_named(name, current):
+            raise InputError(f"there is no queue {name}{nearest_hint(whole_path(name), current)}")
 
 
 def renames(before: Sequence[str], after: Sequence[str]) -> dict[str, str]:
-    """A leaf that has gone became the only new one with its name, or else the only one of its parent, or of all."""
+    """Pairs each leaf that has gone with a new one: the only one of that name, else under that parent, else at all."""
     found: dict[str, str] = {}
     for part in (slice(2, 3), slice(0, 1), slice(0)):
         alike: defaultdict[object, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
@@ -95,29 +95,29 @@ def read_move(text: str, jobs: Sequence[RecordedJob], paths: Sequence[str]) -> d
     return {job.spec.id: target for job, queue in zip(jobs, queues, strict=True) if queue == source}
 
 
-def with_living_queues(settings: Settings, workload: Workload) -> Workload:
-    """A history outlives its queues. The jobs of one that is gone go to the queue that most likely took its place."""
-    living, lost = declared_leaves(settings), defaultdict[str, list[RecordedJob]](list)
+def with_current_queues(settings: Settings, workload: Workload) -> Workload:
+    """Moves the jobs of each queue that no longer exists to the queue that most likely took its place."""
+    current, lost = declared_leaves(settings), defaultdict[str, list[RecordedJob]](list)
     for job, path in zip(workload.jobs, routes(settings, workload.jobs), strict=True):
-        if not path and whole_path(job.spec.queue) not in living:
+        if not path and whole_path(job.spec.queue) not in current:
             lost[job.spec.queue].append(job)
-    heirs = {old: _heir(old, jobs, living, workload.jobs) for old, jobs in lost.items()}
+    successors = {old: _successor(old, jobs, current, workload.jobs) for old, jobs in lost.items()}
     warnings = [
         f"there is no queue {old} now, so its {counted(len(lost[old]), 'job')} went to {new}; name another with --move"
-        for old, new in heirs.items()
+        for old, new in successors.items()
     ]
-    queues = {job.spec.id: heirs[old] for old, jobs in lost.items() for job in jobs}
+    queues = {job.spec.id: successors[old] for old, jobs in lost.items() for job in jobs}
     return replace(workload, jobs=moved(workload.jobs, queues), warnings=workload.warnings + warnings)
 
 
-def _heir(old: str, own: list[RecordedJob], living: list[str], jobs: list[RecordedJob]) -> str:
-    """Its namesake; else one that had no job until its last; of those, the one that its users went on to use."""
+def _successor(old: str, own: list[RecordedJob], current: list[str], jobs: list[RecordedJob]) -> str:
+    """Prefers a queue with the same last name, then one that was unused until then, then the one its users moved to."""
     users, last_ms = {job.spec.user for job in own}, own[-1].submit_ms
     older = {job.spec.queue for job in jobs if job.submit_ms < last_ms}
     used = Counter(job.spec.queue for job in jobs if job.submit_ms >= last_ms and job.spec.user in users)
     name = old.rpartition(".")[2]
     return max(
-        living, key=lambda path: (path.endswith(f".{name}"), path not in older, used[path], path != "root.default")
+        current, key=lambda path: (path.endswith(f".{name}"), path not in older, used[path], path != "root.default")
     )
 
 

@@ -26,7 +26,7 @@ def for_recorded(settings: Settings, workload: Workload) -> Settings:
 
 
 def with_whole_queue_names(settings: Settings, workload: Workload) -> Workload:
-    """To Hadoop the name `default` asks for the mappings, but a job that is recorded there ran there."""
+    """Turns a recorded queue `default` into `root.default`. Given the short name, Hadoop would apply its mappings."""
     if not (workload.placed and (settings.capacity or settings.fair)) or settings.replay.remap:
         return workload
     jobs = [
@@ -37,7 +37,7 @@ def with_whole_queue_names(settings: Settings, workload: Workload) -> Workload:
 
 
 def _with_site_limits(settings: Settings, found: SiteLimits | None) -> Settings:
-    """A limit that the settings give a user by name stands."""
+    """Adds the ceilings and pauses that the record suggests. A user's own limit in the settings wins."""
     if found is None:
         return replace(settings, warnings=(*settings.warnings, NO_SITE_LIMITS))
     root = settings.queues.get("root", QueueSettings())

@@ -4,6 +4,7 @@ import gc
 from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -77,7 +78,7 @@ class Scenario(Struct, dict=True):
         settings, mode = self.settings(), self.chosen_mode()
         workload = _as_submitted(settings, self.workload)
         with no_collection():
-            record = (_run_yarn if mode == "yarn" else _run_native)(settings, workload, progress)
+            record = _run(settings, workload, mode, progress)
         if self.baseline or any(row.state == "rejected" for row in record.jobs):
             origin = self.baseline or self
             for row, job, path in zip(record.jobs, origin.workload.jobs, origin.routes, strict=True):
@@ -87,7 +88,7 @@ class Scenario(Struct, dict=True):
 
 
 def _as_submitted(settings: Settings, workload: Workload) -> Workload:
-    """The manager gives each job its user's groups, and those of the settings go before any others."""
+    """The jobs as a manager would take them: the settings' `groups` replace those that the trace gives a user."""
     workload = with_whole_queue_names(settings, workload)
     if not settings.groups:
         return workload
@@ -100,13 +101,11 @@ def _as_submitted(settings: Settings, workload: Workload) -> Workload:
     return replace(workload, jobs=jobs)
 
 
-def _run_native(settings: Settings, workload: Workload, progress: Progress) -> Record:
-    from treadle.replay.native import replay_native
+def _run(settings: Settings, workload: Workload, mode: Mode, progress: Progress) -> Record:
+    if mode == "native":
+        from treadle.replay.native import replay_native
 
-    return replay_native(settings, workload, progress)
-
-
-def _run_yarn(settings: Settings, workload: Workload, progress: Progress) -> Record:
+        return replay_native(settings, workload, progress)
     world = playback(settings, workload, "yarn", progress)
     world.run()
     firsts_ms = {row.job: row.allocated_ms for row in reversed(world.record.containers)}
@@ -129,23 +128,21 @@ def playback(settings: Settings, workload: Workload, mode: Mode, progress: Progr
     return yarn_world(settings, replace(workload, jobs=[_for_yarn(job, beats_ms) for job in workload.jobs]), progress)
 
 
+@dataclass(eq=False, repr=False)
 class Replay:
     """What happened. `jobs()`, `containers()` and `queues()` give rows that go straight into a data frame."""
 
-    def __init__(
-        self, settings: Settings, workload: Workload, mode: Mode, record: Record, warnings: Sequence[str] = ()
-    ) -> None:
-        self.settings = settings
-        self.workload = workload
-        self.mode = mode
-        self.record = record
-        self._warnings = warnings
+    settings: Settings
+    workload: Workload
+    mode: Mode
+    record: Record
+    setting_warnings: Sequence[str] = ()
 
     @cached_property
     def summary(self) -> Summary:
-        warnings = [*self.settings.warnings, *self._warnings, *self.workload.warnings]
+        warnings = [*self.settings.warnings, *self.setting_warnings, *self.workload.warnings]
         if self.mode == "yarn":
-            warnings += (*self.settings.approximations, *_unseen(self.settings, self.workload))
+            warnings += (*self.settings.approximations, *_ignored_by_hadoop(self.settings, self.workload))
         elif self.settings.capacity and not self.settings.capacity.dominant:
             warnings.append(CPUS_COUNT)
         labelled = all(node.labels and node.exclusive for node in self.workload.nodes)
@@ -186,7 +183,7 @@ class Replay:
 
 
 def unknown_resources(scenario: Scenario, baseline: Scenario | None = None) -> Iterator[tuple[str, str]]:
-    """Each key whose limit counts something that is not there, with the cause. The baseline's own are passed over."""
+    """The key and a message for each limit on a resource that no node or job has, unless the baseline has it too."""
     nodes = scenario.workload.nodes + (baseline.workload.nodes if baseline else [])
     known, old = resource_names(nodes), dict(quotas(baseline.settings())) if baseline else {}
     for key, quota in quotas(scenario.settings()):
@@ -196,14 +193,14 @@ def unknown_resources(scenario: Scenario, baseline: Scenario | None = None) -> I
 
 
 def _for_yarn(job: RecordedJob, beats_ms: int) -> RecordedJob:
-    """YARN mode plays the wait for heartbeats itself, so a duration that holds that wait gives up its mean."""
+    """Takes the mean wait for heartbeats out of durations that include it, as YARN mode adds that wait itself."""
     if not job.beats_included:
         return job
     return replace(job, durations_ms=array("q", [max(1, ms - beats_ms) for ms in job.durations_ms]))
 
 
-def _unseen(settings: Settings, workload: Workload) -> Iterator[str]:
-    """What the nodes and jobs have, and Hadoop under these settings passes over without a word."""
+def _ignored_by_hadoop(settings: Settings, workload: Workload) -> Iterator[str]:
+    """Warnings about what the nodes and jobs have, and Hadoop under these settings silently ignores."""
     if any(node.labels for node in workload.nodes) and not (settings.capacity and settings.yarn.labels_enabled):
         cause = "yarn.node-labels.enabled is false" if settings.capacity else "the Fair scheduler has none"
         yield f"the nodes' labels are passed over, as {cause}"
@@ -219,7 +216,7 @@ def _unseen(settings: Settings, workload: Workload) -> Iterator[str]:
 
 @contextmanager
 def no_collection() -> Iterator[None]:
-    """Nearly all that a replay makes lives to its end, so looking for garbage would only cost time."""
+    """Pauses the garbage collector. Nearly all that a replay makes lives to its end, so it would only cost time."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

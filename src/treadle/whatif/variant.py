@@ -13,13 +13,13 @@ from msgspec.structs import replace
 
 from treadle.config.files import COMMAND_LINE
 from treadle.config.load import Configuration
-from treadle.model.errors import InputError, nearest_hint
+from treadle.model.errors import InputError, blaming, nearest_hint
 from treadle.model.nodes import NodeSpec
 from treadle.model.settings import Settings
 from treadle.model.workload import RecordedJob
 from treadle.whatif.diff import Diff, check_overrides, settings_diff, unused_queues
-from treadle.whatif.effects import engines_for, why_idle
-from treadle.whatif.hardware import Hardware
+from treadle.whatif.effects import engines_for, why_unplayed
+from treadle.whatif.hardware import Hardware, resized
 from treadle.whatif.queues import (
     check_moves,
     declared_leaves,
@@ -30,7 +30,6 @@ from treadle.whatif.queues import (
     renames,
     routes,
 )
-from treadle.whatif.resizing import resized
 from treadle.whatif.scenario import Mode, Scenario, unknown_resources
 
 LOADS = (0.001, 1000)
@@ -104,7 +103,7 @@ def read_variant(baseline: Scenario, changes: Sequence[str], files: bool = True)
     confs: list[str] = []
     for change in changes:
         key, equals, value = map(str.strip, change.partition("="))
-        try:
+        with blaming(change):
             if not (key and equals):
                 raise InputError(f"a change is SETTING=VALUE, or sets one of {', '.join(_OWN_KEYS)}")
             if key in _OWN_KEYS and not value.strip("+- "):
@@ -115,8 +114,6 @@ def read_variant(baseline: Scenario, changes: Sequence[str], files: bool = True)
                 confs.append(value)
             else:
                 raise InputError("files cannot be named here")
-        except InputError as error:
-            raise InputError(error.cause, change, error.place) from None
     if confs:
         _read_files(variant, baseline, confs)
     before = Hardware.of(baseline.workload.nodes)
@@ -133,7 +130,7 @@ def read_variant(baseline: Scenario, changes: Sequence[str], files: bool = True)
 
 
 def _read_files(variant: Variant, baseline: Scenario, confs: list[str]) -> None:
-    """They are laid over the baseline's, or with `none` over nothing."""
+    """Each file replaces its counterpart in the baseline. With `none`, all of the baseline's are dropped first."""
     under = baseline.configuration
     if "none" in confs:
         under = Configuration()
@@ -144,10 +141,10 @@ def _read_files(variant: Variant, baseline: Scenario, confs: list[str]) -> None:
 
 
 def _checked(variant: Variant, baseline: Scenario, diff: Diff) -> Diff:
-    """Refuses what would seem to have no effect, or the wrong one, and says what the rest comes to."""
+    """Refuses changes that the replay would ignore or misapply, and adds the settings that differ to the diff."""
     changed = replace(variant, load=1).of(baseline)
-    played, idle = settings_diff(baseline, changed)
-    check_overrides(baseline, changed, idle)
+    played, unplayed = settings_diff(baseline, changed)
+    check_overrides(baseline, changed, unplayed)
     for key, cause in unknown_resources(changed, baseline):
         raise InputError(cause, COMMAND_LINE.file if not variant.configuration else "", key)
     _check_not_overridden(variant, baseline, changed)
@@ -157,17 +154,17 @@ def _checked(variant: Variant, baseline: Scenario, diff: Diff) -> Diff:
         if variant.configuration is None:
             raise InputError(cause)
         variant.warnings.append(cause)
-    for key, cause in idle.items():
+    for key, cause in unplayed.items():
         # A file that changes only what is not played would pass every goal.
         if variant.configuration is None or not (played or key.partition(".")[0] in ("manager", "node")):
             raise InputError(f"{key} cannot affect this replay, as {cause}")
     old, new = (declared_order(side.given) for side in (baseline, changed))
     ties_differ = bool(old and new) and [path for path in new if path in old or path in renamed.values()] != old
-    return replace(diff, settings=played, left_out=list(idle), renamed=renamed, ties_differ=ties_differ)
+    return replace(diff, settings=played, left_out=list(unplayed), renamed=renamed, ties_differ=ties_differ)
 
 
 def _check_not_overridden(variant: Variant, baseline: Scenario, changed: Scenario) -> None:
-    """An edit that the baseline's `--set` hides would seem to be harmless."""
+    """Refuses an edit that the baseline's `--set` overrides, as it would look harmless."""
     if variant.configuration is None or not baseline.overrides:
         return
     try:
@@ -193,7 +190,7 @@ def _check_mappings(baseline: Scenario, changed: Scenario, renamed: dict[str, st
 
 
 def _follow_renames(variant: Variant, baseline: Scenario, changed: Scenario) -> dict[str, str]:
-    """Sends on the jobs that name a queue which the new files have moved or renamed."""
+    """Moves the jobs of each queue that the new files have renamed. Gives the new names, by the old."""
     found = renames(declared_leaves(baseline.settings()), declared_leaves(changed.settings()))
     followed = {}
     for job, old, new in zip(baseline.workload.jobs, baseline.routes, changed.routes, strict=True) if found else ():
@@ -218,7 +215,7 @@ def _read_change(variant: Variant, baseline: Scenario, key: str, value: str, fil
     elif "." not in key and (hint := nearest_hint(key, _OWN_KEYS)):
         raise InputError(f"there is no such change{hint}")
     elif key.startswith("replay.") and not engines_for(key):
-        raise InputError(why_idle(key, "share"))
+        raise InputError(why_unplayed(key, "share"))
     else:
         variant.overrides += (f"{key}={value}",)
 

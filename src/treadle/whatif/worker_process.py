@@ -1,6 +1,6 @@
 """The process in which the manager has a question answered: `python -m treadle.whatif.worker_process`.
 
-Standard input holds a pickled WorkerCall, and then its bulk. Each line of output is a better answer than the last.
+Standard input holds a pickled WorkerCall, and then its data. Each line of output is a better answer than the last.
 """
 
 import gc
@@ -23,7 +23,7 @@ MOST_MEMORY_BYTES = 4 * 2**30
 
 
 class WorkerCall(msgspec.Struct):
-    function: str  # module:name, so that the manager need not import it. It takes the arguments, and then the bulk
+    function: str  # module:name, so that the manager need not import it. It takes the arguments, and then the data
     arguments: tuple[object, ...]
     seconds: int
 

@@ -11,7 +11,7 @@ from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
 from multiprocessing import get_context
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import treadle
 from treadle.model.errors import InputError, TreadleError
@@ -28,17 +28,12 @@ _LOST = "workers keep dying, most likely for lack of memory"
 _inherited: Scenario  # in a local worker
 
 
-class Workers(Protocol):
-    def run(self, trial: Trial[Result], variants: Sequence[Variant]) -> Iterator[tuple[int, Result]]:
-        """Each variant's index and result, as they come."""
-
-
 @contextmanager
-def hired(baseline: Scenario, count: int | None = None, dask: str | None = None) -> Iterator[Workers]:
+def worker_pool(baseline: Scenario, count: int | None = None, dask: str | None = None) -> Iterator["Workers"]:
     if dask is None:
         if count is not None and count < 1:
             raise InputError("there must be at least one worker")
-        yield _Cores(baseline, count or _usable_cores())
+        yield _LocalWorkers(baseline, count or _usable_cores())
         return
     if count is not None:
         raise InputError("a Dask cluster has its own workers; give --workers or --dask, not both")
@@ -58,7 +53,7 @@ def hired(baseline: Scenario, count: int | None = None, dask: str | None = None)
     with client:
         if not client.nthreads():  # type: ignore[no-untyped-call]
             logging.getLogger("treadle").warning("warning: the Dask cluster has no workers; waiting for one")
-        yield _Dask(baseline, client)
+        yield _DaskWorkers(baseline, client)
 
 
 def _usable_cores() -> int:
@@ -72,7 +67,7 @@ def _try(trial: Trial[Result], baseline: Scenario, variant: Variant) -> Result:
         raise InputError(str(error), f"with {variant.name}" if variant.changes else "") from None
 
 
-class _Cores:
+class _LocalWorkers:
     """Workers are forked, so they share the parsed trace without copying it."""
 
     def __init__(self, baseline: Scenario, count: int) -> None:
@@ -99,9 +94,9 @@ class _Cores:
 
     @contextmanager
     def _pool(self, count: int) -> Iterator[ProcessPoolExecutor]:
-        """Its workers end when the lifeline closes: on leaving, or however else this process ends."""
+        """Each worker watches a pipe, the lifeline, and exits when that is written to or this process dies."""
         lifeline = os.pipe()
-        pool = ProcessPoolExecutor(count, get_context("fork"), _settle_in, (self._baseline, *lifeline))
+        pool = ProcessPoolExecutor(count, get_context("fork"), _start_worker, (self._baseline, *lifeline))
         try:
             yield pool
         except BaseException:
@@ -113,7 +108,7 @@ class _Cores:
                 os.close(end)
 
 
-def _settle_in(baseline: Scenario, reading_end: int, writing_end: int) -> None:
+def _start_worker(baseline: Scenario, reading_end: int, writing_end: int) -> None:
     def leave_with_parent() -> None:
         os.read(reading_end, 1)
         os._exit(1)
@@ -129,7 +124,9 @@ def _try_inherited(trial: Trial[Result], variant: Variant) -> Result:
     return _try(trial, _inherited, variant)
 
 
-class _Dask:
+class _DaskWorkers:
+    """The baseline is sent once, and each variant is a task."""
+
     def __init__(self, baseline: Scenario, client: Any) -> None:
         self._client = client
         # A task's result, unlike scattered data, is made again when the worker that held it is lost.
@@ -154,6 +151,9 @@ class _Dask:
             raise TreadleError("the Dask scheduler has gone") from None
         except ImportError as error:
             raise TreadleError(f"Dask's scheduler and workers need Treadle installed: {error}") from None
+
+
+Workers = _LocalWorkers | _DaskWorkers  # the `run` of each gives every variant's index and result, as they come
 
 
 def _unpack(pickled: bytes, version: str) -> Any:

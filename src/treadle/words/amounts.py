@@ -11,7 +11,7 @@ def memory(mib: int) -> str:
 
 
 def amount(resource: str, value: int) -> str:
-    """One resource's amount, given in its inner unit: '2 GiB', '0.5 CPUs', '3 nec.com/ve'."""
+    """One resource's amount, given in MiB or thousandths: '2 GiB', '0.5 CPUs', '3 nec.com/ve'."""
     if resource == MEMORY:
         return memory(value)
     number = f"{value / MILLI:,.3f}".rstrip("0").rstrip(".")

@@ -13,6 +13,8 @@ DRAFT = "(new)"  # the id of a job that has not been submitted
 
 
 class Finding(Struct, frozen=True):
+    """One thing that blocks the job."""
+
     text: str
     reason: Reason
     setting: str = ""
@@ -26,7 +28,7 @@ class Waited(Struct, frozen=True):
     ms: int
 
 
-class Step(Struct, frozen=True):
+class RemedyStep(Struct, frozen=True):
     """A `change` is key=value as in compare; an `option` is for submitting the job again; an `action` is in words."""
 
     kind: Literal["change", "command", "option", "action"]
@@ -45,7 +47,7 @@ class Remedy(Struct, frozen=True):
     """Steps that were tried together, and made the job start sooner."""
 
     text: str
-    steps: tuple[Step, ...]
+    steps: tuple[RemedyStep, ...]
     start_ms: int
     delayed_jobs: int
     delayed: list[Delay]  # the worst few

@@ -1,7 +1,7 @@
-"""Keeps users' text as text, wherever it is shown."""
+"""Small helpers for text: counts, tables, and making users' text safe to show."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 
 def printable(text: str) -> str:
@@ -23,10 +23,10 @@ def as_cell(text: str) -> str:
     return "'" + text if text and text[0] in "=+-@\t\r" else text
 
 
-def aligned(rows: Sequence[Sequence[str]], text_columns: int = 1) -> Iterator[str]:
-    """A table's lines. The columns after those of text hold figures, and are set flush right."""
+def aligned(rows: Sequence[Sequence[str]], right: Container[int]) -> Iterator[str]:
+    """A table's lines. The columns whose indexes are in `right` are set flush right."""
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
-        text = map(str.ljust, row[:text_columns], widths)
-        yield "  ".join([*text, *map(str.rjust, row[text_columns:], widths[text_columns:])]).rstrip()
+        padded = ((str.rjust if index in right else str.ljust)(cell, widths[index]) for index, cell in enumerate(row))
+        yield "  ".join(padded).rstrip()

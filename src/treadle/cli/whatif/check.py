@@ -12,9 +12,9 @@ from treadle.config.load import load_settings
 from treadle.model.resources import Resources
 from treadle.model.settings import Origin
 from treadle.traces.load import read_nodes
+from treadle.whatif.check import check_settings
 from treadle.whatif.check.findings import Amounts, Findings, QueueRoom, Trap
 from treadle.whatif.check.simulation import MAX_JOBS
-from treadle.whatif.check.survey import check_settings
 from treadle.words.amounts import resources
 from treadle.words.text import counted
 

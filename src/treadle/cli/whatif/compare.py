@@ -58,11 +58,11 @@ def compare(
     baseline = result.outcomes[0].summary
     for warning in baseline.warnings:
         warn(warning)
-    for each in result.contrasts:
+    for each in result.results:
         for warning in each.warnings:
             warn(f"with {each.variant}: {warning}")
     if as_json:
-        print_json(ComparisonJson(result.passed, result.contrasts, baseline))
+        print_json(ComparisonJson(result.passed, result.results, baseline))
     else:
         click.echo(str(result))
     save_report(result, report)

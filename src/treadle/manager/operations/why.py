@@ -28,7 +28,7 @@ from treadle.whatif.why.rights import Rights
 from treadle.whatif.worker_process import WorkerCall
 from treadle.words.amounts import duration
 from treadle.words.answer import DRAFT, Answer, Waited
-from treadle.words.waiting import cause, finding, headline
+from treadle.words.reasons import cause, finding, headline
 
 WHAT_IF_S = 100
 PAST_JOBS = 1000  # whose run times inform the estimates

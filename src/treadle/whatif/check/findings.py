@@ -34,13 +34,15 @@ Kind = Literal[
 
 
 class QueueRoom(Struct):
+    """What one queue can have."""
+
     queue: str
     guarantee: Amounts
     maximum: Amounts
     on_demand: bool = False  # it stands for the queues that are made as jobs arrive
     # Of a leaf, on an otherwise idle cluster.
     one_user: Amounts | None = None
-    jobs_at_once: int | None = None  # of one user, counted up to bench.MAX_JOBS
+    jobs_at_once: int | None = None  # of one user, counted up to simulation.MAX_JOBS
     partition: str = ""  # where its jobs run unless they say otherwise
 
 
@@ -51,6 +53,8 @@ class ContainerSizes(Struct):
 
 
 class Trap(Struct):
+    """A valid setting that probably does not do what was meant."""
+
     kind: Kind
     message: str  # about the first of `queues`
     setting: str = ""
@@ -73,7 +77,7 @@ class Findings(Struct):
 
 
 def gathered(traps: list[Trap], settings: Settings) -> list[Trap]:
-    """One trap for all the queues that fall into it, with the place of its setting."""
+    """Merges the traps that several queues share, adds each setting's file and line, and puts the gravest first."""
     firsts: dict[tuple[str, str], Trap] = {}
     for trap in traps:
         cause = trap.setting.rpartition(".")[2] or trap.message.replace(trap.queues[0], "") if trap.queues else ""

@@ -145,7 +145,7 @@ class Simulation:
         return _search(limit_at, step, self.largest_container(resource))
 
     def masters_can_fill(self, queue: str, memory_mib: int) -> bool:
-        """Whether a master may start when others already hold all of this much memory that it would leave."""
+        """Whether the policy would let masters alone take all of this much memory."""
         with self.job(queue) as first, self.job(queue) as last:
             size = self.policy.round(last, self.settings.replay.master_size)
             ask = Ask(first, Amount(memory_mib - size.memory_mib, size.cpu_milli), 0, 0, True)

@@ -1,6 +1,7 @@
 """One trace, replayed over a grid of changes, or in search of the one that meets a goal."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import chain, product
 from math import prod
 from pathlib import Path
@@ -13,13 +14,11 @@ from treadle.replay.tables import write_table
 from treadle.whatif.diff import Diff
 from treadle.whatif.measures import Goal, overall_figures, read_goals
 from treadle.whatif.scenario import File, Scenario
-from treadle.whatif.sweep.axes import MOST_POINTS, Axis, Changes, read_axis
+from treadle.whatif.sweep.axes import MOST_POINTS, Axis, Changes, Search, read_axis
 from treadle.whatif.sweep.journal import SweepJournal
-from treadle.whatif.sweep.point import Point, judged
-from treadle.whatif.sweep.search import Search
-from treadle.whatif.sweep.words import describe
+from treadle.whatif.sweep.points import Point, describe, judged
 from treadle.whatif.variant import Variant, read_variant
-from treadle.whatif.workers import Progress, Workers, hired
+from treadle.whatif.workers import Progress, Workers, worker_pool
 from treadle.words.text import as_cell
 
 
@@ -29,15 +28,15 @@ class SweepJson(Struct):
     points: list[Point]
 
 
+@dataclass(eq=False, repr=False)
 class Sweep:
     """`rows()` go straight into a data frame."""
 
-    def __init__(self, scenario: Scenario, goals: list[Goal], points: list[Point], answers: list[Point], resumed: int):
-        self.scenario = scenario
-        self.goals = goals
-        self.points = points  # all that were replayed, in the order of their values
-        self.answers = answers  # the first to meet the goals; in a search, the first for each point of the grid
-        self.resumed = resumed  # replays that an earlier, interrupted run had finished
+    scenario: Scenario
+    goals: list[Goal]
+    points: list[Point]  # all that were replayed, in the order of their values
+    answers: list[Point]  # the first to meet the goals; in a search, the first for each point of the grid
+    resumed: int  # replays that an earlier, interrupted run had finished
 
     @property
     def passed(self) -> bool:
@@ -94,8 +93,8 @@ def sweep(
         raise InputError(f"the grid has {prod(map(len, axes)):,} points, and the limit is {MOST_POINTS:,}")
     searches = {tuple(chain(*combination)): Search(len(sought)) for combination in product(*axes)}
     points: dict[tuple[Changes, int], Point] = {}
-    with hired(scenario, workers, dask) as crew:
-        replays = _Replays(scenario, crew, SweepJournal(Path(resume) if resume else None, scenario), wanted, progress)
+    with worker_pool(scenario, workers, dask) as pool:
+        replays = _Replays(scenario, pool, SweepJournal(Path(resume) if resume else None, scenario), wanted, progress)
         while probes := [(fixed, probe) for fixed, search in searches.items() for probe in search.probes()]:
             replays.run([()] * bool(wanted) + [fixed + sought[probe] for fixed, probe in probes])
             for fixed, probe in probes:
@@ -111,9 +110,11 @@ def sweep(
 
 
 class _Replays:
-    def __init__(self, baseline: Scenario, crew: Workers, journal: SweepJournal, goals: list[Goal], progress: Progress):
+    """Runs each set of changes once, unless the journal has its result from an interrupted sweep."""
+
+    def __init__(self, baseline: Scenario, pool: Workers, journal: SweepJournal, goals: list[Goal], progress: Progress):
         self._baseline = baseline
-        self._crew = crew
+        self._pool = pool
         self._goals = goals
         self._progress = progress
         self.journal = journal
@@ -135,7 +136,7 @@ class _Replays:
                     variants.append(variant)
         total = len(self.done) + len(variants)
         self._progress(len(self.done), total)
-        for index, summary in self._crew.run(_summary, variants):
+        for index, summary in self._pool.run(_summary, variants):
             self.journal.keep(variants[index], summary)
             self._note(variants[index], summary)
             self._progress(len(self.done), total)

@@ -1,4 +1,4 @@
-"""The values that a sweep goes through."""
+"""The values that a sweep goes through, and the search for the first of them that meets a goal."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -13,6 +13,7 @@ Axis = str | Sequence[str] | Mapping[str, Iterable[object]]  # keys that are giv
 MOST_POINTS = 100_000
 _NUMBER = r"[0-9]{1,15}(?:\.[0-9]{1,9})?"
 _RANGE = re.compile(rf"(?<![0-9.])({_NUMBER})\.\.({_NUMBER})(?::({_NUMBER}))?")
+PROBES = 4  # in a round. It does not follow the number of workers, so that they cannot change the answer
 
 
 def read_axis(axis: Axis) -> list[Changes]:
@@ -62,3 +63,32 @@ def _limited(values: Iterable[str], given: str) -> list[str]:
     if len(taken) > MOST_POINTS:
         raise InputError(f"has more than the limit of {MOST_POINTS:,} values", given)
     return taken
+
+
+class Search:
+    """Finds the first of `count` values that passes, by trying few. It assumes that all later ones pass too."""
+
+    def __init__(self, count: int) -> None:
+        self._count = count
+        self._failing = -1
+        self._passing = count
+
+    @property
+    def found(self) -> int | None:
+        return self._passing if self._passing < self._count else None
+
+    def probes(self) -> list[int]:
+        """The next to try, in order; none when the search is over."""
+        gap = self._passing - self._failing
+        if gap <= PROBES + 1:
+            return list(range(self._failing + 1, self._passing))
+        if self.found is None:  # the last one tells at once whether any will pass
+            return [self._failing + (gap - 1) * number // PROBES for number in range(1, PROBES + 1)]
+        return [self._failing + gap * number // (PROBES + 1) for number in range(1, PROBES + 1)]
+
+    def learn(self, probe: int, passed: bool) -> None:
+        if self._failing < probe < self._passing:
+            if passed:
+                self._passing = probe
+            else:
+                self._failing = probe

@@ -15,7 +15,7 @@ from treadle.model.resources import CPU, GPU, MEMORY, MILLI, Resources
 from treadle.traces.options import count_of
 from treadle.traces.partitions import Partitions, is_binding
 from treadle.whatif.why.plans import Deed, Edit, Ladder, Plan, Scene, option
-from treadle.words.answer import Step
+from treadle.words.answer import RemedyStep
 
 MOST_QUEUES = 20
 MINUTE_MS = 60_000
@@ -27,13 +27,13 @@ def changed(scene: Scene, flag: str, text: str, admin: bool = False, **values: A
     """A live job can be changed where it stands; any other has to be submitted so."""
     words = f"{flag} {shlex.quote(text)}"
     event = ChangeJob(scene.spec.id, by_admin=admin or scene.rights.owner_is_admin, **values)
-    command = Deed(Step("command", f"treadle change {scene.spec.id} {words}", admin), (event,))
+    command = Deed(RemedyStep("command", f"treadle change {scene.spec.id} {words}", admin), (event,))
     return option(flag, words, partial(replace, **values), command if scene.kind == "live" else None)
 
 
 def released(scene: Scene) -> Ladder:
     releaser, job = scene.rights.releaser, scene.spec.id
-    command = Deed(Step("command", f"treadle release {job}", releaser == "admin"), (ChangeJob(job, held=False),))
+    command = Deed(RemedyStep("command", f"treadle release {job}", releaser == "admin"), (ChangeJob(job, held=False),))
     plan = option("--hold", "no --hold", partial(replace, held=False), command if scene.kind == "live" else None)
     return [] if releaser == "nobody" else [plan]
 

@@ -13,7 +13,7 @@ from treadle.model.job import JobSpec, Tasks
 from treadle.model.nodes import NodeSpec
 from treadle.model.settings import Settings
 from treadle.model.workload import MASTER_KIND
-from treadle.whatif.resizing import joined
+from treadle.whatif.hardware import joined
 from treadle.whatif.why.plans import Ladder, Plan, Scene, action, admins_command
 
 Item = TypeVar("Item")

@@ -24,7 +24,7 @@ from treadle.whatif.why.rights import Rights
 from treadle.whatif.why.trials import ReadSettings, Rebuilt
 from treadle.words.amounts import duration
 from treadle.words.answer import Answer
-from treadle.words.waiting import finding, starts
+from treadle.words.reasons import finding, starts
 
 HORIZON_MS = 30 * 86_400_000
 ENDLESS_MS = 1000 * HORIZON_MS

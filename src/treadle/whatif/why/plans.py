@@ -11,7 +11,7 @@ from treadle.model.facts import NodeFact
 from treadle.model.job import JobSpec, Tasks
 from treadle.model.settings import Settings
 from treadle.whatif.why.rights import Rights
-from treadle.words.answer import Step
+from treadle.words.answer import RemedyStep
 
 Edit = Callable[[JobSpec], JobSpec]
 
@@ -39,7 +39,7 @@ class Scene(Struct):
 class Deed(Struct, frozen=True):
     """A command, or something done to the machines."""
 
-    step: Step
+    step: RemedyStep
     events: tuple[Event, ...] = ()
 
 
@@ -82,11 +82,11 @@ class Plan(Struct, frozen=True):
         return frozenset((*self.changes, *words))
 
     @property
-    def steps(self) -> tuple[Step, ...]:
+    def steps(self) -> tuple[RemedyStep, ...]:
         return (
-            *(Step("change", change, admin=True) for change in self.changes),
+            *(RemedyStep("change", change, admin=True) for change in self.changes),
             *(deed.step for deed in self._all_deeds()),
-            *(Step("option", option.words) for option in self.options if self.resubmits),
+            *(RemedyStep("option", option.words) for option in self.options if self.resubmits),
         )
 
     @property
@@ -110,11 +110,11 @@ def setting(*changes: str) -> Plan:
 
 
 def admins_command(words: list[str], *events: Event) -> Plan:
-    return Plan(deeds=(Deed(Step("command", shlex.join(["treadle", *words]), admin=True), events),))
+    return Plan(deeds=(Deed(RemedyStep("command", shlex.join(["treadle", *words]), admin=True), events),))
 
 
 def action(words: str, *events: Event) -> Plan:
-    return Plan(deeds=(Deed(Step("action", words, admin=True), events),))
+    return Plan(deeds=(Deed(RemedyStep("action", words, admin=True), events),))
 
 
 def option(flag: str, words: str, edit: Edit, in_place: Deed | None = None) -> Plan:

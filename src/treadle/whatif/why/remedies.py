@@ -15,7 +15,7 @@ from treadle.whatif.why.ideas import easing, lifting
 from treadle.whatif.why.plans import Ladder, Plan, Scene
 from treadle.whatif.why.trials import Trial, TrialRunner
 from treadle.words.answer import Answer, Delay, Remedy
-from treadle.words.waiting import cause, cost, finding, means, starts
+from treadle.words.reasons import cause, cost, finding, how, starts
 
 MOST_LIFTED = 3  # blockers, in one remedy
 MOST_TRIALS = 200
@@ -137,7 +137,7 @@ class RemedySearch:
         preempted = _preemptions(trial.record) - _preemptions(self._baseline.record)
         others = (_delay(before[job], after[job], job in preempted) for job in before if job != self._baseline.job)
         delays = sorted(filter(None, others), key=lambda delay: (not delay.preempted, -(delay.ms or NEVER)))
-        text = f"{starts(start_ms, self._bench.now_ms)} {means(steps)}"
+        text = f"{starts(start_ms, self._bench.now_ms)} {how(steps)}"
         worst = delays[:MOST_NAMED]
         self._found = [
             (other, each) for other, each in self._found if not (parts < other and start_ms <= each.start_ms)

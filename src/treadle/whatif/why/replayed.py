@@ -7,7 +7,7 @@ from time import monotonic
 
 from msgspec.structs import replace
 
-from treadle.model.errors import InputError, nearest_hint
+from treadle.model.errors import InputError, blaming, nearest_hint
 from treadle.model.facts import Fact, Gone, NodeFact
 from treadle.model.settings import Settings
 from treadle.model.units import parse_duration_ms
@@ -16,7 +16,7 @@ from treadle.replay.native import NativeReplay
 from treadle.replay.record import JobRow
 from treadle.traces.builder import application_key
 from treadle.traces.times import FIRST_DATE_MS, TimeParser
-from treadle.whatif.causes import waiting_spans
+from treadle.whatif.outcome import waiting_spans
 from treadle.whatif.scenario import Replay, Scenario, playback
 from treadle.whatif.why.ideas import leaves
 from treadle.whatif.why.plans import Plan, Scene
@@ -25,7 +25,7 @@ from treadle.whatif.why.trials import OutOfTime, Rebuilt, Rerun, TrialRunner
 from treadle.whatif.workers import Progress
 from treadle.words.amounts import duration
 from treadle.words.answer import Answer, Waited
-from treadle.words.waiting import cause, finding, headline, starts
+from treadle.words.reasons import cause, finding, headline, starts
 
 MOST_LOOKS = 1000
 NOTABLE_MS = 60_000
@@ -43,7 +43,8 @@ def why(
 
     Remedies are tried for `try_for` at most, as each trial can cost as much as the whole replay.
     """
-    try_ms = _try_ms(try_for)
+    with blaming("--try-for"):
+        try_ms = parse_duration_ms(try_for)
     ids = [each.spec.id for each in scenario.workload.jobs]
     job = _job_named(str(job), ids)
     asked_ms = None if at is None else _moment_ms(at, scenario)
@@ -110,13 +111,6 @@ def _recorded_wait(row: JobRow, replay: Replay) -> list[str]:
     return [f"In the record it waited {duration(recorded_ms)}, and in this replay {duration(replayed_ms)}.{advice}"]
 
 
-def _try_ms(text: str) -> int:
-    try:
-        return parse_duration_ms(text)
-    except InputError as error:
-        raise InputError(error.cause, "--try-for") from None
-
-
 def _never_started(job: RecordedJob) -> bool:
     kinds = {tasks.kind for _, tasks, _ in job.groups()}
     return job.recorded_start_ms is None and kinds == {MASTER_KIND}
@@ -132,10 +126,8 @@ def _job_named(name: str, ids: Sequence[str]) -> str:
 
 
 def _moment_ms(text: str, scenario: Scenario) -> int:
-    try:
+    with blaming("--at"):
         moment_ms = TimeParser(scenario.settings().replay).parse_ms(text.strip())
-    except InputError as error:
-        raise InputError(error.cause, "--at") from None
     if moment_ms >= FIRST_DATE_MS > scenario.workload.baseline_ms:
         raise InputError("the trace has no dates; give a time from its start, such as 2h", "--at")
     return moment_ms - scenario.workload.baseline_ms if moment_ms >= FIRST_DATE_MS else moment_ms

@@ -9,10 +9,10 @@ from msgspec import Struct
 
 from treadle.model.summary import Summary, Trouble
 from treadle.model.workload import RecordedJob
-from treadle.replay.summary import spread
+from treadle.replay.summary import spread, troubles_of
 from treadle.whatif.diff import Diff
 from treadle.whatif.measures import STATISTICS, Figures, Goal, figures, overall_figures
-from treadle.whatif.outcome import Fate, Outcome
+from treadle.whatif.outcome import JobOutcome, Outcome
 from treadle.whatif.queues import leaves
 from treadle.whatif.variant import Variant
 from treadle.words.text import counted
@@ -22,6 +22,8 @@ Scope = Literal["cluster", "queue", "user"]
 
 
 class Difference(Struct, frozen=True):
+    """One measure of the cluster, a queue or a user, in the baseline and in the variant."""
+
     scope: Scope
     name: str
     measure: str
@@ -46,7 +48,7 @@ class Affected(Struct, frozen=True):
         return self.turnaround_after_ms - self.turnaround_before_ms
 
 
-class Contrast(Struct, frozen=True):
+class VariantResult(Struct, frozen=True):
     variant: str
     diff: Diff
     dropped: list[Trouble]  # jobs that finish in the baseline, and not here
@@ -63,18 +65,20 @@ class Contrast(Struct, frozen=True):
     summary: Summary
 
 
-def contrast(
+def variant_result(
     variant: Variant, before: Outcome, after: Outcome, recorded: list[RecordedJob], goals: list[Goal]
-) -> Contrast:
+) -> VariantResult:
     assert variant.diff
-    pairs = list(zip(before.fates, after.fates, strict=True))
-    dropped = _troubles([now for was, now in pairs if was.state == "finished" != now.state])
+    pairs = list(zip(before.jobs, after.jobs, strict=True))
+    dropped = troubles_of(
+        [(now.job, now.state, now.message) for was, now in pairs if was.state == "finished" != now.state]
+    )
     affected = [each for (was, now), job in zip(pairs, recorded, strict=True) if (each := _affected(was, now, job))]
     losers, gainers = [each for each in affected if each.later_ms > 0], [each for each in affected if each.later_ms < 0]
     missed = [miss for goal in goals for miss in goal.misses(after.summary, before.summary)]
     if goals and dropped:
         missed.insert(0, f"{counted(sum(trouble.jobs for trouble in dropped), 'job')} would no longer finish")
-    return Contrast(
+    return VariantResult(
         variant=variant.name,
         diff=variant.diff,
         dropped=dropped,
@@ -95,15 +99,7 @@ def contrast(
     )
 
 
-def _troubles(fates: list[Fate]) -> list[Trouble]:
-    alike = defaultdict(list)
-    for fate in fates:
-        alike[fate.state, fate.message].append(fate.job)
-    troubles = [Trouble(state, message, len(jobs), jobs[0]) for (state, message), jobs in alike.items()]
-    return sorted(troubles, key=lambda trouble: -trouble.jobs)
-
-
-def _affected(was: Fate, now: Fate, recorded: RecordedJob) -> Affected | None:
+def _affected(was: JobOutcome, now: JobOutcome, recorded: RecordedJob) -> Affected | None:
     if was.turnaround_ms is None or now.turnaround_ms is None:
         return None
     waits_ms, after_ms = (was.wait_ms or 0, now.wait_ms or 0), now.turnaround_ms
@@ -113,11 +109,11 @@ def _affected(was: Fate, now: Fate, recorded: RecordedJob) -> Affected | None:
 
 
 def _differences(before: Outcome, after: Summary, recorded: list[RecordedJob]) -> Iterator[Difference]:
-    members: defaultdict[tuple[Scope, str], list[tuple[Fate, RecordedJob]]] = defaultdict(list)
-    for fate, job in zip(before.fates, recorded, strict=True):
-        members["cluster", ""].append((fate, job))
-        members["queue", fate.queue].append((fate, job))
-        members["user", fate.user].append((fate, job))
+    members: defaultdict[tuple[Scope, str], list[tuple[JobOutcome, RecordedJob]]] = defaultdict(list)
+    for outcome, job in zip(before.jobs, recorded, strict=True):
+        members["cluster", ""].append((outcome, job))
+        members["queue", outcome.queue].append((outcome, job))
+        members["user", outcome.user].append((outcome, job))
     old, new = _by_group(before.summary), _by_group(after)
     for group in sorted(old | new):
         was, now, errors = old.get(group, {}), new.get(group, {}), _errors(members[group])
@@ -134,12 +130,12 @@ def _by_group(summary: Summary) -> dict[tuple[Scope, str], Figures]:
     return groups
 
 
-def _errors(jobs: Sequence[tuple[Fate, RecordedJob]]) -> dict[str, int]:
+def _errors(jobs: Sequence[tuple[JobOutcome, RecordedJob]]) -> dict[str, int]:
     """How far each of the baseline's figures is from the recorded one, over the jobs that have both."""
     errors = {}
     for time, triples in {
-        "wait": [(fate.wait_ms, job.recorded_start_ms, job.submit_ms) for fate, job in jobs],
-        "turnaround": [(fate.turnaround_ms, job.recorded_finish_ms, job.submit_ms) for fate, job in jobs],
+        "wait": [(outcome.wait_ms, job.recorded_start_ms, job.submit_ms) for outcome, job in jobs],
+        "turnaround": [(outcome.turnaround_ms, job.recorded_finish_ms, job.submit_ms) for outcome, job in jobs],
     }.items():
         both = [(ours, theirs - origin) for ours, theirs, origin in triples if ours is not None and theirs is not None]
         if both:
