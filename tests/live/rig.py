@@ -17,7 +17,7 @@ from pathlib import Path
 import psutil
 
 from treadle import Client, TreadleError
-from treadle.client.connection import Connection, Wire
+from treadle.client.connection import HttpConnection, ManagerConnection
 from treadle.client.private import running
 from treadle.protocol.address import SOCKET, ManagerAddress
 from treadle.protocol.client import CreateToken
@@ -289,7 +289,8 @@ class Cluster(ExitStack):
     def http(self, path, body=None, headers=None, *, tls=False, lost=None):
         """The status and text of one bare request to the first manager, or `lost` if it hangs up."""
         pin = ManagerAddress.from_ticket(self.ticket()).fingerprint if tls else ""
-        with closing(Wire(f"https://{self.head.listen}" if tls else str(self.head.home / SOCKET), pin)) as wire:
+        url = f"https://{self.head.listen}" if tls else str(self.head.home / SOCKET)
+        with closing(HttpConnection(url, pin)) as wire:
             try:
                 wire.request(
                     "GET" if body is None else "POST", path, None if body is None else json.dumps(body), headers or {}
@@ -339,5 +340,5 @@ class Cluster(ExitStack):
 
 def _client(*sockets):
     client = Client("unused@localhost:1")
-    client.connection = Connection(ManagerAddress(sockets))
+    client.connection = ManagerConnection(ManagerAddress(sockets))
     return client

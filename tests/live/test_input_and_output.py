@@ -10,7 +10,7 @@ import pytest
 from tests.live.rig import ANN, until, written
 from treadle import Refused
 from treadle.cli.jobs import spool
-from treadle.cli.jobs.repeats import without_repeats
+from treadle.cli.jobs.spool import without_repeats
 from treadle.protocol.client import Drain, Resume
 from treadle.protocol.views import Output
 

@@ -9,7 +9,7 @@ import pytest
 from tests.live.rig import until, written
 
 # The command, with its patience cut from 12 s so that any outage is a long one.
-HASTY = "import treadle.client.connection as c; c.PATIENCE_S = 0.2; from treadle.cli import main; main()"
+HASTY = "import treadle.client.connection as c; c.RETRY_FOR_S = 0.2; from treadle.cli import main; main()"
 
 
 @pytest.fixture
@@ -17,7 +17,7 @@ def cluster(make_cluster, monkeypatch):
     cluster = make_cluster()
     cluster.add_node("a")
     monkeypatch.setattr("tests.live.rig.TREADLE", (sys.executable, "-c", HASTY))
-    monkeypatch.setattr("treadle.client.connection.PATIENCE_S", 0.2)
+    monkeypatch.setattr("treadle.client.connection.RETRY_FOR_S", 0.2)
     return cluster
 
 

@@ -82,6 +82,6 @@ def test_a_node_with_no_agent_to_vouch_says_what_to_do_and_starts_no_private_man
     (tmp_path / "cluster").touch()
     for name in ("TREADLE_HOME", "XDG_CONFIG_HOME"):
         monkeypatch.setenv(name, str(tmp_path))
-    monkeypatch.setattr("treadle.client.connection.PATIENCE_S", 0)
+    monkeypatch.setattr("treadle.client.connection.RETRY_FOR_S", 0)
     with pytest.raises(TreadleError, match="start one, or use `treadle login`"):
         Client().jobs()

@@ -14,7 +14,7 @@ from click.testing import CliRunner
 from msgspec.structs import replace
 
 from treadle import cli
-from treadle.client.connection import Connection
+from treadle.client.connection import ManagerConnection
 from treadle.config.load import load_settings
 from treadle.manager.identity import LOCAL, Caller
 from treadle.manager.leader import Manager, Site
@@ -91,7 +91,7 @@ class Cluster:
 
     def connected(self, user):
         """Within this, a `Client` reaches this manager as that user."""
-        return patch.object(Connection, "call", lambda _, request, **__: self.ask(user, request))
+        return patch.object(ManagerConnection, "call", lambda _, request, **__: self.ask(user, request))
 
     def type(self, user, line):
         """Runs a command line, and raises what refuses it."""

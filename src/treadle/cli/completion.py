@@ -12,7 +12,7 @@ from click.shell_completion import CompletionItem, get_completion_class
 from treadle.model.errors import TreadleError
 
 if TYPE_CHECKING:
-    from treadle.client.connection import Connection
+    from treadle.client.connection import ManagerConnection
 
 SHELLS = ("bash", "zsh", "fish")
 MOST_JOBS = 200
@@ -48,38 +48,38 @@ def offer_names(command: click.Command) -> None:
         offer_names(subcommand)
 
 
-def _jobs(connection: "Connection") -> dict[str, str]:
+def _jobs(connection: "ManagerConnection") -> dict[str, str]:
     from treadle.protocol.client import ListJobs
     from treadle.words.text import printable
 
     return {job.id: printable(f"{job.name}, {job.state}") for job in connection.call(ListJobs(limit=MOST_JOBS))}
 
 
-def _nodes(connection: "Connection") -> dict[str, str]:
+def _nodes(connection: "ManagerConnection") -> dict[str, str]:
     from treadle.protocol.client import ListNodes
 
     return {node.name: node.state for node in connection.call(ListNodes())}
 
 
-def _queues(connection: "Connection") -> dict[str, str]:
+def _queues(connection: "ManagerConnection") -> dict[str, str]:
     from treadle.protocol.client import ListQueues
 
     return {status.queue.removeprefix("root."): "" for status in connection.call(ListQueues())[1:]}
 
 
-Lister = Callable[["Connection"], dict[str, str]]
+Lister = Callable[["ManagerConnection"], dict[str, str]]
 _LISTERS: dict[str, Lister] = {"JOB": _jobs, "NODE": _nodes, "HOST": _nodes, "QUEUE": _queues}
 
 
 def _from_manager(lister: Lister, _: click.Context, __: click.Parameter, begun: str) -> list[CompletionItem]:
     """A press of Tab starts no manager, and waits for none to come back."""
-    from treadle.client.connection import Connection
+    from treadle.client.connection import ManagerConnection
     from treadle.client.homes import find_manager
 
     def give_up(error: TreadleError) -> NoReturn:
         raise error
 
-    class Impatient(Connection):
+    class Impatient(ManagerConnection):
         def backoff(self, patient: bool, until: float = 0) -> Callable[[TreadleError], None]:
             return give_up
 

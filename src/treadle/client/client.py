@@ -7,7 +7,7 @@ from typing import Self, Unpack
 
 import msgspec
 
-from treadle.client.connection import Connection
+from treadle.client.connection import ManagerConnection
 from treadle.client.homes import find_manager
 from treadle.client.submission import duration_ms, job_id, submit_request, texts
 from treadle.model.attributes import ADMIN_PREFIX, Attribute, AttributeKey, AttributeWrite, Hosts, Match, Operation
@@ -28,7 +28,9 @@ class Client:
     """
 
     def __init__(self, ticket: str | None = None) -> None:
-        self.connection = Connection(ManagerAddress.from_ticket(ticket)) if ticket else Connection(*find_manager())
+        self.connection = (
+            ManagerConnection(ManagerAddress.from_ticket(ticket)) if ticket else ManagerConnection(*find_manager())
+        )
 
     def __enter__(self) -> Self:
         return self

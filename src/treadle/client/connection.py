@@ -1,4 +1,4 @@
-"""Sends requests to whichever manager is in charge, and sends them again where that is safe."""
+"""Sends requests to whichever manager is the leader, and sends them again where that is safe."""
 
 import http.client
 import logging
@@ -22,14 +22,14 @@ from treadle.protocol.views import Job
 
 log = logging.getLogger("treadle.client")
 
-PATIENCE_S = 12  # covers a standby's taking over
-QUIET_S = 60  # between notices of an outage
+RETRY_FOR_S = 12  # long enough for a standby to take over
+WARNING_INTERVAL_S = 60  # between warnings of an outage
 REPLY_TIMEOUT_S = 120
-STANDBY_REPLY_TIMEOUT_S = POLL_MS / 1000 + 3  # where a frozen manager should be left for another
-LOST = (OSError, http.client.HTTPException)
+STANDBY_REPLY_TIMEOUT_S = POLL_MS / 1000 + 3  # with a standby, give up on a frozen manager this soon
+CONNECTION_ERRORS = (OSError, http.client.HTTPException)
 
 
-class Wire(http.client.HTTPConnection):
+class HttpConnection(http.client.HTTPConnection):
     """One connection, over a Unix socket or TLS."""
 
     def __init__(self, url: str, fingerprint: str) -> None:
@@ -59,7 +59,7 @@ class Wire(http.client.HTTPConnection):
         if self._fingerprint not in ("", hashlib.sha256(self.sock.getpeercert(True) or b"").hexdigest()):
             raise Unidentified(f"{self.url} does not have the certificate that the ticket names")
 
-    def is_sound(self) -> bool:
+    def is_open(self) -> bool:
         """An idle connection has something to read only when the other end has closed it."""
         if not self.sock:
             return False
@@ -68,18 +68,18 @@ class Wire(http.client.HTTPConnection):
         return not poll.poll(0)
 
 
-class Connection:
-    """Safe to share between threads."""
+class ManagerConnection:
+    """A pool of HTTP connections to a manager and its standbys, with retries. Safe to share between threads."""
 
     def __init__(self, address: ManagerAddress, private_home: Path | None = None) -> None:
         self.private_home = private_home
         self._address = address
-        self._idle: list[Wire] = []
-        self._urls = address.urls  # the likeliest first
-        self._said_at = -math.inf  # that the manager is away
+        self._idle: list[HttpConnection] = []
+        self._urls = address.urls  # one that has failed moves to the end
+        self._warned_at = -math.inf  # of an outage
 
     def call(self, request: Request[Reply], *, patient: bool = False, until: float = math.inf) -> Reply:
-        """`patient` outlasts any outage, or stops trying at `until` on the monotonic clock."""
+        """Retries for `RETRY_FOR_S`. A `patient` call retries until `until` on the monotonic clock, or for ever."""
         pause = self.backoff(patient, until)
         while True:
             try:
@@ -97,6 +97,7 @@ class Connection:
         return reply
 
     def submit(self, request: Submit) -> Job:
+        """As `call`, with the checks and warnings that a private manager needs."""
         if not (home := self.private_home):
             return self.call(request)
         from treadle.client import logout, private
@@ -104,8 +105,8 @@ class Connection:
         devices = bool(request.devices_milli or request.gpu_memory_mib)
         with private.within_allotment(home, lambda: self.call(Describe()).live_jobs, devices=devices):
             job = self.call(request)
-        doomed = not request.attached and (home / logout.DOOMED).exists()
-        return replace(job, warnings=(*job.warnings, logout.WARNING)) if doomed else job
+        ends_at_logout = not request.attached and (home / logout.MARK).exists()
+        return replace(job, warnings=(*job.warnings, logout.WARNING)) if ends_at_logout else job
 
     def stream(self, request: Request[Reply]) -> Generator[Reply, None, None]:
         """Tries once. The stream may be cut short, so the caller must know its proper end."""
@@ -116,16 +117,16 @@ class Connection:
         raise Unavailable("the manager hung up")
 
     def backoff(self, patient: bool, until: float = math.inf) -> Callable[[TreadleError], None]:
-        """What to call after each failed try: it pauses, or raises the error when patience is at an end."""
+        """What to call after each failed try: it pauses, or raises the error once the time is up."""
         deadline, pause_s = 0.0, 0.01
 
         def pause(error: TreadleError) -> None:
             nonlocal deadline, pause_s
-            deadline = deadline or time.monotonic() + PATIENCE_S
+            deadline = deadline or time.monotonic() + RETRY_FOR_S
             if time.monotonic() > (until if patient else deadline):
                 raise error
-            if time.monotonic() > deadline > self._said_at + QUIET_S:
-                self._said_at, deadline = time.monotonic(), math.inf
+            if time.monotonic() > deadline > self._warned_at + WARNING_INTERVAL_S:
+                self._warned_at, deadline = time.monotonic(), math.inf
                 log.warning("treadle: %s; still trying", error)
             time.sleep(pause_s)
             pause_s = min(2 * pause_s, 0.5)
@@ -139,29 +140,29 @@ class Connection:
     @contextmanager
     def _exchange(self, request: Request[Any]) -> Iterator[http.client.HTTPResponse]:
         body = _encoded(request)
-        wire = self._wire()
+        connection = self._open_connection()
         try:
-            headers = self._address.headers(wire.url) | {"Content-Type": "application/json"}
-            wire.request("POST", request.path(), body, headers)
-            response = wire.getresponse()
+            headers = self._address.headers(connection.url) | {"Content-Type": "application/json"}
+            connection.request("POST", request.path(), body, headers)
+            response = connection.getresponse()
             if response.status != http.client.OK:
                 raise _error_in(response)
             yield response
         except BaseException as error:
-            wire.close()
-            if isinstance(error, (*LOST, Unavailable)):
-                self._urls = (*(url for url in self._urls if url != wire.url), wire.url)
+            connection.close()
+            if isinstance(error, (*CONNECTION_ERRORS, Unavailable)):
+                self._urls = (*(url for url in self._urls if url != connection.url), connection.url)
                 self.close()
-            if isinstance(error, LOST):
-                raise Unavailable(f"the manager at {wire.url} stopped answering") from error
+            if isinstance(error, CONNECTION_ERRORS):
+                raise Unavailable(f"the manager at {connection.url} stopped answering") from error
             raise
-        self._idle.append(wire)
+        self._idle.append(connection)
 
-    def _wire(self) -> Wire:
+    def _open_connection(self) -> HttpConnection:
         with suppress(IndexError):
-            while not (wire := self._idle.pop()).is_sound():
-                wire.close()
-            return wire
+            while not (connection := self._idle.pop()).is_open():
+                connection.close()
+            return connection
         try:
             return self._dial()
         except NotSent:
@@ -172,19 +173,19 @@ class Connection:
         private.start(self.private_home)
         return self._dial()
 
-    def _dial(self) -> Wire:
+    def _dial(self) -> HttpConnection:
         causes = []
         for url in self._urls:
-            wire = Wire(url, self._address.fingerprint)
+            connection = HttpConnection(url, self._address.fingerprint)
             try:
-                wire.connect()
+                connection.connect()
             except OSError as error:
-                wire.close()
+                connection.close()
                 causes.append(f"{url} ({error.strerror or 'timed out'})")
                 continue
             has_standby = len(self._urls) > 1 and not url.startswith("/")
-            wire.sock.settimeout(STANDBY_REPLY_TIMEOUT_S if has_standby else REPLY_TIMEOUT_S)
-            return wire
+            connection.sock.settimeout(STANDBY_REPLY_TIMEOUT_S if has_standby else REPLY_TIMEOUT_S)
+            return connection
         if door := next((Path(url) for url in self._urls if url.endswith(f"/{DOOR}")), None):
             advice = "start one, or use `treadle login`"
             raise NotSent(f"neither a manager nor an agent with root answers in {door.parent}; {advice}")

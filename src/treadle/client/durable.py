@@ -27,7 +27,7 @@ STORE, NODE_TICKET, SETTINGS = "store.db", "node.ticket", "treadle.toml"
 
 
 def state_folder(home: Path) -> Path:
-    """The one that the home links to already, if any, since a machine's name can change."""
+    """The user's state folder for this machine. One that the home links to wins, as a machine's name can change."""
     for link in (home / STORE, home / NODE_TICKET):
         if link.is_symlink():
             return link.readlink().parent
@@ -36,14 +36,14 @@ def state_folder(home: Path) -> Path:
 
 
 @contextmanager
-def kept(home: Path, name: str) -> Iterator[None]:
-    """For as long as the daemon that uses the file of this name runs. A manager must have locked its home."""
+def protected(home: Path, name: str) -> Iterator[None]:
+    """Keeps the named file in the state folder, locked, while its daemon runs. A manager must lock its home first."""
     with ExitStack() as stack:
         if home == own_home():
             descriptor = os.open(home, os.O_RDONLY)
             stack.callback(os.close, descriptor)
             fcntl.flock(descriptor, fcntl.LOCK_SH)  # systemd-tmpfiles passes over a folder that is locked
-            _keep(home, name, stack)
+            _link_to_state_folder(home, name, stack)
         yield
 
 
@@ -54,13 +54,13 @@ def relink(home: Path, name: str) -> None:
 
 
 def mark_cluster(home: Path) -> None:
-    """Beside the store too, or a private manager would open a cluster's once the home had been cleaned."""
+    """Marks the home as a cluster's. A second mark beside the store outlasts a cleaning of the home."""
     (home / CLUSTER_MARK).touch()
     if (home / STORE).is_symlink():
         (state_folder(home) / CLUSTER_MARK).touch()
 
 
-def _keep(home: Path, name: str, stack: ExitStack) -> None:
+def _link_to_state_folder(home: Path, name: str, stack: ExitStack) -> None:
     folder = state_folder(home)
     for each in (name, SETTINGS, CLUSTER_MARK):
         relink(home, each)
@@ -83,7 +83,7 @@ def _keep(home: Path, name: str, stack: ExitStack) -> None:
 
 
 def _move(source: Path, target: Path) -> None:
-    """Leaves a link. The source stays the real one until its last step, so a crash loses nothing."""
+    """Moves a file and leaves a link. The source stays the real one until its last step, so a crash loses nothing."""
     if source.exists():
         if source.name == STORE:
             _checkpoint(source)

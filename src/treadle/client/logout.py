@@ -17,18 +17,18 @@ from treadle.config.cgroups import own_paths
 
 log = logging.getLogger("treadle.client")
 
-DOOMED = "ends-at-logout"  # in the home of a private manager that could not be sheltered
+MARK = "ends-at-logout"  # in the home of a private manager that will end at logout
 WARNING = (
     "this machine ends your processes when you log out, and this job with them; "
     "to prevent that, have an admin run `loginctl enable-linger` for you, then run `treadle down`"
 )
 _SCOPE = ("systemd-run", "--user", "--scope", "--quiet", "--collect", "--description=Treadle's private manager", "--")
 _LOGIND = ("org.freedesktop.login1", "/org/freedesktop/login1", "org.freedesktop.login1.Manager")
-_PATIENCE_S = 30
+_TIMEOUT_S = 30
 
 
-def shelter(home: Path) -> tuple[str, ...]:
-    """The words with which to begin the manager's command. Leaves a mark in its home if nothing can save it."""
+def command_prefix(home: Path) -> tuple[str, ...]:
+    """What to put before the manager's command so that it survives a logout. Writes `MARK` if nothing will do."""
     words: tuple[str, ...]
     cgroups = "\n".join(map(str, own_paths().values()))
     if re.search(r"/user@\d+\.service/", cgroups):
@@ -39,7 +39,7 @@ def shelter(home: Path) -> tuple[str, ...]:
         words = _SCOPE if safe else ()
     else:
         words, safe = (), True
-    (home / DOOMED).unlink(missing_ok=True) if safe else (home / DOOMED).touch()
+    (home / MARK).unlink(missing_ok=True) if safe else (home / MARK).touch()
     return words
 
 
@@ -69,7 +69,7 @@ def _output(*argv: str) -> str | None:
     """None if it failed."""
     try:
         return subprocess.check_output(
-            argv, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL, text=True, timeout=_PATIENCE_S
+            argv, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL, text=True, timeout=_TIMEOUT_S
         )
     except (OSError, subprocess.SubprocessError):
         return None

@@ -26,7 +26,7 @@ LARGEST_INPUT_BYTES = 2**20  # in one request
 
 
 class Pace:
-    """Allows a steady rate, and `BURST_S` seconds' worth at once."""
+    """A rate limiter. It allows a steady rate, and `BURST_S` seconds' worth at once."""
 
     def __init__(self, what: str) -> None:
         self._what = what

@@ -1,4 +1,4 @@
-"""The manager's jobs and nodes over a period, as replay takes them. The jobs hold all the room that `usage` counts."""
+"""Turns the manager's jobs and nodes of a period into a trace. Its jobs hold all the room that `usage` counts."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -28,7 +28,7 @@ IDLE_NODES = "Nodes that are down or drained and ran nothing in the period, whic
 
 
 class Period:
-    """Give it the jobs first, each after those that it waited for, and then the nodes."""
+    """Records one period. Call `job` for each job, after those that it waited for; then `nodes`, then `remarks`."""
 
     def __init__(self, since_ms: int, now_ms: int, settings: Settings) -> None:
         self._since_ms = since_ms
@@ -113,7 +113,7 @@ class Period:
         return all(each.job in self._submitted_ms for each in fact.waiting_for)
 
     def _guess_ms(self, job: Job, most_ms: int) -> int:
-        """For its tasks that never started: as its own or a namesake's that succeeded, or else all that they may."""
+        """How long unstarted tasks would run: like the user's last successful ones of this name, or to the limit."""
         spec = job.fact.spec
         done = [run.finish_ms - run.start_ms for run in job.latest.values() if run.finish_ms and run.exit_code == 0]
         if done:
@@ -124,7 +124,7 @@ class Period:
     def _stage(
         self, job: Job, wanted: set[int], starts_ms: dict[int, int], submit_ms: int
     ) -> tuple[tuple[Tasks, ...], list[int]]:
-        """The groups of those tasks, and the tasks in the order of the groups."""
+        """The job's stage with only the `wanted` tasks, and those tasks' old indexes in their new order."""
         spec, stage, order, first = job.fact.spec, [], [], 0
         for tasks in spec.stages[0]:
             kept = [task for task in range(first, first + tasks.count) if task in wanted or spec.gang]
@@ -142,7 +142,7 @@ class Period:
         return tuple(stage), order
 
     def _grace_ms(self, spec: JobSpec, longest_ms: int) -> int | None:
-        """A task that is killed at the end of its grace takes a little longer still to let go of its room."""
+        """The job's grace, stretched if a task that was killed at its end took longer to release its room."""
         overrun_ms = 0 if spec.time_limit_ms is None else longest_ms - spec.time_limit_ms
         if overrun_ms <= grace_ms(spec, self._settings.scheduler):
             return spec.grace_ms

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from treadle.cli.setup.service import locked, serve
 from treadle.client import private
-from treadle.client.connection import Connection
+from treadle.client.connection import ManagerConnection
 from treadle.client.homes import find_manager
 from treadle.protocol.address import ManagerAddress, short_path
 from treadle.protocol.client import Describe
@@ -41,7 +41,7 @@ def web(port: int, no_browser: bool) -> None:
       treadle web --port 8080
     """
     address, private_home = find_manager()
-    Connection(address, private_home).call(Describe())
+    ManagerConnection(address, private_home).call(Describe())
     revive = partial(private.start, private_home) if private_home else None
     with ExitStack() as stack:
         urls = [stack.enter_context(short_path(Path(url))) if url.startswith("/") else url for url in address.urls]

@@ -10,8 +10,8 @@ from contextlib import suppress
 import click
 from msgspec.structs import replace
 
-from treadle.cli.jobs.repeats import without_repeats
-from treadle.cli.jobs.stdin import Feeder, has_input, window
+from treadle.cli.jobs.spool import without_repeats
+from treadle.cli.jobs.stdin import StdinForwarder, has_input, window
 from treadle.cli.output import warn
 from treadle.client import Client
 from treadle.model.errors import TreadleError
@@ -50,32 +50,32 @@ def run_attached(client: Client, request: Submit, *, pty: bool, label: bool) -> 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, interrupt)
-    feeder = Feeder(client, Session(job.id, request.indexes[0] if request.indexes else 0))
+    forwarder = StdinForwarder(client, Session(job.id, request.indexes[0] if request.indexes else 0))
     pieces = client.output(job, follow=True)
     expects_attempts = request.retries or request.requeue_on_timeout or program.warn_signal
     if not (expects_attempts or pty or sys.stdout.isatty()):
         pieces = without_repeats(pieces)
     try:
-        with feeder.feeding(program.stdin):
-            job, whole = show(pieces, label=label, by_line=not alone)
+        with forwarder.forwarding(program.stdin):
+            job, whole = print_output(pieces, label=label, by_line=not alone)
     except BrokenPipeError:
         client.kill(job)
         raise
     if received:
         return 128 + received[0]
-    if feeder.failure:
-        say(feeder.failure)
+    if forwarder.failure:
+        print_notice(forwarder.failure)
         return 1
     failed_alone = alone and job.state == "failed"
-    spoke_for_itself = failed_alone and not any(
+    explained_itself = failed_alone and not any(
         run.message for run in client.connection.call(ListRuns(job.id), patient=True)[-1:]
     )
-    if job.message and job.state != "finished" and not spoke_for_itself:
-        say(job.message)
+    if job.message and job.state != "finished" and not explained_itself:
+        print_notice(job.message)
     return job.exit_code or int(not whole)
 
 
-def show(pieces: Iterable[Output], *, label: bool, by_line: bool) -> tuple[Job, bool]:
+def print_output(pieces: Iterable[Output], *, label: bool, by_line: bool) -> tuple[Job, bool]:
     """Prints a job's output. Returns the job, and whether all of it could be had."""
     whole = True
     unfinished: dict[tuple[int, bool], bytes] = {}  # lines, by task and whether of stderr
@@ -96,7 +96,7 @@ def show(pieces: Iterable[Output], *, label: bool, by_line: bool) -> tuple[Job, 
                     data, unfinished[piece.task, is_error] = data[:end], data[end:]
             write(piece.task, is_error, data)
         if piece.note:
-            say(piece.note)
+            print_notice(piece.note)
         whole = whole and not piece.missing
     for (task, is_error), rest in sorted(unfinished.items()):
         write(task, is_error, rest)
@@ -104,7 +104,7 @@ def show(pieces: Iterable[Output], *, label: bool, by_line: bool) -> tuple[Job, 
     return piece.job, whole
 
 
-def say(text: str) -> None:
+def print_notice(text: str) -> None:
     click.echo(f"treadle: {printable(text)}", err=True)
 
 
@@ -126,7 +126,7 @@ def exec(job: str, command: tuple[str, ...], task: int | None, pty: bool) -> Non
     argv = command or (os.environ.get("SHELL") or "sh",)
     session = client.connection.call(Enter(job, argv, task, window() if pty else None))
     stdout_at = stderr_at = 0
-    with Feeder(client, session).feeding("terminal" if pty else "pipe"):
+    with StdinForwarder(client, session).forwarding("terminal" if pty else "pipe"):
         while True:
             got = client.connection.call(ReadSession(session, stdout_at, stderr_at), patient=True)
             stdout_at, stderr_at = stdout_at + len(got.stdout), stderr_at + len(got.stderr)

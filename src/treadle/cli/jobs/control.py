@@ -4,7 +4,7 @@ from time import monotonic
 
 import click
 
-from treadle.cli.jobs.queries import selecting
+from treadle.cli.jobs.queries import selection_options
 from treadle.cli.output import json_option, print_json, warn
 from treadle.client import Client
 from treadle.client.submission import duration_ms
@@ -16,7 +16,7 @@ KILL_WAIT_S = 30
 
 
 @click.command()
-@selecting
+@selection_options
 @click.option("--no-wait", is_flag=True, help="Return without waiting for the processes to go.")
 @json_option
 def kill(which: Selection, no_wait: bool, as_json: bool) -> None:
@@ -35,7 +35,7 @@ def kill(which: Selection, no_wait: bool, as_json: bool) -> None:
 
 
 @click.command()
-@selecting
+@selection_options
 @json_option
 def hold(which: Selection, as_json: bool) -> None:
     """Keep jobs' waiting tasks from starting. Those that run go on.
@@ -48,7 +48,7 @@ def hold(which: Selection, as_json: bool) -> None:
 
 
 @click.command()
-@selecting
+@selection_options
 @json_option
 def release(which: Selection, as_json: bool) -> None:
     """Let held jobs start.
@@ -61,7 +61,7 @@ def release(which: Selection, as_json: bool) -> None:
 
 
 @click.command()
-@selecting
+@selection_options
 @click.option(
     "--priority", type=int, metavar="N", help="The new priority; larger goes first. An admin's passes others' jobs."
 )

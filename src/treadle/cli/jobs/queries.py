@@ -12,7 +12,7 @@ from typing import Any, get_args
 import click
 from msgspec.json import encode
 
-from treadle.cli.jobs.attach import say, show
+from treadle.cli.jobs.attach import print_notice, print_output
 from treadle.cli.output import json_option, print_json, print_table
 from treadle.client import Client
 from treadle.client.submission import duration_ms
@@ -27,7 +27,7 @@ PAGE = 2000  # jobs in one request
 _STATE = click.Choice(get_args(JobState), case_sensitive=False)
 
 
-def selecting(command: Callable[..., None]) -> Callable[..., None]:
+def selection_options(command: Callable[..., None]) -> Callable[..., None]:
     """Gives a command `which`, from job ids and the options that choose jobs."""
 
     @click.argument("ids", metavar="[JOB]...", nargs=-1)
@@ -43,7 +43,7 @@ def selecting(command: Callable[..., None]) -> Callable[..., None]:
 
 
 @click.command()
-@selecting
+@selection_options
 @click.option("--limit", type=click.IntRange(min=1), default=100, show_default=True, help="List at most this many.")
 @click.option("-a", "--all", "everything", is_flag=True, help="List them all.")
 @json_option
@@ -64,7 +64,7 @@ def jobs(which: Selection, limit: int, everything: bool, as_json: bool) -> None:
     listed = sorted({job.id: job for job in found[:most]}.values(), key=lambda job: int(job.id))
     print_json(listed) if as_json else _print_jobs(listed)
     if len(found) > most:
-        say("there are more; --all lists them")
+        print_notice("there are more; --all lists them")
 
 
 @click.command()
@@ -102,7 +102,7 @@ def logs(job: str, follow: bool, task: int | None, label: bool, as_json: bool) -
         follow and task is None and sum(client.connection.call(Wait(job, 0), patient=True).tasks.values()) > 1
     )
     pieces = client.output(job, task=task, follow=follow)
-    _, whole = show(_printed_as_json(pieces) if as_json else pieces, label=label, by_line=side_by_side)
+    _, whole = print_output(_printed_as_json(pieces) if as_json else pieces, label=label, by_line=side_by_side)
     sys.exit(not whole)
 
 
@@ -135,7 +135,7 @@ def wait(ids: tuple[str, ...], timeout: str | None, as_json: bool) -> None:
                 client.wait(job, 0)
         ended = [client.wait(job, deadline and deadline - time.monotonic()) for job in ids]
     except TimeoutError as error:
-        say(str(error))
+        print_notice(str(error))
         sys.exit(124)
     print_json(ended) if as_json else _print_jobs(ended)
     sys.exit(next((job.exit_code for job in ended if job.exit_code), 0))

@@ -14,7 +14,7 @@ from treadle.cli.output import warn
 from treadle.model.errors import InputError
 from treadle.protocol.program import LARGEST_SCRIPT_BYTES
 
-Options = dict[str, Any]
+Given = dict[str, Any]  # the values of flags, by the client's keywords
 _PLAIN_SRUN = re.compile(
     rb"(\s*)srun(?:\s+(?:-u|--unbuffered|--cpu[-_]bind=\S+|--kill-on-bad-exit(?:=1)?))*\s+(?=[\w./])"
 )
@@ -29,7 +29,7 @@ def is_script(word: str) -> bool:
     return b"\0" not in start or start.startswith((b"\xff\xfe", b"\xfe\xff"))
 
 
-def merged(earlier: Options, later: Options) -> Options:
+def merged(earlier: Given, later: Given) -> Given:
     """Later options win, but those that may be repeated add up."""
     repeated = {
         name: (*earlier[name], *value) for name, value in later.items() if name in earlier and type(value) is tuple
@@ -37,10 +37,10 @@ def merged(earlier: Options, later: Options) -> Options:
     return earlier | later | repeated
 
 
-def read_script(path: Path, parse: Callable[[list[str]], Options]) -> Options:
+def read_script(path: Path, parse: Callable[[list[str]], Given]) -> Given:
     """The script's options, with its text as `script`. `parse` reads words as the command's own options."""
     script = _content(path)
-    own: Options = {}
+    own: Given = {}
     sbatch, begun = Sbatch(), False
     for number, line in enumerate(script.decode(errors="replace").split("\n"), 1):
         directive = re.match(r"\s*#(TREADLE|SBATCH)(?:\s+(.*))?$", line, re.IGNORECASE)
@@ -49,14 +49,14 @@ def read_script(path: Path, parse: Callable[[list[str]], Options]) -> Options:
         elif begun:
             warn(f"{path}: line {number}: ignored, as it comes after the first command")
         else:
-            with _blaming(path, f"line {number}"):
+            with _errors_at(path, f"line {number}"):
                 words = shlex.split(directive[2] or "", comments=True)
                 if directive[1].upper() == "TREADLE":
                     own = merged(own, parse(words))
                 elif ignored := sbatch.read(words):
                     warn(f"{path}: line {number}: ignored #SBATCH {' '.join(ignored)}")
     if sbatch.seen:
-        with _blaming(path, "#SBATCH"):
+        with _errors_at(path, "#SBATCH"):
             theirs = parse(sbatch.translated())
         if theirs.get("gang"):
             warn(f"{path}: the whole script runs once for each of its {theirs['tasks']} tasks")
@@ -95,7 +95,7 @@ def _content(path: Path) -> bytes:
 
 
 @contextmanager
-def _blaming(path: Path, place: str) -> Iterator[None]:
+def _errors_at(path: Path, place: str) -> Iterator[None]:
     try:
         yield
     except ValueError as error:  # shlex's, and InputError

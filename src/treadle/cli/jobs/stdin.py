@@ -35,8 +35,8 @@ def window() -> Window:
     return Window()
 
 
-class Feeder:
-    """Its threads end with the process."""
+class StdinForwarder:
+    """Sends standard input and the terminal's size to a task, from threads that end with this process."""
 
     def __init__(self, client: Client, session: Session) -> None:
         self.failure = ""  # why it killed the job
@@ -44,7 +44,7 @@ class Feeder:
         self._session = session
 
     @contextmanager
-    def feeding(self, kind: str) -> Iterator[None]:
+    def forwarding(self, kind: str) -> Iterator[None]:
         """A terminal goes raw only once the task runs, so that Ctrl-C ends a wait."""
         is_terminal = kind == "terminal" and os.isatty(STDIN)
         saved = termios.tcgetattr(STDIN) if is_terminal else None
@@ -57,9 +57,9 @@ class Feeder:
                     tty.setraw(STDIN, termios.TCSANOW)
             with suppress(TreadleError):  # the process has gone, or takes no more; its exit code tells the rest
                 if kind == "pipe" and not self._session.number:
-                    self._feed_each_attempt()
+                    self._forward_each_attempt()
                 else:
-                    self._feed_once(is_terminal=kind == "terminal")
+                    self._forward_once(is_terminal=kind == "terminal")
 
         if kind != "none":
             signal.signal(signal.SIGTTIN, signal.SIG_IGN)  # in the background, a read fails rather than stops us
@@ -73,8 +73,8 @@ class Feeder:
             if saved:
                 termios.tcsetattr(STDIN, termios.TCSADRAIN, saved)
 
-    def _feed_once(self, *, is_terminal: bool) -> None:
-        """Keys are not typed again, and what `exec` started never starts again."""
+    def _forward_once(self, *, is_terminal: bool) -> None:
+        """For a terminal and for `exec`, whose input is never sent a second time."""
         offset = 0
         while data := _read_input(None):
             self._send(WriteSession(self._session, offset, data))
@@ -82,20 +82,20 @@ class Feeder:
         # To a terminal, Ctrl-D: a hang-up would lose what has not been read yet.
         self._send(WriteSession(self._session, offset, b"\x04" if is_terminal else b"", close=not is_terminal))
 
-    def _feed_each_attempt(self) -> None:
+    def _forward_each_attempt(self) -> None:
         source, call = _Input(), self._client.connection.call
         for attempt in count():
             try:
                 if not source.can_repeat:
                     self._send(WriteSession(self._session, attempt=attempt))  # which waits for it to start
                     return self._give_up()
-                self._feed(source, attempt)
+                self._forward(source, attempt)
             except Refused:
                 if call(Wait(self._session.job, wait_ms=0), patient=True).state in ENDED:
                     break
         return None
 
-    def _feed(self, source: "_Input", attempt: int) -> None:
+    def _forward(self, source: "_Input", attempt: int) -> None:
         offset = 0
         while (data := source.read(offset)) != b"":
             self._send(WriteSession(self._session, offset, data or b"", attempt=attempt))
@@ -103,7 +103,7 @@ class Feeder:
         self._send(WriteSession(self._session, offset, close=True, attempt=attempt))
 
     def _give_up(self) -> None:
-        """The new attempt's input stays open, so that it cannot succeed on none."""
+        """Kills the job. The new attempt's input is left open, so that it cannot succeed on empty input."""
         self.failure = (
             f"job {self._session.job} had to start again, and its input cannot be given twice: it passed "
             f"{LARGEST_SPOOL_BYTES // 2**20} MiB, or found no room in $TMPDIR; give it from a file, as in `< FILE`"

@@ -13,9 +13,9 @@ from msgspec.structs import replace
 
 from treadle.cli.configuring import conf_options
 from treadle.cli.output import warn
-from treadle.client import Client, allotment, private
-from treadle.client.connection import Connection
-from treadle.client.durable import NODE_TICKET, STORE, kept, mark_cluster, relink
+from treadle.client import Client, private
+from treadle.client.connection import ManagerConnection
+from treadle.client.durable import NODE_TICKET, STORE, mark_cluster, protected, relink
 from treadle.client.homes import claim_home, find_home, in_cluster, own_home, settings_files
 from treadle.model.errors import Refused
 from treadle.model.facts import ENDED
@@ -61,7 +61,7 @@ def manager(listen: str | None, is_private: bool, conf: Paths, overrides: tuple[
     home = _cluster_home()
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    with locked(home / private.LOCK), kept(home, STORE):
+    with locked(home / private.LOCK), protected(home, STORE):
         return serve(_manage(home, _reader(conf, overrides, groups, home)))
 
 
@@ -82,7 +82,7 @@ def agent(ticket: str | None, join_only: bool, conf: Paths, overrides: tuple[str
     from treadle.cli.setup.service import reloading, serve
 
     home = _cluster_home()
-    click.get_current_context().with_resource(kept(home, NODE_TICKET))
+    click.get_current_context().with_resource(protected(home, NODE_TICKET))
     read_settings = _reader(conf, overrides, groups, home)
     settings = read_settings()
     if ticket:
@@ -127,7 +127,7 @@ def down(kill: bool) -> None:
         raise Refused(f"{home} belongs to a cluster, whose daemons are stopped by whoever started them")
     if not (kill or private.running(home)):
         return click.echo("No private manager is running.")
-    call = Connection(ManagerAddress((str(home / SOCKET),)), home).call
+    call = ManagerConnection(ManagerAddress((str(home / SOCKET),)), home).call
     try:
         for job in call(Kill(Selection(states=("waiting", "running")))) if kill else ():
             while call(Wait(job)).state not in ENDED:
@@ -178,7 +178,7 @@ def restore(file: Path, conf: Paths, overrides: tuple[str, ...], groups: Path | 
     from treadle.manager.store import backup, database_at
 
     home = _cluster_home()
-    with locked(home / private.LOCK), kept(home, STORE):
+    with locked(home / private.LOCK), protected(home, STORE):
         database = database_at(_reader(conf, overrides, groups, home)().manager.store, home)
         restored = asyncio.run(backup.restore(file, database))
     click.echo(f"Restored. The next job will be {restored.next_id}. Users' and join tokens have ended.")
@@ -260,22 +260,22 @@ def _be_private(home: Path) -> None:
     def read_settings() -> "Settings":
         settings = read()
         settings = settings if settings.queues else read_open()  # as an override, which `why` reads again too
-        node = settings.node if given == allotment.Allotment.own() else _within(settings.node, given)
+        node = settings.node if given == private.Allotment.own() else _within(settings.node, given)
         return replace(settings, manager=replace(settings.manager, lease_ms=PRIVATE_LEASE_MS), node=node)
 
     for name in ("TREADLE_CONF", "TREADLE_DEVICE_ROOT"):
         if path := os.environ.get(name):
             os.environ[name] = str(Path(path).absolute())
     os.chdir(home)  # so as to hold nobody's mount
-    with locked(home / private.LOCK), kept(home, STORE):
+    with locked(home / private.LOCK), protected(home, STORE):
         if in_cluster(home):
             raise Refused(f"{home} belongs to a cluster; start its manager with `treadle manager`")
-        given = allotment.assume(home)
+        given = private.adopt_allotment(home)
         log = RotatingFileHandler(home / private.LOG, maxBytes=LARGEST_LOG_BYTES, backupCount=1)
         serve(_manage_privately(home, read_settings), log)
 
 
-def _within(node: "NodeSettings", given: allotment.Allotment) -> "NodeSettings":
+def _within(node: "NodeSettings", given: private.Allotment) -> "NodeSettings":
     """For a manager that has been started again outside the cgroup whose limits it keeps to."""
     from treadle.agent.machine import offered
 
@@ -309,4 +309,4 @@ async def _manage_privately(home: Path, read_settings: ReadSettings) -> None:
             await first_of(daemon.run(), be_agent(daemon), announce_and_stay(daemon))
         finally:
             if daemon.manager and all(job.ended for job in daemon.manager.jobs.values()):
-                (home / allotment.FILE).unlink(missing_ok=True)
+                (home / private.ALLOTMENT).unlink(missing_ok=True)

@@ -43,7 +43,7 @@ class Deed(Struct, frozen=True):
     events: tuple[Event, ...] = ()
 
 
-class Option(Struct, frozen=True):
+class OptionChange(Struct, frozen=True):
     """Another way to submit the job."""
 
     flag: str
@@ -57,7 +57,7 @@ class Plan(Struct, frozen=True):
 
     changes: tuple[str, ...] = ()  # key=value
     deeds: tuple[Deed, ...] = ()
-    options: tuple[Option, ...] = ()
+    options: tuple[OptionChange, ...] = ()
     reloads: bool = False  # reads the files again, even with no change
 
     def __add__(self, other: "Plan") -> "Plan":
@@ -118,4 +118,4 @@ def action(words: str, *events: Event) -> Plan:
 
 
 def option(flag: str, words: str, edit: Edit, in_place: Deed | None = None) -> Plan:
-    return Plan(options=(Option(flag, words, edit, in_place),))
+    return Plan(options=(OptionChange(flag, words, edit, in_place),))
