@@ -14,7 +14,7 @@ import treadle
 import treadle.devices
 from treadle import cli
 from treadle.agent.doctor import Diagnosis
-from treadle.cli.cluster.devices import device_json
+from treadle.cli.cluster.machine import device_json
 from treadle.config.native.schema import bare, is_section, keys_of
 from treadle.manager.http import Api
 from treadle.manager.operations import OPERATIONS

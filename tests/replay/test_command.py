@@ -178,7 +178,7 @@ def test_results_do_not_replace_their_trace(table, tmp_path):
 
 
 def test_a_terminal_gets_a_progress_bar_on_long_work():
-    code = "import treadle.cli.progress as p, treadle.cli as c; p.QUIET_S = 0; c.main()"
+    code = "import treadle.cli.output as p, treadle.cli as c; p.QUIET_S = 0; c.main()"
     reader, writer = pty.openpty()
     command = [sys.executable, "-c", code, "replay", LAB, "--json"]
     printed = subprocess.run(command, stdout=subprocess.PIPE, stderr=writer, env=os.environ | {"TERM": "xterm"}).stdout

@@ -9,7 +9,7 @@ from multiprocessing import get_context
 from msgspec.structs import replace
 
 from tests.live.rig import PATIENCE_S, Cluster
-from treadle.demo.agent import FATE, SECONDS, pretend
+from treadle.demo.agent import BEHAVIOUR, SECONDS, pretend
 from treadle.demo.lab import node
 from treadle.protocol.address import SOCKET, ManagerAddress
 from treadle.protocol.client import ListBookings, Resume, Submit, Unbook
@@ -90,8 +90,8 @@ class Lab(Cluster):
         """To the manager's own port."""
         return f"https://{self.head.listen}{address}#token={self.ticket(user=user).partition('@')[0]}"
 
-    def submit(self, user, name, gpus=1, seconds=3600, fate="", **more):
-        program = Program(("train",), env={SECONDS: str(seconds), FATE: fate})
+    def submit(self, user, name, gpus=1, seconds=3600, behaviour="", **more):
+        program = Program(("train",), env={SECONDS: str(seconds), BEHAVIOUR: behaviour})
         request = Submit(program, name=name, devices_milli={"gpu": int(gpus * 1000)}, **more)
         return self.users[user].connection.call(request)
 

@@ -40,7 +40,7 @@ def test_the_overview_says_what_is_free_and_who_has_the_rest(lab, visit):
     expect(seats(page, "small")).to_have_text(["2 free", re.compile("guest"), re.compile("failed.*ECC errors")])
 
     lab.submit("ann", "pretrain", gpus=4, placing=ON_BIG1)
-    lab.submit("bob", "notebook", gpus=0.5, fate="idles", placing=ON_BIG1)
+    lab.submit("bob", "notebook", gpus=0.5, behaviour="idles", placing=ON_BIG1)
     lab.submit("bob", "huge", gpus=8, placing=ON_BIG1)
     expect(page.locator("h1")).to_have_text("13 of 20 GPUs free")
     expect(seats(page, "big1").filter(has_text="pretrain")).to_have_attribute("style", "--n:4")

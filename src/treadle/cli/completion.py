@@ -4,15 +4,12 @@ import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 
 import click
 from click.shell_completion import CompletionItem, get_completion_class
 
 from treadle.model.errors import TreadleError
-
-if TYPE_CHECKING:
-    from treadle.client.connection import ManagerConnection
 
 SHELLS = ("bash", "zsh", "fish")
 MOST_JOBS = 200
@@ -37,44 +34,23 @@ def completion(context: click.Context, shell: str | None) -> None:
 
 
 def offer_names(command: click.Command) -> None:
-    """Teaches each parameter what to complete, by what its help calls it."""
+    """Gives each parameter its completions, chosen by its name in the help: JOB, NODE, COMMAND and so on."""
     for parameter in command.params:
         called = (parameter.metavar or parameter.name or "").strip("[].").upper()
-        if called in _LISTERS:
-            parameter._custom_shell_complete = partial(_from_manager, _LISTERS[called])
+        if called in ("JOB", "NODE", "HOST", "QUEUE"):
+            parameter._custom_shell_complete = partial(_from_manager, called)
         elif called == "COMMAND":
             parameter._custom_shell_complete = lambda _, __, begun: [CompletionItem(begun, "file")]
     for subcommand in getattr(command, "commands", {}).values():
         offer_names(subcommand)
 
 
-def _jobs(connection: "ManagerConnection") -> dict[str, str]:
-    from treadle.protocol.client import ListJobs
-    from treadle.words.text import printable
-
-    return {job.id: printable(f"{job.name}, {job.state}") for job in connection.call(ListJobs(limit=MOST_JOBS))}
-
-
-def _nodes(connection: "ManagerConnection") -> dict[str, str]:
-    from treadle.protocol.client import ListNodes
-
-    return {node.name: node.state for node in connection.call(ListNodes())}
-
-
-def _queues(connection: "ManagerConnection") -> dict[str, str]:
-    from treadle.protocol.client import ListQueues
-
-    return {status.queue.removeprefix("root."): "" for status in connection.call(ListQueues())[1:]}
-
-
-Lister = Callable[["ManagerConnection"], dict[str, str]]
-_LISTERS: dict[str, Lister] = {"JOB": _jobs, "NODE": _nodes, "HOST": _nodes, "QUEUE": _queues}
-
-
-def _from_manager(lister: Lister, _: click.Context, __: click.Parameter, begun: str) -> list[CompletionItem]:
+def _from_manager(kind: str, _: click.Context, __: click.Parameter, begun: str) -> list[CompletionItem]:
     """A press of Tab starts no manager, and waits for none to come back."""
     from treadle.client.connection import ManagerConnection
     from treadle.client.homes import find_manager
+    from treadle.protocol.client import ListJobs, ListNodes, ListQueues
+    from treadle.words.text import printable
 
     def give_up(error: TreadleError) -> NoReturn:
         raise error
@@ -84,7 +60,13 @@ def _from_manager(lister: Lister, _: click.Context, __: click.Parameter, begun: 
             return give_up
 
     try:
-        names = lister(Impatient(find_manager()[0]))
+        call = Impatient(find_manager()[0]).call
+        if kind == "JOB":
+            names = {job.id: printable(f"{job.name}, {job.state}") for job in call(ListJobs(limit=MOST_JOBS))}
+        elif kind == "QUEUE":
+            names = {status.queue.removeprefix("root."): "" for status in call(ListQueues())[1:]}
+        else:
+            names = {node.name: node.state for node in call(ListNodes())}
     except TreadleError:
         return []
     return [CompletionItem(name, help=about or None) for name, about in names.items() if name.startswith(begun)]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 from msgspec.structs import replace
 
-from treadle.demo.agent import FATE, SECONDS
+from treadle.demo.agent import BEHAVIOUR, SECONDS
 from treadle.model.attributes import Attribute
 from treadle.model.devices import Device
 from treadle.model.nodes import NodeSpec
@@ -84,18 +84,18 @@ class Habit(Struct, frozen=True):
     every_s: int  # between jobs, about
     tasks: int = 1
     gang: bool = False
-    fate: str = ""
+    behaviour: str = ""
 
     def jobs(self) -> Iterator[tuple[int, Submit]]:
-        """Without end, each with its time in milliseconds; the same ones every time."""
+        """An endless series of submissions, each with its time in milliseconds. It is the same every time."""
         chance, at_ms = random.Random(f"{self.user} {self.names} {SEED}"), 0
         while True:
             yield at_ms, self._job(chance)
             at_ms += int(1000 * self.every_s * chance.uniform(0.1, 1.9))
 
     def _job(self, chance: random.Random) -> Submit:
-        name, fate = chance.choice(self.names), self.fate or "fails" * (chance.random() < FAILURE_CHANCE)
-        env = {SECONDS: f"{self.seconds * chance.uniform(0.5, 1.5):.0f}", FATE: fate}
+        name, behaviour = chance.choice(self.names), self.behaviour or "fails" * (chance.random() < FAILURE_CHANCE)
+        env = {SECONDS: f"{self.seconds * chance.uniform(0.5, 1.5):.0f}", BEHAVIOUR: behaviour}
         return Submit(
             Program(("python", f"{name}.py"), env=env),
             name=name,
@@ -112,6 +112,6 @@ HABITS = (
     Habit("chen", "research.vision", ("segment", "diffusion", "detector"), (2, 4, 4), seconds=90, every_s=25),
     Habit("dara", "research.vision", ("lr-sweep",), (1,), seconds=40, every_s=45, tasks=6),
     Habit("emeka", "product", ("ranker", "embed-docs", "nightly-eval"), (1, 2, 4), seconds=70, every_s=16),
-    Habit("emeka", "product", ("notebook",), (2,), seconds=300, every_s=320, fate="idles"),
+    Habit("emeka", "product", ("notebook",), (2,), seconds=300, every_s=320, behaviour="idles"),
     Habit("farah", "teaching", ("homework", "lab-3"), (0.5, 1, 2), seconds=50, every_s=12),
 )

@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Iterable, Mapping, Sequence
 
 from treadle.core.engine import Core
-from treadle.demo.agent import Task, hello
+from treadle.demo.agent import FakeTask, hello
 from treadle.manager.daemon import first_of
 from treadle.manager.identity import LOCAL, Caller
 from treadle.manager.leader import Manager, Site
@@ -20,12 +20,14 @@ STEP_MS = SAMPLE_S * 1000
 Arrival = tuple[int, str, Submit]  # milliseconds into the past's span, and the user
 
 
-class _Hurried(Manager):
+class _FastForwardManager(Manager):
+    """A manager whose clock moves only when `pass_time` says so."""
+
     def __init__(self, site: Site, span_ms: int) -> None:
         super().__init__(site, (), {})
         self.clock_ms = self.handled_ms - span_ms
         self.core = Core(site.settings, (), self.clock_ms)
-        self._ends: list[tuple[int, str, agent.Attempt, Task]] = []
+        self._ends: list[tuple[int, str, agent.Attempt, FakeTask]] = []
         self._seen: set[agent.Attempt] = set()
 
     def now_ms(self) -> int:
@@ -35,12 +37,12 @@ class _Hurried(Manager):
         return str(self.counters.last_id + 1)
 
     def pass_time(self, until_ms: int) -> None:
-        """Plays the agents' part."""
+        """Moves the clock on, and reports the tasks that end meanwhile, as their agents would."""
         for node, runs in self.agents.running.items():
             for attempt in runs.keys() - self._seen:
                 self._seen.add(attempt)
                 run = runs[attempt]
-                task = Task(attempt, self.jobs[attempt.job].submission.program, run.size)
+                task = FakeTask(attempt, self.jobs[attempt.job].submission.program, run.size)
                 heapq.heappush(self._ends, (run.start_ms + int(task.lifetime_s * 1000), node, attempt, task))
         while self._ends and self._ends[0][0] <= until_ms:
             end_ms, node, _, task = heapq.heappop(self._ends)
@@ -53,9 +55,9 @@ class _Hurried(Manager):
 async def invent_past(
     site: Site, span_ms: int, nodes: Sequence[NodeSpec], drained: Mapping[str, str], arrivals: Iterable[Arrival]
 ) -> None:
-    """What is still running at the end starts afresh when its agent comes."""
+    """Fills the store with `span_ms` of history. Tasks that still run at its end restart when their agents connect."""
     await site.store.prepare()
-    manager = _Hurried(site, span_ms)
+    manager = _FastForwardManager(site, span_ms)
     began_ms, due = manager.clock_ms, sorted(arrivals, key=lambda arrival: -arrival[0])
 
     async def live() -> None:

@@ -1,4 +1,4 @@
-"""Brings the demo's lab to life, around a manager in this process."""
+"""Runs the demo: a manager in this process, with fake agents and users."""
 
 import asyncio
 from collections.abc import Awaitable, Callable

@@ -1,11 +1,11 @@
 """`treadle attributes`."""
 
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import click
 
+from treadle.cli.options import combined
 from treadle.cli.output import json_option, print_json, print_table, warn
 from treadle.client import Client
 from treadle.model.attributes import ADMIN_PREFIX, NODE_PREFIX, AttributeWrite, Operation
@@ -31,16 +31,12 @@ def attributes() -> None:
     """
 
 
-def write_options(command: Callable[..., None]) -> Callable[..., None]:
-    options = (
-        click.argument("mappings", nargs=-1, metavar="[HOST:NAME[(TYPE)][=VALUE],...]..."),
-        click.option("-f", "--file", metavar="FILE", help="Read the mappings from a file; - is standard input."),
-        click.option("--prefix", default=ADMIN_PREFIX, show_default=True, help="The prefix of names that have none."),
-        click.option("--fail-on-unknown-nodes", "strict", is_flag=True, help="Refuse hosts that have not joined."),
-    )
-    for option in reversed(options):
-        command = option(command)
-    return command
+write_options = combined(
+    click.argument("mappings", nargs=-1, metavar="[HOST:NAME[(TYPE)][=VALUE],...]..."),
+    click.option("-f", "--file", metavar="FILE", help="Read the mappings from a file; - is standard input."),
+    click.option("--prefix", default=ADMIN_PREFIX, show_default=True, help="The prefix of names that have none."),
+    click.option("--fail-on-unknown-nodes", "strict", is_flag=True, help="Refuse hosts that have not joined."),
+)
 
 
 @attributes.command()

@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 import click
 
-from treadle.cli.output import json_option, print_json, print_table, warn
+from treadle.cli.output import json_option, local_time, print_json, print_table, warn
 from treadle.client import Client
 from treadle.client.submission import device_counts, devices_milli, duration_ms
 from treadle.model.errors import InputError
@@ -38,7 +38,15 @@ def nodes(names: tuple[str, ...], devices: bool, as_json: bool) -> None:
         print_json(found)
     elif devices:
         rows = (
-            (node.name, device.kind, device.id, device.model, device.state(), " ".join(device.jobs), _trouble(device))
+            (
+                node.name,
+                device.kind,
+                device.id,
+                device.model,
+                device.state(),
+                " ".join(device.jobs),
+                _device_note(device),
+            )
             for node in found
             for device in node.devices
         )
@@ -58,14 +66,12 @@ def queues(as_json: bool) -> None:
       treadle queues
     """
     found = Client().queues()
-    if as_json:
-        return print_json(found)
     rows = (
         (q.queue, q.running_jobs, q.waiting_jobs, *map(_or_blank, (q.used, q.waiting, q.guarantee, q.maximum)))
         for q in found
     )
     header = ("QUEUE", "RUNNING", "WAITING", "HOLDS", "ASKS FOR", "GUARANTEE", "MAXIMUM")
-    return print_table(header, rows, right=header[1:3])
+    print_json(found) if as_json else print_table(header, rows, right=header[1:3])
 
 
 @click.command()
@@ -79,19 +85,13 @@ def usage(last: str | None, as_json: bool) -> None:
       treadle usage --last 30d
     """
     spent = Client().connection.call(SumUsage(duration_ms("--last", last)))
-    if as_json:
-        return print_json(spent)
     kinds = sorted({kind for entry in spent for kind in entry.device_hours})
     header = ("USER", "QUEUE", *(f"{kind.upper()} HOURS" for kind in kinds), "CPU HOURS")
     rows = (
-        (
-            e.user,
-            e.queue,
-            *(f"{hours:,.2f}" for hours in (*(e.device_hours.get(kind, 0) for kind in kinds), e.cpu_hours)),
-        )
+        (e.user, e.queue, *(f"{e.device_hours.get(kind, 0):,.2f}" for kind in kinds), f"{e.cpu_hours:,.2f}")
         for e in spent
     )
-    return print_table(header, rows, right=header[2:])
+    print_json(spent) if as_json else print_table(header, rows, right=header[2:])
 
 
 @click.command()
@@ -208,10 +208,6 @@ def reload() -> None:
     click.echo("Reloaded.")
 
 
-def local_time(ms: int) -> str:
-    return f"{datetime.fromtimestamp(ms // 1000):%Y-%m-%d %H:%M:%S}"
-
-
 def _has_account(user: str) -> bool:
     try:
         return bool(pwd.getpwnam(user))
@@ -230,8 +226,8 @@ def _moment_ms(text: str) -> int:
 
 def _node_row(node: Node) -> tuple[object, ...]:
     free = dict(node.free.named_milli)
-    troubles = Counter((device.kind, trouble) for device in node.devices if (trouble := _trouble(device)))
-    notes = [*node.notes(), *(f"{count} {kind} {trouble}" for (kind, trouble), count in troubles.items())]
+    device_notes = Counter((device.kind, note) for device in node.devices if (note := _device_note(device)))
+    notes = [*node.notes(), *(f"{count} {kind} {note}" for (kind, note), count in device_notes.items())]
     return (
         node.name,
         node.state,
@@ -246,7 +242,7 @@ def _node_row(node: Node) -> tuple[object, ...]:
     )
 
 
-def _trouble(device: Device) -> str:
+def _device_note(device: Device) -> str:
     if device.draining:
         return f"takes no new tasks: {device.status}"
     return {

@@ -12,12 +12,11 @@ from msgspec.structs import replace
 
 from treadle.cli.jobs.spool import without_repeats
 from treadle.cli.jobs.stdin import StdinForwarder, has_input, window
-from treadle.cli.output import warn
+from treadle.cli.output import print_notice, warn
 from treadle.client import Client
 from treadle.model.errors import TreadleError
 from treadle.protocol.client import Enter, ListRuns, ReadSession, Submit
 from treadle.protocol.views import Job, Output, Session
-from treadle.words.text import printable
 
 LONGEST_HELD_LINE_BYTES = 64 * 2**10
 
@@ -102,10 +101,6 @@ def print_output(pieces: Iterable[Output], *, label: bool, by_line: bool) -> tup
         write(task, is_error, rest)
     assert piece.job
     return piece.job, whole
-
-
-def print_notice(text: str) -> None:
-    click.echo(f"treadle: {printable(text)}", err=True)
 
 
 @click.command("exec")

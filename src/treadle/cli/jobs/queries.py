@@ -12,8 +12,8 @@ from typing import Any, get_args
 import click
 from msgspec.json import encode
 
-from treadle.cli.jobs.attach import print_notice, print_output
-from treadle.cli.output import json_option, print_json, print_table
+from treadle.cli.jobs.attach import print_output
+from treadle.cli.output import json_option, print_json, print_notice, print_table
 from treadle.client import Client
 from treadle.client.submission import duration_ms
 from treadle.model.facts import JobState
@@ -78,10 +78,8 @@ def tasks(job: str, as_json: bool) -> None:
       treadle tasks 12
     """
     runs = Client().runs(job)
-    if as_json:
-        return print_json(runs)
     header = ("TASK", "ATTEMPT", "NODE", "DEVICES", "TIME", "EXIT", "PEAK MEMORY", "GPU USE", "NOTE")
-    return print_table(header, map(_run_row, runs), right=("TASK", "ATTEMPT", "TIME", "EXIT", "PEAK MEMORY", "GPU USE"))
+    print_json(runs) if as_json else print_table(header, map(_run_row, runs), right=(*header[:2], *header[4:8]))
 
 
 @click.command()
@@ -107,7 +105,7 @@ def logs(job: str, follow: bool, task: int | None, label: bool, as_json: bool) -
 
 
 def _printed_as_json(pieces: Iterable[Output]) -> Iterator[Output]:
-    """Passes on all but the output itself. A character may be split between two pieces."""
+    """Prints the output as JSON lines, and passes on the pieces without it. A character may span two pieces."""
     decoders = defaultdict[object, IncrementalDecoder](partial(getincrementaldecoder("utf-8"), "replace"))
     for piece in pieces:
         for stream, data in (("stdout", piece.stdout), ("stderr", piece.stderr)):

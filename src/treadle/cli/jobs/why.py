@@ -4,9 +4,8 @@ from typing import Any
 
 import click
 
-from treadle.cli.output import json_option, print_json, warn
-from treadle.cli.progress import progress_bar
-from treadle.cli.whatif.scenario import read_scenario, scenario_options
+from treadle.cli.output import json_option, print_json, progress_bar, warn
+from treadle.cli.whatif.options import read_scenario, scenario_options
 
 
 @click.command()

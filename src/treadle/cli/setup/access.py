@@ -4,8 +4,7 @@ import sys
 
 import click
 
-from treadle.cli.cluster.nodes import local_time
-from treadle.cli.output import json_option, print_json, print_table
+from treadle.cli.output import json_option, local_time, print_json, print_table
 from treadle.client import Client
 from treadle.client.homes import ticket_file
 from treadle.client.submission import duration_ms

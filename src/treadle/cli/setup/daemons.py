@@ -1,25 +1,32 @@
-"""`manager` and `agent`, the private manager that is both, and what is done to them from outside."""
+"""`manager` and `agent`, the private manager that is both, `down`, `backup` and `restore`."""
 
+import asyncio
 import os
 import re
+import resource
 import sys
 from collections.abc import Callable
 from contextlib import aclosing
+from logging.handlers import RotatingFileHandler
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 from msgspec.structs import replace
 
-from treadle.cli.configuring import conf_options
+from treadle.cli.options import conf_options
 from treadle.cli.output import warn
+from treadle.cli.setup.service import locked, reloading, serve
 from treadle.client import Client, private
 from treadle.client.connection import ManagerConnection
 from treadle.client.durable import NODE_TICKET, STORE, mark_cluster, protected, relink
 from treadle.client.homes import claim_home, find_home, in_cluster, own_home, settings_files
+from treadle.config.load import load_settings
 from treadle.model.errors import Refused
 from treadle.model.facts import ENDED
 from treadle.model.resources import Resources
+from treadle.model.settings import Settings
+from treadle.model.settings.node import NodeSettings
 from treadle.protocol.address import CLUSTER_HOME, CLUSTER_MARK, PORT, SOCKET, ManagerAddress, short_path
 from treadle.protocol.client import Describe, Join, Kill, Selection, Wait
 from treadle.protocol.errors import VersionSkew
@@ -27,14 +34,12 @@ from treadle.words.text import counted
 
 if TYPE_CHECKING:
     from treadle.manager.daemon import Daemon
-    from treadle.model.settings import Settings
-    from treadle.model.settings.node import NodeSettings
 
 PRIVATE_LEASE_MS = 365 * 86_400_000  # with one node there is nowhere for a task to run twice
 LARGEST_LOG_BYTES = 8 * 2**20
 
 Paths = tuple[Path, ...]
-ReadSettings = Callable[[], "Settings"]
+ReadSettings = Callable[[], Settings]
 
 
 @click.command()
@@ -51,10 +56,7 @@ def manager(listen: str | None, is_private: bool, conf: Paths, overrides: tuple[
       sudo treadle manager --listen 0.0.0.0
     """
     if is_private:
-        return _be_private(find_home())
-    import resource
-
-    from treadle.cli.setup.service import locked, serve
+        return _run_private_manager(find_home())
 
     if listen:
         overrides += (f"manager.listen={listen}" + ("" if re.search(r":\d+$", listen) else f":{PORT}"),)
@@ -62,7 +64,7 @@ def manager(listen: str | None, is_private: bool, conf: Paths, overrides: tuple[
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     with locked(home / private.LOCK), protected(home, STORE):
-        return serve(_manage(home, _reader(conf, overrides, groups, home)))
+        return serve(_manage(home, _settings_reader(conf, overrides, groups, home)))
 
 
 @click.command()
@@ -79,11 +81,10 @@ def agent(ticket: str | None, join_only: bool, conf: Paths, overrides: tuple[str
       sudo treadle agent --join TOKEN@head:7473/FINGERPRINT
     """
     from treadle.agent.machine import node_name
-    from treadle.cli.setup.service import reloading, serve
 
     home = _cluster_home()
     click.get_current_context().with_resource(protected(home, NODE_TICKET))
-    read_settings = _reader(conf, overrides, groups, home)
+    read_settings = _settings_reader(conf, overrides, groups, home)
     settings = read_settings()
     if ticket:
         _join(home, ticket, node_name(settings.node))
@@ -103,12 +104,12 @@ def agent(ticket: str | None, join_only: bool, conf: Paths, overrides: tuple[str
 
     if (home / NODE_TICKET).exists():
         address = ManagerAddress.from_ticket((home / NODE_TICKET).read_text(), str(home / NODE_TICKET))
-        serve(reloading(_be_agent(settings, home, address), check))
+        serve(reloading(_run_agent(settings, home, address), check))
     elif len(settings.manager.addresses) > 1:
         raise Refused("to find the standby too, this agent needs --join; `treadle tokens join` prints a ticket")
     elif in_cluster(home):
         with short_path(home / SOCKET) as path:
-            serve(reloading(_be_agent(settings, home, ManagerAddress((path,))), check))
+            serve(reloading(_run_agent(settings, home, ManagerAddress((path,))), check))
     else:
         raise Refused("this machine is in no cluster; give --join the ticket that `treadle tokens join` prints")
 
@@ -150,7 +151,6 @@ def backup(file: Path, conf: Paths, overrides: tuple[str, ...], groups: Path | N
     Example:
       sudo treadle backup /backups/treadle-monday.db
     """
-    import asyncio
 
     from treadle.manager.store import database_at
     from treadle.manager.store.backup import back_up
@@ -159,7 +159,9 @@ def backup(file: Path, conf: Paths, overrides: tuple[str, ...], groups: Path | N
     if home == own_home():
         claim_home(home, 0o700)
         relink(home, STORE)
-    asyncio.run(back_up(database_at(_reader(conf, overrides, groups, home, cluster=None)().manager.store, home), file))
+    asyncio.run(
+        back_up(database_at(_settings_reader(conf, overrides, groups, home, cluster=None)().manager.store, home), file)
+    )
 
 
 @click.command()
@@ -172,14 +174,12 @@ def restore(file: Path, conf: Paths, overrides: tuple[str, ...], groups: Path | 
     Example:
       sudo treadle restore /backups/treadle-monday.db
     """
-    import asyncio
 
-    from treadle.cli.setup.service import locked
     from treadle.manager.store import backup, database_at
 
     home = _cluster_home()
     with locked(home / private.LOCK), protected(home, STORE):
-        database = database_at(_reader(conf, overrides, groups, home)().manager.store, home)
+        database = database_at(_settings_reader(conf, overrides, groups, home)().manager.store, home)
         restored = asyncio.run(backup.restore(file, database))
     click.echo(f"Restored. The next job will be {restored.next_id}. Users' and join tokens have ended.")
     if restored.held_jobs:
@@ -194,11 +194,10 @@ def _cluster_home() -> Path:
     return home
 
 
-def _reader(
+def _settings_reader(
     conf: Paths, overrides: tuple[str, ...], groups: Path | None, home: Path, *, cluster: bool | None = True
 ) -> ReadSettings:
     """Looks for the file anew each time, so that one written after the start can be reloaded."""
-    from treadle.config.load import load_settings
 
     return lambda: load_settings(conf or settings_files(home, cluster=cluster), overrides, groups)
 
@@ -218,7 +217,7 @@ def _join(home: Path, ticket: str, node: str) -> None:
     (home / CLUSTER_MARK).touch()
 
 
-async def _be_agent(settings: "Settings", home: Path, address: ManagerAddress) -> None:
+async def _run_agent(settings: Settings, home: Path, address: ManagerAddress) -> None:
     from treadle.agent.daemon import run_agent
     from treadle.yarn.node.side import NodeSide
 
@@ -234,11 +233,10 @@ async def _manage(home: Path, read_settings: ReadSettings) -> None:
     async with listening(home, read_settings, mount, switch.mount, private=False) as daemon:
         daemon.site.extend = switch.extend
         mark_cluster(home)
-        await first_of(daemon.run(), _invite(daemon), daemon.reload_on_hangup())
+        await first_of(daemon.run(), _print_join_line(daemon), daemon.reload_on_hangup())
 
 
-async def _invite(daemon: "Daemon") -> None:
-    import asyncio
+async def _print_join_line(daemon: "Daemon") -> None:
 
     if ticket := await daemon.first_ticket():
         click.echo(f"To add a node, run there within a day:\n\n  treadle agent --join {ticket}\n")
@@ -247,17 +245,16 @@ async def _invite(daemon: "Daemon") -> None:
     await asyncio.Future()
 
 
-def _be_private(home: Path) -> None:
-    """Whoever started this reads its errors, or that it is ready, until it closes its outputs."""
+def _run_private_manager(home: Path) -> None:
+    """Forks into the background. Whoever started it reads its output, an error or READY, until that is closed."""
     if os.fork():
         os._exit(0)
-    from logging.handlers import RotatingFileHandler
 
-    from treadle.cli.setup.service import locked, serve
+    read, read_open = (
+        _settings_reader((), more, None, home, cluster=False) for more in ((), ("scheduler.create_queues=true",))
+    )
 
-    read, read_open = (_reader((), more, None, home, cluster=False) for more in ((), ("scheduler.create_queues=true",)))
-
-    def read_settings() -> "Settings":
+    def read_settings() -> Settings:
         settings = read()
         settings = settings if settings.queues else read_open()  # as an override, which `why` reads again too
         node = settings.node if given == private.Allotment.own() else _within(settings.node, given)
@@ -275,8 +272,8 @@ def _be_private(home: Path) -> None:
         serve(_manage_privately(home, read_settings), log)
 
 
-def _within(node: "NodeSettings", given: private.Allotment) -> "NodeSettings":
-    """For a manager that has been started again outside the cgroup whose limits it keeps to."""
+def _within(node: NodeSettings, given: private.Allotment) -> NodeSettings:
+    """Caps the node at what the manager was first given, for one that was restarted outside that cgroup."""
     from treadle.agent.machine import offered
 
     named, found = node.resources, offered(node)
@@ -298,15 +295,15 @@ async def _manage_privately(home: Path, read_settings: ReadSettings) -> None:
                 os.dup2(log.fileno(), descriptor)
         await daemon.until_idle()
 
-    async def be_agent(daemon: "Daemon") -> None:
+    async def run_own_agent(daemon: "Daemon") -> None:
         await daemon.serving.wait()
         with short_path(home / SOCKET) as path:
-            await _be_agent(daemon.site.settings, home, ManagerAddress((path,)))
+            await _run_agent(daemon.site.settings, home, ManagerAddress((path,)))
 
     async with listening(home, read_settings, mount, switch.mount, private=True) as daemon:
         daemon.site.extend = switch.extend
         try:
-            await first_of(daemon.run(), be_agent(daemon), announce_and_stay(daemon))
+            await first_of(daemon.run(), run_own_agent(daemon), announce_and_stay(daemon))
         finally:
             if daemon.manager and all(job.ended for job in daemon.manager.jobs.values()):
                 (home / private.ALLOTMENT).unlink(missing_ok=True)

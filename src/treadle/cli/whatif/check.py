@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from treadle.cli.configuring import override_options
+from treadle.cli.options import override_options
 from treadle.cli.output import json_option, print_json, print_table, warn
 from treadle.config.files import refusal
 from treadle.config.load import load_settings

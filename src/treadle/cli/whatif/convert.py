@@ -5,8 +5,9 @@ from typing import Any
 
 import click
 
+from treadle.cli.options import PATH
 from treadle.cli.output import warn
-from treadle.cli.whatif.scenario import PATH, read_scenario, trace_options
+from treadle.cli.whatif.options import read_scenario, trace_options
 from treadle.model.errors import InputError
 from treadle.traces import writers
 from treadle.traces.anonymous import anonymised

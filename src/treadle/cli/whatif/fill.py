@@ -4,14 +4,13 @@ from pathlib import Path
 
 import click
 
+from treadle.cli.options import PATH
 from treadle.cli.output import json_option, print_json, warn
 from treadle.model.settings.replay import ReplaySettings
 from treadle.replay.tables import write_table
 from treadle.traces.load import read_tasks
 from treadle.whatif.fill import PLACEMENT_COLUMNS, Fill, Packing
 from treadle.words.text import as_cell, counted
-
-PATH = click.Path(path_type=Path)
 
 
 @click.command()
@@ -38,10 +37,7 @@ def fill(tasks: Path, nodes: str, out: Path | None, as_json: bool) -> None:
         placed = (offer for offer in filled.offers if offer.node)
         rows = ([as_cell(each.task), as_cell(each.node), "+".join(map(str, each.devices))] for each in placed)
         write_table(out / "placements.csv", PLACEMENT_COLUMNS, rows)
-    if as_json:
-        print_json(filled.packing())
-    else:
-        click.echo(_described(filled.packing()))
+    print_json(filled.packing()) if as_json else click.echo(_described(filled.packing()))
 
 
 def _described(packing: Packing) -> str:

@@ -1,19 +1,43 @@
-"""What the commands that try changes have in common."""
+"""What the what-if commands share: the options that say what to replay, and the report."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from treadle.cli.configuring import Command
+from treadle.cli.options import PATH, Command, combined, conf_options
+from treadle.cli.output import progress_bar
+from treadle.model.errors import InputError
+from treadle.model.units import parse_duration_ms
+from treadle.whatif.load import load_scenario
+from treadle.whatif.scenario import Replay, Scenario
 
 if TYPE_CHECKING:
     from treadle.whatif.compare import Comparison
-    from treadle.whatif.scenario import Replay
     from treadle.whatif.sweep import Sweep
 
-workers_option = click.option("--workers", type=click.IntRange(1), metavar="N", help="Default: one for each core.")
+trace_options = combined(
+    click.argument("traces", nargs=-1, type=PATH),
+    click.option(
+        "--history", metavar="PERIOD", help="Take this cluster's settings, nodes and jobs of the last PERIOD."
+    ),
+    click.option("--nodes", metavar="NODES", help="A file of nodes, or a description: '20 x 64G, 16 cpus, 4 gpus'."),
+    click.option("--format", metavar="NAME", help="The traces' format, where their content does not tell it."),
+    click.option("--from", "start", metavar="TIME", help="Begin at this date, or this long into the trace."),
+    click.option("--to", "end", metavar="TIME", help="Leave out the jobs submitted from then on."),
+    click.option("--time-zone", metavar="ZONE", help="Of times that name none, such as Europe/Oslo. Default: UTC."),
+    click.option("--strict", is_flag=True, help="Stop at a task that cannot be replayed, instead of leaving it out."),
+    conf_options,
+)
+scenario_options = combined(  # the arguments of `read_scenario`, for a command to take as `**options`
+    trace_options,
+    click.option("--mode", type=click.Choice(["native", "yarn"]), help="Default: yarn if --conf names Hadoop's files."),
+    click.option("--remap", is_flag=True, help="Apply queue mappings again, instead of keeping recorded queues."),
+    click.option("--move", "moves", metavar="FROM:TO", multiple=True, help="Send one queue's jobs to another."),
+    click.option("--site-limits", is_flag=True, help="Apply the ceilings and pauses that the recorded waits suggest."),
+)
 
 
 def _writable(ctx: click.Context, param: click.Parameter, path: Path | None) -> Path | None:
@@ -38,22 +62,39 @@ def save_report(result: "Replay | Comparison | Sweep", path: Path | None) -> Non
         write_report(result, path)
 
 
-class WithAnd(click.Command):
-    """Hands each option in `LEADERS` over as lists: its own value, then those of each `--and` that follows it."""
+def read_scenario(
+    traces: tuple[Path, ...],
+    history: str | None,
+    time_zone: str | None,
+    overrides: tuple[str, ...],
+    remap: bool = False,
+    site_limits: bool = False,
+    **options: Any,
+) -> Scenario:
+    if not traces and not history:
+        raise click.UsageError("name a trace's file or folder, or a period with --history")
+    overrides += (f"replay.time_zone={time_zone}",) * bool(time_zone) + ("replay.remap=true",) * remap
+    overrides += ("replay.site_limits=true",) * site_limits
+    with _exported(history) as exported, progress_bar("Reading") as progress:
+        return load_scenario(*traces, *exported, overrides=overrides, progress=progress, **options)
 
-    LEADERS = ("variants", "vary", "find")
 
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        _, _, order = self.make_parser(ctx).parse_args(list(args))
-        rest = super().parse_args(ctx, args)
-        given: dict[str, Iterator[str]] = {"also": iter(ctx.params.pop("also"))}
-        for name in set(self.LEADERS) & set(ctx.params):
-            given[name], ctx.params[name] = iter(ctx.params[name]), []
-        latest: list[str] | None = None
-        for name in (param.name for param in order if param.name in given):
-            if name != "also":
-                ctx.params[name].append(latest := [])
-            elif latest is None:
-                raise click.UsageError("--and adds to the option before it, and there is none")
-            latest.append(next(given[name]))
-        return rest
+@contextmanager
+def _exported(period: str | None) -> Iterator[list[Path]]:
+    """The manager's history, as a file."""
+    if period is None:
+        yield []
+        return
+    from tempfile import TemporaryDirectory
+
+    from treadle.client import Client
+
+    period_ms = parse_duration_ms(period)
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "history")
+        with path.open("wb") as file:
+            file.writelines(Client().history(period_ms))
+        with path.open("rb") as file:
+            if not any(line.startswith(b'{"job"') for line in file):
+                raise InputError(f"no job ran or waited in the last {period}", place="--history")
+        yield [path]

@@ -1,4 +1,4 @@
-"""`treadle replay`."""
+"""`treadle replay`, which also takes the flags of Hadoop's slsrun.sh."""
 
 import gc
 from pathlib import Path
@@ -6,12 +6,26 @@ from typing import Any
 
 import click
 
-from treadle.cli.output import json_option, print_json, warn
-from treadle.cli.whatif.options import report_option, save_report
-from treadle.cli.whatif.scenario import PATH, read_scenario, run_scenario, scenario_options
-from treadle.cli.whatif.slsrun import sls_options, translate
+from treadle.cli.options import PATH, combined
+from treadle.cli.output import json_option, print_json, progress_bar, warn
+from treadle.cli.whatif.options import read_scenario, report_option, save_report, scenario_options
 from treadle.model.errors import InputError
 from treadle.whatif.scenario import no_collection
+
+_LISTS = ("--tracelocation", "--input-rumen", "--input-sls")
+# Only --output-dir reaches the command; `_take_sls_options` turns the rest into its own.
+sls_options = combined(
+    *(click.option(flag, hidden=True, default="") for flag in _LISTS),
+    click.option("--tracetype", hidden=True, type=click.Choice(["sls", "rumen", "synth"], case_sensitive=False)),
+    click.option("--track-jobs", hidden=True),
+    click.option("--print-simulation", hidden=True, is_flag=True, expose_value=False),
+    click.option(
+        "--output-dir",
+        type=PATH,
+        metavar="DIR",
+        help="As --out, with SLS's jobruntime.csv and realtimetrack.json. The other flags of slsrun.sh work too.",
+    ),
+)
 
 
 @click.command()
@@ -31,12 +45,13 @@ def replay(out: Path | None, output_dir: Path | None, report: Path | None, as_js
       treadle replay /var/log/hadoop --conf /etc/hadoop/conf --from 2024-03-01 --to 2024-03-02
       treadle replay --history 7d --conf treadle.toml --set queues.root.vision.weight=2
     """
-    translate(options)
+    _take_sls_options(options)
     with no_collection():
         scenario = read_scenario(**options)
         for folder in filter(None, (out, output_dir)):
             _prepare(folder, options["traces"])
-        result = run_scenario(scenario)
+        with progress_bar("Replaying") as progress:
+            result = scenario.run(lambda done: progress(done, len(scenario.workload.jobs)))
         gc.freeze()  # it all stays until the command ends, and need not be looked through then
     if out:
         result.write(out)
@@ -52,8 +67,16 @@ def replay(out: Path | None, output_dir: Path | None, report: Path | None, as_js
 
 
 def _prepare(folder: Path, traces: tuple[Path, ...]) -> None:
-    """Before the replay, so that no work is lost. The table of results has the name that a table of jobs often has."""
+    """Makes the folder before the replay, and refuses one where the result `jobs.csv` would overwrite the trace."""
     folder.mkdir(parents=True, exist_ok=True)
     results = folder / "jobs.csv"
     if results.exists() and {folder.resolve(), results.resolve()} & {path.resolve() for path in traces}:
         raise InputError("this is part of the trace, and the results would replace it; name another folder", results)
+
+
+def _take_sls_options(options: dict[str, Any]) -> None:
+    for flag in _LISTS:
+        options["traces"] += tuple(map(Path, filter(None, options.pop(flag[2:].replace("-", "_")).split(","))))
+    options["format"] = options.pop("tracetype") or options["format"]
+    if options.pop("track_jobs"):
+        warn("--track-jobs is not needed: containers.csv has every container of every job")

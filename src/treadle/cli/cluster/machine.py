@@ -1,11 +1,13 @@
-"""treadle devices"""
+"""`devices` and `doctor`, which look at this machine and need no manager."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 from msgspec.structs import asdict
 
-from treadle.cli.configuring import conf_options
+from treadle.agent.doctor import examine
+from treadle.cli.options import conf_options
 from treadle.cli.output import json_option, print_json, print_table, warn
 from treadle.client.homes import find_home, settings_files
 from treadle.config.load import load_settings
@@ -16,6 +18,7 @@ from treadle.devices.plugins.nvidia.faults import Faults
 from treadle.model.devices import Device, DeviceUse
 from treadle.model.errors import InputError, nearest_hint
 from treadle.model.resources import resource_name
+from treadle.model.settings import Settings
 from treadle.words.amounts import memory
 from treadle.words.text import counted
 
@@ -26,15 +29,7 @@ from treadle.words.text import counted
 @click.option("--clear", metavar="UUID", help="Put a GPU back in use that an Xid took out, once you have seen to it.")
 @json_option
 @conf_options
-def devices(
-    kind: str | None,
-    cdi: bool,
-    clear: str | None,
-    as_json: bool,
-    conf: tuple[Path, ...],
-    overrides: tuple[str, ...],
-    groups: Path | None,
-) -> None:
+def devices(kind: str | None, cdi: bool, clear: str | None, as_json: bool, **source: Any) -> None:
     """List this machine's devices, or those of one KIND. No manager need be running.
 
     \b
@@ -46,7 +41,7 @@ def devices(
     home = find_home() / "node"
     if clear is not None:
         return _clear(home, clear)
-    inventory = Inventory(load_settings(conf or settings_files(), overrides, groups).node.devices, watching=home)
+    inventory = Inventory(_settings(**source).node.devices, watching=home)
     scan = inventory.scan()
     for problem in scan.problems.values():
         warn(problem)
@@ -66,6 +61,10 @@ def devices(
     else:
         click.echo("No devices were found. Those that no plugin knows can be listed in treadle.toml.")
     return None
+
+
+def _settings(conf: tuple[Path, ...], overrides: tuple[str, ...], groups: Path | None) -> Settings:
+    return load_settings(conf or settings_files(), overrides, groups)
 
 
 def _clear(home: Path, uuid: str) -> None:
@@ -91,7 +90,7 @@ def device_json(device: Device, use: DeviceUse) -> dict[str, object]:
         **{name: value for name, value in asdict(device).items() if name in plain},
         "draining": device.draining,
         "path": device.paths[0] if device.paths else None,
-        "holder": device.outside_user or None,  # to an onlooker, every user is outside
+        "holder": device.outside_user or None,  # this command is no agent, so it sees every user as outside Treadle
         "busy_percent": use.busy_percent,
         "used_memory_mib": use.memory_mib,
         "attributes": {attribute.name: attribute.value for attribute in device.attributes},
@@ -112,3 +111,26 @@ def _row(device: Device, use: DeviceUse) -> list[str]:
         device.outside_user,
     )
     return [cell or "-" for cell in cells]
+
+
+@click.command()
+@json_option
+@conf_options
+def doctor(as_json: bool, **source: Any) -> None:
+    """Say what an agent that you start on this machine can enforce, and how to get more. It tries each for real.
+
+    \b
+    Example:
+      sudo treadle doctor
+    """
+    diagnosis = examine(_settings(**source).node, find_home())
+    if as_json:
+        return print_json(diagnosis)
+    click.echo(f"Isolation: {diagnosis.isolation}\n")
+    width = max(len(check.name) for check in diagnosis.checks)
+    for check in diagnosis.checks:
+        mark = click.style("yes", "green") if check.ok else click.style("no ", "yellow")
+        click.echo(f"{mark}  {check.name:<{width}}  {check.detail}")
+    if advice := dict.fromkeys(check.advice for check in diagnosis.checks if not check.ok and check.advice):
+        click.echo("\nTo get more:\n" + "\n".join(f"  {line}" for line in advice))
+    return None
