@@ -8,8 +8,10 @@ from msgspec.structs import fields, replace
 
 from treadle.cli.jobs.submit import submit
 from treadle.model.errors import InputError
+from treadle.model.job import JobSpec, Tasks, options_of
 from treadle.model.resources import Resources
 from treadle.model.settings.replay import ReplaySettings
+from treadle.traces.options import FLAG_ALIASES
 from treadle.traces.readers import alibaba, jobs, nodes, philly
 from treadle.traces.readers.slurm import accounting
 from treadle.traces.rows import name_and_unit
@@ -20,13 +22,15 @@ SEEDS = range(3)
 JOB = {"id": "a", "submit": "0", "duration": "60"}
 # Two values of each column, which must give different workloads. A third item holds the columns that it needs.
 JOB_COLUMNS = {
-    **dict.fromkeys(("id", "user", "queue", "name", "type", "label", "master_label", "groups", "kind"), ("a", "b")),
-    **dict.fromkeys(("task_label", "host", "where", "prefer", "tags", "device", "after"), ("a", "b")),
-    **dict.fromkeys(("submit", "duration", "tasks", "priority", "retries", "time_limit", "lifetime"), ("2", "3")),
-    **dict.fromkeys(("per_node", "max_running", "notice", "grace", "start", "finish", "memory", "cpus"), ("2", "3")),
-    **dict.fromkeys(("gpus", "task_priority", "delay", "gpu_memory", "max_per_node"), ("2", "3")),
-    **dict.fromkeys(("delays_from_master", "service", "gang", "held", "preemptible"), ("yes", "no")),
-    **dict.fromkeys(("requeue_on_timeout", "spread_devices"), ("yes", "no")),
+    **{
+        name_and_unit(field.name)[0]: ("yes", "no") if isinstance(field.default, bool) else ("2", "3")
+        for kind in (JobSpec, Tasks)
+        for field in fields(kind)
+        if field.name in options_of(kind)
+    },
+    **dict.fromkeys(("id", "kind", "host", "where", "prefer", "tags", "device"), ("a", "b")),
+    **dict.fromkeys(("submit", "duration", "tasks", "start", "finish", "memory", "cpus"), ("2", "3")),
+    **dict.fromkeys(("gpus", "task_priority", "max_per_node"), ("2", "3")),
     **dict.fromkeys(("together", "apart"), ("node", "rack")),
     **dict.fromkeys(("master", "resources"), ("fpga=1", "fpga=2")),
     "proportional": ("cpu", "memory"),
@@ -113,17 +117,20 @@ def test_any_other_column_is_named(outcome, format, seed):
 
 
 def test_a_column_named_after_a_flag_is_honoured_or_named(outcome):
-    as_column = {"time": "time_limit", "hold": "held", "requeue": "requeue_on_timeout", "spread": "spread_devices"}
-    as_column |= {"tag": "tags"}
     dice = random.Random(0)
     flags = {name[2:] for option in submit.params for name in option.opts if name.startswith("--")}
     for flag in sorted(flags):
-        column = as_column.get(flag, name_and_unit(flag)[0])
+        column = FLAG_ALIASES.get(name := name_and_unit(flag)[0], name)
         if column not in JOB_COLUMNS:
             assert is_named(flag, outcome("csv", JOB | {flag: "1"}, dice))
             continue
         cell = JOB_COLUMNS[column][0]
         assert outcome("csv", JOB | {flag: cell}, dice).jobs == outcome("csv", JOB | {column: cell}, dice).jobs
+
+
+def test_the_flags_that_the_manual_gives_as_columns():
+    named = {"time": "time_limit", "hold": "held", "requeue": "requeue_on_timeout", "spread": "spread_devices"}
+    assert FLAG_ALIASES.items() >= (named | {"tag": "tags"}).items()
 
 
 def test_a_list_of_numbers_is_not_read_as_one_number(read):

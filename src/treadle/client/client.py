@@ -28,9 +28,8 @@ class Client:
     """
 
     def __init__(self, ticket: str | None = None) -> None:
-        self.connection = (
-            ManagerConnection(ManagerAddress.from_ticket(ticket)) if ticket else ManagerConnection(*find_manager())
-        )
+        address, private_home = (ManagerAddress.from_ticket(ticket), None) if ticket else find_manager()
+        self.connection = ManagerConnection(address, private_home)
 
     def __enter__(self) -> Self:
         return self
