@@ -196,3 +196,10 @@ def test_a_new_master_starts_with_nothing_asked_for(cluster):
     rig.end("app", MASTER, exit_code=1)
     rig.run(1)
     assert [(key, start.attempt) for key, start in rig.running.items()] == [(("app", MASTER), 1)]
+
+
+def test_a_new_master_waits_for_the_old_tasks_to_stop_and_not_for_the_cap(cluster):
+    rig = cluster("4G, 4 cpus")
+    rig.submit("job", tasks(2), master=SMALL, max_running=2, retries=1, lingers=5)
+    rig.end("job", MASTER, exit_code=1)
+    assert rig.core.why("job") == [Pending("stopping")]

@@ -6,20 +6,20 @@ from msgspec.structs import replace
 
 from treadle.core.decisions import Admitted, Decision
 from treadle.core.events import ChangeJob, RequestTasks, RetryJob
-from treadle.core.jobs.controller import JobController
-from treadle.core.jobs.extension import check_extension
-from treadle.core.jobs.job import JobRecord, TaskAttempt
-from treadle.core.jobs.registration import Registration, hold, learn_from, master_tasks
-from treadle.core.jobs.task_group import TaskGroup
-from treadle.core.jobs.validation import check_job_count, check_spec, under_queue_rules
-from treadle.core.jobs.verdicts import unmet_by
+from treadle.core.jobs.controller import JobController, unmet_by
+from treadle.core.jobs.lifecycles import LiveJob, OpenJob, check_can_run_again, live_job
+from treadle.core.jobs.tasks import TaskAttempt, TaskGroup
+from treadle.core.jobs.termination import grace_ms
+from treadle.core.jobs.validation import check_job_count, check_size, check_spec, under_queue_rules
 from treadle.core.journal import ChangedFacts
-from treadle.core.scheduler.records import NEVER
-from treadle.core.scheduler.state import ClusterState
+from treadle.core.scheduler.interface import Scheduler
+from treadle.core.scheduler.records import Application
+from treadle.core.scheduler.requests import Request
 from treadle.model.errors import Refused
 from treadle.model.facts import JobFact, Room, TaskFact, TaskState
 from treadle.model.job import MASTER, Dependency, JobSpec, Tasks
 from treadle.model.settings import Settings
+from treadle.words.amounts import duration
 
 
 class Admission:
@@ -27,13 +27,13 @@ class Admission:
 
     def __init__(
         self,
-        state: ClusterState,
+        scheduler: Scheduler,
         controller: JobController,
         settings: Settings,
         journal: ChangedFacts,
         decisions: list[Decision],
     ) -> None:
-        self._state = state
+        self._scheduler = scheduler
         self._controller = controller
         self._settings = settings
         self._journal = journal
@@ -50,16 +50,16 @@ class Admission:
                 raise Refused(f"there is no job {dependency.job} to wait for")
         job = self._admit(spec)
         for group in job.groups:
-            learn_from(self._state, group.request, group.count)
+            self._scheduler.learn_from(group.request, group.count)
         self.await_others(job, succeeded)
         if job.ending is None:
             controller.advance(job)
 
-    def _admit(self, spec: JobSpec) -> JobRecord:
-        check_spec(spec, self._settings, self._state.layout)
-        queue = self._state.policy.route(spec)
+    def _admit(self, spec: JobSpec) -> LiveJob:
+        check_spec(spec, self._settings, self._scheduler.layout)
+        queue = self._scheduler.route(spec)
         spec = under_queue_rules(spec, queue, self._settings)
-        now_ms = self._state.cluster.now_ms
+        now_ms = self._scheduler.cluster.now_ms
         job = self.enter(
             JobFact(spec.id, spec, queue, self._next_serial, now_ms, "waiting", waiting_for=spec.after), True
         )
@@ -67,70 +67,81 @@ class Admission:
         self._decisions.append(Admitted(job.id, queue))
         return job
 
-    def enter(self, fact: JobFact, new: bool) -> JobRecord:
-        registration = self._register(fact, new)
+    def enter(self, fact: JobFact, new: bool) -> LiveJob:
+        """Only a `new` job can be refused."""
+        app, requests = self._register(fact, new)
         groups: list[TaskGroup] = []
         first = 0
         for stage, all_tasks in enumerate(fact.spec.stages):
             for tasks in all_tasks:
-                groups.append(TaskGroup(tasks, first, stage, registration.requests[len(groups)]))
+                groups.append(TaskGroup(tasks, first, stage, requests[len(groups)]))
                 first += tasks.count
-        leader = master_tasks(fact.spec)
-        master = TaskGroup(leader, MASTER, -1, registration.master) if leader and registration.master else None
-        job = self._controller.jobs[fact.key] = JobRecord(fact, registration.app, groups, master)
+        leader = _master_tasks(fact.spec)
+        master = None if leader is None else TaskGroup(leader, MASTER, -1, requests[MASTER])
+        job = self._controller.jobs[fact.key] = live_job(fact, app, groups, master)
         counts = self._controller.job_counts
         counts[fact.spec.user] = counts.get(fact.spec.user, 0) + 1
         self._next_serial = max(self._next_serial, fact.serial + 1)
         return job
 
-    def _register(self, fact: JobFact, new: bool) -> Registration:
-        app = self._state.policy.enrol(fact.spec, fact.queue, fact.serial, fact.submit_ms)
+    def _register(self, fact: JobFact, new: bool) -> tuple[Application, dict[int, Request]]:
+        """Enters the job and its requests into the scheduler. A refusal leaves nothing behind."""
+        groups = dict(enumerate([tasks for stage in fact.spec.stages for tasks in stage]))
+        if (leader := _master_tasks(fact.spec)) is not None:
+            groups[MASTER] = leader
+        app = self._scheduler.add_job(fact)
         try:
-            return Registration(self._state, self._settings.scheduler, app, new).whole_job()
+            return app, self._add_requests(app, groups, new)
         except Refused:
-            self._state.policy.dismiss(app)
+            self._scheduler.remove_job(app)
             raise
 
-    def want(self, event: RequestTasks) -> None:
+    def _add_requests(self, app: Application, groups: dict[int, Tasks], new: bool) -> dict[int, Request]:
+        requests = self._scheduler.add_requests(app, groups, grace_ms(app.spec, self._settings.scheduler), new)
+        try:
+            for request in requests.values() if new else ():
+                check_size(request, requests.get(MASTER), self._scheduler.layout)
+        except Refused:
+            for request in requests.values():
+                self._scheduler.remove_request(request)
+            raise
+        return requests
+
+    def request_tasks(self, event: RequestTasks) -> None:
         """Tasks that were withdrawn are wanted again before new ones are added."""
         job = self._living(event.job)
-        if not job.spec.open:
+        if not isinstance(job, OpenJob):
             raise Refused(f"job {job.id} has a fixed number of tasks")
-        wanted: int = event.tasks.count
-        withdrawn = {}
-        for group in job.groups:
-            if replace(group.tasks, count=event.tasks.count, places=event.tasks.places, withdrawn=0) == event.tasks:
-                withdrawn[group] = max(0, group.waiting - wanted)
-                wanted = max(0, wanted - group.waiting)
-        if wanted:
-            self._extend(job, replace(event.tasks, count=wanted, places=event.tasks.places[-wanted:]))
-        job.withdraw(withdrawn)
+        surplus, lacking = job.match(event.tasks)
+        if lacking:
+            self._extend(job, replace(event.tasks, count=lacking, places=event.tasks.places[-lacking:]))
+        job.withdraw(surplus)
         self._controller.touch(job)
         self._controller.advance(job)
 
-    def _extend(self, job: JobRecord, tasks: Tasks) -> None:
-        check_spec(replace(job.spec, stages=((*job.spec.stages[0], tasks),)), self._settings, self._state.layout)
-        registration = Registration(self._state, self._settings.scheduler, job.app, True)
-        group = TaskGroup(tasks, job.spec.task_count(), 0, registration.more(tasks, len(job.groups)))
+    def _extend(self, job: LiveJob, tasks: Tasks) -> None:
+        check_spec(replace(job.spec, stages=((*job.spec.stages[0], tasks),)), self._settings, self._scheduler.layout)
+        number = len(job.groups)
+        group = TaskGroup(tasks, job.spec.task_count(), 0, self._add_requests(job.app, {number: tasks}, True)[number])
         job.groups.append(group)
         job.stages[0].append(group)
         job.count_left()
-        learn_from(self._state, group.request, group.count)
+        self._scheduler.learn_from(group.request, group.count)
 
-    def _living(self, name: str) -> JobRecord:
+    def _living(self, name: str) -> LiveJob:
         job = self._controller.jobs.get(name)
         if job is None or job.ending is not None:
             raise Refused(f"job {name} has ended")
         return job
 
-    def await_others(self, job: JobRecord, succeeded: Mapping[str, bool]) -> None:
+    def await_others(self, job: LiveJob, succeeded: Mapping[str, bool]) -> None:
         for other in dict.fromkeys([dependency.job for dependency in job.waiting_for]):
             if other in self._controller.jobs:
                 self._controller.dependants.setdefault(other, []).append(job)
             else:
                 self._controller.hear(job, other, succeeded.get(other, False))
 
-    def restore_task(self, job: JobRecord, fact: TaskFact) -> None:
+    def restore_task(self, job: LiveJob, fact: TaskFact) -> None:
         group = job.group_of(fact.task)
         group.failures += fact.failures
         job.last_end_ms = max(job.last_end_ms, fact.finish_ms or 0)
@@ -139,15 +150,10 @@ class Admission:
             group.take(fact.task)
         if fact.state == "failed":
             job.failed += 1
-        if fact.state not in ("waiting", "running") and not group.request.gang:
+        if fact.state != "running" and not job.may_run_again(fact.state):
             return
         attempt = TaskAttempt(fact.task, group)
-        attempt.number, attempt.state, attempt.fact = fact.attempt, fact.state, fact
-        attempt.failures, attempt.node_failures = fact.failures, fact.node_failures
-        attempt.stop_cause, attempt.stop_ms = fact.stop_cause, NEVER if fact.stop_ms is None else fact.stop_ms
-        attempt.warned, attempt.stopped = fact.warned, fact.stopped
-        attempt.paused_ms, attempt.failed_on, attempt.retry_ms = fact.paused_ms, fact.failed_on, fact.retry_ms
-        attempt.unstarted_on, attempt.relent_ms = fact.unstarted_on, fact.relent_ms
+        attempt.restore(fact)
         if deferred:
             self._controller.retrier.put_back(job, attempt)
         if fact.state != "running":
@@ -157,18 +163,18 @@ class Admission:
         group.running += 1
         self._hold(job, attempt, fact.room, fact.serial, fact.start_ms)
 
-    def resume(self, job: JobRecord, tasks: Sequence[TaskFact]) -> None:
+    def resume(self, job: LiveJob, tasks: Sequence[TaskFact]) -> None:
         """Goes on from the first stage that is not wholly done."""
         for group in job.groups:
-            self._controller.regroup(job, group)
+            self._controller.redo(job, group)
         failed_in = [job.group_of(fact.task).stage for fact in tasks if fact.state == "failed"]
         if failed_in:
             job.stage = max(failed_in)
             job.count_left()
         self._controller.advance(job)
 
-    def _hold(self, job: JobRecord, attempt: TaskAttempt, room: Room, serial: int, granted_ms: int) -> None:
-        attempt.container = hold(self._state, attempt.group.request, room, serial, granted_ms)
+    def _hold(self, job: LiveJob, attempt: TaskAttempt, room: Room, serial: int, granted_ms: int) -> None:
+        attempt.container = self._scheduler.restore_container(attempt.group.request, room, serial, granted_ms)
         attempt.container.task = attempt.task
         self._controller.termination.schedule(job, attempt)
 
@@ -176,8 +182,7 @@ class Admission:
         spec = event.job.spec
         if spec.id in self._controller.jobs:
             raise Refused(f"job {spec.id} has not ended")
-        if spec.open:
-            raise Refused(f"job {spec.id} was driven by its own master; submit it again")
+        check_can_run_again(spec)
         done = {fact.task for fact in event.tasks if event.failed_only and fact.state == "done" and fact.task != MASTER}
         if event.failed_only and len(done) == spec.task_count():
             raise Refused(f"no task of job {spec.id} failed")
@@ -220,10 +225,10 @@ class Admission:
         if event.priority is not None:
             spec = replace(spec, priority_granted=event.by_admin)
         if event.time_limit_ms is not None and event.time_limit_ms > job.limit_ms and not event.by_admin:
-            check_extension(self._state, job, event.time_limit_ms)
+            self._check_extension(job, event.time_limit_ms)
         if spec != job.spec:
-            check_spec(spec, self._settings, self._state.layout)
-            queue = job.app.queue if event.queue is None else self._state.policy.route(spec)
+            check_spec(spec, self._settings, self._scheduler.layout)
+            queue = job.app.queue if event.queue is None else self._scheduler.route(spec)
             self._register_again(
                 job, replace(job.fact(), spec=under_queue_rules(spec, queue, self._settings), queue=queue)
             )
@@ -232,24 +237,36 @@ class Admission:
         self._controller.touch(job)
         self._controller.advance(job)
 
-    def _register_again(self, job: JobRecord, fact: JobFact) -> None:
+    def _check_extension(self, job: LiveJob, limit_ms: int) -> None:
+        """Holds a job that was backfilled to the time limit on which it was let in, if more would delay another."""
+        slack = self._scheduler.least_slack(job.app)
+        if slack is not None and limit_ms > job.limit_ms + slack[0]:
+            raise Refused(
+                f"job {job.id} started while job {slack[1]} waited, and would now delay it; its limit may be at most"
+                f" {duration(job.limit_ms + slack[0])}, unless an admin changes it"
+            )
+
+    def _register_again(self, job: LiveJob, fact: JobFact) -> None:
         """Moves the job, with all that it holds, to a new account."""
-        registration = self._register(fact, True)
+        app, requests = self._register(fact, True)
         held = [(each.container.serial, each, each.container) for each in job.running.values() if each.container]
         for _, _, container in sorted(held):
-            self._state.withdraw(container)
+            self._scheduler.withdraw(container)
         self._controller.unregister(job)
         limit_changed = fact.spec.time_limit_ms != job.spec.time_limit_ms
-        job.app = registration.app
+        job.app = app
         job.respecify(fact.spec)
-        for group, request in zip(job.all_groups(), [*registration.requests, registration.master], strict=False):
-            assert request is not None
-            group.request = request
+        for group in job.all_groups():
+            group.request = requests[group.request.request]
             group.point_to_next()
         for serial, attempt, container in sorted(held):
             if limit_changed:
-                self._controller.termination.reprieve(attempt)
+                self._controller.termination.cancel_timeout(attempt)
             devices = tuple([(unit.device.kind, unit.device.id) for unit in container.units])
             self._hold(
                 job, attempt, Room(container.node.name, container.size.frozen(), devices), serial, container.granted_ms
             )
+
+
+def _master_tasks(spec: JobSpec) -> Tasks | None:
+    return None if spec.master is None else Tasks(1, spec.master, "am", 0, task_label=spec.master_label)

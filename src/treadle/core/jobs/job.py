@@ -1,43 +1,17 @@
-"""A job that has not ended, and the attempts of its tasks."""
+"""The state of a job that has not ended."""
 
 from typing import Final
 
-from msgspec.structs import replace
-
-from treadle.core.jobs.task_group import TaskGroup
-from treadle.core.scheduler.records import NEVER, Application, Container
-from treadle.model.facts import JobFact, JobState, StopCause, Streak, TaskFact, TaskState
+from treadle.core.jobs.tasks import TaskAttempt, TaskGroup
+from treadle.core.scheduler.records import NEVER, Application
+from treadle.model.facts import JobFact, JobState, Streak
 from treadle.model.job import MASTER, Dependency, JobSpec
 
 WHOLE_JOB: Final = -2  # in place of a task, for a timer
 
 
-class TaskAttempt:
-    """The latest run of one task. Its counts carry over to the next."""
-
-    def __init__(self, task: int, group: TaskGroup) -> None:
-        self.task = task
-        self.group = group
-        self.number = -1
-        self.state: TaskState = "waiting"
-        self.container: Container | None = None
-        self.failures = 0
-        self.node_failures = 0
-        self.stop_cause: StopCause | None = None
-        self.stop_ms = NEVER
-        self.warned = False
-        self.stopped = False
-        self.paused_ms = 0
-        self.failed_on: tuple[str, ...] = ()
-        self.unstarted_on: tuple[str, ...] = ()
-        self.relent_ms = 0
-        self.retry_ms = 0
-        self.timer_ms = NEVER
-        self.fact: TaskFact | None = None  # as last written, if facts are kept
-
-
 class JobRecord:
-    """The core's working copy of a live job. `fact` gives all of it that must be stored."""
+    """What every kind of job keeps; `lifecycles` adds the rules. `fact` gives all of it that must be stored."""
 
     def __init__(self, fact: JobFact, app: Application, groups: list[TaskGroup], master: TaskGroup | None) -> None:
         self.id: str = fact.key
@@ -66,24 +40,12 @@ class JobRecord:
         self.spec = fact.spec
         self.limit_ms = NEVER
         self.capped = False
-        self.service = False
         self.respecify(fact.spec)
 
     def respecify(self, spec: JobSpec) -> None:
         self.spec = self.app.spec = spec
         self.limit_ms = NEVER if spec.time_limit_ms is None else spec.time_limit_ms
         self.capped = spec.max_running is not None
-        self.service = spec.service
-
-    def withdraw(self, withdrawn: dict[TaskGroup, int]) -> None:
-        """Sets, for groups of an open job, how many waiting tasks are no longer wanted."""
-        for group, count in withdrawn.items():
-            group.tasks = replace(group.tasks, withdrawn=count)
-        self.respecify(replace(self.spec, stages=(tuple([group.tasks for group in self.groups]),)))
-
-    def count_left(self) -> None:
-        """An open job may always ask for more."""
-        self.left = sum([group.waiting + group.running for group in self.current()]) + int(self.spec.open)
 
     def current(self) -> list[TaskGroup]:
         return self.stages[self.stage] if 0 <= self.stage < len(self.stages) else []
@@ -91,10 +53,16 @@ class JobRecord:
     def all_groups(self) -> list[TaskGroup]:
         return self.groups if self.master is None else [*self.groups, self.master]
 
-    def group_of(self, task: int) -> TaskGroup:
-        if task == MASTER:
+    def group_numbered(self, number: int) -> TaskGroup:
+        """By the number of its request."""
+        if number == MASTER:
             assert self.master is not None
             return self.master
+        return self.groups[number]
+
+    def group_of(self, task: int) -> TaskGroup:
+        if task == MASTER:
+            return self.group_numbered(MASTER)
         low, high = 0, len(self.groups) - 1
         while low < high:
             middle = (low + high + 1) >> 1

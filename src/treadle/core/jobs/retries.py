@@ -1,89 +1,125 @@
-"""Tasks that wait to be tried again: not at once, and not where they failed."""
+"""Keeps a job's waiting tasks away from the nodes on which they, or their siblings, have failed."""
 
 from heapq import heappop, heappush
 from typing import Final
 
+from msgspec.structs import replace
+
+from treadle.core.jobs.lifecycles import LiveJob
+from treadle.core.jobs.tasks import Retries, TaskAttempt, TaskGroup
+from treadle.core.jobs.termination import Termination
+from treadle.core.scheduler.interface import Scheduler
 from treadle.core.scheduler.records import NEVER
-from treadle.core.scheduler.requests import Request
+from treadle.model.facts import Streak
 
-FIRST_BACKOFF_MS: Final = 1000
-LONGEST_BACKOFF_MS: Final = 300_000
-REMEMBERED_NODES: Final = 16
-
-
-def backoff_ms(failures: int) -> int:
-    """From the start of the failed attempt, so one that ran for long goes again at once, as the first retry does."""
-    return 0 if failures < 2 else min(FIRST_BACKOFF_MS << min(failures - 2, 20), LONGEST_BACKOFF_MS)
+ENOUGH: Final = 5  # failures in a row on one node, after which it is avoided or drained
+MINUTE_MS: Final = 60_000
+PATIENCE_MS: Final = 30 * MINUTE_MS  # for which a task waits for another node than the one where it ran and failed
 
 
-def with_node(failed_on: tuple[str, ...], node: str) -> tuple[str, ...]:
-    """Latest last."""
-    return (*[name for name in failed_on if name != node], node)[-REMEMBERED_NODES:]
-
-
-def could_run_without(request: Request, nodes: tuple[str, ...]) -> bool:
-    """Whether the other nodes that take work would hold it, were they empty."""
-    if request.spaced or request.followers:  # these have rules that an empty node may not meet
-        return False
-    pool, slots = request.shape.broad_pools()[0], 0
-    for node_state in pool.node_states():
-        if node_state.node.name not in nodes and request.is_welcome_on(node_state):
-            slots += request.bundled(pool.count(node_state, node_state.whole(), request.together))
-            if slots >= request.together:
-                return True
-    return False
-
-
-def avoidable(request: Request, failed_on: tuple[str, ...]) -> tuple[str, ...]:
-    """All of those nodes, or else the latest, or else none."""
-    for nodes in (failed_on, failed_on[-1:]):
-        if nodes and could_run_without(request, nodes):
-            return nodes
-    return ()
-
-
-class Retries:
-    """Those of one group of tasks."""
+class Blame:
+    """For each node, the tasks that failed there and succeeded elsewhere. `Machines.weigh_blame` acts on it."""
 
     def __init__(self) -> None:
-        self.backing_off: list[tuple[int, int, tuple[str, ...]]] = []  # a heap of when, the task, and where it failed
-        self._ready: dict[tuple[str, ...], list[int]] = {}  # heaps of tasks, by where they failed
-        self._avoided: dict[tuple[str, ...], tuple[str, ...]] = {}  # by the same
+        self.users: dict[str, tuple[str, ...]] = {}  # by node: whose tasks those were, since its last success
+        self.changed: dict[str, None] = {}
 
-    def due_ms(self) -> int:
-        return self.backing_off[0][0] if self.backing_off else NEVER
+    def accuse(self, node: str, user: str, tasks: int) -> None:
+        """One entry of another user is always kept, as failures of two users count for more than those of one."""
+        before = self.users.get(node, ())
+        other = [name for name in before if name != user][-1:]
+        self.users[node] = (*other, *[user] * (min(len(before) + tasks, ENOUGH) - len(other)))
+        self.changed[node] = None
 
-    def add(self, task: int, failed_on: tuple[str, ...]) -> None:
-        heappush(self._ready.setdefault(failed_on, []), task)
+    def clear(self, node: str, but: int = 0) -> None:
+        if before := self.users.pop(node, None):
+            self.changed[node] = None
+            if but:
+                self.users[node] = before[-but:]
 
-    def tasks(self) -> list[int]:
-        return [task for _, task, _ in self.backing_off] + [task for tasks in self._ready.values() for task in tasks]
+
+class Retrier:
+    """Notes where tasks fail and succeed, and sets the nodes that each request avoids."""
+
+    def __init__(self, scheduler: Scheduler, termination: Termination) -> None:
+        self.blame = Blame()
+        self.jobs: dict[LiveJob, None] = {}  # that have had a failure
+        self._scheduler = scheduler
+        self._termination = termination
+
+    def succeeded(self, job: LiveJob, attempt: TaskAttempt, node: str) -> None:
+        for name in attempt.failed_on:
+            self.blame.accuse(name, job.app.user, 1)
+        attempt.failed_on = ()
+        self.blame.clear(node)
+        job.streaks.pop(node, None)
+        for name, streak in job.streaks.items():
+            if streak.failures >= ENOUGH and not streak.blamed:
+                job.streaks[name] = replace(streak, blamed=True)
+                self.blame.accuse(name, job.app.user, ENOUGH)
+
+    def failed(self, job: LiveJob, attempt: TaskAttempt, node: str) -> None:
+        """Counts failures in a row. A node that fails tasks at once is always free, and could use up a whole array."""
+        now_ms, group = self._scheduler.cluster.now_ms, attempt.group
+        if attempt.failed_on != attempt.unstarted_on:  # on the minute, so that many relent together
+            attempt.relent_ms = (now_ms + PATIENCE_MS) // MINUTE_MS * MINUTE_MS
+        if group.count > 1 and group.independent:
+            failures = job.streaks[node].failures + 1 if node in job.streaks else 1
+            job.streaks[node] = Streak(node, failures, now_ms)
+
+    def put_back(self, job: LiveJob, attempt: TaskAttempt) -> None:
+        attempt.group.put_back(attempt.task, attempt.retry_ms, attempt.failed_on)
+        if attempt.relent_ms:
+            heappush(job.relenting, (attempt.relent_ms, attempt.task))
+
+    def relent(self, job: LiveJob) -> int:
+        """Lets tasks that have waited for long enough return to where they failed. Returns when the next may."""
+        changed: dict[TaskGroup, None] = {}
+        while job.relenting:
+            at_ms, task = job.relenting[0]
+            attempt = job.past.get(task)
+            if attempt is not None and attempt.relent_ms == at_ms:
+                if at_ms > self._scheduler.cluster.now_ms:
+                    break
+                attempt.failed_on, attempt.relent_ms = attempt.unstarted_on, 0
+                self._termination.write(attempt)
+                changed[attempt.group] = None
+            heappop(job.relenting)
+        for group in changed:
+            for task in group.take_retries():
+                group.put_back(task, job.past[task].retry_ms, job.past[task].failed_on)
+        return job.relenting[0][0] if job.relenting and job.ending is None else NEVER
+
+    def steer(self, job: LiveJob, group: TaskGroup) -> int:
+        """Keeps its request off the nodes where no waiting task should go. Returns when that is next to change."""
+        if group.retries is None and not job.streaks:
+            return NEVER
+        group.retries = retries = group.retries or Retries()
+        self.jobs[job] = None
+        request, next_ms = group.request, retries.due_ms()
+        if group.independent:
+            nodes = () if group.has_line() else retries.avoided_by_all(request)
+            ends_ms = {name: _shunned_until_ms(streak) for name, streak in job.streaks.items()}
+            shunned = [name for name, end_ms in ends_ms.items() if end_ms > self._scheduler.cluster.now_ms]
+            next_ms = min([next_ms, *[ends_ms[name] for name in shunned]])
+            both = tuple(sorted({*nodes, *shunned}))
+            self._scheduler.avoid(request, both if shunned and request.could_run_without(both) else nodes)
+        elif group.waiting == group.count:
+            members = [job.past[task] for task in sorted(job.past) if job.past[task].group is group]
+            failed_on = {node: None for attempt in members for node in attempt.failed_on}
+            self._scheduler.avoid(request, request.avoidable(tuple(failed_on)))
+        return NEVER if job.ending else next_ms
 
     def nodes_changed(self) -> None:
-        self._avoided.clear()
+        """A retry may have somewhere else to go now, or nowhere."""
+        for job in self.jobs:
+            for group in job.all_groups():
+                if group.retries is not None:
+                    group.retries.nodes_changed()
+                    self.steer(job, group)
 
-    def avoided_by_all(self, request: Request) -> tuple[str, ...]:
-        common: set[str] | None = None
-        for failed_on in self._ready:
-            own = set(self._avoided_by(request, failed_on))
-            common = own if common is None else common & own
-            if not common:
-                break
-        return tuple(sorted(common)) if common else ()
 
-    def take_for(self, request: Request, node: str) -> int:
-        """The earliest that does not avoid this node, or -1."""
-        heads = [(tasks[0], key) for key, tasks in self._ready.items() if node not in self._avoided_by(request, key)]
-        if not heads:
-            return -1
-        _, key = min(heads)
-        task = heappop(self._ready[key])
-        if not self._ready[key]:
-            del self._ready[key]
-            del self._avoided[key]
-        return task
-
-    def _avoided_by(self, request: Request, failed_on: tuple[str, ...]) -> tuple[str, ...]:
-        if failed_on not in self._avoided:
-            self._avoided[failed_on] = avoidable(request, failed_on)
-        return self._avoided[failed_on]
+def _shunned_until_ms(streak: Streak) -> int:
+    """Not for good, since the tasks may be to blame. Each further failure doubles the time."""
+    failures: int = streak.failures
+    return 0 if failures < ENOUGH else int(streak.latest_ms) + (MINUTE_MS << min(failures - ENOUGH, 20))

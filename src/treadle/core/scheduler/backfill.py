@@ -8,8 +8,9 @@ from typing import Final
 from treadle.core.scheduler.claims import Reservation, beside_bookings
 from treadle.core.scheduler.nodes import NodeState, Space
 from treadle.core.scheduler.pools import Pool
-from treadle.core.scheduler.records import NEVER
+from treadle.core.scheduler.records import NEVER, Application
 from treadle.core.scheduler.requests import Request
+from treadle.core.scheduler.scheduling_pass import SchedulingPass
 from treadle.core.scheduler.state import ClusterState
 
 NODES_PER_CLAIM: Final = 10  # one request of many tasks may keep room on one node in so many
@@ -150,3 +151,23 @@ def _capacity(state: ClusterState, request: Request, node_state: NodeState) -> i
     return state.reservations.capacity(
         node_state, request, state.cluster.now_ms, min(request.together, request.most_on_a_node)
     )
+
+
+def least_slack(state: ClusterState, app: Application) -> tuple[int, str] | None:
+    """Of the jobs that this one was backfilled past, the one that it would delay first, after so many milliseconds."""
+    if not app.containers:
+        return None
+    state.catch_up()
+    scheduling_pass = SchedulingPass(state)
+    scheduling_pass.run()
+    under_limits = [(each.request, each.over_ms()) for each in scheduling_pass.shortages if each.covers(app)]
+    slacks: list[tuple[int, str]] = []
+    for container in app.containers:
+        claims = state.reservations.claims_on(state.node_state_of(container))
+        waiting: list[tuple[Request, int]] = [(claim.reservation.request, claim.start_ms()) for claim in claims]
+        for request, start_ms in waiting + under_limits:
+            other = request.app
+            overtaken = other is not app and (other.submit_ms, other.serial) < (container.granted_ms, app.serial)
+            if overtaken and container.free_by_ms <= start_ms < NEVER:
+                slacks.append((start_ms - container.free_by_ms, other.id))
+    return min(slacks) if slacks else None

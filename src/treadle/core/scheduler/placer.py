@@ -1,49 +1,35 @@
 """The loop: grant what can be granted, reserve for what is overtaken, and preempt where that is due."""
 
-from abc import ABC, abstractmethod
-
 from treadle.core.scheduler.backfill import most_claims, reserve_first
 from treadle.core.scheduler.preemption import Preemption
 from treadle.core.scheduler.records import Container
-from treadle.core.scheduler.requests import Request
+from treadle.core.scheduler.requests import Request, Requester
 from treadle.core.scheduler.scheduling_pass import SchedulingPass
 from treadle.core.scheduler.selector import Assignment
 from treadle.core.scheduler.state import ClusterState
 from treadle.model.settings.scheduler import SchedulerSettings
 
 
-class Requester(ABC):
-    """Whoever makes the requests, and runs things in what is granted."""
-
-    @abstractmethod
-    def granted(self, request: Request, containers: list[Container]) -> None: ...
-
-    @abstractmethod
-    def preempt(self, container: Container) -> None:
-        """Must tell the cluster's state when to `expect` the room back."""
-
-
 class Placer:
     """Repeats scheduling passes until nothing more can start."""
 
-    def __init__(self, state: ClusterState, settings: SchedulerSettings, requester: Requester) -> None:
+    def __init__(self, state: ClusterState, settings: SchedulerSettings) -> None:
         self._state = state
-        self._requester = requester
-        self.preemption = Preemption(state, settings, requester.preempt)
+        self.preemption = Preemption(state, settings)
 
-    def place(self) -> None:
+    def place(self, requester: Requester) -> None:
         """The preemptible tier comes last, so that nothing starts only to be stopped."""
-        self._grant_all(False)
-        while self.preemption.run():
-            self._grant_all(False)
+        self._grant_all(requester, False)
+        while self.preemption.run(requester):
+            self._grant_all(requester, False)
         if self._state.preemptible_requests:
-            self._grant_all(True)
+            self._grant_all(requester, True)
 
-    def _grant_all(self, idle_tier: bool) -> None:
-        while self._step(idle_tier):
+    def _grant_all(self, requester: Requester, idle_tier: bool) -> None:
+        while self._step(requester, idle_tier):
             pass
 
-    def _step(self, idle_tier: bool) -> bool:
+    def _step(self, requester: Requester, idle_tier: bool) -> bool:
         """Makes one change, if there is any to make."""
         state = self._state
         state.catch_up()
@@ -52,12 +38,12 @@ class Placer:
         scheduling_pass = SchedulingPass(state)
         request = scheduling_pass.run(idle_tier)
         if request is None:
-            return self._settle_ready()
+            return self._settle_ready(requester)
         if scheduling_pass.passed and not request.preemptible:
             for assignment in scheduling_pass.assignments:
                 if reserve_first(state, scheduling_pass.passed, request, assignment.node_state):
                     return True
-        self._grant(request, scheduling_pass.assignments)
+        requester.granted(request, self._grant(request, scheduling_pass.assignments))
         return True
 
     def _worth_a_pass(self) -> bool:
@@ -66,14 +52,14 @@ class Placer:
                 return True
         return bool(self._state.shapes.waiting) and self._state.reservations.may_let_in()
 
-    def _settle_ready(self) -> bool:
+    def _settle_ready(self, requester: Requester) -> bool:
         """Room that has been gathered never stands idle: it is granted out of turn, or else let go."""
         reservations = self._state.reservations
         for request, reservation in reservations.by_request.items():
             if reservation.is_ready():
                 scheduling_pass = SchedulingPass(self._state)
                 if scheduling_pass.attempt(request):
-                    self._grant(request, scheduling_pass.assignments)
+                    requester.granted(request, self._grant(request, scheduling_pass.assignments))
                 else:
                     reservations.drop(
                         next(
@@ -83,7 +69,7 @@ class Placer:
                 return True
         return False
 
-    def _grant(self, request: Request, assignments: list[Assignment]) -> None:
+    def _grant(self, request: Request, assignments: list[Assignment]) -> list[Container]:
         state = self._state
         reservation = state.reservations.by_request.get(request)
         if reservation is not None and not request.gang:
@@ -99,4 +85,4 @@ class Placer:
             state.enter(request, containers[-1], assignment.node_state)
         if reservation is not None or not request.pending:
             state.note_pending(request)
-        self._requester.granted(request, containers)
+        return containers

@@ -14,8 +14,8 @@ from treadle.model.status import QueueStatus
 class Cluster:
     """The nodes and their sums, which the ledger keeps and policies read."""
 
-    def __init__(self) -> None:
-        self.now_ms = 0
+    def __init__(self, now_ms: int = 0) -> None:
+        self.now_ms = now_ms
         self.nodes: dict[str, Node] = {}  # up or not, in order of joining
         self.total = Amount()  # of the nodes that are up
         self.used = Amount()

@@ -1,13 +1,12 @@
 """Decides who may take room from others: for a guarantee, by priority, or from the preemptible tier."""
 
-from collections.abc import Callable
 from typing import Final
 
 from treadle.core.scheduler.policy import Visitor
 from treadle.core.scheduler.pools import Pool
 from treadle.core.scheduler.preemption_plan import PreemptionPlan, promised_to
-from treadle.core.scheduler.records import NEVER, Ask, Container
-from treadle.core.scheduler.requests import Request
+from treadle.core.scheduler.records import NEVER, Ask
+from treadle.core.scheduler.requests import Request, Requester
 from treadle.core.scheduler.scheduling_pass import shortage_of
 from treadle.core.scheduler.state import ClusterState
 from treadle.model.facts import MemoFact
@@ -21,9 +20,8 @@ WORK_PER_MS: Final = 10  # a longer search than CHEAP_WORK earns a pause, so tha
 class Preemption(Visitor):
     """Visits the waiting requests, and has victims stopped for the first that may preempt and could then start."""
 
-    def __init__(self, state: ClusterState, settings: SchedulerSettings, evict: Callable[[Container], None]) -> None:
+    def __init__(self, state: ClusterState, settings: SchedulerSettings) -> None:
         self._state = state
-        self._evict = evict
         self._by_priority: bool = settings.preempt_for_priority
         self._for_guarantees: bool = settings.preempt_for_guarantees or state.policy.preempts()
         self._plan: PreemptionPlan | None = None
@@ -33,7 +31,7 @@ class Preemption(Visitor):
         self._put_off = False
         self._written = (0, False)
 
-    def run(self) -> bool:
+    def run(self, requester: Requester) -> bool:
         """Returns whether any container was told to stop."""
         state, now_ms = self._state, self._state.cluster.now_ms
         by_priority = self._by_priority and state.reservations.ranked_queues > 0
@@ -45,7 +43,7 @@ class Preemption(Visitor):
         stopped = False
         while state.policy.offer(self):
             assert self._plan is not None
-            self._carry_out(self._plan)
+            self._carry_out(self._plan, requester)
             stopped = stopped or bool(self._plan.victims)
         if self._work > CHEAP_WORK:
             self._paused_until_ms = now_ms + self._work // WORK_PER_MS
@@ -112,7 +110,7 @@ class Preemption(Visitor):
         reservation = self._state.reservations.by_request.get(request)
         return sum([claim.slots for claim in reservation.claims.values() if claim.assured]) if reservation else 0
 
-    def _carry_out(self, plan: PreemptionPlan) -> None:
+    def _carry_out(self, plan: PreemptionPlan, requester: Requester) -> None:
         state, reservations, request = self._state, self._state.reservations, plan.request
         provided = self._provided_for(request)
         if plan.slots and request in reservations.by_request:
@@ -127,7 +125,7 @@ class Preemption(Visitor):
                     reservations.drop(claim)
             reservations.claim(reservations.reservation(request), node_state, slots)
         for victim in plan.victims:
-            self._evict(victim)
+            requester.preempt(victim)
         state.catch_up()
         if self._provided_for(request) <= provided:
             self._done[request] = None

@@ -1,17 +1,20 @@
 """An ask, with all that native placement needs to know of it."""
 
+from abc import ABC, abstractmethod
+
 from treadle.core.scheduler.amount import Amount
 from treadle.core.scheduler.nodes import NodeState
-from treadle.core.scheduler.records import NEVER, Application, Ask
-from treadle.core.scheduler.shapes import Shape
+from treadle.core.scheduler.records import NEVER, Application, Ask, Container
+from treadle.core.scheduler.shapes import Shape, Shapes
 from treadle.model.expressions import Spacing
-from treadle.model.job import Place, Tasks
+from treadle.model.job import MASTER, Place, Tasks
 
 
 class Request(Ask):
     """So many containers for one group of tasks, with its constraints, gang size and time limit."""
 
-    def __init__(self, app: Application, tasks: Tasks, shape: Shape, request: int, for_master: bool) -> None:
+    def __init__(self, app: Application, tasks: Tasks, shape: Shape, request: int, grace_ms: int) -> None:
+        for_master = request == MASTER
         super().__init__(app, shape.need.size, tasks.priority, request, for_master)
         spec = app.spec
         self.shape = shape
@@ -27,6 +30,8 @@ class Request(Ask):
         self.running = 0  # its containers
         self.user_holds = Amount()  # in the whole cluster; shared by the user's requests
         self.span_ms = NEVER  # the longest that one of its containers can hold room
+        if spec.time_limit_ms is not None and not for_master:
+            self.span_ms = spec.time_limit_ms + grace_ms
         self.followers: list[Shape] = []  # of a master: its job's tasks
         self.avoided: tuple[str, ...] = ()  # nodes on which all its waiting tasks have failed
         self.common_class_id = 0  # its `class_id` while it avoids none
@@ -41,6 +46,14 @@ class Request(Ask):
     def key(self) -> str:
         return f"{self.app.id}/{self.request}"
 
+    def equivalence_class(self, shapes: Shapes) -> int:
+        """A number that it shares with the requests that would get the same answer from placement."""
+        if self.spaced:
+            return shapes.new_class_id()
+        particular = [each for each in self.followers if each.where or not each.need.plain]
+        traits = (self.for_master, self.led, self.preemptible, self.together, self.per_node, self.span_ms)
+        return shapes.class_id(self.shape, (*traits, self.app.priority, self.app.own_priority, *particular))
+
     def may_use(self, node_state: NodeState) -> bool:
         return self.is_welcome_on(node_state) and (not self.avoided or node_state.node.name not in self.avoided)
 
@@ -50,3 +63,33 @@ class Request(Ask):
     def bundled(self, slots: int) -> int:
         """How many of these slots on one node it can use."""
         return 0 if slots < self.per_node else min(slots, self.most_on_a_node)
+
+    def could_run_without(self, nodes: tuple[str, ...]) -> bool:
+        """Whether the other nodes that take work would hold it, were they empty."""
+        if self.spaced or self.followers:  # these have rules that an empty node may not meet
+            return False
+        pool, slots = self.shape.broad_pools()[0], 0
+        for node_state in pool.node_states():
+            if node_state.node.name not in nodes and self.is_welcome_on(node_state):
+                slots += self.bundled(pool.count(node_state, node_state.whole(), self.together))
+                if slots >= self.together:
+                    return True
+        return False
+
+    def avoidable(self, nodes: tuple[str, ...]) -> tuple[str, ...]:
+        """Those of the nodes that it can do without: all of them, or else the last, or else none."""
+        for fewer in (nodes, nodes[-1:]):
+            if fewer and self.could_run_without(fewer):
+                return fewer
+        return ()
+
+
+class Requester(ABC):
+    """Whoever makes the requests, and runs things in what is granted."""
+
+    @abstractmethod
+    def granted(self, request: Request, containers: list[Container]) -> None: ...
+
+    @abstractmethod
+    def preempt(self, container: Container) -> None:
+        """Must tell the scheduler when to `expect` the room back."""

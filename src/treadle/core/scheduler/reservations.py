@@ -7,6 +7,7 @@ from treadle.core.scheduler.nodes import NodeState, Space
 from treadle.core.scheduler.policy import Policy
 from treadle.core.scheduler.records import NEVER
 from treadle.core.scheduler.requests import Request
+from treadle.model.facts import Fact, Gone, ReservationFact
 
 _NO_CLAIMS: Final[list[Claim]] = []
 _NO_BOOKINGS: Final[list[Booked]] = []
@@ -74,6 +75,21 @@ class Reservations:
         """Gives up the latest claims, down to this many slots."""
         while reservation.slots > slots:
             self.claim(reservation, next(reversed(reservation.claims)), -1)
+
+    def take_facts(self) -> list[Fact]:
+        """Of the reservations that have changed since the last call."""
+        if not self.rewritten:
+            return []
+        facts: list[Fact] = []
+        for request in self.rewritten:
+            reservation = self.by_request.get(request)
+            if reservation is None:
+                facts.insert(0, Gone(request.key(), ReservationFact.tag()))  # before any new one with the same key
+            else:
+                slots = tuple([(node_state.node.name, claim.slots) for node_state, claim in reservation.claims.items()])
+                facts.append(ReservationFact(request.key(), reservation.serial, reservation.made_ms, slots))
+        self.rewritten.clear()
+        return facts
 
     def profile(self, node_state: NodeState) -> Space:
         """Brings the node's claims up to date, and returns the room that is open to everyone."""

@@ -9,12 +9,11 @@ from treadle.core.scheduler.masters import MasterGuard
 from treadle.core.scheduler.mix import Mix
 from treadle.core.scheduler.nodes import NodeState
 from treadle.core.scheduler.policy import Policy
-from treadle.core.scheduler.records import NEVER, Container, devices_of
+from treadle.core.scheduler.records import NEVER, Container
 from treadle.core.scheduler.requests import Request
 from treadle.core.scheduler.reservations import Reservations
 from treadle.core.scheduler.shapes import Shapes
 from treadle.core.scheduler.spacing import Tags
-from treadle.model.nodes import NodeSpec
 
 
 class ClusterState:
@@ -43,16 +42,6 @@ class ClusterState:
     def node_state_of(self, container: Container) -> NodeState:
         return self.layout.by_rank[container.node.rank]
 
-    def describe(self, spec: NodeSpec, up: bool, drain: str | None) -> NodeState:
-        node_state = self.layout.describe(self.ledger.join(spec, up), drain)
-        self.changed[node_state] = None
-        return node_state
-
-    def remove(self, node_state: NodeState) -> None:
-        self.layout.remove(node_state)
-        self.ledger.remove(node_state.node)
-        self.changed[node_state] = None
-
     def count_request(self, request: Request, sign: int) -> None:
         request.user_holds = self._held_by_user.setdefault(request.app.user, request.user_holds)
         self.preemptible_requests += sign * int(request.preemptible)
@@ -64,33 +53,12 @@ class ClusterState:
             del counts[priority]
         self.reservations.ranked_queues += int(len(counts) > 1)
 
-    def dismiss(self, request: Request) -> None:
-        """Takes out a request that holds nothing."""
-        self.want(request, 0)
-        self.count_request(request, -1)
-        self.shapes.give_back(request.shape)
-
     def starves(self, passed: Request, overtaker: Request) -> bool:
         """Whether room should stand idle for a request, rather than go to a later one that can use it now."""
         if not passed.running or self.reservations.outranks(passed, overtaker):
             return True
         total = self.cluster.total
         return passed.user_holds.dominant_share(total) < overtaker.user_holds.dominant_share(total)
-
-    def want(self, request: Request, pending: int) -> None:
-        self.ledger.want(request, pending)
-        self.note_pending(request)
-
-    def avoid(self, request: Request, nodes: tuple[str, ...]) -> None:
-        """A request that avoids nodes gets other answers than others of its class would."""
-        if nodes != request.avoided:
-            pending = request.pending
-            self.ledger.want(request, 0)
-            request.avoided = nodes
-            request.class_id = self.shapes.new_class_id() if nodes else request.common_class_id
-            self.ledger.want(request, pending)
-            if request in self.reservations.by_request:
-                self.checked_version = -1
 
     def note_pending(self, request: Request) -> None:
         self.shapes.note_waiting(request.shape, request)
@@ -103,24 +71,6 @@ class ClusterState:
         self._count(request, container, node_state, 1)
         if request.preemptible:
             self.preemptible[container] = None
-
-    def expect(self, container: Container, free_by_ms: int, terminating: bool) -> None:
-        """Says when a container's room is sure to be free, and whether it is being stopped."""
-        container.free_by_ms, container.terminating = free_by_ms, terminating
-        for members, belongs in ((self.timed, free_by_ms < NEVER), (self.terminating, terminating)):
-            if belongs:
-                members[container] = None
-            else:
-                members.pop(container, None)
-        self.changed[self.node_state_of(container)] = None
-
-    def release(self, container: Container) -> None:
-        self.withdraw(container)
-        node = container.node
-        for unit in container.units:
-            if not unit.usable and unit.index >= len(devices_of(node.spec)):
-                self.describe(node.spec, node.up, self.node_state_of(container).drain)  # forgets a device that has gone
-                break
 
     def withdraw(self, container: Container) -> None:
         """Takes a container out of every account."""

@@ -1,6 +1,5 @@
-"""Recounts everything from the containers, and raises AssertionError where the core's own figures differ."""
+"""Recounts everything from the containers, and raises AssertionError where the scheduler's own figures differ."""
 
-from treadle.core.jobs.controller import JobController
 from treadle.core.scheduler.amount import Amount
 from treadle.core.scheduler.ledger import milli_each
 from treadle.core.scheduler.nodes import NodeState
@@ -11,19 +10,13 @@ from treadle.core.scheduler.state import ClusterState
 from treadle.model.resources import MILLI
 
 
-def check(state: ClusterState, controller: JobController) -> None:
+def check(state: ClusterState) -> None:
     placed = [container for node_state in state.layout.node_states.values() for container in node_state.node.containers]
-    running = [attempt.container for job in controller.jobs.values() for attempt in job.running.values()]
-    assert len(placed) == len(running) and set(placed) == set(running), "containers and running tasks differ"
     _same(state.cluster.used, placed, "the cluster")
     for node_state in state.layout.node_states.values():
         _check_node(node_state)
-    for job in controller.jobs.values():
-        _same(job.app.used, list(job.app.containers), f"job {job.id}")
-        for group in job.all_groups():
-            assert group.running == len([each for each in job.running.values() if each.group is group])
-            assert 0 <= group.request.pending <= group.waiting, f"job {job.id} asks for tasks that do not wait"
-            assert not group.request.gang or group.request.pending in (0, group.count), f"gang {job.id} is split"
+    for app in {container.app for container in placed}:
+        _same(app.used, list(app.containers), f"job {app.id}")
     for request, reservation in state.reservations.by_request.items():
         assert 0 < reservation.slots == sum([claim.slots for claim in reservation.claims.values()]) <= request.pending
         assert not request.gang or reservation.slots == request.together, "a gang has reserved only some of its room"
