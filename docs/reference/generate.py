@@ -16,7 +16,7 @@ from treadle import cli
 from treadle.agent.doctor import Diagnosis
 from treadle.cli.cluster.machine import device_json
 from treadle.config.native.schema import bare, is_section, keys_of
-from treadle.manager.http import Api
+from treadle.manager.http import HttpServer
 from treadle.manager.operations import OPERATIONS
 from treadle.model.devices import Device, DeviceUse
 from treadle.model.job import OPTIONS
@@ -242,7 +242,7 @@ def fields(owner: str, kind: object, seen: set[type], named: set[str] | None = N
 
 
 def routes() -> Iterator[str]:
-    served = [route.resource.canonical for route in Api().app.router.routes() if route.method == "GET"]
+    served = [route.resource.canonical for route in HttpServer().app.router.routes() if route.method == "GET"]
     shown = re.findall(r"`(?:GET )?(/[\w./-]*)`", MANUAL.replace("/ID`", "/job`").replace("/NAME`", "/node`"))
     yield from (f"GET {path}" for path in (*served, *ADDRESSES) if re.sub("[{}]", "", path) in shown)
     seen: set[type] = set()

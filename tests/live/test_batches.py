@@ -79,7 +79,7 @@ def test_a_preemptible_job_gives_way_and_runs_again(private):
     until(lambda: private.client.logs(filler))
     assert private.client.wait(private.client.submit("true", gpus=1)).state == "finished"
     assert private.client.wait(filler).state == "finished"
-    assert [run.message for run in private.client.runs(filler)] == ["preempted", ""]
+    assert [run.message for run in private.client.runs(filler)] == ["was preempted", ""]
 
 
 def test_only_a_job_that_ends_in_time_is_backfilled(private):

@@ -145,6 +145,14 @@ def test_exec_enters_the_task(private, tmp_path):
     gpus = written(tmp_path / "up")
     done = private.treadle("exec", job.id, "--", "sh", "-c", "echo $GPUS $TREADLE_JOB; cat; exit 4", input="hi", code=4)
     assert done.stdout == f"{gpus} {job.id}\nhi"
+    left = private.popen("exec", job.id, "--", "sh", "-c", "echo in >entered; sleep 600")
+    written(tmp_path / "entered")
+    private.client.kill(job)
+    private.client.wait(job)
+    left.wait()
+    (run,) = private.client.runs(job)
+    assert (run.cause, [step.cause for step in run.steps]) == ("killed", ["exited", "killed"])
+    assert (run.steps[0].command, run.steps[0].exit_code) == ("sh -c 'echo $GPUS $TREADLE_JOB; cat; exit 4'", 4)
 
 
 def test_a_port_is_granted_and_announced(private):

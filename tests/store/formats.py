@@ -21,7 +21,8 @@ from treadle.yarn.messages import Ports
 from treadle.yarn.wire.submission import LaunchContext
 
 PINS = Path(__file__).with_name("pins")
-STORE = {"record": records.Record, "run": records.Run, "tally": records.Tally, "submission": Submit}
+STORE = {"record": records.Record, "run": records.Allocation, "tally": records.Tally, "submission": Submit}
+STORE |= {"step": records.Step}
 STORE |= {"audit": AuditEntry, "yarn/options": yarn.Options, "yarn/ticket": yarn.Ticket, "yarn/past": yarn.Past}
 STORE |= {"yarn/session": yarn.Session, "yarn/context": LaunchContext, "yarn/ports": Ports}
 FORMATS = {

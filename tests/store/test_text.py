@@ -15,7 +15,7 @@ def test_any_text_comes_back_and_can_be_found(tmp_path, new_database, encoding):
     async def store():
         async with aclosing(database_at(new_database(encoding) if encoding else "", tmp_path)) as database:
             await Store(database).prepare()
-            await database.take_charge()
+            await database.become_leader()
             await database.write({schema.RECORDS.put: [("kind", text, text) for text in TEXTS]})
             for text in TEXTS:
                 assert await database.read("SELECT body FROM records WHERE name = ?", text) == [(text,)]

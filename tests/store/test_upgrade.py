@@ -120,7 +120,7 @@ def test_a_backup_of_the_first_release_is_restored_and_left_alone(tmp_path, new_
 
     version, job = asyncio.run(restore())
     assert (version, version_of(file)) == (migrations.VERSION, 1)
-    assert [(run.queue, run.exit_code) for run in job.runs] == [("root.default", 0), ("root.default", 1)]
+    assert [(run.queue, run.exit_code) for run in job.allocations] == [("root.default", 0), ("root.default", 1)]
 
 
 @pytest.mark.parametrize("postgres", [False, True])

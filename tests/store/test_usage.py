@@ -1,7 +1,7 @@
 import pytest
 
 from tests.live.rig import written
-from treadle.manager.records import Run
+from treadle.manager.records import Allocation
 from treadle.model.resources import Resources
 from treadle.protocol.agent import Attempt
 from treadle.protocol.client import ListRuns, SumUsage
@@ -39,7 +39,7 @@ def test_moving_a_job_leaves_its_past_where_it_was(make_cluster):
     ],
 )
 def test_a_run_is_charged_to_each_queue_for_its_time_there(since_ms, finish_ms, held):
-    run = Run(Attempt("1", 0, 0), "node", Resources(), (), start_ms=100)
+    run = Allocation(Attempt("1", 0, 0), "node", Resources(), (), start_ms=100)
     for queue, now_ms in (("a", 100), ("b", 120), ("a", 150)):
         run.move(queue, now_ms)
     run.finish_ms = finish_ms

@@ -17,8 +17,9 @@ from treadle import cli
 from treadle.client.connection import ManagerConnection
 from treadle.config.load import load_settings
 from treadle.manager.identity import LOCAL, Caller
-from treadle.manager.leader import Manager, Site
+from treadle.manager.leader import Manager
 from treadle.manager.operations import perform
+from treadle.manager.state_machine import Site
 from treadle.manager.store import Store, database_at, migrations
 from treadle.manager.worker_processes import WorkerProcesses
 from treadle.protocol import agent
@@ -64,7 +65,7 @@ class Cluster:
         store = Store(database_at("", home))
         self._stack.push_async_callback(store.database.aclose)
         await migrations.create(store.database)
-        await store.database.take_charge()
+        await store.database.become_leader()
         await store.prepare()
         self.manager = Manager(Site(self.settings(), self.settings, store, private=False), [], {})
         self.manager.now_ms = lambda: self.now_ms
@@ -82,7 +83,7 @@ class Cluster:
 
         with patch.object(WorkerProcesses, "run", _in_this_process):
             result = self._loop.run(inside())
-        running = (run for runs in self.manager.agents.running.values() for run in runs.values())
+        running = (run for runs in self.manager.allocations.on_node.values() for run in runs.values())
         self.started += [run for run in running if not any(run is seen for seen in self.started)]
         return result
 
@@ -110,13 +111,13 @@ class Cluster:
 
     def join(self, node):
         self.nodes[node.name] = node
-        link = self.do(self.manager.agents.greet, agent.Hello(node, (), "pretend", node.name), "")
+        link = self.do(self.manager.greet, agent.Hello(node, (), "pretend", node.name), "")
         link.send = lambda message: isinstance(message, agent.Look) and link.answered(agent.Done(message.call))
         self.links[node.name] = link
 
     def describe(self, node):
         self.nodes[node.name] = node
-        self.do(self.manager.agents.hear, self.links[node.name], [agent.NodeChanged(node)])
+        self.do(self.manager.agents.receive, self.links[node.name], [agent.NodeChanged(node)])
 
     def lose(self, name):
         self.do(self.manager.agents.part, self.links.pop(name))
@@ -150,7 +151,7 @@ class Cluster:
         happened = []
         with patch.object(self.manager, "apply", lambda *events: happened.extend(events) or []):
             for run in [run for run in self.running() if self._end_ms(run) <= self.now_ms]:
-                self.manager.agents.hear(
+                self.manager.agents.receive(
                     self.links[run.node], [agent.Report(run.attempt, self._exit(run) or agent.Exit(0))]
                 )
         self.manager.apply(*happened)

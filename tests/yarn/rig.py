@@ -11,7 +11,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 
 from tests.live.rig import until
 from treadle.yarn.wire import rpc
-from treadle.yarn.wire.containers import Allocation, Heartbeat, Registration, Start, Started
+from treadle.yarn.wire.containers import AllocateResponse, Heartbeat, Registration, Start, Started
 from treadle.yarn.wire.ids import ApplicationId
 from treadle.yarn.wire.proto import Message, One, Pair, decode, encode
 from treadle.yarn.wire.reports import ApplicationReport
@@ -164,7 +164,7 @@ class Master(ExitStack):
 
     def beat(self, response_id, count=None, memory_mib=128):
         asks = [] if count is None else [ResourceRequest(One(0), "*", Resource(memory_mib, 1), count)]
-        return self.scheduler("allocate", Heartbeat(asks, response_id=response_id), Allocation)
+        return self.scheduler("allocate", Heartbeat(asks, response_id=response_id), AllocateResponse)
 
     def start(self, node, node_token, token, command="true", **more):
         with Wire(node.port, NODE, node_token, node.host) as wire:

@@ -63,7 +63,7 @@ class Link:
                     timeouts.clear()
                     await self._converse(socket, speaker, url, said.clear)
             except (aiohttp.ClientError, OSError, TreadleError, msgspec.DecodeError) as error:
-                if _shows_no_manager_in_charge(url, error):
+                if _shows_no_leader(url, error):
                     self._idle_ms[url] = began_ms
                     self._run_on(speaker)
                 timeouts[url] = timeouts[url] + 1 if uptime_ms() - began_ms >= patience_s * 1000 else 0
@@ -163,7 +163,7 @@ async def _dial(session: aiohttp.ClientSession, patience_s: float) -> aiohttp.Cl
                 raise kind((await response.json()).get("error", response.reason)) from None
 
 
-def _shows_no_manager_in_charge(url: str, error: Exception) -> bool:
+def _shows_no_leader(url: str, error: Exception) -> bool:
     """Its own word, or a socket on this machine that nobody holds. A refused port may be a firewall's doing."""
     if isinstance(error, aiohttp.ClientConnectorError):
         return url.startswith("/") and error.errno in (errno.ENOENT, errno.ECONNREFUSED)

@@ -7,10 +7,11 @@ from treadle.core.engine import Core
 from treadle.demo.agent import FakeTask, hello
 from treadle.manager.daemon import first_of
 from treadle.manager.identity import LOCAL, Caller
-from treadle.manager.leader import Manager, Site
+from treadle.manager.leader import Manager
 from treadle.manager.operations import perform
 from treadle.manager.operations.overview import SAMPLE_S, keep_load
 from treadle.manager.operations.submit import submit
+from treadle.manager.state_machine import Site
 from treadle.model.errors import Refused
 from treadle.model.nodes import NodeSpec
 from treadle.protocol import agent
@@ -38,7 +39,7 @@ class _FastForwardManager(Manager):
 
     def pass_time(self, until_ms: int) -> None:
         """Moves the clock on, and reports the tasks that end meanwhile, as their agents would."""
-        for node, runs in self.agents.running.items():
+        for node, runs in self.allocations.on_node.items():
             for attempt in runs.keys() - self._seen:
                 self._seen.add(attempt)
                 run = runs[attempt]
@@ -48,7 +49,7 @@ class _FastForwardManager(Manager):
             end_ms, node, _, task = heapq.heappop(self._ends)
             self.clock_ms = max(self.clock_ms, end_ms)
             task.run_its_course()
-            self.agents.hear(self.agents.links[node], [task.report()])
+            self.agents.receive(self.agents.links[node], [task.report()])
         self.clock_ms = until_ms
 
 
@@ -62,7 +63,7 @@ async def invent_past(
 
     async def live() -> None:
         for node in nodes:
-            manager.agents.greet(hello(node), node.name)
+            manager.greet(hello(node), node.name)
         await manager.journal.settled()
         for name, reason in drained.items():
             await perform(manager, Caller("demo", LOCAL, admin=True), Drain((name,), reason))

@@ -9,6 +9,7 @@ from treadle.model.settings.manager import DAY_MS
 from treadle.protocol import host
 from treadle.words.amounts import duration
 
+CLOCKS_AGREE_MS = 60_000
 SLACK_MS = 5000  # a smaller error is not worth a step
 HARMLESS_STEP_MS = 900_000
 LONGEST_POWER_CUT_MS = 30 * DAY_MS  # that is believed of a machine with no other to ask
@@ -24,6 +25,7 @@ class Clock:
 
     def __init__(self, stored: Counters, *, alone: bool) -> None:
         self._step = stored.clock_step
+        self._peer_leads_ms: dict[str, int] = {}  # by node on another machine: its wall clock, less our monotonic one
         if stored.boot == host.boot_id():
             self._set(max(stored.now_ms, stored.boot_ms + host.since_boot_ms()))
         else:
@@ -46,6 +48,14 @@ class Clock:
     def slept_ms(self) -> int:
         """For how long the machine was suspended, since the last step."""
         return self._boot_ms + host.since_boot_ms() - self.now_ms()
+
+    def note_peer(self, node: str, its_wall_ms: int) -> None:
+        self._peer_leads_ms[node] = its_wall_ms - time.monotonic_ns() // 10**6
+
+    def is_vouched_for(self) -> bool:
+        """Whether another machine's wall clock, carried on from when it was last heard, agrees with this one's."""
+        own_ms = wall_ms() - time.monotonic_ns() // 10**6
+        return any(abs(lead_ms - own_ms) < CLOCKS_AGREE_MS for lead_ms in self._peer_leads_ms.values())
 
     def step(self, by_ms: int) -> None:
         if abs(by_ms) > HARMLESS_STEP_MS:

@@ -1,4 +1,4 @@
-"""The manager as a process: its sockets, and one term in charge after another."""
+"""The manager as a process: its sockets, and one term as the leader after another."""
 
 import asyncio
 import asyncio.sslproto
@@ -6,21 +6,24 @@ import logging
 import re
 import signal
 import socket
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from aiohttp import web
 
-from treadle.manager.http import Api
+from treadle.manager.api import ExtensionPoint
+from treadle.manager.http import HttpServer
 from treadle.manager.identity import LOCAL, Caller
-from treadle.manager.leader import Manager, Site
+from treadle.manager.leader import Manager
 from treadle.manager.operations import perform
 from treadle.manager.operations.history import forget_the_old
 from treadle.manager.operations.output import await_follower
 from treadle.manager.operations.overview import sample_load
 from treadle.manager.operations.why import watch_waits
 from treadle.manager.restoration import outlast_old_leases
+from treadle.manager.state_machine import Site
 from treadle.manager.store import Store, database_at, migrations
 from treadle.manager.store.backup import refuse_backup
 from treadle.manager.store.database import StoreFailed
@@ -55,9 +58,12 @@ async def first_of(*work: Coroutine[object, object, object]) -> None:
 
 
 class Daemon:
-    def __init__(self, site: Site) -> None:
+    """Waits its turn, leads until something fails, and begins again from the store."""
+
+    def __init__(self, site: Site, extensions: Sequence[ExtensionPoint[Any]]) -> None:
+        self._extensions = extensions
         self.site = site
-        self.api = Api()
+        self.api = HttpServer()
         self.manager: Manager | None = None  # of the latest term
         self.serving = asyncio.Event()
 
@@ -96,7 +102,8 @@ class Daemon:
     async def until_idle(self) -> None:
         while True:
             idle_s = self.site.settings.manager.idle_ms / 1000
-            busy = not self.manager or self.manager.jobs or self.manager.extension.keeps_awake
+            manager = self.manager
+            busy = not manager or manager.jobs or any(each.keeps_awake for each in manager.extensions.values())
             if not busy and self.api.idle_s() >= idle_s:
                 return
             await asyncio.sleep(idle_s if busy else idle_s - self.api.idle_s())
@@ -126,8 +133,8 @@ class Daemon:
         if database.has_standby:
             log.info("on standby, until no other manager is in charge")
             self.api.stand_by("this manager is on standby; work on the other's machine, or use `treadle login`")
-        await database.take_charge()
-        await first_of(database.keep_charge(), self._lead())
+        await database.become_leader()
+        await first_of(database.stay_leader(), self._lead())
 
     async def _lead(self) -> None:
         store = self.site.store
@@ -135,18 +142,22 @@ class Daemon:
         records, jobs, attached = await store.records(), await store.live_jobs(), await store.attached_jobs()
         self.manager = manager = await asyncio.to_thread(Manager, self.site, records, jobs)  # while beats go on
         try:
+            for point in self._extensions:
+                await asyncio.to_thread(point.resume, manager)
             await self._begin(manager)
             for job in attached:
                 await_follower(manager, jobs[job])
             log.info("in charge", extra={"fields": {"epoch": manager.counters.epoch, "jobs": len(jobs)}})
-            await manager.extension.open()
+            for extension in manager.extensions.values():
+                await extension.open()
             self._serve(manager)
             chores = (forget_the_old, sample_load, watch_waits, outlast_old_leases)
             await first_of(manager.journal.run(), *(chore(manager) for chore in chores))
         finally:
             manager.end(StoreFailed("the manager is starting again"))
             self.api.stand_by(manager.read_only_reason)
-            await manager.extension.close()
+            for extension in manager.extensions.values():
+                await extension.close()
 
     async def _begin(self, manager: Manager) -> None:
         while True:
@@ -166,7 +177,11 @@ class Daemon:
 
 @asynccontextmanager
 async def listening(
-    home: Path, read_settings: Callable[[], Settings], *mounts: Callable[[Api], None], private: bool
+    home: Path,
+    read_settings: Callable[[], Settings],
+    *mounts: Callable[[HttpServer], None],
+    private: bool,
+    extensions: Sequence[ExtensionPoint[Any]] = (),
 ) -> AsyncIterator[Daemon]:
     """A daemon with its store and sockets open, and the routes that `mounts` add. The caller locks its home."""
     settings = read_settings()
@@ -176,8 +191,8 @@ async def listening(
         store = Store(await stack.enter_async_context(aclosing(database_at(settings.manager.store, home))))
         await migrations.create(store.database)
         await refuse_backup(store.database)
-        daemon = Daemon(Site(settings, read_settings, store, private))
-        for mount in mounts:
+        daemon = Daemon(Site(settings, read_settings, store, private), extensions)
+        for mount in (*mounts, *(point.mount for point in extensions)):
             mount(daemon.api)
         runner = web.AppRunner(daemon.api.app, access_log=None, handler_cancellation=True, shutdown_timeout=1)
         await runner.setup()

@@ -1,43 +1,52 @@
-"""How a part that the manager knows nothing of, such as YARN's, drives the jobs whose masters ask for their tasks."""
+"""The calls that the manager makes to an extension, such as YARN's. `api.py` has those that go the other way."""
 
-from treadle.core.events import Ended, Event
+from typing import NamedTuple
+
 from treadle.manager.job import Job
-from treadle.manager.records import Run
+from treadle.manager.records import Allocation
+from treadle.model.facts import JobState
 from treadle.model.nodes import NodeSpec
-from treadle.protocol.agent import Launch
+from treadle.protocol.agent import Exit
+
+
+class Verdict(NamedTuple):
+    """What the end of an allocation's main step means."""
+
+    exit: Exit  # as the core is to hear it
+    job_state: JobState | None = None  # in which the whole job now ends
+    job_message: str = ""
 
 
 class Extension:
-    """Lasts one term. This one does nothing. What it must remember goes into `Annex` records."""
+    """Submits jobs, and starts the main step of each of their allocations when it chooses.
 
-    keeps_awake = False  # a private manager
+    It lasts for as long as its manager leads. It hears only of its own jobs, and always in time for its records to be
+    stored in the same commit as the change.
+    """
+
+    keeps_awake = False  # whether a private manager must stay, though it has no job
 
     async def open(self) -> None:
-        """The manager is in charge."""
+        """The manager has become the leader."""
 
     async def close(self) -> None:
-        pass
+        """The manager is the leader no more."""
 
-    def granted(self, run: Run) -> None:
-        """Called, like `ending` and `job_ended`, in time for its own records to be stored with the change."""
+    def granted(self, allocation: Allocation) -> None:
+        """Nothing runs in it until `ManagerApi.launch`."""
 
-    def launch(self, run: Run) -> Launch | None:
-        """None while the job's master has yet to say what is to run."""
-        return None
-
-    def ending(self, ended: Ended) -> list[Event]:
-        """What the core is to hear of a container's end."""
-        return [ended]
+    def ended(self, allocation: Allocation, exit: Exit) -> Verdict:
+        return Verdict(exit)
 
     def job_ended(self, job: Job) -> None:
         pass
 
-    def described(self, spec: NodeSpec) -> NodeSpec:
+    def describe_node(self, spec: NodeSpec) -> NodeSpec:
         """The node as the core is to know it."""
         return spec
 
-    def welcomed(self, node: str) -> None:
+    def node_connected(self, node: str) -> None:
         pass
 
-    def hear(self, node: str, body: bytes) -> None:
-        """Takes an `Aside`."""
+    def receive(self, node: str, body: bytes) -> None:
+        """Takes a message from the extension's side on that node."""

@@ -7,17 +7,14 @@ import pwd
 import time
 from contextlib import suppress
 from grp import getgrgid
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from treadle.manager.job import Job
+from treadle.manager.leader import Manager
 from treadle.manager.records import TokenRecord
 from treadle.protocol.errors import Forbidden, Unidentified
 from treadle.protocol.views import Token
-
-if TYPE_CHECKING:
-    from treadle.manager.leader import Manager
 
 LOCAL = "local"
 ACCOUNT_MEMORY_S = 10
@@ -55,14 +52,14 @@ def digest(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
-async def local_caller(manager: "Manager", uid: int) -> Caller:
+async def local_caller(manager: Manager, uid: int) -> Caller:
     """The caller whom the kernel names."""
     if manager.site.private and uid != os.geteuid():
         raise Forbidden("this is another user's private manager")
     return caller_named(manager, await account(uid), LOCAL)
 
 
-async def token_caller(manager: "Manager", secret: str, vouched_user: str = "") -> Caller:
+async def token_caller(manager: Manager, secret: str, vouched_user: str = "") -> Caller:
     """The caller who holds this token, or the user for whom a node speaks."""
     record = manager.records(TokenRecord).get(digest(secret))
     if not record:
@@ -88,7 +85,7 @@ async def token_caller(manager: "Manager", secret: str, vouched_user: str = "") 
     return caller
 
 
-def caller_named(manager: "Manager", found: Account, via: str, token: Token | None = None) -> Caller:
+def caller_named(manager: Manager, found: Account, via: str, token: Token | None = None) -> Caller:
     settings = manager.site.settings
     groups = settings.groups.get(found.name, found.groups)
     listed = not {found.name, *(f"@{group}" for group in groups)}.isdisjoint(settings.manager.admins)

@@ -6,9 +6,10 @@ from functools import cached_property, lru_cache
 
 import msgspec
 
-from treadle.manager.records import Run, Tally
+from treadle.manager.records import Allocation, Step, Tally
 from treadle.model.facts import ENDED, JobFact, TaskFact
 from treadle.model.job import MASTER
+from treadle.protocol.agent import Attempt
 from treadle.protocol.client import Submit
 from treadle.protocol.errors import NotFound
 
@@ -41,15 +42,17 @@ def _join(own: str, common: tuple[bytes, ...]) -> str:
 
 
 class Job:
-    def __init__(self, fact: JobFact, tally: Tally, encoded_submission: str = "") -> None:
+    def __init__(self, fact: JobFact, tally: Tally, encoded_submission: str = "", extension: str = "") -> None:
         self.id = fact.key
         self.fact = fact
         self.tally = tally
         self._submission_parts = _split(encoded_submission)
+        self.extension = extension  # that launches its tasks; with none, each is launched when it is granted
         self.submission_bytes = len(encoded_submission.encode())
         self.tasks: dict[int, TaskFact] = {}
-        self.runs: list[Run] = []  # in order of starting
-        self.latest: dict[int, Run] = {}  # by task
+        self.allocations: list[Allocation] = []  # in order of their grants
+        self.latest: dict[int, Allocation] = {}  # by task
+        self.steps: dict[Attempt, dict[int, Step]] = {}  # by allocation and number
         self.attached = False  # to a client, without which it is killed
         self.followers = 0
         self.abandonment: asyncio.Task[None] | None = None
@@ -79,9 +82,19 @@ class Job:
             raise NotFound(f"job {self.id} has no task {index}")
         return indexes.index(index)
 
-    def add_run(self, run: Run) -> None:
-        self.runs.append(run)
-        self.latest[run.attempt.task] = run
+    def add_allocation(self, allocation: Allocation) -> None:
+        self.allocations.append(allocation)
+        self.latest[allocation.attempt.task] = allocation
+
+    def running(self) -> list[Allocation]:
+        return [allocation for allocation in self.latest.values() if allocation.finish_ms is None]
+
+    def add_step(self, step: Step) -> None:
+        self.steps.setdefault(step.attempt, {})[step.number] = step
+
+    def main_step(self, allocation: Allocation) -> Step | None:
+        """The one that its extension has started there."""
+        return self.steps.get(allocation.attempt, {}).get(0)
 
     def set_task(self, task: int, fact: TaskFact | None) -> None:
         before = self.tasks.pop(task, None)

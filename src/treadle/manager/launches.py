@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from treadle.manager.job import Job
 from treadle.manager.limits import LONGEST_PATH_BYTES, require_within
-from treadle.manager.records import NodeRecord, Run
+from treadle.manager.records import Allocation, NodeRecord
 from treadle.model.errors import InputError
 from treadle.model.job import JobSpec
 from treadle.model.resources import MILLI
@@ -29,31 +29,49 @@ def check_pattern(option: str, pattern: str, cwd: str, spec: JobSpec) -> None:
 
 
 def launches(
-    job: Job, runs: Sequence[Run], nodes: Mapping[str, NodeRecord], epoch: int
-) -> Iterator[tuple[Run, Launch]]:
+    job: Job, allocations: Sequence[Allocation], nodes: Mapping[str, NodeRecord], epoch: int
+) -> Iterator[tuple[Allocation, Launch]]:
+    """Those whose main step can start now."""
+    if not job.extension:
+        yield from _as_submitted(job, allocations, nodes, epoch)
+        return
+    for allocation in allocations:
+        if (step := job.main_step(allocation)) and (main := step.main):
+            launch = Launch(
+                *(allocation.attempt, epoch, job.fact.spec.user, main.program, allocation.size, allocation.devices),
+                env=main.env,
+                extension=job.extension if main.extension_data else "",
+                extension_data=main.extension_data,
+            )
+            yield allocation, launch
+
+
+def _as_submitted(
+    job: Job, allocations: Sequence[Allocation], nodes: Mapping[str, NodeRecord], epoch: int
+) -> Iterator[tuple[Allocation, Launch]]:
     """A gang's first task goes alone, as the others must be told the port that its node finds."""
     asked = job.submission
     gang = Gang(job, nodes) if asked.gang else None
-    for run in runs:
-        task = run.attempt.task
+    for allocation in allocations:
+        task = allocation.attempt.task
         if gang and task and gang.leader.port is None:
             continue
-        env = _own_variables(job, run) | (gang.variables(run) if gang else {})
+        env = _own_variables(job, allocation) | (gang.variables(allocation) if gang else {})
         if asked.slurm:
-            env |= _slurm_variables(job, run, env)
+            env |= _slurm_variables(job, allocation, env)
         ports = ("TREADLE_PORT",) if asked.port else ()
-        stdout, stderr = _file(asked.stdout, job, run), _file(asked.stderr, job, run)
+        stdout, stderr = _file(asked.stdout, job, allocation), _file(asked.stderr, job, allocation)
         files = {stdout: asked.stdout, stderr: asked.stderr} if job.fact.spec.task_count() > 1 else {}
         yield (
-            run,
+            allocation,
             Launch(
-                run.attempt,
+                allocation.attempt,
                 epoch,
                 job.fact.spec.user,
                 replace(asked.program, stdin="none") if asked.keyboard and not job.attached else asked.program,
-                run.size,
-                run.devices,
-                gang_devices=gang.devices(run) if gang else (),
+                allocation.size,
+                allocation.devices,
+                gang_devices=gang.devices(allocation) if gang else (),
                 arguments=asked.arguments[task] if asked.arguments else (),
                 env=env,
                 port_variables=_GANG_PORT if gang and not task else ports,
@@ -70,23 +88,23 @@ class Gang:
     def __init__(self, job: Job, nodes: Mapping[str, NodeRecord]) -> None:
         self.leader = job.latest[0]
         self._size = len(job.latest)
-        self._by_node: dict[str, list[Run]] = {}
-        for _, run in sorted(job.latest.items()):
-            self._by_node.setdefault(run.node, []).append(run)
+        self._by_node: dict[str, list[Allocation]] = {}
+        for _, allocation in sorted(job.latest.items()):
+            self._by_node.setdefault(allocation.node, []).append(allocation)
         self._node_ranks = {node: rank for rank, node in enumerate(self._by_node)}
         self._address = nodes[self.leader.node].address if self.leader.node in nodes else self.leader.node
 
-    def devices(self, run: Run) -> tuple[tuple[str, str], ...]:
-        return tuple(dict.fromkeys(device for peer in self._by_node[run.node] for device in peer.devices))
+    def devices(self, allocation: Allocation) -> tuple[tuple[str, str], ...]:
+        return tuple(dict.fromkeys(device for peer in self._by_node[allocation.node] for device in peer.devices))
 
-    def variables(self, run: Run) -> dict[str, str]:
-        rank, peers = run.attempt.task, self._by_node[run.node]
+    def variables(self, allocation: Allocation) -> dict[str, str]:
+        rank, peers = allocation.attempt.task, self._by_node[allocation.node]
         values = {
             "RANK": rank,
             "WORLD_SIZE": self._size,
-            "LOCAL_RANK": peers.index(run),
+            "LOCAL_RANK": peers.index(allocation),
             "LOCAL_WORLD_SIZE": len(peers),
-            "NODE_RANK": self._node_ranks[run.node],
+            "NODE_RANK": self._node_ranks[allocation.node],
             "MASTER_ADDR": self._address,
             "TREADLE_NODES": ",".join(self._by_node),
             # For a task that is itself a `torchrun`, which takes these for its options.
@@ -98,31 +116,31 @@ class Gang:
         return {name: str(value) for name, value in values.items()}
 
 
-def _own_variables(job: Job, run: Run) -> dict[str, str]:
+def _own_variables(job: Job, allocation: Allocation) -> dict[str, str]:
     return {
         "TREADLE_JOB": job.id,
-        "TREADLE_TASK": str(job.index_of(run.attempt.task)),
+        "TREADLE_TASK": str(job.index_of(allocation.attempt.task)),
         "TREADLE_TASKS": str(job.fact.spec.task_count()),
-        "TREADLE_ATTEMPT": str(run.attempt.number),
-        "TREADLE_NODE": run.node,
+        "TREADLE_ATTEMPT": str(allocation.attempt.number),
+        "TREADLE_NODE": allocation.node,
     }
 
 
-def _slurm_variables(job: Job, run: Run, env: Mapping[str, str]) -> dict[str, str]:
+def _slurm_variables(job: Job, allocation: Allocation, env: Mapping[str, str]) -> dict[str, str]:
     spec, indexes = job.fact.spec, job.submission.indexes
-    nodes = env.get("TREADLE_NODES", run.node)
+    nodes = env.get("TREADLE_NODES", allocation.node)
     values = {
         **dict.fromkeys(("JOB_ID", "JOBID"), job.id),
         "JOB_NAME": spec.name,
         "JOB_USER": spec.user,
         "JOB_PARTITION": job.fact.queue.removeprefix("root."),
         "SUBMIT_DIR": job.submission.program.cwd,
-        "RESTART_COUNT": run.attempt.number,
-        "CPUS_PER_TASK": max(1, run.size.cpu_milli // MILLI),
+        "RESTART_COUNT": allocation.attempt.number,
+        "CPUS_PER_TASK": max(1, allocation.size.cpu_milli // MILLI),
         **dict.fromkeys(("JOB_NODELIST", "NODELIST"), nodes),
         **dict.fromkeys(("JOB_NUM_NODES", "NNODES"), nodes.count(",") + 1),
         "NTASKS": 1 if indexes else spec.task_count(),
-        "PROCID": 0 if indexes else run.attempt.task,
+        "PROCID": 0 if indexes else allocation.attempt.task,
         "LOCALID": env.get("LOCAL_RANK", 0),
         "NODEID": env.get("NODE_RANK", 0),
     }
@@ -134,18 +152,20 @@ def _slurm_variables(job: Job, run: Run, env: Mapping[str, str]) -> dict[str, st
             "ARRAY_TASK_MIN": indexes[0],
             "ARRAY_TASK_MAX": indexes[-1],
         }
-    return {"SLURMD_NODENAME": run.node} | {f"SLURM_{name}": str(value) for name, value in values.items()}
+    return {"SLURMD_NODENAME": allocation.node} | {f"SLURM_{name}": str(value) for name, value in values.items()}
 
 
 def _names_task(pattern: str) -> bool:
     return any(field[2] in ("t", "a") for field in _FIELD.finditer(pattern))
 
 
-def _file(pattern: str, job: Job, run: Run) -> str:
+def _file(pattern: str, job: Job, allocation: Allocation) -> str:
     """A path that is too long, from a job stored before there was a limit, stays just too long: the task fails."""
     cut = LONGEST_PATH_BYTES + 1
-    index = job.index_of(run.attempt.task)
-    return _expanded(pattern[: 16 * cut], job.submission.program.cwd, job.fact.spec, job.id, index, run.node)[:cut]
+    index = job.index_of(allocation.attempt.task)
+    return _expanded(pattern[: 16 * cut], job.submission.program.cwd, job.fact.spec, job.id, index, allocation.node)[
+        :cut
+    ]
 
 
 def _expanded(pattern: str, cwd: str, spec: JobSpec, job_id: str, index: int, node: str) -> str:

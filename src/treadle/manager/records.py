@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from msgspec import Struct, field
 
-from treadle.model.facts import Fact, Keyed
+from treadle.model.facts import EndCause, Fact, Keyed, StopCause
 from treadle.model.resources import Resources
 from treadle.protocol.agent import Attempt
-from treadle.protocol.program import Usage
+from treadle.protocol.program import Program, Usage
 from treadle.protocol.views import Token
 
 
@@ -64,7 +64,7 @@ class LoadRecord(Keyed, frozen=True, tag="LoadRecord"):
 
 
 class ExtensionRecord(Keyed, frozen=True, tag="Annex"):
-    """Belongs to the extension, which chooses the keys."""
+    """Keyed by the name of its extension, a slash, and what the extension chooses."""
 
     body: bytes
 
@@ -72,8 +72,11 @@ class ExtensionRecord(Keyed, frozen=True, tag="Annex"):
 Record = Fact | ExtensionRecord | Counters | NodeRecord | TokenRecord | Certificate | Restoration | LoadRecord
 
 
-class Run(Struct, omit_defaults=True, gc=False):
-    """One attempt at one task. The core remembers only the latest; usage, logs and history need them all."""
+class Allocation(Struct, omit_defaults=True, gc=False):
+    """Room on one node, granted for one attempt at a task. It lasts until its main step ends, and records that end.
+
+    The core remembers only a task's latest; usage, logs and history need them all.
+    """
 
     attempt: Attempt
     node: str
@@ -82,6 +85,7 @@ class Run(Struct, omit_defaults=True, gc=False):
     start_ms: int
     finish_ms: int | None = None
     exit_code: int | None = None
+    cause: EndCause | StopCause | None = None  # why it was stopped, or else how it ended
     message: str = ""
     port: int | None = None
     usage: Usage = field(default_factory=Usage)
@@ -89,7 +93,7 @@ class Run(Struct, omit_defaults=True, gc=False):
     earlier_warnings: int = 0  # which a longer time limit made void
     kill_ms: int | None = None  # when its grace is over, once it has been told to stop
     queue: str = ""  # to which it is charged
-    earlier_queues: tuple[tuple[str, int], ...] = ()  # each with the moment at which the run left it
+    earlier_queues: tuple[tuple[str, int], ...] = ()  # each with the moment at which it left that queue
     backed_up_ms: int | None = None  # if it comes from a backup: never launched again, and last known to run then
 
     def move(self, queue: str, now_ms: int) -> None:
@@ -105,6 +109,30 @@ class Run(Struct, omit_defaults=True, gc=False):
             if (until_ms := min(left_ms, end_ms)) > from_ms:
                 yield queue, until_ms - from_ms
                 from_ms = until_ms
+
+
+class MainStep(Struct, frozen=True, omit_defaults=True):
+    """What an extension has an allocation run."""
+
+    program: Program
+    env: dict[str, str] = {}  # over the program's
+    extension_data: bytes = b""  # for the extension's side on the node
+
+
+class Step(Struct, omit_defaults=True, gc=False):
+    """A command that was started in an allocation after its grant: by `exec`, or as an extension's main step.
+
+    A main step that starts with the grant is not among these, since the job's submission and the allocation say it all.
+    """
+
+    attempt: Attempt  # of its allocation
+    number: int  # 0 is the main step
+    command: str  # for people, and cut short if it is long
+    start_ms: int
+    main: MainStep | None = None  # until its end, as it may hold credentials
+    finish_ms: int | None = None
+    exit_code: int | None = None
+    cause: EndCause | StopCause | None = None
 
 
 class Tally(Struct):

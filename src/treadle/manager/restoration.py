@@ -2,22 +2,19 @@
 
 import asyncio
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from treadle.manager.identity import Caller
 from treadle.manager.job import Job
+from treadle.manager.leader import Manager
 from treadle.manager.records import NodeRecord, Restoration
 from treadle.model.errors import Refused
 from treadle.protocol.errors import Forbidden
 from treadle.words.amounts import duration
 
-if TYPE_CHECKING:
-    from treadle.manager.leader import Manager
 
-
-async def outlast_old_leases(manager: "Manager") -> None:
+async def outlast_old_leases(manager: Manager) -> None:
     """Notes when no task can be running any more under a lease from before the restore."""
     if (restoration := manager.records(Restoration).get("")) and not restoration.leases_over:
         await asyncio.sleep(_longest_lease_ms(manager) / 1000)
@@ -25,7 +22,7 @@ async def outlast_old_leases(manager: "Manager") -> None:
     await asyncio.Future()
 
 
-def require_releasable(manager: "Manager", caller: Caller, jobs: Iterable[Job]) -> None:
+def require_releasable(manager: Manager, caller: Caller, jobs: Iterable[Job]) -> None:
     """For a release, and for a retry."""
     restoration = manager.records(Restoration).get("")
     for job in jobs:
@@ -38,14 +35,14 @@ def require_releasable(manager: "Manager", caller: Caller, jobs: Iterable[Job]) 
                 raise Refused(f"{cause}; it can be released {wait} after the manager's start")
 
 
-def note_released(manager: "Manager", jobs: Iterable[Job]) -> None:
+def note_released(manager: Manager, jobs: Iterable[Job]) -> None:
     """Those that the admin has released are their owners' again."""
     if restoration := manager.records(Restoration).get(""):
         released = {job.id for job in jobs if not job.fact.spec.held}
         manager.keep(replace(restoration, jobs=restoration.jobs - released))
 
 
-def _longest_lease_ms(manager: "Manager") -> int:
+def _longest_lease_ms(manager: Manager) -> int:
     settings = manager.site.settings.manager
     leases_ms = [settings.lease_ms, *(node.lease_ms for node in manager.records(NodeRecord).values())]
     return max(leases_ms) + settings.margin_ms

@@ -45,7 +45,7 @@ class Period:
         starts_ms: dict[int, int] = {}
         held_ms: Counter[int] = Counter()
         longest_ms = 0
-        for run in job.runs:
+        for run in job.allocations:
             start_ms, end_ms = max(run.start_ms, self._since_ms), min(run.finish_ms or self._now_ms, self._now_ms)
             if end_ms >= start_ms:
                 starts_ms.setdefault(run.attempt.task, start_ms)
@@ -62,7 +62,9 @@ class Period:
         submit_ms = min(max(fact.submit_ms, self._since_ms + 1), first_ms)  # what ran at the start goes first
         stage, tasks = self._stage(job, {*starts_ms, *unstarted}, starts_ms, submit_ms)
         durations_ms = [held_ms[task] for task in tasks]
-        moves = [run.earlier_queues[0][0] for run in job.runs if run.earlier_queues and run.attempt.task in starts_ms]
+        moves = [
+            run.earlier_queues[0][0] for run in job.allocations if run.earlier_queues and run.attempt.task in starts_ms
+        ]
         queue = moves[0] if moves else fact.queue
         spec, limit_ms = self._within_rules(job, queue)
         guess_ms, waiting = self._guess_ms(job, finish_ms - submit_ms), set(unstarted)
@@ -71,7 +73,7 @@ class Period:
         )
         outruns = limit_ms is not None and max(durations_ms) > limit_ms
         beyond_rules = outruns and limit_ms != fact.spec.time_limit_ms
-        resumes = len(job.runs) > len(job.latest) or beyond_rules
+        resumes = len(job.allocations) > len(job.latest) or beyond_rules
         after = (each for each in spec.after if self._submitted_ms.get(each.job, submit_ms + 1) <= submit_ms)
         spec = replace(
             spec,

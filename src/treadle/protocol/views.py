@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from treadle.model.facts import JobState
+from treadle.model.facts import EndCause, JobState, StopCause
 from treadle.model.resources import Resources
 from treadle.protocol.program import Usage
 
@@ -34,6 +34,16 @@ class Job(Struct, frozen=True):
         return "held" if self.held and self.state == "waiting" else self.state
 
 
+class StepView(Struct, frozen=True):
+    """A command that was started inside a task."""
+
+    command: str
+    start_ms: int
+    finish_ms: int | None
+    exit_code: int | None
+    cause: EndCause | StopCause | None
+
+
 class Run(Struct, frozen=True):
     """One attempt at one task."""
 
@@ -48,6 +58,8 @@ class Run(Struct, frozen=True):
     message: str
     endpoint: str  # host:port, where it was given a port
     usage: Usage
+    cause: EndCause | StopCause | None = None  # of its end
+    steps: tuple[StepView, ...] = ()
 
 
 class Output(Struct, frozen=True, omit_defaults=True):

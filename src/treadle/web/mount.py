@@ -2,12 +2,12 @@
 
 from aiohttp import web
 
-from treadle.manager.http import Api
+from treadle.manager.http import HttpServer
 from treadle.manager.operations import Operations
 from treadle.web.shell import ADDRESSES, PAGES, PARTS, shell_routes
 
 
-def mount(api: Api, banner: str = "") -> None:
+def mount(api: HttpServer, banner: str = "") -> None:
     async def page(operations: Operations, http: web.Request) -> web.Response:
         from treadle.web.pages import render  # most private managers never draw a page
 

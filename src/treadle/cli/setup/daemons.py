@@ -228,10 +228,9 @@ async def _run_agent(settings: Settings, home: Path, address: ManagerAddress) ->
 async def _manage(home: Path, read_settings: ReadSettings) -> None:
     from treadle.manager.daemon import first_of, listening
     from treadle.web.mount import mount
-    from treadle.yarn.manager import switch
+    from treadle.yarn.manager.switch import YARN
 
-    async with listening(home, read_settings, mount, switch.mount, private=False) as daemon:
-        daemon.site.extend = switch.extend
+    async with listening(home, read_settings, mount, private=False, extensions=[YARN]) as daemon:
         mark_cluster(home)
         await first_of(daemon.run(), _print_join_line(daemon), daemon.reload_on_hangup())
 
@@ -285,7 +284,7 @@ def _within(node: NodeSettings, given: private.Allotment) -> NodeSettings:
 async def _manage_privately(home: Path, read_settings: ReadSettings) -> None:
     from treadle.manager.daemon import first_of, listening
     from treadle.web.mount import mount
-    from treadle.yarn.manager import switch
+    from treadle.yarn.manager.switch import YARN
 
     async def announce_and_stay(daemon: "Daemon") -> None:
         await daemon.first_node()
@@ -300,8 +299,7 @@ async def _manage_privately(home: Path, read_settings: ReadSettings) -> None:
         with short_path(home / SOCKET) as path:
             await _run_agent(daemon.site.settings, home, ManagerAddress((path,)))
 
-    async with listening(home, read_settings, mount, switch.mount, private=True) as daemon:
-        daemon.site.extend = switch.extend
+    async with listening(home, read_settings, mount, private=True, extensions=[YARN]) as daemon:
         try:
             await first_of(daemon.run(), run_own_agent(daemon), announce_and_stay(daemon))
         finally:

@@ -1,5 +1,5 @@
 """The HTTP API, which translates requests into operations."""
 
-from treadle.manager.http.api import Api
+from treadle.manager.http.api import HttpServer
 
-__all__ = ["Api"]
+__all__ = ["HttpServer"]

@@ -31,7 +31,7 @@ _encode = msgspec.json.Encoder().encode
 _UCRED = struct.Struct("iII")  # pid, uid, gid
 
 
-class Api:
+class HttpServer:
     def __init__(self) -> None:
         self._manager: Manager | None = None
         self._absence = "this manager is starting"
@@ -96,15 +96,15 @@ class Api:
         finally:
             self._serving.discard(task)
 
-    def _in_charge(self) -> Manager:
+    def _leader(self) -> Manager:
         if not self._manager:
             raise NotSent(self._absence)
-        if not self._manager.in_charge():
+        if not self._manager.is_leader():
             raise NotSent(f"the manager cannot reach {self._manager.site.store.database.name}")
         return self._manager
 
     async def _identify(self, http: web.Request) -> tuple[Manager, Caller]:
-        manager = self._in_charge()
+        manager = self._leader()
         return manager, await _caller(manager, http)
 
     @contextmanager
@@ -128,7 +128,7 @@ class Api:
         return await serve_link(manager, http, node, partial(_caller, manager, http))
 
     async def _health(self, http: web.Request) -> web.Response:
-        manager = self._in_charge()
+        manager = self._leader()
         if read_only_reason := manager.read_only_reason or manager.site.store.shortage():
             raise NotSent(read_only_reason)
         return _json({"status": "ok"})

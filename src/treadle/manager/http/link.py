@@ -44,12 +44,12 @@ async def _converse(
     if node not in (None, hello.node.name):
         raise Refused(f"this key is for node {node}, and not {hello.node.name}; join again under the new name")
     await check_key()  # the node may have been removed since it dialled
-    link = manager.agents.greet(hello, peer_address)
+    link = manager.greet(hello, peer_address)
     sender = asyncio.create_task(_send(link, socket))
     try:
         while link.open:
             async with manager.agents.turn:
-                manager.agents.hear(link, messages)
+                manager.agents.receive(link, messages)
                 await asyncio.sleep(0)
             messages = await _receive(socket, MISSED_PINGS * manager.agents.ping_ms / 1000)
     finally:

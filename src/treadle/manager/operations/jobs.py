@@ -73,14 +73,14 @@ def reason(manager: Manager, job: Job) -> str:
     return "; ".join(map(brief, manager.core.why(job.id)))
 
 
-def endpoint(manager: Manager, run: records.Run) -> str:
-    node = manager.records(NodeRecord).get(run.node)
-    host = node.address if node else run.node
-    return f"{f'[{host}]' if ':' in host else host}:{run.port}" if run.port else ""
+def endpoint(manager: Manager, allocation: records.Allocation) -> str:
+    node = manager.records(NodeRecord).get(allocation.node)
+    host = node.address if node else allocation.node
+    return f"{f'[{host}]' if ':' in host else host}:{allocation.port}" if allocation.port else ""
 
 
 def _idle_gpus(job: Job) -> tuple[str, ...]:
-    idle = [run.usage.gpu_idle_ms for run in job.latest.values() if run.finish_ms is None]
+    idle = [allocation.usage.gpu_idle_ms for allocation in job.running()]
     idle = [idle_ms for idle_ms in idle if idle_ms >= views.IDLE_MS]
     return (f"the GPUs of {counted(len(idle), 'task')} have been idle for {duration(min(idle))}",) if idle else ()
 
@@ -99,19 +99,25 @@ async def list_runs(manager: Manager, caller: Caller, request: ListRuns) -> list
     job = await find_own(manager, caller, request.job)
     return [
         views.Run(
-            job.index_of(run.attempt.task),
-            run.attempt.number,
-            run.node,
-            run.size,
-            tuple(map("=".join, run.devices)),
-            run.start_ms,
-            run.finish_ms,
-            run.exit_code,
-            run.message,
-            endpoint(manager, run),
-            run.usage,
+            job.index_of(allocation.attempt.task),
+            allocation.attempt.number,
+            allocation.node,
+            allocation.size,
+            tuple(map("=".join, allocation.devices)),
+            allocation.start_ms,
+            allocation.finish_ms,
+            allocation.exit_code,
+            allocation.message,
+            endpoint(manager, allocation),
+            allocation.usage,
+            allocation.cause,
+            tuple(
+                views.StepView(step.command, step.start_ms, step.finish_ms, step.exit_code, step.cause)
+                for step in sorted(job.steps.get(allocation.attempt, {}).values(), key=lambda step: step.start_ms)
+                if step.number
+            ),
         )
-        for run in sorted(job.runs, key=lambda run: run.attempt)
+        for allocation in sorted(job.allocations, key=lambda allocation: allocation.attempt)
     ]
 
 

@@ -70,7 +70,7 @@ def _check_removable(manager: Manager, name: str, *, force: bool) -> None:
     for fact in manager.records(BookingFact).values():
         if any(room.node == name for room in fact.rooms):
             raise Refused(f"{name} is in booking {fact.key}; end that first, with `treadle book --cancel {fact.key}`")
-    if running := len(manager.agents.running[name]):
+    if running := len(manager.allocations.on_node[name]):
         tasks = counted(running, "task")
         if manager.agents.is_connected(name):
             raise Refused(f"{name} is connected, and runs {tasks}; use `treadle drain {name} --evict --wait` first")
@@ -125,7 +125,7 @@ def _view(manager: Manager, status: NodeStatus) -> views.Node:
     spec = status.spec
     record = manager.records(NodeRecord)[spec.name]
     idle_ms: dict[tuple[str, str], int] = {}
-    for run in manager.agents.running[spec.name].values():
+    for run in manager.allocations.on_node[spec.name].values():
         for device in run.devices:
             idle_ms[device] = min(run.usage.gpu_idle_ms, idle_ms.get(device, run.usage.gpu_idle_ms))
     devices = [

@@ -1,7 +1,6 @@
 """A job's output and input. Logs stay on their nodes, and are fetched at the pace of whoever reads them."""
 
 import asyncio
-import secrets
 import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -14,7 +13,7 @@ from treadle.manager.leader import Manager
 from treadle.manager.limits import LARGEST_COMMAND_BYTES, LARGEST_INPUT_BYTES, command_bytes, require_within
 from treadle.manager.operations.jobs import endpoint, find_own, reason, view
 from treadle.manager.operations.registry import operation
-from treadle.manager.records import NodeRecord, Run
+from treadle.manager.records import Allocation, NodeRecord
 from treadle.model.errors import Refused
 from treadle.protocol import agent, views
 from treadle.protocol.client import POLL_MS, Enter, ReadLogs, ReadSession, WriteSession
@@ -36,9 +35,9 @@ def await_follower(manager: Manager, job: Job, caller: Caller | None = None) -> 
 
     def could_return() -> bool:
         """Not while the client's node or the job's is out of reach, or all are: the fault may be the manager's."""
-        links, running = manager.agents.links, (run for run in job.latest.values() if run.finish_ms is None)
-        nodes = {node, *(run.node for run in running)} & manager.records(NodeRecord).keys()
-        return manager.in_charge() and bool(links) and nodes <= links.keys()
+        links, running = manager.agents.links, job.running()
+        nodes = {node, *(allocation.node for allocation in running)} & manager.records(NodeRecord).keys()
+        return manager.is_leader() and bool(links) and nodes <= links.keys()
 
     async def abandon() -> None:
         """Counts ticks, so that a stall of the manager's own is not held against the client."""
@@ -57,7 +56,7 @@ def await_follower(manager: Manager, job: Job, caller: Caller | None = None) -> 
 @operation()
 async def read_logs(manager: Manager, caller: Caller, request: ReadLogs) -> AsyncIterator[Output]:
     job = await find_own(manager, caller, request.job)
-    reader = Reader(manager, job, request)
+    reader = LogReader(manager, job, request)
     yield Output()
     async for output in reader.follow(caller) if request.follow else reader.so_far():
         yield output
@@ -65,7 +64,7 @@ async def read_logs(manager: Manager, caller: Caller, request: ReadLogs) -> Asyn
     yield Output(job=view(manager, job))
 
 
-class Reader:
+class LogReader:
     def __init__(self, manager: Manager, job: Job, request: ReadLogs) -> None:
         self._manager = manager
         self._job = job
@@ -76,8 +75,10 @@ class Reader:
         self._outputs: asyncio.Queue[Output | None] = asyncio.Queue(1)
 
     async def so_far(self) -> AsyncIterator[Output]:
-        for run in sorted(filter(self._wanted, self._job.runs), key=lambda run: run.attempt):
-            async for output in self._read(run, follow=False):
+        for allocation in sorted(
+            filter(self._wanted, self._job.allocations), key=lambda allocation: allocation.attempt
+        ):
+            async for output in self._read(allocation, follow=False):
                 yield output
 
     async def follow(self, caller: Caller) -> AsyncIterator[Output]:
@@ -90,7 +91,7 @@ class Reader:
             said = ""
             while True:
                 try:
-                    async with asyncio.timeout(POLL_MS / 1000 if said or job.runs else GLANCE_S):
+                    async with asyncio.timeout(POLL_MS / 1000 if said or job.allocations else GLANCE_S):
                         output = await self._outputs.get()
                 except TimeoutError:
                     why = reason(self._manager, job) if job.fact.state == "waiting" else ""
@@ -107,24 +108,24 @@ class Reader:
             if job.attached and not job.followers and not job.ended:
                 await_follower(self._manager, job, caller)
 
-    def _wanted(self, run: Run) -> bool:
-        return self._task in (None, run.attempt.task)
+    def _wanted(self, allocation: Allocation) -> bool:
+        return self._task in (None, allocation.attempt.task)
 
     async def _watch(self) -> None:
-        """Reads the runs that are over one after another, and those that go on side by side."""
+        """Reads the attempts that are over one after another, and those that go on side by side."""
         job, taken = self._job, 0
         try:
-            while taken < len(job.runs) or not self._over():
-                if taken == len(job.runs):
+            while taken < len(job.allocations) or not self._over():
+                if taken == len(job.allocations):
                     await job.change()
                     continue
-                run, taken = job.runs[taken], taken + 1
-                if not self._wanted(run):
+                allocation, taken = job.allocations[taken], taken + 1
+                if not self._wanted(allocation):
                     continue
-                if earlier := self._pumps.get(run.attempt.task):
+                if earlier := self._pumps.get(allocation.attempt.task):
                     await earlier
-                self._pumps[run.attempt.task] = pump = asyncio.create_task(self._pump(run))
-                if run.finish_ms is not None:
+                self._pumps[allocation.attempt.task] = pump = asyncio.create_task(self._pump(allocation))
+                if allocation.finish_ms is not None:
                     await pump
             await asyncio.gather(*self._pumps.values())
         except Exception:
@@ -136,61 +137,71 @@ class Reader:
         task = None if self._task is None else self._job.tasks.get(self._task)
         return self._job.ended or (task is not None and task.state not in ("waiting", "running"))
 
-    async def _pump(self, run: Run) -> None:
+    async def _pump(self, allocation: Allocation) -> None:
         job = self._job
-        say = partial(Output, job.index_of(run.attempt.task), run.attempt.number)
-        name = f"task {job.index_of(run.attempt.task)}" if job.fact.spec.task_count() > 1 else f"job {job.id}"
-        while job.submission.port and not run.port and run.finish_ms is None:
+        say = partial(Output, job.index_of(allocation.attempt.task), allocation.attempt.number)
+        name = f"task {job.index_of(allocation.attempt.task)}" if job.fact.spec.task_count() > 1 else f"job {job.id}"
+        while job.submission.port and not allocation.port and allocation.finish_ms is None:
             await job.change()
-        if job.submission.port and run.finish_ms is None:
-            await self._outputs.put(say(note=f"{name} can be reached at {endpoint(self._manager, run)}"))
-        if run.attempt.number and (job.index_of(run.attempt.task), run.attempt.number) not in self._offsets:
+        if job.submission.port and allocation.finish_ms is None:
+            await self._outputs.put(say(note=f"{name} can be reached at {endpoint(self._manager, allocation)}"))
+        if (
+            allocation.attempt.number
+            and (job.index_of(allocation.attempt.task), allocation.attempt.number) not in self._offsets
+        ):
             await self._outputs.put(say(offsets=(0, 0)))  # the reader hears of a new attempt, even of a silent one
-        async for output in self._read(run, follow=True):
+        async for output in self._read(allocation, follow=True):
             await self._outputs.put(output)
-        while run.finish_ms is None:
+        while allocation.finish_ms is None:
             await job.change()
-        again = job.latest[run.attempt.task] is not run or job.tasks[run.attempt.task].state == "waiting"
+        again = (
+            job.latest[allocation.attempt.task] is not allocation
+            or job.tasks[allocation.attempt.task].state == "waiting"
+        )
         if again:
-            cause = run.message or f"exit code {run.exit_code}"
+            cause = allocation.message or f"exit code {allocation.exit_code}"
             await self._outputs.put(say(note=f"{name} will run again: {cause}"))
-        del self._pumps[run.attempt.task]
+        del self._pumps[allocation.attempt.task]
 
-    def _may_return(self, run: Run) -> bool:
+    def _may_return(self, allocation: Allocation) -> bool:
         """A node that reported the end is given as long as one that runs tasks."""
-        node, settings = self._manager.records(NodeRecord).get(run.node), self._manager.site.settings.manager
-        missed_ms = 1000 * (time.monotonic() - self._missed_since[run.node])
-        return node is not None and run.exit_code is not None and missed_ms < settings.lease_ms + settings.margin_ms
+        node, settings = self._manager.records(NodeRecord).get(allocation.node), self._manager.site.settings.manager
+        missed_ms = 1000 * (time.monotonic() - self._missed_since[allocation.node])
+        return (
+            node is not None and allocation.exit_code is not None and missed_ms < settings.lease_ms + settings.margin_ms
+        )
 
-    async def _read(self, run: Run, *, follow: bool) -> AsyncIterator[Output]:
-        agents, index = self._manager.agents, self._job.index_of(run.attempt.task)
-        say = partial(Output, index, run.attempt.number)
-        stdout_at, stderr_at = self._offsets.get((index, run.attempt.number), (0, 0))
+    async def _read(self, allocation: Allocation, *, follow: bool) -> AsyncIterator[Output]:
+        agents, index = self._manager.agents, self._job.index_of(allocation.attempt.task)
+        say = partial(Output, index, allocation.attempt.number)
+        stdout_at, stderr_at = self._offsets.get((index, allocation.attempt.number), (0, 0))
         told = False
         while True:
-            if not agents.reaches(run):
-                if not (follow and run.finish_ms is None):
-                    if run.node in agents.links:
+            if not self._manager.allocations.is_in_reach(allocation):
+                if not (follow and allocation.finish_ms is None):
+                    if allocation.node in agents.links:
                         return  # it has yet to start
-                    missed_s = time.monotonic() - self._missed_since.setdefault(run.node, time.monotonic())
-                    if missed_s > NODE_RETURN_S and follow and self._may_return(run):
+                    missed_s = time.monotonic() - self._missed_since.setdefault(allocation.node, time.monotonic())
+                    if missed_s > NODE_RETURN_S and follow and self._may_return(allocation):
                         if not told:
                             told = True
-                            yield say(note=f"waiting for {run.node}, which has task {index}'s output")
+                            yield say(note=f"waiting for {allocation.node}, which has task {index}'s output")
                     elif missed_s > NODE_RETURN_S:
-                        yield say(note=f"task {index}'s output is on {run.node}, which is out of reach", missing=True)
+                        yield say(
+                            note=f"task {index}'s output is on {allocation.node}, which is out of reach", missing=True
+                        )
                         return
                 await self._job.change(GLANCE_S)
                 continue
-            self._missed_since.pop(run.node, None)
+            self._missed_since.pop(allocation.node, None)
             most_bytes = min(agent.LARGEST_READ_BYTES, max(SMALLEST_READ_BYTES, READER_BYTES // (1 + len(self._pumps))))
             wait_ms = 60_000 if follow else 0
             try:
-                got = await agents.call(
-                    run,
+                got = await self._manager.allocations.call(
+                    allocation,
                     partial(
                         agent.Read,
-                        attempt=run.attempt,
+                        attempt=allocation.attempt,
                         step=0,
                         stdout_offset=stdout_at,
                         stderr_offset=stderr_at,
@@ -201,7 +212,9 @@ class Reader:
             except Unavailable:
                 continue
             except Refused as error:
-                if run.exit_code is not None or (run.finish_ms is None and run.kill_ms is None):  # or it never ran
+                if allocation.exit_code is not None or (
+                    allocation.finish_ms is None and allocation.kill_ms is None
+                ):  # or it never ran
                     yield say(note=f"task {index}'s output cannot be read: {error}", missing=True)
                 return
             assert isinstance(got, agent.Output)
@@ -213,7 +226,7 @@ class Reader:
                 advice = "its file has it all" if self._job.submission.stdout else "--output FILE would keep it all"
                 yield say(note=f"some of task {index}'s output passed node.logs.limit; {advice}", missing=True)
             if got.ended or (
-                not follow and run.finish_ms is None and max(len(got.stdout), len(got.stderr)) < most_bytes
+                not follow and allocation.finish_ms is None and max(len(got.stdout), len(got.stderr)) < most_bytes
             ):
                 return
             if not follow and not (got.stdout or got.stderr):
@@ -224,28 +237,28 @@ class Reader:
 async def enter(manager: Manager, caller: Caller, request: Enter) -> views.Session:
     require_within("the command", command_bytes(request.argv), LARGEST_COMMAND_BYTES)
     job = await find_own(manager, caller, request.job)
-    runs = job.latest if request.task is None else {0: job.latest.get(job.task_at(request.task))}
-    run = next((run for _, run in sorted(runs.items()) if run and run.finish_ms is None), None)
-    if not run:
+    latest = job.latest if request.task is None else {0: job.latest.get(job.task_at(request.task))}
+    allocation = next(
+        (allocation for _, allocation in sorted(latest.items()) if allocation and allocation.finish_ms is None), None
+    )
+    if not allocation:
         which = "no task" if request.task is None else f"no task {request.task}"
         raise Refused(f"job {job.id} has {which} running")
-    await manager.journal.settled()
-    number = 1 + secrets.randbelow(2**31 - 1)
-    await manager.agents.call(
-        run, lambda call: agent.StartStep(call, run.attempt, number, request.argv, request.window)
-    )
-    return views.Session(job.id, job.index_of(run.attempt.task), number)
+    number = await manager.allocations.start_step(allocation, request.argv, request.window)
+    return views.Session(job.id, job.index_of(allocation.attempt.task), number)
 
 
 @operation()
 async def read_session(manager: Manager, caller: Caller, request: ReadSession) -> views.SessionOutput:
     session = request.session
     job = await find_own(manager, caller, session.job)
-    run = job.latest.get(job.task_at(session.task))
-    if not run:
+    allocation = job.latest.get(job.task_at(session.task))
+    if not allocation:
         raise Refused(f"task {session.task} of job {job.id} has not started")
     offsets = (request.stdout_offset, request.stderr_offset)
-    got = await manager.agents.call(run, lambda call: agent.Read(call, run.attempt, session.number, *offsets, POLL_MS))
+    got = await manager.allocations.call(
+        allocation, lambda call: agent.Read(call, allocation.attempt, session.number, *offsets, POLL_MS)
+    )
     assert isinstance(got, agent.Output)
     return views.SessionOutput(got.stdout, got.stderr, got.ended, got.exit_code)
 
@@ -257,15 +270,15 @@ async def write_session(manager: Manager, caller: Caller, request: WriteSession)
     job = await find_own(manager, caller, session.job)
     if job.ended:
         raise Refused(f"job {job.id} has ended")
-    run = job.latest.get(job.task_at(session.task))
+    allocation = job.latest.get(job.task_at(session.task))
     wanted = request.attempt
-    if run and wanted is not None and wanted < run.attempt.number + (run.finish_ms is not None):
+    if allocation and wanted is not None and wanted < allocation.attempt.number + (allocation.finish_ms is not None):
         raise Refused(f"attempt {wanted} has ended")
     if (
-        not run
-        or run.finish_ms is not None
-        or wanted not in (None, run.attempt.number)
-        or not manager.agents.reaches(run)
+        not allocation
+        or allocation.finish_ms is not None
+        or wanted not in (None, allocation.attempt.number)
+        or not manager.allocations.is_in_reach(allocation)
     ):
         await job.change(POLL_MS / 1000)
         return False
@@ -274,6 +287,8 @@ async def write_session(manager: Manager, caller: Caller, request: WriteSession)
     given = (request.data, request.close, request.window, request.offset)
     with suppress(TimeoutError):
         async with asyncio.timeout(POLL_MS / 1000):
-            await manager.agents.call(run, lambda call: agent.Write(call, run.attempt, session.number, *given))
+            await manager.allocations.call(
+                allocation, lambda call: agent.Write(call, allocation.attempt, session.number, *given)
+            )
             return True
     return False

@@ -174,7 +174,7 @@ def _booked(manager: Manager) -> Booked:
 
 def _holdings(manager: Manager) -> list[UserHolding]:
     sizes, jobs = defaultdict[str, list[Resources]](list), defaultdict[str, set[str]](set)
-    for runs in manager.agents.running.values():
+    for runs in manager.allocations.on_node.values():
         for attempt, run in runs.items():
             user = manager.jobs[attempt.job].fact.spec.user
             sizes[user].append(run.size)

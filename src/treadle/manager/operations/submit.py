@@ -55,12 +55,12 @@ async def submit(manager: Manager, caller: Caller, request: Submit) -> views.Job
     return replace(view(manager, job, with_reason=False), warnings=warnings)
 
 
-def enter(manager: Manager, spec: JobSpec, request: Submit, earlier: Sequence[Job] = ()) -> Job:
+def enter(manager: Manager, spec: JobSpec, request: Submit, earlier: Sequence[Job] = (), extension: str = "") -> Job:
     """Gives the job to the core. Its submission has yet to be stored."""
     most_mib = manager.site.settings.manager.max_user_submissions_mib
     manager.site.store.require_room()
     unplaced = JobFact(spec.id, spec, queue="", serial=0, submit_ms=manager.now_ms(), state="waiting")
-    job = Job(unplaced, Tally({"waiting": spec.task_count()}), msgspec.json.encode(request).decode())
+    job = Job(unplaced, Tally({"waiting": spec.task_count()}), msgspec.json.encode(request).decode(), extension)
     if manager.live_bytes[spec.user] + job.submission_bytes > most_mib * 2**20:
         held = f"{spec.user}'s unfinished jobs would hold over {most_mib:,} MiB of scripts, arguments and variables"
         raise Refused(f"{held}, which is manager.max_user_submissions")

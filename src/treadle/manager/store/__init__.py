@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from treadle.manager.job import Job
-from treadle.manager.records import Certificate, Record, Run, Tally
+from treadle.manager.records import Allocation, Certificate, Record, Step, Tally
 from treadle.manager.store import migrations, schema
 from treadle.manager.store.batch import text
 from treadle.manager.store.database import Database, Row
@@ -22,8 +22,8 @@ from treadle.protocol.views import AuditEntry
 FILE = "store.db"
 SPARE_MIB = 16  # with less free, new work is refused
 LEAST_MIB = 0.25
-_record, _tally, _job_fact, _task_fact, _run = (
-    msgspec.json.Decoder(kind).decode for kind in (Record, Tally, JobFact, TaskFact, Run)
+_record, _tally, _job_fact, _task_fact, _allocation, _step = (
+    msgspec.json.Decoder(kind).decode for kind in (Record, Tally, JobFact, TaskFact, Allocation, Step)
 )
 
 
@@ -136,9 +136,9 @@ class Store:
                     held[user, queue, msgspec.json.decode(size, type=Resources)] += int(ms)
             else:
                 for user, body in rows:
-                    run = _run(body)
-                    for queue, ms in run.held_ms(since_ms, now_ms):
-                        held[user, queue, run.size] += ms
+                    allocation = _allocation(body)
+                    for queue, ms in allocation.held_ms(since_ms, now_ms):
+                        held[user, queue, allocation.size] += ms
         return [(*key, ms) for key, ms in held.items()]
 
     async def audit(self, limit: int) -> list[AuditEntry]:
@@ -151,19 +151,26 @@ class Store:
                 yield row
 
     async def _whole_jobs(self, test: str, arguments: Row) -> dict[str, Job]:
-        heads = f"SELECT jobs.body, tally, s.body FROM jobs JOIN submissions s USING (job) WHERE {test} ORDER BY job"
+        heads = f"""
+            SELECT jobs.body, tally, s.body, extension FROM jobs JOIN submissions s USING (job)
+            WHERE {test} ORDER BY job
+        """
         tasks = f"SELECT tasks.body FROM jobs JOIN tasks USING (job) WHERE {test} ORDER BY job, task"
         runs = f"SELECT runs.body FROM jobs JOIN runs USING (job) WHERE {test} ORDER BY start_ms, task, attempt"
+        steps = f"SELECT steps.body FROM jobs JOIN steps USING (job) WHERE {test}"
         jobs: dict[str, Job] = {}
-        async for sql, rows in self.database.scan(*((sql, arguments) for sql in (heads, tasks, runs))):
+        async for sql, rows in self.database.scan(*((sql, arguments) for sql in (heads, tasks, runs, steps))):
             for body, *rest in rows:
                 if sql == heads:
-                    job = Job(_job_fact(body), _tally(rest[0]), rest[1])
+                    job = Job(_job_fact(body), _tally(rest[0]), *rest[1:])
                     jobs[job.id] = job
                 elif sql == tasks:
                     task = _task_fact(body)
                     jobs[task.job].tasks[task.task] = task
+                elif sql == steps:
+                    step = _step(body)
+                    jobs[step.attempt.job].add_step(step)
                 else:
-                    run = _run(body)
-                    jobs[run.attempt.job].add_run(run)
+                    allocation = _allocation(body)
+                    jobs[allocation.attempt.job].add_allocation(allocation)
         return jobs

@@ -91,10 +91,10 @@ async def _distrust(copy: Database) -> Restored:
     for job in jobs.values():
         job.fact = replace(job.fact, spec=replace(job.fact.spec, held=True))
         batch.put_job(job)
-        for run in job.latest.values():
-            if run.finish_ms is None:
-                run.backed_up_ms = run.backed_up_ms or counters.now_ms
-                batch.put_run(run)
+        for allocation in job.latest.values():
+            if allocation.finish_ms is None:
+                allocation.backed_up_ms = allocation.backed_up_ms or counters.now_ms
+                batch.put_allocation(allocation)
     await copy.write(batch.statements())
     return Restored(last_id + 1, len(jobs), sorted(each.token.name for each in tokens if each.token.kind == "node"))
 
@@ -117,6 +117,6 @@ async def _copy(source: Database, empty: Database) -> None:
     if not used:
         raise InputError("no manager has used this store", source.name)
     await migrations.upgrade(empty, to=version)
-    tables = {f"SELECT * FROM {table.name}": table.name for table in schema.TABLES}
+    tables = {f"SELECT * FROM {table.name}": table.name for table in schema.TABLES if table.since_version <= version}
     async for sql, rows in source.scan(*((sql, ()) for sql in tables)):
         await empty.write({f"INSERT INTO {tables[sql]} VALUES ({', '.join('?' * len(rows[0]))})": rows})

@@ -3,7 +3,7 @@
 import msgspec
 
 from treadle.manager.job import Job
-from treadle.manager.records import Record, Run
+from treadle.manager.records import Allocation, Record, Step
 from treadle.manager.store import schema
 from treadle.manager.store.database import Row
 from treadle.manager.store.schema import Table
@@ -43,7 +43,7 @@ class Batch:
         self._put(schema.JOBS, int(job.id), *listed, text(job.tally), text(fact))
 
     def put_submission(self, job: Job, resend_key: str | None, attached: bool) -> None:
-        self._put(schema.SUBMISSIONS, int(job.id), resend_key, int(attached), job.encoded_submission)
+        self._put(schema.SUBMISSIONS, int(job.id), resend_key, int(attached), job.extension, job.encoded_submission)
 
     def detach(self, job: Job) -> None:
         self._changes["detach", job.id] = ("UPDATE submissions SET attached = 0 WHERE job = ?", (int(job.id),))
@@ -54,16 +54,27 @@ class Batch:
     def delete_task(self, job: str, task: int) -> None:
         self._delete(schema.TASKS, int(job), task)
 
-    def put_run(self, run: Run) -> None:
-        key = (int(run.attempt.job), run.attempt.task, run.attempt.number)
-        queue = None if run.earlier_queues else run.queue
-        self._put(schema.RUNS, *key, run.start_ms, run.finish_ms, text(run.size), queue, text(run))
+    def put_allocation(self, allocation: Allocation) -> None:
+        key = (int(allocation.attempt.job), allocation.attempt.task, allocation.attempt.number)
+        queue = None if allocation.earlier_queues else allocation.queue
+        self._put(
+            schema.ALLOCATIONS,
+            *key,
+            allocation.start_ms,
+            allocation.finish_ms,
+            text(allocation.size),
+            queue,
+            text(allocation),
+        )
+
+    def put_step(self, step: Step) -> None:
+        self._put(schema.STEPS, int(step.attempt.job), step.attempt.task, step.attempt.number, step.number, text(step))
 
     def put_audit(self, entry: AuditEntry, serial: int) -> None:
         self._put(schema.AUDIT, entry.at_ms, serial, text(entry))
 
     def delete_history(self, jobs: list[str], audit_before_ms: int) -> None:
-        for table in (schema.JOBS, schema.SUBMISSIONS, schema.TASKS, schema.RUNS):
+        for table in (schema.JOBS, schema.SUBMISSIONS, schema.TASKS, schema.ALLOCATIONS, schema.STEPS):
             for job in jobs:
                 self._changes[table, job, "all"] = (f"DELETE FROM {table.name} WHERE job = ?", (int(job),))
         self._changes[schema.AUDIT, "old"] = ("DELETE FROM audit WHERE at_ms < ?", (audit_before_ms,))

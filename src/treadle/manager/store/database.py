@@ -49,15 +49,15 @@ class Database(ABC):
         """Lets writes spend some of the reserve's last part."""
 
     @abstractmethod
-    async def take_charge(self) -> None:
+    async def become_leader(self) -> None:
         """Waits until no other manager can write."""
 
     @abstractmethod
-    async def keep_charge(self) -> None:
+    async def stay_leader(self) -> None:
         """Runs for as long as this manager stays in charge."""
 
     @abstractmethod
-    def in_charge(self) -> bool:
+    def is_leader(self) -> bool:
         """Whether it is certain that no other manager has taken over."""
 
     @abstractmethod

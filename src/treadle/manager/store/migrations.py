@@ -46,7 +46,9 @@ async def create(database: Database) -> int:
 
 
 async def _to_version_2(database: Database) -> Statements:
-    statements = await _queues_of_runs(database) | await _half_removed_nodes(database) | await _secret_names(database)
+    statements: Statements = {}
+    for change in (_queues_of_runs, _steps, _half_removed_nodes, _secret_names):
+        statements |= await change(database)
     if database.has_standby:
         # A standby of version 1, whose name has no colon, checks the version only when it starts.
         # This goes last, since it holds up the beats until the commit.
@@ -64,6 +66,23 @@ async def _queues_of_runs(database: Database) -> Statements:
         )
         statements[sql] = [(queue, f'{{"queue":{_json(queue)},', queue) for (queue,) in queues]
     return statements
+
+
+async def _steps(database: Database) -> Statements:
+    """Steps have a table, a job names the extension that launches it, and a cause is more than a message."""
+    key = "job BIGINT, task INTEGER, attempt INTEGER, step INTEGER"
+    causes = {'"message":"preempted"': "preempted", '"message":"ran out of memory': "out_of_memory"}
+    # JSON escapes the quotes in users' text, so these patterns match only fields.
+    return {
+        f"CREATE TABLE steps ({key}, body TEXT, PRIMARY KEY (job, task, attempt, step))": (),
+        "ALTER TABLE submissions ADD COLUMN extension TEXT DEFAULT ''": (),
+        "UPDATE submissions SET extension = 'yarn' WHERE job IN (SELECT job FROM jobs WHERE body LIKE ?)": [
+            ('%"open":true%',)
+        ],
+        "UPDATE runs SET body = ? || substr(body, 2) WHERE body LIKE ?": [
+            (f'{{"cause":"{cause}",', f"%{message}%") for message, cause in causes.items()
+        ],
+    }
 
 
 async def _half_removed_nodes(database: Database) -> Statements:

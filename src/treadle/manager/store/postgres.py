@@ -73,7 +73,7 @@ class Postgres(Database):
             for sql, rows in statements.items():
                 await (cursor.executemany(_spelt(sql), map(storable, rows)) if rows else cursor.execute(sql))
 
-    async def take_charge(self) -> None:
+    async def become_leader(self) -> None:
         watched, since = None, 0.0
         while True:
             ((holder, beat),) = await self._query("SELECT holder, beat FROM charge", ())
@@ -87,7 +87,7 @@ class Postgres(Database):
                     return
             await asyncio.sleep(BEAT_S / 2)
 
-    async def keep_charge(self) -> None:
+    async def stay_leader(self) -> None:
         while True:
             asked = time.monotonic()
             beat = "UPDATE charge SET beat = beat + 1 WHERE holder = ? RETURNING 1"
@@ -96,11 +96,11 @@ class Postgres(Database):
             self._sure_until = asked + SURE_S
             await asyncio.sleep(BEAT_S)
 
-    def in_charge(self) -> bool:
+    def is_leader(self) -> bool:
         return time.monotonic() < self._sure_until
 
     async def aclose(self) -> None:
-        if self.in_charge():
+        if self.is_leader():
             with suppress(StoreFailed):
                 await self._query("UPDATE charge SET holder = '' WHERE holder = ? RETURNING 1", (self._holder,), BEAT_S)
         await self._drop_idle()

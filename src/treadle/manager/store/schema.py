@@ -2,10 +2,11 @@
 
 
 class Table:
-    def __init__(self, name: str, key: str, rest: str) -> None:
+    def __init__(self, name: str, key: str, rest: str, since_version: int = 1) -> None:
         keys, others = key.split(), rest.split()
         columns = ", ".join(keys + others)
         self.name = name
+        self.since_version = since_version
         self.key_length = len(keys)
         self.select = f"SELECT {columns} FROM {name}"
         self.put = (
@@ -18,11 +19,12 @@ class Table:
 
 RECORDS = Table("records", "kind name", "body")
 JOBS = Table("jobs", "job", "stage state owner name queue finish_ms tally body")
-SUBMISSIONS = Table("submissions", "job", "resend_key attached body")
+SUBMISSIONS = Table("submissions", "job", "resend_key attached extension body")
 TASKS = Table("tasks", "job task", "body")
-RUNS = Table("runs", "job task attempt", "start_ms finish_ms size queue body")  # no queue if it was in several
+ALLOCATIONS = Table("runs", "job task attempt", "start_ms finish_ms size queue body")  # no queue if in several
+STEPS = Table("steps", "job task attempt step", "body", since_version=2)
 AUDIT = Table("audit", "at_ms serial", "body")
-TABLES = (RECORDS, JOBS, SUBMISSIONS, TASKS, RUNS, AUDIT)
+TABLES = (RECORDS, JOBS, SUBMISSIONS, TASKS, ALLOCATIONS, STEPS, AUDIT)
 
 # A job's stage orders lists of jobs.
 RUNNING, WAITING, OVER = range(3)

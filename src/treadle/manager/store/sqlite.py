@@ -82,13 +82,13 @@ class Sqlite(Database):
     def unlock_reserve(self) -> None:
         self._reserve.unlock()
 
-    async def take_charge(self) -> None:
+    async def become_leader(self) -> None:
         pass
 
-    async def keep_charge(self) -> None:
+    async def stay_leader(self) -> None:
         await asyncio.Future()
 
-    def in_charge(self) -> bool:
+    def is_leader(self) -> bool:
         return True
 
     async def aclose(self) -> None:

@@ -1,11 +1,8 @@
 """What `yarn rmadmin` and `yarn nodeattributes` change."""
 
-from treadle.manager.identity import Caller, account
-from treadle.manager.operations import perform
-from treadle.manager.operations.registry import audit
+from treadle.manager.api import Caller, account
 from treadle.model.attributes import ADMIN_PREFIX, Attribute, AttributeWrite, Operation, check_name
 from treadle.model.errors import InputError, Refused
-from treadle.model.facts import NodeFact
 from treadle.protocol.client import Reload, Request, WriteAttributes
 from treadle.yarn.manager.methods import Methods
 from treadle.yarn.manager.resource_manager import ResourceManager
@@ -27,13 +24,13 @@ class ChangeLabels(Request[None], frozen=True):
 
 @admin("refreshQueues", "refreshUserToGroupsMappings", "refreshAdminAcls", "refreshClusterMaxPriority")
 async def refresh(rm: ResourceManager, caller: Caller, request: Message) -> None:
-    await perform(rm.manager, caller, Reload())
+    await rm.manager.perform(caller, Reload())
 
 
 @admin("getGroupsForUser")
 async def groups(rm: ResourceManager, caller: Caller, request: One[str]) -> One[list[str]]:
     found = await account(request.value)
-    return One(list(rm.manager.site.settings.groups.get(found.name, found.groups)))
+    return One(list(rm.manager.settings.groups.get(found.name, found.groups)))
 
 
 @admin("addToClusterNodeLabels")
@@ -46,7 +43,7 @@ def add_labels(rm: ResourceManager, caller: Caller, request: Labels) -> None:
             raise Refused(f"Exclusivity cannot be modified for an existing label with : {label.name}")
     for label in added:
         rm.hosts.declared_labels.put(label.name, label.exclusive)
-    audit(rm.manager, caller, ChangeLabels(added=tuple(label.name for label in added)), "done")
+    rm.manager.audit(caller, ChangeLabels(added=tuple(label.name for label in added)))
 
 
 @admin("removeFromClusterNodeLabels")
@@ -56,11 +53,11 @@ def remove_labels(rm: ResourceManager, caller: Caller, request: One[list[str]]) 
     for label in request.value:
         if label not in hosts.labels():
             raise Refused(f"Node label={label} to be removed doesn't existed in cluster node labels collection.")
-    specs = [hosts.labelled(fact.spec) for fact in rm.manager.records(NodeFact).values()]
+    specs = map(hosts.labelled, rm.manager.node_specs())
     hosts.relabel({spec.name: "" for spec in specs if {*spec.labels} & {*request.value}})
     for label in request.value:
         hosts.declared_labels.drop(label)
-    audit(rm.manager, caller, ChangeLabels(removed=tuple(request.value)), "done")
+    rm.manager.audit(caller, ChangeLabels(removed=tuple(request.value)))
 
 
 @admin("replaceLabelsOnNodes")
@@ -79,13 +76,13 @@ def replace_labels(rm: ResourceManager, caller: Caller, request: Pair[list[Pair[
     if unknown and request.value:
         raise Refused(f"Failed to replace labels as there are unknown nodes:[{', '.join(unknown)}]")
     hosts.relabel(given)
-    audit(rm.manager, caller, ChangeLabels(nodes=tuple(given.items())), "done")
+    rm.manager.audit(caller, ChangeLabels(nodes=tuple(given.items())))
 
 
 @admin("mapAttributesToNodes")
 async def map_attributes(rm: ResourceManager, caller: Caller, request: AttributeChange) -> None:
     caller.require_admin()
-    table, operation = rm.manager.core.attributes, _OPERATIONS.get(request.operation)
+    table, operation = rm.manager.attributes, _OPERATIONS.get(request.operation)
     if not operation or any(each.key.prefix != ADMIN_PREFIX for host in request.hosts for each in host.value):
         raise InputError(f"Invalid Attribute Mapping for the node. Prefix should be {ADMIN_PREFIX}")
     unknown = [host.key for host in request.hosts if not rm.hosts.named([host.key])]
@@ -101,4 +98,4 @@ async def map_attributes(rm: ResourceManager, caller: Caller, request: Attribute
         if not {each.key for each in attributes} <= {each.key for each in table.of(node)}:
             names = ", ".join(each.key for each in attributes)
             raise Refused(f"Not all node attributes [{names}] exist on node {node}")
-    await perform(rm.manager, caller, WriteAttributes(AttributeWrite(operation, written, ADMIN_PREFIX)))
+    await rm.manager.perform(caller, WriteAttributes(AttributeWrite(operation, written, ADMIN_PREFIX)))

@@ -3,8 +3,7 @@
 import time
 from collections.abc import Collection, Iterator
 
-from treadle.manager.job import Job
-from treadle.manager.records import Run
+from treadle.manager.api import Allocation, Job
 from treadle.model.facts import StopCause
 from treadle.model.job import MASTER, Tasks
 from treadle.yarn.manager.records import Ask, Session
@@ -31,23 +30,20 @@ class YarnApplication:
         self.session = session
         self.progress = 0.0
         self.heard = time.monotonic()  # from its master
-        self.nodes = {run.node for run in job.runs}  # on which it may have files
+        self.nodes = {allocation.node for allocation in job.allocations}  # on which it may have files
 
     @property
     def attempt(self) -> AttemptId:
         return AttemptId(self.id, self.session.attempt)
 
     @property
-    def master(self) -> Run | None:
+    def master(self) -> Allocation | None:
         """The present one's container."""
-        run = self.job.latest.get(MASTER)
-        return run if run and run.attempt.number + 1 == self.session.attempt else None
+        allocation = self.job.latest.get(MASTER)
+        return allocation if allocation and allocation.attempt.number + 1 == self.session.attempt else None
 
-    def masters(self) -> list[Run]:
-        return [run for run in self.job.runs if run.attempt.task == MASTER]
-
-    def running(self) -> list[Run]:
-        return [run for run in self.job.latest.values() if run.finish_ms is None]
+    def masters(self) -> list[Allocation]:
+        return [allocation for allocation in self.job.allocations if allocation.attempt.task == MASTER]
 
     def groups(self) -> Iterator[tuple[Tasks, range]]:
         """The job's tasks, with their indexes."""
@@ -64,31 +60,31 @@ class YarnApplication:
             if task in indexes
         }
 
-    def container_id(self, run: Run) -> ContainerId:
-        task = run.attempt.task
+    def container_id(self, allocation: Allocation) -> ContainerId:
+        task = allocation.attempt.task
         if task == MASTER:
-            return ContainerId(AttemptId(self.id, run.attempt.number + 1), task + _FIRST_CONTAINER)
+            return ContainerId(AttemptId(self.id, allocation.attempt.number + 1), task + _FIRST_CONTAINER)
         return ContainerId(AttemptId(self.id, self.asks_of([task])[task].attempt), task + _FIRST_CONTAINER)
 
-    def run_of(self, container: ContainerId) -> Run:
-        run = self.job.latest.get(task_of(container))
-        if not run or self.container_id(run) != container:
+    def allocation_of(self, container: ContainerId) -> Allocation:
+        allocation = self.job.latest.get(task_of(container))
+        if not allocation or self.container_id(allocation) != container:
             raise YarnError("ContainerNotFound", f"Container with id '{container}' doesn't exist in RM.")
-        return run
+        return allocation
 
-    def outcome(self, run: Run) -> tuple[ContainerState, int, str]:
+    def outcome(self, allocation: Allocation) -> tuple[ContainerState, int, str]:
         """With the exit status and the diagnostics."""
-        if run.finish_ms is None:
+        if allocation.finish_ms is None:
             return ContainerState.RUNNING, Exit.NOT_YET, ""
-        task = self.job.tasks[run.attempt.task]
-        said = f"Container {run.message or task.message}." if run.message or task.message else ""
+        task = self.job.tasks[allocation.attempt.task]
+        said = f"Container {allocation.message or task.message}." if allocation.message or task.message else ""
         if task.stop_cause == "done" and task.task in self.session.talk.stopped:
             return ContainerState.COMPLETE, Exit.KILLED_BY_MASTER, "Container killed by the ApplicationMaster."
         if task.stop_cause == "done":
             return ContainerState.COMPLETE, Exit.ABORTED, "Container released by application"
-        if task.stop_cause or run.exit_code is None:
+        if task.stop_cause or allocation.exit_code is None:
             return ContainerState.COMPLETE, _STOPPED.get(task.stop_cause or "gang", Exit.ABORTED), said
-        if run.message.startswith("ran out of memory"):
+        if allocation.cause == "out_of_memory":
             return ContainerState.COMPLETE, Exit.OUT_OF_MEMORY, said
-        advice = f" See `treadle logs {self.job.id} --task {task.task}`." if run.exit_code else ""
-        return ContainerState.COMPLETE, run.exit_code, said + advice
+        advice = f" See `treadle logs {self.job.id} --task {task.task}`." if allocation.exit_code else ""
+        return ContainerState.COMPLETE, allocation.exit_code, said + advice

@@ -2,25 +2,22 @@
 
 import re
 import time
-from collections.abc import Iterable
 from contextlib import suppress
 
-from treadle.core import events
-from treadle.manager.identity import Caller
-from treadle.manager.job import Job
-from treadle.manager.leader import Manager
-from treadle.manager.operations.registry import audit
-from treadle.manager.operations.submit import enter
-from treadle.manager.records import Run
+from msgspec.structs import replace
+
+from treadle.manager.api import Allocation, Caller, Job, ManagerApi, Verdict
 from treadle.model.errors import InputError, Refused, TreadleError
 from treadle.model.job import MASTER, JobSpec
-from treadle.protocol import agent
+from treadle.protocol.agent import Exit
 from treadle.protocol.client import Submit
 from treadle.protocol.program import Program
 from treadle.yarn.manager.application import YarnApplication
 from treadle.yarn.manager.hosts import Hosts
-from treadle.yarn.manager.records import ExtensionStore, Past, Session, Talk, Ticket
+from treadle.yarn.manager.launches import main_step
+from treadle.yarn.manager.records import Past, Session, Talk, Ticket
 from treadle.yarn.manager.sizes import Sizes
+from treadle.yarn.manager.tokens import Tokens
 from treadle.yarn.wire.containers import FinalStatus
 from treadle.yarn.wire.credentials import read_credentials
 from treadle.yarn.wire.errors import Garbled, YarnError
@@ -38,17 +35,17 @@ MOST_ATTEMPTS = 100
 
 
 class Applications:
-    def __init__(self, manager: Manager, hosts: Hosts, cluster: int) -> None:
+    def __init__(self, manager: ManagerApi, hosts: Hosts, tokens: Tokens, cluster: int) -> None:
         self._manager = manager
         self._hosts = hosts
+        self._tokens = tokens
         self._cluster = cluster
         self._began_ms = manager.now_ms()
-        self._tickets = ExtensionStore(manager, "ticket", Ticket)
-        self._sessions = ExtensionStore(manager, "session", Session)
-        self._contexts = ExtensionStore(
-            manager, "context", LaunchContext
-        )  # by job/task, of containers that were started
-        self.past = ExtensionStore(manager, "past", Past)
+        self._tickets = manager.records("ticket", Ticket)
+        self._sessions = manager.records("session", Session)
+        # By job/task: of each master, for its later attempts too, and of containers that have yet to be launched.
+        self._contexts = manager.records("context", LaunchContext)
+        self.past = manager.records("past", Past)
         self.live = {
             job: YarnApplication(self.id_of(job), manager.jobs[job], session) for job, session in self._sessions.items()
         }
@@ -71,8 +68,7 @@ class Applications:
         manager = self._manager
         if len(self._tickets) >= MOST_TICKETS:
             self._tickets.drop(self._tickets.items()[0][0])
-        job = manager.new_id()
-        manager.spend_id()
+        job = manager.new_job_id()
         self._tickets.put(job, Ticket(caller.user, manager.now_ms()))
         return self.id_of(job)
 
@@ -92,7 +88,7 @@ class Applications:
         request = Submit(Program(("yarn",)), name=spec.name, queue=spec.queue, priority=spec.priority)
         self._contexts.put(f"{job_id}/{MASTER}", submission.master)
         try:
-            job = enter(manager, spec, request)
+            job = manager.submit(caller, spec, request)
         except TreadleError:
             self._contexts.drop(f"{job_id}/{MASTER}")
             raise
@@ -101,44 +97,56 @@ class Applications:
         )
         self.save(self.live[job_id])
         self._tickets.drop(job_id)
-        manager.journal.batch.put_submission(job, None, False)
-        audit(manager, caller, request, job_id)
+        for allocation in job.running():
+            self._launch(self.live[job_id], allocation)
 
-    def context_of(self, run: Run) -> LaunchContext | None:
-        return self._contexts.get(f"{run.attempt.job}/{run.attempt.task}")
+    def is_started(self, application: YarnApplication, allocation: Allocation) -> bool:
+        return bool(application.job.main_step(allocation) or self._contexts.get(_key(allocation)))
 
-    def start(self, application: YarnApplication, run: Run, context: LaunchContext) -> None:
-        self._contexts.put(f"{run.attempt.job}/{run.attempt.task}", context)
-        self._manager.journal.then(lambda: self._manager.agents.launch(application.job, [run]))
+    def start(self, application: YarnApplication, allocation: Allocation, context: LaunchContext) -> None:
+        self._contexts.put(_key(allocation), context)
+        self._launch(application, allocation)
 
-    def granted(self, run: Run) -> None:
-        if application := self.live.get(run.attempt.job):  # or it is being submitted just now
-            application.nodes.add(run.node)
-            if run.attempt.task == MASTER:
+    def launch_on(self, node: str) -> None:
+        for allocation in list(self._manager.allocations_on(node)):
+            if application := self.live.get(allocation.attempt.job):
+                self._launch(application, allocation)
+
+    def _launch(self, application: YarnApplication, allocation: Allocation) -> None:
+        """A container is told its node's ports, so it waits until the node has said what they are."""
+        context = self._contexts.get(_key(allocation))
+        if context and self._hosts.ports.get(allocation.node) and not application.job.main_step(allocation):
+            self._manager.launch(allocation, main_step(application, allocation, context, self._hosts, self._tokens))
+            if allocation.attempt.task != MASTER:
+                self._contexts.drop(_key(allocation))
+
+    def granted(self, allocation: Allocation) -> None:
+        if application := self.live.get(allocation.attempt.job):  # or it is being submitted just now
+            application.nodes.add(allocation.node)
+            if allocation.attempt.task == MASTER:
                 application.heard = time.monotonic()
+                self._launch(application, allocation)
             else:
-                application.session.talk.undelivered.append(run.attempt.task)
+                application.session.talk.undelivered.append(allocation.attempt.task)
                 self.save(application)
 
-    def ending(self, ended: events.Ended) -> list[events.Event]:
+    def ended(self, allocation: Allocation, exit: Exit) -> Verdict:
         """A master's word on how things went counts for more than its exit code."""
-        if ended.task != MASTER:
-            self._contexts.drop(f"{ended.job}/{ended.task}")
-            return [ended]
-        application = self.live[ended.job]
+        if allocation.attempt.task != MASTER:
+            self._contexts.drop(_key(allocation))
+            return Verdict(exit)
+        application = self.live[allocation.attempt.job]
         session = application.session
         if session.farewell and session.farewell.status not in (FinalStatus.FAILED, FinalStatus.KILLED):
-            left = [events.ReleaseTask(ended.job, run.attempt.task) for run in application.running()]
-            return [*left, events.Ended(ended.job, MASTER, ended.attempt), events.KillJob(ended.job, "", "finished")]
+            return Verdict(Exit(0), "finished")
         if session.farewell:
-            ended.exit_code, ended.message = ended.exit_code or None, f"reported: {verdict(session)}"
-            return [ended, events.KillJob(ended.job, f"its master {ended.message}", "failed")]
-        if session.talk.registration and ended.exit_code == 0:
-            ended.exit_code, ended.message = None, "exited without unregistering"
-        ended.message = ended.message or application.job.latest[MASTER].message
-        session.attempt, session.talk, application.progress = ended.attempt + 2, Talk(), 0.0
+            exit = replace(exit, code=exit.code or None, message=f"reported: {verdict(session)}")
+            return Verdict(exit, "failed", f"its master {exit.message}")
+        if session.talk.registration and exit.code == 0:
+            exit = replace(exit, code=None, message="exited without unregistering")
+        session.attempt, session.talk, application.progress = allocation.attempt.number + 2, Talk(), 0.0
         self.save(application)
-        return [ended]
+        return Verdict(replace(exit, message=exit.message or allocation.message))
 
     def retire(self, job: Job, past: Past) -> None:
         del self.live[job.id]
@@ -148,17 +156,12 @@ class Applications:
         if len(self.past) > MOST_PAST:
             self.past.drop(min(self.past.items(), key=lambda item: item[1].report.finish_ms)[0])
 
-    def give_back(self, application: YarnApplication, tasks: Iterable[int]) -> None:
-        self._manager.demand(*(events.ReleaseTask(application.job.id, task) for task in tasks))
-
     def end_attempt(self, application: YarnApplication, why: str) -> None:
         """Another follows, if any is left. `why` goes on from 'its master'."""
-        manager, run = self._manager, application.master
         if not application.job.fact.spec.master:
-            manager.demand(events.KillJob(application.job.id, f"its master {why}", "failed"))
-        elif run and run.finish_ms is None and (link := manager.agents.links.get(run.node)):
-            run.message = why
-            link.send(agent.Stop(run.attempt, GRACE_MS))
+            self._manager.finish(application.job, "failed", f"its master {why}")
+        elif application.master:
+            self._manager.stop(application.master, why, GRACE_MS)
 
     def node_is_back(self, node: str) -> None:
         """A master that was cut off or frozen, with its node or the manager, has not been silent by choice."""
@@ -173,11 +176,22 @@ class Applications:
             if ticket.issued_ms + TICKET_MS < now_ms:
                 self._tickets.drop(job)
         for application in list(self.live.values()):
-            if time.monotonic() - max(application.heard, self._manager.agents.silences.deaf_at) > PATIENCE_S:
+            in_reach = not application.master or application.master.node in self._manager.connected_nodes()
+            if in_reach and min(time.monotonic() - application.heard, self._manager.listening_s()) > PATIENCE_S:
                 self.end_attempt(application, f"was silent for {PATIENCE_S // 60} minutes")
-            unstarted = (run for run in application.running() if not self.context_of(run))
-            if stale := [run for run in unstarted if max(run.start_ms, self._began_ms) + PATIENCE_S * 1000 < now_ms]:
-                self.give_back(application, [run.attempt.task for run in stale])
+            unstarted = (
+                allocation for allocation in application.job.running() if not self.is_started(application, allocation)
+            )
+            if stale := [
+                allocation
+                for allocation in unstarted
+                if max(allocation.start_ms, self._began_ms) + PATIENCE_S * 1000 < now_ms
+            ]:
+                self._manager.resize(application.job, released=[allocation.attempt.task for allocation in stale])
+
+
+def _key(allocation: Allocation) -> str:
+    return f"{allocation.attempt.job}/{allocation.attempt.task}"
 
 
 def user_of(application: YarnApplication | Past) -> str:
@@ -208,7 +222,7 @@ def check_context(context: LaunchContext) -> None:
         raise InputError(str(error), place="the container's credentials") from None
 
 
-def _spec(manager: Manager, caller: Caller, submission: Submission) -> JobSpec:
+def _spec(manager: ManagerApi, caller: Caller, submission: Submission) -> JobSpec:
     ask = next((each for each in submission.master_asks if each.place == ANYWHERE), None)
     size = ask.size if ask else submission.size
     label = ask.label if ask else ""
@@ -217,7 +231,7 @@ def _spec(manager: Manager, caller: Caller, submission: Submission) -> JobSpec:
         raise InputError(f"an application has at most {MOST_TAGS} tags, and no name of over 255 characters")
     if not submission.unmanaged and not (size and submission.master.command):
         raise YarnError("InvalidResourceRequest", "the application's master needs a size and a command")
-    attempts = submission.max_attempts if submission.max_attempts > 0 else manager.site.settings.yarn.max_attempts
+    attempts = submission.max_attempts if submission.max_attempts > 0 else manager.settings.yarn.max_attempts
     lifetime_s = submission.timeouts_s.get(LIFETIME, 0)
     priority = submission.priority.value if submission.priority else 0
     return JobSpec(
@@ -235,6 +249,6 @@ def _spec(manager: Manager, caller: Caller, submission: Submission) -> JobSpec:
         retries=min(attempts, MOST_ATTEMPTS) - 1,
         lifetime_ms=min(lifetime_s, 10**10) * 1000 if lifetime_s > 0 else None,
         notice_ms=NOTICE_MS,
-        grace_ms=min(GRACE_MS, manager.site.settings.scheduler.max_notice_ms),
+        grace_ms=min(GRACE_MS, manager.settings.scheduler.max_notice_ms),
         open=True,
     )

@@ -6,7 +6,6 @@ from itertools import chain, islice, repeat
 
 from msgspec.structs import astuple, replace
 
-from treadle.core.events import RequestTasks
 from treadle.model.errors import InputError
 from treadle.model.expressions import Compare, Expression, Not, Or, Placement, all_of
 from treadle.model.job import Place, Tasks
@@ -33,7 +32,7 @@ class Asks:
         self._sizes = sizes
         self._most_tasks = most_tasks
 
-    def wants(self, beat: Heartbeat) -> list[RequestTasks]:
+    def wants(self, beat: Heartbeat) -> list[Tasks]:
         """A master gives the whole number that it still lacks, and only when that has changed."""
         talk = self._session.talk
         if not (beat.asks or beat.scheduling_requests or (beat.blacklist and any(astuple(beat.blacklist)))):
@@ -55,7 +54,7 @@ class Asks:
         for tasks, ask in after.items():
             if (count := counts[tasks.kind]) != before.get(tasks):
                 changes.append(replace(tasks, count=count, places=self._places(ask, count)))
-        return [RequestTasks(self._application.job.id, tasks) for tasks in changes]
+        return changes
 
     def waiting(self) -> Counter[Tasks]:
         """How many of each like the core has yet to grant."""

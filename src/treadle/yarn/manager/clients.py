@@ -4,8 +4,7 @@ from collections import Counter
 
 from msgspec.structs import replace
 
-from treadle.manager.identity import Caller
-from treadle.manager.operations import perform
+from treadle.manager.api import Caller
 from treadle.model.errors import Refused, nearest_hint
 from treadle.model.job import MASTER
 from treadle.model.resources import MILLI
@@ -78,20 +77,20 @@ async def kill(rm: ResourceManager, caller: Caller, request: One[ApplicationId])
     if isinstance(application, Past) or application.session.farewell:
         return One(True)
     if not application.job.fact.ending:
-        await perform(rm.manager, caller, Kill(Selection((application.job.id,))))
+        await rm.manager.perform(caller, Kill(Selection((application.job.id,))))
     return One(application.job.ended)
 
 
 @client("moveApplicationAcrossQueues")
 async def move(rm: ResourceManager, caller: Caller, request: Pair[ApplicationId, str]) -> None:
     job = _steered(rm, caller, request.key).job
-    await perform(rm.manager, caller, Change(Selection((job.id,)), queue=request.value[:255]))
+    await rm.manager.perform(caller, Change(Selection((job.id,)), queue=request.value[:255]))
 
 
 @client("updateApplicationPriority")
 async def prioritize(rm: ResourceManager, caller: Caller, request: Pair[ApplicationId, One[int]]) -> One[One[int]]:
     job = _steered(rm, caller, request.key).job
-    await perform(rm.manager, caller, Change(Selection((job.id,)), priority=request.value.value))
+    await rm.manager.perform(caller, Change(Selection((job.id,)), priority=request.value.value))
     return One(One(job.fact.spec.priority or 0))
 
 
@@ -106,7 +105,7 @@ def fail_attempt(rm: ResourceManager, caller: Caller, request: One[AttemptId]) -
 @client("signalToContainer")
 def signal(rm: ResourceManager, caller: Caller, request: Pair[ContainerId, int]) -> None:
     application = _steered(rm, caller, request.key.attempt.application)
-    task = application.run_of(request.key).attempt.task
+    task = application.allocation_of(request.key).attempt.task
     if request.value == _THREAD_DUMP:
         raise Refused(
             f"Treadle only stops containers; for a thread dump, run jstack with `treadle exec {application.job.id}`"
@@ -114,7 +113,7 @@ def signal(rm: ResourceManager, caller: Caller, request: Pair[ContainerId, int])
     if task == MASTER:
         rm.applications.end_attempt(application, f"was stopped by {caller.user}")
     else:
-        rm.applications.give_back(application, [task])
+        rm.manager.resize(application.job, released=[task])
 
 
 @client("getApplicationAttempts")
@@ -141,7 +140,7 @@ def container(rm: ResourceManager, caller: Caller, request: One[ContainerId]) ->
     application = rm.applications.find(request.value.attempt.application)
     if isinstance(application, Past):
         raise YarnError("ContainerNotFound", f"Container with id '{request.value}' doesn't exist in RM.")
-    return One(Reports(rm).container(application, application.run_of(request.value)))
+    return One(Reports(rm).container(application, application.allocation_of(request.value)))
 
 
 @client("getClusterNodes")
@@ -166,7 +165,7 @@ def queue(rm: ResourceManager, caller: Caller, request: QueueQuestion) -> One[Qu
 
 
 def queue_report(rm: ResourceManager, reports: Reports, caller: Caller, path: str, asked: QueueQuestion) -> QueueReport:
-    status, settings = reports.queues[path], rm.manager.site.settings
+    status, settings = reports.queues[path], rm.manager.settings
     fairly = settings.fair and settings.fair.preemption.enabled
     parent = reports.queues.get(path.rpartition(".")[0], status)
     deeper = replace(asked, children=asked.recursive)
@@ -232,7 +231,7 @@ def nodes_by_label(rm: ResourceManager, caller: Caller, request: One[list[str]])
 
 @client("getClusterNodeAttributes")
 def attribute_keys(rm: ResourceManager, caller: Caller, request: Message) -> One[list[Pair[AttributeKey, int]]]:
-    keys = rm.manager.core.attributes.cluster_keys()
+    keys = rm.manager.attributes.cluster_keys()
     return One([Pair(AttributeKey(key.name, key.prefix), _STRING) for key in keys])
 
 
@@ -240,7 +239,7 @@ def attribute_keys(rm: ResourceManager, caller: Caller, request: Message) -> One
 def attribute_values(
     rm: ResourceManager, caller: Caller, request: One[list[AttributeKey]]
 ) -> One[list[Pair[AttributeKey, dict[str, str]]]]:
-    values = rm.manager.core.attributes.values_by_key([f"{key.prefix}/{key.name}" for key in request.value])
+    values = rm.manager.attributes.values_by_key([f"{key.prefix}/{key.name}" for key in request.value])
     return One([Pair(AttributeKey(*reversed(key.split("/", 1))), hosts) for key, hosts in values.items()])
 
 
@@ -249,7 +248,7 @@ def attributes_by_host(
     rm: ResourceManager, caller: Caller, request: One[list[str]]
 ) -> One[dict[str, list[NodeAttribute]]]:
     hosts = [node for host in request.value for node in rm.hosts.named([host]) or [host]]
-    held = rm.manager.core.attributes.by_host(hosts=hosts)
+    held = rm.manager.attributes.by_host(hosts=hosts)
     return One({host: list(map(node_attribute, attributes)) for host, attributes in held.items()})
 
 

@@ -4,23 +4,17 @@ import asyncio
 import logging
 import re
 from contextlib import suppress
-from functools import partial
 from ipaddress import ip_network
 
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from treadle.core.events import Ended, Event
-from treadle.manager.extension import Extension
-from treadle.manager.job import Job
-from treadle.manager.leader import Manager
-from treadle.manager.records import Run
+from treadle.manager.api import Allocation, Extension, Job, ManagerApi, Verdict
 from treadle.model.errors import InputError, Refused, TreadleError
 from treadle.model.nodes import NodeSpec
-from treadle.protocol.agent import ExtensionMessage, Launch
+from treadle.protocol.agent import Exit
 from treadle.protocol.yarn import EnableYarn
 from treadle.words.text import counted
-from treadle.yarn.manager.launches import launch
 from treadle.yarn.manager.listeners import Listeners
 from treadle.yarn.manager.records import Options
 from treadle.yarn.manager.reports import Reports
@@ -34,7 +28,7 @@ SWEEP_S = 5
 
 
 class Gateway(Extension):
-    def __init__(self, manager: Manager) -> None:
+    def __init__(self, manager: ManagerApi) -> None:
         self.manager = manager
         self.rm = ResourceManager(manager)
         self.keeps_awake = self.rm.options.on
@@ -48,7 +42,7 @@ class Gateway(Extension):
     async def enable(self, request: EnableYarn) -> None:
         async with self._switching:
             wanted = _changed(self.rm.options, request)
-            if wanted.trusted and self.manager.site.private:
+            if wanted.trusted and self.manager.private:
                 raise Refused("a private manager serves only you, so it trusts no network")
             if self.rm.applications.live and wanted.ports["rpc"] != self.rm.options.ports["rpc"]:
                 raise Refused("the port cannot change while applications are running")
@@ -96,13 +90,10 @@ class Gateway(Extension):
     def _adopt(self, options: Options) -> None:
         self.rm.set_options(options)
         self.keeps_awake, self._site_xml = options.on, ""
-        for node in self.manager.agents.links:
-            self.manager.journal.then(partial(self.welcomed, node))
+        for node in self.manager.connected_nodes():
+            self._send_orders(node)
 
-    # What the manager tells its extension.
-
-    def welcomed(self, node: str) -> None:
-        self.rm.applications.node_is_back(node)
+    def _send_orders(self, node: str, *, at_once: bool = False) -> None:
         self._site_xml = self._site_xml or self.rm.access().site_xml
         options, live = self.rm.options, self.rm.applications.live.values()
         orders = Orders(
@@ -110,40 +101,34 @@ class Gateway(Extension):
             *(self._site_xml, options.env, options.cache_mib),
             tuple(str(application.id) for application in live if node in application.nodes),
         )
-        if link := self.manager.agents.links.get(node):
-            link.send(ExtensionMessage(msgpack.encode(orders if options.on else None)))
+        self.manager.send(node, msgpack.encode(orders if options.on else None), at_once=at_once)
 
-    def hear(self, node: str, body: bytes) -> None:
-        ports = msgpack.decode(body, type=Ports)
-        if ports != self.rm.hosts.ports.get(node):
-            self.rm.hosts.ports.put(node, ports)
-            for run in list(self.manager.agents.running[node].values()):
-                if application := self.rm.applications.live.get(run.attempt.job):
-                    self.manager.journal.then(partial(self.manager.agents.launch, application.job, [run]))
+    # What the manager tells its extension.
 
-    def described(self, spec: NodeSpec) -> NodeSpec:
+    def node_connected(self, node: str) -> None:
+        self.rm.applications.node_is_back(node)
+        self._send_orders(node, at_once=True)  # before any launch
+
+    def receive(self, node: str, body: bytes) -> None:
+        self.rm.hosts.ports.put(node, msgpack.decode(body, type=Ports))
+        self.rm.applications.launch_on(node)
+
+    def describe_node(self, spec: NodeSpec) -> NodeSpec:
         if spec.devices or spec.resources.named_milli:
             self._site_xml = ""  # it may bring a new type of resource
         return self.rm.hosts.labelled(spec)
 
-    def granted(self, run: Run) -> None:
-        self.rm.applications.granted(run)
+    def granted(self, allocation: Allocation) -> None:
+        self.rm.applications.granted(allocation)
 
-    def launch(self, run: Run) -> Launch | None:
-        context = self.rm.applications.context_of(run)
-        if not context or not self.rm.hosts.ports.get(run.node):
-            return None
-        application = self.rm.applications.live[run.attempt.job]
-        return launch(application, run, context, self.rm.hosts, self.rm.tokens, self.manager.counters.epoch)
-
-    def ending(self, ended: Ended) -> list[Event]:
-        return self.rm.applications.ending(ended)
+    def ended(self, allocation: Allocation, exit: Exit) -> Verdict:
+        return self.rm.applications.ended(allocation, exit)
 
     def job_ended(self, job: Job) -> None:
         if application := self.rm.applications.live.get(job.id):
             self.rm.applications.retire(job, Reports(self.rm).whole(application))
             for node in application.nodes:
-                self.manager.journal.then(partial(self.welcomed, node))
+                self._send_orders(node)
 
 
 def _changed(options: Options, request: EnableYarn) -> Options:

@@ -8,7 +8,7 @@ from ipaddress import ip_address
 
 from aiohttp import web
 
-from treadle.manager.identity import Caller
+from treadle.manager.api import Caller
 from treadle.model.errors import TreadleError
 from treadle.protocol.errors import Forbidden, NotFound, TooFast, Unavailable, Unidentified
 from treadle.yarn.manager.resource_manager import ResourceManager
@@ -55,6 +55,7 @@ def _is_ours(rm: ResourceManager, host_and_port: str) -> bool:
     host = re.sub(r":\d*$", "", host_and_port).strip("[]").lower()
     with suppress(ValueError):
         return bool(ip_address(host))
-    site = rm.manager.site
-    names = ["localhost", socket.gethostname(), site.host]
-    return host in map(str.lower, [*names, *(each.rpartition(":")[0] for each in site.settings.manager.addresses)])
+    names = ["localhost", socket.gethostname(), rm.manager.host]
+    return host in map(
+        str.lower, [*names, *(each.rpartition(":")[0] for each in rm.manager.settings.manager.addresses)]
+    )

@@ -4,31 +4,27 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from treadle.core import events
-from treadle.manager.leader import Manager
-from treadle.manager.records import NodeRecord
+from treadle.manager.api import ManagerApi
 from treadle.model.errors import nearest_hint
-from treadle.model.facts import NodeFact
 from treadle.model.nodes import NodeSpec
-from treadle.yarn.manager.records import ExtensionStore
 from treadle.yarn.messages import Ports
 from treadle.yarn.wire.errors import YarnError
 from treadle.yarn.wire.ids import NodeId
 
 
 class Hosts:
-    def __init__(self, manager: Manager) -> None:
+    def __init__(self, manager: ManagerApi) -> None:
         self._manager = manager
-        self.ports = ExtensionStore(manager, "ports", Ports)  # by node
-        self.declared_labels = ExtensionStore(manager, "label", bool)  # whether each is exclusive
-        self.given_labels = ExtensionStore(manager, "labelled", str)  # by node, in place of its own; empty is none
+        self.ports = manager.records("ports", Ports)  # by node
+        self.declared_labels = manager.records("label", bool)  # whether each is exclusive
+        self.given_labels = manager.records("labelled", str)  # by node, in place of its own; empty is none
 
     def ports_of(self, node: str) -> Ports:
         return self.ports.get(node) or Ports()
 
     def id_of(self, node: str) -> NodeId:
         """An address is sure to be reachable from the other nodes, as a name is not."""
-        record = self._manager.records(NodeRecord).get(node)
+        record = self._manager.node_records().get(node)
         return NodeId(record.address if record else node, self.ports_of(node).containers)
 
     def http_address(self, node: str) -> str:
@@ -36,7 +32,7 @@ class Hosts:
 
     def named(self, hosts: Iterable[str]) -> list[str]:
         """The nodes that these addresses or names stand for. A name may have a domain, as HDFS gives it."""
-        records, nodes = self._manager.records(NodeRecord), []
+        records, nodes = self._manager.node_records(), []
         for host in hosts:
             if name := next((name for name in (host, host.partition(".")[0]) if name in records), None):
                 nodes.append(name)
@@ -46,7 +42,7 @@ class Hosts:
 
     def labels(self) -> dict[str, bool]:
         """Every label, and whether it is exclusive."""
-        specs = [fact.spec for fact in self._manager.records(NodeFact).values()]
+        specs = self._manager.node_specs()
         return {label: spec.exclusive for spec in specs for label in spec.labels} | dict(self.declared_labels.items())
 
     def check_label(self, label: str) -> None:
@@ -66,5 +62,4 @@ class Hosts:
         """A node that is down gets its label when it comes back."""
         for node, label in labels.items():
             self.given_labels.put(node, label)
-        facts = [fact for node, fact in self._manager.records(NodeFact).items() if node in labels and fact.up]
-        self._manager.demand(*(events.NodeUp(self.labelled(fact.spec)) for fact in facts))
+        self._manager.describe_nodes(labels, self.labelled)

@@ -1,12 +1,11 @@
-"""What a node is told, in order to start one container."""
+"""A container's launch context, as the main step of its allocation."""
 
 from contextlib import suppress
 
 from msgspec import msgpack
 
-from treadle.manager.records import Run
+from treadle.manager.api import Allocation, MainStep
 from treadle.model.job import MASTER
-from treadle.protocol.agent import Launch
 from treadle.protocol.program import Program
 from treadle.yarn.manager.application import YarnApplication
 from treadle.yarn.manager.hosts import Hosts
@@ -18,23 +17,23 @@ from treadle.yarn.wire.submission import LaunchContext
 from treadle.yarn.wire.writable import Reader
 
 
-def launch(
-    application: YarnApplication, run: Run, context: LaunchContext, hosts: Hosts, tokens: Tokens, epoch: int
-) -> Launch:
-    fact, container, node = application.job.fact, application.container_id(run), hosts.id_of(run.node)
+def main_step(
+    application: YarnApplication, allocation: Allocation, context: LaunchContext, hosts: Hosts, tokens: Tokens
+) -> MainStep:
+    fact, container, node = application.job.fact, application.container_id(allocation), hosts.id_of(allocation.node)
     held, secrets = read_credentials(context.credentials)
     env = {
         "CONTAINER_ID": str(container),
         "NM_HOST": node.host,
         "NM_PORT": str(node.port),
-        "NM_HTTP_PORT": str(hosts.ports_of(run.node).shuffle),
+        "NM_HTTP_PORT": str(hosts.ports_of(allocation.node).shuffle),
         "USER": fact.spec.user,
         "LOGNAME": fact.spec.user,
         "TREADLE_JOB": fact.key,
-        "TREADLE_TASK": str(run.attempt.task),
-        "TREADLE_NODE": run.node,
+        "TREADLE_TASK": str(allocation.attempt.task),
+        "TREADLE_NODE": allocation.node,
     }
-    if run.attempt.task == MASTER:
+    if allocation.attempt.task == MASTER:
         own = tokens.for_master(container.attempt)
         held = {alias: token for alias, token in held.items() if token.kind != own.kind} | {own.service: own}
         env |= {"APP_SUBMIT_TIME_ENV": str(fact.submit_ms), "APPLICATION_WEB_PROXY_BASE": f"/proxy/{application.id}"}
@@ -52,15 +51,4 @@ def launch(
         " ".join(context.command),
         shuffle_secret,
     )
-    program = Program((str(container),), cwd="")
-    return Launch(
-        run.attempt,
-        epoch,
-        fact.spec.user,
-        program,
-        run.size,
-        run.devices,
-        env=env,
-        extension="yarn",
-        extension_data=msgpack.encode(setup),
-    )
+    return MainStep(Program((str(container),), cwd=""), env, msgpack.encode(setup))

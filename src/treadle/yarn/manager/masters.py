@@ -4,8 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from treadle.core import events
-from treadle.manager.records import Run
+from treadle.manager.api import Allocation
 from treadle.model.errors import InputError, Refused, TreadleError
 from treadle.yarn.manager.application import YarnApplication
 from treadle.yarn.manager.applications import check_context, verdict
@@ -15,7 +14,7 @@ from treadle.yarn.manager.records import Past
 from treadle.yarn.manager.resource_manager import ResourceManager
 from treadle.yarn.messages import SHUFFLE
 from treadle.yarn.wire.containers import (
-    Allocation,
+    AllocateResponse,
     Container,
     ContainerIdentifier,
     ContainerStatus,
@@ -50,7 +49,7 @@ def register(rm: ResourceManager, who: MasterIdentifier, request: Registration) 
 
 
 @scheduler("allocate")
-def allocate(rm: ResourceManager, who: MasterIdentifier, request: Heartbeat) -> Allocation:
+def allocate(rm: ResourceManager, who: MasterIdentifier, request: Heartbeat) -> AllocateResponse:
     application, manager = _own(rm, who), rm.manager
     job, talk = application.job, application.session.talk
     if not talk.registration:
@@ -63,21 +62,20 @@ def allocate(rm: ResourceManager, who: MasterIdentifier, request: Heartbeat) -> 
     talk.registration.url = request.url[:2000] or talk.registration.url
     blacklist = talk.blacklist
     try:
-        released = [application.run_of(container).attempt.task for container in request.releases]
+        released = [application.allocation_of(container).attempt.task for container in request.releases]
     except YarnError as error:
         raise YarnError("InvalidContainerRelease", str(error)) from None
     try:
         wants = [] if application.session.farewell or job.fact.ending else _asks(rm, application).wants(request)
-        if released or wants:
-            manager.demand(*(events.ReleaseTask(job.id, task) for task in released), *wants)
+        manager.resize(job, wants, released)
     except (InputError, Refused) as error:
         raise YarnError("InvalidResourceRequest", str(error)) from None
     finally:
         if request.asks or request.scheduling_requests or request.url or talk.blacklist is not blacklist:
             rm.applications.save(application)
 
-    reply = Allocation(request.response_id + 1, headroom=rm.sizes.theirs(manager.core.headroom(job.id)))
-    reply.node_count, reply.priority = len(manager.agents.links), One(job.fact.spec.priority or 0)
+    reply = AllocateResponse(request.response_id + 1, headroom=rm.sizes.theirs(manager.headroom(job)))
+    reply.node_count, reply.priority = len(manager.connected_nodes()), One(job.fact.spec.priority or 0)
     reply.refused_updates = [Pair("Treadle cannot change a container's size", update) for update in request.updates]
     _deliver(rm, application, reply)
     if reply.granted or reply.ended:
@@ -100,11 +98,11 @@ def finish(rm: ResourceManager, who: MasterIdentifier, request: Farewell) -> One
         session.farewell_ms = manager.now_ms()
         rm.applications.save(application)
         if job.fact.spec.master:
-            manager.apply(*(events.RequestTasks(job.id, tasks) for tasks in _asks(rm, application).waiting()))
+            manager.resize(job, _asks(rm, application).waiting())
         elif request.status in (FinalStatus.FAILED, FinalStatus.KILLED):
-            manager.apply(events.KillJob(job.id, f"its master reported: {verdict(session)}", "failed"))
+            manager.finish(job, "failed", f"its master reported: {verdict(session)}")
         else:
-            manager.apply(events.KillJob(job.id, "", "finished"))
+            manager.finish(job, "finished")
     return One(True)
 
 
@@ -116,15 +114,17 @@ def start(rm: ResourceManager, who: MasterIdentifier, request: One[list[Start]])
     for each in request.value:
         container = rm.tokens.container_of(each.token).container
         with _noting(container, reply.failures):
-            run = _on_this_node(rm, application, who, container)
+            allocation = _on_this_node(rm, application, who, container)
             if unknown := each.context.services.keys() - {SHUFFLE}:
                 raise YarnError("InvalidAuxService", f"Treadle has no auxiliary service {', '.join(unknown)}")
-            if run.kill_ms is not None or (run.finish_ms is not None and run.exit_code is None):
+            if allocation.kill_ms is not None or (allocation.finish_ms is not None and allocation.exit_code is None):
                 raise YarnError("InvalidContainer", f"{container} was stopped, or lost with its node")
             check_context(each.context)
-            if run.finish_ms is None and not rm.applications.context_of(run):  # or this call is a repeat
-                rm.applications.start(application, run, each.context)
-            reply.services[SHUFFLE] = rm.hosts.ports_of(run.node).shuffle.to_bytes(4)
+            if allocation.finish_ms is None and not rm.applications.is_started(
+                application, allocation
+            ):  # or this call is a repeat
+                rm.applications.start(application, allocation, each.context)
+            reply.services[SHUFFLE] = rm.hosts.ports_of(allocation.node).shuffle.to_bytes(4)
             reply.started.append(container)
     return reply
 
@@ -139,11 +139,11 @@ def stop(
     application = _own(rm, who)
     for container in request.value:
         with _noting(container, reply.value):
-            run = _on_this_node(rm, application, who, container)
-            if run.finish_ms is None and run.kill_ms is None:
-                application.session.talk.stopped.add(run.attempt.task)
+            allocation = _on_this_node(rm, application, who, container)
+            if allocation.finish_ms is None and allocation.kill_ms is None:
+                application.session.talk.stopped.add(allocation.attempt.task)
                 rm.applications.save(application)
-                rm.applications.give_back(application, [run.attempt.task])
+                rm.manager.resize(application.job, released=[allocation.attempt.task])
             reply.key.append(container)
     return reply
 
@@ -170,48 +170,60 @@ def _own(rm: ResourceManager, who: MasterIdentifier) -> YarnApplication:
 
 
 def _asks(rm: ResourceManager, application: YarnApplication) -> Asks:
-    return Asks(application, rm.hosts, rm.sizes, rm.manager.site.settings.manager.max_tasks)
+    return Asks(application, rm.hosts, rm.sizes, rm.manager.settings.manager.max_tasks)
 
 
-def _deliver(rm: ResourceManager, application: YarnApplication, reply: Allocation) -> None:
+def _deliver(rm: ResourceManager, application: YarnApplication, reply: AllocateResponse) -> None:
     """A master hears of each grant, and in a later reply of its end. A node must first have said what its port is."""
-    hosts, talk, runs, user = (
+    hosts, talk, latest, user = (
         rm.hosts,
         application.session.talk,
         application.job.latest,
         application.job.fact.spec.user,
     )
-    ended = sorted(task for task in talk.delivered if runs[task].finish_ms is not None)
-    reply.ended = [_status(rm, application, runs[task]) for task in ended]
+    ended = sorted(task for task in talk.delivered if latest[task].finish_ms is not None)
+    reply.ended = [_status(rm, application, latest[task]) for task in ended]
     talk.delivered.difference_update(ended)
-    ready = [task for task in talk.undelivered if hosts.ports.get(runs[task].node) or runs[task].finish_ms is not None]
+    ready = [
+        task for task in talk.undelivered if hosts.ports.get(latest[task].node) or latest[task].finish_ms is not None
+    ]
     for task, ask in application.asks_of(ready).items():
-        run = runs[task]
-        id, node, size = application.container_id(run), hosts.id_of(run.node), rm.sizes.theirs(run.size)
+        allocation = latest[task]
+        id, node, size = (
+            application.container_id(allocation),
+            hosts.id_of(allocation.node),
+            rm.sizes.theirs(allocation.size),
+        )
         token = rm.tokens.for_container(ContainerIdentifier(id, str(node), user, size))
         tags = list(ask.like.placement.tags) if ask.like.placement else []
-        priority, http_address = One(ask.like.priority), hosts.http_address(run.node)
+        priority, http_address = One(ask.like.priority), hosts.http_address(allocation.node)
         reply.granted.append(Container(id, node, http_address, size, priority, token, ask.request_id, tags))
-    for node in map(hosts.id_of, {runs[task].node for task in ready}):
+    for node in map(hosts.id_of, {latest[task].node for task in ready}):
         reply.node_tokens.append(Pair(node, rm.tokens.for_node(application.attempt, node, user)))
     talk.delivered.update(ready)
     talk.undelivered = [task for task in talk.undelivered if task not in talk.delivered]
-    if warned := [run for run in (runs[task] for task in talk.delivered) if run.warned and run.finish_ms is None]:
-        reply.preemption = Preemption(One([One(application.container_id(run)) for run in warned]))
+    if warned := [
+        allocation
+        for allocation in (latest[task] for task in talk.delivered)
+        if allocation.warned and allocation.finish_ms is None
+    ]:
+        reply.preemption = Preemption(One([One(application.container_id(allocation)) for allocation in warned]))
 
 
-def _status(rm: ResourceManager, application: YarnApplication, run: Run) -> ContainerStatus:
-    state, exit_status, diagnostics = application.outcome(run)
-    return ContainerStatus(application.container_id(run), state, diagnostics, exit_status, rm.sizes.theirs(run.size))
+def _status(rm: ResourceManager, application: YarnApplication, allocation: Allocation) -> ContainerStatus:
+    state, exit_status, diagnostics = application.outcome(allocation)
+    return ContainerStatus(
+        application.container_id(allocation), state, diagnostics, exit_status, rm.sizes.theirs(allocation.size)
+    )
 
 
 def _on_this_node(
     rm: ResourceManager, application: YarnApplication, who: MasterIdentifier, container: ContainerId
-) -> Run:
-    run = application.run_of(container)
-    if container.attempt != who.attempt or rm.hosts.id_of(run.node) != who.node:
+) -> Allocation:
+    allocation = application.allocation_of(container)
+    if container.attempt != who.attempt or rm.hosts.id_of(allocation.node) != who.node:
         raise YarnError("InvalidContainer", f"{container} is not one of {who.attempt}'s on {who.node}")
-    return run
+    return allocation
 
 
 @contextmanager

@@ -40,5 +40,5 @@ class Methods:
         method = self._methods[call.method]
         reply = method.function(rm, who, decode(method.request, call.body))
         reply = await reply if isawaitable(reply) else reply
-        await rm.manager.journal.settled()
+        await rm.manager.stored()
         return b"" if reply is None else encode(reply, method.reply)

@@ -8,9 +8,7 @@ from ipaddress import ip_address, ip_network
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from treadle.manager.identity import Caller, account, caller_named, local_caller, token_caller
-from treadle.manager.leader import Manager
-from treadle.manager.limits import Pace
+from treadle.manager.api import Caller, ManagerApi, Pace
 from treadle.protocol.errors import Forbidden, NotSent, Unidentified
 from treadle.yarn.sockets import peer_uid
 
@@ -23,18 +21,18 @@ class Peer(NamedTuple):
     user: str = ""  # who the agent says it is
 
 
-async def identify(manager: Manager, peer: Peer, claimed: str, trusted: tuple[str, ...]) -> Caller:
+async def identify(manager: ManagerApi, peer: Peer, claimed: str, trusted: tuple[str, ...]) -> Caller:
     if claimed and peer.address and any(ip_address(peer.address) in ip_network(network) for network in trusted):
-        caller = caller_named(manager, await account(claimed), f"trusted {peer.address}")
+        caller = await manager.trusted_caller(claimed, f"trusted {peer.address}")
     elif peer.uid is not None:
-        caller = await local_caller(manager, peer.uid)
+        caller = await manager.local_caller(peer.uid)
     elif peer.user and peer.node_key:
-        caller = await token_caller(manager, peer.node_key, peer.user)
+        caller = await manager.vouched_caller(peer.node_key, peer.user)
     else:
         advice = "work on one of the cluster's machines, or have an admin trust your network"
         raise Unidentified(f"Treadle cannot tell who you are; {advice} (treadle yarn enable --trust)")
     # A port that root forwards makes a stranger's connection look like root's own.
-    if caller.root and not (manager.site.private or manager.site.settings.manager.allow_root):
+    if caller.root and not (manager.private or manager.settings.manager.allow_root):
         raise Forbidden("root may not use YARN's ports; work as a user, or set manager.allow_root")
     return caller
 
@@ -42,7 +40,7 @@ async def identify(manager: Manager, peer: Peer, claimed: str, trusted: tuple[st
 class Callers:
     """Finds who is behind each connection, and holds each to a pace."""
 
-    def __init__(self, manager: Manager, trusted: Callable[[], tuple[str, ...]]) -> None:
+    def __init__(self, manager: ManagerApi, trusted: Callable[[], tuple[str, ...]]) -> None:
         self._manager = manager
         self._trusted = trusted
         self.tunnelled: WeakKeyDictionary[asyncio.BaseTransport, Peer] = WeakKeyDictionary()
@@ -58,6 +56,5 @@ class Callers:
         return await identify(self._manager, peer, claimed, self._trusted())
 
     def admit_call(self, who: str) -> None:
-        if self._manager.read_only_reason or not self._manager.in_charge():
-            raise NotSent(self._manager.read_only_reason or "the manager cannot reach its store")
-        self._paces[who].spend(self._manager.site.settings.manager.requests_per_second)
+        self._manager.require_leader()
+        self._paces[who].spend(self._manager.settings.manager.requests_per_second)

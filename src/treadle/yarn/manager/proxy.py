@@ -9,8 +9,7 @@ from ipaddress import ip_address
 from aiohttp import ClientError, ClientSession, ClientTimeout, web
 from yarl import URL
 
-from treadle.manager.identity import account
-from treadle.manager.records import NodeRecord
+from treadle.manager.api import account
 from treadle.model.errors import TreadleError
 from treadle.protocol.errors import NotFound, Unavailable
 from treadle.yarn.manager.clients import require_owner
@@ -64,7 +63,7 @@ async def _reachable(rm: ResourceManager, url: URL, user: str) -> str:
         if _is_here(address):
             uid = owner((address, url.port or 80), (address, 0), LISTENING)
             return address if uid is not None and uid == (await account(user)).uid else ""
-        if any(node.address in (address, url.host) for node in manager.records(NodeRecord).values()):
+        if any(node.address in (address, url.host) for node in manager.node_records().values()):
             return address
     return ""
 

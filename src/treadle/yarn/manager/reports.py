@@ -1,14 +1,11 @@
 """Describes applications, containers, nodes and queues in YARN's terms. RPC and REST both answer from here."""
 
-import time
 from collections import Counter
 from datetime import UTC, datetime
 from functools import cached_property
 from itertools import islice
 
-from treadle.manager.identity import Caller
-from treadle.manager.operations.jobs import reason
-from treadle.manager.records import Run
+from treadle.manager.api import Allocation, Caller
 from treadle.model.attributes import Attribute
 from treadle.model.job import MASTER
 from treadle.model.resources import CPU, MEMORY, MILLI, Resources
@@ -57,7 +54,7 @@ class Reports:
 
     @cached_property
     def queues(self) -> dict[str, QueueStatus]:
-        return {status.queue: status for status in self._manager.core.queues()}
+        return {status.queue: status for status in self._manager.queues()}
 
     def applications(self, caller: Caller, wanted: Filter) -> list[ApplicationReport]:
         """The newest first."""
@@ -87,13 +84,15 @@ class Reports:
         fact, spec, farewell = job.fact, job.fact.spec, session.farewell
         registration = session.talk.registration or Registration("N/A")
         state, status = _ENDED.get(fact.state, (State.ACCEPTED, FinalStatus.UNDEFINED))
-        diagnostics = fact.message + (f"; see `treadle logs {job.id}`" if state == State.FAILED and job.runs else "")
+        diagnostics = fact.message + (
+            f"; see `treadle logs {job.id}`" if state == State.FAILED and job.allocations else ""
+        )
         if farewell:
             state, status, diagnostics = State.FINISHED, farewell.status, farewell.diagnostics
         elif session.talk.registration and not job.ended:
             state = State.RUNNING
         elif not application.master:
-            diagnostics = diagnostics or reason(self._manager, job)
+            diagnostics = diagnostics or self._manager.reason(job)
         return ApplicationReport(
             application.id,
             spec.user,
@@ -129,19 +128,25 @@ class Reports:
         attempts = [
             AttemptReport(
                 AttemptId(application.id, number),
-                *("N/A", -1, report.url, run.message or f"exited with code {run.exit_code}", AttemptState.FAILED),
-                *(application.container_id(run), "N/A", run.start_ms, run.finish_ms or 0),
+                *(
+                    "N/A",
+                    -1,
+                    report.url,
+                    allocation.message or f"exited with code {allocation.exit_code}",
+                    AttemptState.FAILED,
+                ),
+                *(application.container_id(allocation), "N/A", allocation.start_ms, allocation.finish_ms or 0),
             )
-            for number, run in enumerate(masters[: report.attempt.number - 1], 1)
+            for number, allocation in enumerate(masters[: report.attempt.number - 1], 1)
         ]
-        run = masters[-1] if len(masters) == report.attempt.number else None
-        waiting = AttemptState.LAUNCHED if run or report.unmanaged else AttemptState.SCHEDULED
+        allocation = masters[-1] if len(masters) == report.attempt.number else None
+        waiting = AttemptState.LAUNCHED if allocation or report.unmanaged else AttemptState.SCHEDULED
         latest = AttemptReport(
             report.attempt,
             *(report.host, report.port, report.url, report.diagnostics),
             waiting if report.state == State.ACCEPTED else AttemptState[report.state.name],
-            application.container_id(run) if run else None,
-            *(report.own_url, run.start_ms if run else report.start_ms, report.finish_ms),
+            application.container_id(allocation) if allocation else None,
+            *(report.own_url, allocation.start_ms if allocation else report.start_ms, report.finish_ms),
         )
         return [*attempts, latest]
 
@@ -149,66 +154,71 @@ class Reports:
         """All that is kept of it once it has ended."""
         if isinstance(application, Past):
             return application
-        nodes = [run.node for run in application.masters()]
-        lost = [(run.attempt.task, run.size) for run in application.job.runs if run.message == "preempted"]
+        nodes = [allocation.node for allocation in application.masters()]
+        lost = [
+            (allocation.attempt.task, allocation.size)
+            for allocation in application.job.allocations
+            if allocation.cause == "preempted"
+        ]
         return Past(self.application(application), self.attempts(application), nodes, lost)
 
     def containers(self, application: YarnApplication | Past, attempt: AttemptId) -> list[ContainerReport]:
         """Those that have not ended."""
         if isinstance(application, Past):
             return []
-        reports = (self.container(application, run) for run in application.running())
+        reports = (self.container(application, allocation) for allocation in application.job.running())
         return [report for report in reports if report.id.attempt == attempt]
 
-    def container(self, application: YarnApplication, run: Run) -> ContainerReport:
-        task, (state, exit_status, diagnostics) = run.attempt.task, application.outcome(run)
+    def container(self, application: YarnApplication, allocation: Allocation) -> ContainerReport:
+        task, (state, exit_status, diagnostics) = allocation.attempt.task, application.outcome(allocation)
         return ContainerReport(
-            application.container_id(run),
-            self._sizes.theirs(run.size),
-            self._hosts.id_of(run.node),
+            application.container_id(allocation),
+            self._sizes.theirs(allocation.size),
+            self._hosts.id_of(allocation.node),
             One(0 if task == MASTER else application.asks_of([task])[task].like.priority),
-            run.start_ms,
-            run.finish_ms or 0,
+            allocation.start_ms,
+            allocation.finish_ms or 0,
             diagnostics,
-            self._rm.logs_url(application.container_id(run)),
-            exit_status if run.finish_ms else 0,
+            self._rm.logs_url(application.container_id(allocation)),
+            exit_status if allocation.finish_ms else 0,
             state,
-            f"http://{self._hosts.http_address(run.node)}",
+            f"http://{self._hosts.http_address(allocation.node)}",
         )
 
     def nodes(self) -> dict[str, NodeReport]:
-        return {status.spec.name: self._node(status) for status in self._manager.core.nodes()}
+        return {status.spec.name: self._node(status) for status in self._manager.nodes()}
 
     def _node(self, status: NodeStatus) -> NodeReport:
         name = status.spec.name
         drained = NodeState.DECOMMISSIONING if status.containers else NodeState.DECOMMISSIONED
-        link = self._manager.agents.links.get(name)
         return NodeReport(
             self._hosts.id_of(name),
             self._hosts.http_address(name),
             status.spec.rack,
-            self._sizes.theirs(total_of(run.size for run in self._manager.agents.running[name].values())),
+            self._sizes.theirs(total_of(allocation.size for allocation in self._manager.allocations_on(name))),
             self._sizes.theirs(status.total),
             status.containers,
             NodeState.LOST if not status.up else NodeState.RUNNING if status.drain is None else drained,
             status.drain or "",
-            self._manager.now_ms() - int((time.monotonic() - link.heard) * 1000) if link else 0,
+            self._manager.last_heard_ms(name) or 0,
             list(status.spec.labels),
-            list(map(node_attribute, self._manager.core.attributes.of(name))),
+            list(map(node_attribute, self._manager.attributes.of(name))),
         )
 
     def _usage(self, application: YarnApplication) -> Usage:
         job, now_ms = application.job, self._manager.now_ms()
         held, lost = Counter[str](), Counter[str]()
-        for run in job.runs:
-            for name, amount in run.size.amounts().items():
+        for allocation in job.allocations:
+            for name, amount in allocation.size.amounts().items():
                 spent = (
-                    amount * ((run.finish_ms or now_ms) - run.start_ms) // (1000 if name == MEMORY else 1000 * MILLI)
+                    amount
+                    * ((allocation.finish_ms or now_ms) - allocation.start_ms)
+                    // (1000 if name == MEMORY else 1000 * MILLI)
                 )
                 held[name] += spent
-                lost[name] += spent if run.message == "preempted" else 0
-        running = application.running()
-        used = total_of(run.size for run in running)
+                lost[name] += spent if allocation.cause == "preempted" else 0
+        running = application.job.running()
+        used = total_of(allocation.size for allocation in running)
         queue = self.queues.get(job.fact.queue)
         size = _GONE if job.ended else self._sizes.theirs(used)
         return Usage(

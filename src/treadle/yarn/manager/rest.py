@@ -15,8 +15,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from treadle import __version__
-from treadle.manager.identity import Caller
-from treadle.manager.operations import stream
+from treadle.manager.api import Caller
 from treadle.model.bounds import Name, Priority
 from treadle.model.errors import InputError, TreadleError
 from treadle.protocol.client import LARGEST_REQUEST_BYTES, ReadLogs
@@ -119,7 +118,7 @@ async def _as_hadoop_would(request: web.Request, handler: Handler) -> web.Stream
 async def _answer(rm: ResourceManager, function: Route, http: web.Request) -> web.StreamResponse:
     reply = function(Asked(rm, await admit(rm, http), http))
     reply = await reply if isawaitable(reply) else reply
-    await rm.manager.journal.settled()
+    await rm.manager.stored()
     return web.json_response(reply) if isinstance(reply, dict) else reply
 
 
@@ -300,7 +299,7 @@ async def logs(asked: Asked) -> web.StreamResponse:
     response = web.StreamResponse(
         headers={"Content-Type": "text/plain; charset=utf-8", "X-Content-Type-Options": "nosniff"}
     )
-    async with aclosing(stream(asked.rm.manager, asked.caller, request)) as outputs:
+    async with aclosing(asked.rm.manager.stream(asked.caller, request)) as outputs:
         await anext(outputs)  # any refusal comes here
         with suppress(ConnectionError, TreadleError):
             await response.prepare(asked.http)

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from treadle import __version__
-from treadle.manager.job import Job
+from treadle.manager.api import Job
 from treadle.model.job import MASTER
 from treadle.model.resources import MILLI, Resources
 from treadle.model.status import QueueStatus
@@ -173,9 +173,9 @@ class Shapes:
         everything: list[tuple[str, YarnApplication | Past]] = [*known.live.items(), *known.past.items()]
         apps = Counter(self.reports.application(each).state for _, each in everything)
         nodes = Counter(node.state for node in self.reports.nodes().values())
-        total = total_of(status.total for status in manager.core.nodes() if status.up)
+        total = total_of(status.total for status in manager.nodes() if status.up)
         sizes = {"available": less(total, root.used), "allocated": root.used, "pending": root.waiting, "total": total}
-        containers = sum(map(len, manager.agents.running.values()))
+        containers = sum(status.containers for status in manager.nodes())
         return {
             "appsSubmitted": apps.total(),
             "appsCompleted": apps[State.FINISHED],
@@ -262,8 +262,8 @@ class Shapes:
         return {"resourceUsagesByPartition": [{"partitionName": "", **held, **rest}]}
 
     def _held(self, jobs: list[Job], *, masters: bool = False) -> Json:
-        runs = (run for job in jobs for run in job.latest.values() if run.finish_ms is None)
-        return self.resource(total_of(run.size for run in runs if not masters or run.attempt.task == MASTER))
+        held = (allocation for job in jobs for allocation in job.running())
+        return self.resource(total_of(each.size for each in held if not masters or each.attempt.task == MASTER))
 
     @cached_property
     def _jobs(self) -> list[Job]:

@@ -4,9 +4,8 @@ from collections import Counter
 from collections.abc import Iterable
 
 from treadle.config.hadoop.yarn import inner_amount
-from treadle.manager.leader import Manager
+from treadle.manager.api import ManagerApi
 from treadle.model.errors import InputError
-from treadle.model.facts import NodeFact
 from treadle.model.resources import CPU, GPU, MEMORY, MILLI, Resources, resource_name
 from treadle.model.settings.yarn import ResourceType
 from treadle.yarn.wire import submission
@@ -17,25 +16,25 @@ _GPU = ResourceType("yarn.io/gpu", GPU)
 
 
 class Sizes:
-    def __init__(self, manager: Manager) -> None:
+    def __init__(self, manager: ManagerApi) -> None:
         self._manager = manager
 
     def type_of(self, resource: str) -> ResourceType:
-        declared = (*self._manager.site.settings.yarn.resource_types, _GPU)
+        declared = (*self._manager.settings.yarn.resource_types, _GPU)
         return next((kind for kind in declared if kind.resource == resource), ResourceType(resource, resource))
 
     def types(self) -> list[submission.ResourceType]:
         """Those that Hadoop's files declare, GPUs, and whatever else a node has."""
-        specs = [fact.spec for fact in self._manager.records(NodeFact).values()]
+        specs = self._manager.node_specs()
         found = {resource_name(device.kind) for spec in specs for device in spec.devices}
         found |= {name for spec in specs for name, _ in spec.resources.named_milli}
-        declared = [kind.resource for kind in self._manager.site.settings.yarn.resource_types]
+        declared = [kind.resource for kind in self._manager.settings.yarn.resource_types]
         kinds = map(self.type_of, dict.fromkeys([*declared, GPU, *sorted(found)]))
         return [submission.ResourceType(kind.name, kind.units) for kind in kinds]
 
     def ours(self, size: Resource) -> Resources:
         """Of a container, which cannot do without memory or a CPU."""
-        amounts, default = self.exact(size).amounts(), self._manager.site.settings.manager.default_size
+        amounts, default = self.exact(size).amounts(), self._manager.settings.manager.default_size
         if min(amounts.values()) < 0:
             raise YarnError("InvalidResourceRequest", "an amount is negative")
         return Resources.of(amounts | {MEMORY: amounts[MEMORY] or default.memory_mib, CPU: amounts[CPU] or MILLI})
@@ -58,8 +57,8 @@ class Sizes:
 
     def largest(self) -> Resource:
         """Of each resource, the most that one container can have."""
-        settings = self._manager.site.settings
-        totals = [status.total.amounts() for status in self._manager.core.nodes()] or [settings.yarn.maximum.amounts()]
+        settings = self._manager.settings
+        totals = [status.total.amounts() for status in self._manager.nodes()] or [settings.yarn.maximum.amounts()]
         most = {name: max(total.get(name, 0) for total in totals) for name in set().union(*totals)}
         allowed = settings.yarn.maximum.amounts() if settings.capacity or settings.fair else {}
         return self.theirs(Resources.of({name: min(value, allowed.get(name, value)) for name, value in most.items()}))

@@ -117,7 +117,7 @@ class Preemption(Message):
     strict: At[One[list[One[ContainerId]]], 1]
 
 
-class Allocation(Message):
+class AllocateResponse(Message):
     response_id: At[int, 2] = 0
     granted: At[list[Container], 3] = []
     ended: At[list[ContainerStatus], 4] = []
