@@ -51,5 +51,8 @@ def _check_nothing_is_missed(state: ClusterState) -> None:
             assert pool.has_room() == any(pool.is_open(node_state) for node_state in pool.node_states()), (
                 "the index has lost a node"
             )
+            for node_state in pool.node_states():
+                fits = pool.fit(node_state, node_state.open) is not None
+                assert fits != bool(pool.shortfall(node_state, node_state.open)), "`why` and placement disagree"
     missed: Request | None = SchedulingPass(state).run()
     assert missed is None, f"job {missed.app.id} could start"

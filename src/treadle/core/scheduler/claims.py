@@ -74,6 +74,9 @@ class Claim:
             reservation.gang_start_ms = max([claim.ready_ms for claim in reservation.claims.values()])
         return reservation.gang_start_ms
 
+    def withhold(self, space: Space) -> None:
+        space.withhold(self.kept, self.closed)
+
     def can_backfill(self, request: Request, now_ms: int) -> bool:
         """Whether the request will be gone in time, or must run before a master that is in the way can leave."""
         behind = self.reservation.behind_masters
@@ -123,7 +126,7 @@ class AvailabilityProfile:
             claim.kept.cpu_milli = max(0, claim.size.cpu_milli - self._coming.cpu_milli)
             self._coming.add(claim.kept)
             self._coming.add(claim.size, -1)
-        self._present.withhold(claim.kept, claim.closed)
+        claim.withhold(self._present)
         self._future.withhold(claim.size, claim.closed)
         reservation.gang_start_ms = -1
         _mark(reservation.ready, node_state, ready)

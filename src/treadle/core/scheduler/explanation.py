@@ -1,7 +1,7 @@
-"""Why a request waits, found by putting to the same parts the questions that placement puts."""
+"""Why a request waits. It asks the same code that placement asks, and changes nothing."""
 
 from treadle.core.scheduler.amount import Amount
-from treadle.core.scheduler.claims import beside_bookings
+from treadle.core.scheduler.claims import Booked
 from treadle.core.scheduler.nodes import NodeState
 from treadle.core.scheduler.pools import Pool
 from treadle.core.scheduler.records import NEVER, Node
@@ -9,7 +9,6 @@ from treadle.core.scheduler.requests import Request
 from treadle.core.scheduler.scheduling_pass import SchedulingPass
 from treadle.core.scheduler.selector import select_nodes
 from treadle.core.scheduler.shapes import Shape
-from treadle.core.scheduler.shortfall import shortfall
 from treadle.core.scheduler.state import ClusterState
 from treadle.model.reasons import (
     KeptFor,
@@ -54,19 +53,17 @@ class ShapeRoom:
         self.allowed += 1
         _widen(self.most_free, node_state)
         if request.gang:
-            self.most_slots += request.bundled(pool.count(node_state, node_state.whole(), request.together))
-        space, most, slots = node_state.free(), min(request.together, request.most_on_a_node), 0
-        while slots < most and (fit := pool.fit(node_state, space)) is not None:
-            space.add(fit.size, fit.units, -1)
-            slots += 1
+            self.most_slots += request.slots_in(pool, node_state, node_state.whole())
+        space, most = node_state.free(), min(request.together, request.most_on_a_node)
+        slots = pool.fill(node_state, space, most)
         if request.bundled(slots):
             self.roomy.append((pool, node_state, slots))
             self.free_slots += slots
-        return shortfall(pool, node_state, space) if slots < most else []
+        return pool.shortfall(node_state, space) if slots < most else []
 
 
 class Explainer:
-    """Discard it after any change. Requests of the same size and constraints share one look at the nodes."""
+    """Caches what the nodes have for each size and constraint. Discard it after any grant, release or other change."""
 
     def __init__(self, state: ClusterState) -> None:
         self._state = state
@@ -74,7 +71,7 @@ class Explainer:
         self._pass = SchedulingPass(state)
         self._pass.run()
         self._about_room: dict[tuple[int, str, str], list[Reason]] = {}
-        self._looks: dict[tuple[object, ...], ShapeRoom] = {}
+        self._rooms: dict[tuple[object, ...], ShapeRoom] = {}
         self._about_nodes: dict[tuple[Shape, str], Reason] = {}
         self._with_own_nodes = {node_state.only_user for node_state in state.layout.node_states.values()}
 
@@ -101,7 +98,7 @@ class Explainer:
     def _limit_on_every_node(self, request: Request) -> Limited | None:
         """Placement learns of a limit on what the node settles, such as its GPUs' CPUs, only once there is room."""
         found: list[Limited] = []
-        for each in self._look(request).sizes.values():
+        for each in self._room(request).sizes.values():
             size = Amount()
             size.add(each, request.together)
             limited = self._state.policy.limit(request, size, request.partition)
@@ -114,24 +111,24 @@ class Explainer:
         """Its user, where that has a bearing on which nodes it may use."""
         return request.app.user if request.app.user in self._with_own_nodes else ""
 
-    def _look(self, request: Request) -> ShapeRoom:
+    def _room(self, request: Request) -> ShapeRoom:
         own = request.class_id if request.spaced or request.avoided else 0
         most = min(request.together, request.most_on_a_node)
         key = (request.shape, request.gang, request.together, request.per_node, most, own, self._owner(request))
-        if key not in self._looks:
-            self._looks[key] = ShapeRoom(request, self._state)
-        return self._looks[key]
+        if key not in self._rooms:
+            self._rooms[key] = ShapeRoom(request, self._state)
+        return self._rooms[key]
 
     def _room_reasons(self, request: Request) -> list[Reason]:
         state = self._state
         for shape in [request.shape, *request.followers]:
             if not shape.is_possible():
                 return [self._no_node(shape, request)]
-        look = self._look(request)
-        if not look.large_enough:
+        room = self._room(request)
+        if not room.large_enough:
             return [self._no_node(request.shape, request)]
-        if look.free_slots >= request.together:
-            kept = self._kept(request, look)
+        if room.free_slots >= request.together:
+            kept = self._kept(request, room)
             if kept is not None:
                 return [kept]
             laid_out = not (request.gang and request.spaced) or any(
@@ -140,36 +137,34 @@ class Explainer:
             if laid_out:
                 return []
         reasons: list[Reason] = []
-        if request.spaced and (ruled_out := state.tags.ruled_out(request, look.large_enough)):
-            reasons.append(NoMatch(len(look.large_enough), ruled_out))
-        return [*reasons, self._no_room(request, look)] if look.allowed else reasons
+        if request.spaced and (ruled_out := state.tags.ruled_out(request, room.large_enough)):
+            reasons.append(NoMatch(len(room.large_enough), ruled_out))
+        return [*reasons, self._no_room(request, room)] if room.allowed else reasons
 
-    def _no_room(self, request: Request, look: ShapeRoom) -> NoRoom:
+    def _no_room(self, request: Request, room: ShapeRoom) -> NoRoom:
         need = request.shape.need
         return NoRoom(
             need.resources,
             request.together,
-            look.allowed,
-            look.most_free.frozen(),
-            look.short,
-            len(self._state.layout.node_states) - look.allowed,
+            room.allowed,
+            room.most_free.frozen(),
+            room.short,
+            len(self._state.layout.node_states) - room.allowed,
             self._where(request.shape),
             need.gpu_memory_mib,
-            look.free_slots,
-            look.most_slots,
+            room.free_slots,
+            room.most_slots,
         )
 
     def _where(self, shape: Shape) -> str:
         return "" if shape.where is None else self._state.layout.attributes.as_written(shape.where)
 
-    def _kept(self, request: Request, look: ShapeRoom) -> KeptFor | None:
+    def _kept(self, request: Request, room: ShapeRoom) -> KeptFor | None:
         """Whose the free room is, if too little of it is open to the request."""
         usable_slots = 0
         kept: KeptFor | None = None
-        for pool, node_state, free in look.roomy:
-            usable = request.bundled(
-                pool.count(node_state, self._state.reservations.space_for(node_state, request), request.together)
-            )
+        for pool, node_state, free in room.roomy:
+            usable = request.slots_in(pool, node_state, self._state.reservations.space_for(node_state, request))
             usable_slots += usable
             if usable_slots >= request.together:
                 return None
@@ -177,20 +172,16 @@ class Explainer:
                 kept = self._kept_for(pool, node_state, request, free)
         return kept
 
-    def _kept_for(self, pool: Pool, node_state: NodeState, request: Request, free: int) -> KeptFor:
-        """The first booking or reservation, in the order of `Reservations.space_for`, that costs the request a slot."""
-        reservations, now_ms = self._state.reservations, self._state.cluster.now_ms
+    def _kept_for(self, pool: Pool, node_state: NodeState, request: Request, free: int) -> KeptFor | None:
+        """The first booking or reservation that costs the request one of the node's free slots."""
         space = node_state.free()
-        for booked in reservations.bookings_on(node_state):
-            if pool.count(node_state, beside_bookings(space, [booked], request, now_ms), free) < free:
-                return KeptFor("booking", booked.booking.id, booked.booking.end_ms, booked.start_ms)
-        for claim in reservations.claims_on(node_state):
-            holder = claim.reservation.request
-            if not claim.can_backfill(request, now_ms) and not reservations.outranks(request, holder):
-                space.withhold(claim.kept, claim.closed)
-                if pool.count(node_state, space, free) < free:
-                    return KeptFor("job", holder.app.id, _moment(claim.start_ms()))
-        return KeptFor("job", reservations.claims_on(node_state)[0].reservation.request.app.id)
+        for kept in self._state.reservations.kept_from(node_state, request):
+            kept.withhold(space)
+            if pool.count(node_state, space, free) < free:
+                if isinstance(kept, Booked):
+                    return KeptFor("booking", kept.booking.id, kept.booking.end_ms, kept.start_ms)
+                return KeptFor("job", kept.reservation.request.app.id, _moment(kept.start_ms()))
+        return None
 
     def _no_node(self, shape: Shape, request: Request) -> Reason:
         key = (shape, self._owner(request))
@@ -212,8 +203,8 @@ class Explainer:
             unfit: Unfit = "constraint" if labelled >> node_state.rank & 1 else "label"
             if pool is not None:
                 unfit = _unfit(pool, node_state, user)
-                too_small += shortfall(pool, node_state, node_state.kind.whole) if unfit == "size" else []
-                out_of_use += shortfall(pool, node_state, node_state.whole()) if unfit == "devices" else []
+                too_small += pool.shortfall(node_state, node_state.kind.whole) if unfit == "size" else []
+                out_of_use += pool.shortfall(node_state, node_state.whole()) if unfit == "devices" else []
             if unfit == "drained":
                 drained_for = drained_for or node_state.drain or ""
             counts[unfit] = counts.get(unfit, 0) + 1

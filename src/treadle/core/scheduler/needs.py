@@ -2,15 +2,19 @@
 
 from typing import Final
 
+from msgspec.structs import replace
+
 from treadle.core.scheduler.amount import Amount, amount_of
 from treadle.core.scheduler.linking import choose_linked
 from treadle.core.scheduler.mix import Mix
 from treadle.core.scheduler.nodes import Kind, Space
 from treadle.core.scheduler.records import Unit
 from treadle.model.job import Tasks
+from treadle.model.reasons import GPU_MEMORY, Short
 from treadle.model.resources import CPU, GPU, MEMORY, MILLI, Resources
 
 ANY_UNIT: Final = -1  # as a mask of unit indexes
+PLENTY: Final = 1 << 50
 
 
 class Fit:
@@ -74,13 +78,44 @@ class Need:
                 return 0
             most = min(most, room.memory_mib // size.memory_mib) if size.memory_mib else most
             return min(most, room.cpu_milli // size.cpu_milli) if size.cpu_milli else most
-        space = space.copy()
+        return self.fill(kind, units, space.copy(), allowed, most)
+
+    def fill(self, kind: Kind, units: list[Unit], space: Space, allowed: int, most: int) -> int:
+        """Like `count`, and takes their room out of `space`."""
         for count in range(most):
             fit = self.fit(kind, units, space, allowed)
             if fit is None:
                 return count
             space.add(fit.size, fit.units, -1)
         return most
+
+    def shortfall(self, kind: Kind, units: list[Unit], space: Space, allowed: int) -> list[Short]:
+        """All that one task would lack in this room. It is empty exactly where the task fits."""
+        size = self.size
+        found = [self._device_supply(kind, units, space, allowed, resource) for resource in size.named_milli]
+        if self.varies:  # what goes with its devices is known only once they are chosen
+            ample = space.copy()
+            ample.amount.memory_mib = ample.amount.cpu_milli = PLENTY
+            fit = self.fit(kind, units, ample, allowed)
+            size = size if fit is None else fit.size
+        for resource, implied in ((MEMORY, self.memory_in_proportion), (CPU, self.cpu_in_proportion)):
+            if size is not self.size or not implied:
+                found.append(Short(resource, 1, size.get(resource), space.amount.get(resource), implied))
+        return [replace(each, free=max(each.free, 0)) for each in found if each.needed > each.free]
+
+    def _device_supply(self, kind: Kind, units: list[Unit], space: Space, allowed: int, resource: str) -> Short:
+        """What it needs of one named resource, beside what is free, whether or not that is enough."""
+        units = [unit for unit in units if unit.resource == resource]
+        eligible = [unit for unit in units if allowed >> unit.index & 1]
+        constrained, needed = len(eligible) < len(units), self.size.get(resource)
+        if resource == GPU and self.gpu_memory_mib:
+            free_mib = [space.unit_milli[unit.index] * unit.device.memory_mib // MILLI for unit in eligible]
+            return Short(GPU_MEMORY, 1, self.gpu_memory_mib, max([0, *free_mib]), False, constrained)
+        if resource not in kind.with_units:
+            return Short(resource, 1, needed, space.amount.get(resource))
+        parts = [space.unit_milli[unit.index] for unit in eligible]
+        free = max([0, *parts]) if needed < MILLI else parts.count(MILLI) * MILLI
+        return Short(resource, 1, needed, free, False, constrained)
 
     def suits(self, unit: Unit) -> bool:
         """Whether the device has enough memory."""

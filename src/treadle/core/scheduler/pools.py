@@ -8,6 +8,7 @@ from treadle.core.scheduler.needs import ANY_UNIT, Fit, Need
 from treadle.core.scheduler.nodes import NodeState, Space
 from treadle.core.scheduler.ranks import Ranks
 from treadle.model.expressions import Expression
+from treadle.model.reasons import Short
 
 
 class NodeFilter(ABC):
@@ -60,6 +61,12 @@ class Pool:
 
     def count(self, node_state: NodeState, space: Space, most: int) -> int:
         return self.need.count(node_state.kind, node_state.node.units, space, self.units_allowed(node_state), most)
+
+    def fill(self, node_state: NodeState, space: Space, most: int) -> int:
+        return self.need.fill(node_state.kind, node_state.node.units, space, self.units_allowed(node_state), most)
+
+    def shortfall(self, node_state: NodeState, space: Space) -> list[Short]:
+        return self.need.shortfall(node_state.kind, node_state.node.units, space, self.units_allowed(node_state))
 
     def is_open(self, node_state: NodeState) -> bool:
         return node_state.accepting and self.allows(node_state) and self.fit(node_state, node_state.open) is not None

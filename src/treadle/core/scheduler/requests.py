@@ -3,7 +3,8 @@
 from abc import ABC, abstractmethod
 
 from treadle.core.scheduler.amount import Amount
-from treadle.core.scheduler.nodes import NodeState
+from treadle.core.scheduler.nodes import NodeState, Space
+from treadle.core.scheduler.pools import Pool
 from treadle.core.scheduler.records import NEVER, Application, Ask, Container
 from treadle.core.scheduler.shapes import Shape, Shapes
 from treadle.model.expressions import Spacing
@@ -64,6 +65,10 @@ class Request(Ask):
         """How many of these slots on one node it can use."""
         return 0 if slots < self.per_node else min(slots, self.most_on_a_node)
 
+    def slots_in(self, pool: Pool, node_state: NodeState, space: Space) -> int:
+        """How many of the containers that start together this room on one node would take."""
+        return self.bundled(pool.count(node_state, space, self.together))
+
     def could_run_without(self, nodes: tuple[str, ...]) -> bool:
         """Whether the other nodes that take work would hold it, were they empty."""
         if self.spaced or self.followers:  # these have rules that an empty node may not meet
@@ -71,7 +76,7 @@ class Request(Ask):
         pool, slots = self.shape.broad_pools()[0], 0
         for node_state in pool.node_states():
             if node_state.node.name not in nodes and self.is_welcome_on(node_state):
-                slots += self.bundled(pool.count(node_state, node_state.whole(), self.together))
+                slots += self.slots_in(pool, node_state, node_state.whole())
                 if slots >= self.together:
                     return True
         return False

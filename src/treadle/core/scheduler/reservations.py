@@ -101,18 +101,26 @@ class Reservations:
         profile = AvailabilityProfile(node_state, bookings)
         for claim in claims:
             profile.assess(claim)
-            space.withhold(claim.kept, claim.closed)
+            claim.withhold(space)
         return space
 
-    def space_for(self, node_state: NodeState, request: Request) -> Space:
+    def kept_from(self, node_state: NodeState, request: Request) -> list[Booked | Claim]:
+        """The bookings and reservations on the node whose room the request may not use."""
         now_ms = self._policy.cluster.now_ms
-        space = beside_bookings(node_state.free(), self.bookings_on(node_state), request, now_ms)
+        kept: list[Booked | Claim] = [booked for booked in self.bookings_on(node_state) if booked.bars(request, now_ms)]
         for claim in self.claims_on(node_state):
             holder = claim.reservation.request
             if holder is request:
                 break
             if not claim.can_backfill(request, now_ms) and not self.outranks(request, holder):
-                space.withhold(claim.kept, claim.closed)
+                kept.append(claim)
+        return kept
+
+    def space_for(self, node_state: NodeState, request: Request) -> Space:
+        """The node's free room that the request may use."""
+        space = node_state.free()
+        for kept in self.kept_from(node_state, request):
+            kept.withhold(space)
         return space
 
     def capacity(self, node_state: NodeState, request: Request, at_ms: int, most: int) -> int:

@@ -1,22 +1,20 @@
 """Why a job of a live cluster waits. This runs in a worker, on a copy of the manager's facts."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from statistics import median
 
 import msgspec
 from msgspec.structs import replace
 
 from treadle.config.load import load_settings
 from treadle.core.events import KillJob
+from treadle.core.prediction import RunTimePredictor
 from treadle.core.scheduler.records import NEVER
 from treadle.model.errors import Refused, TreadleError
-from treadle.model.facts import ENDED, AttributesFact, Fact, JobFact, NodeFact, TaskFact
-from treadle.model.job import MASTER, JobSpec
+from treadle.model.facts import ENDED, AttributesFact, Fact, JobFact, NodeFact
+from treadle.model.job import JobSpec
 from treadle.model.settings import Settings
 from treadle.model.workload import RecordedJob, Workload
-from treadle.replay.record import JobRow
 from treadle.whatif.why.ideas import leaves
 from treadle.whatif.why.plans import Ladder, Plan, Scene, action, admins_command
 from treadle.whatif.why.remedies import RemedySearch
@@ -27,8 +25,6 @@ from treadle.words.answer import Answer
 from treadle.words.reasons import finding, starts
 
 HORIZON_MS = 30 * 86_400_000
-ENDLESS_MS = 1000 * HORIZON_MS
-FEWEST_SAMPLES = 3
 _SCHEDULING = ("scheduler", "queues", "groups", "yarn", "capacity", "fair")
 _BASIS = "Times assume that no new job arrives, and that a task runs as long as others like it did, or to its limit."
 
@@ -40,16 +36,16 @@ def answers(
     facts: list[Fact] = list(map(_hopeful, msgspec.json.Decoder(Fact).decode_lines(lines)))
     now_ms, source = answer.at_ms, settings.source
     live = [fact for fact in facts if isinstance(fact, JobFact) and fact.state not in ENDED]
-    guess = _Durations(facts, now_ms)
-    jobs = [RecordedJob(fact.spec, fact.submit_ms, guess.of(fact.spec)) for fact in live]
-    jobs += [RecordedJob(draft, now_ms, guess.of(draft))] if draft else []
+    predictor = RunTimePredictor(facts, now_ms)
+    jobs = [RecordedJob(fact.spec, fact.submit_ms, predictor.durations_ms(fact.spec)) for fact in live]
+    jobs += [RecordedJob(draft, now_ms, predictor.durations_ms(draft))] if draft else []
     job = next(each for each in jobs if each.spec.id == answer.job)
 
     def read(overrides: Sequence[str]) -> Settings:
         groups = Path(source.groups) if source.groups else None
         return load_settings(list(map(Path, source.paths)), [*source.overrides, *overrides], groups)
 
-    bench = Rebuilt(settings, read, job, now_ms, facts, Workload(jobs, []), guess.of)
+    bench = Rebuilt(settings, read, job, now_ms, facts, Workload(jobs, []), predictor.durations_ms)
     baseline = bench.trial(Plan())
     row = next(each for each in baseline.record.jobs if each.recorded is job)
     if row.state == "rejected":
@@ -67,7 +63,7 @@ def answers(
         queues,
         max(others, default=0),
         started or rights.releaser != "owner",  # a job from a backup may have run since
-        guess.usual_ms(job.spec) or 0,
+        predictor.usual_ms(job.spec) or 0,
         rights,
     )
     search = RemedySearch(bench, scene, now_ms + HORIZON_MS, baseline)
@@ -82,7 +78,8 @@ def answers(
 
     reloading, notes = _unread_edits(settings, read)
     start_ms = search.start_ms()
-    endless = [each.recorded.spec.id for each in baseline.record.jobs if guess.is_endless(each)]
+    running = [each.recorded for each in baseline.record.jobs if each.start_ms is not None and each.finish_ms is None]
+    endless = [each.spec.id for each in running if each.spec.id in predictor.endless]
     if start_ms is not None:
         estimate = f"{'its next task' if started else 'it'} {starts(start_ms, now_ms)}"
     elif endless and (answer.job in endless or _would_start_without(endless, bench)):
@@ -124,43 +121,3 @@ def _nodes(facts: list[Fact]) -> list[NodeFact]:
     attributes = {fact.key: fact.attributes for fact in facts if isinstance(fact, AttributesFact)}
     nodes = [fact for fact in facts if isinstance(fact, NodeFact)]
     return [replace(node, spec=replace(node.spec, attributes=attributes.get(node.key, ()))) for node in nodes]
-
-
-class _Durations:
-    """Guesses how long tasks will run: as the job's others did, or the user's jobs of that name, or the limit."""
-
-    def __init__(self, facts: list[Fact], now_ms: int) -> None:
-        self._unknown: set[str] = set()
-        self._past_ms: defaultdict[object, list[int]] = defaultdict(list)  # by job, and by user and name
-        self._ran_ms: defaultdict[str, dict[int, int]] = defaultdict(dict)  # so far, by job and running task
-        for fact in facts:
-            if isinstance(fact, TaskFact) and fact.task != MASTER:
-                if fact.state == "running":
-                    self._ran_ms[fact.job][fact.task] = now_ms - fact.start_ms
-                elif fact.state == "done" and fact.finish_ms is not None:
-                    self._past_ms[fact.job].append(fact.finish_ms - fact.start_ms)
-            elif isinstance(fact, JobFact) and fact.state == "finished" and _is_one_wave(fact.spec):
-                self._past_ms[fact.spec.user, fact.spec.name].append((fact.finish_ms or 0) - (fact.start_ms or 0))
-
-    def is_endless(self, row: JobRow) -> bool:
-        return row.start_ms is not None and row.finish_ms is None and row.recorded.spec.id in self._unknown
-
-    def usual_ms(self, spec: JobSpec) -> int | None:
-        samples = (self._past_ms.get(key, []) for key in (spec.id, (spec.user, spec.name)))
-        return next((int(median(each)) for each in samples if len(each) >= FEWEST_SAMPLES), None)
-
-    def of(self, spec: JobSpec) -> list[int]:
-        open_ended = spec.time_limit_ms is None or spec.requeue_on_timeout
-        longest_ms = ENDLESS_MS if open_ended else max(1, (spec.time_limit_ms or 0) - 1)
-        usual_ms = longest_ms if (known_ms := self.usual_ms(spec)) is None else known_ms
-        durations_ms = [min(usual_ms, longest_ms)] * spec.task_count()
-        for task, ran_ms in self._ran_ms[spec.id].items():
-            if ran_ms >= usual_ms or usual_ms >= longest_ms:  # it has outlived its like, so they say nothing of it
-                durations_ms[task] = longest_ms if open_ended or not spec.grace_ms else ENDLESS_MS - 1  # to be stopped
-        if ENDLESS_MS in durations_ms or spec.open:
-            self._unknown.add(spec.id)
-        return durations_ms
-
-
-def _is_one_wave(spec: JobSpec) -> bool:
-    return spec.gang or spec.task_count() == 1
