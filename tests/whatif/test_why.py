@@ -16,7 +16,7 @@ from treadle.model.nodes import NodeSpec
 from treadle.model.resources import Resources
 from treadle.model.settings import Settings
 from treadle.whatif.why import live
-from treadle.whatif.why.rights import Rights
+from treadle.whatif.why.plans import Permissions
 from treadle.words.answer import Answer
 
 MINUTE_MS = 60_000
@@ -93,7 +93,7 @@ def test_a_yarn_application_whose_master_waits_on_a_live_cluster():
     apps = [JobSpec(id, ((),), master=Resources(3072, 1000), open=True) for id in "12"]
     core.handle(0, [NodeUp(NodeSpec("node", Resources(8192, 8000))), *map(SubmitJob, apps)])
     facts = msgspec.json.Encoder().encode_lines(core.take_facts())
-    *_, answer = live.answers(settings, Answer("2", 1000, ""), None, Rights(), facts)
+    *_, answer = live.answers(settings, Answer("2", 1000, ""), None, Permissions(), facts)
     assert "nothing says when job 1 will end" in answer.estimate
     assert "starts now with scheduler.master_share=0.8" in [remedy.text for remedy in answer.remedies]
 

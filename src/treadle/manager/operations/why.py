@@ -24,7 +24,7 @@ from treadle.model.facts import NodeFact
 from treadle.model.job import JobSpec
 from treadle.model.reasons import Pending, Reason
 from treadle.protocol.client import DryRun, ExportHistory, Selection, WhatIf, Why
-from treadle.whatif.why.rights import Rights
+from treadle.whatif.why.plans import Permissions
 from treadle.whatif.worker_process import WorkerCall
 from treadle.words.amounts import duration
 from treadle.words.answer import DRAFT, Answer, Waited
@@ -97,8 +97,8 @@ async def why(manager: Manager, caller: Caller, request: Why) -> Answer:
     waited = [Waited(*each) for each in (+waited_ms).most_common()]
     if not reasons:
         return Answer(job.id, now_ms, f"Job {job.id} is {fact.state}, and has no task waiting.", waited=waited)
-    rights = _rights(manager, job.id, owner_is_admin)
-    if rights.releaser != "owner":
+    permissions = _permissions(manager, job.id, owner_is_admin)
+    if permissions.releaser != "owner":
         reasons = [Pending("restored") if reason == Pending("held") else reason for reason in reasons]
     begun = Answer(
         job.id,
@@ -106,10 +106,10 @@ async def why(manager: Manager, caller: Caller, request: Why) -> Answer:
         headline(f"Job {job.id}", fact.spec.user, fact.queue, now_ms - fact.submit_ms, fact.state == "running"),
         [finding(reason, manager.site.settings.origins, now_ms) for reason in reasons],
         waited,
-        notes=[TOO_SOON] * (rights.releaser == "nobody"),
+        notes=[TOO_SOON] * (permissions.releaser == "nobody"),
         user=owner,
     )
-    return await _tried(manager, caller, begun, past, None, rights)
+    return await _tried(manager, caller, begun, past, None, permissions)
 
 
 @operation()
@@ -120,7 +120,9 @@ async def dry_run(manager: Manager, caller: Caller, request: DryRun) -> Answer:
     begun = Answer(
         DRAFT, manager.now_ms(), "It is not known whether it would wait.", notes=list(warnings), user=spec.user
     )
-    return await _tried(manager, caller, begun, past, replace(spec, id=DRAFT), _rights(manager, DRAFT, caller.admin))
+    return await _tried(
+        manager, caller, begun, past, replace(spec, id=DRAFT), _permissions(manager, DRAFT, caller.admin)
+    )
 
 
 @operation("admin")
@@ -137,13 +139,15 @@ async def what_if(manager: Manager, caller: Caller, request: WhatIf) -> str:
     return report
 
 
-def _rights(manager: Manager, job_id: str, owner_is_admin: bool) -> Rights:
+def _permissions(manager: Manager, job_id: str, owner_is_admin: bool) -> Permissions:
     drained = (node for node in manager.records(NodeFact).values() if node.drain is not None)
-    rights = Rights(owner_is_admin, depleted=tuple(node.key for node in drained if manager.agents.shortfall(node.spec)))
+    permissions = Permissions(
+        owner_is_admin, depleted=tuple(node.key for node in drained if manager.agents.shortfall(node.spec))
+    )
     restoration = manager.records(Restoration).get("")
     if restoration and job_id in restoration.jobs:
-        return replace(rights, releaser="admin" if restoration.leases_over else "nobody")
-    return rights
+        return replace(permissions, releaser="admin" if restoration.leases_over else "nobody")
+    return permissions
 
 
 async def _past(manager: Manager) -> list[Job]:
@@ -151,12 +155,14 @@ async def _past(manager: Manager) -> list[Job]:
 
 
 async def _tried(
-    manager: Manager, caller: Caller, begun: Answer, past: list[Job], draft: JobSpec | None, rights: Rights
+    manager: Manager, caller: Caller, begun: Answer, past: list[Job], draft: JobSpec | None, permissions: Permissions
 ) -> Answer:
     settings = manager.site.settings
     ended = [job.fact for job in ({job.id: job for job in past} | manager.jobs).values() if job.ended]
     call = WorkerCall(
-        "treadle.whatif.why.live:answers", (settings, begun, draft, rights), ceil(settings.manager.why_time_ms / 1000)
+        "treadle.whatif.why.live:answers",
+        (settings, begun, draft, permissions),
+        ceil(settings.manager.why_time_ms / 1000),
     )
     facts = _in_pieces([*manager.facts(), *ended])
     answer, finished = await _watch(manager).worker_processes.run(caller.user, call, facts, Answer)

@@ -14,12 +14,11 @@ from treadle.model.errors import Refused, TreadleError
 from treadle.model.facts import ENDED, AttributesFact, Fact, JobFact, NodeFact
 from treadle.model.job import JobSpec
 from treadle.model.settings import Settings
-from treadle.model.workload import RecordedJob, Workload
-from treadle.whatif.why.ideas import leaves
-from treadle.whatif.why.plans import Ladder, Plan, Scene, action, admins_command
+from treadle.model.workload import RecordedJob
+from treadle.whatif.queues import leaves
+from treadle.whatif.why.plans import Ladder, Permissions, Plan, PlanContext, admin_command, machine_action
 from treadle.whatif.why.remedies import RemedySearch
-from treadle.whatif.why.rights import Rights
-from treadle.whatif.why.trials import ReadSettings, Rebuilt
+from treadle.whatif.why.trials import ReadSettings, RebuildingRunner
 from treadle.words.amounts import duration
 from treadle.words.answer import Answer
 from treadle.words.reasons import finding, starts
@@ -30,10 +29,10 @@ _BASIS = "Times assume that no new job arrives, and that a task runs as long as 
 
 
 def answers(
-    settings: Settings, answer: Answer, draft: JobSpec | None, rights: Rights, lines: bytes
+    settings: Settings, answer: Answer, draft: JobSpec | None, permissions: Permissions, lines: bytes
 ) -> Iterator[Answer]:
     """Adds to what the manager could say by itself. `lines` are its facts, with those of some jobs that have ended."""
-    facts: list[Fact] = list(map(_hopeful, msgspec.json.Decoder(Fact).decode_lines(lines)))
+    facts: list[Fact] = list(map(_with_any_outcome, msgspec.json.Decoder(Fact).decode_lines(lines)))
     now_ms, source = answer.at_ms, settings.source
     live = [fact for fact in facts if isinstance(fact, JobFact) and fact.state not in ENDED]
     predictor = RunTimePredictor(facts, now_ms)
@@ -45,15 +44,15 @@ def answers(
         groups = Path(source.groups) if source.groups else None
         return load_settings(list(map(Path, source.paths)), [*source.overrides, *overrides], groups)
 
-    bench = Rebuilt(settings, read, job, now_ms, facts, Workload(jobs, []), predictor.durations_ms)
-    baseline = bench.trial(Plan())
+    runner = RebuildingRunner(settings, read, job, now_ms, facts, jobs, predictor.durations_ms)
+    baseline = runner.trial(Plan())
     row = next(each for each in baseline.record.jobs if each.recorded is job)
     if row.state == "rejected":
         raise Refused(row.message)
     started = not draft and row.start_ms is not None
     others = [each.spec.priority or 0 for each in jobs if each is not job]
-    queues = leaves(baseline.record.queues)
-    scene = Scene(
+    queues = leaves(status.queue for status in baseline.record.queues)
+    context = PlanContext(
         "draft" if draft else "live",
         settings,
         job.spec,
@@ -62,11 +61,11 @@ def answers(
         _nodes(facts),
         queues,
         max(others, default=0),
-        started or rights.releaser != "owner",  # a job from a backup may have run since
+        started or permissions.releaser != "owner",  # a job from a backup may have run since
         predictor.usual_ms(job.spec) or 0,
-        rights,
+        permissions,
     )
-    search = RemedySearch(bench, scene, now_ms + HORIZON_MS, baseline)
+    search = RemedySearch(runner, context, now_ms + HORIZON_MS, baseline)
     if draft:
         if row.start_ms == now_ms and not search.reasons:
             yield replace(answer, headline=f"It would start now, in queue {row.queue}.", start_ms=now_ms)
@@ -82,7 +81,7 @@ def answers(
     endless = [each.spec.id for each in running if each.spec.id in predictor.endless]
     if start_ms is not None:
         estimate = f"{'its next task' if started else 'it'} {starts(start_ms, now_ms)}"
-    elif endless and (answer.job in endless or _would_start_without(endless, bench)):
+    elif endless and (answer.job in endless or _would_start_without(endless, runner)):
         whose = f"job{'s' * (len(endless) > 1)} {', '.join(endless[:5])}{' and others' * (len(endless) > 5)}"
         estimate = f"no start can be foreseen; nothing says when {whose} will end, as a time limit would"
     else:
@@ -92,26 +91,26 @@ def answers(
     yield from search.answers(answer, reloading)
 
 
-def _hopeful(fact: Fact) -> Fact:
+def _with_any_outcome(fact: Fact) -> Fact:
     """How a job will end is unknown, so each is taken to end as those that wait for it need."""
     if not isinstance(fact, JobFact) or not fact.waiting_for:
         return fact
     return replace(fact, waiting_for=tuple(replace(each, on="either") for each in fact.waiting_for))
 
 
-def _would_start_without(jobs: list[str], bench: Rebuilt) -> bool:
-    return bench.trial(action("", *map(KillJob, jobs))).start_ms(bench.now_ms + HORIZON_MS) != NEVER
+def _would_start_without(jobs: list[str], runner: RebuildingRunner) -> bool:
+    return runner.trial(machine_action("", *map(KillJob, jobs))).start_ms(runner.now_ms + HORIZON_MS) != NEVER
 
 
 def _unread_edits(settings: Settings, read: ReadSettings) -> tuple[list[Ladder], list[str]]:
-    """An edit that seems to have no effect has often not been taken in."""
+    """Proposes `treadle reload`, with a note, if the files were edited since the manager read them."""
     try:
         on_disk = read(())
     except (TreadleError, OSError) as error:
         return [], [f"No setting was tried, as the files have been edited and `treadle reload` would fail: {error}"]
     if all(getattr(on_disk, section) == getattr(settings, section) for section in _SCHEDULING):
         return [], []
-    return [[admins_command(["reload"]) + Plan(reloads=True)]], [
+    return [[admin_command(["reload"]) + Plan(reloads=True)]], [
         "The settings' files have been edited since the manager read them."
     ]
 

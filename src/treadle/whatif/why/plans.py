@@ -10,14 +10,21 @@ from treadle.core.events import Event
 from treadle.model.facts import NodeFact
 from treadle.model.job import JobSpec, Tasks
 from treadle.model.settings import Settings
-from treadle.whatif.why.rights import Rights
 from treadle.words.answer import RemedyStep
 
 Edit = Callable[[JobSpec], JobSpec]
 
 
-class Scene(Struct):
-    """What plans are made from."""
+class Permissions(Struct, frozen=True):
+    """What the manager would allow, beyond the rules that the core applies in a trial."""
+
+    owner_is_admin: bool = False
+    releaser: Literal["owner", "admin", "nobody"] = "owner"  # of its hold; not the owner's if it is from a backup
+    depleted: tuple[str, ...] = ()  # nodes that have lost devices, and resume only with --force
+
+
+class PlanContext(Struct):
+    """The waiting job and its cluster, from which plans are made."""
 
     kind: Literal["live", "draft", "replay", "yarn"]  # a draft is a dry run; the last is a replay in YARN mode
     settings: Settings
@@ -29,14 +36,14 @@ class Scene(Struct):
     top_priority: int  # of the other jobs
     started: bool  # if so, it is not submitted again
     longest_ms: int = 0  # of its tasks, where that is known
-    rights: Rights = Rights()
+    permissions: Permissions = Permissions()
 
     @property
     def tasks(self) -> list[Tasks]:
         return [tasks for stage in self.spec.stages for tasks in stage]
 
 
-class Deed(Struct, frozen=True):
+class Action(Struct, frozen=True):
     """A command, or something done to the machines."""
 
     step: RemedyStep
@@ -49,14 +56,14 @@ class OptionChange(Struct, frozen=True):
     flag: str
     words: str
     edit: Edit
-    in_place: Deed | None = None  # does the same to a live job, which keeps its turn
+    in_place: Action | None = None  # does the same to a live job, which keeps its turn
 
 
 class Plan(Struct, frozen=True):
-    """Settings are changed first, then the deeds are done in order, and the job is changed last."""
+    """Settings are changed first, then the actions are taken in order, and the job is changed last."""
 
     changes: tuple[str, ...] = ()  # key=value
-    deeds: tuple[Deed, ...] = ()
+    actions: tuple[Action, ...] = ()
     options: tuple[OptionChange, ...] = ()
     reloads: bool = False  # reads the files again, even with no change
 
@@ -64,7 +71,7 @@ class Plan(Struct, frozen=True):
         """Of two values for one setting or flag, the later stands."""
         return Plan(
             tuple({change.partition("=")[0]: change for change in self.changes + other.changes}.values()),
-            tuple({deed.step: deed for deed in self.deeds + other.deeds}.values()),
+            tuple({action.step: action for action in self.actions + other.actions}.values()),
             tuple({option.flag: option for option in self.options + other.options}.values()),
             self.reloads or other.reloads,
         )
@@ -75,9 +82,9 @@ class Plan(Struct, frozen=True):
 
     @property
     def parts(self) -> frozenset[str]:
-        """A plan that asks more of anyone has all of this one's, and others."""
+        """What it asks of anyone. If one plan's parts are a subset of another's, it asks for less."""
         words = [option.words for option in self.options]
-        words += [f"admin: {deed.step.text}" for deed in self._all_deeds() if deed.step.admin]
+        words += [f"admin: {action.step.text}" for action in self._all_actions() if action.step.admin]
         words += ["admin: treadle reload"] * bool(self.changes)  # which takes in any other edit too
         return frozenset((*self.changes, *words))
 
@@ -85,37 +92,37 @@ class Plan(Struct, frozen=True):
     def steps(self) -> tuple[RemedyStep, ...]:
         return (
             *(RemedyStep("change", change, admin=True) for change in self.changes),
-            *(deed.step for deed in self._all_deeds()),
+            *(action.step for action in self._all_actions()),
             *(RemedyStep("option", option.words) for option in self.options if self.resubmits),
         )
 
     @property
     def events(self) -> list[Event]:
-        return [event for deed in self._all_deeds() for event in deed.events]
+        return [event for action in self._all_actions() for event in action.events]
 
     def edited(self, spec: JobSpec) -> JobSpec:
         for option in self.options:
             spec = option.edit(spec)
         return spec
 
-    def _all_deeds(self) -> list[Deed]:
-        return [*self.deeds, *(option.in_place for option in self.options if option.in_place and not self.resubmits)]
+    def _all_actions(self) -> list[Action]:
+        return [*self.actions, *(option.in_place for option in self.options if option.in_place and not self.resubmits)]
 
 
-Ladder = list[Plan]  # one idea, from its mildest form to its strongest
+Ladder = list[Plan]  # one kind of change, from its mildest form to its strongest; each plan is a rung
 
 
 def setting(*changes: str) -> Plan:
     return Plan(changes)
 
 
-def admins_command(words: list[str], *events: Event) -> Plan:
-    return Plan(deeds=(Deed(RemedyStep("command", shlex.join(["treadle", *words]), admin=True), events),))
+def admin_command(words: list[str], *events: Event) -> Plan:
+    return Plan(actions=(Action(RemedyStep("command", shlex.join(["treadle", *words]), admin=True), events),))
 
 
-def action(words: str, *events: Event) -> Plan:
-    return Plan(deeds=(Deed(RemedyStep("action", words, admin=True), events),))
+def machine_action(words: str, *events: Event) -> Plan:
+    return Plan(actions=(Action(RemedyStep("action", words, admin=True), events),))
 
 
-def option(flag: str, words: str, edit: Edit, in_place: Deed | None = None) -> Plan:
+def option(flag: str, words: str, edit: Edit, in_place: Action | None = None) -> Plan:
     return Plan(options=(OptionChange(flag, words, edit, in_place),))

@@ -1,4 +1,4 @@
-"""Tries the ideas, and keeps those that start the job sooner."""
+"""Tries the candidate plans, and keeps those that start the job sooner."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -11,8 +11,8 @@ from treadle.core.scheduler.records import NEVER
 from treadle.model.errors import TreadleError
 from treadle.model.reasons import Reason
 from treadle.replay.record import JobRow, Record
-from treadle.whatif.why.ideas import easing, lifting
-from treadle.whatif.why.plans import Ladder, Plan, Scene
+from treadle.whatif.why.candidates import plans_to_avoid, plans_to_lift
+from treadle.whatif.why.plans import Ladder, Plan, PlanContext
 from treadle.whatif.why.trials import Trial, TrialRunner
 from treadle.words.answer import Answer, Delay, Remedy
 from treadle.words.reasons import cause, cost, finding, how, starts
@@ -32,9 +32,9 @@ class _Result(Struct):
 class RemedySearch:
     """`answers` gives a fuller answer after each step, so that whoever runs out of time has the best so far."""
 
-    def __init__(self, bench: TrialRunner, scene: Scene, horizon_ms: int, baseline: Trial) -> None:
-        self._bench = bench
-        self._scene = scene
+    def __init__(self, runner: TrialRunner, context: PlanContext, horizon_ms: int, baseline: Trial) -> None:
+        self._runner = runner
+        self._context = context
         self._horizon_ms = horizon_ms
         self._baseline = baseline
         self.reasons = self._baseline.reasons
@@ -51,9 +51,9 @@ class RemedySearch:
         return None if start_ms == NEVER else start_ms
 
     def answers(self, answer: Answer, first: Sequence[Ladder] = ()) -> Iterator[Answer]:
-        origins, now_ms = self._bench.settings.origins, self._bench.now_ms
+        origins, now_ms = self._runner.settings.origins, self._runner.now_ms
         bound_ms = self._baseline.start_ms(self._horizon_ms)
-        if bound_ms <= self._bench.prompt_ms:
+        if bound_ms <= self._runner.prompt_ms:
             return
         for _ in self._explore(Plan(), self.reasons, bound_ms, first, MOST_LIFTED):
             hidden = [finding(reason, origins, now_ms, behind=True) for reason in self._hidden.values()]
@@ -62,19 +62,19 @@ class RemedySearch:
     def _best(self) -> list[Remedy]:
         """The owner's, then an admin's, then those that take hardware. Among equals, the order of trying stands."""
         found = [remedy for _, remedy in self._found]
-        found.sort(key=lambda each: (_who(each), max(each.start_ms, self._bench.prompt_ms), len(each.steps)))
-        return [remedy for _, alike in groupby(found, _who) for remedy in islice(alike, MOST_REMEDIES)]
+        found.sort(key=lambda each: (_group(each), max(each.start_ms, self._runner.prompt_ms), len(each.steps)))
+        return [remedy for _, alike in groupby(found, _group) for remedy in islice(alike, MOST_REMEDIES)]
 
     def _explore(
         self, base: Plan, reasons: list[Reason], bound_ms: int, first: Sequence[Ladder], depth: int
     ) -> Iterator[None]:
-        """Tries to lift each blocker and to get round them all; then goes on to what lies behind each."""
-        lifts = [(reason, lifting(reason, self._scene)) for reason in reasons if depth]
-        for ladder in chain(first, (ladder for _, ladder in lifts), easing(reasons, self._scene)):
+        """Tries to lift each blocker and to avoid them all. Then does the same for those that lifting reveals."""
+        lifts = [(reason, plans_to_lift(reason, self._context)) for reason in reasons if depth]
+        for ladder in chain(first, (ladder for _, ladder in lifts), plans_to_avoid(reasons, self._context)):
             yield from self._climb(base, ladder, bound_ms)
         for reason, ladder in lifts:
             lifted = next((each for each in self._tried(base, ladder) if _lifts(each[1], reason)), None)
-            if lifted and lifted[1].start_ms > self._bench.prompt_ms:
+            if lifted and lifted[1].start_ms > self._runner.prompt_ms:
                 plan, result = lifted
                 known = {cause([each]) for each in self.reasons}
                 self._hidden = {cause([r]): r for r in result.reasons if cause([r]) not in known} | self._hidden
@@ -89,36 +89,36 @@ class RemedySearch:
         """Keeps the mildest rung that helps at all, and the mildest that helps most."""
         helping: list[tuple[Plan, int]] = []
         for plan, result in self._tried(base, ladder):
-            if self._gains(result.start_ms, bound_ms) and not self._dooms(plan, result.start_ms):
+            if self._gains(result.start_ms, bound_ms) and not self._would_fail(plan, result.start_ms):
                 bound_ms = result.start_ms
                 helping[1:] = [(plan, bound_ms)]
-            if bound_ms <= self._bench.prompt_ms:
+            if bound_ms <= self._runner.prompt_ms:
                 break
         for plan, start_ms in helping:
             self._keep(plan, start_ms)
         yield
 
-    def _dooms(self, plan: Plan, start_ms: int) -> bool:
+    def _would_fail(self, plan: Plan, start_ms: int) -> bool:
         """Whether the job would start, only to fail where it now does not."""
         watched_ms = self.start_ms() or start_ms
         before, after = (
             trial.outcomes(watched_ms, self._horizon_ms)[trial.job].state
-            for trial in (self._baseline, self._bench.trial(plan))
+            for trial in (self._baseline, self._runner.trial(plan))
         )
         return after in ("failed", "rejected") and before != "failed"
 
     def _gains(self, start_ms: int, bound_ms: int) -> bool:
-        left_ms = bound_ms - self._bench.now_ms
+        left_ms = bound_ms - self._runner.now_ms
         return start_ms < (NEVER if bound_ms == NEVER else bound_ms - left_ms * LEAST_GAIN)
 
     def _result(self, plan: Plan) -> _Result | None:
         """None if the plan is empty, or cannot be carried out."""
         key = plan.parts
         if key not in self._results:
-            if not key or self.trials >= MOST_TRIALS or (plan.resubmits and self._scene.started):
+            if not key or self.trials >= MOST_TRIALS or (plan.resubmits and self._context.started):
                 return None
             try:
-                trial = self._bench.trial(plan)
+                trial = self._runner.trial(plan)
             except TreadleError:
                 self._results[key] = None
                 return None
@@ -127,17 +127,17 @@ class RemedySearch:
         return self._results[key]
 
     def _keep(self, plan: Plan, start_ms: int) -> None:
-        """Unless a part of the plan does as well by itself. It takes the place of any plan that it does so for."""
+        """Keeps the plan, unless a part of it does as well. It replaces larger plans that do no better."""
         parts, steps = plan.parts, plan.steps
         if any(other <= parts and remedy.start_ms <= start_ms for other, remedy in self._found):
             return
-        trial = self._bench.trial(plan)
+        trial = self._runner.trial(plan)
         watched_ms = self.start_ms() or start_ms  # later arrivals would not have met this job waiting
         before, after = (each.outcomes(watched_ms, self._horizon_ms) for each in (self._baseline, trial))
         preempted = _preemptions(trial.record) - _preemptions(self._baseline.record)
         others = (_delay(before[job], after[job], job in preempted) for job in before if job != self._baseline.job)
         delays = sorted(filter(None, others), key=lambda delay: (not delay.preempted, -(delay.ms or NEVER)))
-        text = f"{starts(start_ms, self._bench.now_ms)} {how(steps)}"
+        text = f"{starts(start_ms, self._runner.now_ms)} {how(steps)}"
         worst = delays[:MOST_NAMED]
         self._found = [
             (other, each) for other, each in self._found if not (parts < other and start_ms <= each.start_ms)
@@ -146,7 +146,7 @@ class RemedySearch:
         self._found.append((parts, Remedy(text, steps, start_ms, len(delays), worst, cost(worst, len(delays)), admin)))
 
 
-def _who(remedy: Remedy) -> tuple[bool, bool]:
+def _group(remedy: Remedy) -> tuple[bool, bool]:
     return remedy.admin, any(step.kind == "action" for step in remedy.steps)
 
 

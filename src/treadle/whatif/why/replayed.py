@@ -11,17 +11,17 @@ from treadle.model.errors import InputError, blaming, nearest_hint
 from treadle.model.facts import Fact, Gone, NodeFact
 from treadle.model.settings import Settings
 from treadle.model.units import parse_duration_ms
-from treadle.model.workload import MASTER_KIND, RecordedJob, Workload
+from treadle.model.workload import MASTER_KIND, RecordedJob
 from treadle.replay.native import NativeReplay
 from treadle.replay.record import JobRow
 from treadle.traces.builder import application_key
 from treadle.traces.times import FIRST_DATE_MS, TimeParser
 from treadle.whatif.outcome import waiting_spans
+from treadle.whatif.queues import leaves
 from treadle.whatif.scenario import Replay, Scenario, playback
-from treadle.whatif.why.ideas import leaves
-from treadle.whatif.why.plans import Plan, Scene
+from treadle.whatif.why.plans import Plan, PlanContext
 from treadle.whatif.why.remedies import MOST_TRIALS, RemedySearch
-from treadle.whatif.why.trials import OutOfTime, Rebuilt, Rerun, TrialRunner
+from treadle.whatif.why.trials import OutOfTime, RebuildingRunner, ReplayingRunner, TrialRunner
 from treadle.whatif.workers import Progress
 from treadle.words.amounts import duration
 from treadle.words.answer import Answer, Waited
@@ -56,18 +56,18 @@ def why(
     if row.state == "rejected":
         return Answer(job, submit_ms, f"Job {job} of {spec.user} is rejected: {row.message}.")
 
-    spells = _spells(replay, row)
-    totals = _totals(spells, spells[-1][1].stop if spells else 0)
-    longest = (spell for name, spell in spells if name == totals[0].cause)
+    periods = _periods_by_cause(replay, row)
+    totals = _totals(periods, periods[-1][1].stop if periods else 0)
+    longest = (period for name, period in periods if name == totals[0].cause)
     now_ms = max(longest, key=len, default=range(submit_ms, 0)).start if asked_ms is None else asked_ms
     granted = sum(each.job is row and each.allocated_ms <= now_ms for each in replay.record.containers)
-    bench = _bench(scenario, replay, row, now_ms, granted)
+    runner = _runner(scenario, replay, row, now_ms, granted)
     horizon_ms = max(each.finish_ms or each.recorded.submit_ms for each in replay.record.jobs) + AFTERMATH_MS
-    search = RemedySearch(bench, _scene(replay, row, now_ms, granted), horizon_ms, bench.trial(Plan()))
-    moment = f"At {duration(now_ms)} into the trace, job {job}" if spells or at else f"Job {job}"
+    search = RemedySearch(runner, _context(replay, row, now_ms, granted), horizon_ms, runner.trial(Plan()))
+    moment = f"At {duration(now_ms)} into the trace, job {job}" if periods or at else f"Job {job}"
     recorded = _recorded_wait(row, replay)
     if not search.reasons:
-        state = "has no task waiting" if spells or at else "never has a task waiting"
+        state = "has no task waiting" if periods or at else "never has a task waiting"
         failure = [f"It fails: {row.message}."] * (row.state == "failed")
         return Answer(job, now_ms, f"{moment} of {spec.user} {state}.", waited=totals, notes=failure + recorded)
     start_ms = search.start_ms()
@@ -76,7 +76,7 @@ def why(
         now_ms,
         headline(moment, spec.user, row.queue, now_ms - submit_ms, started=bool(granted)),
         [finding(reason, replay.settings.origins, now_ms) for reason in search.reasons],
-        totals if asked_ms is None else _totals(spells, now_ms),
+        totals if asked_ms is None else _totals(periods, now_ms),
         start_ms,
         "it never starts" if start_ms is None else f"{'its next task' if granted else 'it'} {starts(start_ms, now_ms)}",
         notes=[WHOLE_LIFE] * (at is None)
@@ -85,7 +85,7 @@ def why(
         + recorded,
         user=spec.user,
     )
-    bench.deadline_s = monotonic() + try_ms / 1000
+    runner.deadline_s = monotonic() + try_ms / 1000
     try:
         for fuller in search.answers(answer):
             answer = fuller
@@ -99,7 +99,7 @@ def why(
 
 
 def _recorded_wait(row: JobRow, replay: Replay) -> list[str]:
-    """The answer is about the replay, which may not know what held the job up."""
+    """A note, where the job's wait in the replay is far from the recorded one."""
     job = row.recorded
     if job.recorded_start_ms is None or row.start_ms is None:
         return []
@@ -117,7 +117,7 @@ def _never_started(job: RecordedJob) -> bool:
 
 
 def _job_named(name: str, ids: Sequence[str]) -> str:
-    """A MapReduce job also goes by its application's id. Of YARN's ids, a near one is no likely slip."""
+    """A MapReduce job also goes by its application's id. A YARN id gets no typo hint, as all look alike."""
     key = application_key(name)
     for id in [name] if name in ids else (id for id in ids if key and application_key(id) == key):
         return id
@@ -133,7 +133,7 @@ def _moment_ms(text: str, scenario: Scenario) -> int:
     return moment_ms - scenario.workload.baseline_ms if moment_ms >= FIRST_DATE_MS else moment_ms
 
 
-def _spells(replay: Replay, row: JobRow) -> list[tuple[str, range]]:
+def _periods_by_cause(replay: Replay, row: JobRow) -> list[tuple[str, range]]:
     """The job's causes of waiting, in order. It is asked whenever a container comes or goes, up to a limit."""
     span, record = waiting_spans(replay.record)[row], replay.record
     changes_ms = {ms for each in record.containers for ms in (each.allocated_ms, each.released_ms) if ms in span}
@@ -144,45 +144,45 @@ def _spells(replay: Replay, row: JobRow) -> list[tuple[str, range]]:
             {*looks_ms, *(ms for look in looks_ms if (ms := look + replay.settings.yarn.master_beat_ms) in span)}
         )
     again = playback(replay.settings, replay.workload, replay.mode)
-    spells: list[tuple[str, range]] = []
+    periods: list[tuple[str, range]] = []
     for at_ms, next_ms in pairwise([*looks_ms, span.stop]):
         again.run(at_ms)
         if name := cause(again.why(row.recorded.spec.id)):
-            goes_on = spells and spells[-1][0] == name and spells[-1][1].stop == at_ms
-            spells.append((name, range(spells.pop()[1].start if goes_on else at_ms, next_ms)))
-    return spells
+            goes_on = periods and periods[-1][0] == name and periods[-1][1].stop == at_ms
+            periods.append((name, range(periods.pop()[1].start if goes_on else at_ms, next_ms)))
+    return periods
 
 
-def _totals(spells: list[tuple[str, range]], until_ms: int) -> list[Waited]:
+def _totals(periods: list[tuple[str, range]], until_ms: int) -> list[Waited]:
     totals = Counter[str]()
-    for name, spell in spells:
-        totals[name] += min(spell.stop, until_ms) - min(spell.start, until_ms)
+    for name, period in periods:
+        totals[name] += min(period.stop, until_ms) - min(period.start, until_ms)
     return [Waited(*each) for each in (+totals).most_common()]
 
 
-def _bench(scenario: Scenario, replay: Replay, row: JobRow, now_ms: int, granted: int) -> TrialRunner:
+def _runner(scenario: Scenario, replay: Replay, row: JobRow, now_ms: int, granted: int) -> TrialRunner:
     def read(overrides: Sequence[str]) -> Settings:
         return replace(scenario, overrides=(*scenario.overrides, *overrides)).settings()
 
     if replay.mode == "yarn":
-        return Rerun(replay.settings, read, row.recorded, now_ms, replay.workload, granted)
+        return ReplayingRunner(replay.settings, read, row.recorded, now_ms, replay.workload, granted)
     past = NativeReplay(replay.settings, replay.workload, int, keep_facts=True)
     past.run(now_ms)
     facts: list[Fact] = [fact for fact in past.core.take_facts() if not isinstance(fact, Gone)]
-    return Rebuilt(replay.settings, read, row.recorded, now_ms, facts, Workload(past.work_left(), []))
+    return RebuildingRunner(replay.settings, read, row.recorded, now_ms, facts, past.work_left())
 
 
-def _scene(replay: Replay, row: JobRow, now_ms: int, granted: int) -> Scene:
+def _context(replay: Replay, row: JobRow, now_ms: int, granted: int) -> PlanContext:
     job = row.recorded
     others = [each.spec.priority or 0 for each in replay.workload.jobs if each is not job]
-    return Scene(
+    return PlanContext(
         "yarn" if replay.mode == "yarn" else "replay",
         replay.settings,
         job.spec,
         row.queue,
         now_ms,
         [NodeFact(node.name, node, rank, up=True) for rank, node in enumerate(replay.workload.nodes)],
-        leaves(replay.record.queues),
+        leaves(status.queue for status in replay.record.queues),
         max(others, default=0),
         started=bool(granted) and replay.mode == "native",
         longest_ms=max(job.durations_ms),

@@ -2,6 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from math import inf
 from time import monotonic
 from typing import TYPE_CHECKING
@@ -36,17 +38,17 @@ class Trial:
     """One possible future, played only as far as is asked. `job` is the one in question, under its id there."""
 
     def __init__(
-        self, bench: "TrialRunner", replay: "NativeReplay | World", job: str, granted: int, from_ms: int
+        self, runner: "TrialRunner", replay: "NativeReplay | World", job: str, granted: int, from_ms: int
     ) -> None:
         self.record = replay.record
         self.job = job
-        self._bench = bench
+        self._runner = runner
         self._replay = replay
-        self._now_ms = self._played_ms = bench.now_ms
+        self._now_ms = self._played_ms = runner.now_ms
         self._granted = granted  # containers that it had been given before the one that it waits for
         self._grants: list[ContainerRow] = []
         self._seen = 0
-        for at_ms in (*range(from_ms, bench.now_ms, (bench.now_ms - from_ms) // TIME_CHECKS + 1), bench.now_ms):
+        for at_ms in (*range(from_ms, runner.now_ms, (runner.now_ms - from_ms) // TIME_CHECKS + 1), runner.now_ms):
             self._play_to(at_ms)
         self.reasons = replay.why(job)
 
@@ -75,80 +77,78 @@ class Trial:
         return True
 
     def _play_to(self, at_ms: int) -> None:
-        if monotonic() > self._bench.deadline_s:
+        if monotonic() > self._runner.deadline_s:
             raise OutOfTime
         self._replay.run(at_ms)
 
 
+@dataclass
 class TrialRunner(ABC):
     """One job at one moment, ready for plans to be tried on it."""
 
-    def __init__(self, settings: Settings, read: ReadSettings, job: RecordedJob, now_ms: int) -> None:
-        self.settings = settings
-        self.job = job
-        self.now_ms = now_ms
-        self.prompt_ms = now_ms  # a start by this moment cannot be bettered
-        self.deadline_s = inf  # by the monotonic clock; after it, trials raise OutOfTime
-        self._read = read
+    settings: Settings
+    read: ReadSettings
+    job: RecordedJob
+    now_ms: int
+    deadline_s: float = field(default=inf, init=False)  # by the monotonic clock; after it, trials raise OutOfTime
+
+    @property
+    def prompt_ms(self) -> int:
+        """A start by this moment cannot be bettered."""
+        return self.now_ms
 
     def settings_for(self, plan: Plan) -> Settings:
-        return self._read(plan.changes) if plan.changes or plan.reloads else self.settings
+        return self.read(plan.changes) if plan.changes or plan.reloads else self.settings
 
     @abstractmethod
     def trial(self, plan: Plan) -> Trial:
         """Raises a TreadleError if the plan's settings are not valid, or a step of it is refused."""
 
 
-class Rebuilt(TrialRunner):
-    def __init__(
-        self,
-        settings: Settings,
-        read: ReadSettings,
-        job: RecordedJob,
-        now_ms: int,
-        facts: list[Fact],
-        work: Workload,
-        guess: Callable[[JobSpec], list[int]] | None = None,
-    ) -> None:
-        """`work` has the live jobs, and then those still to come. `guess` gives durations, where none are recorded."""
-        super().__init__(settings, read, job, now_ms)
-        self._facts = facts
-        self._jobs = work.jobs
-        self._guess = guess
-        self._running = sum(isinstance(f, TaskFact) and f.job == job.spec.id and f.state == "running" for f in facts)
+@dataclass
+class RebuildingRunner(TrialRunner):
+    """Tries each plan on a scheduler that is rebuilt from the facts of the moment."""
+
+    facts: list[Fact]
+    jobs: list[RecordedJob]  # the live ones, and then those still to come
+    guess: Callable[[JobSpec], list[int]] | None = None  # gives durations, where none are recorded
+
+    @cached_property
+    def _running(self) -> int:
+        return sum(isinstance(f, TaskFact) and f.job == self.job.spec.id and f.state == "running" for f in self.facts)
 
     def trial(self, plan: Plan) -> Trial:
-        job, jobs, events, id = self.job, self._jobs, plan.events, self.job.spec.id
+        job, jobs, events, id = self.job, self.jobs, plan.events, self.job.spec.id
         if plan.options:
             spec = plan.edited(job.spec)
-            job = replace(job, spec=spec, durations_ms=self._guess(spec) if self._guess else job.durations_ms)
+            job = replace(job, spec=spec, durations_ms=self.guess(spec) if self.guess else job.durations_ms)
         if plan.resubmits and id != DRAFT:
             job = replace(job, spec=replace(job.spec, id=f"{id} again", priority_granted=False), submit_ms=self.now_ms)
             jobs = sorted([*jobs, job], key=lambda each: max(each.submit_ms, self.now_ms))
             events.append(KillJob(id))
         elif plan.options:
             jobs = [job if each.spec.id == id else each for each in jobs]
-        replay = NativeReplay(self.settings_for(plan), Workload(jobs, []), int, facts=self._facts, now_ms=self.now_ms)
+        replay = NativeReplay(self.settings_for(plan), Workload(jobs, []), int, facts=self.facts, now_ms=self.now_ms)
         for event in events:
             replay.tell(event)
         return Trial(self, replay, job.spec.id, 0 if plan.resubmits else self._running, self.now_ms)
 
 
-class Rerun(TrialRunner):
-    """Hadoop's schedulers keep more than facts can say, so here a plan is in force from the start of the trace."""
+@dataclass
+class ReplayingRunner(TrialRunner):
+    """Tries each plan by replaying from the start of the trace, as Hadoop's schedulers cannot be rebuilt from facts."""
 
-    def __init__(
-        self, settings: Settings, read: ReadSettings, job: RecordedJob, now_ms: int, workload: Workload, granted: int
-    ) -> None:
-        super().__init__(settings, read, job, now_ms)
-        self.prompt_ms += settings.yarn.node_beat_ms + settings.yarn.master_beat_ms
-        self._workload = workload
-        self._granted = granted
+    workload: Workload
+    granted: int  # containers that the job has had by this moment
+
+    @property
+    def prompt_ms(self) -> int:
+        return self.now_ms + self.settings.yarn.node_beat_ms + self.settings.yarn.master_beat_ms
 
     def trial(self, plan: Plan) -> Trial:
         edited = replace(self.job, spec=plan.edited(self.job.spec))
-        jobs = [edited if job.spec.id == edited.spec.id else job for job in self._workload.jobs]
-        nodes = {node.name: node for node in self._workload.nodes}
+        jobs = [edited if job.spec.id == edited.spec.id else job for job in self.workload.jobs]
+        nodes = {node.name: node for node in self.workload.nodes}
         nodes |= {event.spec.name: event.spec for event in plan.events if isinstance(event, NodeUp)}
-        workload = replace(self._workload, jobs=jobs, nodes=list(nodes.values()))
-        return Trial(self, playback(self.settings_for(plan), workload, "yarn"), edited.spec.id, self._granted, 0)
+        workload = replace(self.workload, jobs=jobs, nodes=list(nodes.values()))
+        return Trial(self, playback(self.settings_for(plan), workload, "yarn"), edited.spec.id, self.granted, 0)

@@ -1,4 +1,4 @@
-"""Ideas about nodes: bringing idle ones back, and adding more."""
+"""Plans that change the nodes: bringing idle ones back, and adding more."""
 
 from collections.abc import Iterator
 from typing import TypeVar
@@ -14,7 +14,7 @@ from treadle.model.nodes import NodeSpec
 from treadle.model.settings import Settings
 from treadle.model.workload import MASTER_KIND
 from treadle.whatif.hardware import joined
-from treadle.whatif.why.plans import Ladder, Plan, Scene, action, admins_command
+from treadle.whatif.why.plans import Ladder, Plan, PlanContext, admin_command, machine_action
 
 Item = TypeVar("Item")
 MOST_KINDS = 3
@@ -22,27 +22,29 @@ MOST_NAMED = 5
 MOST_TRIED_ALONE = 4
 
 
-def idle_nodes(scene: Scene) -> Iterator[Ladder]:
-    drained = [node for node in scene.nodes if node.up and node.drain is not None]
-    yield [_resumed(some, scene) for some in _each_and_all(drained)]
+def idle_nodes(context: PlanContext) -> Iterator[Ladder]:
+    drained = [node for node in context.nodes if node.up and node.drain is not None]
+    yield [_resumed(some, context) for some in _each_and_all(drained)]
     yield [
-        action(f"{_named(down)} came back up", *(NodeUp(node.spec) for node in down)) + _resumed(down, scene)
-        for down in _each_and_all([node for node in scene.nodes if not node.up])
+        machine_action(f"{_named(down)} came back up", *(NodeUp(node.spec) for node in down)) + _resumed(down, context)
+        for down in _each_and_all([node for node in context.nodes if not node.up])
     ]
     yield [
-        action(f"all the devices of {_named(some)} were back in use", *(NodeUp(_sound(node.spec)) for node in some))
-        for some in _each_and_all([node for node in scene.nodes if node.up and _sound(node.spec) != node.spec])
+        machine_action(
+            f"all the devices of {_named(some)} were back in use", *(NodeUp(_repaired(node.spec)) for node in some)
+        )
+        for some in _each_and_all([node for node in context.nodes if node.up and _repaired(node.spec) != node.spec])
     ]
 
 
-def more_nodes(scene: Scene) -> Ladder:
-    if scene.kind == "replay" and any(
-        each.start_ms <= scene.now_ms < each.end_ms for each in scene.settings.replay.pauses
+def more_nodes(context: PlanContext) -> Ladder:
+    if context.kind == "replay" and any(
+        each.start_ms <= context.now_ms < each.end_ms for each in context.settings.replay.pauses
     ):
         return []  # a new node would be paused as well
-    specs, models = [node.spec for node in scene.nodes], _models(scene)
+    specs, models = [node.spec for node in context.nodes], _nodes_to_copy(context)
     return [
-        action(
+        machine_action(
             f"the cluster had {'one more node' if count == 1 else f'{count} more nodes'} like {model.name}",
             *map(NodeUp, joined(specs, [model] * count)[len(specs) :]),
         )
@@ -51,35 +53,39 @@ def more_nodes(scene: Scene) -> Ladder:
     ]
 
 
-def _models(scene: Scene) -> list[NodeSpec]:
-    """A node for each kind of the job's containers."""
-    spec, nodes = scene.spec, {node.key: _sound(node.spec) for node in scene.nodes}
-    kinds = [_bare(tasks, spec.per_node or 1) for tasks in scene.tasks if tasks.kind != MASTER_KIND]
+def _nodes_to_copy(context: PlanContext) -> list[NodeSpec]:
+    """For each kind of the job's containers, a node that could hold it."""
+    spec, nodes = context.spec, {node.key: _repaired(node.spec) for node in context.nodes}
+    kinds = [_without_extras(tasks, spec.per_node or 1) for tasks in context.tasks if tasks.kind != MASTER_KIND]
     kinds += [Tasks(1, spec.master, task_label=spec.master_label)] if spec.master else []
-    chosen = {name: None for tasks in list(dict.fromkeys(kinds))[:MOST_KINDS] for name in _home(spec, tasks, nodes)}
+    chosen = {
+        name: None
+        for tasks in list(dict.fromkeys(kinds))[:MOST_KINDS]
+        for name in _nodes_chosen_for(spec, tasks, nodes)
+    }
     # Hadoop may be blind to the CPUs or devices that keep the job off every node here.
     return [nodes[name] for name in chosen] or sorted(nodes.values(), key=lambda node: -node.resources.memory_mib)[:1]
 
 
-def _bare(tasks: Tasks, count: int) -> Tasks:
+def _without_extras(tasks: Tasks, count: int) -> Tasks:
     placement = tasks.placement and replace(tasks.placement, spacing=(), prefer=None)
     return replace(tasks, count=count, places=(), delay_ms=0, withdrawn=0, placement=placement)
 
 
-def _home(spec: JobSpec, tasks: Tasks, nodes: dict[str, NodeSpec]) -> list[str]:
+def _nodes_chosen_for(spec: JobSpec, tasks: Tasks, nodes: dict[str, NodeSpec]) -> list[str]:
     """Where the scheduler would put them if the cluster were empty, so that size, devices and constraints all count."""
     job = JobSpec(spec.id, ((tasks,),), spec.user, label=spec.label, gang=True, per_node=tasks.count)
     decided = Core(Settings(), keep_facts=False).handle(0, [*map(NodeUp, nodes.values()), SubmitJob(job)])
     return [each.node for each in decided if isinstance(each, Grant)]
 
 
-def _resumed(nodes: list[NodeFact], scene: Scene) -> Plan:
+def _resumed(nodes: list[NodeFact], context: PlanContext) -> Plan:
     names = [node.key for node in nodes if node.drain is not None]
-    force = ["--force"] * any(name in scene.rights.depleted for name in names)
-    return admins_command(["resume", *names, *force], *(DrainNode(name, None) for name in names)) if names else Plan()
+    force = ["--force"] * any(name in context.permissions.depleted for name in names)
+    return admin_command(["resume", *names, *force], *(DrainNode(name, None) for name in names)) if names else Plan()
 
 
-def _sound(node: NodeSpec) -> NodeSpec:
+def _repaired(node: NodeSpec) -> NodeSpec:
     devices = (
         each if each.healthy and not each.outside_user else replace(each, healthy=True, draining=False, outside_user="")
         for each in node.devices
