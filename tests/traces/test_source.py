@@ -4,6 +4,7 @@ import os
 import shutil
 import threading
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import zstandard
@@ -40,11 +41,15 @@ def test_the_same_jobs_however_they_are_saved(read, content):
         min_size=1,
         max_size=4,
     ),
-    st.sampled_from([None, 1]),
+    st.sampled_from([None, 0, 1]),
+    st.sampled_from(["", " ", "\n"]),
+    st.integers(1, 200),
 )
-def test_objects_are_parted_whatever_their_strings_hold(objects, indent):
-    content = "".join(json.dumps(each, indent=indent) for each in objects).encode()
-    assert list(Source(None, iter([content])).values(dict)) == objects
+def test_objects_are_parted_whatever_their_strings_hold(objects, indent, between, chunk_bytes):
+    objects = [each | {"tokens": [-1.5e-7, True, None, "\U0001f600"]} for each in objects]
+    content = between.join(json.dumps(each, indent=indent) for each in objects).encode()
+    with patch.object(source, "CHUNK_BYTES", chunk_bytes):
+        assert list(Source(None, iter([content])).values(dict)) == objects
 
 
 def test_a_pipe_is_read(read, tmp_path):

@@ -10,6 +10,8 @@ from treadle.model.errors import TreadleError
 
 PIECE_BYTES = 1 << 16
 MAX_BLOCK_BYTES = 1 << 25  # the most that lz4-java writes; Spark's blocks are 32 KiB
+_GZIP = b"\x1f\x8b"
+_ZSTD = b"\x28\xb5\x2f\xfd"
 _LZ4 = b"LZ4Block"
 _LZ4_STORED = 0x10
 _SNAPPY = b"\x82SNAPPY\0"
@@ -22,13 +24,17 @@ def history_extra(module: str, purpose: str) -> ModuleType:
         raise TreadleError(f"{purpose} needs {module}; install it with: pip install 'treadle[history]'") from None
 
 
+def is_compressed(file: io.BufferedReader) -> bool:
+    return file.peek(8).startswith((_GZIP, _ZSTD, _LZ4, _SNAPPY))
+
+
 def expanded(file: io.BufferedReader) -> Iterator[bytes]:
     magic = file.peek(8)
-    if magic.startswith(b"\x28\xb5\x2f\xfd"):
+    if magic.startswith(_ZSTD):
         return _zstd_frames(file)
     if magic.startswith((_LZ4, _SNAPPY)):
         return _java_blocks(file, lz4=magic.startswith(_LZ4))
-    stream = import_module("gzip").GzipFile(fileobj=file) if magic.startswith(b"\x1f\x8b") else file
+    stream = import_module("gzip").GzipFile(fileobj=file) if magic.startswith(_GZIP) else file
     return iter(lambda: stream.read(PIECE_BYTES), b"")
 
 

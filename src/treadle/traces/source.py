@@ -13,7 +13,7 @@ from unicodedata import normalize
 import msgspec
 
 from treadle.model.errors import InputError
-from treadle.traces.compression import expanded
+from treadle.traces.compression import expanded, is_compressed
 
 if TYPE_CHECKING:
     from lxml.etree import _Element
@@ -29,9 +29,9 @@ FREE_RECORDS = 100_000
 RECORD_BYTES = 500  # what a record counts as, against replay.max_expansion
 CUT_OFF = "the file is cut off"
 
-# Two objects meet like this only between top-level values. Inside a string the quote would end it, and punctuation
-# would follow.
-_SEAM = re.compile(rb'\}\s*+(?=\{\s*+"[^\s,:}\]])')
+_skim_json = msgspec.json.Decoder(msgspec.Raw).decode  # checks the syntax, and builds no value
+_BRACE_AFTER_NEWLINE = re.compile(rb"\{(?<=\n\{)")  # twice as quick as `find`
+_LONGEST_TOKEN = 16  # an error this near the end of a buffer may be only a token that goes on in the next
 T = TypeVar("T")
 
 
@@ -71,22 +71,42 @@ class Source:
     def values(self, kind: type[T], line: int = 1) -> Iterator[T]:
         """JSON objects that follow one another, or fill an array, decoded one at a time."""
         decoder = msgspec.json.Decoder(kind, strict=False)
-        for piece in self._pieces():
-            self.place = f"line {line}"
-            try:
-                if re.match(rb"\s*\[", piece):
-                    for number, item in enumerate(msgspec.json.decode(piece, type=list[msgspec.Raw]), 1):
-                        self.place = f"item {number}"
-                        yield decoder.decode(item)
-                else:
-                    yield decoder.decode(piece)
-            except msgspec.DecodeError as error:
-                offset = re.search(r"\(byte (\d+)\)", str(error))
-                if offset or "truncated" in str(error):
-                    line += piece.count(b"\n", 0, int(offset[1]) if offset else len(piece.rstrip()))
+        pending = bytearray(self.stream.read(len(BOM_UTF8)).removeprefix(BOM_UTF8))
+        # Each read has an unfinished value skimmed again, so reads grow with it.
+        while chunk := self.stream.read(max(CHUNK_BYTES, min(len(pending), MAX_RECORD_BYTES - len(pending)))):
+            pending += chunk
+            with suppress(msgspec.DecodeError):  # a shortcut: most files begin a line with each object
+                while brace := _BRACE_AFTER_NEWLINE.search(pending):
+                    end = brace.start()
                     self.place = f"line {line}"
-                raise
-            line += piece.count(b"\n")
+                    yield decoder.decode(pending[:end])
+                    line += pending.count(b"\n", 0, end)
+                    del pending[:end]
+            while end := _end_of_first_value(pending):
+                yield from self._decoded(pending[:end], decoder, line)
+                line += pending.count(b"\n", 0, end)
+                del pending[:end]
+            if len(pending) > MAX_RECORD_BYTES:
+                raise InputError(f"one JSON value is over the limit of {MAX_RECORD_BYTES >> 20} MiB")
+        if pending and not pending.isspace():
+            yield from self._decoded(pending, decoder, line)
+
+    def _decoded(self, text: bytearray, decoder: "msgspec.json.Decoder[T]", line: int) -> Iterator[T]:
+        """One object, or the items of one array, which begins on this line."""
+        self.place = f"line {line}"
+        try:
+            if re.match(rb"\s*\[", text):
+                for number, item in enumerate(msgspec.json.decode(text, type=list[msgspec.Raw]), 1):
+                    self.place = f"item {number}"
+                    yield decoder.decode(item)
+            else:
+                yield decoder.decode(text)
+        except msgspec.DecodeError as error:
+            offset = _error_offset(error)
+            if offset is not None or "truncated" in str(error):
+                line += text.count(b"\n", 0, len(text.rstrip()) if offset is None else offset)
+                self.place = f"line {line}"
+            raise
 
     def items(self, key: str) -> Iterator[Any]:
         """The items of the list under this key of a JSON object, which may be far larger than one value may be."""
@@ -116,19 +136,28 @@ class Source:
             cause = re.sub(r", line \d+, column \d+$", "", error.msg)
             raise InputError(f"the XML is cut off or malformed: {cause}") from None
 
-    def _pieces(self) -> Iterator[bytearray]:
-        pending = bytearray(self.stream.read(len(BOM_UTF8)).removeprefix(BOM_UTF8))
-        while chunk := self.stream.read(CHUNK_BYTES):
-            start, unsearched = 0, max(0, len(pending) - HEAD_BYTES)
-            pending += chunk
-            for end in [seam.end() for seam in _SEAM.finditer(pending, unsearched)]:
-                yield pending[start:end]
-                start = end
-            del pending[:start]
-            if len(pending) > MAX_RECORD_BYTES:
-                raise InputError(f"one JSON value is over the limit of {MAX_RECORD_BYTES >> 20} MiB")
-        if pending and not pending.isspace():
-            yield pending
+
+def _end_of_first_value(text: bytearray) -> int:
+    """Where the next object begins, or 0 if more must be read. Bad JSON is passed on whole, for its decoder to refuse.
+
+    msgspec has no streaming decoder, but it reports the byte at which a second value begins.
+    """
+    try:
+        _skim_json(text)
+    except RecursionError:
+        return len(text)
+    except msgspec.DecodeError as error:
+        offset = _error_offset(error)
+        if offset and "trailing characters" in str(error) and text[offset - 1] == ord("{"):
+            return offset - 1
+        if offset is not None and offset < len(text) - _LONGEST_TOKEN:
+            return len(text)
+    return 0
+
+
+def _error_offset(error: msgspec.DecodeError) -> int | None:
+    _, found, offset = str(error).rpartition("(byte ")
+    return int(offset[:-1]) if found and offset[:-1].isdecimal() else None
 
 
 @contextmanager
@@ -183,15 +212,17 @@ def _chunks(path: Path, max_expansion: int, progress: Callable[[int], object]) -
     try:
         with path.open("rb") as file:
             packed = _ChunkStream(iter(lambda: file.read(READ_BYTES), b""))
-            chunks = expanded(io.BufferedReader(packed, READ_BYTES))
+            buffered = io.BufferedReader(packed, READ_BYTES)
+            compressed, chunks = is_compressed(buffered), expanded(buffered)
             size = records = position = 0
             mark = b""
             for chunk in filter(None, _whole_lines(chunks) if in_progress(path) else chunks):
-                mark = mark or _record_mark(chunk)
-                size, records = size + len(chunk), records + chunk.count(mark)
                 progress(packed.position - position)
                 position = packed.position
-                _check_expansion(path, size, records, position, max_expansion)
+                if compressed:
+                    mark = mark or _record_mark(chunk)
+                    size, records = size + len(chunk), records + chunk.count(mark)
+                    _check_expansion(path, size, records, position, max_expansion)
                 yield chunk
     except EOFError:
         raise InputError("the compressed file is cut off", path) from None
