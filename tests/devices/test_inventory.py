@@ -47,7 +47,7 @@ class Toy(Plugin):
 @pytest.fixture
 def toys(monkeypatch):
     toys = Toy("a/x"), Toy("b/x")
-    monkeypatch.setattr(module, "plugins", lambda *_: [("a", lambda: toys[0]), ("b", lambda: toys[1])])
+    monkeypatch.setattr(module, "_plugin_makers", lambda *_: [("a", lambda: toys[0]), ("b", lambda: toys[1])])
     return toys
 
 

@@ -1,1 +1,1 @@
-"""treadle.toml and Hadoop's XML, into settings that remember their key, file and line."""
+"""Loads treadle.toml and Hadoop's XML into settings, each of which remembers its file and line."""

@@ -1,4 +1,4 @@
-"""The one way in: files and overrides, into settings. Each reader is imported only when there is work for it."""
+"""Loads settings from files and overrides. A format's loader is imported only if needed, to start quickly."""
 
 from collections.abc import Sequence
 from copy import copy
@@ -30,7 +30,7 @@ def load_settings(paths: Sequence[Path] = (), overrides: Sequence[str] = (), gro
 
 
 def without_access_lists(snapshot: Snapshot) -> Snapshot:
-    """For a user who is no admin: who may use each queue, and who is in each group, are not theirs to see."""
+    """The snapshot for a user who is no admin: without queues' access lists and users' groups."""
 
     def public(table: dict[str, Any]) -> dict[str, Any]:
         return {
@@ -112,7 +112,7 @@ class Configuration:
         return new
 
     def _layers_with(self, edits: "list[Layer]") -> "list[Layer]":
-        """Treadle's files all give way to as many or more. Fewer must tell by their names which they replace."""
+        """As many files as before, or more, replace them all. Fewer replace those that have their names."""
         files = [layer for layer in self.layers if layer.file != COMMAND_LINE.file]
         if len(edits) >= len(files):
             return edits + self.layers[len(files) :]
@@ -149,7 +149,7 @@ class Configuration:
         return own_keys, self._overrides | hadoop_keys
 
     def _is_hadoops(self, key: str) -> bool:
-        """Beside Hadoop's files, any key outside our sections may be: a variable there can have any name."""
+        """With Hadoop's files, any key outside Treadle's sections counts, as their variables may have any name."""
         section = key.partition(".")[0].lower()
         return section == "yarn" or (self.hadoop is not None and section not in Settings.__struct_fields__)
 

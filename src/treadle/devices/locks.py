@@ -1,8 +1,8 @@
 """Keeps the agents of one machine, such as two users' private ones, from granting the same device.
 
-A claim is a read lock on one byte of a file that every user can open. So nothing has to be created, shared or tidied,
-and the kernel ends a claim when the last process that has its descriptor is gone. The byte's position says what is
-claimed, and by whom:
+Each is a read lock on one byte of a file that every user can open. So nothing has to be created, shared or tidied,
+and the kernel ends a lock when the last process that has its descriptor is gone. The byte's position says what is
+locked, and by whom:
 
     0  device (31 bits)  agent (31 bits)     this agent has granted this device
     1  agent (30 bits)   uid (32 bits)       this agent is this user's
@@ -26,8 +26,10 @@ _NAMES = 1 << 62
 
 
 class DeviceLocks:
+    """Locks the devices that this agent grants, and finds those that other agents have locked."""
+
     def __init__(self, root: Path, home: Path | None) -> None:
-        """With no home, this is an onlooker, to whom every claim is another's."""
+        """With no home it takes no locks, and every lock counts as another agent's."""
         self._root = root
         self._home = home
         self.problem = ""
@@ -38,7 +40,7 @@ class DeviceLocks:
             self.problem = f"{_FILE} cannot be locked ({error.strerror}), so two agents here may grant the same device"
 
     def take(self, devices: Iterable[Device]) -> int:
-        """Returns the descriptor that holds them. Ask for rivals afterwards: of two racers, one sees the other."""
+        """Returns the descriptor that holds the locks. Call `rivals` next: if two agents race, one sees the other."""
         if self.problem:
             return os.open(os.devnull, os.O_RDONLY)
         descriptor = os.open(_FILE, os.O_RDONLY)

@@ -69,7 +69,7 @@ Expression = Has | Compare | Not | And | Or
 
 
 class Spacing(Struct, frozen=True, tag="Spacing", omit_defaults=True):
-    """Bounds on how many containers with a tag a node or rack already holds."""
+    """A rule of affinity or anti-affinity: bounds on how many containers with a tag a node or rack holds."""
 
     scope: Literal["node", "rack"]
     tag: str = ""  # empty is any task, and goes only with "self"
@@ -94,7 +94,7 @@ class Spacing(Struct, frozen=True, tag="Spacing", omit_defaults=True):
 
 
 class Either(Struct, frozen=True, tag="Either"):
-    """The `where` and `spacing` of at least one of these hold."""
+    """At least one of these placements must hold."""
 
     options: "tuple[Placement, ...]"
 
@@ -104,6 +104,8 @@ class Either(Struct, frozen=True, tag="Either"):
 
 
 class Placement(Struct, frozen=True, omit_defaults=True):
+    """A task's constraints on nodes, its tags, and its rules of affinity."""
+
     where: Expression | None = None
     prefer: Expression | None = None
     tags: tuple[str, ...] = ()

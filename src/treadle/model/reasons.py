@@ -42,7 +42,7 @@ class Short(Struct, frozen=True):
 
 
 def over_nodes(shorts: Iterable[Short]) -> tuple[Short, ...]:
-    """From each node's, one for each resource. The commonest comes first."""
+    """Merges the shortages of single nodes into one for each resource, the commonest first."""
     merged: dict[str, Short] = {}
     for short in shorts:
         if other := merged.get(short.resource):
@@ -85,7 +85,7 @@ class NoMatch(Blocker, frozen=True):
 
 
 class KeptFor(Blocker, frozen=True):
-    """There is room, and it is set aside."""
+    """There is room, but it is reserved."""
 
     what: Literal["job", "booking", "tasks"]  # "tasks": of the jobs whose masters already run
     name: str = ""
@@ -94,14 +94,14 @@ class KeptFor(Blocker, frozen=True):
 
 
 class FailedOn(Blocker, frozen=True):
-    """Its waiting tasks keep off the nodes where they failed, as others could run them."""
+    """Its tasks avoid the nodes where they failed, and wait for others."""
 
     nodes: tuple[str, ...]
     message: str = ""  # how one of them failed
 
 
 class Pending(Blocker, frozen=True):
-    """The job itself is not asking."""
+    """The job is not asking for room now."""
 
     cause: Literal[
         "held", "restored", "after", "delay", "backoff", "max_running", "preempting", "stopping", "turn", "beat"

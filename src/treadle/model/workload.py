@@ -28,6 +28,8 @@ class SiteLimits(Struct, frozen=True):
 
 
 class RecordedJob(Struct):
+    """A job of a trace: what it asked for, when it arrived, and how long its tasks took."""
+
     spec: JobSpec
     submit_ms: int  # from the baseline, as are the recorded times
     durations_ms: Sequence[int]  # by task index
@@ -91,6 +93,8 @@ class QueueUse(Struct, frozen=True, gc=False):
 
 
 class Workload(Struct):
+    """The jobs and nodes to replay."""
+
     jobs: list[RecordedJob]  # in order of submission, with unique ids
     nodes: list[NodeSpec]  # in file order
     left_out: dict[str, int] = {}  # tasks, by cause

@@ -1,1 +1,1 @@
-"""One reader a format, into jobs and nodes."""
+"""Reads a cluster's recorded jobs and nodes. `load` is the way in, and `readers/` has the formats."""

@@ -1,4 +1,4 @@
-"""A workload without its names. Each becomes its kind and a number, in order of first appearance."""
+"""Anonymises a workload: each name becomes its kind and a number, such as user1."""
 
 from msgspec.structs import replace
 

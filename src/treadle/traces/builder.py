@@ -21,7 +21,7 @@ Stages = tuple[tuple[Tasks, ...], ...]
 
 
 def application_key(id: str) -> str | None:
-    """What a MapReduce job's id and its YARN application's have in common."""
+    """A key that is the same for a MapReduce job's id and its YARN application's id; None for other ids."""
     match = re.fullmatch(r"(?:job|application)_(\d{12,13})_0*(\d+)", id)
     return match and f"{match[1]}_{match[2]}"
 
@@ -58,7 +58,7 @@ class TasksBuilder:
 
 
 def _shared(stages: Stages) -> Stages:
-    """Jobs of one shape share it, as a trace may have millions."""
+    """One shared copy of equal stages, to save memory in traces of millions of jobs."""
     return _first_alike(stages) if len(stages) == 1 == len(stages[0]) and not stages[0][0].places else stages
 
 
@@ -68,7 +68,7 @@ def _first_alike(stages: Stages) -> Stages:
 
 
 class JobBuilder:
-    """Its times are the trace's own."""
+    """Collects one job's tasks, and then builds its `RecordedJob`. Times are on the trace's own clock."""
 
     def __init__(self, id: str, submit_ms: int, /, **spec: Any) -> None:
         self.id = id
@@ -121,6 +121,8 @@ class JobBuilder:
 
 
 class GangShape(NamedTuple):
+    """A job's totals, divided into equal tasks."""
+
     size: Resources
     tasks: int
 
@@ -133,7 +135,10 @@ def split_evenly(total: Mapping[str, int], nodes: int) -> GangShape:
 
 
 def split_to_fit(total: Mapping[str, int], rooms: Sequence[Resources]) -> GangShape | None:
-    """Deals its GPUs, or else its CPUs, to these nodes by their sizes. Of the rest, a task has as much as fits."""
+    """Equal tasks that fit these nodes, or None.
+
+    GPUs, or CPUs if it has none, are divided in proportion to the nodes' sizes. Other resources are cut to fit.
+    """
     dealt = GPU if total.get(GPU) else CPU
     sizes = [room.amounts().get(dealt, 0) // MILLI for room in rooms]
     left, room_left, counts = total[dealt] // MILLI, sum(sizes), []

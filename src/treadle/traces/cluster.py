@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import accumulate
 from math import ceil
 
 from msgspec.structs import replace
@@ -14,6 +13,7 @@ from treadle.model.resources import GPU, MEMORY, MILLI, Resources
 from treadle.model.settings.replay import ReplaySettings
 from treadle.model.units import parse_amounts
 from treadle.model.workload import RecordedJob
+from treadle.traces.demand import UseOverTime
 from treadle.traces.options import amounts_text
 from treadle.traces.readers.nodes import MAX_DEVICES, add_described
 from treadle.traces.rows import Row
@@ -56,7 +56,7 @@ def listed_nodes(trace: Trace) -> list[NodeSpec]:
 
 
 def within_limits(nodes: list[NodeSpec]) -> list[NodeSpec]:
-    """Each GPU is an object in a replay, so a slip in their number must not get that far."""
+    """Refuses more GPUs than a replay can hold in memory, as after a mistyped count."""
     gpus = [node.resources.amounts().get(GPU, 0) // MILLI for node in nodes]
     if max(gpus) > MAX_DEVICES:
         raise InputError(f"a node would have {max(gpus):,} GPUs; the limit is {MAX_DEVICES:,}")
@@ -75,7 +75,7 @@ def named_hosts(trace: Trace) -> dict[str, str]:
 
 
 def own_nodes(jobs: Sequence[RecordedJob], trace: Trace) -> list[NodeSpec]:
-    """For when the user names none."""
+    """The nodes to use when --nodes is not given."""
     if trace.nodes:
         return listed_nodes(trace)
     if not trace.seen_described and sum(map(_unconstrain, jobs)):
@@ -87,9 +87,9 @@ def own_nodes(jobs: Sequence[RecordedJob], trace: Trace) -> list[NodeSpec]:
 
 def _assumed_nodes(jobs: Sequence[RecordedJob], trace: Trace) -> list[NodeSpec]:
     """The trace's hosts, or as many nodes as its load needs. Either way, each job fits."""
-    size, racks = _roomy(jobs, trace.settings.node_size), named_hosts(trace)
+    size, racks = _assumed_size(jobs, trace.settings.node_size), named_hosts(trace)
     whose = "the trace's hosts" if racks else "enough for the trace's load"
-    count = max(len(racks) or _enough(jobs, size), *(_gang_nodes(job, size) for job in jobs if job.spec.gang), 1)
+    count = max(len(racks) or _needed_count(jobs, size), *(_gang_nodes(job, size) for job in jobs if job.spec.gang), 1)
     if count > MAX_NODES:
         raise InputError(f"these jobs need more than the limit of {MAX_NODES:,} nodes; name some with --nodes")
     spare_names = (name for number in range(2 * count) if (name := f"node{number}") not in racks)
@@ -99,8 +99,8 @@ def _assumed_nodes(jobs: Sequence[RecordedJob], trace: Trace) -> list[NodeSpec]:
     return [NodeSpec(host, size, rack) for host, rack in racks.items()]
 
 
-def _roomy(jobs: Sequence[RecordedJob], usual: Resources) -> Resources:
-    """The usual node, grown until it holds any job's master beside what that job must have on one node."""
+def _assumed_size(jobs: Sequence[RecordedJob], usual: Resources) -> Resources:
+    """The usual node size, grown until any job's master and its tasks for one node fit on it."""
     needs = {
         (tasks.size, job.spec.per_node or 1, job.spec.master or Resources())
         for job in jobs
@@ -115,21 +115,17 @@ def _roomy(jobs: Sequence[RecordedJob], usual: Resources) -> Resources:
     return Resources.of({name: n if name == MEMORY else ceil(n / MILLI) * MILLI for name, n in amounts.items()})
 
 
-def _enough(jobs: Sequence[RecordedJob], size: Resources) -> int:
-    """For the recorded peak; where none is recorded, for the mean while jobs arrive."""
+def _needed_count(jobs: Sequence[RecordedJob], size: Resources) -> int:
+    """How many nodes the recorded peak needs or, with no recorded times, the mean load."""
     recorded = all(job.recorded_finish_ms is not None for job in jobs)
     span_ms = max(
         jobs[-1].submit_ms - jobs[0].submit_ms, sorted(max(job.durations_ms) for job in jobs)[len(jobs) // 2], 1
     )
-    room = size.amounts()
-    changes: dict[str, list[tuple[int, float]]] = {}
+    use, room = UseOverTime(), size.amounts()
     for job in jobs:
-        for start_ms, end_ms, amounts in job.recorded_use() if recorded else [(0, span_ms, job.mean_use(span_ms))]:
-            for resource, amount in amounts.items():
-                if amount:
-                    nodes = amount / room[resource]
-                    changes.setdefault(resource, []).extend(((start_ms, nodes), (end_ms, -nodes)))
-    peak = max((max(accumulate(nodes for _, nodes in sorted(each))) for each in changes.values()), default=0)
+        for period in job.recorded_use() if recorded else [(0, span_ms, job.mean_use(span_ms))]:
+            use.add(*period)
+    peak = max((most / room[resource] for resource, _, held in use.levels() if (most := max(held))), default=0)
     return ceil(round(peak * SPARE, 6))
 
 
@@ -146,7 +142,7 @@ def _gang_nodes(job: RecordedJob, size: Resources) -> int:
 
 
 def _unconstrain(job: RecordedJob) -> bool:
-    """Takes from a job what no made-up node could match, and says whether there was any."""
+    """Removes a job's labels and constraints, which assumed nodes could not match. Returns whether it had any."""
     before = job.spec
     labelled = before.label or before.master_label
     if not labelled and not any(tasks.placement or tasks.task_label for _, tasks, _ in job.groups()):

@@ -1,4 +1,4 @@
-"""When an application wanted its containers. A log says only when it got them.
+"""Estimates when an application asked for its containers. A log says only when it got them.
 
 A container is taken to be wanted as early as the one before it, unless the log shows that the application could have
 had it sooner: there was room, and it took none.
@@ -6,7 +6,8 @@ had it sooner: there was room, and it took none.
 
 from array import array
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from treadle.traces.builder import NOWHERE, JobBuilder
 
 STEP_MS = 1000
 CROWDED = 0.9  # of the most that was ever held
-BARRIER_MS = 1000  # with room and no grant, after which a job that holds nothing has ended a stage
+BARRIER_MS = 1000  # a job that holds nothing, and leaves free room unused this long, has ended a stage
 NOTES = {
     "stages": "Applications whose containers are asked for in stages, each when the one before is done: {}.",
     "elastic": "Applications that last at least as long as recorded, and ask for containers in bursts: {}.",
@@ -28,7 +29,7 @@ TOTALS_NOTE = "Applications known only by their totals, which hold their mean us
 Span = tuple[int, int]
 
 
-class Grant(NamedTuple):
+class RecordedContainer(NamedTuple):
     start_ms: int
     end_ms: int
     size: Resources
@@ -36,31 +37,36 @@ class Grant(NamedTuple):
 
 
 class UseOverTime:
-    """What the cluster, a queue or one user in a queue held over time."""
+    """How much of each resource some containers held, at each time."""
 
     def __init__(self) -> None:
-        self.changes: dict[str, dict[int, int]] = {}  # by resource and step
+        self._changes: defaultdict[str, defaultdict[int, float]] = defaultdict(lambda: defaultdict(int))
 
-    def add(self, grant: Grant) -> None:
-        for resource, amount in grant.size.amounts().items():
-            changes = self.changes.setdefault(resource, {})
-            for step, change in ((grant.start_ms // STEP_MS, amount), (grant.end_ms // STEP_MS, -amount)):
-                changes[step] = changes.get(step, 0) + change
+    def add(self, start: int, end: int, amounts: Mapping[str, float]) -> None:
+        for resource, amount in amounts.items():
+            changes = self._changes[resource]
+            changes[start] += amount
+            changes[end] -= amount
 
-    def crowded(self) -> list[Span]:
-        """Limits are not in a log, so being near the peak stands for being at one."""
-        spans = []
-        for changes in self.changes.values():
-            steps = sorted(changes)
-            held = list(accumulate(map(changes.__getitem__, steps)))
-            near = CROWDED * max(held)
-            periods = zip(pairwise(steps), held, strict=False)
-            spans += [(start * STEP_MS, end * STEP_MS) for (start, end), amount in periods if amount > near]
-        return _merged(spans)
+    def levels(self) -> Iterator[tuple[str, list[int], list[float]]]:
+        """For each resource, the times at which its use changed, and the amount held from each."""
+        for resource, changes in self._changes.items():
+            times = sorted(changes)
+            yield resource, times, list(accumulate(map(changes.__getitem__, times)))
+
+
+def crowded_spans(use: UseOverTime) -> list[Span]:
+    """When use, timed in steps of STEP_MS, was near its peak. A log has no limits, so its peaks stand for them."""
+    spans = []
+    for _, steps, held in use.levels():
+        near = CROWDED * max(held)
+        periods = zip(pairwise(steps), held, strict=False)
+        spans += [(start * STEP_MS, end * STEP_MS) for (start, end), amount in periods if amount > near]
+    return _merged(spans)
 
 
 class FreeTime:
-    """A clock that stands still while it is crowded."""
+    """Measures time, leaving out the spans in which the cluster was too crowded to grant a container."""
 
     def __init__(self, crowded: Iterable[Span] = ()) -> None:
         spans = _merged(crowded)
@@ -86,7 +92,12 @@ def _merged(spans: Iterable[Span]) -> list[Span]:
 
 
 def add_grants(
-    builder: JobBuilder, grants: Sequence[Grant], model: str, ready_ms: int, room: FreeTime, settings: ReplaySettings
+    builder: JobBuilder,
+    grants: Sequence[RecordedContainer],
+    model: str,
+    ready_ms: int,
+    room: FreeTime,
+    settings: ReplaySettings,
 ) -> None:
     """`grants` are in order of time, and `ready_ms` is when the master could first ask."""
     began_ms = builder.began_ms()
@@ -125,13 +136,13 @@ UNSTARTED_NOTE = (
 
 
 def add_unstarted(builder: JobBuilder, master: Resources) -> None:
-    """Nothing is known of its work, but it waited, and that can be explained."""
+    """For an application that never ran. It asks only for a master, so that `why` can explain its wait."""
     builder.spec["master"], builder.finish_ms = master, None
     builder.hold_master(1)
 
 
 def add_totals(builder: JobBuilder, work_ms: dict[str, int], settings: ReplaySettings) -> None:
-    """From amounts times milliseconds: a master, and containers of one CPU that together hold the mean use."""
+    """For an application known only by its resource-milliseconds: a master, and tasks that hold its mean use."""
     assert builder.start_ms is not None and builder.finish_ms is not None
     span_ms = max(1, builder.finish_ms - builder.start_ms)
     builder.mib_ms, unit_mib = work_ms[MEMORY], settings.container_size.memory_mib or 1

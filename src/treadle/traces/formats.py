@@ -1,4 +1,4 @@
-"""The formats that can be read, and how each is told by the start of its file."""
+"""The formats that can be read, and how each is recognised from the start of a file."""
 
 import re
 from collections.abc import Callable
@@ -103,14 +103,14 @@ def _is_csv(head: FileHead) -> bool:
 
 # The first that matches counts.
 FORMATS = {
-    "jhist": Format("jhist", lambda head: head.has(r"\AAvro-(Json|Binary)")),
+    "jhist": Format("mapreduce:read_jhist", lambda head: head.has(r"\AAvro-(Json|Binary)")),
     "history": Format("history", lambda head: head.has_key("treadle_history")),
     "collected": Format("collected", lambda head: head.has_key("treadle_use")),
     "sacct-json": Format("slurm.sacct_json", lambda head: head.has_key("jobs") and head.has_key("job_id|[Ss]lurm")),
     "slurm-json": Format("slurm.nodes:read_json", lambda head: head.has_key("nodes") and head.has_key("real_memory")),
     "spark": Format("spark", lambda head: head.has_key("Event")),
     "rest": Format("rest", _is_rest),
-    "rumen": Format("rumen", lambda head: head.has_key("jobID|mapTasks|jobProperties")),
+    "rumen": Format("mapreduce:read_rumen", lambda head: head.has_key("jobID|mapTasks|jobProperties")),
     "synth": Format("synth", lambda head: head.has_key("job_classes"), placed=False),
     "dynoyarn": Format("dynoyarn", lambda head: head.has_key("resourceRequestSpecs")),
     "sls": Format("sls", lambda head: head.has_key(r"job\.\w[\w.]*|am\.type|num\.nodes|rack|nodes"), placed=False),
@@ -145,7 +145,7 @@ def named(name: str) -> str:
 
 
 def packing(source: Source) -> str | None:
-    """The kind of an archive, or of a compression that is not read. A tar file of logs would pass for one log."""
+    """The kind of archive or unsupported compression that this file is, if any. A tar file would pass for a log."""
     return next((name for name, start in _PACKINGS.items() if re.match(start, source.head(), re.DOTALL)), None)
 
 

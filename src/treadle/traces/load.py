@@ -1,17 +1,19 @@
-"""Files and folders of any known format, into one workload."""
+"""Reads files and folders of any known format into one workload, whose clock starts at 0."""
 
+import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
-from treadle.model.errors import InputError
+from treadle.model.errors import InputError, blaming
 from treadle.model.nodes import NodeSpec
 from treadle.model.settings.replay import ReplaySettings
 from treadle.model.workload import RecordedJob, Workload
-from treadle.traces import cluster, formats, site_limits, window
+from treadle.traces import cluster, formats, site_limits
+from treadle.traces.builder import NOWHERE, JobBuilder
 from treadle.traces.source import Source, located, opened
 from treadle.traces.times import FIRST_DATE_MS
 from treadle.traces.trace import Trace
@@ -62,7 +64,7 @@ def read_workload(
 
 
 def read_tasks(paths: Sequence[Path], nodes: str | Path | None, settings: ReplaySettings) -> Workload:
-    """Every job in file order, for a test of packing: one that never ran is there too, and times mean nothing."""
+    """Every job in file order, even those that never ran, for `treadle fill`. Their times are meaningless."""
     trace = Trace(settings, timeless=True)
     _give_nodes(nodes, trace)
     return _workload(_read(paths, None, trace, None), 0, trace)
@@ -80,8 +82,9 @@ def read_nodes(
     note: Callable[[str], object] = str,
 ) -> list[NodeSpec]:
     """From a file, a folder or the short form."""
+    on_disk = os.path.exists(nodes)  # noqa: PTH110 (pathlib's raises for a description too long to be a path)
     try:
-        if isinstance(nodes, str) and cluster.SHORT_FORM.fullmatch(nodes.split("+")[0]) and not _exists(nodes):
+        if isinstance(nodes, str) and cluster.SHORT_FORM.fullmatch(nodes.split("+")[0]) and not on_disk:
             return cluster.within_limits(cluster.parse_nodes(nodes, settings))
         trace = Trace(settings)
         _read_files([Path(nodes)], None, trace, None, for_nodes=True)
@@ -95,11 +98,7 @@ def read_nodes(
             note(text)
         return cluster.within_limits(found)
     except InputError as error:
-        raise InputError(error.cause, error.file or (nodes if _exists(nodes) else "--nodes"), error.place) from None
-
-
-def _exists(path: str | Path) -> bool:
-    return len(str(path)) < 4096 and all(len(part) < 256 for part in Path(path).parts) and Path(path).exists()
+        raise InputError(error.cause, error.file or (nodes if on_disk else "--nodes"), error.place) from None
 
 
 def _read(paths: Sequence[Path], format: str | None, trace: Trace, progress: ReadProgress | None) -> list[RecordedJob]:
@@ -154,7 +153,7 @@ def _read_files(
 
 
 def _read_file(format: str, source: Source, trace: Trace, in_folder: bool) -> None:
-    """A history file holds one job, and a folder of them often has one that was still being written."""
+    """In a folder, a .jhist file that is cut off draws only a warning, as its job may still be running."""
     try:
         with located(source):
             formats.read(format, source, trace)
@@ -178,7 +177,7 @@ def _files(path: Path) -> list[Path]:
 
 
 def _rebase(jobs: list[RecordedJob], trace: Trace, clamp: bool) -> int:
-    """Traces with dates share one clock, and those without share another. Both start at 0."""
+    """Moves the jobs' times to start at 0, and returns the offset. Dated and undated traces are moved separately."""
     dated = [job for job in jobs if job.submit_ms >= FIRST_DATE_MS]
     undated = [job for job in jobs if job.submit_ms < FIRST_DATE_MS]
     baseline_ms = 0
@@ -188,9 +187,9 @@ def _rebase(jobs: list[RecordedJob], trace: Trace, clamp: bool) -> int:
         elif group is dated or not trace.from_zero:
             baseline_ms = min([job.submit_ms for job in group if job.spec.stages] or [0])
         for job in group:
-            window.shift(job, baseline_ms)
+            _shift(job, baseline_ms)
             if job.submit_ms < 0 and clamp and job.spec.stages:
-                window.shift(job, job.submit_ms)
+                _shift(job, job.submit_ms)
                 trace.warn("jobs submitted before the baseline, which start at 0 instead: {}")
     return baseline_ms
 
@@ -198,10 +197,8 @@ def _rebase(jobs: list[RecordedJob], trace: Trace, clamp: bool) -> int:
 def _window_bound_ms(flag: str, text: str | None, baseline_ms: int, trace: Trace) -> int | None:
     if text is None:
         return None
-    try:
+    with blaming(flag):
         time_ms = trace.times.parse_ms(text.strip())
-    except InputError as error:
-        raise InputError(error.cause, flag) from None
     if time_ms >= FIRST_DATE_MS > baseline_ms:
         raise InputError("the trace has no dates; give a time from its start, such as 2h", flag)
     return time_ms - baseline_ms if time_ms >= FIRST_DATE_MS else time_ms
@@ -214,8 +211,8 @@ def _arrivals(jobs: list[RecordedJob], baseline_ms: int, trace: Trace) -> str:
 
 def _starting_at(start_ms: int, jobs: list[RecordedJob]) -> Iterator[RecordedJob]:
     for job in jobs:
-        window.shift(job, start_ms)
-        if rest := job if job.submit_ms >= 0 else window.remainder(job):
+        _shift(job, start_ms)
+        if rest := job if job.submit_ms >= 0 else _remainder(job):
             yield rest
 
 
@@ -269,3 +266,59 @@ def _settle_ids(jobs: list[RecordedJob], trace: Trace) -> None:
 
 def _counted(texts: Counter[str]) -> list[str]:
     return [text.replace("{}", f"{count:,}") for text, count in texts.items()]
+
+
+def _shift(job: RecordedJob, origin_ms: int) -> None:
+    job.submit_ms -= origin_ms
+    if job.recorded_start_ms is not None:
+        job.recorded_start_ms -= origin_ms
+    if job.recorded_finish_ms is not None:
+        job.recorded_finish_ms -= origin_ms
+
+
+def _remainder(job: RecordedJob) -> RecordedJob | None:
+    """What was left at time 0 of a job that was submitted before it; None if it was over."""
+    if job.recorded_finish_ms is not None and job.recorded_finish_ms <= 0:
+        return None
+    spec = asdict(job.spec)
+    del spec["id"], spec["stages"]
+    ran_ms = max(0, -job.began_ms())
+    if job.spec.lifetime_ms is not None:
+        spec["lifetime_ms"] += job.submit_ms
+        if spec["lifetime_ms"] <= 0:
+            return None
+    if job.spec.gang and job.spec.time_limit_ms is not None:
+        spec["time_limit_ms"] = max(1, job.spec.time_limit_ms - ran_ms)
+    builder = JobBuilder(job.spec.id, 0, **spec)
+    builder.start_ms = None if ran_ms else job.recorded_start_ms
+    builder.finish_ms, builder.beats_included = job.recorded_finish_ms, job.beats_included
+    starts_ms, passed_ms = list(_starts_ms(job)), max(0, -job.spec.delay_origin_ms(job.submit_ms, job.began_ms()))
+    for stage, tasks, indexes in job.groups():
+        batch = builder.batch(replace(tasks, count=0, places=(), delay_ms=max(0, tasks.delay_ms - passed_ms)), stage)
+        for number, (start_ms, duration_ms) in enumerate(
+            zip(starts_ms[indexes], job.durations_ms[indexes], strict=True)
+        ):
+            left_ms = duration_ms if job.spec.service else duration_ms + min(0, start_ms)
+            if left_ms > 0:
+                recorded_ms = max(0, start_ms) if job.recorded_delays_ms else None
+                batch.add(left_ms, tasks.places[number] if tasks.places else NOWHERE, recorded_ms)
+    rest = builder.build()
+    rest.resumes = job.resumes
+    if not rest.spec.stages:
+        return None
+    if job.recorded_mib_ms is not None:
+        rest.recorded_mib_ms = job.recorded_mib_ms * rest.work()["memory"] // max(1, job.work()["memory"])
+    return rest
+
+
+def _starts_ms(job: RecordedJob) -> Iterable[int]:
+    """When each task began. Where that is not recorded, no task waited once its job had started."""
+    if job.recorded_delays_ms:
+        return (job.submit_ms + delay_ms for delay_ms in job.recorded_delays_ms)
+    starts_ms: list[int] = []
+    opens_ms = {0: job.began_ms()}
+    for stage, tasks, indexes in job.groups():
+        start_ms = max(opens_ms[stage], job.spec.delay_origin_ms(job.submit_ms, job.began_ms()) + tasks.delay_ms)
+        opens_ms[stage + 1] = max(opens_ms.get(stage + 1, start_ms), start_ms + max(job.durations_ms[indexes]))
+        starts_ms += [start_ms] * tasks.count
+    return starts_ms

@@ -24,13 +24,13 @@ def in_partitions(node: NodeSpec, names: Collection[str]) -> NodeSpec:
 
 
 def keeping_partitions(before: Sequence[NodeSpec], after: Sequence[NodeSpec]) -> list[NodeSpec]:
-    """A node stays in the partitions of its namesake, as those may have been learnt from the jobs."""
+    """The new nodes. One that names no partition gets those of the old node with its name."""
     known = {node.name: partitions_of(node) for node in before}
     return [node if partitions_of(node) else in_partitions(node, known.get(node.name, ())) for node in after]
 
 
 class Partitions:
-    """Those of a cluster. A job keeps to its own by a constraint that names the nodes to keep off."""
+    """A cluster's partitions. A job is kept to its partition by a constraint that excludes the other nodes."""
 
     def __init__(self, nodes: Iterable[NodeSpec]) -> None:
         self._memberships = {names for node in nodes if (names := partitions_of(node))}
@@ -44,7 +44,7 @@ class Partitions:
         return Not(Compare(PARTITIONS, "in", tuple(outside))) if outside and partition in self.names else None
 
     def moved(self, spec: JobSpec, queue: str) -> JobSpec:
-        """In another queue, and if that is a partition, on its nodes."""
+        """The job in another queue and, if that queue is a partition, constrained to its nodes."""
         if (partition := queue.removeprefix("root.")) not in self.names:
             return replace(spec, queue=queue)
 

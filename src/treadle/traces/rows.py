@@ -9,7 +9,8 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from treadle.model.errors import InputError
-from treadle.model.units import LARGEST, parse_duration_ms
+from treadle.model.resources import Resources
+from treadle.model.units import LARGEST, parse_amount, parse_duration_ms
 from treadle.traces.source import CUT_OFF
 
 MAX_TITLE_LINES = 50
@@ -33,6 +34,17 @@ def name_and_unit(title: str) -> tuple[str, str]:
 def error_at(error: InputError, place: str) -> InputError:
     """The same error, inside a wider place."""
     return InputError(error.cause, place=", ".join(filter(None, (place, error.place))))
+
+
+def with_amounts(default: Resources, amounts: Iterable[tuple[str, str, object]]) -> Resources:
+    """The default size, changed by these amounts. Each is its place in the file, its resource and its value."""
+    size = default.amounts()
+    for place, resource, value in amounts:
+        try:
+            size.update([parse_amount(resource, str(value))])
+        except InputError as error:
+            raise error_at(error, place) from None
+    return Resources.of(size)
 
 
 def truth(text: str) -> bool:
@@ -64,7 +76,7 @@ def words(text: str) -> tuple[str, ...]:
 
 
 class Row:
-    """Holds only the cells that are not empty."""
+    """One row's cells by column name, without the empty ones."""
 
     def __init__(self, cells: dict[str, str], units: Mapping[str, str], delimiter: str = "") -> None:
         self.cells = cells
@@ -89,7 +101,7 @@ class Row:
         return self.need(name, parse) if name in self.cells else default
 
     def need(self, name: str, parse: Callable[[str], T]) -> T:
-        """A number reaches `parse` in its plain form, with its column's unit."""
+        """The parsed cell, which must be there. A number reaches `parse` without separators, and with its unit."""
         try:
             if name not in self.cells:
                 raise InputError("this is missing")
@@ -110,7 +122,7 @@ def _parsed(parse: Callable[[str], Any], text: str, unit: str, delimiter: str) -
 
 
 def _plain(written: str, delimiter: str) -> str:
-    """Spreadsheets that part cells with semicolons also put points between thousands."""
+    """A number without thousands marks. With semicolons between cells, a point may be such a mark."""
     text = re.sub(r"[' \xa0\u202f]", "", written)
     if re.fullmatch(r"[1-9]\d{0,2}[,.]\d{3}" if delimiter == ";" else r"[1-9]\d{0,2},\d{3}", text):
         raise InputError(f"{written!r} can be read two ways; leave out a thousands mark, or end a fraction with a 0")
@@ -129,7 +141,7 @@ def milliseconds(text: str) -> int:
 
 
 class CsvTable:
-    """The header is the first line that, under some separator, has two of the known columns."""
+    """A CSV file's rows. Its header is the first line that, under some separator, has two known columns."""
 
     def __init__(
         self,
@@ -186,7 +198,7 @@ class CsvTable:
 
 
 def untitled_rows(lines: Iterable[str], names: Sequence[str], surplus: bool = False) -> Iterator[Row]:
-    """Of a format with no header. Lines above the first one that has three numbers are a title."""
+    """The rows of a format with no header. Lines above the first that has three numbers are skipped."""
     first = ""
     for line in lines:
         delimiter = next((each for each in "\t;|," if each in line), " ")
@@ -214,7 +226,7 @@ def _without_totals(rows: Iterator[list[str]]) -> Iterator[list[str]]:
 
 
 def _refuse_totals(first_cell: str) -> None:
-    """Of the last row."""
+    """Takes the first cell of the last row."""
     if _TOTALS.fullmatch(first_cell):
         raise InputError("the last row holds totals; remove it")
 

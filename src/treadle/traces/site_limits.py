@@ -8,13 +8,14 @@ from array import array
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import NamedTuple
 
 from treadle.model.reasons import JOBS
 from treadle.model.resources import MEMORY
 from treadle.model.settings.replay import Pause
 from treadle.model.workload import RecordedJob, SiteLimits, UserCeiling
+from treadle.traces.demand import UseOverTime
 
 SLACK_MS = 300_000  # a scheduler may take this long to start a job that fits
 MIN_HELD_JOBS = 3  # that waited at a user's peak, for it to count as a ceiling
@@ -34,23 +35,18 @@ class _RecordedRun(NamedTuple):
 
 
 class _Use:
-    """What some jobs held over time, and how many of them ran."""
+    """What some jobs held at any time, and how many of them ran."""
 
     def __init__(self, runs: Iterable[_RecordedRun]) -> None:
-        changes: defaultdict[str, defaultdict[int, int]] = defaultdict(lambda: defaultdict(int))
+        use = UseOverTime()
         for run in runs:
-            for resource, amount in run.amounts.items():
-                changes[resource][run.start_ms] += amount
-                changes[resource][run.end_ms] -= amount
-        self._times_ms = {resource: array("q", sorted(each)) for resource, each in changes.items()}
-        self._held = {
-            resource: [0, *accumulate(map(changes[resource].__getitem__, times_ms))]
-            for resource, times_ms in self._times_ms.items()
-        }
-        self.peaks = {resource: max(held) for resource, held in self._held.items()}
+            use.add(run.start_ms, run.end_ms, run.amounts)
+        self._levels = {resource: (array("q", times_ms), [0, *held]) for resource, times_ms, held in use.levels()}
+        self.peaks = {resource: int(max(held)) for resource, (_, held) in self._levels.items()}
 
-    def held(self, resource: str, time_ms: int) -> int:
-        return self._held[resource][bisect_right(self._times_ms[resource], time_ms)]
+    def held(self, resource: str, time_ms: int) -> float:
+        times_ms, held = self._levels[resource]
+        return held[bisect_right(times_ms, time_ms)]
 
     def exceeded(self, run: _RecordedRun, time_ms: int) -> set[str]:
         """The resources that this job would have taken past their peaks."""
@@ -58,6 +54,8 @@ class _Use:
 
 
 class _RecordedUse:
+    """The recorded use of the whole cluster, of each queue and of each user."""
+
     def __init__(self, runs: list[_RecordedRun]) -> None:
         self.runs = runs
         self.cluster = _Use(runs)
@@ -93,7 +91,7 @@ def suggested(jobs: Sequence[RecordedJob]) -> SiteLimits | None:
 
 
 def _run(job: RecordedJob) -> _RecordedRun | None:
-    """Of a job that took all its room at once. A wait that the trace itself explains is no evidence."""
+    """The run of a job that took all its room at once, else None. Held or dependent jobs count as not waiting."""
     spec, start_ms, end_ms = job.spec, job.began_ms(), job.recorded_finish_ms
     if end_ms is None or spec.master or not (spec.gang or len(job.durations_ms) == 1):
         return None
@@ -127,7 +125,10 @@ def _ceilings(record: _RecordedUse) -> Iterator[UserCeiling]:
 
 
 def _pauses(record: _RecordedUse) -> Iterator[Pause]:
-    """Between two starts room only grows and jobs only gather, so what holds an hour before the second lasts to it."""
+    """Finds gaps between starts in which jobs waited beside free room.
+
+    Between two starts, room and waiting jobs only grow. So it is enough to look one hour before the second.
+    """
     arrivals = sorted(record.runs, key=lambda run: run.submit_ms, reverse=True)
     waiting: list[_RecordedRun] = []
     for start_ms, end_ms in pairwise([-1, *sorted({run.start_ms for run in record.runs})]):

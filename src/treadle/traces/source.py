@@ -41,6 +41,8 @@ def check_version(written: int, known: int) -> None:
 
 
 class Source:
+    """An open input file, and the reader's place in it."""
+
     def __init__(self, path: Path, chunks: Iterator[bytes]) -> None:
         self.path = path
         self.place = ""  # where the reader is, for messages
@@ -162,7 +164,7 @@ def _error_offset(error: msgspec.DecodeError) -> int | None:
 
 @contextmanager
 def opened(path: Path, max_expansion: int, progress: Callable[[int], object] = int) -> Iterator[Source]:
-    """Gives the file and the reader's place to any bad input met inside. `progress` hears of each run of bytes read."""
+    """Opens a file, and adds its name and place to any error inside. `progress` is told of the bytes read."""
     source = Source(path, _chunks(path, max_expansion, progress))
     with located(source), source.stream:
         yield source
@@ -212,7 +214,7 @@ def _chunks(path: Path, max_expansion: int, progress: Callable[[int], object]) -
     try:
         with path.open("rb") as file:
             packed = _ChunkStream(iter(lambda: file.read(READ_BYTES), b""))
-            buffered = io.BufferedReader(packed, READ_BYTES)
+            buffered: io.BufferedReader = io.BufferedReader(packed, READ_BYTES)
             compressed, chunks = is_compressed(buffered), expanded(buffered)
             size = records = position = 0
             mark = b""
@@ -231,13 +233,13 @@ def _chunks(path: Path, max_expansion: int, progress: Callable[[int], object]) -
 
 
 def _record_mark(start: bytes) -> bytes:
-    """What there is one of for each JSON object, XML element or line."""
+    """The byte that occurs once in each record: a JSON object, an XML element or a line."""
     match = re.match(rb"(?:Avro-Json)?[\s\[]*(\{|<)", start.removeprefix(BOM_UTF8))
     return {b"{": b"{", b"<": b"/"}[match[1]] if match else b"\n" if b"\n" in start else b"\r"
 
 
 def _check_expansion(path: Path, size: int, records: int, packed_size: int, max_expansion: int) -> None:
-    """A record costs memory and time however short it is, so each counts as a long one."""
+    """Refuses a compressed file that expands to too many bytes, or to too many records, however short."""
     remedy = "unpack it, or raise replay.max_expansion"
     if size > FREE_EXPANSION_BYTES + max_expansion * packed_size:
         raise InputError(f"expands more than {max_expansion} times; {remedy}", path)

@@ -18,6 +18,8 @@ _NO_DATE = datetime(1, 1, 1)
 
 
 class TimeParser:
+    """Parses times in the settings' time zone and order of day and month."""
+
     def __init__(self, settings: ReplaySettings) -> None:
         self.settings = settings
 
@@ -37,7 +39,7 @@ class TimeParser:
             return self.epoch_ms(self._written(text))
 
     def in_order(self, times_ms: Iterable[int | None]) -> list[int | None]:
-        """When the clocks go back, an hour comes twice. A time that would precede the one before it is the second."""
+        """Corrects times in the hour that repeats when clocks go back: one that is out of order is in the second."""
         ordered, last_ms = [], 0
         for time_ms in times_ms:
             if time_ms and FIRST_DATE_MS < time_ms < last_ms < LAST_DATE_MS:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from enum import IntEnum
 from pathlib import Path
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 from msgspec.structs import replace
 
@@ -25,12 +25,11 @@ READING_SETTINGS = (
 )
 MAX_JOBS = 5_000_000
 MAX_NODES = 200_000
-TOO_MANY_NODES = f"more than the limit of {MAX_NODES:,} nodes"
 MAX_TIME_MS = LAST_DATE_MS
 
 
 class _UsedSettings:
-    """Stands for the settings, and keeps each one that is looked up."""
+    """A proxy for the settings that records which are read, so that one with no effect draws a warning."""
 
     def __init__(self, settings: ReplaySettings) -> None:
         self._settings = settings
@@ -63,21 +62,20 @@ class Gatherer(Protocol):
 G = TypeVar("G", bound=Gatherer)
 
 
-class _JobEntry:
-    __slots__ = ("detail", "job", "left_out", "note")
-
-    def __init__(self, job: RecordedJob, detail: Detail, left_out: Counter[str] | None, note: str) -> None:
-        self.job = job
-        self.detail = detail
-        self.left_out = left_out
-        self.note = note
+class _JobEntry(NamedTuple):
+    job: RecordedJob
+    detail: Detail
+    left_out: Counter[str] | None  # tasks, by cause
+    note: str
 
     def rank(self) -> tuple[bool, int, int, int]:
-        """Of two equals, the later look at an application wins."""
+        """Which of two records of one application to keep: the more detailed, and then the later."""
         return bool(self.job.spec.stages), self.detail, self.job.recorded_mib_ms or 0, self.job.recorded_finish_ms or 0
 
 
 class Trace:
+    """Receives the jobs, nodes, notes and warnings from the readers of all files, and enforces the limits."""
+
     def __init__(self, settings: ReplaySettings, strict: bool = False, timeless: bool = False) -> None:
         zone_named(settings.time_zone)  # a bad one is refused, even if no time needs it
         self.used_settings = _UsedSettings(settings)
@@ -118,25 +116,24 @@ class Trace:
     def place(self, text: str | None) -> Place:
         """From '/rack/host' or 'host'."""
         if (known := self.places.get(text)) is None:
-            if len(self.places) > 2 * MAX_NODES:
-                raise InputError(TOO_MANY_NODES)
+            check_node_count(len(self.places) // 2)  # a host may be spelt with its rack and without
             rack, _, host = str(text).replace("\\.", ".").rpartition("/")
             known = self.places[text] = Place(host, rack and "/" + rack.lstrip("/"))
         return known
 
     def leave_out(self, cause: str, job: str, task: str, count: int = 1) -> None:
-        """Of the job that is added next."""
+        """Counts unusable tasks against the job that is added next. With --strict, refuses them."""
         if self.strict:
             raise InputError(cause, place=f"job {job}, task {task}")
         self.pass_over(cause, count)
 
     def pass_over(self, cause: str, count: int = 1) -> None:
-        """Leaves out containers that are rightly no part of the next job's demand."""
+        """Counts containers that are deliberately not replayed, against the job that is added next."""
         self._left_out = self._left_out or Counter()
         self._left_out[cause] += count
 
     def note(self, text: str) -> None:
-        """An assumption. Where the text has {}, that becomes the number of times it was noted; so too in a warning."""
+        """Records an assumption. Here and in `warn`, {} in the text becomes the number of calls."""
         self.notes[text] += 1
 
     def warn(self, text: str) -> None:
@@ -165,7 +162,7 @@ class Trace:
             _join(richer.job, poorer.job)
 
     def check_room(self, jobs: int) -> None:
-        """A reader that holds jobs back until its file ends calls this as it gathers them."""
+        """Refuses too many jobs, counting these that a reader holds and has not added yet."""
         if len(self.entries) + jobs > MAX_JOBS:
             raise InputError(f"more than the limit of {MAX_JOBS:,} jobs")
 
@@ -180,7 +177,7 @@ class Trace:
             raise InputError(cause, place=f"job {job.spec.id}")
 
     def has_node(self, name: str) -> bool:
-        """In this file. One that an earlier file listed is replaced."""
+        """Whether the current file has listed it. A later file may list it again, and replaces it."""
         return (NodeSpec, name) in self._in_file
 
     def add_node(self, node: NodeSpec) -> None:
@@ -188,12 +185,16 @@ class Trace:
             raise InputError(f"node {node.name} is listed twice")
         self._in_file.add((NodeSpec, node.name))
         self.nodes[node.name] = node
-        if len(self.nodes) > MAX_NODES:
-            raise InputError(TOO_MANY_NODES)
+        check_node_count(len(self.nodes))
+
+
+def check_node_count(count: int) -> None:
+    if count > MAX_NODES:
+        raise InputError(f"more than the limit of {MAX_NODES:,} nodes")
 
 
 def _join(job: RecordedJob, other: RecordedJob) -> None:
-    """Gives a job what only the poorer source knows."""
+    """Adds to a job what only the less detailed record of it knows."""
     if other.recorded_mib_ms is not None:
         job.recorded_mib_ms = max(job.recorded_mib_ms or 0, other.recorded_mib_ms)
     if (earlier_ms := job.submit_ms - other.submit_ms) > 0:  # a Spark log begins only once its driver runs

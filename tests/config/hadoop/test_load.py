@@ -63,6 +63,12 @@ def test_a_saved_reply_is_the_same_as_its_xml(folder, tmp_path):
     assert settings.origins[f"{C}root.etl.capacity"].line == 8
 
 
+def test_a_json_array_is_not_a_saved_reply(tmp_path):
+    (path := tmp_path / "jobs.json").write_text("[{}]")
+    with pytest.raises(InputError, match='has no "property" list'):
+        load_settings([path])
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

@@ -2,7 +2,7 @@ import pytest
 
 from treadle.model.errors import InputError
 from treadle.model.expressions import Compare, Placement, Spacing
-from treadle.model.syntax import TaskGroup, parse_expression, parse_placement
+from treadle.model.syntax import PlacedTasks, parse_expression, parse_placement
 
 
 def only(spec):
@@ -13,15 +13,15 @@ def only(spec):
 def test_flags():
     (group,) = parse_placement(["a", "b"], ["c"], ["web"], ["Rack"], ["node:db"], 2)
     spacing = (Spacing("rack", least=1), Spacing("node", "db", "all", 0, 0), Spacing("node", most=1))
-    assert group == TaskGroup(None, Placement(parse_expression("a and b"), parse_expression("c"), ("web",), spacing))
-    assert parse_placement() == (TaskGroup(None, None),)
+    assert group == PlacedTasks(None, Placement(parse_expression("a and b"), parse_expression("c"), ("web",), spacing))
+    assert parse_placement() == (PlacedTasks(None, None),)
 
 
 @pytest.mark.parametrize("separator", ":;")
 def test_each_entry_is_a_group(separator):
     assert parse_placement(hadoop_spec=f"foo(3),notin,node,foo{separator}bar(2),in,node,foo") == (
-        TaskGroup(3, Placement(tags=("foo",), spacing=(Spacing("node", "foo", "self", 0, 0),))),
-        TaskGroup(2, Placement(tags=("bar",), spacing=(Spacing("node", "foo", "self", 1, None),))),
+        PlacedTasks(3, Placement(tags=("foo",), spacing=(Spacing("node", "foo", "self", 0, 0),))),
+        PlacedTasks(2, Placement(tags=("bar",), spacing=(Spacing("node", "foo", "self", 1, None),))),
     )
     assert only("foo(3)") == Placement(tags=("foo",))
 

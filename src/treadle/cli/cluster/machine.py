@@ -11,9 +11,9 @@ from treadle.cli.options import conf_options
 from treadle.cli.output import json_option, print_json, print_table, warn
 from treadle.client.homes import find_home, settings_files
 from treadle.config.load import load_settings
-from treadle.devices.cdi import spec_of
 from treadle.devices.files import device_root
 from treadle.devices.inventory import Inventory
+from treadle.devices.plugins.cdi import spec_of
 from treadle.devices.plugins.nvidia.faults import Faults
 from treadle.model.devices import Device, DeviceUse
 from treadle.model.errors import InputError, nearest_hint

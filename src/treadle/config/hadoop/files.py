@@ -3,9 +3,10 @@
 from copy import copy
 from pathlib import Path
 
-from treadle.config.hadoop.properties import CAPACITY, Properties
+from treadle.config.hadoop.properties import Properties
 from treadle.config.hadoop.xml import Element, parse_reply, parse_xml
 from treadle.model.errors import InputError
+from treadle.model.settings.capacity import PREFIX
 
 SITE_FILES = ("core-site.xml", "yarn-site.xml", "resource-types.xml", "node-resources.xml", "sls-runner.xml")
 CAPACITY_FILE = "capacity-scheduler.xml"
@@ -15,7 +16,7 @@ ALLOCATION_FILE = "yarn.scheduler.fair.allocation.file"
 
 
 class HadoopFiles:
-    """Folders, and above them single files. A folder's file is parsed once, and only if its scheduler is in use."""
+    """The folders and single files that were given. Single files win, and a folder's are parsed only when needed."""
 
     def __init__(self) -> None:
         self.folders: list[Path] = []
@@ -65,7 +66,7 @@ class HadoopFiles:
         return new
 
     def _put(self, root: Element) -> None:
-        """A file's counterpart has its name, or else is the one of which it is an edited copy."""
+        """Replaces the file of the same name, or else the one that shares most of its keys with this."""
         keys, name, for_capacity = _keys(root), Path(root.origin.file).name, _is_capacity_file(root)
         paths = self.found(*SITE_FILES, *[CAPACITY_FILE] * for_capacity)
         olds = [*map(self._tree, paths), *self.files]
@@ -121,4 +122,4 @@ def _is_capacity_file(root: Element) -> bool:
     if Path(root.origin.file).name == CAPACITY_FILE:
         return True
     keys = _keys(root)
-    return f"{CAPACITY}root.queues" in keys and all(key.startswith(CAPACITY) for key in keys if key.startswith("yarn."))
+    return f"{PREFIX}root.queues" in keys and all(key.startswith(PREFIX) for key in keys if key.startswith("yarn."))

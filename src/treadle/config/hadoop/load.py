@@ -6,17 +6,16 @@ from msgspec.structs import replace
 
 from treadle.config.files import COMMAND_LINE, refusal
 from treadle.config.hadoop.files import CAPACITY_FILE, FAIR_FILE, HadoopFiles
-from treadle.config.hadoop.overrides import ALLOCATION_KEY, overridden
-from treadle.config.hadoop.properties import CAPACITY, Properties
+from treadle.config.hadoop.overrides import ALLOCATION_KEY, override_element
+from treadle.config.hadoop.properties import Properties
 from treadle.config.hadoop.unused_keys import report_unused_keys
 from treadle.config.hadoop.xml import Element
-from treadle.config.hadoop.yarn import SCHEDULER_CLASS, TYPES, named_scheduler, read_site, read_yarn
+from treadle.config.hadoop.yarn import BY_DOMINANT, SCHEDULER_CLASS, TYPES, named_scheduler, read_site, read_yarn
 from treadle.model.errors import InputError
 from treadle.model.settings import Origin, Settings
+from treadle.model.settings.capacity import PREFIX
 from treadle.model.settings.fair import FairSettings
 from treadle.model.settings.yarn import YarnSettings
-
-_DOMINANT = "org.apache.hadoop.yarn.util.resource.DominantResourceCalculator"
 
 
 def read_hadoop(hadoop_files: HadoopFiles | None, overrides: dict[str, str]) -> Settings:
@@ -35,7 +34,7 @@ def read_hadoop(hadoop_files: HadoopFiles | None, overrides: dict[str, str]) -> 
         raise InputError(cause, hadoop_files.meant_for[0])
     if scheduler == "capacity":
         for key in elements:
-            raise refusal(COMMAND_LINE, key, f"is for the Fair scheduler; this one's keys start with {CAPACITY}")
+            raise refusal(COMMAND_LINE, key, f"is for the Fair scheduler; this one's keys start with {PREFIX}")
         properties = _capacity_properties(hadoop_files, has_policy).overridden(keys)
     settings = read_site(properties, Settings(yarn=read_yarn(properties, scheduler)))
 
@@ -56,7 +55,7 @@ def read_hadoop(hadoop_files: HadoopFiles | None, overrides: dict[str, str]) -> 
 
 def _scheduler(hadoop_files: HadoopFiles, properties: Properties) -> Literal["capacity", "fair"]:
     """The one that is named; else the one whose file is given, and Hadoop's default if both are."""
-    has_capacity = hadoop_files.found(CAPACITY_FILE) or properties.under(f"{CAPACITY}root.")
+    has_capacity = hadoop_files.found(CAPACITY_FILE) or properties.under(f"{PREFIX}root.")
     has_fair = hadoop_files.allocations or (hadoop_files.found(FAIR_FILE) and not has_capacity)
     return named_scheduler(properties) or ("fair" if has_fair else "capacity")
 
@@ -69,11 +68,11 @@ def _capacity_properties(hadoop_files: HadoopFiles, has_policy: bool) -> Propert
     given = hadoop_files.found(CAPACITY_FILE) or any(
         root.origin.file.endswith(CAPACITY_FILE) for root in hadoop_files.files
     )
-    if has_policy and not given and not properties.under(f"{CAPACITY}root."):
+    if has_policy and not given and not properties.under(f"{PREFIX}root."):
         properties.warnings.append(f"no {CAPACITY_FILE} was given, so the only queue is root.default, as Hadoop ships")
-        properties.values |= {f"{CAPACITY}root.queues": "default", f"{CAPACITY}root.default.capacity": "100"}
+        properties.values |= {f"{PREFIX}root.queues": "default", f"{PREFIX}root.default.capacity": "100"}
         if properties.names(TYPES):  # which Hadoop refuses under its default calculator
-            properties.values.setdefault(f"{CAPACITY}resource-calculator", _DOMINANT)
+            properties.values.setdefault(f"{PREFIX}resource-calculator", BY_DOMINANT)
     return properties
 
 
@@ -87,7 +86,7 @@ def _fair(
         properties.warnings.append(f"no {FAIR_FILE} was found, so queues are made as jobs arrive, with equal shares")
         allocations = Element("allocations", Origin(FAIR_FILE, 0))
     for key, value in overrides.items():
-        allocations = overridden(allocations, key, value)
+        allocations = override_element(allocations, key, value)
     fair = read_fair(properties, yarn, allocations)
     for warning in properties.warnings:
         if warning.startswith(f"{COMMAND_LINE.file}: <"):  # an element that Hadoop would ignore

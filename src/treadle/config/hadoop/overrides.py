@@ -5,31 +5,32 @@ import re
 from msgspec.structs import replace
 
 from treadle.config.files import COMMAND_LINE, refusal
-from treadle.config.hadoop.xml import Element
+from treadle.config.hadoop.xml import QUEUE_TAGS, Element
 from treadle.model.errors import nearest_hint
 
 ALLOCATION_KEY = re.compile(r"(?:allocations\.)?(?:(root(?:\.[^.]+)*)\.|user\.(.+)\.|(?=[a-z]+[A-Z]))(\w+)")
 
 
-def overridden(allocations: Element, key: str, value: str) -> Element:
+def override_element(allocations: Element, key: str, value: str) -> Element:
     """A copy in which root.a.weight, user.ann.maxRunningApps or queueMaxAppsDefault has this value."""
     match = ALLOCATION_KEY.fullmatch(key)
     assert match
     queue, user, tag = match.groups()
     setting = Element(tag, COMMAND_LINE, value)
     if user:
-        return _with(allocations, Element("user", COMMAND_LINE, attributes={"name": user}, children=[setting]))
+        return _with_child(allocations, Element("user", COMMAND_LINE, attributes={"name": user}, children=[setting]))
     if not queue:
-        return _with(allocations, setting)
+        return _with_child(allocations, setting)
     if "root" not in _queues(allocations):  # it may be left implied
-        root = Element("queue", allocations.origin, attributes={"name": "root"}, children=_listed(allocations))
-        allocations = replace(allocations, children=[*(e for e in allocations.children if not _is_queue(e)), root])
+        root = Element("queue", allocations.origin, "", {"name": "root"}, allocations.tagged(*QUEUE_TAGS))
+        others = (child for child in allocations.children if child.tag not in QUEUE_TAGS)
+        allocations = replace(allocations, children=[*others, root])
     return _within(allocations, queue.split("."), setting, key)
 
 
 def _within(parent: Element, names: list[str], setting: Element, key: str) -> Element:
     if not names:
-        return _with(parent, setting)
+        return _with_child(parent, setting)
     queues = _queues(parent)
     if names[0] not in queues:
         raise refusal(COMMAND_LINE, key, f"the allocation file has no queue {names[0]}{nearest_hint(names[0], queues)}")
@@ -38,7 +39,7 @@ def _within(parent: Element, names: list[str], setting: Element, key: str) -> El
     return replace(parent, children=[new if child is old else child for child in parent.children])
 
 
-def _with(parent: Element, setting: Element) -> Element:
+def _with_child(parent: Element, setting: Element) -> Element:
     others = [
         e for e in parent.children if (e.tag, e.attributes.get("name")) != (setting.tag, setting.attributes.get("name"))
     ]
@@ -46,12 +47,4 @@ def _with(parent: Element, setting: Element) -> Element:
 
 
 def _queues(parent: Element) -> dict[str, Element]:
-    return {child.attributes.get("name", "").strip(): child for child in _listed(parent)}
-
-
-def _listed(parent: Element) -> list[Element]:
-    return [child for child in parent.children if _is_queue(child)]
-
-
-def _is_queue(element: Element) -> bool:
-    return element.tag in ("queue", "pool")
+    return {child.attributes.get("name", "").strip(): child for child in parent.tagged(*QUEUE_TAGS)}

@@ -12,13 +12,17 @@ from treadle.model.settings import Origin
 
 Default = TypeVar("Default")
 
-CAPACITY = "yarn.scheduler.capacity."
 FAIR = "yarn.scheduler.fair."
 MAX_SUBSTITUTIONS = 20  # Hadoop's own limit
 MAX_VALUE_LENGTH = 2**24
 _VARIABLE = re.compile(r"\$\{([^}$ ]+)\}")
 _INTEGER = re.compile(r"[+-]?[0-9]{1,40}|-?0[xX][0-9a-fA-F]{1,40}")
-_REAL = re.compile(r"([+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)[fFdD]?")
+JAVA_FLOAT = re.compile(r"([+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)[fFdD]?")
+
+
+def f32(value: float) -> float:
+    """Rounded to a Java float."""
+    return c_float(value).value
 
 
 class Properties:
@@ -96,7 +100,7 @@ class Properties:
             self.warn(key, f"{value!r} is neither true nor false, so the default holds")
         return default
 
-    def integer(self, key: str, default: Default, bits: int = 32) -> int | Default:
+    def integer(self, key: str, default: Default, bits: int = 32, least: int | None = None) -> int | Default:
         """A Java int, or with 64 bits a long."""
         value = self.trimmed(key, None)
         if value is None:
@@ -106,6 +110,8 @@ class Properties:
         number = int(value, 16 if "x" in value.lower() else 10)
         if not -(2 ** (bits - 1)) <= number < 2 ** (bits - 1):
             self.refuse(key, f"{value} is too large; the most is {2 ** (bits - 1) - 1}")
+        if least is not None and number < least:
+            self.refuse(key, f"is {number}; make it {least} or more")
         return number
 
     def real(self, key: str, default: Default, bits: int = 32) -> float | Default:
@@ -113,12 +119,12 @@ class Properties:
         value = self.trimmed(key, None)
         if value is None:
             return default
-        match = _REAL.fullmatch(value)
+        match = JAVA_FLOAT.fullmatch(value)
         if not match:
             self.refuse(key, f"{value!r} is not a number{_unset_variable(value)}")
-        if abs(c_float(float(match[1])).value) == float("inf"):
+        if abs(f32(float(match[1]))) == float("inf"):
             self.refuse(key, f"{value} is too large")
-        return c_float(float(match[1])).value if bits == 32 else float(match[1])
+        return f32(float(match[1])) if bits == 32 else float(match[1])
 
     def refuse(self, key: str, cause: str) -> NoReturn:
         """Stops with the key's file and line. The cause should end with the fix."""

@@ -1,4 +1,4 @@
-"""Hadoop's part of a snapshot."""
+"""Saves Hadoop's scheduling settings in a `Snapshot`, and restores them."""
 
 import re
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from treadle.config.files import COMMAND_LINE
 from treadle.config.hadoop.files import CAPACITY_FILE, HadoopFiles
 from treadle.config.hadoop.overrides import ALLOCATION_KEY
-from treadle.config.hadoop.xml import Element
+from treadle.config.hadoop.xml import QUEUE_TAGS, Element
 from treadle.model.settings import Origin, Snapshot
 
 # An allow-list, since Hadoop's files also hold passwords and keys.
@@ -30,7 +30,9 @@ _ACCESS = re.compile(
 
 
 def capture(hadoop_files: HadoopFiles | None, overrides: dict[str, str], fair: bool) -> Snapshot:
-    kept = {key: value for key, value in overrides.items() if _SCHEDULING.fullmatch(key) or _is_element(key)}
+    kept = {
+        key: value for key, value in overrides.items() if _SCHEDULING.fullmatch(key) or ALLOCATION_KEY.fullmatch(key)
+    }
     if hadoop_files is None:
         return Snapshot(overrides=kept)
     properties = hadoop_files.properties(*[CAPACITY_FILE] * (not fair)).overridden(overrides)
@@ -80,7 +82,7 @@ def values_by_key(snapshot: Snapshot) -> dict[str, str]:
 def _elements(parent: Element, prefix: str) -> Iterator[tuple[str, str]]:
     for element in parent.children:
         name = element.attributes.get("name", "").strip()
-        if element.tag in ("queue", "pool"):
+        if element.tag in QUEUE_TAGS:
             path = name if not prefix and name == "root" else f"{prefix or 'root.'}{name}"
             yield path, f"a {element.attributes.get('type', '')} queue"
             yield from _elements(element, f"{path}.")
@@ -94,7 +96,3 @@ def _content(element: Element) -> str:
     """Its text, or for a list of rules each with its attributes."""
     inner = [f"{', '.join(map(_content, element.children))}"] if element.children else [element.text]
     return " ".join([*(f"{name}={value}" for name, value in element.attributes.items()), *inner]).strip()
-
-
-def _is_element(key: str) -> bool:
-    return bool(ALLOCATION_KEY.fullmatch(key))

@@ -6,22 +6,23 @@ from collections.abc import Iterable
 from difflib import SequenceMatcher, get_close_matches
 
 from treadle.config.files import COMMAND_LINE
-from treadle.config.hadoop.properties import CAPACITY, FAIR, Properties
+from treadle.config.hadoop.properties import FAIR, Properties
 from treadle.model.errors import nearest_hint
+from treadle.model.settings.capacity import PREFIX
 
 MANAGER = "yarn.resourcemanager."
 MAX_EXPLAINED = 2000  # the search for a near key takes about a millisecond
 
 _APPROXIMATED = {
-    f"{CAPACITY}schedule-asynchronously.enable": "asynchronous scheduling is played as scheduling on heartbeats",
-    f"{CAPACITY}multi-node-placement-enabled": "multi-node placement is played as placement on the beating node",
+    f"{PREFIX}schedule-asynchronously.enable": "asynchronous scheduling is played as scheduling on heartbeats",
+    f"{PREFIX}multi-node-placement-enabled": "multi-node placement is played as placement on the beating node",
     f"{FAIR}continuous-scheduling-enabled": "continuous scheduling is played as scheduling on heartbeats",
 }
 
 # Each would change Hadoop's decisions unless it has the value given here.
 _NOT_MODELLED = {
-    f"{CAPACITY}lazy-preemption-enabled": "false",
-    f"{CAPACITY}workflow-priority-mappings": "",
+    f"{PREFIX}lazy-preemption-enabled": "false",
+    f"{PREFIX}workflow-priority-mappings": "",
     f"{MANAGER}am.global.max-attempts": "",
     f"{MANAGER}application-tag-based-placement.enable": "false",
     f"{MANAGER}auto-update.containers": "false",
@@ -56,7 +57,7 @@ _HARMLESS = re.compile(
 )
 _OTHER_SCHEDULER = {
     "capacity": (FAIR, "yarn.scheduler.increment-allocation-", "yarn.scheduler.reservation-threshold."),
-    "fair": (CAPACITY, f"{MANAGER}monitor.capacity.", f"{MANAGER}scheduler.monitor.", "yarn.scheduler.queue-placement"),
+    "fair": (PREFIX, f"{MANAGER}monitor.capacity.", f"{MANAGER}scheduler.monitor.", "yarn.scheduler.queue-placement"),
 }
 LIKENESS = 0.8
 
@@ -71,7 +72,7 @@ _KEY_GROUP = re.compile(r"accessible-node-labels|user-settings|ordering-policy|.
 
 
 def report_unused_keys(properties: Properties, scheduler: str) -> None:
-    """Warns of each key that looks as if it should matter. An override that is surely a slip is refused."""
+    """Warns of each unused key that looks as if it should matter. A misspelt `--set` is refused."""
     other_scheduler = _OTHER_SCHEDULER[scheduler]
     for key, approximation in _APPROXIMATED.items():
         if not key.startswith(other_scheduler) and properties.flag(key, False):
@@ -111,7 +112,7 @@ def _report_suspects(properties: Properties, keys: list[str]) -> None:
 
 
 class _KnownKeys:
-    """The keys that readers asked for, those of the Capacity scheduler's queues without the queue."""
+    """The keys that the loaders looked for, from which to guess what an unknown key was meant to be."""
 
     def __init__(self, asked: set[str]) -> None:
         self.queues = {key.removesuffix(".queues") for key in asked if key.endswith(".queues")}
@@ -129,7 +130,7 @@ class _KnownKeys:
             return f"is not a setting; did you mean {meant}?"
         if resource := _OF_RESOURCE.fullmatch(key):
             return f"has no effect, because yarn.resource-types does not list {resource[1] or resource[2]}"
-        path, listed = queue.removeprefix(CAPACITY), self.children[queue]
+        path, listed = queue.removeprefix(PREFIX), self.children[queue]
         if listed and rest in self.of_queues:
             return f"has no effect, because {path} has children; set it on them"
         child, dot, _ = rest.partition(".")
@@ -145,22 +146,22 @@ class _KnownKeys:
         if queue:
             meant = _nearest(rest, (name for name in self.of_queues if name.count(".") <= rest.count(".")))
             return f"{queue}.{meant}" if meant and meant != rest else ""
-        tail = key.removeprefix(CAPACITY)
-        for whole in (f"{CAPACITY}{tail}", f"{CAPACITY}root.{tail}"):  # a beginning was left out
+        tail = key.removeprefix(PREFIX)
+        for whole in (f"{PREFIX}{tail}", f"{PREFIX}root.{tail}"):  # a beginning was left out
             queue, rest = self._split(whole)
             if rest in (self.of_queues if queue else self.general):
                 return whole
         return _nearest(key, self.general)
 
     def _split(self, key: str) -> tuple[str, str]:
-        queue = key[:1000] if key.startswith(f"{CAPACITY}root.") else ""
+        queue = key[:1000] if key.startswith(f"{PREFIX}root.") else ""
         while queue and queue not in self.queues:
             queue = queue.rpartition(".")[0]
         return queue, key[len(queue) + 1 :] if queue else key
 
 
 def _nearest(key: str, known: Iterable[str]) -> str:
-    """Keys share whole parts, which must not count towards their likeness."""
+    """The known key most like this one. Dotted parts that both have do not count towards the likeness."""
     for match in get_close_matches(key.lower(), list(known), cutoff=LIKENESS):
         written, real = key.split("."), match.split(".")
         ours = ".".join(part for part in written if part not in real).lower()

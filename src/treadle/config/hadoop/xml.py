@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain, repeat
 from pathlib import Path
 from typing import NoReturn
@@ -15,17 +16,23 @@ from treadle.config.files import MAX_FILE_MIB, decode, read_bytes, refusal
 from treadle.model.errors import InputError
 from treadle.model.settings import Origin
 
+QUEUE_TAGS = ("queue", "pool")  # in the Fair scheduler's allocation file
 MAX_INCLUDES = 1000
 MAX_INCLUDE_DEPTH = 16
 MAX_DEPTH = 100
 
 
 class Element(Struct):
+    """An XML element, with its file and line."""
+
     tag: str  # without its namespace
     origin: Origin
     text: str = ""  # up to its first child, without comments, and not trimmed
     attributes: dict[str, str] = {}
     children: "list[Element]" = []
+
+    def tagged(self, *tags: str) -> "list[Element]":
+        return [child for child in self.children if child.tag in tags]
 
     def refuse(self, cause: str) -> NoReturn:
         raise refusal(self.origin, f"<{self.tag}>", cause)
@@ -37,6 +44,8 @@ def parse_xml(path: Path, content: bytes | None = None) -> Element:
 
 
 class _Splicer:
+    """Parses a file, and puts the content of each <xi:include> in its place."""
+
     def __init__(self) -> None:
         self.includes = 0
         self.included_bytes = 0
@@ -96,11 +105,12 @@ def _local(name: str | bytes) -> str:
 def parse_reply(path: Path, content: bytes) -> Element:
     text = decode(content, path)
     try:
-        entries = json.loads(text, parse_int=str, parse_float=str).get("property")
+        reply = json.loads(text, parse_int=str, parse_float=str)
     except json.JSONDecodeError as error:
         raise InputError(f"is not valid JSON: {error.msg.removesuffix(' at')}", path, f"line {error.lineno}") from None
     except RecursionError:
         raise InputError("is nested too deeply", path) from None
+    entries = reply.get("property") if isinstance(reply, dict) else None
     entries = [entries] if isinstance(entries, dict) else entries  # Hadoop writes a list of one as that one
     if not isinstance(entries, list):
         raise InputError('has no "property" list; save the reply of /ws/v1/cluster/scheduler-conf', path)
@@ -115,5 +125,12 @@ def parse_reply(path: Path, content: bytes) -> Element:
 
 
 def _name_lines(text: str) -> Iterator[int]:
-    for number, line in enumerate(text.split("\n"), 1):
-        yield from (number for _ in re.finditer(r'(?<!\\)"name"\s*:', line))
+    """The line of each "name" key. `json` keeps no positions, so ijson is fed a line at a time."""
+    import ijson
+
+    parser = ijson.basic_parse_coro(events := ijson.sendable_list())
+    with suppress(ijson.JSONError):  # it is stricter than `json`, and lines are only for messages
+        for number, line in enumerate(text.split("\n"), 1):
+            parser.send(f"{line}\n".encode())
+            yield from repeat(number, events.count(("map_key", "name")))
+            events.clear()

@@ -15,6 +15,8 @@ from treadle.model.units import LARGEST
 
 SCHEDULER_CLASS = "yarn.resourcemanager.scheduler.class"
 TYPES = "yarn.resource-types"
+BY_MEMORY = "org.apache.hadoop.yarn.util.resource.DefaultResourceCalculator"
+BY_DOMINANT = "org.apache.hadoop.yarn.util.resource.DominantResourceCalculator"
 
 _STANDARD = YarnSettings()
 _SUFFIXES = {MEMORY: "mb", CPU: "vcores"}
@@ -51,7 +53,7 @@ def _read_amount(properties: Properties, key: str, kind: ResourceType) -> int | 
 def read_yarn(properties: Properties, scheduler: Literal["capacity", "fair"]) -> YarnSettings:
     kinds = _resource_types(properties)
     minimum, maximum = _allocations(properties, kinds, least=1 if scheduler == "capacity" else 0)
-    sls_beat_ms = _positive(properties, "yarn.sls.nm.heartbeat.interval.ms", _STANDARD.node_beat_ms)
+    sls_beat_ms = properties.integer("yarn.sls.nm.heartbeat.interval.ms", _STANDARD.node_beat_ms, least=1)
     return YarnSettings(
         scheduler=scheduler,
         resource_types=kinds,
@@ -59,12 +61,14 @@ def read_yarn(properties: Properties, scheduler: Literal["capacity", "fair"]) ->
         maximum=maximum,
         increment=_increment(properties, kinds) if scheduler == "fair" else minimum,
         max_priority=properties.integer("yarn.cluster.max-application-priority", _STANDARD.max_priority),
-        max_attempts=_positive(properties, "yarn.resourcemanager.am.max-attempts", _STANDARD.max_attempts),
+        max_attempts=properties.integer("yarn.resourcemanager.am.max-attempts", _STANDARD.max_attempts, least=1),
         labels_enabled=properties.flag("yarn.node-labels.enabled", _STANDARD.labels_enabled),
         acls_enabled=properties.flag("yarn.acl.enable", _STANDARD.acls_enabled),
         admins=properties.text("yarn.admin.acl", _STANDARD.admins),
-        node_beat_ms=_positive(properties, "yarn.resourcemanager.nodemanagers.heartbeat-interval-ms", sls_beat_ms),
-        master_beat_ms=_positive(properties, "yarn.sls.am.heartbeat.interval.ms", _STANDARD.master_beat_ms),
+        node_beat_ms=properties.integer(
+            "yarn.resourcemanager.nodemanagers.heartbeat-interval-ms", sls_beat_ms, least=1
+        ),
+        master_beat_ms=properties.integer("yarn.sls.am.heartbeat.interval.ms", _STANDARD.master_beat_ms, least=1),
     )
 
 
@@ -75,13 +79,6 @@ def named_scheduler(properties: Properties) -> Literal["capacity", "fair"] | Non
     if not name.endswith(("CapacityScheduler", "FairScheduler")):
         properties.refuse(SCHEDULER_CLASS, f"{name} is not modelled; name Hadoop's CapacityScheduler or FairScheduler")
     return "fair" if name.endswith("FairScheduler") else "capacity"
-
-
-def _positive(properties: Properties, key: str, default: int) -> int:
-    value = properties.integer(key, default)
-    if value <= 0:
-        properties.refuse(key, f"is {value}; make it 1 or more")
-    return value
 
 
 def _resource_types(properties: Properties) -> tuple[ResourceType, ...]:

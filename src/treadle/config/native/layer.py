@@ -1,4 +1,4 @@
-"""Values as one source gives them, not yet checked, with the line on which each stands."""
+"""A layer is the unchecked values of one TOML file, or of `--set`, with the line of each."""
 
 import re
 import tomllib

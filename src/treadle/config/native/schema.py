@@ -85,13 +85,14 @@ def _choices(annotation: Any) -> tuple[Any, ...]:
 
 
 def apply_layer(settings: Settings, layer: Layer) -> Settings:
+    """The settings with this layer's values on top, each checked against its field."""
     origins: dict[str, Origin] = {}
     changed = _apply_section(Settings, _LayerValue(layer, origins, layer.values), settings)
     return replace(changed, origins=settings.origins | origins)
 
 
 class _LayerValue(msgspec.Struct):
-    """One value of a layer, and the way to it."""
+    """One value of a layer, with the keys that lead to it."""
 
     layer: Layer
     origins: dict[str, Origin]

@@ -17,7 +17,7 @@ from treadle.model.settings.yarn import YarnSettings
 
 
 class Snapshot(Struct, frozen=True, omit_defaults=True):
-    """A what-if starts from this, whatever has happened to the files since. It holds no address, path or password."""
+    """The scheduling settings as their files gave them, for a what-if. It holds no address or password."""
 
     tables: dict[str, dict[str, Any]] = {}  # Treadle's sections, by file; the last has the last word
     groups: dict[str, tuple[str, ...]] = {}  # from the groups file

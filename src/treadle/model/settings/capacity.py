@@ -19,7 +19,7 @@ class Part(Struct, frozen=True):
 
 
 class QueueCapacity(Struct, frozen=True):
-    """What a queue claims of its parent's part of one partition."""
+    """A queue's `capacity` and `maximum-capacity` in one partition."""
 
     master_share: float = 0.0
 
@@ -53,7 +53,7 @@ class Leaf(Struct, frozen=True):
 
 
 class Creation(Struct, frozen=True):
-    """How a parent makes queues on demand. Models are by the new queue's name, or ANY."""
+    """A parent's auto-creation of queues. Templates are by the new queue's name, or ANY."""
 
     legacy: bool  # leaves only, each with its whole capacity or none
     max_queues: int
@@ -105,6 +105,8 @@ class WithinQueues(Struct, frozen=True):
 
 
 class CapacityPreemption(Struct, frozen=True):
+    """The settings of Hadoop's ProportionalCapacityPreemptionPolicy."""
+
     interval_ms: int
     wait_ms: int
     most_per_round: float

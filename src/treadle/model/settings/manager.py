@@ -5,8 +5,8 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from treadle.model.resources import MILLI, Resources
+from treadle.model.settings.scheduler import Positive
 
-Positive = Annotated[int, Meta(gt=0)]
 DAY_MS = 86_400_000
 
 

@@ -8,9 +8,9 @@ from treadle.model.errors import InputError
 from treadle.model.nodes import DEFAULT_RACK
 from treadle.model.resources import Resources
 from treadle.model.runtime import RuntimeSpec, VolumeMount
+from treadle.model.settings.scheduler import Positive
 
 MAX_DEVICES = 4096  # from one plugin
-Positive = Annotated[int, Meta(gt=0)]
 Port = Annotated[int, Meta(ge=1, le=65535)]
 IsolationChoice = Literal["auto", "cgroup-v1", "cgroup-v2", "bubblewrap", "none"]
 
@@ -20,7 +20,7 @@ class AttributeSettings(Struct, frozen=True):
     script: str = ""  # prints lines like NODE_ATTRIBUTE:zone,STRING,a
     script_args: tuple[str, ...] = ()  # given to the script
     interval_ms: int = 600_000  # between runs of the script; 0 or less runs it once
-    timeout_ms: Annotated[int, Meta(gt=0)] = 1_200_000  # for one run of the script
+    timeout_ms: Positive = 1_200_000  # for one run of the script
 
 
 class ListedDevice(Struct, frozen=True):
@@ -53,8 +53,8 @@ class DeviceScript(Struct, frozen=True):
 
 
 class DeviceSettings(Struct, frozen=True):
-    interval_ms: Annotated[int, Meta(gt=0)] = 3_000  # between scans
-    timeout_ms: Annotated[int, Meta(gt=0)] = 10_000  # for each call to a plugin
+    interval_ms: Positive = 3_000  # between scans
+    timeout_ms: Positive = 10_000  # for each call to a plugin
     skip: tuple[str, ...] = ()  # plugins by name, and devices as kind=id
     ignored_programs: tuple[str, ...] = ()  # by name; their use of a device does not make it busy
     ignored_xids: tuple[int, ...] = ()  # NVIDIA's error codes that are to take no GPU out

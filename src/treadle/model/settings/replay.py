@@ -1,12 +1,11 @@
 """How replay reads a trace, and what it assumes where the trace is silent."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from treadle.model.resources import Resources
-
-Positive = Annotated[int, Meta(gt=0)]
+from treadle.model.settings.scheduler import Positive
 
 
 class Pause(Struct, frozen=True):

@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 
 from treadle.model.resources import Quota
 
+Positive = Annotated[int, Meta(gt=0)]
 Count = Annotated[int, Meta(ge=0)]
 
 

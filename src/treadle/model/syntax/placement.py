@@ -8,7 +8,7 @@ from typing import Any, Literal, cast
 from msgspec import Struct
 
 from treadle.model.attributes import NAME, check_name
-from treadle.model.errors import InputError
+from treadle.model.errors import InputError, blaming
 from treadle.model.expressions import MAX_DEPTH, Compare, Either, Not, Or, Placement, Spacing, all_of
 from treadle.model.syntax.expression import QUOTED, fault_at, parse_expression, parse_tree, unquoted
 
@@ -31,7 +31,7 @@ _PARTITION = "yarn_node_partition/"
 _UNBOUNDED = 2**31 - 1
 
 
-class TaskGroup(Struct, frozen=True):
+class PlacedTasks(Struct, frozen=True):
     """Tasks that are placed alike."""
 
     count: int | None  # None leaves the number to the job
@@ -46,7 +46,7 @@ def parse_placement(
     apart: Sequence[str] = (),
     max_per_node: int | None = None,
     hadoop_spec: str = "",
-) -> tuple[TaskGroup, ...]:
+) -> tuple[PlacedTasks, ...]:
     """One group, or one for each tagged entry of Hadoop's spec. The other arguments apply to them all.
 
     `together` and `apart` take 'node' or 'rack' for the job's own tasks, and 'node:TAG' for any job's tagged ones.
@@ -64,22 +64,14 @@ def parse_placement(
         tuple(tags),
         spacing,
     )
-    with _naming("--placement"):
-        groups = parse_hadoop_spec(hadoop_spec) if hadoop_spec else (TaskGroup(None, None),)
+    with blaming("--placement"):
+        groups = parse_hadoop_spec(hadoop_spec) if hadoop_spec else (PlacedTasks(None, None),)
     merged = ((group.count, joined([common, group.placement or Placement()])) for group in groups)
-    return tuple(TaskGroup(count, None if placement == Placement() else placement) for count, placement in merged)
-
-
-@contextmanager
-def _naming(flag: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(error.cause, flag, error.place) from None
+    return tuple(PlacedTasks(count, None if placement == Placement() else placement) for count, placement in merged)
 
 
 def _each(flag: str, texts: Sequence[str], parse: Callable[[str], Any]) -> tuple[Any, ...]:
-    with _naming(flag):
+    with blaming(flag):
         return tuple(map(parse, [texts] if isinstance(texts, str) else texts))
 
 
@@ -115,17 +107,17 @@ def joined(placements: Sequence[Placement]) -> Placement:
     )
 
 
-def parse_hadoop_spec(text: str) -> tuple[TaskGroup, ...]:
+def parse_hadoop_spec(text: str) -> tuple[PlacedTasks, ...]:
     """'zk(3),NOTIN,NODE,zk:hbase(5),IN,RACK,zk', or a bare test of attributes such as 'java=1.8'."""
     trees: list[Any] = parse_tree(_GRAMMAR, text, _WORDS).children
     if trees[0].data != "entry":
-        return (TaskGroup(None, _rule(text, trees[0], 1)),)
+        return (PlacedTasks(None, _rule(text, trees[0], 1)),)
     groups = []
     for tag, count, rule in (tree.children for tree in trees):
         with _pointing(text, tag):
             check_name(tag.value, "tag")
         own = Placement(tags=(tag.value,))
-        groups.append(TaskGroup(_count(text, count, 1), joined([own, _rule(text, rule, 1)]) if rule else own))
+        groups.append(PlacedTasks(_count(text, count, 1), joined([own, _rule(text, rule, 1)]) if rule else own))
     return tuple(groups)
 
 

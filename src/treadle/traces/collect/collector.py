@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Raw, Struct, field, json
 
 from treadle.model.errors import InputError
+from treadle.model.settings.capacity import PREFIX
 from treadle.traces.collect import settings
 from treadle.traces.collect.fetch import API, Fetcher, FetchError
 from treadle.traces.readers.collected import VERSION, UseRecord
@@ -33,6 +34,8 @@ class _CollectorState(Struct):
 
 
 class CollectFolder:
+    """The collector's files, and its saved state between polls."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         if (path / STATE).exists():
@@ -95,6 +98,8 @@ class _NodesReply(Struct):
 
 
 class Collector:
+    """Each poll saves the manager's applications, nodes, labels and configuration in the folder."""
+
     def __init__(self, fetcher: Fetcher, folder: CollectFolder, every_ms: int, warn: Callable[[str], object]) -> None:
         self.fetcher = fetcher
         self.folder = folder
@@ -103,7 +108,7 @@ class Collector:
         self.warned: set[str] = set()
 
     def poll(self) -> str:
-        """Says what it found."""
+        """Returns a line that says what is new."""
         cluster = self.fetcher.get(f"{API}/info", _InfoReply).cluster_info.id
         listed = self.fetcher.get(f"{API}/apps?deSelects=resourceRequests", _AppsReply).apps or {}
         news = self._save_applications(cluster, listed.get("app", []))
@@ -133,7 +138,7 @@ class Collector:
         return f"{counted(len(fresh), 'application')} newly ended, {len(running):,} running or waiting"
 
     def _gaps(self, cluster: int, ended: set[str], numbers: set[int], lost: int) -> list[str]:
-        """The manager forgets the oldest first, so while it remembers one that is saved, nothing is missing."""
+        """Warns of applications that were missed. The manager forgets its oldest first."""
         state, causes = self.folder.state, []
         if state.polled_ms and not ended & state.ended:
             if cluster != state.cluster:
@@ -151,7 +156,7 @@ class Collector:
         return gaps
 
     def _use(self, holders: list[_PolledApplication], now_ms: int) -> list[UseRecord]:
-        """It stands for the time since the last poll, and is dated by the manager's clock."""
+        """Each queue's memory, taken to hold since the last poll, and dated by the manager's clock."""
         if not holders:
             return []
         held: Counter[str] = Counter()
@@ -173,7 +178,7 @@ class Collector:
 
     def _save_configuration(self) -> None:
         site = settings.site_properties(self.fetcher)
-        queues = {key: site.pop(key) for key in list(site) if key.startswith(settings.CAPACITY)}
+        queues = {key: site.pop(key) for key in list(site) if key.startswith(PREFIX)}
         if self._is_ours("yarn-site.xml"):
             self.folder.replace("yarn-site.xml", settings.as_xml(site))
         if "fair" in site.get("yarn.resourcemanager.scheduler.class", "").lower():
@@ -182,7 +187,7 @@ class Collector:
         elif self._is_ours("capacity-scheduler.xml"):
             if site.get("yarn.scheduler.configuration.store.class", "file") != "file":
                 queues = settings.stored_queues(self.fetcher)
-            elif f"{settings.CAPACITY}root.queues" not in queues:
+            elif f"{PREFIX}root.queues" not in queues:
                 queues = settings.rebuilt_queues(self.fetcher)
                 self._warn_once(settings.REBUILT)
             self.folder.replace("capacity-scheduler.xml", settings.as_xml(queues))

@@ -7,9 +7,9 @@ from xml.sax.saxutils import escape
 from lxml import etree
 from msgspec import Struct, field, json
 
+from treadle.model.settings.capacity import PREFIX
 from treadle.traces.collect.fetch import API, Fetcher, FetchError
 
-CAPACITY = "yarn.scheduler.capacity."
 MARK = b"<!-- Written by treadle collect, which leaves this file alone once this line is gone. -->\n"
 REBUILT = (
     "the manager does not serve capacity-scheduler.xml, so it is rebuilt from the queues' present limits, without"
@@ -81,7 +81,7 @@ def stored_queues(fetcher: Fetcher) -> Properties:
 
 def rebuilt_queues(fetcher: Fetcher) -> Properties:
     roots = fetcher.get(f"{API}/scheduler", _SchedulerReply).scheduler.values()
-    return {CAPACITY + key: value for root in roots for key, value in _keys(root, "root")}
+    return {PREFIX + key: value for root in roots for key, value in _keys(root, "root")}
 
 
 def _keys(queue: _QueueInfo, path: str) -> Iterator[tuple[str, str]]:

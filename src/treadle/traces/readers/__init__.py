@@ -1,1 +1,1 @@
-"""One module a format. Each has `read(source, intake)`, and states its model of demand in its docstring."""
+"""A module for each format, or family of formats. `formats.FORMATS` names the function that reads each."""

@@ -10,12 +10,12 @@ from treadle.model.devices import Device
 from treadle.model.errors import InputError
 from treadle.model.nodes import DEFAULT_RACK, NodeSpec
 from treadle.model.resources import GPU, MILLI, Resources, resource_name
-from treadle.model.units import parse_amount, parse_memory_mib
+from treadle.model.units import parse_memory_mib
 from treadle.traces.options import SIZE_OPTIONS, size_of
 from treadle.traces.partitions import PARTITIONS, in_partitions
-from treadle.traces.rows import CsvTable, Row, positive, words
+from treadle.traces.rows import CsvTable, Row, positive, with_amounts, words
 from treadle.traces.source import Source
-from treadle.traces.trace import MAX_NODES, TOO_MANY_NODES, Trace
+from treadle.traces.trace import Trace, check_node_count
 
 MAX_DEVICES = 1024  # of one node
 COLUMNS = ("name", *SIZE_OPTIONS, "count", "rack", "labels", "attributes", "gpu_model", "gpu_memory", PARTITIONS)
@@ -103,8 +103,7 @@ def add_described(row: Row, trace: Trace, first: int = 0) -> None:
         check_host(entry.node)
     node = in_partitions(_node(entry, size, row.text("rack", DEFAULT_RACK)), words(row.text(PARTITIONS)))
     count = row.get("count", positive, 1)
-    if count > MAX_NODES:
-        raise InputError(TOO_MANY_NODES)
+    check_node_count(count)
     for _ in range(count):
         numbered = f"{node.name or 'node'}{first + len(trace.nodes)}"
         trace.add_node(node if node.name and count == 1 else replace(node, name=numbered))
@@ -118,8 +117,8 @@ def add_rack(keys: dict[str, Any], trace: Trace) -> None:
         entry = convert(given, _SlsNode)
         try:
             if entry.node:
-                amounts = (parse_amount(key, str(given[key])) for key in given if key not in _SlsNode.__struct_fields__)
-                size = Resources.of(trace.settings.node_size.amounts() | dict(amounts))
+                amounts = (("", key, given[key]) for key in given if key not in _SlsNode.__struct_fields__)
+                size = with_amounts(trace.settings.node_size, amounts)
                 trace.add_node(_node(entry, size, rack.rack))
             elif given:
                 raise InputError('a node has no name; give it under "node"')

@@ -10,12 +10,12 @@ from typing import Any
 from msgspec import Raw, Struct, convert, field
 
 from treadle.model.attributes import Attribute
-from treadle.model.errors import InputError
 from treadle.model.nodes import DEFAULT_RACK, NodeSpec
 from treadle.model.resources import CPU, MEMORY, MILLI, Resources
 from treadle.model.units import parse_amount
 from treadle.traces import demand
 from treadle.traces.builder import JobBuilder, application_key
+from treadle.traces.rows import with_amounts
 from treadle.traces.source import Source
 from treadle.traces.trace import Detail, Trace
 
@@ -161,10 +161,7 @@ def _add_node(node: _NodeInfo, trace: Trace) -> None:
             totals[each.name] = totals.get(each.name, 0) + each.value
     totals["memory-mb"] = node.used_mib + node.free_mib
     totals["vcores"] = node.used_virtual_cores + node.available_virtual_cores
-    try:
-        size = Resources.of(dict(parse_amount(name, str(total)) for name, total in totals.items()))
-    except InputError as error:
-        raise InputError(error.cause, place=f"node {node.id}") from None
+    size = with_amounts(Resources(), ((f"node {node.id}", name, total) for name, total in totals.items()))
     written = node.node_attributes_info.get("nodeAttributeInfo", ())
     attributes = tuple(Attribute(each.name, each.value, prefix=each.prefix) for each in written)
     host = node.id.rpartition(":")[0] or node.id

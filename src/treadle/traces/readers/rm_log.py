@@ -17,7 +17,7 @@ from treadle.model.resources import CPU, GPU, MEMORY, MILLI, Resources
 from treadle.model.units import parse_amount
 from treadle.traces import demand
 from treadle.traces.builder import JobBuilder, application_key
-from treadle.traces.demand import FreeTime, Grant, UseOverTime
+from treadle.traces.demand import FreeTime, RecordedContainer, UseOverTime
 from treadle.traces.rows import Row, natural
 from treadle.traces.source import Source
 from treadle.traces.trace import MAX_TIME_MS, Detail, Trace
@@ -32,7 +32,7 @@ _CLOCK_CHANGE_MS = 1_800_000  # a step back of this much is the end of summer ti
 
 
 class _ContainerEvent(IntEnum):
-    """About a container. SIZED and PLACED have a number from `Known`, and all from GRANTED on have a time."""
+    """SIZED and PLACED carry an index into `_LogIndex`. GRANTED and all after it carry a time."""
 
     SIZED = 0
     PLACED = 1
@@ -55,6 +55,8 @@ class _LogIndex(NamedTuple):
 
 
 class _LoggedApplication:
+    """What the log says of one application. Its containers' events are packed, as there may be millions."""
+
     def __init__(self, id: str) -> None:
         self.id = id
         self.spec: dict[str, Any] = {}
@@ -85,7 +87,7 @@ class _LoggedApplication:
 
 
 class _LoggedContainers:
-    """One application's, in order of granting, on the true clock."""
+    """One application's containers, in order of granting, with the log's time zone corrected."""
 
     def __init__(self, app: _LoggedApplication, index: _LogIndex, trace: Trace) -> None:
         sizes, hosts, last_ms, skew_ms = index
@@ -93,8 +95,8 @@ class _LoggedContainers:
         for key, value in zip(app.events[::2], app.events[1::2], strict=True):
             events = by_container[key >> 4]
             events[key & 15] = min(value, events.get(key & 15, value))
-        self.masters: list[Grant] = []
-        self.tasks: list[tuple[Grant, int]] = []  # with how each ended
+        self.masters: list[RecordedContainer] = []
+        self.tasks: list[tuple[RecordedContainer, int]] = []  # with how each ended
         self.earlier = self.unsized = 0  # granted before the log begins; with no size in it
         self.end_ms = app.summary_ms[2] or (app.finish_ms or last_ms) - skew_ms
         for number, events in sorted(
@@ -107,17 +109,19 @@ class _LoggedContainers:
             end_ms = max(start_ms, events[ending] - skew_ms if ending > _ContainerEvent.GRANTED else self.end_ms)
             size = sizes[events[_ContainerEvent.SIZED]] if _ContainerEvent.SIZED in events else None
             if _ContainerEvent.MASTER in events or (number % (1 << 30) == 1 and number >> 40 == 0):
-                self.masters.append(Grant(start_ms, end_ms, size or trace.settings.master_size))
+                self.masters.append(RecordedContainer(start_ms, end_ms, size or trace.settings.master_size))
             else:
                 self.unsized += size is None
                 place = trace.place(
                     hosts[events[_ContainerEvent.PLACED]] if app.local and _ContainerEvent.PLACED in events else None
                 )
-                self.tasks.append((Grant(start_ms, end_ms, size or trace.settings.container_size, place), ending))
+                self.tasks.append(
+                    (RecordedContainer(start_ms, end_ms, size or trace.settings.container_size, place), ending)
+                )
         if self.unsized == len(self.tasks) > 0 and not self.earlier and app.work_ms.get(MEMORY):
             self._size_by_totals(app.work_ms)
 
-    def all(self) -> list[Grant]:
+    def all(self) -> list[RecordedContainer]:
         return self.masters + [grant for grant, _ in self.tasks]
 
     def _size_by_totals(self, work_ms: dict[str, int]) -> None:
@@ -131,13 +135,14 @@ class _LoggedContainers:
 
 
 def _add_applications(apps: list[_LoggedApplication], index: _LogIndex, trace: Trace) -> None:
-    """Containers are unpacked twice, for the crowding and for the jobs, so that only one application's are held."""
-    levels: dict[tuple[str, ...], UseOverTime] = defaultdict(UseOverTime)
+    """Containers are unpacked twice, for the peaks and then for the jobs, to hold one application's at a time."""
+    uses: dict[tuple[str, ...], UseOverTime] = defaultdict(UseOverTime)
     for app in apps:
         for grant in _LoggedContainers(app, index, trace).all():
+            amounts = grant.size.amounts()
             for scope in _scopes(app):
-                levels[scope].add(grant)
-    crowded = {scope: level.crowded() for scope, level in levels.items()}
+                uses[scope].add(grant.start_ms // demand.STEP_MS, grant.end_ms // demand.STEP_MS, amounts)
+    crowded = {scope: demand.crowded_spans(use) for scope, use in uses.items()}
     for scopes, alike in groupby(sorted(apps, key=_scopes), _scopes):
         room = FreeTime(span for scope in scopes for span in crowded.get(scope, ()))
         for app in alike:
@@ -190,8 +195,8 @@ _UNSIZED = (
 )
 
 
-def _wanted(containers: _LoggedContainers, model: str, trace: Trace) -> list[Grant]:
-    """A task that was preempted ran again later, whereas an executor had done some of the work."""
+def _wanted(containers: _LoggedContainers, model: str, trace: Trace) -> list[RecordedContainer]:
+    """The containers to replay. A preempted task ran again later, so it is left out; a preempted executor is kept."""
     grants = []
     for grant, ending in containers.tasks:
         if ending == _ContainerEvent.UNUSED:
@@ -203,7 +208,7 @@ def _wanted(containers: _LoggedContainers, model: str, trace: Trace) -> list[Gra
     return grants
 
 
-def _work_ms(grant: Grant, resource: str) -> int:
+def _work_ms(grant: RecordedContainer, resource: str) -> int:
     return grant.size.amounts().get(resource, 0) * (grant.end_ms - grant.start_ms)
 
 
@@ -224,6 +229,8 @@ def _size(text: str) -> Resources:
 
 
 class _ManagerLog:
+    """Collects the events of all log files. `_PATTERNS` maps each kind of line to its `on_` method."""
+
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
         self.applications: dict[str, _LoggedApplication] = {}

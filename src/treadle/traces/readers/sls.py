@@ -10,11 +10,10 @@ from msgspec import Raw, Struct, convert, defstruct, field
 from treadle.model.errors import InputError, nearest_hint
 from treadle.model.job import MAP_PRIORITY, REDUCE_PRIORITY, Tasks
 from treadle.model.resources import Resources
-from treadle.model.units import parse_amount
 from treadle.traces.builder import MAX_TASKS, TOO_MANY_TASKS, JobBuilder, TasksBuilder
 from treadle.traces.options import JOB_OPTIONS, TASK_OPTIONS, job_fields, task_shape
 from treadle.traces.readers.nodes import add_rack
-from treadle.traces.rows import Row, error_at, integer, name_and_unit, natural
+from treadle.traces.rows import Row, error_at, integer, name_and_unit, natural, with_amounts
 from treadle.traces.source import Source
 from treadle.traces.trace import MAX_JOBS, MAX_NODES, Trace
 
@@ -28,7 +27,7 @@ MAX_TASK_KEYS = 200  # that differ, in one file
 
 
 class _SlsTask(Struct, forbid_unknown_fields=True, gc=False):
-    """What differs from one task to the next."""
+    """The keys whose values differ from one task to the next."""
 
     duration: Value = field(default=None, name="container.duration.ms")
     old_duration: Value = field(default=None, name="duration.ms")
@@ -202,11 +201,5 @@ def _shape(task: dict[str, Any], style: str, common: dict[str, Any], trace: Trac
 
 
 def _size(keys: dict[str, Any], prefix: str, default: Resources) -> Resources:
-    amounts = default.amounts()
-    for key, value in keys.items():
-        if key.startswith(prefix) and value is not None:
-            try:
-                amounts.update([parse_amount(key.removeprefix(prefix).replace("memory.mb", "memory"), str(value))])
-            except InputError as error:
-                raise InputError(error.cause, place=key) from None
-    return Resources.of(amounts)
+    given = (key for key, value in keys.items() if key.startswith(prefix) and value is not None)
+    return with_amounts(default, ((key, key[len(prefix) :].replace("memory.mb", "memory"), keys[key]) for key in given))

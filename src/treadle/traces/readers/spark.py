@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from treadle.model.errors import InputError
+from treadle.model.errors import InputError, blaming
 from treadle.model.resources import CPU, GPU, MEMORY, MILLI, Resources
 from treadle.model.units import parse_memory_mib, parse_milli
 from treadle.traces import demand
@@ -56,6 +56,8 @@ class _SparkEvent(Struct, rename=lambda field: _titled(field).replace("App Id", 
 
 
 class _SparkApplication:
+    """One application's executors and properties, collected from its events."""
+
     def __init__(self, source: Source) -> None:
         self.path = source.path
         self.start: _SparkEvent | None = None
@@ -96,7 +98,7 @@ class _SparkApplication:
         builder.finish_ms = self.last_ms
         grants = sorted(
             (
-                demand.Grant(added_ms, self.removed_ms.get(id, self.last_ms), self._executor(executor))
+                demand.RecordedContainer(added_ms, self.removed_ms.get(id, self.last_ms), self._executor(executor))
                 for id, (added_ms, executor) in self.added.items()
             ),
             key=lambda grant: grant.start_ms,
@@ -149,11 +151,9 @@ class _SparkLogs:
 
     def finish(self) -> None:
         for application in self.applications.values():
-            try:
-                self.trace.begin_file()
+            self.trace.begin_file()
+            with blaming(str(application.path)):
                 application.add_to(self.trace)
-            except InputError as error:
-                raise InputError(error.cause, application.path, error.place) from None
 
 
 def read(source: Source, trace: Trace) -> None:

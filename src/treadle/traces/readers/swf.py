@@ -11,7 +11,7 @@ from treadle.model.resources import MILLI, Resources
 from treadle.traces.builder import JobBuilder
 from treadle.traces.rows import Row, untitled_rows
 from treadle.traces.source import Source
-from treadle.traces.trace import MAX_NODES, TOO_MANY_NODES, Trace
+from treadle.traces.trace import Trace, check_node_count
 
 _COLUMNS = (
     *("id", "submit", "wait", "run", "processors", "cpu_time", "used_kib", "asked_processors", "asked_time"),
@@ -65,8 +65,7 @@ def _known(row: Row, name: str) -> float | None:
 
 
 def _add_nodes(count: int, processors: int, processor_mib: int, trace: Trace) -> None:
-    if count > MAX_NODES:
-        raise InputError(TOO_MANY_NODES)
+    check_node_count(count)
     for number in range(count):
         if cpus := (processors + number) // count:
             trace.seen_nodes[f"node{number}"] = NodeSpec(f"node{number}", Resources(cpus * processor_mib, cpus * MILLI))

@@ -2,10 +2,10 @@
 
 from collections import Counter
 
-from treadle.config.hadoop.capacity.capacities import f32
 from treadle.config.hadoop.capacity.mappings import read_mappings
 from treadle.config.hadoop.capacity.queues import QueueTreeReader
-from treadle.config.hadoop.properties import Properties
+from treadle.config.hadoop.properties import Properties, f32
+from treadle.config.hadoop.yarn import BY_DOMINANT, BY_MEMORY
 from treadle.model.errors import nearest_hint
 from treadle.model.settings.capacity import (
     ANY,
@@ -21,8 +21,6 @@ from treadle.model.settings.yarn import YarnSettings
 
 CALCULATOR = f"{PREFIX}resource-calculator"
 MASTER_LABELS = "yarn.resourcemanager.node-labels.am."
-BY_MEMORY = "org.apache.hadoop.yarn.util.resource.DefaultResourceCalculator"
-BY_DOMINANT = "org.apache.hadoop.yarn.util.resource.DominantResourceCalculator"
 MONITORS = "yarn.resourcemanager.scheduler.monitor."
 PREEMPTION = "yarn.resourcemanager.monitor.capacity.preemption."
 WITHIN = f"{PREEMPTION}intra-queue-preemption."
@@ -92,9 +90,7 @@ def _read_preemption(properties: Properties, root: CapacityQueue) -> CapacityPre
             if properties.flag(key, False):
                 properties.warn(key, f"has no effect until {MONITORS}enable is true")
         return None
-    interval_ms = properties.integer(f"{PREEMPTION}monitoring_interval", 3000, bits=64)
-    if interval_ms <= 0:
-        properties.refuse(f"{PREEMPTION}monitoring_interval", f"is {interval_ms}; make it 1 or more")
+    interval_ms = properties.integer(f"{PREEMPTION}monitoring_interval", 3000, bits=64, least=1)
     wait_ms = properties.integer(f"{PREEMPTION}max_wait_before_kill", 15_000, bits=64)
     balance_wait_ms = properties.integer(f"{BALANCE}max-wait-before-kill", 300_000, bits=64)
     balance_wait_ms = balance_wait_ms if balance_wait_ms > 0 else wait_ms
@@ -125,7 +121,7 @@ def _all_below(queue: CapacityQueue) -> list[CapacityQueue]:
 
 
 def _note_hadoops_faults(properties: Properties, preemption: CapacityPreemption, queues: list[CapacityQueue]) -> None:
-    """Where Hadoop's monitor throws an exception, ours does what that one was meant to."""
+    """Notes settings under which Hadoop's monitor throws an exception, as Treadle's carries on."""
     names = Counter(queue.name for queue in queues)
     waits = (preemption.for_priority_after_ms, preemption.balance_wait_ms)
     plain = waits == (None, None) and not preemption.for_reservations and not preemption.within_queues

@@ -1,13 +1,12 @@
-"""The three ways to write a capacity, and the rules on how those of one family of queues must agree."""
+"""A queue's capacity, as a percentage, a weight or amounts, and the rules on how sibling queues must agree."""
 
 import re
 from collections.abc import Sequence
-from ctypes import c_float
 
 from msgspec.structs import replace
 
 from treadle.config.hadoop.capacity.keys import QueueKeys
-from treadle.config.hadoop.properties import Properties
+from treadle.config.hadoop.properties import Properties, f32
 from treadle.config.hadoop.yarn import inner_amount
 from treadle.model.errors import InputError, nearest_hint
 from treadle.model.resources import MEMORY, MILLI, Resources
@@ -21,11 +20,9 @@ _VECTOR = re.compile(r"\[[\w.,\-%/]+=[\w.,\-%/=]+\]$", re.ASCII)
 _NUMBER = r"(\d{1,19}(?:\.\d*)?|\.\d+)"
 
 
-def f32(value: float) -> float:
-    return c_float(value).value
-
-
 class CapacityReader:
+    """Reads and checks the `capacity` and `maximum-capacity` keys."""
+
     def __init__(self, properties: Properties, yarn: YarnSettings, dominant: bool, legacy: bool) -> None:
         self.properties = properties
         self.dominant = dominant
@@ -63,7 +60,7 @@ class CapacityReader:
         )
 
     def weighted(self, claim: QueueCapacity) -> QueueCapacity:
-        """The claim of a queue that is made on demand: a weight of 1, unless its template says otherwise."""
+        """The capacity of an auto-created queue: a weight of 1, unless its template says otherwise."""
         if claim.parts:
             return claim
         parts = {kind.resource: Part("weight", 1.0) for kind in self.kinds.values()}
@@ -169,7 +166,7 @@ class CapacityReader:
         return parts if parts[MEMORY].value else {}
 
     def _exceeds(self, size: Resources, bound: Resources) -> bool:
-        """As the calculator sees it before any node has joined."""
+        """Compares as Hadoop's resource calculator does on an empty cluster."""
         if not self.dominant:
             return size.memory_mib > bound.memory_mib
         ours, theirs = size.amounts(), bound.amounts()

@@ -15,7 +15,7 @@ _GROUPS = (LABELS, USERS, CREATION, LEGACY_CREATION, LEGACY_TEMPLATE, "ordering-
 
 
 class KeyIndex:
-    """The names that are parts of keys, by the beginning that comes before them."""
+    """The labels, users and child queues that keys name, by the prefix that comes before each."""
 
     def __init__(self, properties: Properties) -> None:
         self.labels: dict[str, dict[str, None]] = defaultdict(dict)

@@ -1,11 +1,11 @@
-"""The tree of queues, with the models of those that may be made on demand."""
+"""The Capacity scheduler's tree of queues, with the templates of auto-created ones."""
 
 import re
 from typing import Literal
 
 from msgspec.structs import replace
 
-from treadle.config.hadoop.capacity.capacities import CapacityReader, f32
+from treadle.config.hadoop.capacity.capacities import CapacityReader
 from treadle.config.hadoop.capacity.keys import (
     CREATION,
     LABELS,
@@ -15,7 +15,7 @@ from treadle.config.hadoop.capacity.keys import (
     KeyIndex,
     QueueKeys,
 )
-from treadle.config.hadoop.properties import Properties
+from treadle.config.hadoop.properties import Properties, f32
 from treadle.config.hadoop.yarn import inner_amount
 from treadle.model.errors import InputError
 from treadle.model.resources import CPU, MEMORY, Resources
@@ -44,6 +44,8 @@ _FIFO = (
 
 
 class QueueTreeReader:
+    """Reads the queues from the root down, filling in what each inherits."""
+
     def __init__(self, properties: Properties, yarn: YarnSettings, dominant: bool, legacy: bool) -> None:
         self.properties = properties
         self.yarn = yarn
@@ -124,7 +126,7 @@ class QueueTreeReader:
         )
 
     def _models(self, keys: QueueKeys, parent: CapacityQueue, names: list[str], depth: int) -> dict[str, CapacityQueue]:
-        """Of the children with this many levels below them. A template's path may end in wildcards."""
+        """Templates for new children with `depth` levels below them. A template's path may end in wildcards."""
         steps = keys.path.split(".")
         wildcards = range(min(len(steps) - 1, self._depth(keys)) + 1)
         paths = [".".join(steps[: len(steps) - count] + [ANY] * count) for count in wildcards]

@@ -52,13 +52,10 @@ def _smallest_reservation(properties: Properties, yarn: YarnSettings) -> Resourc
 
 def _preemption(properties: Properties) -> FairPreemption:
     standard, by_queue = _STANDARD.preemption, FAIR + "am.preemption."
-    kill_after_ms = properties.integer(FAIR + "waitTimeBeforeKill", standard.kill_after_ms)
-    if kill_after_ms < 0:
-        properties.refuse(FAIR + "waitTimeBeforeKill", f"is {kill_after_ms}; make it 0 or more")
     return FairPreemption(
         enabled=properties.flag(FAIR + "preemption", standard.enabled),
         utilization=properties.real(FAIR + "preemption.cluster-utilization-threshold", standard.utilization),
-        kill_after_ms=kill_after_ms,
+        kill_after_ms=properties.integer(FAIR + "waitTimeBeforeKill", standard.kill_after_ms, least=0),
         rest_ms=properties.integer(FAIR + "waitTimeBeforeNextStarvationCheck", standard.rest_ms, bits=64),
         masters=properties.flag(FAIR + "am.preemption", standard.masters),
         masters_by_queue={key.removeprefix(by_queue): properties.flag(key, True) for key in properties.under(by_queue)},
@@ -68,7 +65,7 @@ def _preemption(properties: Properties) -> FairPreemption:
 def _read_rules(properties: Properties, allocations: Element) -> tuple[Rule, ...]:
     create = properties.flag(FAIR + "allow-undeclared-pools", True)
     by_user = [Rule("user", create)] if properties.flag(FAIR + "user-as-default-queue", True) else []
-    policies = [child for child in allocations.children if child.tag == "queuePlacementPolicy"]
+    policies = allocations.tagged("queuePlacementPolicy")
     implied = (Rule("specified", create), *by_user, Rule("default"))
     if not policies:
         return implied

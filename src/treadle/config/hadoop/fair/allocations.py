@@ -1,11 +1,11 @@
 """The queues, users and defaults of fair-scheduler.xml."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 from treadle.config.hadoop.fair import values
 from treadle.config.hadoop.properties import Properties
-from treadle.config.hadoop.xml import Element
+from treadle.config.hadoop.xml import QUEUE_TAGS, Element
 from treadle.model.errors import nearest_hint
 from treadle.model.resources import CPU
 from treadle.model.settings.fair import ROOT, FairMaximum, FairQueueSettings, Ordering, may_hold
@@ -14,7 +14,6 @@ from treadle.model.settings.yarn import YarnSettings
 Fields = dict[str, Any]
 Readers = dict[str, tuple[str, Callable[[Element], object]]]  # by tag: the field that it sets, and how
 
-QUEUE_TAGS = ("queue", "pool")
 OTHER_TAGS = ("user", "queuePlacementPolicy")
 RESERVATION_TAGS = (
     *("reservation", "aclAdministerReservations", "aclListReservations", "aclSubmitReservations"),
@@ -43,6 +42,8 @@ def _default_ordering(element: Element) -> Ordering:
 
 
 class _AllocationReader:
+    """Reads the allocation file's elements into the fields of the settings."""
+
     def __init__(self, properties: Properties, yarn: YarnSettings) -> None:
         self.properties = properties
         self.yarn = yarn
@@ -80,10 +81,10 @@ class _AllocationReader:
     def allocations(self, allocations: Element) -> Fields:
         fields = self.read(allocations, "", self.default_readers, (*QUEUE_TAGS, *ROOT_DEFAULTS, *OTHER_TAGS))
         users: dict[str, int] = {}
-        for user in _tagged(allocations, ["user"]):
+        for user in allocations.tagged("user"):
             name = user.attributes.get("name", "")
             users |= self.read(user, f"user.{name}.", {"maxRunningApps": (name, values.whole)}, ())
-        tops = _tagged(allocations, QUEUE_TAGS)
+        tops = allocations.tagged(*QUEUE_TAGS)
         for top in tops:
             is_root = top.attributes.get("name", "").lower() == ROOT
             if is_root and len(tops) > 1:
@@ -92,7 +93,7 @@ class _AllocationReader:
         root = self.queues.setdefault(ROOT, {})
         root["leaf"] = False
         for tag, (field, reader) in ROOT_DEFAULTS.items():
-            for element in _tagged(allocations, [tag])[-1:]:
+            for element in allocations.tagged(tag)[-1:]:
                 self.properties.origins[tag] = element.origin
                 root.setdefault(field, reader(element))
         queues = {path: FairQueueSettings(**own) for path, own in self.queues.items()}
@@ -110,11 +111,11 @@ class _AllocationReader:
         self.elements[path], self.properties.origins[path] = element, element.origin
         own = self.queues.setdefault(path, {"leaf": True})
         own |= self.read(element, f"{path}.", self.queue_readers, QUEUE_TAGS)
-        children = _tagged(element, QUEUE_TAGS)
+        children = element.tagged(*QUEUE_TAGS)
         is_parent = bool(children) or element.attributes.get("type") == "parent"
-        for misplaced in _tagged(element, ["reservation", "maxAMShare"] if is_parent else []):
+        for misplaced in element.tagged("reservation", "maxAMShare") if is_parent else ():
             misplaced.refuse(f"is only for leaf queues, and {path} is a parent; take it out")
-        own["reservable"] = bool(_tagged(element, ["reservation"]))
+        own["reservable"] = bool(element.tagged("reservation"))
         own["leaf"] = own["leaf"] and not is_parent and not own["reservable"]
         for child in children:
             self.queue(child, f"{path}.")
@@ -155,7 +156,3 @@ class _AllocationReader:
                 if not may_hold(above, ordering, queues[path].leaf):
                     cause = f"{path} is not made: its schedulingPolicy is {ordering}, and that of {parent} is {above}"
                     values.warn(self.properties, element, f"{cause}; only leaves can be fifo, and drf needs drf above")
-
-
-def _tagged(element: Element, tags: Iterable[str]) -> list[Element]:
-    return [child for child in element.children if child.tag in tags]

@@ -1,11 +1,10 @@
 """The text of fair-scheduler.xml's elements, accepted and refused as Hadoop does."""
 
 import re
-from ctypes import c_float
 from math import isfinite
 
 from treadle.config.files import refusal
-from treadle.config.hadoop.properties import Properties
+from treadle.config.hadoop.properties import JAVA_FLOAT, Properties, f32
 from treadle.config.hadoop.xml import Element
 from treadle.config.hadoop.yarn import inner_amount
 from treadle.model.errors import nearest_hint
@@ -48,8 +47,8 @@ def timeout_ms(element: Element) -> int:
 
 def real(element: Element) -> float:
     value = text(element).strip()
-    match = re.fullmatch(r"([+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)[fFdD]?", value)
-    if not match or not isfinite(number := c_float(float(match[1])).value):
+    match = JAVA_FLOAT.fullmatch(value)
+    if not match or not isfinite(number := f32(float(match[1]))):
         element.refuse(f"{value!r} is not a number; write it like 0.5")
     return number
 

@@ -76,14 +76,14 @@ class Faults:
         self._unsaved: dict[str, Fault | None] = {}
 
     def add(self, uuid: str, fault: Fault, signs: ResetSigns) -> None:
-        """The gravest of a GPU's faults names the cause, and of equals the first."""
+        """Records a fault. Of a GPU's faults the worst, and then the first, gives the cause."""
         faults = [each for each in (self.of(uuid, signs), fault) if each]
         worst = max(faults, key=lambda each: (each.action == "reboot", bool(each.evicts)))
         evicts = fault.evicts | faults[0].evicts
         self._keep(uuid, replace(worst, evicts=evicts, boot_id=self._boot_id, energy_mj=signs.energy_mj))
 
     def of(self, uuid: str, signs: ResetSigns) -> Fault | None:
-        """Forgets a fault that has been mended."""
+        """This GPU's fault, if any. One that a reset or reboot has cured is forgotten."""
         known = fault = self._unsaved[uuid] if uuid in self._unsaved else self._read(uuid)
         if fault and (fault.boot_id != self._boot_id or (fault.action == "reset" and _was_reset(fault, signs))):
             fault = None

@@ -39,7 +39,7 @@ def load() -> None:
 
 
 def unload() -> None:
-    """The bindings would keep the library for good, and an upgraded driver refuses its predecessor's."""
+    """Also closes the library, which the bindings never do: an upgraded driver refuses the old one."""
     optional(nvml.nvmlShutdown)
     if nvml.nvmlLib is not None and not nvml._nvmlLib_refcount:
         library, nvml.nvmlLib = nvml.nvmlLib, None
@@ -61,7 +61,7 @@ class HealthProblem(NamedTuple):
 
 
 def with_health(device: Device, problems: Iterable[HealthProblem]) -> Device:
-    """The device with the first of the gravest ailments."""
+    """The device with the status of its worst problem, or OK."""
     worst = max(problems, key=lambda problem: problem.evict, default=None)
     if worst is None:
         return replace(device, status="OK")
@@ -118,7 +118,7 @@ def bus_id(pci: Any) -> str:
 
 
 def link_scores(handles: Mapping[str, Handle]) -> dict[str, dict[str, int]]:
-    """By UUID, and then by the peer's."""
+    """How well each pair of GPUs is linked, by their UUIDs, on the scale of NVIDIA's own allocator."""
     ends = {uuid: _nvlink_ends(handle) for uuid, handle in handles.items()}
     buses = {uuid: bus_id(optional(nvml.nvmlDeviceGetPciInfo, handle)) for uuid, handle in handles.items()}
     scores: dict[str, dict[str, int]] = {uuid: {} for uuid in handles}

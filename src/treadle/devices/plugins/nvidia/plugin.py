@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from treadle.devices.cdi import SpecFolders
 from treadle.devices.plugin import Plugin
+from treadle.devices.plugins.cdi import SpecFolders
 from treadle.devices.plugins.nvidia import driver
 from treadle.devices.plugins.nvidia.faults import Faults
 from treadle.devices.visible import index_list, selected
@@ -25,6 +25,8 @@ RECONNECT_S = 60  # NVML sees that a lost GPU is back only in a new session
 
 
 class NvidiaGpus(Plugin):
+    """Lists GPUs through an NVML session, and from /proc where NVML cannot."""
+
     def __init__(self, root: Path, faults: Faults | None = None, ignored_xids: tuple[int, ...] = ()) -> None:
         super().__init__(root)
         self._faults = faults or Faults(root, None, read_only=True)

@@ -1,4 +1,4 @@
-"""What NVML says, from when it is started until it is let go."""
+"""Lists GPUs and MIG slices, with their health and use, through NVML."""
 
 import re
 import time
@@ -50,6 +50,8 @@ class _XidEvent(NamedTuple):
 
 
 class NvmlSession:
+    """NVML, from its start to its shutdown. GPUs are found once, and their slices and health at each scan."""
+
     def __init__(self, root: Path, faults: Faults, ignored_xids: tuple[int, ...]) -> None:
         load()
         if driver.lacks_uvm(root):

@@ -22,7 +22,7 @@ from treadle.traces.readers.slurm import syntax
 from treadle.traces.readers.slurm.constraints import SlurmConstraints, with_partitions
 from treadle.traces.rows import Row
 from treadle.traces.times import FIRST_DATE_MS
-from treadle.traces.trace import MAX_NODES, TOO_MANY_NODES, Trace
+from treadle.traces.trace import Trace, check_node_count
 
 SUSPENDED_MS = 60_000  # a job that was on its nodes this much longer than it ran gave way to others meanwhile
 _RUNNING = "Jobs that were still running, which last until the file was made: {}."
@@ -90,7 +90,7 @@ class _SlurmAccounting:
         self.runs: dict[tuple[str, str, int], list[_JobRun]] = {}  # by cluster, id and time of submission
 
     def add(self, allocations: Iterable[_JobRun]) -> None:
-        """Of two looks at one run, the later counts."""
+        """Where dumps overlap and record one run twice, the later record is kept."""
         for new in allocations:
             runs = self.runs.setdefault((new.cluster, new.id, new.submit_ms), [])
             if same := [run for run in runs if run.start_ms == new.start_ms or not (run.start_ms and new.start_ms)]:
@@ -171,8 +171,7 @@ class _SlurmAccounting:
             size, tasks = split_evenly(self._total(run, None), run.nodes)
             for number, host in enumerate(syntax.hosts(run.hosts)):
                 held[host] += [(run, size)] * len(range(number, tasks, run.nodes)[: MAX_DEVICES + 1])
-            if len(held) > MAX_NODES:
-                raise InputError(TOO_MANY_NODES)
+            check_node_count(len(held))
         return {host: _seen_node(host, each) for host, each in held.items() if each}
 
 

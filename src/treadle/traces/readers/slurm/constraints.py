@@ -1,12 +1,12 @@
-"""Keeps a job to its partition and its type of GPU.
+"""Constrains a Slurm job to its partition and its type of GPU.
 
-A constraint names what to keep off, so that a node added in a what-if, of which Slurm knows nothing, serves every job.
+A constraint names the nodes to avoid, so a node that a what-if adds serves every job.
 """
 
-import re
 from collections import Counter
 from collections.abc import Collection, Mapping
 
+from treadle.model.devices import model_words
 from treadle.model.expressions import Compare, Expression, Not, Placement, all_of
 from treadle.model.nodes import NodeSpec
 from treadle.model.resources import CPU, GPU, MEMORY, Resources
@@ -54,6 +54,8 @@ class EligibleNodes:
 
 
 class SlurmConstraints:
+    """Gives the placement, and the eligible nodes, for each partition and set of GPU types."""
+
     def __init__(self, nodes: Mapping[str, NodeSpec], partitions: set[str], trace: Trace) -> None:
         self.nodes = nodes
         self._intake = trace
@@ -96,7 +98,7 @@ def _models(node: NodeSpec) -> set[str]:
 
 
 def _words(model: str) -> set[str]:
-    return set(re.findall(r"[a-z0-9]+", model.lower())) - {"nvidia", "tesla"}
+    return set(model_words(model)) - {"nvidia", "tesla"}
 
 
 def _none_of(name: str, values: set[str]) -> Expression | None:

@@ -18,7 +18,7 @@ from treadle.traces.readers.nodes import MAX_DEVICES
 from treadle.traces.readers.slurm import syntax
 from treadle.traces.rows import Row, natural, split_rows
 from treadle.traces.source import Source, opened
-from treadle.traces.trace import MAX_NODES, TOO_MANY_NODES, Trace
+from treadle.traces.trace import Trace, check_node_count
 
 MAX_INCLUDES = 100
 UNTRACKED_MIB = 1 << 24
@@ -76,8 +76,7 @@ class _SlurmCluster:
         for host in hosts:
             check_host(host)
             self.nodes[host] = NodeSpec(host, size, devices=devices), features
-        if len(self.nodes) > MAX_NODES:
-            raise InputError(TOO_MANY_NODES)
+        check_node_count(len(self.nodes))
         for partition in filter(None, row.text("partitions").split(",")):
             self.members.setdefault(partition.removesuffix("*"), set()).update(hosts)
 

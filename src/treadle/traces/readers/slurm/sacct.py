@@ -80,7 +80,7 @@ def _rows(table: CsvTable, source: Source, trace: Trace) -> Iterator[Row]:
 
 
 def _parsable_lines(lines: Iterator[str]) -> Iterator[str]:
-    """A file with no header must have XDMoD's columns."""
+    """The file as `sacct -P` would print it. A file with no header must have XDMoD's columns."""
     first = next((line for line in lines if line.strip()), "")
     if re.match(r"\s*\d[^|]*(\|[^|]*){3}", first):
         names, cells = _XDMOD.strip().lower().split("|"), first.strip().split("|")
@@ -128,6 +128,11 @@ def _whole_title(cut: str) -> str:
 
 
 class _ParsableRows:
+    """Splits the rows of `sacct --parsable2`, which escapes neither | nor a line break in a job's name or command.
+
+    The other columns have known forms, and those tell where each cell belongs.
+    """
+
     def __init__(self, names: Sequence[str]) -> None:
         self.names = names
         self.guessed = 0  # rows that could be read more than one way
@@ -217,7 +222,7 @@ class _ParsableRows:
         return (surplus,) if index == self._free[-1] else range(used, min(surplus, MAX_SURPLUS_BARS) + 1)
 
     def _score(self, index: int, cell: str, bars: int) -> int:
-        """A filled cell counts, and one that other rows have counts double. Bars are at home in a constraint."""
+        """How likely this cell is: better if filled, and best if other rows have it. Constraints often hold a |."""
         if index in self._free:
             return bars * (self.names[index] == "constraints")
         return (MAX_SURPLUS_BARS + 1) * bool(cell) * (1 + (cell in self._seen.get(index, ())))

@@ -17,7 +17,7 @@ _READ = "Of sacct's JSON, only a job's id, name, user, partition, nodes, times, 
 
 
 class _NumberObject(Struct):
-    """Since Slurm 23.02, more numbers come like this with each release."""
+    """A number, as Slurm has written more and more of them since 23.02."""
 
     set: bool = True
     infinite: bool = False

@@ -6,14 +6,13 @@ from itertools import islice, product
 
 from treadle.model.errors import InputError
 from treadle.traces.rows import milliseconds
-from treadle.traces.trace import MAX_NODES, TOO_MANY_NODES
+from treadle.traces.trace import MAX_NODES, check_node_count
 
 
 def hosts(text: str) -> list[str]:
     """'a[01-03,07],b'."""
     names = list(islice(_hosts(text), MAX_NODES + 1))
-    if len(names) > MAX_NODES:
-        raise InputError(TOO_MANY_NODES)
+    check_node_count(len(names))
     return names
 
 
