@@ -11,7 +11,7 @@ from statistics import median
 import click
 
 from treadle.core.scheduler.attributes import AttributeTable
-from treadle.core.scheduler.records import Node
+from treadle.core.scheduler.records import SchedulerNode
 from treadle.model.expressions import Placement
 from treadle.model.job import JobSpec, Tasks
 from treadle.model.nodes import NodeSpec
@@ -74,12 +74,12 @@ def time_matches(hosts, specs, questions):
     table = AttributeTable()
     for rank, spec in enumerate(specs):
         table.report(spec)
-        table.place(Node(spec, rank))
+        table.place(SchedulerNode(spec, rank))
     first, *expressions = [expression_of(*question) for question in questions]
     indexing_s, _ = timed(table.mask, first)
     scans = [timed(scan, hosts, *question)[0] for question in questions[1:]]
     masks = [timed(table.mask, expression)[0] for expression in expressions]
-    table.place(Node(specs[0], 0))  # any change makes the table forget its verdicts
+    table.place(SchedulerNode(specs[0], 0))  # any change makes the table forget its verdicts
     table.mask(first)
     listings = [timed(table.matching, expression)[0] for expression in expressions]
     assert all(table.matching(expression_of(*question)) == scan(hosts, *question) for question in questions)

@@ -9,8 +9,8 @@ from itertools import combinations
 import pytest
 
 from tests.devices.nvidia import GPU_IS_LOST, NO_PERMISSION, NvidiaMachine, build_library, read_matrix
-from treadle.core.scheduler.linking import choose_linked
 from treadle.core.scheduler.records import Unit
+from treadle.core.scheduler.topology import choose_linked
 from treadle.devices.inventory import Scan
 from treadle.devices.plugins.nvidia import plugin
 from treadle.model.devices import Device, DeviceUse

@@ -6,8 +6,8 @@ import psutil
 import pytest
 
 from tests.devices.test_inventory import until
-from treadle.core.scheduler.linking import choose_linked
 from treadle.core.scheduler.records import Unit
+from treadle.core.scheduler.topology import choose_linked
 from treadle.devices import DeviceMount, DeviceUse, RuntimeSpec, VolumeMount
 from treadle.model.settings.node import DeviceScript, ListedDevice
 

@@ -8,11 +8,11 @@ from treadle.core.jobs.admission import Admission
 from treadle.core.jobs.controller import JobController
 from treadle.core.jobs.why import why_job
 from treadle.core.journal import ChangedFacts
-from treadle.core.machines import Machines
+from treadle.core.node_controller import NodeController
 from treadle.core.policies.choice import make_policy
 from treadle.core.rebuild import rebuild
 from treadle.core.scheduler.interface import Scheduler
-from treadle.core.scheduler.policy import Cluster
+from treadle.core.scheduler.policy import ClusterTotals
 from treadle.core.scheduler.records import NEVER
 from treadle.model.errors import TreadleError
 from treadle.model.facts import BookingFact, Fact
@@ -36,10 +36,10 @@ class Core:
     ) -> None:
         self._decisions: list[Decision] = []
         self._journal = ChangedFacts(keep_facts)
-        self._scheduler = scheduler = Scheduler(make_policy(settings, Cluster(now_ms)), settings.scheduler)
+        self._scheduler = scheduler = Scheduler(make_policy(settings, ClusterTotals(now_ms)), settings.scheduler)
         self._controller = JobController(scheduler, settings.scheduler, self._journal, self._decisions)
         self._admission = Admission(scheduler, self._controller, settings, self._journal, self._decisions)
-        self._machines = Machines(scheduler, self._controller, self._journal)
+        self._nodes = NodeController(scheduler, self._controller, self._journal)
         self._checked = checked
         self.attributes = scheduler.attributes  # to read; writes come as events
         rebuild(list(facts), scheduler, self._admission, self._controller)
@@ -61,12 +61,12 @@ class Core:
         if self._decisions:
             self._decisions[:] = [decision for decision in self._decisions if not self._is_overtaken(decision)]
         if self._controller.retrier.blame.changed:
-            self._machines.weigh_blame()
+            self._nodes.weigh_blame()
         if layout_version != self._scheduler.layout.version():
             self._controller.retrier.nodes_changed()
         self._controller.fire_due()
         if self._scheduler.calendar.facts:
-            self._machines.keep_bookings()
+            self._nodes.keep_bookings()
         self._scheduler.place(self._controller)
         if self._checked:
             _check(self._scheduler, self._controller)
@@ -84,7 +84,7 @@ class Core:
     def _apply(self, event: events.Event) -> None:
         if isinstance(event, events.SubmitJob):
             self._admission.submit(event.spec, event.succeeded)
-            self._machines.give_another_chance()
+            self._nodes.resume_suspects()
         elif isinstance(event, events.Ran):
             self._controller.ran(event)
         elif isinstance(event, events.KillJob):
@@ -99,26 +99,26 @@ class Core:
         elif isinstance(event, events.RetryJob):
             self._admission.retry(event)
         elif isinstance(event, events.NodeUp):
-            self._machines.up(event.spec)
+            self._nodes.up(event.spec)
         elif isinstance(event, events.NodeDown):
-            self._machines.down(event.node)
+            self._nodes.down(event.node)
         elif isinstance(event, events.DrainNode):
-            self._machines.drain(event)
+            self._nodes.drain(event)
         elif isinstance(event, events.RemoveNode):
-            self._machines.remove(event.node)
+            self._nodes.remove(event.node)
         elif isinstance(event, events.ChangeAttributes):
-            self._machines.write(event.write)
+            self._nodes.write(event.write)
         elif isinstance(event, events.AddBooking):
-            self._machines.book(event.booking)
+            self._nodes.book(event.booking)
         else:
             assert isinstance(event, events.CancelBooking)
-            self._machines.unbook(event.booking)
+            self._nodes.unbook(event.booking)
 
     def wake_ms(self) -> int | None:
         """When to call `handle` again, even if nothing happens."""
         wake_ms = min(self._controller.timers.next_ms(), self._scheduler.wake_ms())
         if self._scheduler.calendar.facts:
-            wake_ms = min(wake_ms, self._machines.wake_ms())
+            wake_ms = min(wake_ms, self._nodes.wake_ms())
         return None if wake_ms == NEVER else wake_ms
 
     def take_facts(self) -> list[Fact]:

@@ -62,7 +62,7 @@ class KillJob(Event):
 
 
 class RequestTasks(Event):
-    """An open job wants this many more tasks like these, in place of what it last said of their like."""
+    """An open job wants this many more tasks like these, replacing its last request for such tasks."""
 
     def __init__(self, job: str, tasks: Tasks) -> None:
         self.job = job

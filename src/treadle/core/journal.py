@@ -4,6 +4,8 @@ from treadle.model.facts import Fact, Gone
 
 
 class ChangedFacts:
+    """Keeps the latest fact of each type and key."""
+
     def __init__(self, kept: bool) -> None:
         self.kept = kept  # replay has no use for them
         self._facts: dict[tuple[str, str], Fact] = {}

@@ -83,7 +83,7 @@ class TaskFact(Keyed, frozen=True, tag="TaskFact"):
     paused_ms: int = 0  # since its start, in which it did not run, and which its time limit leaves out
     failed_on: tuple[str, ...] = ()  # the nodes that its next attempt avoids
     unstarted_on: tuple[str, ...] = ()  # those on which it could not start
-    relent_ms: int = 0  # from when it avoids only those
+    avoid_until_ms: int = field(default=0, name="relent_ms")  # after this, it avoids only `unstarted_on`
     retry_ms: int = 0  # before which its next attempt does not start
 
 

@@ -16,7 +16,7 @@ from treadle.model.reasons import Reason
 from treadle.model.settings import Settings
 from treadle.model.workload import RecordedJob, Workload
 from treadle.replay.pauses import Pauses
-from treadle.replay.record import ContainerRow, JobRow, Progress, Record
+from treadle.replay.record import ContainerRow, JobRow, Progress, ReplayRecord
 from treadle.words.amounts import duration
 from treadle.words.reasons import brief
 
@@ -38,6 +38,8 @@ class Play:
 
 
 class PlayedAttempt:
+    """A running task, and when it will end."""
+
     def __init__(self, play: Play, attempt: int, row: ContainerRow) -> None:
         self.play = play
         self.attempt = attempt
@@ -68,7 +70,7 @@ class NativeReplay:
     ) -> None:
         """With facts it goes on from `now_ms`, and the workload begins with the jobs that are live in them."""
         self.core = Core(without_default_job_cap(settings), facts, now_ms, keep_facts=keep_facts)
-        self.record = Record(workload.jobs)
+        self.record = ReplayRecord(workload.jobs)
         self.now_ms = now_ms
         self._progress = progress
         self._plays: dict[str, Play] = {}
@@ -103,7 +105,7 @@ class NativeReplay:
             while self._given_up and self._given_up[0][0] <= self.now_ms:
                 self._give_up(heappop(self._given_up)[1])
             if self._pauses.next_ms <= self.now_ms:
-                self._events += self._pauses.turn(self.now_ms, self.core.nodes())
+                self._events += self._pauses.advance(self.now_ms, self.core.nodes())
             while self._submit_ms <= self.now_ms:
                 self._submit(self.record.jobs[self._next_job])
             events, self._events = self._events, []
@@ -245,7 +247,7 @@ class NativeReplay:
         self._progress(len(self._succeeded))
 
 
-def replay_native(settings: Settings, workload: Workload, progress: Progress) -> Record:
+def replay_native(settings: Settings, workload: Workload, progress: Progress) -> ReplayRecord:
     replay = NativeReplay(settings, workload, progress)
     replay.run()
     known = {status.queue for status in replay.record.queues}

@@ -12,11 +12,13 @@ REASON: Final = "paused by replay.pauses"
 
 
 class Pauses:
+    """The pauses still to come, and the events that begin and end each."""
+
     def __init__(self, pauses: Sequence[Pause]) -> None:
         self._ahead = sorted([(pause.start_ms, pause.end_ms) for pause in pauses], reverse=True)
         self.next_ms: int = self._ahead[-1][0] if self._ahead else NEVER
 
-    def turn(self, now_ms: int, nodes: list[NodeStatus]) -> list[Event]:
+    def advance(self, now_ms: int, nodes: list[NodeStatus]) -> list[Event]:
         """Begins or ends a pause. A node that is drained for another reason is left so."""
         while self._ahead and self._ahead[-1][1] <= now_ms:
             self._ahead.pop()

@@ -10,6 +10,8 @@ Progress = Callable[[int], object]  # told how many jobs have ended so far
 
 
 class JobRow:
+    """One job's outcome."""
+
     def __init__(self, recorded: RecordedJob) -> None:
         self.recorded = recorded
         self.queue = recorded.spec.queue  # the leaf's whole path, once the job is admitted
@@ -21,6 +23,8 @@ class JobRow:
 
 
 class ContainerRow:
+    """One container, from its grant to its release."""
+
     def __init__(self, job: JobRow, task: int, kind: str, node: str, size: Resources, allocated_ms: int) -> None:
         self.job = job
         self.task = task
@@ -33,7 +37,9 @@ class ContainerRow:
         self.devices = ""  # ids, joined by +
 
 
-class Record:
+class ReplayRecord:
+    """The rows from which all tables and figures are made."""
+
     def __init__(self, jobs: list[RecordedJob]) -> None:
         self.jobs = [JobRow(job) for job in jobs]
         self.containers: list[ContainerRow] = []  # in order of granting

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Final
 
 from treadle.model.resources import MILLI
-from treadle.replay.record import Record
+from treadle.replay.record import ReplayRecord
 from treadle.replay.tables import write_table
 from treadle.words.text import as_cell
 
@@ -13,7 +13,7 @@ RUNTIME_COLUMNS: Final = "JobID real_start_time real_end_time simulate_start_tim
 MOST_SAMPLES: Final = 100_000  # they are a second apart, or as many seconds as keeps to this
 
 
-def write_sls_output(record: Record, folder: Path) -> None:
+def write_sls_output(record: ReplayRecord, folder: Path) -> None:
     rows = [
         [
             as_cell(job.recorded.spec.id),
@@ -48,7 +48,7 @@ class Held:
 class Track:
     """What was held at each moment of sampling."""
 
-    def __init__(self, record: Record) -> None:
+    def __init__(self, record: ReplayRecord) -> None:
         last_ms = max([job.finish_ms or 0 for job in record.jobs] + [row.released_ms for row in record.containers])
         self.step_ms = 1000 * (last_ms // (1000 * MOST_SAMPLES) + 1)
         self.samples = self._next_sample(last_ms) + 1

@@ -7,14 +7,14 @@ from treadle.core.scheduler.paths import lineage
 from treadle.model.resources import CPU, MEMORY
 from treadle.model.summary import Beside, Group, Spread, Summary, Timeline, Trouble, Trust
 from treadle.model.workload import MASTER_KIND, Workload
-from treadle.replay.record import JobRow, Record
+from treadle.replay.record import JobRow, ReplayRecord
 from treadle.replay.usage import Curves, Holding, holdings
 
 STATES: Final = ("finished", "failed", "rejected", "stuck")
 STEPS: Final = 48
 
 
-def summarise(record: Record, workload: Workload, mode: str, warnings: list[str], steps: int = STEPS) -> Summary:
+def summarise(record: ReplayRecord, workload: Workload, mode: str, warnings: list[str], steps: int = STEPS) -> Summary:
     jobs, cluster = record.jobs, {name: amount for name, amount in record.cluster.amounts().items() if amount}
     first_ms: int = jobs[0].recorded.submit_ms
     last_ms = max([first_ms] + [job.finish_ms or 0 for job in jobs])

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Final
 
 from treadle.model.resources import MILLI, Resources
-from treadle.replay.record import ContainerRow, JobRow, Record
+from treadle.replay.record import ContainerRow, JobRow, ReplayRecord
 from treadle.words.text import as_cell
 
 JOB_COLUMNS: Final = (
@@ -19,7 +19,7 @@ QUEUE_COLUMNS: Final = "queue share_memory_mib share_vcores max_memory_mib max_v
 Guard = Callable[[str], str]  # applied to each cell that holds a user's text
 
 
-def table(record: Record, name: str, guard: Guard) -> tuple[str, Iterable[Sequence[object]]]:
+def table(record: ReplayRecord, name: str, guard: Guard) -> tuple[str, Iterable[Sequence[object]]]:
     """The columns and rows of `jobs`, `containers` or `queues`."""
     if name == "jobs":
         return JOB_COLUMNS, map(_job_cells, record.jobs, repeat(guard))
@@ -29,7 +29,7 @@ def table(record: Record, name: str, guard: Guard) -> tuple[str, Iterable[Sequen
     return QUEUE_COLUMNS, [[guard(each.queue), *_sizes(each.guarantee), *_sizes(each.maximum)] for each in queues]
 
 
-def write_tables(record: Record, folder: Path) -> None:
+def write_tables(record: ReplayRecord, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for name in ("jobs", "containers", "queues"):
         columns, rows = table(record, name, cache(as_cell))

@@ -2,7 +2,7 @@
 
 from treadle.model.resources import MEMORY, Resources
 from treadle.model.workload import QueueUse
-from treadle.replay.record import JobRow, Record
+from treadle.replay.record import JobRow, ReplayRecord
 
 
 class Curve:
@@ -48,7 +48,7 @@ class Holding:
         self.preempted_ms = 0
 
 
-def holdings(record: Record, last_ms: int, steps: int, step_ms: int) -> list[Holding]:
+def holdings(record: ReplayRecord, last_ms: int, steps: int, step_ms: int) -> list[Holding]:
     found: dict[tuple[str, str, str, Resources], Holding] = {}
     latest: dict[JobRow, tuple[Resources, Holding]] = {}  # a job's next container is most often like its last
     for row in record.containers:

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.model.summary import Summary
-from treadle.replay.record import JobRow, Record
+from treadle.replay.record import JobRow, ReplayRecord
 from treadle.replay.summary import summarise
 from treadle.whatif.scenario import Replay, Scenario, playback
 from treadle.whatif.variant import Variant
@@ -97,7 +97,7 @@ def waited_by_queue(replay: Replay) -> dict[str, dict[str, int]]:
     return {queue: dict(causes) for queue, causes in waited_ms.items()}
 
 
-def waiting_spans(record: Record) -> dict[JobRow, range]:
+def waiting_spans(record: ReplayRecord) -> dict[JobRow, range]:
     """The milliseconds in which each job can have had a task waiting: up to its last grant, if it got them all."""
     last_grants_ms = {row.job: row.allocated_ms for row in record.containers}
     end_ms = max(max(row.finish_ms or 0, row.recorded.submit_ms) for row in record.jobs)

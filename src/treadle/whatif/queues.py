@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from treadle.core.policies.choice import make_policy
 from treadle.core.scheduler.paths import lineage, whole_path
-from treadle.core.scheduler.policy import Cluster
+from treadle.core.scheduler.policy import ClusterTotals
 from treadle.model.errors import InputError, Refused, nearest_hint
 from treadle.model.nodes import NodeSpec
 from treadle.model.settings import Settings
@@ -18,7 +18,7 @@ from treadle.words.text import counted
 
 def routes(settings: Settings, jobs: Iterable[RecordedJob]) -> list[str]:
     """The whole path of each job's queue, or nothing where no queue takes it."""
-    policy, known, paths = make_policy(settings, Cluster()), dict[object, str](), []
+    policy, known, paths = make_policy(settings, ClusterTotals()), dict[object, str](), []
     for spec in (job.spec for job in jobs):
         sender = (spec.queue, spec.user, spec.groups, spec.name, spec.label)
         if sender not in known:
@@ -37,7 +37,7 @@ def leaves(paths: Iterable[str]) -> list[str]:
 
 
 def declared_leaves(settings: Settings) -> list[str]:
-    return leaves(status.queue for status in make_policy(settings, Cluster()).queues())
+    return leaves(status.queue for status in make_policy(settings, ClusterTotals()).queues())
 
 
 def declared_order(settings: Settings) -> list[str]:

@@ -19,7 +19,7 @@ from treadle.model.settings import Settings
 from treadle.model.summary import Summary
 from treadle.model.workload import RecordedJob, Workload
 from treadle.replay import tables
-from treadle.replay.record import Progress, Record
+from treadle.replay.record import Progress, ReplayRecord
 from treadle.replay.summary import summarise
 from treadle.whatif.effects import left_out_warnings, quotas
 from treadle.whatif.hardware import resource_names, unknown_resource
@@ -101,7 +101,7 @@ def _as_submitted(settings: Settings, workload: Workload) -> Workload:
     return replace(workload, jobs=jobs)
 
 
-def _run(settings: Settings, workload: Workload, mode: Mode, progress: Progress) -> Record:
+def _run(settings: Settings, workload: Workload, mode: Mode, progress: Progress) -> ReplayRecord:
     if mode == "native":
         from treadle.replay.native import replay_native
 
@@ -135,7 +135,7 @@ class Replay:
     settings: Settings
     workload: Workload
     mode: Mode
-    record: Record
+    record: ReplayRecord
     setting_warnings: Sequence[str] = ()
 
     @cached_property

@@ -14,7 +14,7 @@ from treadle.core.jobs.validation import check_job_count, check_size, check_spec
 from treadle.core.journal import ChangedFacts
 from treadle.core.scheduler.interface import Scheduler
 from treadle.core.scheduler.records import Application
-from treadle.core.scheduler.requests import Request
+from treadle.core.scheduler.requests import RoomRequest
 from treadle.model.errors import Refused
 from treadle.model.facts import JobFact, Room, TaskFact, TaskState
 from treadle.model.job import MASTER, Dependency, JobSpec, Tasks
@@ -84,7 +84,7 @@ class Admission:
         self._next_serial = max(self._next_serial, fact.serial + 1)
         return job
 
-    def _register(self, fact: JobFact, new: bool) -> tuple[Application, dict[int, Request]]:
+    def _register(self, fact: JobFact, new: bool) -> tuple[Application, dict[int, RoomRequest]]:
         """Enters the job and its requests into the scheduler. A refusal leaves nothing behind."""
         groups = dict(enumerate([tasks for stage in fact.spec.stages for tasks in stage]))
         if (leader := _master_tasks(fact.spec)) is not None:
@@ -96,7 +96,7 @@ class Admission:
             self._scheduler.remove_job(app)
             raise
 
-    def _add_requests(self, app: Application, groups: dict[int, Tasks], new: bool) -> dict[int, Request]:
+    def _add_requests(self, app: Application, groups: dict[int, Tasks], new: bool) -> dict[int, RoomRequest]:
         requests = self._scheduler.add_requests(app, groups, grace_ms(app.spec, self._settings.scheduler), new)
         try:
             for request in requests.values() if new else ():
@@ -139,7 +139,7 @@ class Admission:
             if other in self._controller.jobs:
                 self._controller.dependants.setdefault(other, []).append(job)
             else:
-                self._controller.hear(job, other, succeeded.get(other, False))
+                self._controller.dependency_ended(job, other, succeeded.get(other, False))
 
     def restore_task(self, job: LiveJob, fact: TaskFact) -> None:
         group = job.group_of(fact.task)
@@ -191,7 +191,14 @@ class Admission:
         for fact in event.tasks:
             state: TaskState = "done" if fact.task in done else "waiting"
             afresh = replace(
-                fact, state=state, failures=0, node_failures=0, failed_on=(), unstarted_on=(), relent_ms=0, retry_ms=0
+                fact,
+                state=state,
+                failures=0,
+                node_failures=0,
+                failed_on=(),
+                unstarted_on=(),
+                avoid_until_ms=0,
+                retry_ms=0,
             )
             self._journal.write(afresh)
             self.restore_task(job, afresh)

@@ -11,8 +11,8 @@ from treadle.core.jobs.tasks import TaskAttempt, TaskGroup
 from treadle.core.jobs.termination import Termination, Timers
 from treadle.core.journal import ChangedFacts
 from treadle.core.scheduler.interface import Scheduler
-from treadle.core.scheduler.records import NEVER, Container
-from treadle.core.scheduler.requests import Request, Requester
+from treadle.core.scheduler.records import NEVER, Allocation
+from treadle.core.scheduler.requests import Requester, RoomRequest
 from treadle.model.devices import Device
 from treadle.model.facts import Room, StopCause, TaskFact
 from treadle.model.job import Dependency
@@ -51,7 +51,7 @@ class JobController(Requester):
         if not job.left and (outcome := job.outcome()) is not None:
             self.finish(job, outcome)
             return
-        timer_ms = self.retrier.relent(job) if job.relenting else NEVER
+        timer_ms = self.retrier.end_avoidance(job) if job.avoidance_ends else NEVER
         now_ms, lifetime_ms = self._scheduler.cluster.now_ms, job.app.lifetime_ms
         end_ms = NEVER if lifetime_ms is None or job.ending else job.submit_ms + lifetime_ms
         if end_ms > now_ms or job.is_in_reach():  # tasks out of reach may turn out to have ended in time
@@ -65,7 +65,7 @@ class JobController(Requester):
             job.timer_ms = timer_ms
             self.timers.add(timer_ms, job, WHOLE_JOB)
 
-    def reach_changed(self, containers: list[Container]) -> None:
+    def reach_changed(self, containers: list[Allocation]) -> None:
         """Their node has gone out of reach, or come back."""
         for container in containers:
             job = self.jobs[container.app.id]
@@ -74,7 +74,7 @@ class JobController(Requester):
             if job.app.lifetime_ms is not None:
                 self.advance(job)
 
-    def granted(self, request: Request, containers: list[Container]) -> None:
+    def granted(self, request: RoomRequest, containers: list[Allocation]) -> None:
         job = self.jobs[request.app.id]
         group = job.group_numbered(request.request)
         if not job.running:
@@ -85,13 +85,13 @@ class JobController(Requester):
         if job.is_led_by(group) or group.retries is not None:
             self.advance(job)
 
-    def _start(self, job: LiveJob, group: TaskGroup, container: Container) -> None:
+    def _start(self, job: LiveJob, group: TaskGroup, container: Allocation) -> None:
         task = container.task = group.take_for(container.node)
         attempt = (job.past.pop(task, None) if job.past else None) or TaskAttempt(task, group)
         attempt.number += 1
         attempt.state, attempt.container = "running", container
         attempt.stop_cause, attempt.stop_ms, attempt.warned, attempt.stopped = None, NEVER, False, False
-        attempt.timer_ms, attempt.paused_ms, attempt.retry_ms, attempt.relent_ms = NEVER, 0, 0, 0
+        attempt.timer_ms, attempt.paused_ms, attempt.retry_ms, attempt.avoid_until_ms = NEVER, 0, 0, 0
         job.running[task] = attempt
         group.running += 1
         need, node = group.request.shape.need, container.node.name
@@ -106,10 +106,10 @@ class JobController(Requester):
         if job.limit_ms < NEVER:
             self.termination.schedule(job, attempt)
 
-    def preempt(self, container: Container) -> None:
+    def preempt(self, container: Allocation) -> None:
         self.evict(container, "preempted")
 
-    def evict(self, container: Container, cause: StopCause) -> None:
+    def evict(self, container: Allocation, cause: StopCause) -> None:
         """Stops the container with all that depends on it. Only a failed device allows no notice."""
         job = self.jobs[container.app.id]
         if container.terminating and cause != "device":
@@ -234,10 +234,10 @@ class JobController(Requester):
         if len(self._closed) == 1:  # a long chain of dependants is followed here, and not by recursion
             for closed in self._closed:
                 for dependant in self.dependants.pop(closed.id, []):
-                    self.hear(dependant, closed.id, closed.ending == "finished")
+                    self.dependency_ended(dependant, closed.id, closed.ending == "finished")
             self._closed.clear()
 
-    def hear(self, job: LiveJob, other: str, succeeded: bool) -> None:
+    def dependency_ended(self, job: LiveJob, other: str, succeeded: bool) -> None:
         """A job that this one may wait for has ended."""
         awaited = [each for each in job.waiting_for if each.job == other]
         if job.ending is not None or not awaited:

@@ -31,7 +31,7 @@ class JobRecord:
         self.left = 0  # the tasks of this stage that have not ended for good
         self.failed = 0
         self.streaks: dict[str, Streak] = {streak.node: streak for streak in fact.streaks}
-        self.relenting: list[tuple[int, int]] = []  # a heap of waiting tasks, by `relent_ms`
+        self.avoidance_ends: list[tuple[int, int]] = []  # a heap of waiting tasks, by `avoid_until_ms`
         self.last_end_ms = 0  # of any of its attempts
         self.running: dict[int, TaskAttempt] = {}
         self.past: dict[int, TaskAttempt] = {}  # of tasks that may run again

@@ -1,6 +1,6 @@
 """The rules of each kind of job: what it asks for, what an attempt's end means, what else stops, and when it is over.
 
-A job is an array, a gang, led by a master, or open. Any of these may be a batch job or a service; see `Goal`.
+A job is an array, a gang, led by a master, or open. Any of these may be a batch job or a service; see `BatchGoal`.
 These classes decide, and the job controller acts on their answers.
 """
 
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from treadle.core.events import Ended
 from treadle.core.jobs.job import JobRecord
 from treadle.core.jobs.tasks import TaskAttempt, TaskGroup
-from treadle.core.scheduler.records import NEVER, Application, Container
+from treadle.core.scheduler.records import NEVER, Allocation, Application
 from treadle.model.errors import Refused
 from treadle.model.facts import JobFact, JobState, StopCause, TaskState
 from treadle.model.job import MASTER, JobSpec, Tasks
@@ -24,8 +24,8 @@ Outcome = tuple[JobState, str, StopCause]  # the job's last state, its message, 
 SUCCESS: Final[Outcome] = ("finished", "", "done")
 
 
-class Goal:
-    """What counts as success. For a batch job, which this is, each task must succeed once."""
+class BatchGoal:
+    """What counts as success. Each task of a batch job must succeed once."""
 
     def state_after_success(self) -> TaskState:
         return "done"
@@ -37,7 +37,7 @@ class Goal:
         return "killed", f"it reached its lifetime of {duration(lifetime_ms)}", "killed"
 
 
-class Service(Goal):
+class ServiceGoal(BatchGoal):
     """A service's tasks start again whenever they end, and it succeeds by running until its lifetime is over."""
 
     def state_after_success(self) -> TaskState:
@@ -55,7 +55,7 @@ class LiveJob(JobRecord):
 
     def __init__(self, fact: JobFact, app: Application, groups: list[TaskGroup], master: TaskGroup | None) -> None:
         super().__init__(fact, app, groups, master)
-        self.goal: Goal = Service() if fact.spec.service else Goal()
+        self.goal: BatchGoal = ServiceGoal() if fact.spec.service else BatchGoal()
 
     # What it asks for.
 
@@ -96,7 +96,7 @@ class LiveJob(JobRecord):
 
     # What an attempt's end means.
 
-    def judge(self, attempt: TaskAttempt, ended: Ended, granted: Container, free_retries: int) -> TaskState:
+    def judge(self, attempt: TaskAttempt, ended: Ended, granted: Allocation, free_retries: int) -> TaskState:
         """The task's next state. A failure is counted against the task, or against its node."""
         succeeded = ended.exit_code == 0 and ended.cause != "node_failure"
         if ended.undisturbed and self.ending is None and (succeeded or attempt.stop_cause == "timeout"):
@@ -117,7 +117,7 @@ class LiveJob(JobRecord):
             return "waiting"
         return "done" if cause == "timeout" and succeeded and not attempt.stopped else None
 
-    def _retry(self, attempt: TaskAttempt, ended: Ended, granted: Container, free_retries: int) -> TaskState:
+    def _retry(self, attempt: TaskAttempt, ended: Ended, granted: Allocation, free_retries: int) -> TaskState:
         node_failed, not_started = ended.cause == "node_failure", ended.cause == "not_started"
         # A node that went down, and took the task with it, is as good as any once it is back.
         if attempt.stop_cause is None and (not node_failed or (granted.node.up and ended.exit_code is None)):
@@ -264,7 +264,7 @@ class OpenJob(MasterLedJob):
         self.respecify(replace(self.spec, stages=(tuple([group.tasks for group in self.groups]),)))
 
     def match(self, tasks: Tasks) -> tuple[dict[TaskGroup, int], int]:
-        """Meets a wish for so many tasks from those of their like that wait. Returns what is over, and what lacks."""
+        """Compares a request with the equal tasks that wait. Returns the surplus by group, and how many are missing."""
         lacking: int = tasks.count
         surplus = {}
         for group in self.groups:

@@ -3,15 +3,15 @@
 from heapq import heappop, heappush
 from typing import Final
 
-from treadle.core.scheduler.records import NEVER, Container, Node
-from treadle.core.scheduler.requests import Request
+from treadle.core.scheduler.records import NEVER, Allocation, SchedulerNode
+from treadle.core.scheduler.requests import RoomRequest
 from treadle.model.facts import StopCause, TaskFact, TaskState
 from treadle.model.job import Place, Tasks
 
 REMEMBERED_NODES: Final = 16  # of those on which a task has failed
 
 
-class Retries:
+class RetryQueue:
     """The tasks of one group that wait to be tried again: after a backoff, and not where they failed."""
 
     def __init__(self) -> None:
@@ -31,7 +31,7 @@ class Retries:
     def nodes_changed(self) -> None:
         self._avoided.clear()
 
-    def avoided_by_all(self, request: Request) -> tuple[str, ...]:
+    def avoided_by_all(self, request: RoomRequest) -> tuple[str, ...]:
         common: set[str] | None = None
         for failed_on in self._ready:
             own = set(self._avoided_by(request, failed_on))
@@ -40,7 +40,7 @@ class Retries:
                 break
         return tuple(sorted(common)) if common else ()
 
-    def take_for(self, request: Request, node: str) -> int:
+    def take_for(self, request: RoomRequest, node: str) -> int:
         """The earliest that does not avoid this node, or -1."""
         heads = [(tasks[0], key) for key, tasks in self._ready.items() if node not in self._avoided_by(request, key)]
         if not heads:
@@ -52,7 +52,7 @@ class Retries:
             del self._avoided[key]
         return task
 
-    def _avoided_by(self, request: Request, failed_on: tuple[str, ...]) -> tuple[str, ...]:
+    def _avoided_by(self, request: RoomRequest, failed_on: tuple[str, ...]) -> tuple[str, ...]:
         if failed_on not in self._avoided:
             self._avoided[failed_on] = request.avoidable(failed_on)
         return self._avoided[failed_on]
@@ -61,7 +61,7 @@ class Retries:
 class TaskGroup:
     """A job's tasks of one size. They share one request, for which the scheduler only counts containers."""
 
-    def __init__(self, tasks: Tasks, first: int, stage: int, request: Request) -> None:
+    def __init__(self, tasks: Tasks, first: int, stage: int, request: RoomRequest) -> None:
         self.tasks = tasks
         self.kind: str = tasks.kind
         self.first = first  # the index of its first task in the job
@@ -72,14 +72,14 @@ class TaskGroup:
         self.waiting = self.count
         self.running = 0
         self.failures = 0  # of all its tasks, which a gang counts as one
-        self.retries: Retries | None = None  # counted in `waiting`, but kept out of the line
+        self.retries: RetryQueue | None = None  # counted in `waiting`, but kept out of the line
         self._waits = [True] * self.count
         self._earliest = 0  # no task before this one waits
         self._places: tuple[Place, ...] = tasks.places
         self._near: dict[str, list[int]] = {}  # by host and by rack, latest first; made when first needed
         self.point_to_next()
 
-    def take_for(self, node: Node) -> int:
+    def take_for(self, node: SchedulerNode) -> int:
         """A retry that may run here; else the earliest task that prefers this node, its rack, or any at all."""
         if self.retries is not None and (retry := self.retries.take_for(self.request, node.name)) >= 0:
             self.waiting -= 1
@@ -101,7 +101,7 @@ class TaskGroup:
     def put_back(self, task: int, retry_ms: int = 0, failed_on: tuple[str, ...] = ()) -> None:
         self.waiting += 1
         if retry_ms or failed_on:
-            self.retries = self.retries or Retries()
+            self.retries = self.retries or RetryQueue()
             heappush(self.retries.backing_off, (retry_ms, task, failed_on))
         else:
             self._line_up(task)
@@ -123,7 +123,7 @@ class TaskGroup:
         """Takes out all that are kept out of the line, to be put back."""
         if self.retries is None:
             return []
-        tasks, self.retries = self.retries.tasks(), Retries()
+        tasks, self.retries = self.retries.tasks(), RetryQueue()
         self.waiting -= len(tasks)
         return tasks
 
@@ -142,7 +142,7 @@ class TaskGroup:
 
     def point_to_next(self) -> None:
         if self._places and self.has_line():
-            self.request.wish = self._places[self._earliest]
+            self.request.preferred = self._places[self._earliest]
 
     def _earliest_near(self, key: str, otherwise: int) -> int:
         if not self._near:
@@ -167,7 +167,7 @@ class TaskAttempt:
         self.group = group
         self.number = -1
         self.state: TaskState = "waiting"
-        self.container: Container | None = None
+        self.container: Allocation | None = None
         self.failures = 0
         self.node_failures = 0
         self.stop_cause: StopCause | None = None
@@ -177,7 +177,7 @@ class TaskAttempt:
         self.paused_ms = 0
         self.failed_on: tuple[str, ...] = ()
         self.unstarted_on: tuple[str, ...] = ()
-        self.relent_ms = 0
+        self.avoid_until_ms = 0
         self.retry_ms = 0
         self.timer_ms = NEVER
         self.fact: TaskFact | None = None  # as last written, if facts are kept
@@ -188,7 +188,7 @@ class TaskAttempt:
         self.stop_cause, self.stop_ms = fact.stop_cause, NEVER if fact.stop_ms is None else fact.stop_ms
         self.warned, self.stopped, self.paused_ms = fact.warned, fact.stopped, fact.paused_ms
         self.failed_on, self.unstarted_on = fact.failed_on, fact.unstarted_on
-        self.relent_ms, self.retry_ms = fact.relent_ms, fact.retry_ms
+        self.avoid_until_ms, self.retry_ms = fact.avoid_until_ms, fact.retry_ms
 
     def avoid(self, node: str, not_started: bool) -> None:
         """Keeps its retry off this node. With no node left, it goes back where it ran, not where it could not start."""

@@ -151,7 +151,7 @@ class Termination:
                 paused_ms=attempt.paused_ms,
                 failed_on=attempt.failed_on,
                 unstarted_on=attempt.unstarted_on,
-                relent_ms=attempt.relent_ms,
+                avoid_until_ms=attempt.avoid_until_ms,
                 retry_ms=attempt.retry_ms,
             )
             self._journal.write(attempt.fact)

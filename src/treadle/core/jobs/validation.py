@@ -4,11 +4,10 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from treadle.core.scheduler.layout import Layout
 from treadle.core.scheduler.needs import ANY_UNIT
-from treadle.core.scheduler.nodes import Kind
+from treadle.core.scheduler.nodes import Layout, NodeKind
 from treadle.core.scheduler.paths import lineage
-from treadle.core.scheduler.requests import Request
+from treadle.core.scheduler.requests import RoomRequest
 from treadle.model.errors import InputError, Refused
 from treadle.model.job import JobSpec, Tasks
 from treadle.model.resources import CPU, GPU, MEMORY, MILLI, Resources
@@ -94,7 +93,7 @@ def under_queue_rules(spec: JobSpec, queue: str, settings: Settings) -> JobSpec:
     return spec
 
 
-def check_size(request: Request, master: Request | None, layout: Layout) -> None:
+def check_size(request: RoomRequest, master: RoomRequest | None, layout: Layout) -> None:
     """Every known node counts, even a busy or down one. With none known, the job waits."""
     kinds = list(layout.kinds.values())
     able = [kind for kind in kinds if _slots(request, kind, 1)]
@@ -120,18 +119,18 @@ def check_size(request: Request, master: Request | None, layout: Layout) -> None
             )
 
 
-def _slots(request: Request, kind: Kind, most: int) -> int:
+def _slots(request: RoomRequest, kind: NodeKind, most: int) -> int:
     return request.shape.need.count(kind, kind.units, kind.whole, ANY_UNIT, most)
 
 
-def _wording(request: Request) -> str:
+def _wording(request: RoomRequest) -> str:
     need = request.shape.need
     if not need.gpu_memory_mib:
         return resources(need.resources)
     return f"{memory(need.gpu_memory_mib)} of one GPU's memory"
 
 
-def _largest(request: Request, kinds: list[Kind]) -> str:
+def _largest(request: RoomRequest, kinds: list[NodeKind]) -> str:
     need = request.shape.need
     if need.gpu_memory_mib:
         sizes = [unit.device.memory_mib for kind in kinds for unit in kind.units if unit.resource == GPU]

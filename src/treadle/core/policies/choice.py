@@ -2,11 +2,11 @@
 
 from treadle.core.policies.share.overlay import Overlay
 from treadle.core.policies.share.policy import SharePolicy
-from treadle.core.scheduler.policy import Cluster, Policy
+from treadle.core.scheduler.policy import ClusterTotals, Policy
 from treadle.model.settings import Settings
 
 
-def make_policy(settings: Settings, cluster: Cluster) -> Policy:
+def make_policy(settings: Settings, cluster: ClusterTotals) -> Policy:
     hadoops = _hadoops(settings, cluster)
     if hadoops is None:
         return SharePolicy(settings, cluster)
@@ -15,7 +15,7 @@ def make_policy(settings: Settings, cluster: Cluster) -> Policy:
     return hadoops
 
 
-def _hadoops(settings: Settings, cluster: Cluster) -> Policy | None:
+def _hadoops(settings: Settings, cluster: ClusterTotals) -> Policy | None:
     if settings.capacity:
         from treadle.core.policies.capacity.policy import CapacityPolicy
 

@@ -5,7 +5,9 @@ from typing import Final
 from treadle.model.resources import CPU, MEMORY, Resources
 
 
-class Amount:
+class ResourceSum:
+    """Memory, CPU and named resources, which are added to in place."""
+
     def __init__(self, memory_mib: int = 0, cpu_milli: int = 0) -> None:
         self.memory_mib = memory_mib
         self.cpu_milli = cpu_milli
@@ -18,8 +20,8 @@ class Amount:
         named = [(name, milli) for name, milli in self.named_milli.items() if milli]
         return Resources(self.memory_mib, self.cpu_milli, tuple(sorted(named)))
 
-    def copy(self) -> "Amount":
-        twin = Amount()
+    def copy(self) -> "ResourceSum":
+        twin = ResourceSum()
         twin.add(self)
         return twin
 
@@ -28,7 +30,7 @@ class Amount:
             return self.memory_mib
         return self.cpu_milli if resource == CPU else self.named_milli.get(resource, 0)
 
-    def add(self, other: "Amount", times: int = 1) -> None:
+    def add(self, other: "ResourceSum", times: int = 1) -> None:
         if times < 0:  # compiled, a negative factor takes the slow path of long integers
             self.memory_mib -= other.memory_mib * -times
             self.cpu_milli -= other.cpu_milli * -times
@@ -39,7 +41,7 @@ class Amount:
             for name, milli in other.named_milli.items():
                 self.named_milli[name] = self.named_milli.get(name, 0) + milli * times
 
-    def fits_in(self, room: "Amount") -> bool:
+    def fits_in(self, room: "ResourceSum") -> bool:
         if self.memory_mib > room.memory_mib or self.cpu_milli > room.cpu_milli:
             return False
         if self.named_milli:
@@ -48,7 +50,7 @@ class Amount:
                     return False
         return True
 
-    def dominant_share(self, whole: "Amount") -> float:
+    def dominant_share(self, whole: "ResourceSum") -> float:
         """The largest part that this is of any resource which the whole has."""
         share = float(self.memory_mib) / float(whole.memory_mib) if whole.memory_mib else 0.0
         if whole.cpu_milli:
@@ -61,10 +63,10 @@ class Amount:
         return share
 
 
-NOTHING: Final = Amount()
+NOTHING: Final = ResourceSum()
 
 
-def amount_of(resources: Resources) -> Amount:
-    amount = Amount(resources.memory_mib, resources.cpu_milli)
+def amount_of(resources: Resources) -> ResourceSum:
+    amount = ResourceSum(resources.memory_mib, resources.cpu_milli)
     amount.named_milli.update(resources.named_milli)
     return amount

@@ -1,26 +1,28 @@
 """Backfill, by reservation: before room goes to a later request, the first one passed over reserves some.
 
-Later requests may then use that room only if they are sure to end in time; see `Claim.can_backfill`.
+Later requests may then use that room only if they are sure to end in time; see `NodeReservation.can_backfill`.
 """
 
 from typing import Final
 
-from treadle.core.scheduler.claims import Reservation, beside_bookings
-from treadle.core.scheduler.nodes import NodeState, Space
-from treadle.core.scheduler.pools import Pool
+from treadle.core.scheduler.node_index import Pool
+from treadle.core.scheduler.nodes import NodeSpace, NodeState
 from treadle.core.scheduler.records import NEVER, Application
-from treadle.core.scheduler.requests import Request
+from treadle.core.scheduler.requests import RoomRequest
+from treadle.core.scheduler.reservations import Reservation, beside_bookings
 from treadle.core.scheduler.scheduling_pass import SchedulingPass
 from treadle.core.scheduler.state import ClusterState
 
-NODES_PER_CLAIM: Final = 10  # one request of many tasks may keep room on one node in so many
-CANDIDATES: Final = 128  # nodes that are compared for one task's first claim
+NODES_PER_SLOT: Final = 10  # one request of many tasks may keep room on one node in so many
+CANDIDATES: Final = 128  # nodes that are compared for one task's first reservation
 
 
 class SlotProfile:
     """How many of a request's tasks one node will hold, as its containers reach their limits."""
 
-    def __init__(self, state: ClusterState, request: Request, node_state: NodeState, pool: Pool, capacity: int) -> None:
+    def __init__(
+        self, state: ClusterState, request: RoomRequest, node_state: NodeState, pool: Pool, capacity: int
+    ) -> None:
         self.node_state = node_state
         self.steps: list[tuple[int, int]] = []  # a moment, and the slots by then
         self._request = request
@@ -32,7 +34,7 @@ class SlotProfile:
             self._step(state, container.free_by_ms, space, capacity)
         self.steps.append((NEVER, capacity))
 
-    def _step(self, state: ClusterState, at_ms: int, space: Space, capacity: int) -> None:
+    def _step(self, state: ClusterState, at_ms: int, space: NodeSpace, capacity: int) -> None:
         usable = beside_bookings(
             space.copy(), state.reservations.bookings_on(self.node_state), self._request, state.cluster.now_ms
         )
@@ -52,11 +54,13 @@ class SlotProfile:
         return lacking
 
 
-def most_claims(state: ClusterState, request: Request) -> int:
-    return min(request.pending, 1 + len(state.layout.node_states) // NODES_PER_CLAIM)
+def most_reserved_slots(state: ClusterState, request: RoomRequest) -> int:
+    return min(request.pending, 1 + len(state.layout.node_states) // NODES_PER_SLOT)
 
 
-def reserve_first(state: ClusterState, passed: list[Request], overtaker: Request, node_state: NodeState) -> bool:
+def reserve_first(
+    state: ClusterState, passed: list[RoomRequest], overtaker: RoomRequest, node_state: NodeState
+) -> bool:
     """Lets the first request that starves and could use the node reserve room. Returns whether anything changed."""
     for request in passed:
         if not state.starves(request, overtaker):
@@ -64,15 +68,15 @@ def reserve_first(state: ClusterState, passed: list[Request], overtaker: Request
         if not request.size.fits_in(node_state.kind.total) or not _capacity(state, request, node_state):
             continue
         reservations = state.reservations
-        for claim in reservations.claims_on(node_state):
-            holder = claim.reservation.request
+        for part in reservations.on_node(node_state):
+            holder = part.reservation.request
             if holder in passed or not reservations.outranks(request, holder):
                 return False
         return _reserve(state, request, node_state)
     return False
 
 
-def _reserve(state: ClusterState, request: Request, node_state: NodeState) -> bool:
+def _reserve(state: ClusterState, request: RoomRequest, node_state: NodeState) -> bool:
     reservations = state.reservations
     reservation = reservations.by_request.get(request)
     held = _open_to_exchange(state, request, reservation)
@@ -82,31 +86,33 @@ def _reserve(state: ClusterState, request: Request, node_state: NodeState) -> bo
             other for pool in request.shape.broad_pools() for other in pool.node_states() if other is not node_state
         ]
         candidates += [
-            other for other in (others if request.gang else others[:CANDIDATES]) if not reservations.claims_on(other)
+            other for other in (others if request.gang else others[:CANDIDATES]) if not reservations.on_node(other)
         ]
     plan = _plan(state, request, candidates)
     if not plan or (reservation is not None and node_state not in plan):
         return False
-    for claim in reservations.claims_on(node_state).copy() if node_state in plan else []:
-        reservations.drop(claim)
+    for part in reservations.on_node(node_state).copy() if node_state in plan else []:
+        reservations.drop(part)
     reservation = reservations.reservation(request)
     for each, slots in plan.items():
-        reservations.claim(reservation, each, slots)
+        reservations.reserve(reservation, each, slots)
     for each, slots in held.items():
-        reservations.claim(reservation, each, -slots)
+        reservations.reserve(reservation, each, -slots)
     return True
 
 
-def _open_to_exchange(state: ClusterState, request: Request, reservation: Reservation | None) -> dict[NodeState, int]:
-    """The claims that a better node may take the place of. None, while the request may simply have one more."""
-    if reservation is None or (not request.gang and reservation.slots < most_claims(state, request)):
+def _open_to_exchange(
+    state: ClusterState, request: RoomRequest, reservation: Reservation | None
+) -> dict[NodeState, int]:
+    """The reserved slots that a better node may replace. None, while the request may simply reserve one more."""
+    if reservation is None or (not request.gang and reservation.slots < most_reserved_slots(state, request)):
         return {}
     if request.gang:
-        return {node_state: claim.slots for node_state, claim in reservation.claims.items()}
-    return {next(reversed(reservation.claims)): 1}
+        return {node_state: part.slots for node_state, part in reservation.parts.items()}
+    return {next(reversed(reservation.parts)): 1}
 
 
-def _plan(state: ClusterState, request: Request, candidates: list[NodeState]) -> dict[NodeState, int]:
+def _plan(state: ClusterState, request: RoomRequest, candidates: list[NodeState]) -> dict[NodeState, int]:
     """The nodes that are sure to have room soonest, and of those the nearest to it. Nothing, if there is room now."""
     profiles = []
     for node_state in candidates:
@@ -145,8 +151,8 @@ def _soonest(profiles: list[SlotProfile], wanted: int) -> int:
     return -1
 
 
-def _capacity(state: ClusterState, request: Request, node_state: NodeState) -> int:
-    if request.spaced and not state.tags.allows(request, node_state.node):
+def _capacity(state: ClusterState, request: RoomRequest, node_state: NodeState) -> int:
+    if request.has_affinity and not state.affinity.allows(request, node_state.node):
         return 0
     return state.reservations.capacity(
         node_state, request, state.cluster.now_ms, min(request.together, request.most_on_a_node)
@@ -163,8 +169,8 @@ def least_slack(state: ClusterState, app: Application) -> tuple[int, str] | None
     under_limits = [(each.request, each.over_ms()) for each in scheduling_pass.shortages if each.covers(app)]
     slacks: list[tuple[int, str]] = []
     for container in app.containers:
-        claims = state.reservations.claims_on(state.node_state_of(container))
-        waiting: list[tuple[Request, int]] = [(claim.reservation.request, claim.start_ms()) for claim in claims]
+        parts = state.reservations.on_node(state.node_state_of(container))
+        waiting: list[tuple[RoomRequest, int]] = [(part.reservation.request, part.start_ms()) for part in parts]
         for request, start_ms in waiting + under_limits:
             other = request.app
             overtaken = other is not app and (other.submit_ms, other.serial) < (container.granted_ms, app.serial)

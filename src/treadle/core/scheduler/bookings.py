@@ -1,8 +1,8 @@
 """Bookings: choosing their devices, clearing the way when they begin, and forgetting them when they end."""
 
-from treadle.core.scheduler.claims import Booked
 from treadle.core.scheduler.nodes import NodeState
-from treadle.core.scheduler.records import Container
+from treadle.core.scheduler.records import Allocation
+from treadle.core.scheduler.reservations import NodeBooking
 from treadle.core.scheduler.state import ClusterState
 from treadle.model.errors import Refused, nearest_hint
 from treadle.model.facts import BookingFact, Room
@@ -40,7 +40,7 @@ class Calendar:
             tuple([Room(node_state.node.name, node_state.node.total.frozen()) for node_state in named]),
         )
 
-    def _rivals(self, node_state: NodeState, booking: Booking) -> list[Booked]:
+    def _rivals(self, node_state: NodeState, booking: Booking) -> list[NodeBooking]:
         others = self._state.reservations.bookings_on(node_state)
         return [each for each in others if each.start_ms < booking.end_ms and booking.start_ms < each.booking.end_ms]
 
@@ -75,7 +75,7 @@ class Calendar:
             node_state = self._state.layout.node_states[room.node]
             bookings = self._state.reservations.bookings.setdefault(node_state, [])
             earlier = len([each for each in bookings if each.booking.id < fact.key])
-            bookings.insert(earlier, Booked(fact.booking, node_state, room.devices))
+            bookings.insert(earlier, NodeBooking(fact.booking, node_state, room.devices))
             self._state.changed[node_state] = None
         self._state.checked_version = -1
 
@@ -88,7 +88,7 @@ class Calendar:
                 del bookings[node_state]
             self._state.changed[node_state] = None
 
-    def in_the_way(self) -> list[tuple[Container, Booking]]:
+    def in_the_way(self) -> list[tuple[Allocation, Booking]]:
         """Containers that began before a booking was made, and would still hold its room when it starts."""
         found = []
         for node_state, bookings in self._state.reservations.bookings.items():
@@ -101,7 +101,7 @@ class Calendar:
         return [(container, booking) for _, _, _, container, booking in sorted(found)]
 
 
-def _outstays(container: Container, booking: Booking) -> bool:
+def _outstays(container: Allocation, booking: Booking) -> bool:
     return bool(container.free_by_ms > booking.start_ms and container.app.user != booking.user)
 
 

@@ -1,10 +1,10 @@
 """Recounts everything from the containers, and raises AssertionError where the scheduler's own figures differ."""
 
-from treadle.core.scheduler.amount import Amount
+from treadle.core.scheduler.amount import ResourceSum
 from treadle.core.scheduler.ledger import milli_each
 from treadle.core.scheduler.nodes import NodeState
-from treadle.core.scheduler.records import Container
-from treadle.core.scheduler.requests import Request
+from treadle.core.scheduler.records import Allocation
+from treadle.core.scheduler.requests import RoomRequest
 from treadle.core.scheduler.scheduling_pass import SchedulingPass
 from treadle.core.scheduler.state import ClusterState
 from treadle.model.resources import MILLI
@@ -18,13 +18,13 @@ def check(state: ClusterState) -> None:
     for app in {container.app for container in placed}:
         _same(app.used, list(app.containers), f"job {app.id}")
     for request, reservation in state.reservations.by_request.items():
-        assert 0 < reservation.slots == sum([claim.slots for claim in reservation.claims.values()]) <= request.pending
+        assert 0 < reservation.slots == sum([part.slots for part in reservation.parts.values()]) <= request.pending
         assert not request.gang or reservation.slots == request.together, "a gang has reserved only some of its room"
     _check_nothing_is_missed(state)
 
 
-def _same(total: Amount, containers: list[Container], what: str) -> None:
-    recount = Amount()
+def _same(total: ResourceSum, containers: list[Allocation], what: str) -> None:
+    recount = ResourceSum()
     for container in containers:
         recount.add(container.size)
     assert recount.frozen() == total.frozen(), f"{what} holds {recount}, and counts {total}"
@@ -54,5 +54,5 @@ def _check_nothing_is_missed(state: ClusterState) -> None:
             for node_state in pool.node_states():
                 fits = pool.fit(node_state, node_state.open) is not None
                 assert fits != bool(pool.shortfall(node_state, node_state.open)), "`why` and placement disagree"
-    missed: Request | None = SchedulingPass(state).run()
+    missed: RoomRequest | None = SchedulingPass(state).run()
     assert missed is None, f"job {missed.app.id} could start"

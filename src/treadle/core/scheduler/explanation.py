@@ -1,14 +1,13 @@
 """Why a request waits. It asks the same code that placement asks, and changes nothing."""
 
-from treadle.core.scheduler.amount import Amount
-from treadle.core.scheduler.claims import Booked
+from treadle.core.scheduler.amount import ResourceSum
+from treadle.core.scheduler.node_index import Pool
+from treadle.core.scheduler.node_selection import select_nodes
 from treadle.core.scheduler.nodes import NodeState
-from treadle.core.scheduler.pools import Pool
-from treadle.core.scheduler.records import NEVER, Node
-from treadle.core.scheduler.requests import Request
+from treadle.core.scheduler.records import NEVER, SchedulerNode
+from treadle.core.scheduler.requests import RoomRequest, Shape
+from treadle.core.scheduler.reservations import NodeBooking
 from treadle.core.scheduler.scheduling_pass import SchedulingPass
-from treadle.core.scheduler.selector import select_nodes
-from treadle.core.scheduler.shapes import Shape
 from treadle.core.scheduler.state import ClusterState
 from treadle.model.reasons import (
     KeptFor,
@@ -28,11 +27,11 @@ from treadle.model.resources import Resources
 class ShapeRoom:
     """What the nodes have for requests of one shape, whatever their queue, priority or time limit."""
 
-    def __init__(self, request: Request, state: ClusterState) -> None:
-        self.large_enough: list[Node] = []
-        self.allowed = 0  # of those, by its rules of spacing
-        self.sizes: dict[Resources, Amount] = {}  # what a task takes on each, where that varies
-        self.most_free = Amount()
+    def __init__(self, request: RoomRequest, state: ClusterState) -> None:
+        self.large_enough: list[SchedulerNode] = []
+        self.allowed = 0  # of those, by its affinity rules
+        self.sizes: dict[Resources, ResourceSum] = {}  # what a task takes on each, where that varies
+        self.most_free = ResourceSum()
         self.roomy: list[tuple[Pool, NodeState, int]] = []  # with the free slots of each
         self.free_slots = 0
         self.most_slots = 0
@@ -45,11 +44,11 @@ class ShapeRoom:
                 self.large_enough.append(node_state.node)
                 if pool.need.varies:
                     self.sizes[fit.size.frozen()] = fit.size
-                if not request.spaced or state.tags.allows(request, node_state.node):
+                if not request.has_affinity or state.affinity.allows(request, node_state.node):
                     shorts += self._add(request, pool, node_state)
         self.short = over_nodes(shorts)
 
-    def _add(self, request: Request, pool: Pool, node_state: NodeState) -> list[Short]:
+    def _add(self, request: RoomRequest, pool: Pool, node_state: NodeState) -> list[Short]:
         self.allowed += 1
         _widen(self.most_free, node_state)
         if request.gang:
@@ -75,10 +74,10 @@ class Explainer:
         self._about_nodes: dict[tuple[Shape, str], Reason] = {}
         self._with_own_nodes = {node_state.only_user for node_state in state.layout.node_states.values()}
 
-    def why(self, request: Request) -> list[Reason]:
+    def why(self, request: RoomRequest) -> list[Reason]:
         state, app = self._state, request.app
         reservation = state.reservations.by_request.get(request)
-        if reservation is not None and any(claim.assured and claim.ready_ms for claim in reservation.claims.values()):
+        if reservation is not None and any(part.assured and part.ready_ms for part in reservation.parts.values()):
             return [Pending("preempting")]
         probe = SchedulingPass(state)
         probe.attempt(request)
@@ -95,11 +94,11 @@ class Explainer:
             reasons.append(KeptFor("job", shortage.request.app.id, _moment(shortage.over_ms())))
         return reasons or [KeptFor("tasks") if request.for_master else Pending("turn")]
 
-    def _limit_on_every_node(self, request: Request) -> Limited | None:
+    def _limit_on_every_node(self, request: RoomRequest) -> Limited | None:
         """Placement learns of a limit on what the node settles, such as its GPUs' CPUs, only once there is room."""
         found: list[Limited] = []
         for each in self._room(request).sizes.values():
-            size = Amount()
+            size = ResourceSum()
             size.add(each, request.together)
             limited = self._state.policy.limit(request, size, request.partition)
             if limited is None:
@@ -107,21 +106,21 @@ class Explainer:
             found.append(limited)
         return min(found, key=lambda limited: limited.asked) if found else None
 
-    def _owner(self, request: Request) -> str:
+    def _owner(self, request: RoomRequest) -> str:
         """Its user, where that has a bearing on which nodes it may use."""
         return request.app.user if request.app.user in self._with_own_nodes else ""
 
-    def _room(self, request: Request) -> ShapeRoom:
-        own = request.class_id if request.spaced or request.avoided else 0
+    def _room(self, request: RoomRequest) -> ShapeRoom:
+        own = request.class_id if request.has_affinity or request.avoided else 0
         most = min(request.together, request.most_on_a_node)
         key = (request.shape, request.gang, request.together, request.per_node, most, own, self._owner(request))
         if key not in self._rooms:
             self._rooms[key] = ShapeRoom(request, self._state)
         return self._rooms[key]
 
-    def _room_reasons(self, request: Request) -> list[Reason]:
+    def _room_reasons(self, request: RoomRequest) -> list[Reason]:
         state = self._state
-        for shape in [request.shape, *request.followers]:
+        for shape in [request.shape, *request.task_shapes]:
             if not shape.is_possible():
                 return [self._no_node(shape, request)]
         room = self._room(request)
@@ -131,17 +130,17 @@ class Explainer:
             kept = self._kept(request, room)
             if kept is not None:
                 return [kept]
-            laid_out = not (request.gang and request.spaced) or any(
+            laid_out = not (request.gang and request.has_affinity) or any(
                 select_nodes(state, request, pool) for pool in request.shape.pools()
             )
             if laid_out:
                 return []
         reasons: list[Reason] = []
-        if request.spaced and (ruled_out := state.tags.ruled_out(request, room.large_enough)):
+        if request.has_affinity and (ruled_out := state.affinity.ruled_out(request, room.large_enough)):
             reasons.append(NoMatch(len(room.large_enough), ruled_out))
         return [*reasons, self._no_room(request, room)] if room.allowed else reasons
 
-    def _no_room(self, request: Request, room: ShapeRoom) -> NoRoom:
+    def _no_room(self, request: RoomRequest, room: ShapeRoom) -> NoRoom:
         need = request.shape.need
         return NoRoom(
             need.resources,
@@ -159,7 +158,7 @@ class Explainer:
     def _where(self, shape: Shape) -> str:
         return "" if shape.where is None else self._state.layout.attributes.as_written(shape.where)
 
-    def _kept(self, request: Request, room: ShapeRoom) -> KeptFor | None:
+    def _kept(self, request: RoomRequest, room: ShapeRoom) -> KeptFor | None:
         """Whose the free room is, if too little of it is open to the request."""
         usable_slots = 0
         kept: KeptFor | None = None
@@ -172,18 +171,18 @@ class Explainer:
                 kept = self._kept_for(pool, node_state, request, free)
         return kept
 
-    def _kept_for(self, pool: Pool, node_state: NodeState, request: Request, free: int) -> KeptFor | None:
+    def _kept_for(self, pool: Pool, node_state: NodeState, request: RoomRequest, free: int) -> KeptFor | None:
         """The first booking or reservation that costs the request one of the node's free slots."""
         space = node_state.free()
         for kept in self._state.reservations.kept_from(node_state, request):
             kept.withhold(space)
             if pool.count(node_state, space, free) < free:
-                if isinstance(kept, Booked):
+                if isinstance(kept, NodeBooking):
                     return KeptFor("booking", kept.booking.id, kept.booking.end_ms, kept.start_ms)
                 return KeptFor("job", kept.reservation.request.app.id, _moment(kept.start_ms()))
         return None
 
-    def _no_node(self, shape: Shape, request: Request) -> Reason:
+    def _no_node(self, shape: Shape, request: RoomRequest) -> Reason:
         key = (shape, self._owner(request))
         if key not in self._about_nodes:
             self._about_nodes[key] = self._account_for_nodes(shape, request.app.user)
@@ -239,7 +238,7 @@ def _moment(at_ms: int) -> int | None:
     return at_ms if 0 < at_ms < NEVER else None
 
 
-def _widen(most_free: Amount, node_state: NodeState) -> None:
+def _widen(most_free: ResourceSum, node_state: NodeState) -> None:
     free = node_state.usable()
     most_free.memory_mib = max(most_free.memory_mib, free.memory_mib)
     most_free.cpu_milli = max(most_free.cpu_milli, free.cpu_milli)

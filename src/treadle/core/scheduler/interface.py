@@ -6,15 +6,14 @@ from treadle.core.scheduler.backfill import least_slack
 from treadle.core.scheduler.bookings import Calendar
 from treadle.core.scheduler.checker import check
 from treadle.core.scheduler.explanation import Explainer
-from treadle.core.scheduler.layout import Layout
-from treadle.core.scheduler.nodes import NodeState
+from treadle.core.scheduler.nodes import Layout, NodeState
+from treadle.core.scheduler.packing import Sample
 from treadle.core.scheduler.placer import Placer
-from treadle.core.scheduler.policy import Cluster, Policy
-from treadle.core.scheduler.records import NEVER, Application, Container, Node, devices_of
-from treadle.core.scheduler.requests import Request, Requester
+from treadle.core.scheduler.policy import ClusterTotals, Policy
+from treadle.core.scheduler.preemption import victim_of
+from treadle.core.scheduler.records import NEVER, Allocation, Application, SchedulerNode, devices_of
+from treadle.core.scheduler.requests import Requester, RoomRequest
 from treadle.core.scheduler.state import ClusterState
-from treadle.core.scheduler.victims import victim_of
-from treadle.core.scheduler.waste import Sample
 from treadle.model.errors import Refused
 from treadle.model.facts import Fact, JobFact, MemoFact, NodeFact, ReservationFact, Room
 from treadle.model.job import MASTER, JobSpec, Tasks
@@ -32,7 +31,7 @@ class Scheduler:
         self._state = state = ClusterState(policy)
         self._placer = Placer(state, settings)
         self._explainer: Explainer | None = None
-        self.cluster: Cluster = state.cluster  # the time, the nodes and their sums
+        self.cluster: ClusterTotals = state.cluster  # the time, the nodes and their sums
         self.layout: Layout = state.layout
         self.attributes: AttributeTable = state.layout.attributes
         self.calendar = Calendar(state)
@@ -51,14 +50,14 @@ class Scheduler:
 
     # Nodes.
 
-    def describe_node(self, spec: NodeSpec, up: bool, drain: str | None) -> Node:
+    def describe_node(self, spec: NodeSpec, up: bool, drain: str | None) -> SchedulerNode:
         """Adds a node, or takes a new description of a known one."""
         state = self._state
         node_state = state.layout.describe(state.ledger.join(spec, up), drain)
         state.changed[node_state] = None
         return node_state.node
 
-    def remove_node(self, node: Node) -> None:
+    def remove_node(self, node: SchedulerNode) -> None:
         """Forgets a node that holds nothing. Raises Refused if it is booked."""
         state, node_state = self._state, self.layout.node_states[node.name]
         for booked in state.reservations.bookings_on(node_state):
@@ -67,7 +66,7 @@ class Scheduler:
         state.ledger.remove(node)
         state.changed[node_state] = None
 
-    def drain_reason(self, node: Node) -> str | None:
+    def drain_reason(self, node: SchedulerNode) -> str | None:
         return self.layout.node_states[node.name].drain
 
     # Jobs and their requests.
@@ -83,18 +82,20 @@ class Scheduler:
         """Takes out a job that has no requests left."""
         self._state.policy.dismiss(app)
 
-    def add_requests(self, app: Application, groups: dict[int, Tasks], grace_ms: int, new: bool) -> dict[int, Request]:
+    def add_requests(
+        self, app: Application, groups: dict[int, Tasks], grace_ms: int, new: bool
+    ) -> dict[int, RoomRequest]:
         """One for each numbered group of tasks. Only `new` ones can be refused, and then none is added."""
         state = self._state
         sizes = {number: self._granted_size(app, tasks, new) for number, tasks in groups.items()}
-        requests: dict[int, Request] = {}
+        requests: dict[int, RoomRequest] = {}
         for number, tasks in groups.items():
             shape = state.shapes.take(sizes[number], tasks, tasks.task_label or app.partition)
-            requests[number] = Request(app, tasks, shape, number, grace_ms)
+            requests[number] = RoomRequest(app, tasks, shape, number, grace_ms)
         more_to_come: bool = app.spec.open
         if MASTER in requests and not more_to_come:
-            requests[MASTER].followers = list({each.shape: None for each in requests.values() if not each.for_master})
-        tagged = more_to_come or any(state.tags.needed(request) for request in requests.values())
+            requests[MASTER].task_shapes = list({each.shape: None for each in requests.values() if not each.for_master})
+        tagged = more_to_come or any(state.affinity.needed(request) for request in requests.values())
         for request in requests.values():
             request.tagged = tagged
             request.class_id = request.common_class_id = request.equivalence_class(state.shapes)
@@ -112,18 +113,18 @@ class Scheduler:
                 raise
         return size
 
-    def remove_request(self, request: Request) -> None:
+    def remove_request(self, request: RoomRequest) -> None:
         """Takes out a request that holds nothing."""
         self.want(request, 0)
         self._state.count_request(request, -1)
         self._state.shapes.give_back(request.shape)
 
-    def want(self, request: Request, pending: int) -> None:
+    def want(self, request: RoomRequest, pending: int) -> None:
         """Sets how many more containers the request is to get."""
         self._state.ledger.want(request, pending)
         self._state.note_pending(request)
 
-    def avoid(self, request: Request, nodes: tuple[str, ...]) -> None:
+    def avoid(self, request: RoomRequest, nodes: tuple[str, ...]) -> None:
         """Keeps a request off these nodes. Meanwhile it is in an equivalence class of its own."""
         if nodes != request.avoided:
             state, pending = self._state, request.pending
@@ -134,7 +135,7 @@ class Scheduler:
             if request in state.reservations.by_request:
                 state.checked_version = -1
 
-    def learn_from(self, request: Request, count: int) -> None:
+    def learn_from(self, request: RoomRequest, count: int) -> None:
         """Tells packing of new tasks with devices. Those sized in proportion count at the cluster's own proportion."""
         need, total = request.shape.need, self.cluster.total
         for resource, milli in need.resources.named_milli if count else ():
@@ -142,11 +143,11 @@ class Scheduler:
             cpu_milli = total.cpu_milli * milli // everywhere if need.cpu_in_proportion else need.size.cpu_milli
             memory_mib = total.memory_mib * milli // everywhere if need.memory_in_proportion else need.size.memory_mib
             models = self.layout.models_allowed(resource, request.shape.where) if request.shape.where else []
-            self._state.mix.see(resource, Sample(milli, cpu_milli, memory_mib, models, count))
+            self._state.histogram.add_sample(resource, Sample(milli, cpu_milli, memory_mib, models, count))
 
     # Containers.
 
-    def expect(self, container: Container, free_by_ms: int, terminating: bool) -> None:
+    def expect(self, container: Allocation, free_by_ms: int, terminating: bool) -> None:
         """Says when a container's room is sure to be free, and whether it is being stopped."""
         state = self._state
         container.free_by_ms, container.terminating = free_by_ms, terminating
@@ -157,7 +158,7 @@ class Scheduler:
                 members.pop(container, None)
         state.changed[state.node_state_of(container)] = None
 
-    def release(self, container: Container) -> None:
+    def release(self, container: Allocation) -> None:
         """Frees a container's room for good."""
         self._state.withdraw(container)
         node = container.node
@@ -166,17 +167,17 @@ class Scheduler:
                 self.describe_node(node.spec, node.up, self.drain_reason(node))  # forgets a device that has gone
                 break
 
-    def withdraw(self, container: Container) -> None:
+    def withdraw(self, container: Allocation) -> None:
         """Takes out a container that `restore_container` is about to enter again, under another request."""
         self._state.withdraw(container)
 
-    def victims_with(self, container: Container) -> list[Container]:
+    def victims_with(self, container: Allocation) -> list[Allocation]:
         """The container, and all that must stop with it, in order of granting."""
         return victim_of(container)
 
     # Questions.
 
-    def why(self, request: Request) -> list[Reason]:
+    def why(self, request: RoomRequest) -> list[Reason]:
         self._explainer = self._explainer or Explainer(self._state)
         return self._explainer.why(request)
 
@@ -184,7 +185,7 @@ class Scheduler:
         """How many more milliseconds a backfilled job could run before it delays one that it overtook, and which."""
         return least_slack(self._state, app)
 
-    def headroom(self, request: Request | None) -> Resources:
+    def headroom(self, request: RoomRequest | None) -> Resources:
         """The cluster's free room, as far as the request's limits let it have that."""
         room = self.cluster.total.copy()
         room.add(self.cluster.used, -1)
@@ -214,7 +215,7 @@ class Scheduler:
     def take_facts(self) -> list[Fact]:
         """The reservations and memos that have changed."""
         state = self._state
-        memos = state.policy.take_memos() + state.mix.take_memos() + self._placer.preemption.take_memos()
+        memos = state.policy.take_memos() + state.histogram.take_memos() + self._placer.preemption.take_memos()
         return [*state.reservations.take_facts(), *memos]
 
     def restore_node(self, fact: NodeFact) -> None:
@@ -222,17 +223,17 @@ class Scheduler:
         self._state.ledger.next_rank = fact.rank
         self.describe_node(fact.spec, fact.up, fact.drain)
 
-    def restore_container(self, request: Request, room: Room, serial: int, granted_ms: int) -> Container:
+    def restore_container(self, request: RoomRequest, room: Room, serial: int, granted_ms: int) -> Allocation:
         state, node_state = self._state, self.layout.node_states[room.node]
         by_name = {(unit.device.kind, unit.device.id): unit for unit in node_state.node.units}
         units = tuple([by_name[name] for name in room.devices])
-        container = Container(request, node_state.node, amount_of(room.size), units, serial, granted_ms)
+        container = Allocation(request, node_state.node, amount_of(room.size), units, serial, granted_ms)
         state.ledger.hold(container)
         state.ledger.next_serial = max(state.ledger.next_serial, serial)
         state.enter(request, container, node_state)
         return container
 
-    def restore_reservation(self, request: Request, fact: ReservationFact) -> None:
+    def restore_reservation(self, request: RoomRequest, fact: ReservationFact) -> None:
         """Reservations must come in order of serial. One on a node that is no longer known is left out."""
         reservations, node_states = self._state.reservations, self.layout.node_states
         if all(node in node_states for node, _ in fact.slots):
@@ -240,13 +241,13 @@ class Scheduler:
             reservation = reservations.reservation(request)
             reservation.made_ms = fact.made_ms
             for node, slots in fact.slots:
-                reservations.claim(reservation, node_states[node], slots)
+                reservations.reserve(reservation, node_states[node], slots)
             reservations.trim(reservation, request.pending)
 
     def restore_memo(self, memo: MemoFact) -> None:
         """Memos come last."""
         self._state.policy.recall(memo)
-        self._state.mix.recall(memo)
+        self._state.histogram.recall(memo)
         self._placer.preemption.recall(memo)
 
 

@@ -1,13 +1,13 @@
 """The one place where room changes hands. Every placer grants through it."""
 
-from treadle.core.scheduler.amount import Amount
+from treadle.core.scheduler.amount import ResourceSum
 from treadle.core.scheduler.policy import Policy
-from treadle.core.scheduler.records import Ask, Container, Node, Unit
+from treadle.core.scheduler.records import Allocation, ResourceAsk, SchedulerNode, Unit
 from treadle.model.nodes import NodeSpec
 from treadle.model.resources import MILLI
 
 
-def milli_each(size: Amount, unit: Unit) -> int:
+def milli_each(size: ResourceSum, unit: Unit) -> int:
     """How much of one of its devices a container of this size takes: a share, or all of it."""
     return min(size.named_milli[unit.resource], MILLI)
 
@@ -21,11 +21,11 @@ class Ledger:
         self.next_serial = 0
         self.next_rank = 0
 
-    def join(self, spec: NodeSpec, up: bool = True) -> Node:
+    def join(self, spec: NodeSpec, up: bool = True) -> SchedulerNode:
         """Adds a node, or takes a new description of a known one."""
         node = self.cluster.nodes.get(spec.name)
         if node is None:
-            node = self.cluster.nodes[spec.name] = Node(spec, self.next_rank)
+            node = self.cluster.nodes[spec.name] = SchedulerNode(spec, self.next_rank)
             self.next_rank += 1
         self._count(node, -1)
         node.describe(spec)
@@ -34,17 +34,17 @@ class Ledger:
         self.policy.node_changed(node)
         return node
 
-    def remove(self, node: Node) -> None:
+    def remove(self, node: SchedulerNode) -> None:
         """Forgets a node that holds nothing."""
         self.join(node.spec, False)
         del self.cluster.nodes[node.name]
 
-    def _count(self, node: Node, sign: int) -> None:
+    def _count(self, node: SchedulerNode, sign: int) -> None:
         if node.up:
             self.cluster.total.add(node.total, sign)
-            self.cluster.partitions.setdefault(node.partition, Amount()).add(node.total, sign)
+            self.cluster.partitions.setdefault(node.partition, ResourceSum()).add(node.total, sign)
 
-    def want(self, ask: Ask, pending: int) -> None:
+    def want(self, ask: ResourceAsk, pending: int) -> None:
         """Sets how many containers the ask still wants."""
         change = pending - ask.pending
         if not change:
@@ -60,25 +60,31 @@ class Ledger:
         ask.pending = pending
         self.policy.asked(ask, change)
 
-    def grant(self, ask: Ask, node: Node, size: Amount, units: tuple[Unit, ...] = ()) -> Container:
+    def grant(
+        self, ask: ResourceAsk, node: SchedulerNode, size: ResourceSum, units: tuple[Unit, ...] = ()
+    ) -> Allocation:
         """Gives the ask one of the containers that it wants."""
         container = self._container(ask, node, size, units)
         self.want(ask, ask.pending - 1)
         self.hold(container)
         return container
 
-    def reserve(self, ask: Ask, node: Node, size: Amount, units: tuple[Unit, ...] = ()) -> Container:
+    def reserve(
+        self, ask: ResourceAsk, node: SchedulerNode, size: ResourceSum, units: tuple[Unit, ...] = ()
+    ) -> Allocation:
         """Marks the node as wanted for the ask. The job is charged, and the node's free room stays as it is."""
         container = self._container(ask, node, size, units)
         container.reserved = True
         self.hold(container)
         return container
 
-    def _container(self, ask: Ask, node: Node, size: Amount, units: tuple[Unit, ...]) -> Container:
+    def _container(
+        self, ask: ResourceAsk, node: SchedulerNode, size: ResourceSum, units: tuple[Unit, ...]
+    ) -> Allocation:
         self.next_serial += 1
-        return Container(ask, node, size, units, self.next_serial, self.cluster.now_ms)
+        return Allocation(ask, node, size, units, self.next_serial, self.cluster.now_ms)
 
-    def hold(self, container: Container) -> None:
+    def hold(self, container: Allocation) -> None:
         """Enters a container: a new one, or one from before a rebuild."""
         if container.reserved:
             container.node.reserved = container
@@ -89,7 +95,7 @@ class Ledger:
             self._occupy(container, 1)
         self.policy.charge(container, 1)
 
-    def release(self, container: Container) -> None:
+    def release(self, container: Allocation) -> None:
         """Ends a grant or a reservation."""
         if container.reserved:
             container.node.reserved = None
@@ -100,7 +106,7 @@ class Ledger:
             self._occupy(container, -1)
         self.policy.charge(container, -1)
 
-    def _occupy(self, container: Container, sign: int) -> None:
+    def _occupy(self, container: Allocation, sign: int) -> None:
         size = container.size
         container.node.free.add(size, -sign)
         container.app.used.add(size, sign)

@@ -1,10 +1,8 @@
 """Keeps masters from taking the last node on which some running job's tasks could start."""
 
-from treadle.core.scheduler.amount import NOTHING, Amount
-from treadle.core.scheduler.layout import Layout
-from treadle.core.scheduler.nodes import NodeState
-from treadle.core.scheduler.requests import Request
-from treadle.core.scheduler.shapes import Shape
+from treadle.core.scheduler.amount import NOTHING, ResourceSum
+from treadle.core.scheduler.nodes import Layout, NodeState
+from treadle.core.scheduler.requests import RoomRequest, Shape
 
 
 class MasterGuard:
@@ -15,29 +13,29 @@ class MasterGuard:
         self._version = -1
         self._guarded: dict[Shape, int] = {}  # with the number of masters that wait for such tasks
 
-    def count(self, master: Request, node_state: NodeState, size: Amount, sign: int) -> None:
+    def count(self, master: RoomRequest, node_state: NodeState, size: ResourceSum, sign: int) -> None:
         node_state.masters.add(size, sign)
-        for shape in master.followers:
+        for shape in master.task_shapes:
             self._guarded[shape] = self._guarded.get(shape, 0) + sign
             if not self._guarded[shape]:
                 del self._guarded[shape]
 
-    def has_use(self, master: Request) -> bool:
+    def has_use(self, master: RoomRequest) -> bool:
         """Whether its own tasks could start somewhere."""
-        for shape in master.followers:
+        for shape in master.task_shapes:
             if shape.witness is None or not _holds(shape.witness, shape, NOTHING):
                 shape.witness = _witness(shape, None) if shape.is_possible() else None
             if shape.witness is None:
                 return False
         return True
 
-    def allows(self, master: Request, node_state: NodeState) -> bool:
-        """Asked only of a master that `has_use`."""
+    def allows(self, master: RoomRequest, node_state: NodeState) -> bool:
+        """Whether the master leaves room for tasks if it runs here. Call `has_use` first."""
         if self._version != self._layout.version():
             self._version = self._layout.version()
             for shape in self._guarded:
                 shape.witness = None
-        for shape in master.followers:
+        for shape in master.task_shapes:
             if not _spares(node_state, shape, master.size):
                 return False
         for shape in self._guarded:  # noqa: SIM110 (a plain loop compiles to faster code)
@@ -46,7 +44,7 @@ class MasterGuard:
         return True
 
 
-def _spares(node_state: NodeState, shape: Shape, master: Amount) -> bool:
+def _spares(node_state: NodeState, shape: Shape, master: ResourceSum) -> bool:
     if shape.witness is not None and shape.witness is not node_state:
         return True
     if _holds(node_state, shape, master):
@@ -57,7 +55,7 @@ def _spares(node_state: NodeState, shape: Shape, master: Amount) -> bool:
     return True
 
 
-def _holds(node_state: NodeState, shape: Shape, master: Amount) -> bool:
+def _holds(node_state: NodeState, shape: Shape, master: ResourceSum) -> bool:
     pool = shape.pool_of(node_state) if node_state.accepting else None
     if pool is None:
         return False

@@ -4,11 +4,11 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from treadle.core.scheduler.amount import Amount, amount_of
-from treadle.core.scheduler.linking import choose_linked
-from treadle.core.scheduler.mix import Mix
-from treadle.core.scheduler.nodes import Kind, Space
+from treadle.core.scheduler.amount import ResourceSum, amount_of
+from treadle.core.scheduler.nodes import NodeKind, NodeSpace
+from treadle.core.scheduler.packing import TaskHistogram
 from treadle.core.scheduler.records import Unit
+from treadle.core.scheduler.topology import choose_linked
 from treadle.model.job import Tasks
 from treadle.model.reasons import GPU_MEMORY, Short
 from treadle.model.resources import CPU, GPU, MEMORY, MILLI, Resources
@@ -20,7 +20,7 @@ PLENTY: Final = 1 << 50
 class Fit:
     """The amounts and devices that one task would take on one node."""
 
-    def __init__(self, size: Amount, units: tuple[Unit, ...]) -> None:
+    def __init__(self, size: ResourceSum, units: tuple[Unit, ...]) -> None:
         self.size = size
         self.units = units
 
@@ -28,7 +28,7 @@ class Fit:
 class Need:
     """A task's size, which may depend on the node: a share of a GPU's memory, or its GPUs' part of the CPUs."""
 
-    def __init__(self, resources: Resources, tasks: Tasks, mix: Mix) -> None:
+    def __init__(self, resources: Resources, tasks: Tasks, histogram: TaskHistogram) -> None:
         self.resources = resources
         self.size = amount_of(resources)  # the least, where the node settles the rest
         self.gpu_memory_mib = tasks.gpu_memory_mib
@@ -39,10 +39,12 @@ class Need:
         self.cpu_in_proportion = CPU in tasks.proportional and not self.plain
         self.varies = self.memory_in_proportion or self.cpu_in_proportion or self.gpu_memory_mib > 0
         self._spread = tasks.spread_devices
-        self._mix = mix
+        self._histogram = histogram
         self._plain_fit = Fit(self.size, ())
 
-    def fit(self, kind: Kind, units: list[Unit], space: Space, allowed: int, linked: bool = False) -> Fit | None:
+    def fit(
+        self, kind: NodeKind, units: list[Unit], space: NodeSpace, allowed: int, linked: bool = False
+    ) -> Fit | None:
         """`units` are the node's, or its kind's. Only when `linked` are several devices chosen with care."""
         room = space.amount
         if self.plain:
@@ -70,7 +72,7 @@ class Need:
                 return None
         return Fit(size, tuple(taken))
 
-    def count(self, kind: Kind, units: list[Unit], space: Space, allowed: int, most: int) -> int:
+    def count(self, kind: NodeKind, units: list[Unit], space: NodeSpace, allowed: int, most: int) -> int:
         """How many such tasks fit together, up to `most`."""
         if self.plain:
             room, size = space.amount, self.size
@@ -80,7 +82,7 @@ class Need:
             return min(most, room.cpu_milli // size.cpu_milli) if size.cpu_milli else most
         return self.fill(kind, units, space.copy(), allowed, most)
 
-    def fill(self, kind: Kind, units: list[Unit], space: Space, allowed: int, most: int) -> int:
+    def fill(self, kind: NodeKind, units: list[Unit], space: NodeSpace, allowed: int, most: int) -> int:
         """Like `count`, and takes their room out of `space`."""
         for count in range(most):
             fit = self.fit(kind, units, space, allowed)
@@ -89,7 +91,7 @@ class Need:
             space.add(fit.size, fit.units, -1)
         return most
 
-    def shortfall(self, kind: Kind, units: list[Unit], space: Space, allowed: int) -> list[Short]:
+    def shortfall(self, kind: NodeKind, units: list[Unit], space: NodeSpace, allowed: int) -> list[Short]:
         """All that one task would lack in this room. It is empty exactly where the task fits."""
         size = self.size
         found = [self._device_supply(kind, units, space, allowed, resource) for resource in size.named_milli]
@@ -103,7 +105,7 @@ class Need:
                 found.append(Short(resource, 1, size.get(resource), space.amount.get(resource), implied))
         return [replace(each, free=max(each.free, 0)) for each in found if each.needed > each.free]
 
-    def _device_supply(self, kind: Kind, units: list[Unit], space: Space, allowed: int, resource: str) -> Short:
+    def _device_supply(self, kind: NodeKind, units: list[Unit], space: NodeSpace, allowed: int, resource: str) -> Short:
         """What it needs of one named resource, beside what is free, whether or not that is enough."""
         units = [unit for unit in units if unit.resource == resource]
         eligible = [unit for unit in units if allowed >> unit.index & 1]
@@ -121,14 +123,14 @@ class Need:
         """Whether the device has enough memory."""
         return not self.gpu_memory_mib or self._milli_of(unit) <= MILLI
 
-    def _whole(self, eligible: list[Unit], space: Space, milli: int, linked: bool) -> list[Unit]:
+    def _whole(self, eligible: list[Unit], space: NodeSpace, milli: int, linked: bool) -> list[Unit]:
         free = [unit for unit in eligible if space.unit_milli[unit.index] == MILLI]
         count = milli // MILLI
         if len(free) < count:
             return []
         if not linked:
             return free[:count]
-        pressure = self._mix.table(free[0].resource).pressure
+        pressure = self._histogram.table(free[0].resource).pressure
         for level in sorted({pressure.get(unit.model, 0.0) for unit in free}):
             least_sought = [unit for unit in free if pressure.get(unit.model, 0.0) <= level]
             if len(least_sought) >= count:
@@ -136,14 +138,14 @@ class Need:
                 break
         return list(choose_linked(free, count, self._spread))
 
-    def _share(self, eligible: list[Unit], space: Space, size: Amount) -> list[Unit]:
+    def _share(self, eligible: list[Unit], space: NodeSpace, size: ResourceSum) -> list[Unit]:
         """The device where a share leaves the most useful rest, and among equals the fullest."""
         best: Unit | None = None
         best_rise, best_free, best_milli = 0.0, 0, 0
         for unit in eligible:
             free, milli = space.unit_milli[unit.index], self._milli_of(unit)
             if milli <= free:
-                holes = self._mix.table(unit.resource).holes
+                holes = self._histogram.table(unit.resource).holes
                 rise = holes[free - milli] - holes[free]
                 if best is None or rise < best_rise or (rise == best_rise and free < best_free):
                     best, best_rise, best_free, best_milli = unit, rise, free, milli
@@ -159,7 +161,7 @@ class Need:
         memory_mib: int = unit.device.memory_mib
         return -(-self.gpu_memory_mib * MILLI // memory_mib) if memory_mib else MILLI + 1
 
-    def _set_proportions(self, size: Amount, total: Amount) -> None:
+    def _set_proportions(self, size: ResourceSum, total: ResourceSum) -> None:
         memory_mib, cpu_milli = 1, 1
         for resource, milli in size.named_milli.items():
             memory_mib = max(memory_mib, total.memory_mib * milli // total.named_milli[resource])

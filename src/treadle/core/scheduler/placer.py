@@ -1,11 +1,11 @@
 """The loop: grant what can be granted, reserve for what is overtaken, and preempt where that is due."""
 
-from treadle.core.scheduler.backfill import most_claims, reserve_first
-from treadle.core.scheduler.preemption import Preemption
-from treadle.core.scheduler.records import Container
-from treadle.core.scheduler.requests import Request, Requester
+from treadle.core.scheduler.backfill import most_reserved_slots, reserve_first
+from treadle.core.scheduler.node_selection import Assignment
+from treadle.core.scheduler.preemption import Preemptor
+from treadle.core.scheduler.records import Allocation
+from treadle.core.scheduler.requests import Requester, RoomRequest
 from treadle.core.scheduler.scheduling_pass import SchedulingPass
-from treadle.core.scheduler.selector import Assignment
 from treadle.core.scheduler.state import ClusterState
 from treadle.model.settings.scheduler import SchedulerSettings
 
@@ -15,7 +15,7 @@ class Placer:
 
     def __init__(self, state: ClusterState, settings: SchedulerSettings) -> None:
         self._state = state
-        self.preemption = Preemption(state, settings)
+        self.preemption = Preemptor(state, settings)
 
     def place(self, requester: Requester) -> None:
         """The preemptible tier comes last, so that nothing starts only to be stopped."""
@@ -62,20 +62,18 @@ class Placer:
                     requester.granted(request, self._grant(request, scheduling_pass.assignments))
                 else:
                     reservations.drop(
-                        next(
-                            claim for node_state, claim in reservation.claims.items() if node_state in reservation.ready
-                        )
+                        next(part for node_state, part in reservation.parts.items() if node_state in reservation.ready)
                     )
                 return True
         return False
 
-    def _grant(self, request: Request, assignments: list[Assignment]) -> list[Container]:
+    def _grant(self, request: RoomRequest, assignments: list[Assignment]) -> list[Allocation]:
         state = self._state
         reservation = state.reservations.by_request.get(request)
         if reservation is not None and not request.gang:
-            if assignments[0].node_state in reservation.claims:
-                state.reservations.claim(reservation, assignments[0].node_state, -1)
-            elif reservation.slots == most_claims(state, request):
+            if assignments[0].node_state in reservation.parts:
+                state.reservations.reserve(reservation, assignments[0].node_state, -1)
+            elif reservation.slots == most_reserved_slots(state, request):
                 state.reservations.trim(reservation, reservation.slots - 1)
         containers = []
         for assignment in assignments:

@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 
-from treadle.core.scheduler.amount import NOTHING, Amount
-from treadle.core.scheduler.records import Application, Ask, Container, Node
+from treadle.core.scheduler.amount import NOTHING, ResourceSum
+from treadle.core.scheduler.records import Allocation, Application, ResourceAsk, SchedulerNode
 from treadle.model.facts import MemoFact
 from treadle.model.job import JobSpec
 from treadle.model.reasons import Limited
@@ -11,17 +11,17 @@ from treadle.model.resources import Resources
 from treadle.model.status import QueueStatus
 
 
-class Cluster:
+class ClusterTotals:
     """The nodes and their sums, which the ledger keeps and policies read."""
 
     def __init__(self, now_ms: int = 0) -> None:
         self.now_ms = now_ms
-        self.nodes: dict[str, Node] = {}  # up or not, in order of joining
-        self.total = Amount()  # of the nodes that are up
-        self.used = Amount()
-        self.partitions: dict[str, Amount] = {}  # `total` by partition; the default one is ""
+        self.nodes: dict[str, SchedulerNode] = {}  # up or not, in order of joining
+        self.total = ResourceSum()  # of the nodes that are up
+        self.used = ResourceSum()
+        self.partitions: dict[str, ResourceSum] = {}  # `total` by partition; the default one is ""
 
-    def total_of(self, partition: str) -> Amount:
+    def total_of(self, partition: str) -> ResourceSum:
         return self.partitions.get(partition, NOTHING)
 
 
@@ -29,14 +29,14 @@ class Visitor(ABC):
     """Is shown the waiting asks in a policy's order."""
 
     @abstractmethod
-    def take(self, ask: Ask) -> bool:
+    def take(self, ask: ResourceAsk) -> bool:
         """Tries to serve the ask. True ends the offer; until then, no account has changed."""
 
 
 class Policy(ABC):
     """The order of asks, and the limits on them. The native placer serves any policy."""
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: ClusterTotals) -> None:
         self.cluster = cluster
 
     # Jobs coming and going.
@@ -64,15 +64,15 @@ class Policy(ABC):
     # Told by the ledger, after it has changed its own sums.
 
     @abstractmethod
-    def node_changed(self, node: Node) -> None:
+    def node_changed(self, node: SchedulerNode) -> None:
         """A node came up, went down, or changed its size or partition."""
 
     @abstractmethod
-    def asked(self, ask: Ask, change: int) -> None:
+    def asked(self, ask: ResourceAsk, change: int) -> None:
         """`ask.pending` moved by `change`."""
 
     @abstractmethod
-    def charge(self, container: Container, sign: int) -> None:
+    def charge(self, container: Allocation, sign: int) -> None:
         """A grant or a reservation began (+1) or ended (-1)."""
 
     # Asked by the native placer. None of these changes an account.
@@ -85,15 +85,15 @@ class Policy(ABC):
         """
 
     @abstractmethod
-    def limit(self, ask: Ask, size: Amount, partition: str) -> Limited | None:
+    def limit(self, ask: ResourceAsk, size: ResourceSum, partition: str) -> Limited | None:
         """What keeps the job from holding this much more in the partition, not counting its own reservations."""
 
     @abstractmethod
-    def owed(self, ask: Ask, size: Amount) -> bool:
+    def owed(self, ask: ResourceAsk, size: ResourceSum) -> bool:
         """Whether the job's queue would still be within its guarantee with this much more."""
 
     @abstractmethod
-    def may_lose(self, victim: Container, others: list[Container], ask: Ask) -> bool:
+    def may_lose(self, victim: Allocation, others: list[Allocation], ask: ResourceAsk) -> bool:
         """Whether the victim, on top of these others, may be preempted to give the ask's queue its guarantee."""
 
     @abstractmethod

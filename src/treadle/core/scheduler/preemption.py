@@ -1,23 +1,255 @@
-"""Decides who may take room from others: for a guarantee, by priority, or from the preemptible tier."""
+"""Preemption: who may take room from others, on which nodes, and which victims stop.
 
+A request may preempt for its queue's guarantee, by priority, or from the preemptible tier.
+"""
+
+from collections.abc import Callable
+from itertools import combinations
+from math import comb
 from typing import Final
 
+from treadle.core.scheduler.amount import ResourceSum
+from treadle.core.scheduler.node_index import Pool
+from treadle.core.scheduler.nodes import NodeSpace, NodeState
 from treadle.core.scheduler.policy import Visitor
-from treadle.core.scheduler.pools import Pool
-from treadle.core.scheduler.preemption_plan import PreemptionPlan, promised_to
-from treadle.core.scheduler.records import NEVER, Ask
-from treadle.core.scheduler.requests import Request, Requester
-from treadle.core.scheduler.scheduling_pass import shortage_of
+from treadle.core.scheduler.records import NEVER, Allocation, ResourceAsk
+from treadle.core.scheduler.requests import Requester, RoomRequest
+from treadle.core.scheduler.reservations import beside_bookings
+from treadle.core.scheduler.scheduling_pass import Shortage, shortage_of
 from treadle.core.scheduler.state import ClusterState
 from treadle.model.facts import MemoFact
 from treadle.model.settings.scheduler import SchedulerSettings
 
+MAX_SETS: Final = 1000  # of one size, on one node; past it, the greedy choice stands
+
+Victim = list[Allocation]  # what stops as one: a container, a gang, or a master with its tasks
+Cost = tuple[int, int, int, int]
+ENOUGH_NODES: Final = 64  # once one victim will do, no more nodes than this are compared
 MEMO: Final = "preemption"
 CHEAP_WORK: Final = 2000
 WORK_PER_MS: Final = 10  # a longer search than CHEAP_WORK earns a pause, so that large clusters are not scanned on end
 
 
-class Preemption(Visitor):
+def is_preemptible(container: Allocation) -> bool:
+    return isinstance(container.ask, RoomRequest) and container.ask.preemptible
+
+
+def victim_of(container: Allocation) -> Victim:
+    """Whatever stops with this container, itself included."""
+    ask = container.ask
+    assert isinstance(ask, RoomRequest)
+    if not ask.gang and not ask.for_master:
+        return [container]
+    along = [each for each in ask.app.containers if ask.for_master or each.ask is ask]
+    return [each for _, each in sorted([(each.serial, each) for each in along])]
+
+
+def cost_of(containers: list[Allocation], now_ms: int) -> Cost:
+    """Spares ordinary jobs first, then numbers, then high priorities, and then the work that would be lost."""
+    return (
+        len([each for each in containers if not is_preemptible(each)]),
+        len(containers),
+        sum([each.app.priority + each.app.own_priority for each in containers]),
+        sum([now_ms - each.granted_ms for each in containers]),
+    )
+
+
+def cheapest(
+    victims: list[Victim],
+    suffices: Callable[[list[Allocation]], bool],
+    permitted: Callable[[list[Allocation]], bool],
+    now_ms: int,
+) -> list[Allocation] | None:
+    """Spares what it can of all the victims, dearest first, and then looks for a smaller or cheaper set."""
+    victims = [victim for _, _, victim in sorted([(cost_of(each, now_ms), -each[0].serial, each) for each in victims])]
+    if not suffices(_joined(victims)):
+        return None
+    needed = victims
+    for victim in reversed(victims):
+        others = [other for other in needed if other is not victim]
+        if suffices(_joined(others)):
+            needed = others
+    best = _joined(needed) if permitted(_joined(needed)) else None
+    for count in range(1, len(victims) + 1):
+        if comb(len(victims), count) > MAX_SETS or (best is not None and count > len(best)):
+            break
+        for chosen in combinations(victims, count):
+            containers = _joined(list(chosen))
+            cheaper = best is None or cost_of(containers, now_ms) < cost_of(best, now_ms)
+            if cheaper and suffices(containers) and permitted(containers):
+                best = containers
+    return best
+
+
+def _joined(victims: list[Victim]) -> list[Allocation]:
+    return list({container: None for victim in victims for container in victim})
+
+
+class PreemptionPlan:
+    """Compares nodes by what their victims would lose."""
+
+    def __init__(self, state: ClusterState, request: RoomRequest, by_priority: bool, owed: bool) -> None:
+        self.request = request
+        self.victims: list[Allocation] = []
+        self.slots: dict[NodeState, int] = {}
+        self.work = 0  # nodes and containers looked at
+        self._state = state
+        self._by_priority = by_priority
+        self._owed = owed
+        self._leaving = [each for _, each in sorted([(each.serial, each) for each in state.terminating])]
+
+    def plan(self, pool: Pool, shortage: Shortage | None) -> bool:
+        """Nobody stops unless there is then both allowance and room. A gang takes the cheapest node again and again."""
+        self.victims, self.slots = [], {}
+        if shortage is not None and not self._free_allowance(shortage):
+            return False
+        node_states = [node_state for node_state in pool.node_states() if self._would_take(node_state)]
+        step = self.request.per_node or 1
+        for _ in range(self.request.together // step):
+            if not self._add_cheapest(pool, node_states, step):
+                return False
+        return bool(self.victims) or any(self._state.node_state_of(each) in self.slots for each in self._leaving)
+
+    def _would_take(self, node_state: NodeState) -> bool:
+        request, state = self.request, self._state
+        if not request.may_use(node_state) or (
+            request.has_affinity and not state.affinity.allows(request, node_state.node)
+        ):
+            return False
+        return not request.for_master or state.guard.allows(request, node_state)
+
+    def _free_allowance(self, shortage: Shortage) -> bool:
+        """Frees enough under a limit, the largest containers first."""
+        resource = shortage.resource
+        lacking = shortage.lacking - sum(
+            [each.size.get(resource) for each in self._leaving if shortage.covers(each.app)]
+        )
+        running = [
+            each for node_state in self._state.layout.node_states.values() for each in node_state.node.containers
+        ]
+        self.work += len(running)
+        inside = [each for each in running if shortage.covers(each.app) and self._is_lesser(each)]
+        order = [(not is_preemptible(each), -each.size.get(resource), -each.serial, each) for each in inside]
+        for _, _, _, container in sorted(order):
+            if (
+                lacking > 0
+                and container.size.get(resource)
+                and not container.terminating
+                and container not in self.victims
+            ):
+                victim = [each for each in victim_of(container) if each not in self.victims and not each.terminating]
+                self.victims += victim
+                lacking -= sum([each.size.get(resource) for each in victim])
+        return lacking <= 0 and bool(self.victims)
+
+    def _add_cheapest(self, pool: Pool, node_states: list[NodeState], step: int) -> bool:
+        best: tuple[Cost, NodeState, list[Allocation]] | None = None
+        compared = 0
+        for node_state in node_states:
+            wanted = self.slots.get(node_state, 0) + step
+            victims = self._victims_on(node_state, pool, wanted) if wanted <= self.request.most_on_a_node else None
+            if victims is None:
+                continue
+            cost = cost_of(victims, self._state.cluster.now_ms)
+            if best is None or cost < best[0]:
+                best = (cost, node_state, victims)
+            compared += 1
+            if not victims or (compared >= ENOUGH_NODES and len(best[2]) == 1):
+                break
+        if best is None:
+            return False
+        self.slots[best[1]] = self.slots.get(best[1], 0) + step
+        self.victims += best[2]
+        return True
+
+    def _victims_on(self, node_state: NodeState, pool: Pool, wanted: int) -> list[Allocation] | None:
+        self.work += 1 + len(node_state.node.containers)
+        request, now_ms = self.request, self._state.cluster.now_ms
+        staying = [each for each in node_state.node.containers if not each.terminating and each not in self.victims]
+        hosts = [
+            booked.user for booked in self._state.reservations.bookings_on(node_state) if booked.bars(request, now_ms)
+        ]
+        exposed = [
+            victim_of(each)
+            for each in staying
+            if each.app.user not in hosts and self._may_stop(each, self._leaving + self.victims)
+        ]
+        if not exposed and len(staying) == len(node_state.node.containers) and not request.gang and not self.victims:
+            return None
+        if not self._could_keep(node_state, wanted):
+            return None
+        space = self._space_to_come(node_state)
+
+        def suffices(victims: list[Allocation]) -> bool:
+            after = space.copy()
+            for victim in victims:
+                if victim.node is node_state.node and not victim.terminating and victim not in self.victims:
+                    after.add(victim.size, victim.units, 1)
+            return pool.count(node_state, after, wanted) == wanted
+
+        if suffices([]):
+            return []
+        distinct = list({victim[0]: victim for victim in exposed}.values())
+        return cheapest(distinct, suffices, self._permitted, now_ms)
+
+    def _could_keep(self, node_state: NodeState, wanted: int) -> bool:
+        """Whether the node could ever hold these, with the tasks that earlier preemptions made room for."""
+        reservations, request = self._state.reservations, self.request
+        for part in reservations.on_node(node_state):
+            if part.reservation.request is request and part.assured and not request.gang:
+                if request.has_affinity:
+                    return False
+                wanted += part.slots
+        return reservations.capacity(node_state, request, self._state.cluster.now_ms, wanted) == wanted
+
+    def _space_to_come(self, node_state: NodeState) -> NodeSpace:
+        reservations, request = self._state.reservations, self.request
+        space = node_state.free()
+        for container in node_state.node.containers:
+            if container.terminating or container in self.victims:
+                space.add(container.size, container.units, 1)
+        beside_bookings(space, reservations.bookings_on(node_state), request, self._state.cluster.now_ms)
+        for part in reservations.on_node(node_state):
+            holder = part.reservation.request
+            if (part.assured and not request.gang) if holder is request else not reservations.outranks(request, holder):
+                space.withhold(part.size, part.closed)
+        return space
+
+    def _permitted(self, victims: list[Allocation]) -> bool:
+        others = self._leaving + self.victims
+        for victim in victims:
+            first_of_its_gang = victim_of(victim)[0] is victim
+            if first_of_its_gang and not victim.terminating and not self._may_stop(victim, others):
+                return False
+            others.append(victim)
+        return True
+
+    def _may_stop(self, container: Allocation, others: list[Allocation]) -> bool:
+        if self._is_lesser(container):
+            return True
+        if not self._owed or container.ask.for_master or container.app is self.request.app:
+            return False
+        return self._state.policy.may_lose(container, others, self.request)
+
+    def _is_lesser(self, container: Allocation) -> bool:
+        if is_preemptible(container):
+            return True
+        ours, theirs = self.request.app, container.app
+        same_queue = theirs.queue == ours.queue and not container.ask.for_master
+        return self._by_priority and same_queue and ours.outranks(theirs)
+
+
+def promised_to(state: ClusterState, queue: str) -> ResourceSum:
+    """The room that preemptions under way will give to the queue."""
+    promised = ResourceSum()
+    for request, reservation in state.reservations.by_request.items():
+        for part in reservation.parts.values() if request.app.queue == queue else ():
+            if part.assured:
+                promised.add(part.size)
+    return promised
+
+
+class Preemptor(Visitor):
     """Visits the waiting requests, and has victims stopped for the first that may preempt and could then start."""
 
     def __init__(self, state: ClusterState, settings: SchedulerSettings) -> None:
@@ -25,7 +257,7 @@ class Preemption(Visitor):
         self._by_priority: bool = settings.preempt_for_priority
         self._for_guarantees: bool = settings.preempt_for_guarantees or state.policy.preempts()
         self._plan: PreemptionPlan | None = None
-        self._done: dict[Request, None] = {}  # for this run
+        self._done: dict[RoomRequest, None] = {}  # for this run
         self._work = 0
         self._paused_until_ms = 0
         self._put_off = False
@@ -52,8 +284,8 @@ class Preemption(Visitor):
     def wake_ms(self) -> int:
         return self._paused_until_ms if self._put_off else NEVER
 
-    def take(self, ask: Ask) -> bool:
-        assert isinstance(ask, Request)
+    def take(self, ask: ResourceAsk) -> bool:
+        assert isinstance(ask, RoomRequest)
         request = None if ask.preemptible else self._first_in_need(ask)
         if request is None:
             return False
@@ -91,7 +323,7 @@ class Preemption(Visitor):
                 size.add(fit.size, slots)
         return self._state.policy.limit(plan.request, size, pool.partition) is not None
 
-    def _first_in_need(self, first: Request) -> Request | None:
+    def _first_in_need(self, first: RoomRequest) -> RoomRequest | None:
         """A policy may offer only the first of a user's equivalent requests, which may be provided for already."""
         if self._provided_for(first) < first.pending:
             return None if first in self._done else first
@@ -102,28 +334,26 @@ class Preemption(Visitor):
             if ask.class_id == first.class_id and ask.app.user == ours.user and ask.app.queue == ours.queue
         ]
         for _, _, ask in sorted(members):
-            if isinstance(ask, Request) and self._provided_for(ask) < ask.pending:
+            if isinstance(ask, RoomRequest) and self._provided_for(ask) < ask.pending:
                 return None if ask in self._done else ask
         return None
 
-    def _provided_for(self, request: Request) -> int:
+    def _provided_for(self, request: RoomRequest) -> int:
         reservation = self._state.reservations.by_request.get(request)
-        return sum([claim.slots for claim in reservation.claims.values() if claim.assured]) if reservation else 0
+        return sum([part.slots for part in reservation.parts.values() if part.assured]) if reservation else 0
 
     def _carry_out(self, plan: PreemptionPlan, requester: Requester) -> None:
         state, reservations, request = self._state, self._state.reservations, plan.request
         provided = self._provided_for(request)
         if plan.slots and request in reservations.by_request:
-            for claim in list(reservations.by_request[request].claims.values()):
-                if claim.slots and (request.gang or not claim.assured):
-                    reservations.drop(claim)
+            for part in list(reservations.by_request[request].parts.values()):
+                if part.slots and (request.gang or not part.assured):
+                    reservations.drop(part)
         for node_state, slots in plan.slots.items():
-            for claim in reservations.claims_on(node_state).copy():
-                if claim.reservation.request is not request and reservations.outranks(
-                    request, claim.reservation.request
-                ):
-                    reservations.drop(claim)
-            reservations.claim(reservations.reservation(request), node_state, slots)
+            for part in reservations.on_node(node_state).copy():
+                if part.reservation.request is not request and reservations.outranks(request, part.reservation.request):
+                    reservations.drop(part)
+            reservations.reserve(reservations.reservation(request), node_state, slots)
         for victim in plan.victims:
             requester.preempt(victim)
         state.catch_up()

@@ -1,8 +1,8 @@
-"""The things that every policy and placer talks about. Only the ledger changes their sums."""
+"""The records that every policy and placer shares. Only the ledger changes their sums."""
 
 from typing import Final
 
-from treadle.core.scheduler.amount import Amount, amount_of
+from treadle.core.scheduler.amount import ResourceSum, amount_of
 from treadle.model.devices import Device
 from treadle.model.expressions import Placement
 from treadle.model.job import JobSpec
@@ -32,7 +32,7 @@ def devices_of(spec: NodeSpec) -> tuple[Device, ...]:
     return spec.devices + tuple(Device(GPU, str(number)) for number in range(count))
 
 
-class Node:
+class SchedulerNode:
     """A node's total and free room, its devices, and its containers."""
 
     def __init__(self, spec: NodeSpec, rank: int) -> None:
@@ -41,12 +41,12 @@ class Node:
         self.spec = spec
         self.rack = spec.rack
         self.partition = spec.labels[0] if spec.labels else ""
-        self.total = Amount()
-        self.free = Amount()
+        self.total = ResourceSum()
+        self.free = ResourceSum()
         self.units: list[Unit] = []
         self.up = False
-        self.containers: dict[Container, None] = {}  # in order of granting
-        self.reserved: Container | None = None
+        self.containers: dict[Allocation, None] = {}  # in order of granting
+        self.reserved: Allocation | None = None
 
     def describe(self, spec: NodeSpec) -> None:
         """Takes a new description. Whatever is granted stays so, even on a device that has gone."""
@@ -87,10 +87,10 @@ class Application:
         self.own_priority = 0  # orders its user's jobs of the same priority
         self.partition = spec.label  # as the policy settles it
         self.lifetime_ms = spec.lifetime_ms  # as the policy settles it
-        self.asks: list[Ask] = []  # those with something pending, most urgent first
-        self.used = Amount()  # without reservations
-        self.containers: dict[Container, None] = {}  # in order of granting
-        self.reservations: dict[Container, None] = {}
+        self.asks: list[ResourceAsk] = []  # those with something pending, most urgent first
+        self.used = ResourceSum()  # without reservations
+        self.containers: dict[Allocation, None] = {}  # in order of granting
+        self.reservations: dict[Allocation, None] = {}
 
     def outranks(self, other: "Application") -> bool:
         """By priority, within one queue."""
@@ -99,10 +99,10 @@ class Application:
         return self.own_priority > other.own_priority and self.user == other.user
 
 
-class Ask:
+class ResourceAsk:
     """So many containers of one size. A placer keeps what it needs to know of their places in a subclass."""
 
-    def __init__(self, app: Application, size: Amount, priority: int, request: int, for_master: bool) -> None:
+    def __init__(self, app: Application, size: ResourceSum, priority: int, request: int, for_master: bool) -> None:
         self.app = app
         self.size = size  # rounded by the policy
         self.priority = priority  # within the job; smaller goes first
@@ -114,10 +114,18 @@ class Ask:
         self.class_id = 0  # its equivalence class, whose asks are turned down together; see Policy.offer
 
 
-class Container:
-    """Room on one node, granted or only reserved."""
+class Allocation:
+    """Room on one node with its devices, granted or only reserved. Users, and the rest of the code, say container."""
 
-    def __init__(self, ask: Ask, node: Node, size: Amount, units: tuple[Unit, ...], serial: int, now_ms: int) -> None:
+    def __init__(
+        self,
+        ask: ResourceAsk,
+        node: SchedulerNode,
+        size: ResourceSum,
+        units: tuple[Unit, ...],
+        serial: int,
+        now_ms: int,
+    ) -> None:
         self.ask = ask
         self.app = ask.app
         self.node = node

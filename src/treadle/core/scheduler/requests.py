@@ -1,17 +1,140 @@
-"""An ask, with all that native placement needs to know of it."""
+"""What waits to be placed: requests, and the shapes that they share."""
 
 from abc import ABC, abstractmethod
+from typing import Final
 
-from treadle.core.scheduler.amount import Amount
-from treadle.core.scheduler.nodes import NodeState, Space
-from treadle.core.scheduler.pools import Pool
-from treadle.core.scheduler.records import NEVER, Application, Ask, Container
-from treadle.core.scheduler.shapes import Shape, Shapes
-from treadle.model.expressions import Spacing
+from treadle.core.scheduler.amount import ResourceSum
+from treadle.core.scheduler.needs import Need
+from treadle.core.scheduler.node_index import NodeIndex, Pool, Ranking
+from treadle.core.scheduler.nodes import Layout, NodeSpace, NodeState
+from treadle.core.scheduler.packing import TaskHistogram
+from treadle.core.scheduler.records import NEVER, Allocation, Application, ResourceAsk
+from treadle.model.expressions import Expression, Spacing, all_of
 from treadle.model.job import MASTER, Place, Tasks
+from treadle.model.resources import Resources
+
+MAX_IDLE: Final = 2000  # shapes that are kept for reuse while no job has them
 
 
-class Request(Ask):
+class Shape:
+    """A size, with the label and constraints that go with it."""
+
+    def __init__(
+        self, ranking: Ranking, label: str, where: Expression | None, prefer: Expression | None, shapes: "ShapeTable"
+    ) -> None:
+        self.ranking = ranking
+        self.need = ranking.need
+        self.label = label
+        self.where = where
+        self.prefer = prefer
+        self.requests = 0  # that have it
+        self.waiting: dict[ResourceAsk, None] = {}  # those of them with tasks to place
+        self.witness: NodeState | None = None  # a node that could hold it beside its masters, when last looked at
+        self.class_ids: dict[tuple[object, ...], int] = {}
+        self._shapes = shapes
+        self._version = -1
+        self._pools: list[Pool] = []
+        self._broad: list[Pool] = []
+        self._possible: bool | None = None
+
+    def pools(self) -> list[Pool]:
+        """Where to look, in order: preferred nodes, the rest of its partition, and then borrowed ones."""
+        layout, index = self._shapes.layout, self._shapes.index
+        if self._version != layout.version():
+            self._version, self._possible = layout.version(), None
+            partitions = layout.partitions_for(self.label)
+            self._broad = [Pool(self.ranking, name, mask, self.where, layout, index) for name, mask in partitions]
+            both = all_of([self.where, self.prefer])
+            narrow = [Pool(self.ranking, name, mask, both, layout, index) for name, mask in partitions if self.prefer]
+            self._pools = narrow + self._broad
+        return self._pools
+
+    def broad_pools(self) -> list[Pool]:
+        """One for each partition, without regard to preference."""
+        self.pools()
+        return self._broad
+
+    def pool_of(self, node_state: NodeState) -> Pool | None:
+        for pool in self.broad_pools():
+            if pool.allows(node_state):
+                return pool
+        return None
+
+    def has_room(self) -> bool:
+        for pool in self.broad_pools():  # noqa: SIM110 (a plain loop compiles to faster code)
+            if pool.has_room():
+                return True
+        return False
+
+    def is_possible(self) -> bool:
+        """Whether some node that takes work would hold it, were the node empty."""
+        pools = self.broad_pools()
+        if self._possible is None:
+            self._possible = self.has_room() or any(
+                node_state.accepting and pool.fit(node_state, node_state.whole()) is not None
+                for pool in pools
+                for node_state in pool.node_states()
+            )
+        return self._possible
+
+
+class ShapeTable:
+    """Interns shapes, and numbers the equivalence classes of requests."""
+
+    def __init__(self, layout: Layout, index: NodeIndex, histogram: TaskHistogram) -> None:
+        self.layout = layout
+        self.index = index
+        self.waiting: dict[Shape, None] = {}
+        self._histogram = histogram
+        self._shapes: dict[tuple[object, ...], Shape] = {}
+        self._rankings: dict[tuple[object, ...], Ranking] = {}
+        self._sweep_at = MAX_IDLE
+        self._next_class_id = 0
+
+    def take(self, size: Resources, tasks: Tasks, label: str) -> Shape:
+        """The shape of these tasks at this size, with one more request counted."""
+        if len(self._shapes) > self._sweep_at:
+            self._sweep()
+        need_key = (size, tasks.proportional, tasks.gpu_memory_mib, tasks.spread_devices)
+        where, prefer = (tasks.placement.where, tasks.placement.prefer) if tasks.placement else (None, None)
+        key = (need_key, label, where, prefer)
+        shape = self._shapes.get(key)
+        if shape is None:
+            if need_key not in self._rankings:
+                self._rankings[need_key] = Ranking(Need(size, tasks, self._histogram), self.index, self._histogram)
+            shape = self._shapes[key] = Shape(self._rankings[need_key], label, where, prefer, self)
+        shape.requests += 1
+        return shape
+
+    def give_back(self, shape: Shape) -> None:
+        shape.requests -= 1
+
+    def class_id(self, shape: Shape, traits: tuple[object, ...]) -> int:
+        """The same number for the same shape and traits."""
+        if traits not in shape.class_ids:
+            shape.class_ids[traits] = self.new_class_id()
+        return shape.class_ids[traits]
+
+    def new_class_id(self) -> int:
+        self._next_class_id += 1
+        return self._next_class_id
+
+    def note_waiting(self, shape: Shape, ask: ResourceAsk) -> None:
+        if ask.pending:
+            shape.waiting[ask] = self.waiting[shape] = None
+        elif ask in shape.waiting:
+            del shape.waiting[ask]
+            if not shape.waiting:
+                del self.waiting[shape]
+
+    def _sweep(self) -> None:
+        self._shapes = {key: shape for key, shape in self._shapes.items() if shape.requests}
+        in_use = {shape.ranking for shape in self._shapes.values()}
+        self._rankings = {key: ranking for key, ranking in self._rankings.items() if ranking in in_use}
+        self._sweep_at = 2 * len(self._shapes) + MAX_IDLE
+
+
+class RoomRequest(ResourceAsk):
     """So many containers for one group of tasks, with its constraints, gang size and time limit."""
 
     def __init__(self, app: Application, tasks: Tasks, shape: Shape, request: int, grace_ms: int) -> None:
@@ -22,21 +145,21 @@ class Request(Ask):
         self.partition = shape.label
         self.placement = tasks.placement
         self.preemptible: bool = spec.preemptible
-        self.led = spec.master is not None and not for_master  # its job's master is running, and waits for it
+        self.has_master = spec.master is not None and not for_master  # its job's master is running, and waits for it
         self.gang: bool = spec.gang and not for_master
         self.together: int = tasks.count if self.gang else 1  # how many start at once
         self.per_node: int = (spec.per_node or 0) if self.gang else 0
-        self.spaced = bool(tasks.placement and tasks.placement.spacing)
-        self.tagged = False  # its containers are counted for spacing
+        self.has_affinity = bool(tasks.placement and tasks.placement.spacing)
+        self.tagged = False  # its containers are counted for affinity rules
         self.running = 0  # its containers
-        self.user_holds = Amount()  # in the whole cluster; shared by the user's requests
+        self.user_holds = ResourceSum()  # in the whole cluster; shared by the user's requests
         self.span_ms = NEVER  # the longest that one of its containers can hold room
         if spec.time_limit_ms is not None and not for_master:
             self.span_ms = spec.time_limit_ms + grace_ms
-        self.followers: list[Shape] = []  # of a master: its job's tasks
+        self.task_shapes: list[Shape] = []  # of a master: its job's tasks
         self.avoided: tuple[str, ...] = ()  # nodes on which all its waiting tasks have failed
         self.common_class_id = 0  # its `class_id` while it avoids none
-        self.wish: Place | None = None  # where its next task would rather run
+        self.preferred: Place | None = None  # where its next task would rather run
         self.most_on_a_node: int = self.per_node or tasks.count
         for rule in tasks.placement.spacing if tasks.placement else ():
             if isinstance(rule, Spacing) and rule.most is not None and rule.among == "self" and not rule.tag:
@@ -47,12 +170,12 @@ class Request(Ask):
     def key(self) -> str:
         return f"{self.app.id}/{self.request}"
 
-    def equivalence_class(self, shapes: Shapes) -> int:
+    def equivalence_class(self, shapes: ShapeTable) -> int:
         """A number that it shares with the requests that would get the same answer from placement."""
-        if self.spaced:
+        if self.has_affinity:
             return shapes.new_class_id()
-        particular = [each for each in self.followers if each.where or not each.need.plain]
-        traits = (self.for_master, self.led, self.preemptible, self.together, self.per_node, self.span_ms)
+        particular = [each for each in self.task_shapes if each.where or not each.need.plain]
+        traits = (self.for_master, self.has_master, self.preemptible, self.together, self.per_node, self.span_ms)
         return shapes.class_id(self.shape, (*traits, self.app.priority, self.app.own_priority, *particular))
 
     def may_use(self, node_state: NodeState) -> bool:
@@ -65,13 +188,13 @@ class Request(Ask):
         """How many of these slots on one node it can use."""
         return 0 if slots < self.per_node else min(slots, self.most_on_a_node)
 
-    def slots_in(self, pool: Pool, node_state: NodeState, space: Space) -> int:
+    def slots_in(self, pool: Pool, node_state: NodeState, space: NodeSpace) -> int:
         """How many of the containers that start together this room on one node would take."""
         return self.bundled(pool.count(node_state, space, self.together))
 
     def could_run_without(self, nodes: tuple[str, ...]) -> bool:
         """Whether the other nodes that take work would hold it, were they empty."""
-        if self.spaced or self.followers:  # these have rules that an empty node may not meet
+        if self.has_affinity or self.task_shapes:  # these have rules that an empty node may not meet
             return False
         pool, slots = self.shape.broad_pools()[0], 0
         for node_state in pool.node_states():
@@ -93,8 +216,8 @@ class Requester(ABC):
     """Whoever makes the requests, and runs things in what is granted."""
 
     @abstractmethod
-    def granted(self, request: Request, containers: list[Container]) -> None: ...
+    def granted(self, request: RoomRequest, containers: list[Allocation]) -> None: ...
 
     @abstractmethod
-    def preempt(self, container: Container) -> None:
+    def preempt(self, container: Allocation) -> None:
         """Must tell the scheduler when to `expect` the room back."""

@@ -1,39 +1,211 @@
-"""All the room that is kept, and who may use it meanwhile."""
+"""Room that is kept, by a booking or by a reservation for tasks that wait, and who may backfill it meanwhile."""
 
 from typing import Final
 
-from treadle.core.scheduler.claims import AvailabilityProfile, Booked, Claim, Reservation, beside_bookings
-from treadle.core.scheduler.nodes import NodeState, Space
+from treadle.core.scheduler.amount import NOTHING, ResourceSum
+from treadle.core.scheduler.nodes import NodeSpace, NodeState
 from treadle.core.scheduler.policy import Policy
-from treadle.core.scheduler.records import NEVER
-from treadle.core.scheduler.requests import Request
+from treadle.core.scheduler.records import NEVER, Unit
+from treadle.core.scheduler.requests import RoomRequest
 from treadle.model.facts import Fact, Gone, ReservationFact
+from treadle.model.nodes import Booking
+from treadle.model.resources import MILLI
 
-_NO_CLAIMS: Final[list[Claim]] = []
-_NO_BOOKINGS: Final[list[Booked]] = []
+
+class NodeBooking:
+    """A booking's part of one node: some devices with their part of its memory and CPUs, or with none named, all."""
+
+    def __init__(self, booking: Booking, node_state: NodeState, devices: tuple[tuple[str, str], ...]) -> None:
+        self.booking = booking
+        self.user: str = booking.user
+        self.start_ms: int = booking.start_ms
+        self.node_state = node_state
+        self.devices = devices
+
+    def units(self) -> tuple[Unit, ...]:
+        units = self.node_state.node.units
+        return tuple([unit for unit in units if not self.devices or (unit.device.kind, unit.device.id) in self.devices])
+
+    def bars(self, request: RoomRequest, now_ms: int) -> bool:
+        return request.app.user != self.user and now_ms + request.span_ms > self.start_ms
+
+    def withhold(self, space: NodeSpace) -> None:
+        total, units = self.node_state.node.total, self.units()
+        kept = ResourceSum(total.memory_mib + 1, total.cpu_milli + 1)
+        if self.devices:
+            free_milli = sum([max(space.unit_milli[unit.index], 0) for unit in units])
+            all_milli = total.get(units[0].resource) if units else MILLI
+            kept = ResourceSum(total.memory_mib * free_milli // all_milli, total.cpu_milli * free_milli // all_milli)
+        space.withhold(kept, units)
+
+
+class Reservation:
+    """Room that is being gathered for a waiting request, in parts on some nodes."""
+
+    def __init__(self, request: RoomRequest, serial: int, made_ms: int) -> None:
+        self.request = request
+        self.serial = serial  # on one node, the older reservation is served first
+        self.made_ms = made_ms
+        self.parts: dict[NodeState, NodeReservation] = {}  # in the order made
+        self.slots = 0
+        self.ready: dict[NodeState, None] = {}  # where its room is free now
+        self.backfillable: dict[NodeState, None] = {}  # where others may still be let in
+        self.behind_masters: dict[NodeState, None] = {}  # where it cannot be met until a master leaves
+        self.gang_start_ms = -1  # worked out when it is needed
+
+    def is_ready(self) -> bool:
+        return len(self.ready) == len(self.parts) if self.request.gang else len(self.ready) > 0
+
+
+class NodeReservation:
+    """A reservation's part of one node."""
+
+    def __init__(self, reservation: Reservation, node_state: NodeState) -> None:
+        self.reservation = reservation
+        self.node_state = node_state
+        self.slots = 0
+        self.size = NOTHING
+        self.kept = NOTHING  # less than `size` by what is sure to be given back in time
+        self.closed: tuple[Unit, ...] = ()
+        self.ready_ms = NEVER  # when the room is sure to be free
+        self.assured = False  # the containers that are being stopped will free it
+
+    def start_ms(self) -> int:
+        reservation = self.reservation
+        if not reservation.request.gang:
+            return self.ready_ms
+        if reservation.gang_start_ms < 0:
+            reservation.gang_start_ms = max([part.ready_ms for part in reservation.parts.values()])
+        return reservation.gang_start_ms
+
+    def withhold(self, space: NodeSpace) -> None:
+        space.withhold(self.kept, self.closed)
+
+    def can_backfill(self, request: RoomRequest, now_ms: int) -> bool:
+        """Whether the request will be gone in time, or must run before a master that is in the way can leave."""
+        behind = self.reservation.behind_masters
+        if request.has_master and behind and (self.reservation.request.gang or self.node_state in behind):
+            return True
+        return request.span_ms < NEVER and now_ms + request.span_ms <= self.start_ms() < NEVER
+
+
+def beside_bookings(space: NodeSpace, bookings: list[NodeBooking], request: RoomRequest, now_ms: int) -> NodeSpace:
+    for booked in bookings:
+        if booked.bars(request, now_ms):
+            booked.withhold(space)
+    return space
+
+
+class AvailabilityProfile:
+    """Works out, for each reservation on a node in turn, when it will be met and what must stay free until then."""
+
+    def __init__(self, node_state: NodeState, bookings: list[NodeBooking]) -> None:
+        self._node_state = node_state
+        self._bookings = bookings
+        self._present = node_state.free()
+        self._future = node_state.free()
+        self._leaving = node_state.leaving()[::-1]
+        self._assured_ms = max([0, *[each.free_by_ms for each in self._leaving if each.terminating]])
+        self._future_ms = 0
+        self._coming = ResourceSum()  # given back by then, and not yet promised
+
+    def assess(self, part: NodeReservation) -> None:
+        node_state, reservation = self._node_state, part.reservation
+        ready = self._holds(part, self._present, part.slots if reservation.request.gang else 1)
+        met = self._holds(part, self._future, part.slots)
+        while not met and self._leaving:
+            container = self._leaving.pop()
+            self._future.add(container.size, container.units, 1)
+            self._coming.add(container.size)
+            self._future_ms = container.free_by_ms
+            met = self._holds(part, self._future, part.slots)
+        part.ready_ms = self._future_ms if met else NEVER
+        part.assured = part.ready_ms <= self._assured_ms
+        behind_masters = not met and not self._holds(part, node_state.beside_masters(), part.slots)
+        self._choose_room(part, self._future if met else self._present)
+        part.kept = part.size
+        if met:
+            part.kept = part.size.copy()
+            part.kept.memory_mib = max(0, part.size.memory_mib - self._coming.memory_mib)
+            part.kept.cpu_milli = max(0, part.size.cpu_milli - self._coming.cpu_milli)
+            self._coming.add(part.kept)
+            self._coming.add(part.size, -1)
+        part.withhold(self._present)
+        self._future.withhold(part.size, part.closed)
+        reservation.gang_start_ms = -1
+        _mark(reservation.ready, node_state, ready)
+        _mark(reservation.backfillable, node_state, met or behind_masters)
+        _mark(reservation.behind_masters, node_state, behind_masters)
+
+    def _usable(self, part: NodeReservation, space: NodeSpace) -> NodeSpace:
+        return beside_bookings(space.copy(), self._bookings, part.reservation.request, part.reservation.made_ms)
+
+    def _holds(self, part: NodeReservation, space: NodeSpace, slots: int) -> bool:
+        pool = part.reservation.request.shape.pool_of(self._node_state)
+        usable = self._usable(part, space) if self._bookings else space
+        return pool is not None and pool.count(self._node_state, usable, slots) == slots
+
+    def _choose_room(self, part: NodeReservation, then: NodeSpace) -> None:
+        """Keeps the devices that will be freest by then, and of those the ones that are busiest now."""
+        node_state = self._node_state
+        part.size, part.closed = ResourceSum(), ()
+        pool = part.reservation.request.shape.pool_of(node_state)
+        if pool is None:
+            return
+        if pool.need.plain:
+            part.size.add(pool.need.size, part.slots)
+            return
+        empty = self._usable(part, node_state.whole())
+        allowed = pool.units_allowed(node_state)
+        units = [
+            unit for unit in node_state.node.units if empty.unit_milli[unit.index] > 0 and allowed >> unit.index & 1
+        ]
+        needed: dict[Unit, None] = {}
+        for _ in range(part.slots):
+            fit = pool.fit(node_state, empty)
+            if fit is not None:
+                empty.add(fit.size, fit.units, -1)
+                part.size.add(fit.size)
+                needed.update(dict.fromkeys(fit.units))
+        for resource in node_state.kind.with_units:
+            count = len([unit for unit in needed if unit.resource == resource])
+            indexes = [unit.index for unit in units if unit.resource == resource and pool.need.suits(unit)]
+            ranked = sorted([(-then.unit_milli[index], self._present.unit_milli[index], index) for index in indexes])
+            part.closed += tuple([node_state.node.units[index] for _, _, index in ranked[:count]])
+
+
+def _mark(node_states: dict[NodeState, None], node_state: NodeState, member: bool) -> None:
+    if member:
+        node_states[node_state] = None
+    else:
+        node_states.pop(node_state, None)
+
+
+_NO_PARTS: Final[list[NodeReservation]] = []
+_NO_BOOKINGS: Final[list[NodeBooking]] = []
 
 
 class Reservations:
     """Reservations and bookings, by node. A request may backfill their room if it is sure to end in time."""
 
     def __init__(self, policy: Policy, changed: dict[NodeState, None]) -> None:
-        self.by_request: dict[Request, Reservation] = {}  # oldest first
-        self.bookings: dict[NodeState, list[Booked]] = {}
-        self.rewritten: dict[Request, None] | None = None  # whose reservations have changed, if anyone asks
-        self._claims: dict[NodeState, list[Claim]] = {}  # each oldest first
+        self.by_request: dict[RoomRequest, Reservation] = {}  # oldest first
+        self.bookings: dict[NodeState, list[NodeBooking]] = {}
+        self.rewritten: dict[RoomRequest, None] | None = None  # whose reservations have changed, if anyone asks
+        self._by_node: dict[NodeState, list[NodeReservation]] = {}  # each oldest first
         self._policy = policy
         self._guarantees = policy.guarantees()
         self._changed = changed
         self.ranked_queues = 0  # in which priorities differ
         self.next_serial = 0
 
-    def claims_on(self, node_state: NodeState) -> list[Claim]:
-        return self._claims.get(node_state, _NO_CLAIMS)
+    def on_node(self, node_state: NodeState) -> list[NodeReservation]:
+        return self._by_node.get(node_state, _NO_PARTS)
 
-    def bookings_on(self, node_state: NodeState) -> list[Booked]:
+    def bookings_on(self, node_state: NodeState) -> list[NodeBooking]:
         return self.bookings.get(node_state, _NO_BOOKINGS)
 
-    def reservation(self, request: Request) -> Reservation:
+    def reservation(self, request: RoomRequest) -> Reservation:
         """The request's reservation, made now if it has none."""
         reservation = self.by_request.get(request)
         if reservation is None:
@@ -41,40 +213,40 @@ class Reservations:
             self.next_serial += 1
         return reservation
 
-    def claim(self, reservation: Reservation, node_state: NodeState, slots: int) -> None:
-        """Keeps room for this many more tasks, or fewer. A reservation ends with its last claim."""
-        claim = reservation.claims.get(node_state)
-        if claim is None:
-            claim = reservation.claims[node_state] = Claim(reservation, node_state)
-            claims = self._claims.setdefault(node_state, [])
-            claims.insert(len([other for other in claims if other.reservation.serial < reservation.serial]), claim)
-        claim.slots += slots
+    def reserve(self, reservation: Reservation, node_state: NodeState, slots: int) -> None:
+        """Keeps room for this many more tasks, or fewer. A reservation ends with its last part."""
+        part = reservation.parts.get(node_state)
+        if part is None:
+            part = reservation.parts[node_state] = NodeReservation(reservation, node_state)
+            parts = self._by_node.setdefault(node_state, [])
+            parts.insert(len([other for other in parts if other.reservation.serial < reservation.serial]), part)
+        part.slots += slots
         reservation.slots += slots
         reservation.gang_start_ms = -1
         self._changed[node_state] = None
         if self.rewritten is not None:
             self.rewritten[reservation.request] = None
-        if claim.slots:
+        if part.slots:
             return
-        del reservation.claims[node_state]
+        del reservation.parts[node_state]
         for node_states in (reservation.ready, reservation.backfillable, reservation.behind_masters):
             node_states.pop(node_state, None)
-        self._claims[node_state].remove(claim)
-        if not self._claims[node_state]:
-            del self._claims[node_state]
-        if not reservation.claims:
+        self._by_node[node_state].remove(part)
+        if not self._by_node[node_state]:
+            del self._by_node[node_state]
+        if not reservation.parts:
             del self.by_request[reservation.request]
 
-    def drop(self, claim: Claim) -> None:
-        """A gang has all of its claims or none."""
-        reservation = claim.reservation
-        for each in list(reservation.claims.values()) if reservation.request.gang else [claim]:
-            self.claim(reservation, each.node_state, -each.slots)
+    def drop(self, part: NodeReservation) -> None:
+        """A gang has all of its parts or none."""
+        reservation = part.reservation
+        for each in list(reservation.parts.values()) if reservation.request.gang else [part]:
+            self.reserve(reservation, each.node_state, -each.slots)
 
     def trim(self, reservation: Reservation, slots: int) -> None:
-        """Gives up the latest claims, down to this many slots."""
+        """Gives up the latest parts, down to this many slots."""
         while reservation.slots > slots:
-            self.claim(reservation, next(reversed(reservation.claims)), -1)
+            self.reserve(reservation, next(reversed(reservation.parts)), -1)
 
     def take_facts(self) -> list[Fact]:
         """Of the reservations that have changed since the last call."""
@@ -86,44 +258,46 @@ class Reservations:
             if reservation is None:
                 facts.insert(0, Gone(request.key(), ReservationFact.tag()))  # before any new one with the same key
             else:
-                slots = tuple([(node_state.node.name, claim.slots) for node_state, claim in reservation.claims.items()])
+                slots = tuple([(node_state.node.name, part.slots) for node_state, part in reservation.parts.items()])
                 facts.append(ReservationFact(request.key(), reservation.serial, reservation.made_ms, slots))
         self.rewritten.clear()
         return facts
 
-    def profile(self, node_state: NodeState) -> Space:
-        """Brings the node's claims up to date, and returns the room that is open to everyone."""
-        if node_state not in self._claims and node_state not in self.bookings:
+    def profile(self, node_state: NodeState) -> NodeSpace:
+        """Brings the node's reservations up to date, and returns the room that is open to everyone."""
+        if node_state not in self._by_node and node_state not in self.bookings:
             return node_state.free_view()
-        claims, bookings, space = self.claims_on(node_state), self.bookings_on(node_state), node_state.free()
+        parts, bookings, space = self.on_node(node_state), self.bookings_on(node_state), node_state.free()
         for booked in bookings:
             booked.withhold(space)
         profile = AvailabilityProfile(node_state, bookings)
-        for claim in claims:
-            profile.assess(claim)
-            claim.withhold(space)
+        for part in parts:
+            profile.assess(part)
+            part.withhold(space)
         return space
 
-    def kept_from(self, node_state: NodeState, request: Request) -> list[Booked | Claim]:
+    def kept_from(self, node_state: NodeState, request: RoomRequest) -> list[NodeBooking | NodeReservation]:
         """The bookings and reservations on the node whose room the request may not use."""
         now_ms = self._policy.cluster.now_ms
-        kept: list[Booked | Claim] = [booked for booked in self.bookings_on(node_state) if booked.bars(request, now_ms)]
-        for claim in self.claims_on(node_state):
-            holder = claim.reservation.request
+        kept: list[NodeBooking | NodeReservation] = [
+            booked for booked in self.bookings_on(node_state) if booked.bars(request, now_ms)
+        ]
+        for part in self.on_node(node_state):
+            holder = part.reservation.request
             if holder is request:
                 break
-            if not claim.can_backfill(request, now_ms) and not self.outranks(request, holder):
-                kept.append(claim)
+            if not part.can_backfill(request, now_ms) and not self.outranks(request, holder):
+                kept.append(part)
         return kept
 
-    def space_for(self, node_state: NodeState, request: Request) -> Space:
+    def space_for(self, node_state: NodeState, request: RoomRequest) -> NodeSpace:
         """The node's free room that the request may use."""
         space = node_state.free()
         for kept in self.kept_from(node_state, request):
             kept.withhold(space)
         return space
 
-    def capacity(self, node_state: NodeState, request: Request, at_ms: int, most: int) -> int:
+    def capacity(self, node_state: NodeState, request: RoomRequest, at_ms: int, most: int) -> int:
         """How many of its tasks the request could keep room for here, were it to wait long enough."""
         pool = request.shape.pool_of(node_state) if request.may_use(node_state) else None
         if pool is None:
@@ -131,8 +305,8 @@ class Reservations:
         empty = beside_bookings(node_state.whole(), self.bookings_on(node_state), request, at_ms)
         return request.bundled(pool.count(node_state, empty, most))
 
-    def outranks(self, request: Request, holder: Request) -> bool:
-        """By priority within a queue, and between queues by being the only one that is owed."""
+    def outranks(self, request: RoomRequest, holder: RoomRequest) -> bool:
+        """By priority within a queue, and between queues if only its own is below its guarantee."""
         if request.preemptible:
             return False
         if request.app.queue == holder.app.queue:
@@ -149,11 +323,11 @@ class Reservations:
                 return True
         return False
 
-    def may_serve(self, request: Request) -> bool:
+    def may_serve(self, request: RoomRequest) -> bool:
         """Whether the request could be granted any kept room."""
         if self.bookings or not self.by_request:
             return bool(self.bookings)
-        if request.span_ms < NEVER or request.led or self._any_may_outrank():
+        if request.span_ms < NEVER or request.has_master or self._any_may_outrank():
             return True
         own = self.by_request.get(request)
         return own is not None and (request.gang or bool(own.ready))
@@ -161,31 +335,31 @@ class Reservations:
     def _any_may_outrank(self) -> bool:
         return self._guarantees or self.ranked_queues > 0
 
-    def own_nodes(self, request: Request) -> list[NodeState]:
+    def own_nodes(self, request: RoomRequest) -> list[NodeState]:
         """Where room is kept for the request or its user."""
         node_states: dict[NodeState, None] = {}
         reservation = self.by_request.get(request)
         if reservation is not None:
-            node_states.update(dict.fromkeys(reservation.claims) if request.gang else reservation.ready)
+            node_states.update(dict.fromkeys(reservation.parts) if request.gang else reservation.ready)
         for node_state, bookings in self.bookings.items():
             if any(booked.user == request.app.user for booked in bookings):
                 node_states[node_state] = None
         return _fullest_first(node_states, request)
 
-    def other_nodes(self, request: Request) -> list[NodeState]:
+    def other_nodes(self, request: RoomRequest) -> list[NodeState]:
         """Where it may get at room that is kept for others."""
         node_states = dict.fromkeys(self.bookings) if request.span_ms < NEVER else {}
         may_outrank = self.ranked_queues > 0 or (self._guarantees and self._policy.owed(request, request.least))
         for holder, reservation in self.by_request.items():
-            stalled = request.led and holder.gang and bool(reservation.behind_masters)
+            stalled = request.has_master and holder.gang and bool(reservation.behind_masters)
             if stalled or (may_outrank and holder is not request and self.outranks(request, holder)):
-                node_states.update(dict.fromkeys(reservation.claims))
-            elif request.span_ms < NEVER or request.led:
+                node_states.update(dict.fromkeys(reservation.parts))
+            elif request.span_ms < NEVER or request.has_master:
                 node_states.update(reservation.backfillable)
         return _fullest_first(node_states, request)
 
 
-def _fullest_first(node_states: dict[NodeState, None], request: Request) -> list[NodeState]:
+def _fullest_first(node_states: dict[NodeState, None], request: RoomRequest) -> list[NodeState]:
     if not node_states:
         return []
     fitting = [

@@ -1,11 +1,11 @@
 """One pass over the waiting requests, in the policy's order, to the first that can start. It changes nothing."""
 
-from treadle.core.scheduler.amount import Amount
+from treadle.core.scheduler.amount import ResourceSum
+from treadle.core.scheduler.node_selection import Assignment, select_nodes
 from treadle.core.scheduler.paths import within
 from treadle.core.scheduler.policy import Visitor
-from treadle.core.scheduler.records import NEVER, Application, Ask
-from treadle.core.scheduler.requests import Request
-from treadle.core.scheduler.selector import Assignment, select_nodes
+from treadle.core.scheduler.records import NEVER, Application, ResourceAsk
+from treadle.core.scheduler.requests import RoomRequest
 from treadle.core.scheduler.state import ClusterState
 from treadle.model.reasons import JOBS, Limited
 
@@ -13,7 +13,7 @@ from treadle.model.reasons import JOBS, Limited
 class Shortage:
     """A limit of a queue or user that a request would fit under, if others gave some back."""
 
-    def __init__(self, state: ClusterState, request: Request, limited: Limited) -> None:
+    def __init__(self, state: ClusterState, request: RoomRequest, limited: Limited) -> None:
         self.request = request
         self.resource: str = limited.resource
         self.lacking: int = limited.used + limited.asked - limited.limit
@@ -25,9 +25,9 @@ class Shortage:
     def covers(self, app: Application) -> bool:
         return within(app.queue, self._queue) and (not self._user or self._user == app.user)
 
-    def holds_back(self, request: Request) -> bool:
-        """Later requests must not keep using up what comes back. Those whose master waits for them still run."""
-        if request.led or not self.covers(request.app) or not self._state.starves(self.request, request):
+    def holds_back(self, request: RoomRequest) -> bool:
+        """Whether a later request must wait, so that what is given back adds up. Tasks of running masters never do."""
+        if request.has_master or not self.covers(request.app) or not self._state.starves(self.request, request):
             return False
         if not request.size.get(self.resource) and not request.shape.need.varies:
             return False
@@ -45,7 +45,7 @@ class Shortage:
         return self._over_ms
 
 
-def shortage_of(state: ClusterState, request: Request, limited: Limited) -> Shortage | None:
+def shortage_of(state: ClusterState, request: RoomRequest, limited: Limited) -> Shortage | None:
     if limited.scope not in ("queue", "user") or limited.resource == JOBS or request.preemptible:
         return None
     if request.app.used.get(limited.resource) + limited.asked > limited.limit or not request.shape.is_possible():
@@ -59,21 +59,21 @@ class SchedulingPass(Visitor):
     def __init__(self, state: ClusterState) -> None:
         self._state = state
         self._idle_tier = False
-        self.passed: list[Request] = []  # for want of room
+        self.passed: list[RoomRequest] = []  # for want of room
         self.shortages: list[Shortage] = []
         self.limited: Limited | None = None  # what stopped the last request that was tried
-        self.chosen: Request | None = None
+        self.chosen: RoomRequest | None = None
         self.assignments: list[Assignment] = []
 
-    def run(self, idle_tier: bool = True) -> Request | None:
+    def run(self, idle_tier: bool = True) -> RoomRequest | None:
         """Preemptible jobs get only what nobody else can use."""
         if not self._state.policy.offer(self) and idle_tier and self._state.preemptible_requests:
             self._idle_tier = True
             self._state.policy.offer(self)
         return self.chosen
 
-    def take(self, ask: Ask) -> bool:
-        assert isinstance(ask, Request)
+    def take(self, ask: ResourceAsk) -> bool:
+        assert isinstance(ask, RoomRequest)
         if ask.preemptible != self._idle_tier:
             return False
         if self.shortages and self.shortage_before(ask) is not None:
@@ -85,13 +85,13 @@ class SchedulingPass(Visitor):
             self.shortages.append(shortage)
         return False
 
-    def shortage_before(self, request: Request) -> Shortage | None:
+    def shortage_before(self, request: RoomRequest) -> Shortage | None:
         for shortage in self.shortages:
             if shortage.request is not request and shortage.holds_back(request):
                 return shortage
         return None
 
-    def attempt(self, request: Request) -> bool:
+    def attempt(self, request: RoomRequest) -> bool:
         state = self._state
         self.limited = None
         lacks_room = False
@@ -114,8 +114,8 @@ class SchedulingPass(Visitor):
         return False
 
 
-def _sum_of(assignments: list[Assignment]) -> Amount:
-    total = Amount()
+def _sum_of(assignments: list[Assignment]) -> ResourceSum:
+    total = ResourceSum()
     for assignment in assignments:
         total.add(assignment.fit.size)
     return total

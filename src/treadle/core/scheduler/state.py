@@ -1,19 +1,17 @@
 """The state that native placement works on: nodes, their index, what they hold and what is kept."""
 
-from treadle.core.scheduler.amount import Amount
+from treadle.core.scheduler.affinity import Affinity
+from treadle.core.scheduler.amount import ResourceSum
 from treadle.core.scheduler.attributes import AttributeTable
-from treadle.core.scheduler.index import Index
-from treadle.core.scheduler.layout import Layout
 from treadle.core.scheduler.ledger import Ledger
 from treadle.core.scheduler.masters import MasterGuard
-from treadle.core.scheduler.mix import Mix
-from treadle.core.scheduler.nodes import NodeState
+from treadle.core.scheduler.node_index import NodeIndex
+from treadle.core.scheduler.nodes import Layout, NodeState
+from treadle.core.scheduler.packing import TaskHistogram
 from treadle.core.scheduler.policy import Policy
-from treadle.core.scheduler.records import NEVER, Container
-from treadle.core.scheduler.requests import Request
+from treadle.core.scheduler.records import NEVER, Allocation
+from treadle.core.scheduler.requests import RoomRequest, ShapeTable
 from treadle.core.scheduler.reservations import Reservations
-from treadle.core.scheduler.shapes import Shapes
-from treadle.core.scheduler.spacing import Tags
 
 
 class ClusterState:
@@ -24,25 +22,25 @@ class ClusterState:
         self.cluster = policy.cluster
         self.ledger = Ledger(policy)
         self.layout = Layout(AttributeTable())
-        self.index = Index()
-        self.mix = Mix()
-        self.shapes = Shapes(self.layout, self.index, self.mix)
-        self.tags = Tags(self.layout.attributes)
+        self.index = NodeIndex()
+        self.histogram = TaskHistogram()
+        self.shapes = ShapeTable(self.layout, self.index, self.histogram)
+        self.affinity = Affinity(self.layout.attributes)
         self.guard = MasterGuard(self.layout)
         self.changed: dict[NodeState, None] = {}  # since they were last indexed
         self.reservations = Reservations(policy, self.changed)
-        self.timed: dict[Container, None] = {}  # those that a limit will end
-        self.terminating: dict[Container, None] = {}
-        self.preemptible: dict[Container, None] = {}
+        self.timed: dict[Allocation, None] = {}  # those that a limit will end
+        self.terminating: dict[Allocation, None] = {}
+        self.preemptible: dict[Allocation, None] = {}
         self.priorities: dict[str, dict[tuple[int, int], int]] = {}  # the number of requests, by queue and priority
         self.preemptible_requests = 0
         self.checked_version = -1
-        self._held_by_user: dict[str, Amount] = {}
+        self._held_by_user: dict[str, ResourceSum] = {}
 
-    def node_state_of(self, container: Container) -> NodeState:
+    def node_state_of(self, container: Allocation) -> NodeState:
         return self.layout.by_rank[container.node.rank]
 
-    def count_request(self, request: Request, sign: int) -> None:
+    def count_request(self, request: RoomRequest, sign: int) -> None:
         request.user_holds = self._held_by_user.setdefault(request.app.user, request.user_holds)
         self.preemptible_requests += sign * int(request.preemptible)
         counts = self.priorities.setdefault(request.app.queue, {})
@@ -53,63 +51,63 @@ class ClusterState:
             del counts[priority]
         self.reservations.ranked_queues += int(len(counts) > 1)
 
-    def starves(self, passed: Request, overtaker: Request) -> bool:
+    def starves(self, passed: RoomRequest, overtaker: RoomRequest) -> bool:
         """Whether room should stand idle for a request, rather than go to a later one that can use it now."""
         if not passed.running or self.reservations.outranks(passed, overtaker):
             return True
         total = self.cluster.total
         return passed.user_holds.dominant_share(total) < overtaker.user_holds.dominant_share(total)
 
-    def note_pending(self, request: Request) -> None:
+    def note_pending(self, request: RoomRequest) -> None:
         self.shapes.note_waiting(request.shape, request)
         reservation = self.reservations.by_request.get(request)
         if reservation is not None:
             self.reservations.trim(reservation, request.pending)
 
-    def enter(self, request: Request, container: Container, node_state: NodeState) -> None:
+    def enter(self, request: RoomRequest, container: Allocation, node_state: NodeState) -> None:
         """Takes note of a container that the ledger now holds."""
         self._count(request, container, node_state, 1)
         if request.preemptible:
             self.preemptible[container] = None
 
-    def withdraw(self, container: Container) -> None:
+    def withdraw(self, container: Allocation) -> None:
         """Takes a container out of every account."""
         request = container.ask
-        assert isinstance(request, Request)
+        assert isinstance(request, RoomRequest)
         self.ledger.release(container)
         self._count(request, container, self.node_state_of(container), -1)
         if container.free_by_ms < NEVER or request.preemptible:
             for members in (self.timed, self.terminating, self.preemptible):
                 members.pop(container, None)
 
-    def _count(self, request: Request, container: Container, node_state: NodeState, sign: int) -> None:
+    def _count(self, request: RoomRequest, container: Allocation, node_state: NodeState, sign: int) -> None:
         self.changed[node_state] = None
         request.running += sign
         request.user_holds.add(container.size, sign)
         if request.for_master:
             self.guard.count(request, node_state, container.size, sign)
         if request.tagged:
-            self.tags.count(container, sign)
+            self.affinity.count(container, sign)
 
     def catch_up(self) -> None:
         """Indexes the nodes that have changed. Comes before any search."""
         if self.checked_version != self.layout.version():
             self.checked_version = self.layout.version()
-            self.mix.count_models(self.layout.models())
-            self._drop_hopeless_claims()
+            self.histogram.count_models(self.layout.models())
+            self._drop_hopeless_reservations()
         if self.changed:
             for node_state in self.changed:
                 node_state.open = self.reservations.profile(node_state)
                 self.index.file(node_state)
             self.changed.clear()
 
-    def _drop_hopeless_claims(self) -> None:
+    def _drop_hopeless_reservations(self) -> None:
         for request, reservation in list(self.reservations.by_request.items()):
-            for node_state, claim in list(reservation.claims.items()):
+            for node_state, part in list(reservation.parts.items()):
                 self.changed[node_state] = None
-                most = max(claim.slots, 1)
+                most = max(part.slots, 1)
                 if (
-                    claim.slots
-                    and self.reservations.capacity(node_state, request, reservation.made_ms, most) < claim.slots
+                    part.slots
+                    and self.reservations.capacity(node_state, request, reservation.made_ms, most) < part.slots
                 ):
-                    self.reservations.drop(claim)
+                    self.reservations.drop(part)

@@ -2,8 +2,8 @@
 
 from typing import Final
 
-from treadle.core.scheduler.amount import Amount
-from treadle.core.scheduler.records import Application, Ask, Node
+from treadle.core.scheduler.amount import ResourceSum
+from treadle.core.scheduler.records import Application, ResourceAsk, SchedulerNode
 
 ANY: Final = "*"
 
@@ -13,8 +13,10 @@ ON_RACK: Final = 1
 ANYWHERE: Final = 2
 
 
-class BeatAsk(Ask):
-    def __init__(self, app: Application, size: Amount, priority: int, request: int, for_master: bool) -> None:
+class HeartbeatAsk(ResourceAsk):
+    """An ask, with its count at each place."""
+
+    def __init__(self, app: Application, size: ResourceSum, priority: int, request: int, for_master: bool) -> None:
         super().__init__(app, size, priority, request, for_master)
         # By host, rack or ANY, in order of first mention. A zero that the master sent stays, and Hadoop counts it as
         # a place when it sets the locality delay. A count that grants have used up goes.
@@ -22,13 +24,13 @@ class BeatAsk(Ask):
         self.offers = 0  # towards the locality delay
         self.reservations = 0
 
-    def closeness(self, node: Node) -> int:
+    def closeness(self, node: SchedulerNode) -> int:
         """The best that this node could do for the ask."""
         if not self.places.get(node.rack, 0):
             return ANYWHERE
         return ON_HOST if self.places.get(node.name, 0) else ON_RACK
 
 
-def places_served(node: Node, closeness: int) -> list[str]:
+def places_served(node: SchedulerNode, closeness: int) -> list[str]:
     """The counts that one container on the node comes out of."""
     return [node.name, node.rack, ANY][closeness:]

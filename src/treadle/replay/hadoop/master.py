@@ -1,16 +1,16 @@
-"""The model of a job's application master: it asks for one stage after another, and talks only when it beats."""
+"""The model of a job's application master: it asks for one stage after another, and talks only at its heartbeats."""
 
 from typing import Final
 
 from treadle.core.scheduler.amount import amount_of
-from treadle.core.scheduler.records import NEVER, Application, Container
+from treadle.core.scheduler.records import NEVER, Allocation, Application
 from treadle.model.job import Place, Tasks
 from treadle.model.nodes import DEFAULT_RACK
 from treadle.model.resources import Resources
 from treadle.model.workload import MASTER_KIND
-from treadle.replay.hadoop.asks import ANY, BeatAsk
+from treadle.replay.hadoop.asks import ANY, HeartbeatAsk
 from treadle.replay.hadoop.demand import NO_PREFERENCE, Demand
-from treadle.replay.hadoop.placer import BeatPlacer
+from treadle.replay.hadoop.placer import HeartbeatPlacer
 from treadle.replay.record import JobRow
 
 MASTER_PRIORITY: Final = 0
@@ -20,19 +20,21 @@ NOTHING: Final = Resources()
 class Master:
     """One attempt. `done` holds the tasks that it, or an attempt before it, saw finish."""
 
-    def __init__(self, placer: BeatPlacer, job: JobRow, app: Application, done: set[int], resources: list[str]) -> None:
+    def __init__(
+        self, placer: HeartbeatPlacer, job: JobRow, app: Application, done: set[int], resources: list[str]
+    ) -> None:
         self.placer = placer
         self.resources = resources  # that Hadoop has been told of; it is blind to any other
         self.job = job
         self.app = app
         self.done = done
-        self.seat: Container | None = None  # where it runs, if it needs a container
+        self.container: Allocation | None = None  # where it runs, if it needs a container
         self.start_ms = NEVER
         self.stay_until_ms = 0  # a session lasts this long, even with nothing to run
         lifetime_ms: int | None = app.spec.lifetime_ms
         self.expiry_ms: int = NEVER if lifetime_ms is None else job.recorded.submit_ms + lifetime_ms
-        self.next_beat_ms = NEVER  # beats with no news are skipped
-        self.granted: list[Container] = []  # since the last beat, as are the `ended`
+        self.next_heartbeat_ms = NEVER  # heartbeats with no news are skipped
+        self.granted: list[Allocation] = []  # since the last heartbeat, as are the `ended`
         self.ended: list[tuple[int, int, bool]] = []  # request, task, and whether it ran to its end
         self.demands: list[Demand] = []  # by request
         self.by_shape: dict[tuple[str, int, Resources], Demand] = {}  # those of this stage
@@ -41,10 +43,10 @@ class Master:
         self.next_stage = 0
         self.next_task = 0
 
-    def ask_for_seat(self, size: Resources) -> None:
+    def ask_for_own_container(self, size: Resources) -> None:
         self.placer.want(self._new_ask(size, MASTER_PRIORITY, -1, True), {ANY: 1})
 
-    def hear_of_ends(self) -> None:
+    def process_ends(self) -> None:
         for request, task, done in self.ended:
             if done and not self.app.spec.service:
                 self.done.add(task)
@@ -63,7 +65,7 @@ class Master:
             self._add(first, tasks)
         for demand in self.by_shape.values():
             if demand.changed:
-                self.placer.hear(demand.ask, demand.changed)
+                self.placer.allocate(demand.ask, demand.changed)
                 demand.changed.clear()
 
     def _open_stage(self) -> None:
@@ -103,7 +105,7 @@ class Master:
             rack = DEFAULT_RACK if node is None else node.rack
         return [host, rack, ANY]
 
-    def _new_ask(self, size: Resources, priority: int, request: int, for_master: bool) -> BeatAsk:
+    def _new_ask(self, size: Resources, priority: int, request: int, for_master: bool) -> HeartbeatAsk:
         declared = tuple([entry for entry in size.named_milli if entry[0] in self.resources])
         size = Resources(size.memory_mib, size.cpu_milli, declared)
         rounded = amount_of(self.placer.policy.round(self.app, size))

@@ -2,49 +2,51 @@
 
 from abc import ABC, abstractmethod
 
-from treadle.core.scheduler.amount import Amount
+from treadle.core.scheduler.amount import ResourceSum
 from treadle.core.scheduler.ledger import Ledger
 from treadle.core.scheduler.policy import Policy
-from treadle.core.scheduler.records import NEVER, Application, Container, Node
+from treadle.core.scheduler.records import NEVER, Allocation, Application, SchedulerNode
 from treadle.model.job import JobSpec
 from treadle.model.status import QueueStatus
-from treadle.replay.hadoop.asks import ANY, BeatAsk, places_served
+from treadle.replay.hadoop.asks import ANY, HeartbeatAsk, places_served
 
 
-def ask_of(container: Container) -> BeatAsk:
+def ask_of(container: Allocation) -> HeartbeatAsk:
     ask = container.ask
-    assert isinstance(ask, BeatAsk)
+    assert isinstance(ask, HeartbeatAsk)
     return ask
 
 
-class BeatPlacer(ABC):
+class HeartbeatPlacer(ABC):
+    """Grants containers on one node at a time, at that node's heartbeat."""
+
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
         self.cluster = policy.cluster
         self.ledger = Ledger(policy)
         self.pending = 0  # containers, over all asks
         self.reservations = 0
-        self.uncollected: dict[Container, int] = {}  # the closeness of each grant that its master has yet to see
+        self.uncollected: dict[Allocation, int] = {}  # the closeness of each grant that its master has yet to see
         # News for the shell, which empties them.
-        self.granted: list[Container] = []
-        self.preempted: list[Container] = []
+        self.granted: list[Allocation] = []
+        self.preempted: list[Allocation] = []
 
     # Each scheduler's own.
 
     @abstractmethod
-    def beat(self, node: Node) -> bool:
+    def heartbeat(self, node: SchedulerNode) -> bool:
         """Offers the node, whose ended containers have been released.
 
         Returns whether anything changed that a later decision may turn on, a count of offers included. After a whole
-        round of beats with no change, the shell skips the rest until something else happens.
+        round of heartbeats with no change, the shell skips the rest until something else happens.
         """
 
-    def fits(self, size: Amount, room: Amount) -> bool:
+    def fits(self, size: ResourceSum, room: ResourceSum) -> bool:
         """By the resources that this scheduler looks at."""
         return size.fits_in(room)
 
     def idle(self) -> bool:
-        """Whether no beat at all could change anything."""
+        """Whether no heartbeat at all could change anything."""
         return not self.pending and not self.reservations
 
     def timer_ms(self) -> int:
@@ -52,7 +54,7 @@ class BeatPlacer(ABC):
         return NEVER
 
     def wake(self) -> bool:
-        """Runs the monitors that are due. Returns whether a beat might now decide otherwise."""
+        """Runs the monitors that are due. Returns whether a heartbeat might now decide otherwise."""
         return False
 
     def start(self) -> None:
@@ -74,14 +76,16 @@ class BeatPlacer(ABC):
         for container in [*app.containers, *app.reservations]:
             self.release(container)
         for ask in app.asks.copy():
-            assert isinstance(ask, BeatAsk)
+            assert isinstance(ask, HeartbeatAsk)
             self.want(ask, {ANY: 0})
         self.policy.dismiss(app)
 
-    def new_ask(self, app: Application, size: Amount, priority: int, request: int, for_master: bool) -> BeatAsk:
-        return BeatAsk(app, size, priority, request, for_master)
+    def new_ask(
+        self, app: Application, size: ResourceSum, priority: int, request: int, for_master: bool
+    ) -> HeartbeatAsk:
+        return HeartbeatAsk(app, size, priority, request, for_master)
 
-    def want(self, ask: BeatAsk, counts: dict[str, int]) -> None:
+    def want(self, ask: HeartbeatAsk, counts: dict[str, int]) -> None:
         """Takes the new count for each of these places, of which ANY is always one."""
         if counts[ANY]:
             ask.places.update(counts)
@@ -90,19 +94,19 @@ class BeatPlacer(ABC):
         self.pending += counts[ANY] - ask.pending
         self.ledger.want(ask, counts[ANY])
 
-    def hear(self, ask: BeatAsk, counts: dict[str, int]) -> None:
-        """As `want`, where the counts come with a master's beat."""
+    def allocate(self, ask: HeartbeatAsk, counts: dict[str, int]) -> None:
+        """As `want`, where the counts come with a master's heartbeat."""
         self.want(ask, counts)
 
-    def sign_off(self, app: Application) -> None:
-        """The attempt's master has beaten for the last time."""
+    def unregister(self, app: Application) -> None:
+        """The attempt's master has sent its last heartbeat."""
         return
 
-    def collect(self, container: Container) -> None:
+    def collect(self, container: Allocation) -> None:
         """The container's master has learnt of it."""
         del self.uncollected[container]
 
-    def release(self, container: Container) -> None:
+    def release(self, container: Allocation) -> None:
         """Ends a grant or a reservation."""
         if container.reserved:
             self.reservations -= 1
@@ -112,7 +116,9 @@ class BeatPlacer(ABC):
 
     # For the schedulers to decide with.
 
-    def grant(self, ask: BeatAsk, node: Node, closeness: int, reservation: Container | None = None) -> Container:
+    def grant(
+        self, ask: HeartbeatAsk, node: SchedulerNode, closeness: int, reservation: Allocation | None = None
+    ) -> Allocation:
         """Grants one container. Where it fulfils a reservation it takes that one's place, and its serial."""
         if reservation is not None:
             self.release(reservation)
@@ -130,12 +136,12 @@ class BeatPlacer(ABC):
         self.granted.append(container)
         return container
 
-    def reserve(self, ask: BeatAsk, node: Node) -> Container:
+    def reserve(self, ask: HeartbeatAsk, node: SchedulerNode) -> Allocation:
         self.reservations += 1
         ask.reservations += 1
         return self.ledger.reserve(ask, node, ask.size)
 
-    def preempt(self, container: Container) -> None:
+    def preempt(self, container: Allocation) -> None:
         """Kills a granted container. One that its master never saw is asked for again on the master's behalf."""
         closeness = self.uncollected.get(container)
         self.release(container)

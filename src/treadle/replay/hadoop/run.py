@@ -7,9 +7,9 @@ from treadle.model.resources import MILLI
 from treadle.model.settings import Settings
 from treadle.model.workload import Workload
 from treadle.replay.hadoop.options import check_options
-from treadle.replay.hadoop.placer import BeatPlacer
+from treadle.replay.hadoop.placer import HeartbeatPlacer
 from treadle.replay.hadoop.world import World
-from treadle.replay.record import Progress, Record
+from treadle.replay.record import Progress, ReplayRecord
 
 
 def yarn_world(settings: Settings, workload: Workload, progress: Progress) -> World:
@@ -18,13 +18,13 @@ def yarn_world(settings: Settings, workload: Workload, progress: Progress) -> Wo
     for node in workload.nodes:
         placer.ledger.join(_as_hadoop_sees(node, settings))
     placer.start()
-    record = Record(workload.jobs)
+    record = ReplayRecord(workload.jobs)
     record.queues = placer.queues()
     record.cluster = placer.cluster.total.frozen()
     return World(placer, settings.yarn, record, progress)
 
 
-def _placer(settings: Settings) -> BeatPlacer:
+def _placer(settings: Settings) -> HeartbeatPlacer:
     if settings.fair is not None:
         from treadle.replay.hadoop.fair.placer import FairPlacer
 

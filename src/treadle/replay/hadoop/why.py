@@ -1,13 +1,13 @@
 """Why a job waits in YARN mode. Asking changes nothing."""
 
-from treadle.core.scheduler.amount import Amount, amount_of
-from treadle.core.scheduler.records import Application, Ask, Node
+from treadle.core.scheduler.amount import ResourceSum, amount_of
+from treadle.core.scheduler.records import Application, ResourceAsk, SchedulerNode
 from treadle.model.reasons import KeptFor, NoNodes, NoRoom, Pending, Reason, Short, Unfit, over_nodes
 from treadle.model.resources import Resources
-from treadle.replay.hadoop.placer import BeatPlacer
+from treadle.replay.hadoop.placer import HeartbeatPlacer
 
 
-def why_waiting(placer: BeatPlacer, app: Application) -> list[Reason]:
+def why_waiting(placer: HeartbeatPlacer, app: Application) -> list[Reason]:
     reasons: list[Reason] = []
     for ask in app.asks:
         found = [placer.policy.limit(ask, ask.size, ask.partition), _about_room(placer, ask)]
@@ -15,7 +15,7 @@ def why_waiting(placer: BeatPlacer, app: Application) -> list[Reason]:
     return list(dict.fromkeys(reasons))
 
 
-def _about_room(placer: BeatPlacer, ask: Ask) -> Reason | None:
+def _about_room(placer: HeartbeatPlacer, ask: ResourceAsk) -> Reason | None:
     nodes = placer.cluster.nodes.values()
     labelled = [node for node in nodes if node.partition == ask.partition]
     able = [node for node in labelled if placer.fits(ask.size, node.total)]
@@ -33,7 +33,7 @@ def _about_room(placer: BeatPlacer, ask: Ask) -> Reason | None:
     return kept or NoRoom(ask.size.frozen(), 1, len(able), _most_free(able, ask), short, len(nodes) - len(able))
 
 
-def _short(placer: BeatPlacer, ask: Ask, rooms: list[Amount]) -> tuple[Short, ...]:
+def _short(placer: HeartbeatPlacer, ask: ResourceAsk, rooms: list[ResourceSum]) -> tuple[Short, ...]:
     """Of the resources that this scheduler looks at."""
     found = []
     for name, needed in ask.size.frozen().amounts().items():
@@ -43,6 +43,6 @@ def _short(placer: BeatPlacer, ask: Ask, rooms: list[Amount]) -> tuple[Short, ..
     return over_nodes(found)
 
 
-def _most_free(nodes: list[Node], ask: Ask) -> Resources:
+def _most_free(nodes: list[SchedulerNode], ask: ResourceAsk) -> Resources:
     names = ask.size.frozen().amounts()
     return Resources.of({name: max([0] + [node.free.get(name) for node in nodes]) for name in names})

@@ -4,16 +4,16 @@ from bisect import bisect_left
 from heapq import heappop, heappush
 from typing import Final
 
-from treadle.core.scheduler.records import NEVER, Application, Ask, Container
+from treadle.core.scheduler.records import NEVER, Allocation, Application, ResourceAsk
 from treadle.model.errors import Refused
 from treadle.model.job import MASTER
 from treadle.model.reasons import Reason
 from treadle.model.resources import Resources
 from treadle.model.settings.yarn import YarnSettings
 from treadle.replay.hadoop.master import Master
-from treadle.replay.hadoop.placer import BeatPlacer
+from treadle.replay.hadoop.placer import HeartbeatPlacer
 from treadle.replay.hadoop.why import why_waiting
-from treadle.replay.record import ContainerRow, JobRow, Progress, Record
+from treadle.replay.record import ContainerRow, JobRow, Progress, ReplayRecord
 from treadle.words.amounts import duration
 from treadle.words.reasons import explain
 
@@ -22,9 +22,11 @@ FUTILE_SPELLS: Final = 10  # so does preemption that lets nothing finish for thi
 
 
 class World:
-    """Node beats are numbered in the order in which they happen, over all nodes: the number is called a turn."""
+    """Node heartbeats are numbered in the order in which they happen, over all nodes: the number is called a tick."""
 
-    def __init__(self, placer: BeatPlacer, settings: YarnSettings, record: Record, progress: Progress) -> None:
+    def __init__(
+        self, placer: HeartbeatPlacer, settings: YarnSettings, record: ReplayRecord, progress: Progress
+    ) -> None:
         self.placer = placer
         self.cluster = placer.cluster
         self.node_beat_ms = settings.node_beat_ms
@@ -38,26 +40,26 @@ class World:
         self.offsets_ms = [rank * self.node_beat_ms // len(self.nodes) for rank in range(len(self.nodes))]
         self.submitted = 0
         self.masters: dict[int, Master] = {}  # of the open jobs, by serial
-        self.master_beats: list[tuple[int, int]] = []  # a heap of moments and serials
-        self.turn = 0  # the next that has not happened
-        self.calm_turn = 0  # from this one on, beats change nothing
-        self.endings: dict[int, list[tuple[int, int, int, Container]]] = {}  # by the turn that notices them
-        self.ending_turns: list[int] = []  # a heap of those turns
+        self.master_heartbeats: list[tuple[int, int]] = []  # a heap of moments and serials
+        self.tick = 0  # the next that has not happened
+        self.quiet_tick = 0  # from this one on, heartbeats change nothing
+        self.endings: dict[int, list[tuple[int, int, int, Allocation]]] = {}  # by the tick that notices them
+        self.ending_ticks: list[int] = []  # a heap of those ticks
         self.busy_until_ms = 0
         self.advanced_ms = 0  # when work last arrived or finished
         self.longest_ms = 0  # of the tasks that have started
-        self.sizes: dict[Ask, Resources] = {}
+        self.sizes: dict[ResourceAsk, Resources] = {}
 
     def run(self, until_ms: int = NEVER - 1) -> None:
         """Plays all that happens up to and at that moment."""
         while self.submitted < len(self.jobs) or self.masters:
             submit_ms = self.jobs[self.submitted].recorded.submit_ms if self.submitted < len(self.jobs) else NEVER
-            master_ms = self.master_beats[0][0] if self.master_beats else NEVER
+            master_ms = self.master_heartbeats[0][0] if self.master_heartbeats else NEVER
             timer_ms = self.placer.timer_ms()
             give_up_ms = self._give_up_ms() if submit_ms == NEVER else NEVER
             now_ms = min(min(submit_ms, master_ms), min(timer_ms, give_up_ms))
             end_ms = min(now_ms if now_ms == submit_ms else now_ms + 1, until_ms + 1)
-            if self._beat_nodes(self._first_turn(end_ms), timer_ms):
+            if self._node_heartbeats(self._first_tick(end_ms), timer_ms):
                 continue
             if now_ms > until_ms:
                 return
@@ -65,7 +67,7 @@ class World:
             if now_ms == submit_ms:
                 self._submit()
             elif now_ms == master_ms:
-                self._beat_master(heappop(self.master_beats)[1])
+                self._master_heartbeat(heappop(self.master_heartbeats)[1])
             elif now_ms == timer_ms:
                 self._wake_monitors()
             else:
@@ -90,53 +92,53 @@ class World:
 
     # Nodes.
 
-    def _first_turn(self, at_ms: int) -> int:
-        """The first turn at this moment or after it."""
+    def _first_tick(self, at_ms: int) -> int:
+        """The first tick at this moment or after it."""
         rank = bisect_left(self.offsets_ms, at_ms % self.node_beat_ms)
         return at_ms // self.node_beat_ms * len(self.nodes) + rank
 
-    def _stir(self) -> None:
-        self.calm_turn = self.turn + len(self.nodes)
+    def _note_change(self) -> None:
+        self.quiet_tick = self.tick + len(self.nodes)
 
-    def _beat_nodes(self, end_turn: int, timer_ms: int) -> bool:
-        """Plays the turns before this one. Stops early, with True, after one that may have moved another event."""
-        ending_turn = self.ending_turns[0] if self.ending_turns else NEVER
+    def _node_heartbeats(self, end_tick: int, timer_ms: int) -> bool:
+        """Plays the ticks before this one. Stops early, with True, after one that may have moved another event."""
+        ending_tick = self.ending_ticks[0] if self.ending_ticks else NEVER
         idle = self.placer.idle()
         count = len(self.nodes)
         while True:
-            turn = ending_turn if idle or self.turn >= self.calm_turn else self.turn
-            if turn >= end_turn:
-                self.turn = max(self.turn, end_turn)
+            tick = ending_tick if idle or self.tick >= self.quiet_tick else self.tick
+            if tick >= end_tick:
+                self.tick = max(self.tick, end_tick)
                 return False
-            self.turn = turn + 1
-            rank = turn % count
-            self.cluster.now_ms = turn // count * self.node_beat_ms + self.offsets_ms[rank]
-            if turn == ending_turn:
-                left = self._notice_endings(heappop(self.ending_turns))
-                self.placer.beat(self.nodes[rank])
+            self.tick = tick + 1
+            rank = tick % count
+            self.cluster.now_ms = tick // count * self.node_beat_ms + self.offsets_ms[rank]
+            if tick == ending_tick:
+                left = self._notice_endings(heappop(self.ending_ticks))
+                self.placer.heartbeat(self.nodes[rank])
                 self._settle(left, self.cluster.now_ms)
                 return True
-            if self.placer.beat(self.nodes[rank]):
-                self._stir()
+            if self.placer.heartbeat(self.nodes[rank]):
+                self._note_change()
                 if self.placer.granted or self.placer.preempted or self.placer.timer_ms() < timer_ms:
                     self._settle([], self.cluster.now_ms)
                     return True
                 idle = self.placer.idle()
 
-    def _end_after(self, container: Container, duration_ms: int) -> None:
+    def _end_after(self, container: Allocation, duration_ms: int) -> None:
         end_ms = self.cluster.now_ms + duration_ms
         self.busy_until_ms = max(self.busy_until_ms, end_ms)
         self.longest_ms = max(self.longest_ms, duration_ms)
-        first = max(self._first_turn(end_ms), self.turn)
-        turn = first + (container.node.rank - first) % len(self.nodes)
-        if turn not in self.endings:
-            self.endings[turn] = []
-            heappush(self.ending_turns, turn)
-        self.endings[turn].append((end_ms, container.app.serial, container.serial, container))
+        first = max(self._first_tick(end_ms), self.tick)
+        tick = first + (container.node.rank - first) % len(self.nodes)
+        if tick not in self.endings:
+            self.endings[tick] = []
+            heappush(self.ending_ticks, tick)
+        self.endings[tick].append((end_ms, container.app.serial, container.serial, container))
 
-    def _notice_endings(self, turn: int) -> list[Master]:
+    def _notice_endings(self, tick: int) -> list[Master]:
         left: list[Master] = []
-        endings = self.endings.pop(turn)
+        endings = self.endings.pop(tick)
         endings.sort()
         for ending in endings:
             container = ending[3]
@@ -153,8 +155,8 @@ class World:
             self._settle([], self.cluster.now_ms + 1)
 
     def _settle(self, left: list[Master], tell_ms: int) -> None:
-        """Acts on the placer's news. `left` are the masters whose containers ended; others hear from `tell_ms` on."""
-        self._stir()
+        """Acts on the placer's news. `left` are the masters that ended; others are told from `tell_ms` on."""
+        self._note_change()
         if self.placer.granted:
             for container in self.placer.granted:
                 self._note_grant(container)
@@ -170,7 +172,7 @@ class World:
             if master.job.finish_ms is None:
                 self._open(master.job, master.app.serial, master.done)
 
-    def _note_grant(self, container: Container) -> None:
+    def _note_grant(self, container: Allocation) -> None:
         ask, now_ms = container.ask, self.cluster.now_ms
         master = self.masters[container.app.serial]
         size = self.sizes.get(ask)
@@ -181,23 +183,23 @@ class World:
         self.rows.append(ContainerRow(master.job, MASTER, kind, container.node.name, size, now_ms))
         if ask.for_master:
             self.placer.collect(container)
-            master.seat = container
+            master.container = container
             self._launch(master)
         else:
             master.granted.append(container)
-            self._call(master, now_ms)
+            self._schedule_heartbeat(master, now_ms)
 
-    def _note_end(self, container: Container, outcome: str, left: list[Master], tell_ms: int) -> None:
+    def _note_end(self, container: Allocation, outcome: str, left: list[Master], tell_ms: int) -> None:
         row = self.rows[container.task]
         row.released_ms, row.outcome = self.cluster.now_ms, outcome
         master = self.masters[container.app.serial]
-        if container is master.seat:
+        if container is master.container:
             left.append(master)
         elif row.task == MASTER:
             master.granted.remove(container)
         else:
             master.ended.append((container.ask.request, row.task, outcome == "done"))
-            self._call(master, tell_ms)
+            self._schedule_heartbeat(master, tell_ms)
 
     # Jobs and their masters.
 
@@ -205,7 +207,7 @@ class World:
         job = self.jobs[self.submitted]
         self.submitted += 1
         self._advance(self.cluster.now_ms)
-        self._stir()
+        self._note_change()
         try:
             job.queue = self.placer.policy.route(job.recorded.spec)
         except Refused as refusal:
@@ -222,7 +224,7 @@ class World:
             self._launch(master)
             return
         try:
-            master.ask_for_seat(spec.master)
+            master.ask_for_own_container(spec.master)
         except Refused as refusal:
             job.state, job.message = "rejected", str(refusal)
             self._close(master)
@@ -240,21 +242,21 @@ class World:
         master.start_ms = self.cluster.now_ms
         if master.job.start_ms is None:
             master.job.start_ms = master.start_ms
-        self._call(master, master.start_ms + 1)
+        self._schedule_heartbeat(master, master.start_ms + 1)
 
-    def _call(self, master: Master, at_ms: int) -> None:
-        """Has the master play its first beat at this moment or after it."""
+    def _schedule_heartbeat(self, master: Master, at_ms: int) -> None:
+        """Has the master play its first heartbeat at this moment or after it."""
         beat_ms = at_ms + (master.start_ms - at_ms) % self.master_beat_ms
-        if beat_ms < master.next_beat_ms:
-            master.next_beat_ms = beat_ms
-            heappush(self.master_beats, (beat_ms, master.app.serial))
+        if beat_ms < master.next_heartbeat_ms:
+            master.next_heartbeat_ms = beat_ms
+            heappush(self.master_heartbeats, (beat_ms, master.app.serial))
 
-    def _beat_master(self, serial: int) -> None:
+    def _master_heartbeat(self, serial: int) -> None:
         master, now_ms = self.masters.get(serial), self.cluster.now_ms
-        if master is None or master.next_beat_ms != now_ms or master.job.finish_ms is not None:
+        if master is None or master.next_heartbeat_ms != now_ms or master.job.finish_ms is not None:
             return
-        master.next_beat_ms = NEVER
-        self._stir()
+        master.next_heartbeat_ms = NEVER
+        self._note_change()
         durations_ms = master.job.recorded.durations_ms
         for container in master.granted:
             self.placer.collect(container)
@@ -265,7 +267,7 @@ class World:
         if now_ms >= master.expiry_ms:
             self._expire(master)
             return
-        master.hear_of_ends()
+        master.process_ends()
         try:
             master.ask(now_ms)
         except Refused as refusal:
@@ -274,15 +276,15 @@ class World:
             return
         if not master.unfinished and now_ms < master.stay_until_ms:
             self._advance(master.stay_until_ms)
-            self._call(master, master.stay_until_ms)
+            self._schedule_heartbeat(master, master.stay_until_ms)
         elif not master.unfinished:
             self._finish(master, "finished")
         elif master.delayed:
             self._advance(master.delayed[-1][0])
-            self._call(master, master.delayed[-1][0])
+            self._schedule_heartbeat(master, master.delayed[-1][0])
         if master.expiry_ms < NEVER and master.job.finish_ms is None:
             self._advance(master.expiry_ms)
-            self._call(master, master.expiry_ms)
+            self._schedule_heartbeat(master, master.expiry_ms)
 
     def _expire(self, master: Master) -> None:
         """As in native mode, reaching its lifetime is success for a service, and the end for any other job."""
@@ -295,11 +297,11 @@ class World:
 
     def _finish(self, master: Master, state: str) -> None:
         master.job.state, master.job.finish_ms = state, self.cluster.now_ms
-        self.placer.sign_off(master.app)
-        if master.seat is None:
+        self.placer.unregister(master.app)
+        if master.container is None:
             self._close(master)
         else:
-            self._end_after(master.seat, 0)
+            self._end_after(master.container, 0)
 
     def _why_stuck(self, app: Application) -> str:
         if self.cluster.now_ms < self.busy_until_ms + PATIENCE_MS:

@@ -8,10 +8,10 @@ from itertools import count
 from msgspec.structs import replace
 
 from treadle.core.policies.choice import make_policy
-from treadle.core.scheduler.amount import Amount, amount_of
+from treadle.core.scheduler.amount import ResourceSum, amount_of
 from treadle.core.scheduler.ledger import Ledger
-from treadle.core.scheduler.policy import Cluster
-from treadle.core.scheduler.records import Application, Ask, Container
+from treadle.core.scheduler.policy import ClusterTotals
+from treadle.core.scheduler.records import Allocation, Application, ResourceAsk
 from treadle.model.errors import Refused
 from treadle.model.job import JobSpec, Tasks
 from treadle.model.nodes import NodeSpec
@@ -33,7 +33,7 @@ class Simulation:
         self.is_hadoops = bool(settings.capacity or settings.fair)
         self.sees_labels = not self.is_hadoops or bool(settings.capacity and settings.yarn.labels_enabled)
         self.nodes = nodes
-        self.cluster = Cluster()
+        self.cluster = ClusterTotals()
         self.policy = make_policy(settings, self.cluster)
         self._ledger = Ledger(self.policy)
         joined = [self._ledger.join(node if self.sees_labels else replace(node, labels=())) for node in nodes]
@@ -148,7 +148,7 @@ class Simulation:
         """Whether the policy would let masters alone take all of this much memory."""
         with self.job(queue) as first, self.job(queue) as last:
             size = self.policy.round(last, self.settings.replay.master_size)
-            ask = Ask(first, Amount(memory_mib - size.memory_mib, size.cpu_milli), 0, 0, True)
+            ask = ResourceAsk(first, ResourceSum(memory_mib - size.memory_mib, size.cpu_milli), 0, 0, True)
             self._ledger.want(ask, 1)
             self._grant(ask, ask.size)
             return self.start(last) is None
@@ -156,9 +156,9 @@ class Simulation:
     def _smallest(self, resource: str) -> Resources:
         return Resources.of({resource: MILLI if self.is_hadoops and resource != MEMORY else 1})
 
-    def _ask(self, job: Application, size: Resources, for_master: bool) -> Ask:
+    def _ask(self, job: Application, size: Resources, for_master: bool) -> ResourceAsk:
         """Raises Refused for a size that the job may never have."""
-        ask = Ask(job, amount_of(self.policy.round(job, size)), 0, next(self._serials), for_master)
+        ask = ResourceAsk(job, amount_of(self.policy.round(job, size)), 0, next(self._serials), for_master)
         self._ledger.want(ask, 1)
         return ask
 
@@ -169,7 +169,7 @@ class Simulation:
             self._grant(ask, ask.size)
         return limited
 
-    def _grant(self, ask: Ask, size: Amount) -> Container:
+    def _grant(self, ask: ResourceAsk, size: ResourceSum) -> Allocation:
         return self._ledger.grant(ask, self._nodes[ask.partition], size)
 
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from treadle.core.scheduler.records import NEVER
 from treadle.model.errors import TreadleError
 from treadle.model.reasons import Reason
-from treadle.replay.record import JobRow, Record
+from treadle.replay.record import JobRow, ReplayRecord
 from treadle.whatif.why.candidates import plans_to_avoid, plans_to_lift
 from treadle.whatif.why.plans import Ladder, Plan, PlanContext
 from treadle.whatif.why.trials import Trial, TrialRunner
@@ -163,5 +163,5 @@ def _lifts(result: _Result, reason: Reason) -> bool:
     return cause([reason]) not in [cause([each]) for each in result.reasons]
 
 
-def _preemptions(record: Record) -> Counter[str]:
+def _preemptions(record: ReplayRecord) -> Counter[str]:
     return Counter(row.job.recorded.spec.id for row in record.containers if row.outcome == "preempted")

@@ -1,5 +1,5 @@
 from treadle.core.scheduler.attributes import AttributeTable
-from treadle.core.scheduler.records import Node
+from treadle.core.scheduler.records import SchedulerNode
 from treadle.model.attributes import ADMIN_PREFIX, AttributeWrite
 from treadle.model.nodes import NodeSpec
 from treadle.model.resources import Resources
@@ -25,7 +25,7 @@ class Table:
 
     def join(self, name, **described):
         spec = NodeSpec(name, Resources(1024, 1000), **described)
-        node = self.joined.setdefault(name, Node(spec, len(self.joined)))
+        node = self.joined.setdefault(name, SchedulerNode(spec, len(self.joined)))
         node.describe(spec)
         self.place(node)
         return node

@@ -4,7 +4,7 @@ from math import ceil, inf
 
 from treadle.core.policies.capacity.vector import NO_OTHERS, Vector, of_counts
 from treadle.core.policies.hadoop.floats import f32
-from treadle.core.scheduler.amount import Amount, amount_of
+from treadle.core.scheduler.amount import ResourceSum, amount_of
 from treadle.model.resources import MILLI, Resources
 from treadle.model.settings.yarn import YarnSettings
 
@@ -32,11 +32,11 @@ class Calculator:
     def __init__(self, yarn: YarnSettings) -> None:
         self.resources = [kind.resource for kind in yarn.resource_types]
         self.other_resources = self.resources[2:]
-        self.zero = self.vector(Amount())
+        self.zero = self.vector(ResourceSum())
         self.minimum = self.vector_of(yarn.minimum)
         self.unit = of_counts([1] * len(self.resources))
 
-    def vector(self, amount: Amount) -> Vector:
+    def vector(self, amount: ResourceSum) -> Vector:
         names = self.other_resources
         return Vector(amount.memory_mib, amount.cpu_milli, [amount.get(name) for name in names] if names else NO_OTHERS)
 
@@ -58,7 +58,7 @@ class Calculator:
     def fits(self, size: Vector, room: Vector) -> bool:
         return size.memory <= room.memory
 
-    def fits_node(self, size: Amount, room: Amount) -> bool:
+    def fits_node(self, size: ResourceSum, room: ResourceSum) -> bool:
         return size.memory_mib <= room.memory_mib
 
     def relative(self, whole: Vector, top: Vector, bottom: Vector) -> float:
@@ -114,6 +114,8 @@ class Calculator:
 
 
 class DominantCalculator(Calculator):
+    """Goes by the largest share of any resource, as Hadoop's DominantResourceCalculator does."""
+
     def counted(self, vector: Vector) -> list[int]:
         return vector.values()
 
@@ -131,7 +133,7 @@ class DominantCalculator(Calculator):
             return False
         return all(ours <= theirs for ours, theirs in zip(size.others, room.others))  # noqa: B905
 
-    def fits_node(self, size: Amount, room: Amount) -> bool:
+    def fits_node(self, size: ResourceSum, room: ResourceSum) -> bool:
         return size.fits_in(room)
 
     def relative(self, whole: Vector, top: Vector, bottom: Vector) -> float:

@@ -3,12 +3,12 @@
 from math import log, log1p
 
 from treadle.core.policies.capacity.vector import Vector
-from treadle.core.scheduler.amount import Amount
+from treadle.core.scheduler.amount import ResourceSum
 from treadle.core.scheduler.records import NEVER, Application
 from treadle.model.job import JobSpec
 
 
-class Holding:
+class UserHolding:
     """What one user has of one partition, in one leaf."""
 
     def __init__(self, zero: Vector) -> None:
@@ -18,6 +18,8 @@ class Holding:
 
 
 class User:
+    """One user in one leaf queue."""
+
     def __init__(self, name: str, weight: float, zero: Vector) -> None:
         self.name = name
         self.weight = weight
@@ -25,25 +27,27 @@ class User:
         self.jobs = 0  # but for those that a limit on running jobs keeps out of the queue, in YARN mode
         self.active_jobs = 0
         self.asking = False
-        self.holdings: dict[str, Holding] = {}
+        self.holdings: dict[str, UserHolding] = {}
 
-    def holding(self, partition: str) -> Holding:
+    def holding(self, partition: str) -> UserHolding:
         holding = self.holdings.get(partition)
         if holding is None:
-            holding = self.holdings[partition] = Holding(self.zero)
+            holding = self.holdings[partition] = UserHolding(self.zero)
         return holding
 
 
 class CapacityJob(Application):
+    """A job, with what orders it and what it counts against in its leaf."""
+
     def __init__(self, spec: JobSpec, queue: str, serial: int, submit_ms: int, owner: User) -> None:
         super().__init__(spec, queue, serial, submit_ms)
         self.owner = owner
         self.active = False  # its asks are offered
         self.running = False  # it counts towards the limits on running jobs
-        self.seated = False  # it counts towards the limits on masters, with
+        self.activated = False  # it counts towards the limits on masters, with
         self.master_size = owner.zero
         self.master_partition = ""
-        # In YARN mode: when its master's beats began and ended, and whether the master was preempted.
+        # In YARN mode: when its master's heartbeats began and ended, and whether the master was preempted.
         self.master_start_ms = NEVER
         self.master_end_ms = NEVER
         self.restarts = False
@@ -55,13 +59,13 @@ class CapacityJob(Application):
     def reserved_in(self, partition: str) -> Vector:
         return self.reserved.get(partition, self.owner.zero) if self.reservations else self.owner.zero
 
-    def wanted(self) -> Amount:
-        total = Amount()
+    def wanted(self) -> ResourceSum:
+        total = ResourceSum()
         for ask in self.asks:
             total.add(ask.size, ask.pending)
         return total
 
-    def beats_between(self, from_ms: int, until_ms: int, beat_ms: int) -> bool:
+    def heartbeats_between(self, from_ms: int, until_ms: int, beat_ms: int) -> bool:
         from_ms = max(from_ms, self.master_start_ms + 1)
         return from_ms + (self.master_start_ms - from_ms) % beat_ms < min(until_ms, self.master_end_ms + 1)
 

@@ -9,6 +9,8 @@ from treadle.model.settings.capacity import CapacityQueue
 
 
 class LeafQueue(CapacityQueueState):
+    """Orders its jobs, and works out the limits on each user and on masters."""
+
     def __init__(
         self, settings: CapacityQueue, name: str, parent: CapacityQueueState | None, calculator: Calculator
     ) -> None:
@@ -65,9 +67,9 @@ class LeafQueue(CapacityQueueState):
                     self.hungry.add(job)
             self.unsorted.clear()
 
-    def seat(self, job: CapacityJob, sign: int) -> None:
+    def count_master(self, job: CapacityJob, sign: int) -> None:
         """Counts the job's master, or stops counting it."""
-        job.seated = sign > 0
+        job.activated = sign > 0
         account, holding = self.account(job.master_partition), job.owner.holding(job.master_partition)
         account.masters = account.masters.plus(job.master_size, sign)
         holding.masters = holding.masters.plus(job.master_size, sign)

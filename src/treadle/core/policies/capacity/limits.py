@@ -6,12 +6,14 @@ from treadle.core.policies.capacity.jobs import CapacityJob
 from treadle.core.policies.capacity.leaves import LeafQueue
 from treadle.core.policies.capacity.queues import PartitionAccount
 from treadle.core.policies.capacity.vector import Vector
-from treadle.core.scheduler.records import Ask
+from treadle.core.scheduler.records import ResourceAsk
 from treadle.model.reasons import JOBS, Limited
 from treadle.model.settings.capacity import ANY, PREFIX, UNLIMITED, CapacitySettings
 
 
 class RunningJobs:
+    """Counts running jobs against the limits of queues and users."""
+
     def __init__(self, settings: CapacitySettings) -> None:
         self.user_limits = settings.user_max_running
         self.usual_limit = self.user_limits.get(ANY, UNLIMITED)
@@ -59,7 +61,7 @@ def masters_limit(
 ) -> Limited | None:
     """The first master in a queue may always start."""
     calculator = leaf.calculator
-    if job.seated or account.masters.is_zero():
+    if job.activated or account.masters.is_zero():
         return None
     key = leaf.key("maximum-am-resource-percent")
     most = leaf.masters_limit(account, calculator.round_down(reach_of(account, whole)))
@@ -93,7 +95,7 @@ def user_limit(
     leaf: LeafQueue,
     account: PartitionAccount,
     earlier: Vector,
-    last: Ask,
+    last: ResourceAsk,
     consumed: Vector,
     weight: float,
 ) -> Limited | None:

@@ -12,9 +12,9 @@ from treadle.core.policies.capacity.leaves import LeafQueue, total_weight
 from treadle.core.policies.capacity.queues import CapacityQueueState, PartitionAccount
 from treadle.core.policies.capacity.tree import Tree
 from treadle.core.policies.capacity.vector import Vector
-from treadle.core.scheduler.amount import Amount, amount_of
-from treadle.core.scheduler.policy import Cluster, Policy, Visitor
-from treadle.core.scheduler.records import Application, Ask, Container, Node
+from treadle.core.scheduler.amount import ResourceSum, amount_of
+from treadle.core.scheduler.policy import ClusterTotals, Policy, Visitor
+from treadle.core.scheduler.records import Allocation, Application, ResourceAsk, SchedulerNode
 from treadle.model.errors import Refused
 from treadle.model.job import JobSpec
 from treadle.model.reasons import Limited
@@ -25,7 +25,9 @@ from treadle.model.status import QueueStatus
 
 
 class CapacityPolicy(Policy):
-    def __init__(self, settings: Settings, cluster: Cluster) -> None:
+    """Offers asks from the queue that uses least of its guarantee, as Hadoop's CapacityScheduler does."""
+
+    def __init__(self, settings: Settings, cluster: ClusterTotals) -> None:
         super().__init__(cluster)
         capacity = settings.capacity
         assert capacity is not None
@@ -129,10 +131,10 @@ class CapacityPolicy(Policy):
 
     # Told by the ledger.
 
-    def node_changed(self, node: Node) -> None:
+    def node_changed(self, node: SchedulerNode) -> None:
         self.tree.stale = True
 
-    def asked(self, ask: Ask, change: int) -> None:
+    def asked(self, ask: ResourceAsk, change: int) -> None:
         job, leaf = job_of(ask.app), self.leaf_of(ask.app)
         leaf.account(ask.partition).want(change)
         if not job.asks:
@@ -153,7 +155,7 @@ class CapacityPolicy(Policy):
     def demand_changed(self, job: CapacityJob, leaf: LeafQueue) -> None:
         leaf.reweigh(job)
 
-    def charge(self, container: Container, sign: int) -> None:
+    def charge(self, container: Allocation, sign: int) -> None:
         job, leaf, partition = job_of(container.app), self.leaf_of(container.app), container.partition
         size = self.calculator.vector(container.size)
         leaf.account(partition).charge(size, sign, container.reserved)
@@ -162,7 +164,7 @@ class CapacityPolicy(Policy):
             job.reserved[partition] = job.reserved.get(partition, self.calculator.zero).plus(size, sign)
         self.charged(container, job, leaf, sign)
 
-    def charged(self, container: Container, job: CapacityJob, leaf: LeafQueue, sign: int) -> None:
+    def charged(self, container: Allocation, job: CapacityJob, leaf: LeafQueue, sign: int) -> None:
         if container.reserved:
             return
         self.demand_changed(job, leaf)
@@ -170,7 +172,7 @@ class CapacityPolicy(Policy):
             self.running.count(job, leaf, sign)
         if container.ask.for_master:
             job.master_size, job.master_partition = self.calculator.vector(container.size), container.partition
-            leaf.seat(job, sign)
+            leaf.count_master(job, sign)
 
     # Asked by the native placer.
 
@@ -198,7 +200,7 @@ class CapacityPolicy(Policy):
                     turned_down.add(class_id)
         return False
 
-    def limit(self, ask: Ask, size: Amount, partition: str) -> Limited | None:
+    def limit(self, ask: ResourceAsk, size: ResourceSum, partition: str) -> Limited | None:
         self.tree.refresh()
         job, leaf, more = job_of(ask.app), self.leaf_of(ask.app), self.calculator.vector(size)
         limited = self._gate(ask, leaf, partition)
@@ -216,7 +218,7 @@ class CapacityPolicy(Policy):
         rivals = [user for user in leaf.askers if self._competes(user, leaf)]
         return limits.user_limit(job, leaf, account, earlier, ask, consumed, total_weight(rivals))
 
-    def _gate(self, ask: Ask, leaf: LeafQueue, partition: str) -> Limited | None:
+    def _gate(self, ask: ResourceAsk, leaf: LeafQueue, partition: str) -> Limited | None:
         """What keeps the job from starting at all."""
         job = job_of(ask.app)
         limited = self.running.limit(job, leaf)
@@ -233,13 +235,13 @@ class CapacityPolicy(Policy):
         asks = jobs[min(jobs)].asks
         return bool(asks) and self._gate(asks[0], leaf, asks[0].partition) is None
 
-    def owed(self, ask: Ask, size: Amount) -> bool:
+    def owed(self, ask: ResourceAsk, size: ResourceSum) -> bool:
         self.tree.refresh()
         account = self.leaf_of(ask.app).account(ask.partition)
         used = account.used.minus(job_of(ask.app).reserved_in(ask.partition))
         return self.calculator.fits(used.plus(self.calculator.vector(size)), account.guarantee)
 
-    def may_lose(self, victim: Container, others: list[Container], ask: Ask) -> bool:
+    def may_lose(self, victim: Allocation, others: list[Allocation], ask: ResourceAsk) -> bool:
         """No queue on the victim's side of the two is taken below its guarantee. What was borrowed is owed back."""
         self.tree.refresh()
         loser, winner = self.leaf_of(victim.app), self.leaf_of(ask.app)
@@ -270,7 +272,7 @@ class CapacityPolicy(Policy):
         ]
 
     def _status(self, queue: CapacityQueueState) -> QueueStatus:
-        used, waiting, running = Amount(), Amount(), 0
+        used, waiting, running = ResourceSum(), ResourceSum(), 0
         for leaf in self.tree.walk(queue):
             for job in leaf.members if isinstance(leaf, LeafQueue) else {}:
                 used.add(job.used)

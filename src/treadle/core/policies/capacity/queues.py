@@ -10,6 +10,8 @@ NO_CLAIM: Final = QueueCapacity()
 
 
 class CapacityQueueState:
+    """One queue of the tree, with an account for each partition."""
+
     def __init__(
         self, settings: CapacityQueue, name: str, parent: "CapacityQueueState | None", calculator: Calculator
     ) -> None:
@@ -46,6 +48,8 @@ class CapacityQueueState:
 
 
 class PartitionAccount:
+    """What one queue is guaranteed, holds and wants in one partition."""
+
     def __init__(self, queue: CapacityQueueState, partition: str) -> None:
         zero = queue.calculator.zero
         self.queue = queue

@@ -5,13 +5,15 @@ from treadle.core.policies.capacity.leaves import LeafQueue
 from treadle.core.policies.capacity.queues import CapacityQueueState
 from treadle.core.policies.capacity.shares import share_out, template_fraction
 from treadle.core.policies.hadoop.floats import f32
-from treadle.core.scheduler.policy import Cluster
+from treadle.core.scheduler.policy import ClusterTotals
 from treadle.model.errors import Refused, nearest_hint
 from treadle.model.settings.capacity import ANY, CapacityQueue, CapacitySettings
 
 
 class Tree:
-    def __init__(self, settings: CapacitySettings, cluster: Cluster, calculator: Calculator) -> None:
+    """All the queues, declared or made on demand."""
+
+    def __init__(self, settings: CapacitySettings, cluster: ClusterTotals, calculator: Calculator) -> None:
         self.legacy = settings.legacy
         self.cluster = cluster
         self.calculator = calculator

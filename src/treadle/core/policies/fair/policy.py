@@ -3,9 +3,9 @@
 from treadle.core.policies.fair.routing import Router, lineage
 from treadle.core.policies.fair.tree import FairJob, FairQueueState, job_of
 from treadle.core.policies.fair.vectors import ResourceTypes, Vector, add, least, minus
-from treadle.core.scheduler.amount import Amount
-from treadle.core.scheduler.policy import Cluster, Policy, Visitor
-from treadle.core.scheduler.records import NEVER, Application, Ask, Container, Node
+from treadle.core.scheduler.amount import ResourceSum
+from treadle.core.scheduler.policy import ClusterTotals, Policy, Visitor
+from treadle.core.scheduler.records import NEVER, Allocation, Application, ResourceAsk, SchedulerNode
 from treadle.model.errors import Refused
 from treadle.model.job import JobSpec
 from treadle.model.reasons import JOBS, Limited
@@ -17,9 +17,9 @@ from treadle.model.units import LARGEST
 
 
 class FairPolicy(Policy):
-    """Use is always up to date. Demand and shares are as of the last `refresh`, which a beat placer times itself."""
+    """Use is always up to date. Demand and shares are as of the last `refresh`, which YARN mode times itself."""
 
-    def __init__(self, settings: Settings, cluster: Cluster) -> None:
+    def __init__(self, settings: Settings, cluster: ClusterTotals) -> None:
         super().__init__(cluster)
         self.settings = settings.fair or FairSettings()
         self.yarn = settings.yarn
@@ -47,7 +47,7 @@ class FairPolicy(Policy):
                 if each not in self.by_path:
                     self.by_path[each] = FairQueueState(each, queue, leaf and each == path, self.settings, self.space)
                     self.by_path[each].made_ms = self.cluster.now_ms
-                    queue.turns = None
+                    queue.order = None
                 queue = self.by_path[each]
         return queue
 
@@ -100,7 +100,7 @@ class FairPolicy(Policy):
                 if queue.parent is not None and not queue.jobs and queue not in self.declared:
                     del self.by_path[queue.path]
                     queue.parent.children.remove(queue)
-                    queue.parent.turns = None
+                    queue.parent.order = None
 
     def round(self, app: Application, size: Resources) -> Resources:
         """A share of one device stays a share."""
@@ -133,10 +133,10 @@ class FairPolicy(Policy):
 
     # Accounts.
 
-    def node_changed(self, node: Node) -> None:
+    def node_changed(self, node: SchedulerNode) -> None:
         self.resized = True
 
-    def asked(self, ask: Ask, change: int) -> None:
+    def asked(self, ask: ResourceAsk, change: int) -> None:
         job, size = job_of(ask.app), self.space.of(ask.size)
         add(job.waiting, size, change)
         add(job.leaf.waiting, size, change)
@@ -144,7 +144,7 @@ class FairPolicy(Policy):
             self.review(job)
         self.touched[job] = None
 
-    def charge(self, container: Container, sign: int) -> None:
+    def charge(self, container: Allocation, sign: int) -> None:
         if container.reserved:
             return  # a reservation costs nothing here
         job, size = job_of(container.app), self.space.of(container.size)
@@ -243,11 +243,11 @@ class FairPolicy(Policy):
     def free(self) -> Vector:
         return minus(self.space.total, self.root.used)
 
-    def limit(self, ask: Ask, size: Amount, partition: str) -> Limited | None:
+    def limit(self, ask: ResourceAsk, size: ResourceSum, partition: str) -> Limited | None:
         self.refresh()
         return self.last_known_limit(ask, size)
 
-    def last_known_limit(self, ask: Ask, size: Amount) -> Limited | None:
+    def last_known_limit(self, ask: ResourceAsk, size: ResourceSum) -> Limited | None:
         job, wanted = job_of(ask.app), self.space.of(size)
         leaf = job.leaf
         limited = None if job.running else self.running_limit(job)
@@ -281,15 +281,15 @@ class FairPolicy(Policy):
                     if visitor.take(ask):
                         return True
                     turned_down.add(class_id)
-        for child in queue.in_turn():  # noqa: SIM110 (compiled, the loop is faster)
+        for child in queue.in_order():  # noqa: SIM110 (compiled, the loop is faster)
             if self._offer(child, visitor):
                 return True
         return False
 
-    def owed(self, ask: Ask, size: Amount) -> bool:
+    def owed(self, ask: ResourceAsk, size: ResourceSum) -> bool:
         return self._within(job_of(ask.app).leaf, size, True, True)
 
-    def _within(self, leaf: FairQueueState, size: Amount, minimum: bool, share: bool) -> bool:
+    def _within(self, leaf: FairQueueState, size: ResourceSum, minimum: bool, share: bool) -> bool:
         """Whether the leaf, with this much more, would be within its minimum or its threshold of its share."""
         self.refresh()
         after = self.space.of(size)
@@ -302,7 +302,7 @@ class FairPolicy(Policy):
     def _by_dominant(self, leaf: FairQueueState) -> bool:
         return leaf.parent is not None and leaf.parent.dominant
 
-    def may_lose(self, victim: Container, others: list[Container], ask: Ask) -> bool:
+    def may_lose(self, victim: Allocation, others: list[Allocation], ask: ResourceAsk) -> bool:
         loser, winner = job_of(victim.app).leaf, job_of(ask.app).leaf
         if loser is winner or not loser.preemptable or (victim.ask.for_master and not loser.masters_preemptable):
             return False

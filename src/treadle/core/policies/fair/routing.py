@@ -23,6 +23,8 @@ def _as_name(text: str) -> str:
 
 
 class Router:
+    """Applies the placement rules and access lists."""
+
     def __init__(self, settings: FairSettings, queues: dict[str, FairQueueState]) -> None:
         self._settings = settings
         self._queues = queues

@@ -22,6 +22,8 @@ def ordering_of(path: str, settings: FairSettings) -> Ordering:
 
 
 class FairQueueState:
+    """One queue of the tree, with its use, demand and fair share."""
+
     def __init__(
         self, path: str, parent: "FairQueueState | None", leaf: bool, settings: FairSettings, space: ResourceTypes
     ) -> None:
@@ -77,7 +79,7 @@ class FairQueueState:
         self.share = space.zero()
 
         self.rank: Rank = []  # among its siblings; empty once it is out of date
-        self.turns: list[FairQueueState] | None = None
+        self.order: list[FairQueueState] | None = None
         self.unordered = False  # its children's ranks may hold a 0/0
         self.line: list[FairJob] = []  # best first
         self.line_ranks: list[Rank] = []
@@ -122,20 +124,20 @@ class FairQueueState:
         """Its place among its siblings may have changed."""
         self.rank = []
         if self.parent is not None:
-            self.parent.turns = None
+            self.parent.order = None
 
-    def in_turn(self) -> "list[FairQueueState]":
+    def in_order(self) -> "list[FairQueueState]":
         """The children that have jobs in line, best first."""
-        turns = self.turns
-        if turns is None:
+        order = self.order
+        if order is None:
             if self.unordered:
-                turns = [child for child in tree_sorted(self.children, _compare_loosely) if child.asking]
+                order = [child for child in tree_sorted(self.children, _compare_loosely) if child.asking]
             else:
                 ranked = [(child.ranked(self.dominant), child.path, child) for child in self.children if child.asking]
                 ranked.sort()
-                turns = [entry[2] for entry in ranked]
-            self.turns = turns
-        return turns
+                order = [entry[2] for entry in ranked]
+            self.order = order
+        return order
 
     def ranked(self, dominant: bool) -> Rank:
         if not self.rank:
@@ -177,6 +179,8 @@ def _compare_loosely(new: FairQueueState, old: FairQueueState) -> int:
 
 
 class FairJob(Application):
+    """A job, with its use, demand and fair share."""
+
     def __init__(self, spec: JobSpec, leaf: FairQueueState, serial: int, submit_ms: int, size_based: bool) -> None:
         super().__init__(spec, leaf.path, serial, submit_ms)
         self.leaf = leaf

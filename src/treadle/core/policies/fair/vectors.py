@@ -2,7 +2,7 @@
 
 from math import ceil
 
-from treadle.core.scheduler.amount import Amount
+from treadle.core.scheduler.amount import ResourceSum
 from treadle.model.resources import MEMORY, MILLI, Resources
 from treadle.model.settings.yarn import YarnSettings
 
@@ -55,7 +55,7 @@ class ResourceTypes:
     def zero(self) -> Vector:
         return [0] * len(self.names)
 
-    def of(self, amount: Amount) -> Vector:
+    def of(self, amount: ResourceSum) -> Vector:
         if len(self.names) == 2:
             return [amount.memory_mib, amount.cpu_milli]
         return [amount.get(name) for name in self.names]

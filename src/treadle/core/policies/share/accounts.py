@@ -1,12 +1,14 @@
 """What a queue, or one user within a queue, holds and may hold."""
 
-from treadle.core.scheduler.amount import Amount, amount_of
+from treadle.core.scheduler.amount import ResourceSum, amount_of
 from treadle.core.scheduler.records import Application
 from treadle.model.reasons import JOBS, Limited, LimitScope
 from treadle.model.resources import Quota, Resources
 
 
-class Account:
+class UsageAccount:
+    """Present and past use, with the limits on it."""
+
     def __init__(self, path: str, user: str | None, maximum: Quota | None, max_jobs: int | None) -> None:
         self.path = path
         self.user = user
@@ -14,8 +16,8 @@ class Account:
         self.max_jobs = max_jobs
         self.set_by_name: list[str] = []  # the limits that are this user's own
         self.maximum: dict[str, int] = {}  # the quota, on today's cluster
-        self.used = Amount()
-        self.masters = Amount()
+        self.used = ResourceSum()
+        self.masters = ResourceSum()
         self.led: dict[Application, None] = {}  # the jobs whose masters run
         self.running_jobs = 0
         self.past_share = 0.0  # a moving average of its dominant share, as of `past_ms`
@@ -27,11 +29,11 @@ class Account:
     def resize(self, total: Resources) -> None:
         self.maximum = self.quota.of(total) if self.quota else {}
 
-    def past(self, total: Amount, now_ms: int, half_life_ms: int) -> float:
+    def past(self, total: ResourceSum, now_ms: int, half_life_ms: int) -> float:
         kept = 0.5 ** (float(max(0, now_ms - self.past_ms)) / float(half_life_ms))
         return float(self.past_share * kept + self.used.dominant_share(total) * (1.0 - kept))
 
-    def limit(self, size: Amount, starts_job: bool) -> Limited | None:
+    def limit(self, size: ResourceSum, starts_job: bool) -> Limited | None:
         if starts_job and self.max_jobs is not None and self.running_jobs >= self.max_jobs:
             return self._limited("max_running_jobs", JOBS, self.running_jobs, 1, self.max_jobs)
         for resource, most in self.maximum.items():
@@ -40,7 +42,7 @@ class Account:
                 return self._limited("maximum", resource, self.used.get(resource), asked, most)
         return None
 
-    def master_limit(self, app: Application, size: Amount, whole: dict[str, int], share: float) -> Limited | None:
+    def master_limit(self, app: Application, size: ResourceSum, whole: dict[str, int], share: float) -> Limited | None:
         """Masters get only a share of the whole, and leave room under a maximum for any one of their tasks."""
         if not self.led:
             return None

@@ -1,9 +1,9 @@
 """One of Hadoop's policies, with treadle.toml's limits and its memory of past use laid over it."""
 
 from treadle.core.policies.share.policy import SharePolicy
-from treadle.core.scheduler.amount import Amount
+from treadle.core.scheduler.amount import ResourceSum
 from treadle.core.scheduler.policy import Policy, Visitor
-from treadle.core.scheduler.records import Application, Ask, Container, Node
+from treadle.core.scheduler.records import Allocation, Application, ResourceAsk, SchedulerNode
 from treadle.model.facts import MemoFact
 from treadle.model.job import JobSpec
 from treadle.model.reasons import Limited
@@ -19,7 +19,7 @@ class ByPastUse(Visitor):
         self._visitor = visitor
         self._offered: set[str] = set()
 
-    def take(self, ask: Ask) -> bool:
+    def take(self, ask: ResourceAsk) -> bool:
         queue = ask.app.queue
         if queue in self._offered:
             return False
@@ -28,6 +28,8 @@ class ByPastUse(Visitor):
 
 
 class Overlay(Policy):
+    """Asks both policies, and holds a job to the limits of each."""
+
     def __init__(self, base: Policy, share: SharePolicy) -> None:
         super().__init__(base.cluster)
         self._base = base
@@ -52,15 +54,15 @@ class Overlay(Policy):
     def check_partition(self, app: Application, label: str) -> None:
         self._base.check_partition(app, label)
 
-    def node_changed(self, node: Node) -> None:
+    def node_changed(self, node: SchedulerNode) -> None:
         self._base.node_changed(node)
         self._share.node_changed(node)
 
-    def asked(self, ask: Ask, change: int) -> None:
+    def asked(self, ask: ResourceAsk, change: int) -> None:
         self._base.asked(ask, change)
         self._share.asked(ask, change)
 
-    def charge(self, container: Container, sign: int) -> None:
+    def charge(self, container: Allocation, sign: int) -> None:
         self._base.charge(container, sign)
         self._share.charge(container, sign)
 
@@ -68,13 +70,13 @@ class Overlay(Policy):
         self._share.refresh()
         return self._base.offer(ByPastUse(self._share, visitor) if self._share.scales.half_life_ms else visitor)
 
-    def limit(self, ask: Ask, size: Amount, partition: str) -> Limited | None:
+    def limit(self, ask: ResourceAsk, size: ResourceSum, partition: str) -> Limited | None:
         return self._base.limit(ask, size, partition) or self._share.limit(ask, size, partition)
 
-    def owed(self, ask: Ask, size: Amount) -> bool:
+    def owed(self, ask: ResourceAsk, size: ResourceSum) -> bool:
         return self._base.owed(ask, size)
 
-    def may_lose(self, victim: Container, others: list[Container], ask: Ask) -> bool:
+    def may_lose(self, victim: Allocation, others: list[Allocation], ask: ResourceAsk) -> bool:
         return self._base.may_lose(victim, others, ask)
 
     def queues(self) -> list[QueueStatus]:

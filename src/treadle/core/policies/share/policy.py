@@ -1,11 +1,11 @@
 """The `share` policy."""
 
-from treadle.core.policies.share.accounts import Account
-from treadle.core.policies.share.tree import Member, Queue, Scales, UserLine
-from treadle.core.scheduler.amount import Amount, amount_of
+from treadle.core.policies.share.accounts import UsageAccount
+from treadle.core.policies.share.tree import Member, Queue, ShareMeter, UserLine
+from treadle.core.scheduler.amount import ResourceSum, amount_of
 from treadle.core.scheduler.paths import ROOT, Directory, lineage
-from treadle.core.scheduler.policy import Cluster, Policy, Visitor
-from treadle.core.scheduler.records import Application, Ask, Container, Node
+from treadle.core.scheduler.policy import ClusterTotals, Policy, Visitor
+from treadle.core.scheduler.records import Allocation, Application, ResourceAsk, SchedulerNode
 from treadle.model.errors import Refused
 from treadle.model.facts import MemoFact
 from treadle.model.job import JobSpec
@@ -20,7 +20,7 @@ from treadle.words.amounts import amount
 class JobAccounts:
     """Where one job is charged."""
 
-    def __init__(self, queue: Queue, member: Member, user_line: UserLine, accounts: list[Account]) -> None:
+    def __init__(self, queue: Queue, member: Member, user_line: UserLine, accounts: list[UsageAccount]) -> None:
         self.queue = queue
         self.member = member
         self.user_line = user_line
@@ -28,21 +28,23 @@ class JobAccounts:
         self.limited = [account for account in accounts if account.quota or account.max_jobs is not None]
         self.running = False
 
-    def class_id(self, ask: Ask) -> int:
+    def class_id(self, ask: ResourceAsk) -> int:
         # A limit on running jobs turns away only those that do not run yet.
         return 2 * ask.class_id + int(self.running and bool(self.limited))
 
 
 class SharePolicy(Policy):
-    def __init__(self, settings: Settings, cluster: Cluster) -> None:
+    """Fair share: queues below their guarantee go first, and then whoever holds least for their weight."""
+
+    def __init__(self, settings: Settings, cluster: ClusterTotals) -> None:
         super().__init__(cluster)
         self.master_share = float(settings.scheduler.master_share)
-        self.scales = Scales(cluster, settings.scheduler.half_life_ms)
+        self.scales = ShareMeter(cluster, settings.scheduler.half_life_ms)
         self._declared = settings.queues
         self._directory = Directory(settings.queues, settings.scheduler.create_queues)
         self._queues: dict[str, Queue] = {}
         self._job_accounts: dict[Application, JobAccounts] = {}
-        self._changed: dict[Account, None] = {}
+        self._changed: dict[UsageAccount, None] = {}
         self._total = Resources()
         self._resized = True
         self._ordered_ms = 0
@@ -111,10 +113,10 @@ class SharePolicy(Policy):
                     raise Refused(f"a task needs {needed}, and {account.setting('maximum')} allows {allowed}")
         return size
 
-    def node_changed(self, node: Node) -> None:
+    def node_changed(self, node: SchedulerNode) -> None:
         self._resized = True
 
-    def asked(self, ask: Ask, change: int) -> None:
+    def asked(self, ask: ResourceAsk, change: int) -> None:
         charged = self._job_accounts[ask.app]
         charged.queue.waiting.add(ask.size, change)
         if not ask.pending:
@@ -122,7 +124,7 @@ class SharePolicy(Policy):
         elif ask.pending == change:
             charged.user_line.enter(ask, charged.class_id(ask))
 
-    def charge(self, container: Container, sign: int) -> None:
+    def charge(self, container: Allocation, sign: int) -> None:
         app = container.app
         charged = self._job_accounts[app]
         for account in charged.accounts:
@@ -138,13 +140,13 @@ class SharePolicy(Policy):
                 else:
                     del account.led[app]
         if charged.running != (len(app.containers) > 0):
-            self._turn_running(app, charged)
+            self._toggle_running(app, charged)
         for user_line in charged.member.lines.values():
             user_line.reconsider()
         for queue in charged.queue.lineage:
             queue.reconsider()
 
-    def _turn_running(self, app: Application, charged: JobAccounts) -> None:
+    def _toggle_running(self, app: Application, charged: JobAccounts) -> None:
         moving = app.asks if charged.limited else []
         for ask in moving:
             charged.user_line.leave(ask, charged.class_id(ask))
@@ -158,7 +160,7 @@ class SharePolicy(Policy):
         self.refresh()
         return self._root.offer(visitor)
 
-    def limit(self, ask: Ask, size: Amount, partition: str) -> Limited | None:
+    def limit(self, ask: ResourceAsk, size: ResourceSum, partition: str) -> Limited | None:
         charged = self._job_accounts[ask.app]
         if not charged.limited and not ask.for_master:
             return None
@@ -173,10 +175,10 @@ class SharePolicy(Policy):
             return None
         return self._root.account.master_limit(ask.app, size, self._total.amounts(), self.master_share)
 
-    def owed(self, ask: Ask, size: Amount) -> bool:
+    def owed(self, ask: ResourceAsk, size: ResourceSum) -> bool:
         return self._creditor(ask, size) is not None
 
-    def may_lose(self, victim: Container, others: list[Container], ask: Ask) -> bool:
+    def may_lose(self, victim: Allocation, others: list[Allocation], ask: ResourceAsk) -> bool:
         creditor = self._creditor(ask, ask.size)
         losers = self._job_accounts[victim.app].queue.lineage
         if creditor is None or creditor in losers:
@@ -191,7 +193,7 @@ class SharePolicy(Policy):
                     return False
         return True
 
-    def _creditor(self, ask: Ask, size: Amount) -> Queue | None:
+    def _creditor(self, ask: ResourceAsk, size: ResourceSum) -> Queue | None:
         """The nearest queue whose guarantee covers this much more."""
         self.refresh()
         for queue in self._job_accounts[ask.app].queue.lineage:
@@ -207,7 +209,7 @@ class SharePolicy(Policy):
 
     def queues(self) -> list[QueueStatus]:
         self.refresh()
-        waiting = {queue: Amount() for queue in self._queues.values()}
+        waiting = {queue: ResourceSum() for queue in self._queues.values()}
         for queue in self._queues.values():
             for each in queue.lineage:
                 waiting[each].add(queue.waiting)
@@ -216,7 +218,7 @@ class SharePolicy(Policy):
     def _in_tree_order(self) -> list[str]:
         return [".".join(parts) for parts in sorted([path.split(".") for path in self._queues])]
 
-    def _status(self, queue: Queue, waiting: Amount) -> QueueStatus:
+    def _status(self, queue: Queue, waiting: ResourceSum) -> QueueStatus:
         maximum = self._total.amounts()
         for each in queue.lineage:
             for resource, most in each.account.maximum.items():

@@ -1,39 +1,41 @@
 """The queues, the users in them, and how each stands against its siblings."""
 
-from treadle.core.policies.share.accounts import Account
-from treadle.core.policies.share.turns import EquivalenceClass, Turn
-from treadle.core.scheduler.amount import Amount
-from treadle.core.scheduler.policy import Cluster
-from treadle.core.scheduler.records import Ask
+from treadle.core.policies.share.accounts import UsageAccount
+from treadle.core.policies.share.ordering import EquivalenceClass, Schedulable
+from treadle.core.scheduler.amount import ResourceSum
+from treadle.core.scheduler.policy import ClusterTotals
+from treadle.core.scheduler.records import ResourceAsk
 from treadle.model.settings.scheduler import QueueSettings
 
 
-class Scales:
-    """Weighs an account: its dominant share now, plus that of its past."""
+class ShareMeter:
+    """Measures an account's dominant share now, plus its decayed past use."""
 
-    def __init__(self, cluster: Cluster, half_life_ms: int) -> None:
+    def __init__(self, cluster: ClusterTotals, half_life_ms: int) -> None:
         self.cluster = cluster
         self.half_life_ms = half_life_ms
 
-    def share(self, account: Account) -> float:
+    def share(self, account: UsageAccount) -> float:
         share = account.used.dominant_share(self.cluster.total)
         if self.half_life_ms:
             share += account.past(self.cluster.total, self.cluster.now_ms, self.half_life_ms)
         return share
 
 
-class Queue(Turn):
-    def __init__(self, path: str, above: "Queue | None", settings: QueueSettings, scales: Scales) -> None:
+class Queue(Schedulable):
+    """One queue of the tree, with its account, its guarantee and its users."""
+
+    def __init__(self, path: str, above: "Queue | None", settings: QueueSettings, scales: ShareMeter) -> None:
         super().__init__(above)
         self.path = path
         self.settings = settings
         self.scales = scales
         self.weight = float(settings.weight)
         self.lineage: list[Queue] = [self, *(above.lineage if above else [])]
-        self.account = Account(path, None, settings.maximum, settings.max_running_jobs)
+        self.account = UsageAccount(path, None, settings.maximum, settings.max_running_jobs)
         self.guarantee: dict[str, int] = {}
         self.members: dict[str, Member] = {}
-        self.waiting = Amount()
+        self.waiting = ResourceSum()
         self.jobs = 0
 
     def assess(self) -> None:
@@ -47,7 +49,7 @@ class Queue(Turn):
         named = user in settings.maximum_by_user or user in settings.max_running_jobs_by_user
         return named or settings.user_maximum is not None or settings.user_max_running_jobs is not None
 
-    def filled(self, amount: Amount) -> float:
+    def filled(self, amount: ResourceSum) -> float:
         """The largest part that this is of anything in its guarantee."""
         return max([float(amount.get(resource)) / float(due) for resource, due in self.guarantee.items()])
 
@@ -59,7 +61,7 @@ class Member:
         settings = queue.settings
         maximum = settings.maximum_by_user.get(user, settings.user_maximum)
         max_jobs = settings.max_running_jobs_by_user.get(user, settings.user_max_running_jobs)
-        self.account = Account(queue.path, user, maximum, max_jobs)
+        self.account = UsageAccount(queue.path, user, maximum, max_jobs)
         if user in settings.maximum_by_user:
             self.account.set_by_name.append("maximum")
         if user in settings.max_running_jobs_by_user:
@@ -67,10 +69,10 @@ class Member:
         self.lines: dict[int, UserLine] = {}  # by priority
 
 
-class UserLine(Turn):
+class UserLine(Schedulable):
     """A user's jobs of one priority. Priority comes first in a queue, and then whoever holds the least."""
 
-    def __init__(self, queue: Queue, account: Account, priority: int) -> None:
+    def __init__(self, queue: Queue, account: UsageAccount, priority: int) -> None:
         super().__init__(queue)
         self.tier = -priority
         self.account = account
@@ -80,13 +82,13 @@ class UserLine(Turn):
     def assess(self) -> None:
         self.standing = self.scales.share(self.account)
 
-    def enter(self, ask: Ask, class_id: int) -> None:
+    def enter(self, ask: ResourceAsk, class_id: int) -> None:
         members = self._classes.get(class_id)
         if members is None:
             members = self._classes[class_id] = EquivalenceClass(self)
         members.enter(ask)
 
-    def leave(self, ask: Ask, class_id: int) -> None:
+    def leave(self, ask: ResourceAsk, class_id: int) -> None:
         members = self._classes[class_id]
         members.leave(ask)
         if not members.asks:

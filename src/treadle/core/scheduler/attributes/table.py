@@ -5,10 +5,9 @@ from difflib import get_close_matches
 from itertools import compress
 from typing import Final
 
-from treadle.core.scheduler.attributes.index import AttributeIndex
+from treadle.core.scheduler.attributes.index import AttributeIndex, ExpressionMatch
 from treadle.core.scheduler.attributes.store import AttributeStore
-from treadle.core.scheduler.attributes.verdict import Verdict
-from treadle.core.scheduler.records import Node
+from treadle.core.scheduler.records import SchedulerNode
 from treadle.model.attributes import OF_NODE, AttributeWrite, Match, misfit
 from treadle.model.errors import InputError, nearest_hint
 from treadle.model.expressions import (
@@ -37,10 +36,10 @@ class AttributeTable(AttributeStore):
     def __init__(self) -> None:
         super().__init__()
         self.version = 0  # rises on any change
-        self._nodes: dict[str, Node] = {}
+        self._nodes: dict[str, SchedulerNode] = {}
         self._index = AttributeIndex()
         self._stale: dict[str, None] = {}  # indexed only once an expression is judged, so unused attributes are free
-        self._verdicts: dict[Expression, Verdict] = {}
+        self._verdicts: dict[Expression, ExpressionMatch] = {}
         self._resolved: dict[Expression, Expression] = {}
 
     def apply(self, write: AttributeWrite) -> list[str]:
@@ -49,12 +48,12 @@ class AttributeTable(AttributeStore):
             self._touch(host)
         return changed
 
-    def place(self, node: Node) -> None:
+    def place(self, node: SchedulerNode) -> None:
         """A node has joined, or its rack, labels or devices have changed."""
         self._nodes[node.name] = node
         self._touch(node.name)
 
-    def remove(self, node: Node) -> None:
+    def remove(self, node: SchedulerNode) -> None:
         """The node no longer matches anything. What was written for its host stays."""
         self._nodes.pop(node.name, None)
         self._touch(node.name)
@@ -63,7 +62,7 @@ class AttributeTable(AttributeStore):
         """Bit `node.rank` for each placed node that matches."""
         return self._verdict(expression).nodes
 
-    def unit_mask(self, expression: Expression, node: Node) -> int:
+    def unit_mask(self, expression: Expression, node: SchedulerNode) -> int:
         """Bit `unit.index` for each device of a matching node that may be given."""
         return self._verdict(expression).unit_mask(node)
 
@@ -138,13 +137,13 @@ class AttributeTable(AttributeStore):
             self._stale.clear()
         return self._index
 
-    def _verdict(self, expression: Expression) -> Verdict:
+    def _verdict(self, expression: Expression) -> ExpressionMatch:
         index = self._fresh()
         verdict = self._verdicts.get(expression)
         if verdict is None:
             if len(self._verdicts) >= MAX_REMEMBERED:
                 self._verdicts.clear()
-            verdict = self._verdicts[expression] = Verdict(index, _renamed(expression, self._in_full))
+            verdict = self._verdicts[expression] = ExpressionMatch(index, _renamed(expression, self._in_full))
         return verdict
 
     def _meanings(self, name: str) -> dict[str, str]:

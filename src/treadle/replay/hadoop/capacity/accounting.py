@@ -9,19 +9,21 @@ from treadle.core.policies.capacity.leaves import LeafQueue
 from treadle.core.policies.capacity.policy import CapacityPolicy
 from treadle.core.policies.capacity.queues import CapacityQueueState
 from treadle.core.policies.capacity.vector import Vector
-from treadle.core.scheduler.policy import Cluster
-from treadle.core.scheduler.records import Application, Container
+from treadle.core.scheduler.policy import ClusterTotals
+from treadle.core.scheduler.records import Allocation, Application
 from treadle.model.errors import Refused
 from treadle.model.job import JobSpec
 from treadle.model.resources import MILLI, Resources
 from treadle.model.settings import Settings
-from treadle.replay.hadoop.capacity.admission import leaves_with_room, oldest_first, seat_masters
+from treadle.replay.hadoop.capacity.admission import activate_masters, leaves_with_room, oldest_first
 from treadle.replay.hadoop.capacity.figures import OWN, Figures
 
 
 class Accounting(CapacityPolicy):
+    """The `capacity` policy, with the figures that Hadoop caches."""
+
     def __init__(self, settings: Settings) -> None:
-        super().__init__(settings, Cluster())
+        super().__init__(settings, ClusterTotals())
         self.master_beat_ms = settings.yarn.master_beat_ms
         self.masters_borrow = self.settings.beats.masters_borrow
         self.user_metrics = self.settings.beats.user_metrics
@@ -37,7 +39,7 @@ class Accounting(CapacityPolicy):
         self.fulfilling = False  # a reservation is becoming a grant, which changes no queue's or user's account
 
     def masters_ms(self) -> int:
-        """The first moment at which masters have yet to beat."""
+        """The first moment at which masters have yet to send a heartbeat."""
         return max(self.cluster.now_ms, self.late_ms + 1)
 
     # Queues.
@@ -55,7 +57,7 @@ class Accounting(CapacityPolicy):
         figures = self.figures.setdefault(queue, Figures(queue))
         figures.note_reach(limit, self.tree.whole)
         figures.sum_afresh()
-        seat_masters(figures, self.tree.whole)
+        activate_masters(figures, self.tree.whole)
         figures.forget_limits(self.masters_ms())
         if queue.active.jobs:
             figures.user_limit(queue.account(""), OWN)
@@ -63,7 +65,7 @@ class Accounting(CapacityPolicy):
     def make(self, path: str) -> CapacityQueueState:
         parent = self.tree.nearest(path)
         for figures in self.figures.values():
-            figures.hear_masters(self.master_beat_ms, self.masters_ms())
+            figures.catch_up_with_masters(self.master_beat_ms, self.masters_ms())
         leaf = super().make(path)
         top = parent if self.settings.legacy or parent.parent is None else parent.parent
         self.review(top, self.tree.whole)
@@ -112,26 +114,26 @@ class Accounting(CapacityPolicy):
 
     def _let_run(self, job: CapacityJob, leaf: LeafQueue) -> None:
         figures = self.figures[leaf]
-        figures.hear_masters(self.master_beat_ms, self.masters_ms())
+        figures.catch_up_with_masters(self.master_beat_ms, self.masters_ms())
         self.running.count(job, leaf, 1)
         job.owner = leaf.user(job.user)
         job.owner.jobs += 1
-        figures.unseated.add(job)
-        seat_masters(figures, self.tree.whole)
+        figures.inactive.add(job)
+        activate_masters(figures, self.tree.whole)
 
     def dismiss(self, app: Application) -> None:
         job, leaf = job_of(app), self.leaf_of(app)
         figures = self.figures[leaf]
         self.edition += 1
-        figures.hear_masters(self.master_beat_ms, self.masters_ms())
+        figures.catch_up_with_masters(self.master_beat_ms, self.masters_ms())
         if not job.running:
             self._unpark(job, leaf)
             self._let_run(job, leaf)
-        figures.unseated.discard(job)
-        if job.seated:
-            leaf.seat(job, -1)
+        figures.inactive.discard(job)
+        if job.activated:
+            leaf.count_master(job, -1)
         super().dismiss(job)
-        seat_masters(figures, self.tree.whole)
+        activate_masters(figures, self.tree.whole)
         if job in self.miscounted:
             self.miscounted.remove(job)
             leaf.running -= 1
@@ -175,7 +177,7 @@ class Accounting(CapacityPolicy):
     def demand_changed(self, job: CapacityJob, leaf: LeafQueue) -> None:
         self.edition += 1
 
-    def charged(self, container: Container, job: CapacityJob, leaf: LeafQueue, sign: int) -> None:
+    def charged(self, container: Allocation, job: CapacityJob, leaf: LeafQueue, sign: int) -> None:
         self.edition += 1
         if not self.fulfilling:
             figures = self.figures[leaf]

@@ -1,4 +1,4 @@
-"""The two gates before a job's asks are heard: the limits on running jobs, and then those on masters."""
+"""The two gates before a job's asks are served: the limits on running jobs, and then those on masters."""
 
 from treadle.core.policies.capacity.jobs import CapacityJob
 from treadle.core.policies.capacity.leaves import LeafQueue
@@ -9,11 +9,11 @@ from treadle.core.scheduler.records import NEVER
 from treadle.replay.hadoop.capacity.figures import Figures
 
 
-def seat_masters(figures: Figures, cluster: Vector) -> None:
+def activate_masters(figures: Figures, cluster: Vector) -> None:
     """Lets in every job whose master fits. The first user's limit is applied to all of them."""
     leaf, calculator = figures.leaf, figures.calculator
     user_limits: dict[str, Vector] = {}
-    for job in figures.unseated.jobs.copy():
+    for job in figures.inactive.jobs.copy():
         account = leaf.account(job.master_partition)
         first = not account.masters.memory
         most = leaf.masters_limit(account, figures.reach)
@@ -25,9 +25,9 @@ def seat_masters(figures: Figures, cluster: Vector) -> None:
             user_limits[job.master_partition] = calculator.lesser(cluster, own, most)
         held = job.owner.holding(job.master_partition).masters
         if first or calculator.fits(held.plus(job.master_size), user_limits[job.master_partition]):
-            figures.unseated.discard(job)
+            figures.inactive.discard(job)
             leaf.activate(job)
-            leaf.seat(job, 1)
+            leaf.count_master(job, 1)
     figures.count_idle_users()
 
 

@@ -3,22 +3,22 @@
 from treadle.core.policies.capacity.jobs import CapacityJob
 from treadle.core.policies.capacity.leaves import LeafQueue
 from treadle.core.policies.hadoop.floats import f32
-from treadle.core.scheduler.amount import Amount
-from treadle.core.scheduler.records import Ask, Node
+from treadle.core.scheduler.amount import ResourceSum
+from treadle.core.scheduler.records import ResourceAsk, SchedulerNode
 from treadle.model.settings.capacity import HeartbeatSettings
-from treadle.replay.hadoop.asks import ANYWHERE, ON_HOST, ON_RACK, BeatAsk
+from treadle.replay.hadoop.asks import ANYWHERE, ON_HOST, ON_RACK, HeartbeatAsk
 
 
-class Patience:
+class LocalityDelay:
     """How many offers an ask turns down before it takes a node that it did not name."""
 
-    def __init__(self, beats: HeartbeatSettings, nodes: int) -> None:
+    def __init__(self, heartbeats: HeartbeatSettings, nodes: int) -> None:
         self.nodes = nodes
-        self.for_host = min(nodes, beats.host_delay)
-        self.fixed = beats.rack_delay >= 0
-        self.for_rack = min(nodes, beats.host_delay + beats.rack_delay)
+        self.for_host = min(nodes, heartbeats.host_delay)
+        self.fixed = heartbeats.rack_delay >= 0
+        self.for_rack = min(nodes, heartbeats.host_delay + heartbeats.rack_delay)
 
-    def closeness(self, ask: BeatAsk, node: Node, reserved: bool) -> int:
+    def closeness(self, ask: HeartbeatAsk, node: SchedulerNode, reserved: bool) -> int:
         """How the ask would take the node; past ANYWHERE if it waits."""
         places = len(ask.places)
         if places == 1:
@@ -31,9 +31,11 @@ class Patience:
         return ANYWHERE if reserved or float(ask.offers) > for_rack else ANYWHERE + 1
 
 
-class CapacityAsk(BeatAsk):
+class CapacityAsk(HeartbeatAsk):
+    """An ask, with the counts that decide whether it may reserve one more node."""
+
     def __init__(
-        self, job: CapacityJob, leaf: LeafQueue, size: Amount, priority: int, request: int, for_master: bool
+        self, job: CapacityJob, leaf: LeafQueue, size: ResourceSum, priority: int, request: int, for_master: bool
     ) -> None:
         super().__init__(job, size, priority, request, for_master)
         calculator, most = leaf.calculator, leaf.max_size
@@ -41,7 +43,7 @@ class CapacityAsk(BeatAsk):
         self.leaf = leaf
         self.vector = calculator.vector(size)
         self.unlabelled_offers = 0  # since it last took a node without a label
-        self.vain_beats = 0  # of its reserved nodes, since it last gained or lost one
+        self.failed_heartbeats = 0  # of its reserved nodes, since it last gained or lost one
         bulk = min(calculator.ratio(self.vector, most), calculator.ratio(most.minus(calculator.minimum), most))
         self.eagerness = f32(1.0 - bulk)
 
@@ -49,12 +51,12 @@ class CapacityAsk(BeatAsk):
         """How many more nodes it may reserve than it wants containers."""
         if not self.reservations:
             return 0
-        return int(f32(f32(float(self.vain_beats) / float(self.reservations)) * self.eagerness))
+        return int(f32(f32(float(self.failed_heartbeats) / float(self.reservations)) * self.eagerness))
 
     def wants_another(self) -> bool:
         return self.pending > self.reservations or self.pending + self.starvation() > self.reservations
 
 
-def capacity_ask(ask: Ask) -> CapacityAsk:
+def capacity_ask(ask: ResourceAsk) -> CapacityAsk:
     assert isinstance(ask, CapacityAsk)
     return ask

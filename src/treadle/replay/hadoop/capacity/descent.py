@@ -4,15 +4,15 @@ from treadle.core.policies.capacity.jobs import CapacityJob
 from treadle.core.policies.capacity.leaves import LeafQueue
 from treadle.core.policies.capacity.queues import PartitionAccount
 from treadle.core.policies.capacity.vector import Vector
-from treadle.core.scheduler.records import Container, Node
+from treadle.core.scheduler.records import Allocation, SchedulerNode
 from treadle.replay.hadoop.asks import ANYWHERE
 from treadle.replay.hadoop.capacity.accounting import Accounting
-from treadle.replay.hadoop.capacity.asks import CapacityAsk, Patience, capacity_ask
+from treadle.replay.hadoop.capacity.asks import CapacityAsk, LocalityDelay, capacity_ask
 from treadle.replay.hadoop.capacity.figures import BORROWED, OWN
 
 
 class Bid:
-    def __init__(self, ask: CapacityAsk, closeness: int, fits: bool, traded: Container | None) -> None:
+    def __init__(self, ask: CapacityAsk, closeness: int, fits: bool, traded: Allocation | None) -> None:
         self.ask = ask
         self.closeness = closeness
         self.fits = fits  # or else it would reserve the node
@@ -22,7 +22,7 @@ class Bid:
 class Descent:
     """With `borrowing`, a shared partition's node is offered to the jobs that have no label."""
 
-    def __init__(self, accounting: Accounting, patience: Patience, node: Node, borrowing: bool) -> None:
+    def __init__(self, accounting: Accounting, patience: LocalityDelay, node: SchedulerNode, borrowing: bool) -> None:
         self.accounting = accounting
         self.calculator = accounting.calculator
         self.cluster = accounting.tree.whole
@@ -30,7 +30,7 @@ class Descent:
         self.patience = patience
         self.node = node
         self.borrowing = borrowing
-        self.partition = "" if borrowing else node.partition  # of the jobs that are heard
+        self.partition = "" if borrowing else node.partition  # of the jobs that are served
         self.bid: Bid | None = None
         self.offered = False  # some ask was within all limits, so another node might fare otherwise
         self.changed = False  # a count or a stale figure
@@ -131,7 +131,7 @@ class Descent:
         return True
 
     def _offer_to_ask(self, ask: CapacityAsk, headroom: Vector, excess: Vector) -> None:
-        """Counts stop where they can no longer matter, so that beats come to change nothing."""
+        """Counts stop where they can no longer matter, so that heartbeats come to change nothing."""
         calculator, node, nodes = self.calculator, self.node, self.patience.nodes
         if ask.unlabelled_offers < nodes:
             ask.unlabelled_offers += 1

@@ -15,17 +15,19 @@ AMONG_ALL: Final = 2
 
 
 class Figures:
+    """One leaf queue's cached limits, and its jobs that wait to be activated."""
+
     def __init__(self, leaf: LeafQueue) -> None:
         self.leaf = leaf
         self.calculator = leaf.calculator
         self.parked: list[CapacityJob] = []  # by a limit on running jobs, in order of arrival
-        self.unseated = Line(False)  # by a limit on masters
+        self.inactive = Line(False)  # by a limit on masters
         self.reach = leaf.calculator.zero  # what the leaf could hold when it was last offered a node
         self.ratios: dict[str, float] = {}  # by partition; a running sum of the users', with its rounding errors
         self.limits: list[dict[str, Vector]] = [{}, {}, {}]  # by kind and partition, until the users change
-        self.stale_from_ms: dict[str, int] = {}  # the first masters' beat to find a partition's limit gone
-        self.changed_ms = 0  # the first masters' beat since the users last changed
-        self.idle_users = 0  # with no job but those that wait for a seat
+        self.stale_from_ms: dict[str, int] = {}  # the first masters' heartbeat to find a partition's limit gone
+        self.changed_ms = 0  # the first masters' heartbeat since the users last changed
+        self.idle_users = 0  # with no job but those that wait to be activated
         self.noticed_idle_users = 0  # as of the last time that a limit was worked out
 
     def note_reach(self, limit: Vector, cluster: Vector) -> bool:
@@ -73,15 +75,15 @@ class Figures:
             self.noticed_idle_users = self.idle_users
         return limit
 
-    def hear_masters(self, beat_ms: int, until_ms: int) -> None:
-        """Makes up for the masters' beats that replay skips: each is told its headroom, which refreshes a limit."""
+    def catch_up_with_masters(self, beat_ms: int, until_ms: int) -> None:
+        """Makes up for masters' heartbeats that replay skips. In Hadoop, each refreshes a user limit."""
         if self.leaf.user_percent >= 100:  # the number of users is then of no account
             return
         for job in self.leaf.active.jobs:
             if job.partition not in self.limits[OWN]:
-                if job.beats_between(self.changed_ms, until_ms, beat_ms):
+                if job.heartbeats_between(self.changed_ms, until_ms, beat_ms):
                     self.user_limit(self.leaf.account(job.partition), OWN)
-                elif job.beats_between(self.stale_from_ms.get(job.partition, 0), until_ms, beat_ms):
+                elif job.heartbeats_between(self.stale_from_ms.get(job.partition, 0), until_ms, beat_ms):
                     self.noticed_idle_users = self.idle_users
         self.changed_ms = until_ms
         self.stale_from_ms = dict.fromkeys(self.leaf.accounts, until_ms)

@@ -1,35 +1,37 @@
-"""What the Capacity scheduler does when a node beats."""
+"""What the Capacity scheduler does at a node's heartbeat."""
 
 from typing import Final
 
 from treadle.core.policies.capacity.jobs import job_of
-from treadle.core.scheduler.amount import Amount, amount_of
-from treadle.core.scheduler.records import NEVER, Application, Container, Node
+from treadle.core.scheduler.amount import ResourceSum, amount_of
+from treadle.core.scheduler.records import NEVER, Allocation, Application, SchedulerNode
 from treadle.model.job import JobSpec
 from treadle.model.resources import Resources
 from treadle.model.settings import Settings
-from treadle.replay.hadoop.asks import ANYWHERE, ON_HOST, ON_RACK, BeatAsk
+from treadle.replay.hadoop.asks import ANYWHERE, ON_HOST, ON_RACK, HeartbeatAsk
 from treadle.replay.hadoop.capacity.accounting import Accounting
-from treadle.replay.hadoop.capacity.asks import CapacityAsk, Patience, capacity_ask
+from treadle.replay.hadoop.capacity.asks import CapacityAsk, LocalityDelay, capacity_ask
 from treadle.replay.hadoop.capacity.descent import Bid, Descent
 from treadle.replay.hadoop.capacity.figures import OWN
 from treadle.replay.hadoop.capacity.preemption.monitor import Monitor
-from treadle.replay.hadoop.placer import BeatPlacer
+from treadle.replay.hadoop.placer import HeartbeatPlacer
 
-MOST_BIDS: Final = 10_000  # in one beat. With no limit set, Hadoop can turn down the same bid for ever.
+MOST_BIDS: Final = 10_000  # in one heartbeat. With no limit set, Hadoop can turn down the same bid for ever.
 
 
-class CapacityPlacer(BeatPlacer):
+class CapacityPlacer(HeartbeatPlacer):
+    """The twin of Hadoop's CapacityScheduler."""
+
     def __init__(self, settings: Settings) -> None:
         accounting = Accounting(settings)
         super().__init__(accounting)
         self.accounting = accounting
         self.calculator = accounting.calculator
-        beats = accounting.settings.beats
-        self.most_bids = min(beats.most_grants, MOST_BIDS)
-        self.most_anywhere = beats.most_anywhere
-        self.reset_on_rack = beats.reset_on_rack
-        self.patience = Patience(beats, 0)
+        heartbeats = accounting.settings.beats
+        self.most_bids = min(heartbeats.most_grants, MOST_BIDS)
+        self.most_anywhere = heartbeats.most_anywhere
+        self.reset_on_rack = heartbeats.reset_on_rack
+        self.patience = LocalityDelay(heartbeats, 0)
         self.smallest = amount_of(settings.yarn.minimum)
         self.monitor: Monitor | None = None
         self.changed = False
@@ -39,7 +41,7 @@ class CapacityPlacer(BeatPlacer):
 
     def start(self) -> None:
         accounting, nodes = self.accounting, list(self.cluster.nodes.values())
-        self.patience = Patience(accounting.settings.beats, len(nodes))
+        self.patience = LocalityDelay(accounting.settings.beats, len(nodes))
         if nodes:
             allowed = accounting.intake.largest.amounts()
             largest = {name: min(most, max([node.total.get(name) for node in nodes])) for name, most in allowed.items()}
@@ -57,7 +59,9 @@ class CapacityPlacer(BeatPlacer):
             job.master_start_ms = self.cluster.now_ms
         return job
 
-    def new_ask(self, app: Application, size: Amount, priority: int, request: int, for_master: bool) -> BeatAsk:
+    def new_ask(
+        self, app: Application, size: ResourceSum, priority: int, request: int, for_master: bool
+    ) -> HeartbeatAsk:
         job = job_of(app)
         ask = CapacityAsk(job, self.accounting.leaf_of(job), size, priority, request, for_master)
         if for_master:
@@ -66,7 +70,7 @@ class CapacityPlacer(BeatPlacer):
             self.accounting.check_label(ask.partition, ask.leaf)
         return ask
 
-    def hear(self, ask: BeatAsk, counts: dict[str, int]) -> None:
+    def allocate(self, ask: HeartbeatAsk, counts: dict[str, int]) -> None:
         mine = capacity_ask(ask)
         self.want(ask, counts)
         if mine.leaf.by_size:
@@ -75,17 +79,17 @@ class CapacityPlacer(BeatPlacer):
         self.accounting.late_ms = self.cluster.now_ms
         self.accounting.figures[mine.leaf].user_limit(mine.leaf.account(ask.partition), OWN)
 
-    def sign_off(self, app: Application) -> None:
+    def unregister(self, app: Application) -> None:
         job_of(app).master_end_ms = self.cluster.now_ms
 
-    def collect(self, container: Container) -> None:
+    def collect(self, container: Allocation) -> None:
         super().collect(container)
         if container.ask.for_master:
             job_of(container.app).master_start_ms = self.cluster.now_ms
 
-    def release(self, container: Container) -> None:
+    def release(self, container: Allocation) -> None:
         if container.reserved:
-            capacity_ask(container.ask).vain_beats = 0
+            capacity_ask(container.ask).failed_heartbeats = 0
         super().release(container)
 
     # Preemption.
@@ -106,16 +110,16 @@ class CapacityPlacer(BeatPlacer):
             self.preempt(container)
         return bool(terminating)
 
-    # One beat.
+    # One heartbeat.
 
     def idle(self) -> bool:
         all_dry = self.dry_edition == self.accounting.edition and len(self.cluster.partitions) == 1
         return not self.reservations and (all_dry or not self.pending)
 
-    def fits(self, size: Amount, room: Amount) -> bool:
+    def fits(self, size: ResourceSum, room: ResourceSum) -> bool:
         return self.calculator.fits_node(size, room)
 
-    def beat(self, node: Node) -> bool:
+    def heartbeat(self, node: SchedulerNode) -> bool:
         if node.reserved is not None:
             return self._serve_reservation(node.reserved)
         if self.dry_edition == self.accounting.edition and node.partition == self.dry_partition:
@@ -130,7 +134,7 @@ class CapacityPlacer(BeatPlacer):
             anywhere += bid.closeness == ANYWHERE
         return self.changed
 
-    def _offer(self, node: Node) -> Bid | None:
+    def _offer(self, node: SchedulerNode) -> Bid | None:
         self.dry_edition = -1
         offered = False
         for attempt in range(2 if node.partition and not node.spec.exclusive else 1):
@@ -146,7 +150,7 @@ class CapacityPlacer(BeatPlacer):
             self.changed = self.changed or self.idle()
         return None
 
-    def _settle(self, bid: Bid, node: Node, holds_up: bool) -> None:
+    def _settle(self, bid: Bid, node: SchedulerNode, holds_up: bool) -> None:
         ask = bid.ask
         self.changed = True
         if bid.closeness == ON_HOST or (bid.closeness == ON_RACK and self.reset_on_rack):
@@ -156,14 +160,14 @@ class CapacityPlacer(BeatPlacer):
         if not holds_up:
             return
         if not bid.fits:
-            ask.vain_beats = 0
+            ask.failed_heartbeats = 0
             self.reserve(ask, node)
             return
         if bid.traded is not None:
             self.release(bid.traded)
         self.grant(ask, node, bid.closeness)
 
-    def _serve_reservation(self, reservation: Container) -> bool:
+    def _serve_reservation(self, reservation: Allocation) -> bool:
         ask, node = capacity_ask(reservation.ask), reservation.node
         if not ask.pending:
             self.release(reservation)
@@ -179,6 +183,6 @@ class CapacityPlacer(BeatPlacer):
             return True
         if ask.eagerness <= 0 or ask.starvation() >= ask.reservations:
             return counted
-        ask.vain_beats += 1
+        ask.failed_heartbeats += 1
         self.accounting.edition += not self.accounting.trading
         return True

@@ -36,7 +36,9 @@ class Merge:
         return cursor.jobs[cursor.index - 1]
 
 
-class Admission:
+class RunningAppsLimit:
+    """The twin of Hadoop's MaxRunningAppsEnforcer."""
+
     def __init__(self, policy: FairPolicy) -> None:
         self.policy = policy
         self.admitted: dict[FairQueueState, list[FairJob]] = {}  # by leaf, in order of admission

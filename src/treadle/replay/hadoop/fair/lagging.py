@@ -2,8 +2,8 @@
 
 from treadle.core.policies.fair.policy import FairPolicy
 from treadle.core.policies.fair.tree import FairQueueState, job_of
-from treadle.core.scheduler.amount import Amount
-from treadle.core.scheduler.records import Application, Ask
+from treadle.core.scheduler.amount import ResourceSum
+from treadle.core.scheduler.records import Application, ResourceAsk
 from treadle.model.job import JobSpec
 from treadle.model.reasons import Limited
 from treadle.model.resources import Resources
@@ -36,5 +36,5 @@ class LaggingPolicy(FairPolicy):
     def tidy(self, leaf: FairQueueState) -> None:
         return
 
-    def limit(self, ask: Ask, size: Amount, partition: str) -> Limited | None:
+    def limit(self, ask: ResourceAsk, size: ResourceSum, partition: str) -> Limited | None:
         return self.last_known_limit(ask, size)

@@ -5,26 +5,30 @@ from collections import deque
 from treadle.core.policies.fair.policy import FairPolicy
 from treadle.core.policies.fair.tree import FairJob, FairQueueState
 from treadle.core.policies.fair.vectors import Vector
-from treadle.core.scheduler.records import NEVER, Container
-from treadle.replay.hadoop.asks import BeatAsk
-from treadle.replay.hadoop.fair.admission import Admission
+from treadle.core.scheduler.records import NEVER, Allocation
+from treadle.replay.hadoop.asks import HeartbeatAsk
+from treadle.replay.hadoop.fair.admission import RunningAppsLimit
 from treadle.replay.hadoop.fair.starvation import Starvation
 from treadle.replay.hadoop.fair.victims import Victims
 
 
 class Monitors:
-    def __init__(self, policy: FairPolicy, admission: Admission) -> None:
+    """The twin of Hadoop's update and preemption threads."""
+
+    def __init__(self, policy: FairPolicy, admission: RunningAppsLimit) -> None:
         self.policy = policy
         self.admission = admission
         self.interval_ms = policy.settings.update_ms
         self.preemption = policy.settings.preemption
         self.starvation = Starvation(policy)
         self.victims = Victims(policy.space, [])
-        self.listed: dict[FairJob, dict[BeatAsk, None]] = {}  # asks that name any place, in order of first doing so
+        self.listed: dict[
+            FairJob, dict[HeartbeatAsk, None]
+        ] = {}  # asks that name any place, in order of first doing so
         self.updated_ms = 0
         self.due_ms = NEVER  # the next update that is needed even if no job is touched
         self.divided: dict[FairQueueState, Vector] = {}  # the share of each leaf that its jobs' shares are parts of
-        self.kills: deque[tuple[int, list[Container]]] = deque()
+        self.kills: deque[tuple[int, list[Allocation]]] = deque()
 
     def start(self) -> None:
         self.victims = Victims(self.policy.space, list(self.policy.cluster.nodes.values()))
@@ -65,14 +69,14 @@ class Monitors:
         stale.clear()
 
     def _preempt_for(self, job: FairJob, now_ms: int) -> None:
-        hunger = self.starvation.of_job[job]
+        state = self.starvation.of_job[job]
         kill_ms = now_ms + self.preemption.kill_after_ms
-        hunger.rests_until_ms = kill_ms + self.preemption.rest_ms
-        terminating = self.victims.choose(job, list(self.listed[job]), hunger.for_share[0] + hunger.for_minimum[0])
+        state.rests_until_ms = kill_ms + self.preemption.rest_ms
+        terminating = self.victims.choose(job, list(self.listed[job]), state.for_share[0] + state.for_minimum[0])
         if terminating:
             self.kills.append((kill_ms, terminating))
 
-    def note(self, job: FairJob, ask: BeatAsk) -> None:
+    def note(self, job: FairJob, ask: HeartbeatAsk) -> None:
         """Follows a change in the ask's places."""
         if ask.places:
             self.listed[job][ask] = None

@@ -1,4 +1,4 @@
-"""What the Fair scheduler does when a node beats."""
+"""What the Fair scheduler does at a node's heartbeat."""
 
 from math import ceil
 from typing import Final
@@ -8,26 +8,26 @@ from msgspec.structs import replace
 from treadle.core.policies.fair.tree import FairJob, FairQueueState, job_of
 from treadle.core.policies.fair.vectors import Vector, add, fits, minus, same, shortfall
 from treadle.core.policies.hadoop.floats import f32
-from treadle.core.scheduler.amount import Amount
-from treadle.core.scheduler.policy import Cluster
-from treadle.core.scheduler.records import Application, Container, Node
+from treadle.core.scheduler.amount import ResourceSum
+from treadle.core.scheduler.policy import ClusterTotals
+from treadle.core.scheduler.records import Allocation, Application, SchedulerNode
 from treadle.model.job import JobSpec
 from treadle.model.resources import MILLI, Resources
 from treadle.model.settings import Settings
 from treadle.model.status import QueueStatus
 from treadle.model.units import LARGEST
-from treadle.replay.hadoop.asks import ANY, ANYWHERE, ON_HOST, ON_RACK, BeatAsk
-from treadle.replay.hadoop.fair.admission import Admission
+from treadle.replay.hadoop.asks import ANY, ANYWHERE, ON_HOST, ON_RACK, HeartbeatAsk
+from treadle.replay.hadoop.fair.admission import RunningAppsLimit
 from treadle.replay.hadoop.fair.lagging import LaggingPolicy
 from treadle.replay.hadoop.fair.monitors import Monitors
-from treadle.replay.hadoop.placer import BeatPlacer
+from treadle.replay.hadoop.placer import HeartbeatPlacer
 
 UNOFFERED: Final = -1
 UNLIMITED: Final = Resources(2**63 - 1, (2**31 - 1) * MILLI)  # as Hadoop shows it
 
 
-class FairAsk(BeatAsk):
-    def __init__(self, job: FairJob, size: Amount, priority: int, request: int, for_master: bool) -> None:
+class FairAsk(HeartbeatAsk):
+    def __init__(self, job: FairJob, size: ResourceSum, priority: int, request: int, for_master: bool) -> None:
         super().__init__(job, size, priority, request, for_master)
         self.job = job
         self.vector = job.leaf.space.of(size)
@@ -40,21 +40,25 @@ def _fair(ask: object) -> FairAsk:
     return ask
 
 
-class FairPlacer(BeatPlacer):
+class FairPlacer(HeartbeatPlacer):
+    """The twin of Hadoop's FairScheduler."""
+
     def __init__(self, settings: Settings) -> None:
-        fair = LaggingPolicy(settings, Cluster())
+        fair = LaggingPolicy(settings, ClusterTotals())
         super().__init__(fair)
         self.fair = fair
         self.settings = fair.settings
         self.space = fair.space
-        self.admission = Admission(fair)
+        self.admission = RunningAppsLimit(fair)
         self.monitors = Monitors(fair, self.admission)
         self.delays = False  # whether an ask may decline a node in the hope of a closer one
         self.host_offers = 0  # to decline at ON_HOST
         self.rack_offers = 0
         self.most_reserved: dict[str, int] = {}  # nodes that one job may reserve, by rack or ANY
-        self.seats: dict[FairJob, Vector] = {}  # masters that have ended, and count until their attempts are closed
-        self.free = fair.space.zero()  # in the cluster, not counting the grants of this beat
+        self.ended_masters: dict[
+            FairJob, Vector
+        ] = {}  # masters that have ended, and count until their attempts are closed
+        self.free = fair.space.zero()  # in the cluster, not counting the grants of this heartbeat
         self.master_rooms: dict[FairQueueState, Vector] = {}  # until any account changes
         self.changed = False
 
@@ -90,23 +94,25 @@ class FairPlacer(BeatPlacer):
     def close(self, app: Application) -> None:
         job = job_of(app)
         super().close(job)
-        if job in self.seats:
-            add(job.leaf.masters, self.seats.pop(job), -1)
+        if job in self.ended_masters:
+            add(job.leaf.masters, self.ended_masters.pop(job), -1)
         self._recount()
         self.admission.leave(job)
         self.monitors.leave(job)
 
-    def new_ask(self, app: Application, size: Amount, priority: int, request: int, for_master: bool) -> BeatAsk:
+    def new_ask(
+        self, app: Application, size: ResourceSum, priority: int, request: int, for_master: bool
+    ) -> HeartbeatAsk:
         ask = FairAsk(job_of(app), size, priority, request, for_master)
         smallest = self.space.of_named(self.settings.smallest_reservation.amounts())
         ask.large = not self.space.exceeds(smallest, ask.vector, ask.job.leaf.dominant)
         return ask
 
-    def want(self, ask: BeatAsk, counts: dict[str, int]) -> None:
+    def want(self, ask: HeartbeatAsk, counts: dict[str, int]) -> None:
         super().want(ask, counts)
         self.monitors.note(_fair(ask).job, ask)
 
-    def release(self, container: Container) -> None:
+    def release(self, container: Allocation) -> None:
         super().release(container)
         if container.reserved:
             return
@@ -115,7 +121,7 @@ class FairPlacer(BeatPlacer):
             self.monitors.victims.gone(container)
         if container.ask.for_master:
             ask = _fair(container.ask)
-            self.seats[ask.job] = ask.vector
+            self.ended_masters[ask.job] = ask.vector
             add(ask.job.leaf.masters, ask.vector)
 
     def _recount(self) -> None:
@@ -140,9 +146,9 @@ class FairPlacer(BeatPlacer):
             self.master_rooms.clear()
         return True
 
-    # One beat.
+    # One heartbeat.
 
-    def beat(self, node: Node) -> bool:
+    def heartbeat(self, node: SchedulerNode) -> bool:
         self.changed = False
         if node in self.monitors.victims.promised:
             self._keep_promises(node)
@@ -154,7 +160,7 @@ class FairPlacer(BeatPlacer):
             self._recount()
         return self.changed
 
-    def _keep_promises(self, node: Node) -> None:
+    def _keep_promises(self, node: SchedulerNode) -> None:
         """Offers the node first to the jobs that it was preempted for."""
         victims = self.monitors.victims
         for job in list(victims.promised[node]):
@@ -170,7 +176,7 @@ class FairPlacer(BeatPlacer):
                     break
                 left = shortfall(left, ask.vector)
 
-    def _serve_reservation(self, reservation: Container) -> None:
+    def _serve_reservation(self, reservation: Allocation) -> None:
         ask, node = _fair(reservation.ask), reservation.node
         if not ask.pending or not ask.job.leaf.has_room(ask.vector) or self._over_master_limit(ask):
             self.release(reservation)
@@ -181,7 +187,7 @@ class FairPlacer(BeatPlacer):
             if closeness != UNOFFERED:
                 self._grant(ask, node, closeness, reservation)
 
-    def _fill(self, node: Node) -> None:
+    def _fill(self, node: SchedulerNode) -> None:
         settings, root = self.settings, self.fair.root
         ask = self._offer_to_queue(root, node)
         if ask is None or not settings.assign_multiple:
@@ -194,10 +200,10 @@ class FairPlacer(BeatPlacer):
                 return
             ask = self._offer_to_queue(root, node)
 
-    def _offer_to_queue(self, queue: FairQueueState, node: Node) -> FairAsk | None:
+    def _offer_to_queue(self, queue: FairQueueState, node: SchedulerNode) -> FairAsk | None:
         """The ask that was granted a container, or reserved the node."""
         if not queue.leaf:
-            for child in queue.in_turn():
+            for child in queue.in_order():
                 ask = self._offer_to_queue(child, node)
                 if ask is not None:
                     return ask
@@ -210,7 +216,7 @@ class FairPlacer(BeatPlacer):
                     return ask
         return None
 
-    def _offer_to_job(self, job: FairJob, node: Node) -> FairAsk | None:
+    def _offer_to_job(self, job: FairJob, node: SchedulerNode) -> FairAsk | None:
         for each in job.asks:
             ask = _fair(each)
             if self._over_master_limit(ask):
@@ -239,7 +245,7 @@ class FairPlacer(BeatPlacer):
             room = self.master_rooms[leaf] = minus(self.fair.masters_limit(leaf, self.free), leaf.masters)
         return not fits(ask.vector, room)
 
-    def _accepted(self, ask: FairAsk, node: Node) -> int:
+    def _accepted(self, ask: FairAsk, node: SchedulerNode) -> int:
         """Counts an offer. Gives the closeness at which the ask takes the node, or UNOFFERED if it waits for better."""
         closeness = ask.closeness(node)
         if not self.delays:
@@ -256,7 +262,7 @@ class FairPlacer(BeatPlacer):
             self.changed = True
         return closeness if closeness <= ask.allowed or len(ask.places) <= 1 else UNOFFERED
 
-    def _may_reserve(self, ask: FairAsk, node: Node, closeness: int) -> bool:
+    def _may_reserve(self, ask: FairAsk, node: SchedulerNode, closeness: int) -> bool:
         job = ask.job
         if not ask.large or node.reserved is not None or not self.monitors.starvation.starved(job):
             return False
@@ -267,7 +273,7 @@ class FairPlacer(BeatPlacer):
             return in_rack < self.most_reserved[node.rack]
         return closeness == ON_HOST or len(job.reservations) < self.most_reserved[ANY]
 
-    def _grant(self, ask: FairAsk, node: Node, closeness: int, reservation: Container | None) -> None:
+    def _grant(self, ask: FairAsk, node: SchedulerNode, closeness: int, reservation: Allocation | None) -> None:
         self.grant(ask, node, closeness, reservation)
         self.master_rooms.clear()
         self.changed = True

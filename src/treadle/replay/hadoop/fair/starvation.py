@@ -7,42 +7,44 @@ from treadle.core.policies.hadoop.floats import f32
 from treadle.core.scheduler.records import NEVER
 
 
-class Hunger:
-    """A job's or a leaf's."""
+class StarvationState:
+    """How long a job or a leaf queue has been starved, and of how much."""
 
     def __init__(self, now_ms: int, nothing: Vector) -> None:
-        self.fed_ms = now_ms  # when it was last seen to have its due
+        self.satisfied_ms = now_ms  # when it was last seen to have its due
         self.rests_until_ms = 0  # it is not looked at while preemption on its behalf takes its course
         self.for_share = nothing
         self.for_minimum = nothing
 
 
 class Starvation:
+    """Finds the starved jobs at each update."""
+
     def __init__(self, policy: FairPolicy) -> None:
         self.policy = policy
         self.space = policy.space
         self.nothing = policy.space.zero()
-        self.of_job: dict[FairJob, Hunger] = {}
-        self.of_leaf: dict[FairQueueState, Hunger] = {}
-        self.fed: list[Hunger] = []  # at the last look
+        self.of_job: dict[FairJob, StarvationState] = {}
+        self.of_leaf: dict[FairQueueState, StarvationState] = {}
+        self.satisfied: list[StarvationState] = []  # at the last look
         self.deadline_ms = NEVER  # the first moment at which time alone could change what that look found
 
     def arrive(self, job: FairJob, now_ms: int) -> None:
-        self.of_job[job] = Hunger(now_ms, self.nothing)
+        self.of_job[job] = StarvationState(now_ms, self.nothing)
 
     def starved(self, job: FairJob) -> bool:
         """Whether the job may reserve a node. No timeout applies to its share here."""
         return job.below_share() or any(self.of_job[job].for_minimum)
 
     def still_owed(self, job: FairJob) -> bool:
-        hunger = self.of_job.get(job)
-        return hunger is not None and (any(hunger.for_minimum) or (any(hunger.for_share) and job.below_share()))
+        state = self.of_job.get(job)
+        return state is not None and (any(state.for_minimum) or (any(state.for_share) and job.below_share()))
 
     def look(self, now_ms: int, previous_ms: int) -> list[FairJob]:
         """The jobs to preempt for. Looks that were skipped, up to `previous_ms`, would have found what the last did."""
-        for hunger in self.fed:
-            hunger.fed_ms = previous_ms
-        self.fed.clear()
+        for state in self.satisfied:
+            state.satisfied_ms = previous_ms
+        self.satisfied.clear()
         self.deadline_ms = NEVER
         found: dict[FairJob, None] = {}
         if self._busy():
@@ -63,38 +65,38 @@ class Starvation:
         line = [job for job in leaf.line if self._reached(self.of_job[job].rests_until_ms, now_ms)]
         for_shares = self.space.zero()
         for job in line:
-            hunger = self.of_job[job]
+            state = self.of_job[job]
             due = least(self.space.part(job.share, leaf.fair_share_threshold), job.demand)
             short = self.space.below(job.held, due, leaf.dominant)
-            too_long = self._too_long(hunger, short, leaf.fair_share_timeout_ms, now_ms)
-            hunger.for_share = shortfall(due, job.held) if short and too_long else self.nothing
-            if not any(hunger.for_share):
+            too_long = self._too_long(state, short, leaf.fair_share_timeout_ms, now_ms)
+            state.for_share = shortfall(due, job.held) if short and too_long else self.nothing
+            if not any(state.for_share):
                 break
             found[job] = None
-            add(for_shares, hunger.for_share)
+            add(for_shares, state.for_share)
 
         if leaf not in self.of_leaf:
-            self.of_leaf[leaf] = Hunger(leaf.made_ms, self.nothing)
+            self.of_leaf[leaf] = StarvationState(leaf.made_ms, self.nothing)
         lacking = shortfall(least(leaf.minimum, leaf.demand), leaf.used)
         too_long = self._too_long(self.of_leaf[leaf], any(lacking), leaf.min_share_timeout_ms, now_ms)
         lacking = shortfall(lacking if too_long else self.nothing, for_shares)
         for job in line:
-            hunger = self.of_job[job]
-            hunger.for_minimum = self.nothing
+            state = self.of_job[job]
+            state.for_minimum = self.nothing
             if any(lacking):
-                wanted = shortfall(job.waiting, hunger.for_share)
+                wanted = shortfall(job.waiting, state.for_share)
                 if self.space.exceeds(wanted, lacking, leaf.dominant):
                     # Hadoop credits the job with what it wants beyond the queue's lack, rather than with the lack.
-                    hunger.for_minimum, lacking = shortfall(wanted, lacking), self.nothing
+                    state.for_minimum, lacking = shortfall(wanted, lacking), self.nothing
                 else:
-                    hunger.for_minimum, lacking = wanted, shortfall(lacking, wanted)
+                    state.for_minimum, lacking = wanted, shortfall(lacking, wanted)
                 found[job] = None
 
-    def _too_long(self, hunger: Hunger, short: bool, timeout_ms: int, now_ms: int) -> bool:
+    def _too_long(self, state: StarvationState, short: bool, timeout_ms: int, now_ms: int) -> bool:
         if short:
-            return timeout_ms < NEVER and self._reached(hunger.fed_ms + timeout_ms, now_ms)
-        hunger.fed_ms = now_ms
-        self.fed.append(hunger)
+            return timeout_ms < NEVER and self._reached(state.satisfied_ms + timeout_ms, now_ms)
+        state.satisfied_ms = now_ms
+        self.satisfied.append(state)
         return False
 
     def _reached(self, moment_ms: int, now_ms: int) -> bool:

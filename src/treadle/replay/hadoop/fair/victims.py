@@ -3,10 +3,10 @@
 from treadle.core.policies.fair.tree import FairJob, job_of
 from treadle.core.policies.fair.vectors import ResourceTypes, Vector, add, fits, least, minus, shortfall
 from treadle.core.policies.hadoop.floats import f32
-from treadle.core.scheduler.amount import Amount
-from treadle.core.scheduler.records import NEVER, Container, Node
+from treadle.core.scheduler.amount import ResourceSum
+from treadle.core.scheduler.records import NEVER, Allocation, SchedulerNode
 from treadle.model.resources import Resources
-from treadle.replay.hadoop.asks import ANY, BeatAsk
+from treadle.replay.hadoop.asks import ANY, HeartbeatAsk
 
 
 class Cover:
@@ -16,7 +16,7 @@ class Cover:
         self.anywhere = False
         self.racks: dict[str, bool] = {}  # true of those counted whole, false of those counted by host
 
-    def admits(self, place: str, nodes: list[Node]) -> bool:
+    def admits(self, place: str, nodes: list[SchedulerNode]) -> bool:
         if place == ANY:
             self.anywhere = not self.racks
             return self.anywhere
@@ -27,25 +27,29 @@ class Cover:
 
 
 class Choice:
-    def __init__(self, node: Node) -> None:
+    """The containers that would be preempted on one node."""
+
+    def __init__(self, node: SchedulerNode) -> None:
         self.node = node
-        self.by_job: dict[FairJob, list[Container]] = {}
+        self.by_job: dict[FairJob, list[Allocation]] = {}
         self.masters = 0
 
 
 class Victims:
-    def __init__(self, space: ResourceTypes, nodes: list[Node]) -> None:
+    """Marks containers for preemption, and remembers who is to get their room."""
+
+    def __init__(self, space: ResourceTypes, nodes: list[SchedulerNode]) -> None:
         self.space = space
-        self.nodes_at: dict[str, list[Node]] = {ANY: nodes}
+        self.nodes_at: dict[str, list[SchedulerNode]] = {ANY: nodes}
         for node in nodes:
             self.nodes_at[node.name] = [node]
             self.nodes_at.setdefault(node.rack, []).append(node)
         self.losing: dict[FairJob, Vector] = {}  # the sum of each job's marked containers
-        self.promised: dict[Node, dict[FairJob, Vector]] = {}
+        self.promised: dict[SchedulerNode, dict[FairJob, Vector]] = {}
 
-    def choose(self, job: FairJob, asks: list[BeatAsk], lacking_mib: int) -> list[Container]:
-        """Dooms enough for those of the job's asks, host by host and rack by rack, that its lack of memory covers."""
-        terminating: list[Container] = []
+    def choose(self, job: FairJob, asks: list[HeartbeatAsk], lacking_mib: int) -> list[Allocation]:
+        """Marks enough for those of the job's asks, host by host and rack by rack, that its lack of memory covers."""
+        terminating: list[Allocation] = []
         covers: dict[tuple[int, Resources], Cover] = {}
         for ask in asks:
             cover = covers.setdefault((ask.priority, ask.size.frozen()), Cover())
@@ -57,7 +61,9 @@ class Victims:
                     self._make_room(job, ask.size, place, count, terminating)
         return terminating
 
-    def _make_room(self, job: FairJob, size: Amount, place: str, count: int, terminating: list[Container]) -> None:
+    def _make_room(
+        self, job: FairJob, size: ResourceSum, place: str, count: int, terminating: list[Allocation]
+    ) -> None:
         wanted, near = self.space.of(size), self.nodes_at[place]
         for _ in range(count):
             choice = self._fewest_masters(wanted, near)
@@ -75,7 +81,7 @@ class Victims:
                     add(promised, self.space.of(container.size))
                     add(self.losing.setdefault(loser, self.space.zero()), self.space.of(container.size))
 
-    def _fewest_masters(self, wanted: Vector, nodes: list[Node]) -> Choice | None:
+    def _fewest_masters(self, wanted: Vector, nodes: list[SchedulerNode]) -> Choice | None:
         best: Choice | None = None
         for node in nodes:
             best = self._on_node(wanted, node, NEVER if best is None else best.masters) or best
@@ -83,7 +89,7 @@ class Victims:
                 break
         return best
 
-    def _on_node(self, wanted: Vector, node: Node, too_many_masters: int) -> Choice | None:
+    def _on_node(self, wanted: Vector, node: SchedulerNode, too_many_masters: int) -> Choice | None:
         """Takes the newest tasks first, and then the oldest masters."""
         spared = [container for container in node.containers if not container.terminating]
         candidates = [container for container in spared if not container.ask.for_master]
@@ -102,14 +108,14 @@ class Victims:
                 return choice
         return None
 
-    def _unspoken_for(self, node: Node) -> Vector:
+    def _unspoken_for(self, node: SchedulerNode) -> Vector:
         spoken_for = self.space.zero() if node.reserved is None else self.space.of(node.reserved.size)
         if node in self.promised:
             for promised in self.promised[node].values():
                 add(spoken_for, promised)
         return shortfall(self.space.of(node.free), spoken_for)
 
-    def _may_lose(self, job: FairJob, container: Container, choice: Choice) -> bool:
+    def _may_lose(self, job: FairJob, container: Allocation, choice: Choice) -> bool:
         leaf = job.leaf
         if not leaf.preemptable or (container.ask.for_master and not leaf.masters_preemptable):
             return False
@@ -121,24 +127,24 @@ class Victims:
                 add(left, self.space.of(other.size), -1)
         return not self.space.below(left, job.share, leaf.dominant)
 
-    def gone(self, container: Container) -> None:
+    def gone(self, container: Allocation) -> None:
         """A marked container has ended, in any way."""
         job = job_of(container.app)
         add(self.losing[job], self.space.of(container.size), -1)
         if not any(self.losing[job]):
             del self.losing[job]
 
-    def deliver(self, node: Node, job: FairJob, size: Vector) -> None:
+    def deliver(self, node: SchedulerNode, job: FairJob, size: Vector) -> None:
         """Counts a grant against the promise to the job."""
         promised = self.promised[node][job]
         add(promised, least(promised, size), -1)
         if not any(promised):
             self.withdraw(node, job)
 
-    def withdraw(self, node: Node, job: FairJob) -> None:
+    def withdraw(self, node: SchedulerNode, job: FairJob) -> None:
         del self.promised[node][job]
         if not self.promised[node]:
             del self.promised[node]
 
-    def has_promised(self, node: Node, job: FairJob) -> bool:
+    def has_promised(self, node: SchedulerNode, job: FairJob) -> bool:
         return node in self.promised and job in self.promised[node]

@@ -16,7 +16,9 @@ from treadle.replay.hadoop.capacity.figures import OWN
 NO_GUARANTEE: Final = float(2**31 - 1)  # how well served a queue without one counts as
 
 
-class QueueAllocation:
+class QueueSnapshot:
+    """One queue's figures in one partition, for one round."""
+
     def __init__(self, accounting: Accounting, account: PartitionAccount, shared: bool) -> None:
         queue, zero = account.queue, account.calculator.zero
         self.account = account
@@ -26,8 +28,8 @@ class QueueAllocation:
         self.maximum = account.maximum
         if self.maximum.is_zero():
             self.maximum = account.whole.times(1.0 if shared else account.max_fraction)
-        self.children: list[QueueAllocation] = [
-            QueueAllocation(accounting, each.account(account.partition), shared) for each in queue.children
+        self.children: list[QueueSnapshot] = [
+            QueueSnapshot(accounting, each.account(account.partition), shared) for each in queue.children
         ]
         self.wanted = zero  # as far as users' limits allow
         self.unreserved = zero  # of that
@@ -76,7 +78,7 @@ class Division:
     """Divides a parent's ideal among its children: what they have within their guarantees, and then the rest."""
 
     def __init__(
-        self, parent: QueueAllocation, with_reserved: bool, balancing: bool, underserved: dict[QueueAllocation, None]
+        self, parent: QueueSnapshot, with_reserved: bool, balancing: bool, underserved: dict[QueueSnapshot, None]
     ) -> None:
         self.calculator = parent.calculator
         self.children = parent.children
@@ -102,55 +104,55 @@ class Division:
             above = calculator.exceeds(whole, child.used, kept)
             child.excess = child.used.minus(kept).times(pace) if above else calculator.zero
 
-    def _fill(self, allocations: list[QueueAllocation], left: Vector) -> Vector:
+    def _fill(self, snapshots: list[QueueSnapshot], left: Vector) -> Vector:
         """Returns what was left after the first offer, which is all that Hadoop holds back from the unguaranteed."""
         calculator, whole = self.calculator, self.whole
-        needy: Heap[QueueAllocation] = Heap(self._compare)
-        for allocation in allocations:
-            above = calculator.exceeds(whole, allocation.used, allocation.guarantee)
-            allocation.ideal = (
-                allocation.guarantee.capped(allocation.used).plus(allocation.protected) if above else allocation.used
+        needy: Heap[QueueSnapshot] = Heap(self._compare)
+        for snapshot in snapshots:
+            above = calculator.exceeds(whole, snapshot.used, snapshot.guarantee)
+            snapshot.ideal = (
+                snapshot.guarantee.capped(snapshot.used).plus(snapshot.protected) if above else snapshot.used
             )
-            left = left.minus(allocation.ideal)
-            if calculator.exceeds(whole, allocation.used.plus(allocation.wanted), allocation.ideal):
-                needy.push(allocation)
+            left = left.minus(snapshot.ideal)
+            if calculator.exceeds(whole, snapshot.used.plus(snapshot.wanted), snapshot.ideal):
+                needy.push(snapshot)
         after_first: Vector | None = None
         while needy.items and calculator.is_something(whole, left):
             rivals, pot = needy.items.copy(), left
-            for allocation in self._neediest(needy):
+            for snapshot in self._neediest(needy):
                 if calculator.any_positive(left):
-                    taken = self._accept(allocation, self._portion(allocation, rivals, pot).capped(left))
+                    taken = self._accept(snapshot, self._portion(snapshot, rivals, pot).capped(left))
                     if calculator.is_something(whole, taken):
-                        needy.push(allocation)
+                        needy.push(snapshot)
                     after_first = after_first or left.minus(taken)
                     left = left.minus(taken).positive()
         while needy.items:
             self.underserved[needy.pop()] = None
         return after_first or left
 
-    def _compare(self, one: QueueAllocation, other: QueueAllocation) -> int:
+    def _compare(self, one: QueueSnapshot, other: QueueSnapshot) -> int:
         return compare_need(self._served(one), one.account.priority, self._served(other), other.account.priority)
 
-    def _served(self, allocation: QueueAllocation) -> float:
-        if not self.calculator.is_something(self.whole, allocation.guarantee):
+    def _served(self, snapshot: QueueSnapshot) -> float:
+        if not self.calculator.is_something(self.whole, snapshot.guarantee):
             return NO_GUARANTEE
-        return self.calculator.relative(self.whole, allocation.ideal, allocation.guarantee)
+        return self.calculator.relative(self.whole, snapshot.ideal, snapshot.guarantee)
 
-    def _neediest(self, needy: Heap[QueueAllocation]) -> list[QueueAllocation]:
-        allocations = [needy.pop()]
-        while needy.items and self._compare(allocations[-1], needy.items[0]) >= 0:
-            allocations.append(needy.pop())
-        self.underserved.update(dict.fromkeys(allocations + needy.items[:1]))
-        return allocations
+    def _neediest(self, needy: Heap[QueueSnapshot]) -> list[QueueSnapshot]:
+        snapshots = [needy.pop()]
+        while needy.items and self._compare(snapshots[-1], needy.items[0]) >= 0:
+            snapshots.append(needy.pop())
+        self.underserved.update(dict.fromkeys(snapshots + needy.items[:1]))
+        return snapshots
 
-    def _portion(self, allocation: QueueAllocation, rivals: list[QueueAllocation], pot: Vector) -> Vector:
+    def _portion(self, snapshot: QueueSnapshot, rivals: list[QueueSnapshot], pot: Vector) -> Vector:
         if not isinstance(self.calculator, DominantCalculator):
-            return self.calculator.scale(pot, self._part(allocation, rivals, 0))
+            return self.calculator.scale(pot, self._part(snapshot, rivals, 0))
         return of_counts(
-            [ceil(count * self._part(allocation, rivals, index)) for index, count in enumerate(pot.counts())]
+            [ceil(count * self._part(snapshot, rivals, index)) for index, count in enumerate(pot.counts())]
         )
 
-    def _part(self, allocation: QueueAllocation, rivals: list[QueueAllocation], resource: int) -> float:
+    def _part(self, snapshot: QueueSnapshot, rivals: list[QueueSnapshot], resource: int) -> float:
         """By guarantee; by capacity where a guarantee of this resource has been rounded away; else evenly."""
         total = fractions = 0.0
         rounded_away = False
@@ -158,21 +160,19 @@ class Division:
             count = rival.guarantee.counts()[resource]
             total, fractions = total + count, f32(fractions + rival.account.fraction)
             rounded_away = rounded_away or (not count and rival.account.fraction > 0)
-        if not total or not fractions or not self.calculator.is_something(self.whole, allocation.guarantee):
+        if not total or not fractions or not self.calculator.is_something(self.whole, snapshot.guarantee):
             return f32(1 / len(rivals))
         if rounded_away:
-            return f32(allocation.account.fraction / fractions)
-        return quotient(allocation.guarantee.counts()[resource], total)
+            return f32(snapshot.account.fraction / fractions)
+        return quotient(snapshot.guarantee.counts()[resource], total)
 
-    def _accept(self, allocation: QueueAllocation, offered: Vector) -> Vector:
+    def _accept(self, snapshot: QueueSnapshot, offered: Vector) -> Vector:
         calculator, whole = self.calculator, self.whole
-        wish = allocation.used.plus(allocation.wanted if self.with_reserved else allocation.unreserved).minus(
-            allocation.ideal
-        )
-        taken = calculator.lesser(whole, offered, wish).capped(allocation.maximum.minus(allocation.ideal).positive())
-        if not self.balancing and not allocation.children:
-            room = calculator.greater(whole, allocation.used, allocation.guarantee).minus(allocation.ideal)
+        wish = snapshot.used.plus(snapshot.wanted if self.with_reserved else snapshot.unreserved).minus(snapshot.ideal)
+        taken = calculator.lesser(whole, offered, wish).capped(snapshot.maximum.minus(snapshot.ideal).positive())
+        if not self.balancing and not snapshot.children:
+            room = calculator.greater(whole, snapshot.used, snapshot.guarantee).minus(snapshot.ideal)
             taken = calculator.lesser(whole, taken, calculator.greater(whole, room, calculator.zero))
         taken = taken.positive().capped(offered)
-        allocation.ideal = allocation.ideal.plus(taken)
+        snapshot.ideal = snapshot.ideal.plus(taken)
         return taken

@@ -7,11 +7,11 @@ from treadle.core.policies.hadoop.ties import Heap, tree_sorted
 from treadle.core.scheduler.records import NEVER
 from treadle.model.settings.capacity import WithinQueues
 from treadle.replay.hadoop.capacity.figures import AMONG_ALL
-from treadle.replay.hadoop.capacity.preemption.ideal_allocation import QueueAllocation
+from treadle.replay.hadoop.capacity.preemption.ideal_allocation import QueueSnapshot
 from treadle.replay.hadoop.capacity.preemption.round import Round, least_urgent_first
 
 
-class UserAllocation:
+class UserSnapshot:
     def __init__(self, user: User, partition: str, limit: Vector) -> None:
         holding = user.holding(partition)
         self.whole_limit = limit
@@ -22,18 +22,20 @@ class UserAllocation:
         self.at_limit = False  # all that it has over its limit is spoken for
 
 
-class JobAllocation:
-    def __init__(self, turn: Round, job: CapacityJob, user: UserAllocation, partition: str) -> None:
-        zero = turn.calculator.zero
+class JobSnapshot:
+    def __init__(self, round_: Round, job: CapacityJob, user: UserSnapshot, partition: str) -> None:
+        zero = round_.calculator.zero
         self.job = job
         self.user = user
         self.used = zero
         for container in job.containers:
             if container.partition == partition:
-                self.used = self.used.plus(turn.size_of(container))
+                self.used = self.used.plus(round_.size_of(container))
         self.chosen = zero
         self.master = job.master_size if job.master_partition == partition and job.master_start_ms != NEVER else zero
-        self.wanted = turn.calculator.vector(job.wanted()) if job.asks and job.asks[0].partition == partition else zero
+        self.wanted = (
+            round_.calculator.vector(job.wanted()) if job.asks and job.asks[0].partition == partition else zero
+        )
         self.ideal = zero
         self.lacking = zero
         self.spare = zero
@@ -43,29 +45,29 @@ class JobAllocation:
 class Contest:
     """Among the jobs of one leaf, for one partition."""
 
-    def __init__(self, turn: Round, settings: WithinQueues, leaf: LeafQueue, allocation: QueueAllocation) -> None:
-        self.turn = turn
-        self.calculator = turn.calculator
-        self.cluster = turn.cluster
+    def __init__(self, round_: Round, settings: WithinQueues, leaf: LeafQueue, snapshot: QueueSnapshot) -> None:
+        self.round_ = round_
+        self.calculator = round_.calculator
+        self.cluster = round_.cluster
         self.settings = settings
         self.leaf = leaf
-        self.allocation = allocation
-        self.partition = allocation.account.partition
-        self.users: dict[User, UserAllocation] = {}
-        self.losers: list[JobAllocation] = []  # all jobs, the least deserving first
+        self.snapshot = snapshot
+        self.partition = snapshot.account.partition
+        self.users: dict[User, UserSnapshot] = {}
+        self.losers: list[JobSnapshot] = []  # all jobs, the least deserving first
 
     def assess(self) -> None:
-        turn, leaf, account = self.turn, self.leaf, self.allocation.account
-        figures = turn.accounting.figures[leaf]
-        jobs = figures.unseated.jobs + leaf.active.jobs
+        round_, leaf, account = self.round_, self.leaf, self.snapshot.account
+        figures = round_.accounting.figures[leaf]
+        jobs = figures.inactive.jobs + leaf.active.jobs
         if len(jobs) < 2 or account.usage_of_guarantee() < self.settings.threshold:
             return
         limit = figures.user_limit(account, AMONG_ALL)
-        heap: Heap[JobAllocation] = Heap(self._compare)
+        heap: Heap[JobSnapshot] = Heap(self._compare)
         for job in jobs:
             if job.owner not in self.users:
-                self.users[job.owner] = UserAllocation(job.owner, self.partition, leaf.weighted(limit, job.owner))
-            heap.push(JobAllocation(turn, job, self.users[job.owner], self.partition))
+                self.users[job.owner] = UserSnapshot(job.owner, self.partition, leaf.weighted(limit, job.owner))
+            heap.push(JobSnapshot(round_, job, self.users[job.owner], self.partition))
         deserving = [heap.pop() for _ in jobs]
         self.losers = tree_sorted(deserving, lambda one, other: self._compare(other, one))
         self._share_out(deserving)
@@ -75,7 +77,7 @@ class Contest:
                 for loser in self.losers:
                     self._transfer(loser, winner)
 
-    def _compare(self, one: JobAllocation, other: JobAllocation) -> int:
+    def _compare(self, one: JobSnapshot, other: JobSnapshot) -> int:
         if not (self.leaf.fairly and self.settings.users_first):
             return other.job.priority - one.job.priority or one.job.serial - other.job.serial
         if one.user is other.user:
@@ -84,18 +86,18 @@ class Contest:
             return one.job.serial - other.job.serial
         return -1 if self.calculator.exceeds(self.cluster, other.user.used, one.user.used) else 1
 
-    def _share_out(self, deserving: list[JobAllocation]) -> None:
+    def _share_out(self, deserving: list[JobSnapshot]) -> None:
         calculator, cluster = self.calculator, self.cluster
-        left = self.allocation.used.minus(self.allocation.due).minus(self.allocation.account.masters)
+        left = self.snapshot.used.minus(self.snapshot.due).minus(self.snapshot.account.masters)
         for each in deserving:
             user = each.user
             if not calculator.is_something(cluster, left) or (
                 self.settings.cautious and not calculator.all_positive(left)
             ):
                 return
-            for container in self.turn.chosen.get(each.job, {}):
+            for container in self.round_.chosen.get(each.job, {}):
                 if container.ask.partition == self.partition:
-                    each.chosen = each.chosen.plus(self.turn.size_of(container))
+                    each.chosen = each.chosen.plus(self.round_.size_of(container))
             user.chosen = user.chosen.plus(each.chosen)
             if calculator.exceeds(cluster, user.limit, user.ideal):
                 kept = each.used.minus(each.master).minus(each.chosen)
@@ -106,10 +108,10 @@ class Contest:
                     each.lacking = each.ideal.minus(kept)
 
     def _find_spare(self) -> None:
-        calculator, cluster, due = self.calculator, self.cluster, self.allocation.due
-        most = self.allocation.guarantee.times(self.settings.most)
+        calculator, cluster, due = self.calculator, self.cluster, self.snapshot.due
+        most = self.snapshot.guarantee.times(self.settings.most)
         most = most.minus(due) if calculator.exceeds(cluster, most, due) else calculator.zero
-        most = calculator.lesser(cluster, most, self.turn.allowance)
+        most = calculator.lesser(cluster, most, self.round_.allowance)
         for each in self.losers:
             if calculator.is_something(cluster, most) and calculator.is_something(cluster, each.used):
                 over = each.used.minus(each.ideal).less(each.chosen).less(each.master)
@@ -117,7 +119,7 @@ class Contest:
                 each.spare = calculator.lesser(cluster, calculator.greater(cluster, over, calculator.zero), most)
                 most = most.less(each.spare)
 
-    def _transfer(self, loser: JobAllocation, winner: JobAllocation) -> None:
+    def _transfer(self, loser: JobSnapshot, winner: JobSnapshot) -> None:
         calculator, cluster, user = self.calculator, self.cluster, loser.user
         if not calculator.is_something(cluster, loser.spare) or not calculator.exceeds(cluster, loser.spare, loser.due):
             return
@@ -134,9 +136,9 @@ class Contest:
             moved = calculator.lesser(cluster, winner.lacking, offered)
             winner.lacking, loser.due = winner.lacking.minus(moved), loser.due.plus(moved)
 
-    def choose(self, contests: "dict[QueueAllocation, Contest]") -> None:
+    def choose(self, contests: "dict[QueueSnapshot, Contest]") -> None:
         """With users first, nobody is taken down to their limit."""
-        turn, calculator = self.turn, self.calculator
+        round_, calculator = self.round_, self.calculator
         debt = calculator.zero
         for loser in self.losers:
             debt = debt.plus(loser.due)
@@ -144,29 +146,29 @@ class Contest:
         held = {user: user.holding(self.partition).used for user in self.users}
         for job in [loser.job for loser in self.losers if not loser.due.is_zero()]:
             for container in least_urgent_first(job):
-                if turn.has(container) or container.ask.for_master:
+                if round_.has(container) or container.ask.for_master:
                     continue
-                rest = held[job.owner].minus(turn.size_of(container))
-                contest = contests.get(turn.allocation_of(container))
+                rest = held[job.owner].minus(round_.size_of(container))
+                contest = contests.get(round_.snapshot_of(container))
                 user = contest.users.get(job.owner) if contest is not None and self.settings.users_first else None
                 if user is not None and not calculator.exceeds(self.cluster, rest, user.whole_limit):
                     break
-                if turn.collect(container, debts, self.settings.cautious):
+                if round_.collect(container, debts, self.settings.cautious):
                     held[job.owner] = rest
 
 
-def choose_within_queues(turn: Round, settings: WithinQueues) -> None:
-    contests: dict[QueueAllocation, Contest] = {}
-    for root in turn.roots:
-        for allocation in turn.underserved:
-            leaf = allocation.account.queue
-            if isinstance(leaf, LeafQueue) and allocation.account.partition == root.account.partition:
-                contests[allocation] = Contest(turn, settings, leaf, allocation)
-                contests[allocation].assess()
-    for container in turn.all_chosen():
-        contest = contests.get(turn.allocation_of(container))
+def choose_within_queues(round_: Round, settings: WithinQueues) -> None:
+    contests: dict[QueueSnapshot, Contest] = {}
+    for root in round_.roots:
+        for snapshot in round_.underserved:
+            leaf = snapshot.account.queue
+            if isinstance(leaf, LeafQueue) and snapshot.account.partition == root.account.partition:
+                contests[snapshot] = Contest(round_, settings, leaf, snapshot)
+                contests[snapshot].assess()
+    for container in round_.all_chosen():
+        contest = contests.get(round_.snapshot_of(container))
         for loser in [] if contest is None else contest.losers:
-            loser.due = turn.paid(loser.due, container)
+            loser.due = round_.paid(loser.due, container)
     for contest in contests.values():
         if contest.leaf.settings.preemptible and contest.leaf.settings.preemptible_within:
             contest.choose(contests)

@@ -1,17 +1,17 @@
-"""Finds the place for one task, or for a whole gang."""
+"""Node selection: finds the place for one task, or for a whole gang."""
 
 from typing import Final
 
 from treadle.core.scheduler.needs import ANY_UNIT, Fit
-from treadle.core.scheduler.nodes import NodeState, Space
-from treadle.core.scheduler.pools import NodeFilter, Pool
-from treadle.core.scheduler.records import Container
-from treadle.core.scheduler.requests import Request
+from treadle.core.scheduler.node_index import NodeFilter, Pool
+from treadle.core.scheduler.nodes import NodeSpace, NodeState
+from treadle.core.scheduler.records import Allocation
+from treadle.core.scheduler.requests import RoomRequest
 from treadle.core.scheduler.state import ClusterState
 
 RACK_NODES: Final = 64  # the most that are tried for a task that prefers their rack
 SPARE_NODES: Final = 64  # that are looked at for a tighter gang, once there are enough
-GANG_STARTS: Final = 32  # first nodes that are tried for a gang with rules of spacing
+GANG_STARTS: Final = 32  # first nodes that are tried for a gang with affinity rules
 
 
 class Assignment:
@@ -25,7 +25,7 @@ class Assignment:
 class NodeSelector(NodeFilter):
     """One search, for one request in one pool."""
 
-    def __init__(self, state: ClusterState, request: Request, pool: Pool) -> None:
+    def __init__(self, state: ClusterState, request: RoomRequest, pool: Pool) -> None:
         self.state = state
         self.request = request
         self.pool = pool
@@ -37,7 +37,7 @@ class NodeSelector(NodeFilter):
         anything_kept = reservations.may_serve(request)
         if anything_kept and self._among(reservations.own_nodes(request)):
             return self.assignments
-        if self.pool.has_room() and (self._near_wish() or self.pool.search(self) is not None):
+        if self.pool.has_room() and (self._near_preferred() or self.pool.search(self) is not None):
             return self.assignments
         if anything_kept:
             self._among(reservations.other_nodes(request))
@@ -46,9 +46,11 @@ class NodeSelector(NodeFilter):
     def accept(self, node_state: NodeState) -> bool:
         return self.consider(node_state, node_state.open)
 
-    def consider(self, node_state: NodeState, space: Space) -> bool:
+    def consider(self, node_state: NodeState, space: NodeSpace) -> bool:
         request, state = self.request, self.state
-        if not request.may_use(node_state) or (request.spaced and not state.tags.allows(request, node_state.node)):
+        if not request.may_use(node_state) or (
+            request.has_affinity and not state.affinity.allows(request, node_state.node)
+        ):
             return False
         fit = self.fit(node_state, space)
         if fit is None or (request.for_master and not state.guard.allows(request, node_state)):
@@ -56,7 +58,7 @@ class NodeSelector(NodeFilter):
         self.assignments.append(Assignment(node_state, fit))
         return True
 
-    def fit(self, node_state: NodeState, space: Space) -> Fit | None:
+    def fit(self, node_state: NodeState, space: NodeSpace) -> Fit | None:
         """Takes devices that its user has booked, if they will do."""
         pool = self.pool
         for booked in self.state.reservations.bookings_on(node_state):
@@ -77,14 +79,14 @@ class NodeSelector(NodeFilter):
                 return True
         return False
 
-    def _near_wish(self) -> bool:
-        wish, layout = self.request.wish, self.state.layout
-        if wish is None:
+    def _near_preferred(self) -> bool:
+        preferred, layout = self.request.preferred, self.state.layout
+        if preferred is None:
             return False
-        host = layout.node_states.get(wish.host)
+        host = layout.node_states.get(preferred.host)
         if host is not None and self.pool.allows(host) and self.accept(host):
             return True
-        rack = layout.racks.get(wish.rack if host is None else host.node.rack)
+        rack = layout.racks.get(preferred.rack if host is None else host.node.rack)
         if rack is not None and len(rack) <= RACK_NODES:
             for node_state in rack:
                 if self.pool.allows(node_state) and self.accept(node_state):
@@ -92,10 +94,10 @@ class NodeSelector(NodeFilter):
         return False
 
 
-class Offer:
+class NodeOffer:
     """How many of a gang's tasks one node has room for."""
 
-    def __init__(self, node_state: NodeState, space: Space, slots: int) -> None:
+    def __init__(self, node_state: NodeState, space: NodeSpace, slots: int) -> None:
         self.node_state = node_state
         self.space = space
         self.slots = slots
@@ -104,9 +106,9 @@ class Offer:
 class GangSelector(NodeSelector):
     """Gathers nodes in the same order as for one task, and takes as few of them as it can."""
 
-    def __init__(self, state: ClusterState, request: Request, pool: Pool) -> None:
+    def __init__(self, state: ClusterState, request: RoomRequest, pool: Pool) -> None:
         super().__init__(state, request, pool)
-        self._offers: dict[NodeState, Offer] = {}
+        self._offers: dict[NodeState, NodeOffer] = {}
         self._slots = 0
         self._spare = 0
 
@@ -116,13 +118,13 @@ class GangSelector(NodeSelector):
             return []
         offers = list(self._offers.values())
         offers = [offers[index] for _, index in sorted([(-offer.slots, index) for index, offer in enumerate(offers)])]
-        for first in range(min(len(offers), GANG_STARTS) if self.request.spaced else 1):
+        for first in range(min(len(offers), GANG_STARTS) if self.request.has_affinity else 1):
             assignments = self._fill(offers[first:] + offers[:first])
             if assignments:
                 return assignments
         return []
 
-    def consider(self, node_state: NodeState, space: Space) -> bool:
+    def consider(self, node_state: NodeState, space: NodeSpace) -> bool:
         request = self.request
         if not request.may_use(node_state):
             return False
@@ -130,44 +132,44 @@ class GangSelector(NodeSelector):
         known = self._offers[node_state].slots if node_state in self._offers else 0
         if slots <= known:
             return False
-        self._offers[node_state] = Offer(node_state, space, slots)
+        self._offers[node_state] = NodeOffer(node_state, space, slots)
         self._slots += slots - known
         self._spare += int(self._slots >= request.together)
-        return not request.spaced and (slots == request.together or self._spare > SPARE_NODES)
+        return not request.has_affinity and (slots == request.together or self._spare > SPARE_NODES)
 
-    def _fill(self, offers: list[Offer]) -> list[Assignment]:
-        request, tags = self.request, self.state.tags
+    def _fill(self, offers: list[NodeOffer]) -> list[Assignment]:
+        request, affinity = self.request, self.state.affinity
         assignments: list[Assignment] = []
-        trials: list[Container] = []
+        trials: list[Allocation] = []
         while offers and len(assignments) < request.together:
             offer = offers.pop(self._next(offers, request.together - len(assignments)))
             space, before = offer.space.copy(), len(assignments)
             for _ in range(min(offer.slots, request.together - before)):
                 fit = self.fit(offer.node_state, space)
-                if fit is None or (request.spaced and not tags.allows(request, offer.node_state.node)):
+                if fit is None or (request.has_affinity and not affinity.allows(request, offer.node_state.node)):
                     break
                 space.add(fit.size, fit.units, -1)
                 assignments.append(Assignment(offer.node_state, fit))
-                if request.spaced:
-                    trials.append(Container(request, offer.node_state.node, fit.size, fit.units, 0, 0))
-                    tags.count(trials[-1], 1)
+                if request.has_affinity:
+                    trials.append(Allocation(request, offer.node_state.node, fit.size, fit.units, 0, 0))
+                    affinity.count(trials[-1], 1)
             if len(assignments) - before < request.per_node:
                 del assignments[before:]
         for trial in trials:
-            tags.count(trial, -1)
+            affinity.count(trial, -1)
         return assignments if len(assignments) == request.together else []
 
-    def _next(self, offers: list[Offer], wanted: int) -> int:
+    def _next(self, offers: list[NodeOffer], wanted: int) -> int:
         """The roomiest node, or the tightest that takes all the rest."""
         best = 0
-        if not self.request.spaced and offers[0].slots > wanted:
+        if not self.request.has_affinity and offers[0].slots > wanted:
             for index, offer in enumerate(offers):
                 if wanted <= offer.slots < offers[best].slots:
                     best = index
         return best
 
 
-def select_nodes(state: ClusterState, request: Request, pool: Pool) -> list[Assignment]:
+def select_nodes(state: ClusterState, request: RoomRequest, pool: Pool) -> list[Assignment]:
     if not pool.has_room() and not state.reservations.may_serve(request):
         return []
     return (GangSelector(state, request, pool) if request.gang else NodeSelector(state, request, pool)).find()

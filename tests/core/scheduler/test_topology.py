@@ -5,8 +5,8 @@ from itertools import combinations
 import pytest
 
 from tests.devices.nvidia import read_matrix
-from treadle.core.scheduler.linking import choose_linked
 from treadle.core.scheduler.records import Unit
+from treadle.core.scheduler.topology import choose_linked
 from treadle.model.devices import Device
 
 

@@ -1,9 +1,9 @@
 import pytest
 
 from tests.core.scheduler.attributes.helpers import Table
-from treadle.core.scheduler.amount import Amount
-from treadle.core.scheduler.records import Application, Ask, Container
-from treadle.core.scheduler.spacing import Tags
+from treadle.core.scheduler.affinity import Affinity
+from treadle.core.scheduler.amount import ResourceSum
+from treadle.core.scheduler.records import Allocation, Application, ResourceAsk
 from treadle.model.job import JobSpec
 from treadle.model.syntax import parse_placement
 
@@ -14,10 +14,10 @@ class Racks:
     def __init__(self):
         self.table = Table()
         self.nodes = {name: self.table.join(name, rack=f"/{name[0]}") for name in ("a1", "a2", "b1", "b2")}
-        self.tags = Tags(self.table.real)
+        self.tags = Affinity(self.table.real)
 
     def start(self, ask, name):
-        container = Container(ask, self.nodes[name], Amount(), (), 0, 0)
+        container = Allocation(ask, self.nodes[name], ResourceSum(), (), 0, 0)
         self.tags.count(container, 1)
         return container
 
@@ -26,7 +26,7 @@ class Racks:
 
 
 def ask(job, **options):
-    made = Ask(Application(JobSpec(job, ()), "root.default", 0, 0), Amount(), 0, 0, False)
+    made = ResourceAsk(Application(JobSpec(job, ()), "root.default", 0, 0), ResourceSum(), 0, 0, False)
     made.placement = parse_placement(**options)[0].placement
     return made
 

@@ -1,9 +1,9 @@
-"""Keeps tasks together or apart, by counting the tags of the containers on each node and rack."""
+"""Affinity and anti-affinity: keeps tasks together or apart, by counting their tags on each node and rack."""
 
 from collections.abc import Iterable
 
 from treadle.core.scheduler.attributes import AttributeTable
-from treadle.core.scheduler.records import Ask, Container, Node
+from treadle.core.scheduler.records import Allocation, ResourceAsk, SchedulerNode
 from treadle.model.expressions import Either, Placement, Spacing
 
 
@@ -16,52 +16,52 @@ class TagCounts:
         self.by_rack: dict[str, int] = {}
 
 
-class Tags:
+class Affinity:
     """Holds nothing but sums over the containers that it is told of, so counting them again rebuilds it exactly."""
 
     def __init__(self, attributes: AttributeTable) -> None:
         self.version = 0  # rises on any change
         self._attributes = attributes
         self._seen_version = attributes.version
-        self._racks: dict[Container, str] = {}  # each counted container, with the rack that it was counted in
-        self._tallies: dict[str, TagCounts] = {}
+        self._racks: dict[Allocation, str] = {}  # each counted container, with the rack that it was counted in
+        self._counts: dict[str, TagCounts] = {}
         self._nobody = TagCounts()
 
-    def needed(self, ask: Ask) -> bool:
+    def needed(self, ask: ResourceAsk) -> bool:
         placement = ask.placement
         return placement is not None and bool(placement.tags or placement.spacing)
 
-    def count(self, container: Container, sign: int) -> None:
+    def count(self, container: Allocation, sign: int) -> None:
         """Enters a container, or with -1 takes it out. Doing either twice does no harm."""
         if container.ask.for_master or (container in self._racks) == (sign > 0):
             return
         self.version += 1
         rack = self._racks.setdefault(container, container.node.rack) if sign > 0 else self._racks.pop(container)
         for kind in _kinds_of(container.ask):
-            tally = self._tallies.get(kind)
-            if tally is None:
-                tally = self._tallies[kind] = TagCounts()
-            tally.total += sign
-            tally.by_node[container.node.name] = tally.by_node.get(container.node.name, 0) + sign
-            tally.by_rack[rack] = tally.by_rack.get(rack, 0) + sign
-            if not tally.total:
-                del self._tallies[kind]
+            counts = self._counts.get(kind)
+            if counts is None:
+                counts = self._counts[kind] = TagCounts()
+            counts.total += sign
+            counts.by_node[container.node.name] = counts.by_node.get(container.node.name, 0) + sign
+            counts.by_rack[rack] = counts.by_rack.get(rack, 0) + sign
+            if not counts.total:
+                del self._counts[kind]
 
-    def allows(self, ask: Ask, node: Node) -> bool:
+    def allows(self, ask: ResourceAsk, node: SchedulerNode) -> bool:
         placement = ask.placement
         return placement is None or self._all_hold(placement, ask, node)
 
-    def ruled_out(self, ask: Ask, nodes: Iterable[Node]) -> tuple[tuple[str, int], ...]:
+    def ruled_out(self, ask: ResourceAsk, nodes: Iterable[SchedulerNode]) -> tuple[tuple[str, int], ...]:
         """Each rule that some of these nodes break, with their number."""
         listed = list(nodes)
         rules = ask.placement.spacing if ask.placement else ()
         counts = [(str(rule), len([node for node in listed if not self._holds(rule, ask, node)])) for rule in rules]
         return tuple([(text, count) for text, count in counts if count])
 
-    def _all_hold(self, placement: Placement, ask: Ask, node: Node) -> bool:
+    def _all_hold(self, placement: Placement, ask: ResourceAsk, node: SchedulerNode) -> bool:
         return all(self._holds(rule, ask, node) for rule in placement.spacing)
 
-    def _holds(self, rule: Spacing | Either, ask: Ask, node: Node) -> bool:
+    def _holds(self, rule: Spacing | Either, ask: ResourceAsk, node: SchedulerNode) -> bool:
         if isinstance(rule, Either):
             return any(
                 (option.where is None or self._attributes.mask(option.where) >> node.rank & 1)
@@ -77,12 +77,12 @@ class Tags:
             here -= self._held(f"job {ask.app.id} {rule.tag}", rule, node)
         elif here < least and kind in _kinds_of(ask):
             # Tasks that keep to their own kind have to start somewhere.
-            least = min(least, self._tallies.get(kind, self._nobody).total)
+            least = min(least, self._counts.get(kind, self._nobody).total)
         return here >= least and (rule.most is None or here <= rule.most)
 
-    def _held(self, kind: str, rule: Spacing, node: Node) -> int:
-        tally = self._tallies.get(kind, self._nobody)
-        return tally.by_node.get(node.name, 0) if rule.scope == "node" else tally.by_rack.get(node.rack, 0)
+    def _held(self, kind: str, rule: Spacing, node: SchedulerNode) -> int:
+        counts = self._counts.get(kind, self._nobody)
+        return counts.by_node.get(node.name, 0) if rule.scope == "node" else counts.by_rack.get(node.rack, 0)
 
     def _follow_moved_nodes(self) -> None:
         self._seen_version = self._attributes.version
@@ -91,7 +91,7 @@ class Tags:
             self.count(container, 1)
 
 
-def _kinds_of(ask: Ask) -> list[str]:
+def _kinds_of(ask: ResourceAsk) -> list[str]:
     """The tallies that a container of this ask adds to."""
     job = ask.app.id
     kinds = [f"job {job} "]

@@ -1,30 +1,30 @@
-"""Whose turn it is: a tree of those who are waiting, kept in order as their standing changes."""
+"""Who goes next: a tree of those who are waiting, kept in order as their shares change."""
 
 from treadle.core.scheduler.policy import Visitor
-from treadle.core.scheduler.records import Ask
+from treadle.core.scheduler.records import ResourceAsk
 
 
-class Turn:
-    """A place in a line, which holds a line of its own. Lower goes first: by tier, then standing, then age."""
+class Schedulable:
+    """A queue, user or ask in the tree, with a line of its children. Ordered by tier, then standing, then age."""
 
-    def __init__(self, parent: "Turn | None") -> None:
+    def __init__(self, parent: "Schedulable | None") -> None:
         self.parent = parent
         self.tier = 0
         self.standing = 0.0
         self.oldest = 0  # the serial of the first job that waits here
         self.position = -1  # in the parent's line, while anything waits here
-        self.line: list[Turn] = []
+        self.line: list[Schedulable] = []
 
     def offer(self, visitor: Visitor) -> bool:
-        for turn in self.line:  # noqa: SIM110 (a plain loop compiles to faster code)
-            if turn.offer(visitor):
+        for child in self.line:  # noqa: SIM110 (a plain loop compiles to faster code)
+            if child.offer(visitor):
                 return True
         return False
 
     def assess(self) -> None:
         """Sets the tier and standing."""
 
-    def before(self, other: "Turn") -> bool:
+    def before(self, other: "Schedulable") -> bool:
         if self.tier != other.tier:
             return self.tier < other.tier
         if self.standing != other.standing:
@@ -38,9 +38,9 @@ class Turn:
             self._shuffle()
 
     def reorder(self) -> None:
-        for turn in self.line.copy():
-            turn.reorder()
-            turn.reconsider()
+        for child in self.line.copy():
+            child.reorder()
+            child.reconsider()
 
     def _waiting_since(self, serial: int) -> None:
         """Takes a place, moves it, or with -1 gives it up. Ancestors follow."""
@@ -60,9 +60,9 @@ class Turn:
                 line.append(self)
             self.reconsider()
         oldest = -1
-        for turn in line:
-            if oldest < 0 or turn.oldest < oldest:
-                oldest = turn.oldest
+        for child in line:
+            if oldest < 0 or child.oldest < oldest:
+                oldest = child.oldest
         if oldest != parent.oldest or parent.position < 0:
             parent._waiting_since(oldest)
 
@@ -81,21 +81,21 @@ class Turn:
         self.position = position
 
 
-class EquivalenceClass(Turn):
+class EquivalenceClass(Schedulable):
     """One user's asks that would all get the same answer, so that only the first is offered."""
 
-    def __init__(self, parent: Turn) -> None:
+    def __init__(self, parent: Schedulable) -> None:
         super().__init__(parent)
-        self.asks: list[Ask] = []
+        self.asks: list[ResourceAsk] = []
 
     def offer(self, visitor: Visitor) -> bool:
         return visitor.take(self.asks[0])
 
-    def before(self, other: Turn) -> bool:
+    def before(self, other: Schedulable) -> bool:
         assert isinstance(other, EquivalenceClass)
         return _earlier(self.asks[0], other.asks[0])
 
-    def enter(self, ask: Ask) -> None:
+    def enter(self, ask: ResourceAsk) -> None:
         index = len(self.asks)
         while index and _earlier(ask, self.asks[index - 1]):
             index -= 1
@@ -103,14 +103,14 @@ class EquivalenceClass(Turn):
         if not index:
             self._waiting_since(ask.app.serial)
 
-    def leave(self, ask: Ask) -> None:
+    def leave(self, ask: ResourceAsk) -> None:
         was_first = self.asks[0] is ask
         self.asks.remove(ask)
         if was_first:
             self._waiting_since(self.asks[0].app.serial if self.asks else -1)
 
 
-def _earlier(ask: Ask, other: Ask) -> bool:
+def _earlier(ask: ResourceAsk, other: ResourceAsk) -> bool:
     if ask.app is not other.app:
         if ask.app.own_priority != other.app.own_priority:
             return ask.app.own_priority > other.app.own_priority

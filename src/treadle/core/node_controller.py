@@ -4,23 +4,23 @@ from typing import Final
 
 from treadle.core.events import DrainNode
 from treadle.core.jobs.controller import JobController
-from treadle.core.jobs.retries import ENOUGH
+from treadle.core.jobs.retries import FAILURE_STREAK
 from treadle.core.jobs.validation import check_devices
 from treadle.core.journal import ChangedFacts
 from treadle.core.scheduler.interface import Scheduler
-from treadle.core.scheduler.records import NEVER, Container, Node, devices_of
+from treadle.core.scheduler.records import NEVER, Allocation, SchedulerNode, devices_of
 from treadle.model.attributes import AttributeWrite
 from treadle.model.errors import Refused, nearest_hint
 from treadle.model.facts import AttributesFact, BookingFact, Gone, NodeFact
 from treadle.model.nodes import Booking, NodeSpec
 from treadle.words.text import counted
 
-_FAILING: Final = f"{ENOUGH} tasks in a row failed here, while the same work succeeded on other nodes"
+_FAILING: Final = f"{FAILURE_STREAK} tasks in a row failed here, while the same work succeeded on other nodes"
 _SUSPECT: Final = f"{_FAILING}; all were one user's, so the next new job may try it"
-_SETTLED_MS: Final = 60_000  # a task that has run for this long speaks for its node
+_SETTLED_MS: Final = 60_000  # a task that has run for this long shows that its node works
 
 
-class Machines:
+class NodeController:
     """Applies events about nodes to the cluster's state, evicts what they displace, and writes the nodes' facts."""
 
     def __init__(self, scheduler: Scheduler, controller: JobController, journal: ChangedFacts) -> None:
@@ -76,19 +76,23 @@ class Machines:
                 continue
             node, users = self._nodes[name], blame.users.get(name, ())
             drain = self._scheduler.drain_reason(node)
-            if len(users) == ENOUGH and (drain is None or drain == _SUSPECT) and self._may_take_out(node, users):
+            if (
+                len(users) == FAILURE_STREAK
+                and (drain is None or drain == _SUSPECT)
+                and self._may_take_out(node, users)
+            ):
                 drain = _SUSPECT if len(set(users)) == 1 else _FAILING
             self._describe(node.spec, node.up, drain)
         blame.changed.clear()
 
-    def _may_take_out(self, node: Node, users: tuple[str, ...]) -> bool:
-        """One user's tasks may need a folder that only some nodes have, and that must cost nobody else a node."""
+    def _may_take_out(self, node: SchedulerNode, users: tuple[str, ...]) -> bool:
+        """One user's failures drain a node only while nobody else has a job: they may just lack a folder there."""
         settled_ms = self._scheduler.cluster.now_ms - _SETTLED_MS
         if any(container.granted_ms < settled_ms for container in node.containers):
             return False
         return len(set(users)) > 1 or all(job.app.user == users[0] for job in self._controller.jobs.values())
 
-    def give_another_chance(self) -> None:
+    def resume_suspects(self) -> None:
         """A new job may do well where one user's failed."""
         for name in list(self._blame.users):
             node = self._nodes.get(name)
@@ -131,15 +135,15 @@ class Machines:
         evictions = [self._eviction_ms(container, booking) for container, booking in self._calendar.in_the_way()]
         return min([NEVER, *ends, *evictions])
 
-    def _eviction_ms(self, container: Container, booking: Booking) -> int:
+    def _eviction_ms(self, container: Allocation, booking: Booking) -> int:
         return booking.start_ms - self._controller.termination.lead_ms(self._controller.jobs[container.app.id])
 
-    def _node(self, name: str) -> Node:
+    def _node(self, name: str) -> SchedulerNode:
         if name not in self._nodes:
             raise Refused(f"there is no node {name}{nearest_hint(name, self._nodes)}")
         return self._nodes[name]
 
-    def _describe(self, spec: NodeSpec, up: bool, drain: str | None) -> Node:
+    def _describe(self, spec: NodeSpec, up: bool, drain: str | None) -> SchedulerNode:
         node = self._scheduler.describe_node(spec, up, drain)
         self._journal.write(NodeFact(spec.name, spec, node.rank, up, drain, self._blame.users.get(spec.name, ())))
         return node
@@ -150,5 +154,5 @@ class Machines:
             self._journal.write(AttributesFact(host, held) if held else Gone(host, AttributesFact.tag()))
 
 
-def _in_order(node: Node) -> list[Container]:
+def _in_order(node: SchedulerNode) -> list[Allocation]:
     return [container for _, container in sorted([(each.serial, each) for each in node.containers])]

@@ -1,0 +1,264 @@
+"""Finds the best node with room while looking at few.
+
+Nodes with the same open room form a group. Each size of task ranks the groups, and a pool filters them by constraint.
+"""
+
+from abc import ABC, abstractmethod
+from typing import Final
+
+from treadle.core.scheduler.needs import ANY_UNIT, Fit, Need
+from treadle.core.scheduler.nodes import Layout, NodeGroup, NodeSpace, NodeState, RankSet
+from treadle.core.scheduler.packing import TaskHistogram
+from treadle.model.expressions import Expression
+from treadle.model.reasons import Short
+
+LOG_LENGTH: Final = 20_000
+ACCELERATED: Final = 1e6  # added to the cost of a node with devices, so that others fill first
+FREE_DEVICE_COST: Final = 0.002  # for each thousandth that is left, so that fuller nodes fill first
+FREE_ROOM_COST: Final = 0.01
+
+
+class NodeIndex:
+    """Groups identical nodes, and logs the changes. Readers catch up from the log when they are next used.
+
+    A group that empties is kept for a while, since the same state soon comes up again.
+    """
+
+    def __init__(self) -> None:
+        self.groups: dict[tuple[object, ...], NodeGroup] = {}
+        self.occupied = 0  # the groups that have members
+        self.moved: list[NodeState] = []
+        self.moved_edition = 0  # rises when that log starts again, and its readers must too
+        self.listed: list[NodeGroup] = []
+        self.listed_edition = 0
+
+    def file(self, node_state: NodeState) -> None:
+        """Puts a node in the group for its open room, or in none if it takes no work."""
+        group = node_state.group
+        if group is not None:
+            self._count(group, node_state, -1)
+        node_state.group = None
+        self._trim()
+        self.moved.append(node_state)
+        if node_state.accepting:
+            node_state.group = group = self._group_of(node_state)
+            self._count(group, node_state, 1)
+            if not group.listed:
+                group.listed = True
+                self.listed.append(group)
+
+    def _count(self, group: NodeGroup, node_state: NodeState, sign: int) -> None:
+        group.members.toggle(node_state.rank)
+        self.occupied -= int(group.count > 0)
+        group.count += sign
+        self.occupied += int(group.count > 0)
+
+    def _trim(self) -> None:
+        most = LOG_LENGTH + 4 * self.occupied
+        if len(self.moved) > most:
+            self.moved = []
+            self.moved_edition += 1
+        if len(self.listed) > most:
+            self.groups = {key: group for key, group in self.groups.items() if group.count}
+            self.listed = []
+            self.listed_edition += 1
+
+    def _group_of(self, node_state: NodeState) -> NodeGroup:
+        kind, room, units = node_state.kind, node_state.open.amount, node_state.open.unit_milli
+        key: tuple[object, ...]
+        if kind.plain:
+            key = (room.memory_mib, room.cpu_milli, kind.label)
+        else:
+            units = [max(milli, 0) for milli in units]
+            if kind.uniform:
+                units.sort()
+            key = (room.memory_mib, room.cpu_milli, kind.label, *units, *[room.get(name) for name in kind.counted])
+        group = self.groups.get(key)
+        if group is None:
+            group = self.groups[key] = NodeGroup(key, kind, NodeSpace(room.copy(), units))
+        return group
+
+
+class Ranking:
+    """The groups where one need fits, the best last."""
+
+    def __init__(self, need: Need, index: NodeIndex, histogram: TaskHistogram) -> None:
+        self.need = need
+        self.groups: list[NodeGroup] = []  # some may have emptied
+        self._costs: list[float] = []
+        self._judged: set[NodeGroup] = set()
+        self._index = index
+        self._histogram = histogram
+        self._edition = -1
+        self._histogram_version = -1
+        self._read = 0
+
+    def catch_up(self) -> None:
+        index = self._index
+        stale = self._edition != index.listed_edition or self._histogram_version != self._histogram.version
+        if stale or len(index.listed) - self._read > len(index.groups):
+            self._edition, self._histogram_version = index.listed_edition, self._histogram.version
+            self.groups, self._costs, self._judged = [], [], set()
+            for group in index.groups.values():
+                self._enter(group)
+        else:
+            for position in range(self._read, len(index.listed)):
+                self._enter(index.listed[position])
+        self._read = len(index.listed)
+
+    def drop(self, position: int) -> None:
+        """Takes out a group that has emptied."""
+        group = self.groups.pop(position)
+        self._costs.pop(position)
+        self._judged.remove(group)
+        group.listed = False
+
+    def _cost(self, group: NodeGroup) -> float:
+        """Lower is better, and a negative cost means that it does not fit."""
+        kind, room = group.kind, group.space.amount
+        fit = self.need.fit(kind, kind.units, group.space, ANY_UNIT)
+        if fit is None:
+            return -1.0
+        memory_left = float(room.memory_mib - fit.size.memory_mib) / float(max(kind.total.memory_mib, 1))
+        cpu_left = float(room.cpu_milli - fit.size.cpu_milli) / float(max(kind.total.cpu_milli, 1))
+        left = max(memory_left, cpu_left)
+        if kind.plain:
+            return left
+        if group.fragmentation_version != self._histogram.version:
+            group.fragmentation, group.fragmentation_version = (
+                self._histogram.fragmentation(kind, group.space),
+                self._histogram.version,
+            )
+        after = group.space.copy()
+        after.add(fit.size, fit.units, -1)
+        free_milli = 0
+        for milli in after.unit_milli:
+            free_milli += milli
+        for name in kind.counted:
+            free_milli += after.amount.get(name)
+        rise = self._histogram.fragmentation(kind, after) - group.fragmentation
+        return max(1.0, ACCELERATED + rise + FREE_DEVICE_COST * free_milli + FREE_ROOM_COST * left)
+
+    def _enter(self, group: NodeGroup) -> None:
+        if group in self._judged:
+            return
+        if not group.count:
+            group.listed = False
+            return
+        self._judged.add(group)
+        cost = self._cost(group)
+        if cost < 0.0:
+            return
+        low, high = 0, len(self.groups)
+        while low < high:
+            middle = (low + high) >> 1
+            other = self._costs[middle]
+            if other > cost or (other == cost and self.groups[middle].key > group.key):
+                low = middle + 1
+            else:
+                high = middle
+        self.groups.insert(low, group)
+        self._costs.insert(low, cost)
+
+
+class NodeFilter(ABC):
+    """Decides whether a search takes a node that has room."""
+
+    @abstractmethod
+    def accept(self, node_state: NodeState) -> bool:
+        """True ends the search."""
+
+
+class Pool:
+    """The nodes of one partition that pass one constraint."""
+
+    def __init__(
+        self, ranking: Ranking, partition: str, mask: int, where: Expression | None, layout: Layout, index: NodeIndex
+    ) -> None:
+        self.need: Need = ranking.need
+        self.partition = partition
+        self.where = where
+        self._ranking = ranking
+        self._layout = layout
+        self._index = index
+        mask &= layout.attributes.mask(where) if where else mask
+        self._everyone = mask.bit_count() == len(layout.node_states)
+        self._allowed = RankSet(0 if self._everyone else mask)
+        self.roomy: NodeState | None = None  # a node that had room when last looked at
+        self._full_edition = -1  # with `_full_at`, the place in the index's log at which no node had room
+        self._full_at = 0
+
+    def allows(self, node_state: NodeState) -> bool:
+        return self._everyone or self._allowed.has(node_state.rank)
+
+    def node_states(self) -> list[NodeState]:
+        if self._everyone:
+            return list(self._layout.node_states.values())
+        node_states = []
+        rank = self._allowed.next_shared(self._allowed, 0)
+        while rank >= 0:
+            node_states.append(self._layout.by_rank[rank])
+            rank = self._allowed.next_shared(self._allowed, rank + 1)
+        return node_states
+
+    def units_allowed(self, node_state: NodeState) -> int:
+        if self.need.plain or self.where is None:
+            return ANY_UNIT
+        return self._layout.attributes.unit_mask(self.where, node_state.node)
+
+    def fit(self, node_state: NodeState, space: NodeSpace, linked: bool = False) -> Fit | None:
+        return self.need.fit(node_state.kind, node_state.node.units, space, self.units_allowed(node_state), linked)
+
+    def count(self, node_state: NodeState, space: NodeSpace, most: int) -> int:
+        return self.need.count(node_state.kind, node_state.node.units, space, self.units_allowed(node_state), most)
+
+    def fill(self, node_state: NodeState, space: NodeSpace, most: int) -> int:
+        return self.need.fill(node_state.kind, node_state.node.units, space, self.units_allowed(node_state), most)
+
+    def shortfall(self, node_state: NodeState, space: NodeSpace) -> list[Short]:
+        return self.need.shortfall(node_state.kind, node_state.node.units, space, self.units_allowed(node_state))
+
+    def is_open(self, node_state: NodeState) -> bool:
+        return node_state.accepting and self.allows(node_state) and self.fit(node_state, node_state.open) is not None
+
+    def has_room(self) -> bool:
+        index = self._index
+        if self._full_edition == index.moved_edition:
+            for position in range(self._full_at, len(index.moved)):
+                if self.is_open(index.moved[position]):
+                    self.roomy, self._full_edition = index.moved[position], -1
+                    return True
+        else:
+            if self.roomy is None or not self.is_open(self.roomy):
+                self.roomy = self.search(AnyRoom(self))
+            if self.roomy is not None:
+                return True
+        self._full_edition, self._full_at = index.moved_edition, len(index.moved)
+        return False
+
+    def search(self, node_filter: NodeFilter) -> NodeState | None:
+        """Among equals, the node that joined first comes first."""
+        ranking = self._ranking
+        ranking.catch_up()
+        for position in range(len(ranking.groups) - 1, -1, -1):
+            group = ranking.groups[position]
+            if not group.count:
+                ranking.drop(position)
+                continue
+            allowed = group.members if self._everyone else self._allowed
+            rank = group.members.next_shared(allowed, 0)
+            while rank >= 0:
+                if node_filter.accept(self._layout.by_rank[rank]):
+                    return self._layout.by_rank[rank]
+                rank = group.members.next_shared(allowed, rank + 1)
+        return None
+
+
+class AnyRoom(NodeFilter):
+    """Accepts any node of the pool on which a task fits."""
+
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+
+    def accept(self, node_state: NodeState) -> bool:
+        return self._pool.is_open(node_state)
