@@ -8,7 +8,7 @@ from treadle.core.jobs.retries import FAILURE_STREAK
 from treadle.core.jobs.validation import check_devices
 from treadle.core.journal import ChangedFacts
 from treadle.core.scheduler.interface import Scheduler
-from treadle.core.scheduler.records import NEVER, Allocation, SchedulerNode, devices_of
+from treadle.core.scheduler.records import NEVER, NodeContainer, SchedulerNode, devices_of
 from treadle.model.attributes import AttributeWrite
 from treadle.model.errors import Refused, nearest_hint
 from treadle.model.facts import AttributesFact, BookingFact, Gone, NodeFact
@@ -135,7 +135,7 @@ class NodeController:
         evictions = [self._eviction_ms(container, booking) for container, booking in self._calendar.in_the_way()]
         return min([NEVER, *ends, *evictions])
 
-    def _eviction_ms(self, container: Allocation, booking: Booking) -> int:
+    def _eviction_ms(self, container: NodeContainer, booking: Booking) -> int:
         return booking.start_ms - self._controller.termination.lead_ms(self._controller.jobs[container.app.id])
 
     def _node(self, name: str) -> SchedulerNode:
@@ -154,5 +154,5 @@ class NodeController:
             self._journal.write(AttributesFact(host, held) if held else Gone(host, AttributesFact.tag()))
 
 
-def _in_order(node: SchedulerNode) -> list[Allocation]:
+def _in_order(node: SchedulerNode) -> list[NodeContainer]:
     return [container for _, container in sorted([(each.serial, each) for each in node.containers])]

@@ -3,7 +3,7 @@ import pytest
 from tests.core.scheduler.attributes.helpers import Table
 from treadle.core.scheduler.affinity import Affinity
 from treadle.core.scheduler.amount import ResourceSum
-from treadle.core.scheduler.records import Allocation, Application, ResourceAsk
+from treadle.core.scheduler.records import Application, NodeContainer, ResourceAsk
 from treadle.model.job import JobSpec
 from treadle.model.syntax import parse_placement
 
@@ -17,7 +17,7 @@ class Racks:
         self.tags = Affinity(self.table.real)
 
     def start(self, ask, name):
-        container = Allocation(ask, self.nodes[name], ResourceSum(), (), 0, 0)
+        container = NodeContainer(ask, self.nodes[name], ResourceSum(), (), 0, 0)
         self.tags.count(container, 1)
         return container
 

@@ -11,7 +11,7 @@ from treadle.core.jobs.tasks import TaskAttempt, TaskGroup
 from treadle.core.jobs.termination import Termination, Timers
 from treadle.core.journal import ChangedFacts
 from treadle.core.scheduler.interface import Scheduler
-from treadle.core.scheduler.records import NEVER, Allocation
+from treadle.core.scheduler.records import NEVER, NodeContainer
 from treadle.core.scheduler.requests import Requester, RoomRequest
 from treadle.model.devices import Device
 from treadle.model.facts import Room, StopCause, TaskFact
@@ -65,7 +65,7 @@ class JobController(Requester):
             job.timer_ms = timer_ms
             self.timers.add(timer_ms, job, WHOLE_JOB)
 
-    def reach_changed(self, containers: list[Allocation]) -> None:
+    def reach_changed(self, containers: list[NodeContainer]) -> None:
         """Their node has gone out of reach, or come back."""
         for container in containers:
             job = self.jobs[container.app.id]
@@ -74,7 +74,7 @@ class JobController(Requester):
             if job.app.lifetime_ms is not None:
                 self.advance(job)
 
-    def granted(self, request: RoomRequest, containers: list[Allocation]) -> None:
+    def granted(self, request: RoomRequest, containers: list[NodeContainer]) -> None:
         job = self.jobs[request.app.id]
         group = job.group_numbered(request.request)
         if not job.running:
@@ -85,7 +85,7 @@ class JobController(Requester):
         if job.is_led_by(group) or group.retries is not None:
             self.advance(job)
 
-    def _start(self, job: LiveJob, group: TaskGroup, container: Allocation) -> None:
+    def _start(self, job: LiveJob, group: TaskGroup, container: NodeContainer) -> None:
         task = container.task = group.take_for(container.node)
         attempt = (job.past.pop(task, None) if job.past else None) or TaskAttempt(task, group)
         attempt.number += 1
@@ -106,10 +106,10 @@ class JobController(Requester):
         if job.limit_ms < NEVER:
             self.termination.schedule(job, attempt)
 
-    def preempt(self, container: Allocation) -> None:
+    def preempt(self, container: NodeContainer) -> None:
         self.evict(container, "preempted")
 
-    def evict(self, container: Allocation, cause: StopCause) -> None:
+    def evict(self, container: NodeContainer, cause: StopCause) -> None:
         """Stops the container with all that depends on it. Only a failed device allows no notice."""
         job = self.jobs[container.app.id]
         if container.terminating and cause != "device":

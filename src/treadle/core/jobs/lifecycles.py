@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from treadle.core.events import Ended
 from treadle.core.jobs.job import JobRecord
 from treadle.core.jobs.tasks import TaskAttempt, TaskGroup
-from treadle.core.scheduler.records import NEVER, Allocation, Application
+from treadle.core.scheduler.records import NEVER, Application, NodeContainer
 from treadle.model.errors import Refused
 from treadle.model.facts import JobFact, JobState, StopCause, TaskState
 from treadle.model.job import MASTER, JobSpec, Tasks
@@ -96,7 +96,7 @@ class LiveJob(JobRecord):
 
     # What an attempt's end means.
 
-    def judge(self, attempt: TaskAttempt, ended: Ended, granted: Allocation, free_retries: int) -> TaskState:
+    def judge(self, attempt: TaskAttempt, ended: Ended, granted: NodeContainer, free_retries: int) -> TaskState:
         """The task's next state. A failure is counted against the task, or against its node."""
         succeeded = ended.exit_code == 0 and ended.cause != "node_failure"
         if ended.undisturbed and self.ending is None and (succeeded or attempt.stop_cause == "timeout"):
@@ -117,7 +117,7 @@ class LiveJob(JobRecord):
             return "waiting"
         return "done" if cause == "timeout" and succeeded and not attempt.stopped else None
 
-    def _retry(self, attempt: TaskAttempt, ended: Ended, granted: Allocation, free_retries: int) -> TaskState:
+    def _retry(self, attempt: TaskAttempt, ended: Ended, granted: NodeContainer, free_retries: int) -> TaskState:
         node_failed, not_started = ended.cause == "node_failure", ended.cause == "not_started"
         # A node that went down, and took the task with it, is as good as any once it is back.
         if attempt.stop_cause is None and (not node_failed or (granted.node.up and ended.exit_code is None)):

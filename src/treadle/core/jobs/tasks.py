@@ -3,7 +3,7 @@
 from heapq import heappop, heappush
 from typing import Final
 
-from treadle.core.scheduler.records import NEVER, Allocation, SchedulerNode
+from treadle.core.scheduler.records import NEVER, NodeContainer, SchedulerNode
 from treadle.core.scheduler.requests import RoomRequest
 from treadle.model.facts import StopCause, TaskFact, TaskState
 from treadle.model.job import Place, Tasks
@@ -167,7 +167,7 @@ class TaskAttempt:
         self.group = group
         self.number = -1
         self.state: TaskState = "waiting"
-        self.container: Allocation | None = None
+        self.container: NodeContainer | None = None
         self.failures = 0
         self.node_failures = 0
         self.stop_cause: StopCause | None = None

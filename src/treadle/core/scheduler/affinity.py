@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from treadle.core.scheduler.attributes import AttributeTable
-from treadle.core.scheduler.records import Allocation, ResourceAsk, SchedulerNode
+from treadle.core.scheduler.records import NodeContainer, ResourceAsk, SchedulerNode
 from treadle.model.expressions import Either, Placement, Spacing
 
 
@@ -23,7 +23,7 @@ class Affinity:
         self.version = 0  # rises on any change
         self._attributes = attributes
         self._seen_version = attributes.version
-        self._racks: dict[Allocation, str] = {}  # each counted container, with the rack that it was counted in
+        self._racks: dict[NodeContainer, str] = {}  # each counted container, with the rack that it was counted in
         self._counts: dict[str, TagCounts] = {}
         self._nobody = TagCounts()
 
@@ -31,7 +31,7 @@ class Affinity:
         placement = ask.placement
         return placement is not None and bool(placement.tags or placement.spacing)
 
-    def count(self, container: Allocation, sign: int) -> None:
+    def count(self, container: NodeContainer, sign: int) -> None:
         """Enters a container, or with -1 takes it out. Doing either twice does no harm."""
         if container.ask.for_master or (container in self._racks) == (sign > 0):
             return

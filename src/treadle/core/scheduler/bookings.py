@@ -1,7 +1,7 @@
 """Bookings: choosing their devices, clearing the way when they begin, and forgetting them when they end."""
 
 from treadle.core.scheduler.nodes import NodeState
-from treadle.core.scheduler.records import Allocation
+from treadle.core.scheduler.records import NodeContainer
 from treadle.core.scheduler.reservations import NodeBooking
 from treadle.core.scheduler.state import ClusterState
 from treadle.model.errors import Refused, nearest_hint
@@ -88,7 +88,7 @@ class Calendar:
                 del bookings[node_state]
             self._state.changed[node_state] = None
 
-    def in_the_way(self) -> list[tuple[Allocation, Booking]]:
+    def in_the_way(self) -> list[tuple[NodeContainer, Booking]]:
         """Containers that began before a booking was made, and would still hold its room when it starts."""
         found = []
         for node_state, bookings in self._state.reservations.bookings.items():
@@ -101,7 +101,7 @@ class Calendar:
         return [(container, booking) for _, _, _, container, booking in sorted(found)]
 
 
-def _outstays(container: Allocation, booking: Booking) -> bool:
+def _outstays(container: NodeContainer, booking: Booking) -> bool:
     return bool(container.free_by_ms > booking.start_ms and container.app.user != booking.user)
 
 

@@ -3,7 +3,7 @@
 from treadle.core.scheduler.amount import ResourceSum
 from treadle.core.scheduler.ledger import milli_each
 from treadle.core.scheduler.nodes import NodeState
-from treadle.core.scheduler.records import Allocation
+from treadle.core.scheduler.records import NodeContainer
 from treadle.core.scheduler.requests import RoomRequest
 from treadle.core.scheduler.scheduling_pass import SchedulingPass
 from treadle.core.scheduler.state import ClusterState
@@ -23,7 +23,7 @@ def check(state: ClusterState) -> None:
     _check_nothing_is_missed(state)
 
 
-def _same(total: ResourceSum, containers: list[Allocation], what: str) -> None:
+def _same(total: ResourceSum, containers: list[NodeContainer], what: str) -> None:
     recount = ResourceSum()
     for container in containers:
         recount.add(container.size)

@@ -11,7 +11,7 @@ from treadle.core.scheduler.packing import Sample
 from treadle.core.scheduler.placer import Placer
 from treadle.core.scheduler.policy import ClusterTotals, Policy
 from treadle.core.scheduler.preemption import victim_of
-from treadle.core.scheduler.records import NEVER, Allocation, Application, SchedulerNode, devices_of
+from treadle.core.scheduler.records import NEVER, Application, NodeContainer, SchedulerNode, devices_of
 from treadle.core.scheduler.requests import Requester, RoomRequest
 from treadle.core.scheduler.state import ClusterState
 from treadle.model.errors import Refused
@@ -147,7 +147,7 @@ class Scheduler:
 
     # Containers.
 
-    def expect(self, container: Allocation, free_by_ms: int, terminating: bool) -> None:
+    def expect(self, container: NodeContainer, free_by_ms: int, terminating: bool) -> None:
         """Says when a container's room is sure to be free, and whether it is being stopped."""
         state = self._state
         container.free_by_ms, container.terminating = free_by_ms, terminating
@@ -158,7 +158,7 @@ class Scheduler:
                 members.pop(container, None)
         state.changed[state.node_state_of(container)] = None
 
-    def release(self, container: Allocation) -> None:
+    def release(self, container: NodeContainer) -> None:
         """Frees a container's room for good."""
         self._state.withdraw(container)
         node = container.node
@@ -167,11 +167,11 @@ class Scheduler:
                 self.describe_node(node.spec, node.up, self.drain_reason(node))  # forgets a device that has gone
                 break
 
-    def withdraw(self, container: Allocation) -> None:
+    def withdraw(self, container: NodeContainer) -> None:
         """Takes out a container that `restore_container` is about to enter again, under another request."""
         self._state.withdraw(container)
 
-    def victims_with(self, container: Allocation) -> list[Allocation]:
+    def victims_with(self, container: NodeContainer) -> list[NodeContainer]:
         """The container, and all that must stop with it, in order of granting."""
         return victim_of(container)
 
@@ -223,11 +223,11 @@ class Scheduler:
         self._state.ledger.next_rank = fact.rank
         self.describe_node(fact.spec, fact.up, fact.drain)
 
-    def restore_container(self, request: RoomRequest, room: Room, serial: int, granted_ms: int) -> Allocation:
+    def restore_container(self, request: RoomRequest, room: Room, serial: int, granted_ms: int) -> NodeContainer:
         state, node_state = self._state, self.layout.node_states[room.node]
         by_name = {(unit.device.kind, unit.device.id): unit for unit in node_state.node.units}
         units = tuple([by_name[name] for name in room.devices])
-        container = Allocation(request, node_state.node, amount_of(room.size), units, serial, granted_ms)
+        container = NodeContainer(request, node_state.node, amount_of(room.size), units, serial, granted_ms)
         state.ledger.hold(container)
         state.ledger.next_serial = max(state.ledger.next_serial, serial)
         state.enter(request, container, node_state)

@@ -2,7 +2,7 @@
 
 from treadle.core.scheduler.amount import ResourceSum
 from treadle.core.scheduler.policy import Policy
-from treadle.core.scheduler.records import Allocation, ResourceAsk, SchedulerNode, Unit
+from treadle.core.scheduler.records import NodeContainer, ResourceAsk, SchedulerNode, Unit
 from treadle.model.nodes import NodeSpec
 from treadle.model.resources import MILLI
 
@@ -62,7 +62,7 @@ class Ledger:
 
     def grant(
         self, ask: ResourceAsk, node: SchedulerNode, size: ResourceSum, units: tuple[Unit, ...] = ()
-    ) -> Allocation:
+    ) -> NodeContainer:
         """Gives the ask one of the containers that it wants."""
         container = self._container(ask, node, size, units)
         self.want(ask, ask.pending - 1)
@@ -71,7 +71,7 @@ class Ledger:
 
     def reserve(
         self, ask: ResourceAsk, node: SchedulerNode, size: ResourceSum, units: tuple[Unit, ...] = ()
-    ) -> Allocation:
+    ) -> NodeContainer:
         """Marks the node as wanted for the ask. The job is charged, and the node's free room stays as it is."""
         container = self._container(ask, node, size, units)
         container.reserved = True
@@ -80,11 +80,11 @@ class Ledger:
 
     def _container(
         self, ask: ResourceAsk, node: SchedulerNode, size: ResourceSum, units: tuple[Unit, ...]
-    ) -> Allocation:
+    ) -> NodeContainer:
         self.next_serial += 1
-        return Allocation(ask, node, size, units, self.next_serial, self.cluster.now_ms)
+        return NodeContainer(ask, node, size, units, self.next_serial, self.cluster.now_ms)
 
-    def hold(self, container: Allocation) -> None:
+    def hold(self, container: NodeContainer) -> None:
         """Enters a container: a new one, or one from before a rebuild."""
         if container.reserved:
             container.node.reserved = container
@@ -95,7 +95,7 @@ class Ledger:
             self._occupy(container, 1)
         self.policy.charge(container, 1)
 
-    def release(self, container: Allocation) -> None:
+    def release(self, container: NodeContainer) -> None:
         """Ends a grant or a reservation."""
         if container.reserved:
             container.node.reserved = None
@@ -106,7 +106,7 @@ class Ledger:
             self._occupy(container, -1)
         self.policy.charge(container, -1)
 
-    def _occupy(self, container: Allocation, sign: int) -> None:
+    def _occupy(self, container: NodeContainer, sign: int) -> None:
         size = container.size
         container.node.free.add(size, -sign)
         container.app.used.add(size, sign)

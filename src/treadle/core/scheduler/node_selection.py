@@ -5,7 +5,7 @@ from typing import Final
 from treadle.core.scheduler.needs import ANY_UNIT, Fit
 from treadle.core.scheduler.node_index import NodeFilter, Pool
 from treadle.core.scheduler.nodes import NodeSpace, NodeState
-from treadle.core.scheduler.records import Allocation
+from treadle.core.scheduler.records import NodeContainer
 from treadle.core.scheduler.requests import RoomRequest
 from treadle.core.scheduler.state import ClusterState
 
@@ -140,7 +140,7 @@ class GangSelector(NodeSelector):
     def _fill(self, offers: list[NodeOffer]) -> list[Assignment]:
         request, affinity = self.request, self.state.affinity
         assignments: list[Assignment] = []
-        trials: list[Allocation] = []
+        trials: list[NodeContainer] = []
         while offers and len(assignments) < request.together:
             offer = offers.pop(self._next(offers, request.together - len(assignments)))
             space, before = offer.space.copy(), len(assignments)
@@ -151,7 +151,7 @@ class GangSelector(NodeSelector):
                 space.add(fit.size, fit.units, -1)
                 assignments.append(Assignment(offer.node_state, fit))
                 if request.has_affinity:
-                    trials.append(Allocation(request, offer.node_state.node, fit.size, fit.units, 0, 0))
+                    trials.append(NodeContainer(request, offer.node_state.node, fit.size, fit.units, 0, 0))
                     affinity.count(trials[-1], 1)
             if len(assignments) - before < request.per_node:
                 del assignments[before:]

@@ -5,7 +5,7 @@ from typing import Final
 from treadle.core.scheduler.amount import ResourceSum
 from treadle.core.scheduler.attributes import AttributeTable
 from treadle.core.scheduler.ledger import milli_each
-from treadle.core.scheduler.records import NEVER, Allocation, SchedulerNode, Unit
+from treadle.core.scheduler.records import NEVER, NodeContainer, SchedulerNode, Unit
 from treadle.model.expressions import Expression
 from treadle.model.resources import MILLI
 
@@ -122,7 +122,7 @@ class NodeState:
         """Its room, were it empty."""
         return NodeSpace(self.node.total.copy(), [MILLI if unit.usable else 0 for unit in self.node.units])
 
-    def leaving(self) -> list[Allocation]:
+    def leaving(self) -> list[NodeContainer]:
         """The containers that a limit will end, soonest first."""
         timed = [(each.free_by_ms, each.serial, each) for each in self.node.containers if each.free_by_ms < NEVER]
         return [container for _, _, container in sorted(timed)]

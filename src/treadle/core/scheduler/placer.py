@@ -3,7 +3,7 @@
 from treadle.core.scheduler.backfill import most_reserved_slots, reserve_first
 from treadle.core.scheduler.node_selection import Assignment
 from treadle.core.scheduler.preemption import Preemptor
-from treadle.core.scheduler.records import Allocation
+from treadle.core.scheduler.records import NodeContainer
 from treadle.core.scheduler.requests import Requester, RoomRequest
 from treadle.core.scheduler.scheduling_pass import SchedulingPass
 from treadle.core.scheduler.state import ClusterState
@@ -67,7 +67,7 @@ class Placer:
                 return True
         return False
 
-    def _grant(self, request: RoomRequest, assignments: list[Assignment]) -> list[Allocation]:
+    def _grant(self, request: RoomRequest, assignments: list[Assignment]) -> list[NodeContainer]:
         state = self._state
         reservation = state.reservations.by_request.get(request)
         if reservation is not None and not request.gang:

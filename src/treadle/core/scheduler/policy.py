@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 
 from treadle.core.scheduler.amount import NOTHING, ResourceSum
-from treadle.core.scheduler.records import Allocation, Application, ResourceAsk, SchedulerNode
+from treadle.core.scheduler.records import Application, NodeContainer, ResourceAsk, SchedulerNode
 from treadle.model.facts import MemoFact
 from treadle.model.job import JobSpec
 from treadle.model.reasons import Limited
@@ -72,7 +72,7 @@ class Policy(ABC):
         """`ask.pending` moved by `change`."""
 
     @abstractmethod
-    def charge(self, container: Allocation, sign: int) -> None:
+    def charge(self, container: NodeContainer, sign: int) -> None:
         """A grant or a reservation began (+1) or ended (-1)."""
 
     # Asked by the native placer. None of these changes an account.
@@ -93,7 +93,7 @@ class Policy(ABC):
         """Whether the job's queue would still be within its guarantee with this much more."""
 
     @abstractmethod
-    def may_lose(self, victim: Allocation, others: list[Allocation], ask: ResourceAsk) -> bool:
+    def may_lose(self, victim: NodeContainer, others: list[NodeContainer], ask: ResourceAsk) -> bool:
         """Whether the victim, on top of these others, may be preempted to give the ask's queue its guarantee."""
 
     @abstractmethod

@@ -12,7 +12,7 @@ from treadle.core.scheduler.amount import ResourceSum
 from treadle.core.scheduler.node_index import Pool
 from treadle.core.scheduler.nodes import NodeSpace, NodeState
 from treadle.core.scheduler.policy import Visitor
-from treadle.core.scheduler.records import NEVER, Allocation, ResourceAsk
+from treadle.core.scheduler.records import NEVER, NodeContainer, ResourceAsk
 from treadle.core.scheduler.requests import Requester, RoomRequest
 from treadle.core.scheduler.reservations import beside_bookings
 from treadle.core.scheduler.scheduling_pass import Shortage, shortage_of
@@ -22,7 +22,7 @@ from treadle.model.settings.scheduler import SchedulerSettings
 
 MAX_SETS: Final = 1000  # of one size, on one node; past it, the greedy choice stands
 
-Victim = list[Allocation]  # what stops as one: a container, a gang, or a master with its tasks
+Victim = list[NodeContainer]  # what stops as one: a container, a gang, or a master with its tasks
 Cost = tuple[int, int, int, int]
 ENOUGH_NODES: Final = 64  # once one victim will do, no more nodes than this are compared
 MEMO: Final = "preemption"
@@ -30,11 +30,11 @@ CHEAP_WORK: Final = 2000
 WORK_PER_MS: Final = 10  # a longer search than CHEAP_WORK earns a pause, so that large clusters are not scanned on end
 
 
-def is_preemptible(container: Allocation) -> bool:
+def is_preemptible(container: NodeContainer) -> bool:
     return isinstance(container.ask, RoomRequest) and container.ask.preemptible
 
 
-def victim_of(container: Allocation) -> Victim:
+def victim_of(container: NodeContainer) -> Victim:
     """Whatever stops with this container, itself included."""
     ask = container.ask
     assert isinstance(ask, RoomRequest)
@@ -44,7 +44,7 @@ def victim_of(container: Allocation) -> Victim:
     return [each for _, each in sorted([(each.serial, each) for each in along])]
 
 
-def cost_of(containers: list[Allocation], now_ms: int) -> Cost:
+def cost_of(containers: list[NodeContainer], now_ms: int) -> Cost:
     """Spares ordinary jobs first, then numbers, then high priorities, and then the work that would be lost."""
     return (
         len([each for each in containers if not is_preemptible(each)]),
@@ -56,10 +56,10 @@ def cost_of(containers: list[Allocation], now_ms: int) -> Cost:
 
 def cheapest(
     victims: list[Victim],
-    suffices: Callable[[list[Allocation]], bool],
-    permitted: Callable[[list[Allocation]], bool],
+    suffices: Callable[[list[NodeContainer]], bool],
+    permitted: Callable[[list[NodeContainer]], bool],
     now_ms: int,
-) -> list[Allocation] | None:
+) -> list[NodeContainer] | None:
     """Spares what it can of all the victims, dearest first, and then looks for a smaller or cheaper set."""
     victims = [victim for _, _, victim in sorted([(cost_of(each, now_ms), -each[0].serial, each) for each in victims])]
     if not suffices(_joined(victims)):
@@ -81,7 +81,7 @@ def cheapest(
     return best
 
 
-def _joined(victims: list[Victim]) -> list[Allocation]:
+def _joined(victims: list[Victim]) -> list[NodeContainer]:
     return list({container: None for victim in victims for container in victim})
 
 
@@ -90,7 +90,7 @@ class PreemptionPlan:
 
     def __init__(self, state: ClusterState, request: RoomRequest, by_priority: bool, owed: bool) -> None:
         self.request = request
-        self.victims: list[Allocation] = []
+        self.victims: list[NodeContainer] = []
         self.slots: dict[NodeState, int] = {}
         self.work = 0  # nodes and containers looked at
         self._state = state
@@ -143,7 +143,7 @@ class PreemptionPlan:
         return lacking <= 0 and bool(self.victims)
 
     def _add_cheapest(self, pool: Pool, node_states: list[NodeState], step: int) -> bool:
-        best: tuple[Cost, NodeState, list[Allocation]] | None = None
+        best: tuple[Cost, NodeState, list[NodeContainer]] | None = None
         compared = 0
         for node_state in node_states:
             wanted = self.slots.get(node_state, 0) + step
@@ -162,7 +162,7 @@ class PreemptionPlan:
         self.victims += best[2]
         return True
 
-    def _victims_on(self, node_state: NodeState, pool: Pool, wanted: int) -> list[Allocation] | None:
+    def _victims_on(self, node_state: NodeState, pool: Pool, wanted: int) -> list[NodeContainer] | None:
         self.work += 1 + len(node_state.node.containers)
         request, now_ms = self.request, self._state.cluster.now_ms
         staying = [each for each in node_state.node.containers if not each.terminating and each not in self.victims]
@@ -180,7 +180,7 @@ class PreemptionPlan:
             return None
         space = self._space_to_come(node_state)
 
-        def suffices(victims: list[Allocation]) -> bool:
+        def suffices(victims: list[NodeContainer]) -> bool:
             after = space.copy()
             for victim in victims:
                 if victim.node is node_state.node and not victim.terminating and victim not in self.victims:
@@ -215,7 +215,7 @@ class PreemptionPlan:
                 space.withhold(part.size, part.closed)
         return space
 
-    def _permitted(self, victims: list[Allocation]) -> bool:
+    def _permitted(self, victims: list[NodeContainer]) -> bool:
         others = self._leaving + self.victims
         for victim in victims:
             first_of_its_gang = victim_of(victim)[0] is victim
@@ -224,14 +224,14 @@ class PreemptionPlan:
             others.append(victim)
         return True
 
-    def _may_stop(self, container: Allocation, others: list[Allocation]) -> bool:
+    def _may_stop(self, container: NodeContainer, others: list[NodeContainer]) -> bool:
         if self._is_lesser(container):
             return True
         if not self._owed or container.ask.for_master or container.app is self.request.app:
             return False
         return self._state.policy.may_lose(container, others, self.request)
 
-    def _is_lesser(self, container: Allocation) -> bool:
+    def _is_lesser(self, container: NodeContainer) -> bool:
         if is_preemptible(container):
             return True
         ours, theirs = self.request.app, container.app

@@ -45,8 +45,8 @@ class SchedulerNode:
         self.free = ResourceSum()
         self.units: list[Unit] = []
         self.up = False
-        self.containers: dict[Allocation, None] = {}  # in order of granting
-        self.reserved: Allocation | None = None
+        self.containers: dict[NodeContainer, None] = {}  # in order of granting
+        self.reserved: NodeContainer | None = None
 
     def describe(self, spec: NodeSpec) -> None:
         """Takes a new description. Whatever is granted stays so, even on a device that has gone."""
@@ -89,8 +89,8 @@ class Application:
         self.lifetime_ms = spec.lifetime_ms  # as the policy settles it
         self.asks: list[ResourceAsk] = []  # those with something pending, most urgent first
         self.used = ResourceSum()  # without reservations
-        self.containers: dict[Allocation, None] = {}  # in order of granting
-        self.reservations: dict[Allocation, None] = {}
+        self.containers: dict[NodeContainer, None] = {}  # in order of granting
+        self.reservations: dict[NodeContainer, None] = {}
 
     def outranks(self, other: "Application") -> bool:
         """By priority, within one queue."""
@@ -114,8 +114,8 @@ class ResourceAsk:
         self.class_id = 0  # its equivalence class, whose asks are turned down together; see Policy.offer
 
 
-class Allocation:
-    """Room on one node with its devices, granted or only reserved. Users, and the rest of the code, say container."""
+class NodeContainer:
+    """Room on one node with its devices, granted or only reserved."""
 
     def __init__(
         self,

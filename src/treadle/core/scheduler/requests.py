@@ -8,7 +8,7 @@ from treadle.core.scheduler.needs import Need
 from treadle.core.scheduler.node_index import NodeIndex, Pool, Ranking
 from treadle.core.scheduler.nodes import Layout, NodeSpace, NodeState
 from treadle.core.scheduler.packing import TaskHistogram
-from treadle.core.scheduler.records import NEVER, Allocation, Application, ResourceAsk
+from treadle.core.scheduler.records import NEVER, Application, NodeContainer, ResourceAsk
 from treadle.model.expressions import Expression, Spacing, all_of
 from treadle.model.job import MASTER, Place, Tasks
 from treadle.model.resources import Resources
@@ -216,8 +216,8 @@ class Requester(ABC):
     """Whoever makes the requests, and runs things in what is granted."""
 
     @abstractmethod
-    def granted(self, request: RoomRequest, containers: list[Allocation]) -> None: ...
+    def granted(self, request: RoomRequest, containers: list[NodeContainer]) -> None: ...
 
     @abstractmethod
-    def preempt(self, container: Allocation) -> None:
+    def preempt(self, container: NodeContainer) -> None:
         """Must tell the scheduler when to `expect` the room back."""

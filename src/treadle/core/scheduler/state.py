@@ -9,7 +9,7 @@ from treadle.core.scheduler.node_index import NodeIndex
 from treadle.core.scheduler.nodes import Layout, NodeState
 from treadle.core.scheduler.packing import TaskHistogram
 from treadle.core.scheduler.policy import Policy
-from treadle.core.scheduler.records import NEVER, Allocation
+from treadle.core.scheduler.records import NEVER, NodeContainer
 from treadle.core.scheduler.requests import RoomRequest, ShapeTable
 from treadle.core.scheduler.reservations import Reservations
 
@@ -29,15 +29,15 @@ class ClusterState:
         self.guard = MasterGuard(self.layout)
         self.changed: dict[NodeState, None] = {}  # since they were last indexed
         self.reservations = Reservations(policy, self.changed)
-        self.timed: dict[Allocation, None] = {}  # those that a limit will end
-        self.terminating: dict[Allocation, None] = {}
-        self.preemptible: dict[Allocation, None] = {}
+        self.timed: dict[NodeContainer, None] = {}  # those that a limit will end
+        self.terminating: dict[NodeContainer, None] = {}
+        self.preemptible: dict[NodeContainer, None] = {}
         self.priorities: dict[str, dict[tuple[int, int], int]] = {}  # the number of requests, by queue and priority
         self.preemptible_requests = 0
         self.checked_version = -1
         self._held_by_user: dict[str, ResourceSum] = {}
 
-    def node_state_of(self, container: Allocation) -> NodeState:
+    def node_state_of(self, container: NodeContainer) -> NodeState:
         return self.layout.by_rank[container.node.rank]
 
     def count_request(self, request: RoomRequest, sign: int) -> None:
@@ -64,13 +64,13 @@ class ClusterState:
         if reservation is not None:
             self.reservations.trim(reservation, request.pending)
 
-    def enter(self, request: RoomRequest, container: Allocation, node_state: NodeState) -> None:
+    def enter(self, request: RoomRequest, container: NodeContainer, node_state: NodeState) -> None:
         """Takes note of a container that the ledger now holds."""
         self._count(request, container, node_state, 1)
         if request.preemptible:
             self.preemptible[container] = None
 
-    def withdraw(self, container: Allocation) -> None:
+    def withdraw(self, container: NodeContainer) -> None:
         """Takes a container out of every account."""
         request = container.ask
         assert isinstance(request, RoomRequest)
@@ -80,7 +80,7 @@ class ClusterState:
             for members in (self.timed, self.terminating, self.preemptible):
                 members.pop(container, None)
 
-    def _count(self, request: RoomRequest, container: Allocation, node_state: NodeState, sign: int) -> None:
+    def _count(self, request: RoomRequest, container: NodeContainer, node_state: NodeState, sign: int) -> None:
         self.changed[node_state] = None
         request.running += sign
         request.user_holds.add(container.size, sign)

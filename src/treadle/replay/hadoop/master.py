@@ -3,7 +3,7 @@
 from typing import Final
 
 from treadle.core.scheduler.amount import amount_of
-from treadle.core.scheduler.records import NEVER, Allocation, Application
+from treadle.core.scheduler.records import NEVER, Application, NodeContainer
 from treadle.model.job import Place, Tasks
 from treadle.model.nodes import DEFAULT_RACK
 from treadle.model.resources import Resources
@@ -28,13 +28,13 @@ class Master:
         self.job = job
         self.app = app
         self.done = done
-        self.container: Allocation | None = None  # where it runs, if it needs a container
+        self.container: NodeContainer | None = None  # where it runs, if it needs a container
         self.start_ms = NEVER
         self.stay_until_ms = 0  # a session lasts this long, even with nothing to run
         lifetime_ms: int | None = app.spec.lifetime_ms
         self.expiry_ms: int = NEVER if lifetime_ms is None else job.recorded.submit_ms + lifetime_ms
         self.next_heartbeat_ms = NEVER  # heartbeats with no news are skipped
-        self.granted: list[Allocation] = []  # since the last heartbeat, as are the `ended`
+        self.granted: list[NodeContainer] = []  # since the last heartbeat, as are the `ended`
         self.ended: list[tuple[int, int, bool]] = []  # request, task, and whether it ran to its end
         self.demands: list[Demand] = []  # by request
         self.by_shape: dict[tuple[str, int, Resources], Demand] = {}  # those of this stage

@@ -5,13 +5,13 @@ from abc import ABC, abstractmethod
 from treadle.core.scheduler.amount import ResourceSum
 from treadle.core.scheduler.ledger import Ledger
 from treadle.core.scheduler.policy import Policy
-from treadle.core.scheduler.records import NEVER, Allocation, Application, SchedulerNode
+from treadle.core.scheduler.records import NEVER, Application, NodeContainer, SchedulerNode
 from treadle.model.job import JobSpec
 from treadle.model.status import QueueStatus
 from treadle.replay.hadoop.asks import ANY, HeartbeatAsk, places_served
 
 
-def ask_of(container: Allocation) -> HeartbeatAsk:
+def ask_of(container: NodeContainer) -> HeartbeatAsk:
     ask = container.ask
     assert isinstance(ask, HeartbeatAsk)
     return ask
@@ -26,10 +26,10 @@ class HeartbeatPlacer(ABC):
         self.ledger = Ledger(policy)
         self.pending = 0  # containers, over all asks
         self.reservations = 0
-        self.uncollected: dict[Allocation, int] = {}  # the closeness of each grant that its master has yet to see
+        self.uncollected: dict[NodeContainer, int] = {}  # the closeness of each grant that its master has yet to see
         # News for the shell, which empties them.
-        self.granted: list[Allocation] = []
-        self.preempted: list[Allocation] = []
+        self.granted: list[NodeContainer] = []
+        self.preempted: list[NodeContainer] = []
 
     # Each scheduler's own.
 
@@ -102,11 +102,11 @@ class HeartbeatPlacer(ABC):
         """The attempt's master has sent its last heartbeat."""
         return
 
-    def collect(self, container: Allocation) -> None:
+    def collect(self, container: NodeContainer) -> None:
         """The container's master has learnt of it."""
         del self.uncollected[container]
 
-    def release(self, container: Allocation) -> None:
+    def release(self, container: NodeContainer) -> None:
         """Ends a grant or a reservation."""
         if container.reserved:
             self.reservations -= 1
@@ -117,8 +117,8 @@ class HeartbeatPlacer(ABC):
     # For the schedulers to decide with.
 
     def grant(
-        self, ask: HeartbeatAsk, node: SchedulerNode, closeness: int, reservation: Allocation | None = None
-    ) -> Allocation:
+        self, ask: HeartbeatAsk, node: SchedulerNode, closeness: int, reservation: NodeContainer | None = None
+    ) -> NodeContainer:
         """Grants one container. Where it fulfils a reservation it takes that one's place, and its serial."""
         if reservation is not None:
             self.release(reservation)
@@ -136,12 +136,12 @@ class HeartbeatPlacer(ABC):
         self.granted.append(container)
         return container
 
-    def reserve(self, ask: HeartbeatAsk, node: SchedulerNode) -> Allocation:
+    def reserve(self, ask: HeartbeatAsk, node: SchedulerNode) -> NodeContainer:
         self.reservations += 1
         ask.reservations += 1
         return self.ledger.reserve(ask, node, ask.size)
 
-    def preempt(self, container: Allocation) -> None:
+    def preempt(self, container: NodeContainer) -> None:
         """Kills a granted container. One that its master never saw is asked for again on the master's behalf."""
         closeness = self.uncollected.get(container)
         self.release(container)

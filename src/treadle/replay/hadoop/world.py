@@ -4,7 +4,7 @@ from bisect import bisect_left
 from heapq import heappop, heappush
 from typing import Final
 
-from treadle.core.scheduler.records import NEVER, Allocation, Application, ResourceAsk
+from treadle.core.scheduler.records import NEVER, Application, NodeContainer, ResourceAsk
 from treadle.model.errors import Refused
 from treadle.model.job import MASTER
 from treadle.model.reasons import Reason
@@ -43,7 +43,7 @@ class World:
         self.master_heartbeats: list[tuple[int, int]] = []  # a heap of moments and serials
         self.tick = 0  # the next that has not happened
         self.quiet_tick = 0  # from this one on, heartbeats change nothing
-        self.endings: dict[int, list[tuple[int, int, int, Allocation]]] = {}  # by the tick that notices them
+        self.endings: dict[int, list[tuple[int, int, int, NodeContainer]]] = {}  # by the tick that notices them
         self.ending_ticks: list[int] = []  # a heap of those ticks
         self.busy_until_ms = 0
         self.advanced_ms = 0  # when work last arrived or finished
@@ -125,7 +125,7 @@ class World:
                     return True
                 idle = self.placer.idle()
 
-    def _end_after(self, container: Allocation, duration_ms: int) -> None:
+    def _end_after(self, container: NodeContainer, duration_ms: int) -> None:
         end_ms = self.cluster.now_ms + duration_ms
         self.busy_until_ms = max(self.busy_until_ms, end_ms)
         self.longest_ms = max(self.longest_ms, duration_ms)
@@ -172,7 +172,7 @@ class World:
             if master.job.finish_ms is None:
                 self._open(master.job, master.app.serial, master.done)
 
-    def _note_grant(self, container: Allocation) -> None:
+    def _note_grant(self, container: NodeContainer) -> None:
         ask, now_ms = container.ask, self.cluster.now_ms
         master = self.masters[container.app.serial]
         size = self.sizes.get(ask)
@@ -189,7 +189,7 @@ class World:
             master.granted.append(container)
             self._schedule_heartbeat(master, now_ms)
 
-    def _note_end(self, container: Allocation, outcome: str, left: list[Master], tell_ms: int) -> None:
+    def _note_end(self, container: NodeContainer, outcome: str, left: list[Master], tell_ms: int) -> None:
         row = self.rows[container.task]
         row.released_ms, row.outcome = self.cluster.now_ms, outcome
         master = self.masters[container.app.serial]

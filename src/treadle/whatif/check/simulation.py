@@ -11,7 +11,7 @@ from treadle.core.policies.choice import make_policy
 from treadle.core.scheduler.amount import ResourceSum, amount_of
 from treadle.core.scheduler.ledger import Ledger
 from treadle.core.scheduler.policy import ClusterTotals
-from treadle.core.scheduler.records import Allocation, Application, ResourceAsk
+from treadle.core.scheduler.records import Application, NodeContainer, ResourceAsk
 from treadle.model.errors import Refused
 from treadle.model.job import JobSpec, Tasks
 from treadle.model.nodes import NodeSpec
@@ -169,7 +169,7 @@ class Simulation:
             self._grant(ask, ask.size)
         return limited
 
-    def _grant(self, ask: ResourceAsk, size: ResourceSum) -> Allocation:
+    def _grant(self, ask: ResourceAsk, size: ResourceSum) -> NodeContainer:
         return self._ledger.grant(ask, self._nodes[ask.partition], size)
 
 

@@ -8,7 +8,7 @@ from treadle.core.scheduler.records import NEVER, Application
 from treadle.model.job import JobSpec
 
 
-class UserHolding:
+class UserUsage:
     """What one user has of one partition, in one leaf."""
 
     def __init__(self, zero: Vector) -> None:
@@ -27,12 +27,12 @@ class User:
         self.jobs = 0  # but for those that a limit on running jobs keeps out of the queue, in YARN mode
         self.active_jobs = 0
         self.asking = False
-        self.holdings: dict[str, UserHolding] = {}
+        self.holdings: dict[str, UserUsage] = {}
 
-    def holding(self, partition: str) -> UserHolding:
+    def holding(self, partition: str) -> UserUsage:
         holding = self.holdings.get(partition)
         if holding is None:
-            holding = self.holdings[partition] = UserHolding(self.zero)
+            holding = self.holdings[partition] = UserUsage(self.zero)
         return holding
 
 

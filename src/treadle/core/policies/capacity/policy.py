@@ -14,7 +14,7 @@ from treadle.core.policies.capacity.tree import Tree
 from treadle.core.policies.capacity.vector import Vector
 from treadle.core.scheduler.amount import ResourceSum, amount_of
 from treadle.core.scheduler.policy import ClusterTotals, Policy, Visitor
-from treadle.core.scheduler.records import Allocation, Application, ResourceAsk, SchedulerNode
+from treadle.core.scheduler.records import Application, NodeContainer, ResourceAsk, SchedulerNode
 from treadle.model.errors import Refused
 from treadle.model.job import JobSpec
 from treadle.model.reasons import Limited
@@ -155,7 +155,7 @@ class CapacityPolicy(Policy):
     def demand_changed(self, job: CapacityJob, leaf: LeafQueue) -> None:
         leaf.reweigh(job)
 
-    def charge(self, container: Allocation, sign: int) -> None:
+    def charge(self, container: NodeContainer, sign: int) -> None:
         job, leaf, partition = job_of(container.app), self.leaf_of(container.app), container.partition
         size = self.calculator.vector(container.size)
         leaf.account(partition).charge(size, sign, container.reserved)
@@ -164,7 +164,7 @@ class CapacityPolicy(Policy):
             job.reserved[partition] = job.reserved.get(partition, self.calculator.zero).plus(size, sign)
         self.charged(container, job, leaf, sign)
 
-    def charged(self, container: Allocation, job: CapacityJob, leaf: LeafQueue, sign: int) -> None:
+    def charged(self, container: NodeContainer, job: CapacityJob, leaf: LeafQueue, sign: int) -> None:
         if container.reserved:
             return
         self.demand_changed(job, leaf)
@@ -241,7 +241,7 @@ class CapacityPolicy(Policy):
         used = account.used.minus(job_of(ask.app).reserved_in(ask.partition))
         return self.calculator.fits(used.plus(self.calculator.vector(size)), account.guarantee)
 
-    def may_lose(self, victim: Allocation, others: list[Allocation], ask: ResourceAsk) -> bool:
+    def may_lose(self, victim: NodeContainer, others: list[NodeContainer], ask: ResourceAsk) -> bool:
         """No queue on the victim's side of the two is taken below its guarantee. What was borrowed is owed back."""
         self.tree.refresh()
         loser, winner = self.leaf_of(victim.app), self.leaf_of(ask.app)

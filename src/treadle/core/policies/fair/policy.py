@@ -5,7 +5,7 @@ from treadle.core.policies.fair.tree import FairJob, FairQueueState, job_of
 from treadle.core.policies.fair.vectors import ResourceTypes, Vector, add, least, minus
 from treadle.core.scheduler.amount import ResourceSum
 from treadle.core.scheduler.policy import ClusterTotals, Policy, Visitor
-from treadle.core.scheduler.records import NEVER, Allocation, Application, ResourceAsk, SchedulerNode
+from treadle.core.scheduler.records import NEVER, Application, NodeContainer, ResourceAsk, SchedulerNode
 from treadle.model.errors import Refused
 from treadle.model.job import JobSpec
 from treadle.model.reasons import JOBS, Limited
@@ -144,7 +144,7 @@ class FairPolicy(Policy):
             self.review(job)
         self.touched[job] = None
 
-    def charge(self, container: Allocation, sign: int) -> None:
+    def charge(self, container: NodeContainer, sign: int) -> None:
         if container.reserved:
             return  # a reservation costs nothing here
         job, size = job_of(container.app), self.space.of(container.size)
@@ -302,7 +302,7 @@ class FairPolicy(Policy):
     def _by_dominant(self, leaf: FairQueueState) -> bool:
         return leaf.parent is not None and leaf.parent.dominant
 
-    def may_lose(self, victim: Allocation, others: list[Allocation], ask: ResourceAsk) -> bool:
+    def may_lose(self, victim: NodeContainer, others: list[NodeContainer], ask: ResourceAsk) -> bool:
         loser, winner = job_of(victim.app).leaf, job_of(ask.app).leaf
         if loser is winner or not loser.preemptable or (victim.ask.for_master and not loser.masters_preemptable):
             return False

@@ -3,7 +3,7 @@
 from treadle.core.policies.share.policy import SharePolicy
 from treadle.core.scheduler.amount import ResourceSum
 from treadle.core.scheduler.policy import Policy, Visitor
-from treadle.core.scheduler.records import Allocation, Application, ResourceAsk, SchedulerNode
+from treadle.core.scheduler.records import Application, NodeContainer, ResourceAsk, SchedulerNode
 from treadle.model.facts import MemoFact
 from treadle.model.job import JobSpec
 from treadle.model.reasons import Limited
@@ -62,7 +62,7 @@ class Overlay(Policy):
         self._base.asked(ask, change)
         self._share.asked(ask, change)
 
-    def charge(self, container: Allocation, sign: int) -> None:
+    def charge(self, container: NodeContainer, sign: int) -> None:
         self._base.charge(container, sign)
         self._share.charge(container, sign)
 
@@ -76,7 +76,7 @@ class Overlay(Policy):
     def owed(self, ask: ResourceAsk, size: ResourceSum) -> bool:
         return self._base.owed(ask, size)
 
-    def may_lose(self, victim: Allocation, others: list[Allocation], ask: ResourceAsk) -> bool:
+    def may_lose(self, victim: NodeContainer, others: list[NodeContainer], ask: ResourceAsk) -> bool:
         return self._base.may_lose(victim, others, ask)
 
     def queues(self) -> list[QueueStatus]:

@@ -5,7 +5,7 @@ from treadle.core.policies.share.tree import Member, Queue, ShareMeter, UserLine
 from treadle.core.scheduler.amount import ResourceSum, amount_of
 from treadle.core.scheduler.paths import ROOT, Directory, lineage
 from treadle.core.scheduler.policy import ClusterTotals, Policy, Visitor
-from treadle.core.scheduler.records import Allocation, Application, ResourceAsk, SchedulerNode
+from treadle.core.scheduler.records import Application, NodeContainer, ResourceAsk, SchedulerNode
 from treadle.model.errors import Refused
 from treadle.model.facts import MemoFact
 from treadle.model.job import JobSpec
@@ -124,7 +124,7 @@ class SharePolicy(Policy):
         elif ask.pending == change:
             charged.user_line.enter(ask, charged.class_id(ask))
 
-    def charge(self, container: Allocation, sign: int) -> None:
+    def charge(self, container: NodeContainer, sign: int) -> None:
         app = container.app
         charged = self._job_accounts[app]
         for account in charged.accounts:
@@ -178,7 +178,7 @@ class SharePolicy(Policy):
     def owed(self, ask: ResourceAsk, size: ResourceSum) -> bool:
         return self._creditor(ask, size) is not None
 
-    def may_lose(self, victim: Allocation, others: list[Allocation], ask: ResourceAsk) -> bool:
+    def may_lose(self, victim: NodeContainer, others: list[NodeContainer], ask: ResourceAsk) -> bool:
         creditor = self._creditor(ask, ask.size)
         losers = self._job_accounts[victim.app].queue.lineage
         if creditor is None or creditor in losers:

@@ -10,7 +10,7 @@ from treadle.core.policies.capacity.policy import CapacityPolicy
 from treadle.core.policies.capacity.queues import CapacityQueueState
 from treadle.core.policies.capacity.vector import Vector
 from treadle.core.scheduler.policy import ClusterTotals
-from treadle.core.scheduler.records import Allocation, Application
+from treadle.core.scheduler.records import Application, NodeContainer
 from treadle.model.errors import Refused
 from treadle.model.job import JobSpec
 from treadle.model.resources import MILLI, Resources
@@ -177,7 +177,7 @@ class Accounting(CapacityPolicy):
     def demand_changed(self, job: CapacityJob, leaf: LeafQueue) -> None:
         self.edition += 1
 
-    def charged(self, container: Allocation, job: CapacityJob, leaf: LeafQueue, sign: int) -> None:
+    def charged(self, container: NodeContainer, job: CapacityJob, leaf: LeafQueue, sign: int) -> None:
         self.edition += 1
         if not self.fulfilling:
             figures = self.figures[leaf]

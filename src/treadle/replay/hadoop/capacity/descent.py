@@ -4,7 +4,7 @@ from treadle.core.policies.capacity.jobs import CapacityJob
 from treadle.core.policies.capacity.leaves import LeafQueue
 from treadle.core.policies.capacity.queues import PartitionAccount
 from treadle.core.policies.capacity.vector import Vector
-from treadle.core.scheduler.records import Allocation, SchedulerNode
+from treadle.core.scheduler.records import NodeContainer, SchedulerNode
 from treadle.replay.hadoop.asks import ANYWHERE
 from treadle.replay.hadoop.capacity.accounting import Accounting
 from treadle.replay.hadoop.capacity.asks import CapacityAsk, LocalityDelay, capacity_ask
@@ -12,7 +12,7 @@ from treadle.replay.hadoop.capacity.figures import BORROWED, OWN
 
 
 class Bid:
-    def __init__(self, ask: CapacityAsk, closeness: int, fits: bool, traded: Allocation | None) -> None:
+    def __init__(self, ask: CapacityAsk, closeness: int, fits: bool, traded: NodeContainer | None) -> None:
         self.ask = ask
         self.closeness = closeness
         self.fits = fits  # or else it would reserve the node

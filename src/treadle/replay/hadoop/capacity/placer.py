@@ -4,7 +4,7 @@ from typing import Final
 
 from treadle.core.policies.capacity.jobs import job_of
 from treadle.core.scheduler.amount import ResourceSum, amount_of
-from treadle.core.scheduler.records import NEVER, Allocation, Application, SchedulerNode
+from treadle.core.scheduler.records import NEVER, Application, NodeContainer, SchedulerNode
 from treadle.model.job import JobSpec
 from treadle.model.resources import Resources
 from treadle.model.settings import Settings
@@ -82,12 +82,12 @@ class CapacityPlacer(HeartbeatPlacer):
     def unregister(self, app: Application) -> None:
         job_of(app).master_end_ms = self.cluster.now_ms
 
-    def collect(self, container: Allocation) -> None:
+    def collect(self, container: NodeContainer) -> None:
         super().collect(container)
         if container.ask.for_master:
             job_of(container.app).master_start_ms = self.cluster.now_ms
 
-    def release(self, container: Allocation) -> None:
+    def release(self, container: NodeContainer) -> None:
         if container.reserved:
             capacity_ask(container.ask).failed_heartbeats = 0
         super().release(container)
@@ -167,7 +167,7 @@ class CapacityPlacer(HeartbeatPlacer):
             self.release(bid.traded)
         self.grant(ask, node, bid.closeness)
 
-    def _serve_reservation(self, reservation: Allocation) -> bool:
+    def _serve_reservation(self, reservation: NodeContainer) -> bool:
         ask, node = capacity_ask(reservation.ask), reservation.node
         if not ask.pending:
             self.release(reservation)

@@ -5,7 +5,7 @@ from collections import deque
 from treadle.core.policies.fair.policy import FairPolicy
 from treadle.core.policies.fair.tree import FairJob, FairQueueState
 from treadle.core.policies.fair.vectors import Vector
-from treadle.core.scheduler.records import NEVER, Allocation
+from treadle.core.scheduler.records import NEVER, NodeContainer
 from treadle.replay.hadoop.asks import HeartbeatAsk
 from treadle.replay.hadoop.fair.admission import RunningAppsLimit
 from treadle.replay.hadoop.fair.starvation import Starvation
@@ -28,7 +28,7 @@ class Monitors:
         self.updated_ms = 0
         self.due_ms = NEVER  # the next update that is needed even if no job is touched
         self.divided: dict[FairQueueState, Vector] = {}  # the share of each leaf that its jobs' shares are parts of
-        self.kills: deque[tuple[int, list[Allocation]]] = deque()
+        self.kills: deque[tuple[int, list[NodeContainer]]] = deque()
 
     def start(self) -> None:
         self.victims = Victims(self.policy.space, list(self.policy.cluster.nodes.values()))

@@ -10,7 +10,7 @@ from treadle.core.policies.fair.vectors import Vector, add, fits, minus, same, s
 from treadle.core.policies.hadoop.floats import f32
 from treadle.core.scheduler.amount import ResourceSum
 from treadle.core.scheduler.policy import ClusterTotals
-from treadle.core.scheduler.records import Allocation, Application, SchedulerNode
+from treadle.core.scheduler.records import Application, NodeContainer, SchedulerNode
 from treadle.model.job import JobSpec
 from treadle.model.resources import MILLI, Resources
 from treadle.model.settings import Settings
@@ -112,7 +112,7 @@ class FairPlacer(HeartbeatPlacer):
         super().want(ask, counts)
         self.monitors.note(_fair(ask).job, ask)
 
-    def release(self, container: Allocation) -> None:
+    def release(self, container: NodeContainer) -> None:
         super().release(container)
         if container.reserved:
             return
@@ -176,7 +176,7 @@ class FairPlacer(HeartbeatPlacer):
                     break
                 left = shortfall(left, ask.vector)
 
-    def _serve_reservation(self, reservation: Allocation) -> None:
+    def _serve_reservation(self, reservation: NodeContainer) -> None:
         ask, node = _fair(reservation.ask), reservation.node
         if not ask.pending or not ask.job.leaf.has_room(ask.vector) or self._over_master_limit(ask):
             self.release(reservation)
@@ -273,7 +273,7 @@ class FairPlacer(HeartbeatPlacer):
             return in_rack < self.most_reserved[node.rack]
         return closeness == ON_HOST or len(job.reservations) < self.most_reserved[ANY]
 
-    def _grant(self, ask: FairAsk, node: SchedulerNode, closeness: int, reservation: Allocation | None) -> None:
+    def _grant(self, ask: FairAsk, node: SchedulerNode, closeness: int, reservation: NodeContainer | None) -> None:
         self.grant(ask, node, closeness, reservation)
         self.master_rooms.clear()
         self.changed = True

@@ -4,7 +4,7 @@ from treadle.core.policies.fair.tree import FairJob, job_of
 from treadle.core.policies.fair.vectors import ResourceTypes, Vector, add, fits, least, minus, shortfall
 from treadle.core.policies.hadoop.floats import f32
 from treadle.core.scheduler.amount import ResourceSum
-from treadle.core.scheduler.records import NEVER, Allocation, SchedulerNode
+from treadle.core.scheduler.records import NEVER, NodeContainer, SchedulerNode
 from treadle.model.resources import Resources
 from treadle.replay.hadoop.asks import ANY, HeartbeatAsk
 
@@ -31,7 +31,7 @@ class Choice:
 
     def __init__(self, node: SchedulerNode) -> None:
         self.node = node
-        self.by_job: dict[FairJob, list[Allocation]] = {}
+        self.by_job: dict[FairJob, list[NodeContainer]] = {}
         self.masters = 0
 
 
@@ -47,9 +47,9 @@ class Victims:
         self.losing: dict[FairJob, Vector] = {}  # the sum of each job's marked containers
         self.promised: dict[SchedulerNode, dict[FairJob, Vector]] = {}
 
-    def choose(self, job: FairJob, asks: list[HeartbeatAsk], lacking_mib: int) -> list[Allocation]:
+    def choose(self, job: FairJob, asks: list[HeartbeatAsk], lacking_mib: int) -> list[NodeContainer]:
         """Marks enough for those of the job's asks, host by host and rack by rack, that its lack of memory covers."""
-        terminating: list[Allocation] = []
+        terminating: list[NodeContainer] = []
         covers: dict[tuple[int, Resources], Cover] = {}
         for ask in asks:
             cover = covers.setdefault((ask.priority, ask.size.frozen()), Cover())
@@ -62,7 +62,7 @@ class Victims:
         return terminating
 
     def _make_room(
-        self, job: FairJob, size: ResourceSum, place: str, count: int, terminating: list[Allocation]
+        self, job: FairJob, size: ResourceSum, place: str, count: int, terminating: list[NodeContainer]
     ) -> None:
         wanted, near = self.space.of(size), self.nodes_at[place]
         for _ in range(count):
@@ -115,7 +115,7 @@ class Victims:
                 add(spoken_for, promised)
         return shortfall(self.space.of(node.free), spoken_for)
 
-    def _may_lose(self, job: FairJob, container: Allocation, choice: Choice) -> bool:
+    def _may_lose(self, job: FairJob, container: NodeContainer, choice: Choice) -> bool:
         leaf = job.leaf
         if not leaf.preemptable or (container.ask.for_master and not leaf.masters_preemptable):
             return False
@@ -127,7 +127,7 @@ class Victims:
                 add(left, self.space.of(other.size), -1)
         return not self.space.below(left, job.share, leaf.dominant)
 
-    def gone(self, container: Allocation) -> None:
+    def gone(self, container: NodeContainer) -> None:
         """A marked container has ended, in any way."""
         job = job_of(container.app)
         add(self.losing[job], self.space.of(container.size), -1)

@@ -2,7 +2,7 @@
 
 from treadle.core.policies.capacity.jobs import CapacityJob
 from treadle.core.policies.capacity.leaves import LeafQueue
-from treadle.core.scheduler.records import Allocation, ResourceAsk
+from treadle.core.scheduler.records import NodeContainer, ResourceAsk
 from treadle.replay.hadoop.capacity.preemption.round import Debts, Round, least_urgent_first, newest_first
 
 
@@ -17,7 +17,7 @@ def choose_between_queues(round_: Round, with_reserved: bool, balancing: bool) -
         leaf.sort()
         debts = round_.debts(leaf)
         _take_borrowed(round_, leaf, debts)
-        masters: list[Allocation] = []
+        masters: list[NodeContainer] = []
         for job in reversed(leaf.active.jobs):
             if debts:
                 masters += _take_from_job(round_, job, debts)
@@ -32,9 +32,9 @@ def _take_borrowed(round_: Round, leaf: LeafQueue, debts: Debts) -> None:
                 round_.as_borrowers.add(container)
 
 
-def _take_from_job(round_: Round, job: CapacityJob, debts: Debts) -> list[Allocation]:
+def _take_from_job(round_: Round, job: CapacityJob, debts: Debts) -> list[NodeContainer]:
     """Returns its master, which is spared for now."""
-    by_ask: dict[ResourceAsk, list[Allocation]] = {}
+    by_ask: dict[ResourceAsk, list[NodeContainer]] = {}
     for reservation in job.reservations:
         by_ask.setdefault(reservation.ask, []).append(reservation)
     masters = []
@@ -52,7 +52,7 @@ def _take_from_job(round_: Round, job: CapacityJob, debts: Debts) -> list[Alloca
     return masters
 
 
-def _take_masters(round_: Round, leaf: LeafQueue, masters: list[Allocation], debts: Debts) -> None:
+def _take_masters(round_: Round, leaf: LeafQueue, masters: list[NodeContainer], debts: Debts) -> None:
     """As many are left as the queue's guarantee has room for."""
     account, held = leaf.account(""), round_.calculator.zero
     kept = account.guarantee.times(account.claim.master_share)

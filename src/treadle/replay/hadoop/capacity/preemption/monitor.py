@@ -1,6 +1,6 @@
 """The rounds over time. A container is killed if it is chosen again once its notice has run out."""
 
-from treadle.core.scheduler.records import NEVER, Allocation
+from treadle.core.scheduler.records import NEVER, NodeContainer
 from treadle.model.settings.capacity import CapacityPreemption
 from treadle.replay.hadoop.capacity.accounting import Accounting
 from treadle.replay.hadoop.capacity.preemption.between import choose_between_queues
@@ -18,7 +18,7 @@ class Monitor:
         self.nodes = list(accounting.cluster.nodes.values())
         self.shared = {node.partition: not node.spec.exclusive for node in self.nodes if node.partition} | {"": False}
         self.noticed_ms: dict[int, int] = {}  # by serial, which a reservation hands on to its grant
-        self.once_reserved: set[Allocation] = set()  # grants that fulfilled a reservation of a borrowed node
+        self.once_reserved: set[NodeContainer] = set()  # grants that fulfilled a reservation of a borrowed node
         self.ran_ms = 0
         self.content_edition = -1  # of the accounting, at which another round would surely do nothing
 
@@ -28,12 +28,12 @@ class Monitor:
         earliest_ms = max(self.accounting.cluster.now_ms, self.ran_ms + 1)
         return earliest_ms + -earliest_ms % self.settings.interval_ms
 
-    def run(self) -> list[Allocation]:
+    def run(self) -> list[NodeContainer]:
         """The grants and reservations that must end now."""
         settings, now_ms = self.settings, self.accounting.cluster.now_ms
         self.ran_ms = now_ms
         round_ = Round(self.accounting, settings, self.shared)
-        due: list[Allocation] = []
+        due: list[NodeContainer] = []
         not_yet_due = False
         if settings.for_priority_after_ms is not None:
             reservations, made_by_ms = self._reservations(), now_ms - settings.for_priority_after_ms
@@ -58,10 +58,10 @@ class Monitor:
         missed = round_.as_borrowers & self.once_reserved
         return [container for container in dict.fromkeys(round_.dropped + due) if container not in missed]
 
-    def _reservations(self) -> list[Allocation]:
+    def _reservations(self) -> list[NodeContainer]:
         return [node.reserved for node in self.nodes if node.reserved is not None]
 
-    def _overdue(self, round_: Round, wait_ms: int) -> list[Allocation]:
+    def _overdue(self, round_: Round, wait_ms: int) -> list[NodeContainer]:
         """Of those that were chosen last. The others are given notice, if they have had none."""
         now_ms, overdue = self.accounting.cluster.now_ms, []
         for container in round_.take_batch():

@@ -3,7 +3,7 @@
 from functools import cmp_to_key
 
 from treadle.core.policies.capacity.vector import Vector
-from treadle.core.scheduler.records import Allocation
+from treadle.core.scheduler.records import NodeContainer
 from treadle.replay.hadoop.capacity.preemption.ideal_allocation import QueueSnapshot
 from treadle.replay.hadoop.capacity.preemption.round import Round, newest_first
 
@@ -18,9 +18,9 @@ class ByGuarantee:
             round_.snapshots[leaf][name]: debt for leaf in round_.leaves for name, debt in round_.debts(leaf).items()
         }
 
-    def choose(self, reservations: list[Allocation]) -> None:
+    def choose(self, reservations: list[NodeContainer]) -> None:
         round_, calculator = self.round_, self.round_.calculator
-        costs: dict[Allocation, float] = {}
+        costs: dict[NodeContainer, float] = {}
         for reservation in reservations:
             victims, enough = self._victims(reservation, False)
             if enough:
@@ -38,11 +38,11 @@ class ByGuarantee:
                         round_.size_of(victim)
                     )
 
-    def _victims(self, reservation: Allocation, paying: bool) -> tuple[list[Allocation], bool]:
+    def _victims(self, reservation: NodeContainer, paying: bool) -> tuple[list[NodeContainer], bool]:
         """Those that are not yet chosen, and whether they make room."""
         round_, calculator = self.round_, self.round_.calculator
         wanted, room = round_.size_of(reservation), calculator.vector(reservation.node.free)
-        victims: list[Allocation] = []
+        victims: list[NodeContainer] = []
         if calculator.fits(wanted, room):
             return victims, False
         for container in newest_first(list(reservation.node.containers)):
@@ -66,7 +66,7 @@ class ByPriority:
     def __init__(self, round_: Round) -> None:
         self.round_ = round_
 
-    def choose(self, reservations: list[Allocation], made_by_ms: int) -> None:
+    def choose(self, reservations: list[NodeContainer], made_by_ms: int) -> None:
         round_, calculator = self.round_, self.round_.calculator
         promised: dict[QueueSnapshot, Vector] = {}
         for reservation in self._in_order(reservations):
@@ -82,11 +82,11 @@ class ByPriority:
                     round_.choose(victim)
                     round_.allowance = round_.allowance.minus(round_.size_of(victim))
 
-    def _victims(self, reservation: Allocation) -> list[Allocation] | None:
+    def _victims(self, reservation: NodeContainer) -> list[NodeContainer] | None:
         round_, calculator = self.round_, self.round_.calculator
         wanted, room = round_.size_of(reservation), calculator.vector(reservation.node.free)
         allowance = round_.allowance
-        victims: list[Allocation] = []
+        victims: list[NodeContainer] = []
         for container in self._in_order(list(reservation.node.containers)):
             size = round_.size_of(container)
             if calculator.fits(wanted, room):
@@ -98,7 +98,7 @@ class ByPriority:
                 victims.append(container)
         return victims if calculator.fits(wanted, room) else None
 
-    def _lead(self, one: Allocation, other: Allocation) -> int:
+    def _lead(self, one: NodeContainer, other: NodeContainer) -> int:
         """In priority, where the paths to their queues part."""
         ours, theirs = self.round_.accounting.leaf_of(one.app), self.round_.accounting.leaf_of(other.app)
         for index in range(1, min(len(ours.lineage), len(theirs.lineage)) + 1):
@@ -106,8 +106,8 @@ class ByPriority:
                 return ours.lineage[-index].settings.priority - theirs.lineage[-index].settings.priority
         return 0
 
-    def _in_order(self, containers: list[Allocation]) -> list[Allocation]:
+    def _in_order(self, containers: list[NodeContainer]) -> list[NodeContainer]:
         return sorted(containers, key=cmp_to_key(self._compare))
 
-    def _compare(self, one: Allocation, other: Allocation) -> int:
+    def _compare(self, one: NodeContainer, other: NodeContainer) -> int:
         return self._lead(other, one) or one.granted_ms - other.granted_ms

@@ -4,7 +4,7 @@ from treadle.core.policies.capacity.jobs import CapacityJob, job_of
 from treadle.core.policies.capacity.leaves import LeafQueue
 from treadle.core.policies.capacity.queues import CapacityQueueState
 from treadle.core.policies.capacity.vector import Vector, of_counts
-from treadle.core.scheduler.records import Allocation
+from treadle.core.scheduler.records import NodeContainer
 from treadle.model.settings.capacity import CapacityPreemption
 from treadle.replay.hadoop.capacity.accounting import Accounting
 from treadle.replay.hadoop.capacity.preemption.ideal_allocation import Division, QueueSnapshot
@@ -30,20 +30,20 @@ class Round:
         self.leaves = [queue for queue in self.snapshots if isinstance(queue, LeafQueue) and queue.settings.preemptible]
         self.underserved: dict[QueueSnapshot, None] = {}
         self.allowance = self.cluster.times(settings.most_per_round)
-        self.chosen: dict[CapacityJob, dict[Allocation, None]] = {}
-        self.batch: dict[CapacityJob, list[Allocation]] = {}  # of those, since it was last taken
-        self.dropped: list[Allocation] = []  # reservations, which go at once
-        self.as_borrowers: set[Allocation] = set()  # chosen for being on a partition that they only borrow
+        self.chosen: dict[CapacityJob, dict[NodeContainer, None]] = {}
+        self.batch: dict[CapacityJob, list[NodeContainer]] = {}  # of those, since it was last taken
+        self.dropped: list[NodeContainer] = []  # reservations, which go at once
+        self.as_borrowers: set[NodeContainer] = set()  # chosen for being on a partition that they only borrow
 
     def _index(self, snapshot: QueueSnapshot) -> None:
         self.snapshots.setdefault(snapshot.account.queue, {})[snapshot.account.partition] = snapshot
         for child in snapshot.children:
             self._index(child)
 
-    def size_of(self, container: Allocation) -> Vector:
+    def size_of(self, container: NodeContainer) -> Vector:
         return self.calculator.vector(container.size)
 
-    def snapshot_of(self, container: Allocation) -> QueueSnapshot:
+    def snapshot_of(self, container: NodeContainer) -> QueueSnapshot:
         return self.snapshots[self.accounting.leaf_of(container.app)][container.partition]
 
     # What is due.
@@ -77,7 +77,7 @@ class Round:
             if self.calculator.is_something(self.cluster, snapshot.due)
         }
 
-    def paid(self, debt: Vector, container: Allocation) -> Vector:
+    def paid(self, debt: Vector, container: NodeContainer) -> Vector:
         """A debt, less a container that is chosen already. Hadoop overlooks one that would settle it."""
         size = self.size_of(container)
         return (
@@ -86,22 +86,22 @@ class Round:
 
     # What is chosen.
 
-    def all_chosen(self) -> list[Allocation]:
+    def all_chosen(self) -> list[NodeContainer]:
         return [container for containers in self.chosen.values() for container in containers]
 
-    def has(self, container: Allocation) -> bool:
+    def has(self, container: NodeContainer) -> bool:
         return container in self.chosen.get(job_of(container.app), {})
 
-    def choose(self, container: Allocation) -> None:
+    def choose(self, container: NodeContainer) -> None:
         job = job_of(container.app)
         self.chosen.setdefault(job, {})[container] = None
         self.batch.setdefault(job, []).append(container)
 
-    def take_batch(self) -> list[Allocation]:
+    def take_batch(self) -> list[NodeContainer]:
         batch, self.batch = self.batch, {}
         return [container for containers in batch.values() for container in containers]
 
-    def collect(self, container: Allocation, debts: Debts, cautious: bool) -> bool:
+    def collect(self, container: NodeContainer, debts: Debts, cautious: bool) -> bool:
         """Chooses the container if it lessens the debt. If `cautious`, only while every resource is owed."""
         calculator, size, debt = self.calculator, self.size_of(container), debts.get(container.partition)
         if debt is None or self.has(container):
@@ -119,18 +119,18 @@ class Round:
         return True
 
 
-def least_urgent_first(job: CapacityJob) -> list[Allocation]:
+def least_urgent_first(job: CapacityJob) -> list[NodeContainer]:
     return sorted(job.containers, key=_urgency, reverse=True)
 
 
-def _urgency(container: Allocation) -> tuple[int, int, int]:
+def _urgency(container: NodeContainer) -> tuple[int, int, int]:
     return container.ask.priority, container.ask.request, container.serial
 
 
-def newest_first(containers: list[Allocation]) -> list[Allocation]:
+def newest_first(containers: list[NodeContainer]) -> list[NodeContainer]:
     """By job, and then within the job."""
     return sorted(containers, key=_age, reverse=True)
 
 
-def _age(container: Allocation) -> tuple[int, int]:
+def _age(container: NodeContainer) -> tuple[int, int]:
     return container.app.serial, container.serial
