@@ -236,7 +236,6 @@ async def _manage(home: Path, read_settings: ReadSettings) -> None:
 
 
 async def _print_join_line(daemon: "Daemon") -> None:
-
     if ticket := await daemon.first_ticket():
         click.echo(f"To add a node, run there within a day:\n\n  treadle agent --join {ticket}\n")
         if daemon.site.host in ("127.0.0.1", "::1", "localhost"):
@@ -248,7 +247,6 @@ def _run_private_manager(home: Path) -> None:
     """Forks into the background. Whoever started it reads its output, an error or READY, until that is closed."""
     if os.fork():
         os._exit(0)
-
     read, read_open = (
         _settings_reader((), more, None, home, cluster=False) for more in ((), ("scheduler.create_queues=true",))
     )
