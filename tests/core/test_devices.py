@@ -8,7 +8,7 @@ from treadle.core import events
 from treadle.model.attributes import AttributeWrite
 from treadle.model.devices import Device
 from treadle.model.expressions import Placement
-from treadle.model.reasons import NoMatch, NoNodes, Short
+from treadle.model.reasons import NoMatch, NoNodes, ResourceShortage
 from treadle.model.syntax import parse_attributes, parse_expression, parse_placement
 from treadle.model.units import parse_resources
 
@@ -75,7 +75,7 @@ def test_a_job_that_only_an_outsiders_device_holds_up_is_told_so(cluster):
     spec = with_gpus("n0", 40, 40)
     rig = cluster(replace(spec, devices=(replace(spec.devices[0], outside_user="eve"), spec.devices[1])))
     rig.submit("job", tasks(1, "1G, 1 cpu, 2 gpus"))
-    assert rig.core.why("job") == [NoNodes(1, "", True, (("devices", 1),), (Short("gpu", 1, 2000, 1000),))]
+    assert rig.core.why("job") == [NoNodes(1, "", True, (("devices", 1),), (ResourceShortage("gpu", 1, 2000, 1000),))]
 
 
 def test_a_constraint_picks_among_the_devices_of_one_node(cluster):
@@ -97,7 +97,7 @@ def test_a_reason_accounts_for_the_nodes_that_match_and_are_too_small(cluster):
     rig = cluster(with_gpus("n0", 16, 80), with_gpus("n1", 16, 16))
     rig.submit("job", tasks(1, "1G, 1 cpu, 2 gpus", placement=where(large := "gpu.memory >= 40G")))
     assert rig.core.why("job") == [
-        NoMatch(2, ((large, 1),), 1, (Short("gpu", 1, 2000, 1000, constrained=True),), large)
+        NoMatch(2, ((large, 1),), 1, (ResourceShortage("gpu", 1, 2000, 1000, constrained=True),), large)
     ]
 
 

@@ -10,7 +10,7 @@ from tests.core.rig import SECOND, Rig, node, settings_under, tasks
 from treadle.core import events
 from treadle.model.attributes import Attribute, AttributeWrite
 from treadle.model.devices import Device
-from treadle.model.expressions import Has, Placement, Spacing
+from treadle.model.expressions import AffinityRule, Has, Placement
 from treadle.model.facts import ENDED, TaskFact
 from treadle.model.job import Dependency, Place
 from treadle.model.nodes import Booking
@@ -36,7 +36,11 @@ SIZES = (
     "4G, 2 cpus, 4 gpus",
     "1G, 1 cpu, 0.25 gpus",
 )
-PLACEMENTS = (Placement(Has("fast")), Placement(prefer=Has("fast")), Placement(spacing=(Spacing("node", most=1),)))
+PLACEMENTS = (
+    Placement(Has("fast")),
+    Placement(prefer=Has("fast")),
+    Placement(affinity=(AffinityRule("node", most=1),)),
+)
 FAST = (Attribute("fast", "true", "boolean"),)
 
 

@@ -211,15 +211,15 @@ def test_a_claim_keeps_other_agents_off_until_the_tasks_processes_are_gone(tree,
 def test_another_users_claim_is_seen_with_their_name(tree, tmp_path, needs):
     needs(os.geteuid() == 0, "root")
     devices = [Device("licence", "0"), Device("licence", "1")]
-    claims = DeviceLocks(tree.root, tmp_path)
+    locks = DeviceLocks(tree.root, tmp_path)
     os.seteuid(pwd.getpwnam("nobody").pw_uid)
     try:
-        descriptor = claims.take(devices[1:])
+        descriptor = locks.take(devices[1:])
     finally:
         os.seteuid(0)
-    assert claims.rivals(devices) == {"licence=1": "nobody"}
+    assert locks.rivals(devices) == {"licence=1": "nobody"}
     os.close(descriptor)
-    assert claims.rivals(devices) == {}
+    assert locks.rivals(devices) == {}
 
 
 def test_racing_agents_never_hold_the_same_device(tree, inventory):

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.traces.figures import figures, shapes
-from treadle.model.expressions import Compare, Spacing
+from treadle.model.expressions import AffinityRule, Compare
 from treadle.model.job import Dependency
 from treadle.model.resources import Resources
 
@@ -72,9 +72,9 @@ def test_our_options_are_keys_too(read):
     assert spec.after == (Dependency("a", "failure"),)
     ((tasks,),) = spec.stages
     assert tasks.size == Resources(1024, 1000, (("gpu", 250),))
-    assert (tasks.placement.where, tasks.placement.spacing) == (
+    assert (tasks.placement.where, tasks.placement.affinity) == (
         Compare("gpu.model", "in", ("T4",)),
-        (Spacing("node", most=1),),
+        (AffinityRule("node", most=1),),
     )
 
 

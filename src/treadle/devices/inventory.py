@@ -47,7 +47,7 @@ class _Holding(Struct):
     """What one task holds."""
 
     names: set[str]
-    descriptor: int  # of its claims
+    descriptor: int  # that holds its locks
     allocated: list[Device] = []  # whose plugins are owed a release
 
 
@@ -124,7 +124,7 @@ class Inventory:
         devices += self._kept_for_tasks(found, held, problems)
         attributes = {attribute.name: attribute for worker in self._workers for attribute in worker.known.attributes}
         if devices and self._locks.problem:
-            problems["claims"] = self._locks.problem
+            problems["locks"] = self._locks.problem
         return Scan(tuple(devices), problems, tuple(attributes.values()))
 
     def _kept_for_tasks(

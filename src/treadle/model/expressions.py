@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from treadle.model.attributes import MAX_LENGTH
 from treadle.model.errors import InputError
@@ -68,7 +68,7 @@ class Or(Clause, frozen=True, tag="Or"):
 Expression = Has | Compare | Not | And | Or
 
 
-class Spacing(Struct, frozen=True, tag="Spacing", omit_defaults=True):
+class AffinityRule(Struct, frozen=True, tag="Spacing", omit_defaults=True):
     """A rule of affinity or anti-affinity: bounds on how many containers with a tag a node or rack holds."""
 
     scope: Literal["node", "rack"]
@@ -99,7 +99,7 @@ class Either(Struct, frozen=True, tag="Either"):
     options: "tuple[Placement, ...]"
 
     def __str__(self) -> str:
-        rules = ([*([option.where] if option.where else []), *option.spacing] for option in self.options)
+        rules = ([*([option.where] if option.where else []), *option.affinity] for option in self.options)
         return " or ".join(f"({' and '.join(map(str, each))})" for each in rules)
 
 
@@ -109,7 +109,7 @@ class Placement(Struct, frozen=True, omit_defaults=True):
     where: Expression | None = None
     prefer: Expression | None = None
     tags: tuple[str, ...] = ()
-    spacing: tuple[Spacing | Either, ...] = ()
+    affinity: tuple[AffinityRule | Either, ...] = field(default=(), name="spacing")  # its stored name
 
 
 def quoted(text: str) -> str:

@@ -30,7 +30,7 @@ class Limited(Blocker, frozen=True):
     limit: int
 
 
-class Short(Struct, frozen=True):
+class ResourceShortage(Struct, frozen=True):
     """A resource of which some nodes have too little, with the figures of the one among them that has most."""
 
     resource: str  # or GPU_MEMORY, in MiB
@@ -41,9 +41,9 @@ class Short(Struct, frozen=True):
     constrained: bool = False  # only the devices that pass its constraint count
 
 
-def over_nodes(shorts: Iterable[Short]) -> tuple[Short, ...]:
+def over_nodes(shorts: Iterable[ResourceShortage]) -> tuple[ResourceShortage, ...]:
     """Merges the shortages of single nodes into one for each resource, the commonest first."""
-    merged: dict[str, Short] = {}
+    merged: dict[str, ResourceShortage] = {}
     for short in shorts:
         if other := merged.get(short.resource):
             best = max(other, short, key=lambda each: (each.free, -each.needed))
@@ -57,11 +57,11 @@ class NoRoom(Blocker, frozen=True):
     count: int  # how many must start together
     nodes: int  # that would do, were they empty
     most_free: Resources  # of each resource, on any one of them
-    short: tuple[Short, ...] = ()  # of a gang, what keeps one more task off each node
+    short: tuple[ResourceShortage, ...] = ()  # of a gang, what keeps one more task off each node
     other_nodes: int = 0  # that would not do
     where: str = ""  # its constraint
     gpu_memory_mib: int = 0
-    slots: int = 0  # how many of a gang's tasks have room now; if all, its rules of spacing are in the way
+    slots: int = 0  # how many of a gang's tasks have room now; if all, its rules of affinity are in the way
     most_slots: int = 0  # and how many would, on empty nodes
 
 
@@ -72,7 +72,7 @@ class NoNodes(Blocker, frozen=True):
     label: str = ""
     but_for_devices: bool = False  # one would be, but some of its devices are out of use
     ruled_out: tuple[tuple[Unfit, int], ...] = ()  # each node counts once
-    short: tuple[Short, ...] = ()  # on those ruled out by their size or devices, were they empty
+    short: tuple[ResourceShortage, ...] = ()  # on those ruled out by their size or devices, were they empty
     drained_for: str = ""  # the reason of the first that is drained
 
 
@@ -80,7 +80,7 @@ class NoMatch(Blocker, frozen=True):
     nodes: int
     ruled_out: tuple[tuple[str, int], ...]  # each clause, with the nodes that fail it
     too_small: int = 0  # of those that pass
-    short: tuple[Short, ...] = ()  # on those, were they empty
+    short: tuple[ResourceShortage, ...] = ()  # on those, were they empty
     where: str = ""  # the whole constraint, if any is too small
 
 

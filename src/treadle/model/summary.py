@@ -12,8 +12,8 @@ class Spread(Struct, frozen=True):
     max_ms: int = 0
 
 
-class Group(Struct, frozen=True):
-    """Some jobs: those of a queue, those of a user, or all."""
+class JobStats(Struct, frozen=True):
+    """The figures of some jobs: those of a queue, those of a user, or all."""
 
     jobs: int
     states: dict[str, int]  # finished, failed, rejected and stuck
@@ -23,7 +23,7 @@ class Group(Struct, frozen=True):
     preempted_seconds: float  # of containers whose work was lost
 
 
-class Beside(Struct, frozen=True):
+class ReplayedAndRecorded(Struct, frozen=True):
     """One measure as replayed and as recorded, over the jobs that have both."""
 
     jobs: int
@@ -32,9 +32,11 @@ class Beside(Struct, frozen=True):
     error: float | None  # of the replayed mean, as a part of the recorded one
 
 
-class Trust(Struct, frozen=True):
-    wait: Beside | None
-    turnaround: Beside | None
+class Accuracy(Struct, frozen=True):
+    """How close the replay came to the record."""
+
+    wait: ReplayedAndRecorded | None
+    turnaround: ReplayedAndRecorded | None
 
 
 class Timeline(Struct, frozen=True):
@@ -46,7 +48,7 @@ class Timeline(Struct, frozen=True):
     recorded: dict[str, list[float]]  # empty where the trace does not say
 
 
-class Trouble(Struct, frozen=True):
+class UnfinishedJobs(Struct, frozen=True):
     """The jobs that did not finish, for one reason."""
 
     state: str
@@ -67,16 +69,16 @@ class Summary(Struct, frozen=True):
     containers: int
     nodes: int
     cluster: dict[str, int]  # MiB of memory, and thousandths of the rest
-    overall: Group
-    queues: dict[str, Group]
-    users: dict[str, Group]
-    troubles: list[Trouble]
-    recorded: Trust | None
-    recorded_by_queue: dict[str, Trust]
+    overall: JobStats
+    queues: dict[str, JobStats]
+    users: dict[str, JobStats]
+    troubles: list[UnfinishedJobs]
+    recorded: Accuracy | None
+    recorded_by_queue: dict[str, Accuracy]
     coverage: float | None  # the share of recorded memory-seconds that is replayed
     timeline: Timeline
     notes: list[str]
     warnings: list[str]
     site_limits: SiteLimits | None = None  # what the recorded waits suggest
     # The jobs of each queue and each parent queue. In a variant, a job counts where the baseline has it.
-    cohorts: dict[str, Group] = {}
+    cohorts: dict[str, JobStats] = {}

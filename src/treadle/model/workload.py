@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from treadle.model.job import JobSpec, Tasks
 from treadle.model.nodes import NodeSpec
@@ -37,7 +37,8 @@ class RecordedJob(Struct):
     recorded_finish_ms: int | None = None
     recorded_delays_ms: Sequence[int] = ()  # from submission to each task's start; empty where that is unknown
     recorded_mib_ms: int | None = None  # all the memory that it held, where the trace says
-    beats_included: bool = False  # durations run from grant to release, so they hold a wait for two heartbeats
+    # Its durations run from grant to release, so they include a wait for two heartbeats.
+    heartbeats_included: bool = field(default=False, name="beats_included")
     resumes: bool = False  # its durations already hold the work that stops cost it, so a stopped task loses none
     attempt_ms: int = 0  # of one that resumes: a time limit below this is fatal, and any other only restarts it
     cut_short: bool = False  # it reached its time limit, so no replay can show that it would finish

@@ -5,7 +5,7 @@ from typing import Final
 
 from treadle.core.scheduler.paths import lineage
 from treadle.model.resources import CPU, MEMORY
-from treadle.model.summary import Beside, Group, Spread, Summary, Timeline, Trouble, Trust
+from treadle.model.summary import Accuracy, JobStats, ReplayedAndRecorded, Spread, Summary, Timeline, UnfinishedJobs
 from treadle.model.workload import MASTER_KIND, Workload
 from treadle.replay.record import JobRow, ReplayRecord
 from treadle.replay.usage import Curves, Holding, holdings
@@ -93,13 +93,13 @@ class Split:
         self.jobs: dict[str, list[JobRow]] = {}
         self.held: dict[str, list[Holding]] = {}
 
-    def groups(self, room: dict[str, int]) -> dict[str, Group]:
+    def groups(self, room: dict[str, int]) -> dict[str, JobStats]:
         return {name: _group(self.jobs[name], self.held.get(name, []), room) for name in sorted(self.jobs)}
 
 
 def _cohorts(
-    jobs: list[JobRow], held: list[Holding], room: dict[str, int], overall: Group, by_queue: dict[str, Group]
-) -> dict[str, Group]:
+    jobs: list[JobRow], held: list[Holding], room: dict[str, int], overall: JobStats, by_queue: dict[str, JobStats]
+) -> dict[str, JobStats]:
     """Most have the same jobs as a queue or as the whole, and are not summed again."""
     own, whole = Split(), Split()
     for job in jobs:
@@ -122,9 +122,9 @@ def _cohorts(
     return groups
 
 
-def _group(jobs: list[JobRow], held: list[Holding], room: dict[str, int]) -> Group:
+def _group(jobs: list[JobRow], held: list[Holding], room: dict[str, int]) -> JobStats:
     states = Counter([job.state for job in jobs])
-    return Group(
+    return JobStats(
         len(jobs),
         {state: states[state] for state in STATES},
         spread([ms for ms in map(wait_ms, jobs) if ms is not None]),
@@ -148,30 +148,30 @@ def _coverage(jobs: list[JobRow], recorded_mib_ms: int) -> float | None:
     return round(covered / recorded_mib_ms, 4) if recorded_mib_ms else None
 
 
-def troubles_of(unfinished: list[tuple[str, str, str]]) -> list[Trouble]:
+def troubles_of(unfinished: list[tuple[str, str, str]]) -> list[UnfinishedJobs]:
     """From each job's id, state and message; the commonest first."""
     alike: dict[tuple[str, str], list[str]] = {}
     for job, state, message in unfinished:
         alike.setdefault((state, message), []).append(job)
-    troubles = [Trouble(state, message, len(ids), ids[0]) for (state, message), ids in alike.items()]
+    troubles = [UnfinishedJobs(state, message, len(ids), ids[0]) for (state, message), ids in alike.items()]
     return sorted(troubles, key=lambda trouble: -trouble.jobs)
 
 
-def _trust(jobs: list[JobRow]) -> Trust | None:
+def _trust(jobs: list[JobRow]) -> Accuracy | None:
     wait = _beside([(wait_ms(job), _since_submission(job, job.recorded.recorded_start_ms)) for job in jobs])
     turnaround = _beside(
         [(turnaround_ms(job), _since_submission(job, job.recorded.recorded_finish_ms)) for job in jobs]
     )
-    return None if wait is None and turnaround is None else Trust(wait, turnaround)
+    return None if wait is None and turnaround is None else Accuracy(wait, turnaround)
 
 
-def _beside(pairs: list[tuple[int | None, int | None]]) -> Beside | None:
+def _beside(pairs: list[tuple[int | None, int | None]]) -> ReplayedAndRecorded | None:
     both = [(ours, theirs) for ours, theirs in pairs if ours is not None and theirs is not None]
     if not both:
         return None
     replayed, recorded = spread([pair[0] for pair in both]), spread([pair[1] for pair in both])
     error = round(replayed.mean_ms / recorded.mean_ms - 1, 4) if recorded.mean_ms else None
-    return Beside(len(both), replayed, recorded, error)
+    return ReplayedAndRecorded(len(both), replayed, recorded, error)
 
 
 def _timeline(jobs: list[JobRow], held: list[Holding], workload: Workload, replayed: Curves, total: int) -> Timeline:

@@ -77,7 +77,7 @@ class JobBuilder:
         self.start_ms: int | None = None
         self.finish_ms: int | None = None
         self.mib_ms: int | None = None
-        self.beats_included = False
+        self.heartbeats_included = False
         self.stages: dict[int, dict[Tasks, TasksBuilder]] = {}
 
     def batch(self, shape: Tasks, stage: int = 0) -> TasksBuilder:
@@ -116,7 +116,7 @@ class JobBuilder:
             self.finish_ms,
             known_ms,
             self.mib_ms,
-            self.beats_included,
+            self.heartbeats_included,
         )
 
 

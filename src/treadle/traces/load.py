@@ -291,7 +291,7 @@ def _remainder(job: RecordedJob) -> RecordedJob | None:
         spec["time_limit_ms"] = max(1, job.spec.time_limit_ms - ran_ms)
     builder = JobBuilder(job.spec.id, 0, **spec)
     builder.start_ms = None if ran_ms else job.recorded_start_ms
-    builder.finish_ms, builder.beats_included = job.recorded_finish_ms, job.beats_included
+    builder.finish_ms, builder.heartbeats_included = job.recorded_finish_ms, job.heartbeats_included
     starts_ms, passed_ms = list(_starts_ms(job)), max(0, -job.spec.delay_origin_ms(job.submit_ms, job.began_ms()))
     for stage, tasks, indexes in job.groups():
         batch = builder.batch(replace(tasks, count=0, places=(), delay_ms=max(0, tasks.delay_ms - passed_ms)), stage)

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import fields
 
 from treadle.model.errors import InputError
-from treadle.model.expressions import And, Compare, Either, Expression, Not, Or, Placement, Spacing, quoted
+from treadle.model.expressions import AffinityRule, And, Compare, Either, Expression, Not, Or, Placement, quoted
 from treadle.model.job import MAP_PRIORITY, Dependency, JobSpec, Option, Tasks, options_of
 from treadle.model.resources import CPU, GPU, MEMORY, MILLI, Resources
 from treadle.model.units import UNITS, parse_amounts, parse_memory_mib, parse_milli, parse_resources
@@ -140,8 +140,8 @@ def task_options(tasks: Tasks) -> dict[str, Any]:
     options = _changed(tasks)
     if placement := tasks.placement:
         texts = {"where": placement.where, "prefer": placement.prefer, "tags": " ".join(placement.tags)}
-        options |= {name: str(text) for name, text in texts.items() if text} | _own_spacing(placement)
-        if rules := [_rule(rule) for rule in placement.spacing if isinstance(rule, Either) or rule.tag]:
+        options |= {name: str(text) for name, text in texts.items() if text} | _own_affinity(placement)
+        if rules := [_rule(rule) for rule in placement.affinity if isinstance(rule, Either) or rule.tag]:
             options["placement"] = f"AND({':'.join(rules)})"
     return options
 
@@ -152,11 +152,11 @@ def _changed(value: JobSpec | Tasks) -> dict[str, Any]:
     return {name: " ".join(map(str, each)) if isinstance(each, tuple) else each for name, each in changed}
 
 
-def _own_spacing(placement: Placement) -> dict[str, Any]:
+def _own_affinity(placement: Placement) -> dict[str, Any]:
     """Rules about a job's own tasks name no tag, so Hadoop's syntax cannot say them."""
     options: dict[str, Any] = {}
-    for rule in placement.spacing:
-        if isinstance(rule, Spacing) and not rule.tag:
+    for rule in placement.affinity:
+        if isinstance(rule, AffinityRule) and not rule.tag:
             if rule.most:
                 options["max_per_node"] = rule.most + 1
             else:
@@ -165,9 +165,9 @@ def _own_spacing(placement: Placement) -> dict[str, Any]:
     return options
 
 
-def _rule(rule: Spacing | Either) -> str:
+def _rule(rule: AffinityRule | Either) -> str:
     if isinstance(rule, Either):
-        parts = ([*map(_rule, each.spacing), *_tests(each.where)] for each in rule.options)
+        parts = ([*map(_rule, each.affinity), *_tests(each.where)] for each in rule.options)
         return "OR({})".format(":".join(f"AND({':'.join(each)})" for each in parts))
     target = "/".join(filter(None, (rule.among, rule.owner, rule.tag)))
     return f"CARDINALITY,{rule.scope.upper()},{target},{rule.least},{2**31 - 1 if rule.most is None else rule.most}"

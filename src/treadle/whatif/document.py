@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
 
-from treadle.model.summary import Summary, Trouble
+from treadle.model.summary import Summary, UnfinishedJobs
 from treadle.words.summary import trouble_line, where_replayed
 from treadle.words.text import aligned, counted, printable
 
@@ -29,7 +29,7 @@ def replayed(summary: Summary) -> str:
     return f"{counted(summary.jobs, 'job')} {where_replayed(summary)}."
 
 
-def troubles(found: Sequence[Trouble]) -> Iterator[Phrase]:
+def troubles(found: Sequence[UnfinishedJobs]) -> Iterator[Phrase]:
     for trouble in found[:MOST_TROUBLES]:
         yield Phrase(f"  {trouble_line(trouble)}", "bad")
     if rest := sum(trouble.jobs for trouble in found[MOST_TROUBLES:]):

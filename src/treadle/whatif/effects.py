@@ -46,7 +46,7 @@ PLAYED = {
     **_table(
         "yarn",
         (ALL, "scheduler resource_types minimum maximum increment max_priority labels_enabled acls_enabled admins"),
-        (YARN, "node_beat_ms master_beat_ms"),
+        (YARN, "node_heartbeat_ms master_heartbeat_ms"),
         (NEVER, "max_attempts"),
     ),
     **_table(
@@ -54,7 +54,7 @@ PLAYED = {
         (ALL, "root dominant legacy max_jobs queue_max_jobs user_max_running mappings mappings_override"),
         (ALL, "preemption"),  # whether there is any
         (NATIVE, "root.max_lifetime_ms root.default_lifetime_ms"),
-        (YARN, "beats preemption.details root.preemptible_within"),
+        (YARN, "heartbeats preemption.details root.preemptible_within"),
     ),
     **_table(
         "fair",

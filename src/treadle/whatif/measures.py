@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 
 from treadle.model.errors import InputError, blaming, nearest_hint
-from treadle.model.summary import Group, Summary
+from treadle.model.summary import JobStats, Summary
 from treadle.model.units import parse_amount, parse_duration_ms
 from treadle.whatif.queues import leaves, queue_named, queues_named
 from treadle.words.amounts import duration
@@ -29,7 +29,7 @@ _GOAL = re.compile(
 )
 
 
-def figures(group: Group) -> Figures:
+def figures(group: JobStats) -> Figures:
     finished = group.states["finished"]
     spreads = [("wait", group.wait, finished or group.wait.max_ms), ("turnaround", group.turnaround, finished)]
     return {

@@ -124,7 +124,7 @@ def playback(settings: Settings, workload: Workload, mode: Mode, progress: Progr
         raise InputError("YARN mode has no pauses and no ceilings for single users; add --mode native")
     from treadle.replay.hadoop.run import yarn_world
 
-    beats_ms = (settings.yarn.node_beat_ms + settings.yarn.master_beat_ms) // 2
+    beats_ms = (settings.yarn.node_heartbeat_ms + settings.yarn.master_heartbeat_ms) // 2
     return yarn_world(settings, replace(workload, jobs=[_for_yarn(job, beats_ms) for job in workload.jobs]), progress)
 
 
@@ -194,7 +194,7 @@ def unknown_resources(scenario: Scenario, baseline: Scenario | None = None) -> I
 
 def _for_yarn(job: RecordedJob, beats_ms: int) -> RecordedJob:
     """Takes the mean wait for heartbeats out of durations that include it, as YARN mode adds that wait itself."""
-    if not job.beats_included:
+    if not job.heartbeats_included:
         return job
     return replace(job, durations_ms=array("q", [max(1, ms - beats_ms) for ms in job.durations_ms]))
 

@@ -13,7 +13,7 @@ from treadle.model.reasons import (
     NoNodes,
     NoRoom,
     Reason,
-    Short,
+    ResourceShortage,
     Unfit,
 )
 from treadle.model.resources import CPU, GPU, MEMORY, MILLI
@@ -141,7 +141,7 @@ def _no_room_in_full(reason: NoRoom) -> str:
     return f"{wanted}, and there is room for {reason.slots:,}; it runs out of {_listed(lacks)}"
 
 
-def _needed(short: Short, where: str) -> str:
+def _needed(short: ResourceShortage, where: str) -> str:
     """Such as '16 CPUs', '0.5 of one GPU' or '3 GPUs where gpu.model = T4'."""
     if short.resource == GPU_MEMORY:
         text = f"{memory(short.needed)} on one GPU"
@@ -152,7 +152,7 @@ def _needed(short: Short, where: str) -> str:
     return f"{text} where {where}" if short.constrained and where else text
 
 
-def _lack(short: Short, state: str, where: str = "") -> str:
+def _lack(short: ResourceShortage, state: str, where: str = "") -> str:
     """Such as '2 have under 4 GPUs free (at most 1)'."""
     most = memory(short.free) if short.resource in (MEMORY, GPU_MEMORY) else f"{short.free / MILLI:g}"
     whole = " whole" * (short.resource not in (MEMORY, GPU_MEMORY, CPU) and short.needed >= MILLI and bool(state))

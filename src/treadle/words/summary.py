@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from math import ceil
 
 from treadle.model.resources import CPU, GPU, Resources
-from treadle.model.summary import Beside, Group, Summary, Timeline, Trouble
+from treadle.model.summary import JobStats, ReplayedAndRecorded, Summary, Timeline, UnfinishedJobs
 from treadle.model.workload import UserCeiling
 from treadle.words.amounts import amount, duration, resources
 from treadle.words.text import aligned, counted, printable
@@ -45,7 +45,7 @@ def where_replayed(summary: Summary) -> str:
     return f"on {cluster}, in {'YARN' if summary.mode == 'yarn' else summary.mode} mode"
 
 
-def trouble_line(trouble: Trouble) -> str:
+def trouble_line(trouble: UnfinishedJobs) -> str:
     return f"{trouble.jobs:,} {trouble.state}, such as {trouble.example}: {trouble.message}"
 
 
@@ -65,7 +65,7 @@ def _headline(summary: Summary) -> Iterator[str]:
         yield f"Covers    {percent(summary.coverage)} of the recorded memory-seconds"
 
 
-def _groups(title: str, groups: Mapping[str, Group], resource: str) -> Iterator[str]:
+def _groups(title: str, groups: Mapping[str, JobStats], resource: str) -> Iterator[str]:
     largest = sorted(groups, key=lambda name: (-groups[name].use.get(resource, 0), -groups[name].jobs))[:MOST_ROWS]
     header = [
         title,
@@ -86,7 +86,7 @@ def _groups(title: str, groups: Mapping[str, Group], resource: str) -> Iterator[
         yield f"and {len(groups) - len(rows):,} smaller; --json has them all"
 
 
-def _times(group: Group) -> list[str]:
+def _times(group: JobStats) -> list[str]:
     """A dash where no job ran, as 0 s would suggest that none waited."""
     wait, finished = group.wait, group.states["finished"]
     waits = [duration(ms) if finished or wait.max_ms else "-" for ms in (wait.median_ms, wait.p95_ms, wait.max_ms)]
@@ -109,7 +109,7 @@ def _trust(summary: Summary) -> Iterator[str]:
     yield "A shorter wait here is an error, and no gain. To judge a change, use `treadle compare`."
 
 
-def _beside(title: str, beside: Beside) -> list[str]:
+def _beside(title: str, beside: ReplayedAndRecorded) -> list[str]:
     error = "" if beside.error is None else f"{beside.error:+.0%}"
     return [title, f"{beside.jobs:,}", duration(beside.replayed.mean_ms), duration(beside.recorded.mean_ms), error]
 

@@ -1,7 +1,7 @@
 import pytest
 
 from treadle.model.errors import InputError
-from treadle.model.expressions import Compare, Placement, Spacing
+from treadle.model.expressions import AffinityRule, Compare, Placement
 from treadle.model.syntax import PlacedTasks, parse_expression, parse_placement
 
 
@@ -12,27 +12,27 @@ def only(spec):
 
 def test_flags():
     (group,) = parse_placement(["a", "b"], ["c"], ["web"], ["Rack"], ["node:db"], 2)
-    spacing = (Spacing("rack", least=1), Spacing("node", "db", "all", 0, 0), Spacing("node", most=1))
-    assert group == PlacedTasks(None, Placement(parse_expression("a and b"), parse_expression("c"), ("web",), spacing))
+    affinity = (AffinityRule("rack", least=1), AffinityRule("node", "db", "all", 0, 0), AffinityRule("node", most=1))
+    assert group == PlacedTasks(None, Placement(parse_expression("a and b"), parse_expression("c"), ("web",), affinity))
     assert parse_placement() == (PlacedTasks(None, None),)
 
 
 @pytest.mark.parametrize("separator", ":;")
 def test_each_entry_is_a_group(separator):
     assert parse_placement(hadoop_spec=f"foo(3),notin,node,foo{separator}bar(2),in,node,foo") == (
-        PlacedTasks(3, Placement(tags=("foo",), spacing=(Spacing("node", "foo", "self", 0, 0),))),
-        PlacedTasks(2, Placement(tags=("bar",), spacing=(Spacing("node", "foo", "self", 1, None),))),
+        PlacedTasks(3, Placement(tags=("foo",), affinity=(AffinityRule("node", "foo", "self", 0, 0),))),
+        PlacedTasks(2, Placement(tags=("bar",), affinity=(AffinityRule("node", "foo", "self", 1, None),))),
     )
     assert only("foo(3)") == Placement(tags=("foo",))
 
 
 def test_cardinality_bounds_each_target():
-    rules = only("a(1),cardinality,RACK,foo,bar,moo,0,1").spacing
-    assert rules == tuple(Spacing("rack", tag, "self", 0, 1) for tag in ("foo", "bar", "moo"))
+    rules = only("a(1),cardinality,RACK,foo,bar,moo,0,1").affinity
+    assert rules == tuple(AffinityRule("rack", tag, "self", 0, 1) for tag in ("foo", "bar", "moo"))
 
 
 def test_namespaces():
-    rules = only("foo(2),notin,node,not-self/bar,all/moo,moo,app-id/7/x,app-tag/etl/y").spacing
+    rules = only("foo(2),notin,node,not-self/bar,all/moo,moo,app-id/7/x,app-tag/etl/y").affinity
     assert [(rule.among, rule.owner, rule.tag) for rule in rules] == [
         ("not-self", "", "bar"),
         ("all", "", "moo"),

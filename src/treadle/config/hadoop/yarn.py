@@ -53,7 +53,7 @@ def _read_amount(properties: Properties, key: str, kind: ResourceType) -> int | 
 def read_yarn(properties: Properties, scheduler: Literal["capacity", "fair"]) -> YarnSettings:
     kinds = _resource_types(properties)
     minimum, maximum = _allocations(properties, kinds, least=1 if scheduler == "capacity" else 0)
-    sls_beat_ms = properties.integer("yarn.sls.nm.heartbeat.interval.ms", _STANDARD.node_beat_ms, least=1)
+    sls_heartbeat_ms = properties.integer("yarn.sls.nm.heartbeat.interval.ms", _STANDARD.node_heartbeat_ms, least=1)
     return YarnSettings(
         scheduler=scheduler,
         resource_types=kinds,
@@ -65,10 +65,12 @@ def read_yarn(properties: Properties, scheduler: Literal["capacity", "fair"]) ->
         labels_enabled=properties.flag("yarn.node-labels.enabled", _STANDARD.labels_enabled),
         acls_enabled=properties.flag("yarn.acl.enable", _STANDARD.acls_enabled),
         admins=properties.text("yarn.admin.acl", _STANDARD.admins),
-        node_beat_ms=properties.integer(
-            "yarn.resourcemanager.nodemanagers.heartbeat-interval-ms", sls_beat_ms, least=1
+        node_heartbeat_ms=properties.integer(
+            "yarn.resourcemanager.nodemanagers.heartbeat-interval-ms", sls_heartbeat_ms, least=1
         ),
-        master_beat_ms=properties.integer("yarn.sls.am.heartbeat.interval.ms", _STANDARD.master_beat_ms, least=1),
+        master_heartbeat_ms=properties.integer(
+            "yarn.sls.am.heartbeat.interval.ms", _STANDARD.master_heartbeat_ms, least=1
+        ),
     )
 
 

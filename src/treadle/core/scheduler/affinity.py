@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from treadle.core.scheduler.attributes import AttributeTable
 from treadle.core.scheduler.records import NodeContainer, ResourceAsk, SchedulerNode
-from treadle.model.expressions import Either, Placement, Spacing
+from treadle.model.expressions import AffinityRule, Either, Placement
 
 
 class TagCounts:
@@ -29,7 +29,7 @@ class Affinity:
 
     def needed(self, ask: ResourceAsk) -> bool:
         placement = ask.placement
-        return placement is not None and bool(placement.tags or placement.spacing)
+        return placement is not None and bool(placement.tags or placement.affinity)
 
     def count(self, container: NodeContainer, sign: int) -> None:
         """Enters a container, or with -1 takes it out. Doing either twice does no harm."""
@@ -54,14 +54,14 @@ class Affinity:
     def ruled_out(self, ask: ResourceAsk, nodes: Iterable[SchedulerNode]) -> tuple[tuple[str, int], ...]:
         """Each rule that some of these nodes break, with their number."""
         listed = list(nodes)
-        rules = ask.placement.spacing if ask.placement else ()
+        rules = ask.placement.affinity if ask.placement else ()
         counts = [(str(rule), len([node for node in listed if not self._holds(rule, ask, node)])) for rule in rules]
         return tuple([(text, count) for text, count in counts if count])
 
     def _all_hold(self, placement: Placement, ask: ResourceAsk, node: SchedulerNode) -> bool:
-        return all(self._holds(rule, ask, node) for rule in placement.spacing)
+        return all(self._holds(rule, ask, node) for rule in placement.affinity)
 
-    def _holds(self, rule: Spacing | Either, ask: ResourceAsk, node: SchedulerNode) -> bool:
+    def _holds(self, rule: AffinityRule | Either, ask: ResourceAsk, node: SchedulerNode) -> bool:
         if isinstance(rule, Either):
             return any(
                 (option.where is None or self._attributes.mask(option.where) >> node.rank & 1)
@@ -80,7 +80,7 @@ class Affinity:
             least = min(least, self._counts.get(kind, self._nobody).total)
         return here >= least and (rule.most is None or here <= rule.most)
 
-    def _held(self, kind: str, rule: Spacing, node: SchedulerNode) -> int:
+    def _held(self, kind: str, rule: AffinityRule, node: SchedulerNode) -> int:
         counts = self._counts.get(kind, self._nobody)
         return counts.by_node.get(node.name, 0) if rule.scope == "node" else counts.by_rack.get(node.rack, 0)
 
@@ -102,7 +102,7 @@ def _kinds_of(ask: ResourceAsk) -> list[str]:
     return kinds
 
 
-def _kind_named(rule: Spacing, job: str) -> str:
+def _kind_named(rule: AffinityRule, job: str) -> str:
     if rule.among == "self":
         return f"job {job} {rule.tag}"
     if rule.among == "app-id":

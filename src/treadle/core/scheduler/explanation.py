@@ -17,7 +17,7 @@ from treadle.model.reasons import (
     NoRoom,
     Pending,
     Reason,
-    Short,
+    ResourceShortage,
     Unfit,
     over_nodes,
 )
@@ -35,7 +35,7 @@ class ShapeRoom:
         self.roomy: list[tuple[Pool, NodeState, int]] = []  # with the free slots of each
         self.free_slots = 0
         self.most_slots = 0
-        shorts: list[Short] = []
+        shorts: list[ResourceShortage] = []
         for pool in request.shape.broad_pools():
             for node_state in pool.node_states():
                 fit = pool.fit(node_state, node_state.whole()) if request.may_use(node_state) else None
@@ -48,7 +48,7 @@ class ShapeRoom:
                     shorts += self._add(request, pool, node_state)
         self.short = over_nodes(shorts)
 
-    def _add(self, request: RoomRequest, pool: Pool, node_state: NodeState) -> list[Short]:
+    def _add(self, request: RoomRequest, pool: Pool, node_state: NodeState) -> list[ResourceShortage]:
         self.allowed += 1
         _widen(self.most_free, node_state)
         if request.gang:
@@ -194,8 +194,8 @@ class Explainer:
         for _, mask in layout.partitions_for(shape.label):
             labelled |= mask
         counts: dict[Unfit, int] = {}
-        too_small: list[Short] = []
-        out_of_use: list[Short] = []
+        too_small: list[ResourceShortage] = []
+        out_of_use: list[ResourceShortage] = []
         drained_for = ""
         for node_state in layout.node_states.values():
             pool = shape.pool_of(node_state)

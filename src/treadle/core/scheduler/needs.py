@@ -10,7 +10,7 @@ from treadle.core.scheduler.packing import TaskHistogram
 from treadle.core.scheduler.records import Unit
 from treadle.core.scheduler.topology import choose_linked
 from treadle.model.job import Tasks
-from treadle.model.reasons import GPU_MEMORY, Short
+from treadle.model.reasons import GPU_MEMORY, ResourceShortage
 from treadle.model.resources import CPU, GPU, MEMORY, MILLI, Resources
 
 ANY_UNIT: Final = -1  # as a mask of unit indexes
@@ -91,7 +91,7 @@ class Need:
             space.add(fit.size, fit.units, -1)
         return most
 
-    def shortfall(self, kind: NodeKind, units: list[Unit], space: NodeSpace, allowed: int) -> list[Short]:
+    def shortfall(self, kind: NodeKind, units: list[Unit], space: NodeSpace, allowed: int) -> list[ResourceShortage]:
         """All that one task would lack in this room. It is empty exactly where the task fits."""
         size = self.size
         found = [self._device_supply(kind, units, space, allowed, resource) for resource in size.named_milli]
@@ -102,22 +102,24 @@ class Need:
             size = size if fit is None else fit.size
         for resource, implied in ((MEMORY, self.memory_in_proportion), (CPU, self.cpu_in_proportion)):
             if size is not self.size or not implied:
-                found.append(Short(resource, 1, size.get(resource), space.amount.get(resource), implied))
+                found.append(ResourceShortage(resource, 1, size.get(resource), space.amount.get(resource), implied))
         return [replace(each, free=max(each.free, 0)) for each in found if each.needed > each.free]
 
-    def _device_supply(self, kind: NodeKind, units: list[Unit], space: NodeSpace, allowed: int, resource: str) -> Short:
+    def _device_supply(
+        self, kind: NodeKind, units: list[Unit], space: NodeSpace, allowed: int, resource: str
+    ) -> ResourceShortage:
         """What it needs of one named resource, beside what is free, whether or not that is enough."""
         units = [unit for unit in units if unit.resource == resource]
         eligible = [unit for unit in units if allowed >> unit.index & 1]
         constrained, needed = len(eligible) < len(units), self.size.get(resource)
         if resource == GPU and self.gpu_memory_mib:
             free_mib = [space.unit_milli[unit.index] * unit.device.memory_mib // MILLI for unit in eligible]
-            return Short(GPU_MEMORY, 1, self.gpu_memory_mib, max([0, *free_mib]), False, constrained)
+            return ResourceShortage(GPU_MEMORY, 1, self.gpu_memory_mib, max([0, *free_mib]), False, constrained)
         if resource not in kind.with_units:
-            return Short(resource, 1, needed, space.amount.get(resource))
+            return ResourceShortage(resource, 1, needed, space.amount.get(resource))
         parts = [space.unit_milli[unit.index] for unit in eligible]
         free = max([0, *parts]) if needed < MILLI else parts.count(MILLI) * MILLI
-        return Short(resource, 1, needed, free, False, constrained)
+        return ResourceShortage(resource, 1, needed, free, False, constrained)
 
     def suits(self, unit: Unit) -> bool:
         """Whether the device has enough memory."""

@@ -10,7 +10,7 @@ from treadle.core.scheduler.needs import ANY_UNIT, Fit, Need
 from treadle.core.scheduler.nodes import Layout, NodeGroup, NodeSpace, NodeState, RankSet
 from treadle.core.scheduler.packing import TaskHistogram
 from treadle.model.expressions import Expression
-from treadle.model.reasons import Short
+from treadle.model.reasons import ResourceShortage
 
 LOG_LENGTH: Final = 20_000
 ACCELERATED: Final = 1e6  # added to the cost of a node with devices, so that others fill first
@@ -215,7 +215,7 @@ class Pool:
     def fill(self, node_state: NodeState, space: NodeSpace, most: int) -> int:
         return self.need.fill(node_state.kind, node_state.node.units, space, self.units_allowed(node_state), most)
 
-    def shortfall(self, node_state: NodeState, space: NodeSpace) -> list[Short]:
+    def shortfall(self, node_state: NodeState, space: NodeSpace) -> list[ResourceShortage]:
         return self.need.shortfall(node_state.kind, node_state.node.units, space, self.units_allowed(node_state))
 
     def is_open(self, node_state: NodeState) -> bool:

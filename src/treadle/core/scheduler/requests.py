@@ -9,7 +9,7 @@ from treadle.core.scheduler.node_index import NodeIndex, Pool, Ranking
 from treadle.core.scheduler.nodes import Layout, NodeSpace, NodeState
 from treadle.core.scheduler.packing import TaskHistogram
 from treadle.core.scheduler.records import NEVER, Application, NodeContainer, ResourceAsk
-from treadle.model.expressions import Expression, Spacing, all_of
+from treadle.model.expressions import AffinityRule, Expression, all_of
 from treadle.model.job import MASTER, Place, Tasks
 from treadle.model.resources import Resources
 
@@ -149,7 +149,7 @@ class RoomRequest(ResourceAsk):
         self.gang: bool = spec.gang and not for_master
         self.together: int = tasks.count if self.gang else 1  # how many start at once
         self.per_node: int = (spec.per_node or 0) if self.gang else 0
-        self.has_affinity = bool(tasks.placement and tasks.placement.spacing)
+        self.has_affinity = bool(tasks.placement and tasks.placement.affinity)
         self.tagged = False  # its containers are counted for affinity rules
         self.running = 0  # its containers
         self.user_holds = ResourceSum()  # in the whole cluster; shared by the user's requests
@@ -161,8 +161,8 @@ class RoomRequest(ResourceAsk):
         self.common_class_id = 0  # its `class_id` while it avoids none
         self.preferred: Place | None = None  # where its next task would rather run
         self.most_on_a_node: int = self.per_node or tasks.count
-        for rule in tasks.placement.spacing if tasks.placement else ():
-            if isinstance(rule, Spacing) and rule.most is not None and rule.among == "self" and not rule.tag:
+        for rule in tasks.placement.affinity if tasks.placement else ():
+            if isinstance(rule, AffinityRule) and rule.most is not None and rule.among == "self" and not rule.tag:
                 self.most_on_a_node = min(self.most_on_a_node, rule.most + 1)
         self.least = self.size.copy()  # all that starts at once
         self.least.add(self.size, self.together - 1)

@@ -11,7 +11,7 @@ ANY = "*"  # any label, any name of a queue, anybody
 UNLIMITED = 2**31 - 1
 
 
-class Part(Struct, frozen=True):
+class CapacityPart(Struct, frozen=True):
     """So much of one resource. An absolute value is in Hadoop's unit: MiB, or whole vcores or devices."""
 
     kind: Literal["absolute", "percent", "weight"]
@@ -31,8 +31,8 @@ class QueueCapacity(Struct, frozen=True):
     most: Resources | None = None
 
     # Outside it, by resource.
-    parts: dict[str, Part] = {}
-    max_parts: dict[str, Part] = {}
+    parts: dict[str, CapacityPart] = {}
+    max_parts: dict[str, CapacityPart] = {}
 
 
 class PriorityGrant(Struct, frozen=True):
@@ -52,7 +52,7 @@ class Leaf(Struct, frozen=True):
     priority_grants: tuple[PriorityGrant, ...] = ()  # highest first
 
 
-class Creation(Struct, frozen=True):
+class AutoCreation(Struct, frozen=True):
     """A parent's auto-creation of queues. Templates are by the new queue's name, or ANY."""
 
     legacy: bool  # leaves only, each with its whole capacity or none
@@ -64,13 +64,13 @@ class Creation(Struct, frozen=True):
 
 class CapacityQueue(Struct, frozen=True):
     name: str
-    claims: dict[str, QueueCapacity]  # by partition; one that is missing is closed to the queue
+    capacities: dict[str, QueueCapacity]  # by partition; one that is missing is closed to the queue
     max_size: Resources  # of one container
     leaf: Leaf | None = None
     children: "tuple[CapacityQueue, ...]" = ()
-    creation: Creation | None = None
+    creation: AutoCreation | None = None
     forwards: bool = False  # a job that names it goes to its only child
-    absolute: bool = False  # its claims are amounts
+    absolute: bool = False  # its capacities are amounts
     stopped: bool = False
     acls: tuple[str, ...] = ()  # any one of them lets a user submit, here or below
     labels: tuple[str, ...] = (ANY,)
@@ -86,7 +86,7 @@ class CapacityQueue(Struct, frozen=True):
     keys: dict[str, str] = {}  # by its ending, each key that is set for the queue elsewhere than under its own path
 
 
-class Mapping(Struct, frozen=True):
+class QueueMapping(Struct, frozen=True):
     """A rule that chooses a job's queue. `match` and `queue` may hold variables, such as %user."""
 
     by: Literal["user", "group", "application"]
@@ -97,7 +97,7 @@ class Mapping(Struct, frozen=True):
     otherwise: Literal["skip", "placeDefault", "reject"] = "skip"  # when there is no such queue
 
 
-class WithinQueues(Struct, frozen=True):
+class IntraQueuePreemption(Struct, frozen=True):
     threshold: float  # of its guarantee, that a queue must be using
     most: float  # of its guarantee, in one round
     users_first: bool  # user limits come before priorities
@@ -117,7 +117,7 @@ class CapacityPreemption(Struct, frozen=True):
     for_reservations: bool
     for_priority_after_ms: int | None  # the age from which a reservation may preempt queues of lower priority
     balance_wait_ms: int | None  # None leaves queues alone once all have their guarantees
-    within_queues: WithinQueues | None
+    within_queues: IntraQueuePreemption | None
 
 
 class HeartbeatSettings(Struct, frozen=True):
@@ -141,7 +141,7 @@ class CapacitySettings(Struct, frozen=True):
     max_jobs: int = 10_000
     queue_max_jobs: int = -1
     user_max_running: dict[str, int] = {}  # by user, or ANY
-    mappings: tuple[Mapping, ...] = ()
+    mappings: tuple[QueueMapping, ...] = ()
     mappings_override: bool = False
-    beats: HeartbeatSettings = HeartbeatSettings()
+    heartbeats: HeartbeatSettings = HeartbeatSettings()
     preemption: CapacityPreemption | None = None

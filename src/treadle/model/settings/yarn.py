@@ -27,5 +27,5 @@ class YarnSettings(Struct, frozen=True):
     labels_enabled: bool = False
     acls_enabled: bool = False
     admins: str = "*"  # as Hadoop writes an ACL: users, a space, groups
-    node_beat_ms: int = 1000
-    master_beat_ms: int = 1000
+    node_heartbeat_ms: int = 1000
+    master_heartbeat_ms: int = 1000

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from treadle.model.attributes import NAME, check_name
 from treadle.model.errors import InputError, blaming
-from treadle.model.expressions import MAX_DEPTH, Compare, Either, Not, Or, Placement, Spacing, all_of
+from treadle.model.expressions import MAX_DEPTH, AffinityRule, Compare, Either, Not, Or, Placement, all_of
 from treadle.model.syntax.expression import QUOTED, fault_at, parse_expression, parse_tree, unquoted
 
 _GRAMMAR = rf"""
@@ -51,18 +51,18 @@ def parse_placement(
 
     `together` and `apart` take 'node' or 'rack' for the job's own tasks, and 'node:TAG' for any job's tagged ones.
     """
-    spacing = _each("--together", together, lambda text: _near(text, 1, None))
-    spacing += _each("--apart", apart, lambda text: _near(text, 0, 0))
+    affinity = _each("--together", together, lambda text: _near(text, 1, None))
+    affinity += _each("--apart", apart, lambda text: _near(text, 0, 0))
     if max_per_node is not None:
         if max_per_node < 1:
             raise InputError("it must be at least 1", "--max-per-node")
-        spacing += (Spacing("node", most=max_per_node - 1),)
+        affinity += (AffinityRule("node", most=max_per_node - 1),)
     _each("--tag", tags, lambda tag: check_name(tag, "tag"))
     common = Placement(
         all_of(_each("--where", where, parse_expression)),
         all_of(_each("--prefer", prefer, parse_expression)),
         tuple(tags),
-        spacing,
+        affinity,
     )
     with blaming("--placement"):
         groups = parse_hadoop_spec(hadoop_spec) if hadoop_spec else (PlacedTasks(None, None),)
@@ -75,12 +75,12 @@ def _each(flag: str, texts: Sequence[str], parse: Callable[[str], Any]) -> tuple
         return tuple(map(parse, [texts] if isinstance(texts, str) else texts))
 
 
-def _near(text: str, least: int, most: int | None) -> Spacing:
+def _near(text: str, least: int, most: int | None) -> AffinityRule:
     scope, colon, target = text.partition(":")
     return (
-        _spacing(scope, target.strip(), "all", least, most)
+        _affinity(scope, target.strip(), "all", least, most)
         if colon
-        else Spacing(_scope(scope), "", "self", least, most)
+        else AffinityRule(_scope(scope), "", "self", least, most)
     )
 
 
@@ -90,12 +90,12 @@ def _scope(text: str) -> Literal["node", "rack"]:
     return "node" if text.strip().lower() == "node" else "rack"
 
 
-def _spacing(scope: str, target: str, namespace: str, least: int, most: int | None) -> Spacing:
+def _affinity(scope: str, target: str, namespace: str, least: int, most: int | None) -> AffinityRule:
     match = re.fullmatch(rf"(?:(self|not-self|all)/|(app-id|app-tag)/([^/\s]+)/)?({NAME})", target, re.IGNORECASE)
     if not match:
         raise InputError(f"{target!r} is not a tag, alone or after self/, not-self/, all/, app-id/ID/ or app-tag/TAG/")
     among = cast(Any, (match[1] or match[2] or namespace).lower())
-    return Spacing(_scope(scope), match[4], among, least, most, match[3] or "")
+    return AffinityRule(_scope(scope), match[4], among, least, most, match[3] or "")
 
 
 def joined(placements: Sequence[Placement]) -> Placement:
@@ -103,7 +103,7 @@ def joined(placements: Sequence[Placement]) -> Placement:
         all_of(placement.where for placement in placements),
         all_of(placement.prefer for placement in placements),
         tuple(dict.fromkeys(tag for placement in placements for tag in placement.tags)),
-        tuple(rule for placement in placements for rule in placement.spacing),
+        tuple(rule for placement in placements for rule in placement.affinity),
     )
 
 
@@ -140,7 +140,7 @@ def _rule(text: str, tree: Any, depth: int) -> Placement:
     if depth > MAX_DEPTH:
         raise fault_at(text, head.start_pos, f"this is nested more than {MAX_DEPTH} deep")
     if tree.data == "tags":
-        return Placement(spacing=_tag_rules(text, head, rest))
+        return Placement(affinity=_tag_rules(text, head, rest))
     if tree.data == "test":
         name = "node.label" if head == _PARTITION else head.value
         if not re.fullmatch(f"({NAME}/)?{NAME}", name):
@@ -150,12 +150,12 @@ def _rule(text: str, tree: Any, depth: int) -> Placement:
     parts = tuple(_rule(text, part, depth + 1) for part in rest)
     if head.lower().startswith("and") or len(parts) == 1:
         return joined(parts)
-    if any(part.spacing for part in parts):
-        return Placement(spacing=(Either(parts),))
+    if any(part.affinity for part in parts):
+        return Placement(affinity=(Either(parts),))
     return Placement(Or(tuple(part.where for part in parts if part.where)))
 
 
-def _tag_rules(text: str, operator: Any, words: list[Any]) -> tuple[Spacing, ...]:
+def _tag_rules(text: str, operator: Any, words: list[Any]) -> tuple[AffinityRule, ...]:
     kind = operator.lower()
     if kind not in ("in", "notin", "cardinality"):
         raise fault_at(text, operator.start_pos, "expected IN, NOTIN, CARDINALITY, AND(, OR( or NAME=VALUE")
@@ -173,5 +173,5 @@ def _tag_rules(text: str, operator: Any, words: list[Any]) -> tuple[Spacing, ...
     rules = []
     for target in targets:
         with _pointing(text, target):
-            rules.append(_spacing(scope.value, target.value, "self", least, None if most >= _UNBOUNDED else most))
+            rules.append(_affinity(scope.value, target.value, "self", least, None if most >= _UNBOUNDED else most))
     return tuple(rules)

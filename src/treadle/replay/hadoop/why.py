@@ -2,7 +2,7 @@
 
 from treadle.core.scheduler.amount import ResourceSum, amount_of
 from treadle.core.scheduler.records import Application, ResourceAsk, SchedulerNode
-from treadle.model.reasons import KeptFor, NoNodes, NoRoom, Pending, Reason, Short, Unfit, over_nodes
+from treadle.model.reasons import KeptFor, NoNodes, NoRoom, Pending, Reason, ResourceShortage, Unfit, over_nodes
 from treadle.model.resources import Resources
 from treadle.replay.hadoop.placer import HeartbeatPlacer
 
@@ -33,13 +33,13 @@ def _about_room(placer: HeartbeatPlacer, ask: ResourceAsk) -> Reason | None:
     return kept or NoRoom(ask.size.frozen(), 1, len(able), _most_free(able, ask), short, len(nodes) - len(able))
 
 
-def _short(placer: HeartbeatPlacer, ask: ResourceAsk, rooms: list[ResourceSum]) -> tuple[Short, ...]:
+def _short(placer: HeartbeatPlacer, ask: ResourceAsk, rooms: list[ResourceSum]) -> tuple[ResourceShortage, ...]:
     """Of the resources that this scheduler looks at."""
     found = []
     for name, needed in ask.size.frozen().amounts().items():
         alone = amount_of(Resources.of({name: needed}))
         lacking = [room for room in rooms if needed > room.get(name) and not placer.fits(alone, room)]
-        found += [Short(name, 1, needed, max(0, room.get(name))) for room in lacking]
+        found += [ResourceShortage(name, 1, needed, max(0, room.get(name))) for room in lacking]
     return over_nodes(found)
 
 

@@ -29,15 +29,15 @@ class World:
     ) -> None:
         self.placer = placer
         self.cluster = placer.cluster
-        self.node_beat_ms = settings.node_beat_ms
-        self.master_beat_ms = settings.master_beat_ms
+        self.node_heartbeat_ms = settings.node_heartbeat_ms
+        self.master_heartbeat_ms = settings.master_heartbeat_ms
         self.resources = [kind.resource for kind in settings.resource_types]
         self.record = record
         self.jobs = record.jobs
         self.rows = record.containers  # a container's `task` is its index here
         self.progress = progress
         self.nodes = list(self.cluster.nodes.values())
-        self.offsets_ms = [rank * self.node_beat_ms // len(self.nodes) for rank in range(len(self.nodes))]
+        self.offsets_ms = [rank * self.node_heartbeat_ms // len(self.nodes) for rank in range(len(self.nodes))]
         self.submitted = 0
         self.masters: dict[int, Master] = {}  # of the open jobs, by serial
         self.master_heartbeats: list[tuple[int, int]] = []  # a heap of moments and serials
@@ -94,8 +94,8 @@ class World:
 
     def _first_tick(self, at_ms: int) -> int:
         """The first tick at this moment or after it."""
-        rank = bisect_left(self.offsets_ms, at_ms % self.node_beat_ms)
-        return at_ms // self.node_beat_ms * len(self.nodes) + rank
+        rank = bisect_left(self.offsets_ms, at_ms % self.node_heartbeat_ms)
+        return at_ms // self.node_heartbeat_ms * len(self.nodes) + rank
 
     def _note_change(self) -> None:
         self.quiet_tick = self.tick + len(self.nodes)
@@ -112,7 +112,7 @@ class World:
                 return False
             self.tick = tick + 1
             rank = tick % count
-            self.cluster.now_ms = tick // count * self.node_beat_ms + self.offsets_ms[rank]
+            self.cluster.now_ms = tick // count * self.node_heartbeat_ms + self.offsets_ms[rank]
             if tick == ending_tick:
                 left = self._notice_endings(heappop(self.ending_ticks))
                 self.placer.heartbeat(self.nodes[rank])
@@ -246,7 +246,7 @@ class World:
 
     def _schedule_heartbeat(self, master: Master, at_ms: int) -> None:
         """Has the master play its first heartbeat at this moment or after it."""
-        beat_ms = at_ms + (master.start_ms - at_ms) % self.master_beat_ms
+        beat_ms = at_ms + (master.start_ms - at_ms) % self.master_heartbeat_ms
         if beat_ms < master.next_heartbeat_ms:
             master.next_heartbeat_ms = beat_ms
             heappush(self.master_heartbeats, (beat_ms, master.app.serial))

@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from treadle.model.expressions import Compare, Placement, Spacing
+from treadle.model.expressions import AffinityRule, Compare, Placement
 from treadle.model.job import Tasks
 from treadle.model.resources import CPU, GPU, MEMORY, MILLI, Resources
 from treadle.model.units import parse_memory_mib, parse_milli
@@ -58,7 +58,9 @@ def _pod(row: Row) -> Tasks:
 
 def _instance(row: Row) -> Tasks:
     most, tag = row.get("max_instance_per_node", integer, 0), f"{row.text('app_name')}.{row.text('role')}"
-    placement = Placement(tags=(tag,), spacing=(Spacing("node", tag, "all", most=most - 1),)) if most > 0 else None
+    placement = (
+        Placement(tags=(tag,), affinity=(AffinityRule("node", tag, "all", most=most - 1),)) if most > 0 else None
+    )
     cpu_milli, gpus_milli = (row.need(name, parse_milli) for name in ("cpu_request", "gpu_request"))
     return _shape(row.need("memory_request", parse_memory_mib), cpu_milli, gpus_milli, placement)
 

@@ -177,7 +177,7 @@ def _add_application(
     if model == "auto":
         model = "stages" if app.spec.get("type") == "mapreduce" else "elastic"
     if grants:
-        builder.start_ms, builder.beats_included = min(grant.start_ms for grant in grants), True
+        builder.start_ms, builder.heartbeats_included = min(grant.start_ms for grant in grants), True
         builder.mib_ms = app.work_ms.get(MEMORY) or sum(_work_ms(grant, MEMORY) for grant in grants)
         builder.spec["master"] = containers.masters[-1].size if containers.masters else None
         ready_ms = max(builder.start_ms, app.ready_ms - skew_ms)

@@ -26,7 +26,7 @@ def settings_traps(settings: Settings, paths: list[str]) -> Iterator[Trap]:
             yield Trap("no-effect", "is above the queue's max_time; lower it", f"queues.{path}.default_time", [path])
     if settings.capacity:
         yield from _in_capacity_queue(settings, settings.capacity.root, ROOT, "")
-        if settings.capacity.beats.most_anywhere == 1:
+        if settings.capacity.heartbeats.most_anywhere == 1:
             yield _slow_ramp(f"{PREFIX}per-node-heartbeat.maximum-offswitch-assignments", "raise this")
     if settings.fair:
         yield from _in_fair(settings.fair)

@@ -7,7 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from treadle.model.summary import Summary, Trouble
+from treadle.model.summary import Summary, UnfinishedJobs
 from treadle.model.workload import RecordedJob
 from treadle.replay.summary import spread, troubles_of
 from treadle.whatif.diff import Diff
@@ -51,7 +51,7 @@ class Affected(Struct, frozen=True):
 class VariantResult(Struct, frozen=True):
     variant: str
     diff: Diff
-    dropped: list[Trouble]  # jobs that finish in the baseline, and not here
+    dropped: list[UnfinishedJobs]  # jobs that finish in the baseline, and not here
     rescued: int  # the other way round
     unfinished: int  # jobs that finish on neither side
     guessed: int  # jobs with tasks that never started in the record

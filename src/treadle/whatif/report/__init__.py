@@ -9,7 +9,7 @@ from markupsafe import Markup
 from msgspec import Struct
 
 import treadle
-from treadle.model.summary import Group, Summary
+from treadle.model.summary import JobStats, Summary
 from treadle.whatif.compare import Comparison
 from treadle.whatif.compare import words as compared
 from treadle.whatif.document import Phrase, TextTable, replayed, troubles
@@ -192,7 +192,7 @@ def _trust(summary: Summary) -> Iterator[Phrase]:
     yield from (Phrase(f"Warning: {warning}") for warning in summary.warnings)
 
 
-def _groups(heading: str, groups: Mapping[str, Group]) -> TextTable:
+def _groups(heading: str, groups: Mapping[str, JobStats]) -> TextTable:
     largest = sorted(sorted(groups, key=lambda name: -groups[name].jobs)[:MOST_ROWS])
     values = {name: figures(groups[name]) for name in largest}
     keys = ["median_wait_ms", "p95_wait_ms", "max_wait_ms", "mean_turnaround_ms"]

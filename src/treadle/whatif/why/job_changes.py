@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from treadle.core.events import ChangeJob
 from treadle.model.expressions import all_of, clauses_of
 from treadle.model.job import Tasks
-from treadle.model.reasons import GPU_MEMORY, KeptFor, Limited, NoMatch, NoNodes, NoRoom, Reason, Short
+from treadle.model.reasons import GPU_MEMORY, KeptFor, Limited, NoMatch, NoNodes, NoRoom, Reason, ResourceShortage
 from treadle.model.resources import CPU, GPU, MEMORY, MILLI, Resources
 from treadle.traces.options import count_of
 from treadle.traces.partitions import Partitions, is_binding
@@ -53,7 +53,7 @@ def unconstrained(context: PlanContext) -> Ladder:
     words = "no constraint but its partition" if kept else "no --where"
     ladder = [option("--where", words, anywhere)] * any(not (kept and is_binding(each)) for each in clauses)
     anyhow = option("--where", "no constraint", _each_group(partial(replace, placement=None)))
-    return ladder + [anyhow] * any(each.spacing for each in placements)
+    return ladder + [anyhow] * any(each.affinity for each in placements)
 
 
 def other_queues(context: PlanContext) -> Ladder:
@@ -93,7 +93,7 @@ def smaller_sizes(reason: Reason, context: PlanContext) -> Iterator[Ladder]:
         yield _less_of([short])
     gpus = max((tasks.size.amounts().get(GPU, 0) for tasks in context.tasks), default=0)
     if gpus and any(short.implied for short in shorts):
-        yield _less_of([Short(GPU, 1, gpus, 0)])
+        yield _less_of([ResourceShortage(GPU, 1, gpus, 0)])
     if shorts and context.spec.gang and len(context.spec.stages) == 1:
         count, unit = context.spec.task_count(), context.spec.per_node or 1
         counts = [count * part // 4 for part in (3, 2, 1)] + ([reason.slots] if isinstance(reason, NoRoom) else [])
@@ -101,7 +101,7 @@ def smaller_sizes(reason: Reason, context: PlanContext) -> Iterator[Ladder]:
         yield [option("-n", f"-n {n}", _each_group(partial(replace, count=n, places=()))) for n in fewer]
 
 
-def _shorts(reason: Reason, context: PlanContext) -> Sequence[Short]:
+def _shorts(reason: Reason, context: PlanContext) -> Sequence[ResourceShortage]:
     if isinstance(reason, NoRoom | NoNodes | NoMatch):
         return reason.short
     if not isinstance(reason, Limited) or reason.scope not in ("queue", "user"):
@@ -110,13 +110,15 @@ def _shorts(reason: Reason, context: PlanContext) -> Sequence[Short]:
     needed, left = reason.asked // together, max(0, reason.limit - reason.used) // together
     for tasks in context.tasks:
         if reason.resource == GPU and tasks.gpu_memory_mib:
-            return [Short(GPU_MEMORY, 1, tasks.gpu_memory_mib, tasks.gpu_memory_mib * left // max(needed, 1))]
+            return [
+                ResourceShortage(GPU_MEMORY, 1, tasks.gpu_memory_mib, tasks.gpu_memory_mib * left // max(needed, 1))
+            ]
         if tasks.size.amounts().get(reason.resource) or reason.resource in tasks.proportional:
-            return [Short(reason.resource, 1, needed, left, reason.resource in tasks.proportional)]
+            return [ResourceShortage(reason.resource, 1, needed, left, reason.resource in tasks.proportional)]
     return ()
 
 
-def _less_of(shorts: Sequence[Short]) -> Ladder:
+def _less_of(shorts: Sequence[ResourceShortage]) -> Ladder:
     """Asks for three quarters, a half, a quarter or an eighth, or for exactly what is free; the largest first."""
     rungs = [[_rounded_down(short, short.needed * eighths // 8) for short in shorts] for eighths in (6, 4, 2, 1)]
     rungs.append([_rounded_down(short, short.free) for short in shorts])
@@ -127,7 +129,7 @@ def _less_of(shorts: Sequence[Short]) -> Ladder:
     ]
 
 
-def _rounded_down(short: Short, amount: int) -> int:
+def _rounded_down(short: ResourceShortage, amount: int) -> int:
     """Rounds down to GiB, whole CPUs or devices, or hundredths of one. Under a quarter of the memory gives 0."""
     if short.resource in (MEMORY, GPU_MEMORY):
         return amount // 1024 * 1024 if short.implied or 4 * amount >= short.needed else 0

@@ -68,7 +68,7 @@ def _nodes_to_copy(context: PlanContext) -> list[NodeSpec]:
 
 
 def _without_extras(tasks: Tasks, count: int) -> Tasks:
-    placement = tasks.placement and replace(tasks.placement, spacing=(), prefer=None)
+    placement = tasks.placement and replace(tasks.placement, affinity=(), prefer=None)
     return replace(tasks, count=count, places=(), delay_ms=0, withdrawn=0, placement=placement)
 
 

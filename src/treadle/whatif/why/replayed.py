@@ -141,7 +141,7 @@ def _periods_by_cause(replay: Replay, row: JobRow) -> list[tuple[str, range]]:
     looks_ms = sorted(changes_ms)[:: len(changes_ms) // MOST_LOOKS + 1]
     if replay.mode == "yarn":  # a master asks only at its next heartbeat
         looks_ms = sorted(
-            {*looks_ms, *(ms for look in looks_ms if (ms := look + replay.settings.yarn.master_beat_ms) in span)}
+            {*looks_ms, *(ms for look in looks_ms if (ms := look + replay.settings.yarn.master_heartbeat_ms) in span)}
         )
     again = playback(replay.settings, replay.workload, replay.mode)
     periods: list[tuple[str, range]] = []

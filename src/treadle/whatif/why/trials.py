@@ -143,7 +143,7 @@ class ReplayingRunner(TrialRunner):
 
     @property
     def prompt_ms(self) -> int:
-        return self.now_ms + self.settings.yarn.node_beat_ms + self.settings.yarn.master_beat_ms
+        return self.now_ms + self.settings.yarn.node_heartbeat_ms + self.settings.yarn.master_heartbeat_ms
 
     def trial(self, plan: Plan) -> Trial:
         edited = replace(self.job, spec=plan.edited(self.job.spec))

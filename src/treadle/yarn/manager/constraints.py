@@ -4,7 +4,7 @@ from msgspec import ValidationError, convert
 
 from treadle.model.attributes import ADMIN_PREFIX
 from treadle.model.errors import InputError
-from treadle.model.expressions import MAX_DEPTH, And, Compare, Either, Expression, Not, Or, Placement, Spacing
+from treadle.model.expressions import MAX_DEPTH, AffinityRule, And, Compare, Either, Expression, Not, Or, Placement
 from treadle.model.syntax.placement import joined
 from treadle.yarn.wire.ids import ApplicationId
 from treadle.yarn.wire.proto import decode
@@ -28,8 +28,8 @@ def placement_of(constraint: Constraint, depth: int = 1) -> Placement:
     parts = tuple(placement_of(decode(Constraint, each), depth + 1) for each in encoded)
     if constraint.composite.type == _AND or len(parts) < 2:
         return joined(parts)
-    if any(part.spacing or not part.where for part in parts):
-        return Placement(spacing=(Either(parts),))
+    if any(part.affinity or not part.where for part in parts):
+        return Placement(affinity=(Either(parts),))
     return Placement(Or(tuple(part.where for part in parts if part.where)))
 
 
@@ -57,6 +57,6 @@ def _rule(simple: SimpleConstraint, target: Target) -> Placement:
     rule = {"scope": simple.scope.lower(), "among": among, "least": simple.least, "owner": owner}
     rule["most"] = None if simple.most >= _UNBOUNDED else simple.most
     try:
-        return Placement(spacing=tuple(convert(rule | {"tag": tag}, Spacing) for tag in sorted(target.values)))
+        return Placement(affinity=tuple(convert(rule | {"tag": tag}, AffinityRule) for tag in sorted(target.values)))
     except ValidationError:
         raise InputError(f"there is no scope {simple.scope!r} or no namespace {among!r}") from None

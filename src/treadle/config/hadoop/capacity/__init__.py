@@ -15,7 +15,7 @@ from treadle.model.settings.capacity import (
     CapacityQueue,
     CapacitySettings,
     HeartbeatSettings,
-    WithinQueues,
+    IntraQueuePreemption,
 )
 from treadle.model.settings.yarn import YarnSettings
 
@@ -42,7 +42,7 @@ def read_capacity(properties: Properties, yarn: YarnSettings) -> CapacitySetting
         user_max_running=_user_max_running(properties),
         mappings=read_mappings(properties, root),
         mappings_override=properties.flag(f"{PREFIX}queue-mappings-override.enable", False),
-        beats=_beats(properties),
+        heartbeats=_heartbeats(properties),
         preemption=_read_preemption(properties, root),
     )
 
@@ -64,7 +64,7 @@ def _user_max_running(properties: Properties) -> dict[str, int]:
     return {key[len(prefix) : -len(suffix)] or ANY: properties.integer(key, UNLIMITED) for key in keys}
 
 
-def _beats(properties: Properties) -> HeartbeatSettings:
+def _heartbeats(properties: Properties) -> HeartbeatSettings:
     usual, beat = HeartbeatSettings(), f"{PREFIX}per-node-heartbeat."
     several = properties.flag(f"{beat}multiple-assignments-enabled", True)
     most = properties.integer(f"{beat}maximum-container-assignments", usual.most_grants)
@@ -146,11 +146,11 @@ def _monitor_runs(properties: Properties) -> bool:
     return PROPORTIONAL in policies
 
 
-def _within_queues(properties: Properties) -> WithinQueues | None:
+def _within_queues(properties: Properties) -> IntraQueuePreemption | None:
     order = properties.text(f"{WITHIN}preemption-order-policy", "userlimit_first")
     if order.lower() not in ("userlimit_first", "priority_first"):
         properties.refuse(f"{WITHIN}preemption-order-policy", f"is {order!r}; write userlimit_first or priority_first")
-    within = WithinQueues(
+    within = IntraQueuePreemption(
         threshold=properties.real(f"{WITHIN}minimum-threshold", 0.5),
         most=properties.real(f"{WITHIN}max-allowable-limit", f32(0.2)),
         users_first=order.lower() == "userlimit_first",

@@ -10,7 +10,7 @@ from treadle.config.hadoop.properties import Properties, f32
 from treadle.config.hadoop.yarn import inner_amount
 from treadle.model.errors import InputError, nearest_hint
 from treadle.model.resources import MEMORY, MILLI, Resources
-from treadle.model.settings.capacity import CapacityQueue, Part, QueueCapacity
+from treadle.model.settings.capacity import CapacityPart, CapacityQueue, QueueCapacity
 from treadle.model.settings.yarn import ResourceType, YarnSettings
 
 TOLERANCE = 0.0005  # of a sum of fractions
@@ -32,7 +32,7 @@ class CapacityReader:
     def read(self, keys: QueueKeys, label: str, parent: CapacityQueue | None) -> QueueCapacity:
         key, max_key = keys.of_label(label, "capacity"), keys.of_label(label, "maximum-capacity")
         least, most = self._amounts(key), self._amounts(max_key)
-        ceiling = parent.claims.get(label, QueueCapacity()).most if parent else None
+        ceiling = parent.capacities.get(label, QueueCapacity()).most if parent else None
         if most and ceiling and self._exceeds(most, ceiling):
             self.properties.refuse(max_key, "is above the parent's maximum-capacity; lower it, or raise the parent's")
         most = most or (ceiling if least else None)
@@ -59,20 +59,20 @@ class CapacityReader:
             max_parts=max_parts,
         )
 
-    def weighted(self, claim: QueueCapacity) -> QueueCapacity:
+    def weighted(self, capacity: QueueCapacity) -> QueueCapacity:
         """The capacity of an auto-created queue: a weight of 1, unless its template says otherwise."""
-        if claim.parts:
-            return claim
-        parts = {kind.resource: Part("weight", 1.0) for kind in self.kinds.values()}
-        return replace(claim, weight=1.0, parts=parts, max_parts={})
+        if capacity.parts:
+            return capacity
+        parts = {kind.resource: CapacityPart("weight", 1.0) for kind in self.kinds.values()}
+        return replace(capacity, weight=1.0, parts=parts, max_parts={})
 
-    def is_absolute(self, keys: QueueKeys, claims: dict[str, QueueCapacity]) -> bool:
+    def is_absolute(self, keys: QueueKeys, capacities: dict[str, QueueCapacity]) -> bool:
         if not self.legacy:
-            return {part.kind for part in claims[""].parts.values()} == {"absolute"}
-        keys_of_claims = [keys.of_label(label, "capacity") for label in claims]
-        absolute = [bool(_AMOUNTS.match(self.properties.text(key, ""))) for key in keys_of_claims]
+            return {part.kind for part in capacities[""].parts.values()} == {"absolute"}
+        capacity_keys = [keys.of_label(label, "capacity") for label in capacities]
+        absolute = [bool(_AMOUNTS.match(self.properties.text(key, ""))) for key in capacity_keys]
         if any(absolute) != all(absolute) and keys.path != "root":
-            blamed = keys_of_claims[absolute.index(True)]
+            blamed = capacity_keys[absolute.index(True)]
             self.properties.refuse(blamed, "is an amount; so must the queue's capacity be in each of its partitions")
         return absolute[0]
 
@@ -144,25 +144,25 @@ class CapacityReader:
             amounts[kind.resource] = self._count(key, kind, int(match[1]), match[2])
         return Resources.of(amounts) if amounts.get(MEMORY) else None
 
-    def _parts(self, key: str) -> dict[str, Part]:
+    def _parts(self, key: str) -> dict[str, CapacityPart]:
         text = self.properties.text(key, "").replace(" ", "")
         resources = [kind.resource for kind in self.kinds.values()]
         if uniform := re.match(rf"{_NUMBER}(w?)(\n|$)", text):
-            return dict.fromkeys(resources, Part("weight" if uniform[2] else "percent", f32(float(uniform[1]))))
+            return dict.fromkeys(resources, CapacityPart("weight" if uniform[2] else "percent", f32(float(uniform[1]))))
         if not _VECTOR.match(text):
             return {}
-        parts = dict.fromkeys(resources, Part("absolute", 0.0))
+        parts = dict.fromkeys(resources, CapacityPart("absolute", 0.0))
         for kind, value in self._pairs(key):
             match = re.fullmatch(rf"{_NUMBER}(%|[A-Za-z]*)", value.replace(" ", ""))
             if not match:
                 self.properties.refuse(key, f"{value!r} is not an amount; write it like 4096, 4Gi, 50% or 2w")
             number = float(match[1])
             if match[2] in ("%", "w"):
-                parts[kind.resource] = Part("percent" if match[2] == "%" else "weight", f32(number))
+                parts[kind.resource] = CapacityPart("percent" if match[2] == "%" else "weight", f32(number))
                 continue
             if match[2] and (inner := self._count(key, kind, int(number), match[2])):
                 number = inner if kind.resource == MEMORY else inner / MILLI
-            parts[kind.resource] = Part("absolute", f32(number))
+            parts[kind.resource] = CapacityPart("absolute", f32(number))
         return parts if parts[MEMORY].value else {}
 
     def _exceeds(self, size: Resources, bound: Resources) -> bool:
@@ -187,20 +187,20 @@ class CapacityReader:
         if not is_root and ("amounts" in own) != ("amounts" in theirs):
             cause = "a parent and its children must all have amounts as their capacity, or none of them"
             self.properties.refuse(keys("capacity" if "amounts" in own else "queues"), cause)
-        for label, claim in parent.claims.items():
-            claims = [child.claims.get(label, QueueCapacity()) for child in parent.children]
-            if claim.least and self._exceeds(_total(claims), claim.least):
+        for label, capacity in parent.capacities.items():
+            capacities = [child.capacities.get(label, QueueCapacity()) for child in parent.children]
+            if capacity.least and self._exceeds(_total(capacities), capacity.least):
                 cause = "is less than the sum of the children's; raise it, or lower theirs"
                 self.properties.refuse(keys.of_label(label, "capacity"), cause)
             if theirs in ([], ["percentages"]):
                 self._check_sum(keys, parent, label, any_parent=allow_zero or own not in ([], ["percentages"]))
 
     def _check_sum(self, keys: QueueKeys, parent: CapacityQueue, label: str, any_parent: bool) -> None:
-        fractions = [child.claims.get(label, QueueCapacity()).fraction for child in parent.children]
+        fractions = [child.capacities.get(label, QueueCapacity()).fraction for child in parent.children]
         total = 0.0
         for fraction in fractions:
             total = f32(total + fraction)
-        own = parent.claims[label].fraction
+        own = parent.capacities[label].fraction
         ending = f"accessible-node-labels.{label}.capacity" if label else "capacity"
         if abs(1 - total) <= TOLERANCE:
             if not own and not any_parent:
@@ -215,20 +215,22 @@ class CapacityReader:
 
 def _modes(queues: Sequence[CapacityQueue], parent: CapacityQueue) -> list[str]:
     modes: dict[str, None] = {}
-    for claim in (queue.claims[label] for queue in queues for label in parent.claims if label in queue.claims):
-        if claim.fraction:
+    for capacity in (
+        queue.capacities[label] for queue in queues for label in parent.capacities if label in queue.capacities
+    ):
+        if capacity.fraction:
             modes["percentages"] = None
-        if claim.weight is not None:
+        if capacity.weight is not None:
             modes["weights"] = None
-        if claim.least:
+        if capacity.least:
             modes["amounts"] = None
             modes.pop("percentages", None)  # Hadoop overlooks those that come before an amount
     return list(modes)
 
 
-def _total(claims: list[QueueCapacity]) -> Resources:
+def _total(capacities: list[QueueCapacity]) -> Resources:
     total: dict[str, int] = {}
-    for claim in claims:
-        for name, value in (claim.least or Resources()).amounts().items():
+    for capacity in capacities:
+        for name, value in (capacity.least or Resources()).amounts().items():
             total[name] = total.get(name, 0) + value
     return Resources.of(total)

@@ -10,7 +10,7 @@ import msgspec
 from treadle.config.files import read_bytes
 from treadle.config.hadoop.properties import Properties
 from treadle.model.errors import InputError, nearest_hint
-from treadle.model.settings.capacity import ANY, PREFIX, CapacityQueue, Mapping
+from treadle.model.settings.capacity import ANY, PREFIX, CapacityQueue, QueueMapping
 
 FORMAT = f"{PREFIX}mapping-rule-format"
 BY_USER = f"{PREFIX}queue-mappings"
@@ -44,7 +44,7 @@ class _JsonRules(msgspec.Struct, forbid_unknown_fields=True):
     rules: list[_JsonRule] = []
 
 
-def read_mappings(properties: Properties, root: CapacityQueue) -> tuple[Mapping, ...]:
+def read_mappings(properties: Properties, root: CapacityQueue) -> tuple[QueueMapping, ...]:
     notation = properties.text(FORMAT, "legacy")
     if notation not in ("legacy", "json"):
         properties.refuse(FORMAT, f"is {notation!r}; write legacy or json")
@@ -61,15 +61,15 @@ def read_mappings(properties: Properties, root: CapacityQueue) -> tuple[Mapping,
     return tuple(rule for _, rule in rules)
 
 
-def _from_lists(properties: Properties) -> list[tuple[str, Mapping]]:
+def _from_lists(properties: Properties) -> list[tuple[str, QueueMapping]]:
     rules = []
     for key in (BY_USER, BY_NAME):
         for entry in filter(str.strip, re.split("[,\n]", properties.text(key, ""))):
             parts = [part.strip() for part in entry.split(":") if part.strip()]
             if key == BY_NAME and len(parts) == 2:
-                rule = Mapping("application", parts[0], "place", parts[1], otherwise="placeDefault")
+                rule = QueueMapping("application", parts[0], "place", parts[1], otherwise="placeDefault")
             elif key == BY_USER and len(parts) == 3 and parts[0] in ("u", "g"):
-                rule = Mapping(
+                rule = QueueMapping(
                     "user" if parts[0] == "u" else "group", parts[1], "place", parts[2], True, "placeDefault"
                 )
             else:
@@ -79,7 +79,7 @@ def _from_lists(properties: Properties) -> list[tuple[str, Mapping]]:
     return rules
 
 
-def _from_json(properties: Properties) -> list[tuple[str, Mapping]]:
+def _from_json(properties: Properties) -> list[tuple[str, QueueMapping]]:
     text, file = properties.text(JSON, ""), properties.trimmed(JSON_FILE, "")
     key = JSON if text else JSON_FILE
     try:
@@ -89,7 +89,7 @@ def _from_json(properties: Properties) -> list[tuple[str, Mapping]]:
         properties.refuse(key, str(error))
 
 
-def _mapping(rule: _JsonRule) -> Mapping:
+def _mapping(rule: _JsonRule) -> QueueMapping:
     if rule.type == "group" and rule.matches == ANY:
         raise InputError("a rule of type group cannot match *; name a group, or use the type user")
     match = "%user" if rule.type == "user" and rule.matches == ANY else rule.matches
@@ -109,9 +109,9 @@ def _mapping(rule: _JsonRule) -> Mapping:
             f"the policy {rule.policy} needs a {'customPlacement' if rule.policy == 'custom' else 'value'}"
         )
     if rule.policy in ("reject", "setDefaultQueue"):
-        return Mapping(rule.type, match, "reject" if rule.policy == "reject" else "set default", target)
+        return QueueMapping(rule.type, match, "reject" if rule.policy == "reject" else "set default", target)
     create = rule.create is not False and rule.policy != "defaultQueue"
-    return Mapping(rule.type, match, "place", target, create, rule.fallback_result or "skip")
+    return QueueMapping(rule.type, match, "place", target, create, rule.fallback_result or "skip")
 
 
 class _TargetChecker:

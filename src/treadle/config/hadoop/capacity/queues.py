@@ -23,10 +23,10 @@ from treadle.model.settings.capacity import (
     ANY,
     PREFIX,
     UNLIMITED,
+    AutoCreation,
+    CapacityPart,
     CapacityQueue,
-    Creation,
     Leaf,
-    Part,
     PriorityGrant,
     QueueCapacity,
 )
@@ -49,7 +49,7 @@ class QueueTreeReader:
     def __init__(self, properties: Properties, yarn: YarnSettings, dominant: bool, legacy: bool) -> None:
         self.properties = properties
         self.yarn = yarn
-        self.claims = CapacityReader(properties, yarn, dominant, legacy)
+        self.capacity_reader = CapacityReader(properties, yarn, dominant, legacy)
         self.index = KeyIndex(properties)
         self.count = 0
 
@@ -73,7 +73,7 @@ class QueueTreeReader:
             return self._reservable(keys, name, parent)
         queue = self._queue(keys, name, parent, is_leaf)
         queue = replace(queue, children=tuple(self._listed(f"{path}.{each}", each, queue) for each in names))
-        self.claims.check_family(keys, queue)
+        self.capacity_reader.check_family(keys, queue)
         if makes_legacy:
             return replace(queue, creation=self._legacy_creation(keys, queue))
         return replace(queue, creation=self._creation(keys, queue, self._depth(keys))) if makes else queue
@@ -83,29 +83,29 @@ class QueueTreeReader:
         self.properties.warn(keys("reservable"), f"reservations are not modelled; its jobs run in {name}-default")
         plan = self._queue(keys, name, parent, is_leaf=True)
         assert plan.leaf is not None
-        whole = dict.fromkeys((kind.resource for kind in self.yarn.resource_types), Part("percent", 100.0))
+        whole = dict.fromkeys((kind.resource for kind in self.yarn.resource_types), CapacityPart("percent", 100.0))
         hidden = replace(
             self._listed(f"{keys.path}.{name}-default", f"{name}-default", plan),
-            claims={"": QueueCapacity(fraction=1.0, max_fraction=1.0, parts=whole)},
+            capacities={"": QueueCapacity(fraction=1.0, max_fraction=1.0, parts=whole)},
             leaf=Leaf(user_percent=plan.leaf.user_percent, user_factor=plan.leaf.user_factor),
         )
         return replace(plan, leaf=None, children=(hidden,), forwards=True)
 
     # Queues that are made on demand.
 
-    def _legacy_creation(self, keys: QueueKeys, parent: CapacityQueue) -> Creation:
+    def _legacy_creation(self, keys: QueueKeys, parent: CapacityQueue) -> AutoCreation:
         template = f"{keys.own}{LEGACY_TEMPLATE}."
         leaves = {}
         for name in dict.fromkeys([ANY, *self.index.children(keys.path)]):
             leaf_keys = QueueKeys(self.properties, f"{keys.path}.{name}", [template, f"{keys.own}{name}."])
             leaves[name] = self._queue(leaf_keys, name, parent, is_leaf=True)
-        for label, claim in leaves[ANY].claims.items():
+        for label, capacity in leaves[ANY].capacities.items():
             key = template + (f"{LABELS}.{label}.capacity" if label else "capacity")
-            if claim.least and not parent.absolute:
+            if capacity.least and not parent.absolute:
                 self.properties.refuse(key, f"is an amount; make it a percentage, like that of {keys.path}")
-            if label and label not in (parent.claims if ANY in parent.labels else parent.labels):
+            if label and label not in (parent.capacities if ANY in parent.labels else parent.labels):
                 self.properties.refuse(key, f"{keys.path} has no part in {label}; add it to its {LABELS}")
-        return Creation(
+        return AutoCreation(
             legacy=True,
             max_queues=self.properties.integer(keys(f"{LEGACY_CREATION}.max-queues"), 1000),
             leaves=leaves,
@@ -115,10 +115,10 @@ class QueueTreeReader:
     def _depth(self, keys: QueueKeys) -> int:
         return self.properties.integer(keys(f"{CREATION}.maximum-queue-depth", general=True), 2)
 
-    def _creation(self, keys: QueueKeys, parent: CapacityQueue, depth: int) -> Creation:
+    def _creation(self, keys: QueueKeys, parent: CapacityQueue, depth: int) -> AutoCreation:
         listed = {child.name for child in parent.children}
         names = [name for name in dict.fromkeys([ANY, *self.index.children(keys.path)]) if name not in listed]
-        return Creation(
+        return AutoCreation(
             legacy=False,
             max_queues=self.properties.integer(keys(f"{CREATION}.max-queues"), 1000),
             leaves=self._models(keys, parent, names, 0) if depth > 0 else {},
@@ -153,7 +153,7 @@ class QueueTreeReader:
             self.properties.refuse(listing, f"is past the limit of {MAX_QUEUES:,} queues, {MAX_DEPTH} deep")
         properties = self.properties
         above = parent or CapacityQueue("", {}, self.yarn.maximum)
-        claims = self._claims(keys, parent, made)
+        capacities = self._capacities(keys, parent, made)
         labels, default_label = self._labels(keys, parent, is_leaf)
         max_lifetime_ms, default_lifetime_ms = self._lifetimes(keys, above)
         users = self.index.users.get(keys.own, {})  # Hadoop overlooks those in a template
@@ -163,10 +163,10 @@ class QueueTreeReader:
         priority = properties.integer(keys("priority"), 0)
         return CapacityQueue(
             name=name,
-            claims=claims,
+            capacities=capacities,
             max_size=self._max_size(keys, above),
             leaf=_read_leaf(keys, self.yarn, weights, made) if is_leaf else None,
-            absolute=self.claims.is_absolute(keys, claims),
+            absolute=self.capacity_reader.is_absolute(keys, capacities),
             stopped=self._stopped(keys, above),
             acls=tuple(properties.text(key, " " if parent else ANY) for key in acl_keys),
             labels=labels,
@@ -184,15 +184,17 @@ class QueueTreeReader:
             keys=keys.elsewhere,
         )
 
-    def _claims(self, keys: QueueKeys, parent: CapacityQueue | None, made: bool) -> dict[str, QueueCapacity]:
+    def _capacities(self, keys: QueueKeys, parent: CapacityQueue | None, made: bool) -> dict[str, QueueCapacity]:
         everywhere = [label for labels in self.index.labels.values() for label in labels] if parent is None else []
         master_share = self.properties.real(keys(MASTERS, general=not made), 1.0 if made else f32(0.1))
-        claims = {}
+        capacities = {}
         for label in dict.fromkeys(["", *keys.named(self.index.labels), *everywhere]):
-            claim = self.claims.read(keys, label, parent)
+            capacity = self.capacity_reader.read(keys, label, parent)
             share = self.properties.real(keys.of_label(label, MASTERS), master_share)
-            claims[label] = replace(self.claims.weighted(claim) if made else claim, master_share=share)
-        return claims
+            capacities[label] = replace(
+                self.capacity_reader.weighted(capacity) if made else capacity, master_share=share
+            )
+        return capacities
 
     def _labels(self, keys: QueueKeys, parent: CapacityQueue | None, is_leaf: bool) -> tuple[tuple[str, ...], str]:
         key, default_key = keys(LABELS), keys("default-node-label-expression")
@@ -265,9 +267,9 @@ class QueueTreeReader:
         amounts = {}
         for pair in self.properties.text(key, "").split(","):
             match = re.fullmatch(r"([^=]+)=(\d{1,18})\s?([mMgG]?)", pair.strip())
-            if not match or match[1] not in self.claims.kinds:
+            if not match or match[1] not in self.capacity_reader.kinds:
                 self.properties.refuse(key, f"{pair!r} is not an amount; write it like memory-mb=4096,vcores=2")
-            kind, units = self.claims.kinds[match[1]], match[3] and f"{match[3].upper()}i"
+            kind, units = self.capacity_reader.kinds[match[1]], match[3] and f"{match[3].upper()}i"
             in_bytes = match[1] == "memory" and not units
             amounts[kind.resource] = int(match[2]) >> 20 if in_bytes else inner_amount(kind, int(match[2]), units)
         for kind in self.yarn.resource_types[:2]:

@@ -104,7 +104,7 @@ class CapacityAdmission:
         follows_nodes = leaf.settings.absolute or not self.capacity.legacy
         if (each > 0 and not leaf.settings.absolute) or (follows_nodes and self.tree.whole.is_zero()):
             return base
-        return max([int(f32(f32(base) * leaf.account(label).fraction)) for label in leaf.settings.claims])
+        return max([int(f32(f32(base) * leaf.account(label).fraction)) for label in leaf.settings.capacities])
 
     # Terms.
 

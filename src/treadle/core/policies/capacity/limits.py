@@ -83,7 +83,7 @@ def queue_limit(job: CapacityJob, leaf: LeafQueue, partition: str, size: Vector)
             continue
         used = account.used.minus(reserved)
         if not calculator.fits(used.plus(size), account.maximum):
-            key = account.key("maximum-capacity" if partition in queue.settings.claims else "capacity")
+            key = account.key("maximum-capacity" if partition in queue.settings.capacities else "capacity")
             limited = _limited("queue", queue.path, key, account, used, size, account.maximum)
             if limited.limit < calculator.frozen(account.whole).amounts().get(limited.resource, 0):
                 return limited

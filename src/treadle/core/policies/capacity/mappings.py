@@ -4,7 +4,7 @@ from treadle.core.policies.capacity.leaves import LeafQueue
 from treadle.core.policies.capacity.tree import Tree
 from treadle.model.errors import Refused
 from treadle.model.job import JobSpec
-from treadle.model.settings.capacity import Mapping
+from treadle.model.settings.capacity import QueueMapping
 
 
 def _undotted(name: str) -> str:
@@ -26,7 +26,7 @@ class Mapper:
             "%user": _undotted(spec.user),
         }
 
-    def choose(self, rules: tuple[Mapping, ...]) -> str:
+    def choose(self, rules: tuple[QueueMapping, ...]) -> str:
         """The whole path of a leaf that there is or could be, or nothing if no rule decides."""
         for number, rule in enumerate(rules, 1):
             if not self._matches(rule):
@@ -46,7 +46,7 @@ class Mapper:
                 raise Refused(f"queue mapping {number} sends this job to {target!r}, and there is no such leaf queue")
         return ""
 
-    def _matches(self, rule: Mapping) -> bool:
+    def _matches(self, rule: QueueMapping) -> bool:
         match = self._filled(rule.match)
         if rule.by == "user":
             return rule.match == "%user" or match == self.user

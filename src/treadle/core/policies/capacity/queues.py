@@ -57,7 +57,7 @@ class PartitionAccount:
         self.partition = partition
         self.parent: PartitionAccount | None = None if queue.parent is None else queue.parent.account(partition)
         self.unlabelled: PartitionAccount = queue.account("") if partition else self
-        self.claim = queue.settings.claims.get(partition, NO_CLAIM)
+        self.claim = queue.settings.capacities.get(partition, NO_CLAIM)
         self.open = queue.reaches(partition)
         self.priority = queue.settings.priority
 

@@ -7,14 +7,14 @@ from treadle.core.policies.capacity.calculator import quotient
 from treadle.core.policies.capacity.queues import CapacityQueueState, PartitionAccount
 from treadle.core.policies.capacity.vector import Vector, of_counts
 from treadle.core.policies.hadoop.floats import f32
-from treadle.model.settings.capacity import Part
+from treadle.model.settings.capacity import CapacityPart
 
 SLACK: Final = f32(0.001)  # by which made leaves may together pass their parent's fraction
 
 
 def share_out(root: CapacityQueueState, partition: str, whole: Vector, cluster: Vector, legacy: bool) -> None:
     account = root.account(partition)
-    if partition in root.settings.claims:
+    if partition in root.settings.capacities:
         account.fraction, account.max_fraction = 1.0, account.claim.max_fraction
         account.guarantee = account.maximum = whole
     _descend(account, whole, cluster, legacy)
@@ -24,12 +24,12 @@ def _descend(account: PartitionAccount, whole: Vector, cluster: Vector, legacy: 
     account.whole = whole
     account.reset_order()
     children = [child.account(account.partition) for child in account.queue.children]
-    claiming = [child for child in children if account.partition in child.queue.settings.claims]
+    claiming = [child for child in children if account.partition in child.queue.settings.capacities]
     for child in claiming:
         child.least = account.calculator.vector_of(child.claim.least)
     if claiming and legacy:
         _by_family(account, claiming, cluster)
-    elif claiming and account.partition in account.queue.settings.claims:
+    elif claiming and account.partition in account.queue.settings.capacities:
         _by_resource(account, claiming)
     for child in children:
         _descend(child, whole, cluster, legacy)
@@ -134,14 +134,14 @@ def _by_resource(parent: PartitionAccount, children: list[PartitionAccount]) -> 
         _derive_fractions(parent, child, parent.whole)
 
 
-def _total(parts: list[Part]) -> float:
+def _total(parts: list[CapacityPart]) -> float:
     total = 0.0
     for part in parts:
         total += floor(part.value) if part.kind == "absolute" else part.value
     return total
 
 
-def _guarantee(part: Part, whole: float, own: float, available: float, claimed: float, shrink: float) -> int:
+def _guarantee(part: CapacityPart, whole: float, own: float, available: float, claimed: float, shrink: float) -> int:
     """The roundabout products are Hadoop's; a shorter one would sometimes land on the other side of a whole number."""
     if not own or not part.value:
         return 0
@@ -153,7 +153,7 @@ def _guarantee(part: Part, whole: float, own: float, available: float, claimed: 
     return int(available) if part.value == claimed else floor(whole * (reach * (part.value / claimed)) + 0.5)
 
 
-def _maximum(part: Part | None, whole: float, ceiling: float) -> int:
+def _maximum(part: CapacityPart | None, whole: float, ceiling: float) -> int:
     most = 0
     if part is not None and whole:
         most = floor(part.value if part.kind == "absolute" else whole * (ceiling / whole * part.value / 100))

@@ -28,7 +28,7 @@ class Tree:
         if self.stale:
             self.stale = False
             self.whole = self.calculator.vector(self.cluster.total)
-            for partition in dict.fromkeys([*self.root.settings.claims, *self.cluster.partitions]):
+            for partition in dict.fromkeys([*self.root.settings.capacities, *self.cluster.partitions]):
                 whole = self.calculator.vector(self.cluster.total_of(partition))
                 share_out(self.root, partition, whole, self.whole, self.legacy)
 
@@ -127,7 +127,7 @@ class Tree:
         family = "auto-create-child-queue" if creation.legacy else "auto-queue-creation-v2"
         if len(parent.children) >= creation.max_queues:
             raise Refused(f"{path} cannot be made: {parent.key(f'{family}.max-queues')} is {creation.max_queues}")
-        claims = [claim for child in parent.children for claim in child.settings.claims.values()]
+        claims = [claim for child in parent.children for claim in child.settings.capacities.values()]
         if self.legacy and not creation.legacy and claims and all(claim.weight is None for claim in claims):
             raise Refused(f"{path} cannot be made until the capacities of the queues in {parent.path} are weights")
         if creation.within_capacity and not self._has_capacity(parent, models[0]):
@@ -138,6 +138,6 @@ class Tree:
         given = 0.0
         for child in parent.children:
             given = f32(given + child.account("").fraction)
-        account, claim = parent.account(""), model.claims[""]
+        account, claim = parent.account(""), model.capacities[""]
         part = template_fraction(account, claim.fraction, self.calculator.vector_of(claim.least), self.whole)
         return f32(part + given) <= account.fraction

@@ -24,10 +24,10 @@ class Accounting(CapacityPolicy):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings, ClusterTotals())
-        self.master_beat_ms = settings.yarn.master_beat_ms
-        self.masters_borrow = self.settings.beats.masters_borrow
-        self.user_metrics = self.settings.beats.user_metrics
-        self.trading = self.settings.beats.trade_reservations
+        self.master_heartbeat_ms = settings.yarn.master_heartbeat_ms
+        self.masters_borrow = self.settings.heartbeats.masters_borrow
+        self.user_metrics = self.settings.heartbeats.user_metrics
+        self.trading = self.settings.heartbeats.trade_reservations
         self.figures: dict[CapacityQueueState, Figures] = {}
         self.founded_ms: dict[str, int] = {}  # by job: when it was judged without its unmade queue's defaults
         self.parked: dict[str, list[CapacityJob]] = {}  # by user, in order of arrival
@@ -65,7 +65,7 @@ class Accounting(CapacityPolicy):
     def make(self, path: str) -> CapacityQueueState:
         parent = self.tree.nearest(path)
         for figures in self.figures.values():
-            figures.catch_up_with_masters(self.master_beat_ms, self.masters_ms())
+            figures.catch_up_with_masters(self.master_heartbeat_ms, self.masters_ms())
         leaf = super().make(path)
         top = parent if self.settings.legacy or parent.parent is None else parent.parent
         self.review(top, self.tree.whole)
@@ -86,7 +86,11 @@ class Accounting(CapacityPolicy):
             self.founded_ms[spec.id] = self.cluster.now_ms
 
     def master_label(self, spec: JobSpec, queue: CapacityQueueState | None) -> str:
-        return spec.label or self.settings.beats.master_label or ("" if queue is None else queue.settings.default_label)
+        return (
+            spec.label
+            or self.settings.heartbeats.master_label
+            or ("" if queue is None else queue.settings.default_label)
+        )
 
     def check_label(self, label: str, queue: CapacityQueueState | None) -> None:
         self.intake.check_label(label, queue)
@@ -114,7 +118,7 @@ class Accounting(CapacityPolicy):
 
     def _let_run(self, job: CapacityJob, leaf: LeafQueue) -> None:
         figures = self.figures[leaf]
-        figures.catch_up_with_masters(self.master_beat_ms, self.masters_ms())
+        figures.catch_up_with_masters(self.master_heartbeat_ms, self.masters_ms())
         self.running.count(job, leaf, 1)
         job.owner = leaf.user(job.user)
         job.owner.jobs += 1
@@ -125,7 +129,7 @@ class Accounting(CapacityPolicy):
         job, leaf = job_of(app), self.leaf_of(app)
         figures = self.figures[leaf]
         self.edition += 1
-        figures.catch_up_with_masters(self.master_beat_ms, self.masters_ms())
+        figures.catch_up_with_masters(self.master_heartbeat_ms, self.masters_ms())
         if not job.running:
             self._unpark(job, leaf)
             self._let_run(job, leaf)

@@ -27,7 +27,7 @@ class CapacityPlacer(HeartbeatPlacer):
         super().__init__(accounting)
         self.accounting = accounting
         self.calculator = accounting.calculator
-        heartbeats = accounting.settings.beats
+        heartbeats = accounting.settings.heartbeats
         self.most_bids = min(heartbeats.most_grants, MOST_BIDS)
         self.most_anywhere = heartbeats.most_anywhere
         self.reset_on_rack = heartbeats.reset_on_rack
@@ -41,7 +41,7 @@ class CapacityPlacer(HeartbeatPlacer):
 
     def start(self) -> None:
         accounting, nodes = self.accounting, list(self.cluster.nodes.values())
-        self.patience = LocalityDelay(accounting.settings.beats, len(nodes))
+        self.patience = LocalityDelay(accounting.settings.heartbeats, len(nodes))
         if nodes:
             allowed = accounting.intake.largest.amounts()
             largest = {name: min(most, max([node.total.get(name) for node in nodes])) for name, most in allowed.items()}

@@ -5,7 +5,7 @@ from treadle.core.policies.capacity.leaves import LeafQueue
 from treadle.core.policies.capacity.vector import Vector
 from treadle.core.policies.hadoop.ties import Heap, tree_sorted
 from treadle.core.scheduler.records import NEVER
-from treadle.model.settings.capacity import WithinQueues
+from treadle.model.settings.capacity import IntraQueuePreemption
 from treadle.replay.hadoop.capacity.figures import AMONG_ALL
 from treadle.replay.hadoop.capacity.preemption.ideal_allocation import QueueSnapshot
 from treadle.replay.hadoop.capacity.preemption.round import Round, least_urgent_first
@@ -45,7 +45,7 @@ class JobSnapshot:
 class Contest:
     """Among the jobs of one leaf, for one partition."""
 
-    def __init__(self, round_: Round, settings: WithinQueues, leaf: LeafQueue, snapshot: QueueSnapshot) -> None:
+    def __init__(self, round_: Round, settings: IntraQueuePreemption, leaf: LeafQueue, snapshot: QueueSnapshot) -> None:
         self.round_ = round_
         self.calculator = round_.calculator
         self.cluster = round_.cluster
@@ -157,7 +157,7 @@ class Contest:
                     held[job.owner] = rest
 
 
-def choose_within_queues(round_: Round, settings: WithinQueues) -> None:
+def choose_within_queues(round_: Round, settings: IntraQueuePreemption) -> None:
     contests: dict[QueueSnapshot, Contest] = {}
     for root in round_.roots:
         for snapshot in round_.underserved:
