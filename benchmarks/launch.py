@@ -19,10 +19,10 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from tests.devices.trees import DeviceTree
 from treadle.agent.accounts import user_name
-from treadle.agent.isolation.choice import KINDS, attempt
+from treadle.agent.expiry import uptime_ms
+from treadle.agent.isolation.choice import KINDS, probe_isolation
 from treadle.agent.lease import ENDLESS_MS
-from treadle.agent.lease_file import uptime_ms
-from treadle.agent.node import Node
+from treadle.agent.node import NodeAgent
 from treadle.model.errors import TreadleError
 from treadle.model.resources import Resources
 from treadle.model.settings.node import NodeSettings
@@ -42,21 +42,21 @@ async def measure(kind, folder, tasks):
     async def launch_next():
         if (task := next(waiting, None)) is not None:
             launch = Launch(Attempt("1", task, 0), 0, user, program, Resources(256, 1000))
-            await node.obey(launch, reports.put_nowait)
+            await node.handle(launch, reports.put_nowait)
 
     with (
-        closing(attempt(kind, home)) as isolation,
-        closing(Node(NodeSettings(), home, isolation, reports.put_nowait, None)) as node,
+        closing(probe_isolation(kind, home)) as isolation,
+        closing(NodeAgent(NodeSettings(), home, isolation, reports.put_nowait, None)) as node,
     ):
         await node.begin()
-        node.renew(uptime_ms() + 2 * ENDLESS_MS)
+        node.renew_lease(uptime_ms() + 2 * ENDLESS_MS)
         began, began_cpu_s = time.monotonic(), sum(os.times()[:4])
         for _ in range(SLOTS):
             await launch_next()
         for _ in range(tasks):
             report = await reports.get()
             assert isinstance(report, Report) and report.exit.code == 0, report
-            await node.obey(Noted(report.attempt), reports.put_nowait)
+            await node.handle(Noted(report.attempt), reports.put_nowait)
             await launch_next()
         return (sum(os.times()[:4]) - began_cpu_s) * 1000 / tasks, tasks / (time.monotonic() - began)
 

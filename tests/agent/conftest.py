@@ -3,8 +3,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.agent.bench import Bench
-from treadle.agent.isolation.choice import attempt
+from tests.agent.rig import AgentRig
+from treadle.agent.isolation.choice import probe_isolation
 from treadle.model.errors import TreadleError
 
 
@@ -17,35 +17,35 @@ def root(needs):
 def needs_isolation(needs, tmp_path_factory):
     def check(kind):
         try:
-            attempt(kind, tmp_path_factory.mktemp("probe")).close()
+            probe_isolation(kind, tmp_path_factory.mktemp("probe")).close()
         except TreadleError as error:
             needs(False, f"{kind} ({error})")
 
     return check
 
 
-def _benches(needs_isolation):
+def _rigs(needs_isolation):
     with ExitStack() as stack:
 
         def make(settings="", *, isolation="none", start=True, **options):
             needs_isolation(isolation)
-            bench = stack.enter_context(Bench(f'isolation = "{isolation}"\n{settings}', **options))
-            return bench.start() if start else bench
+            rig = stack.enter_context(AgentRig(f'isolation = "{isolation}"\n{settings}', **options))
+            return rig.start() if start else rig
 
         yield make
 
 
 @pytest.fixture
-def make_bench(needs_isolation):
+def make_rig(needs_isolation):
     """Makes a running agent, whose `settings` go on in the [node] section."""
-    yield from _benches(needs_isolation)
+    yield from _rigs(needs_isolation)
 
 
 @pytest.fixture(scope="module")
-def bench_for_module(needs_isolation):
-    yield from _benches(needs_isolation)
+def rig_for_module(needs_isolation):
+    yield from _rigs(needs_isolation)
 
 
 @pytest.fixture(scope="module")
-def bench(bench_for_module):
-    return bench_for_module('sample_interval = "100ms"\n[node.logs]\nlimit = "2M"')
+def rig(rig_for_module):
+    return rig_for_module('sample_interval = "100ms"\n[node.logs]\nlimit = "2M"')

@@ -5,10 +5,9 @@ import os
 import subprocess
 import time
 
-from treadle.agent.accounts import Account
-from treadle.agent.archive import Archive
-from treadle.agent.folder import Folder
-from treadle.agent.record import Record
+from treadle.agent.accounts import UnixAccount
+from treadle.agent.archive import LogArchive
+from treadle.agent.folder import Folder, LaunchRecord
 from treadle.model.resources import Resources
 from treadle.model.settings.node import LogSettings, NodeSettings
 from treadle.protocol.agent import Attempt, Launch
@@ -18,7 +17,9 @@ from treadle.protocol.program import Program
 def ended(logs, job, user, size_kib, age_s):
     folder = Folder(f"{logs}/{job}.0.0")
     folder.make()
-    Record(Launch(Attempt(job, 0, 0), 1, user, Program(("true",)), Resources()), Account(0, 0), "mark").save(folder)
+    LaunchRecord(Launch(Attempt(job, 0, 0), 1, user, Program(("true",)), Resources()), UnixAccount(0, 0), "mark").save(
+        folder
+    )
     folder.append("stdout", os.urandom(size_kib * 2**10))
     folder.note("exit", 0)
     os.utime(folder / "status", (time.time() - age_s,) * 2)
@@ -27,7 +28,7 @@ def ended(logs, job, user, size_kib, age_s):
 
 def sweep_until(logs, settings, condition):
     async def sweep():
-        (archive := Archive(logs, settings)).set_time(time.time_ns() // 10**6)
+        (archive := LogArchive(logs, settings)).set_time(time.time_ns() // 10**6)
         sweeper = asyncio.create_task(archive.sweep())
         async with asyncio.timeout(60):
             while not (condition() or sweeper.done()):

@@ -4,7 +4,7 @@ import platform
 import psutil
 import pytest
 
-from treadle.agent.attributes import Reporter, discover
+from treadle.agent.machine import AttributeReporter, discover
 from treadle.model.attributes import NODE_PREFIX, Attribute, check_attribute
 from treadle.model.errors import InputError
 from treadle.model.settings.node import AttributeSettings
@@ -51,7 +51,7 @@ def test_cpus(tmp_path, cpuinfo, cpu):
 
 def test_drivers_settings_and_script_are_merged(script):
     settings = AttributeSettings("zone=a,row=1", script('echo "NODE_ATTRIBUTE:zone,STRING,$1"'), ("b; c",))
-    reporter = Reporter(settings)
+    reporter = AttributeReporter(settings)
     assert asyncio.run(reporter.refresh())
     assert not asyncio.run(reporter.refresh())
     merged = reporter.merged([Attribute("cuda", "12.2", "version")])
@@ -68,31 +68,31 @@ def test_drivers_settings_and_script_are_merged(script):
     ],
 )
 def test_a_bad_run_keeps_the_last_report(script, caplog, body, cause):
-    reporter = Reporter(AttributeSettings(script=script("echo NODE_ATTRIBUTE:zone=a")))
+    reporter = AttributeReporter(AttributeSettings(script=script("echo NODE_ATTRIBUTE:zone=a")))
     asyncio.run(reporter.refresh())
     script(body)
     assert not asyncio.run(reporter.refresh())
-    assert values(reporter.attributes)["zone"] == "a"
+    assert values(reporter.merged())["zone"] == "a"
     assert cause in caplog.text
 
 
 def test_a_slow_script_is_killed(script, caplog):
     before = psutil.Process().children()
-    assert not asyncio.run(Reporter(AttributeSettings(script=script("sleep 600"), timeout_ms=50)).refresh())
+    assert not asyncio.run(AttributeReporter(AttributeSettings(script=script("sleep 600"), timeout_ms=50)).refresh())
     assert "ran for more than 0.05 s" in caplog.text
     assert set(psutil.Process().children()) <= set(before)
 
 
 def test_the_script_is_rerun(script):
     async def watch():
-        reporter = Reporter(AttributeSettings(script=script("echo NODE_ATTRIBUTE:zone=a"), interval_ms=10))
+        reporter = AttributeReporter(AttributeSettings(script=script("echo NODE_ATTRIBUTE:zone=a"), interval_ms=10))
         await reporter.refresh()
         changed = asyncio.Event()
         watching = asyncio.create_task(reporter.watch(changed.set))
         script("true")
         await changed.wait()
         watching.cancel()
-        return values(reporter.attributes)
+        return values(reporter.merged())
 
     assert "zone" not in asyncio.run(watch())
 
@@ -100,4 +100,4 @@ def test_the_script_is_rerun(script):
 @pytest.mark.parametrize("key", ["script", "values"])
 def test_bad_settings_name_their_key(key):
     with pytest.raises(InputError, match=f"node.attributes.{key}"):
-        Reporter(AttributeSettings(**{key: "/no/such"}))
+        AttributeReporter(AttributeSettings(**{key: "/no/such"}))

@@ -5,9 +5,9 @@ import os
 
 import pytest
 
-from treadle.agent.accounts import Account
+from treadle.agent.accounts import UnixAccount
+from treadle.agent.folder import LaunchRecord
 from treadle.agent.isolation import images
-from treadle.agent.record import Record
 from treadle.model.errors import Refused
 from treadle.model.resources import Resources
 from treadle.model.runtime import RuntimeSpec
@@ -25,7 +25,7 @@ def command(tmp_path):
         docker.write_text(f'#!/bin/sh\ncase "$*" in *CDISpecDirs*) echo {cdi};; *Runtimes*) echo {runtimes};; esac')
         docker.chmod(0o755)
         launch = Launch(Attempt("1", 0, 0), 1, "ann", Program(("true",), image="box"), Resources(256, 2000))
-        record = Record(launch, Account(os.geteuid(), os.getegid()), "mark", dict(spec.env), spec, **fields)
+        record = LaunchRecord(launch, UnixAccount(os.geteuid(), os.getegid()), "mark", dict(spec.env), spec, **fields)
         record = asyncio.run(images.prepare(record, ImageSettings(str(docker))))
         assert not record.warning
         return images.run_command(record, record.env, ["/work"], limit_cpu=True), record.env

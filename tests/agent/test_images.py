@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.agent.bench import ME
+from tests.agent.rig import ME
 from tests.live.rig import ANN
 from treadle.model.resources import Resources
 from treadle.protocol import agent
@@ -36,9 +36,9 @@ paths = ["/dev/acl8"]
 
 
 class Submitter:
-    def __init__(self, bench, user):
-        self.bench, self.user = bench, user
-        self.home = home = bench.folder / user
+    def __init__(self, rig, user):
+        self.rig, self.user = rig, user
+        self.home = home = rig.folder / user
         (home / "run").mkdir(parents=True)
         for path in (home, home / "run"):
             shutil.chown(path, user)
@@ -64,24 +64,24 @@ class Submitter:
         return done.stdout
 
     def run(self, command, **options):
-        exit, text = self.bench.run(command, **self.options | options)
+        exit, text = self.rig.run(command, **self.options | options)
         return exit, [line for line in text.splitlines() if not line.startswith("time=")]  # Podman's own remarks
 
 
 @pytest.fixture(scope="module")
-def node(bench_for_module, root, needs):
+def node(rig_for_module, root, needs):
     needs(shutil.which("podman") and shutil.which("busybox"), "Podman and a static BusyBox")
-    bench = bench_for_module(SETTINGS, isolation="cgroup-v1", start=False)
-    bench.tree.node("/dev/acl7")
-    bench.tree.node("/dev/acl8")
-    bench.tree.write("/data", set="imagenet")
-    with tarfile.open(bench.folder / "image.tar", "w") as archive:
+    rig = rig_for_module(SETTINGS, isolation="cgroup-v1", start=False)
+    rig.tree.node("/dev/acl7")
+    rig.tree.node("/dev/acl8")
+    rig.tree.write("/data", set="imagenet")
+    with tarfile.open(rig.folder / "image.tar", "w") as archive:
         archive.add(Path(shutil.which("busybox")).resolve(), "bin/sh")
         for name in ("cat", "sleep", "touch", "ls", "head", "tail", "stty"):
             link = tarfile.TarInfo(f"bin/{name}")
             link.type, link.linkname = tarfile.SYMTYPE, "sh"
             archive.addfile(link)
-    return bench.start()
+    return rig.start()
 
 
 @pytest.fixture(scope="module", params=[ME, ANN])

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.agent.bench import ME
+from tests.agent.rig import ME
 from tests.devices.trees import DeviceTree
 from tests.live.rig import ANN, Cluster, alive, until
 from treadle.model.resources import Resources
@@ -33,21 +33,21 @@ spec.volumes = [{ name = "cache" }, { name = "cache", operation = "delete" }]
 """
 
 
-def furnish(bench, **options):
+def furnish(rig, **options):
     for slot in range(3):
-        bench.tree.vector_engine(slot)
-    bench.tree.node("/dev/sensor")
-    bench.tree.node("/dev/acl7")
-    bench.tree.write("/opt/sdk", version=7)
-    bench.tree.place("/opt/sdk").chmod(0o777)
-    return bench.start(**options)
+        rig.tree.vector_engine(slot)
+    rig.tree.node("/dev/sensor")
+    rig.tree.node("/dev/acl7")
+    rig.tree.write("/opt/sdk", version=7)
+    rig.tree.place("/opt/sdk").chmod(0o777)
+    return rig.start(**options)
 
 
 @pytest.fixture(scope="module", params=[*CGROUPS, "bubblewrap", "none"])
-def node(request, bench_for_module, root):
-    bench = furnish(bench_for_module(SETTINGS, isolation=request.param, start=False))
-    bench.kind = request.param
-    return bench
+def node(request, rig_for_module, root):
+    rig = furnish(rig_for_module(SETTINGS, isolation=request.param, start=False))
+    rig.kind = request.param
+    return rig
 
 
 def opening(node, *paths, mode="<"):
@@ -80,8 +80,8 @@ def test_a_gangs_tasks_reach_one_anothers_devices(node):
     text = node.run(
         "echo $_VENODELIST $TREADLE_DEVICES; " + opening(node, "ve10", "ve11", "ve12"), devices=VE[:1], launch=gang
     )[1]
-    told, _, tried = text.partition("\n")
-    assert (told, allowed(tried)) == ("2 0 nec.com/ve=0", [True, node.kind == "none", True])
+    reported, _, tried = text.partition("\n")
+    assert (reported, allowed(tried)) == ("2 0 nec.com/ve=0", [True, node.kind == "none", True])
 
 
 def test_the_submitters_device_variables_are_replaced(node):
@@ -133,25 +133,25 @@ def test_memory_is_measured_and_limited(node):
         assert exit.message == "ran out of memory at 64 MiB, with 64 MiB granted; ask for more with --memory"
 
 
-def test_cpu_is_limited(make_bench):
-    bench = make_bench(isolation="cgroup-v1")
-    attempt = bench.launch("echo up; while :; do :; done", size=Resources(64, 50))
-    bench.output(attempt, until_text="up")
-    (cpu,) = {Path(path) for path in bench.cgroups() if Path(path, "cpu.cfs_quota_us").exists()}
+def test_cpu_is_limited(make_rig):
+    rig = make_rig(isolation="cgroup-v1")
+    attempt = rig.launch("echo up; while :; do :; done", size=Resources(64, 50))
+    rig.output(attempt, until_text="up")
+    (cpu,) = {Path(path) for path in rig.cgroups() if Path(path, "cpu.cfs_quota_us").exists()}
     assert (cpu / "cpu.cfs_quota_us").read_text() == "5000\n"
     until(lambda: "nr_throttled 0" not in (cpu / "cpu.stat").read_text())
 
 
-def test_an_agent_without_root_hides_devices(make_bench, root):
-    bench = make_bench(SETTINGS, isolation="bubblewrap", start=False)
-    shutil.chown(bench.machine.home, ANN)
-    bwrap = bench.folder / "bwrap"  # without the right to read any file, which the rig leaves a user
+def test_an_agent_without_root_hides_devices(make_rig, root):
+    rig = make_rig(SETTINGS, isolation="bubblewrap", start=False)
+    shutil.chown(rig.machine.home, ANN)
+    bwrap = rig.folder / "bwrap"  # without the right to read any file, which the rig leaves a user
     bwrap.write_text(f'#!/bin/sh\nexec setpriv --inh-caps=-all --ambient-caps=-all {shutil.which("bwrap")} "$@"')
     bwrap.chmod(0o755)
-    furnish(bench, user=ANN, env={"PATH": f"{bench.folder}:/usr/bin:/bin"})
-    assert bench.hello.only_user == ANN
-    assert allowed(bench.run(opening(bench, "veslot0", "veslot1"), devices=VE[:1], user=ANN)[1]) == [True, False]
-    assert bench.run("true", user=ME)[0].message.endswith(f", which runs only {ANN}'s jobs")
+    furnish(rig, user=ANN, env={"PATH": f"{rig.folder}:/usr/bin:/bin"})
+    assert rig.hello.only_user == ANN
+    assert allowed(rig.run(opening(rig, "veslot0", "veslot1"), devices=VE[:1], user=ANN)[1]) == [True, False]
+    assert rig.run("true", user=ME)[0].message.endswith(f", which runs only {ANN}'s jobs")
 
 
 def test_a_root_agent_applies_nothing_of_the_jobs_with_its_own_rights(node):
@@ -191,15 +191,15 @@ def test_two_hundred_competing_tasks_never_share_a_device(root, needs_isolation)
         assert not marks & {path.name for path in Path("/sys/fs/cgroup").rglob("treadle-*")}
 
 
-def test_doctor_says_what_the_agent_does(make_bench):
-    bench = make_bench()
-    found = bench.machine.json("doctor")
-    assert found["isolation"] == bench.hello.isolation == "advisory"
-    assert 'Set node.isolation to "auto".' in bench.machine.treadle("doctor").stdout
+def test_doctor_says_what_the_agent_does(make_rig):
+    rig = make_rig()
+    found = rig.machine.json("doctor")
+    assert found["isolation"] == rig.hello.isolation == "advisory"
+    assert 'Set node.isolation to "auto".' in rig.machine.treadle("doctor").stdout
 
 
-def test_an_isolation_that_is_not_possible_is_refused(make_bench, root):
-    bench = make_bench(start=False)
-    shutil.chown(bench.machine.home, ANN)
-    said = bench.machine.treadle("agent", "--set=node.isolation=cgroup-v2", user=ANN, code=2).stderr
+def test_an_isolation_that_is_not_possible_is_refused(make_rig, root):
+    rig = make_rig(start=False)
+    shutil.chown(rig.machine.home, ANN)
+    said = rig.machine.treadle("agent", "--set=node.isolation=cgroup-v2", user=ANN, code=2).stderr
     assert said == "treadle: node.isolation: cgroup-v2 is not possible here: it needs root\n"

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.devices.nvidia import NvidiaMachine
-from treadle.agent.isolation.choice import attempt
+from treadle.agent.isolation.choice import probe_isolation
 from treadle.model.errors import TreadleError
 
 FOLDER = Path(__file__).parent.parent / "gpu"
@@ -41,7 +41,7 @@ def verdicts(done):
 @pytest.mark.parametrize("kind", ["cgroup-v1", "bubblewrap", "none"])
 def test_it_passes_under_each_isolation(check, kind, needs, tmp_path):
     try:
-        attempt(kind, tmp_path).close()
+        probe_isolation(kind, tmp_path).close()
     except TreadleError as error:
         needs(False, f"{kind} ({error})")
     done = check(kind)

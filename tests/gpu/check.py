@@ -16,7 +16,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from treadle import Client, TreadleError
-from treadle.agent.isolation.choice import KINDS, attempt
+from treadle.agent.isolation.choice import KINDS, probe_isolation
 from treadle.client.homes import in_cluster
 
 TREADLE = (sys.executable, "-m", "treadle")
@@ -196,7 +196,7 @@ def daemon(name, home):
 def try_isolation(kind, home):
     home.mkdir()
     try:
-        with closing(attempt(kind, home)) as isolation:
+        with closing(probe_isolation(kind, home)) as isolation:
             filters = "devices" in isolation.enforces and not Path("/dev/dxg").exists()
     except TreadleError as error:
         print(f"skip {kind:11}{error}")

@@ -1,7 +1,7 @@
 """An agent with a real link, and no machine behind it."""
 
-from treadle.agent.attributes import Reporter
-from treadle.agent.link import Link
+from treadle.agent.link import ManagerLink
+from treadle.agent.machine import AttributeReporter
 from treadle.model.devices import Device
 from treadle.model.nodes import NodeSpec
 from treadle.model.resources import Resources
@@ -10,7 +10,7 @@ from treadle.protocol import agent
 from treadle.protocol.address import ManagerAddress
 
 GPUS = 8
-ATTRIBUTES = Reporter(AttributeSettings()).attributes  # this machine's
+ATTRIBUTES = AttributeReporter(AttributeSettings()).merged()  # this machine's
 
 
 class SimulatedAgent:
@@ -19,7 +19,7 @@ class SimulatedAgent:
     def __init__(self, name, ticket):
         devices = tuple(Device("nvidia.com/gpu", f"GPU-{name}-{index}", model="H100") for index in range(GPUS))
         self.spec = NodeSpec(name, Resources(2**20, 128_000), devices=devices, attributes=ATTRIBUTES)
-        self.link = Link(ManagerAddress.from_ticket(ticket))
+        self.link = ManagerLink(ManagerAddress.from_ticket(ticket))
         self.running = set()
         self.started = 0
         self.epoch = 0
@@ -27,16 +27,16 @@ class SimulatedAgent:
     def hello(self):
         return agent.Hello(self.spec, tuple(map(agent.Report, self.running)), "simulated", "")
 
-    def welcomed(self, welcome):
+    def on_welcome(self, welcome):
         self.epoch = welcome.epoch
 
-    def renew(self, until_ms):
+    def renew_lease(self, until_ms):
         pass
 
-    def news(self):
+    def usage_reports(self):
         return []
 
-    async def obey(self, message, reply):
+    async def handle(self, message, reply):
         if isinstance(message, agent.Launch):
             self.running.add(message.attempt)
             self.started += 1

@@ -59,7 +59,7 @@ def test_it_keeps_to_the_cpus_and_memory_that_it_was_given(fresh, as_root, needs
         cgroup.create(Resources(1000, 900), {}, limit_cpu=True)
         try:
             cpu = str(max(os.sched_getaffinity(0)))
-            entering = "".join(f"echo 0 >{file}; " for file in cgroup.entrances())
+            entering = "".join(f"echo 0 >{file}; " for file in cgroup.join_files())
             fresh.configure('[node]\nisolation = "none"')
             fresh.prefix = ("taskset", "-c", cpu, "sh", "-c", f'{entering}exec "$@"', "sh")
             fresh.treadle(

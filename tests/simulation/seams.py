@@ -13,6 +13,7 @@ from collections import UserDict, defaultdict
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
+from pkgutil import resolve_name
 from signal import SIGKILL
 from types import SimpleNamespace
 
@@ -22,10 +23,24 @@ from tests.simulation.clock import timeline
 from tests.simulation.cluster import ADMIN_UID
 from tests.simulation.machines import Process, Script, Wrapper
 from tests.simulation.network import Server, Session, Stream
-from treadle.agent import children, container, folder, warden
-from treadle.agent.isolation import cgroups, choice, family
+from treadle.agent import folder
+from treadle.agent.isolation import cgroups, choice
 from treadle.manager import daemon, identity
 from treadle.manager.operations import why
+
+
+def _either(name, name_in_first_release):
+    """Release 0.1.0 is simulated too."""
+    try:
+        return resolve_name(f"treadle.agent.{name}")
+    except (ImportError, AttributeError):
+        return resolve_name(f"treadle.agent.{name_in_first_release}")
+
+
+LocalContainer = _either("container:LocalContainer", "container:Container")
+ProcessTree = _either("isolation.process_tree:ProcessTree", "isolation.family:Family")
+WatchedProcess = _either("subprocesses:WatchedProcess", "children:Watched")
+watchdog = _either("lease_watchdog:", "warden:")
 
 
 def here():
@@ -76,7 +91,7 @@ def _chance(rng):
     random.seed(rng.random())
     secrets.token_hex = lambda count=32: rng.randbytes(count).hex()
     secrets.randbelow = rng.randrange
-    container.Container.__hash__ = lambda self: hash(self.launch.attempt)
+    LocalContainer.__hash__ = lambda self: hash(self.launch.attempt)
 
 
 class _OfEachProcess(UserDict):
@@ -104,10 +119,10 @@ def _accounts(users):
 
 def _processes():
     def spawn(argv, files, env=None):
-        if here().defect == "no fork" and "treadle.agent.warden" not in argv:
+        if here().defect == "no fork" and watchdog.__name__ not in argv:
             raise OSError(errno.EAGAIN, os.strerror(errno.EAGAIN))
-        if "treadle.agent.warden" in argv:
-            process = Script(here(), warden.main, *argv[argv.index("treadle.agent.warden") + 1 :])
+        if watchdog.__name__ in argv:
+            process = Script(here(), watchdog.main, *argv[argv.index(watchdog.__name__) + 1 :])
             process.inherit(files[3])
         elif any(word.endswith("wrapper.sh") for word in argv):
             process = Wrapper(here(), argv, files)
@@ -135,10 +150,10 @@ def _processes():
 
     _swap("spawn", _system_call(spawn))
     _swap("capture", lambda *command, **options: sleep(0, (0, b"")))
-    children.Watched.__init__ = watch
+    WatchedProcess.__init__ = watch
     os.kill = os.killpg = _system_call(lambda pid, number: find(pid).signal(number))
-    family.Family.pids = lambda self, census=None: [
-        pid for pid, process in here().processes.items() if f"{family.MARK}={process.mark}\0".encode() == self._mark
+    ProcessTree.pids = lambda self, table=None: [
+        pid for pid, process in here().processes.items() if f"TREADLE_MARK={process.mark}\0".encode() == self._mark
     ]
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 from msgspec import inspect
 
-from treadle.agent import record
+from treadle.agent import folder
 from treadle.manager import records
 from treadle.manager.store import migrations
 from treadle.protocol.agent import Exit
@@ -27,13 +27,13 @@ STORE |= {"audit": AuditEntry, "yarn/options": yarn.Options, "yarn/ticket": yarn
 STORE |= {"yarn/session": yarn.Session, "yarn/context": LaunchContext, "yarn/ports": Ports}
 FORMATS = {
     f"store-{migrations.VERSION}": STORE,
-    f"container-{record.VERSION}": {"launch": record.Record, "report": tuple[Exit, Usage]},
+    f"container-{folder.VERSION}": {"launch": folder.LaunchRecord, "report": tuple[Exit, Usage]},
 }
 ADVICE = """\
 What is already stored would be misread after these changes:
 {}
 For a rename, keep the stored name, with `tag=` or `field(name=)`. Give a new field the default that is right for old
-rows. Any other change needs a new version: a step in manager/store/migrations.py, or in agent/record.py's `load`."""
+rows. Any other change needs a new version: a step in manager/store/migrations.py, or in agent/folder.py's `load`."""
 
 
 def describe(roots):

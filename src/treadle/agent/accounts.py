@@ -7,14 +7,14 @@ import time
 
 from msgspec import Struct
 
-from treadle.agent.children import tool
+from treadle.agent.subprocesses import tool
 from treadle.model.errors import Refused
 from treadle.model.settings.node import NodeSettings
 
 MEMORY_S = 60
 
 
-class Account(Struct, frozen=True):
+class UnixAccount(Struct, frozen=True):
     uid: int
     gid: int
     groups: tuple[int, ...] = ()
@@ -24,14 +24,14 @@ class Account(Struct, frozen=True):
     def is_own(self) -> bool:
         return self.uid == os.geteuid()
 
-    def become(self) -> list[str]:
-        """The start of a command line whose rest runs with these rights alone."""
+    def setpriv_prefix(self) -> list[str]:
+        """What to put before a command so that it runs with this account's rights alone."""
         if self.is_own:
             return []
         groups = ",".join(map(str, self.groups or (self.gid,)))
         return [tool("setpriv"), f"--reuid={self.uid}", f"--regid={self.gid}", f"--groups={groups}", "--"]
 
-    def give(self, file: int | str) -> None:
+    def chown(self, file: int | str) -> None:
         if not self.is_own:
             os.chown(file, self.uid, self.gid)
 
@@ -43,18 +43,20 @@ def user_name(uid: int) -> str:
         return str(uid)
 
 
-class Accounts:
+class UnixAccounts:
+    """Finds the account for a submitter. An agent without root has only its own."""
+
     def __init__(self, node: str, settings: NodeSettings) -> None:
         self._node = node
         self._settings = settings
-        self._known: dict[str, tuple[Account, float]] = {}
+        self._known: dict[str, tuple[UnixAccount, float]] = {}
         self.only_user = None if os.geteuid() == 0 or settings.share_account else user_name(os.geteuid())
 
-    async def of(self, user: str) -> Account:
+    async def of(self, user: str) -> UnixAccount:
         if os.geteuid():
             if self.only_user not in (None, user):
                 raise Refused(f"reached {self._node}, which runs only {self.only_user}'s jobs")
-            return Account(os.geteuid(), os.getegid(), home=os.environ.get("HOME", "/"))
+            return UnixAccount(os.geteuid(), os.getegid(), home=os.environ.get("HOME", "/"))
         account, fresh_until = self._known.get(user, (None, 0.0))
         if not account or fresh_until < time.monotonic():
             account = await asyncio.to_thread(_look_up, user, self._node)  # a directory server may be slow
@@ -64,9 +66,9 @@ class Accounts:
         return account
 
 
-def _look_up(user: str, node: str) -> Account:
+def _look_up(user: str, node: str) -> UnixAccount:
     try:
         entry = pwd.getpwnam(user)
     except KeyError:
         raise Refused(f"reached {node}, which has no user {user}") from None
-    return Account(entry.pw_uid, entry.pw_gid, tuple(os.getgrouplist(user, entry.pw_gid)), entry.pw_dir)
+    return UnixAccount(entry.pw_uid, entry.pw_gid, tuple(os.getgrouplist(user, entry.pw_gid)), entry.pw_dir)

@@ -8,10 +8,10 @@ from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
-from treadle.agent.folder import Folder
+from treadle.agent.folder import Folder, LaunchRecord, folder_name
 from treadle.agent.logs import MIB, trim
-from treadle.agent.record import Record, folder_name
-from treadle.agent.removal import remove_tree
+from treadle.agent.process import STREAMS
+from treadle.agent.subprocesses import remove_tree
 from treadle.model.errors import Refused
 from treadle.model.settings.node import NodeSettings
 from treadle.protocol.agent import Attempt
@@ -20,7 +20,9 @@ SLOWEST_SWEEP_S = 3600
 OVERHEAD_BYTES = 64 * 2**10  # counted for each folder, which also bounds the inodes
 
 
-class Archive:
+class LogArchive:
+    """Holds ended containers' logs and work folders, and deletes them by age and by total size."""
+
     def __init__(self, path: Path, settings: NodeSettings) -> None:
         path.mkdir(0o711, exist_ok=True)
         self._path = path
@@ -45,7 +47,7 @@ class Archive:
             folder.path = kept
 
     def set_time(self, now_ms: int | None) -> None:
-        """A wall clock that is ahead would have everything deleted."""
+        """Takes the manager's time, since a wall clock that is ahead here would have everything deleted."""
         if self._offset_s == -math.inf:
             self._full.set()
         self._offset_s = math.inf if now_ms is None else now_ms / 1000 - time.monotonic()
@@ -103,7 +105,7 @@ def _evict(by_user: dict[str, list[tuple[str, int]]], goal_bytes: int) -> int:
 
 def _owner(path: str) -> str:
     with suppress(OSError, ValueError):
-        if record := Record.load(Folder(path)):
+        if record := LaunchRecord.load(Folder(path)):
             return record.launch.user
     return ""
 
@@ -116,7 +118,7 @@ def _ended_s(path: str) -> float:
 
 def _size(folder: Folder) -> int:
     size = OVERHEAD_BYTES
-    for stream in ("stdout", "stderr"):
+    for stream in STREAMS:
         with suppress(OSError):
             size += os.stat(folder / stream).st_blocks * 512
     return size

@@ -12,7 +12,7 @@ import aiohttp
 from aiohttp import web
 
 from treadle.agent.accounts import user_name
-from treadle.agent.link import Link
+from treadle.agent.link import ManagerLink
 from treadle.protocol.address import DOOR, USER_HEADER, VERSION_HEADER, ManagerAddress, short_path
 from treadle.protocol.agent import LINK_PATH
 from treadle.protocol.client import LARGEST_REQUEST_BYTES
@@ -22,7 +22,7 @@ _UCRED = struct.Struct("iII")  # pid, uid, gid
 
 
 @asynccontextmanager
-async def serve_auth_proxy(home: Path, address: ManagerAddress, link: Link) -> AsyncIterator[None]:
+async def serve_auth_proxy(home: Path, address: ManagerAddress, link: ManagerLink) -> AsyncIterator[None]:
     async def pass_on(request: web.Request) -> web.StreamResponse:
         if request.path == LINK_PATH:
             return _error(HTTPStatus.FORBIDDEN, "only agents link to the manager")

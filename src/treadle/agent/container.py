@@ -1,4 +1,4 @@
-"""The life of one container: started or adopted, watched, stopped, emptied and reported."""
+"""The life of one container: launched or adopted, measured, stopped, cleaned up and reported."""
 
 import asyncio
 import errno
@@ -12,22 +12,20 @@ from contextlib import suppress
 from functools import partial
 
 import msgspec
+from msgspec.structs import replace
 
-from treadle.agent.exec_step import ExecStep
-from treadle.agent.expiry import awake_ms, ran_ms
-from treadle.agent.folder import Folder
+from treadle.agent.exit_status import SHUT_DOWN, exit_status, too_many_processes
+from treadle.agent.folder import Folder, LaunchRecord
+from treadle.agent.freezer import awake_ms, ran_ms
 from treadle.agent.isolation import images
 from treadle.agent.isolation.cgroups import Cgroup
-from treadle.agent.isolation.family import Census, Family, expects, send
+from treadle.agent.isolation.process_tree import ProcessTable, ProcessTree, handles_signal, send_signal
 from treadle.agent.launcher import Launcher
 from treadle.agent.lease import Lease
-from treadle.agent.logs import seal, trim
-from treadle.agent.meter import Meter
-from treadle.agent.process import Process
-from treadle.agent.record import Record
-from treadle.agent.removal import remove_tree
-from treadle.agent.shutdown import shutting_down
-from treadle.agent.verdict import SHUT_DOWN, too_many_processes, verdict
+from treadle.agent.logs import note_output_ends, trim
+from treadle.agent.meter import UsageMeter
+from treadle.agent.process import ExecStep, Process
+from treadle.agent.subprocesses import remove_tree, shutting_down
 from treadle.model.errors import InputError, Refused, TreadleError
 from treadle.protocol.agent import Exit, Launch, Message, Report, StartStep, StepEnded
 from treadle.protocol.host import boot_id
@@ -39,49 +37,50 @@ log = logging.getLogger("treadle.agent")
 LEFTOVER_GRACE_S = 2  # for what a task leaves behind
 SHUTDOWN_WARNING = -1  # unlike any number of the manager's
 SHUTDOWN_TERM_S = 10  # between SIGTERM and SIGKILL
-SLOWEST_LOOK_S = 0.2
+SLOWEST_POLL_S = 0.2
 LONGEST_MESSAGE = 2000
 
 
-class Container:
+class LocalContainer:
+    """A container on this node. Call `start` or `adopt`, and then `wait_and_clean_up`."""
+
     def __init__(
         self,
         launch: Launch,
         folder: Folder,
         launcher: Launcher,
-        unfit: Callable[[str], None],
+        report_unfit: Callable[[str], None],
         send: Callable[[Message], None],
     ) -> None:
         self.launch = launch
         self.folder = folder
-        self.record: Record | None = None
+        self.record: LaunchRecord | None = None
         self.process: Process | None = None
-        self.settled = asyncio.Event()  # it has a process, or never will
+        self.launch_done = asyncio.Event()  # it has a process, or never will
         self.over = asyncio.Event()  # `exit` is set
-        self.meter = Meter()
+        self.meter = UsageMeter()
         self.exit: Exit | None = None  # once it holds nothing any more
         self.fault = ""  # what the node did wrong, if that is why it never ran
         self.ended_steps: list[StepEnded] = []
         self._launcher = launcher
         self._send = send
-        self._unfit = unfit
+        self._report_unfit = report_unfit
         self._cgroup: Cgroup | None = None
-        self._in_image: Family | None = None
+        self._in_image: ProcessTree | None = None
         self._exec_steps: dict[int, ExecStep] = {}  # by number
-        self._outcome: Exit | None = None
-        self._ruling: Exit | None = None  # the agent ended it; this is noted too, unless the disk is full
+        self._outcome: Exit | None = None  # becomes `exit` after the cleanup
+        self._forced_exit: Exit | None = None  # why the agent ended it; in the status too, unless the disk is full
         self._deletes_work = False
         self._ended_at = 0.0
-        self._warning: int | None = None  # the number of the latest
-        self._disturbed = False
+        self._warning: int | None = None  # the number of the latest warning
+        self._disturbed = False  # the agent signalled it, so it may not have ended by itself
         self._kill_at = math.inf
-        self._stopper: asyncio.Task[None] | None = None
+        self._termination: asyncio.Task[None] | None = None
 
     def report(self) -> Report:
-        exit = self.exit and msgspec.structs.replace(self.exit, ago_ms=round((time.time() - self._ended_at) * 1000))
-        if exit:  # the link must be able to carry it, whatever a path or an error has put there
+        if exit := self.exit:  # the link must be able to carry it, whatever a path or an error has put there
             text = exit.message[:LONGEST_MESSAGE].encode(errors="replace").decode()
-            exit = msgspec.structs.replace(exit, message=text)
+            exit = replace(exit, message=text, ago_ms=round((time.time() - self._ended_at) * 1000))
         ran = None
         with suppress(ValueError):  # a task under the agent's own account can scribble in its status
             ran = None if exit else ran_ms(self.folder.lines()) if self.process else 0
@@ -91,17 +90,21 @@ class Container:
     def is_stopped(self) -> bool:
         return self._kill_at < math.inf
 
-    # Beginning.
+    @property
+    def _is_running(self) -> bool:
+        return self.process is not None and self.process.running
+
+    # Launch and adoption.
 
     async def start(self, lease: Lease) -> None:
         try:
-            self._take(record := await self._launcher.prepare(self.launch))
+            self._set_record(record := await self._launcher.prepare(self.launch))
             self.folder.make()
             record.save(self.folder)
             while lease.lapsed and not self.launch.program.keep_running and not self.is_stopped:
-                await asyncio.sleep(SLOWEST_LOOK_S)
+                await asyncio.sleep(SLOWEST_POLL_S)
             if self.is_stopped:
-                self._outcome = self._ruling or Exit(None, "was stopped before it began", cause="node_failure")
+                self._outcome = self._forced_exit or Exit(None, "was stopped before it began", cause="node_failure")
             else:
                 self.folder.note("began", awake_ms())
                 self.process = self._launcher.start(record, self.folder)
@@ -113,12 +116,12 @@ class Container:
             log.error("a launch failed: %s", error, exc_info=not isinstance(error, TreadleError | OSError))
             self.fault = str(error)
             if isinstance(error, OSError) and error.errno == errno.ENOSPC:  # so the next would fail too
-                self._unfit("its disk is full")
+                self._report_unfit("its disk is full")
             self._outcome = Exit(None, f"could not start: {error}", cause="node_failure")
-        self.settled.set()
+        self.launch_done.set()
 
-    async def adopt(self, record: Record) -> None:
-        self._take(record)
+    async def adopt(self, record: LaunchRecord) -> None:
+        self._set_record(record)
         self.process = await Process.adopt(self.folder, record.mark)
         status = self.folder.lines()
         if "released" not in status:
@@ -132,104 +135,104 @@ class Container:
         for name in filter(str.isdecimal, os.listdir(self.folder.path)):
             process = await Process.adopt(Folder(self.folder / name), f"{record.mark}-{name}")
             self._exec_steps[int(name)] = ExecStep(process, partial(self._step_ended, int(name)))
-        self.settled.set()
+        self.launch_done.set()
 
-    def _take(self, record: Record) -> None:
+    def _set_record(self, record: LaunchRecord) -> None:
         self.record = record
-        self._cgroup = Cgroup(record.cgroups) if record.cgroups else None
-        self._in_image = Family(record.mark, None) if record.engine else None
+        self._cgroup = record.cgroup
+        self._in_image = ProcessTree(record.mark, None) if record.engine else None
 
     # While it runs.
 
-    def pids(self, census: Census | None = None) -> list[int]:
-        """The task's. An engine's are left to tidy up, and would only pass a signal on a second time."""
-        return self._in_image.pids(census) if self._in_image else self._all_pids(census)
+    def pids(self, table: ProcessTable | None = None) -> list[int]:
+        """The task's processes. An image's engine is left out: it must tidy up, and would repeat a signal."""
+        return self._in_image.pids(table) if self._in_image else self._all_pids(table)
 
-    def _all_pids(self, census: Census | None = None) -> list[int]:
+    def _all_pids(self, table: ProcessTable | None = None) -> list[int]:
         if self._cgroup:
             return self._cgroup.pids()
-        return [pid for process in self._processes() for pid in process.family.pids(census)]
+        return [pid for process in self._processes() for pid in process.tree.pids(table)]
 
-    def sample(self, census: Census) -> None:
+    def sample(self, table: ProcessTable) -> None:
         if self.process and not self.exit:
             usage = self._launcher.inventory.usage
             gpus = [usage.get(f"{kind}={id}") for kind, id in self.launch.devices]
-            processes = [*filter(None, map(census.facts, self.pids(census)))]
-            self.meter.sample(processes, self._metered(), filter(None, gpus))
+            processes = [*filter(None, map(table.stat, self.pids(table)))]
+            self.meter.sample(processes, self._metered_cgroup(), filter(None, gpus))
             if self.record and len(processes) > self.record.max_processes > 0:  # which a cgroup would have prevented
-                self.condemn(too_many_processes(self.record))
+                self.kill(too_many_processes(self.record))
             for process in self._processes():
                 trim(process.folder, self._launcher.settings.logs.limit_mib)
 
-    def refilter(self) -> None:
-        if self.record and self.process and self.process.running:
-            self._launcher.refilter(self.record, self.folder)
+    def update_device_filter(self) -> None:
+        if self.record and self._is_running:
+            self._launcher.update_device_filter(self.record, self.folder)
 
-    def _metered(self) -> Cgroup | None:
-        return None if self.record and self.record.engine and images.has_own_cgroup(self.record) else self._cgroup
+    def _metered_cgroup(self) -> Cgroup | None:
+        return None if self.record and images.has_own_cgroup(self.record) else self._cgroup
 
     async def warn(self, warning: int) -> None:
-        """A shell that is not ready for the signal would die of it, so it goes to those that are, if any."""
-        await self.settled.wait()
+        """Sends the warning signal to the processes that handle it, as it would kill a shell; if none does, to all."""
+        await self.launch_done.wait()
         if (number := self.launch.program.warn_signal) and self._warning != warning and not self.exit:
             self._warning = warning
-            self._disturb()
+            self._note_disturbed()
             self.folder.note("warned", warning)
             pids = self.pids()
-            send([pid for pid in pids if expects(pid, number)] or pids, number)
+            send_signal([pid for pid in pids if handles_signal(pid, number)] or pids, number)
 
     def stop(self, grace_s: float) -> None:
         self._kill_at = min(self._kill_at, time.monotonic() + grace_s)
-        if self.process and not self.process.over and not self._stopper:
-            self._disturb()
-            self._stopper = asyncio.create_task(self._empty(self.process))
+        if self.process and not self.process.over and not self._termination:
+            self._note_disturbed()
+            self._termination = asyncio.create_task(self._terminate(self.process))
 
     def abandon(self) -> None:
-        """Its task may have started elsewhere, so it must be dead before anything is thawed."""
-        if self.process and self.process.running:
+        """Kills it while it is still frozen: the manager has given it up, and may have started its task elsewhere."""
+        if self._is_running:
             self.folder.note("lapsed")
         self.stop(0)
-        send(self.pids(), signal.SIGKILL)
+        send_signal(self.pids(), signal.SIGKILL)
 
-    def _disturb(self) -> None:
-        if self.process and self.process.running and not self._disturbed and "exit" not in self.folder.lines():
+    def _note_disturbed(self) -> None:
+        if self._is_running and not self._disturbed and "exit" not in self.folder.lines():
             self._disturbed = True
             self.folder.note("disturbed")
 
-    def condemn(self, why: str, *, delete_work: bool = False) -> None:
-        """Kills it at once, as its own fault."""
-        if self.process and self.process.running and not self._ruling:
-            self._ruling = Exit(128 + signal.SIGKILL, why)
+    def kill(self, why: str, *, delete_work: bool = False) -> None:
+        """Kills it at once for breaking a limit, which counts as the task's own failure."""
+        if self._is_running and not self._forced_exit:
+            self._forced_exit = Exit(128 + signal.SIGKILL, why)
             self._deletes_work = delete_work
             self.folder.note("condemned", why)
         self.stop(0)
 
-    async def evacuate(self, grace_s: float, lease: Lease) -> None:
+    async def stop_for_shutdown(self, grace_s: float, lease: Lease) -> None:
         """Ends it, as the node's fault, after its warning signal and the time to act on that."""
-        if not self.settled.is_set():
-            self._ruling = SHUT_DOWN
+        if not self.launch_done.is_set():
+            self._forced_exit = SHUT_DOWN
             self.stop(0)
         elif lease.lapsed and not self.launch.program.keep_running:  # it is frozen, and may be running elsewhere
             self.abandon()
-        elif self.process and self.process.running:
-            self._ruling = self._ruling or SHUT_DOWN
+        elif self._is_running:
+            self._forced_exit = self._forced_exit or SHUT_DOWN
             self.folder.note("shutdown")
-            if self.launch.program.warn_signal and not self._stopper:
+            if self.launch.program.warn_signal and not self._termination:
                 await self.warn(SHUTDOWN_WARNING)
                 deadline = time.monotonic() + grace_s
                 while self.pids() and time.monotonic() < deadline:
-                    await asyncio.sleep(SLOWEST_LOOK_S)
+                    await asyncio.sleep(SLOWEST_POLL_S)
             self.stop(SHUTDOWN_TERM_S)
         await self.over.wait()
 
-    async def _empty(self, process: Process) -> None:
-        """Asks every process to end, and kills those that outstay the grace."""
+    async def _terminate(self, process: Process) -> None:
+        """Sends SIGTERM to every process, and SIGKILL after the grace. Returns when all are gone."""
         unkillable_ms = self._launcher.settings.health.unkillable_ms
         asked, pause_s, stuck_at = False, 0.001, math.inf
         while (pids := self.pids()) or process.running:
             overdue_s = time.monotonic() - self._kill_at
             if overdue_s >= 0:
-                send(pids or (self._all_pids() if overdue_s > images.PATIENCE_S else ()), signal.SIGKILL)
+                send_signal(pids or (self._all_pids() if overdue_s > images.PATIENCE_S else ()), signal.SIGKILL)
                 if self._cgroup and pids and self.folder.lines().get("frozen"):  # all have SIGKILL waiting
                     self._cgroup.freeze(False)
                 if process.wrapper:
@@ -238,23 +241,23 @@ class Container:
             elif not asked and (pids := pids or self._all_pids()):  # an engine may still be fetching the image
                 asked = True
                 for number in (signal.SIGTERM, signal.SIGCONT):
-                    send(pids, number)
+                    send_signal(pids, number)
                 if self.launch.program.stdin == "terminal":  # an interactive shell heeds nothing else
-                    send(pids, signal.SIGHUP)
+                    send_signal(pids, signal.SIGHUP)
             if pids and time.monotonic() > stuck_at:
                 job = self.launch.attempt.job
-                self._unfit(f"process {pids[0]} of job {job} has outlived SIGKILL by {duration(unkillable_ms)}")
+                self._report_unfit(f"process {pids[0]} of job {job} has outlived SIGKILL by {duration(unkillable_ms)}")
                 await asyncio.sleep(unkillable_ms / 10_000)
-            await asyncio.sleep(pause_s := min(2 * pause_s, SLOWEST_LOOK_S))
+            await asyncio.sleep(pause_s := min(2 * pause_s, SLOWEST_POLL_S))
 
-    # Further steps.
+    # Exec steps.
 
     def start_step(self, call: StartStep) -> None:
-        if not (self.record and self.process and self.process.running):
+        if not (self.record and self._is_running):
             raise Refused("the task is not running")
         if call.step not in self._exec_steps:
             if self._cgroup:
-                self._cgroup.kill_singly()
+                self._cgroup.disable_group_oom_kill()
             blame = partial(self._blame_step_for_oom_kills, self._cgroup.oom_kills() if self._cgroup else 0)
             process = self._launcher.start_step(self.record, self.folder, call)
             self._exec_steps[call.step] = ExecStep(process, partial(self._step_ended, call.step), blame)
@@ -273,7 +276,7 @@ class Container:
 
     def step(self, number: int) -> Process:
         if step := self._exec_steps.get(number):
-            step.attend()
+            step.keep_alive()
             return step.process
         return self.process if self.process and not number else Process.ended(self.folder, number)
 
@@ -281,29 +284,29 @@ class Container:
         everyone = (self.process, *(step.process for step in self._exec_steps.values()))
         return [process for process in everyone if process and not process.over]
 
-    # Ending.
+    # Cleanup.
 
-    async def finish(self) -> None:
+    async def wait_and_clean_up(self) -> None:
         """Returns when its processes are gone, all that it held is free, and `exit` says how it ended."""
         if process := self.process:
             await process.wait()
             # A warning may have ended a shell, whose program is still saving its state. A `Stop` will follow.
-            while self._warning is not None and not self._stopper and self.pids():
-                await asyncio.sleep(SLOWEST_LOOK_S)
-            if not self._stopper and self.pids():
+            while self._warning is not None and not self._termination and self.pids():
+                await asyncio.sleep(SLOWEST_POLL_S)
+            if not self._termination and self.pids():
                 self.stop(LEFTOVER_GRACE_S)
-            if self._stopper:
-                await self._stopper
+            if self._termination:
+                await self._termination
             for step in self._exec_steps.values():
                 await step.end()
             await process.flush()
             assert self.record
-            await seal(self.folder, self.record)
-            self.meter.close(self._metered(), process.wrapper.cpu_ms if process.wrapper else None)
+            await note_output_ends(self.folder, self.record)
+            self.meter.close(self._metered_cgroup(), process.wrapper.cpu_ms if process.wrapper else None)
         if not self._outcome:
             assert self.record and process
-            outcome = await self._judge(self.record, process)
-            self._outcome = msgspec.structs.replace(outcome, undisturbed=not self._disturbed)
+            outcome = await self._determine_exit(self.record, process)
+            self._outcome = replace(outcome, undisturbed=not self._disturbed)
             self.fault = self.folder.lines().get("fault", "") if self._outcome.cause == "node_failure" else ""
         self._ended_at = self._ended_at or time.time()
         self.folder.note("ended", self._ended_at)  # each note moves the file's own time
@@ -313,7 +316,7 @@ class Container:
             if self.launch.devices:
                 self.folder.note("released")  # so that the next agent does not tell the plugins again
         while (self._in_image and self._all_pids()) or (self._cgroup and not self._cgroup.remove()):
-            send(self._all_pids(), signal.SIGKILL)
+            send_signal(self._all_pids(), signal.SIGKILL)
             await asyncio.sleep(0.01)
         if self._deletes_work:  # before its end is reported, since the folder then moves
             await asyncio.to_thread(remove_tree, self.folder / "work")
@@ -321,22 +324,22 @@ class Container:
             os.rmdir(self.folder / "work")
         self._close(self._outcome)
 
-    async def _judge(self, record: Record, process: Process) -> Exit:
+    async def _determine_exit(self, record: LaunchRecord, process: Process) -> Exit:
         # With no agent to warn it, a task meets the SIGTERM that every process gets at shutdown.
         if "terminated" in self.folder.lines() and (record.boot not in ("", boot_id()) or await shutting_down()):
-            return self._ruling or SHUT_DOWN
-        return self._ruling or await verdict(record, process, stopped=self.is_stopped)
+            return self._forced_exit or SHUT_DOWN
+        return self._forced_exit or await exit_status(record, process, stopped=self.is_stopped)
 
-    async def give_up(self, error: Exception) -> None:
-        """After a failure of the agent's own, ends it in the plainest way, so that it holds nothing for ever."""
-        self.settled.set()
+    async def force_clean_up(self, error: Exception) -> None:
+        """After a failure of the agent's own, kills it and frees what it holds, ignoring any further error."""
+        self.launch_done.set()
         self.fault = repr(error)
         if record := self.record:
-            strays = Family(record.mark, None)
+            tree = ProcessTree(record.mark, None)
             with suppress(Exception):
-                while pids := [*strays.pids(), *self._all_pids()]:
-                    send(pids, signal.SIGKILL)
-                    await asyncio.sleep(SLOWEST_LOOK_S)
+                while pids := [*tree.pids(), *self._all_pids()]:
+                    send_signal(pids, signal.SIGKILL)
+                    await asyncio.sleep(SLOWEST_POLL_S)
             with suppress(Exception):
                 await self._launcher.release(record)
             with suppress(OSError):

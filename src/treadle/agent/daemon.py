@@ -8,46 +8,42 @@ from collections.abc import Iterator, Mapping
 from contextlib import AsyncExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
-from treadle.agent import machine
-from treadle.agent.extension import Extension
-from treadle.agent.health import Health
+from treadle.agent.health import HealthMonitor
 from treadle.agent.isolation.choice import choose
-from treadle.agent.limits import raise_limits
-from treadle.agent.link import Link
-from treadle.agent.node import Node
-from treadle.agent.shutdown import shutting_down
+from treadle.agent.kernel import raise_limits
+from treadle.agent.launcher import AgentExtension
+from treadle.agent.link import ManagerLink
+from treadle.agent.machine import Machine, node_name
+from treadle.agent.node import NodeAgent
+from treadle.agent.subprocesses import shutting_down
 from treadle.devices.inventory import Inventory
 from treadle.model.errors import InputError, Refused
 from treadle.model.settings import Settings
 from treadle.protocol.address import ManagerAddress
 
 
-def node_name(settings: Settings) -> str:
-    return machine.node_name(settings.node)
-
-
 async def run_agent(
-    settings: Settings, home: Path, address: ManagerAddress, extensions: Mapping[str, Extension] | None = None
+    settings: Settings, home: Path, address: ManagerAddress, extensions: Mapping[str, AgentExtension] | None = None
 ) -> None:
     """Runs until it is cancelled. Its tasks go on, unless the machine is shutting down."""
-    home, link = home / "node", Link(address)
+    home, link = home / "node", ManagerLink(address)
     raise_limits()
     async with AsyncExitStack() as stack:
-        stack.enter_context(_claimed(home))
+        stack.enter_context(_lock_home(home))
         isolation = stack.enter_context(closing(choose(settings.node.isolation, home)))
-        node = stack.enter_context(closing(Node(settings.node, home, isolation, link.send, extensions or {})))
+        node = stack.enter_context(closing(NodeAgent(settings.node, home, isolation, link.send, extensions or {})))
         await node.begin()
         if address.token and os.geteuid() == 0:
             from treadle.agent.auth_proxy import serve_auth_proxy
 
             await stack.enter_async_context(serve_auth_proxy(home.parent, address, link))
         _tell_systemd(b"READY=1")
-        work = asyncio.gather(link.keep(node), node.watch())
+        work = asyncio.gather(link.stay_connected(node), node.watch())
         try:
             await asyncio.shield(work)
         except asyncio.CancelledError:
             if node.is_busy and await shutting_down():
-                await node.evacuate()
+                await node.stop_for_shutdown()
             raise
         finally:
             work.cancel()
@@ -57,10 +53,10 @@ async def run_agent(
 
 def check_reload(old: Settings, new: Settings, home: Path) -> None:
     """Raises TreadleError where an agent could not go on under the new settings."""
-    if node_name(new) != node_name(old):
-        raise InputError(f"this machine has joined as {node_name(old)}; a reload cannot rename it", place="node.name")
-    Health(new.node.health, lambda message: None)
-    machine.Machine(new.node, Inventory(new.node.devices), lambda: None)
+    if node_name(new.node) != (name := node_name(old.node)):
+        raise InputError(f"this machine has joined as {name}; a reload cannot rename it", place="node.name")
+    HealthMonitor(new.node.health, lambda message: None)
+    Machine(new.node, Inventory(new.node.devices), lambda: None)
     if new.node.isolation != old.node.isolation:
         choose(new.node.isolation, home / "probe").close()
 
@@ -73,7 +69,7 @@ def _tell_systemd(news: bytes) -> None:
 
 
 @contextmanager
-def _claimed(home: Path) -> Iterator[None]:
+def _lock_home(home: Path) -> Iterator[None]:
     os.umask(os.umask(0o077) & ~0o011)  # submitters must be able to reach their scripts and work folders
     home.mkdir(0o711, exist_ok=True)
     with open(os.open(home / "lock", os.O_CREAT, 0o600), "rb") as lock:

@@ -9,46 +9,47 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from treadle.agent.children import capture, tool
-from treadle.agent.container import Container
-from treadle.agent.removal import remove_tree
+from treadle.agent.container import LocalContainer
+from treadle.agent.subprocesses import capture, remove_tree, tool
 from treadle.words.amounts import memory
 
 MOST_RESERVED_BYTES = 10 * 2**30
 MOST_RESERVED_FILES = 100_000
 FASTEST_DISK_BYTES_PER_S = 5 * 2**30
-QUICKEST_LOOK_S, SLOWEST_LOOK_S = 0.05, 2
+QUICKEST_POLL_S, SLOWEST_POLL_S = 0.05, 2
 BASELINE_S = 60  # at least, between measurements of a disk with room
 MEASURE_TIMEOUT_S = 60
 
 
-class Space(NamedTuple):
+class DiskSpace(NamedTuple):
     bytes: int = 0
     files: int = 0
 
 
-def reserve(home: Path, reserved_mib: int | None) -> Space:
+def reserve(home: Path, reserved_mib: int | None) -> DiskSpace:
     """What tasks must leave free."""
     disk = os.statvfs(home)
     usual_bytes = min(disk.f_blocks * disk.f_frsize // 20, MOST_RESERVED_BYTES)
     files = 0 if reserved_mib == 0 else min(disk.f_files // 20, MOST_RESERVED_FILES)
-    return Space(usual_bytes if reserved_mib is None else reserved_mib << 20, files)
+    return DiskSpace(usual_bytes if reserved_mib is None else reserved_mib << 20, files)
 
 
 class DiskGuard:
-    """Watching the free space costs one system call. Tasks are measured now and then, and when it runs short.
+    """Watches the free space, and measures tasks now and then, and whenever it runs short.
 
-    A task is stopped only if tasks hold more than is left, and took most of what went since they were last measured. So
+    A task is killed only if tasks hold more than is left, and took most of what went since they were last measured. So
     none suffers for a disk that was nearly full before, or that something else is filling.
     """
 
-    def __init__(self, home: Path, reserved_mib: int | None, containers: Callable[[], Collection[Container]]) -> None:
+    def __init__(
+        self, home: Path, reserved_mib: int | None, containers: Callable[[], Collection[LocalContainer]]
+    ) -> None:
         self._home = home
         self._containers = containers
         self._device = os.stat(home).st_dev
         self._reserved = reserve(home, reserved_mib)
         self._free = self._free_now()  # when tasks were last measured
-        self._held: dict[Container, Space] = {}  # then
+        self._held: dict[LocalContainer, DiskSpace] = {}  # then
 
     async def watch(self) -> None:
         """Returns when no container is left."""
@@ -64,14 +65,14 @@ class DiskGuard:
                 await self._measure_all(None)
                 baseline_at = began + max(BASELINE_S, 100 * (time.monotonic() - began))
             room_bytes = free.bytes // 4 if short else free.bytes - self._reserved.bytes
-            await asyncio.sleep(min(max(room_bytes / FASTEST_DISK_BYTES_PER_S, QUICKEST_LOOK_S), SLOWEST_LOOK_S))
+            await asyncio.sleep(min(max(room_bytes / FASTEST_DISK_BYTES_PER_S, QUICKEST_POLL_S), SLOWEST_POLL_S))
 
-    def _free_now(self) -> Space:
+    def _free_now(self) -> DiskSpace:
         disk = os.statvfs(self._home)
-        return Space(disk.f_bavail * disk.f_frsize, disk.f_favail)
+        return DiskSpace(disk.f_bavail * disk.f_frsize, disk.f_favail)
 
     async def _make_room(self, kind: int) -> None:
-        """Ended tasks' work folders go before a running task does, but none waits for them."""
+        """Deletes ended tasks' work folders, while it looks for a running task to kill. `kind` indexes DiskSpace."""
         await asyncio.gather(self._measure_all(kind), asyncio.to_thread(self._clear_ended, kind))
 
     def _clear_ended(self, kind: int) -> None:
@@ -82,33 +83,33 @@ class DiskGuard:
                 remove_tree(work)
 
     async def _measure_all(self, short: int | None) -> None:
-        """Judges after each answer, since a folder with millions of files is slow to measure."""
-        before, fallen_from, held = self._held, self._free, dict[Container, Space]()
+        """If something is short, looks for the culprit after each answer, as a huge folder is slow to measure."""
+        before, fallen_from, held = self._held, self._free, dict[LocalContainer, DiskSpace]()
         free = self._free_now()
 
-        async def measure(container: Container) -> None:
+        async def measure(container: LocalContainer) -> None:
             nonlocal short
             try:
                 held[container] = await self._measure(container)
             except TimeoutError:  # a file of its own is on a mount that hangs
-                held[container] = before.get(container, Space())
+                held[container] = before.get(container, DiskSpace())
             if short is None or (left := self._free_now()[short]) >= self._reserved[short]:
                 return
-            grown = {each: now[short] - before.get(each, Space())[short] for each, now in held.items()}
+            grown = {each: now[short] - before.get(each, DiskSpace())[short] for each, now in held.items()}
             tasks_did_it = sum(grown.values()) > (fallen_from[short] - left) / 2 > 0
             if tasks_did_it and sum(now[short] for now in held.values()) > left:
                 culprit = max(grown, key=grown.__getitem__)
                 amount = f"{held[culprit].files:,} files" if short else memory(held[culprit].bytes >> 20)
                 short = None
                 why = f"was killed for filling its node's disk, with {amount}; TREADLE_WORK is deleted"
-                culprit.condemn(why, delete_work=True)
+                culprit.kill(why, delete_work=True)
                 with suppress(TimeoutError):  # a process that cannot be killed
                     await asyncio.wait_for(culprit.over.wait(), MEASURE_TIMEOUT_S)
 
         await asyncio.gather(*map(measure, [each for each in self._containers() if each.process]))
         self._free, self._held = free, held
 
-    async def _measure(self, container: Container) -> Space:
+    async def _measure(self, container: LocalContainer) -> DiskSpace:
         """Its folder, and the files elsewhere on this disk that it has open for writing, such as in /tmp."""
         folder = container.folder.path
         du = [tool("du"), "--summarize", "--one-file-system", folder]
@@ -120,11 +121,11 @@ class DiskGuard:
         numbers = [int(word) for words in others for word in words]
         opened = set(zip(numbers[::3], numbers[1::3], numbers[2::3], strict=False))
         blocks = {inode: blocks for device, inode, blocks in opened if device == self._device}
-        return Space(int(size[0] if size else 0) + 512 * sum(blocks.values()), int(count[0] if count else 0))
+        return DiskSpace(int(size[0] if size else 0) + 512 * sum(blocks.values()), int(count[0] if count else 0))
 
 
 def _written_outside(folder: str, pids: list[int], most: int = 10_000) -> list[str]:
-    """As links in /proc. Looking at a link, unlike at its file, cannot hang.
+    """The files outside the folder that these processes write, as links in /proc, which unlike files cannot hang.
 
     A file is named once for each holder, since any of them may be gone by the time that it is measured.
     """

@@ -11,12 +11,12 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from treadle.agent.children import tool
 from treadle.agent.disk import reserve
 from treadle.agent.isolation import ipc
-from treadle.agent.isolation.choice import APPARMOR_REFUSES, Isolation, attempt, choose
+from treadle.agent.isolation.choice import APPARMOR_REFUSES, Isolation, choose, probe_isolation
 from treadle.agent.isolation.images import find_engine
-from treadle.agent.limits import raise_limits, usual_max_processes
+from treadle.agent.kernel import raise_limits, usual_max_processes
+from treadle.agent.subprocesses import tool
 from treadle.devices.inventory import Inventory
 from treadle.model.errors import TreadleError
 from treadle.model.settings.node import NodeSettings
@@ -26,17 +26,8 @@ from treadle.words.text import counted
 AS_ROOT = "Run the agent as root, on a machine whose cgroups it may write to."
 BUBBLEWRAP = "Install bubblewrap, and allow users their own user namespaces."
 APPARMOR = "Have an admin enable bwrap-userns-restrict, of the package apparmor-profiles; or run the agent as root."
-NETWORK_FILE_SYSTEMS = (
-    "nfs",
-    "cifs",
-    "smb",
-    "lustre",
-    "gpfs",
-    "beegfs",
-    "fhgfs",
-    "ceph",
-    "fuse",
-)  # as `stat` names them
+# As `stat` names them.
+NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "fhgfs", "ceph", "fuse")
 
 
 class Check(Struct, frozen=True):
@@ -57,7 +48,7 @@ def examine(settings: NodeSettings, home: Path) -> Diagnosis:
         checks = [
             *_enforcement(isolation, settings),
             _shared_memory(settings),
-            _tried("mounts", lambda: f"through {attempt('bubblewrap', probe).name}", BUBBLEWRAP),
+            _tried("mounts", lambda: f"through {probe_isolation('bubblewrap', probe).name}", BUBBLEWRAP),
             _tried("images", lambda: f"through {find_engine(settings.images)}", "Install Podman."),
             _tried("users", _other_users, AS_ROOT if os.geteuid() else "Install util-linux."),
             _locked_memory(),

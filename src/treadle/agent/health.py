@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 
-from treadle.agent.children import capture, tool
+from treadle.agent.subprocesses import capture, tool
 from treadle.model.errors import InputError, TreadleError
 from treadle.model.settings.node import HealthSettings
 from treadle.protocol.agent import Message, Unfit
@@ -18,7 +18,9 @@ MOST_OUTPUT_BYTES = 2**20
 LONGEST_REASON = 300
 
 
-class Health:
+class HealthMonitor:
+    """Runs the health check, counts failed launches, and tells the manager when the node is unfit."""
+
     def __init__(self, settings: HealthSettings, send: Callable[[Message], None]) -> None:
         self._settings = settings
         self._send = send
@@ -34,13 +36,13 @@ class Health:
         if reason[:LONGEST_REASON] != self._reason:
             self._reason = reason[:LONGEST_REASON]
             log.warning("this node is unfit: %s", self._reason)
-            self.repeat()
+            self.resend()
 
-    def repeat(self) -> None:
+    def resend(self) -> None:
         if self._reason:
             self._send(Unfit(self._reason))
 
-    def forgive(self) -> None:
+    def reset(self) -> None:
         self._reason, self._failures = "", 0
         self._resumed.set()
 

@@ -1,12 +1,14 @@
-"""The few system calls that Python's library lacks."""
+"""The few system calls that Python's library lacks, and the kernel's limits on tasks."""
 
 import asyncio
 import ctypes
 import os
+import resource
 import struct
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 libc = ctypes.CDLL(None, use_errno=True)
 
@@ -21,6 +23,15 @@ def checked(result: int) -> int:
     if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return result
+
+
+def read_file(path: str) -> bytes:
+    """A file of /proc or of a cgroup. Empty if it has just gone, or its controller is missing."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.readall()
+    except OSError:
+        return b""
 
 
 def memory_file(name: str) -> int:
@@ -41,6 +52,8 @@ def keep_descriptors_from_children() -> None:
 
 
 class FileWatcher:
+    """Wakes those who wait for a file to be written, through inotify."""
+
     def __init__(self) -> None:
         self._descriptor = libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
         self._waiting: defaultdict[int, set[asyncio.Event]] = defaultdict(set)  # by watch
@@ -72,3 +85,16 @@ class FileWatcher:
             for watch, *_ in _EVENT.iter_unpack(os.read(self._descriptor, 4096 * _EVENT.size)):
                 for written in self._waiting.get(watch, ()):
                     written.set()
+
+
+def raise_limits() -> None:
+    """InfiniBand and some accelerators lock a great deal of memory."""
+    for limit in (resource.RLIMIT_NOFILE, resource.RLIMIT_MEMLOCK):
+        resource.setrlimit(limit, (resource.getrlimit(limit)[1],) * 2)
+    with suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_MEMLOCK, (resource.RLIM_INFINITY,) * 2)
+
+
+def usual_max_processes() -> int:
+    """For one task: a quarter of what the kernel allows in all."""
+    return min(int(Path("/proc/sys/kernel", name).read_text()) for name in ("pid_max", "threads-max")) // 4

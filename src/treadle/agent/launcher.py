@@ -4,31 +4,30 @@ import asyncio
 import logging
 import os
 import secrets
+import socket
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Protocol
 from urllib.parse import quote
 
 from msgspec.structs import replace
 
-from treadle.agent.accounts import Account, Accounts
-from treadle.agent.extension import Extension
-from treadle.agent.folder import Folder
+from treadle.agent.accounts import UnixAccount, UnixAccounts
+from treadle.agent.folder import Folder, LaunchRecord, folder_name
 from treadle.agent.isolation import bubblewrap, images, ipc
 from treadle.agent.isolation.bpf import EVERY_MINOR
-from treadle.agent.isolation.cgroups import Cgroup
+from treadle.agent.isolation.bubblewrap import Volumes
 from treadle.agent.isolation.choice import Isolation
-from treadle.agent.isolation.cpus import Cpus
-from treadle.agent.isolation.family import MARK
-from treadle.agent.isolation.volumes import Volumes
-from treadle.agent.limits import usual_max_processes
+from treadle.agent.isolation.cpus import CpuAllocator
+from treadle.agent.isolation.process_tree import MARK
+from treadle.agent.kernel import usual_max_processes
 from treadle.agent.logs import copiers
-from treadle.agent.ports import Ports
 from treadle.agent.process import Command, Process
-from treadle.agent.record import Record, folder_name
-from treadle.agent.removal import remove_tree
 from treadle.agent.start_script import interpreter, start_script
+from treadle.agent.subprocesses import remove_tree
 from treadle.devices.files import DeviceFile, device_file, device_root
 from treadle.devices.inventory import Inventory
 from treadle.model.devices import Device
@@ -43,11 +42,40 @@ from treadle.protocol.program import Window, provenance
 log = logging.getLogger("treadle.agent")
 
 GANG = "TREADLE_NODES"  # only a gang's tasks are launched with this
-# MKL, OpenBLAS, BLIS, NumExpr and PyTorch all obey this. Their own variables would override a script that sets it.
+# MKL, OpenBLAS, BLIS, NumExpr and PyTorch all follow this. Their own variables would override a script that sets it.
 THREADS = "OMP_NUM_THREADS"
 
 
+class AgentExtension(Protocol):
+    """How a part that the agent knows nothing of, such as YARN's node side, takes part in launches."""
+
+    async def receive(self, body: bytes) -> bytes:
+        """Takes an `ExtensionMessage`'s body, and may answer with one. The link's later messages wait for it."""
+
+    def prepare(self, launch: Launch) -> Launch:
+        """Completes a launch that names this extension. TreadleError or OSError keeps the container from starting."""
+
+
+class PortAllocator:
+    """Finds free ports for tasks. It cycles from a random place, as other agents may share the machine."""
+
+    def __init__(self, first: int, last: int) -> None:
+        self._range = range(first, last + 1)
+        self._turn = secrets.randbelow(len(self._range))
+
+    def find(self, given: Collection[int | None]) -> int:
+        for _ in self._range:
+            self._turn += 1
+            if (port := self._range[self._turn % len(self._range)]) not in given:
+                with socket.socket() as probe, suppress(OSError):
+                    probe.bind(("", port))
+                    return port
+        raise Refused(f"found no free port from {self._range[0]} to {self._range[-1]}")
+
+
 class Launcher:
+    """Allocates what a container needs (`prepare`), starts it in isolation (`start`), and frees it all (`release`)."""
+
     def __init__(
         self,
         name: str,
@@ -55,27 +83,27 @@ class Launcher:
         home: Path,
         isolation: Isolation,
         inventory: Inventory,
-        extensions: Mapping[str, Extension],
+        extensions: Mapping[str, AgentExtension],
     ) -> None:
         self.settings = settings
         self.inventory = inventory
-        self.accounts = Accounts(name, settings)
+        self.accounts = UnixAccounts(name, settings)
         self._name = name
         self._extensions = extensions
         self._volumes = Volumes(home / "volumes")
         self._isolation = isolation
-        self._held: dict[str, Record] = {}  # by mark
-        self._ports = Ports(settings.first_port, settings.last_port)
+        self._held: dict[str, LaunchRecord] = {}  # by mark
+        self._ports = PortAllocator(settings.first_port, settings.last_port)
         self._processes: dict[str, Process] = {}  # by mark
         self._max_processes = settings.max_processes or usual_max_processes()
         self._shm_folders = home / "shm"
         self._private_shm = settings.private_shm and not home.is_relative_to(ipc.SHM) and ipc.is_possible()
-        self._cpus = Cpus(os.sched_getaffinity(0), device_root())
+        self._cpus = CpuAllocator(os.sched_getaffinity(0), device_root())
         oversold = settings.resources.cpu_milli > len(self._cpus.allowed) * MILLI
         self._pins = settings.limit_cpu and "cpuset" in isolation.controllers and not oversold
 
-    async def prepare(self, launch: Launch) -> Record:
-        """Takes what it needs, which `release` gives back. If this raises, it has taken nothing."""
+    async def prepare(self, launch: Launch) -> LaunchRecord:
+        """Allocates its account, devices, port and CPUs. If this raises, nothing stays allocated."""
         if launch.extension:
             if launch.extension not in self._extensions:
                 raise Refused(f"needs the extension {launch.extension}, which its node lacks")
@@ -91,7 +119,7 @@ class Launcher:
                 raise Refused(f"could not start: {error}") from None
         else:
             spec = self.inventory.allocate(key, ())
-        self._held[mark] = record = Record(launch, account, mark, spec=spec)
+        self._held[mark] = record = LaunchRecord(launch, account, mark, spec=spec)
         try:
             env = {**spec.env, "TREADLE_DEVICES": ",".join(device.name for device in _devices(launch.devices))}
             port = self._ports.find({each.port for each in self._held.values()}) if launch.port_variables else None
@@ -107,10 +135,10 @@ class Launcher:
             await self.release(record)
             raise
 
-    def start(self, record: Record, folder: Folder) -> Process:
+    def start(self, record: LaunchRecord, folder: Folder) -> Process:
         launch, program = record.launch, record.launch.program
-        if record.cgroups:
-            Cgroup(record.cgroups).create(
+        if cgroup := record.cgroup:
+            cgroup.create(
                 launch.size,
                 denied := self._denied(record.spec),
                 limit_cpu=self.settings.limit_cpu,
@@ -122,11 +150,11 @@ class Launcher:
         if record.shm:
             ipc.mount_for_images(record.shm)
         os.mkdir(folder / "work", 0o700)
-        record.account.give(folder / "work")
+        record.account.chown(folder / "work")
         argv = [*program.argv, *launch.arguments]
         if program.script is not None:
             folder.append("script", program.script)
-            record.account.give(folder / "script")
+            record.account.chown(folder / "script")
             argv[:1] = *interpreter(program.script), folder / "script"
         env = self._env(record, folder, record.mark)
         if record.engine:
@@ -135,7 +163,7 @@ class Launcher:
         command = Command(
             self._script(record, folder, argv, env, is_task=True),
             record.account,
-            _entrances(record),
+            _join_files(record),
             record.confinement,
             self.inventory.descriptors(folder_name(launch.attempt)),
             has_input=program.stdin == "pipe",
@@ -146,41 +174,41 @@ class Launcher:
         process = self._processes[record.mark] = self._start(record, folder, record.mark, command)
         return process
 
-    def start_step(self, record: Record, folder: Folder, call: StartStep) -> Process:
+    def start_step(self, record: LaunchRecord, folder: Folder, call: StartStep) -> Process:
         mark, own = f"{record.mark}-{call.step}", Folder(folder / str(call.step))
         own.make()
-        way_in = images.enter_command(record, mark, terminal=bool(call.window)) if record.engine else []
-        script = self._script(record, folder, [*way_in, *call.argv], self._env(record, folder, mark), is_task=False)
-        command = Command(script, record.account, _entrances(record), record.confinement, (), True, call.window)
+        prefix = images.enter_command(record, mark, terminal=bool(call.window)) if record.engine else []
+        script = self._script(record, folder, [*prefix, *call.argv], self._env(record, folder, mark), is_task=False)
+        command = Command(script, record.account, _join_files(record), record.confinement, (), True, call.window)
         return self._start(record, own, mark, command)
 
-    def refilter(self, record: Record, folder: Folder) -> None:
+    def update_device_filter(self, record: LaunchRecord, folder: Folder) -> None:
         """Denies a running task the devices that have been found since it started."""
         denied = self._denied(record.spec)
-        if record.cgroups and denied and folder.lines().get("filter") != _digest(denied):
+        if (cgroup := record.cgroup) and denied and folder.lines().get("filter") != _digest(denied):
             try:
-                Cgroup(record.cgroups).deny(denied)
+                cgroup.deny(denied)
                 folder.note("filter", _digest(denied))
             except OSError as error:
                 log.warning("job %s could not be denied new devices: %s", record.launch.attempt.job, error)
 
-    def adopt(self, record: Record, process: Process) -> None:
+    def adopt(self, record: LaunchRecord, process: Process) -> None:
         self._held[record.mark], self._processes[record.mark] = record, process
         self.inventory.adopt(folder_name(record.launch.attempt), _devices(record.launch.devices))
 
-    async def release(self, record: Record) -> None:
+    async def release(self, record: LaunchRecord) -> None:
         self._held.pop(record.mark, None)
         self._processes.pop(record.mark, None)
         if record.shm and all(other.shm != record.shm for other in self._held.values()):
             ipc.unmount_for_images(record.shm)
             remove_tree(record.shm)
-        doomed = {volume.name for volume in record.spec.volumes if volume.operation == "delete"}
-        for other in self._held.values() if doomed else ():
+        to_delete = {volume.name for volume in record.spec.volumes if volume.operation == "delete"}
+        for other in self._held.values() if to_delete else ():
             if other.account == record.account:
-                doomed -= {mount.source for mount in other.spec.mounts}
-        problems = await images.remove(record, doomed) if record.engine else []
-        if doomed and not record.engine:
-            await self._volumes.delete(record.account, doomed)
+                to_delete -= {mount.source for mount in other.spec.mounts}
+        problems = await images.remove(record, to_delete) if record.engine else []
+        if to_delete and not record.engine:
+            await self._volumes.delete(record.account, to_delete)
         if record.launch.devices:
             problems += await asyncio.to_thread(self.inventory.release, folder_name(record.launch.attempt))
         for problem in problems:
@@ -194,8 +222,8 @@ class Launcher:
         taken = {cpu for record in self._held.values() for cpu in record.cpus}
         return self._cpus.choose(count, self.inventory.numa_nodes(_devices(launch.devices)), taken)
 
-    def _with_own_shm(self, record: Record) -> Record:
-        """A gang's tasks on one node share theirs, as NCCL and MPI need."""
+    def _with_own_shm(self, record: LaunchRecord) -> LaunchRecord:
+        """Gives it a private /dev/shm. A gang's tasks on one node share theirs, as NCCL and MPI need."""
         launch = record.launch
         cwd = launch.program.cwd
         places = [os.path.normpath(os.path.join(cwd, path)) for path in ("", launch.stdout, launch.stderr)]
@@ -206,15 +234,15 @@ class Launcher:
             return replace(record, shm=str(self._shm_folders / group))
         return replace(record, ipc=group)
 
-    def _start(self, record: Record, folder: Folder, mark: str, command: Command) -> Process:
+    def _start(self, record: LaunchRecord, folder: Folder, mark: str, command: Command) -> Process:
         if not record.ipc:
             return Process.start(folder, mark, command)
         group = self._held.values() if GANG in record.launch.env else [record]
         peers = filter(None, (self._processes.get(each.mark) for each in group if each.ipc == record.ipc))
         wrappers = [peer.wrapper.pid for peer in peers if peer.wrapper and peer.running]
-        return Process.start(folder, mark, command, partial(ipc.apart, beside=wrappers))
+        return Process.start(folder, mark, command, partial(ipc.run_in_namespaces, beside=wrappers))
 
-    def _env(self, record: Record, folder: Folder, mark: str) -> dict[str, str]:
+    def _env(self, record: LaunchRecord, folder: Folder, mark: str) -> dict[str, str]:
         launch = record.launch
         env, own = dict(launch.program.env), dict(launch.env)
         for name in self.inventory.variables:
@@ -226,7 +254,7 @@ class Launcher:
         return env | own | provenance(own)
 
     def _script(
-        self, record: Record, folder: Folder, argv: Sequence[str], env: dict[str, str], *, is_task: bool
+        self, record: LaunchRecord, folder: Folder, argv: Sequence[str], env: dict[str, str], *, is_task: bool
     ) -> bytes:
         launch, program = record.launch, record.launch.program
         env, cwd = (images.engine_env(record, env), "") if record.engine else (env, program.cwd)
@@ -236,7 +264,7 @@ class Launcher:
         return script(launch.stdout, launch.stderr, record.warning, launch.shared_files, bool(record.ipc))
 
     def _denied(self, spec: RuntimeSpec) -> dict[DeviceFile, str]:
-        """Which of read, write and mknod, for each device. All that no plugin lists stays open, like InfiniBand."""
+        """For each device, which of `rwm` (read, write, mknod) to deny. What no plugin lists stays open."""
         inventory = self.inventory
         whole_majors = [DeviceFile("char", major, EVERY_MINOR) for major in inventory.majors]
         denied = dict.fromkeys([*whole_majors, *map(device_file, inventory.files)], "rwm")
@@ -247,7 +275,8 @@ class Launcher:
             file: letters for file, letters in denied.items() if file and (letters or file.major in inventory.majors)
         }
 
-    def _confinement(self, spec: RuntimeSpec, account: Account) -> tuple[str, ...]:
+    def _confinement(self, spec: RuntimeSpec, account: UnixAccount) -> tuple[str, ...]:
+        """The bubblewrap command that hides others' devices and makes the mounts; empty where none is needed."""
         hidden = set()
         if self._isolation.hides_devices:
             own = {device_file(mount.host_path) for mount in spec.devices} | {None}
@@ -266,5 +295,5 @@ def _digest(denied: dict[DeviceFile, str]) -> str:
     return f"{zlib.crc32(repr(sorted(denied.items())).encode()):x}"
 
 
-def _entrances(record: Record) -> list[str]:
-    return Cgroup(record.cgroups).entrances() if record.cgroups else []
+def _join_files(record: LaunchRecord) -> list[str]:
+    return cgroup.join_files() if (cgroup := record.cgroup) else []

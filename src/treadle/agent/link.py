@@ -1,4 +1,4 @@
-"""The agent's end of its connection: finds the manager in charge, and finds it again."""
+"""The agent's connection to the manager."""
 
 import asyncio
 import errno
@@ -14,7 +14,7 @@ from typing import Protocol
 import aiohttp
 import msgspec
 
-from treadle.agent.lease_file import uptime_ms
+from treadle.agent.expiry import uptime_ms
 from treadle.model.errors import Refused, TreadleError
 from treadle.protocol import agent
 from treadle.protocol.address import ManagerAddress
@@ -30,83 +30,87 @@ WELCOME_TIMEOUT_S = 30  # every agent may be dialling at once
 FRAME_MESSAGES = 64  # so that even the largest outputs fit one frame
 
 
-class Speaker(Protocol):
+class LinkHandler(Protocol):
+    """What the link asks of the agent."""
+
     def hello(self) -> Hello: ...
-    def welcomed(self, welcome: Welcome) -> None: ...
-    def renew(self, until_ms: int) -> None: ...
-    def news(self) -> list[Message]: ...
-    async def obey(self, message: FromManager, reply: Callable[[Message], None]) -> None: ...
+    def on_welcome(self, welcome: Welcome) -> None: ...
+    def renew_lease(self, until_ms: int) -> None: ...
+    def usage_reports(self) -> list[Message]: ...
+    async def handle(self, message: FromManager, reply: Callable[[Message], None]) -> None: ...
 
 
-class Link:
+class ManagerLink:
+    """Dials each manager in turn until the leader answers, passes messages, and renews the lease by pings."""
+
     def __init__(self, address: ManagerAddress) -> None:
         self._address = address
         self.url = address.urls[0]  # of the manager that last welcomed it
         self.is_up = False
-        self._outbox: Outbox | None = None
+        self._outbox: asyncio.Queue[Message] | None = None
         self._welcome: Welcome | None = None
         self._lease_end_ms = 0
-        self._idle_ms: dict[str, int] = {}  # by address: a moment after which its manager was not in charge
+        self._not_leader_ms: dict[str, int] = {}  # by address: a moment after which its manager was not in charge
 
     def send(self, message: Message) -> None:
-        """With no link it is dropped: the next `Hello` says it all."""
+        """While the link is down the message is dropped, since the next `Hello` reports everything."""
         if self._outbox:
-            self._outbox.put(message)
+            self._outbox.put_nowait(message)
 
-    async def keep(self, speaker: Speaker) -> None:
-        retry_s, said, timeouts = FIRST_RETRY_S, dict[str, str](), Counter[str]()
+    async def stay_connected(self, handler: LinkHandler) -> None:
+        retry_s, logged, timeouts = FIRST_RETRY_S, dict[str, str](), Counter[str]()
         for url in cycle(self._address.urls):
-            began_ms, patience_s = uptime_ms(), dial_timeout_s(self._address, timeouts[url])
+            began_ms, timeout_s = uptime_ms(), dial_timeout_s(self._address, timeouts[url])
             try:
-                async with open_session(self._address, url, patience_s) as session:
-                    socket = await _dial(session, patience_s)
+                async with open_session(self._address, url, timeout_s) as session:
+                    socket = await _dial(session, timeout_s)
                     timeouts.clear()
-                    await self._converse(socket, speaker, url, said.clear)
+                    await self._serve(socket, handler, url, logged.clear)
             except (aiohttp.ClientError, OSError, TreadleError, msgspec.DecodeError) as error:
-                if _shows_no_leader(url, error):
-                    self._idle_ms[url] = began_ms
-                    self._run_on(speaker)
-                timeouts[url] = timeouts[url] + 1 if uptime_ms() - began_ms >= patience_s * 1000 else 0
-                if said.get(url) != (cause := _cause(error)):
-                    said[url] = cause
+                if _proves_not_leader(url, error):
+                    self._not_leader_ms[url] = began_ms
+                    self._extend_lease_without_leader(handler)
+                timeouts[url] = timeouts[url] + 1 if uptime_ms() - began_ms >= timeout_s * 1000 else 0
+                if logged.get(url) != (cause := _cause(error)):
+                    logged[url] = cause
                     log.warning("no link to the manager at %s: %s", url, cause)
             lasted = uptime_ms() - began_ms > SLOWEST_RETRY_S * 1000
             retry_s = FIRST_RETRY_S if lasted else min(2 * retry_s, SLOWEST_RETRY_S / len(self._address.urls))
             await asyncio.sleep(retry_s * random.uniform(0.5, 1))
 
-    def _run_on(self, speaker: Speaker) -> None:
-        """Whoever takes charge gives each node a whole lease, so tasks may run on while nobody has.
+    def _extend_lease_without_leader(self, handler: LinkHandler) -> None:
+        """While no manager leads, tasks may go on, because a new leader gives each node a whole lease.
 
-        But not once the lease has run out: an earlier manager may have given them up.
+        A lease that has expired is not extended: an earlier leader may have given its tasks up.
         """
-        welcome, seen_ms = self._welcome, [self._idle_ms.get(url, 0) for url in self._address.urls]
+        welcome, seen_ms = self._welcome, [self._not_leader_ms.get(url, 0) for url in self._address.urls]
         if not (welcome and 0 < welcome.managers <= len(seen_ms) and all(seen_ms)):
             return
         if uptime_ms() < self._lease_end_ms < (until_ms := min(seen_ms) + welcome.lease_ms):
-            self._renew(speaker, until_ms)
+            self._renew(handler, until_ms)
 
-    def _renew(self, speaker: Speaker, until_ms: int) -> None:
+    def _renew(self, handler: LinkHandler, until_ms: int) -> None:
         self._lease_end_ms = until_ms
-        speaker.renew(until_ms)
+        handler.renew_lease(until_ms)
 
-    async def _converse(
-        self, socket: aiohttp.ClientWebSocketResponse, speaker: Speaker, url: str, on_welcome: Callable[[], None]
+    async def _serve(
+        self, socket: aiohttp.ClientWebSocketResponse, handler: LinkHandler, url: str, on_welcome: Callable[[], None]
     ) -> None:
-        self._outbox = outbox = Outbox()
+        self._outbox = outbox = asyncio.Queue[Message]()
         pinged_ms = {0: uptime_ms()}  # `Hello` is the first
-        outbox.put(speaker.hello())
-        sender = asyncio.create_task(outbox.pour(socket))
+        outbox.put_nowait(handler.hello())
+        sender = asyncio.create_task(_send_forever(outbox, socket))
         loop, numbers = asyncio.get_running_loop(), count(1)
         timer: asyncio.TimerHandle | None = None
 
         def ping() -> None:
             pinged_ms[number := next(numbers)] = uptime_ms()
-            for message in (*speaker.news(), agent.Ping(number)):
-                outbox.put(message)
-            patience.reschedule(loop.time() + max(welcome.ping_ms / 1000, 1))
+            for message in (*handler.usage_reports(), agent.Ping(number)):
+                outbox.put_nowait(message)
+            deadline.reschedule(loop.time() + max(welcome.ping_ms / 1000, 1))
 
         try:
-            async with asyncio.timeout(WELCOME_TIMEOUT_S) as patience:
+            async with asyncio.timeout(WELCOME_TIMEOUT_S) as deadline:
                 while (frame := await socket.receive()).type == aiohttp.WSMsgType.BINARY:
                     for message in agent.decode_from_manager(frame.data):
                         if isinstance(message, agent.Rejected):
@@ -114,16 +118,16 @@ class Link:
                         if self.is_up and uptime_ms() >= self._lease_end_ms:  # the agent was paused
                             raise Refused("its orders are older than the lease")
                         if isinstance(message, Welcome):
-                            speaker.welcomed(welcome := message)
+                            handler.on_welcome(welcome := message)
                             self._welcome = welcome
                             self.url, self.is_up, message = url, True, agent.Pong(0)
                             on_welcome()
                             log.info("linked to the manager", extra={"fields": {"url": url, "epoch": welcome.epoch}})
                         if not isinstance(message, agent.Pong):
-                            await speaker.obey(message, outbox.put)
+                            await handler.handle(message, outbox.put_nowait)
                         elif message.number in pinged_ms:
-                            self._renew(speaker, pinged_ms.pop(message.number) + welcome.lease_ms)
-                            patience.reschedule(None)
+                            self._renew(handler, pinged_ms.pop(message.number) + welcome.lease_ms)
+                            deadline.reschedule(None)
                             timer = loop.call_later(welcome.ping_ms / 1000, ping)
             raise ConnectionResetError("it hung up")
         finally:
@@ -133,26 +137,16 @@ class Link:
                 timer.cancel()
 
 
-class Outbox:
-    def __init__(self) -> None:
-        self._messages: list[Message] = []
-        self._stirred = asyncio.Event()
-
-    def put(self, message: Message) -> None:
-        self._messages.append(message)
-        self._stirred.set()
-
-    async def pour(self, socket: aiohttp.ClientWebSocketResponse) -> None:
-        with suppress(ConnectionError):
-            while await self._stirred.wait():
-                self._stirred.clear()
-                messages, self._messages = self._messages, []
-                for start in range(0, len(messages), FRAME_MESSAGES):
-                    await socket.send_bytes(agent.encode(messages[start : start + FRAME_MESSAGES]))
+async def _send_forever(outbox: asyncio.Queue[Message], socket: aiohttp.ClientWebSocketResponse) -> None:
+    with suppress(ConnectionError):
+        while True:
+            messages = [await outbox.get()]
+            messages += [outbox.get_nowait() for _ in range(min(outbox.qsize(), FRAME_MESSAGES - 1))]
+            await socket.send_bytes(agent.encode(messages))
 
 
-async def _dial(session: aiohttp.ClientSession, patience_s: float) -> aiohttp.ClientWebSocketResponse:
-    async with asyncio.timeout(patience_s):
+async def _dial(session: aiohttp.ClientSession, timeout_s: float) -> aiohttp.ClientWebSocketResponse:
+    async with asyncio.timeout(timeout_s):
         try:
             return await session.ws_connect(LINK_PATH, max_msg_size=LARGEST_FRAME_BYTES)
         except aiohttp.WSServerHandshakeError:  # which leaves out the body, where the reason is
@@ -163,8 +157,8 @@ async def _dial(session: aiohttp.ClientSession, patience_s: float) -> aiohttp.Cl
                 raise kind((await response.json()).get("error", response.reason)) from None
 
 
-def _shows_no_leader(url: str, error: Exception) -> bool:
-    """Its own word, or a socket on this machine that nobody holds. A refused port may be a firewall's doing."""
+def _proves_not_leader(url: str, error: Exception) -> bool:
+    """True if the manager said so, or nobody holds its local socket. A refused port may be only a firewall."""
     if isinstance(error, aiohttp.ClientConnectorError):
         return url.startswith("/") and error.errno in (errno.ENOENT, errno.ECONNREFUSED)
     return isinstance(error, NotSent)

@@ -8,12 +8,11 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from treadle.agent.accounts import Account
-from treadle.agent.children import capture, tool
-from treadle.agent.folder import Folder
+from treadle.agent.accounts import UnixAccount
+from treadle.agent.folder import Folder, LaunchRecord
 from treadle.agent.kernel import FileWatcher, punch_hole
 from treadle.agent.process import STREAMS, Process
-from treadle.agent.record import Record
+from treadle.agent.subprocesses import capture, tool
 from treadle.model.errors import Refused
 from treadle.protocol.agent import LARGEST_READ_BYTES, Output, Read
 
@@ -24,28 +23,28 @@ SEAL_S = 5  # the task's devices are held meanwhile
 _COPIER = str(Path(__file__).with_name("copier.py"))
 
 
-async def read(call: Read, process: Process, record: Record | None, watcher: FileWatcher) -> Output:
-    """The record is that of the task whose own process this is, as it may have sent its output elsewhere."""
-    deadline, stirred = time.monotonic() + call.wait_ms / 1000, asyncio.Event()
+async def read(call: Read, process: Process, record: LaunchRecord | None, watcher: FileWatcher) -> Output:
+    """Waits for output. Give the record for a task's own process, whose output may go to its submitter's files."""
+    deadline, wakeup = time.monotonic() + call.wait_ms / 1000, asyncio.Event()
     files = {record.launch.stdout, record.launch.stderr} - {"", *record.launch.shared_files} if record else ()
     logs = [] if process.over else [path for stream in STREAMS if os.path.exists(path := process.folder / stream)]
-    process.readers.add(stirred)
+    process.readers.add(wakeup)
     try:
-        with watcher.watching(logs, stirred) as watched:
+        with watcher.watching(logs, wakeup) as watched:
             while True:
-                stirred.clear()
+                wakeup.clear()
                 output = await _read_now(call, process, record)
                 left_s = deadline - time.monotonic()
                 if output.stdout or output.stderr or output.ended or left_s <= 0:
                     return output
                 with suppress(TimeoutError):
                     async with asyncio.timeout(left_s if watched and not files else min(left_s, POLL_S)):
-                        await stirred.wait()
+                        await wakeup.wait()
     finally:
-        process.readers.discard(stirred)
+        process.readers.discard(wakeup)
 
 
-def copiers(record: Record) -> dict[str, list[str]]:
+def copiers(record: LaunchRecord) -> dict[str, list[str]]:
     """By stream, the command that copies it both to its log and to a file that tasks share."""
     launch, account = record.launch, record.account
     ids = () if account.is_own else (account.uid, account.gid, *(account.groups or (account.gid,)))
@@ -57,13 +56,13 @@ def copiers(record: Record) -> dict[str, list[str]]:
     }
 
 
-async def seal(folder: Folder, record: Record) -> None:
+async def note_output_ends(folder: Folder, record: LaunchRecord) -> None:
     """Notes where an ended task's part of its submitter's files ends: a later attempt or job may append to them."""
     for stream in STREAMS:
         path = getattr(record.launch, stream)
         if path and stream in folder.lines("notes") and f"{stream}_end" not in folder.lines():
             with suppress(TimeoutError, OSError):
-                stat = [*record.account.become(), tool("stat"), "-Lc%s", "--", path]
+                stat = [*record.account.setpriv_prefix(), tool("stat"), "-Lc%s", "--", path]
                 code, size = await capture(stat, SEAL_S, 100, files={2: os.devnull})
                 if not code:
                     folder.note(f"{stream}_end", size.decode().strip())
@@ -79,7 +78,7 @@ def trim(folder: Folder, limit_mib: int) -> None:
                     punch_hole(file.fileno(), MIB, (status.st_size // MIB - limit_mib + 1) * MIB)
 
 
-async def _read_now(call: Read, process: Process, record: Record | None) -> Output:
+async def _read_now(call: Read, process: Process, record: LaunchRecord | None) -> Output:
     over, most = process.over, min(call.most_bytes, LARGEST_READ_BYTES)
     pieces = []
     for stream, offset in zip(STREAMS, (call.stdout_offset, call.stderr_offset), strict=True):
@@ -130,11 +129,11 @@ def _read_log(path: str, offset: int, most: int) -> tuple[bytes, int]:
         os.close(descriptor)
 
 
-async def _read_as(account: Account, path: str, offset: int, most: int) -> bytes:
+async def _read_as(account: UnixAccount, path: str, offset: int, most: int) -> bytes:
     """Only a process with the submitter's rights looks at their file, so only it can hang."""
     dd = [tool("dd"), f"if={path}", f"skip={offset}", f"bs={most}", "count=1", "iflag=skip_bytes"]
     try:
-        code, data = await capture([*account.become(), *dd], HUNG_S, most, files={2: os.devnull})
+        code, data = await capture([*account.setpriv_prefix(), *dd], HUNG_S, most, files={2: os.devnull})
     except TimeoutError:
         raise Refused(f"{path} did not answer within {HUNG_S} s") from None
     if code:

@@ -1,4 +1,4 @@
-"""The agent itself: does what the manager says with this node's containers, and tells it what became of them."""
+"""The agent itself: launches and stops containers as the manager says, and reports what becomes of them."""
 
 import asyncio
 import logging
@@ -11,22 +11,20 @@ from pathlib import Path
 import msgspec
 
 from treadle.agent import logs
-from treadle.agent.archive import Archive
-from treadle.agent.container import SHUTDOWN_TERM_S, Container
+from treadle.agent.archive import LogArchive
+from treadle.agent.container import SHUTDOWN_TERM_S, LocalContainer
 from treadle.agent.disk import DiskGuard
-from treadle.agent.extension import Extension
-from treadle.agent.folder import Folder
-from treadle.agent.health import Health
+from treadle.agent.exit_status import SHUT_DOWN
+from treadle.agent.folder import Folder, LaunchRecord, folder_name
+from treadle.agent.health import HealthMonitor
 from treadle.agent.isolation.choice import Isolation
-from treadle.agent.isolation.family import Census
+from treadle.agent.isolation.process_tree import ProcessTable
 from treadle.agent.kernel import FileWatcher
-from treadle.agent.launcher import Launcher
+from treadle.agent.launcher import AgentExtension, Launcher
 from treadle.agent.lease import Lease
 from treadle.agent.machine import Machine, node_name
 from treadle.agent.process import Process
-from treadle.agent.record import Record, folder_name
-from treadle.agent.removal import remove_tree
-from treadle.agent.verdict import SHUT_DOWN
+from treadle.agent.subprocesses import remove_tree
 from treadle.devices.inventory import Inventory
 from treadle.model.devices import Device
 from treadle.model.errors import Refused, TreadleError
@@ -38,50 +36,52 @@ from treadle.protocol.program import Usage
 log = logging.getLogger("treadle.agent")
 
 FIRST_SAMPLE_S = 0.25
-LOOK_S = 0.05
+POLL_S = 0.05
 FAULT_PAUSE_S = 5
-LAST_WORD_S = 5  # at shutdown, for the manager to note the ends
+FINAL_REPORT_S = 5  # at shutdown, for the manager to note the ends
 
 
-class Allegiance(msgspec.Struct, frozen=True):
-    """The latest manager to have welcomed this node."""
+class LastManager(msgspec.Struct, frozen=True):
+    """The latest manager to have welcomed this node. One with an earlier epoch is refused."""
 
     cluster: str = ""
     epoch: int = 0
     version: int = 1
 
 
-class Node:
+class NodeAgent:
+    """Handles the manager's messages, and runs the node's background duties: health, sampling, disk and logs."""
+
     def __init__(
         self,
         settings: NodeSettings,
         home: Path,
         isolation: Isolation,
         send: Callable[[Message], None],
-        extensions: Mapping[str, Extension],
+        extensions: Mapping[str, AgentExtension],
     ) -> None:
         self._extensions = extensions
-        self.containers: dict[Attempt, Container] = {}  # until their ends are noted
+        self.containers: dict[Attempt, LocalContainer] = {}  # until the manager has noted their ends
         self._settings = settings
         self._home = home
         self._isolation = isolation
         self._send = send
         inventory = Inventory(settings.devices, home)
-        self._machine = Machine(settings, inventory, self._describe)
+        self._machine = Machine(settings, inventory, self._on_machine_change)
         self._launcher = Launcher(node_name(settings), settings, home, isolation, inventory, extensions)
-        self._health = Health(settings.health, send)
+        self._health = HealthMonitor(settings.health, send)
         self._lease = Lease(home)
-        self._archive = Archive(home / "logs", settings)
+        self._archive = LogArchive(home / "logs", settings)
         self._watcher = FileWatcher()
         self._folders = home / "containers"
         self._folders.mkdir(0o711, exist_ok=True)
-        self._allegiance = Allegiance()
+        self._last_manager = LastManager()
         with suppress(FileNotFoundError, msgspec.DecodeError):
-            self._allegiance = msgspec.json.decode((home / "manager.json").read_bytes(), type=Allegiance)
-        self._live: set[Container] = set()
-        self._abandoned: set[Container] = set()  # live still, though the manager has given their room away
+            self._last_manager = msgspec.json.decode((home / "manager.json").read_bytes(), type=LastManager)
+        self._live: set[LocalContainer] = set()  # not yet cleaned up
+        self._abandoned: set[LocalContainer] = set()  # live still, though the manager has given their room away
         self._busy = asyncio.Event()
-        self._told: dict[Container, Usage] = {}
+        self._reported_usage: dict[LocalContainer, Usage] = {}
         self._disk = DiskGuard(home, settings.reserved_disk_mib, lambda: self._live)
         self._drained = False
         self._leaving = False
@@ -89,28 +89,28 @@ class Node:
 
     async def begin(self) -> None:
         """Adopts what an earlier agent left."""
-        records = {path: Record.load(Folder(str(path))) for path in self._folders.iterdir()}
+        records = {path: LaunchRecord.load(Folder(str(path))) for path in self._folders.iterdir()}
         running = [record for path, record in records.items() if record and Folder(str(path)).locked()]
         self._launcher.inventory.inherit(Device(*device) for record in running for device in record.launch.devices)
-        await self._machine.survey()
+        await self._machine.scan()
         for path, record in records.items():
             if record:
                 container = self._add(record.launch)
-                await _shielding(container, container.adopt(record))
-                container.refilter()
-                self._spawn(self._see_out(container))
+                await _isolate_failure(container, container.adopt(record))
+                container.update_device_filter()
+                self._spawn(self._clean_up(container))
             else:
                 await asyncio.to_thread(remove_tree, path)
 
     async def watch(self) -> None:
         duties = (self._machine.watch, self._health.watch, self._archive.sweep, self._sample, self._guard_disk)
-        await asyncio.gather(*map(_persistently, duties))
+        await asyncio.gather(*map(_restart_on_failure, duties))
 
     @property
     def is_busy(self) -> bool:
         return bool(self._live)
 
-    async def evacuate(self) -> None:
+    async def stop_for_shutdown(self) -> None:
         """The machine is shutting down. Its tasks are warned and stopped, and the manager starts them elsewhere."""
         log.info("the machine is shutting down, so its tasks are stopped")
         self._leaving = True
@@ -118,11 +118,11 @@ class Node:
         grace_s = self._settings.shutdown_grace_ms / 1000
         with suppress(TimeoutError):  # a process cannot be killed, or no manager listens
             async with asyncio.timeout(grace_s + 2 * SHUTDOWN_TERM_S):
-                ends = [container.evacuate(grace_s, self._lease) for container in self._live]
+                ends = [container.stop_for_shutdown(grace_s, self._lease) for container in self._live]
                 await asyncio.gather(*ends, return_exceptions=True)
-            async with asyncio.timeout(LAST_WORD_S):
+            async with asyncio.timeout(FINAL_REPORT_S):
                 while self.containers:
-                    await asyncio.sleep(LOOK_S)
+                    await asyncio.sleep(POLL_S)
 
     def close(self) -> None:
         """Its tasks go on."""
@@ -140,8 +140,8 @@ class Node:
             str(self._isolation),
             self._settings.address,
             self._launcher.accounts.only_user,
-            self._allegiance.cluster,
-            self._allegiance.epoch,
+            self._last_manager.cluster,
+            self._last_manager.epoch,
             self._machine.problems(),
             host.installation_id(self._home),
             host.boot_id(),
@@ -149,17 +149,17 @@ class Node:
             tuple(step for container in self.containers.values() for step in container.ended_steps),
         )
 
-    def _describe(self) -> None:
+    def _on_machine_change(self) -> None:
         for container in self._live:
-            container.refilter()
+            container.update_device_filter()
         self._send(agent.NodeChanged(self._machine.spec(), self._machine.problems()))
 
-    def welcomed(self, welcome: agent.Welcome) -> None:
-        known, offered = self._allegiance, Allegiance(welcome.cluster, welcome.epoch)
+    def on_welcome(self, welcome: agent.Welcome) -> None:
+        known, offered = self._last_manager, LastManager(welcome.cluster, welcome.epoch)
         if offered.cluster == known.cluster and offered.epoch < known.epoch:
             raise Refused("another manager has taken over from it")
         if offered != known:
-            self._allegiance = offered
+            self._last_manager = offered
             with suppress(OSError):
                 (self._home / "manager.json").write_bytes(msgspec.json.encode(offered))
         for attempt in self.containers.keys() & welcome.abandoned:
@@ -168,24 +168,29 @@ class Node:
         self._abandoned &= self._live
         self._archive.set_time(welcome.now_ms)
         self._drain(welcome.drained)
-        self._health.repeat()
+        self._health.resend()
         if self._leaving:
             self._send(agent.Leaving())
 
-    def renew(self, until_ms: int) -> None:
+    def renew_lease(self, until_ms: int) -> None:
         self._lease.renew(until_ms)
 
-    def news(self) -> list[Message]:
-        told, self._told = self._told, {container: container.meter.usage for container in self._live}
-        return [container.report() for container, usage in self._told.items() if usage != told.get(container)]
+    def usage_reports(self) -> list[Message]:
+        reported, self._reported_usage = (
+            self._reported_usage,
+            {container: container.meter.usage for container in self._live},
+        )
+        return [
+            container.report() for container, usage in self._reported_usage.items() if usage != reported.get(container)
+        ]
 
-    async def obey(self, message: FromManager, reply: Callable[[Message], None]) -> None:
+    async def handle(self, message: FromManager, reply: Callable[[Message], None]) -> None:
         try:
-            await self._obey(message, reply)
+            await self._dispatch(message, reply)
         except Exception:  # which must not cost the other tasks their link
             log.exception("%s was mishandled", type(message).__name__)
 
-    async def _obey(self, message: FromManager, reply: Callable[[Message], None]) -> None:
+    async def _dispatch(self, message: FromManager, reply: Callable[[Message], None]) -> None:
         if isinstance(message, agent.Drained):
             return self._drain(message.drained)
         if isinstance(message, agent.Look):
@@ -199,7 +204,7 @@ class Node:
         match message:
             case Launch() if not container and self._leaving:
                 reply(agent.Report(message.attempt, SHUT_DOWN))
-            case Launch() if not container and message.epoch >= self._allegiance.epoch:
+            case Launch() if not container and message.epoch >= self._last_manager.epoch:
                 self._spawn(self._run(self._add(message)))
             case agent.Noted() if container and container not in self._live:
                 self._archive.keep(self.containers.pop(message.attempt).folder)
@@ -215,48 +220,50 @@ class Node:
 
     # Containers.
 
-    def _add(self, launch: Launch) -> Container:
+    def _add(self, launch: Launch) -> LocalContainer:
         folder = Folder(f"{self._folders}/{folder_name(launch.attempt)}")
-        container = Container(launch, folder, self._launcher, self._health.unfit, self._send)
+        container = LocalContainer(launch, folder, self._launcher, self._health.unfit, self._send)
         self.containers[launch.attempt] = container
         self._live.add(container)
         self._busy.set()
         self._drain(self._drained)
-        self._lease.guard()
+        self._lease.ensure_watchdog()
         return container
 
-    async def _run(self, container: Container) -> None:
+    async def _run(self, container: LocalContainer) -> None:
         while self._abandoned and not container.is_stopped:
-            await asyncio.sleep(LOOK_S)
+            await asyncio.sleep(POLL_S)
         if container.launch.devices:
-            await self._machine.current.wait()
+            await self._machine.scanned.wait()
         await container.start(self._lease)
         if container.process and container.launch.port_variables:
             self._send(container.report())
-        await self._see_out(container)
+        await self._clean_up(container)
         self._health.launched(container.fault)
 
-    async def _see_out(self, container: Container) -> None:
+    async def _clean_up(self, container: LocalContainer) -> None:
         if not container.exit:
-            await _shielding(container, container.finish())
+            await _isolate_failure(container, container.wait_and_clean_up())
         if container.launch.devices and container.exit and container.exit.code:
-            await self._machine.tend()  # if a device's fault killed it, the manager must hear that first, to retry it
+            await (
+                self._machine.refresh_devices()
+            )  # if a device's fault killed it, the manager must hear that first, to retry it
         self._live.remove(container)
         self._abandoned.discard(container)
         self._send(container.report())
         if not self._live:
             self._busy.clear()
-            self._lease.relax()
+            self._lease.release_watchdog()
             self._drain(self._drained)
 
     async def _sample(self) -> None:
         while await self._busy.wait():
             await asyncio.sleep(FIRST_SAMPLE_S)
             while self._live:
-                began, census = time.monotonic(), Census()
+                began, table = time.monotonic(), ProcessTable()
                 for container in list(self._live):
                     try:
-                        container.sample(census)
+                        container.sample(table)
                     except Exception:
                         log.exception("job %s could not be measured", container.launch.attempt.job)
                     await asyncio.sleep(0)
@@ -268,15 +275,17 @@ class Node:
 
     def _drain(self, drained: bool) -> None:
         if self._drained and not drained:
-            self._health.forgive()
+            self._health.reset()
         self._drained = drained
-        self._machine.rest(drained and not self._live)
+        self._machine.release_drivers(drained and not self._live)
 
     async def _look(self, call: agent.Look, reply: Callable[[Message], None]) -> None:
-        await self._machine.tend(look=True)
+        await self._machine.refresh_devices(force=True)
         reply(agent.Done(call.call))
 
-    async def _answer(self, call: agent.Call, container: Container | None, reply: Callable[[Message], None]) -> None:
+    async def _answer(
+        self, call: agent.Call, container: LocalContainer | None, reply: Callable[[Message], None]
+    ) -> None:
         try:
             reply(await self._serve(call, container) or agent.Done(call.call))
         except (TreadleError, OSError, termios.error) as error:
@@ -285,16 +294,16 @@ class Node:
             log.exception("%s was mishandled", type(call).__name__)
             reply(agent.Done(call.call, f"the node's agent failed: {error!r}"))
 
-    async def _serve(self, call: agent.Call, container: Container | None) -> agent.Output | None:
+    async def _serve(self, call: agent.Call, container: LocalContainer | None) -> agent.Output | None:
         if container:
-            await container.settled.wait()
+            await container.launch_done.wait()
             if isinstance(call, agent.StartStep):
                 container.start_step(call)
                 return None
             process, record = container.step(call.step), container.record
         else:
             folder = self._archive.find(call.attempt)
-            process, record = Process.ended(folder, call.step), Record.load(folder)
+            process, record = Process.ended(folder, call.step), LaunchRecord.load(folder)
         if isinstance(call, agent.Read):
             return await logs.read(call, process, None if call.step else record, self._watcher)
         if not isinstance(call, agent.Write) or process.over:
@@ -313,16 +322,16 @@ class Node:
         task.add_done_callback(done)
 
 
-async def _shielding(container: Container, step: Awaitable[None]) -> None:
+async def _isolate_failure(container: LocalContainer, step: Awaitable[None]) -> None:
     """A failure in the handling of one container ends that container, and nothing else."""
     try:
         await step
     except Exception as error:
         log.exception("job %s was mishandled", container.launch.attempt.job)
-        await container.give_up(error)
+        await container.force_clean_up(error)
 
 
-async def _persistently(duty: Callable[[], Awaitable[None]]) -> None:
+async def _restart_on_failure(duty: Callable[[], Awaitable[None]]) -> None:
     while True:
         try:
             return await duty()

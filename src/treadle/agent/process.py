@@ -1,6 +1,7 @@
-"""One wrapped process, with its input and output. Nothing here depends on the agent's staying alive."""
+"""A wrapped process with its input and output: a task's own, or an exec step's. Each outlives the agent."""
 
 import asyncio
+import errno
 import operator
 import os
 import signal
@@ -12,14 +13,14 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from treadle.agent.accounts import Account
-from treadle.agent.children import Watched, spawn, tool
+from treadle.agent.accounts import UnixAccount
 from treadle.agent.folder import Folder
-from treadle.agent.isolation.family import Family, send
+from treadle.agent.isolation.process_tree import ProcessTree, send_signal
 from treadle.agent.kernel import memory_file
-from treadle.agent.stdin_pipe import StdinPipe
-from treadle.model.errors import TreadleError
-from treadle.protocol.agent import Write
+from treadle.agent.subprocesses import WatchedProcess, spawn, tool
+from treadle.model.errors import Refused, TreadleError
+from treadle.model.facts import EndCause
+from treadle.protocol.agent import Exit, Write
 from treadle.protocol.program import Window
 
 STREAMS = ("stdout", "stderr")
@@ -29,11 +30,67 @@ LONGEST_FAILURE = 1000
 _WRAPPER = str(Path(__file__).with_name("wrapper.sh"))
 # It reads on when the disk is full, and so spares the task. So does tee, but uutils 0.8's exits after a short read.
 _RELAY = '"$0" || { "$0" >/dev/null; exit 1; }'
+UNREAD_S = 60
+POLL_S = 0.02
+
+
+class StdinPipe:
+    """A process's input: a named pipe that stays open, and loses nothing, while the agent restarts."""
+
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+        self._turn = asyncio.Lock()
+        self.is_open = True  # as far as is known
+
+    def open(self, account: UnixAccount) -> int:
+        """Returns the end to read from. A holder keeps the other end open, until it is sent a byte through `hangup`."""
+        stdin, hangup = self._folder / "stdin", self._folder / "hangup"
+        os.mkfifo(stdin, 0o600)
+        os.mkfifo(hangup, 0o600)
+        account.chown(stdin)
+        WatchedProcess(spawn([tool("head"), "-c1"], {0: hangup, 3: stdin}))
+        return os.open(stdin, os.O_RDONLY)
+
+    async def write(self, data: bytes, offset: int | None) -> None:
+        loop, tally = asyncio.get_running_loop(), Path(self._folder / "given")
+        async with self._turn:
+            given = tally.stat().st_size if tally.exists() else 0  # kept as a size, which needs no room on the disk
+            data = data[max(0, given - offset) :] if offset is not None else data
+            while data:
+                pipe = self._end("stdin")
+                try:
+                    count = os.write(pipe, data)
+                    data, given = data[count:], given + count
+                    tally.touch(0o600)
+                    os.truncate(tally, given)
+                except BlockingIOError:
+                    room = asyncio.Event()
+                    loop.add_writer(pipe, room.set)
+                    await room.wait()
+                finally:
+                    loop.remove_writer(pipe)
+                    os.close(pipe)
+
+    def close(self) -> None:
+        if self.is_open:
+            self.is_open = False
+            with suppress(Refused, BrokenPipeError), open(self._end("hangup"), "wb", buffering=0) as hangup:
+                hangup.write(b".")
+
+    def _end(self, name: str) -> int:
+        try:
+            return os.open(self._folder / name, os.O_WRONLY | os.O_NONBLOCK)
+        except OSError as error:
+            if error.errno in (errno.ENOENT, errno.ENXIO):
+                raise Refused("the process takes no more input") from None
+            raise
 
 
 class Command(Struct, frozen=True):
+    """All that `Process.start` needs."""
+
     script: bytes  # the start script
-    account: Account
+    account: UnixAccount
     cgroup_files: Sequence[str] = ()
     confinement: Sequence[str] = ()  # a command line that runs the rest; as root, it needs no user namespace
     claims: Sequence[int] = ()
@@ -44,13 +101,15 @@ class Command(Struct, frozen=True):
 
 
 class Process:
-    def __init__(self, folder: Folder, wrapper: Watched | None, family: Family) -> None:
+    """A command under `wrapper.sh`, which joins the cgroup, drops to the submitter and records the exit code."""
+
+    def __init__(self, folder: Folder, wrapper: WatchedProcess | None, tree: ProcessTree) -> None:
         self.folder = folder
         self.wrapper = wrapper  # None if it had gone before this agent began
-        self.family = family
+        self.tree = tree
         self.over = False  # nothing more will be written
         self.readers: set[asyncio.Event] = set()  # to be woken when it is over
-        self._relays: list[Watched] | None = None  # None if they are an earlier agent's
+        self._relays: list[WatchedProcess] | None = None  # None if they are an earlier agent's
         self._stdin = StdinPipe(folder)
 
     @classmethod
@@ -66,14 +125,14 @@ class Process:
 
             def pipe() -> tuple[int, int]:
                 reading, writing = map(held, os.pipe())
-                command.account.give(writing)  # or /dev/stdout could not be opened
+                command.account.chown(writing)  # or /dev/stdout could not be opened
                 return reading, writing
 
-            def relay(source: int, stream: str) -> Watched:
+            def relay(source: int, stream: str) -> WatchedProcess:
                 log = held(folder.create(stream, locked=True))
                 if copier := command.copiers.get(stream):
-                    return Watched(spawn(copier, {0: source, 1: log, 4: files[4]}))
-                return Watched(spawn(["/bin/sh", "-c", _RELAY, tool("cat")], {0: source, 1: log}))
+                    return WatchedProcess(spawn(copier, {0: source, 1: log, 4: files[4]}))
+                return WatchedProcess(spawn(["/bin/sh", "-c", _RELAY, tool("cat")], {0: source, 1: log}))
 
             script = held(memory_file("start"))
             os.write(script, command.script)
@@ -87,9 +146,9 @@ class Process:
             if command.window:
                 master, slave = map(held, os.openpty())
                 termios.tcsetwinsize(slave, (command.window.rows, command.window.columns))
-                command.account.give(slave)
+                command.account.chown(slave)
                 folder.note("terminal", os.ttyname(slave))
-                Watched(spawn([tool("cat")], {0: source, 1: master}))
+                WatchedProcess(spawn([tool("cat")], {0: source, 1: master}))
                 relays.append(relay(master, "stdout"))
                 files |= dict.fromkeys((0, 1, 2), os.ttyname(slave))  # opening it makes it the session's own
             else:
@@ -99,10 +158,17 @@ class Process:
                         relays.append(relay(reading, stream))
                     else:
                         files[number] = log = held(folder.create(stream))
-                        command.account.give(log)
-            argv = ["/bin/sh", _WRAPPER, *command.cgroup_files, "--", *command.confinement, *command.account.become()]
-            wrapper = Watched(within(lambda: spawn(argv, files)))
-        process = cls(folder, wrapper, Family(mark, wrapper.pid, newborn=True))
+                        command.account.chown(log)
+            argv = [
+                "/bin/sh",
+                _WRAPPER,
+                *command.cgroup_files,
+                "--",
+                *command.confinement,
+                *command.account.setpriv_prefix(),
+            ]
+            wrapper = WatchedProcess(within(lambda: spawn(argv, files)))
+        process = cls(folder, wrapper, ProcessTree(mark, wrapper.pid, newborn=True))
         process._relays = relays
         process._stdin.is_open = 0 in files
         return process
@@ -114,14 +180,14 @@ class Process:
             if time.monotonic() > deadline:
                 raise TreadleError("its status does not name its wrapper")
             with suppress(KeyError, ProcessLookupError):  # it has only just begun, or only just ended
-                found = Watched(int(folder.lines()["pid"]))
+                found = WatchedProcess(int(folder.lines()["pid"]))
                 wrapper = found if folder.locked() else None
             await asyncio.sleep(0 if wrapper else 0.01)
-        return cls(folder, wrapper, Family(mark, wrapper.pid if wrapper else None))
+        return cls(folder, wrapper, ProcessTree(mark, wrapper.pid if wrapper else None))
 
     @classmethod
     def ended(cls, container: Folder, step: int) -> "Process":
-        process = cls(Folder(container / str(step)) if step else container, None, Family("", None))
+        process = cls(Folder(container / str(step)) if step else container, None, ProcessTree("", None))
         process.finish()
         return process
 
@@ -153,12 +219,12 @@ class Process:
         if call.close:
             self._stdin.close()
             if terminal:
-                send(self.family.pids(), signal.SIGHUP)
+                send_signal(self.tree.pids(), signal.SIGHUP)
 
     async def flush(self) -> None:
         """Once its processes are gone, waits for the last of their output."""
         self._stdin.close()
-        self.family.close()
+        self.tree.close()
         if self._relays != []:
             with suppress(TimeoutError):  # a process that got away may hold the pipe
                 async with asyncio.timeout(FLUSH_S):
@@ -175,3 +241,43 @@ class Process:
         self.over = True
         for reader in self.readers:
             reader.set()
+
+
+class ExecStep:
+    """A step of `treadle exec`. What is left of it is killed when it ends, or when nobody reads its output any more."""
+
+    def __init__(
+        self, process: Process, on_end: Callable[[Exit], None], ran_out_of_memory: Callable[[], bool] = bool
+    ) -> None:
+        self.process = process
+        self._on_end = on_end
+        self._ran_out_of_memory = ran_out_of_memory
+        self._should_end = asyncio.Event()
+        self._idle_timer = asyncio.get_running_loop().call_later(UNREAD_S, self._should_end.set)
+        self._life = asyncio.create_task(self._live())
+
+    def keep_alive(self) -> None:
+        """Call this whenever someone reads it."""
+        self._idle_timer.cancel()
+        self._idle_timer = asyncio.get_running_loop().call_later(UNREAD_S, self._should_end.set)
+
+    async def end(self) -> None:
+        self._should_end.set()
+        await self._life
+
+    async def _live(self) -> None:
+        process = self.process
+        ended = asyncio.create_task(process.wait())
+        ended.add_done_callback(lambda _: self._should_end.set())
+        await self._should_end.wait()
+        failed = not process.running and process.exit_code()
+        cause: EndCause = "out_of_memory" if failed and self._ran_out_of_memory() else "exited"
+        while (pids := process.tree.pids()) or process.running:
+            send_signal(pids, signal.SIGKILL)
+            await asyncio.sleep(POLL_S)
+        await process.flush()
+        if failure := process.failure():
+            with suppress(OSError):
+                process.folder.append("stderr", f"treadle: {failure}\n".encode())
+        self._on_end(Exit(process.exit_code(), cause="not_started" if failure else cause))
+        process.finish()

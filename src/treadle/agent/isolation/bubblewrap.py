@@ -1,11 +1,15 @@
-"""Gives a task its own view of the files: mounts, renamed devices, and others' devices that cannot be opened."""
+"""Gives a task that is not in an image its own view of the files: mounts, volumes, and renamed or hidden devices."""
 
+import asyncio
 import os
 import stat
+import tempfile
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
-from treadle.agent.children import tool
+from treadle.agent.accounts import UnixAccount
+from treadle.agent.subprocesses import remove_tree, tool
 from treadle.model.runtime import RuntimeSpec
 
 
@@ -40,3 +44,29 @@ def _stand_in(folder: Path) -> list[str]:
         how, source = ("--symlink", entry.readlink()) if entry.is_symlink() else ("--dev-bind-try", entry)
         words += how, str(source), str(entry)
     return words
+
+
+class Volumes:
+    """Named volumes: each is a folder, and each user has their own."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def make(self, account: UnixAccount, names: Iterable[str]) -> Path:
+        """Returns the folder that holds them."""
+        folder = self._path / str(account.uid)
+        for name in names:
+            folder.mkdir(0o711, parents=True, exist_ok=True)
+            with suppress(FileExistsError):
+                (folder / name).mkdir(0o700)
+                account.chown(str(folder / name))
+        return folder
+
+    async def delete(self, account: UnixAccount, names: Iterable[str]) -> None:
+        """They are moved aside at once, so that the next task starts with empty ones."""
+        with suppress(OSError):
+            bin = Path(tempfile.mkdtemp(dir=self._path))
+            for name in names:
+                with suppress(FileNotFoundError):
+                    (self._path / str(account.uid) / name).rename(bin / name)
+            await asyncio.to_thread(remove_tree, bin)

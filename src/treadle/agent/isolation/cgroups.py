@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from treadle.agent.isolation.bpf import EVERY_MINOR, attach_filter
 from treadle.agent.isolation.cpus import cpu_list
+from treadle.agent.kernel import read_file
 from treadle.config.cgroups import UNIFIED, own_folders
 from treadle.devices.files import DeviceFile
 from treadle.model.resources import MILLI, Resources
@@ -17,7 +18,7 @@ _V1_MINORS = range(256)  # v1 cannot deny a whole major and then allow a part of
 
 
 class Cgroup:
-    """One task's."""
+    """One task's cgroup: a folder in v2, and a folder for each controller in v1."""
 
     def __init__(self, folders: Mapping[str, str]) -> None:
         self._folders = folders
@@ -67,7 +68,7 @@ class Cgroup:
                     if letters and file.minor != EVERY_MINOR:
                         rules.write(f"{file.type[0]} {file.major}:{file.minor} {letters}".encode())
 
-    def entrances(self) -> list[str]:
+    def join_files(self) -> list[str]:
         """A process joins by writing 0 to each. In v1, `tasks` spares it a lock that all forks on the machine share."""
         return [f"{folder}/{'cgroup.procs' if self._v2 else 'tasks'}" for folder in set(self._folders.values())]
 
@@ -84,8 +85,8 @@ class Cgroup:
             return True
         return False
 
-    def kill_singly(self) -> None:
-        """From now on, want of memory kills one process, and not all."""
+    def disable_group_oom_kill(self) -> None:
+        """From now on, running out of memory kills one process, and not all."""
         with suppress(FileNotFoundError):
             write(self._path("memory.oom.group"), 0)
 
@@ -117,7 +118,7 @@ class Cgroup:
         try:
             for top in set(self._folders.values()):
                 for folder in reversed(_tree(top)):
-                    with suppress(FileNotFoundError):  # the warden was quicker
+                    with suppress(FileNotFoundError):  # the watchdog was quicker
                         os.rmdir(folder)
         except OSError as error:
             if error.errno == errno.EBUSY:
@@ -153,11 +154,7 @@ def _tree(folder: str) -> list[str]:
 
 
 def read(path: str) -> str:
-    try:
-        with open(path, "rb", buffering=0) as file:
-            return file.readall().decode()
-    except OSError:  # no such controller, or the cgroup has just gone
-        return ""
+    return read_file(path).decode()
 
 
 def write(path: str, value: object) -> None:

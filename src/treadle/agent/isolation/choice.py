@@ -10,9 +10,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from treadle.agent.children import tool
 from treadle.agent.isolation import subtree
 from treadle.agent.isolation.cgroups import Cgroup, v1_parents
+from treadle.agent.subprocesses import tool
 from treadle.config.cgroups import UNIFIED
 from treadle.devices.files import DeviceFile, read_text
 from treadle.model.errors import InputError, TreadleError
@@ -26,6 +26,8 @@ _ZERO = DeviceFile("char", 1, 5)
 
 
 class Isolation(Struct, frozen=True):
+    """The kind of isolation that this agent uses, and what it enforces."""
+
     name: str
     enforces: tuple[str, ...] = ()  # of EVERYTHING
     parents: dict[str, str] = {}  # of tasks' cgroups, by controller
@@ -50,16 +52,16 @@ class Isolation(Struct, frozen=True):
 def choose(choice: IsolationChoice, home: Path) -> Isolation:
     if choice != "auto":
         try:
-            return attempt(choice, home)
+            return probe_isolation(choice, home)
         except TreadleError as error:
             raise InputError(f"{choice} is not possible here: {error}", place="node.isolation") from None
     for kind in KINDS:
         with suppress(TreadleError):
-            return attempt(kind, home)
+            return probe_isolation(kind, home)
     raise AssertionError("the last kind is always possible")
 
 
-def attempt(kind: IsolationChoice, home: Path) -> Isolation:
+def probe_isolation(kind: IsolationChoice, home: Path) -> Isolation:
     """Raises TreadleError with what stands in the way."""
     try:
         return KINDS[kind](home)
@@ -72,14 +74,14 @@ def _cgroup_v1(home: Path) -> Isolation:
     if missing := [name for name in EVERYTHING if name not in parents]:
         raise TreadleError(f"it is not mounted with {' or '.join(missing)}")
     _need_root()
-    return _proved(Isolation("cgroup v1", EVERYTHING, parents, frozenset(parents)))
+    return _verified(Isolation("cgroup v1", EVERYTHING, parents, frozenset(parents)))
 
 
 def _cgroup_v2(home: Path) -> Isolation:
     _need_root()
     parent, controllers = subtree.claim(f"treadle-{blake2s(os.fsencode(home), digest_size=4).hexdigest()}")
     enforces = tuple(name for name in EVERYTHING if name in ("devices", *controllers))
-    return _proved(Isolation("cgroup v2", enforces, {UNIFIED: parent}, frozenset(controllers)))
+    return _verified(Isolation("cgroup v2", enforces, {UNIFIED: parent}, frozenset(controllers)))
 
 
 def _bubblewrap(home: Path) -> Isolation:
@@ -96,13 +98,13 @@ def _need_root() -> None:
         raise TreadleError("it needs root")
 
 
-def _proved(isolation: Isolation) -> Isolation:
+def _verified(isolation: Isolation) -> Isolation:
     cgroup = Cgroup(isolation.cgroups(f"treadle-probe-{secrets.token_hex(4)}"))
     try:
         try:
             cgroup.create(Resources(64, 100), {_ZERO: "rwm"}, limit_cpu=True)
             script = 'for file; do echo 0 >"$file" || exit; done; ! true </dev/zero'
-            if subprocess.run(["/bin/sh", "-c", script, "sh", *cgroup.entrances()], capture_output=True).returncode:
+            if subprocess.run(["/bin/sh", "-c", script, "sh", *cgroup.join_files()], capture_output=True).returncode:
                 raise TreadleError("its device filter has no effect")
         finally:
             cgroup.remove()

@@ -7,7 +7,9 @@ from pathlib import Path
 from treadle.devices.files import numbered, read_text
 
 
-class Cpus:
+class CpuAllocator:
+    """Knows the machine's cores and NUMA nodes, and picks a cpuset from the free CPUs."""
+
     def __init__(self, allowed: Collection[int], root: Path) -> None:
         """`allowed` are the agent's own. `root` holds sysfs."""
         self.allowed = frozenset(allowed)

@@ -17,13 +17,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from treadle.agent.accounts import Account, user_name
-from treadle.agent.children import capture, tool
-from treadle.agent.isolation.family import MARK
+from treadle.agent.accounts import UnixAccount, user_name
+from treadle.agent.folder import LaunchRecord
+from treadle.agent.isolation.cpus import cpu_list
 from treadle.agent.isolation.ipc import SHM
+from treadle.agent.isolation.process_tree import MARK
 from treadle.agent.kernel import memory_file
-from treadle.agent.record import Record
 from treadle.agent.start_script import start_script
+from treadle.agent.subprocesses import capture, tool
 from treadle.model.errors import Refused, TreadleError
 from treadle.model.resources import MILLI
 from treadle.model.runtime import DeviceMount, RuntimeSpec, VolumeMount, merge
@@ -50,7 +51,7 @@ def find_engine(settings: ImageSettings) -> str:
     raise Refused(f"found no {settings.engine or 'Podman or Docker'} for images")
 
 
-async def prepare(record: Record, settings: ImageSettings) -> Record:
+async def prepare(record: LaunchRecord, settings: ImageSettings) -> LaunchRecord:
     """Adds the engine and the admin's mounts, fits the spec to what the engine can do, and makes the volumes."""
     engine, cwd, warning = find_engine(settings), record.launch.program.cwd, ""
     record = replace(record, engine=(engine, "--cgroup-manager=cgroupfs") if _is_podman(engine) else (engine,))
@@ -76,7 +77,7 @@ async def prepare(record: Record, settings: ImageSettings) -> Record:
     return replace(record, spec=spec, env={**record.env, **spec.env}, warning=warning)
 
 
-async def _keep_runtime_folder(record: Record) -> None:
+async def _keep_runtime_folder(record: LaunchRecord) -> None:
     """Podman without root keeps its state in /run/user/UID, which systemd removes at logout unless the user lingers."""
     account, folder = record.account, RUNTIME_FOLDERS / str(record.account.uid)
     if "XDG_RUNTIME_DIR" in _call_env(record):
@@ -85,7 +86,7 @@ async def _keep_runtime_folder(record: Record) -> None:
         if not account.is_own and not folder.exists():
             RUNTIME_FOLDERS.mkdir(0o755, exist_ok=True)
             folder.mkdir(0o700)
-            account.give(str(folder))
+            account.chown(str(folder))
         return
     if not (LINGER_FOLDER / user_name(account.uid)).exists():
         code, said = await _run([tool("loginctl"), "--no-ask-password", "enable-linger", str(account.uid)])
@@ -98,7 +99,7 @@ async def _keep_runtime_folder(record: Record) -> None:
     await _call(record, "unshare", "true")
 
 
-async def _with_groups(record: Record, spec: RuntimeSpec) -> RuntimeSpec:
+async def _with_groups(record: LaunchRecord, spec: RuntimeSpec) -> RuntimeSpec:
     """Without root, only crun lets a task keep its user's groups, such as `render` for AMD's GPUs."""
     guarded = next((file.host_path for file in spec.devices if _needs_group(file, record.account)), None)
     if not guarded or spec.runtime:
@@ -108,7 +109,7 @@ async def _with_groups(record: Record, spec: RuntimeSpec) -> RuntimeSpec:
     return replace(spec, runtime="crun")
 
 
-def _needs_group(file: DeviceMount, account: Account) -> bool:
+def _needs_group(file: DeviceMount, account: UnixAccount) -> bool:
     try:
         found = Path(file.host_path).stat()
     except OSError:  # which the engine will report
@@ -118,7 +119,7 @@ def _needs_group(file: DeviceMount, account: Account) -> bool:
     return not open_to_all and found.st_uid != account.uid and found.st_gid in groups
 
 
-async def _for_docker(record: Record, spec: RuntimeSpec) -> RuntimeSpec:
+async def _for_docker(record: LaunchRecord, spec: RuntimeSpec) -> RuntimeSpec:
     """Before 28.2, Docker has CDI only if asked to. Its --gpus needs neither CDI nor NVIDIA's runtime to be set up."""
     if spec.cdi_devices and await _call(record, "info", "--format={{if .CDISpecDirs}}cdi{{end}}") != (0, "cdi"):
         for name in spec.cdi_devices:
@@ -129,7 +130,7 @@ async def _for_docker(record: Record, spec: RuntimeSpec) -> RuntimeSpec:
     return replace(spec, runtime="") if spec.runtime == "nvidia" and not await _has_runtime(record, "nvidia") else spec
 
 
-def run_command(record: Record, env: Collection[str], own_paths: Sequence[str], *, limit_cpu: bool) -> list[str]:
+def run_command(record: LaunchRecord, env: Collection[str], own_paths: Sequence[str], *, limit_cpu: bool) -> list[str]:
     """All but the task's own command line. `own_paths` are its work folder, and any script."""
     spec, size, program, account = record.spec, record.launch.size, record.launch.program, record.account
     podman = _is_podman(record.engine[0])
@@ -150,7 +151,7 @@ def run_command(record: Record, env: Collection[str], own_paths: Sequence[str], 
     if has_own_cgroup(record):
         words += [f"--memory={size.memory_mib}m", f"--memory-swap={size.memory_mib}m"] if size.memory_mib else []
         words += [f"--cpus={size.cpu_milli / MILLI}"] if size.cpu_milli and limit_cpu else []
-        words += [f"--cpuset-cpus={','.join(map(str, record.cpus))}"] if record.cpus else []
+        words += [f"--cpuset-cpus={cpu_list(record.cpus)}"] if record.cpus else []
         words.append(f"--pids-limit={record.max_processes or -1}")
     words += [f"--device={file.host_path}:{file.container_path}:{file.permission}" for file in spec.devices]
     words += [f"--device={name}" for name in (*spec.cdi_devices, *filter(os.path.exists, ["/dev/infiniband"]))]
@@ -163,37 +164,37 @@ def run_command(record: Record, env: Collection[str], own_paths: Sequence[str], 
     return [*words, "--", program.image]
 
 
-def enter_command(record: Record, mark: str, *, terminal: bool) -> list[str]:
+def enter_command(record: LaunchRecord, mark: str, *, terminal: bool) -> list[str]:
     return [*record.engine, "exec", *_attachment(mark, has_input=True, terminal=terminal), record.mark]
 
 
-def engine_env(record: Record, env: Mapping[str, str]) -> dict[str, str]:
+def engine_env(record: LaunchRecord, env: Mapping[str, str]) -> dict[str, str]:
     """Given the user's bus, Podman would move itself and the task out of the task's cgroup, and so past its limits."""
     return _plain_env(record, env) | ({"DBUS_SESSION_BUS_ADDRESS": "disabled:"} if _is_rootless(record) else {})
 
 
-def _call_env(record: Record) -> dict[str, str]:
+def _call_env(record: LaunchRecord) -> dict[str, str]:
     return _plain_env(record, {**record.launch.program.env, **record.launch.env})
 
 
-def _plain_env(record: Record, env: Mapping[str, str]) -> dict[str, str]:
-    """It has no mark, which tells the task's processes from the engine's, and no ties to a login on another machine."""
+def _plain_env(record: LaunchRecord, env: Mapping[str, str]) -> dict[str, str]:
+    """Drops the mark, so that the engine is not taken for the task, and variables of a login on another machine."""
     login = {name for name, value in env.items() if name.startswith(("XDG_RUNTIME", "DBUS")) and "/run/user/" in value}
     kept = {name: value for name, value in env.items() if name != MARK and name not in login}
     return {"HOME": record.account.home, **kept, "PATH": f"{env.get('PATH', '/bin')}:/usr/bin:/usr/sbin:/sbin"}
 
 
-def has_own_cgroup(record: Record) -> bool:
-    """Podman without root leaves the task in the cgroup that the agent made."""
-    return not _is_rootless(record)
+def has_own_cgroup(record: LaunchRecord) -> bool:
+    """Whether an engine makes a cgroup for it. Podman without root leaves it in the one that the agent made."""
+    return bool(record.engine) and not _is_rootless(record)
 
 
-async def ran_out_of_memory(record: Record) -> bool:
+async def ran_out_of_memory(record: LaunchRecord) -> bool:
     """Whether any of its processes was killed for that, in a cgroup that the engine made. Ask before `remove`."""
     return await _call(record, "inspect", "--format={{.State.OOMKilled}}", record.mark) == (0, "true")
 
 
-async def remove(record: Record, volumes: Iterable[str]) -> list[str]:
+async def remove(record: LaunchRecord, volumes: Iterable[str]) -> list[str]:
     """Removes its container and these volumes, and returns what went wrong."""
     calls = [("rm", "--force", "--volumes", record.mark), *(("volume", "rm", name) for name in volumes)]
     answers = [await _call(record, *words) for words in calls]
@@ -204,7 +205,7 @@ def _attachment(mark: str, *, has_input: bool, terminal: bool) -> list[str]:
     return [f"--env={MARK}={mark}", *(["--interactive"] if has_input else []), *(["--tty"] if terminal else [])]
 
 
-def _shared_memory(record: Record) -> str:
+def _shared_memory(record: LaunchRecord) -> str:
     """Podman without root sees a new mount of the agent's only where systemd has made mounts propagate."""
     if not record.shm or not _is_rootless(record) or SYSTEMD_FOLDER.exists():
         return f"--volume={record.shm or SHM}:{SHM}:rw"
@@ -218,14 +219,14 @@ def _docker_gpus(spec: RuntimeSpec) -> list[str]:
 
 
 def _limits() -> dict[str, int]:
-    """The agent's, since an engine's own defaults may be more than it can grant. Podman caps itself at `pid_max`."""
+    """The agent's own ulimits: an engine's defaults may be more than it can grant. Podman caps itself at `pid_max`."""
     kinds = (resource.RLIMIT_NOFILE, resource.RLIMIT_MEMLOCK, resource.RLIMIT_NPROC)
     files, locked_bytes, processes = (resource.getrlimit(kind)[1] for kind in kinds)
     pids = int(Path("/proc/sys/kernel/pid_max").read_text())
     return {"nofile": files, "memlock": locked_bytes, "nproc": processes if 0 <= processes < pids else pids}
 
 
-def _is_rootless(record: Record) -> bool:
+def _is_rootless(record: LaunchRecord) -> bool:
     return record.account.uid != 0 and _is_podman(record.engine[0])
 
 
@@ -233,21 +234,23 @@ def _is_podman(engine: str) -> bool:
     return "podman" in os.path.basename(engine)
 
 
-async def _has_runtime(record: Record, name: str) -> bool:
+async def _has_runtime(record: LaunchRecord, name: str) -> bool:
     if _is_podman(record.engine[0]):
         return (await _call(record, f"--runtime={name}", "version"))[0] == 0
     listing = "--format={{range $name, $_ := .Runtimes}}{{$name}} {{end}}"
     return name in (await _call(record, "info", listing))[1].split()
 
 
-async def _call(record: Record, *words: str) -> tuple[int, str]:
+async def _call(record: LaunchRecord, *words: str) -> tuple[int, str]:
     return await _as_submitter(record, *record.engine, *words)
 
 
-async def _as_submitter(record: Record, *argv: str) -> tuple[int, str]:
+async def _as_submitter(record: LaunchRecord, *argv: str) -> tuple[int, str]:
     with open(memory_file("call"), "wb", buffering=0) as script:
         script.write(start_script(argv, _call_env(record), "/", 0o022, ""))
-        return await _run([*record.account.become(), "/bin/sh", "/proc/self/fd/3"], {3: script.fileno(), 4: os.devnull})
+        return await _run(
+            [*record.account.setpriv_prefix(), "/bin/sh", "/proc/self/fd/3"], {3: script.fileno(), 4: os.devnull}
+        )
 
 
 async def _run(command: Sequence[str], files: Mapping[int, int | str] = {}) -> tuple[int, str]:

@@ -23,11 +23,11 @@ _DETACH = 2
 def is_possible() -> bool:
     """It needs CAP_SYS_ADMIN, which root in a container may lack."""
     with suppress(OSError):
-        return apart(lambda: True)
+        return run_in_namespaces(lambda: True)
     return False
 
 
-def apart(start: Callable[[], _Result], beside: Iterable[int] = ()) -> _Result:
+def run_in_namespaces(start: Callable[[], _Result], beside: Iterable[int] = ()) -> _Result:
     """Calls `start` in the namespaces of the first of these processes that is alive, or else in new ones."""
 
     def enter_and_start() -> _Result:

@@ -10,9 +10,9 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
-from treadle.agent.children import tool
 from treadle.agent.isolation.cgroups import read, write
 from treadle.agent.isolation.cpus import cpu_list
+from treadle.agent.subprocesses import tool
 from treadle.config.cgroups import UNIFIED, outer_limits, own_folders
 from treadle.model.errors import TreadleError
 from treadle.model.resources import MILLI

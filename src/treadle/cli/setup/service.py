@@ -70,7 +70,7 @@ async def reloading(work: Coroutine[object, object, object], check: Callable[[],
 
     It keeps its id and its children. Only a daemon that keeps all its state on disk can reload like this.
     """
-    from treadle.agent.children import reap_inherited
+    from treadle.agent.subprocesses import reap_inherited
 
     def reload() -> None:
         try:

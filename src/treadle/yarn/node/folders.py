@@ -16,7 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from treadle.agent.removal import remove_tree
+from treadle.agent.subprocesses import remove_tree
 from treadle.model.errors import Refused
 from treadle.yarn.messages import Setup
 

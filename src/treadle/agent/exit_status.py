@@ -1,22 +1,21 @@
-"""Says how a container ended, in words that follow 'it' or 'task 3'."""
+"""Works out how a container ended: its exit code, its cause, and a message that follows 'it' or 'task 3'."""
 
 import signal
 
-from treadle.agent.expiry import awake_ms
+from treadle.agent.folder import LaunchRecord
+from treadle.agent.freezer import awake_ms
 from treadle.agent.isolation import images
-from treadle.agent.isolation.cgroups import Cgroup
 from treadle.agent.process import LONGEST_FAILURE, Process
-from treadle.agent.record import Record
 from treadle.protocol.agent import Exit
 from treadle.words.amounts import memory
 
-AFTER_THAW_MS = 60_000  # its timeouts have all run out meanwhile, and its peers may be gone
+AFTER_THAW_MS = 60_000  # a failure this soon is the node's: the task's timeouts ran out while it was frozen
 SHUT_DOWN = Exit(None, "was stopped when its node shut down", cause="node_failure")
 _KILLED = 128 + signal.SIGKILL
 _MORE_MEMORY = "ask for more with --memory"
 
 
-async def verdict(record: Record, process: Process, *, stopped: bool) -> Exit:
+async def exit_status(record: LaunchRecord, process: Process, *, stopped: bool) -> Exit:
     status, code = process.folder.lines(), process.exit_code()
     if "lapsed" in status:  # whatever the code: a shell may see its child die, and exit before its own turn
         return Exit(None, "was killed after its node's lease ran out", cause="node_failure")
@@ -30,40 +29,38 @@ async def verdict(record: Record, process: Process, *, stopped: bool) -> Exit:
         return Exit(None, "was lost; its node may have restarted", cause="node_failure")
     if unwritten := process.folder.lines("notes").get("unwritten"):
         return Exit(code or 1, f"could not write its output to {unwritten[:LONGEST_FAILURE]}")
-    want = await _want_of_memory(record, 0 if code else int(status.get("exec-oom-kills", 0)))
-    if code == 0 and want:  # the kernel killed a child, and its shell went on
-        return Exit(_KILLED, want, "out_of_memory")
+    out_of_memory = await _out_of_memory_message(record, 0 if code else int(status.get("exec-oom-kills", 0)))
+    if code == 0 and out_of_memory:  # the kernel killed a child, and its shell went on
+        return Exit(_KILLED, out_of_memory, "out_of_memory")
     if code == 0:
         return Exit(0, "wrote output that its node could not store" if process.lost_output else "")
     if failure := process.failure():
         return Exit(code, f"could not start: {failure}", cause="not_started")
     if "thawed" in status and awake_ms() - int(status["thawed"]) < AFTER_THAW_MS and not stopped:
         return Exit(code, f"exited with code {code} just after it was thawed", cause="node_failure")
-    if want:
-        return Exit(code, want, "out_of_memory")
-    return Exit(code, _want_of_processes(record) or (_in_image(record, code) if record.engine and not stopped else ""))
+    if out_of_memory:
+        return Exit(code, out_of_memory, "out_of_memory")
+    if record.cgroup and record.cgroup.ran_out_of_processes():
+        return Exit(code, too_many_processes(record))
+    return Exit(code, _in_image(record, code) if record.engine and not stopped else "")
 
 
-async def _want_of_memory(record: Record, others_kills: int) -> str:
+async def _out_of_memory_message(record: LaunchRecord, others_kills: int) -> str:
     granted_mib = record.launch.size.memory_mib
-    if record.engine and images.has_own_cgroup(record) and await images.ran_out_of_memory(record):
+    if images.has_own_cgroup(record) and await images.ran_out_of_memory(record):
         return f"ran out of memory, with {memory(granted_mib)} granted; {_MORE_MEMORY}"
-    if not record.cgroups or (cgroup := Cgroup(record.cgroups)).oom_kills() <= others_kills:
+    if not (cgroup := record.cgroup) or cgroup.oom_kills() <= others_kills:
         return ""
     peak_mib = cgroup.peak_memory_mib() or granted_mib
     advice = _MORE_MEMORY if peak_mib >= 0.9 * granted_mib else "its node had no more"
     return f"ran out of memory at {memory(peak_mib)}, with {memory(granted_mib)} granted; {advice}"
 
 
-def _want_of_processes(record: Record) -> str:
-    return too_many_processes(record) if record.cgroups and Cgroup(record.cgroups).ran_out_of_processes() else ""
-
-
-def too_many_processes(record: Record) -> str:
+def too_many_processes(record: LaunchRecord) -> str:
     return f"reached the limit of {record.max_processes:,} processes and threads (node.max_processes)"
 
 
-def _in_image(record: Record, code: int) -> str:
+def _in_image(record: LaunchRecord, code: int) -> str:
     if code == _KILLED and images.has_own_cgroup(record):  # which has gone, with its figures
         granted = memory(record.launch.size.memory_mib)
         return f"was killed, most likely for outgrowing the {granted} granted; {_MORE_MEMORY}"

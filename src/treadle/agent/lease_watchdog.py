@@ -1,9 +1,10 @@
-"""A process that holds a node's tasks to their lease. The agent starts it, and it needs nothing more of the agent."""
+"""A small process that freezes a node's tasks when its lease expires, even if the agent is dead or paused."""
 
 import sys
 import time
+from importlib import import_module
 
-from treadle.agent.lease_file import lease_end_ms, uptime_ms
+from treadle.agent.expiry import enforce, lease_end_ms, uptime_ms
 
 LONGEST_SLEEP_S = 10  # a lease may be shortened, and a sleep does not count time spent suspended
 FROZEN_SLEEP_S = 1  # something may continue a stopped process
@@ -14,8 +15,7 @@ def main(home: str) -> None:
     while True:
         end_ms = lease_end_ms(home)
         if end_ms - uptime_ms() < READY_S * 1000:
-            from treadle.agent.expiry import enforce
-
+            import_module("treadle.agent.freezer")  # ahead of need
             if lease_end_ms(home) <= uptime_ms():
                 if not enforce(home):
                     return

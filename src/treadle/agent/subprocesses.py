@@ -1,16 +1,18 @@
-"""Starts processes that outlive the agent, and waits for processes."""
+"""Starts and watches processes, which may outlive the agent, and runs the system's commands for it."""
 
 import asyncio
+import logging
 import os
 import shutil
 import signal
+import subprocess
 import threading
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
 
-from treadle.agent.isolation.family import Census
+from treadle.agent.isolation.process_tree import ProcessTable
 from treadle.agent.kernel import keep_descriptors_from_children
 from treadle.model.errors import TreadleError
 
@@ -19,6 +21,8 @@ _OFTEN_IGNORED = [
 ]
 _ABOVE_SHELL_DESCRIPTORS = 10
 _POLL_S = 0.2
+log = logging.getLogger("treadle.agent")
+_SYSTEMCTL_TIMEOUT_S = 60  # systemd is at its busiest then
 
 
 @cache
@@ -50,8 +54,8 @@ def spawn(argv: Sequence[str], files: Mapping[int, int | str], env: Mapping[str,
         return start(tool("setsid"), ["setsid", *with_terminal, *argv], env)
 
 
-class Watched:
-    """A process, which need not be the agent's child."""
+class WatchedProcess:
+    """Notices when a process ends. It need not be the agent's child."""
 
     def __init__(self, pid: int) -> None:
         self.pid = pid
@@ -77,7 +81,7 @@ class Watched:
         try:
             os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOWAIT)
         except ChildProcessError:
-            while Census().facts(self.pid):
+            while ProcessTable().stat(self.pid):
                 time.sleep(_POLL_S)
         with suppress(RuntimeError):  # the loop has closed
             self._loop.call_soon_threadsafe(self._reap)
@@ -100,7 +104,7 @@ def reap_inherited() -> None:
     for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
         with suppress(ChildProcessError, ProcessLookupError):
             os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-            Watched(pid)
+            WatchedProcess(pid)
 
 
 async def capture(
@@ -124,7 +128,7 @@ async def capture(
 
     try:
         try:
-            child = Watched(spawn(argv, {1: writing, 2: writing, **files}, env))
+            child = WatchedProcess(spawn(argv, {1: writing, 2: writing, **files}, env))
         finally:
             os.close(writing)
         loop.add_reader(reading, take)
@@ -138,3 +142,32 @@ async def capture(
         loop.remove_reader(reading)
         os.close(reading)
     return child.code or 0, bytes(output)
+
+
+def remove_tree(path: str | os.PathLike[str]) -> None:
+    """Blocks, and never raises. Unlike `shutil.rmtree`, it takes any depth. It follows no link and enters no mount."""
+    if not os.path.lexists(path):
+        return
+    remove = ("rm", "-rf", "--one-file-system", "--", path)
+    problem = _run(*remove)
+    if problem and os.geteuid() and not os.path.islink(path):  # folders without write permission, as in Go's cache
+        _run("chmod", "-R", "u+rwX", "--", path)
+        problem = _run(*remove)
+    if problem:
+        log.warning("could not delete all of %s: %s", path, problem)
+
+
+def _run(name: str, *words: str | os.PathLike[str]) -> str:
+    try:
+        code = subprocess.call([tool(name), *words], stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    except OSError as error:
+        return str(error)
+    return f"{name} exited with code {code}" if code else ""
+
+
+async def shutting_down() -> bool:
+    """Whether systemd is taking the machine down."""
+    with suppress(TreadleError, OSError):  # which includes no systemd, and no answer
+        _, state = await capture([tool("systemctl"), "is-system-running"], _SYSTEMCTL_TIMEOUT_S, 100)
+        return state.strip() == b"stopping"
+    return False

@@ -6,43 +6,45 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import ClassVar, NamedTuple
 
+from treadle.agent.kernel import read_file
+
 MARK = "TREADLE_MARK"
 TICKS_PER_S = os.sysconf("SC_CLK_TCK")
 _TOO_YOUNG_FOR_PIDS_TO_WRAP_S = 1
 
 
-class Facts(NamedTuple):
+class ProcessStat(NamedTuple):
     parent: int
     born_ticks: int
     cpu_ticks: int  # with the children that it has waited for
     resident_pages: int
 
 
-class Census:
-    """One look at the machine's processes, which many families may share."""
+class ProcessTable:
+    """Caches what /proc says of processes, so that many trees can share one pass. Make a new one for each pass."""
 
     def __init__(self) -> None:
-        self._facts: dict[int, Facts | None] = {}
+        self._stats: dict[int, ProcessStat | None] = {}
         self._envs: dict[int, bytes] = {}
 
-    def facts(self, pid: int) -> Facts | None:
+    def stat(self, pid: int) -> ProcessStat | None:
         """None for one that has ended, and for a thread."""
-        if pid not in self._facts:
-            field = dict(enumerate(_read(f"/proc/{pid}/stat").rpartition(b") ")[2].split(), 3))  # as in proc(5)
+        if pid not in self._stats:
+            field = dict(enumerate(read_file(f"/proc/{pid}/stat").rpartition(b") ")[2].split(), 3))  # as in proc(5)
             if not field or (field[3], field[20]) == (b"Z", b"1") or field[38] == b"-1":
                 return None
             cpu_ticks = sum(int(field[number]) for number in (14, 15, 16, 17))
-            self._facts[pid] = Facts(int(field[4]), int(field[22]), cpu_ticks, int(field[24]))
-        return self._facts[pid]
+            self._stats[pid] = ProcessStat(int(field[4]), int(field[22]), cpu_ticks, int(field[24]))
+        return self._stats[pid]
 
     def env(self, pid: int) -> bytes:
         if pid not in self._envs:
-            self._envs[pid] = _read(f"/proc/{pid}/environ")
+            self._envs[pid] = read_file(f"/proc/{pid}/environ")
         return self._envs[pid]
 
 
-class Family:
-    """Those in the wrapper's session, those with its mark in their environment, and the descendants of either."""
+class ProcessTree:
+    """A task's processes: those in its wrapper's session or with its mark in their environment, and their children."""
 
     sessions: ClassVar[set[int]] = set()  # of all wrappers, whose members need no closer look
 
@@ -56,10 +58,10 @@ class Family:
         if session:
             self.sessions.add(session)
 
-    def pids(self, census: Census | None = None) -> list[int]:
-        census = census or Census()
+    def pids(self, table: ProcessTable | None = None) -> list[int]:
+        table = table or ProcessTable()
         members: dict[int, int] = {}
-        others: dict[int, Facts] = {}
+        others: dict[int, ProcessStat] = {}
         for pid in self._candidates():
             try:
                 session = os.getsid(pid)
@@ -67,13 +69,13 @@ class Family:
                 continue
             if not session or pid == self._session or (session != self._session and session in self.sessions):
                 continue
-            if not (facts := census.facts(pid)) or 0 < facts.born_ticks < self._born_ticks:
+            if not (stat := table.stat(pid)) or 0 < stat.born_ticks < self._born_ticks:
                 continue
-            if session == self._session or self._known.get(pid) == facts.born_ticks or self._mark in census.env(pid):
-                members[pid] = facts.born_ticks
+            if session == self._session or self._known.get(pid) == stat.born_ticks or self._mark in table.env(pid):
+                members[pid] = stat.born_ticks
             else:
-                others[pid] = facts
-        while children := [pid for pid, facts in others.items() if facts.parent in members]:
+                others[pid] = stat
+        while children := [pid for pid, stat in others.items() if stat.parent in members]:
             members |= {pid: others.pop(pid).born_ticks for pid in children}
         self._known = members
         return list(members)
@@ -83,28 +85,20 @@ class Family:
 
     def _candidates(self) -> Iterable[int]:
         if self._session and time.monotonic() < self._young_until:
-            newest = int(_read("/proc/loadavg").split()[-1])
+            newest = int(read_file("/proc/loadavg").split()[-1])
             if 0 <= newest - self._session < 256:
                 return range(self._session + 1, newest + 1)
         return [int(name) for name in os.listdir("/proc") if name.isdigit()]
 
 
-def send(pids: Iterable[int], number: int) -> None:
+def send_signal(pids: Iterable[int], number: int) -> None:
     for pid in pids:
         with suppress(ProcessLookupError, PermissionError):
             os.kill(pid, number)
 
 
-def expects(pid: int, number: int) -> bool:
+def handles_signal(pid: int, number: int) -> bool:
     """Whether the process has a handler for the signal, or has blocked it in order to wait for it."""
-    status = _read(f"/proc/{pid}/status").splitlines()
+    status = read_file(f"/proc/{pid}/status").splitlines()
     masks = (line[7:] for line in status if line.startswith((b"SigCgt:", b"SigBlk:")))
     return any(int(mask, 16) >> (number - 1) & 1 for mask in masks)
-
-
-def _read(path: str) -> bytes:
-    try:
-        with open(path, "rb", buffering=0) as file:
-            return file.readall()
-    except OSError:
-        return b""

@@ -15,8 +15,7 @@ from aiohttp import web
 from tests.devices.trees import DeviceTree
 from tests.live.rig import PATIENCE_S, Machine, until
 from treadle.agent.accounts import user_name
-from treadle.agent.folder import Folder
-from treadle.agent.record import Record
+from treadle.agent.folder import Folder, LaunchRecord
 from treadle.model.resources import Resources
 from treadle.protocol import agent
 from treadle.protocol.address import CLUSTER_MARK, SOCKET
@@ -26,7 +25,7 @@ ME = user_name(os.geteuid())
 YEAR_MS = 365 * 86_400_000
 
 
-class Bench(ExitStack):
+class AgentRig(ExitStack):
     def __init__(self, settings, *, lease_ms=YEAR_MS, prefix=()):
         super().__init__()
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="treadle-")))
@@ -35,7 +34,7 @@ class Bench(ExitStack):
         self.work.mkdir()
         self.work.chmod(0o1777)
         self.tree = DeviceTree(self.folder / "root")
-        settings = f'[node]\nname = "bench"\n{settings}'.replace("{folder}", str(self.folder))
+        settings = f'[node]\nname = "rig"\n{settings}'.replace("{folder}", str(self.folder))
         self.machine = Machine(self.folder / "home", self.work, settings, self.tree.env, prefix)
         self.home = self.machine.home / "node"
         (self.machine.home / CLUSTER_MARK).touch()
@@ -109,7 +108,7 @@ class Bench(ExitStack):
 
     def cgroups(self):
         """Those of its tasks that still exist."""
-        records = filter(None, (Record.load(Folder(str(path))) for path in self.home.glob("*/*.*.*")))
+        records = filter(None, (LaunchRecord.load(Folder(str(path))) for path in self.home.glob("*/*.*.*")))
         return [path for record in records for path in record.cgroups.values() if Path(path).exists()]
 
     def processes(self):
@@ -151,7 +150,7 @@ class Bench(ExitStack):
 
     def _answer(self, message):
         if isinstance(message, agent.Hello) and self.answers_pings:
-            return [agent.Welcome("bench", self.epoch, self.lease_ms, 200, abandoned=self.abandoned)]
+            return [agent.Welcome("rig", self.epoch, self.lease_ms, 200, abandoned=self.abandoned)]
         return [agent.Pong(message.number)] if isinstance(message, agent.Ping) and self.answers_pings else []
 
     def _do(self, work):
