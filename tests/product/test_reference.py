@@ -53,7 +53,7 @@ PASSAGES = {
     "isolation.md": r"With `--json` it prints.*?\n",
 }
 NOT_NAMES = {"TimeoutError", "None", "False", "print", "self", "null", "json", "KIND"}
-NOT_NAMES |= {"share", "capacity", "fair", "client", "Job"}  # values, a logger, and a class that nobody imports
+NOT_NAMES |= {"share", "capacity", "fair", "client", "exec", "Job"}  # values, a logger, a command and a type
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
