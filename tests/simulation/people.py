@@ -12,12 +12,12 @@ from tests.simulation import judge
 from tests.simulation.clock import timeline
 from tests.simulation.cluster import ADMIN, LOCAL_SOCKET, NODE_CPUS, SHORT_QUEUE_S
 from tests.simulation.history import Job, Period
+from tests.simulation.renamed import Dependency
 from treadle.manager.identity import ACCOUNT_MEMORY_S
 from treadle.manager.store import backup
 from treadle.model.attributes import Attribute, AttributeWrite
 from treadle.model.errors import TreadleError
 from treadle.model.facts import ENDED
-from treadle.model.job import Dependency
 from treadle.protocol import client, overview, views
 from treadle.protocol.address import ManagerAddress
 from treadle.protocol.client import Selection

@@ -13,7 +13,6 @@ from collections import UserDict, defaultdict
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
-from pkgutil import resolve_name
 from signal import SIGKILL
 from types import SimpleNamespace
 
@@ -23,24 +22,11 @@ from tests.simulation.clock import timeline
 from tests.simulation.cluster import ADMIN_UID
 from tests.simulation.machines import Process, Script, Wrapper
 from tests.simulation.network import Server, Session, Stream
+from tests.simulation.renamed import LocalContainer, ProcessTree, WatchedProcess, watchdog
 from treadle.agent import folder
 from treadle.agent.isolation import cgroups, choice
 from treadle.manager import daemon, identity
 from treadle.manager.operations import why
-
-
-def _either(name, name_in_first_release):
-    """Release 0.1.0 is simulated too."""
-    try:
-        return resolve_name(f"treadle.agent.{name}")
-    except (ImportError, AttributeError):
-        return resolve_name(f"treadle.agent.{name_in_first_release}")
-
-
-LocalContainer = _either("container:LocalContainer", "container:Container")
-ProcessTree = _either("isolation.process_tree:ProcessTree", "isolation.family:Family")
-WatchedProcess = _either("subprocesses:WatchedProcess", "children:Watched")
-watchdog = _either("lease_watchdog:", "warden:")
 
 
 def here():

@@ -17,14 +17,19 @@ from treadle.protocol.client import Submit
 from treadle.protocol.program import Usage
 from treadle.protocol.views import AuditEntry
 from treadle.yarn.manager import records as yarn
-from treadle.yarn.messages import Ports
-from treadle.yarn.wire.submission import LaunchContext
+from treadle.yarn.messages import NodePorts
+from treadle.yarn.wire.submission import ContainerLaunchContext
 
 PINS = Path(__file__).with_name("pins")
 STORE = {"record": records.Record, "run": records.Allocation, "tally": records.Tally, "submission": Submit}
 STORE |= {"step": records.Step}
-STORE |= {"audit": AuditEntry, "yarn/options": yarn.Options, "yarn/ticket": yarn.Ticket, "yarn/past": yarn.Past}
-STORE |= {"yarn/session": yarn.Session, "yarn/context": LaunchContext, "yarn/ports": Ports}
+STORE |= {
+    "audit": AuditEntry,
+    "yarn/options": yarn.YarnOptions,
+    "yarn/ticket": yarn.IssuedId,
+    "yarn/past": yarn.EndedApplication,
+}
+STORE |= {"yarn/session": yarn.ApplicationRecord, "yarn/context": ContainerLaunchContext, "yarn/ports": NodePorts}
 FORMATS = {
     f"store-{migrations.VERSION}": STORE,
     f"container-{folder.VERSION}": {"launch": folder.LaunchRecord, "report": tuple[Exit, Usage]},

@@ -11,12 +11,18 @@ from urllib.request import ProxyHandler, Request, build_opener
 
 from tests.live.rig import until
 from treadle.yarn.wire import rpc
-from treadle.yarn.wire.containers import AllocateResponse, Heartbeat, Registration, Start, Started
+from treadle.yarn.wire.containers import (
+    AllocateRequest,
+    AllocateResponse,
+    RegisterApplicationMasterRequest,
+    StartContainerRequest,
+    StartContainersResponse,
+)
 from treadle.yarn.wire.ids import ApplicationId
-from treadle.yarn.wire.proto import Message, One, Pair, decode, encode
+from treadle.yarn.wire.proto import One, Pair, Proto, decode, encode
 from treadle.yarn.wire.reports import ApplicationReport
-from treadle.yarn.wire.submission import LaunchContext, Resource, ResourceRequest, Submission
-from treadle.yarn.wire.writable import Reader, delimited
+from treadle.yarn.wire.submission import ApplicationSubmissionContext, ContainerLaunchContext, Resource, ResourceRequest
+from treadle.yarn.wire.writable import WritableReader, delimited
 
 CLIENT, SCHEDULER, NODE = "ApplicationClientProtocolPB", "ApplicationMasterProtocolPB", "ContainerManagementProtocolPB"
 
@@ -98,13 +104,13 @@ class Thrown(Exception):
 
 
 def frame(call_id, *messages):
-    header = rpc.RequestHeader(call_id << 1 ^ call_id >> 31)
+    header = rpc.RpcRequestHeader(call_id << 1 ^ call_id >> 31)
     body = b"".join(delimited(each if isinstance(each, bytes) else encode(each)) for each in (header, *messages))
     return len(body).to_bytes(4) + body
 
 
 def opening(user="whoever"):
-    return rpc.GREETING + b"\0\0" + frame(-3, rpc.Context(One(user)))
+    return rpc.GREETING + b"\0\0" + frame(-3, rpc.IpcConnectionContext(One(user)))
 
 
 def call_frame(protocol, method, body=b""):
@@ -118,29 +124,29 @@ class Wire(AbstractContextManager):
             self._prove(token)
         self.socket.sendall(frame(-3, b"") if token else opening(user))
 
-    def __call__(self, method, request=None, reply=Message, kind=None):
-        self.socket.sendall(call_frame(self.protocol, method, encode(request or Message(), kind)))
+    def __call__(self, method, request=None, reply=Proto, kind=None):
+        self.socket.sendall(call_frame(self.protocol, method, encode(request or Proto(), kind)))
         return self._receive(reply)
 
     def __exit__(self, *_):
         self.socket.close()
 
     def _prove(self, token):
-        self.socket.sendall(rpc.GREETING + b"\0\xdf" + frame(-33, rpc.Sasl(1)))
-        offer = self._receive(rpc.Sasl).methods[0]
+        self.socket.sendall(rpc.GREETING + b"\0\xdf" + frame(-33, rpc.RpcSasl(1)))
+        offer = self._receive(rpc.RpcSasl).methods[0]
         nonce = re.search(rb'nonce="(.*?)"', offer.challenge)[1]
         name, password = base64.b64encode(token.identifier), base64.b64encode(token.password)
         key = _md5(hashlib.md5(b"%b:default:%b" % (name, password)).digest() + b":%b:c" % nonce)
         proof = _md5(b"%b:%b:00000001:c:auth:%b" % (key, nonce, _md5(b"AUTHENTICATE:/default")))
         said = b'username="%b",nc=00000001,cnonce="c",digest-uri="/default",response=%b' % (name, proof)
-        self.socket.sendall(frame(-33, rpc.Sasl(2, said, [offer])))
-        self._receive(rpc.Sasl)
+        self.socket.sendall(frame(-33, rpc.RpcSasl(2, said, [offer])))
+        self._receive(rpc.RpcSasl)
 
     def _receive(self, kind):
         length = int.from_bytes(self.socket.recv(4, socket.MSG_WAITALL))
         with self.socket.makefile("rb") as stream:
-            reader = Reader(stream.read(length))
-        header = decode(rpc.ReplyHeader, reader.delimited())
+            reader = WritableReader(stream.read(length))
+        header = decode(rpc.RpcResponseHeader, reader.delimited())
         if header.status:
             raise Thrown(f"{header.java_class}: {header.error}")
         return decode(kind, reader.delimited())
@@ -153,23 +159,27 @@ class Master(ExitStack):
         super().__init__()
         self.yarn, client = yarn, self.enter_context(Wire(yarn.port))
         self.id = client("getNewApplication", reply=One[ApplicationId]).value
-        client("submitApplication", One(Submission(self.id, LaunchContext(), unmanaged=True)), kind=One[Submission])
+        client(
+            "submitApplication",
+            One(ApplicationSubmissionContext(self.id, ContainerLaunchContext(), unmanaged=True)),
+            kind=One[ApplicationSubmissionContext],
+        )
         report = client("getApplicationReport", One(self.id), One[ApplicationReport], One[ApplicationId]).value
         self.token = report.master_token
         self.dial()
-        self.scheduler("registerApplicationMaster", Registration())
+        self.scheduler("registerApplicationMaster", RegisterApplicationMasterRequest())
 
     def dial(self):
         self.scheduler = self.enter_context(Wire(self.yarn.port, SCHEDULER, self.token))
 
     def beat(self, response_id, count=None, memory_mib=128):
         asks = [] if count is None else [ResourceRequest(One(0), "*", Resource(memory_mib, 1), count)]
-        return self.scheduler("allocate", Heartbeat(asks, response_id=response_id), AllocateResponse)
+        return self.scheduler("allocate", AllocateRequest(asks, response_id=response_id), AllocateResponse)
 
     def start(self, node, node_token, token, command="true", **more):
         with Wire(node.port, NODE, node_token, node.host) as wire:
-            start = Start(LaunchContext(command=[command], **more), token)
-            return wire("startContainers", One([start]), Started, One[list[Start]])
+            start = StartContainerRequest(ContainerLaunchContext(command=[command], **more), token)
+            return wire("startContainers", One([start]), StartContainersResponse, One[list[StartContainerRequest]])
 
 
 def _md5(data):

@@ -10,7 +10,7 @@ from yarn_api_client import ResourceManager
 import treadle
 from tests.live.rig import until
 from tests.yarn.rig import Master, job_of
-from treadle.yarn.wire.containers import Registration
+from treadle.yarn.wire.containers import RegisterApplicationMasterRequest
 
 SETTINGS = """weight normalizedWeight queueCapacityVectorInfo maxParallelApps isAbsoluteResource queueAcls queuePriority
 orderingPolicyInfo mode creationMethod autoCreationEligibility autoQueueTemplateProperties leafQueueTemplate
@@ -222,9 +222,11 @@ def test_the_tracking_url_leads_to_the_applications_pages(yarn):
         Thread(target=pages.serve_forever, daemon=True).start()
         url = f"http://127.0.0.1:{yarn.web_port}/proxy/{master.id}/jobs?id=1"
         assert yarn.http("GET", url)[0] == 404
-        master.scheduler("registerApplicationMaster", Registration(url=f"127.0.0.1:{pages.server_port}"))
+        master.scheduler(
+            "registerApplicationMaster", RegisterApplicationMasterRequest(url=f"127.0.0.1:{pages.server_port}")
+        )
         assert yarn.http("GET", url)[1].startswith("/jobs?id=1 proxy-user=")
-        master.scheduler("registerApplicationMaster", Registration(url="javascript://alert(1)"))
+        master.scheduler("registerApplicationMaster", RegisterApplicationMasterRequest(url="javascript://alert(1)"))
         assert yarn.http("GET", url)[0] == 404
         pages.shutdown()
 

@@ -12,7 +12,7 @@ from tests.yarn.conftest import NODES
 from tests.yarn.rig import CLIENT, SCHEDULER, Master, Thrown, Wire, call_frame, job_of, opening
 from tests.yarn.test_wire import SUBMISSION, mangled
 from treadle.yarn.wire.proto import One, encode
-from treadle.yarn.wire.submission import Submission
+from treadle.yarn.wire.submission import ApplicationSubmissionContext
 
 
 @pytest.fixture
@@ -80,7 +80,9 @@ def test_a_masters_calls_need_its_token_and_end_with_it(yarn, own):
 
 
 def test_a_broken_frame_closes_that_connection_alone(yarn, own):
-    whole = opening() + call_frame(CLIENT, "submitApplication", encode(One(SUBMISSION), One[Submission]))
+    whole = opening() + call_frame(
+        CLIENT, "submitApplication", encode(One(SUBMISSION), One[ApplicationSubmissionContext])
+    )
     too_large = [opening() + b"\x7f\xff\xff\xff", b"hrpc\x09\0\xdf\0\1\0\0", b"GET / HTTP/1.1\r\n\r\n"]
     for data in [*too_large, *mangled(whole, 400)]:
         with socket.create_connection(("127.0.0.1", yarn.port), 60) as wire, suppress(ConnectionError):

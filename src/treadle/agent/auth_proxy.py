@@ -1,8 +1,6 @@
 """Lets this machine's users reach the manager with no token: the kernel names them, and the agent vouches."""
 
 import asyncio
-import socket
-import struct
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from http import HTTPStatus
@@ -13,12 +11,11 @@ from aiohttp import web
 
 from treadle.agent.accounts import user_name
 from treadle.agent.link import ManagerLink
-from treadle.protocol.address import DOOR, USER_HEADER, VERSION_HEADER, ManagerAddress, short_path
+from treadle.protocol.address import AUTH_PROXY_SOCKET, USER_HEADER, VERSION_HEADER, ManagerAddress, short_path
 from treadle.protocol.agent import LINK_PATH
 from treadle.protocol.client import LARGEST_REQUEST_BYTES
 from treadle.protocol.dial import open_session
-
-_UCRED = struct.Struct("iII")  # pid, uid, gid
+from treadle.protocol.host import unix_peer_uid
 
 
 @asynccontextmanager
@@ -26,8 +23,7 @@ async def serve_auth_proxy(home: Path, address: ManagerAddress, link: ManagerLin
     async def pass_on(request: web.Request) -> web.StreamResponse:
         if request.path == LINK_PATH:
             return _error(HTTPStatus.FORBIDDEN, "only agents link to the manager")
-        wire = request.get_extra_info("socket")
-        _, uid, _ = _UCRED.unpack(wire.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _UCRED.size))
+        uid = unix_peer_uid(request.get_extra_info("socket"))
         headers = {name: request.headers[name] for name in ("Content-Type", VERSION_HEADER) if name in request.headers}
         headers[USER_HEADER] = await asyncio.to_thread(user_name, uid)
         try:
@@ -54,9 +50,9 @@ async def serve_auth_proxy(home: Path, address: ManagerAddress, link: ManagerLin
         sessions = {url: await stack.enter_async_context(open_session(address, url)) for url in address.urls}
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
-        await web.UnixSite(runner, stack.enter_context(short_path(home / DOOR))).start()
-        stack.callback((home / DOOR).unlink, missing_ok=True)
-        (home / DOOR).chmod(0o666)
+        await web.UnixSite(runner, stack.enter_context(short_path(home / AUTH_PROXY_SOCKET))).start()
+        stack.callback((home / AUTH_PROXY_SOCKET).unlink, missing_ok=True)
+        (home / AUTH_PROXY_SOCKET).chmod(0o666)
         yield
 
 

@@ -52,7 +52,7 @@ class AgentExtension(Protocol):
     async def receive(self, body: bytes) -> bytes:
         """Takes an `ExtensionMessage`'s body, and may answer with one. The link's later messages wait for it."""
 
-    def prepare(self, launch: Launch) -> Launch:
+    def prepare(self, launch: Launch, account: UnixAccount) -> Launch:
         """Completes a launch that names this extension. TreadleError or OSError keeps the container from starting."""
 
 
@@ -104,11 +104,11 @@ class Launcher:
 
     async def prepare(self, launch: Launch) -> LaunchRecord:
         """Allocates its account, devices, port and CPUs. If this raises, nothing stays allocated."""
+        account = await self.accounts.of(launch.user)
         if launch.extension:
             if launch.extension not in self._extensions:
                 raise Refused(f"needs the extension {launch.extension}, which its node lacks")
-            launch = self._extensions[launch.extension].prepare(launch)
-        account = await self.accounts.of(launch.user)
+            launch = self._extensions[launch.extension].prepare(launch, account)
         mark, key = f"treadle-{secrets.token_hex(8)}", folder_name(launch.attempt)
         if launch.devices:
             own, gangs = _devices(launch.devices), _devices(launch.gang_devices)

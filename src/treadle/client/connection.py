@@ -15,7 +15,7 @@ import msgspec
 from msgspec.structs import replace
 
 from treadle.model.errors import InputError, TreadleError
-from treadle.protocol.address import CONNECT_TIMEOUT_S, DOOR, ManagerAddress, short_path
+from treadle.protocol.address import AUTH_PROXY_SOCKET, CONNECT_TIMEOUT_S, ManagerAddress, short_path
 from treadle.protocol.client import LARGEST_REQUEST_BYTES, POLL_MS, Describe, Reply, Request, Submit
 from treadle.protocol.errors import NotSent, TooFast, Unavailable, Unidentified, error_for
 from treadle.protocol.views import Job
@@ -186,9 +186,9 @@ class ManagerConnection:
             has_standby = len(self._urls) > 1 and not url.startswith("/")
             connection.sock.settimeout(STANDBY_REPLY_TIMEOUT_S if has_standby else REPLY_TIMEOUT_S)
             return connection
-        if door := next((Path(url) for url in self._urls if url.endswith(f"/{DOOR}")), None):
+        if proxy := next((Path(url) for url in self._urls if url.endswith(f"/{AUTH_PROXY_SOCKET}")), None):
             advice = "start one, or use `treadle login`"
-            raise NotSent(f"neither a manager nor an agent with root answers in {door.parent}; {advice}")
+            raise NotSent(f"neither a manager nor an agent with root answers in {proxy.parent}; {advice}")
         raise NotSent(f"the cluster's manager does not answer at {' or '.join(causes)}")
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from treadle.model.errors import InputError
-from treadle.protocol.address import CLUSTER_HOME, CLUSTER_MARK, DOOR, SOCKET, ManagerAddress
+from treadle.protocol.address import AUTH_PROXY_SOCKET, CLUSTER_HOME, CLUSTER_MARK, SOCKET, ManagerAddress
 
 CLUSTER_CONFIG = Path("/etc/treadle")
 
@@ -66,6 +66,6 @@ def find_manager() -> tuple[ManagerAddress, Path | None]:
         here = (str(home / SOCKET),) if in_cluster(home) and (home / SOCKET).exists() else ()
         return replace(saved, urls=here + saved.urls), None
     if in_cluster(home):
-        return ManagerAddress((str(home / SOCKET), str(home / DOOR))), None
+        return ManagerAddress((str(home / SOCKET), str(home / AUTH_PROXY_SOCKET))), None
     claim_home(home, 0o700)
     return ManagerAddress((str(home / SOCKET),)), home

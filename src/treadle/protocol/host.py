@@ -1,10 +1,13 @@
-"""What a manager or an agent says of its machine, so that another can tell machines and clocks apart."""
+"""What a manager or an agent learns of its own machine: its identity, its clock, and who its local callers are."""
 
 import hashlib
+import socket
+import struct
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+_UCRED = struct.Struct("iII")  # pid, uid, gid
 _IDENTITY_FILES = ("/etc/machine-id", "/sys/class/dmi/id/product_uuid")
 
 
@@ -25,3 +28,8 @@ def installation_id(home: Path) -> str:
         with suppress(OSError):  # containers lack the first, and only root may read the second
             digest.update(Path(file).read_bytes())
     return digest.hexdigest()[:32]
+
+
+def unix_peer_uid(wire: socket.socket) -> int:
+    """Who is at the other end of a Unix socket, on the kernel's word."""
+    return int(_UCRED.unpack(wire.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _UCRED.size))[1])

@@ -2,27 +2,27 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 TUNNEL_PATH = "/v1/yarn-tunnel"
 SHUFFLE = "mapreduce_shuffle"
-Door = Literal["rpc", "web", "proxy"]
+ListenerName = Literal["rpc", "web", "proxy"]
 
 
-class Ports(Struct, frozen=True):
-    """A node's own. They are part of its name, so it keeps them where it can; 0 is any."""
+class NodePorts(Struct, frozen=True):
+    """A node's own ports. They are part of its id, so it keeps them where it can; 0 is any."""
 
     containers: int = 0
     shuffle: int = 0
 
 
-class Orders(Struct, frozen=True):
-    """All that a node is to do. It answers with its `Ports`. None in place of this switches YARN off."""
+class NodeConfig(Struct, frozen=True):
+    """All that the manager tells a node, which answers with its `NodePorts`. None in its place switches YARN off."""
 
     node: str
     address: str
-    ports: Ports
-    doors: dict[Door, int]  # the manager's ports, to be offered on the node's loopback too
+    ports: NodePorts
+    listeners: dict[ListenerName, int] = field(name="doors")  # the manager's ports, for the node's loopback too
     network: str  # whose loopback the manager is on
     site_xml: str
     env: dict[str, str]
@@ -30,7 +30,7 @@ class Orders(Struct, frozen=True):
     applications: tuple[str, ...]  # whose folders are still needed here
 
 
-class File(Struct, frozen=True):
+class FileToLocalize(Struct, frozen=True):
     link: str  # its name in the container's folder
     url: str
     modified_ms: int
@@ -38,11 +38,11 @@ class File(Struct, frozen=True):
     pattern: str = ""
 
 
-class Setup(Struct, frozen=True):
+class ContainerSetup(Struct, frozen=True):
     """One container, as its master described it."""
 
     application: str
-    files: list[File]
+    files: list[FileToLocalize]
     credentials: bytes
     env: dict[str, str]  # may refer to other variables
     command: str

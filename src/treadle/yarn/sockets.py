@@ -9,6 +9,8 @@ from pathlib import Path
 
 from aiohttp import ClientWebSocketResponse, WSMsgType, web
 
+from treadle.protocol.host import boot_id
+
 ESTABLISHED, LISTENING = 1, 10
 LOOPBACK = "127.0.0.1"
 CHUNK_BYTES = 64 * 2**10
@@ -49,7 +51,7 @@ def is_loopback(host: str) -> bool:
 
 def this_network() -> str:
     """The same for any two processes that share a loopback interface."""
-    return Path("/proc/sys/kernel/random/boot_id").read_text().strip() + str(Path("/proc/self/ns/net").readlink())
+    return boot_id() + str(Path("/proc/self/ns/net").readlink())
 
 
 async def splice(

@@ -219,9 +219,9 @@ def _join(home: Path, ticket: str, node: str) -> None:
 
 async def _run_agent(settings: Settings, home: Path, address: ManagerAddress) -> None:
     from treadle.agent.daemon import run_agent
-    from treadle.yarn.node.side import NodeSide
+    from treadle.yarn.node.extension import YarnAgentExtension
 
-    async with aclosing(NodeSide(home, address)) as yarn:
+    async with aclosing(YarnAgentExtension(home, address)) as yarn:
         await run_agent(settings, home, address, {"yarn": yarn})
 
 

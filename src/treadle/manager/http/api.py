@@ -2,7 +2,6 @@
 
 import asyncio
 import socket
-import struct
 import time
 from collections import Counter, defaultdict
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
@@ -26,9 +25,9 @@ from treadle.protocol.address import USER_HEADER, VERSION, VERSION_HEADER
 from treadle.protocol.agent import LINK_PATH
 from treadle.protocol.client import LARGEST_REQUEST_BYTES, Request
 from treadle.protocol.errors import Forbidden, NotSent, Unavailable, Unidentified, VersionSkew, status_of
+from treadle.protocol.host import unix_peer_uid
 
 _encode = msgspec.json.Encoder().encode
-_UCRED = struct.Struct("iII")  # pid, uid, gid
 
 
 class HttpServer:
@@ -164,8 +163,7 @@ async def _caller(manager: Manager, http: web.Request) -> Caller:
     wire = http.get_extra_info("socket")
     if not wire or wire.family != socket.AF_UNIX:
         raise Unidentified("a token is needed here; `treadle tokens create` makes one")
-    _, uid, _ = _UCRED.unpack(wire.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _UCRED.size))
-    return await local_caller(manager, uid)
+    return await local_caller(manager, unix_peer_uid(wire))
 
 
 async def _metrics(manager: Manager, caller: Caller, http: web.Request) -> web.Response:

@@ -4,14 +4,13 @@ from treadle.manager.api import Caller, account
 from treadle.model.attributes import ADMIN_PREFIX, Attribute, AttributeWrite, Operation, check_name
 from treadle.model.errors import InputError, Refused
 from treadle.protocol.client import Reload, Request, WriteAttributes
-from treadle.yarn.manager.methods import Methods
-from treadle.yarn.manager.resource_manager import ResourceManager
+from treadle.yarn.manager.resource_manager import ResourceManager, RpcProtocol
 from treadle.yarn.wire.ids import NodeId
-from treadle.yarn.wire.proto import Message, One, Pair
-from treadle.yarn.wire.reports import AttributeChange, Label, Labels
+from treadle.yarn.wire.proto import One, Pair, Proto
+from treadle.yarn.wire.reports import NodeLabel, NodeLabels, NodesToAttributesMappingRequest
 
 _OPERATIONS: dict[int, Operation] = {1: "replace", 2: "add", 3: "remove"}
-admin = Methods("ResourceManagerAdministrationProtocolPB")
+admin = RpcProtocol("ResourceManagerAdministrationProtocolPB")
 
 
 class ChangeLabels(Request[None], frozen=True):
@@ -23,7 +22,7 @@ class ChangeLabels(Request[None], frozen=True):
 
 
 @admin("refreshQueues", "refreshUserToGroupsMappings", "refreshAdminAcls", "refreshClusterMaxPriority")
-async def refresh(rm: ResourceManager, caller: Caller, request: Message) -> None:
+async def refresh(rm: ResourceManager, caller: Caller, request: Proto) -> None:
     await rm.manager.perform(caller, Reload())
 
 
@@ -34,9 +33,9 @@ async def groups(rm: ResourceManager, caller: Caller, request: One[str]) -> One[
 
 
 @admin("addToClusterNodeLabels")
-def add_labels(rm: ResourceManager, caller: Caller, request: Labels) -> None:
+def add_labels(rm: ResourceManager, caller: Caller, request: NodeLabels) -> None:
     caller.require_admin()
-    known, added = rm.hosts.labels(), request.value or [Label(name) for name in request.key]
+    known, added = rm.hosts.labels(), request.value or [NodeLabel(name) for name in request.key]
     for label in added:
         check_name(label.name, "label")
         if known.get(label.name, label.exclusive) != label.exclusive:
@@ -80,7 +79,7 @@ def replace_labels(rm: ResourceManager, caller: Caller, request: Pair[list[Pair[
 
 
 @admin("mapAttributesToNodes")
-async def map_attributes(rm: ResourceManager, caller: Caller, request: AttributeChange) -> None:
+async def map_attributes(rm: ResourceManager, caller: Caller, request: NodesToAttributesMappingRequest) -> None:
     caller.require_admin()
     table, operation = rm.manager.attributes, _OPERATIONS.get(request.operation)
     if not operation or any(each.key.prefix != ADMIN_PREFIX for host in request.hosts for each in host.value):

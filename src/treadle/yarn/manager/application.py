@@ -1,21 +1,31 @@
-"""A live application: a job whose tasks are YARN's containers."""
+"""A live application: a job whose tasks are YARN's containers. Each is launched as its allocation's main step."""
 
 import time
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 
-from treadle.manager.api import Allocation, Job
+from msgspec import msgpack
+
+from treadle.manager.api import Allocation, Job, MainStep
 from treadle.model.facts import StopCause
 from treadle.model.job import MASTER, Tasks
-from treadle.yarn.manager.records import Ask, Session
-from treadle.yarn.wire.containers import ContainerState, Exit
-from treadle.yarn.wire.errors import YarnError
+from treadle.protocol.program import Program
+from treadle.yarn.manager.identity import Tokens
+from treadle.yarn.manager.nodes import YarnNodes
+from treadle.yarn.manager.records import ApplicationRecord, AskRecord
+from treadle.yarn.messages import SHUFFLE, ContainerSetup, FileToLocalize
+from treadle.yarn.wire.containers import ContainerExitStatus, ContainerState
+from treadle.yarn.wire.credentials import read_credentials, read_token, write_credentials
+from treadle.yarn.wire.errors import MalformedMessage, YarnError
 from treadle.yarn.wire.ids import ApplicationId, AttemptId, ContainerId
+from treadle.yarn.wire.submission import ContainerLaunchContext
+from treadle.yarn.wire.writable import WritableReader
 
 _FIRST_CONTAINER = 1 - MASTER  # so that task 0 is container 2, and the master's is 1
-_STOPPED: dict[StopCause, Exit] = {
-    "preempted": Exit.PREEMPTED,
-    "killed": Exit.KILLED_BY_MANAGER,
-    "timeout": Exit.KILLED_BY_MANAGER,
+_STOPPED: dict[StopCause, ContainerExitStatus] = {
+    "preempted": ContainerExitStatus.PREEMPTED,
+    "killed": ContainerExitStatus.KILLED_BY_MANAGER,
+    "timeout": ContainerExitStatus.KILLED_BY_MANAGER,
 }
 
 
@@ -24,23 +34,25 @@ def task_of(container: ContainerId) -> int:
 
 
 class YarnApplication:
-    def __init__(self, id: ApplicationId, job: Job, session: Session) -> None:
+    """A job and its stored record. It maps between the job's allocations and YARN's container ids."""
+
+    def __init__(self, id: ApplicationId, job: Job, record: ApplicationRecord) -> None:
         self.id = id
         self.job = job
-        self.session = session
+        self.record = record
         self.progress = 0.0
         self.heard = time.monotonic()  # from its master
         self.nodes = {allocation.node for allocation in job.allocations}  # on which it may have files
 
     @property
     def attempt(self) -> AttemptId:
-        return AttemptId(self.id, self.session.attempt)
+        return AttemptId(self.id, self.record.attempt)
 
     @property
     def master(self) -> Allocation | None:
-        """The present one's container."""
+        """The allocation of the present attempt's master."""
         allocation = self.job.latest.get(MASTER)
-        return allocation if allocation and allocation.attempt.number + 1 == self.session.attempt else None
+        return allocation if allocation and allocation.attempt.number + 1 == self.record.attempt else None
 
     def masters(self) -> list[Allocation]:
         return [allocation for allocation in self.job.allocations if allocation.attempt.task == MASTER]
@@ -52,9 +64,9 @@ class YarnApplication:
             yield tasks, range(first, first + tasks.count)
             first += tasks.count
 
-    def asks_of(self, tasks: Collection[int]) -> dict[int, Ask]:
+    def asks_of(self, tasks: Collection[int]) -> dict[int, AskRecord]:
         return {
-            task: self.session.asks[int(group.kind.removeprefix("ask "))]
+            task: self.record.asks[int(group.kind.removeprefix("ask "))]
             for group, indexes in (self.groups() if tasks else ())
             for task in tasks
             if task in indexes
@@ -73,18 +85,63 @@ class YarnApplication:
         return allocation
 
     def outcome(self, allocation: Allocation) -> tuple[ContainerState, int, str]:
-        """With the exit status and the diagnostics."""
+        """A container's state, exit status and diagnostics."""
         if allocation.finish_ms is None:
-            return ContainerState.RUNNING, Exit.NOT_YET, ""
+            return ContainerState.RUNNING, ContainerExitStatus.NOT_YET, ""
         task = self.job.tasks[allocation.attempt.task]
         said = f"Container {allocation.message or task.message}." if allocation.message or task.message else ""
-        if task.stop_cause == "done" and task.task in self.session.talk.stopped:
-            return ContainerState.COMPLETE, Exit.KILLED_BY_MASTER, "Container killed by the ApplicationMaster."
+        if task.stop_cause == "done" and task.task in self.record.master_state.stopped:
+            return (
+                ContainerState.COMPLETE,
+                ContainerExitStatus.KILLED_BY_MASTER,
+                "Container killed by the ApplicationMaster.",
+            )
         if task.stop_cause == "done":
-            return ContainerState.COMPLETE, Exit.ABORTED, "Container released by application"
+            return ContainerState.COMPLETE, ContainerExitStatus.ABORTED, "Container released by application"
         if task.stop_cause or allocation.exit_code is None:
-            return ContainerState.COMPLETE, _STOPPED.get(task.stop_cause or "gang", Exit.ABORTED), said
+            return ContainerState.COMPLETE, _STOPPED.get(task.stop_cause or "gang", ContainerExitStatus.ABORTED), said
         if allocation.cause == "out_of_memory":
-            return ContainerState.COMPLETE, Exit.OUT_OF_MEMORY, said
+            return ContainerState.COMPLETE, ContainerExitStatus.OUT_OF_MEMORY, said
         advice = f" See `treadle logs {self.job.id} --task {task.task}`." if allocation.exit_code else ""
         return ContainerState.COMPLETE, allocation.exit_code, said + advice
+
+
+def main_step(
+    application: YarnApplication,
+    allocation: Allocation,
+    context: ContainerLaunchContext,
+    hosts: YarnNodes,
+    tokens: Tokens,
+) -> MainStep:
+    fact, container, node = application.job.fact, application.container_id(allocation), hosts.id_of(allocation.node)
+    held, secrets = read_credentials(context.credentials)
+    env = {
+        "CONTAINER_ID": str(container),
+        "NM_HOST": node.host,
+        "NM_PORT": str(node.port),
+        "NM_HTTP_PORT": str(hosts.ports_of(allocation.node).shuffle),
+        "USER": fact.spec.user,
+        "LOGNAME": fact.spec.user,
+        "TREADLE_JOB": fact.key,
+        "TREADLE_TASK": str(allocation.attempt.task),
+        "TREADLE_NODE": allocation.node,
+    }
+    if allocation.attempt.task == MASTER:
+        own = tokens.for_master(container.attempt)
+        held = {alias: token for alias, token in held.items() if token.kind != own.kind} | {own.service: own}
+        env |= {"APP_SUBMIT_TIME_ENV": str(fact.submit_ms), "APPLICATION_WEB_PROXY_BASE": f"/proxy/{application.id}"}
+    shuffle_secret = b""
+    with suppress(MalformedMessage):
+        shuffle_secret = read_token(WritableReader(context.services.get(SHUFFLE, b""))).password
+    setup = ContainerSetup(
+        str(application.id),
+        [
+            FileToLocalize(link, str(file.url), file.modified_ms, file.type.name, file.pattern)
+            for link, file in context.files.items()
+        ],
+        write_credentials(held, secrets),
+        {name: value for name, value in context.env.items() if name not in env},
+        " ".join(context.command),
+        shuffle_secret,
+    )
+    return MainStep(Program((str(container),), cwd=""), env, msgpack.encode(setup))

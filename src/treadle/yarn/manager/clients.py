@@ -1,4 +1,4 @@
-"""What users ask, through YARN's client protocol."""
+"""ApplicationClientProtocol: what users call."""
 
 from collections import Counter
 
@@ -12,46 +12,45 @@ from treadle.protocol.client import Change, Kill, Selection
 from treadle.protocol.errors import Forbidden
 from treadle.yarn.manager.application import YarnApplication
 from treadle.yarn.manager.applications import user_of
-from treadle.yarn.manager.methods import Methods
-from treadle.yarn.manager.records import Past
+from treadle.yarn.manager.records import EndedApplication
 from treadle.yarn.manager.reports import Reports, node_attribute
-from treadle.yarn.manager.resource_manager import ResourceManager
-from treadle.yarn.manager.sizes import fraction, less
+from treadle.yarn.manager.resource_manager import ResourceManager, RpcProtocol
+from treadle.yarn.manager.sizes import less
 from treadle.yarn.wire.errors import YarnError
 from treadle.yarn.wire.ids import ApplicationId, AttemptId, ContainerId, NodeId
-from treadle.yarn.wire.proto import Message, One, Pair, encode
+from treadle.yarn.wire.proto import One, Pair, Proto, encode
 from treadle.yarn.wire.reports import (
     ApplicationReport,
+    ApplicationState,
     AttemptReport,
-    AttributeKey,
     ContainerReport,
-    Filter,
-    Label,
-    Labels,
+    GetApplicationsRequest,
+    GetQueueInfoRequest,
     NodeAttribute,
-    NodeCounts,
+    NodeAttributeKey,
+    NodeLabel,
+    NodeLabels,
     NodeReport,
     NodeState,
-    QueueFigures,
-    QueueQuestion,
-    QueueReport,
-    State,
+    QueueInfo,
+    QueueStatistics,
+    YarnClusterMetrics,
 )
-from treadle.yarn.wire.submission import Resource, ResourceType, Submission
+from treadle.yarn.wire.submission import ApplicationSubmissionContext, Resource, ResourceTypeInfo
 
 _ADMINISTER = 2
 _THREAD_DUMP = 1
 _STRING = 1
-client = Methods("ApplicationClientProtocolPB")
+client = RpcProtocol("ApplicationClientProtocolPB")
 
 
 @client("getNewApplication")
-def new_application(rm: ResourceManager, caller: Caller, request: Message) -> Pair[ApplicationId, Resource]:
+def new_application(rm: ResourceManager, caller: Caller, request: Proto) -> Pair[ApplicationId, Resource]:
     return Pair(rm.applications.new_id(caller), rm.sizes.largest())
 
 
 @client("submitApplication")
-def submit(rm: ResourceManager, caller: Caller, request: One[Submission]) -> None:
+def submit(rm: ResourceManager, caller: Caller, request: One[ApplicationSubmissionContext]) -> None:
     rm.applications.submit(caller, request.value)
 
 
@@ -65,7 +64,7 @@ def report(rm: ResourceManager, caller: Caller, request: One[ApplicationId]) -> 
 
 
 @client("getApplications")
-def applications(rm: ResourceManager, caller: Caller, request: Filter) -> One[list[ApplicationReport]]:
+def applications(rm: ResourceManager, caller: Caller, request: GetApplicationsRequest) -> One[list[ApplicationReport]]:
     return One(Reports(rm).applications(caller, request))
 
 
@@ -74,7 +73,7 @@ async def kill(rm: ResourceManager, caller: Caller, request: One[ApplicationId])
     """The client asks again until it is over."""
     application = rm.applications.find(request.value)
     require_owner(caller, application)
-    if isinstance(application, Past) or application.session.farewell:
+    if isinstance(application, EndedApplication) or application.record.finish_request:
         return One(True)
     if not application.job.fact.ending:
         await rm.manager.perform(caller, Kill(Selection((application.job.id,))))
@@ -83,20 +82,20 @@ async def kill(rm: ResourceManager, caller: Caller, request: One[ApplicationId])
 
 @client("moveApplicationAcrossQueues")
 async def move(rm: ResourceManager, caller: Caller, request: Pair[ApplicationId, str]) -> None:
-    job = _steered(rm, caller, request.key).job
+    job = _owned_live(rm, caller, request.key).job
     await rm.manager.perform(caller, Change(Selection((job.id,)), queue=request.value[:255]))
 
 
 @client("updateApplicationPriority")
 async def prioritize(rm: ResourceManager, caller: Caller, request: Pair[ApplicationId, One[int]]) -> One[One[int]]:
-    job = _steered(rm, caller, request.key).job
+    job = _owned_live(rm, caller, request.key).job
     await rm.manager.perform(caller, Change(Selection((job.id,)), priority=request.value.value))
     return One(One(job.fact.spec.priority or 0))
 
 
 @client("failApplicationAttempt")
 def fail_attempt(rm: ResourceManager, caller: Caller, request: One[AttemptId]) -> None:
-    application = _steered(rm, caller, request.value.application)
+    application = _owned_live(rm, caller, request.value.application)
     if application.attempt != request.value:
         raise _no_attempt(request.value)
     rm.applications.end_attempt(application, f"was failed by {caller.user}")
@@ -104,7 +103,7 @@ def fail_attempt(rm: ResourceManager, caller: Caller, request: One[AttemptId]) -
 
 @client("signalToContainer")
 def signal(rm: ResourceManager, caller: Caller, request: Pair[ContainerId, int]) -> None:
-    application = _steered(rm, caller, request.key.attempt.application)
+    application = _owned_live(rm, caller, request.key.attempt.application)
     task = application.allocation_of(request.key).attempt.task
     if request.value == _THREAD_DUMP:
         raise Refused(
@@ -138,7 +137,7 @@ def containers(rm: ResourceManager, caller: Caller, request: One[AttemptId]) -> 
 @client("getContainerReport")
 def container(rm: ResourceManager, caller: Caller, request: One[ContainerId]) -> One[ContainerReport]:
     application = rm.applications.find(request.value.attempt.application)
-    if isinstance(application, Past):
+    if isinstance(application, EndedApplication):
         raise YarnError("ContainerNotFound", f"Container with id '{request.value}' doesn't exist in RM.")
     return One(Reports(rm).container(application, application.allocation_of(request.value)))
 
@@ -149,37 +148,38 @@ def nodes(rm: ResourceManager, caller: Caller, request: One[list[NodeState]]) ->
 
 
 @client("getClusterMetrics")
-def metrics(rm: ResourceManager, caller: Caller, request: Message) -> One[NodeCounts]:
+def metrics(rm: ResourceManager, caller: Caller, request: Proto) -> One[YarnClusterMetrics]:
     count = Counter(node.state for node in Reports(rm).nodes().values())
     active, leaving = count[NodeState.RUNNING], count[NodeState.DECOMMISSIONING]
-    return One(NodeCounts(active + leaving, count[NodeState.DECOMMISSIONED], active, count[NodeState.LOST], leaving))
+    return One(
+        YarnClusterMetrics(active + leaving, count[NodeState.DECOMMISSIONED], active, count[NodeState.LOST], leaving)
+    )
 
 
 @client("getQueueInfo")
-def queue(rm: ResourceManager, caller: Caller, request: QueueQuestion) -> One[QueueReport]:
+def queue(rm: ResourceManager, caller: Caller, request: GetQueueInfoRequest) -> One[QueueInfo]:
     reports = Reports(rm)
     for path in sorted(reports.queues, key=len):
         if f".{path}".endswith(f".{request.name}"):
-            return One(queue_report(rm, reports, caller, path, request))
+            return One(_queue_info(rm, reports, caller, path, request))
     raise Refused(f"there is no queue {request.name}{nearest_hint(f'root.{request.name}', reports.queues)}")
 
 
-def queue_report(rm: ResourceManager, reports: Reports, caller: Caller, path: str, asked: QueueQuestion) -> QueueReport:
+def _queue_info(
+    rm: ResourceManager, reports: Reports, caller: Caller, path: str, asked: GetQueueInfoRequest
+) -> QueueInfo:
     status, settings = reports.queues[path], rm.manager.settings
     fairly = settings.fair and settings.fair.preemption.enabled
-    parent = reports.queues.get(path.rpartition(".")[0], status)
     deeper = replace(asked, children=asked.recursive)
-    below = [each for each in reports.queues if asked.children and each.rpartition(".")[0] == path]
+    below = reports.child_queues(path) if asked.children else []
     sizes = (less(status.maximum, status.used), status.used, status.waiting)
-    live = Filter(states=[State.ACCEPTED, State.RUNNING], queues=[path])
-    return QueueReport(
+    live = GetApplicationsRequest(states=[ApplicationState.ACCEPTED, ApplicationState.RUNNING], queues=[path])
+    return QueueInfo(
         path.rpartition(".")[2],
-        fraction(status.guarantee, parent.guarantee),
-        fraction(status.maximum, parent.maximum),
-        fraction(status.used, status.guarantee) or fraction(status.used, status.maximum),
-        [encode(queue_report(rm, reports, caller, each, deeper)) for each in below],
+        *reports.capacities(path),
+        [encode(_queue_info(rm, reports, caller, each, deeper)) for each in below],
         reports.applications(caller, live) if asked.applications else [],
-        QueueFigures(
+        QueueStatistics(
             *(status.running_jobs + status.waiting_jobs, status.running_jobs, status.waiting_jobs),
             *(size.memory_mib for size in sizes),
             *(size.cpu_milli // MILLI for size in sizes),
@@ -193,29 +193,29 @@ def queue_report(rm: ResourceManager, reports: Reports, caller: Caller, path: st
 
 
 @client("getQueueUserAcls")
-def rights(rm: ResourceManager, caller: Caller, request: Message) -> One[dict[str, list[int]]]:
+def rights(rm: ResourceManager, caller: Caller, request: Proto) -> One[dict[str, list[int]]]:
     """Whether one may submit to a queue is known only on trying."""
     return One({path: [_ADMINISTER] if caller.admin else [] for path in Reports(rm).queues})
 
 
 @client("getResourceTypeInfo")
-def resource_types(rm: ResourceManager, caller: Caller, request: Message) -> One[list[ResourceType]]:
+def resource_types(rm: ResourceManager, caller: Caller, request: Proto) -> One[list[ResourceTypeInfo]]:
     return One(rm.sizes.types())
 
 
 @client("getResourceProfiles", "getResourceProfile")
-def profiles(rm: ResourceManager, caller: Caller, request: Message) -> None:
+def profiles(rm: ResourceManager, caller: Caller, request: Proto) -> None:
     raise YarnError("YARNFeatureNotEnabled", "Treadle has no resource profiles")
 
 
 @client("getClusterNodeLabels")
-def labels(rm: ResourceManager, caller: Caller, request: Message) -> Labels:
+def labels(rm: ResourceManager, caller: Caller, request: Proto) -> NodeLabels:
     known = rm.hosts.labels()
-    return Pair(list(known), [Label(*each) for each in known.items()])
+    return Pair(list(known), [NodeLabel(*each) for each in known.items()])
 
 
 @client("getNodeToLabels")
-def labels_by_node(rm: ResourceManager, caller: Caller, request: Message) -> One[list[Pair[NodeId, list[str]]]]:
+def labels_by_node(rm: ResourceManager, caller: Caller, request: Proto) -> One[list[Pair[NodeId, list[str]]]]:
     return One([Pair(node.id, node.labels) for node in Reports(rm).nodes().values() if node.labels])
 
 
@@ -230,17 +230,17 @@ def nodes_by_label(rm: ResourceManager, caller: Caller, request: One[list[str]])
 
 
 @client("getClusterNodeAttributes")
-def attribute_keys(rm: ResourceManager, caller: Caller, request: Message) -> One[list[Pair[AttributeKey, int]]]:
+def attribute_keys(rm: ResourceManager, caller: Caller, request: Proto) -> One[list[Pair[NodeAttributeKey, int]]]:
     keys = rm.manager.attributes.cluster_keys()
-    return One([Pair(AttributeKey(key.name, key.prefix), _STRING) for key in keys])
+    return One([Pair(NodeAttributeKey(key.name, key.prefix), _STRING) for key in keys])
 
 
 @client("getAttributesToNodes")
 def attribute_values(
-    rm: ResourceManager, caller: Caller, request: One[list[AttributeKey]]
-) -> One[list[Pair[AttributeKey, dict[str, str]]]]:
+    rm: ResourceManager, caller: Caller, request: One[list[NodeAttributeKey]]
+) -> One[list[Pair[NodeAttributeKey, dict[str, str]]]]:
     values = rm.manager.attributes.values_by_key([f"{key.prefix}/{key.name}" for key in request.value])
-    return One([Pair(AttributeKey(*reversed(key.split("/", 1))), hosts) for key, hosts in values.items()])
+    return One([Pair(NodeAttributeKey(*reversed(key.split("/", 1))), hosts) for key, hosts in values.items()])
 
 
 @client("getNodesToAttributes")
@@ -252,15 +252,15 @@ def attributes_by_host(
     return One({host: list(map(node_attribute, attributes)) for host, attributes in held.items()})
 
 
-def require_owner(caller: Caller, application: YarnApplication | Past) -> None:
+def require_owner(caller: Caller, application: YarnApplication | EndedApplication) -> None:
     if not caller.admin and user_of(application) != caller.user:
         raise Forbidden(f"this application belongs to {user_of(application)}, and you are {caller.user}")
 
 
-def _steered(rm: ResourceManager, caller: Caller, id: ApplicationId) -> YarnApplication:
+def _owned_live(rm: ResourceManager, caller: Caller, id: ApplicationId) -> YarnApplication:
     application = rm.applications.find(id)
     require_owner(caller, application)
-    if isinstance(application, Past):
+    if isinstance(application, EndedApplication):
         raise Refused(f"{id} has ended")
     return application
 

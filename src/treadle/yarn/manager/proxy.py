@@ -13,12 +13,12 @@ from treadle.manager.api import account
 from treadle.model.errors import TreadleError
 from treadle.protocol.errors import NotFound, Unavailable
 from treadle.yarn.manager.clients import require_owner
-from treadle.yarn.manager.guard import admit, failure
+from treadle.yarn.manager.http_guard import admit, failure
 from treadle.yarn.manager.reports import Reports
 from treadle.yarn.manager.resource_manager import ResourceManager
 from treadle.yarn.sockets import LISTENING, owner
 from treadle.yarn.wire.ids import ApplicationId
-from treadle.yarn.wire.reports import State
+from treadle.yarn.wire.reports import ApplicationState
 
 PATIENCE = ClientTimeout(connect=5, sock_read=60)
 _ASKED = ("Accept", "Accept-Encoding", "Accept-Language")
@@ -27,11 +27,11 @@ _ANSWERED = ("Content-Type", "Content-Encoding", "Content-Disposition", "Cache-C
 
 def application(rm: ResourceManager) -> web.Application:
     app = web.Application()
-    app.router.add_get("/proxy/{_:(?:redirect/)?}{id:application_[^/]*}{rest:.*}", partial(_lead, rm))
+    app.router.add_get("/proxy/{_:(?:redirect/)?}{id:application_[^/]*}{rest:.*}", partial(_proxy, rm))
     return app
 
 
-async def _lead(rm: ResourceManager, request: web.Request) -> web.StreamResponse:
+async def _proxy(rm: ResourceManager, request: web.Request) -> web.StreamResponse:
     try:
         caller = await admit(rm, request)
         found = rm.applications.find(ApplicationId.parse(request.match_info["id"]))
@@ -44,7 +44,7 @@ async def _lead(rm: ResourceManager, request: web.Request) -> web.StreamResponse
             raise ValueError
         rest = request.raw_path.partition(request.match_info["id"])[2].removeprefix("/")
         url = URL(f"{str(own.with_query(None)).rstrip('/')}/{rest}", encoded=True) if rest else own
-        if report.state == State.RUNNING and (address := await _reachable(rm, url, report.user)):
+        if report.state == ApplicationState.RUNNING and (address := await _reachable(rm, url, report.user)):
             return await _fetch(request, url.with_host(address), f"/proxy/{report.id}", caller.user)
         return web.Response(status=302, headers={"Location": str(url)})
     except ValueError:

@@ -4,18 +4,24 @@ from msgspec import Struct, field
 
 from treadle.model.job import Tasks
 from treadle.model.resources import Resources
-from treadle.yarn.messages import Door
+from treadle.yarn.messages import ListenerName
 from treadle.yarn.sockets import LOOPBACK
-from treadle.yarn.wire.containers import AllocateResponse, Farewell, Registration
+from treadle.yarn.wire.containers import (
+    AllocateResponse,
+    FinishApplicationMasterRequest,
+    RegisterApplicationMasterRequest,
+)
 from treadle.yarn.wire.reports import ApplicationReport, AttemptReport
 
 VERSION = 1
 
 
-class Options(Struct, frozen=True):
+class YarnOptions(Struct, frozen=True):
+    """What `treadle yarn enable` has set."""
+
     cluster: int  # when YARN was first switched on, which is part of every id
     key: bytes  # signs the tokens
-    ports: dict[Door, int]
+    ports: dict[ListenerName, int]
     on: bool = False
     listen: str = LOOPBACK
     trusted: tuple[str, ...] = ()
@@ -24,15 +30,15 @@ class Options(Struct, frozen=True):
     version: int = VERSION  # of all these records
 
 
-class Ticket(Struct, frozen=True):
-    """An application's id, between being given out and being used."""
+class IssuedId(Struct, frozen=True):
+    """An application id that was given out, and has not yet been used."""
 
     user: str
     issued_ms: int
 
 
-class Ask(Struct):
-    """Containers of one sort. How many are still wanted is the core's to know."""
+class AskRecord(Struct):
+    """One sort of container that a master has asked for. The core knows how many are still wanted."""
 
     like: Tasks  # with no count, and no blacklist
     attempt: int
@@ -42,10 +48,10 @@ class Ask(Struct):
     label: str = ""  # where it is not the job's own
 
 
-class Talk(Struct):
-    """What stands between us and the present master."""
+class MasterState(Struct):
+    """What the present attempt's master has said and been told. A new attempt starts afresh."""
 
-    registration: Registration | None = None
+    registration: RegisterApplicationMasterRequest | None = None
     blacklist: set[str] = set()
     undelivered: list[int] = []  # tasks that are granted, and that it has not been told of
     delivered: set[int] = set()  # those of which it has been told, and not yet of their end
@@ -53,19 +59,19 @@ class Talk(Struct):
     reply: AllocateResponse | None = None  # the last with news in it, in case that was lost
 
 
-class Session(Struct):
-    """One live application."""
+class ApplicationRecord(Struct):
+    """What is stored of a live application, beside its job."""
 
     tags: list[str]
     attempt: int = 1
-    talk: Talk = field(default_factory=Talk)
-    asks: list[Ask] = []  # a task's kind is its place here
-    farewell: Farewell | None = None
-    farewell_ms: int = 0
+    master_state: MasterState = field(default_factory=MasterState, name="talk")
+    asks: list[AskRecord] = []  # a task's kind is its place here
+    finish_request: FinishApplicationMasterRequest | None = field(default=None, name="farewell")
+    finish_request_ms: int = field(default=0, name="farewell_ms")
 
 
-class Past(Struct, frozen=True):
-    """One that has ended."""
+class EndedApplication(Struct, frozen=True):
+    """The final reports of an application that has ended."""
 
     report: ApplicationReport
     attempts: list[AttemptReport]

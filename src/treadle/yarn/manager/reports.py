@@ -11,40 +11,40 @@ from treadle.model.job import MASTER
 from treadle.model.resources import CPU, MEMORY, MILLI, Resources
 from treadle.model.status import NodeStatus, QueueStatus
 from treadle.yarn.manager.application import YarnApplication
-from treadle.yarn.manager.records import Past
+from treadle.yarn.manager.records import EndedApplication
 from treadle.yarn.manager.resource_manager import ResourceManager
 from treadle.yarn.manager.sizes import fraction, total_of
-from treadle.yarn.wire.containers import FinalStatus, Registration
+from treadle.yarn.wire.containers import FinalApplicationStatus, RegisterApplicationMasterRequest
 from treadle.yarn.wire.ids import AttemptId
 from treadle.yarn.wire.proto import One
 from treadle.yarn.wire.reports import (
     OWN_SCOPE,
     ApplicationReport,
+    ApplicationResourceUsageReport,
+    ApplicationState,
+    ApplicationTimeout,
     AttemptReport,
     AttemptState,
-    AttributeKey,
     ContainerReport,
-    Filter,
+    GetApplicationsRequest,
     NodeAttribute,
+    NodeAttributeKey,
     NodeReport,
     NodeState,
-    State,
-    Timeout,
-    Usage,
 )
 from treadle.yarn.wire.submission import LIFETIME, Resource
 
 _ENDED = {
-    "finished": (State.FINISHED, FinalStatus.SUCCEEDED),
-    "failed": (State.FAILED, FinalStatus.FAILED),
-    "killed": (State.KILLED, FinalStatus.KILLED),
+    "finished": (ApplicationState.FINISHED, FinalApplicationStatus.SUCCEEDED),
+    "failed": (ApplicationState.FAILED, FinalApplicationStatus.FAILED),
+    "killed": (ApplicationState.KILLED, FinalApplicationStatus.KILLED),
 }
 _NOTHING = Resource(0, 0)
 _GONE = Resource(-1, -1)
 
 
 class Reports:
-    """Answers one question."""
+    """Builds YARN's reports. It caches the queues, so make one for each request."""
 
     def __init__(self, rm: ResourceManager) -> None:
         self._rm = rm
@@ -56,11 +56,19 @@ class Reports:
     def queues(self) -> dict[str, QueueStatus]:
         return {status.queue: status for status in self._manager.queues()}
 
-    def applications(self, caller: Caller, wanted: Filter) -> list[ApplicationReport]:
+    def child_queues(self, path: str) -> list[str]:
+        return [each for each in self.queues if each.rpartition(".")[0] == path]
+
+    def capacities(self, path: str) -> tuple[float, float, float]:
+        """A queue's guarantee and maximum as parts of its parent's, and its use as a part of its guarantee."""
+        status = self.queues[path]
+        parent = self.queues.get(path.rpartition(".")[0], status)
+        used = fraction(status.used, status.guarantee) or fraction(status.used, status.maximum)
+        return fraction(status.guarantee, parent.guarantee), fraction(status.maximum, parent.maximum), used
+
+    def applications(self, caller: Caller, wanted: GetApplicationsRequest) -> list[ApplicationReport]:
         """The newest first."""
-        known = self._rm.applications
-        everything: list[tuple[str, YarnApplication | Past]] = [*known.live.items(), *known.past.items()]
-        reports = (self.application(each) for _, each in sorted(everything, key=lambda item: -int(item[0])))
+        reports = map(self.application, self._rm.applications.newest_first())
         users = [caller.user] if wanted.scope == OWN_SCOPE else wanted.users
         types, tags = {each.lower() for each in wanted.types}, {each.lower() for each in wanted.tags}
         chosen = (
@@ -77,20 +85,19 @@ class Reports:
         )
         return list(islice(chosen, None if wanted.limit is None else max(0, wanted.limit)))
 
-    def application(self, application: YarnApplication | Past) -> ApplicationReport:
-        if isinstance(application, Past):
+    def application(self, application: YarnApplication | EndedApplication) -> ApplicationReport:
+        if isinstance(application, EndedApplication):
             return application.report
-        job, session = application.job, application.session
-        fact, spec, farewell = job.fact, job.fact.spec, session.farewell
-        registration = session.talk.registration or Registration("N/A")
-        state, status = _ENDED.get(fact.state, (State.ACCEPTED, FinalStatus.UNDEFINED))
-        diagnostics = fact.message + (
-            f"; see `treadle logs {job.id}`" if state == State.FAILED and job.allocations else ""
-        )
-        if farewell:
-            state, status, diagnostics = State.FINISHED, farewell.status, farewell.diagnostics
-        elif session.talk.registration and not job.ended:
-            state = State.RUNNING
+        job, record = application.job, application.record
+        fact, spec, finish_request = job.fact, job.fact.spec, record.finish_request
+        registration = record.master_state.registration or RegisterApplicationMasterRequest("N/A")
+        state, status = _ENDED.get(fact.state, (ApplicationState.ACCEPTED, FinalApplicationStatus.UNDEFINED))
+        advice = f"; see `treadle logs {job.id}`" if state == ApplicationState.FAILED and job.allocations else ""
+        diagnostics = fact.message + advice
+        if finish_request:
+            state, status, diagnostics = ApplicationState.FINISHED, finish_request.status, finish_request.diagnostics
+        elif record.master_state.registration and not job.ended:
+            state = ApplicationState.RUNNING
         elif not application.master:
             diagnostics = diagnostics or self._manager.reason(job)
         return ApplicationReport(
@@ -104,14 +111,14 @@ class Reports:
             self._rm.proxy_url(application.id),
             diagnostics,
             fact.submit_ms,
-            session.farewell_ms or fact.finish_ms or 0,
+            record.finish_request_ms or fact.finish_ms or 0,
             status,
             self._usage(application),
-            (farewell.url if farewell else "") or registration.url or "N/A",
-            AttemptId(application.id, max(1, len(application.masters())) if job.ended else session.attempt),
-            1.0 if farewell or job.ended else application.progress,
+            (finish_request.url if finish_request else "") or registration.url or "N/A",
+            AttemptId(application.id, max(1, len(application.masters())) if job.ended else record.attempt),
+            1.0 if finish_request or job.ended else application.progress,
             spec.type,
-            session.tags,
+            record.tags,
             not spec.master,
             One(spec.priority or 0),
             spec.label or "<DEFAULT_PARTITION>",
@@ -121,50 +128,37 @@ class Reports:
             fact.submit_ms,
         )
 
-    def attempts(self, application: YarnApplication | Past) -> list[AttemptReport]:
-        if isinstance(application, Past):
+    def attempts(self, application: YarnApplication | EndedApplication) -> list[AttemptReport]:
+        if isinstance(application, EndedApplication):
             return application.attempts
         report, masters = self.application(application), application.masters()
-        attempts = [
-            AttemptReport(
-                AttemptId(application.id, number),
-                *(
-                    "N/A",
-                    -1,
-                    report.url,
-                    allocation.message or f"exited with code {allocation.exit_code}",
-                    AttemptState.FAILED,
-                ),
-                *(application.container_id(allocation), "N/A", allocation.start_ms, allocation.finish_ms or 0),
-            )
-            for number, allocation in enumerate(masters[: report.attempt.number - 1], 1)
-        ]
+        attempts = []
+        for number, earlier in enumerate(masters[: report.attempt.number - 1], 1):
+            id, why = AttemptId(application.id, number), earlier.message or f"exited with code {earlier.exit_code}"
+            run = (application.container_id(earlier), "N/A", earlier.start_ms, earlier.finish_ms or 0)
+            attempts.append(AttemptReport(id, "N/A", -1, report.url, why, AttemptState.FAILED, *run))
         allocation = masters[-1] if len(masters) == report.attempt.number else None
         waiting = AttemptState.LAUNCHED if allocation or report.unmanaged else AttemptState.SCHEDULED
         latest = AttemptReport(
             report.attempt,
             *(report.host, report.port, report.url, report.diagnostics),
-            waiting if report.state == State.ACCEPTED else AttemptState[report.state.name],
+            waiting if report.state == ApplicationState.ACCEPTED else AttemptState[report.state.name],
             application.container_id(allocation) if allocation else None,
             *(report.own_url, allocation.start_ms if allocation else report.start_ms, report.finish_ms),
         )
         return [*attempts, latest]
 
-    def whole(self, application: YarnApplication | Past) -> Past:
+    def as_ended(self, application: YarnApplication | EndedApplication) -> EndedApplication:
         """All that is kept of it once it has ended."""
-        if isinstance(application, Past):
+        if isinstance(application, EndedApplication):
             return application
         nodes = [allocation.node for allocation in application.masters()]
-        lost = [
-            (allocation.attempt.task, allocation.size)
-            for allocation in application.job.allocations
-            if allocation.cause == "preempted"
-        ]
-        return Past(self.application(application), self.attempts(application), nodes, lost)
+        lost = [(each.attempt.task, each.size) for each in application.job.allocations if each.cause == "preempted"]
+        return EndedApplication(self.application(application), self.attempts(application), nodes, lost)
 
-    def containers(self, application: YarnApplication | Past, attempt: AttemptId) -> list[ContainerReport]:
+    def containers(self, application: YarnApplication | EndedApplication, attempt: AttemptId) -> list[ContainerReport]:
         """Those that have not ended."""
-        if isinstance(application, Past):
+        if isinstance(application, EndedApplication):
             return []
         reports = (self.container(application, allocation) for allocation in application.job.running())
         return [report for report in reports if report.id.attempt == attempt]
@@ -173,7 +167,7 @@ class Reports:
         task, (state, exit_status, diagnostics) = allocation.attempt.task, application.outcome(allocation)
         return ContainerReport(
             application.container_id(allocation),
-            self._sizes.theirs(allocation.size),
+            self._sizes.to_yarn(allocation.size),
             self._hosts.id_of(allocation.node),
             One(0 if task == MASTER else application.asks_of([task])[task].like.priority),
             allocation.start_ms,
@@ -195,8 +189,8 @@ class Reports:
             self._hosts.id_of(name),
             self._hosts.http_address(name),
             status.spec.rack,
-            self._sizes.theirs(total_of(allocation.size for allocation in self._manager.allocations_on(name))),
-            self._sizes.theirs(status.total),
+            self._sizes.to_yarn(total_of(allocation.size for allocation in self._manager.allocations_on(name))),
+            self._sizes.to_yarn(status.total),
             status.containers,
             NodeState.LOST if not status.up else NodeState.RUNNING if status.drain is None else drained,
             status.drain or "",
@@ -205,23 +199,20 @@ class Reports:
             list(map(node_attribute, self._manager.attributes.of(name))),
         )
 
-    def _usage(self, application: YarnApplication) -> Usage:
+    def _usage(self, application: YarnApplication) -> ApplicationResourceUsageReport:
         job, now_ms = application.job, self._manager.now_ms()
         held, lost = Counter[str](), Counter[str]()
         for allocation in job.allocations:
+            held_ms = (allocation.finish_ms or now_ms) - allocation.start_ms
             for name, amount in allocation.size.amounts().items():
-                spent = (
-                    amount
-                    * ((allocation.finish_ms or now_ms) - allocation.start_ms)
-                    // (1000 if name == MEMORY else 1000 * MILLI)
-                )
+                spent = amount * held_ms // (1000 if name == MEMORY else 1000 * MILLI)
                 held[name] += spent
                 lost[name] += spent if allocation.cause == "preempted" else 0
         running = application.job.running()
         used = total_of(allocation.size for allocation in running)
         queue = self.queues.get(job.fact.queue)
-        size = _GONE if job.ended else self._sizes.theirs(used)
-        return Usage(
+        size = _GONE if job.ended else self._sizes.to_yarn(used)
+        return ApplicationResourceUsageReport(
             -1 if job.ended else len(running),
             size,
             _GONE if job.ended else _NOTHING,
@@ -233,21 +224,18 @@ class Reports:
             *({self._sizes.type_of(name).name: each[name] for name in (MEMORY, CPU, *held)} for each in (held, lost)),
         )
 
-    def _lifetime(self, application: YarnApplication) -> Timeout:
+    def _lifetime(self, application: YarnApplication) -> ApplicationTimeout:
         fact = application.job.fact
         if fact.spec.lifetime_ms is None:
-            return Timeout(LIFETIME, "UNLIMITED", -1)
+            return ApplicationTimeout(LIFETIME, "UNLIMITED", -1)
         end_ms = fact.submit_ms + fact.spec.lifetime_ms
-        expiry = (
-            datetime.fromtimestamp(end_ms / 1000, UTC).isoformat(timespec="milliseconds").replace("+00:00", "+0000")
-        )
-        return Timeout(
-            LIFETIME, expiry, 0 if application.job.ended else max(0, end_ms - self._manager.now_ms()) // 1000
-        )
+        expiry = datetime.fromtimestamp(end_ms / 1000, UTC).isoformat(timespec="milliseconds")
+        left_ms = 0 if application.job.ended else max(0, end_ms - self._manager.now_ms())
+        return ApplicationTimeout(LIFETIME, expiry.replace("+00:00", "+0000"), left_ms // 1000)
 
 
 def node_attribute(attribute: Attribute) -> NodeAttribute:
-    return NodeAttribute(AttributeKey(attribute.name, attribute.prefix), value=attribute.value)
+    return NodeAttribute(NodeAttributeKey(attribute.name, attribute.prefix), value=attribute.value)
 
 
 def is_within(path: str, queue: str) -> bool:

@@ -1,49 +1,57 @@
-"""What the parts of YARN's ResourceManager share, for one term of the manager."""
+"""The state that YARN's protocols share while this manager leads, and the table of each protocol's methods."""
 
 import secrets
+from collections.abc import Callable
+from inspect import isawaitable
+from typing import Any, NamedTuple, TypeVar, get_type_hints
 from xml.sax.saxutils import escape
 
 from treadle.manager.api import ManagerApi
 from treadle.model.errors import InputError
 from treadle.protocol.yarn import SITE_MARK, YarnAccess
 from treadle.yarn.manager.applications import Applications
-from treadle.yarn.manager.hosts import Hosts
-from treadle.yarn.manager.peers import Callers
-from treadle.yarn.manager.records import VERSION, Options
-from treadle.yarn.manager.sizes import Sizes
-from treadle.yarn.manager.tokens import Tokens
-from treadle.yarn.messages import Door
+from treadle.yarn.manager.identity import Callers, Tokens
+from treadle.yarn.manager.nodes import YarnNodes
+from treadle.yarn.manager.records import VERSION, YarnOptions
+from treadle.yarn.manager.sizes import ResourceConverter
+from treadle.yarn.messages import ListenerName
 from treadle.yarn.sockets import LOOPBACK
+from treadle.yarn.wire.errors import NO_SUCH_METHOD, YarnError
 from treadle.yarn.wire.ids import ApplicationId, ContainerId
+from treadle.yarn.wire.proto import decode, encode
+from treadle.yarn.wire.rpc import RpcCall
 
-USUAL_PORTS: dict[Door, int] = {"rpc": 8032, "web": 8088, "proxy": 8089}
+USUAL_PORTS: dict[ListenerName, int] = {"rpc": 8032, "web": 8088, "proxy": 8089}
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class ResourceManager:
+    """The options, applications, nodes and tokens, which every RPC method and REST route is given."""
+
     def __init__(self, manager: ManagerApi) -> None:
         self.manager = manager
-        self._stored = manager.records("options", Options)
+        self._stored = manager.records("options", YarnOptions)
         ports = dict.fromkeys(USUAL_PORTS, 0) if manager.private else USUAL_PORTS
-        self.options = self._stored.get("") or Options(manager.now_ms(), secrets.token_bytes(32), ports)
+        self.options = self._stored.get("") or YarnOptions(manager.now_ms(), secrets.token_bytes(32), ports)
         if self.options.version != VERSION:
             raise InputError("another version of Treadle stored YARN's applications", place="manager.store")
         self.began_ms = manager.now_ms()
         self.tokens = Tokens(self.options.key)
         self.callers = Callers(manager, lambda: self.options.trusted)
-        self.sizes = Sizes(manager)
-        self.hosts = Hosts(manager)
+        self.sizes = ResourceConverter(manager)
+        self.hosts = YarnNodes(manager)
         self.applications = Applications(manager, self.hosts, self.tokens, self.options.cluster)
 
-    def set_options(self, options: Options) -> None:
+    def set_options(self, options: YarnOptions) -> None:
         self.options = options
         self._stored.put("", options)
 
     # How clients find us.
 
-    def address(self, door: Door, *, outside: bool = False) -> str:
+    def address(self, listener: ListenerName, *, outside: bool = False) -> str:
         """Every machine of the cluster has these ports on its loopback."""
         listen = self.manager.host if self.options.listen == "0.0.0.0" else self.options.listen
-        return f"{listen if outside else LOOPBACK}:{self.options.ports[door]}"
+        return f"{listen if outside else LOOPBACK}:{self.options.ports[listener]}"
 
     def proxy_url(self, application: ApplicationId) -> str:
         return f"http://{self.address('proxy')}/proxy/{application}/"
@@ -68,3 +76,35 @@ class ResourceManager:
         for name, value in values.items():
             lines.append(f"  <property><name>yarn.{escape(name)}</name><value>{escape(value)}</value></property>")
         return YarnAccess("\n".join([*lines, "</configuration>\n"]), rpc, web)
+
+
+class _Method(NamedTuple):
+    function: Callable[..., Any]
+    request: Any
+    reply: Any
+
+
+class RpcProtocol:
+    """The methods of one of YARN's protocols. As a decorator, it registers a `function(rm, caller, request)`."""
+
+    def __init__(self, protocol: str) -> None:
+        self.protocol = protocol
+        self._methods: dict[str, _Method] = {}
+
+    def __call__(self, *names: str) -> Callable[[Function], Function]:
+        def register(function: Function) -> Function:
+            hints = get_type_hints(function)
+            self._methods |= dict.fromkeys(names, _Method(function, hints["request"], hints["return"]))
+            return function
+
+        return register
+
+    async def answer(self, rm: ResourceManager, who: object, call: RpcCall) -> bytes:
+        """Calls the method, and replies once all its changes are stored."""
+        if call.method not in self._methods:
+            raise YarnError(NO_SUCH_METHOD, f"Treadle does not have YARN's {call.method}")
+        method = self._methods[call.method]
+        reply = method.function(rm, who, decode(method.request, call.body))
+        reply = await reply if isawaitable(reply) else reply
+        await rm.manager.stored()
+        return b"" if reply is None else encode(reply, method.reply)

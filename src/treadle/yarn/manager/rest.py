@@ -22,32 +22,39 @@ from treadle.protocol.client import LARGEST_REQUEST_BYTES, ReadLogs
 from treadle.protocol.errors import NotFound
 from treadle.yarn.manager import admins, clients
 from treadle.yarn.manager.application import YarnApplication, task_of
-from treadle.yarn.manager.forms import Form, LabelForm
-from treadle.yarn.manager.guard import admit, failure
-from treadle.yarn.manager.records import Past
+from treadle.yarn.manager.http_guard import admit, failure
+from treadle.yarn.manager.records import EndedApplication
 from treadle.yarn.manager.resource_manager import ResourceManager
-from treadle.yarn.manager.shapes import Json, Shapes
-from treadle.yarn.wire.containers import FinalStatus
+from treadle.yarn.manager.rest_forms import LabelForm, SubmissionForm
+from treadle.yarn.manager.rest_views import Json, JsonViews
+from treadle.yarn.wire.containers import FinalApplicationStatus
 from treadle.yarn.wire.errors import YarnError
 from treadle.yarn.wire.ids import ApplicationId, AttemptId, ContainerId
 from treadle.yarn.wire.proto import One, Pair
-from treadle.yarn.wire.reports import ApplicationReport, Filter, Label, NodeReport, NodeState, State
+from treadle.yarn.wire.reports import (
+    ApplicationReport,
+    ApplicationState,
+    GetApplicationsRequest,
+    NodeLabel,
+    NodeReport,
+    NodeState,
+)
 
 BASE = "/ws/v1/cluster"
 Choice = TypeVar("Choice", bound=IntEnum)
 Body = TypeVar("Body")
 
 
-class Asked:
+class RestRequest:
     """One request, from a known caller."""
 
     def __init__(self, rm: ResourceManager, caller: Caller, http: web.Request) -> None:
         self.rm = rm
         self.caller = caller
         self.http = http
-        self.shapes = Shapes(rm)
+        self.views = JsonViews(rm)
 
-    def application(self) -> YarnApplication | Past:
+    def application(self) -> YarnApplication | EndedApplication:
         id = ApplicationId.parse(self.http.match_info["application"])
         try:
             return self.rm.applications.find(id)
@@ -55,7 +62,7 @@ class Asked:
             raise NotFound(f"app with id: {id} not found") from None
 
     def report(self) -> ApplicationReport:
-        return self.shapes.reports.application(self.application())
+        return self.views.reports.application(self.application())
 
     def words(self, *names: str) -> list[str]:
         values = (value for name in names for value in self.http.query.getall(name, []))
@@ -85,7 +92,7 @@ class Asked:
         return getattr(await self.body(msgspec.defstruct("Change", [(name, kind)])), name)
 
 
-Route = Callable[[Asked], Json | web.StreamResponse | Awaitable[Json | web.StreamResponse]]
+Route = Callable[[RestRequest], Json | web.StreamResponse | Awaitable[Json | web.StreamResponse]]
 _routes: list[tuple[str, str, Route]] = []
 
 
@@ -116,105 +123,105 @@ async def _as_hadoop_would(request: web.Request, handler: Handler) -> web.Stream
 
 
 async def _answer(rm: ResourceManager, function: Route, http: web.Request) -> web.StreamResponse:
-    reply = function(Asked(rm, await admit(rm, http), http))
+    reply = function(RestRequest(rm, await admit(rm, http), http))
     reply = await reply if isawaitable(reply) else reply
     await rm.manager.stored()
     return web.json_response(reply) if isinstance(reply, dict) else reply
 
 
 @route("GET", "", "info", "/cluster")  # clients probe the last to find the manager in charge
-def info(asked: Asked) -> Json:
-    rm = asked.rm
+def info(call: RestRequest) -> Json:
+    rm = call.rm
     about = {"id": rm.options.cluster, "startedOn": rm.began_ms, "state": "STARTED", "haState": "ACTIVE"}
     versions = dict.fromkeys(("resourceManagerVersion", "resourceManagerBuildVersion"), f"Treadle {__version__}")
     return {"clusterInfo": about | versions | {"hadoopVersion": "3.4.1"}}
 
 
 @route("GET", "metrics")
-def metrics(asked: Asked) -> Json:
-    return {"clusterMetrics": asked.shapes.metrics()}
+def metrics(call: RestRequest) -> Json:
+    return {"clusterMetrics": call.views.metrics()}
 
 
 @route("GET", "scheduler")
-def scheduler(asked: Asked) -> Json:
-    return {"scheduler": {"schedulerInfo": asked.shapes.queue() | {"type": "capacityScheduler"}}}
+def scheduler(call: RestRequest) -> Json:
+    return {"scheduler": {"schedulerInfo": call.views.queue() | {"type": "capacityScheduler"}}}
 
 
 @route("GET", "nodes")
-def nodes(asked: Asked) -> Json:
-    states, reports = asked.choices(NodeState, "node state", "states"), asked.shapes.reports.nodes()
-    chosen = [asked.shapes.node(name, node) for name, node in reports.items() if not states or node.state in states]
+def nodes(call: RestRequest) -> Json:
+    states, reports = call.choices(NodeState, "node state", "states"), call.views.reports.nodes()
+    chosen = [call.views.node(name, node) for name, node in reports.items() if not states or node.state in states]
     return {"nodes": {"node": chosen} if chosen else {}}
 
 
 @route("GET", "nodes/{node}")
-def node(asked: Asked) -> Json:
-    return {"node": asked.shapes.node(*_node(asked))}
+def node(call: RestRequest) -> Json:
+    return {"node": call.views.node(*_node(call))}
 
 
 @route("GET", "nodes/{node}/get-labels")
-def node_labels(asked: Asked) -> Json:
-    return _labels(asked, _node(asked)[1].labels)
+def node_labels(call: RestRequest) -> Json:
+    return _labels(call, _node(call)[1].labels)
 
 
 @route("GET", "get-node-labels")
-def labels(asked: Asked) -> Json:
-    return _labels(asked, list(asked.rm.hosts.labels()))
+def labels(call: RestRequest) -> Json:
+    return _labels(call, list(call.rm.hosts.labels()))
 
 
 @route("GET", "get-node-to-labels")
-def labels_by_node(asked: Asked) -> Json:
-    labelled = [node for node in asked.shapes.reports.nodes().values() if node.labels]
+def labels_by_node(call: RestRequest) -> Json:
+    labelled = [node for node in call.views.reports.nodes().values() if node.labels]
     return {
-        "nodeToLabels": {"entry": [{"key": str(node.id), "value": _labels(asked, node.labels)} for node in labelled]}
+        "nodeToLabels": {"entry": [{"key": str(node.id), "value": _labels(call, node.labels)} for node in labelled]}
     }
 
 
 @route("POST", "add-node-labels")
-async def add_labels(asked: Asked) -> web.Response:
-    added = [Label(each.name, each.exclusivity) for each in await asked.field("nodeLabelInfo", list[LabelForm])]
-    admins.add_labels(asked.rm, asked.caller, Pair([], added))
+async def add_labels(call: RestRequest) -> web.Response:
+    added = [NodeLabel(each.name, each.exclusivity) for each in await call.field("nodeLabelInfo", list[LabelForm])]
+    admins.add_labels(call.rm, call.caller, Pair([], added))
     return web.Response()
 
 
 @route("POST", "remove-node-labels")
-def remove_labels(asked: Asked) -> web.Response:
-    admins.remove_labels(asked.rm, asked.caller, One(asked.words("labels")))
+def remove_labels(call: RestRequest) -> web.Response:
+    admins.remove_labels(call.rm, call.caller, One(call.words("labels")))
     return web.Response()
 
 
 @route("POST", "nodes/{node}/replace-labels")
-def replace_labels(asked: Asked) -> web.Response:
-    given = Pair(_node(asked)[1].id, asked.words("labels"))
-    admins.replace_labels(asked.rm, asked.caller, Pair([given], True))
+def replace_labels(call: RestRequest) -> web.Response:
+    given = Pair(_node(call)[1].id, call.words("labels"))
+    admins.replace_labels(call.rm, call.caller, Pair([given], True))
     return web.Response()
 
 
 @route("GET", "apps")
-def applications(asked: Asked) -> Json:
-    wanted = Filter(
-        types=asked.words("applicationTypes"),
-        states=asked.choices(State, "application-state", "state", "states"),
-        users=asked.words("user"),
-        queues=asked.words("queue"),
-        started_from_ms=asked.number("startedTimeBegin", 0),
-        started_until_ms=asked.number("startedTimeEnd", 2**63),
-        ended_from_ms=asked.number("finishedTimeBegin", 0),
-        ended_until_ms=asked.number("finishedTimeEnd", 2**63),
-        tags=asked.words("applicationTags"),
-        name=asked.http.query.get("name", ""),
+def applications(call: RestRequest) -> Json:
+    wanted = GetApplicationsRequest(
+        types=call.words("applicationTypes"),
+        states=call.choices(ApplicationState, "application-state", "state", "states"),
+        users=call.words("user"),
+        queues=call.words("queue"),
+        started_from_ms=call.number("startedTimeBegin", 0),
+        started_until_ms=call.number("startedTimeEnd", 2**63),
+        ended_from_ms=call.number("finishedTimeBegin", 0),
+        ended_until_ms=call.number("finishedTimeEnd", 2**63),
+        tags=call.words("applicationTags"),
+        name=call.http.query.get("name", ""),
     )
-    statuses, limit = asked.choices(FinalStatus, "final status", "finalStatus"), asked.number("limit", 2**31)
-    reports = asked.shapes.reports.applications(asked.caller, wanted)
+    statuses, limit = call.choices(FinalApplicationStatus, "final status", "finalStatus"), call.number("limit", 2**31)
+    reports = call.views.reports.applications(call.caller, wanted)
     chosen = [report for report in reports if not statuses or report.status in statuses][:limit]
-    return {"apps": {"app": list(map(asked.shapes.application, chosen))} if chosen else {}}
+    return {"apps": {"app": list(map(call.views.application, chosen))} if chosen else {}}
 
 
 @route("GET", "appstatistics")
-def statistics(asked: Asked) -> Json:
-    states = asked.choices(State, "application-state", "states") or list(State)
-    types = [each.lower() for each in asked.words("applicationTypes")]
-    reports = asked.shapes.reports.applications(asked.caller, Filter(types))
+def statistics(call: RestRequest) -> Json:
+    states = call.choices(ApplicationState, "application-state", "states") or list(ApplicationState)
+    types = [each.lower() for each in call.words("applicationTypes")]
+    reports = call.views.reports.applications(call.caller, GetApplicationsRequest(types))
     counts = Counter((report.state, report.type.lower() if types else "*") for report in reports)
     items = [
         {"state": state.name, "type": kind, "count": counts[state, kind]} for state in states for kind in types or "*"
@@ -223,86 +230,86 @@ def statistics(asked: Asked) -> Json:
 
 
 @route("POST", "apps/new-application")
-def new_application(asked: Asked) -> Json:
-    id, largest = asked.rm.applications.new_id(asked.caller), asked.rm.sizes.largest()
-    return {"application-id": str(id), "maximum-resource-capability": asked.shapes.resource(largest)}
+def new_application(call: RestRequest) -> Json:
+    id, largest = call.rm.applications.new_id(call.caller), call.rm.sizes.largest()
+    return {"application-id": str(id), "maximum-resource-capability": call.views.resource(largest)}
 
 
 @route("POST", "apps")
-async def submit(asked: Asked) -> web.Response:
-    submission = (await asked.body(Form)).submission()
-    asked.rm.applications.submit(asked.caller, submission)
+async def submit(call: RestRequest) -> web.Response:
+    submission = (await call.body(SubmissionForm)).submission()
+    call.rm.applications.submit(call.caller, submission)
     return web.Response(
         status=202,
         content_type="application/json",
-        headers={"Location": f"http://{asked.http.host}{BASE}/apps/{submission.id}"},
+        headers={"Location": f"http://{call.http.host}{BASE}/apps/{submission.id}"},
     )
 
 
 @route("GET", "apps/{application}")
-def one_application(asked: Asked) -> Json:
-    return {"app": asked.shapes.application(asked.report())}
+def one_application(call: RestRequest) -> Json:
+    return {"app": call.views.application(call.report())}
 
 
 @route("GET", "apps/{application}/{what:state|queue|priority}")
-def one_field(asked: Asked) -> Json:
-    report, what = asked.report(), asked.http.match_info["what"]
+def one_field(call: RestRequest) -> Json:
+    report, what = call.report(), call.http.match_info["what"]
     return {what: {"state": report.state.name, "queue": report.queue, "priority": report.priority.value}[what]}
 
 
 @route("PUT", "apps/{application}/state")
-async def kill(asked: Asked) -> Json | web.Response:
-    if await asked.field("state", str) != "KILLED":
+async def kill(call: RestRequest) -> Json | web.Response:
+    if await call.field("state", str) != "KILLED":
         raise InputError("Only 'KILLED' is allowed as a target state.")
-    if (await clients.kill(asked.rm, asked.caller, One(asked.report().id))).value:
-        return {"state": asked.report().state.name}
+    if (await clients.kill(call.rm, call.caller, One(call.report().id))).value:
+        return {"state": call.report().state.name}
     return web.json_response(
-        {"state": "KILLING"}, status=202, headers={"Location": str(asked.http.url.with_query(None))}
+        {"state": "KILLING"}, status=202, headers={"Location": str(call.http.url.with_query(None))}
     )
 
 
 @route("PUT", "apps/{application}/queue")
-async def move(asked: Asked) -> Json:
-    await clients.move(asked.rm, asked.caller, Pair(asked.report().id, await asked.field("queue", Name)))
-    return {"queue": asked.report().queue}
+async def move(call: RestRequest) -> Json:
+    await clients.move(call.rm, call.caller, Pair(call.report().id, await call.field("queue", Name)))
+    return {"queue": call.report().queue}
 
 
 @route("PUT", "apps/{application}/priority")
-async def prioritize(asked: Asked) -> Json:
-    priority = One(await asked.field("priority", Priority))
-    await clients.prioritize(asked.rm, asked.caller, Pair(asked.report().id, priority))
-    return {"priority": asked.report().priority.value}
+async def prioritize(call: RestRequest) -> Json:
+    priority = One(await call.field("priority", Priority))
+    await clients.prioritize(call.rm, call.caller, Pair(call.report().id, priority))
+    return {"priority": call.report().priority.value}
 
 
 @route("GET", "apps/{application}/appattempts")
-def attempts(asked: Asked) -> Json:
-    return {"appAttempts": {"appAttempt": asked.shapes.attempts(asked.application())}}
+def attempts(call: RestRequest) -> Json:
+    return {"appAttempts": {"appAttempt": call.views.attempts(call.application())}}
 
 
 @route("GET", "apps/{application}/appattempts/{attempt}/containers")
-def containers(asked: Asked) -> Json:
-    asked.application()
-    found = clients.containers(asked.rm, asked.caller, One(AttemptId.parse(asked.http.match_info["attempt"]))).value
-    return {"container": list(map(asked.shapes.container, found))} if found else {}
+def containers(call: RestRequest) -> Json:
+    call.application()
+    found = clients.containers(call.rm, call.caller, One(AttemptId.parse(call.http.match_info["attempt"]))).value
+    return {"container": list(map(call.views.container, found))} if found else {}
 
 
 @route("GET", "apps/{application}/appattempts/{attempt}/containers/{container}")
-def container(asked: Asked) -> Json:
-    id = ContainerId.parse(asked.http.match_info["container"])
-    return {"container": asked.shapes.container(clients.container(asked.rm, asked.caller, One(id)).value)}
+def container(call: RestRequest) -> Json:
+    id = ContainerId.parse(call.http.match_info["container"])
+    return {"container": call.views.container(clients.container(call.rm, call.caller, One(id)).value)}
 
 
 @route("GET", "/node/containerlogs/{container}")
-async def logs(asked: Asked) -> web.StreamResponse:
-    id = ContainerId.parse(asked.http.match_info["container"])
+async def logs(call: RestRequest) -> web.StreamResponse:
+    id = ContainerId.parse(call.http.match_info["container"])
     request = ReadLogs(str(id.attempt.application.number), task_of(id))
     response = web.StreamResponse(
         headers={"Content-Type": "text/plain; charset=utf-8", "X-Content-Type-Options": "nosniff"}
     )
-    async with aclosing(asked.rm.manager.stream(asked.caller, request)) as outputs:
+    async with aclosing(call.rm.manager.stream(call.caller, request)) as outputs:
         await anext(outputs)  # any refusal comes here
         with suppress(ConnectionError, TreadleError):
-            await response.prepare(asked.http)
+            await response.prepare(call.http)
             async for output in outputs:
                 if output.missing or output.attempt == (id.attempt.number - 1 if id.number == 1 else 0):
                     await response.write(output.stdout + output.stderr + output.note.encode())
@@ -310,19 +317,19 @@ async def logs(asked: Asked) -> web.StreamResponse:
 
 
 @route("GET", "/proxy/{rest:.*}")
-def to_the_proxy(asked: Asked) -> web.Response:
-    url = asked.http.url.with_port(asked.rm.options.ports["proxy"])
+def to_the_proxy(call: RestRequest) -> web.Response:
+    url = call.http.url.with_port(call.rm.options.ports["proxy"])
     return web.Response(status=302, headers={"Location": str(url)})
 
 
-def _node(asked: Asked) -> tuple[str, NodeReport]:
-    wanted = asked.http.match_info["node"]
-    for name, report in asked.shapes.reports.nodes().items():
+def _node(call: RestRequest) -> tuple[str, NodeReport]:
+    wanted = call.http.match_info["node"]
+    for name, report in call.views.reports.nodes().items():
         if wanted in (str(report.id), name):
             return name, report
     raise NotFound(f"nodeId, {wanted}, is not found")
 
 
-def _labels(asked: Asked, names: list[str]) -> Json:
-    exclusive = asked.rm.hosts.labels()
+def _labels(call: RestRequest, names: list[str]) -> Json:
+    exclusive = call.rm.hosts.labels()
     return {"nodeLabelInfo": [{"name": name, "exclusivity": exclusive[name]} for name in names]} if names else {}

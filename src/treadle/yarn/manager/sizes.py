@@ -8,14 +8,15 @@ from treadle.manager.api import ManagerApi
 from treadle.model.errors import InputError
 from treadle.model.resources import CPU, GPU, MEMORY, MILLI, Resources, resource_name
 from treadle.model.settings.yarn import ResourceType
-from treadle.yarn.wire import submission
 from treadle.yarn.wire.errors import YarnError
-from treadle.yarn.wire.submission import Amount, Resource
+from treadle.yarn.wire.submission import Resource, ResourceInformation, ResourceTypeInfo
 
 _GPU = ResourceType("yarn.io/gpu", GPU)
 
 
-class Sizes:
+class ResourceConverter:
+    """Converts between YARN's `Resource` and Treadle's `Resources`."""
+
     def __init__(self, manager: ManagerApi) -> None:
         self._manager = manager
 
@@ -23,17 +24,17 @@ class Sizes:
         declared = (*self._manager.settings.yarn.resource_types, _GPU)
         return next((kind for kind in declared if kind.resource == resource), ResourceType(resource, resource))
 
-    def types(self) -> list[submission.ResourceType]:
+    def types(self) -> list[ResourceTypeInfo]:
         """Those that Hadoop's files declare, GPUs, and whatever else a node has."""
         specs = self._manager.node_specs()
         found = {resource_name(device.kind) for spec in specs for device in spec.devices}
         found |= {name for spec in specs for name, _ in spec.resources.named_milli}
         declared = [kind.resource for kind in self._manager.settings.yarn.resource_types]
         kinds = map(self.type_of, dict.fromkeys([*declared, GPU, *sorted(found)]))
-        return [submission.ResourceType(kind.name, kind.units) for kind in kinds]
+        return [ResourceTypeInfo(kind.name, kind.units) for kind in kinds]
 
-    def ours(self, size: Resource) -> Resources:
-        """Of a container, which cannot do without memory or a CPU."""
+    def from_yarn(self, size: Resource) -> Resources:
+        """A container's size. Where it names no memory or no CPU, it gets a default."""
         amounts, default = self.exact(size).amounts(), self._manager.settings.manager.default_size
         if min(amounts.values()) < 0:
             raise YarnError("InvalidResourceRequest", "an amount is negative")
@@ -50,9 +51,9 @@ class Sizes:
             raise YarnError("InvalidResourceRequest", str(error)) from None
         return Resources.of(amounts)
 
-    def theirs(self, size: Resources) -> Resource:
+    def to_yarn(self, size: Resources) -> Resource:
         kinds = ((self.type_of(resource), milli) for resource, milli in size.named_milli)
-        named = [Amount(kind.name, milli // MILLI, kind.units) for kind, milli in kinds]
+        named = [ResourceInformation(kind.name, milli // MILLI, kind.units) for kind, milli in kinds]
         return Resource(size.memory_mib, size.cpu_milli // MILLI, named)
 
     def largest(self) -> Resource:
@@ -61,7 +62,7 @@ class Sizes:
         totals = [status.total.amounts() for status in self._manager.nodes()] or [settings.yarn.maximum.amounts()]
         most = {name: max(total.get(name, 0) for total in totals) for name in set().union(*totals)}
         allowed = settings.yarn.maximum.amounts() if settings.capacity or settings.fair else {}
-        return self.theirs(Resources.of({name: min(value, allowed.get(name, value)) for name, value in most.items()}))
+        return self.to_yarn(Resources.of({name: min(value, allowed.get(name, value)) for name, value in most.items()}))
 
 
 def total_of(sizes: Iterable[Resources]) -> Resources:

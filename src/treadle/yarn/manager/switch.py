@@ -1,4 +1,4 @@
-"""What a manager has of YARN while it is off: the operations that switch it, and the route for agents' tunnels."""
+"""The operations that switch YARN on and off, and the route for agents' tunnels. The rest is loaded on demand."""
 
 from typing import TYPE_CHECKING
 
@@ -11,49 +11,49 @@ from treadle.protocol.yarn import DescribeYarn, DisableYarn, EnableYarn, YarnAcc
 from treadle.yarn.messages import TUNNEL_PATH
 
 if TYPE_CHECKING:
-    from treadle.yarn.manager.gateway import Gateway
+    from treadle.yarn.manager.extension import YarnExtension
 
 
-def _new_gateway(manager: ManagerApi) -> "Gateway":
+def _new_extension(manager: ManagerApi) -> "YarnExtension":
     try:
-        from treadle.yarn.manager.gateway import Gateway
+        from treadle.yarn.manager.extension import YarnExtension
     except ImportError:
         raise InputError("YARN needs, where the manager runs: pip install 'treadle[yarn]'") from None
-    return Gateway(manager)
+    return YarnExtension(manager)
 
 
-YARN = ExtensionPoint("yarn", _new_gateway)
+YARN = ExtensionPoint("yarn", _new_extension)
 
 
 @YARN.operation("admin", changes=True)
 async def enable(manager: ManagerApi, caller: Caller, request: EnableYarn) -> YarnAccess:
-    gateway = YARN.start(manager)
-    await gateway.enable(request)
-    return gateway.rm.access()
+    yarn = YARN.start(manager)
+    await yarn.enable(request)
+    return yarn.rm.access()
 
 
 @YARN.operation()
 def describe(manager: ManagerApi, caller: Caller, request: DescribeYarn) -> YarnAccess:
-    return _gateway(manager).rm.access(outside=caller.token is not None)
+    return _enabled(manager).rm.access(outside=caller.token is not None)
 
 
 @YARN.operation("admin", changes=True)
 async def disable(manager: ManagerApi, caller: Caller, request: DisableYarn) -> None:
-    if (gateway := YARN.find(manager)) and gateway.rm.options.on:
-        await gateway.disable()
+    if (yarn := YARN.find(manager)) and yarn.rm.options.on:
+        await yarn.disable()
 
 
 async def _tunnel(manager: ManagerApi, caller: Caller, http: web.Request) -> web.StreamResponse:
     node = caller.token.name if caller.token and caller.token.kind == "node" else None
     if not node and (caller.token or not caller.admin):
         raise Forbidden("only agents pass connections on")
-    return await _gateway(manager).listeners.tunnel(http, node or http.query.get("node", ""))
+    return await _enabled(manager).listeners.tunnel(http, node or http.query.get("node", ""))
 
 
 YARN.route(TUNNEL_PATH, _tunnel)
 
 
-def _gateway(manager: ManagerApi) -> "Gateway":
-    if (gateway := YARN.find(manager)) and gateway.rm.options.on:
-        return gateway
+def _enabled(manager: ManagerApi) -> "YarnExtension":
+    if (yarn := YARN.find(manager)) and yarn.rm.options.on:
+        return yarn
     raise Refused("YARN is off; an admin switches it on with `treadle yarn enable DIR`")

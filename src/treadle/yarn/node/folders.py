@@ -8,26 +8,25 @@ localize.py        where every user can read it
 """
 
 import asyncio
-import os
-import pwd
 import secrets
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from treadle.agent.accounts import UnixAccount
 from treadle.agent.subprocesses import remove_tree
-from treadle.model.errors import Refused
-from treadle.yarn.messages import Setup
+from treadle.yarn.messages import ContainerSetup
 
 
-class Places(NamedTuple):
+class UserFolders(NamedTuple):
     application: Path
     cache: Path
-    home: str
 
 
-class Folders:
+class NodeFolders:
+    """Makes and deletes these folders."""
+
     def __init__(self, root: Path) -> None:
         self.root = root
         self.applications = root / "applications"
@@ -55,18 +54,12 @@ class Folders:
         for bin_ in self._trash.iterdir():
             asyncio.get_running_loop().run_in_executor(None, remove_tree, bin_)
 
-    def open_for(self, user: str, setup: Setup) -> Places:
-        uid, gid, home = os.geteuid(), os.getegid(), os.environ.get("HOME", "/")
-        if uid == 0:
-            try:
-                _, _, uid, gid, _, home, _ = pwd.getpwnam(user)
-            except KeyError:
-                raise Refused(f"reached a node that has no user {user}") from None
-        places = Places(self.applications / setup.application, self.root / "caches" / str(uid), home)
+    def open_for(self, account: UnixAccount, setup: ContainerSetup) -> UserFolders:
+        places = UserFolders(self.applications / setup.application, self.root / "caches" / str(account.uid))
         for folder in (places.application, places.cache):
             with suppress(FileExistsError):
                 folder.mkdir(0o700)
-                os.chown(folder, uid, gid)
+                account.chown(str(folder))
         if setup.shuffle_secret:
             _publish(self.secrets / setup.application, setup.shuffle_secret)
         return places

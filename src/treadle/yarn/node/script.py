@@ -14,8 +14,8 @@ from shlex import quote
 
 import msgspec
 
-from treadle.yarn.messages import Setup
-from treadle.yarn.node.folders import Places
+from treadle.yarn.messages import ContainerSetup
+from treadle.yarn.node.folders import UserFolders
 
 _MARKS = {"<CPS>": ":", "<LOG_DIR>": "${LOG_DIRS}", "<ADD_OPENS>": "--add-opens=java.base/java.lang=ALL-UNNAMED"}
 # Without these, the output goes to the task's own log, where `treadle logs` finds it.
@@ -34,7 +34,7 @@ python={python}; [ -x "$python" ] || python=python3
 _SYSLOG = "exec 6> >(cat >&2); ln -s /dev/fd/6 logs/syslog\n"  # where MapReduce logs
 
 
-def launch_script(setup: Setup, places: Places, localizer: Path, cache_mib: int) -> bytes:
+def launch_script(setup: ContainerSetup, places: UserFolders, localizer: Path, cache_mib: int) -> bytes:
     lines = [_BEGIN.format(credentials=quote(base64.b64encode(setup.credentials).decode()))]
     if setup.files:
         folders = {"cache": str(places.cache), "application": str(places.application)}

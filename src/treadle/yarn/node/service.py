@@ -1,69 +1,76 @@
-"""Carries out the manager's orders: the node's ports, its folders, and the start of each container."""
+"""Stands in for a NodeManager: listens on the node's ports, keeps its folders, and sets each container up."""
 
 import asyncio
 import logging
 import os
 import shutil
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from aiohttp import web
+from aiohttp import ClientError, ClientWebSocketResponse, web
 from msgspec import msgpack
 from msgspec.structs import replace
 
+from treadle.agent.accounts import UnixAccount, user_name
 from treadle.protocol.address import ManagerAddress
 from treadle.protocol.agent import Launch
+from treadle.protocol.dial import open_session
 from treadle.protocol.yarn import INHERITED
-from treadle.yarn.messages import Orders, Ports, Setup
-from treadle.yarn.node.folders import Folders
-from treadle.yarn.node.relay import RpcRelay
+from treadle.yarn.messages import TUNNEL_PATH, ContainerSetup, NodeConfig, NodePorts
+from treadle.yarn.node.folders import NodeFolders
 from treadle.yarn.node.script import launch_script
-from treadle.yarn.node.shuffle import Shuffle
-from treadle.yarn.sockets import LOOPBACK, is_loopback, this_network
+from treadle.yarn.node.shuffle import ShuffleHandler
+from treadle.yarn.sockets import LOOPBACK, is_loopback, peer_uid, splice, this_network
 
 log = logging.getLogger("treadle.yarn")
+MOST_CONNECTIONS = 512
+PATIENCE_S = 60  # a client waits for a manager that is away; Hadoop's would give up on some kinds of hang-up
+RETRY_S = 0.25
 
 
-class Service:
-    _orders: Orders
+class NodeService:
+    """Applies the manager's `NodeConfig`, and gives each container its launch script."""
+
+    _config: NodeConfig
 
     def __init__(self, folder: Path, manager: ManagerAddress) -> None:
-        self._folders = Folders(folder)
+        self._folders = NodeFolders(folder)
         self._relay = RpcRelay(manager)
-        self._shuffle = web.Server(Shuffle(self._folders).answer, access_log=None)
+        self._shuffle = web.Server(ShuffleHandler(self._folders).answer, access_log=None)
         self._servers: dict[tuple[str, str, int], asyncio.Server] = {}  # by service, host and port
 
-    async def follow(self, orders: Orders) -> Ports | None:
-        self._orders = orders
-        self._relay.node = orders.node
-        host = orders.address if is_loopback(orders.address) else "0.0.0.0" if ":" not in orders.address else "::"
-        own = [("containers", host, orders.ports.containers), ("shuffle", host, orders.ports.shuffle)]
-        elsewhere = orders.network != this_network()
-        doors = [(door, LOOPBACK, port) for door, port in orders.doors.items() if elsewhere]
-        for unwanted in self._servers.keys() - {*own, *doors}:
+    async def configure(self, config: NodeConfig) -> NodePorts | None:
+        self._config = config
+        self._relay.node = config.node
+        host = config.address if is_loopback(config.address) else "0.0.0.0" if ":" not in config.address else "::"
+        own = [("containers", host, config.ports.containers), ("shuffle", host, config.ports.shuffle)]
+        elsewhere = config.network != this_network()
+        listeners = [(listener, LOOPBACK, port) for listener, port in config.listeners.items() if elsewhere]
+        for unwanted in self._servers.keys() - {*own, *listeners}:
             self._servers.pop(unwanted).close()
-        for door in doors:
+        for listener in listeners:
             try:
-                await self._listen(*door)
+                await self._listen(*listener)
             except OSError as error:
-                log.error("YARN's clients on this node cannot use port %d: %s", door[2], error.strerror)
+                log.error("YARN's clients on this node cannot use port %d: %s", listener[2], error.strerror)
         try:
-            self._folders.keep_only(orders.applications)
-            self._folders.write_site(orders.site_xml)
-            return Ports(*[await self._listen_anywhere(*wanted) for wanted in own])
+            self._folders.keep_only(config.applications)
+            self._folders.write_site(config.site_xml)
+            return NodePorts(*[await self._listen_anywhere(*wanted) for wanted in own])
         except OSError as error:
             log.error("this node cannot run YARN's containers: %s", error)
             return None
 
-    def prepare(self, launch: Launch) -> Launch:
-        setup, orders = msgpack.decode(launch.extension_data, type=Setup), self._orders
-        places = self._folders.open_for(launch.user, setup)
+    def prepare(self, launch: Launch, account: UnixAccount) -> Launch:
+        setup, config = msgpack.decode(launch.extension_data, type=ContainerSetup), self._config
+        places = self._folders.open_for(account, setup)
         env = {"HADOOP_CONF_DIR": str(self._folders.conf), "PATH": os.defpath}
-        env |= {name: os.environ[name] for name in INHERITED if name in os.environ} | orders.env
+        env |= {name: os.environ[name] for name in INHERITED if name in os.environ} | config.env
         if "JAVA_HOME" not in env and (java := shutil.which("java", path=env["PATH"])):
             env["JAVA_HOME"] = str(Path(java).resolve().parent.parent)
-        env |= {"HOME": places.home, "LOCAL_DIRS": str(places.application), "LOCAL_USER_DIRS": str(places.cache)}
-        script = launch_script(setup, places, self._folders.localizer, orders.cache_mib)
+        env |= {"HOME": account.home, "LOCAL_DIRS": str(places.application), "LOCAL_USER_DIRS": str(places.cache)}
+        script = launch_script(setup, places, self._folders.localizer, config.cache_mib)
         return replace(launch, extension_data=b"", program=replace(launch.program, script=script, env=env))
 
     async def close(self) -> None:
@@ -88,3 +95,42 @@ class Service:
             port = server.sockets[0].getsockname()[1]
             self._servers[service, host, port] = server
         return port
+
+
+class RpcRelay:
+    """Passes each connection on to the manager, over the node's own credentials, and says whose it is."""
+
+    def __init__(self, manager: ManagerAddress) -> None:
+        self.node = ""
+        self._sessions = [open_session(manager, url) for url in manager.urls]
+        self._open: set[asyncio.StreamWriter] = set()
+
+    async def pass_on(self, service: str, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._open.add(writer)
+        try:
+            if len(self._open) <= MOST_CONNECTIONS:
+                uid = None if service == "containers" else peer_uid(writer.transport)
+                user = "" if uid is None else await asyncio.to_thread(user_name, uid)
+                with suppress(TimeoutError, asyncio.CancelledError):
+                    async with await self._dial({"service": service, "node": self.node, "user": user}) as tunnel:
+                        await splice(reader, writer, tunnel)
+        finally:
+            self._open.discard(writer)
+            writer.close()
+
+    async def close(self) -> None:
+        for writer in self._open:
+            writer.close()
+        for session in self._sessions:
+            await session.close()
+
+    async def _dial(self, query: dict[str, str]) -> ClientWebSocketResponse:
+        async with asyncio.timeout(PATIENCE_S):
+            while not self._sessions[0].closed:
+                session = self._sessions[0]
+                try:
+                    return await session.ws_connect(TUNNEL_PATH, params=query)
+                except (ClientError, OSError):
+                    self._sessions.sort(key=lambda each, failed=session: each is failed)  # type: ignore[misc]
+                    await asyncio.sleep(RETRY_S)
+        raise TimeoutError

@@ -12,7 +12,7 @@ from typing import BinaryIO, NamedTuple
 
 from aiohttp import web
 
-from treadle.yarn.node.folders import Folders
+from treadle.yarn.node.folders import NodeFolders
 from treadle.yarn.wire.writable import count, counted
 
 VERSION = {"name": "mapreduce", "version": "1.0.0"}
@@ -26,8 +26,10 @@ class _Part(NamedTuple):
     length: int
 
 
-class Shuffle:
-    def __init__(self, folders: Folders) -> None:
+class ShuffleHandler:
+    """Answers reducers' HTTP requests, as MapReduce's class of this name does."""
+
+    def __init__(self, folders: NodeFolders) -> None:
         self._folders = folders
 
     async def answer(self, request: web.BaseRequest) -> web.StreamResponse:

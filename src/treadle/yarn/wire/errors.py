@@ -13,7 +13,7 @@ NO_SUCH_METHOD = "org.apache.hadoop.ipc.RpcNoSuchMethodException"
 _TRY_AGAIN = "org.apache.hadoop.ipc.RetriableException"
 
 
-class Garbled(ValueError):
+class MalformedMessage(ValueError):
     """Bytes that are not what they should be."""
 
 

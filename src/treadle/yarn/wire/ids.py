@@ -4,10 +4,10 @@ import re
 from typing import Annotated as At
 
 from treadle.model.errors import InputError
-from treadle.yarn.wire.proto import Message
+from treadle.yarn.wire.proto import Proto
 
 
-class ApplicationId(Message):
+class ApplicationId(Proto):
     number: At[int, 1]
     cluster: At[int, 2]
 
@@ -20,7 +20,7 @@ class ApplicationId(Message):
         return cls(number, cluster)
 
 
-class AttemptId(Message):
+class AttemptId(Proto):
     application: At[ApplicationId, 1]
     number: At[int, 2]  # from 1
 
@@ -33,7 +33,7 @@ class AttemptId(Message):
         return cls(ApplicationId(application, cluster), number)
 
 
-class ContainerId(Message):
+class ContainerId(Proto):
     attempt: At[AttemptId, 2]
     number: At[int, 3]  # the master's is 1
 
@@ -47,7 +47,7 @@ class ContainerId(Message):
         return cls(AttemptId(ApplicationId(application, cluster), attempt), number)
 
 
-class NodeId(Message):
+class NodeId(Proto):
     host: At[str, 1]
     port: At[int, 2]
 

@@ -1,4 +1,4 @@
-"""Typed structs as protobuf messages. Only numbers and wire types reach the wire, so the names are ours.
+"""Typed structs as protobuf messages. Only numbers and wire types reach the wire, so the fields' names are ours.
 
 A field is `Annotated[type, its number]`. None is not sent; a field that was not received takes its default.
 """
@@ -14,11 +14,11 @@ from google.protobuf.descriptor_pb2 import FileDescriptorProto
 from google.protobuf.message import DecodeError
 from msgspec import Struct, structs
 
-from treadle.yarn.wire.errors import Garbled
+from treadle.yarn.wire.errors import MalformedMessage
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")
-Kind = TypeVar("Kind", bound="Message")
+Kind = TypeVar("Kind", bound="Proto")
 
 # Any other scalar is an integer or an enum, and int64 reads all those that we use alike.
 _SCALARS = {bool: Wire.TYPE_BOOL, float: Wire.TYPE_FLOAT, str: Wire.TYPE_BYTES, bytes: Wire.TYPE_BYTES}
@@ -26,17 +26,17 @@ _pool = descriptor_pool.DescriptorPool()
 _serials = count()
 
 
-class Message(Struct):
-    pass
+class Proto(Struct):
+    """A message. Most are named as in Hadoop's .proto files, without the suffix Proto unless that name is taken."""
 
 
-class One(Message, Generic[Value]):
+class One(Proto, Generic[Value]):
     """Any message of which only the first field matters."""
 
     value: Annotated[Value, 1]
 
 
-class Pair(Message, Generic[Key, Value]):
+class Pair(Proto, Generic[Key, Value]):
     """Any message of two fields, as a dict's entries are."""
 
     key: Annotated[Key, 1]
@@ -52,7 +52,7 @@ class _Field(NamedTuple):
     required: bool
 
 
-def encode(message: Message, kind: Any = None) -> bytes:
+def encode(message: Proto, kind: Any = None) -> bytes:
     """A generic message needs its `kind`, with the parameters."""
     kind = kind or type(message)
     data: bytes = _class(kind)(**_written(kind, message)).SerializeToString()
@@ -63,11 +63,11 @@ def decode(kind: type[Kind], data: bytes) -> Kind:
     try:
         message: Kind = _read(kind, _class(kind).FromString(data))
     except (DecodeError, ValueError) as error:
-        raise Garbled(f"cannot read a message: {error}") from None
+        raise MalformedMessage(f"cannot read a message: {error}") from None
     return message
 
 
-def _written(kind: Any, message: Message) -> dict[str, Any]:
+def _written(kind: Any, message: Proto) -> dict[str, Any]:
     values = {}
     for field in _fields(kind):
         value = getattr(message, field.name)
@@ -109,9 +109,7 @@ def _fields(kind: Any) -> list[_Field]:
             item = Pair[get_args(item)]  # type: ignore[misc]
         elif many or NoneType in get_args(item):
             item = get_args(item)[0]
-        fields.append(
-            _Field(info.name, number, item, many, issubclass(get_origin(item) or item, Message), info.required)
-        )
+        fields.append(_Field(info.name, number, item, many, issubclass(get_origin(item) or item, Proto), info.required))
     return fields
 
 

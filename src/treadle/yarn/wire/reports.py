@@ -3,13 +3,13 @@
 from enum import IntEnum
 from typing import Annotated as At
 
-from treadle.yarn.wire.containers import ContainerState, FinalStatus
-from treadle.yarn.wire.credentials import Token
+from treadle.yarn.wire.containers import ContainerState, FinalApplicationStatus
+from treadle.yarn.wire.credentials import TokenProto
 from treadle.yarn.wire.ids import ApplicationId, AttemptId, ContainerId, NodeId
-from treadle.yarn.wire.proto import Message, One, Pair
+from treadle.yarn.wire.proto import One, Pair, Proto
 from treadle.yarn.wire.submission import Resource
 
-State = IntEnum("State", "NEW NEW_SAVING SUBMITTED ACCEPTED RUNNING FINISHED FAILED KILLED")
+ApplicationState = IntEnum("ApplicationState", "NEW NEW_SAVING SUBMITTED ACCEPTED RUNNING FINISHED FAILED KILLED")
 AttemptState = IntEnum(
     "AttemptState",
     "NEW SUBMITTED SCHEDULED ALLOCATED_SAVING ALLOCATED LAUNCHED FAILED RUNNING FINISHING FINISHED KILLED",
@@ -18,9 +18,9 @@ NodeState = IntEnum("NodeState", "NEW RUNNING UNHEALTHY DECOMMISSIONED LOST REBO
 OWN_SCOPE = 2
 
 
-class Filter(Message):
+class GetApplicationsRequest(Proto):
     types: At[list[str], 1] = []
-    states: At[list[State], 2] = []
+    states: At[list[ApplicationState], 2] = []
     users: At[list[str], 3] = []
     queues: At[list[str], 4] = []
     limit: At[int | None, 5] = None
@@ -33,7 +33,7 @@ class Filter(Message):
     name: At[str, 12] = ""
 
 
-class Usage(Message):
+class ApplicationResourceUsageReport(Proto):
     containers: At[int, 1]
     used: At[Resource, 3]
     reserved: At[Resource, 4]
@@ -46,26 +46,26 @@ class Usage(Message):
     preempted_seconds: At[dict[str, int], 13]
 
 
-class Timeout(Message):
+class ApplicationTimeout(Proto):
     type: At[int, 1]
     expiry: At[str, 2]
     remaining_s: At[int, 3]
 
 
-class ApplicationReport(Message):
+class ApplicationReport(Proto):
     id: At[ApplicationId, 1]
     user: At[str, 2]
     queue: At[str, 3]
     name: At[str, 4]
     host: At[str, 5]
     port: At[int, 6]
-    state: At[State, 8]
+    state: At[ApplicationState, 8]
     url: At[str, 9]
     diagnostics: At[str, 10]
     start_ms: At[int, 11]
     finish_ms: At[int, 12]
-    status: At[FinalStatus, 13]
-    usage: At[Usage, 14]
+    status: At[FinalApplicationStatus, 13]
+    usage: At[ApplicationResourceUsageReport, 14]
     own_url: At[str, 15]
     attempt: At[AttemptId, 16]
     progress: At[float, 17]
@@ -75,14 +75,14 @@ class ApplicationReport(Message):
     priority: At[One[int], 23]
     label: At[str, 24]
     master_label: At[str, 25]
-    timeouts: At[dict[int, Timeout], 26]
+    timeouts: At[dict[int, ApplicationTimeout], 26]
     launch_ms: At[int, 27]
     submit_ms: At[int, 28]
-    master_token: At[Token | None, 19] = None
+    master_token: At[TokenProto | None, 19] = None
     log_aggregation: At[int, 21] = 1  # disabled
 
 
-class AttemptReport(Message):
+class AttemptReport(Proto):
     id: At[AttemptId, 1]
     host: At[str, 2]
     port: At[int, 3]
@@ -95,7 +95,7 @@ class AttemptReport(Message):
     finish_ms: At[int, 10]
 
 
-class ContainerReport(Message):
+class ContainerReport(Proto):
     id: At[ContainerId, 1]
     size: At[Resource, 2]
     node: At[NodeId, 3]
@@ -109,32 +109,32 @@ class ContainerReport(Message):
     http_address: At[str, 11]
 
 
-class AttributeKey(Message):
+class NodeAttributeKey(Proto):
     name: At[str, 2]
     prefix: At[str, 1] = "rm.yarn.io"
 
 
-class NodeAttribute(Message):
-    key: At[AttributeKey, 1]
+class NodeAttribute(Proto):
+    key: At[NodeAttributeKey, 1]
     type: At[int, 2] = 1  # YARN knows only strings
     value: At[str, 3] = ""
 
 
-class AttributeChange(Message):
+class NodesToAttributesMappingRequest(Proto):
     operation: At[int, 1] = 1  # replace, add or remove
     hosts: At[list[Pair[str, list[NodeAttribute]]], 2] = []
     known_hosts_only: At[bool, 3] = False
 
 
-class Label(Message):
+class NodeLabel(Proto):
     name: At[str, 1]
     exclusive: At[bool, 2] = True
 
 
-Labels = Pair[list[str], list[Label]]  # by name, for old clients, and in full
+NodeLabels = Pair[list[str], list[NodeLabel]]  # by name, for old clients, and in full
 
 
-class NodeReport(Message):
+class NodeReport(Proto):
     id: At[NodeId, 1]
     http_address: At[str, 2]
     rack: At[str, 3]
@@ -148,7 +148,7 @@ class NodeReport(Message):
     attributes: At[list[NodeAttribute], 15]
 
 
-class NodeCounts(Message):
+class YarnClusterMetrics(Proto):
     managers: At[int, 1]
     decommissioned: At[int, 2]
     active: At[int, 3]
@@ -156,14 +156,14 @@ class NodeCounts(Message):
     decommissioning: At[int, 7]
 
 
-class QueueQuestion(Message):
+class GetQueueInfoRequest(Proto):
     name: At[str, 1]
     applications: At[bool, 2]
     children: At[bool, 3]
     recursive: At[bool, 4]
 
 
-class QueueFigures(Message):
+class QueueStatistics(Proto):
     submitted: At[int, 1]
     running: At[int, 2]
     waiting: At[int, 3]
@@ -175,14 +175,14 @@ class QueueFigures(Message):
     waiting_vcores: At[int, 14]
 
 
-class QueueReport(Message):
+class QueueInfo(Proto):
     name: At[str, 1]
     guarantee: At[float, 2]  # these two as parts of its parent's
     maximum: At[float, 3]
     used: At[float, 4]  # as a part of its own guarantee
-    children: At[list[bytes], 6]  # each a QueueReport
+    children: At[list[bytes], 6]  # each a QueueInfo
     applications: At[list[ApplicationReport], 7]
-    figures: At[QueueFigures, 10]
+    figures: At[QueueStatistics, 10]
     path: At[str, 15]
     safe_from_others: At[bool, 11]  # from preemption
     safe_from_itself: At[bool, 13]

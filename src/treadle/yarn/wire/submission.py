@@ -4,32 +4,32 @@ from enum import IntEnum
 from typing import Annotated as At
 
 from treadle.yarn.wire.ids import ApplicationId
-from treadle.yarn.wire.proto import Message, One
+from treadle.yarn.wire.proto import One, Proto
 
 ANYWHERE = "*"
 LIFETIME = 1  # the only kind of timeout
 
 
-class Amount(Message):
+class ResourceInformation(Proto):
     name: At[str, 1]
     value: At[int, 2]
     units: At[str, 3] = ""
     type: At[int, 4] = 0
 
 
-class Resource(Message):
+class Resource(Proto):
     memory_mib: At[int, 1]
     vcores: At[int, 2]
-    amounts: At[list[Amount], 3] = []
+    amounts: At[list[ResourceInformation], 3] = []
 
 
-class ResourceType(Message):
+class ResourceTypeInfo(Proto):
     name: At[str, 1]
     units: At[str, 2]
     type: At[int, 3] = 0
 
 
-class Url(Message):
+class Url(Proto):
     scheme: At[str, 1]
     host: At[str, 2]
     port: At[int, 3]
@@ -45,14 +45,14 @@ class FileType(IntEnum):
     PATTERN = 3
 
 
-class LocalResource(Message):
+class LocalResource(Proto):
     url: At[Url, 1]
     modified_ms: At[int, 3]
     type: At[FileType, 4] = FileType.FILE
     pattern: At[str, 6] = ""
 
 
-class LaunchContext(Message):
+class ContainerLaunchContext(Proto):
     files: At[dict[str, LocalResource], 1] = {}
     credentials: At[bytes, 2] = b""
     services: At[dict[str, bytes], 3] = {}
@@ -60,7 +60,7 @@ class LaunchContext(Message):
     command: At[list[str], 5] = []
 
 
-class ResourceRequest(Message):
+class ResourceRequest(Proto):
     priority: At[One[int], 1]
     place: At[str, 2]  # a host, a rack or ANYWHERE
     size: At[Resource, 3]
@@ -70,47 +70,47 @@ class ResourceRequest(Message):
     request_id: At[int, 8] = -1
 
 
-class Target(Message):
+class PlacementConstraintTarget(Proto):
     type: At[int, 1]  # 1 is a node attribute, and 2 an allocation tag
     key: At[str, 2]  # the attribute's name, or the tag's namespace
     values: At[list[str], 3]
 
 
-class SimpleConstraint(Message):
+class SimplePlacementConstraint(Proto):
     scope: At[str, 1]
-    targets: At[list[Target], 2]
+    targets: At[list[PlacementConstraintTarget], 2]
     least: At[int, 3]
     most: At[int, 4]
     operator: At[int, 5]  # on attributes: 3 is 'differs'
 
 
-class CompositeConstraint(Message):
+class CompositePlacementConstraint(Proto):
     type: At[int, 1]  # and, or, delayed or
-    parts: At[list[bytes], 2]  # each a Constraint, read only as deep as is allowed
+    parts: At[list[bytes], 2]  # each a PlacementConstraint, read only as deep as is allowed
     timed_parts: At[list[One[bytes]], 3]
 
 
-class Constraint(Message):
-    simple: At[SimpleConstraint | None, 1] = None
-    composite: At[CompositeConstraint | None, 2] = None
+class PlacementConstraint(Proto):
+    simple: At[SimplePlacementConstraint | None, 1] = None
+    composite: At[CompositePlacementConstraint | None, 2] = None
 
 
-class Sizing(Message):
+class ResourceSizing(Proto):
     count: At[int, 1]
     size: At[Resource, 2]
 
 
-class SchedulingRequest(Message):
+class SchedulingRequest(Proto):
     request_id: At[int, 1]
     priority: At[One[int], 2]
     tags: At[list[str], 4]
-    sizing: At[Sizing, 5]
-    constraint: At[Constraint, 6]
+    sizing: At[ResourceSizing, 5]
+    constraint: At[PlacementConstraint, 6]
 
 
-class Submission(Message):
+class ApplicationSubmissionContext(Proto):
     id: At[ApplicationId, 1]
-    master: At[LaunchContext, 5]
+    master: At[ContainerLaunchContext, 5]
     name: At[str, 2] = "N/A"
     queue: At[str, 3] = "default"
     priority: At[One[int] | None, 4] = None

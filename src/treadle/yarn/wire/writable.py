@@ -2,11 +2,11 @@
 
 from io import BytesIO
 
-from treadle.yarn.wire.errors import Garbled
+from treadle.yarn.wire.errors import MalformedMessage
 
 
-class Reader:
-    """Takes bytes apart. Raises Garbled where they run out."""
+class WritableReader:
+    """Takes bytes apart. Raises MalformedMessage where they run out."""
 
     def __init__(self, data: bytes) -> None:
         self._stream = BytesIO(data)
@@ -14,7 +14,7 @@ class Reader:
 
     def take(self, count: int) -> bytes:
         if not 0 <= count <= self._size - self._stream.tell():
-            raise Garbled("it is cut short")
+            raise MalformedMessage("it is cut short")
         return self._stream.read(count)
 
     def delimited(self) -> bytes:
@@ -25,14 +25,14 @@ class Reader:
             length |= (byte & 0x7F) << shift
             if byte < 0x80:
                 return self.take(length)
-        raise Garbled("a length has no end")
+        raise MalformedMessage("a length has no end")
 
     def count(self) -> int:
         (first,) = self.take(1)
         if first < 0x80:
             return first
         if not 0x88 <= first <= 0x8F:
-            raise Garbled("a count is negative")
+            raise MalformedMessage("a count is negative")
         return int.from_bytes(self.take(0x90 - first))
 
     def counted(self) -> bytes:

@@ -7,20 +7,22 @@ from msgspec.structs import replace
 from treadle.manager.api import ManagerApi
 from treadle.model.errors import nearest_hint
 from treadle.model.nodes import NodeSpec
-from treadle.yarn.messages import Ports
+from treadle.yarn.messages import NodePorts
 from treadle.yarn.wire.errors import YarnError
 from treadle.yarn.wire.ids import NodeId
 
 
-class Hosts:
+class YarnNodes:
+    """Maps between node names and YARN's node ids, and stores each node's ports and label."""
+
     def __init__(self, manager: ManagerApi) -> None:
         self._manager = manager
-        self.ports = manager.records("ports", Ports)  # by node
+        self.ports = manager.records("ports", NodePorts)  # by node
         self.declared_labels = manager.records("label", bool)  # whether each is exclusive
         self.given_labels = manager.records("labelled", str)  # by node, in place of its own; empty is none
 
-    def ports_of(self, node: str) -> Ports:
-        return self.ports.get(node) or Ports()
+    def ports_of(self, node: str) -> NodePorts:
+        return self.ports.get(node) or NodePorts()
 
     def id_of(self, node: str) -> NodeId:
         """An address is sure to be reachable from the other nodes, as a name is not."""

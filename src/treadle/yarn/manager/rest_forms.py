@@ -12,16 +12,16 @@ from treadle.yarn.wire.ids import ApplicationId
 from treadle.yarn.wire.proto import One
 from treadle.yarn.wire.submission import (
     ANYWHERE,
-    Amount,
+    ApplicationSubmissionContext,
+    ContainerLaunchContext,
     FileType,
-    LaunchContext,
     LocalResource,
     Resource,
+    ResourceInformation,
     ResourceRequest,
-    Submission,
     Url,
 )
-from treadle.yarn.wire.writable import Reader
+from treadle.yarn.wire.writable import WritableReader
 
 Value = TypeVar("Value")
 Long = Annotated[int, Meta(ge=-(2**53), le=2**53)]
@@ -75,7 +75,9 @@ class LabelForm(Struct):
     exclusivity: bool = True
 
 
-class Form(Struct, rename="kebab"):
+class SubmissionForm(Struct, rename="kebab"):
+    """The body of POST /ws/v1/cluster/apps."""
+
     application_id: str
     application_name: str = "N/A"
     application_type: str = "YARN"
@@ -89,15 +91,17 @@ class Form(Struct, rename="kebab"):
     app_node_label_expression: str = ""
     am_container_node_label_expression: str = ""
 
-    def submission(self) -> Submission:
+    def submission(self) -> ApplicationSubmissionContext:
         size = None
         if given := self.resource:
             amounts = given.resource_informations.get("resourceInformation", [])
             size = Resource(
-                given.memory, given.v_cores, [Amount(each.name, each.value, each.units) for each in amounts]
+                given.memory,
+                given.v_cores,
+                [ResourceInformation(each.name, each.value, each.units) for each in amounts],
             )
         label = self.am_container_node_label_expression
-        return Submission(
+        return ApplicationSubmissionContext(
             ApplicationId.parse(self.application_id),
             _context(self.am_container_spec),
             *(self.application_name, self.queue, One(self.priority), self.unmanaged, self.max_app_attempts, size),
@@ -107,15 +111,17 @@ class Form(Struct, rename="kebab"):
         )
 
 
-def _context(container: _Container) -> LaunchContext:
+def _context(container: _Container) -> ContainerLaunchContext:
     try:
-        tokens = {alias: read_token(Reader(_decoded(text))) for alias, text in container.credentials.tokens.items()}
+        tokens = {
+            alias: read_token(WritableReader(_decoded(text))) for alias, text in container.credentials.tokens.items()
+        }
         secrets = {alias: _decoded(text) for alias, text in container.credentials.secrets.items()}
         files = {link: _file(file) for link, file in container.local_resources.items()}
     except ValueError as error:
         raise InputError(str(error), place="am-container-spec") from None
     env, command = dict(container.environment.items()), _listed(container.commands.get("command", []))
-    return LaunchContext(files, write_credentials(tokens, secrets), {}, env, command)
+    return ContainerLaunchContext(files, write_credentials(tokens, secrets), {}, env, command)
 
 
 def _file(file: _File) -> LocalResource:

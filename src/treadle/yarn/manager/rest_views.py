@@ -1,4 +1,4 @@
-"""Reports, in the shapes of YARN's JSON."""
+"""Reports, as the JSON of YARN's REST API."""
 
 from collections import Counter
 from functools import cached_property
@@ -10,19 +10,19 @@ from treadle.model.job import MASTER
 from treadle.model.resources import MILLI, Resources
 from treadle.model.status import QueueStatus
 from treadle.yarn.manager.application import YarnApplication
-from treadle.yarn.manager.records import Past
+from treadle.yarn.manager.records import EndedApplication
 from treadle.yarn.manager.reports import Reports
 from treadle.yarn.manager.resource_manager import ResourceManager
 from treadle.yarn.manager.sizes import fraction, less, total_of
-from treadle.yarn.wire.reports import ApplicationReport, ContainerReport, NodeReport, NodeState, State
+from treadle.yarn.wire.reports import ApplicationReport, ApplicationState, ContainerReport, NodeReport, NodeState
 from treadle.yarn.wire.submission import LIFETIME, Resource
 
 Json = dict[str, Any]
-_ENDED = (State.FINISHED, State.FAILED, State.KILLED)
+_ENDED = (ApplicationState.FINISHED, ApplicationState.FAILED, ApplicationState.KILLED)
 
 
-class Shapes:
-    """Answers one request."""
+class JsonViews:
+    """Builds the JSON. It caches what it reads, so make one for each request."""
 
     def __init__(self, rm: ResourceManager) -> None:
         self._rm = rm
@@ -31,7 +31,7 @@ class Shapes:
         self._types = rm.sizes.types()
 
     def resource(self, size: Resource | Resources) -> Json:
-        size = self._rm.sizes.theirs(size) if isinstance(size, Resources) else size
+        size = self._rm.sizes.to_yarn(size) if isinstance(size, Resources) else size
         values = _values(size)
         common = {"attributes": {}, "maximumAllocation": 2**63 - 1, "minimumAllocation": 0, "resourceType": "COUNTABLE"}
         each = [
@@ -41,10 +41,10 @@ class Shapes:
 
     def application(self, report: ApplicationReport) -> Json:
         usage, timeout = report.usage, report.timeouts[LIFETIME]
-        whole = self.reports.whole(self._rm.applications.find(report.id))
-        attempt, lost = self.attempts(whole)[-1], total_of(size for _, size in whole.preempted)
+        ended = self.reports.as_ended(self._rm.applications.find(report.id))
+        attempt, lost = self.attempts(ended)[-1], total_of(size for _, size in ended.preempted)
         master = {"amContainerLogs": attempt["logsLink"], "amHostHttpAddress": attempt["nodeHttpAddress"]}
-        tracked = report.own_url != "N/A" or report.state != State.ACCEPTED
+        tracked = report.own_url != "N/A" or report.state != ApplicationState.ACCEPTED
         return {
             "id": str(report.id),
             "user": report.user,
@@ -79,8 +79,8 @@ class Shapes:
             "resourceSecondsMap": _entries(usage.seconds),
             "preemptedResourceMB": lost.memory_mib,
             "preemptedResourceVCores": lost.cpu_milli // MILLI,
-            "numNonAMContainerPreempted": sum(task != MASTER for task, _ in whole.preempted),
-            "numAMContainerPreempted": sum(task == MASTER for task, _ in whole.preempted),
+            "numNonAMContainerPreempted": sum(task != MASTER for task, _ in ended.preempted),
+            "numAMContainerPreempted": sum(task == MASTER for task, _ in ended.preempted),
             "preemptedMemorySeconds": usage.preempted_seconds["memory-mb"],
             "preemptedVcoreSeconds": usage.preempted_seconds["vcores"],
             "preemptedResourceSecondsMap": _entries(
@@ -97,9 +97,11 @@ class Shapes:
             },
         }
 
-    def attempts(self, application: YarnApplication | Past) -> list[Json]:
-        hosts, whole = self._rm.hosts, self.reports.whole(application)
-        blacklist = () if isinstance(application, Past) else sorted(application.session.talk.blacklist)
+    def attempts(self, application: YarnApplication | EndedApplication) -> list[Json]:
+        hosts, ended = self._rm.hosts, self.reports.as_ended(application)
+        blacklist = (
+            () if isinstance(application, EndedApplication) else sorted(application.record.master_state.blacklist)
+        )
         return [
             {
                 "id": report.id.number,
@@ -115,7 +117,7 @@ class Shapes:
                 "exportPorts": "null",
                 "appAttemptState": report.state.name,
             }
-            for report, node in zip(whole.attempts, [*whole.master_nodes, ""], strict=False)
+            for report, node in zip(ended.attempts, [*ended.master_nodes, ""], strict=False)
         ]
 
     def container(self, report: ContainerReport) -> Json:
@@ -169,20 +171,19 @@ class Shapes:
 
     def metrics(self) -> Json:
         """Applications are those that are remembered; resources and containers count Treadle's own jobs too."""
-        manager, known, root = self._rm.manager, self._rm.applications, self.reports.queues["root"]
-        everything: list[tuple[str, YarnApplication | Past]] = [*known.live.items(), *known.past.items()]
-        apps = Counter(self.reports.application(each).state for _, each in everything)
+        manager, root = self._rm.manager, self.reports.queues["root"]
+        apps = Counter(self.reports.application(each).state for each in self._rm.applications.newest_first())
         nodes = Counter(node.state for node in self.reports.nodes().values())
         total = total_of(status.total for status in manager.nodes() if status.up)
         sizes = {"available": less(total, root.used), "allocated": root.used, "pending": root.waiting, "total": total}
         containers = sum(status.containers for status in manager.nodes())
         return {
             "appsSubmitted": apps.total(),
-            "appsCompleted": apps[State.FINISHED],
-            "appsPending": apps[State.ACCEPTED],
-            "appsRunning": apps[State.RUNNING],
-            "appsFailed": apps[State.FAILED],
-            "appsKilled": apps[State.KILLED],
+            "appsCompleted": apps[ApplicationState.FINISHED],
+            "appsPending": apps[ApplicationState.ACCEPTED],
+            "appsRunning": apps[ApplicationState.RUNNING],
+            "appsFailed": apps[ApplicationState.FAILED],
+            "appsKilled": apps[ApplicationState.KILLED],
             **{f"{name}MB": size.memory_mib for name, size in sizes.items()},
             **{f"{name}VirtualCores": size.cpu_milli // MILLI for name, size in sizes.items()},
             **dict.fromkeys(("reservedMB", "reservedVirtualCores", "containersReserved"), 0),
@@ -200,13 +201,13 @@ class Shapes:
         """In the Capacity scheduler's terms, whatever the policy."""
         queues = self.reports.queues
         status, whole = queues[path], queues["root"].maximum
-        parent = queues.get(path.rpartition(".")[0], status)
-        children = [self.queue(each) for each in queues if each.rpartition(".")[0] == path]
+        guarantee, maximum, used = self.reports.capacities(path)
+        children = list(map(self.queue, self.reports.child_queues(path)))
         jobs = [job for job in self._jobs if f"{job.fact.queue}.".startswith(f"{path}.")]
         percents = {
-            "capacity": 100 * fraction(status.guarantee, parent.guarantee),
-            "maxCapacity": 100 * fraction(status.maximum, parent.maximum),
-            "usedCapacity": 100 * (fraction(status.used, status.guarantee) or fraction(status.used, status.maximum)),
+            "capacity": 100 * guarantee,
+            "maxCapacity": 100 * maximum,
+            "usedCapacity": 100 * used,
             "absoluteCapacity": 100 * fraction(status.guarantee, whole),
             "absoluteMaxCapacity": 100 * fraction(status.maximum, whole),
             "absoluteUsedCapacity": 100 * fraction(status.used, whole),

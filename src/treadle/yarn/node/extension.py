@@ -5,36 +5,39 @@ from typing import TYPE_CHECKING
 
 from msgspec import msgpack
 
+from treadle.agent.accounts import UnixAccount
 from treadle.model.errors import Refused
 from treadle.protocol.address import ManagerAddress
 from treadle.protocol.agent import Launch
-from treadle.yarn.messages import Orders
+from treadle.yarn.messages import NodeConfig
 
 if TYPE_CHECKING:
-    from treadle.yarn.node.service import Service
+    from treadle.yarn.node.service import NodeService
 
 
-class NodeSide:
+class YarnAgentExtension:
+    """Starts and stops the node's `NodeService`, as the manager's messages say."""
+
     def __init__(self, home: Path, manager: ManagerAddress) -> None:
         self._folder = home / "yarn"
         self._manager = manager
-        self._service: Service | None = None
+        self._service: NodeService | None = None
 
     async def receive(self, body: bytes) -> bytes:
-        orders = msgpack.decode(body, type=Orders | None)
-        if not orders:
+        config = msgpack.decode(body, type=NodeConfig | None)
+        if not config:
             await self.aclose()
             return b""
-        from treadle.yarn.node.service import Service
+        from treadle.yarn.node.service import NodeService
 
-        self._service = self._service or Service(self._folder, self._manager)
-        ports = await self._service.follow(orders)
+        self._service = self._service or NodeService(self._folder, self._manager)
+        ports = await self._service.configure(config)
         return msgpack.encode(ports) if ports else b""
 
-    def prepare(self, launch: Launch) -> Launch:
+    def prepare(self, launch: Launch, account: UnixAccount) -> Launch:
         if not self._service:
             raise Refused("reached a node on which YARN is off")
-        return self._service.prepare(launch)
+        return self._service.prepare(launch, account)
 
     async def aclose(self) -> None:
         if self._service:

@@ -1,4 +1,4 @@
-"""What every HTTP request goes through. A browser's connection is its user's own, so a web page must not borrow it."""
+"""Admits each HTTP request. A browser's connection counts as its user, so other sites' pages must be kept out."""
 
 import re
 import socket

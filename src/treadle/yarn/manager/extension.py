@@ -16,10 +16,10 @@ from treadle.protocol.agent import Exit
 from treadle.protocol.yarn import EnableYarn
 from treadle.words.text import counted
 from treadle.yarn.manager.listeners import Listeners
-from treadle.yarn.manager.records import Options
+from treadle.yarn.manager.records import YarnOptions
 from treadle.yarn.manager.reports import Reports
 from treadle.yarn.manager.resource_manager import ResourceManager
-from treadle.yarn.messages import Door, Orders, Ports
+from treadle.yarn.messages import ListenerName, NodeConfig, NodePorts
 from treadle.yarn.sockets import this_network
 
 log = logging.getLogger("treadle.yarn")
@@ -27,14 +27,16 @@ log = logging.getLogger("treadle.yarn")
 SWEEP_S = 5
 
 
-class Gateway(Extension):
+class YarnExtension(Extension):
+    """Opens and closes YARN's ports, configures the nodes, and passes the manager's events to the applications."""
+
     def __init__(self, manager: ManagerApi) -> None:
         self.manager = manager
         self.rm = ResourceManager(manager)
         self.keeps_awake = self.rm.options.on
         self.listeners = Listeners(self.rm)
         self._switching = asyncio.Lock()
-        self._sweeper: asyncio.Task[None] | None = None
+        self._expiry_task: asyncio.Task[None] | None = None
         self._site_xml = ""
 
     # On and off.
@@ -52,7 +54,7 @@ class Gateway(Extension):
                 await (self._reopen() if self.rm.options.on else self.listeners.close())
                 raise
             self._adopt(replace(wanted, ports=ports))
-            self._sweeper = self._sweeper or asyncio.create_task(self._sweep())
+            self._expiry_task = self._expiry_task or asyncio.create_task(self._sweep())
 
     async def disable(self) -> None:
         async with self._switching:
@@ -64,12 +66,12 @@ class Gateway(Extension):
     async def open(self) -> None:
         if self.rm.options.on:
             await self._reopen()
-            self._sweeper = asyncio.create_task(self._sweep())
+            self._expiry_task = asyncio.create_task(self._sweep())
 
     async def close(self) -> None:
-        if self._sweeper:
-            self._sweeper.cancel()
-            self._sweeper = None
+        if self._expiry_task:
+            self._expiry_task.cancel()
+            self._expiry_task = None
         await self.listeners.close()
 
     async def _sweep(self) -> None:
@@ -87,30 +89,30 @@ class Gateway(Extension):
         except Refused as error:
             log.error("%s", error)
 
-    def _adopt(self, options: Options) -> None:
+    def _adopt(self, options: YarnOptions) -> None:
         self.rm.set_options(options)
         self.keeps_awake, self._site_xml = options.on, ""
         for node in self.manager.connected_nodes():
-            self._send_orders(node)
+            self._send_config(node)
 
-    def _send_orders(self, node: str, *, at_once: bool = False) -> None:
+    def _send_config(self, node: str, *, at_once: bool = False) -> None:
         self._site_xml = self._site_xml or self.rm.access().site_xml
         options, live = self.rm.options, self.rm.applications.live.values()
-        orders = Orders(
+        config = NodeConfig(
             *(node, self.rm.hosts.id_of(node).host, self.rm.hosts.ports_of(node), options.ports, this_network()),
             *(self._site_xml, options.env, options.cache_mib),
             tuple(str(application.id) for application in live if node in application.nodes),
         )
-        self.manager.send(node, msgpack.encode(orders if options.on else None), at_once=at_once)
+        self.manager.send(node, msgpack.encode(config if options.on else None), at_once=at_once)
 
     # What the manager tells its extension.
 
     def node_connected(self, node: str) -> None:
-        self.rm.applications.node_is_back(node)
-        self._send_orders(node, at_once=True)  # before any launch
+        self.rm.applications.node_connected(node)
+        self._send_config(node, at_once=True)  # before any launch
 
     def receive(self, node: str, body: bytes) -> None:
-        self.rm.hosts.ports.put(node, msgpack.decode(body, type=Ports))
+        self.rm.hosts.ports.put(node, msgpack.decode(body, type=NodePorts))
         self.rm.applications.launch_on(node)
 
     def describe_node(self, spec: NodeSpec) -> NodeSpec:
@@ -126,12 +128,12 @@ class Gateway(Extension):
 
     def job_ended(self, job: Job) -> None:
         if application := self.rm.applications.live.get(job.id):
-            self.rm.applications.retire(job, Reports(self.rm).whole(application))
+            self.rm.applications.retire(job, Reports(self.rm).as_ended(application))
             for node in application.nodes:
-                self._send_orders(node)
+                self._send_config(node)
 
 
-def _changed(options: Options, request: EnableYarn) -> Options:
+def _changed(options: YarnOptions, request: EnableYarn) -> YarnOptions:
     for network in request.trusted or ():
         try:
             ip_network(network)
@@ -139,11 +141,15 @@ def _changed(options: Options, request: EnableYarn) -> Options:
             raise InputError(f"{network!r} is not a network; write it like 10.0.4.0/24", "--trust") from None
     if request.listen and not re.fullmatch(r"[\d.]+", request.listen):
         raise InputError(f"{request.listen!r} is not an IPv4 address; 0.0.0.0 is all of this machine's", "--listen")
-    asked: dict[Door, int | None] = {"rpc": request.rpc_port, "web": request.web_port, "proxy": request.proxy_port}
+    asked: dict[ListenerName, int | None] = {
+        "rpc": request.rpc_port,
+        "web": request.web_port,
+        "proxy": request.proxy_port,
+    }
     return replace(
         options,
         on=True,
-        ports=options.ports | {door: port for door, port in asked.items() if port is not None},
+        ports=options.ports | {listener: port for listener, port in asked.items() if port is not None},
         listen=request.listen or options.listen,
         trusted=options.trusted if request.trusted is None else request.trusted,
         env={name: value for name, value in (options.env | request.env).items() if value},
