@@ -361,7 +361,7 @@ def test_a_job_that_is_moved_to_another_partition_runs_on_its_nodes(save):
     jobs = save(sacct({"Partition": "a"}, {"Partition": "a", "Start": "01:00", "End": "02:00"}))
     scenario = load_scenario(jobs, nodes=save(TWO_PARTITIONS, "slurm.conf"))
     assert [node.resources.memory_mib for node in scenario.workload.nodes] == [16000, 16384, 16384]
-    assert compare(scenario, "move=a:b", workers=1).contrasts[0].sooner == 1
+    assert compare(scenario, "move=a:b", workers=1).results[0].sooner == 1
     texts = [remedy.text for remedy in why(scenario, "2").remedies if not remedy.admin]
     assert any("the partition b" in text for text in texts) and not any("--where" in text for text in texts)
 

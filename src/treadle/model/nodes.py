@@ -1,4 +1,4 @@
-"""A machine, as an agent or a node file describes it."""
+"""Machines, and bookings of room on them."""
 
 from msgspec import Struct
 
@@ -10,6 +10,8 @@ DEFAULT_RACK = "/default-rack"
 
 
 class NodeSpec(Struct, frozen=True):
+    """A machine, as an agent or a node file describes it."""
+
     name: str
     resources: Resources  # a resource that has devices is counted from those instead
     rack: str = DEFAULT_RACK  # with a leading slash, as in Hadoop

@@ -53,6 +53,8 @@ def over_nodes(shorts: Iterable[ResourceShortage]) -> tuple[ResourceShortage, ..
 
 
 class NoRoom(Blocker, frozen=True):
+    """Some nodes could hold it, but none has enough free now."""
+
     size: Resources
     count: int  # how many must start together
     nodes: int  # that would do, were they empty
@@ -77,6 +79,8 @@ class NoNodes(Blocker, frozen=True):
 
 
 class NoMatch(Blocker, frozen=True):
+    """No node that is large enough meets its constraint."""
+
     nodes: int
     ruled_out: tuple[tuple[str, int], ...]  # each clause, with the nodes that fail it
     too_small: int = 0  # of those that pass

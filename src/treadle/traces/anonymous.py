@@ -22,6 +22,8 @@ def anonymised(workload: Workload) -> Workload:
 
 
 class _Names:
+    """Numbers the names of each kind, in order of first appearance."""
+
     def __init__(self) -> None:
         self.by_kind: dict[str, dict[str, str]] = {}
 

@@ -189,6 +189,8 @@ def located(source: Source) -> Iterator[None]:
 
 
 class _ChunkStream(io.RawIOBase):
+    """A readable stream of these chunks, which counts the bytes read."""
+
     def __init__(self, chunks: Iterator[bytes]) -> None:
         self.chunks = chunks
         self.pending = memoryview(b"")

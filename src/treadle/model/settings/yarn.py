@@ -8,14 +8,19 @@ from treadle.model.resources import CPU, MEMORY, Resources
 
 
 class ResourceType(Struct, frozen=True):
+    """An entry of yarn.resource-types, or Hadoop's built-in memory or vcores."""
+
     name: str  # Hadoop's, such as memory-mb or yarn.io/gpu
-    resource: str  # ours
+    resource: str  # Treadle's name for it
     units: str = ""  # what one of it is, such as Mi or G; apart from memory, we count thousandths of that
 
 
 class YarnSettings(Struct, frozen=True):
     scheduler: Literal["capacity", "fair"] = "capacity"
-    resource_types: tuple[ResourceType, ...] = (ResourceType("memory-mb", MEMORY, "Mi"), ResourceType("vcores", CPU))
+    resource_types: tuple[ResourceType, ...] = (
+        ResourceType("memory-mb", MEMORY, "Mi"),
+        ResourceType("vcores", CPU),
+    )
 
     # Of one container. A declared resource with no maximum has units.LARGEST.
     minimum: Resources = Resources(1024, 1000)

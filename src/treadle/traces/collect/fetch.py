@@ -26,6 +26,8 @@ class FetchError(TreadleError):
 
 
 class Fetcher:
+    """Fetches a ResourceManager's pages, up to limits of size and time."""
+
     def __init__(self, url: str, via: str | None = None) -> None:
         """`url` may be that of any page of the manager, as a browser shows it."""
         match = re.fullmatch(r"(https?://)?([\w\[][^\s/@?#]*(?:/[^\s?#]*?)??)(?:/(?:cluster|ws/v1)(?:/\S*)?|/?)", url)

@@ -80,7 +80,7 @@ def read(source: Source, trace: Trace) -> None:
 
 
 class _PendingJob(Struct, gc=False):
-    """Far smaller than a draft, as all must be held until the file ends."""
+    """Far smaller than a JobBuilder, as all must be held until the file ends."""
 
     id: str
     submit_ms: int
@@ -128,6 +128,8 @@ def _notice_ms(text: str) -> int:
 
 
 class _Jobs:
+    """Groups the table's rows into jobs."""
+
     def __init__(self, trace: Trace, shape_columns: list[str], dated: bool) -> None:
         self.trace = trace
         self.shape_columns = shape_columns

@@ -3,7 +3,14 @@
 import pytest
 
 from tests.core.scheduler.attributes.helpers import Table
-from treadle.model.attributes import ADMIN_PREFIX, MAX_PER_HOST, NODE_PREFIX, Attribute, AttributeKey, AttributeWrite
+from treadle.model.attributes import (
+    ADMIN_PREFIX,
+    MAX_PER_HOST,
+    NODE_PREFIX,
+    Attribute,
+    AttributeKey,
+    AttributeWrite,
+)
 from treadle.model.errors import InputError
 from treadle.model.nodes import NodeSpec
 from treadle.model.resources import Resources

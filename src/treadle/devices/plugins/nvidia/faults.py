@@ -116,8 +116,8 @@ class Faults:
             with suppress(OSError):  # on a full disk, the next scan tries again
                 if fault:
                     self._folder.mkdir(parents=True, exist_ok=True)
-                    (draft := self._folder.with_suffix(".draft")).write_bytes(msgspec.json.encode(fault))
-                    draft.replace(self._folder / uuid)
+                    (temporary := self._folder.with_suffix(".draft")).write_bytes(msgspec.json.encode(fault))
+                    temporary.replace(self._folder / uuid)
                 else:
                     (self._folder / uuid).unlink(missing_ok=True)
                 del self._unsaved[uuid]
