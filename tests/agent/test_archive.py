@@ -6,8 +6,8 @@ import subprocess
 import time
 
 from treadle.agent.accounts import UnixAccount
-from treadle.agent.archive import LogArchive
 from treadle.agent.folder import Folder, LaunchRecord
+from treadle.agent.logs import LogArchive
 from treadle.model.resources import Resources
 from treadle.model.settings.node import LogSettings, NodeSettings
 from treadle.protocol.agent import Attempt, Launch

@@ -3,6 +3,8 @@
 import asyncio
 import signal
 import sqlite3
+import subprocess
+import sys
 from contextlib import aclosing, closing
 from pathlib import Path
 
@@ -81,6 +83,11 @@ def test_tasks_run_across_an_upgrade(make_cluster, first_release, postgres):
     assert [spent.queue for spent in client.connection.call(SumUsage())] == ["root.default", "root.other"]
     assert "hunter2" not in head.treadle("jobs", "--json", 3).stdout
     assert cluster.http("/v1/describe", {}, {"Authorization": f"Bearer {ticket.partition('@')[0]}"})[0] == 200
+
+
+def test_a_lease_watchdog_of_the_first_release_finds_what_it_imports_late(first_release, tmp_path):
+    watchdog = Path(first_release["PYTHONPATH"], "treadle/agent/warden.py")
+    subprocess.run([sys.executable, "-P", watchdog, tmp_path], check=True, timeout=60)
 
 
 def test_a_store_opens_in_which_a_booked_node_was_removed(make_cluster, first_release):

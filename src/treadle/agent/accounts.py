@@ -15,6 +15,8 @@ MEMORY_S = 60
 
 
 class UnixAccount(Struct, frozen=True):
+    """The ids with which a task runs."""
+
     uid: int
     gid: int
     groups: tuple[int, ...] = ()

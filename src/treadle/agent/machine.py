@@ -25,7 +25,7 @@ from treadle.model.syntax.mappings import parse_configured, parse_script_output
 log = logging.getLogger("treadle.agent")
 
 MOST_RESERVED_MIB = 8192
-MAX_OUTPUT_BYTES = 1 << 20
+MAX_OUTPUT_BYTES = 1 << 20  # of the attribute script
 # The flags that decide whether a program runs, or runs fast. The rest, some 150, describe the kernel's quirks.
 _INSTRUCTION_SETS = re.compile(
     r"(avx|amx|sse|ssse|fma|f16c|bmi|aes|vaes|sha|pclmul|vpclmul|gfni|popcnt|rdrand|rdseed|adx|vmx|svm$"

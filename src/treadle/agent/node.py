@@ -11,7 +11,6 @@ from pathlib import Path
 import msgspec
 
 from treadle.agent import logs
-from treadle.agent.archive import LogArchive
 from treadle.agent.container import SHUTDOWN_TERM_S, LocalContainer
 from treadle.agent.disk import DiskGuard
 from treadle.agent.exit_status import SHUT_DOWN
@@ -71,7 +70,7 @@ class NodeAgent:
         self._launcher = Launcher(node_name(settings), settings, home, isolation, inventory, extensions)
         self._health = HealthMonitor(settings.health, send)
         self._lease = Lease(home)
-        self._archive = LogArchive(home / "logs", settings)
+        self._archive = logs.LogArchive(home / "logs", settings)
         self._watcher = FileWatcher()
         self._folders = home / "containers"
         self._folders.mkdir(0o711, exist_ok=True)

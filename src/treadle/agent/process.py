@@ -26,12 +26,12 @@ from treadle.protocol.program import Window
 STREAMS = ("stdout", "stderr")
 FLUSH_S = 2
 ADOPTION_S = 10
+UNREAD_S = 60  # an exec step that nobody reads for this long is killed
+POLL_S = 0.02
 LONGEST_FAILURE = 1000
 _WRAPPER = str(Path(__file__).with_name("wrapper.sh"))
 # It reads on when the disk is full, and so spares the task. So does tee, but uutils 0.8's exits after a short read.
 _RELAY = '"$0" || { "$0" >/dev/null; exit 1; }'
-UNREAD_S = 60
-POLL_S = 0.02
 
 
 class StdinPipe:

@@ -16,12 +16,13 @@ from treadle.agent.isolation.process_tree import ProcessTable
 from treadle.agent.kernel import keep_descriptors_from_children
 from treadle.model.errors import TreadleError
 
+log = logging.getLogger("treadle.agent")
+
 _OFTEN_IGNORED = [
     signal.Signals[f"SIG{name}"] for name in ("HUP", "INT", "QUIT", "PIPE", "XFSZ", "TSTP", "TTIN", "TTOU")
 ]
 _ABOVE_SHELL_DESCRIPTORS = 10
 _POLL_S = 0.2
-log = logging.getLogger("treadle.agent")
 _SYSTEMCTL_TIMEOUT_S = 60  # systemd is at its busiest then
 
 

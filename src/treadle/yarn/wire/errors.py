@@ -18,6 +18,8 @@ class MalformedMessage(ValueError):
 
 
 class YarnError(TreadleError):
+    """An error that reaches a Java client as one of Hadoop's exceptions."""
+
     def __init__(self, name: str, message: str) -> None:
         """`name` is a whole class, or that of one of YARN's without its package and 'Exception'."""
         super().__init__(message)

@@ -1,4 +1,4 @@
-"""Messages that describe applications, nodes and queues, and the questions and orders about them."""
+"""Messages that describe applications, nodes and queues, and the requests about them."""
 
 from enum import IntEnum
 from typing import Annotated as At
