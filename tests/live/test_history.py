@@ -110,7 +110,7 @@ def test_page_command_and_python_start_from_what_the_manager_runs(machine, tmp_p
 
     changes = ("[queues.team]", "max_running_jobs = 3")
     comparison = treadle.compare(scenario_of(client, tmp_path / "past"), changes, workers=1)
-    (contrast,) = comparison.contrasts
+    (contrast,) = comparison.results
     assert (contrast.sooner, contrast.summary.queues["root.team"].jobs) == (2, 4)
     assert list(map(str, contrast.diff.settings)) == ["queues.root.team.max_running_jobs: 1 → 3"]
     printed = machine.treadle("compare", "--history", "1h", "--with", "\n".join(changes))
@@ -129,7 +129,7 @@ def test_more_nodes_help_those_who_wait_behind_a_running_job(machine, tmp_path):
     client.submit(["true"], gpus=1)
     until(lambda: used_ms(client) > 2000)
     comparison = treadle.compare(scenario_of(client, tmp_path / "past"), "nodes=+1 x 4 gpus", workers=1)
-    assert comparison.contrasts[0].sooner == 1
+    assert comparison.results[0].sooner == 1
     assert "Jobs that were still running" in comparison.outcomes[0].summary.notes[0]
     assert "still wait or were killed first: 1" in comparison.outcomes[0].summary.warnings[0]
 
@@ -159,7 +159,7 @@ def test_a_time_limit_is_held_against_each_attempt_and_rescues_no_job_of_unknown
     client.wait(jobs[0])
     changes = ["lab.default_time=1h", f"default.max_time={longest_ms + 100}ms", "default.max_time=900ms"]
     scenario = scenario_of(client, tmp_path / "past")
-    contrasts = treadle.compare(scenario, *(f"queues.{change}" for change in changes), workers=1).contrasts
+    contrasts = treadle.compare(scenario, *(f"queues.{change}" for change in changes), workers=1).results
     assert [(each.rescued, len(each.dropped)) for each in contrasts] == [(0, 0), (0, 0), (0, 1)]
 
 

@@ -50,7 +50,7 @@ class ManagerLink:
         self._outbox: asyncio.Queue[Message] | None = None
         self._welcome: Welcome | None = None
         self._lease_end_ms = 0
-        self._not_leader_ms: dict[str, int] = {}  # by address: a moment after which its manager was not in charge
+        self._not_leader_ms: dict[str, int] = {}  # by address: a moment after which its manager was not the leader
 
     def send(self, message: Message) -> None:
         """While the link is down the message is dropped, since the next `Hello` reports everything."""
@@ -152,7 +152,7 @@ async def _dial(session: aiohttp.ClientSession, timeout_s: float) -> aiohttp.Cli
         except aiohttp.WSServerHandshakeError:  # which leaves out the body, where the reason is
             async with session.get(LINK_PATH) as response:
                 if response.status == HTTPStatus.BAD_REQUEST:  # it would take a WebSocket now
-                    raise Refused("it has only just taken charge") from None
+                    raise Refused("it has only just become the leader") from None
                 kind = NotSent if response.status == HTTPStatus.SERVICE_UNAVAILABLE else Refused
                 raise kind((await response.json()).get("error", response.reason)) from None
 

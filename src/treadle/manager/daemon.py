@@ -131,7 +131,7 @@ class Daemon:
     async def _term(self) -> None:
         database = self.site.store.database
         if database.has_standby:
-            log.info("on standby, until no other manager is in charge")
+            log.info("on standby, until no other manager is the leader")
             self.api.stand_by("this manager is on standby; work on the other's machine, or use `treadle login`")
         await database.become_leader()
         await first_of(database.stay_leader(), self._lead())
@@ -147,7 +147,7 @@ class Daemon:
             await self._begin(manager)
             for job in attached:
                 await_follower(manager, jobs[job])
-            log.info("in charge", extra={"fields": {"epoch": manager.counters.epoch, "jobs": len(jobs)}})
+            log.info("the leader", extra={"fields": {"epoch": manager.counters.epoch, "jobs": len(jobs)}})
             for extension in manager.extensions.values():
                 await extension.open()
             self._serve(manager)

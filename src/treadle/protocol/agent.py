@@ -138,12 +138,12 @@ class Welcome(Message, frozen=True):
     """Renews the lease, counted from when `Hello` was sent."""
 
     cluster: str
-    epoch: int  # grows with each manager that takes charge; an agent leaves one whose epoch it has seen passed
+    epoch: int  # grows with each manager that becomes the leader; an agent leaves one whose epoch it has seen passed
     lease_ms: int
     ping_ms: int  # ping this often, and dial again (the next address first) when a `Pong` is this late
     drained: bool = False
     abandoned: tuple[Attempt, ...] = ()  # of those in `Hello`: they may run elsewhere by now, so kill them first
-    managers: int = 0  # how many could take charge
+    managers: int = 0  # how many could become the leader
     now_ms: int | None = None  # a time that has surely come, whatever the node's own clock says
 
 

@@ -30,7 +30,7 @@ class Unavailable(TreadleError):
 
 
 class NotSent(Unavailable):
-    """The request reached no manager that is in charge, so nothing was done."""
+    """The request reached no manager that is the leader, so nothing was done."""
 
 
 STATUSES: dict[type[TreadleError], HTTPStatus] = {

@@ -43,7 +43,7 @@ def exposition(manager: Manager, caller: Caller) -> bytes:
         gauge(f"{label}_{part}_cpus", f"CPUs that {text}.", [label], cpus)
         gauge(f"{label}_{part}_devices", f"Devices that {text}.", [label, "resource"], devices)
 
-    gauge("epoch", "Grows whenever a manager takes charge.", [], {(): manager.counters.epoch})
+    gauge("epoch", "Grows whenever a manager becomes the leader.", [], {(): manager.counters.epoch})
     writable = not (manager.read_only_reason or manager.site.store.shortage())
     gauge("store_writable", "Whether new work can be stored.", [], {(): writable})
     jobs = {(each.queue, "running"): each.running_jobs for each in queues}

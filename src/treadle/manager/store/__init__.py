@@ -45,7 +45,7 @@ class Store:
         self.database = database
 
     async def prepare(self) -> None:
-        """Makes the tables, or brings them up to date. Only the manager in charge may."""
+        """Makes the tables, or brings them up to date. Only the leader may."""
         await migrations.upgrade(self.database)
 
     def shortage(self, mib: float = SPARE_MIB) -> str:

@@ -18,7 +18,7 @@ from treadle.manager.store.sqlite import Sqlite
 from treadle.model.errors import InputError
 
 _USED = "SELECT 1 FROM records WHERE kind = 'Counters'"
-_MARK = "a backup"  # in the place of the manager in charge
+_MARK = "a backup"  # in the place of the leader's name
 SKIPPED_IDS = 10**7  # more than a cluster gives out between a backup and its restore; YARN's ids have only 31 bits
 
 

@@ -54,7 +54,7 @@ class Database(ABC):
 
     @abstractmethod
     async def stay_leader(self) -> None:
-        """Runs for as long as this manager stays in charge."""
+        """Runs for as long as this manager stays the leader."""
 
     @abstractmethod
     def is_leader(self) -> bool:
@@ -62,4 +62,4 @@ class Database(ABC):
 
     @abstractmethod
     async def aclose(self) -> None:
-        """Gives up the charge."""
+        """Steps down."""

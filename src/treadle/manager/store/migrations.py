@@ -124,7 +124,7 @@ async def version_of(database: Database) -> int:
 
 
 async def upgrade(database: Database, to: int = VERSION) -> None:
-    """Takes each missing step in a transaction of its own. No other manager may be in charge."""
+    """Takes each missing step in a transaction of its own. No other manager may be the leader."""
     for version in range(await create(database) + 1, to + 1):
         statements = await STEPS[version](database)
         await database.write(statements | {"UPDATE version SET number = ?": [(version,)]}, slow=True)

@@ -1,6 +1,6 @@
-"""PostgreSQL, through which a manager and its standby agree on who is in charge.
+"""PostgreSQL, through which a manager and its standby agree on which is the leader.
 
-The one in charge counts beats in the `charge` row. A standby that has watched the count stand still for `TAKEOVER_S`
+The leader counts heartbeats in the `charge` row. A standby that has watched the count stand still for `TAKEOVER_S`
 puts its own name there. Every write first locks that row by name, so a deposed manager can store nothing, and what is
 not stored is never carried out. Each machine reads only its own clock.
 """
@@ -22,7 +22,7 @@ from treadle.manager.store.escapes import escaped, unescaped
 from treadle.model.errors import InputError
 
 BEAT_S = 1
-SURE_S = 4  # for which a beat proves the charge
+SURE_S = 4  # for which a heartbeat proves that it leads
 TAKEOVER_S = 5
 PATIENCE_S = 30  # with any one transaction
 
@@ -66,7 +66,7 @@ class Postgres(Database):
             if self._holder:
                 await cursor.execute("SELECT 1 FROM charge WHERE holder = %s FOR KEY SHARE", [self._holder])
                 if not cursor.rowcount:
-                    raise StoreFailed("another manager has taken charge")
+                    raise StoreFailed("another manager has become the leader")
             else:
                 await cursor.execute("SELECT pg_advisory_xact_lock(0)")  # two managers may find the store empty
             storable = partial(escaped, encoding=connection.info.encoding)
@@ -92,7 +92,7 @@ class Postgres(Database):
             asked = time.monotonic()
             beat = "UPDATE charge SET beat = beat + 1 WHERE holder = ? RETURNING 1"
             if not await self._query(beat, (self._holder,), SURE_S):
-                raise StoreFailed("another manager has taken charge")
+                raise StoreFailed("another manager has become the leader")
             self._sure_until = asked + SURE_S
             await asyncio.sleep(BEAT_S)
 

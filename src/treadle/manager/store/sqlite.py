@@ -36,7 +36,7 @@ def require_local_disk(path: Path) -> None:
 
 
 class Sqlite(Database):
-    """The lock on the manager's home keeps other managers out, so this one is always in charge."""
+    """The lock on the manager's home keeps other managers out, so this one is always the leader."""
 
     def __init__(self, path: Path) -> None:
         self.name = str(path)

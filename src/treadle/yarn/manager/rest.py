@@ -129,7 +129,7 @@ async def _answer(rm: ResourceManager, function: Route, http: web.Request) -> we
     return web.json_response(reply) if isinstance(reply, dict) else reply
 
 
-@route("GET", "", "info", "/cluster")  # clients probe the last to find the manager in charge
+@route("GET", "", "info", "/cluster")  # clients probe the last to find the leader
 def info(call: RestRequest) -> Json:
     rm = call.rm
     about = {"id": rm.options.cluster, "startedOn": rm.began_ms, "state": "STARTED", "haState": "ACTIVE"}
