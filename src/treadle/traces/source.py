@@ -6,6 +6,7 @@ import zlib
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 from unicodedata import normalize
@@ -74,9 +75,11 @@ class Source:
         """JSON objects that follow one another, or fill an array, decoded one at a time."""
         decoder = msgspec.json.Decoder(kind, strict=False)
         pending = bytearray(self.stream.read(len(BOM_UTF8)).removeprefix(BOM_UTF8))
-        # Each read has an unfinished value skimmed again, so reads grow with it.
-        while chunk := self.stream.read(max(CHUNK_BYTES, min(len(pending), MAX_RECORD_BYTES - len(pending)))):
+        retry_bytes = 0  # an unfinished value is skimmed from its start again, so wait until it has doubled
+        for chunk in chain(iter(lambda: self.stream.read(CHUNK_BYTES), b""), [b""]):
             pending += chunk
+            if chunk and len(pending) < retry_bytes:
+                continue
             with suppress(msgspec.DecodeError):  # a shortcut: most files begin a line with each object
                 while brace := _BRACE_AFTER_NEWLINE.search(pending):
                     end = brace.start()
@@ -90,6 +93,7 @@ class Source:
                 del pending[:end]
             if len(pending) > MAX_RECORD_BYTES:
                 raise InputError(f"one JSON value is over the limit of {MAX_RECORD_BYTES >> 20} MiB")
+            retry_bytes = min(2 * len(pending), MAX_RECORD_BYTES)
         if pending and not pending.isspace():
             yield from self._decoded(pending, decoder, line)
 
