@@ -65,18 +65,16 @@ class LiveJob(JobRecord):
     def tasks_may_run(self) -> bool:
         return self.may_run()
 
-    def due_ms(self, group: TaskGroup) -> int:
-        """When the group's delay is over."""
-        return int(self.spec.delay_origin_ms(self.submit_ms, self.start_ms) + group.tasks.delay_ms)
-
     def demand(self, now_ms: int) -> list[tuple[TaskGroup, int, int]]:
         """Each group that may ask now, with how many containers it wants, and when its delay is over."""
         groups, may_run = self.current(), self.tasks_may_run()
         allowance: int = NEVER if self.spec.max_running is None else self.spec.max_running
         allowance -= sum([group.running for group in groups])
+        origin_ms: int = self.spec.delay_origin_ms(self.submit_ms, self.start_ms)
         demand = []
         for group in groups:
-            wanted, due_ms = min(group.ready(now_ms) - group.tasks.withdrawn, max(allowance, 0)), self.due_ms(group)
+            wanted = min(group.ready(now_ms) - group.tasks.withdrawn, max(allowance, 0))
+            due_ms: int = origin_ms + group.tasks.delay_ms
             if not may_run or due_ms > now_ms or wanted < group.request.together:  # a gang asks for all, or for none
                 wanted = 0
             allowance -= wanted

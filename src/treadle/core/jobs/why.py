@@ -14,6 +14,7 @@ def why_job(job: LiveJob, scheduler: Scheduler) -> list[Reason]:
         reasons.append(Pending("after", tuple([dependency.job for dependency in job.waiting_for])))
     if reasons:
         return reasons
+    origin_ms: int = job.spec.delay_origin_ms(job.submit_ms, job.start_ms)
     for group in job.next_to_start():
         if group.request.pending:
             if group.request.avoided:
@@ -21,7 +22,7 @@ def why_job(job: LiveJob, scheduler: Scheduler) -> list[Reason]:
             reasons += scheduler.why(group.request)
         elif group.retries is not None and group.retries.backing_off:
             reasons.append(Pending("backoff"))
-        elif group.waiting and job.due_ms(group) > scheduler.cluster.now_ms:
+        elif group.waiting and origin_ms + group.tasks.delay_ms > scheduler.cluster.now_ms:
             reasons.append(Pending("delay"))
         elif group.waiting > group.tasks.withdrawn:
             reasons.append(Pending("max_running" if job.capped and group.independent else "stopping"))

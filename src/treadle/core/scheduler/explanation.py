@@ -6,7 +6,7 @@ from treadle.core.scheduler.node_selection import select_nodes
 from treadle.core.scheduler.nodes import NodeState
 from treadle.core.scheduler.records import NEVER, SchedulerNode
 from treadle.core.scheduler.requests import RoomRequest, Shape
-from treadle.core.scheduler.reservations import NodeBooking
+from treadle.core.scheduler.reservations import NodeBooking, NodeReservation
 from treadle.core.scheduler.scheduling_pass import SchedulingPass
 from treadle.core.scheduler.state import ClusterState
 from treadle.model.reasons import (
@@ -173,13 +173,18 @@ class Explainer:
 
     def _kept_for(self, pool: Pool, node_state: NodeState, request: RoomRequest, free: int) -> KeptFor | None:
         """The first booking or reservation that costs the request one of the node's free slots."""
+        barring: list[NodeBooking | NodeReservation] = []
+        self._state.reservations.space_for(node_state, request, barring)
         space = node_state.free()
-        for kept in self._state.reservations.kept_from(node_state, request):
-            kept.withhold(space)
+        for kept in barring:
+            if isinstance(kept, NodeBooking):
+                kept.withhold(space)
+                reason = KeptFor("booking", kept.booking.id, kept.booking.end_ms, kept.start_ms)
+            else:
+                space.withhold(kept.kept, kept.closed)
+                reason = KeptFor("job", kept.reservation.request.app.id, _moment(kept.start_ms()))
             if pool.count(node_state, space, free) < free:
-                if isinstance(kept, NodeBooking):
-                    return KeptFor("booking", kept.booking.id, kept.booking.end_ms, kept.start_ms)
-                return KeptFor("job", kept.reservation.request.app.id, _moment(kept.start_ms()))
+                return reason
         return None
 
     def _no_node(self, shape: Shape, request: RoomRequest) -> Reason:

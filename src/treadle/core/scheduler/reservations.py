@@ -78,9 +78,6 @@ class NodeReservation:
             reservation.gang_start_ms = max([part.ready_ms for part in reservation.parts.values()])
         return reservation.gang_start_ms
 
-    def withhold(self, space: NodeSpace) -> None:
-        space.withhold(self.kept, self.closed)
-
     def can_backfill(self, request: RoomRequest, now_ms: int) -> bool:
         """Whether the request will be gone in time, or must run before a master that is in the way can leave."""
         behind = self.reservation.behind_masters
@@ -130,7 +127,7 @@ class AvailabilityProfile:
             part.kept.cpu_milli = max(0, part.size.cpu_milli - self._coming.cpu_milli)
             self._coming.add(part.kept)
             self._coming.add(part.size, -1)
-        part.withhold(self._present)
+        self._present.withhold(part.kept, part.closed)
         self._future.withhold(part.size, part.closed)
         reservation.gang_start_ms = -1
         _mark(reservation.ready, node_state, ready)
@@ -273,28 +270,27 @@ class Reservations:
         profile = AvailabilityProfile(node_state, bookings)
         for part in parts:
             profile.assess(part)
-            part.withhold(space)
+            space.withhold(part.kept, part.closed)
         return space
 
-    def kept_from(self, node_state: NodeState, request: RoomRequest) -> list[NodeBooking | NodeReservation]:
-        """The bookings and reservations on the node whose room the request may not use."""
-        now_ms = self._policy.cluster.now_ms
-        kept: list[NodeBooking | NodeReservation] = [
-            booked for booked in self.bookings_on(node_state) if booked.bars(request, now_ms)
-        ]
+    def space_for(
+        self, node_state: NodeState, request: RoomRequest, barring: list[NodeBooking | NodeReservation] | None = None
+    ) -> NodeSpace:
+        """The node's free room that the request may use. Whatever keeps the rest from it is added to `barring`."""
+        now_ms, space = self._policy.cluster.now_ms, node_state.free()
+        for booked in self.bookings_on(node_state):
+            if booked.bars(request, now_ms):
+                booked.withhold(space)
+                if barring is not None:
+                    barring.append(booked)
         for part in self.on_node(node_state):
             holder = part.reservation.request
             if holder is request:
                 break
             if not part.can_backfill(request, now_ms) and not self.outranks(request, holder):
-                kept.append(part)
-        return kept
-
-    def space_for(self, node_state: NodeState, request: RoomRequest) -> NodeSpace:
-        """The node's free room that the request may use."""
-        space = node_state.free()
-        for kept in self.kept_from(node_state, request):
-            kept.withhold(space)
+                space.withhold(part.kept, part.closed)
+                if barring is not None:
+                    barring.append(part)
         return space
 
     def capacity(self, node_state: NodeState, request: RoomRequest, at_ms: int, most: int) -> int:
