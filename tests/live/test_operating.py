@@ -119,7 +119,7 @@ def test_a_list_of_attributes_has_one_row_for_all_the_cpus_flags(site):
     assert [f"node.cpu.{name}" for name in row.split()[4:]] == flags
 
 
-def test_likely_slips_draw_a_warning_where_only_a_node_can_be_sure(site):
+def test_likely_mistakes_draw_a_warning_where_only_a_node_can_be_sure(site):
     submitted = site.head.treadle("submit", "trian.sh")
     assert "trian.sh: command not found here" in submitted.stderr
     assert site.client.wait(submitted.stdout.strip()).exit_code == 127

@@ -51,7 +51,7 @@ def test_a_process_of_its_own_gives_the_same_answer(oracle, answered, tmp_path):
         assert (alone / "hadoop" / f"{table}.csv").read_text() == (shared / "hadoop" / f"{table}.csv").read_text()
 
 
-def test_a_beat_that_is_one_millisecond_longer_is_noticed(answered, tmp_path):
+def test_a_heartbeat_that_is_one_millisecond_longer_is_noticed(answered, tmp_path):
     folder = shutil.copytree(answered["fair", 1], tmp_path / "changed")
     site = folder / "yarn-site.xml"
     beat = "<property><name>yarn.sls.am.heartbeat.interval.ms</name><value>1001</value></property>"

@@ -118,7 +118,7 @@ def test_what_can_have_no_effect_is_refused_everywhere(lab, change, message):
         treadle.load_scenario("examples/lab", conf="examples/lab", **given)
 
 
-def test_a_slip_in_the_baselines_own_file_is_named(write):
+def test_a_typo_in_the_baselines_own_file_is_named(write):
     conf = write("lab.toml", '[queues.vision]\nmaximum = "2 gups"\n[queues.speech]\n[queues.class]')
     assert "did you mean gpus?" in treadle.replay_trace("examples/lab", conf=conf).summary.warnings[0]
 

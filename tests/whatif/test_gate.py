@@ -41,7 +41,7 @@ def test_a_rename_under_hadoops_files_says_that_ties_may_fall_otherwise(compare)
     assert "breaks ties" not in str(compare("fair-scheduler.xml", FAIR.format("ops", OWN), FAIR.format("ops", OWN)))
 
 
-def test_slips_in_treadles_own_file_are_refused_or_named(compare):
+def test_typos_in_treadles_own_file_are_refused_or_named(compare):
     plain = "[queues.etl]\n[queues.ops]\n"
     with pytest.raises(InputError, match="--set overrides it"):
         compare("treadle.toml", plain, plain + "weight = 3\n", overrides="queues.ops.weight=2")

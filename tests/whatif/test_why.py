@@ -136,7 +136,7 @@ def test_the_manuals_example(run, tmp_path):
     assert run(*shlex.split(words)) == (shown, "")
 
 
-def test_the_trying_has_a_time_limit_in_yarn_mode(run):
+def test_trials_of_remedies_have_a_time_limit_in_yarn_mode(run):
     starved = Path(__file__).parents[2] / "examples/starved"
     said = run("why", "query12", starved, "--conf", starved, "--try-for", "0s")[0]
     assert "user-limit-factor, " in said and "its next task starts in" in said

@@ -105,7 +105,7 @@ def check_reason(reason, trace, job, replay, at_ms):
         case KeptFor():
             assert any(row.job is jobs[reason.name] and row.allocated_ms > at_ms for row in replay.record.containers)
         case _:
-            assert reason == Pending("beat")
+            assert reason == Pending("heartbeat")
 
 
 @pytest.mark.parametrize("policy", ["capacity", "fair"])

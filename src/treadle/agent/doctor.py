@@ -155,7 +155,7 @@ def _locked_memory() -> Check:
 
 
 def _devices(settings: NodeSettings, home: Path) -> list[Check]:
-    scan = Inventory(settings.devices, watching=home / "node").scan()
+    scan = Inventory(settings.devices, faults_in=home / "node").scan()
     faults = [*scan.problems.values(), *(f"{each.name}: {each.status}" for each in scan.devices if not each.healthy)]
     found = Check("plugins", True, f"{counted(len(scan.devices), 'device')} found")
     return [Check("plugins", False, fault) for fault in faults] or [found]

@@ -54,13 +54,13 @@ class _Holding(Struct):
 class Inventory:
     """This node's devices. Call `scan` first. Calls may come from any thread, and block up to a plugin's timeout."""
 
-    def __init__(self, settings: DeviceSettings, home: Path | None = None, *, watching: Path | None = None) -> None:
+    def __init__(self, settings: DeviceSettings, home: Path | None = None, *, faults_in: Path | None = None) -> None:
         """`home` is the agent's folder, which tells it from other agents on the machine.
 
-        Without it the inventory is read-only, and shows the GPU faults recorded in the folder `watching`.
+        Without it the inventory is read-only, and shows the GPU faults recorded in the folder `faults_in`.
         """
         self._root = root = device_root()
-        faults = Faults(root, home or watching, read_only=home is None)
+        faults = Faults(root, home or faults_in, read_only=home is None)
         self._settings = settings
         self._locks = DeviceLocks(root, home and home.resolve())
         self._workers = [

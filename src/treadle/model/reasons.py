@@ -105,10 +105,10 @@ class FailedOn(Blocker, frozen=True):
 
 
 class Pending(Blocker, frozen=True):
-    """The job is not asking for room now."""
+    """A wait that no limit or lack of room explains."""
 
     cause: Literal[
-        "held", "restored", "after", "delay", "backoff", "max_running", "preempting", "stopping", "turn", "beat"
+        "held", "restored", "after", "delay", "backoff", "max_running", "preempting", "stopping", "turn", "heartbeat"
     ]
     jobs: tuple[str, ...] = ()
 

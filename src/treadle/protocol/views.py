@@ -90,7 +90,7 @@ class SessionOutput(Struct, frozen=True):
     exit_code: int | None
 
 
-class Device(Struct, frozen=True):
+class NodeDevice(Struct, frozen=True):
     kind: str
     id: str
     model: str
@@ -121,7 +121,7 @@ class Node(Struct, frozen=True):
     total: Resources
     free: Resources
     containers: int
-    devices: list[Device]
+    devices: list[NodeDevice]
     warnings: tuple[str, ...]
 
     def notes(self) -> list[str]:

@@ -32,7 +32,7 @@ _PENDING = {
     "preempting": "others are being stopped to make room",
     "stopping": "its last attempt is still stopping",
     "turn": "an earlier job goes first",
-    "beat": "waits for a node's heartbeat, or for a node near its data",
+    "heartbeat": "waits for a node's heartbeat, or for a node near its data",
 }
 _UNFIT = {  # of one node, and of several
     "label": ("has another label", "have other labels"),

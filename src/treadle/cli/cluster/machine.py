@@ -41,7 +41,7 @@ def devices(kind: str | None, cdi: bool, clear: str | None, as_json: bool, **sou
     home = find_home() / "node"
     if clear is not None:
         return _clear(home, clear)
-    inventory = Inventory(_settings(**source).node.devices, watching=home)
+    inventory = Inventory(_settings(**source).node.devices, faults_in=home)
     scan = inventory.scan()
     for problem in scan.problems.values():
         warn(problem)

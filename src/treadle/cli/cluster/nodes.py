@@ -15,7 +15,7 @@ from treadle.model.errors import InputError
 from treadle.model.nodes import Booking
 from treadle.model.resources import MILLI, Resources
 from treadle.protocol.client import Book, Drain, ListBookings, Reload, RemoveNodes, Resume, SumUsage, Unbook
-from treadle.protocol.views import Device, Node
+from treadle.protocol.views import Node, NodeDevice
 from treadle.words.amounts import duration, memory, resources
 from treadle.words.text import counted
 
@@ -242,7 +242,7 @@ def _node_row(node: Node) -> tuple[object, ...]:
     )
 
 
-def _device_note(device: Device) -> str:
+def _device_note(device: NodeDevice) -> str:
     if device.draining:
         return f"takes no new tasks: {device.status}"
     return {

@@ -17,7 +17,7 @@ from treadle.protocol.client import ListNodes
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 NODE_STATES = get_args(get_type_hints(views.Node)["state"])
-DEVICE_STATES = get_args(get_type_hints(views.Device.state)["return"])
+DEVICE_STATES = get_args(get_type_hints(views.NodeDevice.state)["return"])
 
 
 def exposition(manager: Manager, caller: Caller) -> bytes:

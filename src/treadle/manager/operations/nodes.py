@@ -129,7 +129,7 @@ def _view(manager: Manager, status: NodeStatus) -> views.Node:
         for device in run.devices:
             idle_ms[device] = min(run.usage.gpu_idle_ms, idle_ms.get(device, run.usage.gpu_idle_ms))
     devices = [
-        views.Device(
+        views.NodeDevice(
             *(device.kind, device.id, device.model, device.healthy, device.status, device.outside_user),
             jobs=status.holders.get(device.name, []),
             idle_ms=idle_ms.get((device.kind, device.id), 0),

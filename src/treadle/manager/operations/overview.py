@@ -128,7 +128,7 @@ def _row(manager: Manager, node: views.Node, booked: Booked) -> NodeRow:
     return NodeRow(node.name, node.state, "; ".join(node.notes()), models, node.total, node.free, groups)
 
 
-def _device_state(node: views.Node, device: views.Device, booked: Booked) -> tuple[DeviceState, str]:
+def _device_state(node: views.Node, device: views.NodeDevice, booked: Booked) -> tuple[DeviceState, str]:
     match state := device.state():
         case "idle":
             return state, duration(device.idle_ms // 60_000 * 60_000)

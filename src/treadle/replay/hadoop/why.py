@@ -11,7 +11,7 @@ def why_waiting(placer: HeartbeatPlacer, app: Application) -> list[Reason]:
     reasons: list[Reason] = []
     for ask in app.asks:
         found = [placer.policy.limit(ask, ask.size, ask.partition), _about_room(placer, ask)]
-        reasons += [reason for reason in found if reason is not None] or [Pending("beat")]
+        reasons += [reason for reason in found if reason is not None] or [Pending("heartbeat")]
     return list(dict.fromkeys(reasons))
 
 

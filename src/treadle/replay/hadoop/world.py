@@ -246,10 +246,10 @@ class World:
 
     def _schedule_heartbeat(self, master: Master, at_ms: int) -> None:
         """Has the master play its first heartbeat at this moment or after it."""
-        beat_ms = at_ms + (master.start_ms - at_ms) % self.master_heartbeat_ms
-        if beat_ms < master.next_heartbeat_ms:
-            master.next_heartbeat_ms = beat_ms
-            heappush(self.master_heartbeats, (beat_ms, master.app.serial))
+        heartbeat_ms = at_ms + (master.start_ms - at_ms) % self.master_heartbeat_ms
+        if heartbeat_ms < master.next_heartbeat_ms:
+            master.next_heartbeat_ms = heartbeat_ms
+            heappush(self.master_heartbeats, (heartbeat_ms, master.app.serial))
 
     def _master_heartbeat(self, serial: int) -> None:
         master, now_ms = self.masters.get(serial), self.cluster.now_ms

@@ -55,7 +55,7 @@ def plans_to_avoid(reasons: Sequence[Reason], context: PlanContext) -> Iterator[
         yield from _other_labels(context)
     if crowded:
         yield from _preemption(context)
-    if "beat" in causes:
+    if "heartbeat" in causes:
         yield from _faster_heartbeats(context)
 
 

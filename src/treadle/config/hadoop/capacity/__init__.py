@@ -65,13 +65,13 @@ def _user_max_running(properties: Properties) -> dict[str, int]:
 
 
 def _heartbeats(properties: Properties) -> HeartbeatSettings:
-    usual, beat = HeartbeatSettings(), f"{PREFIX}per-node-heartbeat."
-    several = properties.flag(f"{beat}multiple-assignments-enabled", True)
-    most = properties.integer(f"{beat}maximum-container-assignments", usual.most_grants)
+    usual, prefix = HeartbeatSettings(), f"{PREFIX}per-node-heartbeat."
+    several = properties.flag(f"{prefix}multiple-assignments-enabled", True)
+    most = properties.integer(f"{prefix}maximum-container-assignments", usual.most_grants)
     properties.flag(f"{PREFIX}skip-allocate-on-nodes-with-reserved-containers", False)  # only for multi-node placement
     return HeartbeatSettings(
         most_grants=1 if not several else UNLIMITED if most == -1 else max(most, 1),
-        most_anywhere=max(properties.integer(f"{beat}maximum-offswitch-assignments", usual.most_anywhere), 1),
+        most_anywhere=max(properties.integer(f"{prefix}maximum-offswitch-assignments", usual.most_anywhere), 1),
         host_delay=properties.integer(f"{PREFIX}node-locality-delay", usual.host_delay),
         rack_delay=properties.integer(f"{PREFIX}rack-locality-additional-delay", usual.rack_delay),
         reset_on_rack=properties.flag(f"{PREFIX}rack-locality-full-reset", usual.reset_on_rack),

@@ -174,7 +174,7 @@ class CapacityReader:
 
     # In legacy queue mode.
 
-    def check_family(self, keys: QueueKeys, parent: CapacityQueue) -> None:
+    def check_children(self, keys: QueueKeys, parent: CapacityQueue) -> None:
         allow_zero = self.properties.flag(keys("allow-zero-capacity-sum"), False)
         if not self.legacy or not parent.children:
             return

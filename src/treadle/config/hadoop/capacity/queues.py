@@ -73,7 +73,7 @@ class QueueTreeReader:
             return self._reservable(keys, name, parent)
         queue = self._queue(keys, name, parent, is_leaf)
         queue = replace(queue, children=tuple(self._listed(f"{path}.{each}", each, queue) for each in names))
-        self.capacity_reader.check_family(keys, queue)
+        self.capacity_reader.check_children(keys, queue)
         if makes_legacy:
             return replace(queue, creation=self._legacy_creation(keys, queue))
         return replace(queue, creation=self._creation(keys, queue, self._depth(keys))) if makes else queue

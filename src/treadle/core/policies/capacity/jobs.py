@@ -65,9 +65,9 @@ class CapacityJob(Application):
             total.add(ask.size, ask.pending)
         return total
 
-    def heartbeats_between(self, from_ms: int, until_ms: int, beat_ms: int) -> bool:
+    def heartbeats_between(self, from_ms: int, until_ms: int, interval_ms: int) -> bool:
         from_ms = max(from_ms, self.master_start_ms + 1)
-        return from_ms + (self.master_start_ms - from_ms) % beat_ms < min(until_ms, self.master_end_ms + 1)
+        return from_ms + (self.master_start_ms - from_ms) % interval_ms < min(until_ms, self.master_end_ms + 1)
 
     def weigh(self, by_size: bool) -> None:
         demand_mib = self.used.memory_mib + self.wanted().memory_mib

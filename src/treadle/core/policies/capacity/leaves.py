@@ -157,10 +157,10 @@ class LeafQueue(CapacityQueueState):
     def masters_limit(self, account: PartitionAccount, reach: Vector) -> Vector:
         """`reach` is what the queue could hold now, with the others as they are."""
         base = reach if not account.partition and self.calculator.fits(account.guarantee, reach) else account.guarantee
-        return self.calculator.scale_up(base, account.claim.master_share)
+        return self.calculator.scale_up(base, account.configured.master_share)
 
     def user_masters_limit(self, account: PartitionAccount, user: User, users: int) -> Vector:
-        part = account.claim.master_share
+        part = account.configured.master_share
         if self.user_factor != -1:
             each = max(f32(self.user_percent / 100), f32(1 / max(users, 1)))
             part = f32(f32(part * min(f32(each * user.weight), 1.0)) * self.user_factor)

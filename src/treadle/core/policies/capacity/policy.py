@@ -100,8 +100,8 @@ class CapacityPolicy(Policy):
             return parent
         name = path[len(parent.path) + 1 :] or "former"
         if f"{parent.path}.{name}" not in self.tree.by_path:
-            claims = {label: QueueCapacity(master_share=1.0, max_fraction=1.0) for label in parent.settings.capacities}
-            model = CapacityQueue(name, claims, parent.settings.max_size, Leaf(), stopped=True)
+            whole = {label: QueueCapacity(master_share=1.0, max_fraction=1.0) for label in parent.settings.capacities}
+            model = CapacityQueue(name, whole, parent.settings.max_size, Leaf(), stopped=True)
             self.tree.add(replace(model, labels=parent.settings.labels), name, parent).made = True
         return self._home(f"{parent.path}.{name}")
 

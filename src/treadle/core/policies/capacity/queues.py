@@ -6,7 +6,7 @@ from treadle.core.policies.capacity.calculator import Calculator
 from treadle.core.policies.capacity.vector import Vector
 from treadle.model.settings.capacity import ANY, PREFIX, CapacityQueue, QueueCapacity
 
-NO_CLAIM: Final = QueueCapacity()
+NO_CAPACITY: Final = QueueCapacity()
 
 
 class CapacityQueueState:
@@ -57,7 +57,7 @@ class PartitionAccount:
         self.partition = partition
         self.parent: PartitionAccount | None = None if queue.parent is None else queue.parent.account(partition)
         self.unlabelled: PartitionAccount = queue.account("") if partition else self
-        self.claim = queue.settings.capacities.get(partition, NO_CLAIM)
+        self.configured = queue.settings.capacities.get(partition, NO_CAPACITY)
         self.open = queue.reaches(partition)
         self.priority = queue.settings.priority
 
@@ -65,7 +65,7 @@ class PartitionAccount:
         self.whole = zero  # the partition
         self.fraction = 0.0  # of that
         self.max_fraction = 0.0
-        self.least = zero  # the amount that it claims, if any
+        self.least = zero  # its configured capacity, if that is an amount
         self.guarantee = zero
         self.maximum = zero
 

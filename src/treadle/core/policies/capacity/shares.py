@@ -15,7 +15,7 @@ SLACK: Final = f32(0.001)  # by which made leaves may together pass their parent
 def share_out(root: CapacityQueueState, partition: str, whole: Vector, cluster: Vector, legacy: bool) -> None:
     account = root.account(partition)
     if partition in root.settings.capacities:
-        account.fraction, account.max_fraction = 1.0, account.claim.max_fraction
+        account.fraction, account.max_fraction = 1.0, account.configured.max_fraction
         account.guarantee = account.maximum = whole
     _descend(account, whole, cluster, legacy)
 
@@ -24,24 +24,24 @@ def _descend(account: PartitionAccount, whole: Vector, cluster: Vector, legacy: 
     account.whole = whole
     account.reset_order()
     children = [child.account(account.partition) for child in account.queue.children]
-    claiming = [child for child in children if account.partition in child.queue.settings.capacities]
-    for child in claiming:
-        child.least = account.calculator.vector_of(child.claim.least)
-    if claiming and legacy:
-        _by_family(account, claiming, cluster)
-    elif claiming and account.partition in account.queue.settings.capacities:
-        _by_resource(account, claiming)
+    with_capacity = [child for child in children if account.partition in child.queue.settings.capacities]
+    for child in with_capacity:
+        child.least = account.calculator.vector_of(child.configured.least)
+    if with_capacity and legacy:
+        _by_legacy_rules(account, with_capacity, cluster)
+    elif with_capacity and account.partition in account.queue.settings.capacities:
+        _by_resource(account, with_capacity)
     for child in children:
         _descend(child, whole, cluster, legacy)
 
 
-def _by_family(parent: PartitionAccount, children: list[PartitionAccount], cluster: Vector) -> None:
+def _by_legacy_rules(parent: PartitionAccount, children: list[PartitionAccount], cluster: Vector) -> None:
     """Legacy queue mode, where siblings are all percentages, all weights or all amounts."""
     calculator = parent.calculator
     left_out = _left_without(parent, children, cluster)
     weights, claimed = 0.0, calculator.zero
     for sibling in parent.queue.children:
-        weight = sibling.account(parent.partition).claim.weight
+        weight = sibling.account(parent.partition).configured.weight
         weights = f32(weights + (float(sibling.made and not _makes_legacy(parent)) if weight is None else weight))
     for child in children:
         if child in left_out:
@@ -54,20 +54,20 @@ def _by_family(parent: PartitionAccount, children: list[PartitionAccount], clust
             for has, asked in zip(parent.guarantee.counts(), claimed.counts(), strict=True)
         ]
     for child in children:
-        claim = child.claim
+        configured = child.configured
         if child.queue.settings.absolute:
             counts = child.least.counts()
             child.guarantee = of_counts([int(f32(f32(counts[index]) * ratio)) for index, ratio in enumerate(ratios)])
-            ceiling = parent.maximum if parent.claim.most is None else calculator.vector_of(parent.claim.most)
-            most = ceiling if claim.most is None else calculator.vector_of(claim.most)
+            ceiling = parent.maximum if parent.configured.most is None else calculator.vector_of(parent.configured.most)
+            most = ceiling if configured.most is None else calculator.vector_of(configured.most)
             child.maximum = calculator.lesser(parent.whole, most, ceiling)
             _derive_fractions(parent, child, cluster)
             continue
-        fraction = 0.0 if child in left_out else claim.fraction
-        if claim.weight is not None and weights > 1e-6:
-            fraction = f32(claim.weight / weights)
+        fraction = 0.0 if child in left_out else configured.fraction
+        if configured.weight is not None and weights > 1e-6:
+            fraction = f32(configured.weight / weights)
         child.fraction = f32(fraction * parent.fraction)
-        child.max_fraction = f32(claim.max_fraction * parent.max_fraction)
+        child.max_fraction = f32(configured.max_fraction * parent.max_fraction)
         child.guarantee = parent.whole.times(child.fraction)
         child.maximum = parent.whole.times(child.max_fraction)
 
@@ -83,7 +83,7 @@ def _left_without(parent: PartitionAccount, children: list[PartitionAccount], cl
     given = 0.0
     for child in children if _makes_legacy(parent) else []:
         if child.queue.made:
-            part = template_fraction(parent, child.claim.fraction, child.least, cluster)
+            part = template_fraction(parent, child.configured.fraction, child.least, cluster)
             if f32(f32(parent.fraction - given) + SLACK) >= part:
                 given = f32(given + part)
             else:
@@ -92,9 +92,9 @@ def _left_without(parent: PartitionAccount, children: list[PartitionAccount], cl
 
 
 def template_fraction(parent: PartitionAccount, fraction: float, least: Vector, cluster: Vector) -> float:
-    """The part of the partition that one more leaf with this claim would take."""
-    if parent.claim.least is not None:
-        fraction = parent.calculator.relative(cluster, least, parent.calculator.vector_of(parent.claim.least))
+    """The part of the partition that one more leaf of this capacity would take."""
+    if parent.configured.least is not None:
+        fraction = parent.calculator.relative(cluster, least, parent.calculator.vector_of(parent.configured.least))
     return f32(fraction * parent.fraction)
 
 
@@ -107,12 +107,12 @@ def _derive_fractions(parent: PartitionAccount, child: PartitionAccount, whole: 
 
 def _by_resource(parent: PartitionAccount, children: list[PartitionAccount]) -> None:
     """Each resource on its own: amounts first, then percentages of what is left, and weights for the rest."""
-    children = [child for child in children if child.claim.parts]
+    children = [child for child in children if child.configured.parts]
     guarantees: list[list[int]] = [[] for _ in children]
     maxima: list[list[int]] = [[] for _ in children]
     for index, resource in enumerate(parent.calculator.resources):
         whole, own, ceiling = (vector.counts()[index] for vector in (parent.whole, parent.guarantee, parent.maximum))
-        parts = [child.claim.parts[resource] for child in children]
+        parts = [child.configured.parts[resource] for child in children]
         left = own
         for kind in ("absolute", "percent", "weight"):
             claimed = _total([part for part in parts if part.kind == kind])
@@ -121,7 +121,7 @@ def _by_resource(parent: PartitionAccount, children: list[PartitionAccount]) -> 
             for number, part in enumerate(parts):
                 if part.kind != kind:
                     continue
-                most = _maximum(children[number].claim.max_parts.get(resource), whole, ceiling)
+                most = _maximum(children[number].configured.max_parts.get(resource), whole, ceiling)
                 least = min(_guarantee(part, whole, own, available, claimed, shrink), most)
                 if (index and not guarantees[number][0]) or (least > left and _makes_legacy(parent)):
                     least = 0

@@ -127,8 +127,8 @@ class Tree:
         family = "auto-create-child-queue" if creation.legacy else "auto-queue-creation-v2"
         if len(parent.children) >= creation.max_queues:
             raise Refused(f"{path} cannot be made: {parent.key(f'{family}.max-queues')} is {creation.max_queues}")
-        claims = [claim for child in parent.children for claim in child.settings.capacities.values()]
-        if self.legacy and not creation.legacy and claims and all(claim.weight is None for claim in claims):
+        capacities = [each for child in parent.children for each in child.settings.capacities.values()]
+        if self.legacy and not creation.legacy and capacities and all(each.weight is None for each in capacities):
             raise Refused(f"{path} cannot be made until the capacities of the queues in {parent.path} are weights")
         if creation.within_capacity and not self._has_capacity(parent, models[0]):
             raise Refused(f"{path} cannot be made: the capacity of {parent.path} is all given out")
@@ -138,6 +138,6 @@ class Tree:
         given = 0.0
         for child in parent.children:
             given = f32(given + child.account("").fraction)
-        account, claim = parent.account(""), model.capacities[""]
-        part = template_fraction(account, claim.fraction, self.calculator.vector_of(claim.least), self.whole)
+        account, capacity = parent.account(""), model.capacities[""]
+        part = template_fraction(account, capacity.fraction, self.calculator.vector_of(capacity.least), self.whole)
         return f32(part + given) <= account.fraction

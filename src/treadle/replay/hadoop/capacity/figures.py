@@ -75,15 +75,15 @@ class Figures:
             self.noticed_idle_users = self.idle_users
         return limit
 
-    def catch_up_with_masters(self, beat_ms: int, until_ms: int) -> None:
+    def catch_up_with_masters(self, interval_ms: int, until_ms: int) -> None:
         """Makes up for masters' heartbeats that replay skips. In Hadoop, each refreshes a user limit."""
         if self.leaf.user_percent >= 100:  # the number of users is then of no account
             return
         for job in self.leaf.active.jobs:
             if job.partition not in self.limits[OWN]:
-                if job.heartbeats_between(self.changed_ms, until_ms, beat_ms):
+                if job.heartbeats_between(self.changed_ms, until_ms, interval_ms):
                     self.user_limit(self.leaf.account(job.partition), OWN)
-                elif job.heartbeats_between(self.stale_from_ms.get(job.partition, 0), until_ms, beat_ms):
+                elif job.heartbeats_between(self.stale_from_ms.get(job.partition, 0), until_ms, interval_ms):
                     self.noticed_idle_users = self.idle_users
         self.changed_ms = until_ms
         self.stale_from_ms = dict.fromkeys(self.leaf.accounts, until_ms)

@@ -55,7 +55,7 @@ def _take_from_job(round_: Round, job: CapacityJob, debts: Debts) -> list[NodeCo
 def _take_masters(round_: Round, leaf: LeafQueue, masters: list[NodeContainer], debts: Debts) -> None:
     """As many are left as the queue's guarantee has room for."""
     account, held = leaf.account(""), round_.calculator.zero
-    kept = account.guarantee.times(account.claim.master_share)
+    kept = account.guarantee.times(account.configured.master_share)
     for master in masters:
         held = held.plus(round_.size_of(master))
     for master in masters:

@@ -1,4 +1,4 @@
-"""Long outages, wrong clocks and admins' slips lose no work, and give no wrong result."""
+"""Long outages, wrong clocks and admins' mistakes lose no work, and give no wrong result."""
 
 import os
 import shutil
@@ -37,7 +37,7 @@ def test_a_manager_that_is_away_for_longer_than_the_lease_costs_a_task_nothing(m
     assert (cluster.client.wait(job).state, len(cluster.client.runs(job))) == ("finished", 1)
 
 
-def test_tasks_run_on_while_every_manager_says_that_it_is_not_in_charge(make_cluster):
+def test_tasks_run_on_while_every_manager_says_that_it_is_not_the_leader(make_cluster):
     cluster = make_cluster('lease = "12s"', postgres=True)
     node = cluster.add_node("a")
     job = cluster.submit(HOLD)
