@@ -37,15 +37,9 @@ def spec_under(root: Path, spec: RuntimeSpec) -> RuntimeSpec:
     def places(host_path: str, container_path: str) -> tuple[str, str]:
         return under(root, host_path), "" if container_path == host_path else container_path
 
-    return replace(
-        spec,
-        devices=tuple(
-            DeviceMount(*places(file.host_path, file.container_path), file.permission) for file in spec.devices
-        ),
-        mounts=tuple(
-            VolumeMount(*places(mount.source, mount.container_path), mount.read_only) for mount in spec.mounts
-        ),
-    )
+    files = (DeviceMount(*places(file.host_path, file.container_path), file.permission) for file in spec.devices)
+    mounts = (VolumeMount(*places(mount.source, mount.container_path), mount.read_only) for mount in spec.mounts)
+    return replace(spec, devices=tuple(files), mounts=tuple(mounts))
 
 
 def device_file(path: str | Path) -> DeviceFile | None:

@@ -86,9 +86,8 @@ class Inventory:
     @property
     def interval_s(self) -> float:
         """How long to wait before the next scan."""
-        return (
-            self._settings.interval_ms / 1000 * (_IDLE_INTERVALS if all(worker.idle for worker in self._workers) else 1)
-        )
+        idle = all(worker.idle for worker in self._workers)
+        return self._settings.interval_ms / 1000 * (_IDLE_INTERVALS if idle else 1)
 
     def inherit(self, devices: Iterable[Device]) -> None:
         """Call before the first scan with the devices of running tasks, which keep them even if a plugin fails."""
@@ -244,9 +243,8 @@ class Inventory:
     def _by_worker(self, devices: Iterable[Device]) -> dict[PluginWorker, list[Device]]:
         """Each device as its plugin last described it."""
         groups: dict[PluginWorker, list[Device]] = {}
-        for worker, current in filter(
-            None, map(self._ever_found.get, dict.fromkeys(device.name for device in devices))
-        ):
+        names = dict.fromkeys(device.name for device in devices)
+        for worker, current in filter(None, map(self._ever_found.get, names)):
             groups.setdefault(worker, []).append(current)
         return groups
 
@@ -257,11 +255,7 @@ def _without_duplicates(workers: Sequence[PluginWorker], held: set[str]) -> dict
     owners: dict[object, PluginWorker] = {}
     kept = set()
     for worker, device in sorted(pairs, key=lambda pair: pair[1].name not in held):
-        identities = [
-            identity
-            for identity in (device.name, device.bus_id, *device.paths, *map(device_file, device.paths))
-            if identity
-        ]
+        identities = list(filter(None, (device.name, device.bus_id, *device.paths, *map(device_file, device.paths))))
         if all(owners.get(identity, worker) is worker for identity in identities):
             owners.update(dict.fromkeys(identities, worker))
             kept.add((worker, device.name))

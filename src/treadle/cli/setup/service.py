@@ -42,19 +42,15 @@ def locked(path: Path) -> Iterator[None]:
     path.touch(0o600)
     with path.open("r+") as file:
         deadline = time.monotonic() + LOCK_PATIENCE_S
-        while not _try_lock(file.fileno()):
+        while True:
+            with suppress(BlockingIOError):
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
             if time.monotonic() > deadline:
                 raise Refused(f"a manager is running in {path.parent} already, as process {file.read().strip()}")
             time.sleep(0.02)
         print(f"{os.getpid():<10}", file=file, flush=True)  # over the last, so that a full disk is no obstacle
         yield
-
-
-def _try_lock(descriptor: int) -> bool:
-    with suppress(BlockingIOError):
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        return True
-    return False
 
 
 def _import_aiohttp() -> None:

@@ -48,7 +48,7 @@ class Properties:
         if key and (value or key in self.values):
             self._define(key, value, element.origin)
         elif value:
-            self.warnings.append(str(refusal(element.origin, "<property>", "has no <name>, so it has no effect")))
+            self.warn_of(element, "has no <name>, so it has no effect")
         if parts.get("final") == "true":
             self.final.add(key)
 
@@ -133,6 +133,9 @@ class Properties:
     def warn(self, key: str, cause: str) -> None:
         self.asked.add(key)
         self.warnings.append(str(refusal(self.origins.get(key), key, cause)))
+
+    def warn_of(self, element: Element, cause: str) -> None:
+        self.warnings.append(str(refusal(element.origin, f"<{element.tag}>", cause)))
 
     def expanded(self, key: str) -> str:
         value = self.values[key]

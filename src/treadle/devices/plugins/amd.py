@@ -128,9 +128,8 @@ def _properties(folder: Path) -> Counter[str]:
 
 def _with_health(gpu: _Gpu) -> Device:
     errors = re.search(r"^ue: ([1-9]\d*)", read_text(gpu.card / "ras/umc_err_count"), re.MULTILINE)
-    return replace(
-        gpu.device, healthy=not errors, status=f"uncorrectable memory errors: {errors[1]}" if errors else "OK"
-    )
+    status = f"uncorrectable memory errors: {errors[1]}" if errors else "OK"
+    return replace(gpu.device, healthy=not errors, status=status)
 
 
 def _use(gpu: _Gpu, pids: list[int]) -> DeviceUse:

@@ -94,35 +94,25 @@ def spec_of(kind: str, specs: Mapping[str, RuntimeSpec]) -> CdiSpec:
     kind = kind if "/" in kind else f"{_OWN_VENDOR}/{kind}"
     renamed = any(node.host_path for device in devices for node in device.container_edits.device_nodes)
     numbered = any(str(device.name)[0].isdigit() for device in devices)
-    return CdiSpec(
-        "0.6.0" if "." in kind.partition("/")[2] else "0.5.0" if renamed or numbered else "0.3.0", kind, devices
-    )
+    version = "0.6.0" if "." in kind.partition("/")[2] else "0.5.0" if renamed or numbered else "0.3.0"
+    return CdiSpec(version, kind, devices)
 
 
 def _edits(spec: RuntimeSpec) -> _ContainerEdits:
-    return _ContainerEdits(
-        tuple(f"{name}={value}" for name, value in spec.env.items()),
-        tuple(
-            _DeviceNode(
-                file.container_path, "" if file.host_path == file.container_path else file.host_path, file.permission
-            )
-            for file in spec.devices
-        ),
-        tuple(
-            _CdiMount(mount.source, mount.container_path, ("rbind", "ro" if mount.read_only else "rw"))
-            for mount in spec.mounts
-            if not mount.is_named
-        ),
-    )
+    files = []
+    for file in spec.devices:
+        host_path = "" if file.host_path == file.container_path else file.host_path
+        files.append(_DeviceNode(file.container_path, host_path, file.permission))
+    binds = [mount for mount in spec.mounts if not mount.is_named]
+    mounts = (_CdiMount(m.source, m.container_path, ("rbind", "ro" if m.read_only else "rw")) for m in binds)
+    return _ContainerEdits(tuple(f"{name}={value}" for name, value in spec.env.items()), tuple(files), tuple(mounts))
 
 
 def _read(path: Path) -> CdiSpec:
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"it is larger than {MAX_BYTES >> 20} MiB")
-    text = path.read_text(encoding="utf-8-sig")
-    spec = (
-        msgspec.json.decode(text, type=CdiSpec) if path.suffix == ".json" else msgspec.yaml.decode(text, type=CdiSpec)
-    )
+    decode = msgspec.json.decode if path.suffix == ".json" else msgspec.yaml.decode
+    spec: CdiSpec = decode(path.read_text(encoding="utf-8-sig"), type=CdiSpec)
     if not re.fullmatch(r"v?[01]\.\d+\.\d+", spec.cdi_version):
         raise InputError(f"cdiVersion is {spec.cdi_version!r}; versions 0.x.y and 1.x.y can be read")
     if not re.fullmatch(r"[A-Za-z][\w.-]{0,190}/[\w.-]{1,63}", spec.kind, re.ASCII):
@@ -142,7 +132,7 @@ def _entries(spec: CdiSpec, root: Path) -> Iterator[tuple[str, CdiDevice]]:
             raise InputError(f"it lists {name} twice")
         names.add(name)
         own, common = (spec_under(root, _needs(edits, name)) for edits in (device.container_edits, shared))
-        common = msgspec.structs.replace(common, env={**common.env, **own.env})
+        common = replace(common, env={**common.env, **own.env})
         yield name, CdiDevice(tuple(file.host_path for file in own.devices), merge(common, own))
 
 
@@ -164,7 +154,7 @@ def _needs(edits: _ContainerEdits, name: str) -> RuntimeSpec:
 class CdiDevices(Plugin):
     """The devices of any CDI spec on the machine."""
 
-    def __init__(self, root: Path, gpu_vendors: Sequence[str] = ()) -> None:
+    def __init__(self, root: Path, gpu_vendors: Sequence[str]) -> None:
         """It leaves these vendors' GPUs to their own plugins, as a spec lists a GPU even when it is lost."""
         super().__init__(root)
         self._left_out = tuple(f".{vendor}/gpu" for vendor in gpu_vendors)

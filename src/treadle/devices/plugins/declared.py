@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import time
+from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -26,7 +27,34 @@ MAX_BYTES = 1 << 20
 HEALTHY_STATES = ("ONLINE", "OK", "HEALTHY")
 
 
-class ListedDevices(Plugin):
+class _DeclaredDevices(Plugin):
+    """Devices whose variable and needs the settings give."""
+
+    @abstractmethod
+    def _entry(self, device: Device) -> ListedDevice | DeviceScript: ...
+
+    def spec(self, devices: Sequence[Device]) -> RuntimeSpec:
+        """A file that the settings mount their own way is not mounted again."""
+        ids: dict[str, list[str]] = {}
+        files, specs = [], []
+        for device in devices:
+            entry = self._entry(device)
+            if entry.variable:
+                ids.setdefault(entry.variable, []).append(device.id)
+            specs.append(spec_under(self.root, entry.spec))
+            placed = {file.host_path for file in specs[-1].devices}
+            files += [DeviceMount(path) for path in device.paths if path not in placed]
+        if slots := [device.id for device in devices if device.kind == nec.KIND]:
+            specs.insert(0, nec.slots_spec(self.root, slots))
+        return merge(RuntimeSpec(env={name: ",".join(own) for name, own in ids.items()}, devices=tuple(files)), *specs)
+
+    def hides(self, device: Device, env: Mapping[str, str]) -> bool:
+        """Whether the variable that would tell a task its ids is set for the agent itself, and leaves this one out."""
+        variable = self._entry(device).variable
+        return variable in env and device.id not in env[variable].replace(" ", "").split(",")
+
+
+class ListedDevices(_DeclaredDevices):
     """The devices of `node.devices.listed`."""
 
     def __init__(self, root: Path, entries: Sequence[ListedDevice]) -> None:
@@ -55,34 +83,11 @@ class ListedDevices(Plugin):
     def devices(self) -> Iterable[Device]:
         return [device for device, _ in self._listed]
 
-    def spec(self, devices: Sequence[Device]) -> RuntimeSpec:
-        return _declared_spec(self.root, [(device, self._entries[device.name]) for device in devices])
+    def _entry(self, device: Device) -> ListedDevice:
+        return self._entries[device.name]
 
     def variables(self) -> Mapping[str, str | None]:
         return {entry.variable: "" for entry in self._entries.values() if entry.variable}
-
-    def hides(self, device: Device, env: Mapping[str, str]) -> bool:
-        return _is_hidden(device, self._entries[device.name].variable, env)
-
-
-def _is_hidden(device: Device, variable: str, env: Mapping[str, str]) -> bool:
-    """Whether the variable that would tell a task its ids is set for the agent itself, and leaves this one out."""
-    return variable in env and device.id not in env[variable].replace(" ", "").split(",")
-
-
-def _declared_spec(root: Path, granted: Sequence[tuple[Device, ListedDevice | DeviceScript]]) -> RuntimeSpec:
-    """What the settings say that these devices need. A file that they mount their own way is not mounted again."""
-    ids: dict[str, list[str]] = {}
-    files = []
-    for device, entry in granted:
-        if entry.variable:
-            ids.setdefault(entry.variable, []).append(device.id)
-        placed = {under(root, file.host_path) for file in entry.spec.devices}
-        files += [DeviceMount(path) for path in device.paths if path not in placed]
-    specs = [RuntimeSpec(env={name: ",".join(own) for name, own in ids.items()}, devices=tuple(files))]
-    if slots := [device.id for device, _ in granted if device.kind == nec.KIND]:
-        specs.append(nec.slots_spec(root, slots))
-    return merge(*specs, *(spec_under(root, entry.spec) for _, entry in granted))
 
 
 def _attribute(name: str, value: str | bool | float) -> Attribute:
@@ -91,7 +96,7 @@ def _attribute(name: str, value: str | bool | float) -> Attribute:
     return Attribute(name, str(value), "string" if isinstance(value, str) else "number")
 
 
-class ScriptedDevices(Plugin):
+class ScriptedDevices(_DeclaredDevices):
     """Devices that a script prints, one a line, as `key=value` pairs. Hadoop's nec-ve-get.py is such a script."""
 
     def __init__(self, root: Path, script: DeviceScript, timeout_s: float) -> None:
@@ -133,14 +138,11 @@ class ScriptedDevices(Plugin):
             attributes=tuple(Attribute(name, value) for name, value in fields.items()),
         )
 
-    def spec(self, devices: Sequence[Device]) -> RuntimeSpec:
-        return _declared_spec(self.root, [(device, self._script) for device in devices])
+    def _entry(self, device: Device) -> DeviceScript:
+        return self._script
 
     def variables(self) -> Mapping[str, str | None]:
         return {self._script.variable: ""} if self._script.variable else {}
-
-    def hides(self, device: Device, env: Mapping[str, str]) -> bool:
-        return _is_hidden(device, self._script.variable, env)
 
     def problems(self) -> Iterable[str]:
         return self._problems

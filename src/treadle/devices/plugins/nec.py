@@ -42,9 +42,7 @@ class VectorEngines(Plugin):
             status=status,
             model=read_text(folder / "ve_arch_class").upper(),
             memory_mib=(read_number(folder / "memory_size") or 0) * 1024,
-            attributes=tuple(
-                attribute for attribute in attributes if attribute.value and attribute.value.isprintable()
-            ),
+            attributes=tuple(each for each in attributes if each.value and each.value.isprintable()),
         )
 
     def spec(self, devices: Sequence[Device]) -> RuntimeSpec:

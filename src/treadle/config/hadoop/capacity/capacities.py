@@ -1,6 +1,7 @@
 """A queue's capacity, as a percentage, a weight or amounts, and the rules on how sibling queues must agree."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -118,10 +119,8 @@ class CapacityReader:
             if name.strip() in self.kinds and value:
                 pairs.append((self.kinds[name.strip()], value))
             elif name.strip():
-                hint = nearest_hint(name, self.kinds)
-                self.properties.warn(
-                    key, f"{pair.strip()!r} is not an amount of a known resource, and is ignored{hint}"
-                )
+                cause = f"{pair.strip()!r} is not an amount of a known resource, and is ignored"
+                self.properties.warn(key, cause + nearest_hint(name, self.kinds))
         return pairs
 
     def _count(self, key: str, kind: ResourceType, count: int, units: str) -> int:
@@ -215,9 +214,7 @@ class CapacityReader:
 
 def _modes(queues: Sequence[CapacityQueue], parent: CapacityQueue) -> list[str]:
     modes: dict[str, None] = {}
-    for capacity in (
-        queue.capacities[label] for queue in queues for label in parent.capacities if label in queue.capacities
-    ):
+    for capacity in filter(None, (queue.capacities.get(label) for queue in queues for label in parent.capacities)):
         if capacity.fraction:
             modes["percentages"] = None
         if capacity.weight is not None:
@@ -229,8 +226,7 @@ def _modes(queues: Sequence[CapacityQueue], parent: CapacityQueue) -> list[str]:
 
 
 def _total(capacities: list[QueueCapacity]) -> Resources:
-    total: dict[str, int] = {}
+    total: Counter[str] = Counter()
     for capacity in capacities:
-        for name, value in (capacity.least or Resources()).amounts().items():
-            total[name] = total.get(name, 0) + value
+        total.update(capacity.least.amounts() if capacity.least else {})
     return Resources.of(total)

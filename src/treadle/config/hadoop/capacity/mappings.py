@@ -69,9 +69,8 @@ def _from_lists(properties: Properties) -> list[tuple[str, QueueMapping]]:
             if key == BY_NAME and len(parts) == 2:
                 rule = QueueMapping("application", parts[0], "place", parts[1], otherwise="placeDefault")
             elif key == BY_USER and len(parts) == 3 and parts[0] in ("u", "g"):
-                rule = QueueMapping(
-                    "user" if parts[0] == "u" else "group", parts[1], "place", parts[2], True, "placeDefault"
-                )
+                kind: Literal["user", "group"] = "user" if parts[0] == "u" else "group"
+                rule = QueueMapping(kind, parts[1], "place", parts[2], True, "placeDefault")
             else:
                 form = "NAME:QUEUE" if key == BY_NAME else "u:USER:QUEUE or g:GROUP:QUEUE"
                 properties.refuse(key, f"{entry.strip()!r} is not a mapping; write it like {form}")
@@ -105,9 +104,8 @@ def _mapping(rule: _JsonRule) -> QueueMapping:
         raise InputError(f"{rule.policy!r} is not a policy; write one of {', '.join(targets)}")
     target = targets[rule.policy]
     if target is None:
-        raise InputError(
-            f"the policy {rule.policy} needs a {'customPlacement' if rule.policy == 'custom' else 'value'}"
-        )
+        needed = "customPlacement" if rule.policy == "custom" else "value"
+        raise InputError(f"the policy {rule.policy} needs a {needed}")
     if rule.policy in ("reject", "setDefaultQueue"):
         return QueueMapping(rule.type, match, "reject" if rule.policy == "reject" else "set default", target)
     create = rule.create is not False and rule.policy != "defaultQueue"

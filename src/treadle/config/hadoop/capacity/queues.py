@@ -191,9 +191,8 @@ class QueueTreeReader:
         for label in dict.fromkeys(["", *keys.named(self.index.labels), *everywhere]):
             capacity = self.capacity_reader.read(keys, label, parent)
             share = self.properties.real(keys.of_label(label, MASTERS), master_share)
-            capacities[label] = replace(
-                self.capacity_reader.weighted(capacity) if made else capacity, master_share=share
-            )
+            capacity = self.capacity_reader.weighted(capacity) if made else capacity
+            capacities[label] = replace(capacity, master_share=share)
         return capacities
 
     def _labels(self, keys: QueueKeys, parent: CapacityQueue | None, is_leaf: bool) -> tuple[tuple[str, ...], str]:
@@ -284,10 +283,8 @@ def _read_leaf(keys: QueueKeys, yarn: YarnSettings, user_weights: dict[str, floa
     heaviest = f32(100 / min(percent, 100)) if percent else float("inf")
     for user, weight in user_weights.items():
         if not 0 <= weight <= heaviest:
-            cause = (
-                f"is {weight:g}; in {keys.path} it must be from 0 to 100 / minimum-user-limit-percent = {heaviest:g}"
-            )
-            properties.refuse(keys(f"{USERS}.{user}.weight"), cause)
+            bounds = f"from 0 to 100 / minimum-user-limit-percent = {heaviest:g}"
+            properties.refuse(keys(f"{USERS}.{user}.weight"), f"is {weight:g}; in {keys.path} it must be {bounds}")
     listed = keys.prefixes == [keys.own]  # Hadoop overlooks the grants of a queue that is made on demand
     grants = _priority_grants(properties, keys("acl_application_max_priority"), yarn.max_priority) if listed else ()
     return Leaf(

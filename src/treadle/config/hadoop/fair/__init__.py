@@ -1,9 +1,8 @@
 """The Fair scheduler's settings: its keys in yarn-site.xml, and the rules that place a job in a queue."""
 
-from typing import Any, cast, get_args
+from typing import cast, get_args
 
-from treadle.config.hadoop.fair.allocations import read_allocations
-from treadle.config.hadoop.fair.values import warn
+from treadle.config.hadoop.fair.allocations import AllocationReader
 from treadle.config.hadoop.properties import FAIR, Properties
 from treadle.config.hadoop.xml import Element
 from treadle.model.errors import nearest_hint
@@ -17,27 +16,24 @@ NAMES = (*get_args(RuleName), NESTED)
 
 
 def read_fair(properties: Properties, yarn: YarnSettings, allocations: Element) -> FairSettings:
-    declared = read_allocations(properties, yarn, allocations)
-    return FairSettings(**declared, **_read_site_keys(properties, yarn), rules=_read_rules(properties, allocations))
-
-
-def _read_site_keys(properties: Properties, yarn: YarnSettings) -> dict[str, Any]:
-    """Fields of FairSettings."""
+    declared = AllocationReader(properties, yarn).allocations(allocations)
     update_ms = properties.integer(FAIR + "update-interval-ms", _STANDARD.update_ms, bits=64)
     if update_ms == 0:
         properties.refuse(FAIR + "update-interval-ms", "is 0; make it 1 or more")
-    return {
-        "update_ms": update_ms if update_ms > 0 else _STANDARD.update_ms,
-        "size_based_weight": properties.flag(FAIR + "sizebasedweight", _STANDARD.size_based_weight),
-        "assign_multiple": properties.flag(FAIR + "assignmultiple", _STANDARD.assign_multiple),
-        "assign_half": properties.flag(FAIR + "dynamic.max.assign", _STANDARD.assign_half),
-        "max_assign": properties.integer(FAIR + "max.assign", _STANDARD.max_assign),
-        "host_patience": properties.real(FAIR + "locality.threshold.node", _STANDARD.host_patience),
-        "rack_patience": properties.real(FAIR + "locality.threshold.rack", _STANDARD.rack_patience),
-        "reservable_nodes": properties.real(FAIR + "reservable-nodes", _STANDARD.reservable_nodes),
-        "smallest_reservation": _smallest_reservation(properties, yarn),
-        "preemption": _preemption(properties),
-    }
+    return FairSettings(
+        **declared,
+        update_ms=update_ms if update_ms > 0 else _STANDARD.update_ms,
+        size_based_weight=properties.flag(FAIR + "sizebasedweight", _STANDARD.size_based_weight),
+        assign_multiple=properties.flag(FAIR + "assignmultiple", _STANDARD.assign_multiple),
+        assign_half=properties.flag(FAIR + "dynamic.max.assign", _STANDARD.assign_half),
+        max_assign=properties.integer(FAIR + "max.assign", _STANDARD.max_assign),
+        host_patience=properties.real(FAIR + "locality.threshold.node", _STANDARD.host_patience),
+        rack_patience=properties.real(FAIR + "locality.threshold.rack", _STANDARD.rack_patience),
+        reservable_nodes=properties.real(FAIR + "reservable-nodes", _STANDARD.reservable_nodes),
+        smallest_reservation=_smallest_reservation(properties, yarn),
+        preemption=_preemption(properties),
+        rules=_read_rules(properties, allocations),
+    )
 
 
 def _smallest_reservation(properties: Properties, yarn: YarnSettings) -> Resources:
@@ -76,7 +72,7 @@ def _read_rules(properties: Properties, allocations: Element) -> tuple[Rule, ...
     elements = _rule_elements(policy)
     rules = tuple(_rule(properties, element) for element in elements)
     if not rules:
-        warn(properties, policy, "has no <rule>, and Hadoop ignores it")
+        properties.warn_of(policy, "has no <rule>, and Hadoop ignores it")
         return implied
     for element, rule in zip(elements[:-1], rules, strict=False):
         if _always_ends(rule):
@@ -98,7 +94,7 @@ def _rule(properties: Properties, element: Element, outermost: bool = True) -> R
         element.refuse(f"{name} cannot give another rule its parent queue")
     inner = _rule_elements(element)
     for ignored in inner[:-1] if outermost else inner:
-        warn(properties, ignored, "is ignored: only the last rule inside an outermost rule counts")
+        properties.warn_of(ignored, "is ignored: only the last rule inside an outermost rule counts")
     parent = _rule(properties, inner[-1], False) if inner and outermost else None
     if name == NESTED and parent is None:
         element.refuse(f"{NESTED} needs a <rule> inside it, to give the parent queue")
@@ -107,7 +103,7 @@ def _rule(properties: Properties, element: Element, outermost: bool = True) -> R
         element.refuse(f"{name} cannot hold the rule {parent.name}")
     queue = element.attributes.get("queue", "")
     if queue != queue.strip().strip("."):
-        warn(properties, element, f"{queue!r} is not a queue's name, so root.default is used")
+        properties.warn_of(element, f"{queue!r} is not a queue's name, so root.default is used")
         queue = ""
     return Rule(kind, (element.attributes.get("create") or "true").lower() == "true", queue or "root.default", parent)
 

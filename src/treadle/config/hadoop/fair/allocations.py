@@ -28,20 +28,13 @@ ROOT_DEFAULTS: Readers = {
 }
 
 
-def read_allocations(properties: Properties, yarn: YarnSettings, allocations: Element) -> Fields:
-    """Fields of FairSettings."""
-    if allocations.tag != "allocations":
-        allocations.refuse("should be <allocations>")
-    return _AllocationReader(properties, yarn).allocations(allocations)
-
-
 def _default_ordering(element: Element) -> Ordering:
     if element.text.strip().lower() == "fifo":
         element.refuse("cannot be fifo; set <schedulingPolicy> on each leaf queue instead")
     return values.ordering(element)
 
 
-class _AllocationReader:
+class AllocationReader:
     """Reads the allocation file's elements into the fields of the settings."""
 
     def __init__(self, properties: Properties, yarn: YarnSettings) -> None:
@@ -59,13 +52,10 @@ class _AllocationReader:
         }
         self.queue_readers: Readers = {
             "weight": ("weight", values.real),
-            "minResources": ("minimum", lambda element: self.amounts(element, values.ceiling(yarn, element))),
+            "minResources": ("minimum", lambda e: self.amounts(e, values.ceiling(yarn, e))),
             "maxResources": ("maximum", self.ceiling),
             "maxChildResources": ("child_maximum", self.ceiling),
-            "maxContainerAllocation": (
-                "container_maximum",
-                lambda element: self.amounts(element, self.ceiling(element)) or None,
-            ),
+            "maxContainerAllocation": ("container_maximum", lambda e: self.amounts(e, self.ceiling(e)) or None),
             "maxRunningApps": ("max_running_jobs", values.whole),
             "maxAMShare": ("master_share", values.at_most_one),
             "schedulingPolicy": ("ordering", values.ordering),
@@ -79,6 +69,9 @@ class _AllocationReader:
         }
 
     def allocations(self, allocations: Element) -> Fields:
+        """Fields of FairSettings."""
+        if allocations.tag != "allocations":
+            allocations.refuse("should be <allocations>")
         fields = self.read(allocations, "", self.default_readers, (*QUEUE_TAGS, *ROOT_DEFAULTS, *OTHER_TAGS))
         users: dict[str, int] = {}
         for user in allocations.tagged("user"):
@@ -107,7 +100,7 @@ class _AllocationReader:
         # Hadoop takes Root for the root, and then makes it a queue under the real one.
         path = prefix + name if prefix or name == ROOT else f"{ROOT}.{name}"
         if path in self.queues:
-            values.warn(self.properties, element, f"{path} is declared twice; the later settings win")
+            self.properties.warn_of(element, f"{path} is declared twice; the later settings win")
         self.elements[path], self.properties.origins[path] = element, element.origin
         own = self.queues.setdefault(path, {"leaf": True})
         own |= self.read(element, f"{path}.", self.queue_readers, QUEUE_TAGS)
@@ -129,10 +122,10 @@ class _AllocationReader:
                 fields[field] = reader(child)
                 self.properties.origins[prefix + child.tag] = child.origin
             elif child.tag in RESERVATION_TAGS:
-                values.warn(self.properties, child, "is for Hadoop's reservation system, which is not modelled")
+                self.properties.warn_of(child, "is for Hadoop's reservation system, which is not modelled")
             elif child.tag not in others:
                 hint = nearest_hint(child.tag, [*readers, *others])
-                values.warn(self.properties, child, f"means nothing here, and Hadoop ignores it{hint}")
+                self.properties.warn_of(child, f"means nothing here, and Hadoop ignores it{hint}")
         return fields
 
     def ceiling(self, element: Element) -> FairMaximum:
@@ -140,12 +133,12 @@ class _AllocationReader:
         if ceiling.fractions or CPU in ceiling.amounts:
             return ceiling
         # Hadoop means to leave them unlimited, and the figure overflows.
-        values.warn(self.properties, element, "names no vcores, and Hadoop then allows none; add vcores=N")
+        self.properties.warn_of(element, "names no vcores, and Hadoop then allows none; add vcores=N")
         return FairMaximum(ceiling.amounts | {CPU: 0})
 
     def amounts(self, element: Element, ceiling: FairMaximum) -> dict[str, int]:
         if ceiling.fractions:
-            values.warn(self.properties, element, "is a percentage, which Hadoop ignores here; write amounts")
+            self.properties.warn_of(element, "is a percentage, which Hadoop ignores here; write amounts")
         return ceiling.amounts
 
     def check_orderings(self, queues: dict[str, FairQueueSettings], default: Ordering) -> None:
@@ -155,4 +148,4 @@ class _AllocationReader:
                 above, ordering = queues[parent].ordering or default, queues[path].ordering or default
                 if not may_hold(above, ordering, queues[path].leaf):
                     cause = f"{path} is not made: its schedulingPolicy is {ordering}, and that of {parent} is {above}"
-                    values.warn(self.properties, element, f"{cause}; only leaves can be fifo, and drf needs drf above")
+                    self.properties.warn_of(element, f"{cause}; only leaves can be fifo, and drf needs drf above")

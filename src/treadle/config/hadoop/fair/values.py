@@ -3,8 +3,7 @@
 import re
 from math import isfinite
 
-from treadle.config.files import refusal
-from treadle.config.hadoop.properties import JAVA_FLOAT, Properties, f32
+from treadle.config.hadoop.properties import JAVA_FLOAT, f32
 from treadle.config.hadoop.xml import Element
 from treadle.config.hadoop.yarn import inner_amount
 from treadle.model.errors import nearest_hint
@@ -24,10 +23,6 @@ _ORDERINGS: dict[str, Ordering] = {
 }
 _DECIMAL = r"[0-9]{1,30}(?:\.[0-9]*)?"
 _FORMS = "write it like 8192 mb, 4 vcores, or 50%, or memory-mb=8192, vcores=4"
-
-
-def warn(properties: Properties, element: Element, cause: str) -> None:
-    properties.warnings.append(str(refusal(element.origin, f"<{element.tag}>", cause)))
 
 
 def text(element: Element) -> str:

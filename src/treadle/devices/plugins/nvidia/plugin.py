@@ -27,9 +27,9 @@ RECONNECT_S = 60  # NVML sees that a lost GPU is back only in a new session
 class NvidiaGpus(Plugin):
     """Lists GPUs through an NVML session, and from /proc where NVML cannot."""
 
-    def __init__(self, root: Path, faults: Faults | None = None, ignored_xids: tuple[int, ...] = ()) -> None:
+    def __init__(self, root: Path, faults: Faults, ignored_xids: tuple[int, ...]) -> None:
         super().__init__(root)
-        self._faults = faults or Faults(root, None, read_only=True)
+        self._faults = faults
         self._ignored_xids = ignored_xids
         self._session: NvmlSession | None = None
         self._cdi = SpecFolders(root)
