@@ -10,14 +10,15 @@ from statistics import median
 
 import click
 
-from treadle.core.scheduler.attributes import AttributeTable
+from treadle.core.scheduler.attributes.table import AttributeTable
 from treadle.core.scheduler.records import SchedulerNode
 from treadle.model.expressions import Placement
 from treadle.model.job import JobSpec, Tasks
 from treadle.model.nodes import NodeSpec
 from treadle.model.resources import Resources
 from treadle.model.settings import Settings
-from treadle.model.syntax import attributes_from, parse_expression
+from treadle.model.syntax.expression import parse_expression
+from treadle.model.syntax.mappings import attributes_from
 from treadle.model.workload import RecordedJob, Workload
 from treadle.replay.native import replay_native
 

@@ -9,7 +9,7 @@ from treadle.cli.jobs.submit import parse_directive, request_for
 from treadle.core.events import ChangeAttributes
 from treadle.model.attributes import Attribute, AttributeWrite
 from treadle.model.devices import Device
-from treadle.model.syntax import parse_placement
+from treadle.model.syntax.placement import parse_placement
 
 MINUTE_MS = 60_000
 

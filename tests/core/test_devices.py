@@ -9,7 +9,9 @@ from treadle.model.attributes import AttributeWrite
 from treadle.model.devices import Device
 from treadle.model.expressions import Placement
 from treadle.model.reasons import NoMatch, NoNodes, ResourceShortage
-from treadle.model.syntax import parse_attributes, parse_expression, parse_placement
+from treadle.model.syntax.expression import parse_expression
+from treadle.model.syntax.mappings import parse_attributes
+from treadle.model.syntax.placement import parse_placement
 from treadle.model.units import parse_resources
 
 GPU = "1G, 1 cpu, 1 gpu"

@@ -20,7 +20,7 @@ from tests.simulation.history import History
 from tests.simulation.machines import Daemon
 from tests.simulation.people import NoManager, People
 from treadle.model.errors import TreadleError
-from treadle.model.syntax import parse_expression
+from treadle.model.syntax.expression import parse_expression
 from treadle.protocol import overview
 
 STEPS = 60

@@ -9,7 +9,7 @@ from aiohttp import web
 from msgspec import msgpack
 
 from treadle.core import events
-from treadle.core.scheduler.attributes import AttributeTable
+from treadle.core.scheduler.attributes.table import AttributeTable
 from treadle.manager import identity
 from treadle.manager.extension import Extension, Verdict
 from treadle.manager.http import HttpServer

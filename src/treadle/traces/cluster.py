@@ -7,6 +7,7 @@ from math import ceil
 
 from msgspec.structs import replace
 
+from treadle.model.attributes import check_types
 from treadle.model.errors import InputError
 from treadle.model.nodes import DEFAULT_RACK, NodeSpec
 from treadle.model.resources import GPU, MEMORY, MILLI, Resources
@@ -15,7 +16,7 @@ from treadle.model.units import parse_amounts
 from treadle.model.workload import RecordedJob
 from treadle.traces.demand import UseOverTime
 from treadle.traces.options import amounts_text
-from treadle.traces.readers.nodes import MAX_DEVICES, add_described
+from treadle.traces.readers.nodes import ALIASES, MAX_DEVICES, add_described
 from treadle.traces.rows import Row
 from treadle.traces.trace import MAX_NODES, Trace
 
@@ -23,11 +24,10 @@ SHORT_FORM = re.compile(r"\s*(\d{1,9})\s*(?:nodes?\s*)?(?:(?:[x*\u00d7:]|of)(.+)
 MAX_GPUS = 2_000_000
 SPARE = 1.25  # room that a made-up cluster has over its load
 _WORDS = ("rack", "label", "labels", "model", "gpu_model", "gpu_memory", "partition", "partitions")
-_SYNONYMS = {"label": "labels", "model": "gpu_model", "partition": "partitions"}
 
 
-def parse_nodes(text: str, settings: ReplaySettings, first: int = 0) -> list[NodeSpec]:
-    """'20 x 64G, 16 cpus, 4 gpus, model=A100 + 5 x 32G, rack=old, label=slow', numbered from `first`."""
+def parse_nodes(text: str, settings: ReplaySettings) -> list[NodeSpec]:
+    """'20 x 64G, 16 cpus, 4 gpus, model=A100 + 5 x 32G, rack=old, label=slow'."""
     trace = Trace(settings)
     for part in text.split("+"):
         if not (match := SHORT_FORM.fullmatch(part)):
@@ -36,21 +36,18 @@ def parse_nodes(text: str, settings: ReplaySettings, first: int = 0) -> list[Nod
         for item in match[2].split(",") if match[2] else ():
             name, _, value = item.partition("=")
             if (name := re.sub(r"[.-]", "_", name.strip().lower())) in _WORDS:
-                cells[_SYNONYMS.get(name, name)] = value.strip()
+                cells[ALIASES.get(name, name)] = value.strip()
             else:
                 amounts.append(item)
         if amounts:
             cells["resources"] = amounts_text(parse_amounts(",".join(amounts)))
-        add_described(Row(cells, {}), trace, first)
+        add_described(Row(cells, {}), trace)
     return list(trace.nodes.values())
 
 
 def listed_nodes(trace: Trace) -> list[NodeSpec]:
     nodes = list((trace.nodes or trace.seen_nodes).values())
-    if any(node.attributes for node in nodes):
-        from treadle.model.attributes import check_types
-
-        check_types((node.name, attribute) for node in nodes for attribute in node.attributes)
+    check_types((node.name, attribute) for node in nodes for attribute in node.attributes)
     shared = trace.shared_labels
     return [replace(node, exclusive=False) if shared.intersection(node.labels[:1]) else node for node in nodes]
 
@@ -109,18 +106,16 @@ def _assumed_size(jobs: Sequence[RecordedJob], usual: Resources) -> Resources:
     }
     amounts = Counter(usual.amounts())
     for size, count, master in needs:
-        amounts |= Counter({name: amount * count for name, amount in size.amounts().items()}) + Counter(
-            master.amounts()
-        )
+        tasks_amounts = Counter({name: amount * count for name, amount in size.amounts().items()})
+        amounts |= tasks_amounts + Counter(master.amounts())
     return Resources.of({name: n if name == MEMORY else ceil(n / MILLI) * MILLI for name, n in amounts.items()})
 
 
 def _needed_count(jobs: Sequence[RecordedJob], size: Resources) -> int:
     """How many nodes the recorded peak needs or, with no recorded times, the mean load."""
     recorded = all(job.recorded_finish_ms is not None for job in jobs)
-    span_ms = max(
-        jobs[-1].submit_ms - jobs[0].submit_ms, sorted(max(job.durations_ms) for job in jobs)[len(jobs) // 2], 1
-    )
+    median_ms = sorted(max(job.durations_ms) for job in jobs)[len(jobs) // 2]
+    span_ms = max(jobs[-1].submit_ms - jobs[0].submit_ms, median_ms, 1)
     use, room = UseOverTime(), size.amounts()
     for job in jobs:
         for period in job.recorded_use() if recorded else [(0, span_ms, job.mean_use(span_ms))]:
@@ -130,15 +125,11 @@ def _needed_count(jobs: Sequence[RecordedJob], size: Resources) -> int:
 
 
 def _gang_nodes(job: RecordedJob, size: Resources) -> int:
-    room = size.amounts()
-    count = bool(job.spec.master)
-    return count + sum(
-        ceil(
-            tasks.count
-            / (job.spec.per_node or min((room[name] // n for name, n in tasks.size.amounts().items() if n), default=1))
-        )
-        for _, tasks, _ in job.groups()
-    )
+    room, count = size.amounts(), int(job.spec.master is not None)
+    for _, tasks, _ in job.groups():
+        fitting = min((room[name] // amount for name, amount in tasks.size.amounts().items() if amount), default=1)
+        count += ceil(tasks.count / (job.spec.per_node or fitting))
+    return count
 
 
 def _unconstrain(job: RecordedJob) -> bool:

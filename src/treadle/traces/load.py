@@ -4,6 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import repeat
 from pathlib import Path
 
 from msgspec.structs import asdict, replace
@@ -45,8 +46,7 @@ def read_workload(
 ) -> Workload:
     """`nodes` is a file or the short form. `start` and `end` are dates, or times from the trace's start."""
     trace = Trace(settings, strict)
-    _give_nodes(nodes, trace)
-    jobs = _read(paths, format, trace, progress)
+    jobs = _read(paths, nodes, format, trace, progress)
     baseline_ms = _rebase(jobs, trace, clamp=start is None)
     start_ms, end_ms = (
         _window_bound_ms(flag, text, baseline_ms, trace) for flag, text in (("--from", start), ("--to", end))
@@ -66,13 +66,7 @@ def read_workload(
 def read_tasks(paths: Sequence[Path], nodes: str | Path | None, settings: ReplaySettings) -> Workload:
     """Every job in file order, even those that never ran, for `treadle fill`. Their times are meaningless."""
     trace = Trace(settings, timeless=True)
-    _give_nodes(nodes, trace)
-    return _workload(_read(paths, None, trace, None), 0, trace)
-
-
-def _give_nodes(nodes: str | Path | None, trace: Trace) -> None:
-    if nodes:
-        trace.given_nodes = {node.name: node for node in read_nodes(nodes, trace.settings, trace.warn, trace.note)}
+    return _workload(_read(paths, nodes, None, trace, None), 0, trace)
 
 
 def read_nodes(
@@ -101,7 +95,11 @@ def read_nodes(
         raise InputError(error.cause, error.file or (nodes if on_disk else "--nodes"), error.place) from None
 
 
-def _read(paths: Sequence[Path], format: str | None, trace: Trace, progress: ReadProgress | None) -> list[RecordedJob]:
+def _read(
+    paths: Sequence[Path], nodes: str | Path | None, format: str | None, trace: Trace, progress: ReadProgress | None
+) -> list[RecordedJob]:
+    if nodes:
+        trace.given_nodes = {node.name: node for node in read_nodes(nodes, trace.settings, trace.warn, trace.note)}
     _read_files(paths, format and formats.named(format), trace, progress)
     jobs = [entry.job for entry in trace.entries.values()]
     if not any(job.spec.stages for job in jobs):
@@ -295,13 +293,12 @@ def _remainder(job: RecordedJob) -> RecordedJob | None:
     starts_ms, passed_ms = list(_starts_ms(job)), max(0, -job.spec.delay_origin_ms(job.submit_ms, job.began_ms()))
     for stage, tasks, indexes in job.groups():
         batch = builder.batch(replace(tasks, count=0, places=(), delay_ms=max(0, tasks.delay_ms - passed_ms)), stage)
-        for number, (start_ms, duration_ms) in enumerate(
-            zip(starts_ms[indexes], job.durations_ms[indexes], strict=True)
-        ):
+        runs = zip(starts_ms[indexes], job.durations_ms[indexes], tasks.places or repeat(NOWHERE), strict=False)
+        for start_ms, duration_ms, place in runs:
             left_ms = duration_ms if job.spec.service else duration_ms + min(0, start_ms)
             if left_ms > 0:
                 recorded_ms = max(0, start_ms) if job.recorded_delays_ms else None
-                batch.add(left_ms, tasks.places[number] if tasks.places else NOWHERE, recorded_ms)
+                batch.add(left_ms, place, recorded_ms)
     rest = builder.build()
     rest.resumes = job.resumes
     if not rest.spec.stages:

@@ -103,7 +103,7 @@ def _parsed(row: Row, kind: type[JobSpec | Tasks]) -> dict[str, Any]:
 def _placement(row: Row) -> Placement | None:
     if row.cells.keys().isdisjoint(_PLACING):
         return None
-    from treadle.model.syntax import parse_placement
+    from treadle.model.syntax.placement import parse_placement
 
     where, prefer = ([row.text(name)] if name in row else [] for name in ("where", "prefer"))
     tags, together, apart = (words(row.text(name)) for name in ("tags", "together", "apart"))

@@ -5,7 +5,7 @@ from treadle.core.scheduler.affinity import Affinity
 from treadle.core.scheduler.amount import ResourceSum
 from treadle.core.scheduler.records import Application, NodeContainer, ResourceAsk
 from treadle.model.job import JobSpec
-from treadle.model.syntax import parse_placement
+from treadle.model.syntax.placement import parse_placement
 
 
 class Racks:
@@ -78,7 +78,7 @@ def test_namespaces(racks, target, nodes):
 
 def test_a_job_waits_for_the_tag_that_it_joins_and_says_so(racks):
     tasks = ask("1", together=["rack:db"], apart=["node:db"])
-    assert racks.tags.ruled_out(tasks, racks.nodes.values()) == (("a rack with tasks tagged db", 4),)
+    assert racks.tags.ruled_out(tasks, [*racks.nodes.values()]) == (("a rack with tasks tagged db", 4),)
     racks.start(ask("2", tags=["db"]), "b1")
     assert racks.open_to(tasks) == "b2"
 

@@ -4,8 +4,9 @@ from hypothesis import strategies as st
 
 from treadle.model.errors import InputError
 from treadle.model.expressions import And, Compare, Has, Not, Or, quoted
-from treadle.model.syntax import parse_expression, parse_mappings, parse_placement
-from treadle.model.syntax.mappings import parse_configured
+from treadle.model.syntax.expression import parse_expression
+from treadle.model.syntax.mappings import parse_configured, parse_mappings
+from treadle.model.syntax.placement import parse_placement
 
 
 def test_not_binds_before_and_and_that_before_or():

@@ -2,8 +2,14 @@ import pytest
 
 from treadle.model.attributes import NODE_PREFIX, Attribute
 from treadle.model.errors import InputError
-from treadle.model.syntax import attributes_from, parse_attributes, parse_mappings
-from treadle.model.syntax.mappings import format_attribute, parse_configured, parse_script_output
+from treadle.model.syntax.mappings import (
+    attributes_from,
+    format_attribute,
+    parse_attributes,
+    parse_configured,
+    parse_mappings,
+    parse_script_output,
+)
 
 
 def mappings(text, **options):

@@ -2,7 +2,8 @@ import pytest
 
 from treadle.model.errors import InputError
 from treadle.model.expressions import AffinityRule, Compare, Placement
-from treadle.model.syntax import PlacedTasks, parse_expression, parse_placement
+from treadle.model.syntax.expression import parse_expression
+from treadle.model.syntax.placement import PlacedTasks, parse_placement
 
 
 def only(spec):

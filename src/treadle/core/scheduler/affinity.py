@@ -1,8 +1,6 @@
 """Affinity and anti-affinity: keeps tasks together or apart, by counting their tags on each node and rack."""
 
-from collections.abc import Iterable
-
-from treadle.core.scheduler.attributes import AttributeTable
+from treadle.core.scheduler.attributes.table import AttributeTable
 from treadle.core.scheduler.records import NodeContainer, ResourceAsk, SchedulerNode
 from treadle.model.expressions import AffinityRule, Either, Placement
 
@@ -20,22 +18,16 @@ class Affinity:
     """Holds nothing but sums over the containers that it is told of, so counting them again rebuilds it exactly."""
 
     def __init__(self, attributes: AttributeTable) -> None:
-        self.version = 0  # rises on any change
         self._attributes = attributes
         self._seen_version = attributes.version
         self._racks: dict[NodeContainer, str] = {}  # each counted container, with the rack that it was counted in
         self._counts: dict[str, TagCounts] = {}
         self._nobody = TagCounts()
 
-    def needed(self, ask: ResourceAsk) -> bool:
-        placement = ask.placement
-        return placement is not None and bool(placement.tags or placement.affinity)
-
     def count(self, container: NodeContainer, sign: int) -> None:
         """Enters a container, or with -1 takes it out. Doing either twice does no harm."""
         if container.ask.for_master or (container in self._racks) == (sign > 0):
             return
-        self.version += 1
         rack = self._racks.setdefault(container, container.node.rack) if sign > 0 else self._racks.pop(container)
         for kind in _kinds_of(container.ask):
             counts = self._counts.get(kind)
@@ -48,14 +40,12 @@ class Affinity:
                 del self._counts[kind]
 
     def allows(self, ask: ResourceAsk, node: SchedulerNode) -> bool:
-        placement = ask.placement
-        return placement is None or self._all_hold(placement, ask, node)
+        return ask.placement is None or self._all_hold(ask.placement, ask, node)
 
-    def ruled_out(self, ask: ResourceAsk, nodes: Iterable[SchedulerNode]) -> tuple[tuple[str, int], ...]:
+    def ruled_out(self, ask: ResourceAsk, nodes: list[SchedulerNode]) -> tuple[tuple[str, int], ...]:
         """Each rule that some of these nodes break, with their number."""
-        listed = list(nodes)
         rules = ask.placement.affinity if ask.placement else ()
-        counts = [(str(rule), len([node for node in listed if not self._holds(rule, ask, node)])) for rule in rules]
+        counts = [(str(rule), len([node for node in nodes if not self._holds(rule, ask, node)])) for rule in rules]
         return tuple([(text, count) for text, count in counts if count])
 
     def _all_hold(self, placement: Placement, ask: ResourceAsk, node: SchedulerNode) -> bool:

@@ -25,8 +25,8 @@ class SlotProfile:
     ) -> None:
         self.node_state = node_state
         self.steps: list[tuple[int, int]] = []  # a moment, and the slots by then
-        self._request = request
         self._pool = pool
+        self._request = request
         space = node_state.free()
         self._step(state, 0, space, capacity)
         for container in node_state.leaving() if state.timed else []:
@@ -35,9 +35,8 @@ class SlotProfile:
         self.steps.append((NEVER, capacity))
 
     def _step(self, state: ClusterState, at_ms: int, space: NodeSpace, capacity: int) -> None:
-        usable = beside_bookings(
-            space.copy(), state.reservations.bookings_on(self.node_state), self._request, state.cluster.now_ms
-        )
+        bookings = state.reservations.bookings_on(self.node_state)
+        usable = beside_bookings(space.copy(), bookings, self._request, state.cluster.now_ms)
         self.steps.append((at_ms, self._request.bundled(self._pool.count(self.node_state, usable, capacity))))
 
     def slots_by(self, at_ms: int) -> int:
@@ -82,12 +81,9 @@ def _reserve(state: ClusterState, request: RoomRequest, node_state: NodeState) -
     held = _open_to_exchange(state, request, reservation)
     candidates = [*held, node_state]
     if reservation is None and (request.gang or state.timed):
-        others = [
-            other for pool in request.shape.broad_pools() for other in pool.node_states() if other is not node_state
-        ]
-        candidates += [
-            other for other in (others if request.gang else others[:CANDIDATES]) if not reservations.on_node(other)
-        ]
+        others = [each for pool in request.shape.broad_pools() for each in pool.node_states() if each is not node_state]
+        compared = others if request.gang else others[:CANDIDATES]
+        candidates += [each for each in compared if not reservations.on_node(each)]
     plan = _plan(state, request, candidates)
     if not plan or (reservation is not None and node_state not in plan):
         return False
@@ -152,11 +148,10 @@ def _soonest(profiles: list[SlotProfile], wanted: int) -> int:
 
 
 def _capacity(state: ClusterState, request: RoomRequest, node_state: NodeState) -> int:
-    if request.has_affinity and not state.affinity.allows(request, node_state.node):
+    if not state.admits(request, node_state):
         return 0
-    return state.reservations.capacity(
-        node_state, request, state.cluster.now_ms, min(request.together, request.most_on_a_node)
-    )
+    most = min(request.together, request.most_on_a_node)
+    return state.reservations.capacity(node_state, request, state.cluster.now_ms, most)
 
 
 def least_slack(state: ClusterState, app: Application) -> tuple[int, str] | None:

@@ -34,11 +34,8 @@ class Calendar:
             for booked in self._rivals(node_state, booking):
                 if booked.user or booking.user:
                     raise Refused(f"{node_state.node.name} is in the booking {booked.booking.id} for part of that time")
-        return BookingFact(
-            booking.id,
-            booking,
-            tuple([Room(node_state.node.name, node_state.node.total.frozen()) for node_state in named]),
-        )
+        rooms = [Room(node_state.node.name, node_state.node.total.frozen()) for node_state in named]
+        return BookingFact(booking.id, booking, tuple(rooms))
 
     def _rivals(self, node_state: NodeState, booking: Booking) -> list[NodeBooking]:
         others = self._state.reservations.bookings_on(node_state)
@@ -52,11 +49,8 @@ class Calendar:
             ranked = []
             for node_state in node_states:
                 taken = [unit for rival in self._rivals(node_state, booking) for unit in rival.units()]
-                units = [
-                    unit
-                    for unit in node_state.node.units
-                    if unit.resource == resource and unit.usable and unit not in taken
-                ]
+                usable = [unit for unit in node_state.node.units if unit.resource == resource and unit.usable]
+                units = [unit for unit in usable if unit not in taken]
                 busy = [unit for each in node_state.node.containers if _outstays(each, booking) for unit in each.units]
                 clear = len([unit for unit in units if unit not in busy])
                 fit = (not node_state.accepting, -min(clear, wanted), clear, node_state.rank)
@@ -108,6 +102,5 @@ def _outstays(container: NodeContainer, booking: Booking) -> bool:
 def _room(node_state: NodeState, indexes: list[int]) -> Room:
     units = [node_state.node.units[index] for index in sorted(indexes)]
     amounts = {unit.resource: MILLI * len([each for each in units if each.resource == unit.resource]) for unit in units}
-    return Room(
-        node_state.node.name, Resources.of(amounts), tuple([(unit.device.kind, unit.device.id) for unit in units])
-    )
+    devices = tuple([(unit.device.kind, unit.device.id) for unit in units])
+    return Room(node_state.node.name, Resources.of(amounts), devices)

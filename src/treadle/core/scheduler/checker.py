@@ -39,18 +39,15 @@ def _check_node(node_state: NodeState) -> None:
     for unit in node.units:
         held = sum([milli_each(each.size, unit) for each in node.containers if unit in each.units])
         assert held == MILLI - unit.free_milli <= MILLI, f"{unit.device.id} of {node.name} is granted twice"
-    assert (node_state.group is not None and node_state.group.members.has(node_state.rank)) == node_state.accepting, (
-        f"{node.name} is misfiled"
-    )
+    filed = node_state.group is not None and node_state.group.members.has(node_state.rank)
+    assert filed == node_state.accepting, f"{node.name} is misfiled"
 
 
 def _check_nothing_is_missed(state: ClusterState) -> None:
     """The index must agree with a look at every node, and no request may be left that could start."""
     for shape in state.shapes.waiting:
         for pool in shape.pools():
-            assert pool.has_room() == any(pool.is_open(node_state) for node_state in pool.node_states()), (
-                "the index has lost a node"
-            )
+            assert pool.has_room() == any(map(pool.accept, pool.node_states())), "the index has lost a node"
             for node_state in pool.node_states():
                 fits = pool.fit(node_state, node_state.open) is not None
                 assert fits != bool(pool.shortfall(node_state, node_state.open)), "`why` and placement disagree"

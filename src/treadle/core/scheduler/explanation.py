@@ -212,20 +212,14 @@ class Explainer:
             if unfit == "drained":
                 drained_for = drained_for or node_state.drain or ""
             counts[unfit] = counts.get(unfit, 0) + 1
-        short = over_nodes(out_of_use or too_small)
+        nodes, short = len(layout.node_states), over_nodes(out_of_use or too_small)
         by_constraint = "constraint" in counts or any(each.constrained for each in short)
-        if (
-            shape.where is not None
-            and by_constraint
-            and all(each in ("label", "constraint", "size") for each in counts)
-        ):
+        if shape.where is not None and by_constraint and set(counts) <= {"label", "constraint", "size"}:
             clauses, where = layout.attributes.ruled_out(shape.where), self._where(shape) if short else ""
             if "label" in counts:
                 clauses += (("its label" if shape.label else "having no label", counts["label"]),)
-            return NoMatch(len(layout.node_states), clauses, counts.get("size", 0), short, where)
-        return NoNodes(
-            len(layout.node_states), shape.label, "devices" in counts, tuple(counts.items()), short, drained_for
-        )
+            return NoMatch(nodes, clauses, counts.get("size", 0), short, where)
+        return NoNodes(nodes, shape.label, "devices" in counts, tuple(counts.items()), short, drained_for)
 
 
 def _unfit(pool: Pool, node_state: NodeState, user: str) -> Unfit:

@@ -1,7 +1,7 @@
 """The one way into the native scheduler. Its callers read the records that it hands out, and it alone changes them."""
 
 from treadle.core.scheduler.amount import amount_of
-from treadle.core.scheduler.attributes import AttributeTable
+from treadle.core.scheduler.attributes.table import AttributeTable
 from treadle.core.scheduler.backfill import least_slack
 from treadle.core.scheduler.bookings import Calendar
 from treadle.core.scheduler.checker import check
@@ -95,7 +95,8 @@ class Scheduler:
         more_to_come: bool = app.spec.open
         if MASTER in requests and not more_to_come:
             requests[MASTER].task_shapes = list({each.shape: None for each in requests.values() if not each.for_master})
-        tagged = more_to_come or any(state.affinity.needed(request) for request in requests.values())
+        placements = [tasks.placement for tasks in groups.values() if tasks.placement]
+        tagged = more_to_come or any(each.tags or each.affinity for each in placements)
         for request in requests.values():
             request.tagged = tagged
             request.class_id = request.common_class_id = request.equivalence_class(state.shapes)

@@ -64,25 +64,19 @@ class Ledger:
         self, ask: ResourceAsk, node: SchedulerNode, size: ResourceSum, units: tuple[Unit, ...] = ()
     ) -> NodeContainer:
         """Gives the ask one of the containers that it wants."""
-        container = self._container(ask, node, size, units)
+        self.next_serial += 1
+        container = NodeContainer(ask, node, size, units, self.next_serial, self.cluster.now_ms)
         self.want(ask, ask.pending - 1)
         self.hold(container)
         return container
 
-    def reserve(
-        self, ask: ResourceAsk, node: SchedulerNode, size: ResourceSum, units: tuple[Unit, ...] = ()
-    ) -> NodeContainer:
+    def reserve(self, ask: ResourceAsk, node: SchedulerNode) -> NodeContainer:
         """Marks the node as wanted for the ask. The job is charged, and the node's free room stays as it is."""
-        container = self._container(ask, node, size, units)
+        self.next_serial += 1
+        container = NodeContainer(ask, node, ask.size, (), self.next_serial, self.cluster.now_ms)
         container.reserved = True
         self.hold(container)
         return container
-
-    def _container(
-        self, ask: ResourceAsk, node: SchedulerNode, size: ResourceSum, units: tuple[Unit, ...]
-    ) -> NodeContainer:
-        self.next_serial += 1
-        return NodeContainer(ask, node, size, units, self.next_serial, self.cluster.now_ms)
 
     def hold(self, container: NodeContainer) -> None:
         """Enters a container: a new one, or one from before a rebuild."""

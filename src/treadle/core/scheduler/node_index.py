@@ -125,10 +125,8 @@ class Ranking:
         if kind.plain:
             return left
         if group.fragmentation_version != self._histogram.version:
-            group.fragmentation, group.fragmentation_version = (
-                self._histogram.fragmentation(kind, group.space),
-                self._histogram.version,
-            )
+            group.fragmentation = self._histogram.fragmentation(kind, group.space)
+            group.fragmentation_version = self._histogram.version
         after = group.space.copy()
         after.add(fit.size, fit.units, -1)
         free_milli = 0
@@ -169,8 +167,8 @@ class NodeFilter(ABC):
         """True ends the search."""
 
 
-class Pool:
-    """The nodes of one partition that pass one constraint."""
+class Pool(NodeFilter):
+    """The nodes of one partition that pass one constraint. As a filter, it accepts any of them that has room."""
 
     def __init__(
         self, ranking: Ranking, partition: str, mask: int, where: Expression | None, layout: Layout, index: NodeIndex
@@ -218,19 +216,19 @@ class Pool:
     def shortfall(self, node_state: NodeState, space: NodeSpace) -> list[ResourceShortage]:
         return self.need.shortfall(node_state.kind, node_state.node.units, space, self.units_allowed(node_state))
 
-    def is_open(self, node_state: NodeState) -> bool:
+    def accept(self, node_state: NodeState) -> bool:
         return node_state.accepting and self.allows(node_state) and self.fit(node_state, node_state.open) is not None
 
     def has_room(self) -> bool:
         index = self._index
         if self._full_edition == index.moved_edition:
             for position in range(self._full_at, len(index.moved)):
-                if self.is_open(index.moved[position]):
+                if self.accept(index.moved[position]):
                     self.roomy, self._full_edition = index.moved[position], -1
                     return True
         else:
-            if self.roomy is None or not self.is_open(self.roomy):
-                self.roomy = self.search(AnyRoom(self))
+            if self.roomy is None or not self.accept(self.roomy):
+                self.roomy = self.search(self)
             if self.roomy is not None:
                 return True
         self._full_edition, self._full_at = index.moved_edition, len(index.moved)
@@ -252,13 +250,3 @@ class Pool:
                     return self._layout.by_rank[rank]
                 rank = group.members.next_shared(allowed, rank + 1)
         return None
-
-
-class AnyRoom(NodeFilter):
-    """Accepts any node of the pool on which a task fits."""
-
-    def __init__(self, pool: Pool) -> None:
-        self._pool = pool
-
-    def accept(self, node_state: NodeState) -> bool:
-        return self._pool.is_open(node_state)

@@ -48,11 +48,7 @@ class NodeSelector(NodeFilter):
 
     def consider(self, node_state: NodeState, space: NodeSpace) -> bool:
         request, state = self.request, self.state
-        if not request.may_use(node_state) or (
-            request.has_affinity and not state.affinity.allows(request, node_state.node)
-        ):
-            return False
-        fit = self.fit(node_state, space)
+        fit = self.fit(node_state, space) if state.admits(request, node_state) else None
         if fit is None or (request.for_master and not state.guard.allows(request, node_state)):
             return False
         self.assignments.append(Assignment(node_state, fit))
@@ -64,18 +60,16 @@ class NodeSelector(NodeFilter):
         for booked in self.state.reservations.bookings_on(node_state):
             if booked.user == self.request.app.user and booked.devices:
                 allowed = sum([1 << unit.index for unit in booked.units()]) or ANY_UNIT
-                fit = pool.need.fit(
-                    node_state.kind, node_state.node.units, space, allowed & pool.units_allowed(node_state), True
-                )
+                allowed &= pool.units_allowed(node_state)
+                fit = pool.need.fit(node_state.kind, node_state.node.units, space, allowed, True)
                 if fit is not None:
                     return fit
         return pool.fit(node_state, space, True)
 
     def _among(self, node_states: list[NodeState]) -> bool:
+        reservations, pool = self.state.reservations, self.pool
         for node_state in node_states:
-            if self.pool.allows(node_state) and self.consider(
-                node_state, self.state.reservations.space_for(node_state, self.request)
-            ):
+            if pool.allows(node_state) and self.consider(node_state, reservations.space_for(node_state, self.request)):
                 return True
         return False
 

@@ -3,7 +3,7 @@
 from typing import Final
 
 from treadle.core.scheduler.amount import ResourceSum
-from treadle.core.scheduler.attributes import AttributeTable
+from treadle.core.scheduler.attributes.table import AttributeTable
 from treadle.core.scheduler.ledger import milli_each
 from treadle.core.scheduler.records import NEVER, NodeContainer, SchedulerNode, Unit
 from treadle.model.expressions import Expression

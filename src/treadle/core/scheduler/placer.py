@@ -3,7 +3,6 @@
 from treadle.core.scheduler.backfill import most_reserved_slots, reserve_first
 from treadle.core.scheduler.node_selection import Assignment
 from treadle.core.scheduler.preemption import Preemptor
-from treadle.core.scheduler.records import NodeContainer
 from treadle.core.scheduler.requests import Requester, RoomRequest
 from treadle.core.scheduler.scheduling_pass import SchedulingPass
 from treadle.core.scheduler.state import ClusterState
@@ -43,7 +42,7 @@ class Placer:
             for assignment in scheduling_pass.assignments:
                 if reserve_first(state, scheduling_pass.passed, request, assignment.node_state):
                     return True
-        requester.granted(request, self._grant(request, scheduling_pass.assignments))
+        self._grant(requester, request, scheduling_pass.assignments)
         return True
 
     def _worth_a_pass(self) -> bool:
@@ -59,15 +58,14 @@ class Placer:
             if reservation.is_ready():
                 scheduling_pass = SchedulingPass(self._state)
                 if scheduling_pass.attempt(request):
-                    requester.granted(request, self._grant(request, scheduling_pass.assignments))
+                    self._grant(requester, request, scheduling_pass.assignments)
                 else:
-                    reservations.drop(
-                        next(part for node_state, part in reservation.parts.items() if node_state in reservation.ready)
-                    )
+                    ready = [part for part in reservation.parts.values() if part.node_state in reservation.ready]
+                    reservations.drop(ready[0])
                 return True
         return False
 
-    def _grant(self, request: RoomRequest, assignments: list[Assignment]) -> list[NodeContainer]:
+    def _grant(self, requester: Requester, request: RoomRequest, assignments: list[Assignment]) -> None:
         state = self._state
         reservation = state.reservations.by_request.get(request)
         if reservation is not None and not request.gang:
@@ -77,10 +75,9 @@ class Placer:
                 state.reservations.trim(reservation, reservation.slots - 1)
         containers = []
         for assignment in assignments:
-            containers.append(
-                state.ledger.grant(request, assignment.node_state.node, assignment.fit.size, assignment.fit.units)
-            )
-            state.enter(request, containers[-1], assignment.node_state)
+            node_state, fit = assignment.node_state, assignment.fit
+            containers.append(state.ledger.grant(request, node_state.node, fit.size, fit.units))
+            state.enter(request, containers[-1], node_state)
         if reservation is not None or not request.pending:
             state.note_pending(request)
-        return containers
+        requester.granted(request, containers)

@@ -112,32 +112,24 @@ class PreemptionPlan:
 
     def _would_take(self, node_state: NodeState) -> bool:
         request, state = self.request, self._state
-        if not request.may_use(node_state) or (
-            request.has_affinity and not state.affinity.allows(request, node_state.node)
-        ):
-            return False
-        return not request.for_master or state.guard.allows(request, node_state)
+        return state.admits(request, node_state) and (not request.for_master or state.guard.allows(request, node_state))
+
+    def _stays(self, container: NodeContainer) -> bool:
+        """Whether it is neither being stopped, nor among this plan's victims."""
+        return not container.terminating and container not in self.victims
 
     def _free_allowance(self, shortage: Shortage) -> bool:
         """Frees enough under a limit, the largest containers first."""
         resource = shortage.resource
-        lacking = shortage.lacking - sum(
-            [each.size.get(resource) for each in self._leaving if shortage.covers(each.app)]
-        )
-        running = [
-            each for node_state in self._state.layout.node_states.values() for each in node_state.node.containers
-        ]
+        coming = sum([each.size.get(resource) for each in self._leaving if shortage.covers(each.app)])
+        lacking = shortage.lacking - coming
+        running = [each for node in self._state.cluster.nodes.values() for each in node.containers]
         self.work += len(running)
         inside = [each for each in running if shortage.covers(each.app) and self._is_lesser(each)]
         order = [(not is_preemptible(each), -each.size.get(resource), -each.serial, each) for each in inside]
         for _, _, _, container in sorted(order):
-            if (
-                lacking > 0
-                and container.size.get(resource)
-                and not container.terminating
-                and container not in self.victims
-            ):
-                victim = [each for each in victim_of(container) if each not in self.victims and not each.terminating]
+            if lacking > 0 and container.size.get(resource) and self._stays(container):
+                victim = [each for each in victim_of(container) if self._stays(each)]
                 self.victims += victim
                 lacking -= sum([each.size.get(resource) for each in victim])
         return lacking <= 0 and bool(self.victims)
@@ -165,10 +157,9 @@ class PreemptionPlan:
     def _victims_on(self, node_state: NodeState, pool: Pool, wanted: int) -> list[NodeContainer] | None:
         self.work += 1 + len(node_state.node.containers)
         request, now_ms = self.request, self._state.cluster.now_ms
-        staying = [each for each in node_state.node.containers if not each.terminating and each not in self.victims]
-        hosts = [
-            booked.user for booked in self._state.reservations.bookings_on(node_state) if booked.bars(request, now_ms)
-        ]
+        staying = [each for each in node_state.node.containers if self._stays(each)]
+        bookings = self._state.reservations.bookings_on(node_state)
+        hosts = [booked.user for booked in bookings if booked.bars(request, now_ms)]
         exposed = [
             victim_of(each)
             for each in staying
@@ -183,7 +174,7 @@ class PreemptionPlan:
         def suffices(victims: list[NodeContainer]) -> bool:
             after = space.copy()
             for victim in victims:
-                if victim.node is node_state.node and not victim.terminating and victim not in self.victims:
+                if victim.node is node_state.node and self._stays(victim):
                     after.add(victim.size, victim.units, 1)
             return pool.count(node_state, after, wanted) == wanted
 
@@ -206,7 +197,7 @@ class PreemptionPlan:
         reservations, request = self._state.reservations, self.request
         space = node_state.free()
         for container in node_state.node.containers:
-            if container.terminating or container in self.victims:
+            if not self._stays(container):
                 space.add(container.size, container.units, 1)
         beside_bookings(space, reservations.bookings_on(node_state), request, self._state.cluster.now_ms)
         for part in reservations.on_node(node_state):

@@ -2,7 +2,7 @@
 
 from treadle.core.scheduler.affinity import Affinity
 from treadle.core.scheduler.amount import ResourceSum
-from treadle.core.scheduler.attributes import AttributeTable
+from treadle.core.scheduler.attributes.table import AttributeTable
 from treadle.core.scheduler.ledger import Ledger
 from treadle.core.scheduler.masters import MasterGuard
 from treadle.core.scheduler.node_index import NodeIndex
@@ -50,6 +50,11 @@ class ClusterState:
         if not counts[priority]:
             del counts[priority]
         self.reservations.ranked_queues += int(len(counts) > 1)
+
+    def admits(self, request: RoomRequest, node_state: NodeState) -> bool:
+        """Whether the request may use the node, and its affinity rules hold there now."""
+        node = node_state.node
+        return request.may_use(node_state) and (not request.has_affinity or self.affinity.allows(request, node))
 
     def starves(self, passed: RoomRequest, overtaker: RoomRequest) -> bool:
         """Whether room should stand idle for a request, rather than go to a later one that can use it now."""
@@ -105,9 +110,6 @@ class ClusterState:
         for request, reservation in list(self.reservations.by_request.items()):
             for node_state, part in list(reservation.parts.items()):
                 self.changed[node_state] = None
-                most = max(part.slots, 1)
-                if (
-                    part.slots
-                    and self.reservations.capacity(node_state, request, reservation.made_ms, most) < part.slots
-                ):
+                slots = part.slots  # 0 if it went with an earlier part of its gang
+                if slots and self.reservations.capacity(node_state, request, reservation.made_ms, slots) < slots:
                     self.reservations.drop(part)

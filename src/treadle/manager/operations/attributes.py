@@ -8,7 +8,7 @@ from treadle.manager.leader import Manager
 from treadle.manager.operations.registry import operation
 from treadle.model.attributes import NODE_PREFIX, Attribute, AttributeKey, Match
 from treadle.model.errors import InputError
-from treadle.model.syntax import parse_expression
+from treadle.model.syntax.expression import parse_expression
 from treadle.protocol.client import (
     ListAttributeKeys,
     ListAttributeValues,

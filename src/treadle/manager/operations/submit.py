@@ -24,7 +24,7 @@ from treadle.model.expressions import Placement
 from treadle.model.facts import JobFact
 from treadle.model.job import JobSpec, Tasks
 from treadle.model.resources import CPU, GPU, MEMORY
-from treadle.model.syntax import parse_placement
+from treadle.model.syntax.placement import parse_placement
 from treadle.model.units import parse_amount
 from treadle.protocol import views
 from treadle.protocol.client import Submit

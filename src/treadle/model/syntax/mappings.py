@@ -106,9 +106,9 @@ def _from_pair(key: str, value: str | float | None, prefix: str) -> Attribute:
     return _attribute(match, str(value).lower(), "boolean" if isinstance(value, bool) else "number", prefix)
 
 
-def format_attribute(attribute: Attribute, prefix: str = ADMIN_PREFIX) -> str:
+def format_attribute(attribute: Attribute) -> str:
     """As a mapping spells it."""
-    name = attribute.name if attribute.prefix == prefix else attribute.key
+    name = attribute.name if attribute.prefix == ADMIN_PREFIX else attribute.key
     type_ = "" if attribute.type == "string" else f"({attribute.type})"
     value = attribute.value if re.fullmatch(_PLAIN_VALUE, attribute.value) else quoted(attribute.value)
     return f"{name}{type_}={value}" if attribute.value else name + type_

@@ -77,11 +77,9 @@ def _each(flag: str, texts: Sequence[str], parse: Callable[[str], Any]) -> tuple
 
 def _near(text: str, least: int, most: int | None) -> AffinityRule:
     scope, colon, target = text.partition(":")
-    return (
-        _affinity(scope, target.strip(), "all", least, most)
-        if colon
-        else AffinityRule(_scope(scope), "", "self", least, most)
-    )
+    if colon:
+        return _affinity(scope, target.strip(), "all", least, most)
+    return AffinityRule(_scope(scope), "", "self", least, most)
 
 
 def _scope(text: str) -> Literal["node", "rack"]:

@@ -139,7 +139,7 @@ class HeartbeatPlacer(ABC):
     def reserve(self, ask: HeartbeatAsk, node: SchedulerNode) -> NodeContainer:
         self.reservations += 1
         ask.reservations += 1
-        return self.ledger.reserve(ask, node, ask.size)
+        return self.ledger.reserve(ask, node)
 
     def preempt(self, container: NodeContainer) -> None:
         """Kills a granted container. One that its master never saw is asked for again on the master's behalf."""

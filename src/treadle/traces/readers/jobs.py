@@ -67,14 +67,10 @@ def read(source: Source, trace: Trace) -> None:
         jobs.add(row)
     source.place = ""
     submits_ms = [job.submit_ms for job in jobs.gathered.values()]
-    if (
-        not table.units.get("submit")
-        and any(ms % 1000 for ms in submits_ms)
-        and all(ms in _SERIALS for ms in submits_ms)
-    ):
-        raise InputError(
-            "these look like a spreadsheet's day numbers; format them as dates, or title them submit_s", place="submit"
-        )
+    like_days = any(ms % 1000 for ms in submits_ms) and all(ms in _SERIALS for ms in submits_ms)
+    if like_days and not table.units.get("submit"):
+        cause = "these look like a spreadsheet's day numbers; format them as dates, or title them submit_s"
+        raise InputError(cause, place="submit")
     for key in list(jobs.gathered):
         _add(jobs.gathered.pop(key), trace)
 
@@ -179,7 +175,6 @@ class _Jobs:
         key = tuple(map(row.text, self.shape_columns))
         if key not in self.shapes:
             size = size_of(row, self.trace.settings.container_size)
-            self.shapes[key] = task_shape(
-                row, size, row.text("kind", "task"), row.get("task_priority", integer, MAP_PRIORITY)
-            )
+            priority = row.get("task_priority", integer, MAP_PRIORITY)
+            self.shapes[key] = task_shape(row, size, row.text("kind", "task"), priority)
         return self.shapes[key]

@@ -19,6 +19,7 @@ from treadle.traces.times import FIRST_DATE_MS
 from treadle.traces.trace import Trace
 
 _RUMEN_SIZES = "Rumen's tasks all have replay.container_size. For each job's own, set replay.sizes_from_properties."
+_NO_CONF = "History files with no _conf.xml beside them, whose sizes are replay.container_size: {}."
 _ENDS = ("JOB_FINISHED", "JOB_FAILED", "JOB_KILLED", "JOB_ERROR")
 
 
@@ -50,9 +51,7 @@ def _add_job(
     builder.spec["master"] = _size("am", properties, trace.settings.master_size)
     builder.spec["label"] = str(properties.get("mapreduce.job.node-label-expression") or "")
     retried_mib_ms = 0
-    for stage, (kind, priority, tasks) in enumerate(
-        (("map", MAP_PRIORITY, maps), ("reduce", REDUCE_PRIORITY, reduces))
-    ):
+    for stage, kind, priority, tasks in ((0, "map", MAP_PRIORITY, maps), (1, "reduce", REDUCE_PRIORITY, reduces)):
         size = _size(kind, properties, trace.settings.container_size)
         batch = builder.batch(Tasks(0, size, kind, priority, delay_ms=startup_ms), stage)
         for number, task in enumerate(tasks):
@@ -183,14 +182,11 @@ def read_jhist(source: Source, trace: Trace) -> None:
         [_MapReduceTask(id, list(attempts.values())) for id, attempts in each.items()] for each in tasks.values()
     )
     properties = _properties(source.path, job.jobid, trace)
-    note = (
-        "" if properties else "History files with no _conf.xml beside them, whose sizes are replay.container_size: {}."
-    )
     if job.uberized:  # its tasks ran inside its master
         builder.hold_master(finish_ms - builder.began_ms())
         maps = reduces = []
     startup_ms = max(0, job.launch_time - builder.start_ms) if builder.start_ms else 0
-    _add_job(builder, maps, reduces, properties, trace, note, startup_ms)
+    _add_job(builder, maps, reduces, properties, trace, "" if properties else _NO_CONF, startup_ms)
 
 
 def _update_attempt(attempt: _TaskAttempt, event: _HistoryEvent) -> None:
@@ -203,9 +199,8 @@ def _update_attempt(attempt: _TaskAttempt, event: _HistoryEvent) -> None:
 def _events(source: Source) -> Iterator[tuple[str, _HistoryEvent]]:
     encoding, schema = (source.stream.readline(MAX_LINE_BYTES) for _ in range(2))
     if b"Avro-Json" in encoding:
-        yield from (
-            (entry.type, event) for entry in source.values(_HistoryRecord, line=3) for event in entry.event.values()
-        )
+        for record in source.values(_HistoryRecord, line=3):
+            yield from ((record.type, event) for event in record.event.values())
         return
     if b"Avro-Binary" not in encoding:
         raise InputError("this is not a history file: its first line is neither Avro-Json nor Avro-Binary")

@@ -1,5 +1,6 @@
 """Lists of nodes: SLS's, Rumen's topology, and tables such as Alibaba's."""
 
+from collections import Counter
 from typing import Any
 
 from msgspec import Struct, convert
@@ -19,7 +20,7 @@ from treadle.traces.trace import Trace, check_node_count
 
 MAX_DEVICES = 1024  # of one node
 COLUMNS = ("name", *SIZE_OPTIONS, "count", "rack", "labels", "attributes", "gpu_model", "gpu_memory", PARTITIONS)
-_ALIASES = {
+ALIASES = {
     **dict.fromkeys(("sn", "node", "host", "hostname"), "name"),
     **dict.fromkeys(("cpu", "cores", "vcores"), "cpus"),
     "nodes": "count",
@@ -75,7 +76,7 @@ def read_topology(source: Source, trace: Trace) -> None:
 
 
 def read_table(source: Source, trace: Trace) -> None:
-    table = CsvTable(source.lines(), COLUMNS, _ALIASES)
+    table = CsvTable(source.lines(), COLUMNS, ALIASES)
     trace.pass_over_columns(source.path, table.unknown)
     for row in table:
         if "name" in table.names and "count" not in row:
@@ -86,26 +87,19 @@ def read_table(source: Source, trace: Trace) -> None:
                 trace.warn(f"{source.path.name}: rows with no {name}, which get that of replay.node_size: {{}}")
 
 
-def add_described(row: Row, trace: Trace, first: int = 0) -> None:
+def add_described(row: Row, trace: Trace) -> None:
     """With a count, the name is the stem of that many."""
     size = size_of(row, trace.settings.node_size)
-    gpus = _SlsDevices(
-        GPU,
-        size.amounts().get(GPU, 0) // MILLI,
-        None,
-        row.text("gpu_model"),
-        row.get("gpu_memory", parse_memory_mib, 0),
-    )
-    entry = _SlsNode(
-        row.text("name"), row.text("labels"), row.text("attributes"), [gpus] if gpus.model or gpus.memory else []
-    )
+    model, mib = row.text("gpu_model"), row.get("gpu_memory", parse_memory_mib, 0)
+    gpus = _SlsDevices(count=size.amounts().get(GPU, 0) // MILLI, model=model, memory=mib)
+    entry = _SlsNode(row.text("name"), row.text("labels"), row.text("attributes"), [gpus] if model or mib else [])
     if entry.node:
         check_host(entry.node)
     node = in_partitions(_node(entry, size, row.text("rack", DEFAULT_RACK)), words(row.text(PARTITIONS)))
     count = row.get("count", positive, 1)
     check_node_count(count)
     for _ in range(count):
-        numbered = f"{node.name or 'node'}{first + len(trace.nodes)}"
+        numbered = f"{node.name or 'node'}{len(trace.nodes)}"
         trace.add_node(node if node.name and count == 1 else replace(node, name=numbered))
 
 
@@ -130,12 +124,10 @@ def _node(entry: _SlsNode, size: Resources, rack: str) -> NodeSpec:
     written = entry.labels.split(",") if isinstance(entry.labels, str) else entry.labels
     labels = [label.partition("(") for label in written if label.strip()]
     devices = _devices(entry.devices)
-    counts = dict.fromkeys((resource_name(device.kind) for device in devices), 0)
-    for device in devices:
-        counts[resource_name(device.kind)] += MILLI
+    counts = Counter(resource_name(device.kind) for device in devices)
     return NodeSpec(
         entry.node or "",
-        Resources.of(size.amounts() | counts) if counts else size,
+        Resources.of(size.amounts() | {name: count * MILLI for name, count in counts.items()}) if counts else size,
         "/" + rack.lstrip("/"),
         devices,
         _attributes(entry.attributes),
@@ -171,6 +163,6 @@ def _devices(entries: list[_SlsDevices]) -> tuple[Device, ...]:
 def _attributes(given: Attributes) -> tuple[Attribute, ...]:
     if not given:
         return ()
-    from treadle.model.syntax import attributes_from, parse_attributes
+    from treadle.model.syntax.mappings import attributes_from, parse_attributes
 
     return parse_attributes(given) if isinstance(given, str) else attributes_from(given)

@@ -51,12 +51,8 @@ def read_log(source: Source, trace: Trace) -> None:
         if 0 < start_ms < end_ms and last.detail:
             nodes, gpus = len(last.detail), sum(len(server.gpus) for server in last.detail)
             total = {name: amount * nodes for name, amount in trace.settings.container_size.amounts().items()}
-            _run(
-                builder,
-                max(start_ms, builder.submit_ms),
-                end_ms - start_ms,
-                split_evenly(total | {GPU: gpus * MILLI}, nodes),
-            )
+            split = split_evenly(total | {GPU: gpus * MILLI}, nodes)
+            _run(builder, max(start_ms, builder.submit_ms), end_ms - start_ms, split)
         else:
             trace.leave_out("no usable times" if job.attempts else "no attempt", builder.id, "0")
         trace.add_job(builder.build())

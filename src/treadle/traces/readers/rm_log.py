@@ -99,9 +99,8 @@ class _LoggedContainers:
         self.tasks: list[tuple[RecordedContainer, int]] = []  # with how each ended
         self.earlier = self.unsized = 0  # granted before the log begins; with no size in it
         self.end_ms = app.summary_ms[2] or (app.finish_ms or last_ms) - skew_ms
-        for number, events in sorted(
-            by_container.items(), key=lambda item: (item[1].get(_ContainerEvent.GRANTED, 0), item[0])
-        ):
+        in_order = sorted(by_container.items(), key=lambda item: (item[1].get(_ContainerEvent.GRANTED, 0), item[0]))
+        for number, events in in_order:
             if _ContainerEvent.GRANTED not in events:
                 self.earlier += 1
                 continue
@@ -112,12 +111,10 @@ class _LoggedContainers:
                 self.masters.append(RecordedContainer(start_ms, end_ms, size or trace.settings.master_size))
             else:
                 self.unsized += size is None
-                place = trace.place(
-                    hosts[events[_ContainerEvent.PLACED]] if app.local and _ContainerEvent.PLACED in events else None
-                )
-                self.tasks.append(
-                    (RecordedContainer(start_ms, end_ms, size or trace.settings.container_size, place), ending)
-                )
+                placed = app.local and _ContainerEvent.PLACED in events
+                place = trace.place(hosts[events[_ContainerEvent.PLACED]] if placed else None)
+                size = size or trace.settings.container_size
+                self.tasks.append((RecordedContainer(start_ms, end_ms, size, place), ending))
         if self.unsized == len(self.tasks) > 0 and not self.earlier and app.work_ms.get(MEMORY):
             self._size_by_totals(app.work_ms)
 
@@ -334,7 +331,9 @@ class _ManagerLog:
         pairs = (field.replace("\\,", ",").partition("=") for field in re.split(r"(?<!\\),", text))
         app = self._application(id)
         app.read_summary({key: value for key, _, value in pairs})
-        if abs((skew_ms := self.now_ms - app.summary_ms[2]) - (zone_ms := _nearest_zone_ms(skew_ms))) < 120_000:
+        skew_ms = self.now_ms - app.summary_ms[2]
+        zone_ms = round(skew_ms / _ZONE_STEP_MS) * _ZONE_STEP_MS
+        if abs(skew_ms - zone_ms) < 120_000:
             self.skews_ms[zone_ms] += abs(zone_ms) <= 14 * 3_600_000
 
     def on_node(self, size: str, node: str) -> None:
@@ -362,10 +361,6 @@ class _ManagerLog:
         self.trace.times.zone = timezone(timedelta(milliseconds=skews_ms[0]))
         self.trace.note(f"The log's summaries show that its times are in {self.trace.times.zone}.")
         return skews_ms[0]
-
-
-def _nearest_zone_ms(skew_ms: int) -> int:
-    return round(skew_ms / _ZONE_STEP_MS) * _ZONE_STEP_MS
 
 
 # Each begins with plain text, which is what makes the search quick.

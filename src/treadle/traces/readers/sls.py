@@ -49,9 +49,8 @@ class _TaskDecoder:
         kind = defstruct("Task", [(name, Value, None) for name in self.keys], bases=(_SlsTask,), rename=self.keys)
         self.decoder = msgspec.json.Decoder(list[kind] | None)  # type: ignore[valid-type]
         self.rest_of = attrgetter(*self.keys)
-        self.shapes: dict[
-            bytes, dict[object, tuple[Tasks, int]]
-        ] = {}  # with their stage, by the job's keys and the rest
+        # With their stage, by the job's keys and then by the task's other keys.
+        self.shapes: dict[bytes, dict[object, tuple[Tasks, int]]] = {}
 
     def decode(self, tasks: bytes, job: str) -> list[_SlsTask]:
         while True:
@@ -126,13 +125,8 @@ def _add_job(keys: dict[str, Any], tasks: bytes, decoder: _TaskDecoder, trace: T
 
 def _job_builder(id: str, style: str, row: Row, master: Resources) -> JobBuilder:
     start_ms, end_ms, launch_ms = (_ms(row, name) for name in ("start", "end", "launch"))
-    spec = {
-        "type": style,
-        "master": master,
-        "queue": row.text("queue_name", "default"),
-        "label": row.text("label_expression"),
-    }
-    builder = JobBuilder(id, start_ms, **spec)
+    queue, label = row.text("queue_name", "default"), row.text("label_expression")
+    builder = JobBuilder(id, start_ms, type=style, master=master, queue=queue, label=label)
     builder.start_ms = launch_ms if "launch" in row else None
     if end_ms > start_ms:
         builder.finish_ms = end_ms
@@ -189,9 +183,8 @@ def _shape(task: dict[str, Any], style: str, common: dict[str, Any], trace: Trac
         trace.note("Opportunistic containers are replayed as guaranteed ones.")
     kind = row.text("type", "map").lower()
     reduces = style == "mapreduce" and kind == "reduce"
-    priority = (
-        row.get("priority", integer, MAP_PRIORITY) if "stage" in row else REDUCE_PRIORITY if reduces else MAP_PRIORITY
-    )
+    implied = REDUCE_PRIORITY if reduces else MAP_PRIORITY
+    priority = row.get("priority", integer, MAP_PRIORITY) if "stage" in row else implied
     if "priority" in row and row.need("priority", integer) != priority:
         trace.note("As in SLS, container.priority is left out, and the kind of task decides; give container.stage too.")
     if style != "dag" and row.text("request_delay", "0") != "0":

@@ -1,9 +1,10 @@
-from treadle.core.scheduler.attributes import AttributeTable
+from treadle.core.scheduler.attributes.table import AttributeTable
 from treadle.core.scheduler.records import SchedulerNode
 from treadle.model.attributes import ADMIN_PREFIX, AttributeWrite
 from treadle.model.nodes import NodeSpec
 from treadle.model.resources import Resources
-from treadle.model.syntax import parse_expression, parse_mappings
+from treadle.model.syntax.expression import parse_expression
+from treadle.model.syntax.mappings import parse_mappings
 
 
 class Table:

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from tests.core.scheduler.attributes.helpers import Table
 from treadle.model.attributes import Attribute, AttributeWrite
 from treadle.model.devices import Device
-from treadle.model.syntax import parse_expression
+from treadle.model.syntax.expression import parse_expression
 
 # Each spelling, with the value that it stands for.
 MEANINGS = {

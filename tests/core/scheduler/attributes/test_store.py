@@ -14,7 +14,7 @@ from treadle.model.attributes import (
 from treadle.model.errors import InputError
 from treadle.model.nodes import NodeSpec
 from treadle.model.resources import Resources
-from treadle.model.syntax import parse_attributes
+from treadle.model.syntax.mappings import parse_attributes
 
 
 def reporting(host, text):

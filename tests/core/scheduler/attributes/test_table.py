@@ -4,7 +4,8 @@ from tests.core.scheduler.attributes.helpers import Table
 from treadle.model.attributes import NODE_PREFIX, Attribute
 from treadle.model.devices import Device
 from treadle.model.errors import InputError
-from treadle.model.syntax import parse_expression, parse_placement
+from treadle.model.syntax.expression import parse_expression
+from treadle.model.syntax.placement import parse_placement
 
 
 def gpu(id_, gib, model=""):

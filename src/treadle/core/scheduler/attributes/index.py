@@ -112,14 +112,11 @@ class AttributeIndex:
         entered = self._entered[node.name] = Entered(node.rank)
         self.names.extend([""] * (node.rank + 1 - len(self.names)))
         self.names[node.rank] = node.name
-        for attribute in written:
-            self._note(
-                entered, self._column(attribute.prefix, attribute.name, attribute.type, HOST), 0, attribute.value
-            )
-        for name, text in (("node.name", node.name), ("node.rack", node.rack)):
+        for each in written:
+            self._note(entered, self._column(each.prefix, each.name, each.type, HOST), 0, each.value)
+        labels = [("node.label", label) for label in dict.fromkeys(node.spec.labels)]
+        for name, text in [("node.name", node.name), ("node.rack", node.rack), *labels]:
             self._note(entered, self._column(BUILT_IN_PREFIX, name, "string", HOST), 0, text)
-        for label in dict.fromkeys(node.spec.labels):
-            self._note(entered, self._column(BUILT_IN_PREFIX, "node.label", "string", HOST), 0, label)
         for unit in node.units:
             self._enter_device(entered, unit)
         self._toggle(entered)

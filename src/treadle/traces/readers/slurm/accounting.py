@@ -46,16 +46,8 @@ COLUMNS = (
     *("allocgres", "reqgres", "constraints"),
 )
 _PER_CPU_FLAG = 1 << 31  # some versions print it as part of a memory per CPU
-_MEASURES = (
-    "billing",
-    "energy",
-    "vmem",
-    "pages",
-    "fs/",
-    "ic/",
-    "gres/gpumem",
-    "gres/gpuutil",
-)  # no job asks for these
+# No job asks for these.
+_MEASURES = ("billing", "energy", "vmem", "pages", "fs/", "ic/", "gres/gpumem", "gres/gpuutil")
 
 
 class _JobRun(Struct, gc=False, eq=False):
@@ -149,11 +141,10 @@ class _SlurmAccounting:
             shape = Tasks(0, split.size, placement=placement)
             builder.run(shape, run.start_ms, run.duration_ms, split.tasks, run.limit_ms)
             builder.finish_ms = run.end_ms if run.start_ms else None
-            for note, holds in ((_RUNNING, run.running), (_WHOLE_NODES, not run.cpus)):
-                if holds:
-                    self.trace.note(note)
-            if run.cpus and not run.memory_mib:
-                self.trace.note(_NO_MEMORY)
+            if run.running:
+                self.trace.note(_RUNNING)
+            if not (run.cpus and run.memory_mib):
+                self.trace.note(_NO_MEMORY if run.cpus else _WHOLE_NODES)
         self.trace.add_job(builder.build(), key=("slurm", len(self.trace.entries)))
 
     def _total(self, run: _JobRun, node: Resources | None) -> dict[str, int]:

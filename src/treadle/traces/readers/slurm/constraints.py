@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 
 from treadle.model.devices import model_words
-from treadle.model.expressions import Compare, Expression, Not, Placement, all_of
+from treadle.model.expressions import Compare, Not, Placement, all_of
 from treadle.model.nodes import NodeSpec
 from treadle.model.resources import CPU, GPU, MEMORY, Resources
 from treadle.traces.builder import GangShape
@@ -58,7 +58,7 @@ class SlurmConstraints:
 
     def __init__(self, nodes: Mapping[str, NodeSpec], partitions: set[str], trace: Trace) -> None:
         self.nodes = nodes
-        self._intake = trace
+        self._trace = trace
         self._several_partitions = len(partitions - {""}) > 1
         self._partitions = Partitions(nodes.values())
         self._models = {model for node in nodes.values() for model in _models(node) if model}
@@ -67,7 +67,8 @@ class SlurmConstraints:
     def of(self, partition: str, gpu_types: tuple[str, ...]) -> tuple[Placement | None, EligibleNodes]:
         if (partition, gpu_types) not in self._known:
             outside, others = self._outside(partition), self._other_models(gpu_types)
-            where = all_of([self._partitions.constraint(partition), _none_of("gpu.model", others)])
+            on_type = Not(Compare("gpu.model", "in", tuple(sorted(others)))) if others else None
+            where = all_of([self._partitions.constraint(partition), on_type])
             nodes = [node for node in self.nodes.values() if partitions_of(node) not in outside]
             nodes = [node for node in nodes if not (others and _models(node) and _models(node) <= others)]
             self._known[partition, gpu_types] = Placement(where) if where else None, EligibleNodes(nodes)
@@ -77,11 +78,9 @@ class SlurmConstraints:
         if partition in self._partitions.names:
             return self._partitions.outside(partition)
         if partition and self._partitions.names:
-            self._intake.warn(f"no node is known to be in the partition {partition}, so its jobs may run on any")
+            self._trace.warn(f"no node is known to be in the partition {partition}, so its jobs may run on any")
         elif self._several_partitions:
-            self._intake.note(
-                "Jobs may run on any partition's nodes. To keep them apart, give slurm.conf with --nodes."
-            )
+            self._trace.note("Jobs may run on any partition's nodes. To keep them apart, give slurm.conf with --nodes.")
         return set()
 
     def _other_models(self, types: tuple[str, ...]) -> set[str]:
@@ -89,7 +88,7 @@ class SlurmConstraints:
         own = {model for model in self._models for name in types if _words(model) == _words(name)}
         own = own or {model for model in self._models for name in types if _words(name) <= _words(model)}
         if types and not own:
-            self._intake.warn(f"no node is known to have GPUs of the type {', '.join(types)}, so its jobs may take any")
+            self._trace.warn(f"no node is known to have GPUs of the type {', '.join(types)}, so its jobs may take any")
         return self._models - own if own else set()
 
 
@@ -99,7 +98,3 @@ def _models(node: NodeSpec) -> set[str]:
 
 def _words(model: str) -> set[str]:
     return set(model_words(model)) - {"nvidia", "tesla"}
-
-
-def _none_of(name: str, values: set[str]) -> Expression | None:
-    return Not(Compare(name, "in", tuple(sorted(values)))) if values else None
