@@ -124,7 +124,7 @@ class NodeAgent:
                     await asyncio.sleep(POLL_S)
 
     def close(self) -> None:
-        """Its tasks go on."""
+        """Stops the agent's own work. Its containers run on."""
         for task in self._tasks:
             task.cancel()
         self._lease.close()
@@ -244,9 +244,8 @@ class NodeAgent:
         if not container.exit:
             await _isolate_failure(container, container.wait_and_clean_up())
         if container.launch.devices and container.exit and container.exit.code:
-            await (
-                self._machine.refresh_devices()
-            )  # if a device's fault killed it, the manager must hear that first, to retry it
+            # If a device's fault killed it, the manager must hear of the fault first, so that it retries the task.
+            await self._machine.refresh_devices()
         self._live.remove(container)
         self._abandoned.discard(container)
         self._send(container.report())

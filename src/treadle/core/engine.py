@@ -23,7 +23,7 @@ from treadle.model.status import NodeStatus, QueueStatus
 
 
 class Core:
-    """Native mode. `checked` verifies all sums after each call, and is for tests."""
+    """The scheduler with its jobs and nodes. `checked` verifies all sums after each call, and is for tests."""
 
     def __init__(
         self,
@@ -138,7 +138,7 @@ class Core:
         return self._scheduler.headroom(groups[0].request if groups else None)
 
     def total(self) -> Resources:
-        """Of the nodes that are up."""
+        """The resources of the nodes that are up."""
         return self._scheduler.cluster.total.frozen()
 
     def queues(self) -> list[QueueStatus]:

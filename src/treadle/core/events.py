@@ -117,7 +117,7 @@ class NodeUp(Event):
 
 
 class NodeDown(Event):
-    """A node is out of reach. Its containers hold their room until each has `Ended`."""
+    """A node is out of reach, and may have failed. Its containers hold their room until each has `Ended`."""
 
     def __init__(self, node: str) -> None:
         self.node = node

@@ -76,11 +76,7 @@ class NodeController:
                 continue
             node, users = self._nodes[name], blame.users.get(name, ())
             drain = self._scheduler.drain_reason(node)
-            if (
-                len(users) == FAILURE_STREAK
-                and (drain is None or drain == _SUSPECT)
-                and self._may_take_out(node, users)
-            ):
+            if len(users) == FAILURE_STREAK and drain in (None, _SUSPECT) and self._may_take_out(node, users):
                 drain = _SUSPECT if len(set(users)) == 1 else _FAILING
             self._describe(node.spec, node.up, drain)
         blame.changed.clear()

@@ -1,4 +1,4 @@
-"""The manager's side of its agents: who is connected, what they report, and when a silent one's tasks are given up."""
+"""The manager's side of its agents: who is connected, what they report, and what follows a node's failure."""
 
 import asyncio
 import math
@@ -36,7 +36,7 @@ class Agents:
         self.links: dict[str, Link] = {}  # by node, of those that have been welcomed
         self.allocations = Allocations(state, self.links, self.disconnect)
         self.first_welcome = asyncio.Event()
-        self.turn = asyncio.Lock()  # one is heard in each pass of the loop, so that a crowd holds no client up
+        self.turn = asyncio.Lock()  # one agent is heard in each pass of the event loop, so clients are not starved
         self._registered: dict[str, tuple[Link, Hello]] = {}  # welcomed, or about to be
         self._lease_timers: dict[str, asyncio.TimerHandle] = {}  # of the nodes that are silent
         self._cut_off_at = -math.inf
@@ -199,13 +199,13 @@ class Agents:
 
     def _drain_if_short(self, spec: NodeSpec) -> list[events.Event]:
         known = self._state.records(NodeFact).get(spec.name)
-        # Tasks that still run there speak against a restart of the machine, and a plugin may only be slow.
+        # If tasks still run there, the machine has not restarted, and a plugin with problems may only be slow.
         passing = self._registered[spec.name][0].problems and self._running_on(spec.name)
         shortfall = self.shortfall(spec) if known and known.drain is None and not passing else ""
         return [events.DrainNode(spec.name, shortfall)] if shortfall else []
 
     async def look(self, node: str) -> None:
-        """Has the node, if it is in reach, say what devices it has now. A drained one does not say so by itself."""
+        """Asks the node, if it is in reach, to scan its devices. A drained one does not do so by itself."""
         with suppress(KeyError, Unavailable):
             await self.links[node].call(agent.Look)
 
@@ -244,7 +244,7 @@ class Agents:
             timer.cancel()
 
     def _time_lease(self, node: str, since: float) -> None:
-        """Gives the node's tasks up after a lease and a margin of silence that the manager was there to hear."""
+        """Gives the node's tasks up as lost after a lease and a margin. Only time when the manager listened counts."""
         state, loop = self._state, asyncio.get_running_loop()
         margin_ms = state.site.settings.manager.margin_ms
         silence_ms = state.records(NodeRecord)[node].lease_ms + margin_ms
@@ -258,7 +258,7 @@ class Agents:
         self._lease_timers[node] = loop.call_later(since + silence_ms / 1000 - time.monotonic(), expired)
 
     def _give_up(self, node: str, silence_ms: int) -> bool:
-        """The node's lease is over, so all that held one there is frozen. Returns whether it holds nothing more."""
+        """Ends the tasks that the node has frozen, now that its lease is over. Returns whether it holds no others."""
         state, leased = self._state, list(filter(self._holds_lease, self._running_on(node)))
         if leased and (not state.is_leader() or self._was_cut_off()):
             leased = [allocation for allocation in leased if allocation.kill_ms is not None and state.is_leader()]
@@ -268,7 +268,7 @@ class Agents:
         return not self._running_on(node)
 
     def _was_cut_off(self) -> bool:
-        """With no other machine in reach the fault may be the manager's, and the tasks have next to nowhere to go."""
+        """Whether the manager has lately had no other machine in reach. The fault may then be its own."""
         records, now = self._state.records(NodeRecord), time.monotonic()
         silent = sum(records[node].remote and bool(self.allocations.on_node[node]) for node in self._lease_timers)
         if not self.links or (silent > len(self.links) and not any(records[node].remote for node in self.links)):

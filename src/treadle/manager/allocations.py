@@ -24,11 +24,11 @@ from treadle.protocol.errors import Unavailable
 from treadle.protocol.program import Window
 from treadle.words.stops import STOPPED, WARNED
 
-LONGEST_COMMAND = 2000  # that is kept of a step
+LONGEST_COMMAND = 2000  # characters of a step's command that are stored
 
 
 class Allocations:
-    """Those that have not ended. Each change is stored before an agent hears of it."""
+    """The allocations that have not ended. Each change is stored before an agent hears of it."""
 
     def __init__(self, state: StateMachine, links: Mapping[str, Link], disconnect: Callable[[str], None]) -> None:
         self._state = state
@@ -138,7 +138,7 @@ class Allocations:
     def _launch(self, job: Job, allocations: Sequence[Allocation]) -> None:
         state = self._state
         due = [each for each in allocations if each.finish_ms is None and each.kill_ms is None]
-        if not state.is_leader():  # if that passes, each agent's next `Hello` brings it up again
+        if not state.is_leader():  # if it still is after all, `catch_up` launches them when their agents reconnect
             for allocation in due:
                 self._disconnect(allocation.node)
         elif due:
@@ -207,7 +207,7 @@ class Allocations:
         if link := self._links.get(allocation.node):
             link.containers.discard(attempt)
         age_ms = state.now_ms() - allocation.start_ms
-        # It cannot have ended long before it began, so then its node's clock has jumped.
+        # An end long before its start means that the node's clock has jumped, and is ignored.
         ago_ms = min(max(0, exit.ago_ms), age_ms) if exit.ago_ms < age_ms + CLOCKS_AGREE_MS else 0
         allocation.finish_ms, allocation.exit_code = allocation.start_ms + max(0, age_ms - ago_ms), exit.code
         if exit.undisturbed:

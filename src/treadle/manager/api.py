@@ -245,7 +245,7 @@ class ExtensionPoint(Generic[Own]):
             server.app.router.add_get(path, server.guarded(self._with_api(handler)))
 
     def resume(self, manager: Manager) -> None:
-        """For a new leader."""
+        """Starts the extension under a new leader, if it has records or jobs."""
         has_records = any(key.startswith(f"{self._name}/") for key in manager.records(ExtensionRecord))
         if has_records or any(job.extension == self._name for job in manager.jobs.values()):
             self.start(ManagerApi(manager, self._name))

@@ -58,7 +58,7 @@ async def first_of(*work: Coroutine[object, object, object]) -> None:
 
 
 class Daemon:
-    """Waits its turn, leads until something fails, and begins again from the store."""
+    """Stands by until it is elected, leads until something fails, and begins again from the store."""
 
     def __init__(self, site: Site, extensions: Sequence[ExtensionPoint[Any]]) -> None:
         self._extensions = extensions
@@ -140,7 +140,7 @@ class Daemon:
         store = self.site.store
         await store.prepare()
         records, jobs, attached = await store.records(), await store.live_jobs(), await store.attached_jobs()
-        self.manager = manager = await asyncio.to_thread(Manager, self.site, records, jobs)  # while beats go on
+        self.manager = manager = await asyncio.to_thread(Manager, self.site, records, jobs)  # so heartbeats go on
         try:
             for point in self._extensions:
                 await asyncio.to_thread(point.resume, manager)

@@ -1,4 +1,4 @@
-"""Nothing leaves the manager before the facts behind it are durable. What gathers during one commit shares the next."""
+"""Group commit: nothing leaves the manager before the facts behind it are durable."""
 
 import asyncio
 from collections.abc import Callable
@@ -9,6 +9,8 @@ from treadle.protocol.errors import Unavailable
 
 
 class Journal:
+    """Gathers changes while one commit is written, stores them in the next, and then runs their effects."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self._batch = Batch()

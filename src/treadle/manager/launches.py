@@ -1,4 +1,4 @@
-"""What each task is told about itself."""
+"""Builds each task's `Launch` message: its command, environment variables and output files."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence

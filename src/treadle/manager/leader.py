@@ -85,7 +85,7 @@ class Manager(StateMachine):
         self._clock_is_doubted = bool(warning)
 
     def _notice_a_pause(self) -> None:
-        """After one, the manager knows no more of its nodes than after a restart."""
+        """A manager that was suspended or stalled knows no more of its nodes than after a restart."""
         paused_s, self._ticked = time.monotonic() - self._ticked - TICK_S, time.monotonic()
         if (slept_ms := self.clock.slept_ms()) > SLACK_MS:
             self._step_clock(slept_ms)
@@ -93,7 +93,7 @@ class Manager(StateMachine):
             self.agents.begin()
 
     def _follow_wall_clock(self) -> None:
-        """Only where that can do no harm, or something vouches for it. Live jobs never see the time go back."""
+        """Steps to the wall clock if that is harmless or vouched for. Live jobs never see the time go back."""
         error_ms = self.clock.error_ms()
         if abs(error_ms) <= SLACK_MS or (error_ms < 0 and self.jobs) or self.read_only_reason:
             return
@@ -108,7 +108,7 @@ class Manager(StateMachine):
         self.clock.step(by_ms)
         self._store_clock()
         self._set_alarm(None)
-        if by_ms < 0:  # a core's time only goes on
+        if by_ms < 0:  # a core's time cannot go back, so it is rebuilt
             self.core = Core(self.site.settings, self.facts(), self.now_ms())
         self.apply()
 

@@ -17,6 +17,8 @@ LARGEST_MESSAGE_BYTES = LARGEST_FRAME_BYTES // 2
 
 
 class Link:
+    """Queues messages for one agent, and matches its answers to calls."""
+
     def __init__(self, node: str) -> None:
         self.node = node
         self.heard = time.monotonic()

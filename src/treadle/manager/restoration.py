@@ -23,7 +23,7 @@ async def outlast_old_leases(manager: Manager) -> None:
 
 
 def require_releasable(manager: Manager, caller: Caller, jobs: Iterable[Job]) -> None:
-    """For a release, and for a retry."""
+    """Only an admin may release or retry a job that came from a backup."""
     restoration = manager.records(Restoration).get("")
     for job in jobs:
         if restoration and job.id in restoration.jobs and (job.fact.spec.held or job.ended):
@@ -36,7 +36,7 @@ def require_releasable(manager: Manager, caller: Caller, jobs: Iterable[Job]) ->
 
 
 def note_released(manager: Manager, jobs: Iterable[Job]) -> None:
-    """Those that the admin has released are their owners' again."""
+    """Once the admin has released a restored job, its owner may control it again."""
     if restoration := manager.records(Restoration).get(""):
         released = {job.id for job in jobs if not job.fact.spec.held}
         manager.keep(replace(restoration, jobs=restoration.jobs - released))

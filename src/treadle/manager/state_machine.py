@@ -72,7 +72,7 @@ class StateMachine(ABC):
         self.handled_ms = self.clock.now_ms()  # the core's latest moment
         self.core = Core(site.settings, self.facts(), self.handled_ms)
         self.extensions: dict[str, Extension] = {}  # by name, those that are in use
-        self.deaf_at = 0.0  # when it last could not have heard an agent, or told one that it is not the leader
+        self.deaf_at = 0.0  # when it last could not hear agents, or did not lead; leases count from then on
         self.resend_keys: dict[str, str] = {}  # the jobs of submissions that may not be stored yet
         self.live_counts: defaultdict[str, int] = defaultdict(int)  # of jobs, by user
         self.live_bytes: defaultdict[str, int] = defaultdict(int)  # of their submissions
@@ -132,6 +132,7 @@ class StateMachine(ABC):
         return [decision.error for decision in decided if isinstance(decision, Refusal)]
 
     def demand(self, *wanted: Event) -> None:
+        """Like `apply`, but raises the first refusal."""
         for error in self.apply(*wanted):
             raise error
 

@@ -53,6 +53,6 @@ def model_words(model: str) -> list[str]:
 
 @lru_cache(maxsize=1024)
 def type_names(model: str) -> tuple[str, ...]:
-    """Its words, and neighbours run together, as in `rtx3090`."""
+    """The words of a model's name, and each pair of neighbours joined, as in `rtx3090`."""
     words = model_words(model)
     return tuple(dict.fromkeys([*words, *map("".join, pairwise(words))]))

@@ -47,9 +47,8 @@ def _program(denied: Mapping[DeviceFile, str]) -> bytes:
         _step(_COPY, _TYPE, _HOW),
         _step(_AND, _TYPE, value=0xFFFF),
     ]
-    for file, letters in sorted(
-        denied.items(), key=lambda rule: rule[0].minor == EVERY_MINOR
-    ):  # the first match counts
+    # The first match counts, so rules for every minor number come last.
+    for file, letters in sorted(denied.items(), key=lambda rule: rule[0].minor == EVERY_MINOR):
         steps += [
             *([] if file.minor == EVERY_MINOR else [_step(_SKIP_UNLESS, _MINOR, offset=7, value=file.minor)]),
             _step(_SKIP_UNLESS, _MAJOR, offset=6, value=file.major),

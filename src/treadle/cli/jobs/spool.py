@@ -1,4 +1,4 @@
-"""For when a task of `run` starts again: a copy of its input or output, and the filter that prints no output twice."""
+"""Copies of the input and output of `run`, so that a retried task gets the same input and prints nothing twice."""
 
 import os
 import tempfile

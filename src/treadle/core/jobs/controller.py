@@ -66,7 +66,7 @@ class JobController(Requester):
             self.timers.add(timer_ms, job, WHOLE_JOB)
 
     def reach_changed(self, containers: list[NodeContainer]) -> None:
-        """Their node has gone out of reach, or come back."""
+        """Sets the containers' timers again, as their node has gone out of reach or come back."""
         for container in containers:
             job = self.jobs[container.app.id]
             self.termination.schedule(job, job.running[container.task])
@@ -205,7 +205,7 @@ class JobController(Requester):
                 self.finish(job, job.goal.outcome_at_lifetime(job, lifetime_ms))
 
     def finish(self, job: LiveJob, outcome: Outcome) -> None:
-        """Stops the job's tasks. It ends so once they have gone."""
+        """Stops the job's tasks. It ends with this outcome once they have gone."""
         if job.ending is not None:
             return
         job.ending, job.message, cause = outcome
@@ -256,7 +256,7 @@ class JobController(Requester):
         self._scheduler.remove_job(job.app)
 
     def write_facts(self) -> None:
-        """Of the jobs that have changed."""
+        """Writes the facts of the jobs that have changed."""
         for job in self.touched:
             fact = job.fact()
             if fact != job.written:

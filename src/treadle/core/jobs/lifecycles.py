@@ -109,7 +109,7 @@ class LiveJob(JobRecord):
         return self.goal.state_after_success()
 
     def _state_without_retry(self, attempt: TaskAttempt, succeeded: bool) -> TaskState | None:
-        """Of an attempt that failed or was stopped. None if it costs the task a retry."""
+        """The task's state after an attempt that failed or was stopped, or None if that costs it a retry."""
         cause = attempt.stop_cause
         if cause in ("preempted", "drained", "gang") or (cause == "timeout" and self.spec.requeue_on_timeout):
             return "waiting"
@@ -164,7 +164,7 @@ class LiveJob(JobRecord):
         self.left = sum([group.waiting + group.running for group in self.current()])
 
     def outcome(self) -> Outcome | None:
-        """Of a job that has no tasks left, unless it goes on."""
+        """How a job with no tasks left ends, or None if it goes on."""
         if self.ending is not None or not self.goal.ends_with_its_tasks():
             return None
         if self.failed:
@@ -306,11 +306,11 @@ def live_job(fact: JobFact, app: Application, groups: list[TaskGroup], master: T
 
 
 def check_can_run_again(spec: JobSpec) -> None:
-    """Of a job that has ended."""
+    """Raises Refused if an ended job may not be retried."""
     if spec.open:
         raise Refused(f"job {spec.id} was driven by its own master; submit it again")
 
 
 def _backoff_ms(failures: int) -> int:
-    """The first retry has none. It counts from the start of the failed attempt, so a long run uses it up."""
+    """The delay before any retry but the first. It counts from the failed attempt's start, so a long run uses it up."""
     return 0 if failures < 2 else min(FIRST_BACKOFF_MS << min(failures - 2, 20), LONGEST_BACKOFF_MS)

@@ -120,6 +120,6 @@ class Retrier:
 
 
 def _excluded_until_ms(streak: Streak) -> int:
-    """Not for good, since the tasks may be to blame. Each further failure doubles the time."""
+    """A node is avoided only for a while, as the tasks may be to blame. Each further failure doubles the time."""
     failures: int = streak.failures
     return 0 if failures < FAILURE_STREAK else int(streak.latest_ms) + (MINUTE_MS << min(failures - FAILURE_STREAK, 20))

@@ -1,6 +1,6 @@
-"""Backfill, by reservation: before room goes to a later request, the first one passed over reserves some.
+"""Backfill: before a later request overtakes one that does not fit, the one that waits gets a reservation.
 
-Later requests may then use that room only if they are sure to end in time; see `NodeReservation.can_backfill`.
+Later requests may use the reserved room only if they are sure to end in time; see `NodeReservation.can_backfill`.
 """
 
 from typing import Final
@@ -13,7 +13,7 @@ from treadle.core.scheduler.reservations import Reservation, beside_bookings
 from treadle.core.scheduler.scheduling_pass import SchedulingPass
 from treadle.core.scheduler.state import ClusterState
 
-NODES_PER_SLOT: Final = 10  # one request of many tasks may keep room on one node in so many
+NODES_PER_SLOT: Final = 10  # a request may reserve one slot, and one more for each ten nodes
 CANDIDATES: Final = 128  # nodes that are compared for one task's first reservation
 
 
@@ -109,7 +109,7 @@ def _open_to_exchange(
 
 
 def _plan(state: ClusterState, request: RoomRequest, candidates: list[NodeState]) -> dict[NodeState, int]:
-    """The nodes that are sure to have room soonest, and of those the nearest to it. Nothing, if there is room now."""
+    """Slots to reserve: on the nodes sure to have room soonest, and then those that lack least. None if it fits now."""
     profiles = []
     for node_state in candidates:
         pool, capacity = request.shape.pool_of(node_state), _capacity(state, request, node_state)
@@ -155,7 +155,7 @@ def _capacity(state: ClusterState, request: RoomRequest, node_state: NodeState) 
 
 
 def least_slack(state: ClusterState, app: Application) -> tuple[int, str] | None:
-    """Of the jobs that this one was backfilled past, the one that it would delay first, after so many milliseconds."""
+    """How many more milliseconds a backfilled job could run before it delays one that it overtook, and which."""
     if not app.containers:
         return None
     state.catch_up()

@@ -20,8 +20,8 @@ class MasterGuard:
             if not self._guarded[shape]:
                 del self._guarded[shape]
 
-    def has_use(self, master: RoomRequest) -> bool:
-        """Whether its own tasks could start somewhere."""
+    def tasks_fit(self, master: RoomRequest) -> bool:
+        """Whether the master's tasks could start somewhere. If not, it would hold room for nothing."""
         for shape in master.task_shapes:
             if shape.witness is None or not _holds(shape.witness, shape, NOTHING):
                 shape.witness = _witness(shape, None) if shape.is_possible() else None
@@ -30,7 +30,7 @@ class MasterGuard:
         return True
 
     def allows(self, master: RoomRequest, node_state: NodeState) -> bool:
-        """Whether the master leaves room for tasks if it runs here. Call `has_use` first."""
+        """Whether the master leaves room for tasks if it runs here. Call `tasks_fit` first."""
         if self._version != self._layout.version():
             self._version = self._layout.version()
             for shape in self._guarded:

@@ -80,7 +80,7 @@ class NodeIndex:
 
 
 class Ranking:
-    """The groups where one need fits, the best last."""
+    """Node scoring: the groups of nodes where one need fits, sorted by `_cost`, the best last."""
 
     def __init__(self, need: Need, index: NodeIndex, histogram: TaskHistogram) -> None:
         self.need = need

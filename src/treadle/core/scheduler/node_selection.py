@@ -1,4 +1,4 @@
-"""Node selection: finds the place for one task, or for a whole gang."""
+"""Node selection: filters nodes for one task or a whole gang, in the order that `node_index.Ranking` scores them."""
 
 from typing import Final
 
@@ -9,8 +9,8 @@ from treadle.core.scheduler.records import NodeContainer
 from treadle.core.scheduler.requests import RoomRequest
 from treadle.core.scheduler.state import ClusterState
 
-RACK_NODES: Final = 64  # the most that are tried for a task that prefers their rack
-SPARE_NODES: Final = 64  # that are looked at for a tighter gang, once there are enough
+RACK_NODES: Final = 64  # a preferred rack with more nodes than this is not searched
+SPARE_NODES: Final = 64  # more nodes that are looked at for a tighter fit, once a gang has enough
 GANG_STARTS: Final = 32  # first nodes that are tried for a gang with affinity rules
 
 

@@ -24,18 +24,18 @@ class Placer:
         if self._state.preemptible_requests:
             self._grant_all(requester, True)
 
-    def _grant_all(self, requester: Requester, idle_tier: bool) -> None:
-        while self._step(requester, idle_tier):
+    def _grant_all(self, requester: Requester, preemptible_tier: bool) -> None:
+        while self._step(requester, preemptible_tier):
             pass
 
-    def _step(self, requester: Requester, idle_tier: bool) -> bool:
+    def _step(self, requester: Requester, preemptible_tier: bool) -> bool:
         """Makes one change, if there is any to make."""
         state = self._state
         state.catch_up()
         if not self._worth_a_pass():
             return False
         scheduling_pass = SchedulingPass(state)
-        request = scheduling_pass.run(idle_tier)
+        request = scheduling_pass.run(preemptible_tier)
         if request is None:
             return self._settle_ready(requester)
         if scheduling_pass.passed and not request.preemptible:

@@ -1,6 +1,6 @@
 """Preemption: who may take room from others, on which nodes, and which victims stop.
 
-A request may preempt for its queue's guarantee, by priority, or from the preemptible tier.
+A request may preempt to get its queue's guarantee, lower priorities in its own queue, or any preemptible job.
 """
 
 from collections.abc import Callable
@@ -20,7 +20,7 @@ from treadle.core.scheduler.state import ClusterState
 from treadle.model.facts import MemoFact
 from treadle.model.settings.scheduler import SchedulerSettings
 
-MAX_SETS: Final = 1000  # of one size, on one node; past it, the greedy choice stands
+MAX_SETS: Final = 1000  # sets of victims of one size that are tried on a node; with more, the greedy choice stands
 
 Victim = list[NodeContainer]  # what stops as one: a container, a gang, or a master with its tasks
 Cost = tuple[int, int, int, int]
@@ -45,7 +45,7 @@ def victim_of(container: NodeContainer) -> Victim:
 
 
 def cost_of(containers: list[NodeContainer], now_ms: int) -> Cost:
-    """Spares ordinary jobs first, then numbers, then high priorities, and then the work that would be lost."""
+    """Lower is better: fewest that are not preemptible, then fewest in all, lowest priorities, and least work lost."""
     return (
         len([each for each in containers if not is_preemptible(each)]),
         len(containers),
@@ -60,7 +60,7 @@ def cheapest(
     permitted: Callable[[list[NodeContainer]], bool],
     now_ms: int,
 ) -> list[NodeContainer] | None:
-    """Spares what it can of all the victims, dearest first, and then looks for a smaller or cheaper set."""
+    """The cheapest victims that suffice. Starts from all, spares the costliest that it can, then tries other sets."""
     victims = [victim for _, _, victim in sorted([(cost_of(each, now_ms), -each[0].serial, each) for each in victims])]
     if not suffices(_joined(victims)):
         return None
@@ -86,7 +86,7 @@ def _joined(victims: list[Victim]) -> list[NodeContainer]:
 
 
 class PreemptionPlan:
-    """Compares nodes by what their victims would lose."""
+    """Chooses the nodes and victims for one request, comparing nodes by `cost_of` their victims."""
 
     def __init__(self, state: ClusterState, request: RoomRequest, by_priority: bool, owed: bool) -> None:
         self.request = request
@@ -99,7 +99,7 @@ class PreemptionPlan:
         self._leaving = [each for _, each in sorted([(each.serial, each) for each in state.terminating])]
 
     def plan(self, pool: Pool, shortage: Shortage | None) -> bool:
-        """Nobody stops unless there is then both allowance and room. A gang takes the cheapest node again and again."""
+        """Whether stopping victims would get it within its limits and give it room. A gang adds nodes one by one."""
         self.victims, self.slots = [], {}
         if shortage is not None and not self._free_allowance(shortage):
             return False
@@ -119,7 +119,7 @@ class PreemptionPlan:
         return not container.terminating and container not in self.victims
 
     def _free_allowance(self, shortage: Shortage) -> bool:
-        """Frees enough under a limit, the largest containers first."""
+        """Chooses victims, largest first, until the request is within its queue's or user's limit."""
         resource = shortage.resource
         coming = sum([each.size.get(resource) for each in self._leaving if shortage.covers(each.app)])
         lacking = shortage.lacking - coming
@@ -286,7 +286,8 @@ class Preemptor(Visitor):
         owed = self._for_guarantees and state.policy.owed(request, size)
         priority = (app.priority, app.own_priority)
         by_priority = self._by_priority and min(state.priorities[app.queue]) < priority
-        if not (owed or by_priority or state.preemptible) or (request.for_master and not state.guard.has_use(request)):
+        may_preempt = owed or by_priority or bool(state.preemptible)
+        if not may_preempt or (request.for_master and not state.guard.tasks_fit(request)):
             return False
         plan = self._plan = PreemptionPlan(state, request, by_priority, owed)
         planned = False

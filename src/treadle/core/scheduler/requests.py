@@ -164,7 +164,7 @@ class RoomRequest(ResourceAsk):
         for rule in tasks.placement.affinity if tasks.placement else ():
             if isinstance(rule, AffinityRule) and rule.most is not None and rule.among == "self" and not rule.tag:
                 self.most_on_a_node = min(self.most_on_a_node, rule.most + 1)
-        self.least = self.size.copy()  # all that starts at once
+        self.least = self.size.copy()  # the sum of all that must start at once
         self.least.add(self.size, self.together - 1)
 
     def key(self) -> str:

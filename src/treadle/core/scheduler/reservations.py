@@ -79,7 +79,7 @@ class NodeReservation:
         return reservation.gang_start_ms
 
     def can_backfill(self, request: RoomRequest, now_ms: int) -> bool:
-        """Whether the request will be gone in time, or must run before a master that is in the way can leave."""
+        """Whether it may use this room: it will end in time, or the room awaits masters and its own is running."""
         behind = self.reservation.behind_masters
         if request.has_master and behind and (self.reservation.request.gang or self.node_state in behind):
             return True
@@ -246,7 +246,7 @@ class Reservations:
             self.reserve(reservation, next(reversed(reservation.parts)), -1)
 
     def take_facts(self) -> list[Fact]:
-        """Of the reservations that have changed since the last call."""
+        """The facts of the reservations that have changed since the last call."""
         if not self.rewritten:
             return []
         facts: list[Fact] = []
@@ -302,7 +302,7 @@ class Reservations:
         return request.bundled(pool.count(node_state, empty, most))
 
     def outranks(self, request: RoomRequest, holder: RoomRequest) -> bool:
-        """By priority within a queue, and between queues if only its own is below its guarantee."""
+        """Whether it may take the holder's room: by priority in one queue, or if only its queue is below guarantee."""
         if request.preemptible:
             return False
         if request.app.queue == holder.app.queue:

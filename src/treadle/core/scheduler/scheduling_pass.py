@@ -11,7 +11,7 @@ from treadle.model.reasons import JOBS, Limited
 
 
 class Shortage:
-    """A limit of a queue or user that a request would fit under, if others gave some back."""
+    """A queue's or user's limit that blocks a request until other containers under that limit end."""
 
     def __init__(self, state: ClusterState, request: RoomRequest, limited: Limited) -> None:
         self.request = request
@@ -34,6 +34,7 @@ class Shortage:
         return request.span_ms == NEVER or not self._state.cluster.now_ms + request.span_ms <= self.over_ms() < NEVER
 
     def over_ms(self) -> int:
+        """When time limits will have freed enough."""
         if self._over_ms < 0:
             self._over_ms, lacking = NEVER, self.lacking
             inside = [each for each in self._state.timed if self.covers(each.app)]
@@ -58,23 +59,23 @@ class SchedulingPass(Visitor):
 
     def __init__(self, state: ClusterState) -> None:
         self._state = state
-        self._idle_tier = False
+        self._preemptible_tier = False
         self.passed: list[RoomRequest] = []  # for want of room
         self.shortages: list[Shortage] = []
         self.limited: Limited | None = None  # what stopped the last request that was tried
         self.chosen: RoomRequest | None = None
         self.assignments: list[Assignment] = []
 
-    def run(self, idle_tier: bool = True) -> RoomRequest | None:
+    def run(self, preemptible_tier: bool = True) -> RoomRequest | None:
         """Preemptible jobs get only what nobody else can use."""
-        if not self._state.policy.offer(self) and idle_tier and self._state.preemptible_requests:
-            self._idle_tier = True
+        if not self._state.policy.offer(self) and preemptible_tier and self._state.preemptible_requests:
+            self._preemptible_tier = True
             self._state.policy.offer(self)
         return self.chosen
 
     def take(self, ask: ResourceAsk) -> bool:
         assert isinstance(ask, RoomRequest)
-        if ask.preemptible != self._idle_tier:
+        if ask.preemptible != self._preemptible_tier:
             return False
         if self.shortages and self.shortage_before(ask) is not None:
             return False
@@ -98,7 +99,7 @@ class SchedulingPass(Visitor):
         for pool in request.shape.pools():
             limited = state.policy.limit(request, request.least, pool.partition)
             if limited is None:
-                if request.for_master and not state.guard.has_use(request):
+                if request.for_master and not state.guard.tasks_fit(request):
                     return False
                 assignments = select_nodes(state, request, pool)
                 lacks_room = lacks_room or not assignments

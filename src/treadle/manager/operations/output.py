@@ -65,6 +65,8 @@ async def read_logs(manager: Manager, caller: Caller, request: ReadLogs) -> Asyn
 
 
 class LogReader:
+    """Serves one request for logs, merging the output that it reads from the nodes of a job's tasks."""
+
     def __init__(self, manager: Manager, job: Job, request: ReadLogs) -> None:
         self._manager = manager
         self._job = job

@@ -1,4 +1,4 @@
-"""Why a job waits, and what a change would do. The trying is left to a worker."""
+"""Why a job waits, and what a change would do. A worker process tries the changes."""
 
 import asyncio
 import time

@@ -1,4 +1,4 @@
-"""The manager's memory: facts, jobs and their history, in SQLite or PostgreSQL."""
+"""What the manager stores: facts, jobs and their history, in SQLite or PostgreSQL."""
 
 import re
 from collections import Counter

@@ -51,7 +51,7 @@ async def _to_version_2(database: Database) -> Statements:
         statements |= await change(database)
     if database.has_standby:
         # A standby of version 1, whose name has no colon, checks the version only when it starts.
-        # This goes last, since it holds up the beats until the commit.
+        # This goes last, since it holds up the leader's heartbeats until the commit.
         fence = "ALTER TABLE charge ADD CONSTRAINT upgrade_this_manager CHECK (holder = '' OR strpos(holder, ':') > 0)"
         statements[fence] = ()
     return statements

@@ -1,4 +1,4 @@
-"""PostgreSQL, through which a manager and its standby agree on which is the leader.
+"""PostgreSQL as the store, and leader election through it, for failover to a standby.
 
 The leader counts heartbeats in the `charge` row. A standby that has watched the count stand still for `TAKEOVER_S`
 puts its own name there. Every write first locks that row by name, so a deposed manager can store nothing, and what is
@@ -41,7 +41,7 @@ class Postgres(Database):
         self._url = url
         self._encoding = "UTF8"
         self._idle: list[Connection] = []
-        self._slots = asyncio.Semaphore(8)  # for reads, so that they never hold up a write or a beat
+        self._slots = asyncio.Semaphore(8)  # for reads, so that they never hold up a write or a heartbeat
         self._holder = ""
         self._sure_until = 0.0
 

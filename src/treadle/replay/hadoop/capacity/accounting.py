@@ -31,9 +31,8 @@ class Accounting(CapacityPolicy):
         self.figures: dict[CapacityQueueState, Figures] = {}
         self.founded_ms: dict[str, int] = {}  # by job: when it was judged without its unmade queue's defaults
         self.parked: dict[str, list[CapacityJob]] = {}  # by user, in order of arrival
-        self.miscounted: set[CapacityJob] = (
-            set()
-        )  # whose places with their user, and above their leaf, are never given back
+        # Jobs whose places with their user, and above their leaf, are never given back.
+        self.miscounted: set[CapacityJob] = set()
         self.edition = 0  # goes up with every change of an account
         self.late_ms = -1  # the last moment whose masters are known to have had their turn
         self.fulfilling = False  # a reservation is becoming a grant, which changes no queue's or user's account
