@@ -125,7 +125,7 @@ class PreemptionPlan:
         lacking = shortage.lacking - coming
         running = [each for node in self._state.cluster.nodes.values() for each in node.containers]
         self.work += len(running)
-        inside = [each for each in running if shortage.covers(each.app) and self._is_lesser(each)]
+        inside = [each for each in running if shortage.covers(each.app) and self._ranks_below(each)]
         order = [(not is_preemptible(each), -each.size.get(resource), -each.serial, each) for each in inside]
         for _, _, _, container in sorted(order):
             if lacking > 0 and container.size.get(resource) and self._stays(container):
@@ -159,11 +159,11 @@ class PreemptionPlan:
         request, now_ms = self.request, self._state.cluster.now_ms
         staying = [each for each in node_state.node.containers if self._stays(each)]
         bookings = self._state.reservations.bookings_on(node_state)
-        hosts = [booked.user for booked in bookings if booked.bars(request, now_ms)]
+        booking_users = [booked.user for booked in bookings if booked.bars(request, now_ms)]
         exposed = [
             victim_of(each)
             for each in staying
-            if each.app.user not in hosts and self._may_stop(each, self._leaving + self.victims)
+            if each.app.user not in booking_users and self._may_stop(each, self._leaving + self.victims)
         ]
         if not exposed and len(staying) == len(node_state.node.containers) and not request.gang and not self.victims:
             return None
@@ -216,13 +216,13 @@ class PreemptionPlan:
         return True
 
     def _may_stop(self, container: NodeContainer, others: list[NodeContainer]) -> bool:
-        if self._is_lesser(container):
+        if self._ranks_below(container):
             return True
         if not self._owed or container.ask.for_master or container.app is self.request.app:
             return False
         return self._state.policy.may_lose(container, others, self.request)
 
-    def _is_lesser(self, container: NodeContainer) -> bool:
+    def _ranks_below(self, container: NodeContainer) -> bool:
         if is_preemptible(container):
             return True
         ours, theirs = self.request.app, container.app

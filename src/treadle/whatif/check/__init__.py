@@ -110,10 +110,8 @@ def _reached(simulation: Simulation, parent: str) -> str:
 
 
 def _container_sizes(simulation: Simulation) -> ContainerSizes:
-    yarn, largest = (
-        simulation.settings.yarn,
-        {resource: simulation.largest_container(resource) for resource in simulation.counted},
-    )
+    yarn = simulation.settings.yarn
+    largest = {resource: simulation.largest_container(resource) for resource in simulation.counted}
     return ContainerSizes(_counted(simulation, yarn.minimum), _counted(simulation, yarn.increment), largest)
 
 
