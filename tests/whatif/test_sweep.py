@@ -165,8 +165,8 @@ def _die(_):
 
 
 def test_workers_that_always_die_are_given_up(ten):
-    with worker_pool(ten, 2) as pool, pytest.raises(TreadleError, match="workers keep dying"):
-        list(pool.run(_die, [Variant(), Variant()]))
+    with worker_pool(_die, ten, 2) as run_variants, pytest.raises(TreadleError, match="workers keep dying"):
+        list(run_variants([Variant(), Variant()]))
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])

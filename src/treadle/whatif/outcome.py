@@ -66,9 +66,9 @@ def play_all(
     progress: Progress = max,
 ) -> list[Outcome]:
     done: dict[int, Outcome] = {}
-    with worker_pool(baseline, workers) as pool:
+    with worker_pool(partial(_play, detailed), baseline, workers) as run_variants:
         progress(0, len(variants))
-        for index, outcome in pool.run(partial(_play, detailed), variants):
+        for index, outcome in run_variants(variants):
             done[index] = outcome
             progress(len(done), len(variants))
     return [done[index] for index in range(len(variants))]

@@ -7,7 +7,7 @@ from treadle.model.settings import Origin, Settings
 from treadle.model.settings.capacity import CapacityQueue
 from treadle.model.settings.fair import Rule
 from treadle.model.settings.scheduler import QueueSettings
-from treadle.model.workload import SiteLimits, Workload
+from treadle.model.workload import RecordedJob, SiteLimits, Workload
 
 UNKNOWN_GROUPS = "access lists that name groups are passed over, as users' groups are unknown; give them with --groups"
 NO_SITE_LIMITS = "--site-limits changes nothing, as the recorded waits suggest no ceiling and no pause"
@@ -25,15 +25,18 @@ def for_recorded(settings: Settings, workload: Workload) -> Settings:
     return settings
 
 
-def with_whole_queue_names(settings: Settings, workload: Workload) -> Workload:
-    """Turns a recorded queue `default` into `root.default`. Given the short name, Hadoop would apply its mappings."""
-    if not (workload.placed and (settings.capacity or settings.fair)) or settings.replay.remap:
-        return workload
-    jobs = [
-        replace(job, spec=replace(job.spec, queue="root.default")) if job.spec.queue == "default" else job
-        for job in workload.jobs
-    ]
-    return replace(workload, jobs=jobs)
+def as_submitted(settings: Settings, workload: Workload) -> Workload:
+    """The jobs as a manager would take them: the settings' `groups` replace those that the trace gives a user."""
+    keeps_queues = workload.placed and (settings.capacity or settings.fair) and not settings.replay.remap
+
+    def submitted(job: RecordedJob) -> RecordedJob:
+        if keeps_queues and job.spec.queue == "default":  # given the short name, Hadoop would apply its mappings
+            job = replace(job, spec=replace(job.spec, queue="root.default"))
+        if job.spec.user in settings.groups:
+            job = replace(job, spec=replace(job.spec, groups=settings.groups[job.spec.user]))
+        return job
+
+    return replace(workload, jobs=list(map(submitted, workload.jobs))) if keeps_queues or settings.groups else workload
 
 
 def _with_site_limits(settings: Settings, found: SiteLimits | None) -> Settings:

@@ -24,7 +24,7 @@ from treadle.replay.summary import summarise
 from treadle.whatif.effects import left_out_warnings, quotas
 from treadle.whatif.hardware import resource_names, unknown_resource
 from treadle.whatif.queues import routes
-from treadle.whatif.recorded import for_recorded, with_whole_queue_names
+from treadle.whatif.recorded import as_submitted, for_recorded
 from treadle.words.summary import describe, left_out
 
 if TYPE_CHECKING:
@@ -72,11 +72,11 @@ class Scenario(Struct, dict=True):
     def routes(self) -> list[str]:
         """The whole path of each job's queue, or nothing where no queue takes it."""
         settings = self.settings()
-        return routes(settings, _as_submitted(settings, self.workload).jobs)
+        return routes(settings, as_submitted(settings, self.workload).jobs)
 
     def run(self, progress: Progress = int) -> "Replay":
         settings, mode = self.settings(), self.chosen_mode()
-        workload = _as_submitted(settings, self.workload)
+        workload = as_submitted(settings, self.workload)
         with no_collection():
             record = _run(settings, workload, mode, progress)
         if self.baseline or any(row.state == "rejected" for row in record.jobs):
@@ -85,20 +85,6 @@ class Scenario(Struct, dict=True):
                 row.cohort = path or job.spec.queue
         warnings = [f"{key}: {cause}" for key, cause in unknown_resources(self)]
         return Replay(settings, workload, mode, record, [*left_out_warnings(self.given, mode), *warnings])
-
-
-def _as_submitted(settings: Settings, workload: Workload) -> Workload:
-    """The jobs as a manager would take them: the settings' `groups` replace those that the trace gives a user."""
-    workload = with_whole_queue_names(settings, workload)
-    if not settings.groups:
-        return workload
-    jobs = [
-        replace(job, spec=replace(job.spec, groups=settings.groups[job.spec.user]))
-        if job.spec.user in settings.groups
-        else job
-        for job in workload.jobs
-    ]
-    return replace(workload, jobs=jobs)
 
 
 def _run(settings: Settings, workload: Workload, mode: Mode, progress: Progress) -> ReplayRecord:

@@ -4,7 +4,6 @@ import re
 import tomllib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from math import isfinite
 from pathlib import Path
 from typing import cast, get_args
 
@@ -225,7 +224,7 @@ def _load(text: str, jobs: list[RecordedJob]) -> float:
         load = float(text[:-1]) / 100 if text.endswith("%") else float(text.removesuffix("x"))
     except ValueError:
         load = 0
-    if not (isfinite(load) and LOADS[0] <= load <= LOADS[1]) or text.startswith("+"):
+    if not LOADS[0] <= load <= LOADS[1] or text.startswith("+"):
         raise InputError(f"write the load as a factor from {LOADS[0]} to {LOADS[1]}, such as 1.5")
     if jobs[0].submit_ms == jobs[-1].submit_ms:
         raise InputError("load changes how fast jobs arrive, and these all arrive at once")

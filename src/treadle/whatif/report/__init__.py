@@ -80,7 +80,7 @@ def _of_replay(replay: Replay) -> Page:
         replayed(outcome.summary),
         [("", list(_conclusion(outcome)))],
         Panels([""], [outcome]),
-        [("Queues and users", _tables(outcome.summary))],
+        [("Queues and users", [_groups("Queue", outcome.summary.queues), _groups("User", outcome.summary.users)])],
         list(_trust(outcome.summary)),
     )
 
@@ -173,10 +173,6 @@ def _caution(summary: Summary) -> Iterator[Phrase]:
         yield Phrase(
             f"Take care: mean turnaround is {ours} when replayed, and was {theirs} on the real cluster.", "bad"
         )
-
-
-def _tables(summary: Summary) -> list[TextTable]:
-    return [_groups("Queue", summary.queues), _groups("User", summary.users)]
 
 
 def _trust(summary: Summary) -> Iterator[Phrase]:

@@ -1,7 +1,7 @@
 """One trace, replayed over a grid of changes, or in search of the one that meets a goal."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, product
 from math import prod
 from pathlib import Path
@@ -18,7 +18,7 @@ from treadle.whatif.sweep.axes import MOST_POINTS, Axis, Changes, Search, read_a
 from treadle.whatif.sweep.journal import SweepJournal
 from treadle.whatif.sweep.points import Point, describe, judged
 from treadle.whatif.variant import Variant, read_variant
-from treadle.whatif.workers import Progress, Workers, worker_pool
+from treadle.whatif.workers import Progress, RunVariants, worker_pool
 from treadle.words.text import as_cell
 
 
@@ -93,14 +93,12 @@ def sweep(
         raise InputError(f"the grid has {prod(map(len, axes)):,} points, and the limit is {MOST_POINTS:,}")
     searches = {tuple(chain(*combination)): Search(len(sought)) for combination in product(*axes)}
     points: dict[tuple[Changes, int], Point] = {}
-    with worker_pool(scenario, workers, dask) as pool:
-        replays = _Replays(scenario, pool, SweepJournal(Path(resume) if resume else None, scenario), wanted, progress)
+    with worker_pool(_summary, scenario, workers, dask) as run_variants:
+        replays = _Replays(scenario, run_variants, SweepJournal(resume, scenario), wanted, progress)
         while probes := [(fixed, probe) for fixed, search in searches.items() for probe in search.probes()]:
             replays.run([()] * bool(wanted) + [fixed + sought[probe] for fixed, probe in probes])
             for fixed, probe in probes:
-                changes = fixed + sought[probe]
-                point = judged(changes, replays.diffs[changes], replays.done[changes], wanted, replays.done.get(()))
-                points[fixed, probe] = point
+                point = points[fixed, probe] = replays.point(fixed + sought[probe])
                 searches[fixed].learn(probe, bool(point.met))
     replays.journal.discard()
     ranks = {fixed: rank for rank, fixed in enumerate(searches)}
@@ -109,24 +107,27 @@ def sweep(
     return Sweep(scenario, wanted, ordered, answers[:1] if find is None else answers, replays.resumed)
 
 
+@dataclass
 class _Replays:
     """Runs each set of changes once, unless the journal has its result from an interrupted sweep."""
 
-    def __init__(self, baseline: Scenario, pool: Workers, journal: SweepJournal, goals: list[Goal], progress: Progress):
-        self._baseline = baseline
-        self._pool = pool
-        self._goals = goals
-        self._progress = progress
-        self.journal = journal
-        self.done: dict[Changes, Summary] = {}
-        self.diffs: dict[Changes, Diff] = {}
-        self.resumed = 0
+    baseline: Scenario
+    run_variants: RunVariants[Summary]
+    journal: SweepJournal
+    goals: list[Goal]
+    progress: Progress
+    done: dict[Changes, Summary] = field(default_factory=dict)
+    diffs: dict[Changes, Diff] = field(default_factory=dict)
+    resumed: int = 0
+
+    def point(self, changes: Changes) -> Point:
+        return judged(changes, self.diffs[changes], self.done[changes], self.goals, self.done.get(()))
 
     def run(self, wanted: list[Changes]) -> None:
         variants = []
         for changes in dict.fromkeys(wanted):
             if changes not in self.done:
-                variant = read_variant(self._baseline, changes)
+                variant = read_variant(self.baseline, changes)
                 assert variant.diff
                 self.diffs[changes] = variant.diff
                 if summary := self.journal.recall(variant):
@@ -135,15 +136,15 @@ class _Replays:
                 else:
                     variants.append(variant)
         total = len(self.done) + len(variants)
-        self._progress(len(self.done), total)
-        for index, summary in self._pool.run(_summary, variants):
+        self.progress(len(self.done), total)
+        for index, summary in self.run_variants(variants):
             self.journal.keep(variants[index], summary)
             self._note(variants[index], summary)
-            self._progress(len(self.done), total)
+            self.progress(len(self.done), total)
 
     def _note(self, variant: Variant, summary: Summary) -> None:
         self.done[variant.changes] = summary
-        for goal in () if variant.changes else self._goals:
+        for goal in () if variant.changes else self.goals:
             goal.check(summary)  # a misspelt name should not wait for the whole grid
 
 

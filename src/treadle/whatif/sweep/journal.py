@@ -7,7 +7,7 @@ import msgspec
 
 import treadle
 from treadle.model.summary import Summary
-from treadle.whatif.scenario import Scenario
+from treadle.whatif.scenario import File, Scenario
 from treadle.whatif.variant import Variant
 
 VERSION = 1
@@ -24,7 +24,7 @@ def read_entry(path: Path) -> Summary | None:
 class SweepJournal:
     """One file a replay, named by a digest of all that went into it, so that no stale result can be picked up."""
 
-    def __init__(self, folder: Path | None, baseline: Scenario) -> None:
+    def __init__(self, folder: File | None, baseline: Scenario) -> None:
         self._folder = folder
         self._baseline = baseline
         inputs = (VERSION, treadle.__version__, baseline.workload, baseline.settings()) if folder else ()
@@ -32,12 +32,12 @@ class SweepJournal:
         self._paths: dict[tuple[str, ...], Path] = {}
 
     def recall(self, variant: Variant) -> Summary | None:
-        if self._folder is None:
+        if not self._folder:
             return None
         scenario = variant.of(self._baseline)
         digest = self._digest.copy()
         digest.update(_encode((scenario.settings(), scenario.mode, variant.nodes, variant.moves, variant.load)))
-        path = self._paths[variant.changes] = self._folder / f"{digest.hexdigest()}.json"
+        path = self._paths[variant.changes] = Path(self._folder, f"{digest.hexdigest()}.json")
         return read_entry(path)
 
     def keep(self, variant: Variant, summary: Summary) -> None:

@@ -71,7 +71,8 @@ class RemedySearch:
         """Tries to lift each blocker and to avoid them all. Then does the same for those that lifting reveals."""
         lifts = [(reason, plans_to_lift(reason, self._context)) for reason in reasons if depth]
         for ladder in chain(first, (ladder for _, ladder in lifts), plans_to_avoid(reasons, self._context)):
-            yield from self._climb(base, ladder, bound_ms)
+            self._climb(base, ladder, bound_ms)
+            yield
         for reason, ladder in lifts:
             lifted = next((each for each in self._tried(base, ladder) if _lifts(each[1], reason)), None)
             if lifted and lifted[1].start_ms > self._runner.prompt_ms:
@@ -85,27 +86,17 @@ class RemedySearch:
             if result := self._result(plan):
                 yield plan, result
 
-    def _climb(self, base: Plan, ladder: Ladder, bound_ms: int) -> Iterator[None]:
+    def _climb(self, base: Plan, ladder: Ladder, bound_ms: int) -> None:
         """Keeps the mildest rung that helps at all, and the mildest that helps most."""
-        helping: list[tuple[Plan, int]] = []
+        helping: list[tuple[frozenset[str], Remedy]] = []
         for plan, result in self._tried(base, ladder):
-            if self._gains(result.start_ms, bound_ms) and not self._would_fail(plan, result.start_ms):
+            if self._gains(result.start_ms, bound_ms) and (remedy := self._remedy(plan, result.start_ms)):
                 bound_ms = result.start_ms
-                helping[1:] = [(plan, bound_ms)]
+                helping[1:] = [(plan.parts, remedy)]
             if bound_ms <= self._runner.prompt_ms:
                 break
-        for plan, start_ms in helping:
-            self._keep(plan, start_ms)
-        yield
-
-    def _would_fail(self, plan: Plan, start_ms: int) -> bool:
-        """Whether the job would start, only to fail where it now does not."""
-        watched_ms = self.start_ms() or start_ms
-        before, after = (
-            trial.outcomes(watched_ms, self._horizon_ms)[trial.job].state
-            for trial in (self._baseline, self._runner.trial(plan))
-        )
-        return after in ("failed", "rejected") and before != "failed"
+        for parts, remedy in helping:
+            self._keep(parts, remedy)
 
     def _gains(self, start_ms: int, bound_ms: int) -> bool:
         left_ms = bound_ms - self._runner.now_ms
@@ -126,24 +117,26 @@ class RemedySearch:
             self._results[key] = _Result(trial.start_ms(by_ms), trial.reasons)
         return self._results[key]
 
-    def _keep(self, plan: Plan, start_ms: int) -> None:
-        """Keeps the plan, unless a part of it does as well. It replaces larger plans that do no better."""
-        parts, steps = plan.parts, plan.steps
-        if any(other <= parts and remedy.start_ms <= start_ms for other, remedy in self._found):
-            return
-        trial = self._runner.trial(plan)
+    def _remedy(self, plan: Plan, start_ms: int) -> Remedy | None:
+        """The plan, with what it costs other jobs. None if the job would start, only to fail where it now does not."""
+        baseline, trial = self._baseline, self._runner.trial(plan)
         watched_ms = self.start_ms() or start_ms  # later arrivals would not have met this job waiting
-        before, after = (each.outcomes(watched_ms, self._horizon_ms) for each in (self._baseline, trial))
-        preempted = _preemptions(trial.record) - _preemptions(self._baseline.record)
-        others = (_delay(before[job], after[job], job in preempted) for job in before if job != self._baseline.job)
+        before, after = (each.outcomes(watched_ms, self._horizon_ms) for each in (baseline, trial))
+        if after[trial.job].state in ("failed", "rejected") and before[baseline.job].state != "failed":
+            return None
+        preempted = _preemptions(trial.record) - _preemptions(baseline.record)
+        others = (_delay(before[job], after[job], job in preempted) for job in before if job != baseline.job)
         delays = sorted(filter(None, others), key=lambda delay: (not delay.preempted, -(delay.ms or NEVER)))
-        text = f"{starts(start_ms, self._runner.now_ms)} {how(steps)}"
-        worst = delays[:MOST_NAMED]
-        self._found = [
-            (other, each) for other, each in self._found if not (parts < other and start_ms <= each.start_ms)
-        ]
-        admin = any(step.admin for step in steps)
-        self._found.append((parts, Remedy(text, steps, start_ms, len(delays), worst, cost(worst, len(delays)), admin)))
+        text = f"{starts(start_ms, self._runner.now_ms)} {how(plan.steps)}"
+        worst, admin = delays[:MOST_NAMED], any(step.admin for step in plan.steps)
+        return Remedy(text, plan.steps, start_ms, len(delays), worst, cost(worst, len(delays)), admin)
+
+    def _keep(self, parts: frozenset[str], remedy: Remedy) -> None:
+        """Keeps the remedy, unless a part of it does as well. It replaces larger ones that do no better."""
+        start_ms, found = remedy.start_ms, self._found
+        if not any(other <= parts and each.start_ms <= start_ms for other, each in found):
+            self._found = [(other, each) for other, each in found if not (parts < other and start_ms <= each.start_ms)]
+            self._found.append((parts, remedy))
 
 
 def _group(remedy: Remedy) -> tuple[bool, bool]:
