@@ -1,14 +1,15 @@
 """A replay's record, boiled down to its figures."""
 
 from collections import Counter
+from collections.abc import Callable
 from typing import Final
 
 from treadle.core.scheduler.paths import lineage
 from treadle.model.resources import CPU, MEMORY
-from treadle.model.summary import Accuracy, JobStats, ReplayedAndRecorded, Spread, Summary, Timeline, UnfinishedJobs
+from treadle.model.summary import Accuracy, JobStats, ReplayedAndRecorded, Spread, Summary, UnfinishedJobs
 from treadle.model.workload import MASTER_KIND, Workload
 from treadle.replay.record import JobRow, ReplayRecord
-from treadle.replay.usage import Curves, Holding, holdings
+from treadle.replay.usage import Holding, holdings, timeline
 
 STATES: Final = ("finished", "failed", "rejected", "stuck")
 STEPS: Final = 48
@@ -22,13 +23,7 @@ def summarise(record: ReplayRecord, workload: Workload, mode: str, warnings: lis
     held = holdings(record, last_ms, steps, step_ms)
     room = {name: amount * max(1, last_ms - first_ms) for name, amount in cluster.items()}
     overall = _group(jobs, held, room)
-    queues, users = Split(), Split()
-    for job in jobs:
-        queues.jobs.setdefault(job.queue, []).append(job)
-        users.jobs.setdefault(job.recorded.spec.user, []).append(job)
-    for holding in held:
-        queues.held.setdefault(holding.queue, []).append(holding)
-        users.held.setdefault(holding.user, []).append(holding)
+    queues, users = Split(jobs, held, lambda job: job.queue), Split(jobs, held, lambda job: job.recorded.spec.user)
     tasks = task_ms = 0
     for recorded in workload.jobs:
         for _, group, indexes in recorded.groups():
@@ -59,7 +54,7 @@ def summarise(record: ReplayRecord, workload: Workload, mode: str, warnings: lis
         recorded=_trust(jobs),
         recorded_by_queue={queue: trust for queue, trust in trusts.items() if trust is not None},
         coverage=_coverage(jobs, workload.recorded_mib_ms),
-        timeline=_timeline(jobs, held, workload, Curves(busiest, steps, step_ms), cluster.get(busiest, 0)),
+        timeline=timeline(record, held, workload, busiest, steps, step_ms),
         notes=workload.notes,
         warnings=warnings,
         cohorts=_cohorts(jobs, held, room, overall, by_queue),
@@ -89,9 +84,13 @@ def _since_submission(job: JobRow, moment_ms: int | None) -> int | None:
 class Split:
     """Jobs and their holdings, by the name of a queue or of a user."""
 
-    def __init__(self) -> None:
+    def __init__(self, jobs: list[JobRow], held: list[Holding], name_of: Callable[[JobRow], str]) -> None:
         self.jobs: dict[str, list[JobRow]] = {}
         self.held: dict[str, list[Holding]] = {}
+        for job in jobs:
+            self.jobs.setdefault(name_of(job), []).append(job)
+        for holding in held:
+            self.held.setdefault(name_of(holding.job), []).append(holding)
 
     def groups(self, room: dict[str, int]) -> dict[str, JobStats]:
         return {name: _group(self.jobs[name], self.held.get(name, []), room) for name in sorted(self.jobs)}
@@ -101,24 +100,19 @@ def _cohorts(
     jobs: list[JobRow], held: list[Holding], room: dict[str, int], overall: JobStats, by_queue: dict[str, JobStats]
 ) -> dict[str, JobStats]:
     """Most have the same jobs as a queue or as the whole, and are not summed again."""
-    own, whole = Split(), Split()
-    for job in jobs:
-        own.jobs.setdefault(job.cohort or job.queue, []).append(job)
-    for holding in held:
-        own.held.setdefault(holding.cohort, []).append(holding)
-    for name, members in own.jobs.items():
+    own, groups = Split(jobs, held, lambda job: job.cohort or job.queue), {}
+    below: dict[str, list[str]] = {}
+    for name in own.jobs:
         for path in lineage(name):
-            whole.jobs.setdefault(path, []).extend(members)
-            whole.held.setdefault(path, []).extend(own.held.get(name, []))
-    groups = {}
-    for path in sorted(whole.jobs):
-        members = whole.jobs[path]
+            below.setdefault(path, []).append(name)
+    for path in sorted(below):
+        members = [job for name in below[path] for job in own.jobs[name]]
         if len(members) == len(jobs):
             groups[path] = overall
         elif path in by_queue and by_queue[path].jobs == len(members) and all(job.queue == path for job in members):
             groups[path] = by_queue[path]
         else:
-            groups[path] = _group(members, whole.held[path], room)
+            groups[path] = _group(members, [each for name in below[path] for each in own.held.get(name, [])], room)
     return groups
 
 
@@ -172,16 +166,3 @@ def _beside(pairs: list[tuple[int | None, int | None]]) -> ReplayedAndRecorded |
     replayed, recorded = spread([pair[0] for pair in both]), spread([pair[1] for pair in both])
     error = round(replayed.mean_ms / recorded.mean_ms - 1, 4) if recorded.mean_ms else None
     return ReplayedAndRecorded(len(both), replayed, recorded, error)
-
-
-def _timeline(jobs: list[JobRow], held: list[Holding], workload: Workload, replayed: Curves, total: int) -> Timeline:
-    recorded = Curves(replayed.resource, replayed.steps, replayed.step_ms)
-    for holding in held:
-        replayed.add_replayed(holding)
-    paths = {job.queue.rpartition(".")[2]: job.queue for job in jobs}  # an old manager names only the leaf
-    for use in workload.queue_use:
-        recorded.add_sampled(paths.get(use.queue, use.queue), use)
-    if not workload.queue_use:
-        for job in jobs:
-            recorded.add_recorded(job)
-    return Timeline(replayed.resource, replayed.step_ms, replayed.shares(total), recorded.shares(total))

@@ -1,7 +1,10 @@
 """How much each queue and user held over time, as replayed and as recorded."""
 
+from collections import defaultdict
+
 from treadle.model.resources import MEMORY, Resources
-from treadle.model.workload import QueueUse
+from treadle.model.summary import Timeline
+from treadle.model.workload import Workload
 from treadle.replay.record import JobRow, ReplayRecord
 
 
@@ -39,9 +42,7 @@ class Holding:
     """The containers of one size that one user held in one queue."""
 
     def __init__(self, job: JobRow, size: Resources, curve: Curve) -> None:
-        self.queue = job.queue
-        self.cohort = job.cohort or job.queue
-        self.user: str = job.recorded.spec.user
+        self.job = job  # the first of those that share this queue, cohort and user
         self.amounts = size.amounts()
         self.curve = curve
         self.held_ms = 0  # within the makespan
@@ -70,31 +71,26 @@ def holdings(record: ReplayRecord, last_ms: int, steps: int, step_ms: int) -> li
     return list(found.values())
 
 
-class Curves:
-    """One resource's use, by queue."""
+def timeline(
+    record: ReplayRecord, held: list[Holding], workload: Workload, resource: str, steps: int, step_ms: int
+) -> Timeline:
+    """Each queue's share of one resource in each step, as replayed and as recorded."""
+    replayed: dict[str, Curve] = defaultdict(lambda: Curve(steps, step_ms))
+    recorded: dict[str, Curve] = defaultdict(lambda: Curve(steps, step_ms))
+    for holding in held:
+        replayed[holding.job.queue].absorb(holding.curve, holding.amounts.get(resource, 0))
+    if workload.queue_use:
+        assert resource == MEMORY
+        paths = {job.queue.rpartition(".")[2]: job.queue for job in record.jobs}  # an old manager names only the leaf
+        for use in workload.queue_use:
+            recorded[paths.get(use.queue, use.queue)].add(use.start_ms, use.end_ms, use.memory_mib)
+    else:
+        for job in record.jobs:
+            for start_ms, end_ms, amounts in job.recorded.recorded_use():
+                recorded[job.queue].add(start_ms, end_ms, round(amounts.get(resource, 0)))
+    whole = max(1, record.cluster.amounts().get(resource, 0)) * step_ms
+    return Timeline(resource, step_ms, _shares(replayed, whole), _shares(recorded, whole))
 
-    def __init__(self, resource: str, steps: int, step_ms: int) -> None:
-        self.resource = resource
-        self.steps = steps
-        self.step_ms = step_ms
-        self.by_queue: dict[str, Curve] = {}
 
-    def of(self, queue: str) -> Curve:
-        if queue not in self.by_queue:
-            self.by_queue[queue] = Curve(self.steps, self.step_ms)
-        return self.by_queue[queue]
-
-    def add_replayed(self, holding: Holding) -> None:
-        self.of(holding.queue).absorb(holding.curve, holding.amounts.get(self.resource, 0))
-
-    def add_sampled(self, queue: str, use: QueueUse) -> None:
-        assert self.resource == MEMORY
-        self.of(queue).add(use.start_ms, use.end_ms, use.memory_mib)
-
-    def add_recorded(self, row: JobRow) -> None:
-        for start_ms, end_ms, amounts in row.recorded.recorded_use():
-            self.of(row.queue).add(start_ms, end_ms, round(amounts.get(self.resource, 0)))
-
-    def shares(self, total: int) -> dict[str, list[float]]:
-        whole = max(1, total) * self.step_ms
-        return {name: [round(ms / whole, 4) for ms in self.by_queue[name].totals()] for name in sorted(self.by_queue)}
+def _shares(curves: dict[str, Curve], whole: int) -> dict[str, list[float]]:
+    return {queue: [round(total / whole, 4) for total in curves[queue].totals()] for queue in sorted(curves)}

@@ -5,8 +5,9 @@ from abc import ABC, abstractmethod
 from treadle.core.scheduler.amount import ResourceSum
 from treadle.core.scheduler.ledger import Ledger
 from treadle.core.scheduler.policy import Policy
-from treadle.core.scheduler.records import NEVER, Application, NodeContainer, SchedulerNode
+from treadle.core.scheduler.records import Application, NodeContainer, SchedulerNode
 from treadle.model.job import JobSpec
+from treadle.model.nodes import NodeSpec
 from treadle.model.status import QueueStatus
 from treadle.replay.hadoop.asks import ANY, HeartbeatAsk, places_served
 
@@ -20,10 +21,12 @@ def ask_of(container: NodeContainer) -> HeartbeatAsk:
 class HeartbeatPlacer(ABC):
     """Grants containers on one node at a time, at that node's heartbeat."""
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, nodes: list[NodeSpec]) -> None:
         self.policy = policy
         self.cluster = policy.cluster
         self.ledger = Ledger(policy)
+        for node in nodes:
+            self.ledger.join(node)
         self.pending = 0  # containers, over all asks
         self.reservations = 0
         self.uncollected: dict[NodeContainer, int] = {}  # the closeness of each grant that its master has yet to see
@@ -49,17 +52,13 @@ class HeartbeatPlacer(ABC):
         """Whether no heartbeat at all could change anything."""
         return not self.pending and not self.reservations
 
+    @abstractmethod
     def timer_ms(self) -> int:
         """When the scheduler's monitors must next run. They run last in their millisecond."""
-        return NEVER
 
+    @abstractmethod
     def wake(self) -> bool:
         """Runs the monitors that are due. Returns whether a heartbeat might now decide otherwise."""
-        return False
-
-    def start(self) -> None:
-        """All nodes have joined, and no job has come yet."""
-        return
 
     def queues(self) -> list[QueueStatus]:
         """The queues, with the figures that Hadoop shows for them."""
@@ -80,10 +79,11 @@ class HeartbeatPlacer(ABC):
             self.want(ask, {ANY: 0})
         self.policy.dismiss(app)
 
+    @abstractmethod
     def new_ask(
         self, app: Application, size: ResourceSum, priority: int, request: int, for_master: bool
     ) -> HeartbeatAsk:
-        return HeartbeatAsk(app, size, priority, request, for_master)
+        """An ask that wants nothing yet. Raises Refused for one that the job may never make."""
 
     def want(self, ask: HeartbeatAsk, counts: dict[str, int]) -> None:
         """Takes the new count for each of these places, of which ANY is always one."""
@@ -136,10 +136,10 @@ class HeartbeatPlacer(ABC):
         self.granted.append(container)
         return container
 
-    def reserve(self, ask: HeartbeatAsk, node: SchedulerNode) -> NodeContainer:
+    def reserve(self, ask: HeartbeatAsk, node: SchedulerNode) -> None:
         self.reservations += 1
         ask.reservations += 1
-        return self.ledger.reserve(ask, node)
+        self.ledger.reserve(ask, node)
 
     def preempt(self, container: NodeContainer) -> None:
         """Kills a granted container. One that its master never saw is asked for again on the master's behalf."""

@@ -14,24 +14,21 @@ from treadle.replay.record import Progress, ReplayRecord
 
 def yarn_world(settings: Settings, workload: Workload, progress: Progress) -> World:
     check_options(workload.jobs)
-    placer = _placer(settings)
-    for node in workload.nodes:
-        placer.ledger.join(_as_hadoop_sees(node, settings))
-    placer.start()
+    placer = _placer(settings, [_as_hadoop_sees(node, settings) for node in workload.nodes])
     record = ReplayRecord(workload.jobs)
     record.queues = placer.queues()
     record.cluster = placer.cluster.total.frozen()
     return World(placer, settings.yarn, record, progress)
 
 
-def _placer(settings: Settings) -> HeartbeatPlacer:
+def _placer(settings: Settings, nodes: list[NodeSpec]) -> HeartbeatPlacer:
     if settings.fair is not None:
         from treadle.replay.hadoop.fair.placer import FairPlacer
 
-        return FairPlacer(settings)
+        return FairPlacer(settings, nodes)
     from treadle.replay.hadoop.capacity.placer import CapacityPlacer
 
-    return CapacityPlacer(settings)
+    return CapacityPlacer(settings, nodes)
 
 
 def _as_hadoop_sees(node: NodeSpec, settings: Settings) -> NodeSpec:

@@ -34,7 +34,6 @@ class Calculator:
         self.other_resources = self.resources[2:]
         self.zero = self.vector(ResourceSum())
         self.minimum = self.vector_of(yarn.minimum)
-        self.unit = of_counts([1] * len(self.resources))
 
     def vector(self, amount: ResourceSum) -> Vector:
         names = self.other_resources
@@ -45,6 +44,12 @@ class Calculator:
 
     def frozen(self, vector: Vector) -> Resources:
         return Resources.of(dict(zip(self.resources, vector.values(), strict=True)))
+
+    def total(self, vectors: list[Vector]) -> Vector:
+        total = self.zero
+        for vector in vectors:
+            total = total.plus(vector)
+        return total
 
     # What the two do differently.
 

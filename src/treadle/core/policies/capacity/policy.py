@@ -72,7 +72,7 @@ class CapacityPolicy(Policy):
         self.intake.check_access(spec, queue, path)
 
     def make(self, path: str) -> CapacityQueueState:
-        return self.tree.make(path)[-1]
+        return self.tree.make(path)
 
     def tidy(self, queue: CapacityQueueState) -> None:
         self.tree.prune(queue)

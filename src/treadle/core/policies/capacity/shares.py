@@ -39,14 +39,13 @@ def _by_legacy_rules(parent: PartitionAccount, children: list[PartitionAccount],
     """Legacy queue mode, where siblings are all percentages, all weights or all amounts."""
     calculator = parent.calculator
     left_out = _left_without(parent, children, cluster)
-    weights, claimed = 0.0, calculator.zero
+    weights = 0.0
     for sibling in parent.queue.children:
         weight = sibling.account(parent.partition).configured.weight
         weights = f32(weights + (float(sibling.made and not _makes_legacy(parent)) if weight is None else weight))
-    for child in children:
-        if child in left_out:
-            child.least = calculator.zero
-        claimed = claimed.plus(child.least)
+    for child in left_out:
+        child.least = calculator.zero
+    claimed = calculator.total([child.least for child in children])
     ratios = [1.0] * len(calculator.resources)
     if calculator.exceeds(cluster, claimed, parent.guarantee):
         ratios = [

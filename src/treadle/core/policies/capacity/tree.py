@@ -106,15 +106,13 @@ class Tree:
             models.append(model)
         return models[1:]
 
-    def make(self, path: str) -> list[CapacityQueueState]:
+    def make(self, path: str) -> CapacityQueueState:
         """Makes a leaf that has models, with the parents that it lacks."""
-        parent = self.nearest(path)
-        made: list[CapacityQueueState] = []
+        queue = self.nearest(path)
         for model in self.models(path):
-            parent = self.add(model, path[len(parent.path) + 1 :].partition(".")[0], parent)
-            parent.made = True
-            made.append(parent)
-        return made
+            queue = self.add(model, path[len(queue.path) + 1 :].partition(".")[0], queue)
+            queue.made = True
+        return queue
 
     def check_makeable(self, name: str, path: str) -> None:
         if len(self.by_name.get(name, {})) > 1:

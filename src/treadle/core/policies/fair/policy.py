@@ -1,6 +1,6 @@
 """The `fair` policy."""
 
-from treadle.core.policies.fair.routing import Router, lineage
+from treadle.core.policies.fair.routing import Router
 from treadle.core.policies.fair.tree import FairJob, FairQueueState, job_of
 from treadle.core.policies.fair.vectors import ResourceTypes, Vector, add, least, minus
 from treadle.core.scheduler.amount import ResourceSum
@@ -40,16 +40,12 @@ class FairPolicy(Policy):
         self.declared = set(self.by_path.values())
 
     def grow(self, path: str, leaf: bool) -> FairQueueState:
-        queue = self.by_path.get(path)
-        if queue is None:
-            queue = self.root
-            for each in lineage(path):
-                if each not in self.by_path:
-                    self.by_path[each] = FairQueueState(each, queue, leaf and each == path, self.settings, self.space)
-                    self.by_path[each].made_ms = self.cluster.now_ms
-                    queue.order = None
-                queue = self.by_path[each]
-        return queue
+        """The queue, which is made if need be, with the parents that it lacks."""
+        if path not in self.by_path:
+            parent = self.grow(path.rpartition(".")[0] or ROOT, False)
+            queue = self.by_path[path] = FairQueueState(path, parent, leaf, self.settings, self.space)
+            queue.made_ms, parent.order = self.cluster.now_ms, None
+        return self.by_path[path]
 
     # Jobs coming and going.
 

@@ -2,20 +2,11 @@
 
 from treadle.core.policies.fair.tree import UNDECLARED, FairQueueState, ordering_of
 from treadle.core.policies.hadoop.access import allows
+from treadle.core.scheduler.paths import lineage, whole_path
 from treadle.model.errors import Refused
 from treadle.model.settings.fair import ROOT, FairSettings, Rule, may_hold
 
 MAX_DEPTH = 100  # of a queue that a job makes
-
-
-def lineage(path: str) -> list[str]:
-    """The paths from the root's down to this one."""
-    parts = path.split(".")
-    return [".".join(parts[:depth]) for depth in range(1, len(parts) + 1)]
-
-
-def _under_root(name: str) -> str:
-    return name if name == ROOT or name.startswith(f"{ROOT}.") else f"{ROOT}.{name}"
 
 
 def _as_name(text: str) -> str:
@@ -52,7 +43,7 @@ class Router:
             return f"a queue can be at most {MAX_DEPTH} deep"
         if any(not name or name != name.strip() for name in path.split(".")):
             return f"{path!r} is not a queue's name"
-        for each in lineage(path):
+        for each in reversed(lineage(path)):
             queue, is_leaf = self._queues.get(each), leaf and each == path
             if queue is not None and queue.leaf != is_leaf:
                 return f"{each} is a leaf, and holds no queues" if queue.leaf else f"{each} is not a leaf queue"
@@ -72,9 +63,9 @@ class Router:
         if rule.name == "specified":
             if named != named.strip().strip("."):
                 raise Refused(f"{named!r} is not a queue's name")
-            paths = [] if named == "default" else [_under_root(named)]
+            paths = [] if named == "default" else [whole_path(named)]
         elif rule.name == "default":
-            paths = [_under_root(rule.queue)]
+            paths = [whole_path(rule.queue)]
         elif rule.name == "reject":
             paths = []
         elif rule.name == "primaryGroup" and not groups:
@@ -82,7 +73,7 @@ class Router:
         else:
             names = (user,) if rule.name == "user" else groups[:1] if rule.name == "primaryGroup" else groups
             # The root is no prefix for a user or a group called root, who therefore get the root itself.
-            paths = [f"{parent}.{_as_name(name)}" if rule.parent else _under_root(_as_name(name)) for name in names]
+            paths = [f"{parent}.{_as_name(name)}" if rule.parent else whole_path(_as_name(name)) for name in names]
         creates = rule.create and rule.name != "secondaryGroupExistingQueue"
         for path in paths:
             if creates or path == ROOT or (path in self._queues and path in self._settings.queues):

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from math import log, log1p
-from typing import Final
+from typing import Final, TypeVar
 
 from treadle.core.policies.fair.ranks import Rank, dominant_rank, fair_rank
 from treadle.core.policies.fair.shares import Claimant, divide
@@ -14,11 +14,19 @@ from treadle.model.job import JobSpec
 from treadle.model.settings.fair import FairMaximum, FairQueueSettings, FairSettings, Ordering
 from treadle.model.units import LARGEST
 
+Value = TypeVar("Value")
 UNDECLARED: Final = FairQueueSettings()
 
 
 def ordering_of(path: str, settings: FairSettings) -> Ordering:
     return settings.queues.get(path, UNDECLARED).ordering or settings.ordering
+
+
+def _first(values: list[Value | None], default: Value) -> Value:
+    for value in values:
+        if value is not None:
+            return value
+    return default
 
 
 class FairQueueState:
@@ -55,13 +63,13 @@ class FairQueueState:
         self.limits_masters = abs(self.master_share + 1.0) >= 0.0001
         self.masters_key = self._key("maxAMShare", own.master_share, "queueMaxAMShareDefault", master_share)
 
-        self.container_maximum = space.of_named({}, LARGEST)
-        self.min_share_timeout_ms = NEVER
-        self.fair_share_timeout_ms = NEVER
-        self.fair_share_threshold = 0.5
-        self.preemptable = True
-        for index in range(len(self.lineage) - 1, -1, -1):
-            self._inherit(self.lineage[index].own)
+        # These are inherited from the nearest queue that sets them.
+        chain = [each.own for each in self.lineage]
+        self.container_maximum = space.of_named(_first([each.container_maximum for each in chain], {}), LARGEST)
+        self.min_share_timeout_ms = _first([each.min_share_timeout_ms for each in chain], NEVER)
+        self.fair_share_timeout_ms = _first([each.fair_share_timeout_ms for each in chain], NEVER)
+        self.fair_share_threshold = _first([each.fair_share_threshold for each in chain], 0.5)
+        self.preemptable = all(each.preemptable for each in chain)
         self.masters_preemptable = settings.preemption.masters_by_queue.get(path, settings.preemption.masters)
 
         self.maximum = space.zero()
@@ -91,17 +99,6 @@ class FairQueueState:
 
     def _key(self, element: str, own: object, default_key: str, default: object) -> str:
         return default_key if own is None and default is not None else f"{self.path}.{element}"
-
-    def _inherit(self, above: FairQueueSettings) -> None:
-        if above.container_maximum is not None:
-            self.container_maximum = self.space.of_named(above.container_maximum, LARGEST)
-        if above.min_share_timeout_ms is not None:
-            self.min_share_timeout_ms = above.min_share_timeout_ms
-        if above.fair_share_timeout_ms is not None:
-            self.fair_share_timeout_ms = above.fair_share_timeout_ms
-        if above.fair_share_threshold is not None:
-            self.fair_share_threshold = above.fair_share_threshold
-        self.preemptable = self.preemptable and above.preemptable
 
     def resize(self) -> None:
         """Follows the cluster's size. A minimum above the maximum raises it."""

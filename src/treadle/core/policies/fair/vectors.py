@@ -63,11 +63,8 @@ class ResourceTypes:
     def of_named(self, amounts: dict[str, int], default: int = 0) -> Vector:
         return [amounts.get(name, default) for name in self.names]
 
-    def named(self, vector: Vector) -> dict[str, int]:
-        return {name: vector[index] for index, name in enumerate(self.names)}
-
     def resources(self, vector: Vector) -> Resources:
-        return Resources.of(self.named(vector))
+        return Resources.of(dict(zip(self.names, vector, strict=True)))
 
     def part(self, vector: Vector, fraction: float) -> Vector:
         return [int(vector[index] // unit * fraction) * unit for index, unit in enumerate(self.units)]

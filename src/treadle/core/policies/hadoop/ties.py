@@ -1,9 +1,12 @@
 """A heap and a sort for comparisons that tie, or go round in a circle. Hadoop's answer then turns on the method."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Generic, TypeVar
 
+from treadle.core.scheduler.records import NEVER, Application
+
 T = TypeVar("T")
+Job = TypeVar("Job", bound=Application)
 
 
 class Heap(Generic[T]):
@@ -34,6 +37,18 @@ class Heap(Generic[T]):
         if items:
             items[index] = last
         return least
+
+
+def oldest_first(lines: list[list[Job]]) -> Iterator[Job]:
+    """Merges lines of jobs that are each in order of arrival. They must not change meanwhile."""
+    heads: Heap[tuple[int, int, int]] = Heap(lambda one, other: one[0] - other[0])  # submission, line and place in it
+    for number, line in enumerate(lines):
+        heads.push((line[0].submit_ms if line else NEVER, number, 0))
+    while heads.items and heads.items[0][0] != NEVER:
+        _, number, place = heads.pop()
+        line = lines[number]
+        heads.push((line[place + 1].submit_ms if place + 1 < len(line) else NEVER, number, place + 1))
+        yield line[place]
 
 
 class Branch:

@@ -213,10 +213,7 @@ class SharePolicy(Policy):
         for queue in self._queues.values():
             for each in queue.lineage:
                 waiting[each].add(queue.waiting)
-        return [self._status(self._queues[path], waiting[self._queues[path]]) for path in self._in_tree_order()]
-
-    def _in_tree_order(self) -> list[str]:
-        return [".".join(parts) for parts in sorted([path.split(".") for path in self._queues])]
+        return [self._status(each, waiting[each]) for each in sorted(waiting, key=lambda each: each.path.split("."))]
 
     def _status(self, queue: Queue, waiting: ResourceSum) -> QueueStatus:
         maximum = self._total.amounts()

@@ -9,13 +9,14 @@ from treadle.core.policies.capacity.leaves import LeafQueue
 from treadle.core.policies.capacity.policy import CapacityPolicy
 from treadle.core.policies.capacity.queues import CapacityQueueState
 from treadle.core.policies.capacity.vector import Vector
+from treadle.core.policies.hadoop.ties import oldest_first
 from treadle.core.scheduler.policy import ClusterTotals
 from treadle.core.scheduler.records import Application, NodeContainer
 from treadle.model.errors import Refused
 from treadle.model.job import JobSpec
 from treadle.model.resources import MILLI, Resources
 from treadle.model.settings import Settings
-from treadle.replay.hadoop.capacity.admission import activate_masters, leaves_with_room, oldest_first
+from treadle.replay.hadoop.capacity.admission import activate_masters, leaves_with_room
 from treadle.replay.hadoop.capacity.figures import OWN, Figures
 
 
@@ -150,7 +151,7 @@ class Accounting(CapacityPolicy):
         if self.running.room_of(gone.user) == 1:
             lines.append(self.parked.get(gone.user, []))
         places = len(lines)
-        for job, _ in groupby(oldest_first(lines)):
+        for job, _ in groupby(oldest_first([line.copy() for line in lines])):
             if not places:
                 break
             home = self.leaf_of(job)

@@ -1,11 +1,8 @@
 """The two gates before a job's asks are served: the limits on running jobs, and then those on masters."""
 
-from treadle.core.policies.capacity.jobs import CapacityJob
 from treadle.core.policies.capacity.leaves import LeafQueue
 from treadle.core.policies.capacity.queues import CapacityQueueState
 from treadle.core.policies.capacity.vector import Vector
-from treadle.core.policies.hadoop.ties import Heap
-from treadle.core.scheduler.records import NEVER
 from treadle.replay.hadoop.capacity.figures import Figures
 
 
@@ -43,20 +40,3 @@ def _open_leaves(queue: CapacityQueueState) -> list[LeafQueue]:
     if isinstance(queue, LeafQueue):
         return [queue]
     return [leaf for child in queue.children for leaf in _open_leaves(child)]
-
-
-def oldest_first(lines: list[list[CapacityJob]]) -> list[CapacityJob]:
-    """Merges lines that are each in order of arrival."""
-    heap: Heap[list[CapacityJob]] = Heap(_compare_heads)
-    for line in lines:
-        heap.push(line[::-1])
-    merged: list[CapacityJob] = []
-    while heap.items and heap.items[0]:
-        line = heap.pop()
-        merged.append(line.pop())
-        heap.push(line)
-    return merged
-
-
-def _compare_heads(line: list[CapacityJob], other: list[CapacityJob]) -> int:
-    return (line[-1].submit_ms if line else NEVER) - (other[-1].submit_ms if other else NEVER)

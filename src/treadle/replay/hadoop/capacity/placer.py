@@ -6,6 +6,7 @@ from treadle.core.policies.capacity.jobs import job_of
 from treadle.core.scheduler.amount import ResourceSum, amount_of
 from treadle.core.scheduler.records import NEVER, Application, NodeContainer, SchedulerNode
 from treadle.model.job import JobSpec
+from treadle.model.nodes import NodeSpec
 from treadle.model.resources import Resources
 from treadle.model.settings import Settings
 from treadle.replay.hadoop.asks import ANYWHERE, ON_HOST, ON_RACK, HeartbeatAsk
@@ -22,32 +23,27 @@ MOST_BIDS: Final = 10_000  # in one heartbeat. With no limit set, Hadoop can tur
 class CapacityPlacer(HeartbeatPlacer):
     """The twin of Hadoop's CapacityScheduler."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, nodes: list[NodeSpec]) -> None:
         accounting = Accounting(settings)
-        super().__init__(accounting)
+        super().__init__(accounting, nodes)
         self.accounting = accounting
         self.calculator = accounting.calculator
         heartbeats = accounting.settings.heartbeats
         self.most_bids = min(heartbeats.most_grants, MOST_BIDS)
         self.most_anywhere = heartbeats.most_anywhere
         self.reset_on_rack = heartbeats.reset_on_rack
-        self.patience = LocalityDelay(heartbeats, 0)
+        self.patience = LocalityDelay(heartbeats, len(self.cluster.nodes))
         self.smallest = amount_of(settings.yarn.minimum)
-        self.monitor: Monitor | None = None
+        preemption = accounting.settings.preemption
+        self.monitor = None if preemption is None else Monitor(accounting, preemption)
         self.changed = False
         # Until the accounting reaches another edition, no ask is within its limits on the nodes of this partition.
         self.dry_edition = -1
         self.dry_partition = ""
-
-    def start(self) -> None:
-        accounting, nodes = self.accounting, list(self.cluster.nodes.values())
-        self.patience = LocalityDelay(accounting.settings.heartbeats, len(nodes))
         if nodes:
-            allowed = accounting.intake.largest.amounts()
-            largest = {name: min(most, max([node.total.get(name) for node in nodes])) for name, most in allowed.items()}
+            totals, allowed = [node.total for node in self.cluster.nodes.values()], settings.yarn.maximum.amounts()
+            largest = {name: min(most, max([total.get(name) for total in totals])) for name, most in allowed.items()}
             accounting.intake.largest = Resources.of(largest)
-        if accounting.settings.preemption is not None:
-            self.monitor = Monitor(accounting, accounting.settings.preemption)
         accounting.tree.refresh()
         accounting.review(accounting.tree.root, accounting.tree.whole)
 

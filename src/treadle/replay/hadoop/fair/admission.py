@@ -2,38 +2,7 @@
 
 from treadle.core.policies.fair.policy import FairPolicy
 from treadle.core.policies.fair.tree import FairJob, FairQueueState
-from treadle.core.policies.hadoop.ties import Heap
-from treadle.core.scheduler.records import NEVER
-
-
-class Cursor:
-    def __init__(self, jobs: list[FairJob]) -> None:
-        self.jobs = jobs
-        self.index = 0
-
-    def submit_ms(self) -> int:
-        return self.jobs[self.index].submit_ms if self.index < len(self.jobs) else NEVER
-
-
-def _compare(left: Cursor, right: Cursor) -> int:
-    return left.submit_ms() - right.submit_ms()
-
-
-class Merge:
-    """Several lines of jobs as one, oldest first."""
-
-    def __init__(self, lines: list[list[FairJob]]) -> None:
-        self.heap: Heap[Cursor] = Heap(_compare)
-        for jobs in lines:
-            self.heap.push(Cursor(jobs))
-
-    def next(self) -> FairJob | None:
-        if not self.heap.items or self.heap.items[0].submit_ms() == NEVER:
-            return None
-        cursor = self.heap.pop()
-        cursor.index += 1
-        self.heap.push(cursor)
-        return cursor.jobs[cursor.index - 1]
+from treadle.core.policies.hadoop.ties import oldest_first
 
 
 class RunningAppsLimit:
@@ -73,10 +42,9 @@ class RunningAppsLimit:
             self._gather(freed[-1], lines)
         if self.policy.places_left(gone.user) == 1:
             lines.append(self.by_user.get(gone.user, []))
-        merge, let_in = Merge(lines), []
-        while (freed and freed[-1].running < freed[-1].max_running) or self.policy.places_left(gone.user) == 1:
-            job = merge.next()
-            if job is None:
+        let_in = []
+        for job in oldest_first(lines):
+            if not (freed and freed[-1].running < freed[-1].max_running) and self.policy.places_left(gone.user) != 1:
                 break
             if job.parked and self.policy.running_limit(job) is None:
                 self._admit(job)

@@ -21,19 +21,13 @@ class Monitors:
         self.interval_ms = policy.settings.update_ms
         self.preemption = policy.settings.preemption
         self.starvation = Starvation(policy)
-        self.victims = Victims(policy.space, [])
-        self.listed: dict[
-            FairJob, dict[HeartbeatAsk, None]
-        ] = {}  # asks that name any place, in order of first doing so
+        self.victims = Victims(policy.space, list(policy.cluster.nodes.values()))
+        # Each job's asks that name any place, in order of first doing so.
+        self.listed: dict[FairJob, dict[HeartbeatAsk, None]] = {}
         self.updated_ms = 0
-        self.due_ms = NEVER  # the next update that is needed even if no job is touched
+        self.due_ms = 0  # the next update that is needed even if no job is touched
         self.divided: dict[FairQueueState, Vector] = {}  # the share of each leaf that its jobs' shares are parts of
         self.kills: deque[tuple[int, list[NodeContainer]]] = deque()
-
-    def start(self) -> None:
-        self.victims = Victims(self.policy.space, list(self.policy.cluster.nodes.values()))
-        self.policy.refresh()
-        self.due_ms = 0
 
     def kill_ms(self) -> int:
         return self.kills[0][0] if self.kills else NEVER

@@ -12,6 +12,7 @@ from treadle.core.scheduler.amount import ResourceSum
 from treadle.core.scheduler.policy import ClusterTotals
 from treadle.core.scheduler.records import Application, NodeContainer, SchedulerNode
 from treadle.model.job import JobSpec
+from treadle.model.nodes import NodeSpec
 from treadle.model.resources import MILLI, Resources
 from treadle.model.settings import Settings
 from treadle.model.status import QueueStatus
@@ -43,36 +44,29 @@ def _fair(ask: object) -> FairAsk:
 class FairPlacer(HeartbeatPlacer):
     """The twin of Hadoop's FairScheduler."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, nodes: list[NodeSpec]) -> None:
         fair = LaggingPolicy(settings, ClusterTotals())
-        super().__init__(fair)
+        super().__init__(fair, nodes)
+        fair.refresh()
         self.fair = fair
         self.settings = fair.settings
         self.space = fair.space
         self.admission = RunningAppsLimit(fair)
         self.monitors = Monitors(fair, self.admission)
-        self.delays = False  # whether an ask may decline a node in the hope of a closer one
-        self.host_offers = 0  # to decline at ON_HOST
-        self.rack_offers = 0
+        sizes = [fair.space.of(node.total) for node in self.cluster.nodes.values()]
+        if sizes:
+            fair.largest_node = [max(amounts) for amounts in zip(*sizes, strict=True)]
+        # Whether an ask may decline a node in the hope of a closer one, and how many offers at each closeness.
+        self.delays: bool = min(self.settings.host_patience, self.settings.rack_patience) >= 0
+        self.host_offers: int = int(len(sizes) * min(self.settings.host_patience, 1.0))
+        self.rack_offers: int = int(len(sizes) * min(self.settings.rack_patience, 1.0))
         self.most_reserved: dict[str, int] = {}  # nodes that one job may reserve, by rack or ANY
-        self.ended_masters: dict[
-            FairJob, Vector
-        ] = {}  # masters that have ended, and count until their attempts are closed
-        self.free = fair.space.zero()  # in the cluster, not counting the grants of this heartbeat
+        for place, there in self.monitors.victims.nodes_at.items():
+            self.most_reserved[place] = ceil(f32(len(there) * self.settings.reservable_nodes))
+        self.ended_masters: dict[FairJob, Vector] = {}  # they count until their attempts are closed
+        self.free = fair.free()  # in the cluster, not counting the grants of this heartbeat
         self.master_rooms: dict[FairQueueState, Vector] = {}  # until any account changes
         self.changed = False
-
-    def start(self) -> None:
-        sizes = [self.space.of(node.total) for node in self.cluster.nodes.values()]
-        if sizes:
-            self.fair.largest_node = [max(amounts) for amounts in zip(*sizes, strict=True)]
-        self.monitors.start()
-        self._recount()
-        fractions = [self.settings.host_patience, self.settings.rack_patience]
-        self.delays = min(fractions) >= 0
-        self.host_offers, self.rack_offers = [int(len(self.cluster.nodes) * min(each, 1.0)) for each in fractions]
-        for place, nodes in self.monitors.victims.nodes_at.items():
-            self.most_reserved[place] = ceil(f32(len(nodes) * self.settings.reservable_nodes))
 
     def queues(self) -> list[QueueStatus]:
         statuses = []

@@ -54,12 +54,8 @@ def _take_from_job(round_: Round, job: CapacityJob, debts: Debts) -> list[NodeCo
 
 def _take_masters(round_: Round, leaf: LeafQueue, masters: list[NodeContainer], debts: Debts) -> None:
     """As many are left as the queue's guarantee has room for."""
-    account, held = leaf.account(""), round_.calculator.zero
+    account, held, cautious = leaf.account(""), round_.total_of(masters), round_.settings.cautious
     kept = account.guarantee.times(account.configured.master_share)
     for master in masters:
-        held = held.plus(round_.size_of(master))
-    for master in masters:
-        if round_.calculator.exceeds(round_.cluster, held, kept) and round_.collect(
-            master, debts, round_.settings.cautious
-        ):
+        if round_.calculator.exceeds(round_.cluster, held, kept) and round_.collect(master, debts, cautious):
             held = held.minus(round_.size_of(master))

@@ -66,9 +66,7 @@ class QueueSnapshot:
         if not self.children and self.account.queue.settings.preemptible:
             self.exposed = extra
             return
-        below = calculator.zero
-        for child in self.children:
-            below = below.plus(child.exposed)
+        below = calculator.total([child.exposed for child in self.children])
         self.exposed = calculator.lesser(whole, below, extra)
         if calculator.exceeds(whole, extra, below):
             self.protected = extra.minus(below)
@@ -93,10 +91,8 @@ class Division:
         left = self._fill(guaranteed, whole)
         if calculator.is_something(whole, left):
             self._fill([child for child in self.children if child not in guaranteed], left)
-        over = calculator.zero
-        for child in self.children:
-            if calculator.exceeds(whole, child.used, child.ideal):
-                over = over.plus(child.used).minus(child.ideal)
+        overfull = [child for child in self.children if calculator.exceeds(whole, child.used, child.ideal)]
+        over = calculator.total([child.used.minus(child.ideal) for child in overfull])
         pace = calculator.relative(whole, allowance, over) if calculator.exceeds(whole, over, allowance) else 1.0
         for child in self.children:
             sure = calculator.lesser(whole, child.used.plus(child.wanted), child.guarantee)

@@ -24,19 +24,15 @@ class ByGuarantee:
         for reservation in reservations:
             victims, enough = self._victims(reservation, False)
             if enough:
-                cost = calculator.zero
-                for victim in victims:
-                    cost = cost.plus(round_.size_of(victim))
-                costs[reservation] = calculator.ratio(cost, round_.size_of(reservation))
+                costs[reservation] = calculator.ratio(round_.total_of(victims), round_.size_of(reservation))
         for reservation in sorted(costs, key=lambda each: costs[each]):
             victims, enough = self._victims(reservation, True)
             for victim in victims:
                 if enough:
                     round_.choose(victim)
                 else:  # the round's allowance is not given back
-                    self.debts[round_.snapshot_of(victim)] = self.debts[round_.snapshot_of(victim)].plus(
-                        round_.size_of(victim)
-                    )
+                    snapshot = round_.snapshot_of(victim)
+                    self.debts[snapshot] = self.debts[snapshot].plus(round_.size_of(victim))
 
     def _victims(self, reservation: NodeContainer, paying: bool) -> tuple[list[NodeContainer], bool]:
         """Those that are not yet chosen, and whether they make room."""

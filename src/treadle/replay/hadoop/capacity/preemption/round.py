@@ -43,6 +43,9 @@ class Round:
     def size_of(self, container: NodeContainer) -> Vector:
         return self.calculator.vector(container.size)
 
+    def total_of(self, containers: list[NodeContainer]) -> Vector:
+        return self.calculator.total([self.size_of(container) for container in containers])
+
     def snapshot_of(self, container: NodeContainer) -> QueueSnapshot:
         return self.snapshots[self.accounting.leaf_of(container.app)][container.partition]
 

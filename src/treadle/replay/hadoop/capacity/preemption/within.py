@@ -27,10 +27,7 @@ class JobSnapshot:
         zero = round_.calculator.zero
         self.job = job
         self.user = user
-        self.used = zero
-        for container in job.containers:
-            if container.partition == partition:
-                self.used = self.used.plus(round_.size_of(container))
+        self.used = round_.total_of([container for container in job.containers if container.partition == partition])
         self.chosen = zero
         self.master = job.master_size if job.master_partition == partition and job.master_start_ms != NEVER else zero
         self.wanted = (
@@ -95,9 +92,8 @@ class Contest:
                 self.settings.cautious and not calculator.all_positive(left)
             ):
                 return
-            for container in self.round_.chosen.get(each.job, {}):
-                if container.ask.partition == self.partition:
-                    each.chosen = each.chosen.plus(self.round_.size_of(container))
+            chosen = self.round_.chosen.get(each.job, {})
+            each.chosen = self.round_.total_of([one for one in chosen if one.ask.partition == self.partition])
             user.chosen = user.chosen.plus(each.chosen)
             if calculator.exceeds(cluster, user.limit, user.ideal):
                 kept = each.used.minus(each.master).minus(each.chosen)
@@ -139,10 +135,7 @@ class Contest:
     def choose(self, contests: "dict[QueueSnapshot, Contest]") -> None:
         """With users first, nobody is taken down to their limit."""
         round_, calculator = self.round_, self.calculator
-        debt = calculator.zero
-        for loser in self.losers:
-            debt = debt.plus(loser.due)
-        debts = {self.partition: debt}
+        debts = {self.partition: calculator.total([loser.due for loser in self.losers])}
         held = {user: user.holding(self.partition).used for user in self.users}
         for job in [loser.job for loser in self.losers if not loser.due.is_zero()]:
             for container in least_urgent_first(job):
