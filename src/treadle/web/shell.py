@@ -1,5 +1,6 @@
 """What anyone may fetch: the shell, its script and its style. None of them says anything of the cluster."""
 
+from functools import partial
 from pathlib import Path
 
 from aiohttp import web
@@ -21,14 +22,8 @@ PRIVATE_HEADERS = HEADERS | {"Cache-Control": "no-store"}
 
 
 def shell_routes() -> list[web.RouteDef]:
-    files = {f"/static/{file.name}": file for file in STATIC.iterdir()} | dict.fromkeys(
-        ADDRESSES, STATIC / "shell.html"
-    )
+    async def send(file: Path, http: web.Request) -> web.FileResponse:
+        return web.FileResponse(file, headers=HEADERS)
 
-    def route(path: str, file: Path) -> web.RouteDef:
-        async def send(http: web.Request) -> web.FileResponse:
-            return web.FileResponse(file, headers=HEADERS)
-
-        return web.get(path, send)
-
-    return [route(path, file) for path, file in files.items()]
+    files = [web.get(f"/static/{file.name}", partial(send, file)) for file in STATIC.iterdir()]
+    return files + [web.get(address, partial(send, STATIC / "shell.html")) for address in ADDRESSES]

@@ -13,8 +13,9 @@ from treadle.protocol.program import Program
 from treadle.yarn.manager.identity import Tokens
 from treadle.yarn.manager.nodes import YarnNodes
 from treadle.yarn.manager.records import ApplicationRecord, AskRecord
+from treadle.yarn.manager.sizes import ResourceConverter
 from treadle.yarn.messages import SHUFFLE, ContainerSetup, FileToLocalize
-from treadle.yarn.wire.containers import ContainerExitStatus, ContainerState
+from treadle.yarn.wire.containers import ContainerExitStatus, ContainerState, ContainerStatus
 from treadle.yarn.wire.credentials import read_credentials, read_token, write_credentials
 from treadle.yarn.wire.errors import MalformedMessage, YarnError
 from treadle.yarn.wire.ids import ApplicationId, AttemptId, ContainerId
@@ -84,26 +85,26 @@ class YarnApplication:
             raise YarnError("ContainerNotFound", f"Container with id '{container}' doesn't exist in RM.")
         return allocation
 
-    def outcome(self, allocation: Allocation) -> tuple[ContainerState, int, str]:
-        """A container's state, exit status and diagnostics."""
+    def status(self, allocation: Allocation, sizes: ResourceConverter) -> ContainerStatus:
+        id, size = self.container_id(allocation), sizes.to_yarn(allocation.size)
         if allocation.finish_ms is None:
-            return ContainerState.RUNNING, ContainerExitStatus.NOT_YET, ""
+            return ContainerStatus(id, ContainerState.RUNNING, "", ContainerExitStatus.NOT_YET, size)
+        return ContainerStatus(id, ContainerState.COMPLETE, *self._ending(allocation), size)
+
+    def _ending(self, allocation: Allocation) -> tuple[str, int]:
+        """The diagnostics and exit status of a container that has ended."""
         task = self.job.tasks[allocation.attempt.task]
         said = f"Container {allocation.message or task.message}." if allocation.message or task.message else ""
         if task.stop_cause == "done" and task.task in self.record.master_state.stopped:
-            return (
-                ContainerState.COMPLETE,
-                ContainerExitStatus.KILLED_BY_MASTER,
-                "Container killed by the ApplicationMaster.",
-            )
+            return "Container killed by the ApplicationMaster.", ContainerExitStatus.KILLED_BY_MASTER
         if task.stop_cause == "done":
-            return ContainerState.COMPLETE, ContainerExitStatus.ABORTED, "Container released by application"
+            return "Container released by application", ContainerExitStatus.ABORTED
         if task.stop_cause or allocation.exit_code is None:
-            return ContainerState.COMPLETE, _STOPPED.get(task.stop_cause or "gang", ContainerExitStatus.ABORTED), said
+            return said, _STOPPED.get(task.stop_cause or "gang", ContainerExitStatus.ABORTED)
         if allocation.cause == "out_of_memory":
-            return ContainerState.COMPLETE, ContainerExitStatus.OUT_OF_MEMORY, said
+            return said, ContainerExitStatus.OUT_OF_MEMORY
         advice = f" See `treadle logs {self.job.id} --task {task.task}`." if allocation.exit_code else ""
-        return ContainerState.COMPLETE, allocation.exit_code, said + advice
+        return said + advice, allocation.exit_code
 
 
 def main_step(

@@ -117,7 +117,7 @@ def signal(rm: ResourceManager, caller: Caller, request: Pair[ContainerId, int])
 
 @client("getApplicationAttempts")
 def attempts(rm: ResourceManager, caller: Caller, request: One[ApplicationId]) -> One[list[AttemptReport]]:
-    return One(Reports(rm).attempts(rm.applications.find(request.value)))
+    return One(Reports(rm).as_ended(rm.applications.find(request.value)).attempts)
 
 
 @client("getApplicationAttemptReport")

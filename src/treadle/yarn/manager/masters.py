@@ -159,7 +159,7 @@ def statuses(
     reply: Pair[list[ContainerStatus], Failures] = Pair([], [])
     for container in request.value:
         with _recording_failure(container, reply.value):
-            reply.key.append(_status(rm, application, _on_this_node(rm, application, who, container)))
+            reply.key.append(application.status(_on_this_node(rm, application, who, container), rm.sizes))
     return reply
 
 
@@ -181,7 +181,7 @@ def _deliver(rm: ResourceManager, application: YarnApplication, reply: AllocateR
     hosts, state = rm.hosts, application.record.master_state
     latest, user = application.job.latest, application.job.fact.spec.user
     ended = sorted(task for task in state.delivered if latest[task].finish_ms is not None)
-    reply.ended = [_status(rm, application, latest[task]) for task in ended]
+    reply.ended = [application.status(latest[task], rm.sizes) for task in ended]
     state.delivered.difference_update(ended)
     ready = [
         task for task in state.undelivered if hosts.ports.get(latest[task].node) or latest[task].finish_ms is not None
@@ -200,13 +200,6 @@ def _deliver(rm: ResourceManager, application: YarnApplication, reply: AllocateR
     state.undelivered = [task for task in state.undelivered if task not in state.delivered]
     if warned := [latest[task] for task in state.delivered if latest[task].warned and latest[task].finish_ms is None]:
         reply.preemption = PreemptionMessage(One([One(application.container_id(allocation)) for allocation in warned]))
-
-
-def _status(rm: ResourceManager, application: YarnApplication, allocation: Allocation) -> ContainerStatus:
-    state, exit_status, diagnostics = application.outcome(allocation)
-    return ContainerStatus(
-        application.container_id(allocation), state, diagnostics, exit_status, rm.sizes.to_yarn(allocation.size)
-    )
 
 
 def _on_this_node(

@@ -128,11 +128,8 @@ class Reports:
             fact.submit_ms,
         )
 
-    def attempts(self, application: YarnApplication | EndedApplication) -> list[AttemptReport]:
-        if isinstance(application, EndedApplication):
-            return application.attempts
-        report, masters = self.application(application), application.masters()
-        attempts = []
+    def _attempts(self, application: YarnApplication, report: ApplicationReport) -> list[AttemptReport]:
+        masters, attempts = application.masters(), []
         for number, earlier in enumerate(masters[: report.attempt.number - 1], 1):
             id, why = AttemptId(application.id, number), earlier.message or f"exited with code {earlier.exit_code}"
             run = (application.container_id(earlier), "N/A", earlier.start_ms, earlier.finish_ms or 0)
@@ -154,7 +151,8 @@ class Reports:
             return application
         nodes = [allocation.node for allocation in application.masters()]
         lost = [(each.attempt.task, each.size) for each in application.job.allocations if each.cause == "preempted"]
-        return EndedApplication(self.application(application), self.attempts(application), nodes, lost)
+        report = self.application(application)
+        return EndedApplication(report, self._attempts(application, report), nodes, lost)
 
     def containers(self, application: YarnApplication | EndedApplication, attempt: AttemptId) -> list[ContainerReport]:
         """Those that have not ended."""
@@ -164,18 +162,18 @@ class Reports:
         return [report for report in reports if report.id.attempt == attempt]
 
     def container(self, application: YarnApplication, allocation: Allocation) -> ContainerReport:
-        task, (state, exit_status, diagnostics) = allocation.attempt.task, application.outcome(allocation)
+        task, status = allocation.attempt.task, application.status(allocation, self._sizes)
         return ContainerReport(
-            application.container_id(allocation),
-            self._sizes.to_yarn(allocation.size),
+            status.id,
+            status.size,
             self._hosts.id_of(allocation.node),
             One(0 if task == MASTER else application.asks_of([task])[task].like.priority),
             allocation.start_ms,
             allocation.finish_ms or 0,
-            diagnostics,
-            self._rm.logs_url(application.container_id(allocation)),
-            exit_status if allocation.finish_ms else 0,
-            state,
+            status.diagnostics,
+            self._rm.logs_url(status.id),
+            status.exit_status if allocation.finish_ms else 0,
+            status.state,
             f"http://{self._hosts.http_address(allocation.node)}",
         )
 

@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Callable
 from inspect import isawaitable
-from typing import Any, NamedTuple, TypeVar, get_type_hints
+from typing import Any, TypeVar, get_type_hints
 from xml.sax.saxutils import escape
 
 from treadle.manager.api import ManagerApi
@@ -78,23 +78,16 @@ class ResourceManager:
         return YarnAccess("\n".join([*lines, "</configuration>\n"]), rpc, web)
 
 
-class _Method(NamedTuple):
-    function: Callable[..., Any]
-    request: Any
-    reply: Any
-
-
 class RpcProtocol:
     """The methods of one of YARN's protocols. As a decorator, it registers a `function(rm, caller, request)`."""
 
     def __init__(self, protocol: str) -> None:
         self.protocol = protocol
-        self._methods: dict[str, _Method] = {}
+        self._methods: dict[str, tuple[Callable[..., Any], dict[str, Any]]] = {}  # each with its type hints
 
     def __call__(self, *names: str) -> Callable[[Function], Function]:
         def register(function: Function) -> Function:
-            hints = get_type_hints(function)
-            self._methods |= dict.fromkeys(names, _Method(function, hints["request"], hints["return"]))
+            self._methods |= dict.fromkeys(names, (function, get_type_hints(function)))
             return function
 
         return register
@@ -103,8 +96,8 @@ class RpcProtocol:
         """Calls the method, and replies once all its changes are stored."""
         if call.method not in self._methods:
             raise YarnError(NO_SUCH_METHOD, f"Treadle does not have YARN's {call.method}")
-        method = self._methods[call.method]
-        reply = method.function(rm, who, decode(method.request, call.body))
+        function, hints = self._methods[call.method]
+        reply = function(rm, who, decode(hints["request"], call.body))
         reply = await reply if isawaitable(reply) else reply
         await rm.manager.stored()
-        return b"" if reply is None else encode(reply, method.reply)
+        return b"" if reply is None else encode(reply, hints["return"])
