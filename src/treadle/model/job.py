@@ -43,9 +43,11 @@ class Option(Struct, frozen=True):
         return next((word for word in self.flag.split() if word.startswith("--")), "")
 
 
-class Dependency(Struct, frozen=True):
+class Dependency(Struct, frozen=True, omit_defaults=True):
     job: str
-    on: Literal["success", "failure", "either"] = "success"
+    on: Literal["success", "failure", "either", "start"] = "success"  # a job that ends unstarted counts as started
+    delay_ms: int = 0  # after that start
+    any_of: int = 0  # of those that share a number above 0, one is enough
 
     def __str__(self) -> str:
         return self.job if self.on == "success" else f"{self.job}:{self.on}"
@@ -255,6 +257,17 @@ class JobRequest(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_u
         return {name: getattr(self, name) for name in options_of(kind) if name in JobRequest.__struct_fields__}
 
 
+WholeResource = Literal["cpu", "memory", "devices"]
+
+
+class ArrayElement(Struct, frozen=True):
+    """Makes a job one of many that were submitted as one, as in Slurm's arrays."""
+
+    array: str  # the id of its last element
+    index: int
+    max_running: int | None = None  # of all its elements
+
+
 class Place(Struct, frozen=True, gc=False):
     """Where a task would rather run. Either part may be empty."""
 
@@ -279,6 +292,7 @@ class Tasks(Struct, frozen=True, omit_defaults=True):
     gpu_memory_mib: int = 0  # asks for the share of one GPU that holds this much
     spread_devices: bool = False
     task_label: Annotated[str, _REFUSED] = ""  # in place of the job's
+    whole: Annotated[tuple[WholeResource, ...], _REFUSED] = ()  # takes all of these that its node has
     withdrawn: int = 0  # in an open job, so many of those that have not started are no longer wanted
 
 
@@ -312,6 +326,9 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     grace_ms: int | None = None  # between the request to stop and the kill; None is the cluster's default
     requeue_on_timeout: bool = False
     priority_granted: bool = False  # by an admin, so it counts against other users' jobs too
+    batch_script: bool = False  # a gang whose first task runs a script; the others only hold room, until it ends
+    element: ArrayElement | None = None
+    no_requeue: Annotated[bool, _REFUSED] = False  # it ends where it would have been queued again
 
     def delay_origin_ms(self, submit_ms: int, start_ms: int | None) -> int:
         return start_ms if self.delays_from_master and self.master and start_ms is not None else submit_ms

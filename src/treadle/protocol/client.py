@@ -12,6 +12,7 @@ from treadle.model.job import JobRequest
 from treadle.model.nodes import Booking
 from treadle.model.status import QueueStatus
 from treadle.protocol import views
+from treadle.protocol.batch import BatchJob
 from treadle.protocol.program import Program, Window
 from treadle.words.answer import Answer
 
@@ -48,6 +49,7 @@ class Submit(Request[views.Job], JobRequest, frozen=True):
     key: Name = ""
     attached: bool = False  # the job is killed when nobody is left following its output
     keyboard: bool = False  # is where its input comes from, so a retry can do without
+    batch: BatchJob | None = None
 
 
 class Selection(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -114,6 +116,14 @@ class Change(Request[list[str]], frozen=True):
     priority: Priority | None = None
     queue: Name | None = None
     time_limit_ms: Positive | None = None
+
+
+class Requeue(Request[list[str]], frozen=True):
+    """Stops running jobs and queues them again, under the same ids. `hold` also holds them."""
+
+    which: Selection
+    hold: bool = False
+    attempt: Amount | None = None  # the one to stop; with it, a repeat of this request stops no later one
 
 
 class Retry(Request[views.Job], frozen=True):

@@ -2,33 +2,18 @@
 
 import re
 from collections.abc import Iterator
-from itertools import islice, product
 
 from treadle.model.errors import InputError
+from treadle.model.hostlist import expand
 from treadle.traces.rows import milliseconds
-from treadle.traces.trace import MAX_NODES, check_node_count
+from treadle.traces.trace import check_node_count
 
 
 def hosts(text: str) -> list[str]:
     """'a[01-03,07],b'."""
-    names = list(islice(_hosts(text), MAX_NODES + 1))
+    names = expand(text)
     check_node_count(len(names))
     return names
-
-
-def _hosts(text: str) -> Iterator[str]:
-    if not re.fullmatch(r"(?:[^\[\]]++|\[[\d,-]++\])*+", text):
-        raise InputError(f"{text[:60]!r} is not a list of hosts, such as n[01-04]; is it cut short?")
-    for name in re.findall(r"(?:[^,\[]|\[[^\]]*\])+", text):
-        parts = re.split(r"\[([\d,-]+)\]", name)
-        choices = [_numbers(part) if index % 2 else [part] for index, part in enumerate(parts)]
-        yield from map("".join, product(*choices))
-
-
-def _numbers(ranges: str) -> list[str]:
-    spans = re.findall(r"(\d{1,9})(?:-(\d{1,9}))?", ranges)
-    names = (f"{n:0{len(first)}}" for first, last in spans for n in range(int(first), int(last or first) + 1))
-    return list(islice(names, MAX_NODES + 1))
 
 
 def count(text: str) -> int:

@@ -1,0 +1,32 @@
+"""Runs one of Slurm's commands: `python -m treadle.slurm sbatch job.sh`. It imports only what that command needs."""
+
+import signal
+import sys
+from importlib import import_module
+
+from treadle.model.errors import TreadleError
+
+VERSION = "slurm 22.05.8"  # whose behaviour the commands follow; MPI launchers choose their options by it
+
+
+def main(name: str, words: list[str]) -> int:
+    if words[:1] in (["--version"], ["-V"]):
+        print(VERSION)
+        return 0
+    try:
+        exit_code: int = import_module(f"treadle.slurm.commands.{name}").main(words)
+        sys.stdout.flush()
+    except TreadleError as error:
+        print(f"{name}: error: {error}", file=sys.stderr)
+        return 1
+    except BrokenPipeError:
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGPIPE)
+        raise
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    return exit_code
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1], sys.argv[2:]))
