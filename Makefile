@@ -4,7 +4,7 @@ SOURCES := pyproject.toml setup.py $(shell find src/treadle -type f -not -name '
 # Tests of the code that is compiled; they run a second time, against the compiled copy.
 COMPILED_TESTS := $(wildcard tests/core tests/replay)
 
-.PHONY: install demo test test-vm test-gpu gpu-wheels test-simulation lint reference clean
+.PHONY: install demo test test-slurm test-vm test-gpu gpu-wheels test-simulation lint reference clean
 
 # .venv holds a compiled copy for use, and .venv-dev the interpreted source for editing.
 install: .venv/installed
@@ -29,6 +29,16 @@ test: .venv-dev/installed install
 	PYTHONPATH="$$(.venv/bin/python -c 'import site; print(site.getsitepackages()[0])')" \
 		TREADLE_TEST_COMPILED=1 .venv-dev/bin/pytest --quiet $(COMPILED_TESTS)
 	PATH="$(CURDIR)/.venv-dev/bin:$$PATH" .venv-dev/bin/pytest --quiet
+
+.venv-slurm/installed: tests/slurm/judges/requirements.txt
+	$(PYTHON) -m venv .venv-slurm
+	.venv-slurm/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	touch $@
+
+# The real Slurm and its clients judge Treadle's commands. Needs root and Debian 12.
+test-slurm: .venv-dev/installed .venv-slurm/installed
+	.ci/install tests/slurm/judges/packages
+	CI=true PATH="$(CURDIR)/.venv-dev/bin:$$PATH" .venv-dev/bin/pytest --quiet tests/slurm/judges
 
 # Needs root, qemu and mmdebstrap; see docs/isolation.md.
 test-vm: .venv-dev/installed
@@ -57,4 +67,4 @@ reference: .venv-dev/installed
 	.venv-dev/bin/python docs/reference/generate.py
 
 clean:
-	rm -rf .venv .venv-dev build dist src/*.egg-info
+	rm -rf .venv .venv-dev .venv-slurm build dist src/*.egg-info

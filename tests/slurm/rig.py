@@ -1,0 +1,53 @@
+"""Treadle, with the nodes and interface of `real.py`. `python -m tests.slurm.rig [COMMAND...]` runs a command there."""
+
+from tests.live.rig import Cluster
+from tests.slurm.lab import CPUS, GPUS, MEMORY_MIB, NODES, Lab, main, on_host, outside_any_job
+from treadle.slurm.install import write_commands
+
+MANAGER = """\
+[manager]
+allow_root = true
+[scheduler]
+grace = "2s"
+"""
+NODE = """\
+address = "{address}"
+[node.attributes]
+values = "{attributes}"
+[[node.devices.listed]]
+kind = "gpu"
+count = {gpus}
+model = "{gpu_type}"
+variable = "CUDA_VISIBLE_DEVICES"
+"""
+
+
+class TreadleSlurm(Lab):
+    """Slurm's commands are first on the PATH. `cluster` is the live rig's, with its client, manager and agents."""
+
+    def __init__(self, settings=""):
+        """`settings` are more sections of the manager's treadle.toml."""
+        super().__init__()
+        self._settings = settings
+
+    def start(self):
+        self.cluster = cluster = self.enter_context(Cluster(MANAGER + self._settings))
+        self.work = cluster.work
+        inside = (*self.prefix, f"--wd={self.work}")
+        cluster.head.prefix = inside
+        cluster.start()
+        for node in NODES:
+            attributes = ",".join(f"{feature}=true" for feature in node.features)
+            settings = NODE.format(address=node.address, attributes=attributes, gpus=GPUS, gpu_type=node.gpu_type)
+            resources = f"{MEMORY_MIB}M, {CPUS} cpus"
+            cluster.add_node(node.name, settings, resources=resources, wait=False, prefix=inside + on_host(node.name))
+        for node in NODES:
+            cluster.await_node(node.name)
+        commands = self.folder / "bin"
+        commands.mkdir()
+        write_commands(commands)
+        self.env = outside_any_job(cluster.head.env) | {"PATH": f"{commands}:{cluster.head.env['PATH']}"}
+
+
+if __name__ == "__main__":
+    main(TreadleSlurm())
