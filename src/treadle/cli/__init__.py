@@ -52,6 +52,7 @@ COMMANDS = {
         "tokens": ("setup.access", "Make, list and revoke tokens for users and nodes"),
         "login": ("setup.access", "Use a cluster from another machine"),
         "yarn": ("setup.yarn", "Serve YARN's own clients: Spark, MapReduce, the yarn command, REST"),
+        "slurm": ("setup.slurm", "Serve Slurm's own clients: sbatch, srun, squeue and the rest"),
         "reload": ("cluster.nodes", "Have the manager read its settings again"),
         "audit": ("setup.access", "List who changed what"),
         "backup": ("setup.daemons", "Copy the manager's store to a file"),

@@ -1,11 +1,20 @@
 """Writes Slurm's commands into a folder."""
 
+import os
 import shlex
 import sys
 from pathlib import Path
 
 COMMANDS = ("sbatch", "srun", "salloc", "squeue", "sacct", "scancel", "scontrol", "sinfo", "sacctmgr", "sshare")
 MARK = "Written by treadle slurm enable, which may write it again."
+
+
+def is_foreign(file: Path) -> bool:
+    """Whether something is there that `write_commands` did not write."""
+    if file.is_symlink() or not file.is_file():
+        return os.path.lexists(file)
+    with file.open("rb") as content:
+        return MARK.encode() not in content.read(200)
 
 
 def write_commands(folder: Path) -> None:
