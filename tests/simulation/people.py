@@ -34,6 +34,7 @@ REFUSED, UNKNOWN = object(), object()
 LEFT_OUT = {
     **dict.fromkeys(("why", "dry-run", "what-if"), "it changes nothing, and is answered by a worker process"),
     **dict.fromkeys(("enter", "read-session", "write-session"), "scripted programs have no input or output"),
+    "signal-job": "scripted programs have no processes to signal",
 }
 
 

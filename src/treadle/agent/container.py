@@ -19,7 +19,7 @@ from treadle.agent.folder import Folder, LaunchRecord
 from treadle.agent.freezer import awake_ms, ran_ms
 from treadle.agent.isolation import images
 from treadle.agent.isolation.cgroups import Cgroup
-from treadle.agent.isolation.process_tree import ProcessTable, ProcessTree, handles_signal, send_signal
+from treadle.agent.isolation.process_tree import ProcessTable, ProcessTree, handles_signal, oldest_first, send_signal
 from treadle.agent.launcher import Launcher
 from treadle.agent.lease import Lease
 from treadle.agent.logs import note_output_ends, trim
@@ -27,9 +27,9 @@ from treadle.agent.meter import UsageMeter
 from treadle.agent.process import ExecStep, Process
 from treadle.agent.subprocesses import remove_tree, shutting_down
 from treadle.model.errors import InputError, Refused, TreadleError
-from treadle.protocol.agent import Exit, Launch, Message, Report, StartStep, StepEnded
+from treadle.protocol.agent import PARALLEL_LOG_MIB, Exit, Launch, Message, Report, Signal, StartStep, StepEnded
 from treadle.protocol.host import boot_id
-from treadle.protocol.program import Usage
+from treadle.protocol.program import SignalTarget, Usage
 from treadle.words.amounts import duration
 
 log = logging.getLogger("treadle.agent")
@@ -161,8 +161,11 @@ class LocalContainer:
             self.meter.sample(processes, self._metered_cgroup(), filter(None, gpus))
             if self.record and len(processes) > self.record.max_processes > 0:  # which a cgroup would have prevented
                 self.kill(too_many_processes(self.record))
+            parallel = {step.process for step in self._parallel_steps(None)}
             for process in self._processes():
-                trim(process.folder, self._launcher.settings.logs.limit_mib)
+                trim(
+                    process.folder, PARALLEL_LOG_MIB if process in parallel else self._launcher.settings.logs.limit_mib
+                )
 
     def update_device_filter(self) -> None:
         if self.record and self._is_running:
@@ -172,14 +175,37 @@ class LocalContainer:
         return None if self.record and images.has_own_cgroup(self.record) else self._cgroup
 
     async def warn(self, warning: int) -> None:
-        """Sends the warning signal to the processes that handle it, as it would kill a shell; if none does, to all."""
         await self.launch_done.wait()
         if (number := self.launch.program.warn_signal) and self._warning != warning and not self.exit:
             self._warning = warning
             self._note_disturbed()
             self.folder.note("warned", warning)
+            send_signal(self._recipients(number, self.launch.program.warn_target), number)
+
+    async def signal(self, order: Signal) -> None:
+        await self.launch_done.wait()
+        if order.number == signal.SIGKILL and order.target in ("steps", "all"):
+            for step in self._parallel_steps(order.step):  # which may not have started its tasks yet
+                step.kill()
+        send_signal(self._recipients(order.number, order.target, order.step), order.number)
+
+    def _recipients(self, number: int, target: SignalTarget, only_step: int | None = None) -> list[int]:
+        if not (self.process and self.record) or self.exit:
+            return []
+        if target == "program":
             pids = self.pids()
-            send_signal([pid for pid in pids if handles_signal(pid, number)] or pids, number)
+            return [pid for pid in pids if handles_signal(pid, number)] or pids
+        helpers = int(bool(self.record.confinement))  # bubblewrap's own process, which is older than its command's
+        own = oldest_first(self.pids() if self._in_image else self.process.tree.pids())[helpers:]
+        if target == "shell":
+            return own[:1]
+        trees = (oldest_first(step.process.tree.pids()) for step in self._parallel_steps(only_step))
+        tasks = [pid for pids in trees for pid in pids[helpers + 1 :]]  # without the command that started them
+        return tasks + own if target == "all" else tasks
+
+    def _parallel_steps(self, only: int | None) -> list[ExecStep]:
+        steps = (step for number, step in self._exec_steps.items() if only in (None, number))
+        return [step for step in steps if step.is_parallel and not step.process.over]
 
     def stop(self, grace_s: float) -> None:
         self._kill_at = min(self._kill_at, time.monotonic() + grace_s)
@@ -271,6 +297,8 @@ class LocalContainer:
         return kills > before
 
     def _step_ended(self, number: int, exit: Exit) -> None:
+        if (step := self._exec_steps[number]).is_parallel:
+            trim(step.process.folder, PARALLEL_LOG_MIB)
         self.ended_steps.append(ended := StepEnded(self.launch.attempt, number, exit))
         self._send(ended)
 

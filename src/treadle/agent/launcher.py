@@ -177,9 +177,13 @@ class Launcher:
     def start_step(self, record: LaunchRecord, folder: Folder, call: StartStep) -> Process:
         mark, own = f"{record.mark}-{call.step}", Folder(folder / str(call.step))
         own.make()
+        if call.parallel:
+            own.note("parallel")
         prefix = images.enter_command(record, mark, terminal=bool(call.window)) if record.engine else []
         script = self._script(record, folder, [*prefix, *call.argv], self._env(record, folder, mark), is_task=False)
-        command = Command(script, record.account, _join_files(record), record.confinement, (), True, call.window)
+        command = Command(
+            script, record.account, _join_files(record), record.confinement, (), True, call.window, not call.parallel
+        )
         return self._start(record, own, mark, command)
 
     def update_device_filter(self, record: LaunchRecord, folder: Folder) -> None:

@@ -209,6 +209,8 @@ class NodeAgent:
                 self._archive.keep(self.containers.pop(message.attempt).folder)
             case agent.Warn() if container:
                 self._spawn(container.warn(message.number))
+            case agent.Signal() if container:
+                self._spawn(container.signal(message))
             case agent.Stop() if container:
                 container.stop(message.grace_ms / 1000)
             case agent.Stop():

@@ -96,7 +96,7 @@ class Command(Struct, frozen=True):
     claims: Sequence[int] = ()
     has_input: bool = False
     window: Window | None = None  # of its terminal, if it is to have one
-    piped: bool = True  # false where the start script sends its output to a file of the submitter's
+    piped: bool = True  # false where the start script or the command itself sees to its output
     copiers: dict[str, list[str]] = {}  # by stream: a command that takes the place of its relay
 
 
@@ -244,25 +244,35 @@ class Process:
 
 
 class ExecStep:
-    """A step of `treadle exec`. What is left of it is killed when it ends, or when nobody reads its output any more."""
+    """A step beside the main one. What is left of it is killed when it ends.
+
+    So is a step of `treadle exec` that nobody reads any more. A parallel step outlasts any outage of the manager.
+    """
 
     def __init__(
         self, process: Process, on_end: Callable[[Exit], None], ran_out_of_memory: Callable[[], bool] = bool
     ) -> None:
         self.process = process
+        self.is_parallel = "parallel" in process.folder.lines()
         self._on_end = on_end
         self._ran_out_of_memory = ran_out_of_memory
         self._should_end = asyncio.Event()
-        self._idle_timer = asyncio.get_running_loop().call_later(UNREAD_S, self._should_end.set)
+        self._idle_timer: asyncio.TimerHandle | None = None
+        self.keep_alive()
         self._life = asyncio.create_task(self._live())
 
     def keep_alive(self) -> None:
         """Call this whenever someone reads it."""
-        self._idle_timer.cancel()
-        self._idle_timer = asyncio.get_running_loop().call_later(UNREAD_S, self._should_end.set)
+        if self._idle_timer:
+            self._idle_timer.cancel()
+        if not self.is_parallel:
+            self._idle_timer = asyncio.get_running_loop().call_later(UNREAD_S, self.kill)
+
+    def kill(self) -> None:
+        self._should_end.set()
 
     async def end(self) -> None:
-        self._should_end.set()
+        self.kill()
         await self._life
 
     async def _live(self) -> None:

@@ -2,6 +2,7 @@
 
 import secrets
 import shlex
+import signal
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
@@ -80,7 +81,11 @@ class Allocations:
 
     def _orders(self, allocation: Allocation) -> list[Message]:
         attempt = allocation.attempt
-        orders: list[Message] = [agent.Warn(attempt, allocation.earlier_warnings)] if allocation.warned else []
+        job = self._state.jobs[attempt.job]
+        warns = allocation.warned and not (
+            only_holds_room(job, allocation) and job.submission.program.warn_target != "steps"
+        )
+        orders: list[Message] = [agent.Warn(attempt, allocation.earlier_warnings)] if warns else []
         if allocation.kill_ms is not None:
             orders.append(agent.Stop(attempt, max(0, allocation.kill_ms - self._state.now_ms())))
         return orders
@@ -117,6 +122,15 @@ class Allocations:
         self._state.journal.batch.put_step(step)
         return job
 
+    def kill_steps(self, job: Job, steps: Iterable[Step]) -> None:
+        """Of parallel steps. One whose allocation is being stopped keeps the grace that it has been given."""
+        for step in steps:
+            allocation = job.latest[step.attempt.task]
+            if step.finish_ms is None and allocation.kill_ms is None:
+                step.cause = "killed"
+                self._state.journal.batch.put_step(step)
+                self.send_when_stored(allocation.node, [_kill_order(step)])
+
     def step_ended(self, node: str, ended: agent.StepEnded) -> None:
         if allocation := self.on_node[node].get(ended.attempt):
             step = self._state.jobs[ended.attempt.job].steps.get(ended.attempt, {}).get(ended.step)
@@ -125,13 +139,12 @@ class Allocations:
 
     def _end_step(self, step: Step, exit_code: int | None, cause: EndCause | StopCause, finish_ms: int) -> None:
         if step.finish_ms is None:
-            step.finish_ms, step.exit_code, step.cause, step.main = (
-                max(step.start_ms, finish_ms),
-                exit_code,
-                cause,
-                None,
-            )
+            step.finish_ms, step.exit_code = max(step.start_ms, finish_ms), exit_code
+            step.cause, step.main = step.cause or cause, None
             self._state.journal.batch.put_step(step)
+            job = self._state.jobs[step.attempt.job]
+            if job.running_parts.pop((step.attempt, step.number), None):
+                self._state.journal.then(job.announce)
 
     # To the agents.
 
@@ -160,6 +173,8 @@ class Allocations:
             # A longer time limit makes a warning void.
             if allocation.kill_ms is not None or job.tasks[allocation.attempt.task].stop_cause:
                 self.send(allocation.node, self._orders(allocation))
+            killed = [step for step in job.running_parts.values() if step.cause and step.attempt == allocation.attempt]
+            self.send(allocation.node, map(_kill_order, killed))
 
     def send_when_stored(self, node: str, messages: Sequence[Message]) -> None:
         self._state.journal.then(partial(self.send, node, messages))
@@ -223,6 +238,15 @@ class Allocations:
         exit = replace(exit, ago_ms=ago_ms)
         verdict = state.extensions[job.extension].ended(allocation, exit) if job.extension else Verdict(exit)
         return _events_of(job, attempt, verdict)
+
+
+def only_holds_room(job: Job, allocation: Allocation) -> bool:
+    """A batch job's script runs on its first node. A signal would end what stands in for it on the others."""
+    return bool(job.submission.batch and allocation.attempt.task)
+
+
+def _kill_order(step: Step) -> agent.Signal:
+    return agent.Signal(step.attempt, signal.SIGKILL, "steps", step.number)
 
 
 def _events_of(job: Job, attempt: Attempt, verdict: Verdict) -> list[events.Event]:

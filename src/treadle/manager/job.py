@@ -53,6 +53,8 @@ class Job:
         self.allocations: list[Allocation] = []  # in order of their grants
         self.latest: dict[int, Allocation] = {}  # by task
         self.steps: dict[Attempt, dict[int, Step]] = {}  # by allocation and number
+        self.parallel_steps: dict[str, list[Step]] = {}  # their parts, by key
+        self.running_parts: dict[tuple[Attempt, int], Step] = {}  # of those, by allocation and number
         self.attached = False  # to a client, without which it is killed
         self.followers = 0
         self.abandonment: asyncio.Task[None] | None = None
@@ -91,6 +93,10 @@ class Job:
 
     def add_step(self, step: Step) -> None:
         self.steps.setdefault(step.attempt, {})[step.number] = step
+        if step.part:
+            self.parallel_steps.setdefault(step.part.key, []).append(step)
+            if step.finish_ms is None:
+                self.running_parts[step.attempt, step.number] = step
 
     def main_step(self, allocation: Allocation) -> Step | None:
         """The one that its extension has started there."""

@@ -119,20 +119,33 @@ class MainStep(Struct, frozen=True, omit_defaults=True):
     extension_data: bytes = b""  # for the extension's side on the node
 
 
+class StepPart(Struct, frozen=True, omit_defaults=True):
+    """One node's part of a parallel step, which runs tasks in several of a job's allocations, as `srun` does."""
+
+    id: int  # counted from 0 within the job
+    key: str  # of the request that started it
+    name: str
+    tasks: int
+    cpus: tuple[int, ...] = ()  # by their places among the allocation's
+    gpus: tuple[int, ...] = ()
+    overlaps: bool = False  # other steps may use the same
+
+
 class Step(Struct, omit_defaults=True, gc=False):
-    """A command that was started in an allocation after its grant: by `exec`, or as an extension's main step.
+    """A command that was started in an allocation after its grant: by `exec` or `srun`, or as an extension's main step.
 
     A main step that starts with the grant is not among these, since the job's submission and the allocation say it all.
     """
 
     attempt: Attempt  # of its allocation
-    number: int  # 0 is the main step
+    number: int  # 0 is the main step; a parallel step has the same on each of its nodes
     command: str  # for people, and cut short if it is long
     start_ms: int
     main: MainStep | None = None  # until its end, as it may hold credentials
     finish_ms: int | None = None
     exit_code: int | None = None
-    cause: EndCause | StopCause | None = None
+    cause: EndCause | StopCause | None = None  # is set before its end, if it has been told to stop
+    part: StepPart | None = None
 
 
 class Tally(Struct):

@@ -11,11 +11,12 @@ from msgspec.structs import force_setattr
 from treadle.model.facts import EndCause
 from treadle.model.nodes import NodeSpec
 from treadle.model.resources import Resources
-from treadle.protocol.program import Program, Usage, Window
+from treadle.protocol.program import Program, SignalTarget, Usage, Window
 
 LINK_PATH = "/v1/link"
 LARGEST_FRAME_BYTES = 64 * 2**20
 LARGEST_READ_BYTES = 256 * 2**10
+PARALLEL_LOG_MIB = 8  # that a node keeps of a parallel step's latest output, whatever node.logs.limit is
 
 
 class Attempt(Struct, frozen=True, array_like=True, order=True, gc=False):
@@ -186,6 +187,15 @@ class Warn(Message, frozen=True):
     number: int = 0
 
 
+class Signal(Message, frozen=True):
+    """Sends a signal that a user asked for. Only SIGKILL is ever repeated."""
+
+    attempt: Attempt
+    number: int
+    target: SignalTarget
+    step: int | None = None  # the only parallel step that is to get it
+
+
 class Stop(Message, frozen=True):
     """Asks the processes to end, and kills them after the grace. An unknown container is reported as ended."""
 
@@ -243,11 +253,13 @@ class Write(Call, frozen=True):
 class StartStep(Call, frozen=True, tag="Enter"):
     """Starts a further step in a running container, with its user, folder, environment, devices and limits.
 
-    Its input is a pipe, or a terminal if there is a window. It is killed when it has had no `Read` for a minute.
+    Its input is a pipe, or a terminal if there is a window. It is killed when it has had no `Read` for a minute,
+    unless it is part of a `parallel` step: then the command starts that step's tasks, and waits for its reader.
     """
 
     argv: tuple[str, ...]
     window: Window | None = None
+    parallel: bool = False
 
 
 FromAgent = Hello | Report | StepEnded | NodeChanged | Unfit | Leaving | Ping | Output | Done | ExtensionMessage
@@ -257,6 +269,7 @@ FromManager = (
     | Pong
     | Launch
     | Warn
+    | Signal
     | Stop
     | Noted
     | Drained

@@ -13,7 +13,7 @@ from treadle.model.nodes import Booking
 from treadle.model.status import QueueStatus
 from treadle.protocol import views
 from treadle.protocol.batch import BatchJob
-from treadle.protocol.program import Program, Window
+from treadle.protocol.program import Program, SignalNumber, SignalTarget, Window
 from treadle.words.answer import Answer
 
 LARGEST_REQUEST_BYTES = 8 * 2**20
@@ -106,6 +106,16 @@ class Kill(Request[list[str]], frozen=True):
     """Stops jobs, and gives the ids of those that had not ended already."""
 
     which: Selection
+
+
+class SignalJob(Request[list[str]], frozen=True):
+    """Sends a signal to running jobs, and gives their ids. With `step`, only that parallel step's tasks get it."""
+
+    repeatable = False
+    which: Selection
+    signal: SignalNumber
+    target: SignalTarget = "steps"  # which, for any but a batch job, means "program"
+    step: Amount | None = None  # its id in the job; refused unless it is running
 
 
 class Change(Request[list[str]], frozen=True):

@@ -15,6 +15,13 @@ ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.ASCII | re.DOTALL)  # as a sh
 
 VariableName = Annotated[str, Meta(pattern=r"^[^\x00=]+$")]
 Cells = Annotated[int, Meta(ge=0, le=10_000)]
+SignalNumber = Annotated[int, Meta(ge=1, le=64)]
+# Which of a container's processes get a signal:
+#   program  those that handle it, as it would kill a shell; if none does, all
+#   shell    the first alone, which for a batch job is its script's shell
+#   steps    the tasks of its parallel steps, with their children
+#   all      those tasks, and the first process with its children
+SignalTarget = Literal["program", "shell", "steps", "all"]
 
 
 class Window(Struct, frozen=True):
@@ -33,8 +40,9 @@ class Program(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
     image: Text = ""
     stdin: Literal["none", "pipe", "terminal"] = "none"  # a terminal also takes both outputs, as stdout
     window: Window | None = None
-    warn_signal: Annotated[int, Meta(ge=1, le=64)] | None = None
+    warn_signal: SignalNumber | None = None
     keep_running: bool = False  # holds no lease: it outlives any outage, and is not retried for one
+    warn_target: SignalTarget = "program"
 
 
 class Usage(Struct, frozen=True, omit_defaults=True):

@@ -42,6 +42,10 @@ class StepView(Struct, frozen=True):
     finish_ms: int | None
     exit_code: int | None
     cause: EndCause | StopCause | None
+    id: int | None = None  # of a parallel step, which is listed in each of its tasks' runs
+    name: str = ""
+    tasks: int = 0  # that it has on this node
+    cpus: int = 0  # that it uses here
 
 
 class Run(Struct, frozen=True):

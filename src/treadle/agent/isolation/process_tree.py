@@ -91,6 +91,12 @@ class ProcessTree:
         return [int(name) for name in os.listdir("/proc") if name.isdigit()]
 
 
+def oldest_first(pids: Iterable[int]) -> list[int]:
+    table = ProcessTable()
+    born = {pid: stat.born_ticks for pid in pids if (stat := table.stat(pid))}
+    return sorted(born, key=lambda pid: (born[pid], pid))
+
+
 def send_signal(pids: Iterable[int], number: int) -> None:
     for pid in pids:
         with suppress(ProcessLookupError, PermissionError):

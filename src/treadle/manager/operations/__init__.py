@@ -1,6 +1,6 @@
 """Everything that a client can ask, each written once and checking its caller. Front ends only translate."""
 
-from treadle.manager.operations import access, attributes, history, jobs, nodes, output, overview, submit, why
+from treadle.manager.operations import access, attributes, history, jobs, nodes, output, overview, steps, submit, why
 from treadle.manager.operations.registry import OPERATIONS, Operations, perform, stream
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "output",
     "overview",
     "perform",
+    "steps",
     "stream",
     "submit",
     "why",

@@ -112,13 +112,20 @@ async def list_runs(manager: Manager, caller: Caller, request: ListRuns) -> list
             allocation.usage,
             allocation.cause,
             tuple(
-                views.StepView(step.command, step.start_ms, step.finish_ms, step.exit_code, step.cause)
+                _step_view(step)
                 for step in sorted(job.steps.get(allocation.attempt, {}).values(), key=lambda step: step.start_ms)
                 if step.number
             ),
         )
         for allocation in sorted(job.allocations, key=lambda allocation: allocation.attempt)
     ]
+
+
+def _step_view(step: records.Step) -> views.StepView:
+    shown = views.StepView(step.command, step.start_ms, step.finish_ms, step.exit_code, step.cause)
+    if part := step.part:
+        return replace(shown, id=part.id, name=part.name, tasks=part.tasks, cpus=len(part.cpus))
+    return shown
 
 
 @operation()
@@ -133,7 +140,7 @@ async def wait(manager: Manager, caller: Caller, request: Wait) -> views.Job:
 
 @operation(changes=True)
 async def kill(manager: Manager, caller: Caller, request: Kill) -> list[str]:
-    live = [job.id for job in await _chosen(manager, caller, request.which) if not job.ended]
+    live = [job.id for job in await chosen(manager, caller, request.which) if not job.ended]
     manager.demand(*(events.KillJob(job_id, f"killed by {caller.user}") for job_id in live))
     return live
 
@@ -143,7 +150,7 @@ async def change(manager: Manager, caller: Caller, request: Change) -> list[str]
     changes = (request.held, request.priority, request.queue, request.time_limit_ms)
     if all(value is None for value in changes):
         raise InputError("say what to change")
-    jobs = await _chosen(manager, caller, request.which)
+    jobs = await chosen(manager, caller, request.which)
     for job in jobs if request.which.ids else ():
         if job.ended or job.fact.ending:
             raise Refused(f"job {job.id} has ended")
@@ -186,7 +193,7 @@ async def retry(manager: Manager, caller: Caller, request: Retry) -> views.Job:
     return view(manager, job)
 
 
-async def _chosen(manager: Manager, caller: Caller, which: Selection) -> list[Job]:
+async def chosen(manager: Manager, caller: Caller, which: Selection) -> list[Job]:
     """The jobs that a kill or a change is for. Refuses if any is not the caller's to control."""
     if which == Selection():
         raise InputError("name some jobs, or choose them by user, name, queue or state")

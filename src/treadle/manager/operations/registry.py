@@ -13,7 +13,7 @@ from treadle.manager.leader import Manager
 from treadle.model.errors import Refused, TreadleError
 from treadle.model.nodes import Booking
 from treadle.protocol import views
-from treadle.protocol.client import Change, Enter, Kill, Reply, Request, RevokeToken, Submit
+from treadle.protocol.client import Change, Enter, Kill, Reply, Request, RevokeToken, SignalJob, Submit
 from treadle.protocol.errors import Forbidden, NotSent
 
 log = logging.getLogger("treadle.audit")
@@ -21,7 +21,7 @@ log = logging.getLogger("treadle.audit")
 Function = TypeVar("Function", bound=Callable[..., Any])
 LONGEST_AUDIT_TEXT = 2000
 _UNRECORDED = ("program", "arguments", "argv", "key")  # users' secrets, or bulk
-_REMEDIES = (Kill, Change, Enter, RevokeToken)  # for which any user may spend a full disk's reserve
+_REMEDIES = (Kill, SignalJob, Change, Enter, RevokeToken)  # for which any user may spend a full disk's reserve
 _audit_serials = count()
 
 
