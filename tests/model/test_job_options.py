@@ -45,7 +45,13 @@ def test_an_option_that_is_left_out_has_one_default_live_and_in_replay(kind):
 
 def test_every_field_of_the_spec_is_an_option_or_its_structure():
     """Any other would be dropped when a trace is converted."""
-    assert {*JobSpec.__struct_fields__} - {*options_of(JobSpec)} == {"id", "stages", "open", "priority_granted"}
+    assert {*JobSpec.__struct_fields__} - {*options_of(JobSpec)} == {
+        "id",
+        "stages",
+        "open",
+        "priority_granted",
+        "batch_script",
+    }
     structure = {"count", "size", "kind", "priority", "places", "placement", "withdrawn"}
     assert {*Tasks.__struct_fields__} - {*options_of(Tasks)} == structure
 

@@ -1,6 +1,7 @@
 """Lets this machine's users reach the manager with no token: the kernel names them, and the agent vouches."""
 
 import asyncio
+import os
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from http import HTTPStatus
@@ -52,7 +53,7 @@ async def serve_auth_proxy(home: Path, address: ManagerAddress, link: ManagerLin
         stack.push_async_callback(runner.cleanup)
         await web.UnixSite(runner, stack.enter_context(short_path(home / AUTH_PROXY_SOCKET))).start()
         stack.callback((home / AUTH_PROXY_SOCKET).unlink, missing_ok=True)
-        (home / AUTH_PROXY_SOCKET).chmod(0o666)
+        (home / AUTH_PROXY_SOCKET).chmod(0o666 if os.geteuid() == 0 else 0o600)
         yield
 
 

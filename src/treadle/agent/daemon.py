@@ -33,7 +33,7 @@ async def run_agent(
         isolation = stack.enter_context(closing(choose(settings.node.isolation, home)))
         node = stack.enter_context(closing(NodeAgent(settings.node, home, isolation, link.send, extensions or {})))
         await node.begin()
-        if address.token and os.geteuid() == 0:
+        if address.token:
             from treadle.agent.auth_proxy import serve_auth_proxy
 
             await stack.enter_async_context(serve_auth_proxy(home.parent, address, link))

@@ -265,7 +265,9 @@ class Launcher:
         script = partial(start_script, argv, env, cwd or folder / "work", program.umask, self._name)
         if not is_task:
             return script()
-        return script(launch.stdout, launch.stderr, record.warning, launch.shared_files, bool(record.ipc))
+        return script(
+            launch.stdout, launch.stderr, record.warning, launch.shared_files, bool(record.ipc), launch.truncate
+        )
 
     def _denied(self, spec: RuntimeSpec) -> dict[DeviceFile, str]:
         """For each device, which of `rwm` (read, write, mknod) to deny. What no plugin lists stays open."""

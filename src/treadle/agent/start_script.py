@@ -29,6 +29,9 @@ _OPEN = """\
 [ -d "${1%/*}/" ] || command -p mkdir -p -- "${1%/*}" 2>/dev/null
 { command exec 5>>"$1"; } 2>/dev/null || fail 1 "$1: cannot write to this file"
 """
+_TRUNCATE = """\
+[ ! -f "$1" ] || : >"$1"
+"""
 _APPEND = """\
 exec {number}>&5 5>&-
 if [ -s "$1" ]; then echo "{stream} $(command -p stat -Lc %s -- "$1")"; elif [ -f "$1" ]; then echo {stream} 0; fi >&4
@@ -55,6 +58,7 @@ def start_script(
     warning: str = "",
     shared_files: Sequence[str] = (),
     own_shm: bool = False,
+    truncate: bool = False,
 ) -> bytes:
     parts = [_BEGIN, f"umask {umask:o}\n", _arguments(cwd, node), _ENTER]
     if own_shm:
@@ -66,7 +70,7 @@ def start_script(
         elif path in shared_files:  # a copier writes to it
             parts += _arguments(path), _OPEN, "exec 5>&-\n"
         elif path:
-            parts += _arguments(path), _OPEN, _APPEND.format(stream=stream, number=number)
+            parts += _arguments(path), _OPEN, _TRUNCATE * truncate, _APPEND.format(stream=stream, number=number)
     if warning:
         parts += _arguments(warning), 'printf "treadle: %s\\n" "$1" >&2\n'
     exports = list(map(_export, env.items()))

@@ -65,6 +65,8 @@ class Core:
         if layout_version != self._scheduler.layout.version():
             self._controller.retrier.nodes_changed()
         self._controller.fire_due()
+        if self._controller.changed_arrays:
+            self._controller.throttle_arrays()
         if self._scheduler.calendar.facts:
             self._nodes.keep_bookings()
         self._scheduler.place(self._controller)
@@ -96,6 +98,8 @@ class Core:
             self._controller.release(event.job, event.task)
         elif isinstance(event, events.ChangeJob):
             self._admission.change(event)
+        elif isinstance(event, events.RequeueJob):
+            self._controller.requeue(event.job)
         elif isinstance(event, events.RetryJob):
             self._admission.retry(event)
         elif isinstance(event, events.NodeUp):

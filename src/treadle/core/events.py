@@ -109,6 +109,13 @@ class RetryJob(Event):
         self.succeeded = {} if succeeded is None else succeeded  # as for `SubmitJob`
 
 
+class RequeueJob(Event):
+    """Stops what runs of the job, which then runs again at no cost in retries."""
+
+    def __init__(self, job: str) -> None:
+        self.job = job
+
+
 class NodeUp(Event):
     """A node has joined or come back, or its size, devices, their health or its own attributes have changed."""
 

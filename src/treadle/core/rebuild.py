@@ -44,6 +44,7 @@ def rebuild(facts: list[Fact], scheduler: Scheduler, admission: Admission, contr
         admission.await_others(job, {})
         if job.id in controller.jobs:
             admission.resume(job, by_job[job.id])
+    controller.throttle_arrays()
     for booking in [each for each in facts if isinstance(each, BookingFact)]:
         scheduler.calendar.enter(booking)
     for reserved in sorted([each for each in facts if isinstance(each, ReservationFact)], key=lambda it: it.serial):

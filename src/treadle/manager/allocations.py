@@ -15,7 +15,7 @@ from treadle.manager.extension import Verdict
 from treadle.manager.job import Job
 from treadle.manager.launches import launches
 from treadle.manager.link import Link
-from treadle.manager.records import Allocation, MainStep, NodeRecord, Step
+from treadle.manager.records import Allocation, MainStep, Step
 from treadle.manager.state_machine import StateMachine
 from treadle.model.errors import Refused
 from treadle.model.facts import EndCause, StopCause
@@ -155,7 +155,7 @@ class Allocations:
             for allocation in due:
                 self._disconnect(allocation.node)
         elif due:
-            for allocation, launch in launches(job, due, state.records(NodeRecord), state.counters.epoch):
+            for allocation, launch in launches(state, job, due):
                 if (link := self._links.get(allocation.node)) and allocation.attempt not in link.containers:
                     try:
                         link.send(launch)

@@ -151,7 +151,7 @@ class ManagerApi:
 
     def submit(self, caller: Caller, spec: JobSpec, request: Submit) -> Job:
         """`request` stands for the job in the audit trail and the store."""
-        job = enter(self._manager, spec, request, extension=self._extension)
+        (job,) = enter(self._manager, [spec], request, {}, self._extension)
         self._manager.journal.batch.put_submission(job, None, False)
         self.audit(caller, request, job.id)
         return job

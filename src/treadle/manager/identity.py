@@ -17,6 +17,7 @@ from treadle.protocol.errors import Forbidden, Unidentified
 from treadle.protocol.views import Token
 
 LOCAL = "local"
+LOG_IN = "work on the manager's machine, or use `treadle login`"
 ACCOUNT_MEMORY_S = 10
 
 
@@ -33,6 +34,7 @@ class Caller(Struct, frozen=True):
     root: bool = False
     groups: tuple[str, ...] = ()
     token: Token | None = None
+    only_jobs: frozenset[str] | None = None  # where the call comes from inside these, and may concern no others
 
     @property
     def node(self) -> str:
@@ -43,8 +45,16 @@ class Caller(Struct, frozen=True):
         if not self.admin:
             raise Forbidden(f"only an admin may do this, and {self.user} is not one")
 
+    def owns(self, job: Job) -> bool:
+        """Whether the caller may control the job, and see what it runs."""
+        spec = job.fact.spec
+        within = self.only_jobs is None or (spec.element.array if spec.element else job.id) in self.only_jobs
+        return self.admin or (spec.user == self.user and within)
+
     def require_owner(self, job: Job) -> None:
-        if not self.admin and job.fact.spec.user != self.user:
+        if job.fact.spec.user == self.user and not self.owns(job):
+            raise Forbidden(f"{self.via} may speak for {self.user} only about the jobs that it runs; {LOG_IN}")
+        if not self.owns(job):
             raise Forbidden(f"job {job.id} belongs to {job.fact.spec.user}")
 
 
@@ -76,13 +86,21 @@ async def token_caller(manager: Manager, secret: str, vouched_user: str = "") ->
             return caller_named(manager, holder, via, token)
     if not vouched_user:
         return Caller("", via, token=token)
-    if token.kind != "node" or not token.vouches:
-        raise Forbidden(f"{via} may not speak for users; use a token of your own, with `treadle login`")
     caller = caller_named(manager, await account(vouched_user), via)
-    if caller.admin:
-        advice = "work on the manager's machine, or use `treadle login`"
-        raise Forbidden(f"a node cannot vouch for {caller.user}, who is an admin; {advice}")
-    return caller
+    if token.kind == "node" and token.vouches and not caller.admin:
+        return caller
+    if token.kind == "node" and (jobs := _batch_jobs_on(manager, token.name, caller.user)):
+        return Caller(caller.user, via, groups=caller.groups, only_jobs=jobs)  # for `srun` and `scontrol` in a script
+    if token.kind == "node" and token.vouches:
+        raise Forbidden(f"a node cannot vouch for {caller.user}, who is an admin; {LOG_IN}")
+    raise Forbidden(f"{via} may not speak for users; use a token of your own, with `treadle login`")
+
+
+def _batch_jobs_on(manager: Manager, node: str, user: str) -> frozenset[str]:
+    """An element stands for its array."""
+    specs = (manager.jobs[attempt.job].fact.spec for attempt in manager.allocations.on_node[node])
+    own = (spec for spec in specs if spec.batch_script and spec.user == user)
+    return frozenset(spec.element.array if spec.element else spec.id for spec in own)
 
 
 def caller_named(manager: Manager, found: Account, via: str, token: Token | None = None) -> Caller:

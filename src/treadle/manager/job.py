@@ -121,6 +121,8 @@ class Job:
     def _exit_code(self) -> int:
         if self.fact.state == "finished":
             return 0
+        if self.fact.spec.batch_script:
+            return (0 in self.tasks and self.tasks[0].exit_code) or 1
         wrong = [task for task in self.tasks.values() if task.exit_code]
         # A task that failed by itself says more than those that were stopped because of it.
         first = min(wrong, key=lambda task: (task.stop_cause is not None, task.task), default=None)

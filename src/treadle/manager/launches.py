@@ -6,10 +6,13 @@ from posixpath import join
 
 from msgspec.structs import replace
 
+from treadle.manager.batch_launches import batch_launches, output_path
 from treadle.manager.job import Job
 from treadle.manager.limits import LONGEST_PATH_BYTES, require_within
 from treadle.manager.records import Allocation, NodeRecord
+from treadle.manager.state_machine import StateMachine
 from treadle.model.errors import InputError
+from treadle.model.facts import NodeFact
 from treadle.model.job import JobSpec
 from treadle.model.resources import MILLI
 from treadle.protocol.agent import Launch
@@ -20,21 +23,27 @@ _GANG_PORT = ("MASTER_PORT", "PET_MASTER_PORT")
 
 
 def check_pattern(option: str, pattern: str, cwd: str, spec: JobSpec) -> None:
-    for field in _FIELD.finditer(pattern):
+    for field in () if spec.batch_script else _FIELD.finditer(pattern):
         if not field[2] or field[2] not in _LETTERS:
             known = "%j job, %t task, %x name, %u user, %N node, %% percent"
             raise InputError(f"{field[0]} means nothing in {pattern!r}; there are {known}")
-    longest = _expanded(pattern, cwd, spec, job_id="9" * 18, index=10**15, node="n" * 64)
+    if spec.batch_script:
+        longest = output_path(pattern, cwd, replace(spec, id="9" * 18), node="n" * 64)
+    else:
+        longest = _expanded(pattern, cwd, spec, job_id="9" * 18, index=10**15, node="n" * 64)
     require_within(f"the path that {option} can expand to", len(longest.encode()), LONGEST_PATH_BYTES)
 
 
-def launches(
-    job: Job, allocations: Sequence[Allocation], nodes: Mapping[str, NodeRecord], epoch: int
-) -> Iterator[tuple[Allocation, Launch]]:
+def launches(state: StateMachine, job: Job, allocations: Sequence[Allocation]) -> Iterator[tuple[Allocation, Launch]]:
     """Those whose main step can start now."""
-    if not job.extension:
-        yield from _as_submitted(job, allocations, nodes, epoch)
-        return
+    if job.extension:
+        return _by_extension(job, allocations, state.counters.epoch)
+    if job.fact.spec.batch_script:
+        return batch_launches(job, allocations, state.records(NodeFact), state.counters.epoch)
+    return _as_submitted(job, allocations, state.records(NodeRecord), state.counters.epoch)
+
+
+def _by_extension(job: Job, allocations: Sequence[Allocation], epoch: int) -> Iterator[tuple[Allocation, Launch]]:
     for allocation in allocations:
         if (step := job.main_step(allocation)) and (main := step.main):
             launch = Launch(
@@ -127,6 +136,7 @@ def _own_variables(job: Job, allocation: Allocation) -> dict[str, str]:
 
 
 def _slurm_variables(job: Job, allocation: Allocation, env: Mapping[str, str]) -> dict[str, str]:
+    """For a script with #SBATCH lines that release 0.1.0 stored, which runs once for each task."""
     spec, indexes = job.fact.spec, job.submission.indexes
     nodes = env.get("TREADLE_NODES", allocation.node)
     values = {
@@ -163,9 +173,8 @@ def _file(pattern: str, job: Job, allocation: Allocation) -> str:
     """A path that is too long, from a job stored before there was a limit, stays just too long: the task fails."""
     cut = LONGEST_PATH_BYTES + 1
     index = job.index_of(allocation.attempt.task)
-    return _expanded(pattern[: 16 * cut], job.submission.program.cwd, job.fact.spec, job.id, index, allocation.node)[
-        :cut
-    ]
+    path = _expanded(pattern[: 16 * cut], job.submission.program.cwd, job.fact.spec, job.id, index, allocation.node)
+    return path[:cut]
 
 
 def _expanded(pattern: str, cwd: str, spec: JobSpec, job_id: str, index: int, node: str) -> str:

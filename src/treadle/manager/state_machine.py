@@ -103,8 +103,8 @@ class StateMachine(ABC):
         self._id_pace.spend(IDS_PER_SECOND)
         return str(self.counters.last_id + 1)
 
-    def spend_id(self) -> None:
-        self.counters = replace(self.counters, last_id=self.counters.last_id + 1, now_ms=self.handled_ms)
+    def spend_id(self, count: int = 1) -> None:
+        self.counters = replace(self.counters, last_id=self.counters.last_id + count, now_ms=self.handled_ms)
         self.journal.batch.put_record(self.counters)
 
     def now_ms(self) -> int:
@@ -136,13 +136,12 @@ class StateMachine(ABC):
         for error in self.apply(*wanted):
             raise error
 
-    def demand_all(self, *wanted: Event) -> None:
-        """All of them, or if any would be refused, none."""
+    def try_out(self, *wanted: Event) -> None:
+        """Raises what the core would refuse of several events, so that `demand` can do all or none."""
         trial = Core(self.site.settings, self.facts(), self.now_ms(), keep_facts=False) if len(wanted) > 1 else None
         for decision in trial.handle(self.now_ms(), list(wanted)) if trial else ():
             if isinstance(decision, Refusal):
                 raise decision.error
-        self.demand(*wanted)
 
     def facts(self) -> list[Fact]:
         """All that it takes to build the core again."""

@@ -10,7 +10,7 @@ from treadle.core.jobs.validation import under_queue_rules
 from treadle.manager.job import Job
 from treadle.model.errors import Refused
 from treadle.model.facts import JobFact, NodeFact
-from treadle.model.job import MASTER, JobSpec, Tasks
+from treadle.model.job import MASTER, Dependency, JobSpec, Tasks
 from treadle.model.nodes import NodeSpec
 from treadle.model.resources import Resources
 from treadle.model.settings import Settings
@@ -35,6 +35,8 @@ class Period:
         self._now_ms = now_ms
         self._settings = settings
         self._submitted_ms: dict[str, int] = {}
+        self._moments_ms: dict[str, tuple[int, int]] = {}  # by job: its start and its end
+        self._elements: dict[str, list[str]] = {}  # by array
         self._used: dict[str, set[tuple[str, str]]] = {}  # devices, by node
         self._remarks: Counter[str] = Counter()
         self._latest_ms: dict[tuple[str, str], int] = {}  # the length of a task that succeeded, by user and job name
@@ -74,12 +76,11 @@ class Period:
         outruns = limit_ms is not None and max(durations_ms) > limit_ms
         beyond_rules = outruns and limit_ms != fact.spec.time_limit_ms
         resumes = len(job.allocations) > len(job.latest) or beyond_rules
-        after = (each for each in spec.after if self._submitted_ms.get(each.job, submit_ms + 1) <= submit_ms)
         spec = replace(
             spec,
             stages=(stage,),
             queue=queue,
-            after=tuple(replace(each, on="either") for each in after),
+            after=self._after(spec, submit_ms),
             grace_ms=self._grace_ms(fact.spec, longest_ms),
             requeue_on_timeout=spec.requeue_on_timeout or resumes,
             delays_from_master=MASTER in starts_ms,
@@ -87,8 +88,12 @@ class Period:
             held=False,
             open=False,
             service=False,
+            batch_script=False,
         )
         self._submitted_ms[job.id] = submit_ms
+        self._moments_ms[job.id] = (first_ms, finish_ms)
+        if spec.element:
+            self._elements.setdefault(spec.element.all, []).append(job.id)
         remarks = {RUNNING: starts_ms and not ended, UNSTARTED: unstarted, BEGUN: fact.submit_ms < self._since_ms}
         remarks |= {CUT_SHORT: cut_short, MOVED: bool(moves)}
         self._remarks.update(text for text, applies in remarks.items() if applies)
@@ -105,6 +110,23 @@ class Period:
             unstarted_ms={index: guess_ms for index, task in enumerate(tasks) if task in waiting},
         )
 
+    def _after(self, spec: JobSpec, submit_ms: int) -> tuple[Dependency, ...]:
+        """Of an array, the element that held the job up longest; of alternatives, the one that let it go first."""
+
+        def met_ms(each: Dependency) -> int:
+            return self._moments_ms[each.job][each.on != "start"] + each.delay_ms
+
+        groups: dict[object, list[Dependency]] = {}
+        for place, each in enumerate(spec.after):
+            jobs = self._elements.get(each.job, [each.job])
+            earlier = [
+                replace(each, job=job) for job in jobs if self._submitted_ms.get(job, submit_ms + 1) <= submit_ms
+            ]
+            if earlier:
+                groups.setdefault(each.any_of or -1 - place, []).append(max(earlier, key=met_ms))
+        chosen = (min(group, key=met_ms) for group in groups.values())
+        return tuple(replace(each, on="start" if each.on == "start" else "either", any_of=0) for each in chosen)
+
     def _waited(self, fact: JobFact, ended: bool) -> bool:
         """Whether its tasks that never started were waiting for room, and not for a release or another job."""
         spec = fact.spec
@@ -112,7 +134,7 @@ class Period:
             return False
         if ended:
             return fact.state == "killed" and not (spec.after and fact.start_ms is None)
-        return all(each.job in self._submitted_ms for each in fact.waiting_for)
+        return all(each.job in self._submitted_ms or each.job in self._elements for each in fact.waiting_for)
 
     def _guess_ms(self, job: Job, most_ms: int) -> int:
         """How long unstarted tasks would run: like the user's last successful ones of this name, or to the limit."""

@@ -14,7 +14,7 @@ from treadle.model.resources import Resources
 
 JobState = Literal["waiting", "running", "finished", "failed", "killed"]
 TaskState = Literal["waiting", "running", "done", "failed", "killed"]
-StopCause = Literal["done", "killed", "preempted", "timeout", "drained", "device", "gang"]
+StopCause = Literal["done", "killed", "preempted", "timeout", "drained", "device", "gang", "requeued"]
 # "not_started": the node lacked something that the task needs to begin. "node_failure": it is tried again for free.
 EndCause = Literal["exited", "out_of_memory", "not_started", "node_failure"]
 ENDED: tuple[JobState, ...] = ("finished", "failed", "killed")
@@ -59,6 +59,7 @@ class JobFact(Keyed, frozen=True, tag="JobFact"):
     waiting_for: tuple[Dependency, ...] = ()
     ending: JobState | None = None  # what it becomes when its last container has gone
     streaks: tuple[Streak, ...] = ()
+    not_before_ms: int = 0  # once a job that it waited for has started, the end of the delay after that
 
 
 class TaskFact(Keyed, frozen=True, tag="TaskFact"):

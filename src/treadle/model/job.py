@@ -55,7 +55,7 @@ class Dependency(Struct, frozen=True, omit_defaults=True):
 
 def _dependency(text: str) -> Dependency:
     job, _, outcome = text.strip().lower().partition(":")
-    if not job.isdecimal() or outcome not in ("", "success", "failure", "either"):
+    if not job.replace("_", "", 1).isdecimal() or outcome not in ("", "success", "failure", "either"):
         raise InputError(f"{text!r} is not a job; write it like 12, 12:failure or 12:either")
     return Dependency(job, outcome or "success")  # type: ignore[arg-type]
 
@@ -267,6 +267,18 @@ class ArrayElement(Struct, frozen=True):
     index: int
     max_running: int | None = None  # of all its elements
 
+    def __str__(self) -> str:
+        return f"{self.id}%{self.max_running}" if self.max_running else self.id
+
+    @property
+    def id(self) -> str:
+        return f"{self.array}_{self.index}"
+
+    @property
+    def all(self) -> str:
+        """Stands for the whole array in a dependency."""
+        return f"{self.array}_*"
+
 
 class Place(Struct, frozen=True, gc=False):
     """Where a task would rather run. Either part may be empty."""
@@ -327,7 +339,7 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     requeue_on_timeout: bool = False
     priority_granted: bool = False  # by an admin, so it counts against other users' jobs too
     batch_script: bool = False  # a gang whose first task runs a script; the others only hold room, until it ends
-    element: ArrayElement | None = None
+    element: Annotated[ArrayElement | None, _REFUSED] = None
     no_requeue: Annotated[bool, _REFUSED] = False  # it ends where it would have been queued again
 
     def delay_origin_ms(self, submit_ms: int, start_ms: int | None) -> int:

@@ -176,6 +176,7 @@ class Launch(Message, frozen=True, tag="Launch"):
     stdout: str = ""  # a file of the user's to append to; empty is the container's own log
     stderr: str = ""  # may be the same file
     shared_files: tuple[str, ...] = ()  # those of the two that other tasks append to as well
+    truncate: bool = False  # empties those of the two that are its own, before it starts
     extension: str = ""  # that is to complete it on the node
     extension_data: bytes = field(default=b"", name="aside")
 

@@ -8,6 +8,7 @@ from treadle.model.bounds import Amount, Name, Positive, Text
 from treadle.model.job import WholeResource
 
 MOST_ELEMENTS = 100_000
+CLUSTER_NAME = "treadle"
 
 
 class BatchJob(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -33,8 +34,8 @@ class BatchLaunch(Struct, frozen=True):
 
     name: str
     partition: str
-    cluster: str
     nodes: tuple[str, ...]  # by task
     cpus_per_node: tuple[int, ...]
     tasks_per_node: tuple[int, ...]
+    gpu_indexes: tuple[int, ...] = ()  # of its GPUs, among all of this node's
     array: tuple[str, int] | None = None  # its array's id, and its index

@@ -29,6 +29,7 @@ class Job(Struct, frozen=True):
     exit_code: int | None  # once it has ended: 0, or that of the first task to go wrong
     message: str  # why it waits, or why it ended
     warnings: tuple[str, ...] = ()
+    element: str = ""  # such as '12_3', if it is one of the jobs of an array of Slurm's
 
     def shown_state(self) -> str:
         return "held" if self.held and self.state == "waiting" else self.state

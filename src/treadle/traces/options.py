@@ -1,5 +1,6 @@
 """The words for all that a job can ask. They are the columns of our CSV, and keys that we add to SLS's JSON."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -7,7 +8,7 @@ from msgspec.structs import fields
 
 from treadle.model.errors import InputError
 from treadle.model.expressions import AffinityRule, And, Compare, Either, Expression, Not, Or, Placement, quoted
-from treadle.model.job import MAP_PRIORITY, Dependency, JobSpec, Option, Tasks, options_of
+from treadle.model.job import MAP_PRIORITY, ArrayElement, Dependency, JobSpec, Option, Tasks, options_of
 from treadle.model.resources import CPU, GPU, MEMORY, MILLI, Resources
 from treadle.model.units import UNITS, parse_amounts, parse_memory_mib, parse_milli, parse_resources
 from treadle.traces.rows import Row, integer, name_and_unit, natural, positive, truth, words
@@ -18,7 +19,8 @@ def _dependencies(text: str) -> tuple[Dependency, ...]:
     found = []
     for word in words(text):
         job, _, on = word.rpartition(":")
-        found.append(Dependency(job, on) if job and on in ("success", "failure", "either") else Dependency(word))  # type: ignore[arg-type]
+        known = job and on in ("success", "failure", "either", "start")
+        found.append(Dependency(job, on) if known else Dependency(word))  # type: ignore[arg-type]
     return tuple(found)
 
 
@@ -27,10 +29,20 @@ def _devices(text: str) -> dict[str, int]:
     return parse_amounts(",".join(word if "=" in word else f"{word}=1" for word in words(text)))
 
 
-def _proportional(text: str) -> tuple[str, ...]:
-    if not set(names := words(text.lower())) <= {MEMORY, CPU}:
-        raise InputError(f"{text!r} should be {MEMORY}, {CPU} or both")
-    return names
+def _some_of(*known: str) -> Callable[[str], tuple[str, ...]]:
+    def parse(text: str) -> tuple[str, ...]:
+        if not set(names := words(text.lower())) <= set(known):
+            raise InputError(f"{text!r} should be one or more of {', '.join(known)}")
+        return names
+
+    return parse
+
+
+def _element(text: str) -> ArrayElement:
+    """'12_3', or '12_3%4' where at most four of that array run at once."""
+    if not (match := re.fullmatch(r"(\S+)_(\d{1,15})(?:%([1-9]\d{0,8}))?", text)):
+        raise InputError(f"{text!r} is not an element of an array; write it like 12_3, or 12_3%4 with a cap")
+    return ArrayElement(match[1], int(match[2]), int(match[3]) if match[3] else None)
 
 
 # Columns that no flag has a parser for, or that take more than their flag does.
@@ -38,7 +50,9 @@ _OWN_PARSERS: dict[str, Callable[[str], Any]] = {
     "master": lambda text: None if text.lower() == "none" else parse_resources(text),
     "groups": words,
     "after": _dependencies,
-    "proportional": _proportional,
+    "proportional": _some_of(MEMORY, CPU),
+    "whole": _some_of(MEMORY, CPU, "devices"),
+    "element": _element,
 }
 _DEFAULTS = {kind: {field.name: field.default for field in fields(kind)} for kind in (JobSpec, Tasks)}
 

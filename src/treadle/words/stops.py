@@ -10,6 +10,7 @@ STOPPED: dict[StopCause, str] = {
     "drained": "had to leave its node",
     "device": "lost a device, which failed",
     "gang": "was stopped with the rest of its job",
+    "requeued": "was requeued",
 }
 WARNED: dict[StopCause | None, str] = {
     "preempted": "was warned of a preemption",

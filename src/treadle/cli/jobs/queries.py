@@ -147,7 +147,7 @@ def _print_jobs(listed: list[Job]) -> None:
 def _job_row(job: Job) -> tuple[object, ...]:
     counts = ", ".join(f"{count:,} {state}" for state, count in job.tasks.items())
     return (
-        job.id,
+        job.element or job.id,
         job.name,
         job.user,
         job.queue.removeprefix("root."),

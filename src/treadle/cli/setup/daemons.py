@@ -219,10 +219,11 @@ def _join(home: Path, ticket: str, node: str) -> None:
 
 async def _run_agent(settings: Settings, home: Path, address: ManagerAddress) -> None:
     from treadle.agent.daemon import run_agent
+    from treadle.slurm.node import BatchAgentExtension
     from treadle.yarn.node.extension import YarnAgentExtension
 
     async with aclosing(YarnAgentExtension(home, address)) as yarn:
-        await run_agent(settings, home, address, {"yarn": yarn})
+        await run_agent(settings, home, address, {"yarn": yarn, "slurm": BatchAgentExtension(home)})
 
 
 async def _manage(home: Path, read_settings: ReadSettings) -> None:

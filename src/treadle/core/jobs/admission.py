@@ -6,7 +6,9 @@ from msgspec.structs import replace
 
 from treadle.core.decisions import Admitted, Decision
 from treadle.core.events import ChangeJob, RequestTasks, RetryJob
-from treadle.core.jobs.controller import JobController, unmet_by
+from treadle.core.jobs.arrays import JobArray
+from treadle.core.jobs.controller import JobController
+from treadle.core.jobs.dependencies import unmet_by
 from treadle.core.jobs.lifecycles import LiveJob, OpenJob, check_can_run_again, live_job
 from treadle.core.jobs.tasks import TaskAttempt, TaskGroup
 from treadle.core.jobs.termination import grace_ms
@@ -46,7 +48,7 @@ class Admission:
             return
         check_job_count(spec.user, controller.job_counts.get(spec.user, 0), self._settings)
         for dependency in spec.after:
-            if dependency.job not in succeeded and dependency.job not in controller.jobs:
+            if dependency.job not in succeeded and not self._is_live(dependency.job):
                 raise Refused(f"there is no job {dependency.job} to wait for")
         job = self._admit(spec)
         for group in job.groups:
@@ -79,6 +81,9 @@ class Admission:
         leader = _master_tasks(fact.spec)
         master = None if leader is None else TaskGroup(leader, MASTER, -1, requests[MASTER])
         job = self._controller.jobs[fact.key] = live_job(fact, app, groups, master)
+        if (element := fact.spec.element) is not None:
+            array = self._controller.arrays.setdefault(job.array_name, JobArray(element.max_running))
+            array.add(job, fact.state == "running")
         counts = self._controller.job_counts
         counts[fact.spec.user] = counts.get(fact.spec.user, 0) + 1
         self._next_serial = max(self._next_serial, fact.serial + 1)
@@ -135,11 +140,23 @@ class Admission:
         return job
 
     def await_others(self, job: LiveJob, succeeded: Mapping[str, bool]) -> None:
+        """`succeeded` has the jobs that have ended, and the arrays that have ended or have had a failure."""
+        controller, now_ms = self._controller, self._scheduler.cluster.now_ms
         for other in dict.fromkeys([dependency.job for dependency in job.waiting_for]):
-            if other in self._controller.jobs:
-                self._controller.dependants.setdefault(other, []).append(job)
-            else:
-                self._controller.dependency_ended(job, other, succeeded.get(other, False))
+            if not self._is_live(other):
+                controller.tell(job, other, "succeeded" if succeeded.get(other) else "failed", now_ms)
+                continue
+            controller.dependants.setdefault(other, []).append(job)
+            array = controller.arrays.get(other)
+            if array is not None and other in succeeded and not succeeded[other]:
+                controller.tell(job, other, "element failed", now_ms)
+            if array is None or not array.unstarted:
+                starts_ms = [each.start_ms for each in ([controller.jobs[other]] if array is None else array.elements)]
+                if None not in starts_ms:
+                    controller.tell(job, other, "started", max([start_ms or 0 for start_ms in starts_ms]))
+
+    def _is_live(self, name: str) -> bool:
+        return name in self._controller.jobs or name in self._controller.arrays
 
     def restore_task(self, job: LiveJob, fact: TaskFact) -> None:
         group = job.group_of(fact.task)
@@ -204,7 +221,7 @@ class Admission:
             self.restore_task(job, afresh)
         self.await_others(job, event.succeeded)
         for other in list(self._controller.jobs.values()):  # those that have yet to start wait for its new outcome
-            again = [each for each in other.spec.after if each.job == job.id]
+            again = [each for each in other.spec.after if each.job == job.id and each.on != "start" and not each.any_of]
             if again and other.start_ms is None and other.ending is None:
                 other.waiting_for += tuple(again)
                 self._controller.dependants.setdefault(job.id, []).append(other)
@@ -215,7 +232,9 @@ class Admission:
     def _still_binds(self, dependency: Dependency, event: RetryJob) -> bool:
         """Refuses a retry that could only be killed. A job that history has forgotten counts as it did before."""
         other, waits = dependency.job, f"job {event.job.key} waits for job {dependency.job}"
-        if other in self._controller.jobs:
+        if event.job.start_ms is not None and (dependency.on == "start" or dependency.any_of):
+            return False
+        if self._is_live(other) or (dependency.any_of and other in event.succeeded):
             return True
         if other not in event.succeeded:
             if event.job.start_ms is None:

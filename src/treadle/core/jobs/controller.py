@@ -4,6 +4,8 @@ from msgspec.structs import replace
 
 from treadle.core.decisions import Decision, Grant, JobEnded
 from treadle.core.events import Ended, Ran
+from treadle.core.jobs.arrays import JobArray
+from treadle.core.jobs.dependencies import News, take_news
 from treadle.core.jobs.job import WHOLE_JOB
 from treadle.core.jobs.lifecycles import LiveJob, Outcome
 from treadle.core.jobs.retries import Retrier
@@ -15,7 +17,6 @@ from treadle.core.scheduler.records import NEVER, NodeContainer
 from treadle.core.scheduler.requests import Requester, RoomRequest
 from treadle.model.devices import Device
 from treadle.model.facts import Room, StopCause, TaskFact
-from treadle.model.job import Dependency
 from treadle.model.settings.scheduler import SchedulerSettings
 
 
@@ -27,6 +28,8 @@ class JobController(Requester):
     ) -> None:
         self.jobs: dict[str, LiveJob] = {}  # in order of submission
         self.job_counts: dict[str, int] = {}  # by user
+        self.arrays: dict[str, JobArray] = {}  # by the name that a dependency gives each
+        self.changed_arrays: dict[JobArray, None] = {}  # whose caps may let in other elements
         self.dependants: dict[str, list[LiveJob]] = {}
         self.touched: dict[LiveJob, None] = {}  # whose facts may have changed
         self.timers = Timers(self.jobs)
@@ -45,6 +48,8 @@ class JobController(Requester):
 
     def advance(self, job: LiveJob) -> None:
         """Goes on to the next stage or to the end where that is due, and asks for what can run."""
+        if job.array_name:
+            self._array_changed(job)
         while not job.left and not job.failed and job.stage < len(job.stages):
             job.stage += 1
             job.count_left()
@@ -77,11 +82,14 @@ class JobController(Requester):
     def granted(self, request: RoomRequest, containers: list[NodeContainer]) -> None:
         job = self.jobs[request.app.id]
         group = job.group_numbered(request.request)
+        first = job.start_ms is None
         if not job.running:
-            job.start_ms = containers[0].granted_ms if job.start_ms is None else job.start_ms
+            job.start_ms = containers[0].granted_ms if first else job.start_ms
             self.touch(job)
-        for container in containers:
+        for container in job.in_task_order(containers) if len(containers) > 1 else containers:
             self._start(job, group, container)
+        if first:
+            self._announce_start(job)
         if job.is_led_by(group) or group.retries is not None:
             self.advance(job)
 
@@ -126,6 +134,12 @@ class JobController(Requester):
         job = self.jobs.get(name)
         if job is not None and task in job.running and job.may_release(task):
             self.termination.terminate(job, job.running[task], "done")
+
+    def requeue(self, name: str) -> None:
+        job = self.jobs.get(name)
+        if job is not None and job.ending is None:
+            for attempt in job.attempts_in_order():
+                self.termination.requeue(job, attempt)
 
     def ran(self, event: Ran) -> None:
         job = self.jobs.get(event.job)
@@ -233,21 +247,55 @@ class JobController(Requester):
         self._closed.append(job)
         if len(self._closed) == 1:  # a long chain of dependants is followed here, and not by recursion
             for closed in self._closed:
-                for dependant in self.dependants.pop(closed.id, []):
-                    self.dependency_ended(dependant, closed.id, closed.ending == "finished")
+                self._announce_end(closed)
             self._closed.clear()
 
-    def dependency_ended(self, job: LiveJob, other: str, succeeded: bool) -> None:
-        """A job that this one may wait for has ended."""
-        awaited = [each for each in job.waiting_for if each.job == other]
-        if job.ending is not None or not awaited:
+    def tell(self, job: LiveJob, other: str, news: News, at_ms: int) -> None:
+        """Gives a job news of one that it may wait for."""
+        if job.ending is not None or other not in [each.job for each in job.waiting_for]:
             return
-        job.waiting_for = tuple([each for each in job.waiting_for if each.job != other])
         self.touch(job)
-        if unmet := max([unmet_by(each, succeeded) for each in awaited]):
+        if unmet := take_news(job, other, news, at_ms):
             self.finish(job, ("killed", f"it waited for job {other} to {unmet}", "killed"))
         else:
             self.advance(job)
+
+    def _announce(self, name: str, news: News) -> None:
+        over = news in ("succeeded", "failed")
+        for dependant in self.dependants.pop(name, []) if over else self.dependants.get(name, []):
+            self.tell(dependant, name, news, self._scheduler.cluster.now_ms)
+
+    def _announce_start(self, job: LiveJob) -> None:
+        self._announce(job.id, "started")
+        if job.array_name:
+            array = self.arrays[job.array_name]
+            array.unstarted.discard(job)
+            if not array.unstarted:
+                self._announce(job.array_name, "started")
+
+    def _announce_end(self, job: LiveJob) -> None:
+        self._announce(job.id, "succeeded" if job.ending == "finished" else "failed")
+        if job.array_name:
+            array = self.arrays[job.array_name]
+            self._announce_start(job)
+            array.remove(job)
+            self._array_changed(job)
+            if job.ending != "finished":
+                self._announce(job.array_name, "element failed")
+            if not array.elements:
+                del self.arrays[job.array_name]
+                self._announce(job.array_name, "succeeded")
+
+    def _array_changed(self, job: LiveJob) -> None:
+        array = self.arrays[job.array_name]
+        if array.max_running is not None:
+            self.changed_arrays[array] = None
+
+    def throttle_arrays(self) -> None:
+        for array in list(self.changed_arrays):
+            for job in array.throttle():
+                self.advance(job)
+        self.changed_arrays.clear()
 
     def unregister(self, job: LiveJob) -> None:
         """Takes a job that holds nothing out of the scheduler."""
@@ -263,10 +311,3 @@ class JobController(Requester):
                 job.written = fact
                 self._journal.write(fact)
         self.touched.clear()
-
-
-def unmet_by(dependency: Dependency, succeeded: bool) -> str:
-    """What the other job was to do, if it did otherwise."""
-    if dependency.on != ("failure" if succeeded else "success"):
-        return ""
-    return "fail, and it succeeded" if succeeded else "succeed, and it did not"

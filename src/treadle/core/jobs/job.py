@@ -19,6 +19,8 @@ class JobRecord:
         self.submit_ms: int = fact.submit_ms
         self.start_ms: int | None = fact.start_ms
         self.waiting_for: tuple[Dependency, ...] = fact.waiting_for
+        self.not_before_ms: int = fact.not_before_ms
+        self.throttled = False  # by its array's cap
         self.ending: JobState | None = fact.ending
         self.message: str = fact.message
         self.app = app
@@ -40,6 +42,7 @@ class JobRecord:
         self.spec = fact.spec
         self.limit_ms = NEVER
         self.capped = False
+        self.array_name: str = fact.spec.element.all if fact.spec.element else ""
         self.respecify(fact.spec)
 
     def respecify(self, spec: JobSpec) -> None:
@@ -93,4 +96,5 @@ class JobRecord:
             self.waiting_for,
             self.ending if finish_ms is None else None,
             tuple([self.streaks[node] for node in sorted(self.streaks)]) if self.streaks and finish_ms is None else (),
+            self.not_before_ms,
         )

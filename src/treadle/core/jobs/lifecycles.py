@@ -1,6 +1,7 @@
 """The rules of each kind of job: what it asks for, what an attempt's end means, what else stops, and when it is over.
 
-A job is an array, a gang, led by a master, or open. Any of these may be a batch job or a service; see `BatchGoal`.
+A job is an array, a gang, a batch script, led by a master, or open.
+Any of these may also be a service; see `BatchGoal`.
 These classes decide, and the job controller acts on their answers.
 """
 
@@ -16,6 +17,8 @@ from treadle.model.errors import Refused
 from treadle.model.facts import JobFact, JobState, StopCause, TaskState
 from treadle.model.job import MASTER, JobSpec, Tasks
 from treadle.words.amounts import duration
+from treadle.words.stops import STOPPED
+from treadle.words.text import natural_order
 
 FIRST_BACKOFF_MS: Final = 1000
 LONGEST_BACKOFF_MS: Final = 300_000
@@ -59,8 +62,11 @@ class LiveJob(JobRecord):
 
     # What it asks for.
 
-    def may_run(self) -> bool:
+    def is_eligible(self) -> bool:
         return self.ending is None and not self.spec.held and not self.waiting_for
+
+    def may_run(self) -> bool:
+        return self.is_eligible() and not self.throttled
 
     def tasks_may_run(self) -> bool:
         return self.may_run()
@@ -74,7 +80,7 @@ class LiveJob(JobRecord):
         demand = []
         for group in groups:
             wanted = min(group.ready(now_ms) - group.tasks.withdrawn, max(allowance, 0))
-            due_ms: int = origin_ms + group.tasks.delay_ms
+            due_ms: int = max(origin_ms + int(group.tasks.delay_ms), self.not_before_ms)
             if not may_run or due_ms > now_ms or wanted < group.request.together:  # a gang asks for all, or for none
                 wanted = 0
             allowance -= wanted
@@ -92,11 +98,16 @@ class LiveJob(JobRecord):
         """Whether the job may say that it is done with a running task."""
         return False
 
+    def in_task_order(self, containers: list[NodeContainer]) -> list[NodeContainer]:
+        return containers
+
     # What an attempt's end means.
 
     def judge(self, attempt: TaskAttempt, ended: Ended, granted: NodeContainer, free_retries: int) -> TaskState:
         """The task's next state. A failure is counted against the task, or against its node."""
         succeeded = ended.exit_code == 0 and ended.cause != "node_failure"
+        if attempt.stop_cause == "requeued" and self.ending is None:  # even if it was quicker to exit than to be told
+            return "waiting"
         if ended.undisturbed and self.ending is None and (succeeded or attempt.stop_cause == "timeout"):
             attempt.stop_cause = "done" if attempt.stop_cause == "done" else None  # the order came too late to matter
         if self.ending is not None:
@@ -111,6 +122,8 @@ class LiveJob(JobRecord):
     def _state_without_retry(self, attempt: TaskAttempt, succeeded: bool) -> TaskState | None:
         """The task's state after an attempt that failed or was stopped, or None if that costs it a retry."""
         cause = attempt.stop_cause
+        if cause in ("preempted", "drained") and self.spec.no_requeue:
+            return "failed"
         if cause in ("preempted", "drained", "gang") or (cause == "timeout" and self.spec.requeue_on_timeout):
             return "waiting"
         return "done" if cause == "timeout" and succeeded and not attempt.stopped else None
@@ -123,7 +136,7 @@ class LiveJob(JobRecord):
         may_start_elsewhere = not_started and attempt.group.request.could_run_without(attempt.unstarted_on)
         node_failure = attempt.stop_cause == "device" or node_failed or may_start_elsewhere
         attempt.node_failures += int(node_failure)
-        if not node_failure or attempt.node_failures > free_retries:
+        if not node_failure or attempt.node_failures > free_retries or (self.spec.no_requeue and not not_started):
             attempt.failures += 1
             attempt.group.failures += 1
         failures = self._retries_used(attempt)
@@ -181,12 +194,7 @@ class LiveJob(JobRecord):
             return ended.message
         if cause is None:
             return "was lost" if ended.exit_code is None else f"exited with code {ended.exit_code}"
-        return {
-            "preempted": "was preempted",
-            "drained": "had to leave its node",
-            "device": "lost a device, which failed",
-            "gang": "was stopped with the rest of its job",
-        }.get(cause, "was killed")
+        return STOPPED[cause] or "was killed"
 
 
 class GangJob(LiveJob):
@@ -214,6 +222,21 @@ class GangJob(LiveJob):
     def task_ended(self, attempt: TaskAttempt, ended: Ended) -> Outcome | None:
         super().task_ended(attempt, ended)
         return ("failed", self.message, "gang") if attempt.state == "failed" else None
+
+
+class BatchScriptJob(GangJob):
+    """A gang with one task on each node. The first runs a script, whose end is the job's; the others only hold room."""
+
+    def in_task_order(self, containers: list[NodeContainer]) -> list[NodeContainer]:
+        """Scripts take the first of their sorted nodes for their own."""
+        return sorted(containers, key=lambda container: natural_order(container.node.name))
+
+    def task_ended(self, attempt: TaskAttempt, ended: Ended) -> Outcome | None:
+        if attempt.state != "failed":
+            return SUCCESS if attempt.task == 0 else None
+        alone = attempt.task and attempt.stop_cause is None
+        self._count_failure(f"its task {attempt.task}" if alone else "it", attempt, ended)
+        return "failed", self.message, attempt.stop_cause or "gang"
 
 
 class MasterLedJob(LiveJob):
@@ -302,6 +325,8 @@ def live_job(fact: JobFact, app: Application, groups: list[TaskGroup], master: T
         return OpenJob(fact, app, groups, master)
     if master is not None:
         return MasterLedJob(fact, app, groups, master)
+    if fact.spec.batch_script:
+        return BatchScriptJob(fact, app, groups, None)
     return GangJob(fact, app, groups, None) if fact.spec.gang else LiveJob(fact, app, groups, None)
 
 

@@ -91,6 +91,12 @@ class Termination:
             attempt.stop_cause, attempt.stop_ms = cause, stop_ms
             self.fire(job, attempt)
 
+    def requeue(self, job: LiveJob, attempt: TaskAttempt) -> None:
+        """This outweighs any stop that has begun, as when a script asks for it on being told of its time limit."""
+        self.terminate(job, attempt, "requeued")
+        attempt.stop_cause = "requeued"
+        self.write(attempt)
+
     def fire(self, job: LiveJob, attempt: TaskAttempt) -> None:
         assert attempt.container is not None
         node, now_ms = attempt.container.node.name, self._scheduler.cluster.now_ms

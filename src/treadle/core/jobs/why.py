@@ -12,6 +12,8 @@ def why_job(job: LiveJob, scheduler: Scheduler) -> list[Reason]:
     reasons: list[Reason] = [Pending("held")] if job.spec.held else []
     if job.waiting_for:
         reasons.append(Pending("after", tuple([dependency.job for dependency in job.waiting_for])))
+    if job.throttled and not reasons:
+        reasons.append(Pending("max_running"))
     if reasons:
         return reasons
     origin_ms: int = job.spec.delay_origin_ms(job.submit_ms, job.start_ms)
@@ -22,7 +24,7 @@ def why_job(job: LiveJob, scheduler: Scheduler) -> list[Reason]:
             reasons += scheduler.why(group.request)
         elif group.retries is not None and group.retries.backing_off:
             reasons.append(Pending("backoff"))
-        elif group.waiting and origin_ms + group.tasks.delay_ms > scheduler.cluster.now_ms:
+        elif group.waiting and max(origin_ms + group.tasks.delay_ms, job.not_before_ms) > scheduler.cluster.now_ms:
             reasons.append(Pending("delay"))
         elif group.waiting > group.tasks.withdrawn:
             reasons.append(Pending("max_running" if job.capped and group.independent else "stopping"))

@@ -26,7 +26,7 @@ class Fit:
 
 
 class Need:
-    """A task's size, which may depend on the node: a share of a GPU's memory, or its GPUs' part of the CPUs."""
+    """A task's size, which may depend on the node: a share of a GPU's memory, its GPUs' part of the CPUs, or all."""
 
     def __init__(self, resources: Resources, tasks: Tasks, histogram: TaskHistogram) -> None:
         self.resources = resources
@@ -34,10 +34,11 @@ class Need:
         self.gpu_memory_mib = tasks.gpu_memory_mib
         if self.gpu_memory_mib:
             self.size.named_milli[GPU] = 1
-        self.plain = not self.size.named_milli
-        self.memory_in_proportion = MEMORY in tasks.proportional and not self.plain
-        self.cpu_in_proportion = CPU in tasks.proportional and not self.plain
-        self.varies = self.memory_in_proportion or self.cpu_in_proportion or self.gpu_memory_mib > 0
+        self.memory_in_proportion = MEMORY in tasks.proportional and bool(self.size.named_milli)
+        self.cpu_in_proportion = CPU in tasks.proportional and bool(self.size.named_milli)
+        self._whole: tuple[str, ...] = tasks.whole
+        self.varies = self.memory_in_proportion or self.cpu_in_proportion or bool(self.gpu_memory_mib or self._whole)
+        self.plain = not self.size.named_milli and not self.varies
         self._spread = tasks.spread_devices
         self._histogram = histogram
         self._plain_fit = Fit(self.size, ())
@@ -61,12 +62,16 @@ class Need:
                 continue
             eligible = [unit for unit in units if unit.resource == resource and allowed >> unit.index & 1]
             chosen = (
-                self._share(eligible, space, size) if milli < MILLI else self._whole(eligible, space, milli, linked)
+                self._share(eligible, space, size)
+                if milli < MILLI
+                else self._whole_devices(eligible, space, milli, linked)
             )
             if not chosen:
                 return None
             taken += chosen
         if self.varies:
+            if "devices" in self._whole:
+                taken = _all_free(units, space, allowed, size)
             self._set_proportions(size, kind.total)
             if size.memory_mib > room.memory_mib or size.cpu_milli > room.cpu_milli:
                 return None
@@ -125,7 +130,7 @@ class Need:
         """Whether the device has enough memory."""
         return not self.gpu_memory_mib or self._milli_of(unit) <= MILLI
 
-    def _whole(self, eligible: list[Unit], space: NodeSpace, milli: int, linked: bool) -> list[Unit]:
+    def _whole_devices(self, eligible: list[Unit], space: NodeSpace, milli: int, linked: bool) -> list[Unit]:
         free = [unit for unit in eligible if space.unit_milli[unit.index] == MILLI]
         count = milli // MILLI
         if len(free) < count:
@@ -172,3 +177,15 @@ class Need:
             size.memory_mib = memory_mib
         if self.cpu_in_proportion:  # in whole CPUs where it can, as only those can be a task's own
             size.cpu_milli = cpu_milli // MILLI * MILLI or cpu_milli
+        if MEMORY in self._whole:
+            size.memory_mib = max(size.memory_mib, total.memory_mib)
+        if CPU in self._whole:
+            size.cpu_milli = max(size.cpu_milli, total.cpu_milli)
+
+
+def _all_free(units: list[Unit], space: NodeSpace, allowed: int, size: ResourceSum) -> list[Unit]:
+    """Every device that is wholly free, which `size` then counts."""
+    free = [unit for unit in units if allowed >> unit.index & 1 and space.unit_milli[unit.index] == MILLI]
+    for resource in dict.fromkeys([unit.resource for unit in free]):
+        size.named_milli[resource] = MILLI * len([unit for unit in free if unit.resource == resource])
+    return free

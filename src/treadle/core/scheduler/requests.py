@@ -95,7 +95,7 @@ class ShapeTable:
         """The shape of these tasks at this size, with one more request counted."""
         if len(self._shapes) > self._sweep_at:
             self._sweep()
-        need_key = (size, tasks.proportional, tasks.gpu_memory_mib, tasks.spread_devices)
+        need_key = (size, tasks.proportional, tasks.whole, tasks.gpu_memory_mib, tasks.spread_devices)
         where, prefer = (tasks.placement.where, tasks.placement.prefer) if tasks.placement else (None, None)
         key = (need_key, label, where, prefer)
         shape = self._shapes.get(key)

@@ -1,8 +1,6 @@
 """Job queries and job control: list, wait, kill, change and retry."""
 
 import asyncio
-import re
-from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -11,34 +9,20 @@ from treadle.manager import records, restoration
 from treadle.manager.identity import Caller
 from treadle.manager.job import Job
 from treadle.manager.leader import Manager
+from treadle.manager.operations.dependencies import look_up_again, outcomes
+from treadle.manager.operations.lookup import elements, find, find_all, find_own, is_array
 from treadle.manager.operations.registry import operation
 from treadle.manager.records import NodeRecord
 from treadle.model.errors import InputError, Refused
 from treadle.model.resources import Resources
 from treadle.protocol import views
-from treadle.protocol.client import Change, Kill, ListJobs, ListRuns, Retry, Selection, Wait
-from treadle.protocol.errors import Forbidden, NotFound
+from treadle.protocol.client import Change, Kill, ListJobs, ListRuns, Requeue, Retry, Selection, Wait
+from treadle.protocol.errors import Forbidden
 from treadle.words.amounts import duration
 from treadle.words.reasons import brief
 from treadle.words.text import counted
 
-
-async def find(manager: Manager, job_id: str, *, whole: bool = False) -> Job:
-    """An ended job comes without its submission, tasks and runs, unless `whole` is set."""
-    store, found = manager.site.store, None
-    if job_id not in manager.jobs and re.fullmatch("[1-9][0-9]{0,17}", job_id):
-        found = (
-            await store.whole_job(job_id) if whole else next(iter(await store.select(Selection((job_id,)), 1)), None)
-        )
-    if job := manager.jobs.get(job_id, found):
-        return job
-    raise NotFound(f"there is no job {job_id}")
-
-
-async def find_own(manager: Manager, caller: Caller, job_id: str) -> Job:
-    job = await find(manager, job_id, whole=True)
-    caller.require_owner(job)
-    return job
+MOST_LISTED = 30_000  # by id; each is a parameter of one query
 
 
 def view(manager: Manager, job: Job, *, with_reason: bool = True) -> views.Job:
@@ -63,6 +47,7 @@ def view(manager: Manager, job: Job, *, with_reason: bool = True) -> views.Job:
         job.tally.exit_code,
         (reason(manager, job) if with_reason else "") or fact.message,
         _idle_gpus(job) if fact.state == "running" else (),
+        spec.element.id if spec.element else "",
     )
 
 
@@ -87,10 +72,12 @@ def _idle_gpus(job: Job) -> tuple[str, ...]:
 
 @operation()
 async def list_jobs(manager: Manager, caller: Caller, request: ListJobs) -> list[views.Job]:
-    for job_id in request.which.ids:
-        await find(manager, job_id)
+    ids = tuple([job.id for name in request.which.ids for job in await find_all(manager, name)])
+    if len(ids) > MOST_LISTED:
+        raise Refused(f"these are {len(ids):,} jobs, and at most {MOST_LISTED:,} can be named at once")
     await manager.journal.settled()
-    stored = await manager.site.store.select(request.which, request.limit, request.offset, request.search)
+    which = replace(request.which, ids=ids)
+    stored = await manager.site.store.select(which, request.limit, request.offset, request.search)
     return [view(manager, manager.jobs.get(job.id, job)) for job in stored]
 
 
@@ -130,12 +117,22 @@ def _step_view(step: records.Step) -> views.StepView:
 
 @operation()
 async def wait(manager: Manager, caller: Caller, request: Wait) -> views.Job:
-    job = await find(manager, request.job)
-    with suppress(TimeoutError):
-        async with asyncio.timeout(request.wait_ms / 1000):
-            while not job.ended:
-                await job.change()
-    return view(manager, job)
+    job = named = await find(manager, request.job)
+    whole_array = request.job == named.id and is_array(named)
+    deadline = asyncio.get_running_loop().time() + request.wait_ms / 1000
+    while True:
+        job = await telling_element(manager, named) if whole_array else job
+        if job.ended or (left_s := deadline - asyncio.get_running_loop().time()) <= 0:
+            return replace(view(manager, job), id=named.id)
+        await job.change(left_s)
+
+
+async def telling_element(manager: Manager, array: Job) -> Job:
+    """The first that runs, or else waits, or else went wrong; or else the last."""
+    for states in (("running",), ("waiting", "running"), ("failed", "killed")):
+        for job in await elements(manager, array.id, states=states, limit=1):
+            return job if job.fact.state in states else await telling_element(manager, array)
+    return await find(manager, array.id)
 
 
 @operation(changes=True)
@@ -151,27 +148,61 @@ async def change(manager: Manager, caller: Caller, request: Change) -> list[str]
     if all(value is None for value in changes):
         raise InputError("say what to change")
     jobs = await chosen(manager, caller, request.which)
-    for job in jobs if request.which.ids else ():
-        if job.ended or job.fact.ending:
+    over = [job for job in jobs if job.ended or job.fact.ending]
+    for job in over if request.which.ids else ():
+        if not job.fact.spec.element or len(over) == len(jobs):  # the rest of an array can still be changed
             raise Refused(f"job {job.id} has ended")
-    jobs = [job for job in jobs if not job.fact.ending]
+    jobs = [job for job in jobs if not (job.ended or job.fact.ending)]
     if request.held is False:
         restoration.require_releasable(manager, caller, jobs)
     wanted = [events.ChangeJob(job.id, *changes, caller.admin) for job in jobs]
-    only_holding = all(value is None for value in changes[1:])  # which the core never refuses
-    (manager.demand if only_holding else manager.demand_all)(*wanted)
+    if any(value is not None for value in changes[1:]):  # the core never refuses a hold
+        manager.try_out(*wanted)
+    manager.demand(*wanted)
     restoration.note_released(manager, jobs)
     return [job.id for job in jobs]
 
 
 @operation(changes=True)
+async def requeue(manager: Manager, caller: Caller, request: Requeue) -> list[str]:
+    """One that has ended runs again, and one that waits is left as it is."""
+    jobs = await chosen(manager, caller, request.which)
+    for job in jobs:
+        if job.fact.spec.no_requeue or job.extension or job.attached:
+            raise Refused(f"job {job.id} may not be requeued")
+        if job.fact.ending:
+            raise Refused(f"job {job.id} is ending; requeue it when it has ended")
+    running = [job for job in jobs if any(request.attempt in (None, each.attempt.number) for each in job.running())]
+    holds = [events.ChangeJob(job.id, held=True) for job in jobs if request.hold and not job.ended]
+    manager.demand(*holds, *(events.RequeueJob(job.id) for job in running if not job.ended))
+    for job in [job for job in jobs if job.ended and request.attempt is None]:
+        await _run_again(manager, caller, job.id, held=request.hold)
+    return [job.id for job in jobs]
+
+
+@operation(changes=True)
 async def retry(manager: Manager, caller: Caller, request: Retry) -> views.Job:
-    job = await find_own(manager, caller, request.job)
-    succeeded = {}
-    for dependency in job.fact.spec.after:
-        with suppress(NotFound):
-            succeeded[dependency.job] = (await find(manager, dependency.job)).fact.state == "finished"
-    job = await find(manager, request.job, whole=True)  # it may have been retried meanwhile
+    """Each element of an array is run again whole."""
+    jobs = await find_all(manager, request.job)
+    for job in jobs:
+        caller.require_owner(job)
+        if not job.ended:
+            raise Refused(f"job {job.id} has not ended")
+    if not jobs[0].fact.spec.batch_script:
+        return view(manager, await _run_again(manager, caller, jobs[0].id, failed_only=request.failed_only))
+    due = [job for job in jobs if not request.failed_only or job.fact.state != "finished"]
+    if not due:
+        raise Refused(f"no task of job {request.job} failed")
+    again = [await _run_again(manager, caller, job.id) for job in due]
+    return replace(view(manager, again[0]), id=jobs[-1].id)
+
+
+async def _run_again(
+    manager: Manager, caller: Caller, job_id: str, failed_only: bool = False, held: bool = False
+) -> Job:
+    job = await find(manager, job_id, whole=True)
+    awaited = await look_up_again(manager, job.fact.spec)
+    job = await find(manager, job_id, whole=True)  # it may have been retried meanwhile
     if not job.ended:
         raise Refused(f"job {job.id} has not ended")
     stdin = job.submission.program.stdin
@@ -182,7 +213,8 @@ async def retry(manager: Manager, caller: Caller, request: Retry) -> views.Job:
     storing_its_end = job.id in manager.jobs
     manager.jobs[job.id] = job
     try:
-        manager.demand(events.RetryJob(job.fact, list(job.tasks.values()), request.failed_only, succeeded))
+        again = events.RetryJob(job.fact, list(job.tasks.values()), failed_only, outcomes(manager, awaited))
+        manager.demand(again, *([events.ChangeJob(job.id, held=True)] if held else []))
     except Refused:
         if not storing_its_end:
             del manager.jobs[job.id]
@@ -190,7 +222,7 @@ async def retry(manager: Manager, caller: Caller, request: Retry) -> views.Job:
     restoration.note_released(manager, [job])
     job.attached = False
     manager.journal.batch.detach(job)
-    return view(manager, job)
+    return job
 
 
 async def chosen(manager: Manager, caller: Caller, which: Selection) -> list[Job]:
@@ -200,12 +232,13 @@ async def chosen(manager: Manager, caller: Caller, which: Selection) -> list[Job
     if which.user not in ("", caller.user) and not caller.admin:
         raise Forbidden(f"only an admin may steer {which.user}'s jobs")
     if which.ids:
-        jobs = [await find(manager, job_id) for job_id in dict.fromkeys(which.ids)]
+        named = {job.id: job for name in which.ids for job in await find_all(manager, name)}
+        jobs = [manager.jobs.get(job.id, job) for job in named.values()]
         for job in jobs:
             caller.require_owner(job)
     else:
         which = replace(which, user=which.user or caller.user)
-        jobs = [job for job in manager.jobs.values() if not job.ended]
+        jobs = [job for job in manager.jobs.values() if not job.ended and caller.owns(job)]
     for part, values in which.filters().items():
         jobs = [
             job for job in jobs if getattr(job.fact if part in ("queue", "state") else job.fact.spec, part) in values

@@ -6,12 +6,15 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from functools import partial
 
+from msgspec.structs import replace
+
 from treadle.core import events
 from treadle.manager.identity import Caller
 from treadle.manager.job import Job
 from treadle.manager.leader import Manager
 from treadle.manager.limits import LARGEST_COMMAND_BYTES, LARGEST_INPUT_BYTES, command_bytes, require_within
-from treadle.manager.operations.jobs import endpoint, find_own, reason, view
+from treadle.manager.operations.jobs import endpoint, reason, telling_element, view
+from treadle.manager.operations.lookup import find, find_all, find_own, is_array
 from treadle.manager.operations.registry import operation
 from treadle.manager.records import Allocation, NodeRecord
 from treadle.model.errors import Refused
@@ -56,12 +59,19 @@ def await_follower(manager: Manager, job: Job, caller: Caller | None = None) -> 
 @operation()
 async def read_logs(manager: Manager, caller: Caller, request: ReadLogs) -> AsyncIterator[Output]:
     job = await find_own(manager, caller, request.job)
-    reader = LogReader(manager, job, request)
+    whole_array = request.job == job.id and is_array(job)
+    parts = (
+        await find_all(manager, job.id if request.task is None else f"{job.id}_{request.task}") if whole_array else []
+    )
+    reader = None if whole_array else LogReader(manager, job, request)
     yield Output()
-    async for output in reader.follow(caller) if request.follow else reader.so_far():
-        yield output
+    for part in parts or [job]:  # the elements of an array come one after another, as its tasks
+        whole = await find(manager, part.id, whole=True) if whole_array else job
+        each = reader or LogReader(manager, whole, replace(request, task=None))
+        async for output in each.follow(caller) if request.follow else each.so_far():
+            yield output
     await manager.journal.settled()
-    yield Output(job=view(manager, job))
+    yield Output(job=replace(view(manager, await telling_element(manager, job) if whole_array else job), id=job.id))
 
 
 class LogReader:
@@ -71,6 +81,7 @@ class LogReader:
         self._manager = manager
         self._job = job
         self._task = None if request.task is None else job.task_at(request.task)
+        self._script_only = job.fact.spec.batch_script  # its other tasks only hold room
         self._offsets = {(index, attempt): (stdout, stderr) for index, attempt, stdout, stderr in request.seen}
         self._missed_since: dict[str, float] = {}  # by node
         self._pumps: dict[int, asyncio.Task[None]] = {}  # by task
@@ -111,7 +122,11 @@ class LogReader:
                 await_follower(self._manager, job, caller)
 
     def _wanted(self, allocation: Allocation) -> bool:
-        return self._task in (None, allocation.attempt.task)
+        return self._task in (None, allocation.attempt.task) and not (self._script_only and allocation.attempt.task)
+
+    def _index_of(self, allocation: Allocation) -> int:
+        element = self._job.fact.spec.element
+        return element.index if element else self._job.index_of(allocation.attempt.task)
 
     async def _watch(self) -> None:
         """Reads the attempts that are over one after another, and those that go on side by side."""
@@ -141,16 +156,17 @@ class LogReader:
 
     async def _pump(self, allocation: Allocation) -> None:
         job = self._job
-        say = partial(Output, job.index_of(allocation.attempt.task), allocation.attempt.number)
-        name = f"task {job.index_of(allocation.attempt.task)}" if job.fact.spec.task_count() > 1 else f"job {job.id}"
+        say = partial(Output, self._index_of(allocation), allocation.attempt.number)
+        name = (
+            f"task {self._index_of(allocation)}"
+            if job.fact.spec.task_count() > 1 and not self._script_only
+            else f"job {job.id}"
+        )
         while job.submission.port and not allocation.port and allocation.finish_ms is None:
             await job.change()
         if job.submission.port and allocation.finish_ms is None:
             await self._outputs.put(say(note=f"{name} can be reached at {endpoint(self._manager, allocation)}"))
-        if (
-            allocation.attempt.number
-            and (job.index_of(allocation.attempt.task), allocation.attempt.number) not in self._offsets
-        ):
+        if allocation.attempt.number and (self._index_of(allocation), allocation.attempt.number) not in self._offsets:
             await self._outputs.put(say(offsets=(0, 0)))  # the reader hears of a new attempt, even of a silent one
         async for output in self._read(allocation, follow=True):
             await self._outputs.put(output)
@@ -174,7 +190,7 @@ class LogReader:
         )
 
     async def _read(self, allocation: Allocation, *, follow: bool) -> AsyncIterator[Output]:
-        agents, index = self._manager.agents, self._job.index_of(allocation.attempt.task)
+        agents, index = self._manager.agents, self._index_of(allocation)
         say = partial(Output, index, allocation.attempt.number)
         stdout_at, stderr_at = self._offsets.get((index, allocation.attempt.number), (0, 0))
         told = False

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeVar, get_type_hints
 
 import msgspec
 
-from treadle.manager.identity import Caller
+from treadle.manager.identity import LOG_IN, Caller
 from treadle.manager.leader import Manager
 from treadle.model.errors import Refused, TreadleError
 from treadle.model.nodes import Booking
@@ -57,7 +57,7 @@ async def perform(manager: Manager, caller: Caller, request: Request[Reply]) -> 
             raise NotSent(f"{manager.read_only_reason}; the manager is making room for this")
         raise Refused(f"nothing can be changed just now: {manager.read_only_reason}")
     try:
-        _admit(chosen, caller)
+        _admit(chosen, caller, request)
         if chosen.changes and not remedy:
             manager.site.store.require_room()
         reply = chosen.function(manager, caller, request)
@@ -74,12 +74,12 @@ async def perform(manager: Manager, caller: Caller, request: Request[Reply]) -> 
 
 def stream(manager: Manager, caller: Caller, request: Request[Reply]) -> AsyncGenerator[Reply, None]:
     chosen = OPERATIONS[type(request)]
-    _admit(chosen, caller)
+    _admit(chosen, caller, request)
     replies: AsyncGenerator[Reply, None] = chosen.function(manager, caller, request)
     return replies
 
 
-def _admit(chosen: Operation, caller: Caller) -> None:
+def _admit(chosen: Operation, caller: Caller, request: Request[Any]) -> None:
     if chosen.who == "joiner":
         if not caller.token or caller.token.kind != "join":
             raise Forbidden("this needs a join token, which `treadle tokens join` makes")
@@ -87,6 +87,8 @@ def _admit(chosen: Operation, caller: Caller) -> None:
         raise Forbidden("this token is for a machine, and not for a user")
     elif chosen.who == "admin":
         caller.require_admin()
+    elif caller.only_jobs is not None and chosen.changes and not {"job", "which"} & {*request.__struct_fields__}:
+        raise Forbidden(f"{caller.via} may speak for {caller.user} only about the jobs that it runs; {LOG_IN}")
 
 
 def _outcome(answer: object) -> str:

@@ -15,14 +15,16 @@ from treadle.manager.job import Job
 from treadle.manager.launches import check_pattern
 from treadle.manager.leader import Manager
 from treadle.manager.limits import check_sizes
-from treadle.manager.operations.jobs import find, view
+from treadle.manager.operations.dependencies import Awaited, corresponding, dependencies, look_up, outcomes
+from treadle.manager.operations.jobs import view
+from treadle.manager.operations.lookup import find
 from treadle.manager.operations.output import await_follower
 from treadle.manager.operations.registry import operation
 from treadle.manager.records import Tally
 from treadle.model.errors import InputError, Refused, TreadleError
 from treadle.model.expressions import Placement
 from treadle.model.facts import JobFact
-from treadle.model.job import JobSpec, Tasks
+from treadle.model.job import ArrayElement, JobSpec, Tasks
 from treadle.model.resources import CPU, GPU, MEMORY
 from treadle.model.syntax.placement import parse_placement
 from treadle.model.units import parse_amount
@@ -31,21 +33,24 @@ from treadle.protocol.client import Submit
 from treadle.protocol.errors import Forbidden
 from treadle.protocol.program import ASSIGNMENT, Program, program_name
 
-MOST_DEPENDENCIES = 1000
-
 
 @operation(changes=True)
 async def submit(manager: Manager, caller: Caller, request: Submit) -> views.Job:
     require_submitter(manager, caller)
     spec, warnings = job_spec(manager, caller, request)
-    earlier = [await find(manager, dependency.job) for dependency in request.after]
+    awaited = await look_up(manager, request)
     resend_key = f"{caller.user} {request.key}" if request.key else None
     if resend_key and (sent := await manager.site.store.sent_before(resend_key) or manager.resend_keys.get(resend_key)):
         return view(manager, await find(manager, sent))
 
     # Nothing below waits, so nothing can change underfoot.
-    job = enter(manager, replace(spec, id=manager.new_id()), request, earlier)
-    manager.spend_id()
+    spec = replace(spec, id=manager.new_id(), after=dependencies(manager, spec, request, awaited))
+    specs = _elements(spec, request, awaited) or [spec]
+    stored = replace(request, batch=replace(request.batch, elements=())) if request.batch else request
+    *others, job = enter(manager, specs, stored, outcomes(manager, awaited))
+    manager.spend_id(len(specs))
+    for other in others:
+        manager.journal.batch.put_submission(other, None, False)
     manager.journal.batch.put_submission(job, resend_key, request.attached)
     if resend_key:
         manager.resend_keys[resend_key] = job.id
@@ -55,25 +60,44 @@ async def submit(manager: Manager, caller: Caller, request: Submit) -> views.Job
     return replace(view(manager, job, with_reason=False), warnings=warnings)
 
 
-def enter(manager: Manager, spec: JobSpec, request: Submit, earlier: Sequence[Job] = (), extension: str = "") -> Job:
-    """Gives the job to the core. Its submission has yet to be stored."""
-    most_mib = manager.site.settings.manager.max_user_submissions_mib
-    manager.site.store.require_room()
-    unplaced = JobFact(spec.id, spec, queue="", serial=0, submit_ms=manager.now_ms(), state="waiting")
-    job = Job(unplaced, Tally({"waiting": spec.task_count()}), msgspec.json.encode(request).decode(), extension)
-    if manager.live_bytes[spec.user] + job.submission_bytes > most_mib * 2**20:
-        held = f"{spec.user}'s unfinished jobs would hold over {most_mib:,} MiB of scripts, arguments and variables"
-        raise Refused(f"{held}, which is manager.max_user_submissions")
-    earlier = [manager.jobs.get(other.id, other) for other in earlier]
-    manager.jobs[job.id] = job
-    try:
-        manager.demand(
-            events.SubmitJob(spec, {other.id: other.fact.state == "finished" for other in earlier if other.ended})
+def _elements(spec: JobSpec, request: Submit, awaited: Awaited) -> list[JobSpec]:
+    """The jobs of an array, with ids from that of `spec` on."""
+    if not (batch := request.batch):
+        return []
+    array, besides = str(int(spec.id) + len(batch.elements) - 1), corresponding(request, awaited)
+    return [
+        replace(
+            spec,
+            id=str(job_id),
+            element=ArrayElement(array, index, batch.max_running),
+            after=spec.after + besides.get(None, ()) + besides.get(index, ()),
         )
+        for job_id, index in enumerate(batch.elements, int(spec.id))
+    ]
+
+
+def enter(
+    manager: Manager, specs: Sequence[JobSpec], request: Submit, succeeded: dict[str, bool], extension: str = ""
+) -> list[Job]:
+    """Gives one user's jobs to the core, all or none. Their submission has yet to be stored."""
+    most_mib, user = manager.site.settings.manager.max_user_submissions_mib, specs[0].user
+    manager.site.store.require_room()
+    encoded = msgspec.json.encode(request)
+    if manager.live_bytes[user] + len(specs) * len(encoded) > most_mib * 2**20:
+        held = f"{user}'s unfinished jobs would hold over {most_mib:,} MiB of scripts, arguments and variables"
+        raise Refused(f"{held}, which is manager.max_user_submissions")
+    wanted = [events.SubmitJob(spec, succeeded) for spec in specs]
+    manager.try_out(*wanted)
+    unplaced = (JobFact(spec.id, spec, "", serial=0, submit_ms=manager.now_ms(), state="waiting") for spec in specs)
+    jobs = [Job(fact, Tally({"waiting": fact.spec.task_count()}), encoded.decode(), extension) for fact in unplaced]
+    manager.jobs |= {job.id: job for job in jobs}
+    try:
+        manager.demand(*wanted)
     except TreadleError:
-        del manager.jobs[job.id]
+        for job in jobs:
+            del manager.jobs[job.id]
         raise
-    return job
+    return jobs
 
 
 def require_submitter(manager: Manager, caller: Caller) -> None:
@@ -91,6 +115,8 @@ def job_spec(manager: Manager, caller: Caller, request: Submit) -> tuple[JobSpec
     _check_request(request, count)
     size, proportional = task_size(_stated_amounts(request), request.gpu_memory_mib, manager.site.settings)
     of_tasks: dict[str, Any] = request.values_for(Tasks) | {"proportional": proportional}
+    if batch := request.batch:
+        of_tasks |= {"whole": batch.whole, "delay_ms": max(0, (batch.begin_ms or 0) - manager.now_ms())}
     stage = tuple(
         Tasks(group.count or count, size, placement=group.placement and _resolved(manager, group.placement), **of_tasks)
         for group in groups
@@ -100,6 +126,8 @@ def job_spec(manager: Manager, caller: Caller, request: Submit) -> tuple[JobSpec
     ]
     hints = [hint for constraint in constraints if constraint for hint in manager.core.attributes.hints(constraint)]
     of_job: dict[str, Any] = request.values_for(JobSpec) | {"name": request.name or _default_name(request.program)}
+    if batch:
+        of_job |= {"batch_script": True, "gang": True, "per_node": 1, "no_requeue": batch.no_requeue}
     spec = JobSpec("", (stage,), user=caller.user, groups=caller.groups, **of_job)
     for option, pattern in (("--output", request.stdout), ("--error", request.stderr)):
         check_pattern(option, pattern, request.program.cwd, spec)
@@ -112,6 +140,7 @@ def _task_count(request: Submit, placed: int) -> int:
         "--array": len(request.indexes),
         "--each-line": len(request.arguments),
         "--placement": placed,
+        "--nodes": len(request.batch.tasks_per_node) if request.batch else 0,
     }
     counts = {option: count for option, count in said.items() if count}
     if len(set(counts.values())) > 1:
@@ -122,18 +151,21 @@ def _task_count(request: Submit, placed: int) -> int:
 
 def _check_request(request: Submit, count: int) -> None:
     """Refuses a faulty program, and flags that make no sense together. The core checks all that bears on scheduling."""
-    program = request.program
+    program, batch = request.program, request.batch
     faults = {
         "there is no command to run": not program.argv or not program.argv[0],
         "a variable is no command; put it in `env`": program.script is None
         and any(map(ASSIGNMENT.match, program.argv[:1])),
         "the working folder must be a whole path": not program.cwd.startswith("/"),
-        "an array's indexes must rise": any(a >= b for a, b in pairwise(request.indexes)),
+        "an array's indexes must rise": any(a >= b for a, b in pairwise(batch.elements if batch else request.indexes)),
         "--per-node needs --gang": request.per_node and not request.gang,
         "a gang has its own port, in MASTER_PORT; leave --port out": request.gang and request.port,
-        "only a single task can be given input or a terminal": program.stdin != "none" and count > 1,
+        "only a single task can be given input or a terminal": program.stdin != "none" and count > 1 and not batch,
         "give --gpus or --gpu-memory, not both": request.gpu_memory_mib and request.devices_milli.get(GPU),
-        f"a job can wait for at most {MOST_DEPENDENCIES:,} others": len(request.after) > MOST_DEPENDENCIES,
+        "a batch job takes its tasks, and its array, from `batch`": batch
+        and (request.tasks or request.indexes or request.arguments or request.gang or request.max_running),
+        "a batch job has no port; leave --port out": batch and request.port,
+        "an array cannot be attached to a client": batch and batch.elements and request.attached,
     }
     for fault, found in faults.items():
         if found:

@@ -13,8 +13,9 @@ from msgspec.structs import replace
 from treadle.manager.identity import Caller, account, caller_named
 from treadle.manager.job import Job
 from treadle.manager.leader import Manager
+from treadle.manager.operations.dependencies import dependencies, look_up
 from treadle.manager.operations.history import export_history
-from treadle.manager.operations.jobs import find
+from treadle.manager.operations.lookup import find
 from treadle.manager.operations.registry import operation
 from treadle.manager.operations.submit import job_spec, require_submitter
 from treadle.manager.records import Restoration
@@ -116,7 +117,9 @@ async def why(manager: Manager, caller: Caller, request: Why) -> Answer:
 async def dry_run(manager: Manager, caller: Caller, request: DryRun) -> Answer:
     require_submitter(manager, caller)
     spec, warnings = job_spec(manager, caller, request.submission)
-    past = await _past(manager) + [await find(manager, dependency.job) for dependency in spec.after]
+    awaited = await look_up(manager, request.submission)
+    spec = replace(spec, after=dependencies(manager, spec, request.submission, awaited))
+    past = await _past(manager) + [job for jobs in awaited.values() for job in jobs]
     begun = Answer(
         DRAFT, manager.now_ms(), "It is not known whether it would wait.", notes=list(warnings), user=spec.user
     )

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 
 import msgspec
@@ -105,6 +105,15 @@ class Store:
             arguments += ["%" + re.sub("[!%_]", r"!\g<0>", word) + "%", word]
         sql = f"SELECT body, tally FROM jobs WHERE {' AND '.join(tests)} ORDER BY stage, job DESC LIMIT ? OFFSET ?"
         rows = await self.database.read(sql, *arguments, limit, offset)
+        return [Job(_job_fact(body), _tally(tally)) for body, tally in rows]
+
+    async def elements(self, array: int, within: range, states: Sequence[str], limit: int) -> list[Job]:
+        """An array's jobs with indexes in that range, in order, and without their submissions and tasks."""
+        in_states = f"AND state IN ({', '.join('?' * len(states))})" if states else ""
+        sql = f"SELECT body, tally FROM jobs WHERE array_id = ? AND array_index BETWEEN ? AND ? {in_states}"
+        rows = await self.database.read(
+            f"{sql} ORDER BY array_index LIMIT ?", array, within[0], within[-1], *states, limit
+        )
         return [Job(_job_fact(body), _tally(tally)) for body, tally in rows]
 
     async def sent_before(self, resend_key: str) -> str | None:

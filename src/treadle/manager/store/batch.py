@@ -40,7 +40,8 @@ class Batch:
         fact = job.fact
         stage = {"running": schema.RUNNING, "waiting": schema.WAITING}.get(fact.state, schema.OVER)
         listed = (stage, fact.state, fact.spec.user, fact.spec.name, fact.queue, fact.finish_ms)
-        self._put(schema.JOBS, int(job.id), *listed, text(job.tally), text(fact))
+        in_array = (int(element.array), element.index) if (element := fact.spec.element) else (None, None)
+        self._put(schema.JOBS, int(job.id), *listed, *in_array, text(job.tally), text(fact))
 
     def put_submission(self, job: Job, resend_key: str | None, attached: bool) -> None:
         self._put(schema.SUBMISSIONS, int(job.id), resend_key, int(attached), job.extension, job.encoded_submission)

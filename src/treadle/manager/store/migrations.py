@@ -47,7 +47,7 @@ async def create(database: Database) -> int:
 
 async def _to_version_2(database: Database) -> Statements:
     statements: Statements = {}
-    for change in (_queues_of_runs, _steps, _half_removed_nodes, _secret_names):
+    for change in (_queues_of_runs, _steps, _arrays, _half_removed_nodes, _secret_names):
         statements |= await change(database)
     if database.has_standby:
         # A standby of version 1, whose name has no colon, checks the version only when it starts.
@@ -83,6 +83,13 @@ async def _steps(database: Database) -> Statements:
             (f'{{"cause":"{cause}",', f"%{message}%") for message, cause in causes.items()
         ],
     }
+
+
+async def _arrays(database: Database) -> Statements:
+    """A job can be an element of an array."""
+    columns = (f"ALTER TABLE jobs ADD COLUMN {name} BIGINT" for name in ("array_id", "array_index"))
+    index = "CREATE INDEX jobs_in_arrays ON jobs (array_id, array_index) WHERE array_id IS NOT NULL"
+    return dict.fromkeys((*columns, index), ())
 
 
 async def _half_removed_nodes(database: Database) -> Statements:

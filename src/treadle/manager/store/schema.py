@@ -18,7 +18,7 @@ class Table:
 
 
 RECORDS = Table("records", "kind name", "body")
-JOBS = Table("jobs", "job", "stage state owner name queue finish_ms tally body")
+JOBS = Table("jobs", "job", "stage state owner name queue finish_ms array_id array_index tally body")
 SUBMISSIONS = Table("submissions", "job", "resend_key attached extension body")
 TASKS = Table("tasks", "job task", "body")
 ALLOCATIONS = Table("runs", "job task attempt", "start_ms finish_ms size queue body")  # no queue if in several

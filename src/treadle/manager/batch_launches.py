@@ -1,0 +1,78 @@
+"""Launches a batch job: its script on the first node, and on each other a process that only holds the allocation."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from posixpath import join
+
+from msgspec import msgpack
+from msgspec.structs import replace
+
+from treadle.manager.job import Job
+from treadle.manager.records import Allocation
+from treadle.model.facts import NodeFact
+from treadle.model.filenames import NO_INDEX, expand_filename, fields_of
+from treadle.model.job import ArrayElement, JobSpec
+from treadle.model.resources import GPU, MILLI, resource_name
+from treadle.protocol.agent import Launch
+from treadle.protocol.batch import BatchLaunch
+
+HOLDER = ("/bin/sleep", str(2**31 - 1))
+
+
+def batch_launches(
+    job: Job, allocations: Sequence[Allocation], nodes: Mapping[str, NodeFact], epoch: int
+) -> Iterator[tuple[Allocation, Launch]]:
+    asked, spec, batch = job.submission, job.fact.spec, job.submission.batch
+    assert batch
+    granted = [allocation for _, allocation in sorted(job.latest.items())]
+    shared = BatchLaunch(
+        spec.name,
+        batch.partition or job.fact.queue.removeprefix("root."),
+        tuple(allocation.node for allocation in granted),
+        tuple(max(1, allocation.size.cpu_milli // MILLI) for allocation in granted),
+        batch.tasks_per_node,
+        array=(spec.element.array, spec.element.index) if spec.element else None,
+    )
+    for allocation in allocations:
+        attempt, here = allocation.attempt, replace(shared, gpu_indexes=gpu_indexes(allocation, nodes))
+        env = {
+            "TREADLE_JOB": job.id,
+            "TREADLE_TASK": str(spec.element.index if spec.element else attempt.task),
+            "TREADLE_ATTEMPT": str(attempt.number),
+            "TREADLE_NODE": allocation.node,
+            "TREADLE_NODES": ",".join(shared.nodes),
+        }
+        launch = Launch(attempt, epoch, spec.user, asked.program, allocation.size, allocation.devices, env=env)
+        launch = replace(launch, extension="slurm", extension_data=msgpack.encode(here))
+        if attempt.task:
+            holder = replace(asked.program, argv=HOLDER, script=None, cwd="/", image="", stdin="none", window=None)
+            yield allocation, replace(launch, program=holder)
+        else:
+            yield allocation, _with_files(launch, job, allocation.node, batch.open_mode == "truncate")
+
+
+def _with_files(launch: Launch, job: Job, node: str, truncate: bool) -> Launch:
+    """Neither a requeue nor another element of an array empties a file, since that would lose output."""
+    asked, spec = job.submission, job.fact.spec
+    files = {each: output_path(each, asked.program.cwd, spec, node) for each in (asked.stdout, asked.stderr)}
+    shared = (path for each, path in files.items() if path and spec.element and not fields_of(each) & set("jJa"))
+    return replace(
+        launch,
+        stdout=files[asked.stdout],
+        stderr=files[asked.stderr] or files[asked.stdout],
+        shared_files=tuple(shared),
+        truncate=truncate and not launch.attempt.number,
+    )
+
+
+def output_path(pattern: str, cwd: str, spec: JobSpec, node: str) -> str:
+    element = spec.element or ArrayElement(spec.id, NO_INDEX)
+    values: dict[str, int | str] = {"j": int(spec.id), "J": int(spec.id), "A": int(element.array), "a": element.index}
+    values |= {"b": element.index % 10, "t": 0, "n": 0, "s": "batch", "x": spec.name, "u": spec.user, "N": node}
+    return pattern and join(cwd, expand_filename(pattern, values))
+
+
+def gpu_indexes(allocation: Allocation, nodes: Mapping[str, NodeFact]) -> tuple[int, ...]:
+    """Of its GPUs, among all of its node's."""
+    devices = nodes[allocation.node].spec.devices if allocation.node in nodes else ()
+    gpus = ((device.kind, device.id) for device in devices if resource_name(device.kind) == GPU)
+    return tuple(index for index, gpu in enumerate(gpus) if gpu in allocation.devices)

@@ -1,0 +1,69 @@
+"""The agent's side of a batch job: gives its script Slurm's commands, and the variables that follow from its grant."""
+
+import os
+import pwd
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import msgpack
+from msgspec.structs import replace
+
+from treadle.model.hostlist import compress, repeats
+from treadle.protocol.agent import Launch
+from treadle.protocol.batch import CLUSTER_NAME, BatchLaunch
+from treadle.slurm.install import write_commands
+
+
+class BatchAgentExtension:
+    """An extension of the agent whose home is `home`."""
+
+    def __init__(self, home: Path) -> None:
+        self._home = home
+        self._commands = home / "slurm"
+        self._written = False  # by this agent, whose Python they are to run
+
+    async def receive(self, body: bytes) -> bytes:
+        return b""
+
+    def prepare(self, launch: Launch) -> Launch:
+        if not self._written:
+            self._commands.mkdir(exist_ok=True)
+            self._commands.chmod(0o755)
+            write_commands(self._commands)
+            self._written = True
+        own = _variables(launch, msgpack.decode(launch.extension_data, type=BatchLaunch))
+        program = launch.program
+        if not program.image:
+            folders = [each for each in os.get_exec_path(program.env) if each != str(self._commands)]
+            reaching = {"PATH": os.pathsep.join([str(self._commands), *folders]), "TREADLE_HOME": str(self._home)}
+            program = replace(program, env=program.env | reaching)
+        return replace(launch, program=program, env=launch.env | own, extension_data=b"")
+
+
+def _variables(launch: Launch, batch: BatchLaunch) -> dict[str, str]:
+    job, node, attempt = launch.attempt.job, launch.attempt.task, launch.attempt.number
+    values: dict[str, object] = {
+        **dict.fromkeys(("JOB_ID", "JOBID"), job),
+        **dict.fromkeys(("JOB_NODELIST", "NODELIST"), compress(batch.nodes)),
+        **dict.fromkeys(("JOB_NUM_NODES", "NNODES"), len(batch.nodes)),
+        "JOB_NAME": batch.name,
+        "JOB_USER": launch.user,
+        "JOB_PARTITION": batch.partition,
+        "CLUSTER_NAME": CLUSTER_NAME,
+        "TASKS_PER_NODE": repeats(batch.tasks_per_node),
+        "JOB_CPUS_PER_NODE": repeats(batch.cpus_per_node),
+        "CPUS_ON_NODE": batch.cpus_per_node[node],
+        "NODEID": node,
+        "PROCID": 0,
+        "LOCALID": 0,
+    }
+    with suppress(KeyError):
+        account = pwd.getpwnam(launch.user)
+        values |= {"JOB_UID": account.pw_uid, "JOB_GID": account.pw_gid}
+    if attempt:
+        values["RESTART_COUNT"] = attempt
+    if batch.array:
+        values |= dict(zip(("ARRAY_JOB_ID", "ARRAY_TASK_ID"), batch.array, strict=True))
+    if batch.gpu_indexes:
+        values |= {"GPUS_ON_NODE": len(batch.gpu_indexes), "JOB_GPUS": ",".join(map(str, batch.gpu_indexes))}
+    return {"SLURMD_NODENAME": batch.nodes[node]} | {f"SLURM_{name}": str(value) for name, value in values.items()}
