@@ -38,5 +38,5 @@ def lab(shared_lab, tmp_path):
 def real_slurm(namespaces, needs):
     """The real Slurm on the same nodes, for the tests in `judges`."""
     needs(real.INSTALLED, "Debian's Slurm")
-    with real.RealSlurm() as slurm:
+    with real.RealSlurm(accounting=True) as slurm:
         yield slurm

@@ -8,7 +8,7 @@ from pathlib import Path
 from tests.live.rig import until
 from tests.slurm.lab import CPUS, DEFAULT_MIB_PER_CPU, GPUS, MEMORY_MIB, NODES, Lab, main, on_host, outside_any_job
 
-INSTALLED = all(Path(path).exists() for path in ("/usr/sbin/slurmctld", "/usr/sbin/slurmd", "/usr/bin/sbatch"))
+INSTALLED = all(Path("/usr/sbin", name).exists() for name in ("slurmctld", "slurmd", "slurmdbd", "mariadbd"))
 CONFIGURATION = """\
 ClusterName=lab
 SlurmctldHost=login
@@ -43,15 +43,24 @@ AuthInfo=cred_expire=5
 PartitionName=main Nodes=ALL Default=YES
 PartitionName=short Nodes=n[2-3] MaxTime=10
 """
+ACCOUNTING = """\
+AuthType=auth/none
+DbdHost=localhost
+SlurmUser=root
+PidFile={folder}/slurmdbd.pid
+LogFile={folder}/slurmdbd.log
+StorageType=accounting_storage/mysql
+StorageHost=127.0.0.1
+"""
 
 
 class RealSlurm(Lab):
-    """It has no accounting database, so `sacct` does not work. Its logs are in `folder`."""
+    """Its logs are in `folder`."""
 
-    def __init__(self, settings=""):
-        """`settings` are more lines of slurm.conf."""
+    def __init__(self, settings="", *, accounting=False, first_id=1):
+        """`settings` are more lines of slurm.conf. `sacct` needs `accounting`, which takes some seconds to start."""
         super().__init__()
-        self._settings = settings
+        self._settings, self._accounting = f"FirstJobId={first_id}\n{settings}", accounting
 
     def start(self):
         self.work = self.folder / "work"
@@ -59,14 +68,31 @@ class RealSlurm(Lab):
         self.work.chmod(0o1777)
         self.env = outside_any_job(os.environ) | {"SLURM_CONF": str(self.folder / "slurm.conf")}
         self._configure()
-        # The daemons live in a PID namespace, so they and every job end when its first process does.
-        daemons = [["/usr/sbin/slurmctld", "-D"]]
-        daemons += [[*on_host(node.name), "/usr/sbin/slurmd", "-D", "-N", node.name] for node in NODES]
+        if self._accounting:
+            self._start_accounting()
+        slurmds = [[*on_host(node.name), "/usr/sbin/slurmd", "-D", "-N", node.name] for node in NODES]
+        self._start_daemons(["/usr/sbin/slurmctld", "-D"], *slurmds)
+        until(lambda: self.run("sinfo -h -p main -o '%D %t'").stdout == "3 idle\n", "Slurm's nodes")
+
+    def _start_accounting(self):
+        (data := self.folder / "database").mkdir()
+        options = "--user=root --skip-grant-tables --innodb-log-file-size=8M --innodb-flush-log-at-trx-commit=0"
+        files = [f"--datadir={data}", f"--socket={data}/socket", f"--pid-file={data}/pid"]
+        self._start_daemons(["/usr/sbin/mariadbd", "--no-defaults", *options.split(), *files])
+        until((data / "pid").exists, "MariaDB")
+        (self.folder / "slurmdbd.conf").touch(0o600)
+        (self.folder / "slurmdbd.conf").write_text(ACCOUNTING.format(folder=self.folder))
+        with (self.folder / "slurm.conf").open("a") as file:
+            file.write("AccountingStorageType=accounting_storage/slurmdbd\nAccountingStorageTRES=gres/gpu\n")
+        self._start_daemons(["/usr/sbin/slurmdbd", "-D"])
+        until(lambda: self.run("sacctmgr list cluster").returncode == 0, "slurmdbd")
+
+    def _start_daemons(self, *daemons):
+        """They live in a PID namespace, so they and all that they start end with its first process."""
         script = "umount -lR /sys/fs/cgroup; " + "".join(f"{shlex.join(words)} & " for words in daemons) + "read _"
         command = ["unshare", "--pid", "--mount-proc", "--kill-child", "bash", "-c", script]
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         self.enter_context(self.popen(command, stdin=subprocess.PIPE, start_new_session=True, **quiet))
-        until(lambda: self.run("sinfo -h -p main -o '%D %t'").stdout == "3 idle\n", "Slurm's nodes")
 
     def _configure(self):
         nodes = "\n".join(
@@ -85,4 +111,4 @@ class RealSlurm(Lab):
 
 
 if __name__ == "__main__":
-    main(RealSlurm())
+    main(RealSlurm(accounting=True))
