@@ -1,13 +1,12 @@
 """The agent's side of a batch job: gives its script Slurm's commands, and the variables that follow from its grant."""
 
 import os
-import pwd
-from contextlib import suppress
 from pathlib import Path
 
 from msgspec import msgpack
 from msgspec.structs import replace
 
+from treadle.agent.accounts import UnixAccount
 from treadle.model.hostlist import compress, repeats
 from treadle.protocol.agent import Launch
 from treadle.protocol.batch import CLUSTER_NAME, BatchLaunch
@@ -25,13 +24,13 @@ class BatchAgentExtension:
     async def receive(self, body: bytes) -> bytes:
         return b""
 
-    def prepare(self, launch: Launch) -> Launch:
+    def prepare(self, launch: Launch, account: UnixAccount) -> Launch:
         if not self._written:
             self._commands.mkdir(exist_ok=True)
             self._commands.chmod(0o755)
             write_commands(self._commands)
             self._written = True
-        own = _variables(launch, msgpack.decode(launch.extension_data, type=BatchLaunch))
+        own = _variables(launch, account, msgpack.decode(launch.extension_data, type=BatchLaunch))
         program = launch.program
         if not program.image:
             folders = [each for each in os.get_exec_path(program.env) if each != str(self._commands)]
@@ -40,7 +39,7 @@ class BatchAgentExtension:
         return replace(launch, program=program, env=launch.env | own, extension_data=b"")
 
 
-def _variables(launch: Launch, batch: BatchLaunch) -> dict[str, str]:
+def _variables(launch: Launch, account: UnixAccount, batch: BatchLaunch) -> dict[str, str]:
     job, node, attempt = launch.attempt.job, launch.attempt.task, launch.attempt.number
     values: dict[str, object] = {
         **dict.fromkeys(("JOB_ID", "JOBID"), job),
@@ -48,6 +47,8 @@ def _variables(launch: Launch, batch: BatchLaunch) -> dict[str, str]:
         **dict.fromkeys(("JOB_NUM_NODES", "NNODES"), len(batch.nodes)),
         "JOB_NAME": batch.name,
         "JOB_USER": launch.user,
+        "JOB_UID": account.uid,
+        "JOB_GID": account.gid,
         "JOB_PARTITION": batch.partition,
         "CLUSTER_NAME": CLUSTER_NAME,
         "TASKS_PER_NODE": repeats(batch.tasks_per_node),
@@ -57,9 +58,6 @@ def _variables(launch: Launch, batch: BatchLaunch) -> dict[str, str]:
         "PROCID": 0,
         "LOCALID": 0,
     }
-    with suppress(KeyError):
-        account = pwd.getpwnam(launch.user)
-        values |= {"JOB_UID": account.pw_uid, "JOB_GID": account.pw_gid}
     if attempt:
         values["RESTART_COUNT"] = attempt
     if batch.array:
