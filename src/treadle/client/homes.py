@@ -55,12 +55,20 @@ def claim_home(home: Path, mode: int) -> None:
             raise InputError("this must be a folder that only you can write to; or set TREADLE_HOME", home) from None
 
 
+def _has_ticket() -> bool:
+    """After `sudo -E`, HOME is still the first user's, whose ticket is out of reach."""
+    try:
+        return ticket_file().stat().st_uid == os.geteuid() or os.access(ticket_file(), os.R_OK)
+    except OSError:
+        return False
+
+
 def find_manager() -> tuple[ManagerAddress, Path | None]:
     """The address, and the home in which to start a private manager if none answers there."""
     if ticket := os.environ.get("TREADLE_MANAGER"):
         return ManagerAddress.from_ticket(ticket, "TREADLE_MANAGER"), None
     home = find_home()
-    if ticket_file().exists() and (in_cluster(home) or not os.environ.get("TREADLE_HOME")):
+    if _has_ticket() and (in_cluster(home) or not os.environ.get("TREADLE_HOME")):
         saved = ManagerAddress.from_ticket(ticket_file().read_text(), str(ticket_file()))
         # A manager on this machine comes first, so that an expired ticket locks no admin out.
         here = (str(home / SOCKET),) if in_cluster(home) and (home / SOCKET).exists() else ()

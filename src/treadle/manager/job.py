@@ -68,6 +68,10 @@ class Job:
     def submission(self) -> Submit:
         return _decode_submission(self.encoded_submission)
 
+    def outline(self) -> Submit:
+        """Its submission without the script and the variables, which is quick to read, and is not kept."""
+        return _decode_submission(self._submission_parts[0])
+
     @property
     def ended(self) -> bool:
         return self.fact.state in ENDED

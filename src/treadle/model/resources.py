@@ -1,6 +1,7 @@
 """Amounts of memory, CPU and named resources, as integers."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
@@ -25,6 +26,15 @@ class Resources(Struct, frozen=True, cache_hash=True):
         """From amounts by resource name: MiB of MEMORY, thousandths of everything else."""
         named = sorted((name, milli) for name, milli in amounts.items() if milli and name not in (MEMORY, CPU))
         return cls(amounts.get(MEMORY, 0), amounts.get(CPU, 0), tuple(named))
+
+    @classmethod
+    def total(cls, sizes: Iterable["Resources"]) -> "Resources":
+        counted, amounts = Counter(sizes), Counter[str]()
+        for size, count in counted.items():
+            if count == len(counted) == 1:
+                return size
+            amounts.update({name: amount * count for name, amount in size.amounts().items()})
+        return cls.of(amounts)
 
     def amounts(self) -> dict[str, int]:
         return {MEMORY: self.memory_mib, CPU: self.cpu_milli, **dict(self.named_milli)}

@@ -1,5 +1,6 @@
 """Why a job waits: each reason in a few words and in full, and the other sentences of `treadle why`."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 
@@ -12,6 +13,7 @@ from treadle.model.reasons import (
     NoMatch,
     NoNodes,
     NoRoom,
+    Pending,
     Reason,
     ResourceShortage,
     Unfit,
@@ -44,6 +46,7 @@ _UNFIT = {  # of one node, and of several
     "devices": ("has devices out of use", "have devices out of use"),
 }
 _NOUNS = {CPU: "CPUs", GPU: "GPUs", GPU_MEMORY: "GPU memory"}
+_LABELS = {"after": "dependency", "delay": "begin time", "max_running": "array limit", "turn": "its turn"}
 _KEPT = {"job": "another job", "booking": "a booking", "tasks": "the tasks of running masters"}
 
 
@@ -211,6 +214,26 @@ def cost(worst: Sequence[Delay], count: int) -> str:
         for each in worst
     ]
     return "; ".join(named + [f"sets back {counted(count - len(worst), 'more job')}"] * (count > len(worst)))
+
+
+def label(reasons: Sequence[Reason]) -> str:
+    """The first reason, as squeue shows it. Scripts split its rows at blanks, commas or bars, so this has none."""
+    match reasons[0] if reasons else None:
+        case Limited(scope=scope, resource=resource):
+            text = f"{scope} limit on {resource}"
+        case NoRoom(short=short):
+            text = f"no free {short[0].resource}" if short else "no room"
+        case KeptFor(what=what, name=name):
+            text = f"room kept for {what} {name}"
+        case Pending(cause=waiting_on):
+            text = _LABELS.get(waiting_on, waiting_on)
+        case NoMatch():
+            text = "no matching node"
+        case FailedOn():
+            text = "avoiding nodes"
+        case other:
+            text = "no usable node" if other else "None"
+    return "-".join(re.findall(r"\w+", text.replace("'", "")))
 
 
 def cause(reasons: Sequence[Reason]) -> str:

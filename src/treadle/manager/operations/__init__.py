@@ -1,12 +1,25 @@
 """Everything that a client can ask, each written once and checking its caller. Front ends only translate."""
 
-from treadle.manager.operations import access, attributes, history, jobs, nodes, output, overview, steps, submit, why
+from treadle.manager.operations import (
+    access,
+    accounting,
+    attributes,
+    history,
+    jobs,
+    nodes,
+    output,
+    overview,
+    steps,
+    submit,
+    why,
+)
 from treadle.manager.operations.registry import OPERATIONS, Operations, perform, stream
 
 __all__ = [
     "OPERATIONS",
     "Operations",
     "access",
+    "accounting",
     "attributes",
     "history",
     "jobs",

@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 
 import msgspec
@@ -38,6 +39,10 @@ def database_at(url: str, home: Path) -> Database:
     except ImportError:
         raise InputError("PostgreSQL needs: pip install 'treadle[postgresql]'", place="manager.store") from None
     return Postgres(url)
+
+
+def _marks(values: Sequence[object]) -> str:
+    return ", ".join("?" * len(values))
 
 
 class Store:
@@ -83,6 +88,15 @@ class Store:
     async def whole_job(self, job: str) -> Job | None:
         return (await self._whole_jobs("job = ?", (int(job),))).get(job)
 
+    async def whole_jobs(self, jobs: Sequence[str]) -> list[Job]:
+        return [*(await self._whole_jobs(f"job IN ({_marks(jobs)})", tuple(map(int, jobs)))).values()]
+
+    async def ended_since(self, since_ms: int, filters: Mapping[str, Sequence[str]]) -> list[str]:
+        """The ids, in order, of those that have one of the values given for each column. None given allows any."""
+        tests = "".join(f" AND {column} IN ({_marks(values)})" for column, values in filters.items() if values)
+        rows = self._scan(f"SELECT job FROM jobs WHERE finish_ms >= ?{tests}", since_ms, *chain(*filters.values()))
+        return [*map(str, sorted([job async for (job,) in rows]))]
+
     async def ended_jobs(self, since_ms: int) -> AsyncIterator[Job]:
         """Those that ended since then, whole and in order of submission, with a page in memory at a time."""
         last = 0
@@ -97,7 +111,7 @@ class Store:
         tests, arguments = ["1 = 1"], list[object]()
         for part, values in ({"job": [*map(int, which.ids)]} | which.filters()).items():
             if values:
-                tests.append(f"{'owner' if part == 'user' else part} IN ({', '.join('?' * len(values))})")
+                tests.append(f"{'owner' if part == 'user' else part} IN ({_marks(values)})")
                 arguments += values
         for word in search.split():
             text_has = "lower(name || ' ' || owner || ' ' || queue) LIKE lower(?) ESCAPE '!'"
@@ -109,7 +123,7 @@ class Store:
 
     async def elements(self, array: int, within: range, states: Sequence[str], limit: int) -> list[Job]:
         """An array's jobs with indexes in that range, in order, and without their submissions and tasks."""
-        in_states = f"AND state IN ({', '.join('?' * len(states))})" if states else ""
+        in_states = f"AND state IN ({_marks(states)})" if states else ""
         sql = f"SELECT body, tally FROM jobs WHERE array_id = ? AND array_index BETWEEN ? AND ? {in_states}"
         rows = await self.database.read(
             f"{sql} ORDER BY array_index LIMIT ?", array, within[0], within[-1], *states, limit

@@ -47,7 +47,7 @@ async def create(database: Database) -> int:
 
 async def _to_version_2(database: Database) -> Statements:
     statements: Statements = {}
-    for change in (_queues_of_runs, _steps, _arrays, _half_removed_nodes, _secret_names):
+    for change in (_queues_of_runs, _steps, _arrays, _ends, _half_removed_nodes, _secret_names):
         statements |= await change(database)
     if database.has_standby:
         # A standby of version 1, whose name has no colon, checks the version only when it starts.
@@ -90,6 +90,11 @@ async def _arrays(database: Database) -> Statements:
     columns = (f"ALTER TABLE jobs ADD COLUMN {name} BIGINT" for name in ("array_id", "array_index"))
     index = "CREATE INDEX jobs_in_arrays ON jobs (array_id, array_index) WHERE array_id IS NOT NULL"
     return dict.fromkeys((*columns, index), ())
+
+
+async def _ends(database: Database) -> Statements:
+    """The jobs that ended lately can be found without reading all the others."""
+    return {"CREATE INDEX jobs_ended ON jobs (finish_ms) WHERE finish_ms IS NOT NULL": ()}
 
 
 async def _half_removed_nodes(database: Database) -> Statements:
