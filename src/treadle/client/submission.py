@@ -37,10 +37,10 @@ def submit_request(command: str | Sequence[object], **options: Unpack[JobOptions
     devices = devices_milli(options.pop("gpus", None), options.pop("devices", None) or {})
     inherited = inherited_variables() if options.pop("inherit_env", True) else {}
     env = inherited | dict(options.pop("env", None) or {}) | assigned
-    cwd = _whole_path(options.pop("chdir", ""))
+    cwd = whole_path(options.pop("chdir", ""))
 
     parts = _request_parts(options)
-    program = Program(argv, cwd=cwd, env=env, umask=_umask(), **parts["program"])
+    program = Program(argv, cwd=cwd, env=env, umask=current_umask(), **parts["program"])
     key = os.urandom(12).hex()
     return Submit(program, key, devices_milli=devices, placing=Placing(**parts["placing"]), **parts[""])
 
@@ -118,14 +118,14 @@ def inherited_variables() -> dict[str, str]:
     return {name: value for name, value in env.items() if name not in dropped}
 
 
-def _whole_path(folder: str | os.PathLike[str]) -> str:
+def whole_path(folder: str | os.PathLike[str]) -> str:
     try:
         return str(Path(folder).absolute())
     except FileNotFoundError:
         raise InputError("the current folder has been deleted; go to another, or give --chdir a whole path") from None
 
 
-def _umask() -> int:
+def current_umask() -> int:
     """Read without setting it, which other threads would notice."""
     with Path("/proc/self/status").open("rb") as status:
         return next(int(line.split()[1], 8) for line in status if line.startswith(b"Umask:"))

@@ -1,0 +1,24 @@
+"""Settings of Slurm's partitions."""
+
+from msgspec import Struct
+
+from treadle.model.hostlist import expand
+from treadle.model.settings.scheduler import Positive
+
+
+class PartitionSettings(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    nodes: str = ""  # a hostlist, such as gpu[01-16]; empty is every node
+    where: str = ""  # an expression, as for --where, that its nodes must also pass
+    queue: str = ""  # that its jobs wait in; by default the queue of its name, if there is one
+    default: bool = False  # for jobs that name no partition; without one, the first is
+    default_time_ms: Positive | None = None  # of a job without --time; by default max_time
+    max_time_ms: Positive | None = None  # the longest --time
+    default_cpus_per_gpu: Positive | None = None  # of a job that does not say how many CPUs
+    default_memory_per_gpu_mib: Positive | None = None  # of a job with GPUs that asks for no memory
+    default_memory_per_cpu_mib: Positive | None = None  # of any other job that asks for none
+    default_memory_per_node_mib: Positive | None = None  # the same, where there is no default for each CPU
+
+    def __post_init__(self) -> None:
+        expand(self.nodes)
+        if self.max_time_ms and (self.default_time_ms or 0) > self.max_time_ms:
+            raise ValueError("has a default_time that is longer than its max_time")
