@@ -6,17 +6,24 @@ from contextlib import aclosing
 from msgspec.structs import replace
 
 from tests.live.rig import Cluster
-from tests.slurm.lab import CPUS, GPUS, MEMORY_MIB, NODES, Lab, main, on_host, outside_any_job
+from tests.slurm.lab import CPUS, DEFAULT_MIB_PER_CPU, GPUS, MEMORY_MIB, NODES, Lab, main, on_host, outside_any_job
 from treadle.manager.records import Counters
 from treadle.manager.store import Store, database_at
 from treadle.manager.store.batch import Batch
 from treadle.slurm.install import write_commands
 
-MANAGER = """\
+MANAGER = f"""\
 [manager]
 allow_root = true
 [scheduler]
 grace = "2s"
+[partitions.main]
+default = true
+default_memory_per_cpu = {DEFAULT_MIB_PER_CPU}
+[partitions.short]
+nodes = "n[2-3]"
+max_time = "10m"
+default_memory_per_cpu = {DEFAULT_MIB_PER_CPU}
 """
 NODE = """\
 address = "{address}"

@@ -11,7 +11,7 @@ from treadle.manager.batch_launches import output_path
 from treadle.manager.job import Job
 from treadle.manager.records import Allocation, Step
 from treadle.model.facts import EndCause, StopCause
-from treadle.model.resources import MILLI, Resources
+from treadle.model.resources import CPU, GPU, MEMORY, MILLI, Resources
 from treadle.protocol.accounting import JobDetails, JobRecord, SlurmState
 from treadle.protocol.client import Submit
 from treadle.protocol.program import Usage
@@ -110,8 +110,10 @@ def _as_run(record: JobRecord, job: Job, run: Run, now_ms: int) -> JobRecord:
     end_ms = now_ms if live else max(each.finish_ms or 0 for each in run)
     nodes = tuple(dict.fromkeys(each.node for each in held))
     exit_code = run[0].exit_code if job.fact.spec.batch_script or len(run) == 1 else job.tally.exit_code
+    granted = Resources.total(each.size for each in held)
     return replace(
         record,
+        asked=record.asked if record.asked.memory_mib and record.asked.cpu_milli else granted,  # its nodes settled it
         eligible_ms=min(record.eligible_ms or start_ms, start_ms),
         start_ms=start_ms,
         finish_ms=None if live else end_ms,
@@ -119,7 +121,7 @@ def _as_run(record: JobRecord, job: Job, run: Run, now_ms: int) -> JobRecord:
         exit_code=exit_code or int(record.state in ("FAILED", "NODE_FAIL")),
         nodes=nodes,
         node_count=len(nodes),
-        granted=Resources.total(each.size for each in held),
+        granted=granted,
     )
 
 
@@ -152,32 +154,33 @@ def _usage(run: Run) -> Usage:
 
 def _steps(record: JobRecord, job: Job, run: Run, now_ms: int) -> Iterator[JobRecord]:
     """The script, and then each `srun`. What a job uses is measured as a whole, and is shown as the script's."""
-    first, nodes = run[0], {each.attempt: each.node for each in run}
+    first, allocations = run[0], {each.attempt: each for each in run}
     script = Step(first.attempt, 0, "", first.start_ms, None, first.finish_ms, first.exit_code, first.cause)
     shown = replace(_step(record, [script], (first.node,), now_ms), step="batch", name="batch", tasks=1)
     yield replace(shown, granted=first.size, details=JobDetails(usage=_usage(run)))
     for steps in sorted(job.parallel_steps.values(), key=lambda steps: steps[0].part.id if steps[0].part else 0):
-        if steps[0].attempt in nodes:
+        if steps[0].attempt in allocations:
             parts = [step.part for step in steps if step.part]
             cpus, gpus = sum(len(part.cpus) for part in parts), sum(len(part.gpus) for part in parts)
-            hosts = tuple(nodes[attempt] for attempt in sorted(step.attempt for step in steps))
+            used = [allocations[attempt] for attempt in sorted(step.attempt for step in steps)]
+            memory_mib = sum(each.size.memory_mib for each in used)
             yield replace(
-                _step(record, steps, hosts, now_ms),
+                _step(record, steps, tuple(each.node for each in used), now_ms),
                 step=str(parts[0].id),
                 name=parts[0].name,
                 tasks=sum(part.tasks for part in parts),
-                granted=Resources.of({"cpu": cpus * MILLI, "gpu": gpus * MILLI}),
+                granted=Resources.of({CPU: cpus * MILLI, GPU: gpus * MILLI, MEMORY: memory_mib}),
             )
 
 
 def _step(record: JobRecord, parts: Sequence[Step], nodes: tuple[str, ...], now_ms: int) -> JobRecord:
-    """As in Slurm, a step that was stopped is cancelled, whatever its job was stopped for."""
+    """As in Slurm, a step that was stopped, or that a signal ended, is cancelled."""
     live = any(part.finish_ms is None for part in parts)
     start_ms = min(part.start_ms for part in parts)
     end_ms = now_ms if live else max(part.finish_ms or 0 for part in parts)
     exit_code, causes = max(part.exit_code or 0 for part in parts), {part.cause for part in parts}
     state: SlurmState = "CANCELLED"
-    if live or causes == {"exited"}:
+    if live or (causes == {"exited"} and exit_code <= 128):
         state = "RUNNING" if live else "FAILED" if exit_code else "COMPLETED"
     elif failures := causes & {"out_of_memory", "node_failure", "not_started"}:
         state = _failure(failures)

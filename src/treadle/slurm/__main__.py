@@ -5,8 +5,7 @@ import sys
 from importlib import import_module
 
 from treadle.model.errors import TreadleError
-
-VERSION = "slurm 22.05.8"  # whose behaviour the commands follow; MPI launchers choose their options by it
+from treadle.slurm import VERSION
 
 
 def main(name: str, words: list[str]) -> int:

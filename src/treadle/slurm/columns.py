@@ -198,3 +198,9 @@ def tres(size: Resources, nodes: int = 0, unit: str = "") -> list[str]:
     amounts = {"cpu": whole(size.cpu_milli), "mem": size.memory_mib and memory(size.memory_mib, unit), "node": nodes}
     amounts |= {f"gres/{name}": whole(milli) for name, milli in size.named_milli}
     return [f"{name}={amount}" for name, amount in amounts.items() if amount]
+
+
+def billed_tres(size: Resources, nodes: int = 0) -> str:
+    """With what it costs, which is its CPUs, in the order of scontrol and squeue."""
+    amounts = [*tres(size, nodes), f"billing={whole(size.cpu_milli)}"]
+    return ",".join(sorted(amounts, key=lambda amount: amount.startswith("gres/")))

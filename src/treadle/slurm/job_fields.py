@@ -10,10 +10,9 @@ from typing import NamedTuple
 from treadle.model.hostlist import compress, ranges
 from treadle.model.job import Dependency
 from treadle.model.resources import Resources
-from treadle.model.units import parse_memory_mib
 from treadle.protocol.accounting import JobDetails, JobRecord
 from treadle.protocol.batch import CLUSTER_NAME
-from treadle.slurm.columns import Field, Fields, Figure, memory, moment, span, tres, whole
+from treadle.slurm.columns import Field, Fields, Figure, billed_tres, memory, moment, span, whole
 from treadle.slurm.queries import STATES, now_ms
 
 NULL = "(null)"
@@ -94,8 +93,10 @@ def end_ms(job: JobRecord) -> int | None:
 
 
 def min_memory(job: JobRecord) -> Figure:
-    per_cpu = details(job).options.get("mem-per-cpu")
-    return memory(parse_memory_mib(per_cpu) if per_cpu else size(job).memory_mib // job.node_count)
+    """For each CPU, if it was asked for so, and otherwise for each node."""
+    return memory(
+        size(job).memory_mib // max(1, cpus(job) if "mem-per-cpu" in details(job).options else job.node_count)
+    )
 
 
 def _gres_per_node(job: JobRecord) -> str:
@@ -106,11 +107,6 @@ def _gres_per_node(job: JobRecord) -> str:
 
 def _gpus(name: str) -> Callable[[JobRecord], str]:
     return lambda job: f"gres:gpu:{given}" if (given := details(job).options.get(name)) else "N/A"
-
-
-def _tres(job: JobRecord) -> str:
-    amounts = [*tres(size(job), job.node_count), f"billing={cpus(job)}"]
-    return ",".join(sorted(amounts, key=lambda amount: amount.startswith("gres/")))
 
 
 def _dependency(each: Dependency) -> str:
@@ -196,7 +192,7 @@ JOB_FIELDS = Fields(
     Field("b tres-per-node gres", "TRES_PER_NODE", _gres_per_node),
     Field("tres-per-job", "TRES_PER_JOB", _gpus("gpus")),
     Field("tres-per-task", "TRES_PER_TASK", _gpus("gpus-per-task")),
-    Field("tres-alloc tres", "TRES_ALLOC", _tres),
+    Field("tres-alloc tres", "TRES_ALLOC", lambda job: billed_tres(size(job), job.node_count)),
     # Its owner, and what they gave.
     Field("g groupname", "GROUP", lambda job: owner(job).group),
     Field("G groupid", "GROUP", lambda job: owner(job).gid),

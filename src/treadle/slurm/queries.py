@@ -116,12 +116,12 @@ def job_ids(text: str) -> dict[str, set[str]]:
 
 
 def step_filter(ids: dict[str, set[str]]) -> Callable[[JobRecord], bool]:
-    """Passes a record unless only other steps of its job were named."""
+    """Passes a record unless its job was named only by other steps."""
 
     def passes(record: JobRecord) -> bool:
         names = (record.id, record.element.id, record.element.array) if record.element else (record.id,)
         steps = {step for name in names for step in ids.get(name, ())}
-        return not steps or not record.step or not steps.isdisjoint(("", record.step))
+        return not steps or not steps.isdisjoint(("", record.step))
 
     return passes
 

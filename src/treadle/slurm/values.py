@@ -59,29 +59,32 @@ def time_limit_ms(text: str) -> int | None:
     return ceil(seconds / 60) * MINUTE_MS or None
 
 
-def moment_ms(text: str, now: datetime | None = None) -> int:
-    """'now+1hour', '16:00', 'tomorrow' or '2030-01-20T12:34', in local time. With no date, the next such."""
+def moment_ms(text: str, now: datetime | None = None, *, past: bool = False) -> int:
+    """'now+1hour', '16:00', 'tomorrow' or '2030-01-20T12:34', in local time. With no date, the next such.
+
+    A moment that is meant to be `past` is of today, or of this year, unless it says otherwise.
+    """
     now, text = now or datetime.now(), text.strip().lower()
     if offset := re.fullmatch(rf"now(?:([+-]{_N})\s*(?:({'|'.join(_SECONDS)})s?)?)?", text):
         return max(0, int(now.timestamp()) + int(offset[1] or 0) * _SECONDS[offset[2] or "second"]) * 1000
     text = re.sub("|".join(_HOURS), lambda word: _HOURS[word[0]], text)
     clock = re.search(r"[t -]?(\d\d?):(\d\d)(?::(\d\d))?\s*([ap]m)?", text)
     date = text.replace(clock[0], "").strip() if clock else matched(".+", text)[0]
-    moment = _day(date, now.replace(hour=0, minute=0, second=0, microsecond=0))
+    moment = _day(date, now.replace(hour=0, minute=0, second=0, microsecond=0), past)
     if clock:
         hour = int(clock[1]) % 12 + 12 * (clock[4] == "pm") if clock[4] else int(clock[1])
         moment = moment.replace(hour=hour, minute=int(clock[2]), second=int(clock[3] or 0))
-    if not date and moment < now:
+    if not date and not past and moment < now:
         moment += timedelta(days=1)
     return max(0, int(moment.timestamp())) * 1000
 
 
-def _day(text: str, today: datetime) -> datetime:
+def _day(text: str, today: datetime, past: bool) -> datetime:
     if text in ("", "today", "tomorrow"):
         return today + timedelta(days=text == "tomorrow")
     if yearless := re.fullmatch(r"(\d\d)[/.]?(\d\d)", text):
         month, day = int(yearless[1]), int(yearless[2])
-        return datetime(today.year + ((month, day) < (today.month, today.day)), month, day)
+        return datetime(today.year + (not past and (month, day) < (today.month, today.day)), month, day)
     return datetime.strptime(text, next((form for form in _DATES if form[2] in text), _DATES[-1]))
 
 

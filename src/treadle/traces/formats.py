@@ -72,7 +72,7 @@ def _is_sacct(head: FileHead) -> bool:
     slurms = "[a-z]+tres|ncpus|alloccpus|reqcpus|nnodes|exitcode"
     likely = "elapsed(raw)?|timelimit(raw)?|allocnodes|nodelist|reqmem|eligible"
     aligned_or_bare = r"^.*\bJobID(Raw)? .*\n-+ -|\A\s*\d[^|\n]*(?=(\|[^|\n]*){3}).*\|\d{4}-\d\d-\d\dT\d\d:"
-    return (
+    return not head.has(r"\A\s*NodeName=") and (  # scontrol's nodes have a line that begins with AllocTRES
         head.has_header("jobid(raw)?", slurms, without=_DURATION)
         or head.has_header("(alloc|req)_?tres|(timelimit|elapsed|cputime)_?raw", without=_DURATION)
         or head.has_header("jobid(raw)?", likely, "allocnodes|reqnodes|nodelist", without=f"{_DURATION}|{_SIZES}")

@@ -14,7 +14,7 @@ from treadle.protocol.batch import CLUSTER_NAME
 from treadle.slurm import queries
 from treadle.slurm.columns import UNITS, Field, Fields, memory, moment, print_report, span, tres, whole
 from treadle.slurm.job_fields import cpus, details, exit_status, option, owner, shown_id
-from treadle.slurm.moments import parse_past_ms
+from treadle.slurm.values import moment_ms
 
 OPTIONS = (
     *("j,jobs=", "u,user,uid,users=", "a,allusers", "name=", "s,state=", "r,partition=", "N,nodelist="),
@@ -23,16 +23,16 @@ OPTIONS = (
     *("p,parsable", "P,parsable2", "delimiter=", "units=", "noconvert", "array", "e,helpformat"),
 )
 USUAL = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode"
-FORMATS = {  # by the option that chooses it
-    "brief": "JobID,State,ExitCode",
-    "long": "JobID,JobIDRaw,JobName,Partition,MaxRSS,NTasks,AllocCPUS,Elapsed,State,ExitCode,ReqMem,ReqTRES,AllocTRES",
-}
-# Tools ask for these whether or not they are gathered, and Slurm too leaves them empty then.
-UNMEASURED = (
-    *("MaxRSSNode", "MaxRSSTask", "AveRSS", "MaxVMSize", "AveVMSize", "MaxPages", "AvePages", "AveCPU", "MinCPU"),
-    *("MaxDiskRead", "MaxDiskWrite", "AveDiskRead", "AveDiskWrite", "UserCPU", "SystemCPU", "ConsumedEnergy"),
-    *("TRESUsageInTot", "TRESUsageInMax", "TRESUsageInAve"),
+LONG = (
+    "JobID,JobIDRaw,JobName,Partition,MaxVMSize,MaxVMSizeNode,MaxVMSizeTask,AveVMSize,MaxRSS,MaxRSSNode,MaxRSSTask,"
+    "AveRSS,MaxPages,MaxPagesNode,MaxPagesTask,AvePages,MinCPU,MinCPUNode,MinCPUTask,AveCPU,NTasks,AllocCPUS,Elapsed,"
+    "State,ExitCode,AveCPUFreq,ReqCPUFreqMin,ReqCPUFreqMax,ReqCPUFreqGov,ReqMem,ConsumedEnergy,MaxDiskRead,"
+    "MaxDiskReadNode,MaxDiskReadTask,AveDiskRead,MaxDiskWrite,MaxDiskWriteNode,MaxDiskWriteTask,AveDiskWrite,ReqTRES,"
+    "AllocTRES,TRESUsageInAve,TRESUsageInMax,TRESUsageInMaxNode,TRESUsageInMaxTask,TRESUsageInMin,TRESUsageInMinNode,"
+    "TRESUsageInMinTask,TRESUsageInTot,TRESUsageOutMax,TRESUsageOutMaxNode,TRESUsageOutMaxTask,TRESUsageOutAve,"
+    "TRESUsageOutTot"
 )
+FORMATS = {"brief": "JobID,State,ExitCode", "long": LONG}  # by the option that chooses it
 ENDS: dict[str, JobState] = {"COMPLETED": "finished", "CANCELLED": "killed"}
 
 
@@ -78,13 +78,20 @@ def _period(options: dict[str, str], by_id: bool, by_state: bool) -> tuple[int, 
     midnight_ms = int(time.mktime((*time.localtime()[:3], 0, 0, 0, 0, 0, -1))) * 1000
     since_ms = 0 if by_id else now_ms if by_state else midnight_ms
     if "starttime" in options:
-        since_ms = max(0, parse_past_ms(options["starttime"]))
+        since_ms = _moment_ms(options["starttime"])
     if "endtime" not in options:
         return since_ms, since_ms if by_state and "starttime" in options else None
-    until_ms = parse_past_ms(options["endtime"]) + 999  # the whole of that second
+    until_ms = _moment_ms(options["endtime"]) + 999  # the whole of that second
     if until_ms < since_ms:
         raise InputError(f"Start time ({moment(since_ms)}) requested is after end time ({moment(until_ms)})")
     return since_ms, None if options["endtime"].lower() == "now" else until_ms
+
+
+def _moment_ms(text: str) -> int:
+    try:
+        return moment_ms(text, past=True)
+    except (ValueError, OverflowError):
+        raise InputError(f"Invalid time specification: {text!r}; write it like 2026-01-31T09:00 or now-2days") from None
 
 
 def _passing(
@@ -183,8 +190,10 @@ def _fields(unit: str) -> Fields[JobRecord]:
         ("Reservation", 20, _of_job(option("reservation", ""))),
         ("WorkDir", 20, _of_job(lambda job: details(job).folder)),
     ]
-    unmeasured = (Field[JobRecord].fixed("", title, width=10) for title in UNMEASURED)
-    return Fields("job", *(Field("", title, value, width) for title, width, value in table), *unmeasured)
+    # The rest are not measured. Slurm too leaves them empty where it gathers nothing.
+    titles = dict.fromkeys((*LONG.split(","), "UserCPU", "SystemCPU"))
+    rest = (Field[JobRecord].fixed("", title, width=10) for title in titles if title not in {row[0] for row in table})
+    return Fields("job", *(Field("", title, value, width) for title, width, value in table), *rest)
 
 
 def _elapsed_s(job: JobRecord) -> int:
