@@ -1,9 +1,8 @@
 """Slurm's nodes, from slurm.conf, `scontrol show nodes` or `sinfo`, as text or JSON."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from math import prod
-from pathlib import Path
 
 from msgspec import Struct, convert
 
@@ -16,19 +15,17 @@ from treadle.model.units import parse_memory_mib
 from treadle.traces.partitions import in_partitions
 from treadle.traces.readers.nodes import MAX_DEVICES
 from treadle.traces.readers.slurm import syntax
+from treadle.traces.readers.slurm.conf import HEADS, ConfReader, head_of
 from treadle.traces.rows import Row, natural, split_rows
-from treadle.traces.source import Source, opened
+from treadle.traces.source import Source
 from treadle.traces.trace import Trace, check_node_count
 
-MAX_INCLUDES = 100
 UNTRACKED_MIB = 1 << 24
 HOW = "save it with: scontrol show nodes"
 _READ = (
     "Of Slurm's nodes, only CPUs, memory, GPUs and partitions are read, and all are up from the start."
-    " Give the partitions' limits with --conf."
+    " `treadle slurm convert` turns the other settings into a file for --conf."
 )
-_PAIR = re.compile(r'(?<!\S)(\w+)\s*=(\s*"[^"]*"|\s+(?!\S*=|\w+\s+=)\S+|\S*)')
-_HEADS = ("nodename", "partitionname", "nodeset")
 _NOTHING = ("", "(null)", "N/A", "n/a")
 _SINFO = {
     **dict.fromkeys(("NODELIST", "HOSTNAMES"), "nodename"),
@@ -39,20 +36,21 @@ _SINFO = {
 }
 
 
-class _SlurmCluster:
+class SlurmCluster:
     """Nodes and partitions by name, each as its keys in lower case."""
 
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
-        self.nodes: dict[str, tuple[NodeSpec, set[str]]] = {}  # with their features
+        self.nodes: dict[str, tuple[NodeSpec, Row]] = {}
         self.members: dict[str, set[str]] = {}  # of each partition: nodes, sets of nodes, or ALL
+        self.partitions: dict[str, Row] = {}
         self.sets: dict[str, Row] = {}
-        self.defaults: dict[str, dict[str, str]] = {head: {} for head in _HEADS}
-        self.includes = 0
+        self.defaults: dict[str, dict[str, str]] = {head: {} for head in HEADS}
 
     def add(self, keys: dict[str, str]) -> None:
-        head = next(iter(keys))
-        keys = self.defaults[head] | {key: value for key, value in keys.items() if value not in _NOTHING}
+        if (head := head_of(keys)) not in HEADS:
+            return
+        keys = {key: value for key, value in (self.defaults[head] | keys).items() if value not in _NOTHING}
         counted = (item.partition("=") for item in keys.get("cfgtres", "").split(","))
         keys = _from_tres({name: amount for name, _, amount in counted}) | keys
         row = Row(keys, {})
@@ -62,6 +60,7 @@ class _SlurmCluster:
             if row.text("oversubscribe").upper().startswith("FORCE"):
                 self.trace.warn(f"the partition {name} has OverSubscribe=FORCE, and a replay never shares a CPU")
             self.members[name] = set(row.get("nodes", syntax.hosts, ()))
+            self.partitions[name] = row
         elif head == "nodeset":
             self.sets[name] = row
         elif row.text("state").upper() == "FUTURE":
@@ -72,10 +71,9 @@ class _SlurmCluster:
     def _add_nodes(self, row: Row) -> None:
         hosts, devices = row.need("nodename", syntax.hosts), self._devices(row)
         size = Resources.of(self._size(row) | {GPU: len(devices) * MILLI})
-        features = set((row.text("feature") or row.text("features")).split(","))
         for host in hosts:
             check_host(host)
-            self.nodes[host] = NodeSpec(host, size, devices=devices), features
+            self.nodes[host] = NodeSpec(host, size, devices=devices), row
         check_node_count(len(self.nodes))
         for partition in filter(None, row.text("partitions").split(",")):
             self.members.setdefault(partition.removesuffix("*"), set()).update(hosts)
@@ -107,8 +105,8 @@ class _SlurmCluster:
     def finish(self) -> None:
         self.trace.note(_READ)
         partitions: dict[str, set[str]] = {host: set() for host in self.nodes}
-        for partition, members in self.members.items():
-            for host in partitions.keys() & {host for member in members for host in self._hosts(member)}:
+        for partition in self.members:
+            for host in partitions.keys() & self.hosts_of(partition):
                 partitions[host].add(partition)
         if unused := [host for host, names in partitions.items() if self.members and not names]:
             self.trace.note(f"Nodes in no partition, which are left out: {len(unused):,}, such as {unused[0]}.")
@@ -116,14 +114,21 @@ class _SlurmCluster:
             if partitions[host] or not self.members:
                 self.trace.add_node(in_partitions(node, partitions[host]))
 
+    def hosts_of(self, partition: str) -> set[str]:
+        return {host for member in self.members[partition] for host in self._hosts(member)}
+
     def _hosts(self, member: str) -> Iterable[str]:
         if member.upper() == "ALL":
             return self.nodes
         if not (row := self.sets.get(member)):
             return (member,)
-        featured = (host for host, (_, features) in self.nodes.items() if row.text("feature", ",") in features)
+        featured = (host for host, (_, own) in self.nodes.items() if row.text("feature") in features_of(own))
         listed = row.get("nodes", syntax.hosts, list[str]())
         return self.nodes if "ALL" in listed else (*listed, *featured)
+
+
+def features_of(node: Row) -> list[str]:
+    return list(filter(None, (node.text("feature") or node.text("features")).split(",")))
 
 
 def _from_tres(amounts: dict[str, str]) -> dict[str, str]:
@@ -135,61 +140,13 @@ def _from_tres(amounts: dict[str, str]) -> dict[str, str]:
 
 def read_conf(source: Source, trace: Trace) -> None:
     """scontrol prints the keys of slurm.conf, with a node's later lines indented."""
-    cluster = _SlurmCluster(trace)
-    _read_records(source, cluster)
+    cluster = SlurmCluster(trace)
+    ConfReader(trace, cluster.add).read(source)
     cluster.finish()
 
 
-def _read_records(source: Source, cluster: _SlurmCluster) -> None:
-    keys: dict[str, str] = {}
-    place = ""
-    for line in _joined(source.lines()):
-        pairs = [(key.lower(), value.strip().strip('"')) for key, value in _PAIR.findall(line)]
-        if keys and line[:1].isspace() and pairs and pairs[0][0] not in _HEADS:
-            keys |= {key: value for key, value in pairs if key not in keys}
-            continue
-        if keys:
-            place, source.place = source.place, place
-            cluster.add(keys)
-            source.place = place
-        keys, place = {}, source.place
-        if included := re.match(r"\s*include\s+(\S+)", line, re.IGNORECASE):
-            _include(source.path, included[1], cluster)
-        elif pairs and pairs[0][0] in _HEADS:
-            for key, value in pairs:
-                keys.setdefault(key, value)
-
-
-def _joined(lines: Iterable[str]) -> Iterator[str]:
-    """Without comments, and with a line that ends in a backslash joined to the next. An empty line ends them."""
-    begun: list[str] = []
-    for line in lines:
-        text = line.partition("#")[0].rstrip() if "CPUTot=" not in line and " OS=" not in line else line.rstrip()
-        begun.append(text.removesuffix("\\"))
-        if not text.endswith("\\"):
-            yield "".join(begun)
-            begun = []
-    yield "".join(begun)
-    yield ""
-
-
-def _include(path: Path, written: str, cluster: _SlurmCluster) -> None:
-    """A copy of slurm.conf has its includes beside it, whatever their paths on the cluster."""
-    cluster.includes += 1
-    if cluster.includes > MAX_INCLUDES:
-        raise InputError(f"more than the limit of {MAX_INCLUDES} includes; does a file include itself?")
-    parts = [part for part in Path(written).parts if part not in ("/", "..")]
-    for first in range(len(parts)):
-        if found := sorted(filter(Path.is_file, path.parent.glob("/".join(parts[first:]).replace("**", "*")))):
-            for file in found:
-                with opened(file, cluster.trace.settings.max_expansion) as source:
-                    _read_records(source, cluster)
-            return
-    cluster.trace.warn(f"{path.name} includes {written}, which is not beside it; any nodes there are left out")
-
-
 def read_sinfo(source: Source, trace: Trace) -> None:
-    cluster, lines = _SlurmCluster(trace), source.lines()
+    cluster, lines = SlurmCluster(trace), source.lines()
     header = next((line for line in lines if re.search(r"\b(NODELIST|HOSTNAMES)\b", line.upper())), "")
     delimiter = next((each for each in "|;\t," if each in header), None)
     titles = _cells(header.upper(), delimiter)
@@ -241,7 +198,7 @@ class _JsonNode(Struct):
 
 
 def read_json(source: Source, trace: Trace) -> None:
-    cluster = _SlurmCluster(trace)
+    cluster = SlurmCluster(trace)
     for keys in source.items("nodes"):
         node = convert(keys, _JsonNode, strict=False)
         cluster.add(
