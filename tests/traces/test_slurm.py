@@ -191,7 +191,7 @@ JobID          User              Submit               Start                 End 
         ("1|ann|2024-10-01T00:00:00|2024-10-01T01:00:00|4\n", "line 1: no header names its columns"),
         (sacct({}, {})[:-9], "line 3: the file is cut off"),
         (sacct({"NCPUS": "4|4"}), "line 2: 8 cells under 7 columns"),
-        (sacct({"NodeList": "n[1-999999999]"}), "line 2, nodelist: more than the limit of 200,000 nodes"),
+        (sacct({"NodeList": "n[1-999999]"}), "line 2, nodelist: more than the limit of 200,000 nodes"),
         ('{"jobs": [{"job_id": 1, "submit_time": 5}]}', "jobs, item 1: this looks like squeue's list"),
         ('{"jobs": [{"job_id": 1, "time": {"submission": 17', "jobs, item 1: the file is cut off"),
     ],
