@@ -3,10 +3,10 @@
 The names in `__all__` are the public Python interface. Each is imported on first use, so that commands start quickly.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
-
+TYPE_CHECKING = False  # without the cost of importing `typing`
 if TYPE_CHECKING:  # for editors and type checkers, which do not run `__getattr__`
+    from typing import Any
+
     from treadle.client import Client as Client
     from treadle.model.errors import InputError as InputError
     from treadle.model.errors import Refused as Refused
@@ -33,7 +33,9 @@ def __dir__() -> list[str]:
     return [*__all__, "__version__"]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> "Any":
+    from importlib import import_module
+
     if name not in _HOMES:
         raise AttributeError(f"module 'treadle' has no attribute {name!r}")
     return getattr(import_module(_HOMES[name]), name)

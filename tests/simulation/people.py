@@ -35,6 +35,7 @@ LEFT_OUT = {
     "describe-jobs": "it changes nothing, and only Slurm's commands read it",
     **dict.fromkeys(("why", "dry-run", "what-if"), "it changes nothing, and is answered by a worker process"),
     **dict.fromkeys(("enter", "read-session", "write-session"), "scripted programs have no input or output"),
+    **dict.fromkeys(("find-holdings", "run-step", "write-step"), "scripted programs start no steps"),
     "signal-job": "scripted programs have no processes to signal",
     "requeue": "release 0.1.0 lacks it; the core's own simulation asks for it",
 }

@@ -187,6 +187,8 @@ class LocalContainer:
         if order.number == signal.SIGKILL and order.target in ("steps", "all"):
             for step in self._parallel_steps(order.step):  # which may not have started its tasks yet
                 step.kill()
+            if order.step is not None and order.step not in self._exec_steps:
+                self._send(StepEnded(self.launch.attempt, order.step, Exit(None, cause="not_started")))
         send_signal(self._recipients(order.number, order.target, order.step), order.number)
 
     def _recipients(self, number: int, target: SignalTarget, only_step: int | None = None) -> list[int]:
@@ -279,9 +281,9 @@ class LocalContainer:
     # Exec steps.
 
     def start_step(self, call: StartStep) -> None:
-        if not (self.record and self._is_running):
-            raise Refused("the task is not running")
         if call.step not in self._exec_steps:
+            if not (self.record and self._is_running):
+                raise Refused("the task is not running")
             if self._cgroup:
                 self._cgroup.disable_group_oom_kill()
             blame = partial(self._blame_step_for_oom_kills, self._cgroup.oom_kills() if self._cgroup else 0)
@@ -319,7 +321,8 @@ class LocalContainer:
         if process := self.process:
             await process.wait()
             # A warning may have ended a shell, whose program is still saving its state. A `Stop` will follow.
-            while self._warning is not None and not self._termination and self.pids():
+            may_be_saving = self._warning is not None and self.launch.program.warn_target == "program"
+            while may_be_saving and not self._termination and self.pids():
                 await asyncio.sleep(SLOWEST_POLL_S)
             if not self._termination and self.pids():
                 self.stop(LEFTOVER_GRACE_S)

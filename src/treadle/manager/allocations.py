@@ -15,7 +15,7 @@ from treadle.manager.extension import Verdict
 from treadle.manager.job import Job
 from treadle.manager.launches import launches
 from treadle.manager.link import Link
-from treadle.manager.records import Allocation, MainStep, Step
+from treadle.manager.records import Allocation, MainStep, Step, StepPart
 from treadle.manager.state_machine import StateMachine
 from treadle.model.errors import Refused
 from treadle.model.facts import EndCause, StopCause
@@ -94,7 +94,7 @@ class Allocations:
 
     def start_main_step(self, allocation: Allocation, main: MainStep) -> None:
         """For a job that an extension launches."""
-        job = self._add_step(allocation, 0, main.program.argv, main)
+        job = self._add_step(allocation, 0, shlex.join(main.program.argv), main)
         self._state.journal.then(partial(self._launch, job, [allocation]))
 
     def stop_main_step(self, allocation: Allocation, message: str, grace_ms: int) -> None:
@@ -105,18 +105,42 @@ class Allocations:
     async def start_step(self, allocation: Allocation, argv: tuple[str, ...], window: Window | None) -> int:
         """Starts a further step beside the main one, and returns its number."""
         self._link_to(allocation)
-        number = 1 + secrets.randbelow(2**31 - 1)  # a count would begin again after a restore
-        self._add_step(allocation, number, argv)
+        number = self._new_number(allocation)
+        self._add_step(allocation, number, shlex.join(argv))
         await self._state.journal.settled()
         try:
             await self.call(allocation, lambda call: agent.StartStep(call, allocation.attempt, number, argv, window))
         except Refused:
-            self.step_ended(allocation.node, agent.StepEnded(allocation.attempt, number, Exit(None, "", "not_started")))
+            self.step_not_started(allocation, number)
             raise
         return number
 
-    def _add_step(self, allocation: Allocation, number: int, argv: Sequence[str], main: MainStep | None = None) -> Job:
-        step = Step(allocation.attempt, number, shlex.join(argv)[:LONGEST_COMMAND], self._state.now_ms(), main)
+    def add_parallel_step(self, command: str, parts: Sequence[tuple[Allocation, StepPart]]) -> None:
+        """Whoever follows it starts it on its nodes, once it is stored."""
+        number = self._new_number(*(allocation for allocation, _ in parts))
+        for allocation, part in parts:
+            self._add_step(allocation, number, command, part=part)
+
+    def _new_number(self, *allocations: Allocation) -> int:
+        """It is random, as a count would begin again after a restore."""
+        steps = self._state.jobs[allocations[0].attempt.job].steps
+        while True:
+            number = 1 + secrets.randbelow(2**31 - 1)
+            if all(number not in steps.get(allocation.attempt, ()) for allocation in allocations):
+                return number
+
+    def step_not_started(self, allocation: Allocation, number: int) -> None:
+        self.step_ended(allocation.node, agent.StepEnded(allocation.attempt, number, Exit(None, "", "not_started")))
+
+    def _add_step(
+        self,
+        allocation: Allocation,
+        number: int,
+        command: str,
+        main: MainStep | None = None,
+        part: StepPart | None = None,
+    ) -> Job:
+        step = Step(allocation.attempt, number, command[:LONGEST_COMMAND], self._state.now_ms(), main, part=part)
         job = self._state.jobs[allocation.attempt.job]
         job.add_step(step)
         self._state.journal.batch.put_step(step)

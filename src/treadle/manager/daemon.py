@@ -21,6 +21,7 @@ from treadle.manager.operations import perform
 from treadle.manager.operations.history import forget_the_old
 from treadle.manager.operations.output import await_follower
 from treadle.manager.operations.overview import sample_load
+from treadle.manager.operations.steps import await_step_followers
 from treadle.manager.operations.why import watch_waits
 from treadle.manager.restoration import outlast_old_leases
 from treadle.manager.state_machine import Site
@@ -147,6 +148,7 @@ class Daemon:
             await self._begin(manager)
             for job in attached:
                 await_follower(manager, jobs[job])
+            await_step_followers(manager)
             log.info("the leader", extra={"fields": {"epoch": manager.counters.epoch, "jobs": len(jobs)}})
             for extension in manager.extensions.values():
                 await extension.open()

@@ -1,6 +1,7 @@
 """One job, as the manager holds it."""
 
 import asyncio
+from collections import Counter
 from contextlib import suppress
 from functools import cached_property, lru_cache
 
@@ -55,6 +56,8 @@ class Job:
         self.steps: dict[Attempt, dict[int, Step]] = {}  # by allocation and number
         self.parallel_steps: dict[str, list[Step]] = {}  # their parts, by key
         self.running_parts: dict[tuple[Attempt, int], Step] = {}  # of those, by allocation and number
+        self.step_followers: Counter[str] = Counter()  # by key
+        self.step_abandonments: dict[str, asyncio.Task[None]] = {}
         self.attached = False  # to a client, without which it is killed
         self.followers = 0
         self.abandonment: asyncio.Task[None] | None = None

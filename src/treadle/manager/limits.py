@@ -13,6 +13,7 @@ from treadle.protocol.program import LARGEST_SCRIPT_BYTES
 BURST_S = 10
 IDS_PER_SECOND = 1000  # across the cluster
 MOST_OPEN_REQUESTS = 500  # of one user
+MOST_OPEN_STEPS = 20_000  # of one user besides, as each parallel step keeps a request open while it waits or runs
 
 # Linux's own limits, so no command that could start is refused. With a script's, they keep a launch under 7 MiB.
 LONGEST_PATH_BYTES = 4095

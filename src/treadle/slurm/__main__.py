@@ -27,5 +27,9 @@ def main(name: str, words: list[str]) -> int:
     return exit_code
 
 
+def run(name: str) -> None:
+    sys.exit(main(name, sys.argv[1:]))
+
+
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1], sys.argv[2:]))
+    run(sys.argv.pop(1))

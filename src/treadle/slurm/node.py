@@ -10,7 +10,7 @@ from treadle.agent.accounts import UnixAccount
 from treadle.model.hostlist import compress, repeats
 from treadle.protocol.agent import Launch
 from treadle.protocol.batch import CLUSTER_NAME, BatchLaunch
-from treadle.slurm.install import write_commands
+from treadle.slurm.install import write_commands, write_step_daemon
 
 
 class BatchAgentExtension:
@@ -29,6 +29,7 @@ class BatchAgentExtension:
             self._commands.mkdir(exist_ok=True)
             self._commands.chmod(0o755)
             write_commands(self._commands)
+            write_step_daemon(self._commands)
             self._written = True
         own = _variables(launch, account, msgpack.decode(launch.extension_data, type=BatchLaunch))
         program = launch.program

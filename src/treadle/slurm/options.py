@@ -4,6 +4,8 @@ An option is only recorded if it would change nothing about where, when or with 
 """
 
 import os
+import re
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, partial
 from typing import Literal, NamedTuple
@@ -95,15 +97,16 @@ TABLE: list[Option] = [
     # Steps.
     *_each("srun", "jobid= r,relative= exact whole overlap mpi= l,label u,unbuffered pty? E,preserve-env multi-prog"),
     *_each("srun", "K,kill-on-bad-exit? W,wait= X,disable-status quit-on-interrupt external-launcher interactive"),
+    *_each("srun", "cpu-bind,cpu_bind="),
     *_recorded("there are no accounts or QOS; queues share the cluster", _each(ALL, "A,account= q,qos= wckey=")),
     *_recorded("it is only a label", _each(ALL, "comment= extra= mcs-label=")),
     *_recorded("no mail is sent, though a hook can send some", _each(ALL, "mail-type= mail-user=")),
     *_recorded("use is always measured in the same way", _each(ALL, "acctg-freq= profile=")),
     *_recorded(
-        "each task has CPUs of its own, and none is bound to a core, a socket or its memory",
+        "a job has CPUs of its own, and only srun's --cpu-bind binds a task to some of them",
         _each(ALL, "ntasks-per-core= ntasks-per-socket=", values.count),
         _each(ALL, "hint= mem-bind= gres-flags= tres-bind="),
-        _each("srun", "cpu-bind,cpu_bind= accel-bind="),
+        _each("srun", "accel-bind="),
     ),
     *_recorded(
         "Slurm too does nothing with it unless a site has set that up, and here none can",
@@ -228,6 +231,16 @@ def layered(*sources: Options) -> Options:
     return options
 
 
+def with_tres(options: Options) -> Options:
+    """Spells `--tres-per-task=cpu=4,gres/gpu:a100=1` as the older options."""
+    older = []
+    for item in filter(None, options.get("tres-per-task", "").split(",")):
+        if not (match := re.fullmatch(r"(cpu|gres[/:]gpu)[:=](.+)", item)):
+            raise InputError(f"--tres-per-task cannot be honoured for {item}; it takes cpu and gres/gpu")
+        older.append(("cpus-per-task" if match[1] == "cpu" else "gpus-per-task", match[2].replace("=", ":")))
+    return checked("sbatch", older) | options
+
+
 def _without(options: Options, names: Iterable[str]) -> Options:
     unwanted = set(names)
     return {name: value for name, value in options.items() if name not in unwanted}
@@ -250,6 +263,9 @@ def help_text(command: Command, usage: str) -> str:
     )
 
 
-def exit_code_for(error: InputError) -> int:
-    """Slurm's commands exit with 255 for most faults of their options."""
+def report_bad_input(command: Command, error: InputError) -> int:
+    """Prints it, and returns the exit code. Slurm's commands exit with 255 for most faults of their options."""
+    advice = f'Try "{command} --help" for more information'
+    text = f"{error}\n{advice}" if isinstance(error, UsageError) else f"error: {error}"
+    print(f"{command}: {text}", file=sys.stderr)
     return 255 if isinstance(error, UsageError | BadValue) else 1

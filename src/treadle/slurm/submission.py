@@ -1,7 +1,6 @@
 """From the options of sbatch, salloc or srun, to a batch job for the manager."""
 
 import os
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,7 +17,7 @@ from treadle.protocol.client import Describe, ListBookings, Submit
 from treadle.protocol.program import Program
 from treadle.slurm import values
 from treadle.slurm.geometry import Rejected
-from treadle.slurm.options import Options, checked
+from treadle.slurm.options import Options, with_tres
 from treadle.slurm.placement import choose_site, features, wishes_of
 from treadle.slurm.variables import batch_variables, job_variables
 
@@ -84,16 +83,6 @@ def submission(connection: ManagerConnection, options: Options, program: Program
         time_limit_ms=site.time_limit_ms,
         notice_ms=notice.notice_ms if notice else None,
     )
-
-
-def with_tres(options: Options) -> Options:
-    """Spells `--tres-per-task=cpu=4,gres/gpu:a100=1` as the older options."""
-    older = []
-    for item in filter(None, options.get("tres-per-task", "").split(",")):
-        if not (match := re.fullmatch(r"(cpu|gres[/:]gpu)[:=](.+)", item)):
-            raise InputError(f"--tres-per-task cannot be honoured for {item}; it takes cpu and gres/gpu")
-        older.append(("cpus-per-task" if match[1] == "cpu" else "gpus-per-task", match[2].replace("=", ":")))
-    return checked("sbatch", older) | options
 
 
 def _check_site(options: Options) -> None:

@@ -221,3 +221,18 @@ def _features(text: str) -> str:
     if wants_feature or len(levels) > 1:
         raise ValueError(text)
     return levels[0]
+
+
+def exported(export: str, own: dict[str, str]) -> dict[str, str]:
+    """What `--export` passes on of these variables."""
+    items = export_items(export)
+    env = own.copy() if "ALL" in map(str.upper, items) else {}
+    for name, equals, value in (item.partition("=") for item in items):
+        if name and (equals or name in own):
+            env[name] = value if equals else own[name]
+    return env
+
+
+def export_items(export: str) -> list[str]:
+    """Split at commas, but for those in quotes."""
+    return re.findall(r"""(?:[^,"']|"[^"]*"|'[^']*'|["'])+""", export)

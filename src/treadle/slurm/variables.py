@@ -2,7 +2,6 @@
 
 import os
 import pwd
-import re
 import socket
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from treadle.model.resources import GPU
 from treadle.slurm.geometry import memory_option
 from treadle.slurm.options import Options
 from treadle.slurm.placement import Site
+from treadle.slurm.values import export_items, exported
 
 LOGIN_TIMEOUT_S = 120
 _AS_GIVEN = (
@@ -49,29 +49,13 @@ def job_variables(options: Options, site: Site, elements: tuple[int, ...]) -> di
     return {f"SLURM_{name}": str(value) for name, value in values.items()}
 
 
-def exported(export: str) -> dict[str, str]:
-    """What `--export` passes on of this process's variables."""
-    own = inherited_variables()
-    items = _items(export)
-    env = own.copy() if "ALL" in map(str.upper, items) else {}
-    for name, equals, value in (item.partition("=") for item in items):
-        if name and (equals or name in own):
-            env[name] = value if equals else own[name]
-    return env
-
-
-def _items(export: str) -> list[str]:
-    """Split at commas, but for those in quotes."""
-    return re.findall(r"""(?:[^,"']|"[^"]*"|'[^']*'|["'])+""", export)
-
-
 def batch_variables(options: Options) -> dict[str, str]:
     """What a script starts with. Unless it gets all of its submitter's variables, it starts from those of a login."""
     if "export-file" in options:
         return _login_variables(options) | _read_variables(options["export-file"])
     export = options.get("export") or "ALL"
-    whole = {"ALL", "NIL"} & set(map(str.upper, _items(export)))
-    return (_login_variables(options, always=not whole)) | exported(export)
+    whole = {"ALL", "NIL"} & set(map(str.upper, export_items(export)))
+    return (_login_variables(options, always=not whole)) | exported(export, inherited_variables())
 
 
 def _login_variables(options: Options, *, always: bool = False) -> dict[str, str]:

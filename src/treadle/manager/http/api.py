@@ -18,7 +18,7 @@ from treadle import __version__
 from treadle.manager.http.link import serve_link
 from treadle.manager.identity import Caller, local_caller, token_caller
 from treadle.manager.leader import Manager
-from treadle.manager.limits import MOST_OPEN_REQUESTS, Pace
+from treadle.manager.limits import MOST_OPEN_REQUESTS, MOST_OPEN_STEPS, Pace
 from treadle.manager.operations import OPERATIONS, Operations, perform, stream
 from treadle.model.errors import InputError, Refused, TreadleError
 from treadle.protocol.address import USER_HEADER, VERSION, VERSION_HEADER
@@ -26,8 +26,10 @@ from treadle.protocol.agent import LINK_PATH
 from treadle.protocol.client import LARGEST_REQUEST_BYTES, Request
 from treadle.protocol.errors import Forbidden, NotSent, Unavailable, Unidentified, VersionSkew, status_of
 from treadle.protocol.host import unix_peer_uid
+from treadle.protocol.steps import FindHoldings, RunStep, WriteStep
 
 _encode = msgspec.json.Encoder().encode
+_STEP_PATHS = {kind.path() for kind in (FindHoldings, RunStep, WriteStep)}
 
 
 class HttpServer:
@@ -36,7 +38,7 @@ class HttpServer:
         self._absence = "this manager is starting"
         self._serving: set[asyncio.Task[Any]] = set()
         self._paces: defaultdict[str, Pace] = defaultdict(partial(Pace, "requests"))
-        self._open: Counter[str] = Counter()
+        self._open: Counter[tuple[str, str]] = Counter()
         self._last_busy = time.monotonic()
         self.app = web.Application(middlewares=[self._guard], client_max_size=LARGEST_REQUEST_BYTES)
         self.app.add_routes(
@@ -54,7 +56,7 @@ class HttpServer:
 
         async def handle(http: web.Request) -> web.StreamResponse:
             manager, caller = await self._identify(http)
-            with self._within_limits(manager, caller):
+            with self._within_limits(manager, caller, http.path):
                 return await handler(manager, caller, http)
 
         return handle
@@ -107,16 +109,17 @@ class HttpServer:
         return manager, await _caller(manager, http)
 
     @contextmanager
-    def _within_limits(self, manager: Manager, caller: Caller) -> Iterator[None]:
+    def _within_limits(self, manager: Manager, caller: Caller, path: str) -> Iterator[None]:
         who = caller.user or caller.via
         self._paces[who].spend(manager.site.settings.manager.requests_per_second)
-        if self._open[who] >= MOST_OPEN_REQUESTS:
-            raise Refused(f"{who} has {MOST_OPEN_REQUESTS} requests open, which is the limit")
-        self._open[who] += 1
+        what, most = ("step requests", MOST_OPEN_STEPS) if path in _STEP_PATHS else ("requests", MOST_OPEN_REQUESTS)
+        if self._open[who, what] >= most:
+            raise Refused(f"{who} has {most:,} {what} open, which is the limit")
+        self._open[who, what] += 1
         try:
             yield
         finally:
-            self._open[who] -= 1
+            self._open[who, what] -= 1
             self._last_busy = time.monotonic()
 
     async def _link(self, http: web.Request) -> web.StreamResponse:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from functools import partial
 
@@ -33,27 +33,37 @@ SMALLEST_READ_BYTES = 4096
 
 def await_follower(manager: Manager, job: Job, caller: Caller | None = None) -> None:
     """Kills the job unless someone follows its output again soon. `caller` is the last who did, if that is known."""
-    node = caller.node if caller else ""
     absence_s = LOCAL_ABSENCE_S if caller and not caller.token else ABSENCE_S
+
+    async def abandon() -> None:
+        if await stays_away(manager, job, caller, absence_s, lambda: job.attached and not job.followers):
+            manager.apply(events.KillJob(job.id, "the client that ran it has gone"))
+
+    job.attached = True
+    job.abandonment = asyncio.create_task(abandon())
+
+
+async def stays_away(
+    manager: Manager, job: Job, caller: Caller | None, absence_s: int, is_missed: Callable[[], bool]
+) -> bool:
+    """Whether a client is still missed after it has had `absence_s` in which to return.
+
+    It counts ticks, so that a stall of the manager's own is not held against the client.
+    """
 
     def could_return() -> bool:
         """Not while the client's node or the job's is out of reach, or all are: the fault may be the manager's."""
         links, running = manager.agents.links, job.running()
-        nodes = {node, *(allocation.node for allocation in running)} & manager.records(NodeRecord).keys()
-        return manager.is_leader() and bool(links) and nodes <= links.keys()
+        nodes = {caller.node if caller else "", *(allocation.node for allocation in running)}
+        return manager.is_leader() and bool(links) and nodes & manager.records(NodeRecord).keys() <= links.keys()
 
-    async def abandon() -> None:
-        """Counts ticks, so that a stall of the manager's own is not held against the client."""
-        reachable_s = 0
-        while job.attached and not (job.followers or job.ended or manager.read_only_reason):
-            if reachable_s >= absence_s:
-                manager.apply(events.KillJob(job.id, "the client that ran it has gone"))
-                return
-            await asyncio.sleep(1)
-            reachable_s = reachable_s + 1 if could_return() else 0
-
-    job.attached = True
-    job.abandonment = asyncio.create_task(abandon())
+    reachable_s = 0
+    while is_missed() and not (job.ended or manager.read_only_reason):
+        if reachable_s >= absence_s:
+            return True
+        await asyncio.sleep(1)
+        reachable_s = reachable_s + 1 if could_return() else 0
+    return False
 
 
 @operation()

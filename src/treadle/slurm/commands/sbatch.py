@@ -13,8 +13,7 @@ from treadle.protocol.errors import NotSent, Unavailable
 from treadle.protocol.program import LARGEST_SCRIPT_BYTES, Program
 from treadle.slurm.directives import script_options
 from treadle.slurm.geometry import Rejected
-from treadle.slurm.getopt import UsageError
-from treadle.slurm.options import Options, exit_code_for, help_text, input_options, layered, parse_options
+from treadle.slurm.options import Options, help_text, input_options, layered, parse_options, report_bad_input
 from treadle.slurm.submission import script_submission
 
 _FAILED = "Batch job submission failed"
@@ -23,12 +22,8 @@ _FAILED = "Batch job submission failed"
 def main(words: list[str]) -> int:
     try:
         return _run(words)
-    except UsageError as error:
-        print(f'sbatch: {error}\nTry "sbatch --help" for more information', file=sys.stderr)
-        return exit_code_for(error)
     except InputError as error:
-        _complain(str(error))
-        return exit_code_for(error)
+        return report_bad_input("sbatch", error)
     except Rejected as error:
         _complain(error.detail, f"{_FAILED}: {error.phrase}")
     except NotSent as error:
