@@ -34,8 +34,9 @@ def records_of(job: Job, now_ms: int, *, private: bool, earlier_runs: bool, step
         if not (latest := number == len(runs) - 1) and not earlier_runs:
             continue
         record = _as_asked(job, asked, _state(job, run) if latest else _earlier_state(run), runs[:number])
+        record = replace(record, details=_details(job, asked, run)) if private else record
         record = _as_run(record, job, run, now_ms) if run else replace(record, finish_ms=job.fact.finish_ms)
-        yield replace(record, details=_details(job, asked, run)) if private else record
+        yield record
         if run and steps and private and asked.batch:
             yield from _steps(record, job, run, now_ms)
 
@@ -156,8 +157,9 @@ def _steps(record: JobRecord, job: Job, run: Run, now_ms: int) -> Iterator[JobRe
     """The script, and then each `srun`. What a job uses is measured as a whole, and is shown as the script's."""
     first, allocations = run[0], {each.attempt: each for each in run}
     script = Step(first.attempt, 0, "", first.start_ms, None, first.finish_ms, first.exit_code, first.cause)
-    shown = replace(_step(record, [script], (first.node,), now_ms), step="batch", name="batch", tasks=1)
-    yield replace(shown, granted=first.size, details=JobDetails(usage=_usage(run)))
+    shown = _step(record, [script], (first.node,), now_ms)
+    yield replace(shown, step="batch", name="batch", tasks=1, granted=first.size)
+    record = replace(record, details=record.details and replace(record.details, usage=Usage()))
     for steps in sorted(job.parallel_steps.values(), key=lambda steps: steps[0].part.id if steps[0].part else 0):
         if steps[0].attempt in allocations:
             parts = [step.part for step in steps if step.part]

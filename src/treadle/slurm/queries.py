@@ -24,7 +24,8 @@ from treadle.slurm.getopt import Grammar, UsageError
 from treadle.words.text import printable
 
 RETRY_FOR_S = 4
-REPLY_WITHIN_S = 8  # Parsl gives up on a command after 10
+RETRY_FOR_CHANGE_S = 25  # long enough for a standby to take over; twice this is within what submitit allows
+REPLY_WITHIN_S = 4  # after the retries; Parsl gives up on a command after 10
 MIN_JOB_AGE_S = 300  # for which squeue and scontrol still know a job that has ended
 JOB_ID = r"[0-9]{1,18}(?:_(?:[0-9]{1,9}|\[[0-9,:%-]+\]))?"
 
@@ -174,19 +175,19 @@ def cluster() -> Cluster:
 
 def ask(request: Request[Reply], about: str = "jobs") -> Reply:
     """For a request that changes nothing."""
-    with _worded_outage(about):
+    with _worded_outage(about, RETRY_FOR_S):
         return connection().call(request, patient=True, until=time.monotonic() + RETRY_FOR_S)
 
 
-def describe(request: DescribeJobs) -> list[JobRecord]:
+def describe(request: DescribeJobs, retry_for_s: int = RETRY_FOR_S) -> list[JobRecord]:
     """All of the records, or an error: a job that is missing from a list would be taken to have ended."""
-    with _worded_outage("jobs"):
-        pause = connection().backoff(True, time.monotonic() + RETRY_FOR_S)
+    with _worded_outage("jobs", retry_for_s):
+        pause = connection().backoff(True, time.monotonic() + retry_for_s)
         while True:
             records = []
             try:
                 for page in connection().stream(request):
-                    signal.alarm(REPLY_WITHIN_S)
+                    signal.alarm(retry_for_s + REPLY_WITHIN_S)
                     records += page.records
                     if page.last:
                         return records
@@ -203,11 +204,11 @@ def recently_ms() -> int:
 
 
 @contextmanager
-def _worded_outage(about: str) -> Iterator[None]:
+def _worded_outage(about: str, retry_for_s: int) -> Iterator[None]:
     """batchspawner takes its server to be gone at any failure, unless that is worded in one of these two ways."""
     prefix = f"slurm_load_{about} error"
     signal.signal(signal.SIGALRM, lambda *_: fail(f"{prefix}: Socket timed out on send/recv operation"))
-    signal.alarm(REPLY_WITHIN_S)
+    signal.alarm(retry_for_s + REPLY_WITHIN_S)
     try:
         yield
     except InputError:

@@ -58,8 +58,8 @@ def _chosen(ids: list[str], options: dict[str, str]) -> list[JobRecord]:
         users = (queries.cluster().user,)
     states = queries.states(options.get("state", "all"))
     names = (options["name"],) if "name" in options else ()
-    jobs = filter(queries.job_filter(options), queries.describe(DescribeJobs(tuple(ids), users, names)))
-    return [job for job in jobs if job.state in states]
+    jobs = queries.describe(DescribeJobs(tuple(ids), users, names), queries.RETRY_FOR_CHANGE_S)
+    return [job for job in filter(queries.job_filter(options), jobs) if job.state in states]
 
 
 def _kill(jobs: list[JobRecord], options: dict[str, str]) -> int:

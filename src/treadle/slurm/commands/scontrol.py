@@ -19,14 +19,12 @@ from treadle.protocol.errors import NotFound
 from treadle.protocol.partitions import ListPartitions
 from treadle.slurm import VERSION, queries, show
 from treadle.slurm.columns import moment
-from treadle.slurm.job_fields import shown_id
 from treadle.slurm.node_fields import load_hosts, load_partitions
 from treadle.slurm.queries import fail
 from treadle.slurm.values import matched, time_limit_ms
 from treadle.words.text import natural_order, printable
 
 OPTIONS = ("o,oneliner", "d,details", "a,all", "Q,quiet", "M,clusters,cluster=", "local")
-REQUEUE_WITHIN_S = 50  # submitit waits for 60
 Options = dict[str, str]
 
 
@@ -151,40 +149,36 @@ def _show_config(_: str, options: Options) -> None:
 # Changing.
 
 
-def _for_each_job(act: Callable[[str, list[JobRecord]], None], words: list[str]) -> int:
+def _for_each_job(act: Callable[[Selection, list[JobRecord]], None], words: list[str]) -> int:
     """Acts on each id, or on the caller's jobs of a name, and goes on after a failure."""
     exit_code = 0
     for word in words:
         key, _, value = word.rpartition("=")
         by_name = key.lower() in ("name", "jobname")
         for name in [value] if by_name else queries.listed(value if key.lower() in ("job", "jobid") else word):
+            which = Selection(name=name) if by_name else Selection((name,))
             try:
-                act(name, _own_jobs(name, by_name))
+                act(which, _own_jobs(which))
             except Refused as refusal:
                 print(printable(f"{refusal} for job {name}"), file=sys.stderr)
                 exit_code = 1
     return exit_code
 
 
-def _own_jobs(name: str, by_name: bool) -> list[JobRecord]:
-    jobs = []
-    if by_name:
-        jobs = queries.describe(DescribeJobs(users=(queries.cluster().user,), names=(name,)))
-    elif re.fullmatch(queries.JOB_ID, name):
-        jobs = queries.describe(DescribeJobs((name,), ended_since_ms=0, fold=True))
-    if not jobs:
+def _own_jobs(which: Selection) -> list[JobRecord]:
+    if which.name:
+        request = DescribeJobs(users=(queries.cluster().user,), names=(which.name,), fold=True)
+    else:
+        request = DescribeJobs(which.ids, ended_since_ms=0, fold=True)
+    well_formed = which.name or (which.ids and re.fullmatch(queries.JOB_ID, which.ids[0]))
+    if not well_formed or not (jobs := queries.describe(request, queries.RETRY_FOR_CHANGE_S)):
         raise NotFound("Invalid job id specified")
     if not all(job.details for job in jobs):
         raise Refused("Access/permission denied")
     return jobs
 
 
-def _selection(name: str, jobs: list[JobRecord]) -> Selection:
-    """A folded row may be too long a name for its elements."""
-    return Selection((name,) if any(job.indexes for job in jobs) else tuple(map(shown_id, jobs)))
-
-
-def _change(name: str, jobs: list[JobRecord], extend_ms: int = 0, partition: str = "", **changes: Any) -> None:
+def _change(which: Selection, jobs: list[JobRecord], extend_ms: int = 0, partition: str = "", **changes: Any) -> None:
     if not (live := [job for job in jobs if job.state in queries.LIVE]):
         raise Refused("Job has already finished")
     if extend_ms:
@@ -199,7 +193,7 @@ def _change(name: str, jobs: list[JobRecord], extend_ms: int = 0, partition: str
         limits_ms = [each.settings.max_time_ms for each in queries.ask(ListPartitions(names))]
         if any(limit_ms and limit_ms < changes["time_limit_ms"] for limit_ms in limits_ms):
             raise Refused("Requested time limit is invalid (missing or exceeds some limit)")
-    queries.connection().call(Change(_selection(name, live), **changes))
+    queries.connection().call(Change(which, **changes))
 
 
 def _queue_for(name: str, jobs: list[JobRecord]) -> str:
@@ -214,14 +208,14 @@ def _queue_for(name: str, jobs: list[JobRecord]) -> str:
     return name
 
 
-def _requeue(name: str, jobs: list[JobRecord], *, hold: bool) -> None:
+def _requeue(which: Selection, jobs: list[JobRecord], *, hold: bool) -> None:
     if all(job.state == "PENDING" for job in jobs) and not hold:
         raise Refused("Job is pending execution")
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # it may be running inside the job that it stops
     job, *others = jobs
     attempt = job.restarts if job.batch and job.state in queries.LIVE and not others else None
-    request = Requeue(_selection(name, jobs), hold, attempt)
-    queries.connection().call(request, patient=True, until=time.monotonic() + REQUEUE_WITHIN_S)
+    request = Requeue(which, hold, attempt)
+    queries.connection().call(request, patient=True, until=time.monotonic() + queries.RETRY_FOR_CHANGE_S)
 
 
 def _update(words: list[str]) -> int:
