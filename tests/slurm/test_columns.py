@@ -8,14 +8,14 @@ from treadle.model.errors import InputError
 from treadle.model.job import ArrayElement
 from treadle.model.reasons import FailedOn, KeptFor, Limited, NoMatch, NoNodes, NoRoom, Pending
 from treadle.model.resources import Resources
-from treadle.protocol.accounting import JobRecord
+from treadle.protocol.accounting import RunRecord
 from treadle.slurm.columns import Field, Fields, memory, moment, print_report, print_table, span
 from treadle.slurm.job_fields import JOB_FIELDS, shown_id
 from treadle.words.reasons import label
 
 
 def job(job_id="1", name="first", **more):
-    return JobRecord(job_id, name, "ann", "main", "PENDING", 0, Resources(1024, 2000), 1, 1, **more)
+    return RunRecord(job_id, name, "ann", "main", "PENDING", 0, Resources(1024, 2000), 1, 1, **more)
 
 
 @pytest.mark.parametrize(

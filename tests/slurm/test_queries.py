@@ -125,6 +125,16 @@ def test_scancel_signals_the_shell(lab):
     assert lab.out(f"squeue -h -j {job} -o %t") == "R\n"
 
 
+def test_steps_are_listed_and_cancelled_one_by_one(lab):
+    job = sbatch(lab, "-N2 -J steps", "srun -N1 -n1 true; srun false; srun sleep 600; exec sleep 600")
+    until(lambda: lab.out(f"squeue -h -s {job}.2 -o '%j %A %N'").startswith("sleep 2 n["))
+    lab.out(f"scancel {job}.2")
+    expected = ["steps|RUNNING|2", "batch|RUNNING|1", "true|COMPLETED|1", "false|FAILED|2", "sleep|CANCELLED|2"]
+    until(lambda: lab.out(f"sacct -nP -j {job} -o jobname,state,nnodes").split() == expected)
+    assert lab.out(f"sacct -nP -j {job}.1 -o jobid,exitcode") == f"{job}.1|1:0\n"
+    assert failure(lab, f"scancel {job}.2")[0] == 1
+
+
 def test_users_see_and_steer_only_their_own(lab):
     job = sbatch(lab, "-H -J theirs --comment=secret -A secret -o secret.out", "echo secret", user=ANN)
     ann, bob = (" ".join(as_user(user)) for user in (ANN, BOB))
@@ -160,6 +170,7 @@ def test_scontrol_shows_and_updates_a_job(lab):
     lab.out(f"{ann} scontrol update job {job} TimeLimit=+2 Nice=5")
     shown = dict(pair.split("=", 1) for pair in lab.out(f"scontrol -o show jobid={job}").split())
     assert (shown["TimeLimit"], shown["Priority"], shown["JobState"]) == ("00:07:00", "-5", "PENDING")
+    assert shown["Command"] == "(null)"
     assert shown["StdOut"] == shown["StdErr"] == f"{lab.cluster.work}/out-{job}"
     for change in ("TimeLimit=11", "Partition=main", "Partition=none", "NumNodes=2", "TimeLimit=x"):
         assert failure(lab, f"{ann} scontrol update JobId={job} {change}")[0] == 1

@@ -12,7 +12,7 @@ from treadle.manager.job import Job
 from treadle.manager.records import Allocation, Step
 from treadle.model.facts import EndCause, StopCause
 from treadle.model.resources import CPU, GPU, MEMORY, MILLI, Resources
-from treadle.protocol.accounting import JobDetails, JobRecord, SlurmState
+from treadle.protocol.accounting import JobDetails, RunRecord, SlurmState
 from treadle.protocol.client import Submit
 from treadle.protocol.program import Usage
 
@@ -27,7 +27,7 @@ _FAILURES: dict[EndCause | StopCause | None, SlurmState] = {  # the first that a
 }
 
 
-def records_of(job: Job, now_ms: int, *, private: bool, earlier_runs: bool, steps: bool) -> Iterator[JobRecord]:
+def records_of(job: Job, now_ms: int, *, private: bool, earlier_runs: bool, steps: bool) -> Iterator[RunRecord]:
     """The last of those that are not steps says what the job is now. `private` adds what others may not see."""
     asked, runs = job.outline(), _runs(job)
     for number, run in enumerate(runs):
@@ -78,7 +78,7 @@ def _earlier_state(run: Run) -> SlurmState:
     return state if state in ("PREEMPTED", "NODE_FAIL") else "REQUEUED"
 
 
-def _as_asked(job: Job, asked: Submit, state: SlurmState, earlier: Sequence[Run]) -> JobRecord:
+def _as_asked(job: Job, asked: Submit, state: SlurmState, earlier: Sequence[Run]) -> RunRecord:
     fact, spec, batch = job.fact, job.fact.spec, asked.batch
     count = spec.task_count() if spec.gang else 1
     sizes = [tasks.size for tasks in spec.stages[0]][:1] or [spec.master or Resources()]
@@ -86,7 +86,7 @@ def _as_asked(job: Job, asked: Submit, state: SlurmState, earlier: Sequence[Run]
     ends_ms = [each.finish_ms or 0 for run in earlier[-1:] for each in run]
     eligible_ms = max(submit_ms, (batch and batch.begin_ms) or 0, *ends_ms)
     moved = not batch or not batch.partition or (asked.queue and spec.queue != asked.queue)
-    return JobRecord(
+    return RunRecord(
         *(job.id, spec.name, spec.user),
         partition=batch.partition if batch and not moved else fact.queue.removeprefix("root."),
         state=state,
@@ -104,7 +104,7 @@ def _as_asked(job: Job, asked: Submit, state: SlurmState, earlier: Sequence[Run]
     )
 
 
-def _as_run(record: JobRecord, job: Job, run: Run, now_ms: int) -> JobRecord:
+def _as_run(record: RunRecord, job: Job, run: Run, now_ms: int) -> RunRecord:
     live = record.state in ("RUNNING", "COMPLETING")
     held = run if job.fact.spec.gang else (live and job.running()) or _most_at_once(run)
     start_ms = min(each.start_ms for each in run)
@@ -137,11 +137,13 @@ def _most_at_once(run: Run) -> Run:
 def _details(job: Job, asked: Submit, run: Run) -> JobDetails:
     """Treadle's own jobs have a file for each task, so theirs are shown as patterns."""
     stdout, stderr, folder = asked.stdout, asked.stderr, asked.program.cwd
+    command = " ".join(asked.program.argv)[:LONGEST_COMMAND]
     if asked.batch:
+        command = command if command.startswith("/") else ""  # as in Slurm, only a script that had a file is shown
         node = run[0].node if run else "%N"
         stdout, stderr = (output_path(pattern, folder, job.fact.spec, node) for pattern in (stdout, stderr))
     return JobDetails(
-        *(" ".join(asked.program.argv)[:LONGEST_COMMAND], folder, stdout, stderr),
+        *(command, folder, stdout, stderr),
         options={name: value for name, value in asked.batch.options.items() if name != "wrap"} if asked.batch else {},
         waiting_for=job.fact.waiting_for,
         usage=_usage(run),
@@ -153,7 +155,7 @@ def _usage(run: Run) -> Usage:
     return Usage(max(peaks_mib, default=None), sum(each.usage.cpu_ms or 0 for each in run))
 
 
-def _steps(record: JobRecord, job: Job, run: Run, now_ms: int) -> Iterator[JobRecord]:
+def _steps(record: RunRecord, job: Job, run: Run, now_ms: int) -> Iterator[RunRecord]:
     """The script, and then each `srun`. What a job uses is measured as a whole, and is shown as the script's."""
     first, allocations = run[0], {each.attempt: each for each in run}
     script = Step(first.attempt, 0, "", first.start_ms, None, first.finish_ms, first.exit_code, first.cause)
@@ -175,7 +177,7 @@ def _steps(record: JobRecord, job: Job, run: Run, now_ms: int) -> Iterator[JobRe
             )
 
 
-def _step(record: JobRecord, parts: Sequence[Step], nodes: tuple[str, ...], now_ms: int) -> JobRecord:
+def _step(record: RunRecord, parts: Sequence[Step], nodes: tuple[str, ...], now_ms: int) -> RunRecord:
     """As in Slurm, a step that was stopped, or that a signal ended, is cancelled."""
     live = any(part.finish_ms is None for part in parts)
     start_ms = min(part.start_ms for part in parts)

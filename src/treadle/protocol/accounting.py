@@ -39,7 +39,7 @@ class JobDetails(Struct, frozen=True, omit_defaults=True, gc=False):
     usage: Usage = Usage()  # the CPU time of all its nodes, and the peak memory of any one
 
 
-class JobRecord(Struct, frozen=True, omit_defaults=True, gc=False):
+class RunRecord(Struct, frozen=True, omit_defaults=True, gc=False):
     """One run of a job, its wait for the next, or one of its steps."""
 
     id: str
@@ -70,12 +70,12 @@ class JobRecord(Struct, frozen=True, omit_defaults=True, gc=False):
     details: JobDetails | None = None
 
 
-class JobRecords(Struct, frozen=True):
-    records: list[JobRecord]
+class RunRecords(Struct, frozen=True):
+    records: list[RunRecord]
     last: bool = False
 
 
-class DescribeJobs(Request[JobRecords], frozen=True):
+class DescribeJobs(Request[RunRecords], frozen=True):
     """Streams the records of the jobs that pass every filter, as one page of JSON a line. Unknown ids are left out."""
 
     ids: Names = ()

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from treadle.model.hostlist import compress, ranges
 from treadle.model.job import Dependency
 from treadle.model.resources import Resources
-from treadle.protocol.accounting import JobDetails, JobRecord
+from treadle.protocol.accounting import JobDetails, RunRecord
 from treadle.protocol.batch import CLUSTER_NAME
 from treadle.slurm.columns import Field, Fields, Figure, billed_tres, memory, moment, span, whole
 from treadle.slurm.queries import STATES, now_ms
@@ -38,19 +38,19 @@ def _owner(user: str) -> Owner:
         return Owner()
 
 
-def owner(job: JobRecord) -> Owner:
+def owner(job: RunRecord) -> Owner:
     return _owner(job.user)
 
 
-def details(job: JobRecord) -> JobDetails:
+def details(job: RunRecord) -> JobDetails:
     return job.details or _NO_DETAILS
 
 
-def option(name: str, default: str = NULL) -> Callable[[JobRecord], str]:
+def option(name: str, default: str = NULL) -> Callable[[RunRecord], str]:
     return lambda job: details(job).options.get(name) or default
 
 
-def indexes(job: JobRecord) -> str:
+def indexes(job: RunRecord) -> str:
     """'3', or for several '0-9%2', '0-20:2' or '1,4-5'."""
     if not job.element or not job.indexes:
         return str(job.element.index) if job.element else "N/A"
@@ -60,7 +60,7 @@ def indexes(job: JobRecord) -> str:
     return f"{text}%{job.element.max_running}" if job.element.max_running else text
 
 
-def shown_id(job: JobRecord) -> str:
+def shown_id(job: RunRecord) -> str:
     """'12', '12_3' or '12_[4-9%2]', and for a step '12.0'."""
     name = job.id
     if job.element:
@@ -68,44 +68,44 @@ def shown_id(job: JobRecord) -> str:
     return f"{name}.{job.step}" if job.step else name
 
 
-def size(job: JobRecord) -> Resources:
+def size(job: RunRecord) -> Resources:
     return job.granted if job.nodes else job.asked
 
 
-def cpus(job: JobRecord) -> int:
+def cpus(job: RunRecord) -> int:
     return whole(size(job).cpu_milli)
 
 
-def exit_status(job: JobRecord) -> tuple[int, int]:
+def exit_status(job: RunRecord) -> tuple[int, int]:
     """Its own exit code, and the signal that ended it."""
     if job.state == "OUT_OF_MEMORY":
         return 0, 125
     return (0, job.exit_code - 128) if 128 < job.exit_code <= 128 + 64 else (job.exit_code, 0)
 
 
-def reason(job: JobRecord) -> str:
+def reason(job: RunRecord) -> str:
     return job.reason or _END_REASONS.get(job.state, "None")
 
 
-def end_ms(job: JobRecord) -> int | None:
+def end_ms(job: RunRecord) -> int | None:
     """When it ended, or at the latest will."""
     return job.finish_ms or (job.start_ms and job.time_limit_ms and job.start_ms + job.time_limit_ms)
 
 
-def min_memory(job: JobRecord) -> Figure:
+def min_memory(job: RunRecord) -> Figure:
     """For each CPU, if it was asked for so, and otherwise for each node."""
     return memory(
         size(job).memory_mib // max(1, cpus(job) if "mem-per-cpu" in details(job).options else job.node_count)
     )
 
 
-def _gres_per_node(job: JobRecord) -> str:
+def _gres_per_node(job: RunRecord) -> str:
     counts = [f"{name}:{whole(milli // job.node_count)}" for name, milli in size(job).named_milli]
     given = [*filter(None, details(job).options.get("gres", "").split(","))]
     return ",".join(f"gres:{each}" for each in given or counts) or "N/A"
 
 
-def _gpus(name: str) -> Callable[[JobRecord], str]:
+def _gpus(name: str) -> Callable[[RunRecord], str]:
     return lambda job: f"gres:gpu:{given}" if (given := details(job).options.get(name)) else "N/A"
 
 
@@ -114,28 +114,28 @@ def _dependency(each: Dependency) -> str:
     return f"{_DEPENDENCIES[each.on]}:{each.job}{delay}(unfulfilled)"
 
 
-def _dependencies(job: JobRecord) -> str:
+def _dependencies(job: RunRecord) -> str:
     left = details(job).waiting_for
     return ("?" if any(each.any_of for each in left) else ",").join(map(_dependency, left)) or NULL
 
 
-def _nodes(job: JobRecord) -> str:
+def _nodes(job: RunRecord) -> str:
     return compress(job.nodes)
 
 
-def _nodes_or_reason(job: JobRecord) -> str:
+def _nodes_or_reason(job: RunRecord) -> str:
     return f"({reason(job)})" if job.state == "PENDING" or job.state in _END_REASONS else _nodes(job)
 
 
-def _time_left(job: JobRecord) -> Figure:
+def _time_left(job: RunRecord) -> Figure:
     return span(job.time_limit_ms and max(0, job.time_limit_ms - job.elapsed_ms // 1000 * 1000))
 
 
-def _wait_s(job: JobRecord) -> int:
+def _wait_s(job: RunRecord) -> int:
     return max(0, (job.start_ms or job.finish_ms or now_ms()) - job.submit_ms) // 1000
 
 
-_COMMON: tuple[Field[JobRecord], ...] = (
+_COMMON: tuple[Field[RunRecord], ...] = (
     Field("j name stepname", "NAME", lambda job: job.name),
     Field("l timelimit", "TIME_LIMIT", lambda job: span(job.time_limit_ms)),
     Field("M timeused", "TIME", lambda job: span(job.elapsed_ms)),

@@ -59,18 +59,18 @@ class Host(NamedTuple):
         return self.node.reason or ("Not responding" if self.node.state == "down" else "none")
 
 
-class Line(NamedTuple):
+class NodeSet(NamedTuple):
     """Some nodes of one partition."""
 
     partition: Partition
     hosts: list[Host]
 
 
-def load_partitions() -> list[Line]:
+def load_partitions() -> list[NodeSet]:
     """Each with all of its nodes."""
     hosts = {host.node.name: host for host in load_hosts()}
     partitions = ask(ListPartitions(with_nodes=True), "partitions")
-    return [Line(each, [hosts[name] for name in each.nodes if name in hosts]) for each in partitions]
+    return [NodeSet(each, [hosts[name] for name in each.nodes if name in hosts]) for each in partitions]
 
 
 def load_hosts() -> list[Host]:
@@ -103,23 +103,23 @@ def gres_used(host: Host) -> str:
     return ",".join(f"{name}:{len(used)}(IDX:{ranges(used) or 'N/A'})" for name, used in held.items()) or "gpu:0"
 
 
-def _each(value: Callable[[Host], object], none: str = "n/a") -> Callable[[Line], object]:
+def _each(value: Callable[[Host], object], none: str = "n/a") -> Callable[[NodeSet], object]:
     """For what all of a line's nodes have in common."""
     return lambda line: value(line.hosts[0]) if line.hosts else none
 
 
-def _least(value: Callable[[Host], int], rest: str = "") -> Callable[[Line], Figure]:
-    def least(line: Line) -> Figure:
+def _least(value: Callable[[Host], int], rest: str = "") -> Callable[[NodeSet], Figure]:
+    def least(line: NodeSet) -> Figure:
         values = {value(host) for host in line.hosts} or {0}
         return Figure(f"{min(values)}{'+' * (len(values) > 1)}{rest}", min(values))
 
     return least
 
 
-def _sums(parts: Callable[[Host], Iterable[int]], count: int = 4) -> Callable[[Line], str]:
+def _sums(parts: Callable[[Host], Iterable[int]], count: int = 4) -> Callable[[NodeSet], str]:
     """Allocated, idle, other and total."""
 
-    def sums(line: Line) -> str:
+    def sums(line: NodeSet) -> str:
         totals = [sum(column) for column in zip((0, 0, 0), *map(parts, line.hosts), strict=True)]
         return "/".join(map(str, [*totals, sum(totals)][:count]))
 
@@ -140,21 +140,21 @@ def _state(host: Host, name: str) -> Figure:
     return Figure(name, -list(STATES).index(host.state))
 
 
-SUMMED: tuple[Field[Line], ...] = (
+SUMMED: tuple[Field[NodeSet], ...] = (
     Field("N nodelist", "NODELIST", lambda line: compress(host.node.name for host in line.hosts)),
     Field("D nodes", "NODES", lambda line: len(line.hosts)),
     Field("A nodeai", "NODES(A/I)", _sums(_node_by_state, 2)),
     Field("F nodeaiot", "NODES(A/I/O/T)", _sums(_node_by_state)),
     Field("C cpusstate", "CPUS(A/I/O/T)", _sums(_cpus_by_state)),
 )
-SIZES: tuple[Field[Line], ...] = (  # in which a line's nodes may differ, unless sinfo is to be exact
+SIZES: tuple[Field[NodeSet], ...] = (  # in which a line's nodes may differ, unless sinfo is to be exact
     Field("c cpus", "CPUS", _least(lambda host: host.cpus)),
     Field("m memory", "MEMORY", _least(lambda host: host.node.total.memory_mib)),
     Field("e freemem", "FREE_MEM", _least(lambda host: host.node.total.memory_mib - host.used.memory_mib)),
     Field("z socketcorethread", "S:C:T", _least(lambda host: host.cpus, ":1:1")),
     Field("X sockets", "SOCKETS", _least(lambda host: host.cpus)),
 )
-OF_PARTITION: tuple[Field[Line], ...] = (
+OF_PARTITION: tuple[Field[NodeSet], ...] = (
     Field("P partition", "PARTITION", lambda line: line.partition.name + "*" * line.partition.settings.default),
     Field("R partitionname", "PARTITION", lambda line: line.partition.name),
     Field("l time", "TIMELIMIT", lambda line: span(line.partition.settings.max_time_ms, unlimited="infinite")),

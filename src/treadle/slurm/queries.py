@@ -15,7 +15,7 @@ from treadle.client.connection import ManagerConnection
 from treadle.client.homes import find_manager
 from treadle.model.errors import InputError, TreadleError
 from treadle.model.hostlist import expand
-from treadle.protocol.accounting import DescribeJobs, JobRecord
+from treadle.protocol.accounting import DescribeJobs, RunRecord
 from treadle.protocol.batch import CLUSTER_NAME
 from treadle.protocol.client import Describe, ListNodes, Reply, Request
 from treadle.protocol.errors import TooFast, Unavailable
@@ -116,10 +116,10 @@ def job_ids(text: str) -> dict[str, set[str]]:
     return steps
 
 
-def step_filter(ids: dict[str, set[str]]) -> Callable[[JobRecord], bool]:
+def step_filter(ids: dict[str, set[str]]) -> Callable[[RunRecord], bool]:
     """Passes a record unless its job was named only by other steps."""
 
-    def passes(record: JobRecord) -> bool:
+    def passes(record: RunRecord) -> bool:
         names = (record.id, record.element.id, record.element.array) if record.element else (record.id,)
         steps = {step for name in names for step in ids.get(name, ())}
         return not steps or not steps.isdisjoint(("", record.step))
@@ -145,14 +145,14 @@ def user_names(text: str) -> tuple[str, ...]:
     return tuple(names)
 
 
-def job_filter(options: dict[str, str]) -> Callable[[JobRecord], bool]:
+def job_filter(options: dict[str, str]) -> Callable[[RunRecord], bool]:
     """For the filters that the manager does not apply. Other users' options are unknown, so they never match."""
     partitions, hosts = set(listed(options.get("partition", ""))), set(expand(options.get("nodelist", "")))
     recorded = {name: listed(options[name]) for name in ("account", "qos", "wckey") if name in options}
     for host in hosts - {node.name for node in ask(ListNodes())} if hosts else ():
         raise InputError(f"Invalid node name {printable(host)}")
 
-    def passes(record: JobRecord) -> bool:
+    def passes(record: RunRecord) -> bool:
         given = record.details.options if record.details else {}
         return (
             not (partitions and partitions.isdisjoint(record.partition.split(",")))
@@ -179,7 +179,7 @@ def ask(request: Request[Reply], about: str = "jobs") -> Reply:
         return connection().call(request, patient=True, until=time.monotonic() + RETRY_FOR_S)
 
 
-def describe(request: DescribeJobs, retry_for_s: int = RETRY_FOR_S) -> list[JobRecord]:
+def describe(request: DescribeJobs, retry_for_s: int = RETRY_FOR_S) -> list[RunRecord]:
     """All of the records, or an error: a job that is missing from a list would be taken to have ended."""
     with _worded_outage("jobs", retry_for_s):
         pause = connection().backoff(True, time.monotonic() + retry_for_s)

@@ -5,10 +5,10 @@ from functools import partial
 
 from treadle.model.hostlist import compress
 from treadle.model.resources import Resources
-from treadle.protocol.accounting import JobRecord
+from treadle.protocol.accounting import RunRecord
 from treadle.slurm.columns import billed_tres, moment, span, tres
 from treadle.slurm.job_fields import JOB_FIELDS, NULL, details, end_ms, exit_status, size
-from treadle.slurm.node_fields import Host, Line, gres, gres_used
+from treadle.slurm.node_fields import Host, NodeSet, gres, gres_used
 from treadle.words.text import printable
 
 
@@ -16,7 +16,7 @@ def print_record(lines: Iterator[str], *, one_line: bool) -> None:
     print((" " if one_line else "\n   ").join(map(printable, lines)), end="\n" if one_line else "\n\n")
 
 
-def job_lines(job: JobRecord, *, detailed: bool) -> Iterator[str]:
+def job_lines(job: RunRecord, *, detailed: bool) -> Iterator[str]:
     say = partial(JOB_FIELDS.fill, row=job)
     options, element = details(job).options, job.element
     array = say(" ArrayJobId={F} ArrayTaskId={K}") if element else ""
@@ -53,7 +53,7 @@ def job_lines(job: JobRecord, *, detailed: bool) -> Iterator[str]:
         yield f"MailUser={options.get('mail-user', job.user)} MailType={options['mail-type'].upper()}"
 
 
-def node_lines(host: Host, partitions: Sequence[Line], *, detailed: bool) -> Iterator[str]:
+def node_lines(host: Host, partitions: Sequence[NodeSet], *, detailed: bool) -> Iterator[str]:
     node = host.node
     state = "DOWN+NOT_RESPONDING" if node.state == "down" else host.load.upper() + "+DRAIN" * (node.state != "up")
     yield f"NodeName={node.name} CoresPerSocket=1"
@@ -75,7 +75,7 @@ def node_lines(host: Host, partitions: Sequence[Line], *, detailed: bool) -> Ite
         yield f"Reason={host.reason}"
 
 
-def partition_lines(line: Line) -> Iterator[str]:
+def partition_lines(line: NodeSet) -> Iterator[str]:
     partition, hosts, settings = *line, line.partition.settings
     total = Resources.total(host.node.total for host in hosts)
     yield f"PartitionName={partition.name}"

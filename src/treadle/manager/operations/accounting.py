@@ -12,7 +12,7 @@ from treadle.manager.job import Job
 from treadle.manager.leader import Manager
 from treadle.manager.operations.lookup import find_all
 from treadle.manager.operations.registry import operation
-from treadle.protocol.accounting import DescribeJobs, JobRecord, JobRecords
+from treadle.protocol.accounting import DescribeJobs, RunRecord, RunRecords
 from treadle.protocol.errors import NotFound
 from treadle.words.reasons import label
 
@@ -20,13 +20,13 @@ PAGE_JOBS = 200  # other requests are served between pages
 
 
 @operation()
-async def describe_jobs(manager: Manager, caller: Caller, request: DescribeJobs) -> AsyncGenerator[JobRecords, None]:
+async def describe_jobs(manager: Manager, caller: Caller, request: DescribeJobs) -> AsyncGenerator[RunRecords, None]:
     async for jobs in _pages(manager, request):
         records = [record for alike in jobs for record in _records(manager, caller, request, alike)]
         await manager.journal.settled()
-        yield JobRecords(records)
+        yield RunRecords(records)
         await asyncio.sleep(0)
-    yield JobRecords([], last=True)
+    yield RunRecords([], last=True)
 
 
 async def _pages(manager: Manager, request: DescribeJobs) -> AsyncIterator[list[list[Job]]]:
@@ -84,7 +84,7 @@ def _is_new(job: Job) -> bool:
     return not job.allocations and not job.ended
 
 
-def _records(manager: Manager, caller: Caller, request: DescribeJobs, alike: list[Job]) -> Iterator[JobRecord]:
+def _records(manager: Manager, caller: Caller, request: DescribeJobs, alike: list[Job]) -> Iterator[RunRecord]:
     """Some of a group may have started since it was formed."""
     new = [job for job in alike if _is_new(job)]
     for job in [job for job in alike if not _is_new(job)] + new[:1]:

@@ -9,7 +9,7 @@ from treadle.model.errors import InputError
 from treadle.model.facts import JobState
 from treadle.model.hostlist import compress
 from treadle.model.resources import Resources
-from treadle.protocol.accounting import DescribeJobs, JobRecord
+from treadle.protocol.accounting import DescribeJobs, RunRecord
 from treadle.protocol.batch import CLUSTER_NAME
 from treadle.slurm import queries
 from treadle.slurm.columns import UNITS, Field, Fields, memory, moment, print_report, span, tres, whole
@@ -54,7 +54,7 @@ def main(words: list[str]) -> int:
     return 0
 
 
-def _rows(options: dict[str, str], reasons: bool) -> list[JobRecord]:
+def _rows(options: dict[str, str], reasons: bool) -> list[RunRecord]:
     ids, states = queries.job_ids(options.get("jobs", "")), queries.states(options.get("state", ""))
     since_ms, until_ms = _period(options, bool(ids), bool(states))
     users = queries.user_names(options.get("user", "")) if "allusers" not in options else ()
@@ -95,8 +95,8 @@ def _moment_ms(text: str) -> int:
 
 
 def _passing(
-    records: list[JobRecord], options: dict[str, str], states: set[str], since_ms: int, until_ms: int | None
-) -> Iterator[JobRecord]:
+    records: list[RunRecord], options: dict[str, str], states: set[str], since_ms: int, until_ms: int | None
+) -> Iterator[RunRecord]:
     """Steps go with their run. Slurm's accounts know no COMPLETING, and so neither do the tools that read them."""
     passes, kept = queries.job_filter(options), False
     for record in sorted(records, key=_order):
@@ -108,11 +108,11 @@ def _passing(
             yield row
 
 
-def _order(job: JobRecord) -> tuple[int, int]:
+def _order(job: RunRecord) -> tuple[int, int]:
     return (int(job.element.array), job.element.index) if job.element else (int(job.id), 0)
 
 
-def _states_held(job: JobRecord, since_ms: int, until_ms: float) -> set[str]:
+def _states_held(job: RunRecord, since_ms: int, until_ms: float) -> set[str]:
     """At any time in that period."""
     end_ms = job.finish_ms or float("inf")
     spans = [("PENDING", job.submit_ms, job.start_ms or end_ms), ("RUNNING", job.start_ms, end_ms)]
@@ -120,30 +120,30 @@ def _states_held(job: JobRecord, since_ms: int, until_ms: float) -> set[str]:
     return {state for state, first_ms, last_ms in spans if first_ms and first_ms <= until_ms and since_ms <= last_ms}
 
 
-def _of_job(value: Callable[[JobRecord], object]) -> Callable[[JobRecord], object]:
+def _of_job(value: Callable[[RunRecord], object]) -> Callable[[RunRecord], object]:
     return lambda job: "" if job.step else value(job)
 
 
-def _cpu_time(job: JobRecord) -> str:
+def _cpu_time(job: RunRecord) -> str:
     cpu_ms = details(job).usage.cpu_ms or 0
     clock = span(cpu_ms, padded=True)
     return clock if cpu_ms >= 3_600_000 or not cpu_ms else f"{clock[3:]}.{cpu_ms % 1000:03}"
 
 
-def _fields(unit: str) -> Fields[JobRecord]:
-    def amounts(job: JobRecord, size: Resources) -> str:
+def _fields(unit: str) -> Fields[RunRecord]:
+    def amounts(job: RunRecord, size: Resources) -> str:
         billing = [] if job.step else [f"billing={whole(size.cpu_milli)}"]
         return ",".join(sorted(billing + tres(size, job.node_count, unit)))
 
-    def peak(job: JobRecord) -> str:
+    def peak(job: RunRecord) -> str:
         peak_mib = details(job).usage.peak_memory_mib
         return memory(peak_mib, unit or "K") if peak_mib is not None and (job.step or not job.batch) else ""
 
-    def exit_code(job: JobRecord) -> str:
+    def exit_code(job: RunRecord) -> str:
         stopped = not job.step and job.state in ("CANCELLED", "TIMEOUT", "PREEMPTED", "REQUEUED")
         return "0:0" if stopped else "{}:{}".format(*exit_status(job))
 
-    table: list[tuple[str, int, Callable[[JobRecord], object]]] = [
+    table: list[tuple[str, int, Callable[[RunRecord], object]]] = [
         ("JobID", -12, shown_id),
         ("JobIDRaw", -12, lambda job: f"{job.id}.{job.step}".rstrip(".")),
         ("JobName", 10, lambda job: job.name),
@@ -192,15 +192,15 @@ def _fields(unit: str) -> Fields[JobRecord]:
     ]
     # The rest are not measured. Slurm too leaves them empty where it gathers nothing.
     titles = dict.fromkeys((*LONG.split(","), "UserCPU", "SystemCPU"))
-    rest = (Field[JobRecord].fixed("", title, width=10) for title in titles if title not in {row[0] for row in table})
+    rest = (Field[RunRecord].fixed("", title, width=10) for title in titles if title not in {row[0] for row in table})
     return Fields("job", *(Field("", title, value, width) for title, width, value in table), *rest)
 
 
-def _elapsed_s(job: JobRecord) -> int:
+def _elapsed_s(job: RunRecord) -> int:
     """The difference of its start and end, as those are shown."""
     start_ms = job.start_ms or 0
     return (start_ms + job.elapsed_ms) // 1000 - start_ms // 1000
 
 
-def _waited_ms(job: JobRecord) -> int:
+def _waited_ms(job: RunRecord) -> int:
     return max(0, (job.start_ms or job.finish_ms or queries.now_ms()) - job.eligible_ms) if job.eligible_ms else 0

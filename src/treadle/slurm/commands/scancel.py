@@ -5,7 +5,7 @@ import sys
 
 from treadle.model.errors import InputError, Refused
 from treadle.model.units import parse_signal
-from treadle.protocol.accounting import DescribeJobs, JobRecord
+from treadle.protocol.accounting import DescribeJobs, RunRecord
 from treadle.protocol.client import Kill, Selection, SignalJob
 from treadle.protocol.errors import NotFound
 from treadle.protocol.program import SignalTarget
@@ -51,7 +51,7 @@ def _signal_number(name: str) -> int:
         queries.fail(f"Unknown job signal: {name}")
 
 
-def _chosen(ids: list[str], options: dict[str, str]) -> list[JobRecord]:
+def _chosen(ids: list[str], options: dict[str, str]) -> list[RunRecord]:
     """Without ids or a user, a filter chooses among the caller's own jobs; only root's chooses among everyone's."""
     users = queries.user_names(options.get("user", ""))
     if "me" in options or not (ids or users or queries.cluster().user == "root"):
@@ -62,7 +62,7 @@ def _chosen(ids: list[str], options: dict[str, str]) -> list[JobRecord]:
     return [job for job in filter(queries.job_filter(options), jobs) if job.state in states]
 
 
-def _kill(jobs: list[JobRecord], options: dict[str, str]) -> int:
+def _kill(jobs: list[RunRecord], options: dict[str, str]) -> int:
     """Those that wait go first, or they would start in the room of those that run."""
     own = [shown_id(job) for job in sorted(jobs, key=lambda job: job.state != "PENDING") if job.details]
     for name in own if "verbose" in options else ():

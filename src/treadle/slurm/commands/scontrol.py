@@ -12,7 +12,7 @@ from typing import Any
 
 from treadle.model.errors import InputError, Refused
 from treadle.model.hostlist import compress, expand
-from treadle.protocol.accounting import DescribeJobs, JobRecord
+from treadle.protocol.accounting import DescribeJobs, RunRecord
 from treadle.protocol.batch import CLUSTER_NAME, MOST_ELEMENTS
 from treadle.protocol.client import Change, Drain, Reload, Requeue, Resume, Selection
 from treadle.protocol.errors import NotFound
@@ -149,7 +149,7 @@ def _show_config(_: str, options: Options) -> None:
 # Changing.
 
 
-def _for_each_job(act: Callable[[Selection, list[JobRecord]], None], words: list[str]) -> int:
+def _for_each_job(act: Callable[[Selection, list[RunRecord]], None], words: list[str]) -> int:
     """Acts on each id, or on the caller's jobs of a name, and goes on after a failure."""
     exit_code = 0
     for word in words:
@@ -165,7 +165,7 @@ def _for_each_job(act: Callable[[Selection, list[JobRecord]], None], words: list
     return exit_code
 
 
-def _own_jobs(which: Selection) -> list[JobRecord]:
+def _own_jobs(which: Selection) -> list[RunRecord]:
     if which.name:
         request = DescribeJobs(users=(queries.cluster().user,), names=(which.name,), fold=True)
     else:
@@ -178,7 +178,7 @@ def _own_jobs(which: Selection) -> list[JobRecord]:
     return jobs
 
 
-def _change(which: Selection, jobs: list[JobRecord], extend_ms: int = 0, partition: str = "", **changes: Any) -> None:
+def _change(which: Selection, jobs: list[RunRecord], extend_ms: int = 0, partition: str = "", **changes: Any) -> None:
     if not (live := [job for job in jobs if job.state in queries.LIVE]):
         raise Refused("Job has already finished")
     if extend_ms:
@@ -196,7 +196,7 @@ def _change(which: Selection, jobs: list[JobRecord], extend_ms: int = 0, partiti
     queries.connection().call(Change(which, **changes))
 
 
-def _queue_for(name: str, jobs: list[JobRecord]) -> str:
+def _queue_for(name: str, jobs: list[RunRecord]) -> str:
     """A job's queue can be changed, but not the nodes that it may use."""
     known = {each.name: each for each in queries.ask(ListPartitions((name, *{job.partition for job in jobs})))}
     if not (target := known.get(name)):
@@ -208,7 +208,7 @@ def _queue_for(name: str, jobs: list[JobRecord]) -> str:
     return name
 
 
-def _requeue(which: Selection, jobs: list[JobRecord], *, hold: bool) -> None:
+def _requeue(which: Selection, jobs: list[RunRecord], *, hold: bool) -> None:
     if all(job.state == "PENDING" for job in jobs) and not hold:
         raise Refused("Job is pending execution")
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # it may be running inside the job that it stops

@@ -7,7 +7,7 @@ from treadle.model.errors import InputError
 from treadle.model.hostlist import expand
 from treadle.slurm import queries
 from treadle.slurm.columns import Column, Field, print_table
-from treadle.slurm.node_fields import NODE_FIELDS, OF_PARTITION, SIZES, STATES, SUMMED, Host, Line, load_partitions
+from treadle.slurm.node_fields import NODE_FIELDS, OF_PARTITION, SIZES, STATES, SUMMED, Host, NodeSet, load_partitions
 from treadle.words.text import natural_order
 
 OPTIONS = (
@@ -35,7 +35,7 @@ def main(words: list[str]) -> int:
     passes, names = _host_filter(options), queries.listed(options.get("partition", ""))
     for _ in queries.rounds(options):
         partitions = [
-            Line(partition, [*filter(passes, hosts)])
+            NodeSet(partition, [*filter(passes, hosts)])
             for partition, hosts in load_partitions()
             if not names or partition.name in names
         ]
@@ -73,7 +73,7 @@ def _host_filter(options: dict[str, str]) -> Callable[[Host], bool]:
     return passes
 
 
-def _columns(options: dict[str, str], partitions: Sequence[Line]) -> list[Column[Line]]:
+def _columns(options: dict[str, str], partitions: Sequence[NodeSet]) -> list[Column[NodeSet]]:
     if "Format" in options:
         return NODE_FIELDS.by_names(options["Format"])
     needs, text = next((needs, text) for needs, text in FORMATS.items() if options.keys() >= set(needs))
@@ -83,25 +83,25 @@ def _columns(options: dict[str, str], partitions: Sequence[Line]) -> list[Column
     return NODE_FIELDS.by_letters(text.replace("#P", f"{longest_partition}P").replace("#N", f"{longest_node + 1}N"))
 
 
-def _lines(partitions: Sequence[Line], shown: Sequence[Field[Line]], options: Container[str]) -> list[Line]:
+def _lines(partitions: Sequence[NodeSet], shown: Sequence[Field[NodeSet]], options: Container[str]) -> list[NodeSet]:
     """Nodes share a line if all that is shown of them is the same, but for what can be summed."""
     if "Node" in options:
-        singles = [Line(partition, [host]) for partition, hosts in partitions for host in hosts]
+        singles = [NodeSet(partition, [host]) for partition, hosts in partitions for host in hosts]
         return sorted(singles, key=NODE_FIELDS["N"].rank)
     telling = [field for field in shown if field not in SUMMED and (field not in SIZES or "exact" in options)]
     by_partition = any(field in OF_PARTITION for field in shown)
-    groups: dict[tuple[object, ...], tuple[Line, dict[str, Host]]] = {}
+    groups: dict[tuple[object, ...], tuple[NodeSet, dict[str, Host]]] = {}
     for partition, hosts in partitions if by_partition else _as_one(partitions):
-        singles = [Line(partition, [host]) for host in hosts]
+        singles = [NodeSet(partition, [host]) for host in hosts]
         NODE_FIELDS.sort(singles, "E,N" if "list-reasons" in options else "-t,N")
-        for single in singles or [Line(partition, [])] * (by_partition and "list-reasons" not in options):
+        for single in singles or [NodeSet(partition, [])] * (by_partition and "list-reasons" not in options):
             _, members = groups.setdefault(tuple(field.value(single) for field in telling), (single, {}))
             members |= {host.node.name: host for host in single.hosts}
     return [
-        Line(first.partition, [members[name] for name in sorted(members, key=natural_order)])
+        NodeSet(first.partition, [members[name] for name in sorted(members, key=natural_order)])
         for first, members in groups.values()
     ]
 
 
-def _as_one(partitions: Sequence[Line]) -> list[Line]:
-    return [Line(first.partition, [host for line in partitions for host in line.hosts]) for first in partitions[:1]]
+def _as_one(partitions: Sequence[NodeSet]) -> list[NodeSet]:
+    return [NodeSet(first.partition, [host for line in partitions for host in line.hosts]) for first in partitions[:1]]

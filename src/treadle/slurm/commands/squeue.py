@@ -6,7 +6,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from treadle.model.errors import InputError, Refused
-from treadle.protocol.accounting import DescribeJobs, JobRecord
+from treadle.protocol.accounting import DescribeJobs, RunRecord
 from treadle.protocol.client import Why
 from treadle.slurm import queries
 from treadle.slurm.columns import Column, Field, Fields, print_table
@@ -50,14 +50,14 @@ def main(words: list[str]) -> int:
     return 0
 
 
-def _columns(fields: Fields[JobRecord], options: dict[str, str]) -> list[Column[JobRecord]]:
+def _columns(fields: Fields[RunRecord], options: dict[str, str]) -> list[Column[RunRecord]]:
     chosen: dict[str, str] = {name: options[name] for name in ("format", "Format") if name in options}
     chosen = chosen or next(({"format": text} for name, text in FORMATS.items() if name in options), {})
     chosen = chosen or queries.from_variables("squeue", FORMAT="format", FORMAT2="Format") or {"format": USUAL}
     return fields.by_letters(chosen["format"]) if "format" in chosen else fields.by_names(chosen["Format"])
 
 
-def _rows(ids: dict[str, set[str]], options: dict[str, str], shown: set[Field[JobRecord]]) -> list[JobRecord]:
+def _rows(ids: dict[str, set[str]], options: dict[str, str], shown: set[Field[RunRecord]]) -> list[RunRecord]:
     states = queries.states(options.get("states", "PD" if "start" in options else "")) or queries.LIVE
     passes = queries.job_filter(options)
     request = DescribeJobs(
@@ -84,7 +84,7 @@ def _require_known(job_id: str) -> None:
         queries.fail("slurm_load_jobs error: Invalid job id specified")
 
 
-def _with_estimate(job: JobRecord) -> JobRecord:
+def _with_estimate(job: RunRecord) -> RunRecord:
     if job.state == "PENDING" and job.reason != "held":
         with suppress(Refused):
             return replace(
