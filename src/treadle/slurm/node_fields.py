@@ -11,7 +11,7 @@ from treadle.model.resources import MILLI, Resources, resource_name
 from treadle.protocol.batch import CLUSTER_NAME
 from treadle.protocol.client import ListHostAttributes, ListNodes
 from treadle.protocol.partitions import ListPartitions, Partition
-from treadle.protocol.views import Device, Node
+from treadle.protocol.views import Node, NodeDevice
 from treadle.slurm.columns import Field, Fields, Figure, span, whole
 from treadle.slurm.job_fields import NULL
 from treadle.slurm.queries import ask
@@ -82,7 +82,7 @@ def load_hosts() -> list[Host]:
     return [Host(node, ",".join(features.get(node.name, ())) or NULL) for node in ask(ListNodes(), "partitions")]
 
 
-def _gres_name(device: Device) -> str:
+def _gres_name(device: NodeDevice) -> str:
     """With its type as Slurm spells one that it detects: 'gpu:nvidia_a100-sxm4-80gb'."""
     return f"{resource_name(device.kind)}:{re.sub(r'[^a-z0-9.-]+', '_', device.model.lower())}".removesuffix(":")
 

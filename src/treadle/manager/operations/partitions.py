@@ -14,7 +14,7 @@ from treadle.model.nodes import NodeSpec
 from treadle.model.resources import MILLI, Resources, resource_name
 from treadle.model.settings.partitions import PartitionSettings
 from treadle.model.settings.scheduler import QueueSettings
-from treadle.model.syntax import parse_expression
+from treadle.model.syntax.expression import parse_expression
 from treadle.protocol.partitions import CountNodes, ListPartitions, NodeGroup, Partition
 from treadle.words.text import natural_order
 
