@@ -33,17 +33,17 @@ def test_a_slurm_script_is_copied_and_feels_at_home(private, tmp_path):
         #SBATCH --mail-type=END
         #SBATCH -o %x-%3a.out
         #TREADLE --hold --env A=script --env B=script
-        echo $SLURM_JOB_ID $SLURM_ARRAY_TASK_ID $A $B "$1"
+        echo $SLURM_ARRAY_JOB_ID $SLURM_ARRAY_TASK_ID $A $B "$1"
     """
     script.write_text(dedent(text))
     done = private.treadle("submit", "--env", "B=line", "train.sh", "x y")
-    assert done.stderr == "warning: train.sh: line 3: ignored #SBATCH --mail-type=END\n"
+    assert done.stderr == ""
     job = done.stdout.strip()
     script.unlink()
-    assert private.json("release", "--name", "sweep") == [job]
+    assert len(private.json("release", "--name", "sweep")) == 3
     assert private.client.wait(job).state == "finished"
     assert (tmp_path / "sweep-005.out").read_text() == f"{job} 5 script line x y\n"
-    assert private.client.logs(job, task=7) == f"{job} 7 script line x y\n"
+    assert private.client.logs(f"{job}_7") == f"{job} 7 script line x y\n"
 
 
 def test_one_failure_spares_the_rest_and_only_it_is_retried(private, tmp_path):

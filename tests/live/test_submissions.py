@@ -26,9 +26,10 @@ def variables(text):
 
 def test_a_job_submitted_inside_another_is_told_nothing_of_that_one(private):
     inner = f"MINE=1 {shlex.join(TREADLE)} run --cpus 0.5 --memory 100M --env WORLD_SIZE env >inner"
-    outer = private.client.submit(
-        f"env >outer; {inner}", gang=True, slurm=True, gpus=1, cpus=1, env=private.env | {"PYTHON": sys.executable}
+    request = submit_request(
+        f"env >outer; {inner}", gang=True, gpus=1, cpus=1, env=private.env | {"PYTHON": sys.executable}
     )
+    outer = private.client.connection.submit(replace(request, slurm=True))  # as release 0.1.0 stored some
     assert private.client.wait(outer).state == "finished", private.client.logs(outer)
     outside, inside = (variables((private.work / name).read_text()) for name in ("outer", "inner"))
     for name in ("RANK", "MASTER_PORT", "SLURM_JOB_ID", "SLURMD_NODENAME", "PET_NNODES", "TREADLE_NODES", "GPUS"):

@@ -28,7 +28,7 @@ SAMPLES = {
 
 def test_options_set_all_the_fields_of_the_request_and_no_others():
     own = set(JobRequest.__struct_fields__) - {"placing"} | {f"placing.{name}" for name in Placing.__struct_fields__}
-    assert own <= PATHS
+    assert own - PATHS == {"slurm"}  # kept for stored jobs
     assert PATHS - own <= {f"program.{name}" for name in Program.__struct_fields__}
 
 

@@ -266,7 +266,13 @@ class Launcher:
         if not is_task:
             return script()
         return script(
-            launch.stdout, launch.stderr, record.warning, launch.shared_files, bool(record.ipc), launch.truncate
+            launch.stdout,
+            launch.stderr,
+            record.warning,
+            launch.shared_files,
+            bool(record.ipc),
+            launch.truncate,
+            launch.stdin,
         )
 
     def _denied(self, spec: RuntimeSpec) -> dict[DeviceFile, str]:

@@ -29,6 +29,9 @@ _OPEN = """\
 [ -d "${1%/*}/" ] || command -p mkdir -p -- "${1%/*}" 2>/dev/null
 { command exec 5>>"$1"; } 2>/dev/null || fail 1 "$1: cannot write to this file"
 """
+_READ = """\
+{ command exec <"$1"; } 2>/dev/null || fail 1 "$1: cannot read this file"
+"""
 _TRUNCATE = """\
 [ ! -f "$1" ] || : >"$1"
 """
@@ -59,6 +62,7 @@ def start_script(
     shared_files: Sequence[str] = (),
     own_shm: bool = False,
     truncate: bool = False,
+    stdin: str = "",
 ) -> bytes:
     parts = [_BEGIN, f"umask {umask:o}\n", _arguments(cwd, node), _ENTER]
     if own_shm:
@@ -71,6 +75,8 @@ def start_script(
             parts += _arguments(path), _OPEN, "exec 5>&-\n"
         elif path:
             parts += _arguments(path), _OPEN, _TRUNCATE * truncate, _APPEND.format(stream=stream, number=number)
+    if stdin:
+        parts += _arguments(stdin), _READ
     if warning:
         parts += _arguments(warning), 'printf "treadle: %s\\n" "$1" >&2\n'
     exports = list(map(_export, env.items()))

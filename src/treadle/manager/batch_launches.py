@@ -57,6 +57,7 @@ def _with_files(launch: Launch, job: Job, node: str, truncate: bool) -> Launch:
     shared = (path for each, path in files.items() if path and spec.element and not fields_of(each) & set("jJa"))
     return replace(
         launch,
+        stdin=output_path(asked.batch.stdin if asked.batch else "", asked.program.cwd, spec, node),
         stdout=files[asked.stdout],
         stderr=files[asked.stderr] or files[asked.stdout],
         shared_files=tuple(shared),

@@ -46,6 +46,7 @@ def check_sizes(request: Submit) -> None:
     program = request.program
     require_within("the script", len(program.script or b""), LARGEST_SCRIPT_BYTES)
     paths = {"the working folder": program.cwd, "--image": program.image}
+    paths["--input"] = request.batch.stdin if request.batch else ""
     for what, path in (paths | {"--output": request.stdout, "--error": request.stderr}).items():
         require_within(what, len(path.encode()), LONGEST_PATH_BYTES)
     shared = command_bytes(program.argv) + sum(

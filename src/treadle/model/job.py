@@ -193,8 +193,6 @@ class JobOptions(TypedDict, total=False):
         "--port", "Give each task a free port, in $TREADLE_PORT.")]
     script: Annotated[bytes | None, Option(
         help="Run this script; the command's first word is then only its name.", sets="program.script")]
-    slurm: Annotated[bool, Option(
-        help="Also set Slurm's variables, as for a script with #SBATCH lines.")]
 # fmt: on
 
 
@@ -250,7 +248,7 @@ class JobRequest(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_u
     stdout: Text = ""  # a pattern for a file's name; empty keeps the output with the node
     stderr: Text = ""  # empty goes with stdout
     port: bool = False
-    slurm: bool = False
+    slurm: bool = False  # sets a few of Slurm's variables; only release 0.1.0 asks for that
 
     def values_for(self, kind: "type[JobSpec | Tasks]") -> dict[str, Any]:
         """Those that pass unchanged to the spec, or to its tasks."""

@@ -173,6 +173,7 @@ class Launch(Message, frozen=True, tag="Launch"):
     arguments: tuple[str, ...] = ()  # this task's own, after the program's
     env: dict[str, str] = {}  # over the program's
     port_variables: tuple[str, ...] = ()  # if any: find one free port, set each of these to it, and report it
+    stdin: str = ""  # a file of the user's to read
     stdout: str = ""  # a file of the user's to append to; empty is the container's own log
     stderr: str = ""  # may be the same file
     shared_files: tuple[str, ...] = ()  # those of the two that other tasks append to as well

@@ -26,6 +26,7 @@ class BatchJob(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tr
     singleton: bool = False  # waits for the user's earlier jobs of the same name
     after_corresponding: tuple[Name, ...] = ()  # arrays: each element waits for the success of the one with its index
     no_requeue: bool = False
+    stdin: Text = ""  # a pattern for the name of a file that the script reads
     open_mode: Literal["truncate", "append"] = "truncate"  # of its output files, at its first start
 
 

@@ -5,8 +5,8 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from treadle.model.bounds import Name, Text
+from treadle.model.partitions import PartitionSettings
 from treadle.model.resources import Resources
-from treadle.model.settings.partitions import PartitionSettings
 from treadle.protocol.client import Request
 
 

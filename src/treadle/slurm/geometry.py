@@ -9,8 +9,8 @@ from msgspec import Struct
 from treadle.model.devices import model_words
 from treadle.model.errors import InputError, Refused
 from treadle.model.job import WholeResource
+from treadle.model.partitions import PartitionSettings
 from treadle.model.resources import CPU, GPU, MEMORY, MILLI
-from treadle.model.settings.partitions import PartitionSettings
 from treadle.protocol.partitions import NodeGroup
 from treadle.slurm import values
 from treadle.slurm.options import Options
@@ -123,6 +123,8 @@ def _derive_tasks(demand: Demand) -> None:
         demand.gpus_per_node = 0 if demand.tasks else ceil(demand.tasks_per_node / per_gpu)
     elif not has_gpus and (needy := demand.options.keys() & {"ntasks-per-gpu", "mem-per-gpu"}):
         raise Rejected(BAD_GRES, f"--{min(needy)} needs GPUs")
+    if 0 < demand.gpus_per_node < demand.gpus_per_task * max(1, demand.tasks_per_node):
+        raise Rejected(BAD_GRES, "a node's tasks would need more GPUs than the job has there")
     if demand.tasks or demand.tasks_per_node:
         return
     if per_gpu:

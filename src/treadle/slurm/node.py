@@ -11,6 +11,7 @@ from treadle.model.hostlist import compress, repeats
 from treadle.protocol.agent import Launch
 from treadle.protocol.batch import CLUSTER_NAME, BatchLaunch
 from treadle.slurm.install import write_commands, write_step_daemon
+from treadle.slurm.values import task_slots
 
 
 class BatchAgentExtension:
@@ -52,7 +53,7 @@ def _variables(launch: Launch, account: UnixAccount, batch: BatchLaunch) -> dict
         "JOB_GID": account.gid,
         "JOB_PARTITION": batch.partition,
         "CLUSTER_NAME": CLUSTER_NAME,
-        "TASKS_PER_NODE": repeats(batch.tasks_per_node),
+        "TASKS_PER_NODE": repeats(task_slots(batch.tasks_per_node, batch.cpus_per_node, launch.program.env)),
         "JOB_CPUS_PER_NODE": repeats(batch.cpus_per_node),
         "CPUS_ON_NODE": batch.cpus_per_node[node],
         "NODEID": node,

@@ -8,6 +8,7 @@ from treadle.client.connection import ManagerConnection
 from treadle.model.errors import InputError
 from treadle.model.expressions import Compare, Not
 from treadle.model.hostlist import expand
+from treadle.protocol.batch import CLUSTER_NAME
 from treadle.protocol.partitions import CountNodes, ListPartitions, Partition
 from treadle.slurm import values
 from treadle.slurm.geometry import BAD_GRES, NO_SUCH_NODES, Demand, Rejected, Shape, demand_of, settle, shape_on
@@ -105,13 +106,17 @@ def _joined(operator: str, expressions: list[str]) -> str:
 
 
 def _partitions(connection: ManagerConnection, options: Options) -> list[Partition]:
+    """Those named, or else the default, of the clusters named."""
     names = tuple(filter(None, options.get("partition", "").split(",")))
     found = connection.call(ListPartitions(names))
-    if "partition" not in options:
-        return [partition for partition in found if partition.settings.default]
-    if unknown := [name for name in names or ["(null)"] if name not in {partition.name for partition in found}]:
+    known = {partition.name for partition in found}
+    if "partition" in options and (unknown := [name for name in names or ["(null)"] if name not in known]):
         raise Rejected("Invalid partition name specified", f"invalid partition specified: {unknown[0]}")
-    return found
+    clusters = set((options.get("clusters") or "all").split(","))
+    found = [each for each in found if clusters & {"all", CLUSTER_NAME, each.settings.cluster or "all"}]
+    if not found:
+        raise Rejected("Invalid cluster name", f"no such partition has {options['clusters']} as its `cluster`")
+    return found if names else [max(found, key=lambda partition: partition.settings.default)]
 
 
 def _in_time(partitions: list[Partition], options: Options) -> list[Partition]:

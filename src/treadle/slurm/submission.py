@@ -12,7 +12,7 @@ from treadle.model.errors import InputError
 from treadle.model.expressions import Compare
 from treadle.model.job import Placing
 from treadle.model.resources import MILLI
-from treadle.protocol.batch import CLUSTER_NAME, MOST_ELEMENTS, BatchJob
+from treadle.protocol.batch import MOST_ELEMENTS, BatchJob
 from treadle.protocol.client import Describe, ListBookings, Submit
 from treadle.protocol.program import Program
 from treadle.slurm import values
@@ -31,8 +31,9 @@ def script_submission(
     """As `submission`, for a script. Its output goes to files, and it gets the variables that `--export` says."""
     request = submission(connection, options, replace(program, env=batch_variables(options) | program.env), where)
     stdout = options.get("output") or ("slurm-%A_%a.out" if "array" in options else "slurm-%j.out")
-    stdout, stderr = (os.devnull if each.lower() == "none" else each for each in (stdout, options.get("error", "")))
-    return replace(request, stdout=stdout, stderr=stderr)
+    files = options.get("input", ""), stdout, options.get("error", "")
+    stdin, stdout, stderr = (os.devnull if each.lower() == "none" else each for each in files)
+    return replace(request, stdout=stdout, stderr=stderr, batch=request.batch and replace(request.batch, stdin=stdin))
 
 
 def submission(connection: ManagerConnection, options: Options, program: Program, where: Sequence[str] = ()) -> Submit:
@@ -86,9 +87,7 @@ def submission(connection: ManagerConnection, options: Options, program: Program
 
 
 def _check_site(options: Options) -> None:
-    """Refuses what would need another cluster, or something that none has."""
-    if not {"all", CLUSTER_NAME} & set(options.get("clusters", "all").split(",")):
-        raise Rejected("Invalid cluster name", f"the only cluster is {CLUSTER_NAME}; take --clusters out")
+    """Refuses what no cluster of Treadle's can give."""
     if options.get("licenses"):
         raise Rejected("Invalid license specification", "there are no licenses; a --gres can count them on each node")
     if options.get("propagate", "NONE").upper() != "NONE":

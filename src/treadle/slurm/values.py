@@ -1,6 +1,7 @@
 """The values of Slurm's options. Each parser raises ValueError for what Slurm would not take."""
 
 import re
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from math import ceil
 from signal import Signals
@@ -96,6 +97,14 @@ def signal_number(text: str) -> int:
     if count(text) > 64:
         raise ValueError(text)
     return count(text)
+
+
+def task_slots(tasks_per_node: Sequence[int], cpus_per_node: Iterable[int], env: Mapping[str, str]) -> Sequence[int]:
+    """For SLURM_TASKS_PER_NODE. A job that does not say how many tasks it has is told how many its CPUs could hold."""
+    if "SLURM_NTASKS" in env:
+        return tasks_per_node
+    per_task = re.fullmatch("[1-9][0-9]{0,8}", env.get("SLURM_CPUS_PER_TASK", ""))
+    return [max(1, cpus // (int(per_task[0]) if per_task else 1)) for cpus in cpus_per_node]
 
 
 class Notice(NamedTuple):

@@ -8,6 +8,7 @@ from treadle.model.settings.capacity import CapacityQueue
 from treadle.model.settings.fair import Rule
 from treadle.model.settings.scheduler import QueueSettings
 from treadle.model.workload import RecordedJob, SiteLimits, Workload
+from treadle.whatif.partitions import in_set_partitions
 
 UNKNOWN_GROUPS = "access lists that name groups are passed over, as users' groups are unknown; give them with --groups"
 NO_SITE_LIMITS = "--site-limits changes nothing, as the recorded waits suggest no ceiling and no pause"
@@ -27,6 +28,7 @@ def for_recorded(settings: Settings, workload: Workload) -> Settings:
 
 def as_submitted(settings: Settings, workload: Workload) -> Workload:
     """The jobs as a manager would take them: the settings' `groups` replace those that the trace gives a user."""
+    workload = in_set_partitions(settings, workload)
     keeps_queues = workload.placed and (settings.capacity or settings.fair) and not settings.replay.remap
 
     def submitted(job: RecordedJob) -> RecordedJob:

@@ -135,7 +135,8 @@ def run_command(record: LaunchRecord, env: Collection[str], own_paths: Sequence[
     spec, size, program, account = record.spec, record.launch.size, record.launch.program, record.account
     podman = _is_podman(record.engine[0])
     words = [*record.engine, "run", f"--name={record.mark}", "--network=host", "--pid=host", "--log-driver=none"]
-    words += _attachment(record.mark, has_input=program.stdin != "none", terminal=program.stdin == "terminal")
+    has_input = program.stdin != "none" or bool(record.launch.stdin)
+    words += _attachment(record.mark, has_input=has_input, terminal=program.stdin == "terminal")
     # By name alone, since values would show in `ps`.
     words += [f"--env={name}" for name in env if name != MARK and not _OF_THE_HOST.fullmatch(name)]
     words += [f"--ulimit={name}={most}" for name, most in _limits().items()]

@@ -1,4 +1,4 @@
-"""Job scripts, and the options in their #TREADLE and #SBATCH lines."""
+"""Job scripts, and the options in their #TREADLE lines."""
 
 import os
 import re
@@ -9,15 +9,11 @@ from pathlib import Path
 from shutil import which
 from typing import Any
 
-from treadle.cli.jobs.sbatch import Sbatch
 from treadle.cli.output import warn
 from treadle.model.errors import InputError
 from treadle.protocol.program import LARGEST_SCRIPT_BYTES
 
 Given = dict[str, Any]  # the values of flags, by the client's keywords
-_PLAIN_SRUN = re.compile(
-    rb"(\s*)srun(?:\s+(?:-u|--unbuffered|--cpu[-_]bind=\S+|--kill-on-bad-exit(?:=1)?))*\s+(?=[\w./])"
-)
 
 
 def is_script(word: str) -> bool:
@@ -41,39 +37,21 @@ def read_script(path: Path, parse: Callable[[list[str]], Given]) -> Given:
     """The script's options, with its text as `script`. `parse` reads words as the command's own options."""
     script = _content(path)
     own: Given = {}
-    sbatch, begun = Sbatch(), False
+    begun = False
     for number, line in enumerate(script.decode(errors="replace").split("\n"), 1):
-        directive = re.match(r"\s*#(TREADLE|SBATCH)(?:\s+(.*))?$", line, re.IGNORECASE)
-        if not directive:
-            begun = begun or line.strip()[:1] not in ("", "#")
-        elif begun:
+        directive = re.match(r"\s*#TREADLE(?:\s+(.*))?$", line, re.IGNORECASE)
+        if begun and (directive or line.startswith("#SBATCH")):
             warn(f"{path}: line {number}: ignored, as it comes after the first command")
-        else:
+        elif directive:
             with _errors_at(path, f"line {number}"):
-                words = shlex.split(directive[2] or "", comments=True)
-                if directive[1].upper() == "TREADLE":
-                    own = merged(own, parse(words))
-                elif ignored := sbatch.read(words):
-                    warn(f"{path}: line {number}: ignored #SBATCH {' '.join(ignored)}")
-    if sbatch.seen:
-        with _errors_at(path, "#SBATCH"):
-            theirs = parse(sbatch.translated())
-        if theirs.get("gang"):
-            warn(f"{path}: the whole script runs once for each of its {theirs['tasks']} tasks")
-        own, script = merged(theirs, own) | {"slurm": True}, _without_srun(script, path)
+                own = merged(own, parse(shlex.split(directive[1] or "", comments=True)))
+        begun = begun or line.strip()[:1] not in ("", "#")
     return own | {"script": script}
 
 
-def _without_srun(script: bytes, path: Path) -> bytes:
-    """Each task runs the script, so `srun COMMAND` comes to the command itself, unless options make it a step."""
-    lines = script.split(b"\n")
-    for index, line in enumerate(lines):
-        if plain := _PLAIN_SRUN.match(line):
-            lines[index] = plain[1] + line[plain.end() :]
-            warn(f"{path}: line {index + 1}: the job's copy runs the command without srun")
-        elif re.match(rb"[^#]*\bsrun\s", line):
-            warn(f"{path}: line {index + 1}: Treadle has no srun; give the command by itself")
-    return b"\n".join(lines)
+def is_batch_script(script: bytes) -> bool:
+    """Whether a line begins with #SBATCH, before the first command."""
+    return bool(re.match(rb"(?:[^\S\n]*+(?:#.*+)?\n)*?#SBATCH", script))
 
 
 def _content(path: Path) -> bytes:

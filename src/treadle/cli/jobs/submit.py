@@ -61,14 +61,15 @@ def run(command: tuple[str, ...], pty: bool, label: bool, **options: Any) -> Non
 def submit(command: tuple[str, ...], dry_run: bool, as_json: bool, **options: Any) -> None:
     """Queue a command, or a copy of a script, and print the job's id.
 
-    A script may give options in #TREADLE and #SBATCH lines. Those on the command line win.
+    A script may give options in #TREADLE and #SBATCH lines. Those on the command line win. With #SBATCH lines it
+    is a batch job, as under sbatch.
 
     \b
     Examples:
       treadle submit train.sh --epochs 10
       treadle submit --gpus 1 --each-line settings.txt -- python train.py
     """
-    from treadle.cli.jobs.scripts import is_script, merged, read_script
+    from treadle.cli.jobs.scripts import is_batch_script, is_script, merged, read_script
 
     given = _given(options)
     assigned, command = split_assignments(command)
@@ -76,7 +77,11 @@ def submit(command: tuple[str, ...], dry_run: bool, as_json: bool, **options: An
     if is_script(command[0]):
         given = merged(read_script(Path(command[0]), parse_directive), given)
     request, client = request_for(command, given), Client()
-    if _lacks_command(request):
+    if is_batch_script(request.program.script or b""):
+        from treadle.cli.jobs.batch import batch_request
+
+        request = batch_request(client.connection, request, given)
+    elif _lacks_command(request):
         if client.connection.private_home:  # only then is it sure to run on this very machine
             raise InputError("command not found", command[0])
         warn(f"{command[0]}: command not found here; the job fails unless its node has it")

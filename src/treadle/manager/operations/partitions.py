@@ -11,8 +11,8 @@ from treadle.model.expressions import Compare
 from treadle.model.facts import NodeFact
 from treadle.model.hostlist import expand
 from treadle.model.nodes import NodeSpec
+from treadle.model.partitions import PartitionSettings
 from treadle.model.resources import MILLI, Resources, resource_name
-from treadle.model.settings.partitions import PartitionSettings
 from treadle.model.settings.scheduler import QueueSettings
 from treadle.model.syntax.expression import parse_expression
 from treadle.protocol.partitions import CountNodes, ListPartitions, NodeGroup, Partition

@@ -129,7 +129,8 @@ def job_spec(manager: Manager, caller: Caller, request: Submit) -> tuple[JobSpec
     if batch:
         of_job |= {"batch_script": True, "gang": True, "per_node": 1, "no_requeue": batch.no_requeue}
     spec = JobSpec("", (stage,), user=caller.user, groups=caller.groups, **of_job)
-    for option, pattern in (("--output", request.stdout), ("--error", request.stderr)):
+    files = {"--input": batch.stdin if batch else "", "--output": request.stdout, "--error": request.stderr}
+    for option, pattern in files.items():
         check_pattern(option, pattern, request.program.cwd, spec)
     return spec, tuple(dict.fromkeys(hints))
 

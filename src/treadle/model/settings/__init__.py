@@ -7,11 +7,11 @@ from typing import Any
 
 from msgspec import Struct, field
 
+from treadle.model.partitions import PartitionSettings
 from treadle.model.settings.capacity import CapacitySettings
 from treadle.model.settings.fair import FairSettings
 from treadle.model.settings.manager import ManagerSettings
 from treadle.model.settings.node import NodeSettings
-from treadle.model.settings.partitions import PartitionSettings
 from treadle.model.settings.replay import ReplaySettings
 from treadle.model.settings.scheduler import QueueSettings, SchedulerSettings
 from treadle.model.settings.yarn import YarnSettings

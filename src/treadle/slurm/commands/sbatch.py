@@ -39,7 +39,9 @@ def _run(words: list[str]) -> int:
         print(help_text("sbatch", "[OPTIONS] [SCRIPT [ARGUMENTS]]"))
         return 0
     program = _program(given, arguments)
-    options = layered(script_options(program.script or b""), input_options("sbatch", os.environ), given)
+    options = layered(input_options("sbatch", os.environ), given)
+    if "wrap" not in given:
+        options = layered(script_options(program.script or b"", ignore_pbs="ignore-pbs" in options), options)
     with Client() as client:
         request = script_submission(client.connection, options, program)
         if "test-only" in options:
@@ -56,7 +58,9 @@ def _program(given: Options, arguments: list[str]) -> Program:
             raise InputError("Script arguments not permitted with --wrap option")
         return Program(("wrap",), b"#!/bin/sh\n" + os.fsencode(given["wrap"]) + b"\n")
     if not arguments:
-        return Program(("sbatch",), _checked(sys.stdin.buffer.read(LARGEST_SCRIPT_BYTES + 1) if sys.stdin else b""))
+        return Program(
+            ("sbatch",), checked_script(sys.stdin.buffer.read(LARGEST_SCRIPT_BYTES + 1) if sys.stdin else b"")
+        )
     name = arguments[0]
     path = Path(name if os.path.lexists(name) else which(name, os.R_OK) or name)
     try:
@@ -64,10 +68,10 @@ def _program(given: Options, arguments: list[str]) -> Program:
             script = file.read(LARGEST_SCRIPT_BYTES + 1)
     except OSError:
         raise InputError(f"Unable to open file {name}") from None
-    return Program((str(path.absolute()), *arguments[1:]), _checked(script))
+    return Program((str(path.absolute()), *arguments[1:]), checked_script(script))
 
 
-def _checked(script: bytes) -> bytes:
+def checked_script(script: bytes) -> bytes:
     faults = {
         "Batch script is empty!": not script,
         "Batch script contains only whitespace!": not script.strip(),

@@ -144,6 +144,8 @@ class Conversion:
             partition = self.sections["partitions", name]
             if keys.take("nodes", str.upper) != "ALL":
                 partition["nodes"] = compress(sorted(hosts[name], key=natural_order))
+            if cluster := self._global.take("clustername", str):
+                partition["cluster"] = cluster
             if [name] == defaults[-1:]:
                 partition["default"] = True
             partition |= _time_limits(keys) | self._default_sizes(keys)

@@ -46,7 +46,7 @@ _NEEDLESS = {
         r"cpus|procs|boards|sockets\w*|corespersocket|threadspercore|realmemory"
     ),
     "Each agent finds all its GPUs, and a type such as a100 must be words of their model": r"gres|grestypes",
-    "It is only a label": r"clustername|reason|hidden|comment",
+    "It is only a label": r"reason|hidden|comment",
 }
 _LOST = {
     "Accounts and QOS are only recorded; their shares and limits need queues": (

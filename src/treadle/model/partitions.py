@@ -1,15 +1,16 @@
-"""Settings of Slurm's partitions."""
+"""Settings of Slurm's partitions. Commands read them too, and so should not have to load all the other settings."""
 
 from msgspec import Struct
 
+from treadle.model.bounds import Positive
 from treadle.model.hostlist import expand
-from treadle.model.settings.scheduler import Positive
 
 
 class PartitionSettings(Struct, frozen=True, kw_only=True, omit_defaults=True):
     nodes: str = ""  # a hostlist, such as gpu[01-16]; empty is every node
     where: str = ""  # an expression, as for --where, that its nodes must also pass
     queue: str = ""  # that its jobs wait in; by default the queue of its name, if there is one
+    cluster: str = ""  # a name by which --clusters chooses it, such as that of the Slurm cluster it came from
     default: bool = False  # for jobs that name no partition; without one, the first is
     default_time_ms: Positive | None = None  # of a job without --time; by default max_time
     max_time_ms: Positive | None = None  # the longest --time
