@@ -6,10 +6,11 @@ import tracemalloc
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 from tests.live.rig import TREADLE
 from treadle import InputError, Refused
-from treadle.client.submission import inherited_variables
+from treadle.client.submission import inherited_variables, submit_request
 from treadle.manager.job import Job
 from treadle.manager.records import Tally
 from treadle.model.facts import JobFact
