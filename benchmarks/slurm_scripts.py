@@ -4,7 +4,7 @@
 
 FOLDER holds scripts at any depth, such as the public hariharan-devarajan/jobspec-database. None is ever run. Slurm gets
 each with --test-only, on a cluster of its own, and an error about that site's partitions, accounts or sizes counts as
-accepted. Treadle makes the whole submission, for a made-up site with every cluster, partition, feature and device.
+accepted. Treadle makes the whole submission, for a made-up site with every partition, attribute and device.
 """
 
 import os

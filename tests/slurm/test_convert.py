@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import treadle
 from tests.live.rig import Machine
 from treadle.config.load import load_settings
 from treadle.model.errors import InputError
@@ -94,8 +95,8 @@ def test_the_syntax_is_slurms(convert, tmp_path):
     )
     assert converted.toml["scheduler"] == {"grace": "5s"}
     assert converted.toml["partitions"] == {
-        "One": {"nodes": "n[01-02],x", "default_time": "1h30m", "max_time": "1h30m"},
-        "two": {"nodes": "n[01-02]", "default": True},
+        "One": {"nodes": "n[01-02],x", "cluster": "Lab", "default_time": "1h30m", "max_time": "1h30m"},
+        "two": {"nodes": "n[01-02]", "cluster": "Lab", "default": True},
     }
     assert converted.conversion.mappings() == "n01:a\nn02:a\nx:b_1\n"
 
@@ -206,3 +207,17 @@ def test_tiers_become_guarantees_only_on_nodes_of_their_own(convert, kind, mode,
 def test_a_faulty_file_is_refused(convert, text, error):
     with pytest.raises(InputError, match=f"slurm.conf: .*{re.escape(error)}"):
         convert(text)
+
+
+def test_a_replay_keeps_jobs_to_the_nodes_and_queue_of_their_partition(admin):
+    rows = [
+        f"{job}|u|gpu|2030-01-01T00:00:00|2030-01-01T00:00:00|2030-01-01T01:00:00|cpu=8,mem=1M|n{job}" for job in (1, 2)
+    ]
+    (admin.work / "sacct.txt").write_text(
+        "\n".join(["JobID|User|Partition|Submit|Start|End|AllocTRES|NodeList", *rows])
+    )
+    (admin.work / "slurm.conf").write_text(NODES + "PartitionName=gpu Nodes=ALL\n")
+    for choice in ('nodes = "n4"\n[partitions.rest]', 'where = "node.name = n4"'):
+        (admin.work / "treadle.toml").write_text(f'[queues.lab]\n[partitions.gpu]\nqueue = "lab"\n{choice}\n')
+        replay = treadle.replay_trace(admin.work / "sacct.txt", nodes=admin.work / "slurm.conf", conf=admin.work)
+        assert [(row["node"], row["queue"]) for row in replay.containers()] == [("n4", "root.lab")] * 2

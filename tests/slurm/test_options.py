@@ -6,8 +6,8 @@ import pytest
 
 from treadle.model.errors import InputError
 from treadle.model.job import Dependency
+from treadle.model.partitions import PartitionSettings
 from treadle.model.resources import Resources
-from treadle.model.settings.partitions import PartitionSettings
 from treadle.model.syntax import parse_expression
 from treadle.protocol.partitions import NodeGroup
 from treadle.slurm import values

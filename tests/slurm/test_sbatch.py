@@ -4,7 +4,9 @@ import subprocess
 
 import pytest
 
-from tests.live.rig import Cluster
+from tests.live.rig import Cluster, Private
+from treadle.config.load import load_settings
+from treadle.model.errors import InputError
 from treadle.protocol.partitions import ListPartitions
 from treadle.slurm.install import write_commands
 
@@ -78,6 +80,7 @@ def test_variables_and_input(lab):
         ("-p main,x --wrap true", 1, FAILED + "Invalid partition name specified"),
         ("-c 9 --wrap true", 1, FAILED + "Requested node configuration is not available"),
         ("-C x --wrap true", 1, FAILED + "Invalid feature specification"),
+        ("-L x:2 --wrap true", 1, FAILED + "Invalid license specification"),
         ("-w x --wrap true", 1, FAILED + "Invalid node name specified"),
         ("--gres x:1 --wrap true", 1, FAILED + "Invalid generic resource (gres) specification"),
         ("-p short -t 11 --wrap true", 1, FAILED + "Requested time limit is invalid"),
@@ -136,8 +139,12 @@ def test_partitions_choose_nodes_queues_and_time_limits(tmp_path):
         assert placed("-M old") == ("root.night", ["n2"], None)
 
 
-def test_on_a_private_manager(private, tmp_path):
-    job = sbatch(private.env, tmp_path, "-W --parsable", "echo $SLURM_JOB_PARTITION")
+def test_on_a_private_manager_that_it_starts(tmp_path):
+    private = Private(tmp_path / "home", tmp_path)
+    try:
+        job = sbatch(private.env, tmp_path, "-W --parsable", "echo $SLURM_JOB_PARTITION")
+    finally:
+        private.close()
     assert (tmp_path / f"slurm-{job}.out").read_text() == "default\n"
 
 
@@ -145,3 +152,10 @@ def sbatch(env, folder, words, command="true"):
     write_commands(folder)
     argv = [folder / "sbatch", *words.split(), "--wrap", command]
     return subprocess.run(argv, env=env, cwd=folder, stdout=subprocess.PIPE, text=True, check=True).stdout.strip()
+
+
+@pytest.mark.parametrize("keys", ['nodes = "n[1-"', 'where = "a and"', 'max_time = "1m"\ndefault_time = "2m"'])
+def test_a_faulty_partition_is_refused_with_the_settings(tmp_path, keys):
+    (tmp_path / "treadle.toml").write_text(f"[partitions.gpu]\n{keys}\n")
+    with pytest.raises(InputError, match=r"partitions\.gpu"):
+        load_settings([tmp_path])

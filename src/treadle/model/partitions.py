@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from treadle.model.bounds import Positive
+from treadle.model.expressions import Compare
 from treadle.model.hostlist import expand
 
 
@@ -19,7 +20,7 @@ class PartitionSettings(Struct, frozen=True, kw_only=True, omit_defaults=True):
     default_memory_per_cpu_mib: Positive | None = None  # of any other job that asks for none
     default_memory_per_node_mib: Positive | None = None  # the same, where there is no default for each CPU
 
-    def __post_init__(self) -> None:
-        expand(self.nodes)
-        if self.max_time_ms and (self.default_time_ms or 0) > self.max_time_ms:
-            raise ValueError("has a default_time that is longer than its max_time")
+    def expression(self) -> str:
+        """Holds on its nodes. Empty is every node."""
+        named = self.nodes and Compare("node.name", "in", tuple(expand(self.nodes)))
+        return " and ".join(f"({part})" for part in (named, self.where) if part)

@@ -23,6 +23,7 @@ from treadle.protocol.views import Job, Session
 from treadle.slurm.geometry import Rejected
 from treadle.slurm.options import Options
 from treadle.slurm.submission import submission
+from treadle.slurm.values import task_slots
 
 _UNTIL_RELEASED = ("/bin/sh", "-c", 'read -r code; exit "${code:-1}"')
 _FOR_STEPS = ("propagate", "output", "error", "input", "export", "open-mode")
@@ -82,7 +83,9 @@ class HeldJob:
             "JOB_NAME": job.name,
             "JOB_PARTITION": job.partition,
             "CLUSTER_NAME": CLUSTER_NAME,
-            "TASKS_PER_NODE": repeats(job.batch.tasks_per_node),
+            "TASKS_PER_NODE": repeats(
+                task_slots(job.batch.tasks_per_node, (node.cpus for node in job.nodes), self._env)
+            ),
             "JOB_CPUS_PER_NODE": repeats(node.cpus for node in job.nodes),
         }
         return {**os.environ, **self._env} | {f"SLURM_{name}": value for name, value in values.items()}

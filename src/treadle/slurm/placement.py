@@ -1,5 +1,6 @@
 """Settles where a job may run: its partitions, its nodes' features and names, and so its shape."""
 
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from treadle.slurm.geometry import BAD_GRES, NO_SUCH_NODES, Demand, Rejected, Sh
 from treadle.slurm.options import Options
 
 BAD_FEATURE = "Invalid feature specification"
+LONGEST_LISTING = 15_000  # characters of a partition's nodes, to keep within the limit of an expression
 TMP_ATTRIBUTE = "tmp_disk"  # a size, for --tmp
 
 
@@ -44,11 +46,18 @@ def wishes_of(options: Options, where: Sequence[str] = ()) -> Wishes:
     clauses = [
         *where,
         *demand.where(),
+        *_licenses(options),
         listed and str(Compare("node.name", "in", listed)),
         excluded and str(Not(Compare("node.name", "in", excluded))),
         (tmp_mib := values.memory_mib(options.get("tmp", "0"))) and f"{TMP_ATTRIBUTE} >= {tmp_mib}M",
     ]
     return Wishes(demand, [str(clause) for clause in clauses if clause], features(options.get("constraint", "")))
+
+
+def _licenses(options: Options) -> list[str]:
+    """Licenses are not counted. An admin declares one that need not be, such as a file system's, on its nodes."""
+    names = (re.split("[:*@]", item)[0] for item in options.get("licenses", "").split(",") if item)
+    return [values.feature_attribute(f"license.{name}") for name in names]
 
 
 def hosts(text: str, *, is_file: bool = False) -> tuple[str, ...]:
@@ -97,6 +106,10 @@ def _sites(connection: ManagerConnection, options: Options, wishes: Wishes, alik
 
 def _where(wishes: Wishes, partitions: list[Partition], features: list[str]) -> list[str]:
     expressions = [partition.expression for partition in partitions]
+    if sum(map(len, expressions)) > LONGEST_LISTING:
+        raise InputError(
+            f"{partitions[0].name} lists too many nodes; an admin can give them an attribute, and use `where`"
+        )
     clauses = [_joined("or", expressions) if all(expressions) else "", *wishes.where, _joined("or", features)]
     return list(filter(None, clauses))
 
@@ -142,6 +155,8 @@ def _why_nowhere(connection: ManagerConnection, options: Options, wishes: Wishes
 
     if wishes.features and not count(_joined("or", wishes.features)):
         return Rejected(BAD_FEATURE, f"no node has the attributes {options['constraint']}")
+    if missing := [attribute for attribute in _licenses(options) if not count(attribute)]:
+        return Rejected("Invalid license specification", f"no node has the attribute {missing[0]}")
     listed = hosts(options.get("nodelist", ""))
     if listed and count(str(Compare("node.name", "in", listed))) < len(listed):
         return Rejected("Invalid node name specified", f"not all of {options['nodelist']} are nodes")

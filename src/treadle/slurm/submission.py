@@ -88,8 +88,6 @@ def submission(connection: ManagerConnection, options: Options, program: Program
 
 def _check_site(options: Options) -> None:
     """Refuses what no cluster of Treadle's can give."""
-    if options.get("licenses"):
-        raise Rejected("Invalid license specification", "there are no licenses; a --gres can count them on each node")
     if options.get("propagate", "NONE").upper() != "NONE":
         raise InputError("--propagate cannot be honoured: a job has its node's limits; use ulimit in the script")
     if options.get("distribution", "").lower().startswith("arbitrary"):

@@ -14,6 +14,8 @@ from msgspec.structs import asdict, fields, replace
 from treadle.config.files import COMMAND_LINE, refusal
 from treadle.config.native.layer import Keys, Layer
 from treadle.model.errors import InputError, nearest_hint
+from treadle.model.hostlist import expand
+from treadle.model.partitions import PartitionSettings
 from treadle.model.resources import Quota, Resources
 from treadle.model.settings import Origin, Settings
 from treadle.model.settings.scheduler import QueueSettings
@@ -152,9 +154,22 @@ def _apply_section(kind: type[Section], given: _LayerValue, base: Section | None
     if missing := [name for name, key in keys.items() if key.required and key.field not in values]:
         given.refuse(f"needs {' and '.join(missing)}")
     try:
-        return kind(**values)
+        section = kind(**values)
+        if isinstance(section, PartitionSettings):
+            _check_partition(section)
     except ValueError as error:
         given.refuse(str(error))
+    return section
+
+
+def _check_partition(partition: PartitionSettings) -> None:
+    from treadle.model.syntax import parse_expression  # slow to load
+
+    expand(partition.nodes)
+    if partition.where:
+        parse_expression(partition.where)
+    if partition.max_time_ms and (partition.default_time_ms or 0) > partition.max_time_ms:
+        raise InputError("has a default_time that is longer than its max_time")
 
 
 def _plain_name(spelt: str) -> str:

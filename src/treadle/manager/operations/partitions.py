@@ -7,7 +7,6 @@ from msgspec.structs import replace
 from treadle.manager.identity import Caller
 from treadle.manager.leader import Manager
 from treadle.manager.operations.registry import operation
-from treadle.model.expressions import Compare
 from treadle.model.facts import NodeFact
 from treadle.model.hostlist import expand
 from treadle.model.nodes import NodeSpec
@@ -35,7 +34,7 @@ def list_partitions(manager: Manager, caller: Caller, request: ListPartitions) -
         own = replace(known[name], default=name == default)
         own = _within_queue(manager, replace(own, queue=own.queue or (name if name in leaves else "")))
         nodes = _nodes_of(manager, own) if request.with_nodes else ()
-        found.append(Partition(name, own, _expression(own), nodes, implied=not settings.partitions))
+        found.append(Partition(name, own, own.expression(), nodes, implied=not settings.partitions))
     return found
 
 
@@ -55,11 +54,6 @@ def _within_queue(manager: Manager, partition: PartitionSettings) -> PartitionSe
     default_ms = partition.default_time_ms or queue.default_time_ms
     default_ms = min(default_ms, longest_ms) if default_ms and longest_ms else default_ms
     return replace(partition, default_time_ms=default_ms, max_time_ms=longest_ms)
-
-
-def _expression(partition: PartitionSettings) -> str:
-    named = partition.nodes and Compare("node.name", "in", tuple(expand(partition.nodes)))
-    return " and ".join(f"({part})" for part in (named, partition.where) if part)
 
 
 def _nodes_of(manager: Manager, partition: PartitionSettings) -> tuple[str, ...]:

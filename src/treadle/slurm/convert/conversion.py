@@ -144,7 +144,7 @@ class Conversion:
             partition = self.sections["partitions", name]
             if keys.take("nodes", str.upper) != "ALL":
                 partition["nodes"] = compress(sorted(hosts[name], key=natural_order))
-            if cluster := self._global.take("clustername", str):
+            if cluster := self._global.take("clustername", str, ""):
                 partition["cluster"] = cluster
             if [name] == defaults[-1:]:
                 partition["default"] = True
