@@ -220,4 +220,5 @@ def test_a_replay_keeps_jobs_to_the_nodes_and_queue_of_their_partition(admin):
     for choice in ('nodes = "n4"\n[partitions.rest]', 'where = "node.name = n4"'):
         (admin.work / "treadle.toml").write_text(f'[queues.lab]\n[partitions.gpu]\nqueue = "lab"\n{choice}\n')
         replay = treadle.replay_trace(admin.work / "sacct.txt", nodes=admin.work / "slurm.conf", conf=admin.work)
-        assert [(row["node"], row["queue"]) for row in replay.containers()] == [("n4", "root.lab")] * 2
+        assert [row["node"] for row in replay.containers()] == ["n4", "n4"]
+        assert [row["queue"] for row in replay.jobs()] == ["root.lab", "root.lab"]

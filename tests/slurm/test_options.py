@@ -152,11 +152,11 @@ def test_each_command_has_its_own_variables():
     assert input_options("sbatch", env) == {}
 
 
-def test_export(monkeypatch):
-    monkeypatch.setenv("MINE", "1")
-    assert exported("MINE,UNSET,A=b=c,B='x,y'") == {"MINE": "1", "A": "b=c", "B": "'x,y'"}
-    assert exported("NONE") == {}
-    assert exported("all,MINE=2").items() >= {"MINE": "2", "PATH": exported("PATH")["PATH"]}.items()
+def test_export():
+    own = {"MINE": "1", "OTHER": "2"}
+    assert exported("MINE,UNSET,A=b=c,B='x,y'", own) == {"MINE": "1", "A": "b=c", "B": "'x,y'"}
+    assert exported("NONE", own) == {}
+    assert exported("all,MINE=3", own) == {"MINE": "3", "OTHER": "2"}
 
 
 @pytest.mark.parametrize(

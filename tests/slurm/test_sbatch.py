@@ -7,6 +7,7 @@ import pytest
 from tests.live.rig import Cluster, Private
 from treadle.config.load import load_settings
 from treadle.model.errors import InputError
+from treadle.protocol.client import Book, Unbook
 from treadle.protocol.partitions import ListPartitions
 from treadle.slurm.install import write_commands
 
@@ -91,6 +92,22 @@ def test_what_is_refused(lab, words, exit_code, last_line):
     done = lab.run(f"sbatch {words}")
     assert (done.returncode, done.stdout) == (exit_code, "")
     assert done.stderr.splitlines()[-1].startswith(last_line)
+
+
+def test_a_reservation_is_a_booking(lab):
+    connection = lab.cluster.client.connection
+    booking = connection.call(Book(60_000, nodes=("n2",), user="root", devices_milli={"gpu": 1000}, note="demo"))
+    try:
+        assert ran(lab, "--reservation demo -G1", "echo $SLURM_NODELIST") == "n2\n"
+    finally:
+        connection.call(Unbook(booking.id))
+
+
+def test_it_waits_for_its_begin_time_and_its_dependencies(lab):
+    first = lab.out("sbatch --parsable --begin now+2 --wrap 'echo first > order'").strip()
+    assert ran(lab, f"-d afterok:{first}", "cat order") == "first\n"
+    job = lab.cluster.client.job(first)
+    assert job.start_ms - job.submit_ms > 500
 
 
 def test_test_only_submits_nothing(lab):
