@@ -22,7 +22,7 @@ from treadle.model.errors import TreadleError
 from treadle.model.nodes import Booking
 from treadle.model.partitions import PartitionSettings
 from treadle.model.resources import Resources
-from treadle.model.syntax import parse_expression
+from treadle.model.syntax.expression import parse_expression
 from treadle.protocol.client import Describe, ListBookings
 from treadle.protocol.partitions import ListPartitions, NodeGroup, Partition
 from treadle.protocol.program import Program

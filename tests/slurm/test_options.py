@@ -8,7 +8,7 @@ from treadle.model.errors import InputError
 from treadle.model.job import Dependency
 from treadle.model.partitions import PartitionSettings
 from treadle.model.resources import Resources
-from treadle.model.syntax import parse_expression
+from treadle.model.syntax.expression import parse_expression
 from treadle.protocol.partitions import NodeGroup
 from treadle.slurm import values
 from treadle.slurm.directives import script_options

@@ -16,7 +16,7 @@ def in_set_partitions(settings: Settings, workload: Workload) -> Workload:
     """Each job keeps to its partition's nodes, and waits in its queue. A node that nothing names is in all of them."""
     if not settings.partitions or not any(job.spec.queue in settings.partitions for job in workload.jobs):
         return workload
-    from treadle.model.syntax import parse_expression
+    from treadle.model.syntax.expression import parse_expression
 
     named = defaultdict(set)
     for name, partition in settings.partitions.items():

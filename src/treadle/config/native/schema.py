@@ -163,7 +163,7 @@ def _apply_section(kind: type[Section], given: _LayerValue, base: Section | None
 
 
 def _check_partition(partition: PartitionSettings) -> None:
-    from treadle.model.syntax import parse_expression  # slow to load
+    from treadle.model.syntax.expression import parse_expression  # slow to load
 
     expand(partition.nodes)
     if partition.where:
