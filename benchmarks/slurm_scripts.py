@@ -24,7 +24,7 @@ from treadle.model.partitions import PartitionSettings
 from treadle.model.resources import Resources
 from treadle.model.syntax.expression import parse_expression
 from treadle.protocol.client import Describe, ListBookings
-from treadle.protocol.partitions import ListPartitions, NodeGroup, Partition
+from treadle.protocol.partitions import ListPartitions, NodeCount, Partition
 from treadle.protocol.program import Program
 from treadle.protocol.views import Cluster
 from treadle.slurm import values
@@ -66,7 +66,7 @@ class AnySite:
         if request.expression:
             parse_expression(request.expression)
         names = ["gpu", *(gres.name for gres in values.gres_list(self._options.get("gres", "")))]
-        return [NodeGroup(Resources.of(dict.fromkeys(["cpu", "memory", *names], 10**18)), 100_000)]
+        return [NodeCount(Resources.of(dict.fromkeys(["cpu", "memory", *names], 10**18)), 100_000)]
 
 
 def slurms_answers(paths):

@@ -9,14 +9,14 @@ from treadle.model.job import Dependency
 from treadle.model.partitions import PartitionSettings
 from treadle.model.resources import Resources
 from treadle.model.syntax.expression import parse_expression
-from treadle.protocol.partitions import NodeGroup
+from treadle.protocol.partitions import NodeCount
 from treadle.slurm import values
 from treadle.slurm.directives import script_options
-from treadle.slurm.geometry import Rejected, demand_of, settle
+from treadle.slurm.geometry import JobRejected, settle, sizing_of
 from treadle.slurm.options import input_options, layered, parse_options, read_options
 from treadle.slurm.variables import exported
 
-NODES = [NodeGroup(Resources.of({"memory": 64_000, "cpu": 16_000, "gpu": 8000, "xilinx.com/fpga": 1000}), 3)]
+NODES = [NodeCount(Resources.of({"memory": 64_000, "cpu": 16_000, "gpu": 8000, "xilinx.com/fpga": 1000}), 3)]
 
 
 def options(line):
@@ -24,7 +24,7 @@ def options(line):
 
 
 def shape(line, nodes=NODES, **defaults):
-    return settle(demand_of(options(line)), PartitionSettings(**defaults), nodes)
+    return settle(sizing_of(options(line)), PartitionSettings(**defaults), nodes)
 
 
 @pytest.mark.parametrize(
@@ -196,7 +196,7 @@ def test_memory():
 
 
 def test_only_nodes_that_could_hold_it_count():
-    small = NodeGroup(Resources(1000, 4000), 10)
+    small = NodeCount(Resources(1000, 4000), 10)
     assert shape("-n32", [NODES[0], small]).tasks_per_node == (16, 16)
     assert shape("-n49", [NODES[0], small]).tasks_per_node == (4,) * 10 + (3,) * 3
     assert shape("--gres fpga").devices == {"xilinx.com/fpga": 1}
@@ -215,5 +215,5 @@ def test_only_nodes_that_could_hold_it_count():
     ],
 )
 def test_options_that_contradict_one_another(line):
-    with pytest.raises(Rejected):
+    with pytest.raises(JobRejected):
         shape(line)

@@ -25,14 +25,14 @@ class ListPartitions(Request[list[Partition]], frozen=True):
     with_nodes: bool = False
 
 
-class NodeGroup(Struct, frozen=True):
+class NodeCount(Struct, frozen=True):
     """Nodes of one size."""
 
     size: Resources
     count: int
 
 
-class CountNodes(Request[list[NodeGroup]], frozen=True):
+class CountNodes(Request[list[NodeCount]], frozen=True):
     """Counts the nodes, up or down, for which an expression holds. Sizes have only the devices that it allows."""
 
     expression: Text = ""

@@ -20,7 +20,7 @@ from treadle.protocol.client import POLL_MS, DryRun, WriteSession
 from treadle.protocol.program import Program
 from treadle.protocol.steps import FindHoldings, Holdings
 from treadle.protocol.views import Job, Session
-from treadle.slurm.geometry import Rejected
+from treadle.slurm.geometry import JobRejected
 from treadle.slurm.options import Options
 from treadle.slurm.submission import submission
 from treadle.slurm.values import task_slots
@@ -33,7 +33,7 @@ class HeldJob:
     """It ends when it is released, with the exit code that it is given then, or a few seconds after this process."""
 
     def __init__(self, client: Client, options: Options, name: str) -> None:
-        """What Slurm's controller would refuse raises Rejected."""
+        """What Slurm's controller would refuse raises JobRejected."""
         self._client = client
         self._options = options
         self.id = ""
@@ -66,7 +66,7 @@ class HeldJob:
                 if job.state in ENDED:
                     raise Refused(f"Job allocation {self.id} has been revoked: {job.message}")
                 if time.monotonic() >= deadline:
-                    raise Rejected("Requested nodes are busy", job.message)
+                    raise JobRejected("Requested nodes are busy", job.message)
                 job = self._find(deadline - time.monotonic())
         except BaseException:
             with suppress(TreadleError):

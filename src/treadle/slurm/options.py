@@ -27,7 +27,7 @@ class BadValue(InputError):
     """An option's value is not of its form."""
 
 
-class Option(NamedTuple):
+class SlurmOption(NamedTuple):
     spelling: str  # as `Grammar` takes it
     commands: str
     check: Callable[[str], object] | None = None  # raises ValueError
@@ -43,21 +43,21 @@ def _one_of(pattern: str) -> Callable[[str], object]:
     return partial(values.matched, pattern)
 
 
-def _each(commands: str, spellings: str, check: Callable[[str], object] | None = None) -> list[Option]:
-    return [Option(spelling, commands, check) for spelling in spellings.split()]
+def _each(commands: str, spellings: str, check: Callable[[str], object] | None = None) -> list[SlurmOption]:
+    return [SlurmOption(spelling, commands, check) for spelling in spellings.split()]
 
 
-def _recorded(reason: str, *groups: list[Option]) -> list[Option]:
+def _recorded(reason: str, *groups: list[SlurmOption]) -> list[SlurmOption]:
     return [option._replace(treatment="recorded", reason=reason) for group in groups for option in group]
 
 
-def _refused(reason: str, *groups: list[Option]) -> list[Option]:
+def _refused(reason: str, *groups: list[SlurmOption]) -> list[SlurmOption]:
     return [option._replace(treatment="refused", reason=reason) for group in groups for option in group]
 
 
 _LAYOUT = r"(\*|block|cyclic|arbitrary|plane(=\d+)?)?(:(\*|block|f?cyclic)){0,2}(,?(no)?pack)?"
 
-TABLE: list[Option] = [
+TABLE: list[SlurmOption] = [
     # Size.
     *_each(ALL, "N,nodes=", values.node_range),
     *_each(ALL, "n,ntasks= c,cpus-per-task= cpus-per-gpu= mincpus=", values.count),
@@ -131,7 +131,7 @@ TABLE: list[Option] = [
     *_refused("a job's nodes are all alike", _each("sbatch", "batch="), _each("srun", "het-group=")),
     *_refused("give `treadle submit` its --together rack", _each(ALL, "segment=")),
     *_refused("displays are not forwarded", _each(NOT_SBATCH, "x11?")),
-    *_refused("no ports are set aside", _each(ALL, "resv-ports?")),
+    *_refused("no ports are set aside", _each("srun", "resv-ports?")),
     *_refused("programs are not copied to nodes", _each("srun", "bcast? bcast-exclude= send-libs?")),
     *_refused("run it in the script, or in the task", _each("srun", "prolog= epilog= task-prolog= task-epilog=")),
     *_refused("a step needs an allocation", _each("srun", "Z,no-allocate")),
@@ -165,7 +165,7 @@ _RIVALS = (
 
 
 @cache
-def options_of(command: Command) -> dict[str, Option]:
+def options_of(command: Command) -> dict[str, SlurmOption]:
     return {option.name: option for option in TABLE if command in option.commands.split()}
 
 

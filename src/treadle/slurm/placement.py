@@ -12,7 +12,7 @@ from treadle.model.hostlist import expand
 from treadle.protocol.batch import CLUSTER_NAME
 from treadle.protocol.partitions import CountNodes, ListPartitions, Partition
 from treadle.slurm import values
-from treadle.slurm.geometry import BAD_GRES, NO_SUCH_NODES, Demand, Rejected, Shape, demand_of, settle, shape_on
+from treadle.slurm.geometry import BAD_GRES, NO_SUCH_NODES, Geometry, JobRejected, Sizing, settle, shape_on, sizing_of
 from treadle.slurm.options import Options
 
 BAD_FEATURE = "Invalid feature specification"
@@ -20,19 +20,19 @@ LONGEST_LISTING = 15_000  # characters of a partition's nodes, to keep within th
 TMP_ATTRIBUTE = "tmp_disk"  # a size, for --tmp
 
 
-class Site(NamedTuple):
+class Destination(NamedTuple):
     """Where a job is to run, and in what shape."""
 
     partitions: list[Partition]  # they share a queue, and the first gives the defaults
     where: list[str]
-    shape: Shape
+    shape: Geometry
     time_limit_ms: int | None
 
 
 class Wishes(NamedTuple):
     """What a job's options ask of its nodes, in any partition."""
 
-    demand: Demand
+    sizing: Sizing
     where: list[str]
     features: list[str]  # all its nodes must pass the same one of these
 
@@ -41,17 +41,17 @@ def wishes_of(options: Options, where: Sequence[str] = ()) -> Wishes:
     listed = hosts(options["nodefile"], is_file=True) if "nodefile" in options else hosts(options.get("nodelist", ""))
     excluded = hosts(options.get("exclude", ""))
     if both := set(listed) & set(excluded):
-        raise Rejected("Invalid node name specified", f"{min(both)} is both asked for and excluded")
-    demand = demand_of(options, len(listed))
+        raise JobRejected("Invalid node name specified", f"{min(both)} is both asked for and excluded")
+    sizing = sizing_of(options, len(listed))
     clauses = [
         *where,
-        *demand.where(),
+        *sizing.where(),
         *_licenses(options),
         listed and str(Compare("node.name", "in", listed)),
         excluded and str(Not(Compare("node.name", "in", excluded))),
         (tmp_mib := values.memory_mib(options.get("tmp", "0"))) and f"{TMP_ATTRIBUTE} >= {tmp_mib}M",
     ]
-    return Wishes(demand, [str(clause) for clause in clauses if clause], features(options.get("constraint", "")))
+    return Wishes(sizing, [str(clause) for clause in clauses if clause], features(options.get("constraint", "")))
 
 
 def _licenses(options: Options) -> list[str]:
@@ -74,34 +74,36 @@ def features(text: str) -> list[str]:
     try:
         return values.constraint(text)
     except ValueError:
-        raise Rejected(
+        raise JobRejected(
             BAD_FEATURE, f"{text!r} is not like a&b, a|(b&c) or [a|b]; a job's nodes are all alike"
         ) from None
 
 
-def choose_site(connection: ManagerConnection, options: Options, wishes: Wishes) -> Site:
+def choose_destination(connection: ManagerConnection, options: Options, wishes: Wishes) -> Destination:
     """In the first partition named that could hold the job, and in those named that have the same queue."""
     partitions = _in_time(_partitions(connection, options), options)
     for first in partitions:
         alike = [each for each in partitions[partitions.index(first) :] if each.settings.queue == first.settings.queue]
-        if site := next(_sites(connection, options, wishes, alike), None):
-            return site
+        if destination := next(_destinations(connection, options, wishes, alike), None):
+            return destination
     if not connection.call(CountNodes()):  # with no nodes yet, there is nothing to go by
-        shape = shape_on(wishes.demand.least_nodes, wishes.demand, partitions[0].settings)
+        shape = shape_on(wishes.sizing.least_nodes, wishes.sizing, partitions[0].settings)
         where = _where(wishes, partitions[:1], wishes.features[:1])
-        return Site(partitions[:1], where, shape, _time_limit_ms(partitions[0], options))
+        return Destination(partitions[:1], where, shape, _time_limit_ms(partitions[0], options))
     raise _why_nowhere(connection, options, wishes, partitions[0])
 
 
-def _sites(connection: ManagerConnection, options: Options, wishes: Wishes, alike: list[Partition]) -> Iterator[Site]:
+def _destinations(
+    connection: ManagerConnection, options: Options, wishes: Wishes, alike: list[Partition]
+) -> Iterator[Destination]:
     """One node may have any of the alternative features. Several must agree on one."""
     choices = [wishes.features, *([each] for each in wishes.features if len(wishes.features) > 1)]
     for choice in choices:
         where = _where(wishes, alike, choice)
-        shape = settle(wishes.demand, alike[0].settings, connection.call(CountNodes(_joined("and", where))))
+        shape = settle(wishes.sizing, alike[0].settings, connection.call(CountNodes(_joined("and", where))))
         if shape and (len(choice) < 2 or len(shape.tasks_per_node) == 1):
             limits_ms = filter(None, (_time_limit_ms(each, options) for each in alike))
-            yield Site(alike, where, shape, min(limits_ms, default=None))
+            yield Destination(alike, where, shape, min(limits_ms, default=None))
 
 
 def _where(wishes: Wishes, partitions: list[Partition], features: list[str]) -> list[str]:
@@ -124,11 +126,11 @@ def _partitions(connection: ManagerConnection, options: Options) -> list[Partiti
     found = connection.call(ListPartitions(names))
     known = {partition.name for partition in found}
     if "partition" in options and (unknown := [name for name in names or ["(null)"] if name not in known]):
-        raise Rejected("Invalid partition name specified", f"invalid partition specified: {unknown[0]}")
+        raise JobRejected("Invalid partition name specified", f"invalid partition specified: {unknown[0]}")
     clusters = set((options.get("clusters") or "all").split(","))
     found = [each for each in found if clusters & {"all", CLUSTER_NAME, each.settings.cluster or "all"}]
     if not found:
-        raise Rejected("Invalid cluster name", f"no such partition has {options['clusters']} as its `cluster`")
+        raise JobRejected("Invalid cluster name", f"no such partition has {options['clusters']} as its `cluster`")
     return found if names else [max(found, key=lambda partition: partition.settings.default)]
 
 
@@ -136,12 +138,12 @@ def _in_time(partitions: list[Partition], options: Options) -> list[Partition]:
     """Those that allow the job's time limit, or at least its --time-min."""
     asked_ms, least_ms = (values.time_limit_ms(options.get(name, "0")) for name in ("time", "time-min"))
     if asked_ms and least_ms and least_ms > asked_ms:
-        raise Rejected("Invalid time-min specification", "--time-min is longer than --time")
+        raise JobRejected("Invalid time-min specification", "--time-min is longer than --time")
     needed_ms = least_ms or asked_ms or 0
     if allowing := [each for each in partitions if needed_ms <= (each.settings.max_time_ms or needed_ms)]:
         return allowing
     most = f"{partitions[0].name} allows {(partitions[0].settings.max_time_ms or 0) // values.MINUTE_MS:,} minutes"
-    raise Rejected("Requested time limit is invalid (missing or exceeds some limit)", most)
+    raise JobRejected("Requested time limit is invalid (missing or exceeds some limit)", most)
 
 
 def _time_limit_ms(partition: Partition, options: Options) -> int | None:
@@ -149,20 +151,20 @@ def _time_limit_ms(partition: Partition, options: Options) -> int | None:
     return min(filter(None, (asked_ms, partition.settings.max_time_ms)), default=None)
 
 
-def _why_nowhere(connection: ManagerConnection, options: Options, wishes: Wishes, partition: Partition) -> Rejected:
+def _why_nowhere(connection: ManagerConnection, options: Options, wishes: Wishes, partition: Partition) -> JobRejected:
     def count(expression: str) -> int:
         return sum(group.count for group in connection.call(CountNodes(expression)))
 
     if wishes.features and not count(_joined("or", wishes.features)):
-        return Rejected(BAD_FEATURE, f"no node has the attributes {options['constraint']}")
+        return JobRejected(BAD_FEATURE, f"no node has the attributes {options['constraint']}")
     if missing := [attribute for attribute in _licenses(options) if not count(attribute)]:
-        return Rejected("Invalid license specification", f"no node has the attribute {missing[0]}")
+        return JobRejected("Invalid license specification", f"no node has the attribute {missing[0]}")
     listed = hosts(options.get("nodelist", ""))
     if listed and count(str(Compare("node.name", "in", listed))) < len(listed):
-        return Rejected("Invalid node name specified", f"not all of {options['nodelist']} are nodes")
+        return JobRejected("Invalid node name specified", f"not all of {options['nodelist']} are nodes")
     known = {name.rpartition("/")[2] for group in connection.call(CountNodes()) for name, _ in group.size.named_milli}
-    shape = shape_on(wishes.demand.least_nodes, wishes.demand, partition.settings)
+    shape = shape_on(wishes.sizing.least_nodes, wishes.sizing, partition.settings)
     if unknown := shape.devices.keys() - known:
-        return Rejected(BAD_GRES, f"no node has any {min(unknown)}")
+        return JobRejected(BAD_GRES, f"no node has any {min(unknown)}")
     where = f" where {_joined('and', clauses)}" if (clauses := [*wishes.where, *wishes.features[:1]]) else ""
-    return Rejected(NO_SUCH_NODES, f"the partition {partition.name} has no nodes for {shape}{where}")
+    return JobRejected(NO_SUCH_NODES, f"the partition {partition.name} has no nodes for {shape}{where}")

@@ -16,9 +16,9 @@ from treadle.protocol.batch import MOST_ELEMENTS, BatchJob
 from treadle.protocol.client import Describe, ListBookings, Submit
 from treadle.protocol.program import Program
 from treadle.slurm import values
-from treadle.slurm.geometry import Rejected
+from treadle.slurm.geometry import JobRejected
 from treadle.slurm.options import Options, with_tres
-from treadle.slurm.placement import choose_site, features, wishes_of
+from treadle.slurm.placement import choose_destination, features, wishes_of
 from treadle.slurm.variables import batch_variables, job_variables
 
 _HIGHEST_PRIORITY = 2**31 - 1
@@ -40,15 +40,15 @@ def submission(connection: ManagerConnection, options: Options, program: Program
     """The job that these options ask for, with no output files. `where` has more expressions for its nodes.
 
     The program gains its folder, umask and warning signal, and the SLURM_ variables that follow from the options.
-    What Slurm's controller would refuse raises Rejected.
+    What Slurm's controller would refuse raises JobRejected.
     """
     options = with_tres(options)
     _check_site(options)
     elements, max_running = _array(options)
     waits = _dependencies(options)
     booked, begin_ms = _reservation(connection, options)
-    site = choose_site(connection, options, wishes_of(options, [*where, *booked]))
-    shape, partition = site.shape, site.partitions[0]
+    destination = choose_destination(connection, options, wishes_of(options, [*where, *booked]))
+    shape, partition = destination.shape, destination.partitions[0]
     for name, reason in _FOR_ONE_NODE.items():
         if options.get(name, "off") not in ("off", "no") and len(shape.tasks_per_node) > 1:
             raise InputError(f"--{name} cannot be honoured: {reason}")
@@ -57,7 +57,7 @@ def submission(connection: ManagerConnection, options: Options, program: Program
     batch = BatchJob(
         shape.tasks_per_node,
         shape.whole,
-        "" if by_policy else ",".join(each.name for each in site.partitions)[:255],
+        "" if by_policy else ",".join(each.name for each in destination.partitions)[:255],
         {name: value for name, value in options.items() if name != "wrap"},
         elements=elements,
         max_running=max_running,
@@ -69,7 +69,7 @@ def submission(connection: ManagerConnection, options: Options, program: Program
     )
     notice = values.notice(options["signal"]) if "signal" in options else None
     return Submit(
-        _placed(program, options, notice, job_variables(options, site, elements)),
+        _placed(program, options, notice, job_variables(options, destination, elements)),
         os.urandom(12).hex(),
         batch=batch,
         name=options.get("job-name", "")[:255],
@@ -78,10 +78,10 @@ def submission(connection: ManagerConnection, options: Options, program: Program
         cpu_milli=shape.cpus * MILLI,
         memory_mib=shape.memory_mib,
         devices_milli={name: count * MILLI for name, count in shape.devices.items()},
-        placing=Placing(tuple(site.where), _preferred(options)),
+        placing=Placing(tuple(destination.where), _preferred(options)),
         after=waits.after,
         held="hold" in options or options.get("priority") == "0",
-        time_limit_ms=site.time_limit_ms,
+        time_limit_ms=destination.time_limit_ms,
         notice_ms=notice.notice_ms if notice else None,
     )
 
@@ -99,7 +99,7 @@ def _array(options: Options) -> tuple[tuple[int, ...], int | None]:
         return values.array(options["array"]) if "array" in options else ((), None)
     except ValueError:
         detail = f"write --array like 0-99, 1,5,10-20:2 or 0-99%4, with at most {MOST_ELEMENTS:,} indexes"
-        raise Rejected("Invalid job array specification", detail) from None
+        raise JobRejected("Invalid job array specification", detail) from None
 
 
 def _dependencies(options: Options) -> values.Dependencies:
@@ -107,7 +107,7 @@ def _dependencies(options: Options) -> values.Dependencies:
         return values.dependencies(options.get("dependency", ""))
     except ValueError:
         detail = "write --dependency like afterok:12:13,singleton; singleton and aftercorr cannot go with a '?'"
-        raise Rejected("Job dependency problem", detail) from None
+        raise JobRejected("Job dependency problem", detail) from None
 
 
 def _reservation(connection: ManagerConnection, options: Options) -> tuple[list[str], int]:
@@ -118,7 +118,7 @@ def _reservation(connection: ManagerConnection, options: Options) -> tuple[list[
     for booking in connection.call(ListBookings()):
         if booking.user == user and {booking.id, booking.note} & set(name.split(",")):
             return [str(Compare("node.name", "in", booking.nodes))] if booking.nodes else [], booking.start_ms
-    raise Rejected("Requested reservation is invalid", f"no booking of yours has the id or the note {name}")
+    raise JobRejected("Requested reservation is invalid", f"no booking of yours has the id or the note {name}")
 
 
 def _priority(options: Options) -> int | None:

@@ -10,7 +10,7 @@ from treadle.model.errors import InputError
 from treadle.model.resources import GPU
 from treadle.slurm.geometry import memory_option
 from treadle.slurm.options import Options
-from treadle.slurm.placement import Site
+from treadle.slurm.placement import Destination
 from treadle.slurm.values import export_items, exported
 
 LOGIN_TIMEOUT_S = 120
@@ -28,13 +28,13 @@ _RENAMED = {
 _MEMORY = {"mem": "MEM_PER_NODE", "mem-per-cpu": "MEM_PER_CPU", "mem-per-gpu": "MEM_PER_GPU"}
 
 
-def job_variables(options: Options, site: Site, elements: tuple[int, ...]) -> dict[str, str]:
+def job_variables(options: Options, destination: Destination, elements: tuple[int, ...]) -> dict[str, str]:
     names = {name: name.upper().replace("-", "_") for name in _AS_GIVEN.split()} | _RENAMED
     values: dict[str, object] = {variable: options[name] for name, variable in names.items() if options.get(name)}
     values |= {"SUBMIT_DIR": Path.cwd(), "SUBMIT_HOST": socket.gethostname()}
-    if site.shape.tasks:
-        values |= {"NTASKS": site.shape.tasks, "NPROCS": site.shape.tasks}
-    name, amount_mib = memory_option(options, site.partitions[0].settings, site.shape.devices.get(GPU, 0))
+    if destination.shape.tasks:
+        values |= {"NTASKS": destination.shape.tasks, "NPROCS": destination.shape.tasks}
+    name, amount_mib = memory_option(options, destination.partitions[0].settings, destination.shape.devices.get(GPU, 0))
     if amount_mib:
         values[_MEMORY[name]] = amount_mib
     if "overcommit" in options:

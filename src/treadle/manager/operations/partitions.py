@@ -14,7 +14,7 @@ from treadle.model.partitions import PartitionSettings
 from treadle.model.resources import MILLI, Resources, resource_name
 from treadle.model.settings.scheduler import QueueSettings
 from treadle.model.syntax.expression import parse_expression
-from treadle.protocol.partitions import CountNodes, ListPartitions, NodeGroup, Partition
+from treadle.protocol.partitions import CountNodes, ListPartitions, NodeCount, Partition
 from treadle.words.text import natural_order
 
 
@@ -66,7 +66,7 @@ def _nodes_of(manager: Manager, partition: PartitionSettings) -> tuple[str, ...]
 
 
 @operation()
-def count_nodes(manager: Manager, caller: Caller, request: CountNodes) -> list[NodeGroup]:
+def count_nodes(manager: Manager, caller: Caller, request: CountNodes) -> list[NodeCount]:
     specs = {name: fact.spec for name, fact in manager.records(NodeFact).items()}
     names: tuple[str, ...] = tuple(specs)
     allowed: dict[str, tuple[str, ...]] = {}
@@ -74,7 +74,7 @@ def count_nodes(manager: Manager, caller: Caller, request: CountNodes) -> list[N
         match = manager.core.attributes.match(parse_expression(request.expression))
         names, allowed = match.nodes, match.devices
     sizes = Counter(_size(specs[name], allowed.get(name)) for name in names if name in specs)
-    return [NodeGroup(size, count) for size, count in sizes.items()]
+    return [NodeCount(size, count) for size, count in sizes.items()]
 
 
 def _size(node: NodeSpec, allowed_ids: tuple[str, ...] | None) -> Resources:

@@ -11,7 +11,7 @@ from treadle.model.errors import InputError
 from treadle.protocol.views import Job
 from treadle.slurm import values
 from treadle.slurm.allocation import HeldJob
-from treadle.slurm.geometry import Rejected
+from treadle.slurm.geometry import JobRejected
 from treadle.slurm.options import Options, help_text, read_options, report_bad_input
 
 
@@ -25,7 +25,7 @@ def main(words: list[str]) -> int:
             return Salloc(client, options, argv).run()
     except InputError as error:
         return report_bad_input("salloc", error)
-    except Rejected as error:
+    except JobRejected as error:
         print(f"salloc: error: {error.detail}", file=sys.stderr)
         print(f"salloc: error: Job submit/allocate failed: {error.phrase}", file=sys.stderr)
         return 1

@@ -12,7 +12,7 @@ from treadle.protocol.client import DryRun
 from treadle.protocol.errors import NotSent, Unavailable
 from treadle.protocol.program import LARGEST_SCRIPT_BYTES, Program
 from treadle.slurm.directives import script_options
-from treadle.slurm.geometry import Rejected
+from treadle.slurm.geometry import JobRejected
 from treadle.slurm.options import Options, help_text, input_options, layered, parse_options, report_bad_input
 from treadle.slurm.submission import script_submission
 
@@ -24,7 +24,7 @@ def main(words: list[str]) -> int:
         return _run(words)
     except InputError as error:
         return report_bad_input("sbatch", error)
-    except Rejected as error:
+    except JobRejected as error:
         _complain(error.detail, f"{_FAILED}: {error.phrase}")
     except NotSent as error:
         _complain(str(error), f"{_FAILED}: Unable to contact slurm controller (connect failure)")

@@ -96,7 +96,7 @@ def _find_job(connection: ManagerConnection, job_id: str) -> Holdings:
 def _run_in_own_job(options: Options, argv: list[str]) -> int:
     from treadle.client import Client  # a step in a running job, which must start quickly, needs none of these
     from treadle.slurm.allocation import HeldJob
-    from treadle.slurm.geometry import Rejected
+    from treadle.slurm.geometry import JobRejected
 
     notes: list[str] = []
 
@@ -111,7 +111,7 @@ def _run_in_own_job(options: Options, argv: list[str]) -> int:
             say(f"srun: {held.dry_run()}")
             return 0
         job = held.acquire(wait, lambda _: None)
-    except Rejected as error:
+    except JobRejected as error:
         say(f"srun: error: {error.detail}")
         raise Refused(f"Unable to allocate resources: {error.phrase}") from None
     try:
