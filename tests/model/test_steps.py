@@ -11,6 +11,7 @@ def layout(shape, *rooms):
 def test_a_step_takes_the_first_nodes_that_have_room():
     busy, idle = Room(2, 2, (1,), (1,)), Room.unclaimed(2, 2)
     assert layout(StepShape(gpus=1), busy, idle) == [(0, 1, (1,), (1,))]
+    assert layout(StepShape(gpus=1), Room(2, 2, (1,), (1,), is_idle=False), idle) == [(1, 1, (0,), (0,))]
     assert layout(StepShape(), busy, idle) == [(1, 1, (0,), (0, 1))]
     assert layout(StepShape(gpus=1, whole=True), busy, idle) == [(1, 1, (0, 1), (0,))]
     assert layout(StepShape(2, gpus_per_task=1), busy, idle) == [(1, 2, (0, 1), (0, 1))]

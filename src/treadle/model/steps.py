@@ -37,6 +37,7 @@ class Room(Struct, frozen=True):
     gpus: int
     free_cpus: tuple[int, ...]
     free_gpus: tuple[int, ...]
+    is_idle: bool = True  # no step runs there, not even one that overlaps
 
     @classmethod
     def unclaimed(cls, cpus: int, gpus: int) -> "Room":
@@ -53,11 +54,12 @@ class Claim(Struct, frozen=True):
 
 
 def fit(shape: StepShape, rooms: Sequence[Room]) -> list[Claim] | None:
-    """Spreads the tasks evenly over the first nodes that will do, and over as few as the shape allows."""
+    """Spreads the tasks evenly over as few nodes as the shape allows. Idle ones come first."""
     capacity = {node: _capacity(shape, room) for node, room in enumerate(rooms) if node not in shape.excluded}
     if not all(capacity.get(node) for node in shape.required):
         return None
     others = [node for node, tasks in capacity.items() if tasks and node not in shape.required]
+    others.sort(key=lambda node: not rooms[node].is_idle)
     roomiest = sorted(others, key=lambda node: (-capacity[node], -len(rooms[node].free_gpus)))
     most = min(shape.most_nodes, shape.tasks, shape.gpus or shape.tasks, len(shape.required) + len(others))
     for order in (others, roomiest):

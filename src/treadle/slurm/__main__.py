@@ -1,7 +1,10 @@
 """Runs one of Slurm's commands: `python -m treadle.slurm sbatch job.sh`. It imports only what that command needs."""
 
+import gc
+import os
 import signal
 import sys
+from contextlib import suppress
 from importlib import import_module
 
 from treadle.model.errors import TreadleError
@@ -13,7 +16,11 @@ def main(name: str, words: list[str]) -> int:
         print(VERSION)
         return 0
     try:
-        exit_code: int = import_module(f"treadle.slurm.commands.{name}").main(words)
+        gc.disable()  # importing makes many objects, and no garbage
+        command = import_module(f"treadle.slurm.commands.{name}")
+        gc.freeze()
+        gc.enable()
+        exit_code: int = command.main(words)
         sys.stdout.flush()
     except TreadleError as error:
         print(f"{name}: error: {error}", file=sys.stderr)
@@ -28,7 +35,12 @@ def main(name: str, words: list[str]) -> int:
 
 
 def run(name: str) -> None:
-    sys.exit(main(name, sys.argv[1:]))
+    """Ends without Python's tidying up, which would take a tenth of a short command's time."""
+    exit_code = main(name, sys.argv[1:])
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        with suppress(OSError):
+            stream.flush()
+    os._exit(exit_code)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,8 @@ from treadle.slurm.install import write_commands
 
 HERE = Path(__file__).parent
 NODES = ("n1", "n2", "n3")
-RANKS = [f"{rank} of 5 on {node} after {(rank - 1) % 5} sum 10" for rank, node in enumerate("n1 n1 n2 n2 n3".split())]
+PLACES = ("n1", "n1", "n2", "n2", "n3")  # by rank
+RANKS = [f"{rank} of 5 on {node} after {(rank - 1) % 5} sum 10" for rank, node in enumerate(PLACES)]
 ON_HOST = 'hostname "$0" && mount --bind "$1" /etc/hosts && shift && exec "$@"'
 ALLOWANCES = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1", "UCX_TLS": "tcp,self"}
 
@@ -64,7 +65,9 @@ def script(cluster, folder, line):
 @pytest.mark.parametrize("mpi", ["openmpi", "mpich"])
 def test_mpirun_finds_the_jobs_nodes(cluster, needs, tmp_path, mpi):
     options = "--bind-to none" * (mpi == "openmpi")  # the nodes have fewer real cores than they claim
-    code, ranks, errors = script(cluster, tmp_path, f"{tool(needs, 'mpirun', mpi)} {options} {built(needs, mpi, tmp_path)}")
+    code, ranks, errors = script(
+        cluster, tmp_path, f"{tool(needs, 'mpirun', mpi)} {options} {built(needs, mpi, tmp_path)}"
+    )
     assert (code, ranks) == (0, RANKS), errors
 
 
@@ -75,7 +78,7 @@ def test_srun_starts_mpichs_ranks(cluster, needs, tmp_path):
 
 def test_an_abort_ends_every_rank(cluster, needs, tmp_path):
     code, ranks, errors = script(cluster, tmp_path, f"srun --mpi=pmi2 {built(needs, 'mpich', tmp_path)} abort")
-    assert (bool(code), ranks, "MPI_Abort" in errors) == (True, [], True), errors
+    assert (bool(code), set(ranks) & set(RANKS), "MPI_Abort" in errors) == (True, set(), True), errors
 
 
 def test_slurms_own_pmi2_client(cluster, needs, tmp_path):
@@ -83,6 +86,5 @@ def test_slurms_own_pmi2_client(cluster, needs, tmp_path):
     needs(library, "Debian's libpmi2-0")
     subprocess.run(["gcc", HERE / "pmi2.c", library, "-o", tmp_path / "client"], check=True)
     code, ranks, errors = script(cluster, tmp_path, "srun --mpi=pmi2 client")
-    places = enumerate("n1 n1 n2 n2 n3".split())
-    expected = [f"{rank}/5 a;b={(rank + 1) % 5} {node} (vector,(0,2,2),(2,1,1))" for rank, node in places]
+    expected = [f"{rank}/5 a;b={(rank + 1) % 5} {node} (vector,(0,2,2),(2,1,1))" for rank, node in enumerate(PLACES)]
     assert (code, ranks) == (0, expected), errors

@@ -180,8 +180,9 @@ def _rooms(job: Job, held: Sequence[Allocation], shape: StepShape) -> list[Room]
         if step.part and not step.part.overlaps:
             cpus_taken[step.attempt.task].update(step.part.cpus)
             gpus_taken[step.attempt.task].update(step.part.gpus)
+    busy = {attempt.task for attempt, _ in job.running_parts}
     return [
-        Room(cpus, gpus, _without(cpus, cpus_taken[node]), _without(gpus, gpus_taken[node]))
+        Room(cpus, gpus, _without(cpus, cpus_taken[node]), _without(gpus, gpus_taken[node]), node not in busy)
         for node, (cpus, gpus) in enumerate(map(_counts, held))
     ]
 

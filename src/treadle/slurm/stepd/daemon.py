@@ -70,7 +70,7 @@ class StepDaemon:
         if plan.pmi_nodes:
             from treadle.slurm.stepd.pmi import PmiServer
 
-            self._pmi = PmiServer(plan, self._send)
+            self._pmi = PmiServer(plan, lambda values: self._send(frames.FENCE, 0, values), self._abort)
             for task in self._tasks:
                 task.give(PMI_FD, self._pmi.connect(task.plan.rank))
         for limit, soft in plan.limits.items():
@@ -143,6 +143,11 @@ class StepDaemon:
     def _signal(self, number: int) -> None:
         for task in self._tasks:
             task.signal(number)
+
+    def _abort(self) -> None:
+        """MPICH's MPI_Abort returns unless its rank is killed at once."""
+        self._signal(SIGKILL)
+        self._send(frames.ABORT)
 
     def _terminate(self) -> None:
         if not self._kill_at:

@@ -10,7 +10,6 @@ import socket
 from collections.abc import Callable
 from itertools import groupby
 
-from treadle.slurm.stepd import frames
 from treadle.slurm.stepd.frames import NodePlan
 
 LONGEST_MESSAGE_BYTES = 2**20
@@ -62,10 +61,11 @@ class PmiClient:
 class PmiServer:
     """One node's copy of the step's keys and values. A barrier goes through srun, which hands them round."""
 
-    def __init__(self, plan: NodePlan, send: Callable[[int, int, bytes], None]) -> None:
+    def __init__(self, plan: NodePlan, fence: Callable[[bytes], None], abort: Callable[[], None]) -> None:
         self.clients: dict[int, PmiClient] = {}  # by descriptor
         self._plan = plan
-        self._send = send
+        self._fence = fence
+        self._abort = abort
         self._size = str(len(plan.pmi_nodes))
         self._job = {"PMI_process_mapping": _mapping(plan.pmi_nodes), "universeSize": self._size}
         self._values: Fields = {}
@@ -134,7 +134,7 @@ class PmiServer:
             case "finalize":
                 return {"cmd": "finalize_ack", "rc": "0"}
             case "abort":
-                self._send(frames.ABORT, client.rank, b"")
+                self._abort()
             case other:
                 return {"cmd": f"{other.partition('_')[0]}_result", "rc": "1", "msg": "not_supported"}
         return None
@@ -168,7 +168,7 @@ class PmiServer:
             case "finalize":
                 return {}
             case "abort":
-                self._send(frames.ABORT, client.rank, b"")
+                self._abort()
             case _:
                 return {"rc": "1", "errmsg": "not supported"}
         return None
@@ -180,7 +180,7 @@ class PmiServer:
         self._at_barrier.append((client, request))
         if len(self._at_barrier) == len(self._plan.tasks):
             fresh, self._fresh = self._fresh, {}
-            self._send(frames.FENCE, 0, "".join(f"{key}\0{value}\0" for key, value in fresh.items()).encode("latin-1"))
+            self._fence("".join(f"{key}\0{value}\0" for key, value in fresh.items()).encode("latin-1"))
 
 
 def _found(value: str | None) -> Fields:

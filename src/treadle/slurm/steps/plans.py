@@ -25,12 +25,7 @@ from treadle.slurm.steps.terminal import window
 _LIMITS = ("AS", "CORE", "CPU", "DATA", "FSIZE", "MEMLOCK", "NOFILE", "NPROC", "RSS", "STACK")
 _STREAMS = {"input": "stdin", "output": "stdout", "error": "stderr"}
 # Options that leave a variable for the tasks, and so for any srun among them.
-_AS_GIVEN = {
-    "cpus-per-task": "CPUS_PER_TASK",
-    "ntasks-per-node": "NTASKS_PER_NODE",
-    "job-name": "JOB_NAME",
-    "mpi": "MPI_TYPE",
-}
+_AS_GIVEN = {"cpus-per-task": "CPUS_PER_TASK", "job-name": "JOB_NAME", "mpi": "MPI_TYPE"}
 _FLAGS = {"label": "LABELIO", "overcommit": "OVERCOMMIT"}
 
 
@@ -128,6 +123,8 @@ class Planner:
             name: n for name, n in counts.items() if "preserve-env" not in options or f"SLURM_{name}" not in self._env
         }
         own |= {variable: options[name] for name, variable in _AS_GIVEN.items() if name in options}
+        if "ntasks-per-node" in options and values.count(options["ntasks-per-node"]) == self._shape.most_per_node:
+            own["NTASKS_PER_NODE"] = self._shape.most_per_node
         own |= {variable: 1 for name, variable in _FLAGS.items() if name in options}
         return _prefixed(own)
 

@@ -1,7 +1,6 @@
 """From srun's options, to what its step needs of the job's allocations."""
 
 from collections.abc import Callable
-from math import ceil
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -59,9 +58,10 @@ def _nodes_and_tasks(options: Options, job: Holdings, warn: Callable[[str], None
         required = required[:most]
     if not tasks:
         least, tasks = most, most * (per_node or 1)
-    elif per_node and least == most and tasks > least and ceil(tasks / least) != per_node:
-        mismatch = f"doesn't match the requested tasks {tasks} with the number of requested nodes {least}"
-        warn(f"Warning: can't honor --ntasks-per-node set to {per_node} which {mismatch}. Ignoring --ntasks-per-node.")
+    elif per_node and least == most and tasks // least != per_node:
+        mismatch = f"which doesn't match the requested tasks {tasks} with the number of requested nodes {least}"
+        if tasks > per_node:
+            warn(f"Warning: can't honor --ntasks-per-node set to {per_node} {mismatch}. Ignoring --ntasks-per-node.")
         per_node = 0
     most_per_node = min(per_node or MOST_TASKS_PER_NODE, MOST_TASKS_PER_NODE)
     return StepShape(tasks, least, most, frozenset(required), frozenset(excluded), most_per_node)
