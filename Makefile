@@ -35,8 +35,11 @@ test: .venv-dev/installed install
 	.venv-slurm/bin/pip install --quiet --disable-pip-version-check --requirement $<
 	touch $@
 
-# The real Slurm and its clients judge Treadle's commands. Needs root and Debian 12.
-test-slurm: .venv-dev/installed .venv-slurm/installed
+.venv-slurm/%/bin/mpirun: | .venv-slurm/installed
+	micromamba create --quiet --yes --prefix $(CURDIR)/.venv-slurm/$* --channel conda-forge $*
+
+# The real Slurm and its clients judge Treadle's commands. Needs root, micromamba and Debian 12.
+test-slurm: .venv-dev/installed .venv-slurm/installed .venv-slurm/openmpi/bin/mpirun .venv-slurm/mpich/bin/mpirun
 	.ci/install tests/slurm/judges/packages
 	CI=true PATH="$(CURDIR)/.venv-dev/bin:$$PATH" .venv-dev/bin/pytest --quiet tests/slurm/judges
 

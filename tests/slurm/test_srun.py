@@ -8,8 +8,10 @@ import subprocess
 
 import pytest
 
-from tests.live.rig import PATIENCE_S, alive, until, written
+from tests.live.rig import ANN, BOB, PATIENCE_S, Private, alive, as_user, until, written
+from tests.slurm.lab import outside_any_job
 from tests.slurm.rig import TreadleSlurm
+from treadle.slurm.install import write_commands
 
 WHERE = "sh -c 'echo $SLURM_PROCID:$SLURMD_NODENAME:$CUDA_VISIBLE_DEVICES'"
 
@@ -213,3 +215,24 @@ def test_the_job_ends_when_salloc_dies(outside):
     salloc.kill()
     assert outside.cluster.client.wait(job_id, PATIENCE_S).state == "killed"
     finish(salloc)
+
+
+def test_only_its_owner_runs_steps_in_a_job(outside):
+    outside.work = outside.cluster.work
+    job_id = outside.out([*as_user(ANN), "sh", "-c", "salloc --no-shell 2>&1"]).split()[-1]
+    refused = outside.run([*as_user(BOB), "srun", f"--jobid={job_id}", "true"])
+    outside.cluster.client.kill(job_id)
+    assert (refused.returncode, refused.stderr) == (1, f"srun: error: job {job_id} belongs to {ANN}\n")
+
+
+def test_a_private_manager_has_steps_too(tmp_path):
+    machine = Private(tmp_path / "home", tmp_path, '[node]\nresources = "2G, 2 cpus"')
+    (commands := tmp_path / "bin").mkdir()
+    write_commands(commands)
+    env = outside_any_job(machine.env) | {"PATH": f"{commands}:{machine.env['PATH']}"}
+    try:
+        line = "srun -n2 -l echo alone && salloc -Q -n2 srun -n1 srun --overlap echo nested"
+        output = subprocess.check_output(line, shell=True, env=env, cwd=tmp_path, text=True, timeout=PATIENCE_S)
+    finally:
+        machine.close()
+    assert lines(output) == ["0: alone", "1: alone", "nested"]

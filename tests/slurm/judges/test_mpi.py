@@ -1,6 +1,6 @@
 """Open MPI and MPICH across three nodes, each with a network namespace and a host name of its own.
 
-These are Debian's, unless TREADLE_TEST_MPI names a folder that has others installed in `openmpi` and `mpich`.
+`make test-slurm` installs conda-forge's. TREADLE_TEST_MPI may name another folder with an `openmpi` and an `mpich`.
 """
 
 import os
@@ -15,6 +15,7 @@ from tests.slurm.lab import outside_any_job
 from treadle.slurm.install import write_commands
 
 HERE = Path(__file__).parent
+INSTALLED = Path(os.environ.get("TREADLE_TEST_MPI") or HERE.parents[2] / ".venv-slurm")
 NODES = ("n1", "n2", "n3")
 PLACES = ("n1", "n1", "n2", "n2", "n3")  # by rank
 RANKS = [f"{rank} of 5 on {node} after {(rank - 1) % 5} sum 10" for rank, node in enumerate(PLACES)]
@@ -41,8 +42,7 @@ def cluster(namespaces):
 
 
 def tool(needs, name, mpi):
-    folder = os.environ.get("TREADLE_TEST_MPI")
-    path = shutil.which(f"{folder}/{mpi}/bin/{name}" if folder else f"{name}.{mpi}")
+    path = shutil.which(INSTALLED / mpi / "bin" / name)
     needs(path, f"{mpi}'s {name}")
     return path
 

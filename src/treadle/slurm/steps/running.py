@@ -24,6 +24,7 @@ ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 FORWARDED_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2)
 SECOND_INTERRUPT_S = 1
 GATHER_S = 0.05  # tasks that fail alike within this time share a line
+KILLED_GATHER_S = 2  # so that the news that the step was cancelled can come first
 READ_BYTES = 2**16
 BUSY = "Requested nodes are busy"
 
@@ -217,7 +218,7 @@ class RunningStep:
         self._later(self._stop_waiting, self._conduct.wait_s)
         if status:
             self._failures.setdefault((part.name, status), []).append(rank)
-            self._later(self._tell_failures, GATHER_S)
+            self._later(self._tell_failures, KILLED_GATHER_S if status == signal.SIGKILL else GATHER_S)
             if self._conduct.kill_on_bad_exit and not self._is_terminating:
                 self._is_terminating = True
                 self._tell_failures()
