@@ -2,9 +2,11 @@
 
 import grp
 import pwd
+import re
 from collections.abc import Callable
 from functools import cache
 from itertools import pairwise
+from math import prod
 from typing import NamedTuple
 
 from treadle.model.hostlist import compress, ranges
@@ -55,7 +57,7 @@ def indexes(job: RunRecord) -> str:
     if not job.element or not job.indexes:
         return str(job.element.index) if job.element else "N/A"
     step, *other_steps = {later - earlier for earlier, later in pairwise(job.indexes)}
-    even = step > 1 and not other_steps and len(job.indexes) > 2
+    even = step > 1 and not other_steps and len(job.indexes) > 10
     text = f"{job.indexes[0]}-{job.indexes[-1]}:{step}" if even else ranges(map(str, job.indexes))
     return f"{text}%{job.element.max_running}" if job.element.max_running else text
 
@@ -99,9 +101,19 @@ def min_memory(job: RunRecord) -> Figure:
     )
 
 
+def _min_cpus(job: RunRecord) -> int:
+    """Of each node, as far as the options say."""
+    given = (details(job).options.get(name, "") for name in ("cpus-per-task", "ntasks-per-node"))
+    return prod(int(text) for text in given if re.fullmatch("[0-9]{1,9}", text))
+
+
 def _gres_per_node(job: RunRecord) -> str:
+    options = details(job).options
+    if options.keys() & {"gpus", "gpus-per-task"} and not options.keys() & {"gres", "gpus-per-node"}:
+        return "N/A"
     counts = [f"{name}:{whole(milli // job.node_count)}" for name, milli in size(job).named_milli]
-    given = [*filter(None, details(job).options.get("gres", "").split(","))]
+    given = [*filter(None, options.get("gres", "").split(","))]
+    given += [f"gpu:{options['gpus-per-node']}"] if "gpus-per-node" in options else []
     return ",".join(f"gres:{each}" for each in given or counts) or "N/A"
 
 
@@ -185,7 +197,7 @@ JOB_FIELDS = Fields(
     # Its size.
     Field("D numnodes", "NODES", lambda job: job.node_count),
     Field("numtasks", "TASKS", lambda job: job.tasks),
-    Field("c mincpus", "MIN_CPUS", option("cpus-per-task", "1")),
+    Field("c mincpus", "MIN_CPUS", _min_cpus),
     Field("cpus-per-task", "CPUS_PER_TASK", option("cpus-per-task", "1")),
     Field("m minmemory", "MIN_MEMORY", min_memory),
     Field("d mintmpdisk", "MIN_TMP_DISK", option("tmp", "0")),

@@ -57,8 +57,7 @@ def _variables(launch: Launch, account: UnixAccount, batch: BatchLaunch) -> dict
         "JOB_CPUS_PER_NODE": repeats(batch.cpus_per_node),
         "CPUS_ON_NODE": batch.cpus_per_node[node],
         "NODEID": node,
-        "PROCID": 0,
-        "LOCALID": 0,
+        **dict.fromkeys(("PROCID", "LOCALID", "GTIDS"), 0),
     }
     if attempt:
         values["RESTART_COUNT"] = attempt

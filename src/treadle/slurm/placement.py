@@ -9,10 +9,21 @@ from treadle.client.connection import ManagerConnection
 from treadle.model.errors import InputError
 from treadle.model.expressions import Compare, Not
 from treadle.model.hostlist import expand
+from treadle.model.resources import GPU
 from treadle.protocol.batch import CLUSTER_NAME
 from treadle.protocol.partitions import CountNodes, ListPartitions, Partition
 from treadle.slurm import values
-from treadle.slurm.geometry import BAD_GRES, NO_SUCH_NODES, Geometry, JobRejected, Sizing, settle, shape_on, sizing_of
+from treadle.slurm.geometry import (
+    BAD_GRES,
+    NO_SUCH_NODES,
+    Geometry,
+    JobRejected,
+    Sizing,
+    memory_option,
+    settle,
+    shape_on,
+    sizing_of,
+)
 from treadle.slurm.options import Options
 
 BAD_FEATURE = "Invalid feature specification"
@@ -27,6 +38,9 @@ class Destination(NamedTuple):
     where: list[str]
     shape: Geometry
     time_limit_ms: int | None
+
+    def memory_option(self, options: Options) -> tuple[str, int]:
+        return memory_option(options, self.partitions[0].settings, self.shape.devices.get(GPU, 0))
 
 
 class Wishes(NamedTuple):
@@ -162,6 +176,11 @@ def _why_nowhere(connection: ManagerConnection, options: Options, wishes: Wishes
     listed = hosts(options.get("nodelist", ""))
     if listed and count(str(Compare("node.name", "in", listed))) < len(listed):
         return JobRejected("Invalid node name specified", f"not all of {options['nodelist']} are nodes")
+    inside = partition.expression
+    if listed and inside and count(_joined("and", [inside, str(Compare("node.name", "in", listed))])) < len(listed):
+        return JobRejected("Requested nodes not in this partition", f"{partition.name} lacks some of those nodes")
+    if wishes.sizing.least_nodes > (size := count(inside)):
+        return JobRejected("Node count specification invalid", f"the partition {partition.name} has {size:,}")
     known = {name.rpartition("/")[2] for group in connection.call(CountNodes()) for name, _ in group.size.named_milli}
     shape = shape_on(wishes.sizing.least_nodes, wishes.sizing, partition.settings)
     if unknown := shape.devices.keys() - known:

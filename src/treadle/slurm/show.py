@@ -35,7 +35,7 @@ def job_lines(job: RunRecord, *, detailed: bool) -> Iterator[str]:
     yield say("NodeList={N}")
     if job.nodes:
         yield say("BatchHost={B}")
-    yield say("NumNodes={D} NumCPUs={C} NumTasks={numtasks} CPUs/Task={c} ReqB:S:C:T=0:0:*:*")
+    yield say("NumNodes={D} NumCPUs={C} NumTasks={numtasks} CPUs/Task={cpus-per-task} ReqB:S:C:T=0:0:*:*")
     yield say("TRES={tres}")
     if detailed and job.nodes:
         devices = say("{b}").replace("gres:", "").replace("N/A", "")

@@ -18,7 +18,7 @@ from treadle.protocol.program import Program
 from treadle.slurm import values
 from treadle.slurm.geometry import JobRejected
 from treadle.slurm.options import Options, with_tres
-from treadle.slurm.placement import choose_destination, features, wishes_of
+from treadle.slurm.placement import Destination, choose_destination, features, wishes_of
 from treadle.slurm.variables import batch_variables, job_variables
 
 _HIGHEST_PRIORITY = 2**31 - 1
@@ -58,7 +58,7 @@ def submission(connection: ManagerConnection, options: Options, program: Program
         shape.tasks_per_node,
         shape.whole,
         "" if by_policy else ",".join(each.name for each in destination.partitions)[:255],
-        {name: value for name, value in options.items() if name != "wrap"},
+        _recorded(options, destination),
         elements=elements,
         max_running=max_running,
         begin_ms=max(begin_ms, values.moment_ms(options["begin"]) if "begin" in options else 0) or None,
@@ -69,7 +69,9 @@ def submission(connection: ManagerConnection, options: Options, program: Program
     )
     notice = values.notice(options["signal"]) if "signal" in options else None
     return Submit(
-        _placed(program, options, notice, job_variables(options, destination, elements)),
+        _placed(
+            program, options, notice, job_variables(options, destination, elements, for_script=bool(program.script))
+        ),
         os.urandom(12).hex(),
         batch=batch,
         name=options.get("job-name", "")[:255],
@@ -84,6 +86,13 @@ def submission(connection: ManagerConnection, options: Options, program: Program
         time_limit_ms=destination.time_limit_ms,
         notice_ms=notice.notice_ms if notice else None,
     )
+
+
+def _recorded(options: Options, destination: Destination) -> dict[str, str]:
+    """A default memory for each CPU is recorded as if it had been given, and so is listed."""
+    name, amount_mib = destination.memory_option(options)
+    default = {name: str(amount_mib)} if name == "mem-per-cpu" else {}
+    return default | {name: value for name, value in options.items() if name != "wrap"}
 
 
 def _check_site(options: Options) -> None:

@@ -101,7 +101,7 @@ def signal_number(text: str) -> int:
 
 def task_slots(tasks_per_node: Sequence[int], cpus_per_node: Iterable[int], env: Mapping[str, str]) -> Sequence[int]:
     """For SLURM_TASKS_PER_NODE. A job that does not say how many tasks it has is told how many its CPUs could hold."""
-    if "SLURM_NTASKS" in env:
+    if "SLURM_NTASKS" in env or max(tasks_per_node) > 1:
         return tasks_per_node
     per_task = re.fullmatch("[1-9][0-9]{0,8}", env.get("SLURM_CPUS_PER_TASK", ""))
     return [max(1, cpus // (int(per_task[0]) if per_task else 1)) for cpus in cpus_per_node]

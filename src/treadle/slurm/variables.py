@@ -7,8 +7,6 @@ from pathlib import Path
 
 from treadle.client.submission import inherited_variables
 from treadle.model.errors import InputError
-from treadle.model.resources import GPU
-from treadle.slurm.geometry import memory_option
 from treadle.slurm.options import Options
 from treadle.slurm.placement import Destination
 from treadle.slurm.values import export_items, exported
@@ -23,20 +21,23 @@ _RENAMED = {
     "qos": "JOB_QOS",
     "dependency": "JOB_DEPENDENCY",
     "reservation": "JOB_RESERVATION",
-    "export": "EXPORT_ENV",
 }
 _MEMORY = {"mem": "MEM_PER_NODE", "mem-per-cpu": "MEM_PER_CPU", "mem-per-gpu": "MEM_PER_GPU"}
 
 
-def job_variables(options: Options, destination: Destination, elements: tuple[int, ...]) -> dict[str, str]:
+def job_variables(
+    options: Options, destination: Destination, elements: tuple[int, ...], *, for_script: bool
+) -> dict[str, str]:
     names = {name: name.upper().replace("-", "_") for name in _AS_GIVEN.split()} | _RENAMED
     values: dict[str, object] = {variable: options[name] for name, variable in names.items() if options.get(name)}
     values |= {"SUBMIT_DIR": Path.cwd(), "SUBMIT_HOST": socket.gethostname()}
     if destination.shape.tasks:
         values |= {"NTASKS": destination.shape.tasks, "NPROCS": destination.shape.tasks}
-    name, amount_mib = memory_option(options, destination.partitions[0].settings, destination.shape.devices.get(GPU, 0))
-    if amount_mib:
+    name, amount_mib = destination.memory_option(options)
+    if amount_mib and (for_script or name in options):
         values[_MEMORY[name]] = amount_mib
+    if (options.get("export") or "ALL").upper() != "ALL":
+        values["EXPORT_ENV"] = options["export"]
     if "overcommit" in options:
         values["OVERCOMMIT"] = 1
     if "open-mode" in options:
