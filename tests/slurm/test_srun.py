@@ -100,7 +100,6 @@ def test_steps_share_out_the_gpus_and_wait_for_room(job):
         ("-K -N2 sh -c '[ $SLURM_PROCID = 0 ] && exit 3; sleep 99'", 143, "n1: task 0: Exited with exit code 3"),
         ("-N1 nosuch", 2, "execve(): nosuch: No such file or directory"),
         ("-N2 -o no/%t sleep 99", 1, "could not be started"),
-        ("-o no/such true", 1, "Could not open stdout file: No such file or directory"),
         ("-n13 true", 1, "More processors requested than permitted"),
         ("-N1 --gpus=3 true", 1, "Invalid generic resource (gres) specification"),
         ("-N4 true", 1, "Only allocated 3 nodes asked for 4"),
@@ -111,6 +110,11 @@ def test_steps_share_out_the_gpus_and_wait_for_room(job):
 def test_failures_are_told_as_in_slurm(job, words, code, error):
     result = job.run(f"srun {words}")
     assert (result.returncode, error in result.stderr, "Traceback" in result.stderr) == (code, True, False), result
+
+
+def test_a_step_that_cannot_open_its_file_gives_its_room_back(job):
+    assert job.run("srun -o no/such true").stderr.endswith("Could not open stdout file: No such file or directory\n")
+    job.out("srun --immediate=5 true")
 
 
 def test_input_and_output_go_where_they_are_sent(job):

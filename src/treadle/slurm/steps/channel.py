@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import compress
 from queue import SimpleQueue
 from threading import Thread
@@ -34,6 +34,11 @@ class StepChannel:
 
     def kill(self) -> None:
         self._orders.put(None)
+
+    def abandon(self) -> None:
+        """Kills the step now, if the manager answers, which frees its room sooner than srun's end would."""
+        with suppress(TreadleError):
+            self._connection.call(WriteStep(self._request.job, self._request.key, kill=True))
 
     def _report_failure(self, work: Callable[[], None]) -> None:
         try:

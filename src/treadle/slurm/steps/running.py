@@ -144,7 +144,11 @@ class RunningStep:
     def _launch(self, placed: StepPlaced) -> None:
         if self._has_waited:
             self._note(f"Step created for job {self._job}")
-        launch = self._prepare(placed)
+        try:
+            launch = self._prepare(placed)
+        except TreadleError:
+            self._channel.abandon()
+            raise
         self._channel.send({node: frames.encode(frames.PLAN, 0, plan.encode()) for node, plan in launch.plans.items()})
         self._parts = {node: _Part(plan) for node, plan in launch.plans.items()}
         self._name, self._first_node = f"{self._job}.{placed.id}", self._parts[min(self._parts)].name
