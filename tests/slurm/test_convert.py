@@ -27,6 +27,7 @@ class Converted:
         (folder / "treadle.toml").write_text(conversion.toml())
         self.settings = load_settings([folder])
         self.toml = tomllib.loads(conversion.toml())
+        self.queues = {name: each.pop("queue") for name, each in self.toml.get("partitions", {}).items()}
         self.lost, self.needless = (
             {
                 key: where
@@ -57,7 +58,7 @@ def test_the_example_is_converted_checked_replayed_and_compared(admin):
     assert "Valid." in admin.treadle("check", "new", "--nodes", "etc/slurm.conf").stdout
     trace = ("etc/sacct.txt", "--nodes", "etc/slurm.conf", "--conf", "new")
     assert admin.json("replay", *trace)["overall"]["states"]["finished"] == 73
-    variant = admin.json("compare", *trace, "--with", "queues.shared.user_maximum=4 gpus")["variants"][0]
+    variant = admin.json("compare", *trace, "--with", "queues.default.user_maximum=4 gpus")["variants"][0]
     assert variant["later"] and not variant["dropped"]
 
 
@@ -121,10 +122,17 @@ def test_a_partition_without_nodes_does_not_become_one_of_all(convert):
     assert converted.lost == {"Nodes": ["none"]}
 
 
-def test_any_partition_gets_a_queue(convert):
-    converted = convert(NODES + "".join(f"PartitionName={name} Nodes=ALL\n" for name in ("a", "a.b", "a_b", "root")))
-    assert list(converted.settings.queues) == ["root.a", "root.a_b_", "root.a_b", "root.root_"]
-    assert converted.settings.partitions["a.b"].queue == "a_b_"
+def test_only_a_partition_that_needs_one_has_a_queue_of_its_own(convert):
+    closed = "".join(f"PartitionName={name} Nodes=ALL RootOnly=YES\n" for name in ("a", "a.b", "a_b", "root"))
+    converted = convert(f"{NODES}{closed}PartitionName=x Nodes=n1\nPartitionName=y Nodes=n2")
+    assert converted.queues == {"a": "a", "a.b": "a_b_", "a_b": "a_b", "root": "root_", "x": "default", "y": "default"}
+    assert converted.settings.queues.keys() == {f"root.{name}" for name in converted.queues.values()}
+    assert converted.settings.queues["root.default"].users is None
+
+
+def test_a_partition_too_large_to_list_is_named(convert):
+    converted = convert("NodeName=n[1-1500]\nPartitionName=all Nodes=ALL\nPartitionName=most Nodes=n[1-1400]")
+    assert converted.lost == {"Nodes": ["most"]}
 
 
 def test_default_sizes(convert):
@@ -153,7 +161,7 @@ def test_a_default_for_memory_that_slurm_did_not_count_does_not_become_a_limit(c
     ],
 )
 def test_who_may_use_a_partition(convert, keys, queue):
-    assert convert(f"{NODES}PartitionName=p Nodes=ALL {keys}").toml["queues"] == {"p": queue}
+    assert convert(f"{NODES}PartitionName=p Nodes=ALL {keys}").toml["queues"] == {"p" if queue else "default": queue}
 
 
 @pytest.mark.parametrize(
@@ -186,7 +194,7 @@ def test_tiers_become_guarantees_only_on_nodes_of_their_own(convert, kind, mode,
         f"PreemptType=preempt/{kind}\nPreemptMode={mode}\n{NODES}PartitionName=spare Nodes=ALL\n"
         f"PartitionName=a Nodes=n[1-2] PriorityTier=5\nPartitionName=b Nodes={second_owner} Priority=9"
     )
-    assert converted.toml["queues"]["a"] == ({"guarantee": "16 cpus, 4 gpus"} if guaranteed else {})
+    assert converted.toml["queues"].get("a") == ({"guarantee": "16 cpus, 4 gpus"} if guaranteed else None)
     assert converted.settings.scheduler.preempt_for_guarantees == preempts
     assert ("PriorityTier" in converted.lost, "PreemptMode" in converted.lost) == (not guaranteed, not preempts)
 

@@ -28,6 +28,10 @@ _MEMORY_DEFAULTS = {
     "defmempernode": "default_memory_per_node",
     "defmempergpu": "default_memory_per_gpu",
 }
+_MOST_LISTED_NODES = 1000
+_MANY_NODES = Verdict(
+    True, "So many nodes may not fit in a list; give them an attribute, and use the partition's where"
+)
 _NO_NODES = Verdict(True, "A partition without nodes is left out")
 _OPEN_NODES = Verdict(True, "It binds the queue, not the nodes: Treadle's own commands reach them from any queue")
 _OTHER_GRES = Verdict(True, "List such devices under [[node.devices.listed]] on their nodes")
@@ -130,7 +134,7 @@ class Conversion:
             self.sections["node", "health"]["unkillable"] = f"{seconds}s"
 
     def _carry_partitions(self) -> None:
-        """Each has a queue of its own, which is where a replay of sacct puts its jobs."""
+        """They share the default queue, as Slurm orders all jobs together, unless one needs a queue's settings."""
         partitions: dict[str, _Keys] = {}
         hosts = {name: self._cluster.hosts_of(name) for name in self._cluster.partitions}
         for name, row in self._cluster.partitions.items():
@@ -144,14 +148,16 @@ class Conversion:
             partition = self.sections["partitions", name]
             if keys.take("nodes", str.upper) != "ALL":
                 partition["nodes"] = compress(sorted(hosts[name], key=natural_order))
+                if len(hosts[name]) > _MOST_LISTED_NODES:
+                    self._note(_MANY_NODES, "nodes", name)
             if cluster := self._global.take("clustername", str, ""):
                 partition["cluster"] = cluster
             if [name] == defaults[-1:]:
                 partition["default"] = True
             partition |= _time_limits(keys) | self._default_sizes(keys)
-            if (queue := _queue_name(name, partitions)) != name:
-                partition["queue"] = queue
-            self.sections["queues", queue] |= self._access(name, keys) | guarantees.get(name, {})
+            own = self._access(name, keys) | guarantees.get(name, {})
+            partition["queue"] = queue = _queue_name(name, partitions) if own else "default"
+            self.sections["queues", queue] |= own
             self._judge(keys, name)
 
     def _default_sizes(self, keys: _Keys) -> dict[str, object]:
@@ -243,9 +249,9 @@ def _time_limits(keys: _Keys) -> dict[str, object]:
 
 
 def _queue_name(partition: str, others: Iterable[str]) -> str:
-    """A queue's name has fewer characters to choose from, and `root` is the parent of all."""
+    """A queue's name has fewer characters to choose from, and two names are taken."""
     name = re.sub(r"[^\w@+-]", "_", partition)
-    return f"{name}_" if name == "root" or (name != partition and name in others) else name
+    return f"{name}_" if name in ("root", "default") or (name != partition and name in others) else name
 
 
 def _duration(ms: int) -> str:

@@ -67,6 +67,7 @@ _LOST = {
     "Use treadle drain once those nodes have joined": r"state|downnodes",
     "Treadle packs by its own rules; a rack can stand for a switch": r"weight|lln|topology\w+|selecttypeparameters",
     "Treadle does not switch nodes on or off": r"(suspend|resume)\w+|rebootprogram|power\w+",
+    "Licenses are not counted; give the nodes that may use one the attribute license.NAME": r"licenses",
     "Give srun --mpi=pmi2, or use mpirun": r"mpidefault",
 }
 
