@@ -1,4 +1,4 @@
-"""Where Treadle differs from Slurm on purpose. docs/slurm.md lists the same."""
+"""Where Treadle differs from Slurm on purpose. Each key of the table is quoted from docs/slurm-differences.md."""
 
 import re
 from typing import NamedTuple
@@ -30,10 +30,11 @@ DIFFERENCES = {
     "The cluster's name is treadle": [Rewrite(r"\blab\b", "treadle")],
     "Variables about Slurm's own workings are not set": [
         unset("SLURM_(CONF|NODE_ALIASES|PRIO_PROCESS|TOPOLOGY_ADDR|TOPOLOGY_ADDR_PATTERN|WORKING_CLUSTER)"),
-        unset("SLURM_(SRUN_COMM_HOST|SRUN_COMM_PORT|STEP_LAUNCHER_PORT|TASK_PID|GET_USER_ENV|\\w+_PACK_GROUP_0)"),
+        unset("SLURM_(SRUN_COMM_HOST|SRUN_COMM_PORT|STEP_LAUNCHER_PORT|TASK_PID|GET_USER_ENV)"),
+        unset("SLURM_JOB_CPUS_PER_NODE_PACK_GROUP_0"),
         unset("SLURMD_TRES_BIND", "SRUN_DEBUG"),
     ],
-    "A job without --account or --qos has none": [unset("SLURM_JOB_ACCOUNT", "SLURM_JOB_QOS")],
+    "A job without --account or --qos shows none": [unset("SLURM_JOB_ACCOUNT", "SLURM_JOB_QOS")],
     "A job without GPUs has an empty CUDA_VISIBLE_DEVICES": [
         Rewrite(r"^( *\d+: )?CUDA_VISIBLE_DEVICES=\n", sides=OURS)
     ],
@@ -44,16 +45,16 @@ DIFFERENCES = {
         Rewrite("BeginTime", "begin-time"),
     ],
     "A job whose dependency can never be met is cancelled": [Rewrite("^PENDING$", "CANCELLED", "can never be met")],
-    "A dependency on a job that is unknown is refused": [
+    "A dependency on a job that the manager does not know is refused": [
         Rewrite(r"Submitted batch job <id01>\nexit 0", "<message>\nexit 1", "make no sense"),
         Rewrite(r"sbatch: error: .*no job 999999", "<message>", "make no sense", OURS),
     ],
-    "Tasks are spread evenly, and each node of a job has as many CPUs": [
+    "All of a job's nodes give it the same. Tasks are spread evenly": [
         Rewrite("=3,1$", "=2(x2)", "do not divide evenly"),
         Rewrite("CPUS_PER_NODE=8,3$", "CPUS_PER_NODE=6(x2)", "do not divide evenly"),
         Rewrite("TASKS_PER_NODE=8,3$", "TASKS_PER_NODE=6,5", "do not divide evenly"),
     ],
-    "A missing folder for the output is made": [
+    "A missing folder of an output file is made": [
         Rewrite("^FAILED$", "COMPLETED", "missing folder"),
         Rewrite(r"\Z", "--- file missing/out\n--- file ran\n", "missing folder"),
     ],
@@ -72,7 +73,7 @@ DIFFERENCES = {
         Rewrite(r"^(\w+\|[^|]*\|\d+\|\d+\|)(0|\dG)\|", r"\1<memory>|", "mem-per-gpu", BOTH)
     ],
     "An array's only waiting element is shown as 12_3": [Rewrite(r"_\[3\]", "_3", "ways to write")],
-    "sacct prints CANCELLED without 'by UID'": [Rewrite("CANCELLED by 0", "CANCELLED")],
+    "sacct prints CANCELLED without by UID": [Rewrite("CANCELLED by 0", "CANCELLED")],
     "Messages that no client parses are in Treadle's words": [
         Rewrite(r"^sbatch: error: (?!invalid partition).*\n(?=sbatch: error: Batch job sub)", sides=BOTH),
         any_message("are refused", "sbatch bare.sh", "sbatch dos.sh"),
@@ -85,7 +86,7 @@ DIFFERENCES = {
         Rewrite(r"execve\(\): <folder>/", "execve(): "),
     ],
     "scontrol show hostnames fails if it has no hosts": [Rewrite("empty\nexit 0", "empty\nexit 1")],
-    "--version prints slurm, as Slurm's own builds do": [Rewrite("^slurm-wlm ", "slurm ")],
+    "--version prints slurm 22.05.8": [Rewrite("^slurm-wlm ", "slurm ")],
 }
 
 

@@ -10,6 +10,7 @@ from queue import SimpleQueue
 
 import pytest
 
+from tests.product.manual import ROOT
 from tests.slurm import real
 from tests.slurm.judges.differences import DIFFERENCES, reconciled
 from tests.slurm.judges.mixes import mix
@@ -58,6 +59,11 @@ def test_case(transcripts, name):
     assert "gave up waiting" not in slurm
     expected, found, _ = reconciled(name + CASES[name], slurm, treadle)
     assert found.splitlines() == expected.splitlines(), CASES[name]
+
+
+def test_the_manual_lists_every_declared_difference():
+    manual = (ROOT / "docs/slurm-differences.md").read_text().replace("`", "")
+    assert [reason for reason in DIFFERENCES if reason not in manual] == []
 
 
 def test_every_declared_difference_is_still_needed(transcripts):
