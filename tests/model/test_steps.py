@@ -1,6 +1,6 @@
 import random
 
-from treadle.model.steps import Room, StepShape, fit
+from treadle.model.steps import StepRoom, StepShape, fit
 
 
 def layout(shape, *rooms):
@@ -9,9 +9,9 @@ def layout(shape, *rooms):
 
 
 def test_a_step_takes_the_first_nodes_that_have_room():
-    busy, idle = Room(2, 2, (1,), (1,)), Room.unclaimed(2, 2)
+    busy, idle = StepRoom(2, 2, (1,), (1,)), StepRoom.unclaimed(2, 2)
     assert layout(StepShape(gpus=1), busy, idle) == [(0, 1, (1,), (1,))]
-    assert layout(StepShape(gpus=1), Room(2, 2, (1,), (1,), is_idle=False), idle) == [(1, 1, (0,), (0,))]
+    assert layout(StepShape(gpus=1), StepRoom(2, 2, (1,), (1,), is_idle=False), idle) == [(1, 1, (0,), (0,))]
     assert layout(StepShape(), busy, idle) == [(1, 1, (0,), (0, 1))]
     assert layout(StepShape(gpus=1, whole=True), busy, idle) == [(1, 1, (0, 1), (0,))]
     assert layout(StepShape(2, gpus_per_task=1), busy, idle) == [(1, 2, (0, 1), (0, 1))]
@@ -21,7 +21,9 @@ def test_a_step_takes_the_first_nodes_that_have_room():
 def test_a_step_gets_what_it_asks_for_and_only_what_is_free():
     chance, fitted = random.Random(1), 0
     for _ in range(3000):
-        rooms = [Room(4, 2, *(tuple(chance.sample(range(n), chance.randint(0, n))) for n in (4, 2))) for _ in range(4)]
+        rooms = [
+            StepRoom(4, 2, *(tuple(chance.sample(range(n), chance.randint(0, n))) for n in (4, 2))) for _ in range(4)
+        ]
         gpus = {chance.choice(["gpus", "gpus_per_node", "gpus_per_task"]): chance.randint(1, 2)}
         least, excluded = chance.randint(1, 3), frozenset({chance.randrange(6)})
         shape = StepShape(chance.randint(1, 6), least, 3, excluded=excluded, cpus_per_task=chance.randint(0, 2), **gpus)

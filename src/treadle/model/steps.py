@@ -30,7 +30,7 @@ class StepShape(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=T
     overlaps: bool = False  # it neither waits for other steps, nor makes them wait
 
 
-class Room(Struct, frozen=True):
+class StepRoom(Struct, frozen=True):
     """An allocation's numbers of CPUs and GPUs, and which of them no step has claimed."""
 
     cpus: int
@@ -40,7 +40,7 @@ class Room(Struct, frozen=True):
     is_idle: bool = True  # no step runs there, not even one that overlaps
 
     @classmethod
-    def unclaimed(cls, cpus: int, gpus: int) -> "Room":
+    def unclaimed(cls, cpus: int, gpus: int) -> "StepRoom":
         return cls(cpus, gpus, tuple(range(cpus)), tuple(range(gpus)))
 
 
@@ -53,7 +53,7 @@ class Claim(Struct, frozen=True):
     gpus: tuple[int, ...]
 
 
-def fit(shape: StepShape, rooms: Sequence[Room]) -> list[Claim] | None:
+def fit(shape: StepShape, rooms: Sequence[StepRoom]) -> list[Claim] | None:
     """Spreads the tasks evenly over as few nodes as the shape allows. Idle ones come first."""
     capacity = {node: _capacity(shape, room) for node, room in enumerate(rooms) if node not in shape.excluded}
     if not all(capacity.get(node) for node in shape.required):
@@ -72,7 +72,7 @@ def fit(shape: StepShape, rooms: Sequence[Room]) -> list[Claim] | None:
     return None
 
 
-def _capacity(shape: StepShape, room: Room) -> int:
+def _capacity(shape: StepShape, room: StepRoom) -> int:
     """How many of the tasks the room could take."""
     cpus, gpus = len(room.free_cpus), len(room.free_gpus)
     if cpus < (room.cpus if shape.whole else 1):
@@ -84,7 +84,7 @@ def _capacity(shape: StepShape, room: Room) -> int:
     return tasks if gpus >= least_gpus else 0
 
 
-def _claims(shape: StepShape, rooms: Sequence[Room], capacity: dict[int, int]) -> list[Claim]:
+def _claims(shape: StepShape, rooms: Sequence[StepRoom], capacity: dict[int, int]) -> list[Claim]:
     claims = []
     spare_gpus = (shape.gpus or 0) - len(capacity)  # after one on each node
     for node, tasks in _deal(shape.tasks, capacity).items():

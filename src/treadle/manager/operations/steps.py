@@ -18,7 +18,7 @@ from treadle.manager.operations.registry import audit, operation
 from treadle.manager.records import Allocation, NodeRecord, Step, StepPart
 from treadle.model.errors import Refused
 from treadle.model.resources import GPU, MILLI, resource_name
-from treadle.model.steps import MOST_STEPS, Claim, Room, StepShape, fit
+from treadle.model.steps import MOST_STEPS, Claim, StepRoom, StepShape, fit
 from treadle.protocol import agent
 from treadle.protocol.client import POLL_MS
 from treadle.protocol.errors import NotFound, NotSent, Unavailable
@@ -144,7 +144,7 @@ def _check(manager: Manager, job: Job, request: RunStep) -> None:
     require_within("the command", command_bytes(request.argv), LARGEST_COMMAND_BYTES)
     if obstacle := _obstacle(manager, job, request):
         raise obstacle
-    if not fit(request.shape, [Room.unclaimed(*_counts(allocation)) for allocation in _held(job)]):
+    if not fit(request.shape, [StepRoom.unclaimed(*_counts(allocation)) for allocation in _held(job)]):
         raise Refused(f"the step needs more than job {job.id} holds")
 
 
@@ -173,7 +173,7 @@ def _place(manager: Manager, caller: Caller, job: Job, request: RunStep) -> bool
     return True
 
 
-def _rooms(job: Job, held: Sequence[Allocation], shape: StepShape) -> list[Room]:
+def _rooms(job: Job, held: Sequence[Allocation], shape: StepShape) -> list[StepRoom]:
     cpus_taken: defaultdict[int, set[int]] = defaultdict(set)
     gpus_taken: defaultdict[int, set[int]] = defaultdict(set)
     for step in () if shape.overlaps else job.running_parts.values():
@@ -182,7 +182,7 @@ def _rooms(job: Job, held: Sequence[Allocation], shape: StepShape) -> list[Room]
             gpus_taken[step.attempt.task].update(step.part.gpus)
     busy = {attempt.task for attempt, _ in job.running_parts}
     return [
-        Room(cpus, gpus, _without(cpus, cpus_taken[node]), _without(gpus, gpus_taken[node]), node not in busy)
+        StepRoom(cpus, gpus, _without(cpus, cpus_taken[node]), _without(gpus, gpus_taken[node]), node not in busy)
         for node, (cpus, gpus) in enumerate(map(_counts, held))
     ]
 

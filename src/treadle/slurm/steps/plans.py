@@ -19,7 +19,7 @@ from treadle.slurm.options import Options
 from treadle.slurm.stepd.frames import NodePlan, TaskPlan
 from treadle.slurm.steps.binding import Binding
 from treadle.slurm.steps.programs import commands_by_rank
-from treadle.slurm.steps.running import Launch
+from treadle.slurm.steps.running import ReadyStep
 from treadle.slurm.steps.terminal import window
 
 _LIMITS = ("AS", "CORE", "CPU", "DATA", "FSIZE", "MEMLOCK", "NOFILE", "NPROC", "RSS", "STACK")
@@ -50,7 +50,7 @@ class Planner:
             self._patterns = dict.fromkeys(_STREAMS, "0")
         self._step_id = 0
 
-    def prepare(self, placed: StepPlaced) -> Launch:
+    def prepare(self, placed: StepPlaced) -> ReadyStep:
         self._step_id, claims = placed.id, placed.claims
         ranks = self._binding.ranks(claims)
         stdin, stdout, stderr = self._own_files(self._job.nodes[claims[0].node].name)
@@ -61,7 +61,7 @@ class Planner:
             claim.node: self._node_plan(claim, place, ranks[place], env, pmi_nodes)
             for place, claim in enumerate(claims)
         }
-        return Launch(plans, stdin, stdout, stderr)
+        return ReadyStep(plans, stdin, stdout, stderr)
 
     def _node_plan(
         self, claim: Claim, place: int, ranks: list[int], env: dict[str, str], pmi_nodes: list[int]

@@ -41,7 +41,7 @@ class Conduct(NamedTuple):
     has_terminal: bool = False
 
 
-class Launch(NamedTuple):
+class ReadyStep(NamedTuple):
     """What srun has made ready for a step that has been placed."""
 
     plans: dict[int, NodePlan]  # by the node's place in the job
@@ -50,7 +50,7 @@ class Launch(NamedTuple):
     stderr: int
 
 
-class _Part:
+class _NodePart:
     """What srun knows of one node's daemon."""
 
     def __init__(self, plan: NodePlan) -> None:
@@ -66,7 +66,7 @@ class RunningStep:
     """It takes over this process's signals. `prepare` is called once the step has room."""
 
     def __init__(
-        self, channel: StepChannel, job: str, conduct: Conduct, prepare: Callable[[StepPlaced], Launch]
+        self, channel: StepChannel, job: str, conduct: Conduct, prepare: Callable[[StepPlaced], ReadyStep]
     ) -> None:
         self._channel = channel
         self._job = job
@@ -74,7 +74,7 @@ class RunningStep:
         self._prepare = prepare
         self._name = ""  # such as '12.0', once it has been placed
         self._first_node = ""
-        self._parts: dict[int, _Part] = {}  # that have not ended
+        self._parts: dict[int, _NodePart] = {}  # that have not ended
         self._outputs: dict[int, int] = {}  # descriptors, by the kind of frame
         self._statuses: list[int] = []
         self._failures: dict[tuple[str, int], list[int]] = {}  # ranks that have yet to be told of, by node and status
@@ -150,7 +150,7 @@ class RunningStep:
             self._channel.abandon()
             raise
         self._channel.send({node: frames.encode(frames.PLAN, 0, plan.encode()) for node, plan in launch.plans.items()})
-        self._parts = {node: _Part(plan) for node, plan in launch.plans.items()}
+        self._parts = {node: _NodePart(plan) for node, plan in launch.plans.items()}
         self._name, self._first_node = f"{self._job}.{placed.id}", self._parts[min(self._parts)].name
         self._outputs = {frames.STDOUT: launch.stdout, frames.STDERR: launch.stderr}
         if launch.stdin is not None:
@@ -216,7 +216,7 @@ class RunningStep:
                 self._channel.kill()
                 return
 
-    def _end_task(self, part: _Part, rank: int, status: int) -> None:
+    def _end_task(self, part: _NodePart, rank: int, status: int) -> None:
         part.running.discard(rank)
         self._statuses.append(status)
         self._later(self._stop_waiting, self._conduct.wait_s)
@@ -248,7 +248,7 @@ class RunningStep:
     def _pass_input(self, source: int) -> None:
         sent_bytes, data = 0, b"..."
 
-        def takers() -> dict[int, _Part]:
+        def takers() -> dict[int, _NodePart]:
             return {node: part for node, part in self._parts.items() if part.takes_input}
 
         while data:

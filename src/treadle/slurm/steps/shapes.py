@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from treadle.model.errors import InputError, Refused
 from treadle.model.hostlist import expand
 from treadle.model.resources import GPU
-from treadle.model.steps import MOST_TASKS_PER_NODE, Room, StepShape, fit
+from treadle.model.steps import MOST_TASKS_PER_NODE, StepRoom, StepShape, fit
 from treadle.protocol.steps import Holdings
 from treadle.slurm import values
 from treadle.slurm.options import Options
@@ -24,7 +24,7 @@ def step_shape(options: Options, job: Holdings, warn: Callable[[str], None]) -> 
     if options.get("constraint") not in (None, job.batch.options.get("constraint")):
         raise InputError("--constraint cannot be honoured for a step; give it to the job, or use --nodelist")
     shape = _with_cpus(_with_gpus(_nodes_and_tasks(options, job, warn), options, job), options)
-    rooms = [Room.unclaimed(node.cpus, node.gpus) for node in job.nodes]
+    rooms = [StepRoom.unclaimed(node.cpus, node.gpus) for node in job.nodes]
     if shape.tasks > MOST_TASKS_PER_NODE * shape.most_nodes:
         raise Refused(f"Task count specification invalid: a step has at most {MOST_TASKS_PER_NODE} on a node")
     if not fit(shape, rooms):
