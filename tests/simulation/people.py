@@ -32,7 +32,7 @@ REFUSED, UNKNOWN = object(), object()
 
 # Operations that no step asks for, and why.
 LEFT_OUT = {
-    "describe-jobs": "it changes nothing, and only Slurm's commands read it",
+    **dict.fromkeys(("describe-jobs", "count-nodes", "list-partitions"), "it changes nothing, and is for Slurm"),
     **dict.fromkeys(("why", "dry-run", "what-if"), "it changes nothing, and is answered by a worker process"),
     **dict.fromkeys(("enter", "read-session", "write-session"), "scripted programs have no input or output"),
     **dict.fromkeys(("find-holdings", "run-step", "write-step"), "scripted programs start no steps"),
