@@ -1,5 +1,7 @@
 """Batch jobs on three real nodes, through the manager's own operations."""
 
+import re
+
 import pytest
 from msgspec.structs import replace
 
@@ -90,3 +92,49 @@ def test_a_node_speaks_for_an_admin_only_about_the_job_that_it_runs(lab, client,
     until(lambda: client.job(job).state == "killed")
     assert client.logs(job).count("only about the jobs that it runs") == 3
     assert client.job(other).state == "waiting"
+
+
+def test_advice_about_an_array_s_last_element_does_not_name_the_whole_array(lab, client, sbatch):
+    array = sbatch("true", BatchJob(elements=(1, 2)), hold=True).id
+    after = sbatch("true", after=f"{array}_1")
+    assert client.job(after).message == f"after job {array}_1"
+    answer = lab.out([*TREADLE, "why", f"{array}_2"])
+    assert answer.startswith(f"Job {array}_2 ")
+    assert f"`treadle release {array}_2`" in answer
+    assert "only the array's last element" in lab.run([*TREADLE, "tasks", array]).stderr
+    assert lab.out([*TREADLE, "kill", f"{array}_2"], timeout_s=25) == f"Killed 1 job: {array}_2\n"
+    assert client.job(f"{array}_1").state == "waiting"
+
+
+def test_the_output_says_when_time_ran_out(lab, client, sbatch):
+    job = client.wait(sbatch("echo begun; sleep 600", BatchJob((1, 1)), time="2s"))
+    begun, last = client.logs(job).splitlines()
+    assert re.fullmatch(
+        rf"slurmstepd-n1: error: \*\*\* JOB {job.id} ON n1 CANCELLED AT \S+ DUE TO TIME LIMIT \*\*\*", last
+    )
+    assert (lab.work / f"{job.id}.out").read_text() == f"{begun}\n{last}\n"
+
+
+def test_a_node_that_was_only_held_shows_no_failure(client, sbatch):
+    job = client.wait(sbatch("sleep 0.5", BatchJob((1, 1))))
+    assert [run.exit_code for run in client.runs(job)] == [0, 0]
+
+
+def test_a_login_shell_keeps_the_commands_and_its_own_bash_env(lab):
+    (lab.work / ".bash_profile").write_text("PATH=/usr/bin:/bin\n")
+    (lab.work / "own.sh").write_text("OWN=read\n")
+    script = "#!/bin/bash -l\necho $OWN $BASH_ENV\nsrun echo step\n"
+    lab.out("sbatch -W -o out", input=script, env={"HOME": str(lab.work), "BASH_ENV": "./own.sh"})
+    assert (lab.work / "out").read_text().endswith("read ./own.sh\nstep\n")
+
+
+def test_the_output_says_when_another_of_its_nodes_was_drained(lab, client, sbatch):
+    job = sbatch('echo $SLURM_NODELIST; [ "$SLURM_RESTART_COUNT" ] || sleep 600', BatchJob((1, 1)))
+    written(lab.work / f"{job.id}.out")
+    second = client.runs(job)[1].node
+    lab.out([*TREADLE, "drain", "--evict", second])
+    try:
+        assert client.wait(job).state == "finished"
+    finally:
+        lab.out([*TREADLE, "resume", second])
+    assert client.logs(job).splitlines()[1].endswith("DUE TO A DRAIN ***")

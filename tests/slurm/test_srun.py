@@ -236,6 +236,7 @@ def test_a_private_manager_has_steps_too(tmp_path):
     env = outside_any_job(machine.env) | {"PATH": f"{commands}:{machine.env['PATH']}"}
     try:
         line = "srun -n2 -l echo alone && salloc -Q -n2 srun -n1 srun --overlap echo nested"
+        line += " && salloc -Q sbatch -Q --wrap true"
         output = subprocess.check_output(line, shell=True, env=env, cwd=tmp_path, text=True, timeout=PATIENCE_S)
     finally:
         machine.close()

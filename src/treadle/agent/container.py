@@ -22,7 +22,7 @@ from treadle.agent.isolation.cgroups import Cgroup
 from treadle.agent.isolation.process_tree import ProcessTable, ProcessTree, handles_signal, oldest_first, send_signal
 from treadle.agent.launcher import Launcher
 from treadle.agent.lease import Lease
-from treadle.agent.logs import note_output_ends, trim
+from treadle.agent.logs import append_to_errors, note_output_ends, trim
 from treadle.agent.meter import UsageMeter
 from treadle.agent.process import ExecStep, Process
 from treadle.agent.subprocesses import remove_tree, shutting_down
@@ -75,6 +75,7 @@ class LocalContainer:
         self._warning: int | None = None  # the number of the latest warning
         self._disturbed = False  # the agent signalled it, so it may not have ended by itself
         self._kill_at = math.inf
+        self.last_line = ""  # says why it was stopped
         self._termination: asyncio.Task[None] | None = None
 
     def report(self) -> Report:
@@ -332,6 +333,7 @@ class LocalContainer:
                 await step.end()
             await process.flush()
             assert self.record
+            await append_to_errors(self.folder, self.record, self.last_line)
             await note_output_ends(self.folder, self.record)
             self.meter.close(self._metered_cgroup(), process.wrapper.cpu_ms if process.wrapper else None)
         if not self._outcome:

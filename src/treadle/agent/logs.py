@@ -61,6 +61,15 @@ def copiers(record: LaunchRecord) -> dict[str, list[str]]:
     }
 
 
+async def append_to_errors(folder: Folder, record: LaunchRecord, line: str) -> None:
+    """Adds a line to the submitter's file of errors, once, and with their rights."""
+    if line and record.launch.stderr and "last_line" not in folder.lines():
+        folder.note("last_line")
+        append = ["/bin/sh", "-c", '[ -f "$0" ] && printf "%s\\n" "$1" >> "$0"', record.launch.stderr, line]
+        with suppress(TimeoutError, OSError):
+            await capture([*record.account.setpriv_prefix(), *append], STAT_TIMEOUT_S, 100, files={2: os.devnull})
+
+
 async def note_output_ends(folder: Folder, record: LaunchRecord) -> None:
     """Notes where an ended task's part of its submitter's files ends: a later attempt or job may append to them."""
     for stream in STREAMS:

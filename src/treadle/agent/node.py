@@ -212,6 +212,7 @@ class NodeAgent:
             case agent.Signal() if container:
                 self._spawn(container.signal(message))
             case agent.Stop() if container:
+                container.last_line = message.last_line
                 container.stop(message.grace_ms / 1000)
             case agent.Stop():
                 reply(agent.Report(message.attempt, agent.Exit(None, "never reached its node", cause="node_failure")))

@@ -19,6 +19,7 @@ from treadle.client import logout
 from treadle.config.cgroups import outer_limits
 from treadle.model.errors import Refused, TreadleError
 from treadle.protocol.address import SOCKET, short_path
+from treadle.protocol.batch import CLUSTER_NAME
 
 log = logging.getLogger("treadle.client")
 
@@ -81,7 +82,8 @@ class Allotment(Struct, frozen=True):
     def own(cls) -> "Allotment":
         cpus, (memory_mib, cpu_milli) = frozenset(os.sched_getaffinity(0)), _limits()
         visible = {name: os.environ[name] for name in os.environ if _is_filter(name)}
-        return cls(visible, cpus, cpu_milli, memory_mib, os.environ.get("SLURM_JOB_ID", ""))
+        under_slurm = os.environ.get("SLURM_CLUSTER_NAME") != CLUSTER_NAME  # and not in our own salloc
+        return cls(visible, cpus, cpu_milli, memory_mib, os.environ.get("SLURM_JOB_ID", "") * under_slurm)
 
     @classmethod
     def recorded(cls, home: Path) -> "Allotment | None":

@@ -10,6 +10,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from treadle.core import decisions, events
+from treadle.manager.batch_launches import last_line
 from treadle.manager.clock import CLOCKS_AGREE_MS
 from treadle.manager.extension import Verdict
 from treadle.manager.job import Job
@@ -87,7 +88,8 @@ class Allocations:
         )
         orders: list[Message] = [agent.Warn(attempt, allocation.earlier_warnings)] if warns else []
         if allocation.kill_ms is not None:
-            orders.append(agent.Stop(attempt, max(0, allocation.kill_ms - self._state.now_ms())))
+            now_ms = self._state.now_ms()
+            orders.append(agent.Stop(attempt, max(0, allocation.kill_ms - now_ms), last_line(job, allocation, now_ms)))
         return orders
 
     # Steps.

@@ -1,5 +1,6 @@
 """Launches a batch job: its script on the first node, and on each other a process that only holds the allocation."""
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from posixpath import join
 
@@ -16,6 +17,7 @@ from treadle.protocol.agent import Launch
 from treadle.protocol.batch import BatchLaunch
 
 HOLDER = ("/bin/sleep", str(2**31 - 1))
+_DUE_TO = {"timeout": "TIME LIMIT", "preempted": "PREEMPTION", "drained": "A DRAIN", "node_failure": "NODE FAILURE"}
 
 
 def batch_launches(
@@ -63,6 +65,16 @@ def _with_files(launch: Launch, job: Job, node: str, truncate: bool) -> Launch:
         shared_files=tuple(shared),
         truncate=truncate and not launch.attempt.number,
     )
+
+
+def last_line(job: Job, allocation: Allocation, now_ms: int) -> str:
+    """What a script's output ends with if the cluster stopped it. People and tools search for Slurm's words."""
+    if allocation.attempt.task or not job.submission.batch:
+        return ""
+    due_to = next((_DUE_TO[each.cause] for each in job.latest.values() if each.cause in _DUE_TO), "")
+    node = allocation.node
+    now = time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(now_ms / 1000))
+    return due_to and f"slurmstepd-{node}: error: *** JOB {job.id} ON {node} CANCELLED AT {now} DUE TO {due_to} ***"
 
 
 def output_path(pattern: str, cwd: str, spec: JobSpec, node: str) -> str:

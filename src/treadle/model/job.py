@@ -343,6 +343,11 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     def delay_origin_ms(self, submit_ms: int, start_ms: int | None) -> int:
         return start_ms if self.delays_from_master and self.master and start_ms is not None else submit_ms
 
+    @property
+    def shown_id(self) -> str:
+        """What users call it: '12', or '12_3' in an array of jobs, where a bare id may stand for the whole array."""
+        return self.element.id if self.element else self.id
+
     def task_count(self) -> int:
         return sum(tasks.count for stage in self.stages for tasks in stage)
 

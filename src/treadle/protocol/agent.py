@@ -203,6 +203,7 @@ class Stop(Message, frozen=True):
 
     attempt: Attempt
     grace_ms: int
+    last_line: str = ""  # for the submitter's file of errors, once the task has ended
 
 
 class Noted(Message, frozen=True):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 COMMANDS = ("sbatch", "srun", "salloc", "squeue", "sacct", "scancel", "scontrol", "sinfo", "sacctmgr", "sshare")
 STEP_DAEMON = "treadle-stepd"  # beside them on each node
+AFTER_LOGIN = "after-login.sh"  # likewise
 LONGEST_INTERPRETER_BYTES = 120  # in a #! line
 MARK = "Written by treadle slurm enable, which may write it again."
 
@@ -36,6 +37,17 @@ def write_step_daemon(folder: Path) -> None:
     start = "import sys; sys.path.append(sys.argv[1]); from treadle.slurm.stepd.daemon import main; main()"
     words = (sys.executable, "-ISXutf8", "-c", start, str(Path(__file__).parents[2]))
     _write(folder / STEP_DAEMON, f"#!/bin/sh\ntrap '' HUP INT QUIT TERM USR1 USR2 ALRM\nexec {shlex.join(words)}\n")
+
+
+def write_after_login(folder: Path) -> None:
+    """A BASH_ENV for `#!/bin/bash -l`, as /etc/profile may set PATH anew. It then gives way to the job's own."""
+    lines = (
+        f'PATH={shlex.quote(str(folder))}:"$PATH"',
+        "BASH_ENV=$TREADLE_BASH_ENV",
+        "unset TREADLE_BASH_ENV",
+        'if [ -z "$BASH_ENV" ]; then unset BASH_ENV; elif [ -r "$BASH_ENV" ]; then . "$BASH_ENV"; fi',
+    )
+    _write(folder / AFTER_LOGIN, "".join(f"{line}\n" for line in lines))
 
 
 def _write(file: Path, text: str) -> None:

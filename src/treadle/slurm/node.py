@@ -1,6 +1,7 @@
 """The agent's side of a batch job: gives its script Slurm's commands, and the variables that follow from its grant."""
 
 import os
+import re
 from pathlib import Path
 
 from msgspec import msgpack
@@ -10,8 +11,10 @@ from treadle.agent.accounts import UnixAccount
 from treadle.model.hostlist import compress, repeats
 from treadle.protocol.agent import Launch
 from treadle.protocol.batch import CLUSTER_NAME, BatchLaunch
-from treadle.slurm.install import write_commands, write_step_daemon
+from treadle.slurm.install import AFTER_LOGIN, write_after_login, write_commands, write_step_daemon
 from treadle.slurm.values import task_slots
+
+_LOGIN_BASH = re.compile(rb"#!.*\bbash[ \t](.*[ \t])?(--login|-[a-zA-Z]*l)")
 
 
 class BatchAgentExtension:
@@ -31,12 +34,16 @@ class BatchAgentExtension:
             self._commands.chmod(0o755)
             write_commands(self._commands)
             write_step_daemon(self._commands)
+            write_after_login(self._commands)
             self._written = True
         own = _variables(launch, account, msgpack.decode(launch.extension_data, type=BatchLaunch))
         program = launch.program
         if not program.image:
             folders = [each for each in os.get_exec_path(program.env) if each != str(self._commands)]
             reaching = {"PATH": os.pathsep.join([str(self._commands), *folders]), "TREADLE_HOME": str(self._home)}
+            if _LOGIN_BASH.match(program.script or b""):
+                reaching |= {"BASH_ENV": str(self._commands / AFTER_LOGIN)}
+                reaching |= {"TREADLE_BASH_ENV": program.env.get("BASH_ENV", "")}
             program = replace(program, env=program.env | reaching)
         return replace(launch, program=program, env=launch.env | own, extension_data=b"")
 

@@ -91,7 +91,7 @@ async def jobs(request: PageRequest) -> Context:
 async def job(request: PageRequest) -> Context:
     found = await request.ask(ask.Wait(request.query.job, wait_ms=0))
     try:
-        runs = await request.ask(ask.ListRuns(found.id))
+        runs = await request.ask(ask.ListRuns(found.element or found.id))
     except Forbidden:
         return {"job": found, "own": False}
     task = runs[0].task if request.query.task is None and runs else request.query.task

@@ -62,8 +62,8 @@ DIFFERENCES = {
     "The tasks of a lone srun have SLURM_DISTRIBUTION too": [
         unset("SLURM_DISTRIBUTION", cases="srun outside a job", sides=OURS)
     ],
-    "No line in a job's output says that it was cancelled or ran out of time": [
-        Rewrite(r"^slurmstepd-n\d: error: \*\*\* JOB .*\n")
+    "No line in a job's output says that it was cancelled or requeued": [
+        Rewrite(r"^slurmstepd-n\d: error: \*\*\* JOB .*\n", sides=BOTH)
     ],
     "sbatch --wait gives the exit code of an array's first element that failed": [
         Rewrite("exit 2", "exit 1", "waiting for an array")

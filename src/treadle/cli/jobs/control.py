@@ -98,7 +98,11 @@ def retry(job: str, failed: bool, as_json: bool) -> None:
 def _await_end(client: Client, ids: list[str]) -> None:
     deadline = monotonic() + KILL_WAIT_S
     try:
-        running = {job.id for job in client.jobs(states=["running"], limit=10_000)} if len(ids) > LONGEST_LIST else ids
+        running = (
+            {job.element or job.id for job in client.jobs(states=["running"], limit=10_000)}
+            if len(ids) > LONGEST_LIST
+            else ids
+        )
         for job in ids:
             if job in running:
                 client.wait(job, deadline - monotonic())

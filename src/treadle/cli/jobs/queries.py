@@ -77,9 +77,12 @@ def tasks(job: str, as_json: bool) -> None:
     Example:
       treadle tasks 12
     """
-    runs = Client().runs(job)
+    client = Client()
+    runs = client.runs(job)
     header = ("TASK", "ATTEMPT", "NODE", "DEVICES", "TIME", "EXIT", "PEAK MEMORY", "GPU USE", "NOTE")
     print_json(runs) if as_json else print_table(header, map(_run_row, runs), right=(*header[:2], *header[4:8]))
+    if client.job(job).element.startswith(f"{job}_"):
+        print_notice(f"this is only the array's last element; name another as {job}_INDEX, or see `treadle jobs {job}`")
 
 
 @click.command()

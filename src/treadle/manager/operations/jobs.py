@@ -10,7 +10,7 @@ from treadle.manager.identity import Caller
 from treadle.manager.job import Job
 from treadle.manager.leader import Manager
 from treadle.manager.operations.dependencies import look_up_again, outcomes
-from treadle.manager.operations.lookup import elements, find, find_all, find_own, is_array
+from treadle.manager.operations.lookup import elements, find, find_all, find_own, is_array, with_shown_ids
 from treadle.manager.operations.registry import operation
 from treadle.manager.records import NodeRecord
 from treadle.model.errors import InputError, Refused
@@ -55,7 +55,7 @@ def reason(manager: Manager, job: Job) -> str:
     """Why its next task waits."""
     if job.ended or job.id not in manager.jobs or not job.tally.tasks.get("waiting"):
         return ""
-    return "; ".join(map(brief, manager.core.why(job.id)))
+    return "; ".join(brief(with_shown_ids(manager, each)) for each in manager.core.why(job.id))
 
 
 def endpoint(manager: Manager, allocation: records.Allocation) -> str:
@@ -93,7 +93,7 @@ async def list_runs(manager: Manager, caller: Caller, request: ListRuns) -> list
             tuple(map("=".join, allocation.devices)),
             allocation.start_ms,
             allocation.finish_ms,
-            allocation.exit_code,
+            0 if allocation.cause == "done" and job.submission.batch else allocation.exit_code,  # it only held a node
             allocation.message,
             endpoint(manager, allocation),
             allocation.usage,
@@ -137,9 +137,9 @@ async def telling_element(manager: Manager, array: Job) -> Job:
 
 @operation(changes=True)
 async def kill(manager: Manager, caller: Caller, request: Kill) -> list[str]:
-    live = [job.id for job in await chosen(manager, caller, request.which) if not job.ended]
-    manager.demand(*(events.KillJob(job_id, f"killed by {caller.user}") for job_id in live))
-    return live
+    live = [job for job in await chosen(manager, caller, request.which) if not job.ended]
+    manager.demand(*(events.KillJob(job.id, f"killed by {caller.user}") for job in live))
+    return [job.fact.spec.shown_id for job in live]
 
 
 @operation(changes=True)
@@ -151,7 +151,7 @@ async def change(manager: Manager, caller: Caller, request: Change) -> list[str]
     over = [job for job in jobs if job.ended or job.fact.ending]
     for job in over if request.which.ids else ():
         if not job.fact.spec.element or len(over) == len(jobs):  # the rest of an array can still be changed
-            raise Refused(f"job {job.id} has ended")
+            raise Refused(f"job {job.fact.spec.shown_id} has ended")
     jobs = [job for job in jobs if not (job.ended or job.fact.ending)]
     if request.held is False:
         restoration.require_releasable(manager, caller, jobs)
@@ -160,7 +160,7 @@ async def change(manager: Manager, caller: Caller, request: Change) -> list[str]
         manager.try_out(*wanted)
     manager.demand(*wanted)
     restoration.note_released(manager, jobs)
-    return [job.id for job in jobs]
+    return [job.fact.spec.shown_id for job in jobs]
 
 
 @operation(changes=True)
@@ -177,7 +177,7 @@ async def requeue(manager: Manager, caller: Caller, request: Requeue) -> list[st
     manager.demand(*holds, *(events.RequeueJob(job.id) for job in running if not job.ended))
     for job in [job for job in jobs if job.ended and request.attempt is None]:
         await _run_again(manager, caller, job.id, held=request.hold)
-    return [job.id for job in jobs]
+    return [job.fact.spec.shown_id for job in jobs]
 
 
 @operation(changes=True)

@@ -3,9 +3,12 @@
 import re
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from treadle.manager.identity import Caller
 from treadle.manager.job import Job
 from treadle.manager.leader import Manager
+from treadle.model.reasons import Pending, Reason
 from treadle.model.units import parse_array
 from treadle.protocol.client import Selection
 from treadle.protocol.errors import NotFound
@@ -61,6 +64,13 @@ async def elements(
 def is_array(job: Job) -> bool:
     """Whether its id is also that of its array."""
     return job.fact.spec.element is not None and job.fact.spec.element.array == job.id
+
+
+def with_shown_ids(manager: Manager, reason: Reason) -> Reason:
+    if not isinstance(reason, Pending):
+        return reason
+    shown = (manager.jobs[each].fact.spec.shown_id if each in manager.jobs else each for each in reason.jobs)
+    return replace(reason, jobs=tuple(shown))
 
 
 def names_array(name: str, found: Sequence[Job]) -> str:

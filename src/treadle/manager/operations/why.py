@@ -15,7 +15,7 @@ from treadle.manager.job import Job
 from treadle.manager.leader import Manager
 from treadle.manager.operations.dependencies import dependencies, look_up
 from treadle.manager.operations.history import export_history
-from treadle.manager.operations.lookup import find
+from treadle.manager.operations.lookup import find, with_shown_ids
 from treadle.manager.operations.registry import operation
 from treadle.manager.operations.submit import job_spec, require_submitter
 from treadle.manager.records import Restoration
@@ -91,21 +91,21 @@ async def why(manager: Manager, caller: Caller, request: Why) -> Answer:
     owner = (await find(manager, request.job)).fact.spec.user
     owner_is_admin = caller.admin if caller.user == owner else caller_named(manager, await account(owner), "").admin
     job = await find(manager, request.job)
-    fact, now_ms = job.fact, manager.now_ms()
+    fact, now_ms, subject = job.fact, manager.now_ms(), f"Job {job.fact.spec.shown_id}"
     if job.ended:
-        return Answer(job.id, now_ms, f"Job {job.id} has ended: {': '.join(filter(None, (fact.state, fact.message)))}.")
+        return Answer(job.id, now_ms, f"{subject} has ended: {': '.join(filter(None, (fact.state, fact.message)))}.")
     reasons, waited_ms = _watch(manager).look(manager, job)
     waited = [Waited(*each) for each in (+waited_ms).most_common()]
     if not reasons:
-        return Answer(job.id, now_ms, f"Job {job.id} is {fact.state}, and has no task waiting.", waited=waited)
+        return Answer(job.id, now_ms, f"{subject} is {fact.state}, and has no task waiting.", waited=waited)
     permissions = _permissions(manager, job.id, owner_is_admin)
     if permissions.releaser != "owner":
         reasons = [Pending("restored") if reason == Pending("held") else reason for reason in reasons]
     begun = Answer(
         job.id,
         now_ms,
-        headline(f"Job {job.id}", fact.spec.user, fact.queue, now_ms - fact.submit_ms, fact.state == "running"),
-        [finding(reason, manager.site.settings.origins, now_ms) for reason in reasons],
+        headline(subject, fact.spec.user, fact.queue, now_ms - fact.submit_ms, fact.state == "running"),
+        [finding(with_shown_ids(manager, reason), manager.site.settings.origins, now_ms) for reason in reasons],
         waited,
         notes=[TOO_SOON] * (permissions.releaser == "nobody"),
         user=owner,

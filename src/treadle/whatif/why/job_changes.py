@@ -27,14 +27,15 @@ def changed(context: PlanContext, flag: str, text: str, admin: bool = False, **v
     """Sets one option: with `treadle change` for a live job, and otherwise by submitting it again."""
     words = f"{flag} {shlex.quote(text)}"
     event = ChangeJob(context.spec.id, by_admin=admin or context.permissions.owner_is_admin, **values)
-    command = Action(RemedyStep("command", f"treadle change {context.spec.id} {words}", admin), (event,))
+    command = Action(RemedyStep("command", f"treadle change {context.spec.shown_id} {words}", admin), (event,))
     return option(flag, words, partial(replace, **values), command if context.kind == "live" else None)
 
 
 def released(context: PlanContext) -> Ladder:
     releaser, job = context.permissions.releaser, context.spec.id
     command = Action(
-        RemedyStep("command", f"treadle release {job}", releaser == "admin"), (ChangeJob(job, held=False),)
+        RemedyStep("command", f"treadle release {context.spec.shown_id}", releaser == "admin"),
+        (ChangeJob(job, held=False),),
     )
     plan = option("--hold", "no --hold", partial(replace, held=False), command if context.kind == "live" else None)
     return [] if releaser == "nobody" else [plan]
