@@ -30,9 +30,10 @@ test: .venv-dev/installed install
 		TREADLE_TEST_COMPILED=1 .venv-dev/bin/pytest --quiet $(COMPILED_TESTS)
 	PATH="$(CURDIR)/.venv-dev/bin:$$PATH" .venv-dev/bin/pytest --quiet
 
-.venv-slurm/installed: tests/slurm/judges/requirements.txt
+.venv-slurm/installed: tests/slurm/judges/requirements.txt tests/slurm/judges/requirements-alone.txt
 	$(PYTHON) -m venv .venv-slurm
 	.venv-slurm/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	.venv-slurm/bin/pip install --quiet --disable-pip-version-check --no-deps --requirement $(lastword $^)
 	touch $@
 
 .venv-slurm/%/bin/mpirun: | .venv-slurm/installed

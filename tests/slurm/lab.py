@@ -82,6 +82,9 @@ class Lab(ExitStack):
         hosts.write_text("127.0.0.1 localhost\n127.0.0.10 login\n" + "".join(f"{n.address} {n.name}\n" for n in NODES))
         # Names resolve only where an address other than 127.0.0.1 is up.
         setup = "ip link set lo up; ip address add 127.0.0.10/8 dev lo; hostname login; mount --bind $0 /etc/hosts"
+        setup += "; mount --bind /dev/null /etc/resolv.conf"  # so that no name server outside is asked
+        # Dask and Ray learn their own address from the route to this one, which here is the login host itself.
+        setup += "; ip route add local 8.8.8.8 dev lo src 127.0.0.10"
         command = ["unshare", "--net", "--uts", "--mount", "sh", "-ec", f"{setup}; echo; exec cat", hosts]
         holder = self.enter_context(subprocess.Popen(command, stdin=-1, stdout=-1, start_new_session=True))
         assert holder.stdout.readline(), "no namespaces could be made"
