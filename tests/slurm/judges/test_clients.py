@@ -11,11 +11,12 @@ from pathlib import Path
 
 import pytest
 
-from tests.live.rig import until
+from tests.live.rig import until, written
 
 CLIENTS = Path(__file__).parent / "clients"
 VENV = Path(__file__).parents[3] / ".venv-slurm"
 LONGEST_S = 280
+ON_REAL_SLURM = bool(os.environ.get("TREADLE_TEST_REAL_SLURM"))
 ENDS = {"COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "OUT_OF_MEMORY", "NODE_FAIL"}
 
 
@@ -73,7 +74,7 @@ class User:
 @pytest.fixture
 def user(request, needs, tmp_path):
     needs((VENV / "installed").exists(), "the clients that `make test-slurm` installs")
-    lab = request.getfixturevalue("real_slurm" if os.environ.get("TREADLE_TEST_REAL_SLURM") else "lab")
+    lab = request.getfixturevalue("real_slurm" if ON_REAL_SLURM else "lab")
     yield User(lab, tmp_path)
     lab.out("scancel --me")
     until(lambda: not lab.out("squeue -h"), "an empty queue")
@@ -125,6 +126,27 @@ def test_submitit_checkpoints_and_comes_back_under_its_id(user, case, cause):
     assert [(run["id"], run["restarts"]) for run in seen["runs"]] == [(seen["id"], None), (seen["id"], "1")]
     assert user.hosts_of(*seen["runs"])
     assert seen["log"].count(f"this job is {cause}") == 1
+
+
+@pytest.mark.skipif(ON_REAL_SLURM, reason="uses Treadle's own command")
+def test_submitit_comes_back_once_when_treadle_evicts_it(user):
+    """Both Treadle and the job itself ask for the requeue."""
+    head = user.lab.cluster.head
+    with user.lab.popen("python -m use_submitit eviction", cwd=user.home, env=user.env) as client:
+        try:
+            node = written(user.home / "host")
+            head.treadle("drain", "--evict", node)
+            try:
+                assert client.wait(LONGEST_S) == 0, client.stderr.read()
+            finally:
+                head.treadle("resume", node)
+        finally:
+            client.kill()
+    seen = user.read("report")
+    first, second = user.hosts_of(*seen["runs"])
+    assert (seen["state"], [run["restarts"] for run in seen["runs"]]) == ("COMPLETED", [None, "1"])
+    assert first == node != second
+    assert seen["log"].count("this job is preempted") == 1
 
 
 def test_hydra_launches_a_sweep(user):
@@ -250,12 +272,103 @@ def ray_user(user):
     user.out("ip link delete hub")
 
 
-@pytest.mark.parametrize(("script", "nodes"), [("ray_steps.sh", 3), ("ray_symmetric.sh", 2)])
-def test_ray_has_a_head_and_workers(ray_user, script, nodes):
-    ray_user.batch(CLIENTS / script)
-    seen = ray_user.read("report")
-    driver, *hosts = ray_user.hosts_of(seen["driver"], *seen["tasks"])
+def run_ray(user, script, nodes):
+    """Returns the job, once its driver has had a task run on each node."""
+    job = user.out(f"sbatch --parsable {CLIENTS / script}").strip()
+    user.out(f"until [ -e report.json ]; do squeue -hj {job} | grep -q . || test -e report.json || exit; sleep 2; done")
+    seen = user.read("report")
+    driver, *hosts = user.hosts_of(seen["driver"], *seen["tasks"])
     assert (len(set(hosts)), min(hosts)) == (nodes, driver)
     assert in_steps(seen["tasks"])
-    assert [(task["job"], task["gpus"]) for task in seen["tasks"]] == [(seen["driver"]["job"], "0")] * nodes
+    assert [(task["job"], task["gpus"]) for task in seen["tasks"]] == [(job, "0")] * nodes
     assert seen["resources"]["CPU"] == seen["resources"]["GPU"] == nodes
+    return job
+
+
+def test_ray_has_a_step_for_its_head_and_for_each_worker(ray_user):
+    assert ray_user.end_of(run_ray(ray_user, "ray_steps.sh", 3)) == "COMPLETED"
+
+
+def test_ray_runs_symmetrically(ray_user):
+    """The job's end is not awaited, since Ray's worker looks for its stopped head for a minute."""
+    ray_user.env["RAY_SYMMETRIC_RUN_CLUSTER_WAIT_TIMEOUT"] = str(LONGEST_S)
+    run_ray(ray_user, "ray_symmetric.sh", 2)
+
+
+class Nextflow:
+    """The command lines that Nextflow's executor types, and its reading of their answers."""
+
+    WRAPPER = """\
+#!/bin/bash
+#SBATCH -J nf-{name}
+#SBATCH --no-requeue
+#SBATCH --signal B:USR2@30
+{directives}
+cd "{folder}/${{SLURM_ARRAY_TASK_ID:-.}}"
+trap 'echo $? > .exitcode' EXIT
+trap 'echo USR2 > .signal; exit 140' USR2
+trap 'echo TERM > .signal; exit 143' TERM INT
+python -m witness > place.json
+({command}) &
+wait $!
+"""
+    MEANINGS = (
+        dict.fromkeys(("PD", "CF"), "pending")
+        | dict.fromkeys(("R", "CG"), "running")
+        | dict.fromkeys(("CA", "F", "TO", "NF", "PR", "BF"), "error")
+        | {"CD": "done", "S": "held", "ST": "held"}
+    )
+
+    def __init__(self, user):
+        self.user = user
+
+    def submit(self, name, command, *directives, on_input=False):
+        (folder := self.user.home / name).mkdir(exist_ok=True)
+        lines = "\n".join(f"#SBATCH {each}" for each in (f"-o {folder}/.command.log", *directives))
+        script = self.WRAPPER.format(name=name, directives=lines, folder=folder, command=command)
+        (folder / ".command.run").write_text(script)
+        answer = self.user.out(f"cd {name}; sbatch {'<' * on_input}.command.run")
+        return re.fullmatch(r"(?:Submitted batch job )?(\d+)", answer.strip())[1]
+
+    def statuses(self, filters="-u root"):
+        rows = self.user.out(f"squeue --noheader -o '%i %t' -t all {filters}").splitlines()
+        return {job: self.MEANINGS[code] for job, code in (re.split(r"\s+", row) for row in rows)}
+
+    def sees(self, statuses):
+        until(lambda: statuses.items() <= self.statuses().items(), statuses)
+
+    def file(self, task, name):
+        return written(self.user.home / task / name)
+
+
+def test_nextflow_follows_its_tasks_to_their_ends(user):
+    flow = Nextflow(user)
+    good = flow.submit("good", "echo said", "-c 2", "-t 00:10:00", "--mem 4096M", "-p short", "-A lab")
+    bad = flow.submit("bad", "exit 3", "--mem-per-cpu 100M", on_input=True)
+    long = flow.submit("long", "sleep 600", "--nodelist n1", "--exclusive")
+    flow.file("long", "place.json")
+    behind = flow.submit("behind", "true", "--nodelist n1")
+    flow.sees({good: "done", bad: "error", long: "running", behind: "pending"})
+    assert {good, bad} & flow.statuses("-p short -u root").keys() == {good}
+    user.out(f"scancel {behind} {long}")
+    flow.sees({long: "error", behind: "error"})
+    assert [flow.file(task, ".exitcode") for task in ("good", "bad", "long")] == ["0", "3", "143"]
+    assert flow.file("good", ".command.log") == "said"
+    assert user.hosts_of(user.read("good/place")) != ["n1"]
+
+
+def test_nextflow_follows_an_array(user):
+    flow = Nextflow(user)
+    for index in range(3):
+        (user.home / f"array/{index}").mkdir(parents=True)
+    array = flow.submit("array", "exit $SLURM_ARRAY_TASK_ID", "--array 0-2", "-o /dev/null")
+    flow.sees({f"{array}_0": "done", f"{array}_1": "error", f"{array}_2": "error"})
+    assert [flow.file(f"array/{index}", ".exitcode") for index in range(3)] == ["0", "1", "2"]
+    assert user.hosts_of(*(user.read(f"array/{index}/place") for index in range(3)))
+
+
+def test_nextflows_wrapper_is_warned_of_the_time_limit(user):
+    flow = Nextflow(user)
+    job = flow.submit("slow", "sleep 600", "-t 00:01:00")
+    assert (flow.file("slow", ".signal"), flow.file("slow", ".exitcode")) == ("USR2", "140")
+    flow.sees({job: "error"})

@@ -34,6 +34,7 @@ class Training(submitit.helpers.Checkpointable):
         self.runs.append(place(id=task.job_id, restarts=os.environ.get("SLURM_RESTART_COUNT")))
         if len(self.runs) == 1:
             Path(f"started-{task.job_id}-{task.global_rank}").touch()
+            Path("host").write_text(task.hostname)
             time.sleep(600)
         return self.runs
 
@@ -50,7 +51,8 @@ def state(job):
 
 def end(job):
     """The state at which submitit takes the job to be over, having asked as often as it can."""
-    return until(lambda: (now := state(job)) and job.watcher.is_done(job.job_id, mode="cache") and now).split()[0]
+    until(lambda: job.watcher.is_done(job.job_id, mode="force"))
+    return job.get_info(mode="cache")["State"].split()[0]
 
 
 def plain():
@@ -90,6 +92,10 @@ def resumed(job):
 
 def time_limit():
     resumed(executor(timeout_min=1, slurm_signal_delay_s=40).submit(Training()))
+
+
+def eviction():
+    resumed(executor().submit(Training()))
 
 
 def preemption_signals():
