@@ -1,6 +1,5 @@
 """Real managers, agents, users, networks and databases, for tests and benchmarks."""
 
-import http.client
 import json
 import os
 import re
@@ -17,8 +16,9 @@ from pathlib import Path
 import psutil
 
 from treadle import Client, TreadleError
-from treadle.client.connection import HttpConnection, ManagerConnection
+from treadle.client.connection import ManagerConnection
 from treadle.client.private import running
+from treadle.client.wire import HttpConnection
 from treadle.protocol.address import SOCKET, ManagerAddress
 from treadle.protocol.client import CreateToken
 
@@ -290,13 +290,12 @@ class Cluster(ExitStack):
         """The status and text of one bare request to the first manager, or `lost` if it hangs up."""
         pin = ManagerAddress.from_ticket(self.ticket()).fingerprint if tls else ""
         url = f"https://{self.head.listen}" if tls else str(self.head.home / SOCKET)
-        with closing(HttpConnection(url, pin)) as wire:
+        method, content = ("GET", b"") if body is None else ("POST", json.dumps(body).encode())
+        with ExitStack() as stack:
             try:
-                wire.request(
-                    "GET" if body is None else "POST", path, None if body is None else json.dumps(body), headers or {}
-                )
-                response = wire.getresponse()
-            except (ConnectionError, http.client.HTTPException):
+                wire = stack.enter_context(closing(HttpConnection(url, pin, PATIENCE_S)))
+                response = wire.request(method, path, content, headers or {})
+            except ConnectionError:
                 assert lost, f"no answer to {path}"
                 return lost
             return response.status, response.read().decode()

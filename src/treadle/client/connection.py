@@ -1,71 +1,27 @@
 """Sends requests to whichever manager is the leader, and sends them again where that is safe."""
 
-import http.client
-import logging
 import math
-import select
-import socket
 import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
+from treadle.client.wire import HttpConnection, HttpResponse
 from treadle.model.errors import InputError, TreadleError
-from treadle.protocol.address import AUTH_PROXY_SOCKET, CONNECT_TIMEOUT_S, ManagerAddress, short_path
+from treadle.protocol.address import AUTH_PROXY_SOCKET, ManagerAddress
 from treadle.protocol.client import LARGEST_REQUEST_BYTES, POLL_MS, Describe, Reply, Request, Submit
-from treadle.protocol.errors import NotSent, TooFast, Unavailable, Unidentified, error_for
+from treadle.protocol.errors import NotSent, TooFast, Unavailable, error_for
 from treadle.protocol.views import Job
-
-log = logging.getLogger("treadle.client")
 
 RETRY_FOR_S = 12  # long enough for a standby to take over
 WARNING_INTERVAL_S = 60  # between warnings of an outage
 REPLY_TIMEOUT_S = 120
 STANDBY_REPLY_TIMEOUT_S = POLL_MS / 1000 + 3  # with a standby, give up on a frozen manager this soon
-CONNECTION_ERRORS = (OSError, http.client.HTTPException)
-
-
-class HttpConnection(http.client.HTTPConnection):
-    """One connection, over a Unix socket or TLS."""
-
-    def __init__(self, url: str, fingerprint: str) -> None:
-        super().__init__(
-            "localhost" if url.startswith("/") else url.removeprefix("https://"), timeout=CONNECT_TIMEOUT_S
-        )
-        self.url = url
-        self._fingerprint = fingerprint
-
-    def connect(self) -> None:
-        if self.url.startswith("/"):
-            self.sock = socket.socket(socket.AF_UNIX)
-            with short_path(Path(self.url)) as path:
-                self.sock.connect(path)
-            return
-        import hashlib
-        import ssl
-
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if self._fingerprint else ssl.create_default_context()
-        if self._fingerprint:
-            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-        super().connect()
-        try:
-            self.sock = context.wrap_socket(self.sock, server_hostname=self.host)
-        except ssl.SSLCertVerificationError as error:
-            raise Unidentified(f"the certificate of {self.url} cannot be trusted: {error.verify_message}") from None
-        if self._fingerprint not in ("", hashlib.sha256(self.sock.getpeercert(True) or b"").hexdigest()):
-            raise Unidentified(f"{self.url} does not have the certificate that the ticket names")
-
-    def is_open(self) -> bool:
-        """An idle connection has something to read only when the other end has closed it."""
-        if not self.sock:
-            return False
-        poll = select.poll()
-        poll.register(self.sock, select.POLLIN)
-        return not poll.poll(0)
 
 
 class ManagerConnection:
@@ -112,7 +68,7 @@ class ManagerConnection:
         """Tries once. The stream may be cut short, so the caller must know its proper end."""
         decode = msgspec.json.Decoder(request.reply_type()).decode
         with self._exchange(request) as response:
-            while (line := response.readline()).endswith(b"\n"):
+            for line in response.lines():
                 yield decode(line)
         raise Unavailable("the manager hung up")
 
@@ -126,8 +82,10 @@ class ManagerConnection:
             if time.monotonic() > (until if patient else deadline):
                 raise error
             if time.monotonic() > deadline > self._warned_at + WARNING_INTERVAL_S:
+                import logging  # only now, so that commands start quickly
+
                 self._warned_at, deadline = time.monotonic(), math.inf
-                log.warning("treadle: %s; still trying", error)
+                logging.getLogger("treadle.client").warning("treadle: %s; still trying", error)
             time.sleep(pause_s)
             pause_s = min(2 * pause_s, 0.5)
 
@@ -138,25 +96,27 @@ class ManagerConnection:
             self._idle.pop().close()
 
     @contextmanager
-    def _exchange(self, request: Request[Any]) -> Iterator[http.client.HTTPResponse]:
+    def _exchange(self, request: Request[Any]) -> Iterator[HttpResponse]:
         body = _encoded(request)
         connection = self._open_connection()
         try:
             headers = self._address.headers(connection.url) | {"Content-Type": "application/json"}
-            connection.request("POST", request.path(), body, headers)
-            response = connection.getresponse()
-            if response.status != http.client.OK:
+            response = connection.request("POST", request.path(), body, headers)
+            if response.status != HTTPStatus.OK:
                 raise _error_in(response)
             yield response
         except BaseException as error:
             connection.close()
-            if isinstance(error, (*CONNECTION_ERRORS, Unavailable)):
+            if isinstance(error, OSError | Unavailable):
                 self._urls = (*(url for url in self._urls if url != connection.url), connection.url)
                 self.close()
-            if isinstance(error, CONNECTION_ERRORS):
+            if isinstance(error, OSError):
                 raise Unavailable(f"the manager at {connection.url} stopped answering") from error
             raise
-        self._idle.append(connection)
+        if response.allows_another:
+            self._idle.append(connection)
+        else:
+            connection.close()
 
     def _open_connection(self) -> HttpConnection:
         with suppress(IndexError):
@@ -176,16 +136,12 @@ class ManagerConnection:
     def _dial(self) -> HttpConnection:
         causes = []
         for url in self._urls:
-            connection = HttpConnection(url, self._address.fingerprint)
-            try:
-                connection.connect()
-            except OSError as error:
-                connection.close()
-                causes.append(f"{url} ({error.strerror or 'timed out'})")
-                continue
             has_standby = len(self._urls) > 1 and not url.startswith("/")
-            connection.sock.settimeout(STANDBY_REPLY_TIMEOUT_S if has_standby else REPLY_TIMEOUT_S)
-            return connection
+            reply_timeout_s = STANDBY_REPLY_TIMEOUT_S if has_standby else REPLY_TIMEOUT_S
+            try:
+                return HttpConnection(url, self._address.fingerprint, reply_timeout_s)
+            except OSError as error:
+                causes.append(f"{url} ({error.strerror or 'timed out'})")
         if proxy := next((Path(url) for url in self._urls if url.endswith(f"/{AUTH_PROXY_SOCKET}")), None):
             advice = "start one, or use `treadle login`"
             raise NotSent(f"neither a manager nor an agent with root answers in {proxy.parent}; {advice}")
@@ -202,7 +158,7 @@ def _encoded(request: Request[Any]) -> bytes:
     return body
 
 
-def _error_in(response: http.client.HTTPResponse) -> TreadleError:
+def _error_in(response: HttpResponse) -> TreadleError:
     try:
         text = msgspec.json.decode(response.read(), type=dict[str, str])["error"]
     except (msgspec.DecodeError, KeyError):
