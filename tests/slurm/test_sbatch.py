@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from tests.live.rig import Cluster, Private
+from tests.live.rig import TREADLE, Cluster, Private
 from treadle.config.load import load_settings
 from treadle.model.errors import InputError
 from treadle.protocol.client import Book, Unbook
@@ -176,3 +176,8 @@ def test_a_faulty_partition_is_refused_with_the_settings(tmp_path, keys):
     (tmp_path / "treadle.toml").write_text(f"[partitions.gpu]\n{keys}\n")
     with pytest.raises(InputError, match=r"partitions\.gpu"):
         load_settings([tmp_path])
+
+
+def test_exported_values_stay_out_of_the_audit_trail(lab):
+    assert ran(lab, "--export=ALL,TOKEN=hunter2", "echo $TOKEN") == "hunter2\n"
+    assert "hunter2" not in lab.out([*TREADLE, "audit", "--json"])

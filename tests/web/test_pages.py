@@ -11,6 +11,7 @@ from tests.live.rig import Cluster
 from tests.web.rig import pretend_agents
 from treadle.demo.lab import node
 from treadle.model.job import Placing
+from treadle.protocol.batch import BatchJob
 from treadle.protocol.client import Book, Drain, ListTokens, RevokeToken
 
 MARKUP = """"'><img src=x onerror="document.title='run'">"""
@@ -300,3 +301,13 @@ def test_light_dark_and_narrow(lab, visit):
         page.goto(address)
         assert lightness(page) > 200
         assert page.evaluate("document.documentElement.scrollWidth") <= 390, address
+
+
+def test_the_page_of_an_array_s_last_element_kills_only_that(lab, visit):
+    array = lab.submit("ann", "elements", batch=BatchJob(elements=(1, 2)), held=True).id
+    page = visit(lab.link("ann", "/jobs"))
+    page.on("dialog", lambda dialog: dialog.accept())
+    page.locator("tbody tr", has_text=f"{array}_2").get_by_role("link").first.click()
+    page.get_by_role("button", name="Kill").click()
+    expect(page.locator("h1 .state")).to_have_text("killed")
+    assert [lab.client.job(f"{array}_{index}").state for index in (1, 2)] == ["waiting", "killed"]

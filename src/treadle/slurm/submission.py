@@ -22,6 +22,7 @@ from treadle.slurm.placement import Destination, choose_destination, features, w
 from treadle.slurm.variables import batch_variables, job_variables
 
 _HIGHEST_PRIORITY = 2**31 - 1
+_UNRECORDED = ("wrap", "export")  # a command and variables, which may be secret
 _FOR_ONE_NODE = {"contiguous": "nodes have no order", "no-kill": "a job that loses a node is queued again, or ends"}
 
 
@@ -92,7 +93,7 @@ def _recorded(options: Options, destination: Destination) -> dict[str, str]:
     """A default memory for each CPU is recorded as if it had been given, and so is listed."""
     name, amount_mib = destination.memory_option(options)
     default = {name: str(amount_mib)} if name == "mem-per-cpu" else {}
-    return default | {name: value for name, value in options.items() if name != "wrap"}
+    return default | {name: value for name, value in options.items() if name not in _UNRECORDED}
 
 
 def _check_site(options: Options) -> None:
