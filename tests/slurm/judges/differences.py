@@ -76,6 +76,7 @@ DIFFERENCES = {
     "sacct prints CANCELLED without by UID": [Rewrite("CANCELLED by 0", "CANCELLED")],
     "Messages that no client parses are in Treadle's words": [
         Rewrite(r"^sbatch: error: (?!invalid partition).*\n(?=sbatch: error: Batch job sub)", sides=BOTH),
+        Rewrite("^sbatch: error: (?=Invalid generic)", r"\g<0>Batch job submission failed: "),
         any_message("are refused", "sbatch bare.sh", "sbatch dos.sh"),
         any_message("make no sense", "sbatch -N x", "sbatch --mem=1G --mem-per-cpu"),
         any_message("errors", "scontrol hold", "scontrol nonsense", "scancel abc", "sacct -j abc"),

@@ -6,6 +6,7 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from difflib import unified_diff
 from queue import SimpleQueue
 
 import pytest
@@ -58,7 +59,8 @@ def test_case(transcripts, name):
     slurm, treadle = (side[name].result() for side in transcripts)
     assert "gave up waiting" not in slurm
     expected, found, _ = reconciled(name + CASES[name], slurm, treadle)
-    assert found.splitlines() == expected.splitlines(), CASES[name]
+    diff = "\n".join(unified_diff(expected.split("\n"), found.split("\n"), "Slurm", "Treadle", lineterm=""))
+    assert not diff, f"{CASES[name]}\n{diff}"
 
 
 def test_the_manual_lists_every_declared_difference():

@@ -83,7 +83,7 @@ try sbatch --wrap true bare.sh
 ## exit codes and signals of the script
 batch --wrap 'exit 3'
 batch --wrap 'kill -KILL $$'
-batch --wrap 'srun false; true'
+batch -w n1 --wrap 'srun false; true'
 
 ## output and errors, apart and together
 batch --wrap 'echo out; echo error >&2'

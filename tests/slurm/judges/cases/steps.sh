@@ -105,8 +105,8 @@ srun -n1 sh -c 'kill -TERM $$'; echo "exit $?"
 ## a program that cannot be run
 batch -w n1 <<'.'
 #!/bin/bash
-srun no-such-program; echo "exit $?"
-touch .plain; srun ./.plain; echo "exit $?"
+touch .plain
+for program in no-such-program ./.plain; do srun $program 2> .errors; echo "exit $?"; sort .errors; done
 .
 
 ## one bad task ends the others only if asked
