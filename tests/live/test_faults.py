@@ -1,6 +1,7 @@
 """Outages of managers, agents, networks and stores."""
 
 import signal
+import socket
 import subprocess
 import time
 
@@ -10,6 +11,7 @@ from tests.live import chaos
 from tests.live.rig import Postgres, alive, frozen, until, written
 from treadle import Refused
 from treadle.client.submission import submit_request
+from treadle.protocol.address import SOCKET
 from treadle.protocol.client import Describe
 
 SHORT_LEASE = 'lease = "4s"\nmargin = "1s"'
@@ -142,3 +144,16 @@ def test_chaos(needs, as_root):
     figures, wrongs = chaos.run(seed=1, fault_count=10)
     assert wrongs == []
     assert figures["tasks"] >= chaos.LIVE_JOBS
+
+
+def test_an_agent_that_hangs_up_while_it_dials_is_no_fault(make_cluster):
+    cluster = make_cluster()
+    headers = "Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\n"
+    headers += f"Sec-WebSocket-Key: {'A' * 22}==\r\n"
+    cluster.head.send("manager", signal.SIGSTOP)
+    with socket.socket(socket.AF_UNIX) as agent:
+        agent.connect(str(cluster.head.home / SOCKET))
+        agent.sendall(f"GET /v1/link HTTP/1.1\r\nHost: head\r\n{headers}\r\n".encode())
+    cluster.head.send("manager", signal.SIGCONT)
+    cluster.add_node("a")
+    assert not cluster.faults_logged()

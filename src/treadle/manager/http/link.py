@@ -24,7 +24,10 @@ Check = Callable[[], Awaitable[object]]
 async def serve_link(manager: Manager, http: web.Request, node: str | None, check_key: Check) -> web.StreamResponse:
     """`node` is the only one for which the agent may speak; None lets it choose."""
     socket = web.WebSocketResponse(max_msg_size=LARGEST_FRAME_BYTES, compress=False, timeout=1)
-    await socket.prepare(http)
+    try:
+        await socket.prepare(http)
+    except ConnectionError:  # the agent has already hung up
+        return web.Response()
     with suppress(ConnectionError, TimeoutError):
         try:
             await _converse(manager, socket, node, http.remote or manager.site.host, check_key)
