@@ -14,6 +14,7 @@ from treadle import Client, Refused
 from treadle.protocol import client as requests
 from treadle.protocol.agent import Report
 from treadle.protocol.program import Usage
+from treadle.protocol.request import Request
 
 CAPACITY = """<configuration>
 <property><name>yarn.scheduler.capacity.root.queues</name><value>etl</value></property>
@@ -175,7 +176,7 @@ def test_openapi_describes_real_replies(site):
     from jsonschema import validate
 
     described = json.loads(site.http("/openapi.json")[1])
-    assert {kind.path() for kind in requests.Request.__subclasses__()} <= set(described["paths"])
+    assert {kind.path() for kind in Request.__subclasses__()} <= set(described["paths"])
     site.client.wait(site.submit("true"))
     for path in ("/v1/list-jobs", "/v1/list-nodes", "/v1/list-queues", "/v1/sum-usage"):
         schema = described["paths"][path]["post"]["responses"]["200"]["content"]["application/json"]["schema"]

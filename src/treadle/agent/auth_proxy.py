@@ -14,9 +14,9 @@ from treadle.agent.accounts import user_name
 from treadle.agent.link import ManagerLink
 from treadle.protocol.address import AUTH_PROXY_SOCKET, USER_HEADER, VERSION_HEADER, ManagerAddress, short_path
 from treadle.protocol.agent import LINK_PATH
-from treadle.protocol.client import LARGEST_REQUEST_BYTES
 from treadle.protocol.dial import open_session
 from treadle.protocol.host import unix_peer_uid
+from treadle.protocol.request import LARGEST_REQUEST_BYTES
 
 
 @asynccontextmanager

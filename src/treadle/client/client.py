@@ -17,6 +17,7 @@ from treadle.model.status import QueueStatus
 from treadle.protocol import client as ask
 from treadle.protocol.address import ManagerAddress
 from treadle.protocol.errors import TooFast, Unavailable
+from treadle.protocol.request import POLL_MS
 from treadle.protocol.views import Job, Node, Output, Run, Spent
 from treadle.words.answer import Answer
 
@@ -69,7 +70,7 @@ class Client:
         """Waits until the job has ended, through any outage of the manager, or raises TimeoutError."""
         deadline = time.monotonic() + (float("inf") if timeout_s is None else timeout_s)
         while True:
-            wait_ms = int(min(ask.POLL_MS, max(0, deadline - time.monotonic()) * 1000))
+            wait_ms = int(min(POLL_MS, max(0, deadline - time.monotonic()) * 1000))
             try:
                 found = self.connection.call(ask.Wait(job_id(job), wait_ms), patient=True, until=deadline)
             except (Unavailable, TooFast) as outage:

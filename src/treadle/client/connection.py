@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec.structs import replace
@@ -14,9 +14,12 @@ from msgspec.structs import replace
 from treadle.client.wire import HttpConnection, HttpResponse
 from treadle.model.errors import InputError, TreadleError
 from treadle.protocol.address import AUTH_PROXY_SOCKET, ManagerAddress
-from treadle.protocol.client import LARGEST_REQUEST_BYTES, POLL_MS, Describe, Reply, Request, Submit
 from treadle.protocol.errors import NotSent, TooFast, Unavailable, error_for
-from treadle.protocol.views import Job
+from treadle.protocol.request import LARGEST_REQUEST_BYTES, POLL_MS, Reply, Request
+
+if TYPE_CHECKING:  # `srun` in a job starts sooner without them
+    from treadle.protocol.client import Submit
+    from treadle.protocol.views import Job
 
 RETRY_FOR_S = 12  # long enough for a standby to take over
 WARNING_INTERVAL_S = 60  # between warnings of an outage
@@ -52,11 +55,12 @@ class ManagerConnection:
         reply: Reply = msgspec.json.decode(body, type=request.reply_type())
         return reply
 
-    def submit(self, request: Submit) -> Job:
+    def submit(self, request: "Submit") -> "Job":
         """As `call`, with the checks and warnings that a private manager needs."""
         if not (home := self.private_home):
             return self.call(request)
         from treadle.client import logout, private
+        from treadle.protocol.client import Describe
 
         devices = bool(request.devices_milli or request.gpu_memory_mib)
         with private.within_allotment(home, lambda: self.call(Describe()).live_jobs, devices=devices):

@@ -28,8 +28,9 @@ from treadle.model.resources import Resources
 from treadle.model.settings import Settings
 from treadle.model.status import NodeStatus, QueueStatus
 from treadle.protocol.agent import ExtensionMessage
-from treadle.protocol.client import Reply, Request, Submit
+from treadle.protocol.client import Submit
 from treadle.protocol.errors import NotSent
+from treadle.protocol.request import Reply, Request
 
 __all__ = [
     "Allocation",

@@ -8,8 +8,8 @@ from treadle.model.bounds import Amount, Name
 from treadle.model.facts import JobState
 from treadle.model.job import ArrayElement, Dependency
 from treadle.model.resources import Resources
-from treadle.protocol.client import Request
 from treadle.protocol.program import Usage
+from treadle.protocol.request import Request
 
 SlurmState = Literal[
     "PENDING",

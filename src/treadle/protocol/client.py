@@ -1,7 +1,6 @@
-"""What clients ask of the manager. Each request is posted as JSON to its own path, and names the type of its reply."""
+"""What clients ask of the manager."""
 
-import re
-from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar, get_args
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
@@ -14,29 +13,10 @@ from treadle.model.status import QueueStatus
 from treadle.protocol import views
 from treadle.protocol.batch import BatchJob
 from treadle.protocol.program import Program, SignalNumber, SignalTarget, Window
+from treadle.protocol.request import POLL_MS, Request
 from treadle.words.answer import Answer
 
-LARGEST_REQUEST_BYTES = 8 * 2**20
-POLL_MS = 5000  # a request that waits is answered, and a stream gets a line, at least this often
-
 Task = Annotated[int, Meta(ge=-1, le=10**15)]  # an index; -1 is the job's master
-Reply = TypeVar("Reply")
-
-
-class Request(Struct, Generic[Reply], frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    repeatable: ClassVar[bool] = True  # whether it may be sent again when its reply was lost
-
-    @classmethod
-    def action(cls) -> str:
-        return re.sub("(?<=.)([A-Z])", r"-\1", cls.__name__).lower()
-
-    @classmethod
-    def path(cls) -> str:
-        return f"/v1/{cls.action()}"
-
-    @classmethod
-    def reply_type(cls) -> Any:
-        return get_args(vars(cls)["__orig_bases__"][0])[0]
 
 
 # Jobs.
@@ -229,7 +209,7 @@ class Book(Request[Booking], frozen=True):
     start_ms: Amount | None = None
     nodes: tuple[Name, ...] = ()
     user: Name = ""
-    devices_milli: dict[Name, Amount] = {}
+    devices_milli: dict[Name, Amount] = field(default_factory=dict)
     note: Name = ""
 
 

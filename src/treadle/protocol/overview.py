@@ -8,7 +8,7 @@ from treadle.model.bounds import Name, Positive
 from treadle.model.devices import Device
 from treadle.model.resources import Resources
 from treadle.protocol import views
-from treadle.protocol.client import Request
+from treadle.protocol.request import Request
 
 # 'idle' is held and unused, 'busy' is used from outside Treadle, and 'closed' is unheld on a node that takes no work.
 DeviceState = Literal["free", "held", "idle", "busy", "failed", "booked", "closed"]

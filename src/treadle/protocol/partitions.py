@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 from treadle.model.bounds import Name, Text
 from treadle.model.partitions import PartitionSettings
 from treadle.model.resources import Resources
-from treadle.protocol.client import Request
+from treadle.protocol.request import Request
 
 
 class Partition(Struct, frozen=True):

@@ -11,7 +11,7 @@ from treadle.model.bounds import Amount, Name, Text
 from treadle.model.facts import EndCause, JobState, StopCause
 from treadle.model.steps import Claim, StepShape
 from treadle.protocol.batch import BatchJob
-from treadle.protocol.client import POLL_MS, Request
+from treadle.protocol.request import POLL_MS, Request
 
 
 class HeldNode(Struct, frozen=True):

@@ -5,8 +5,8 @@ from typing import Annotated
 from msgspec import Meta, Struct, field
 
 from treadle.model.bounds import Name, Positive, Text
-from treadle.protocol.client import Request
 from treadle.protocol.program import VariableName
+from treadle.protocol.request import Request
 
 Port = Annotated[int, Meta(ge=0, le=65535)]
 SITE_MARK = "Written by treadle yarn, which may write it again."

@@ -6,6 +6,7 @@ import signal
 import sys
 from contextlib import suppress
 from importlib import import_module
+from types import ModuleType
 
 from treadle.model.errors import TreadleError
 from treadle.slurm import VERSION
@@ -16,11 +17,7 @@ def main(name: str, words: list[str]) -> int:
         print(VERSION)
         return 0
     try:
-        gc.disable()  # importing makes many objects, and no garbage
-        command = import_module(f"treadle.slurm.commands.{name}")
-        gc.freeze()
-        gc.enable()
-        exit_code: int = command.main(words)
+        exit_code: int = _import_quickly(f"treadle.slurm.commands.{name}").main(words)
         sys.stdout.flush()
     except TreadleError as error:
         print(f"{name}: error: {error}", file=sys.stderr)
@@ -32,6 +29,16 @@ def main(name: str, words: list[str]) -> int:
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     return exit_code
+
+
+def _import_quickly(name: str) -> ModuleType:
+    gc.disable()  # importing makes many objects, and no garbage
+    # msgspec does not need typing_extensions, but spends a sixth of a command's time on it if it is installed.
+    sys.modules.setdefault("typing_extensions", None)  # type: ignore[arg-type]
+    module = import_module(name)
+    gc.freeze()
+    gc.enable()
+    return module
 
 
 def run(name: str) -> None:

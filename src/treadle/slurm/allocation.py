@@ -16,8 +16,9 @@ from treadle.model.errors import Refused, TreadleError
 from treadle.model.facts import ENDED
 from treadle.model.hostlist import compress, repeats
 from treadle.protocol.batch import CLUSTER_NAME
-from treadle.protocol.client import POLL_MS, DryRun, WriteSession
+from treadle.protocol.client import DryRun, WriteSession
 from treadle.protocol.program import Program
+from treadle.protocol.request import POLL_MS
 from treadle.protocol.steps import FindHoldings, Holdings
 from treadle.protocol.views import Job, Session
 from treadle.slurm.geometry import JobRejected

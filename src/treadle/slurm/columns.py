@@ -4,8 +4,9 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Generic, Self, TypeVar
+
+from msgspec import Struct
 
 from treadle.model.errors import InputError
 from treadle.model.resources import MILLI, Resources
@@ -28,8 +29,7 @@ class Figure(str):
         return figure
 
 
-@dataclass(frozen=True)
-class Field(Generic[Row]):
+class Field(Struct, Generic[Row], frozen=True):
     """Something that can be shown of a row. `names` are its letter for -o, if it has one, and its long names."""
 
     names: str
@@ -48,8 +48,7 @@ class Field(Generic[Row]):
         return 0, natural_order(str(value))
 
 
-@dataclass(frozen=True)
-class Column(Generic[Row]):
+class Column(Struct, Generic[Row], frozen=True):
     field: Field[Row]
     width: int = 0  # 0 takes what each value needs
     right: bool = False

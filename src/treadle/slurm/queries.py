@@ -17,8 +17,9 @@ from treadle.model.errors import InputError, TreadleError
 from treadle.model.hostlist import expand
 from treadle.protocol.accounting import DescribeJobs, RunRecord
 from treadle.protocol.batch import CLUSTER_NAME
-from treadle.protocol.client import Describe, ListNodes, Reply, Request
+from treadle.protocol.client import Describe, ListNodes
 from treadle.protocol.errors import TooFast, Unavailable
+from treadle.protocol.request import Reply, Request
 from treadle.protocol.views import Cluster
 from treadle.slurm.getopt import Grammar, UsageError
 from treadle.words.text import printable

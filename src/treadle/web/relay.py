@@ -15,8 +15,8 @@ from aiohttp import ClientConnectionError, ClientConnectorError, ClientError, Cl
 
 from treadle.model.errors import TreadleError
 from treadle.protocol.address import ManagerAddress
-from treadle.protocol.client import LARGEST_REQUEST_BYTES
 from treadle.protocol.dial import open_session
+from treadle.protocol.request import LARGEST_REQUEST_BYTES
 from treadle.web.shell import PRIVATE_HEADERS, shell_routes
 
 HOST = "127.0.0.1"

@@ -23,9 +23,9 @@ from treadle.manager.operations import OPERATIONS, Operations, perform, stream
 from treadle.model.errors import InputError, Refused, TreadleError
 from treadle.protocol.address import USER_HEADER, VERSION, VERSION_HEADER
 from treadle.protocol.agent import LINK_PATH
-from treadle.protocol.client import LARGEST_REQUEST_BYTES, Request
 from treadle.protocol.errors import Forbidden, NotSent, Unavailable, Unidentified, VersionSkew, status_of
 from treadle.protocol.host import unix_peer_uid
+from treadle.protocol.request import LARGEST_REQUEST_BYTES, Request
 from treadle.protocol.steps import FindHoldings, RunStep, WriteStep
 
 _encode = msgspec.json.Encoder().encode

@@ -19,8 +19,9 @@ from treadle.manager.operations.registry import operation
 from treadle.manager.records import Allocation, NodeRecord
 from treadle.model.errors import Refused
 from treadle.protocol import agent, views
-from treadle.protocol.client import POLL_MS, Enter, ReadLogs, ReadSession, WriteSession
+from treadle.protocol.client import Enter, ReadLogs, ReadSession, WriteSession
 from treadle.protocol.errors import Unavailable
+from treadle.protocol.request import POLL_MS
 from treadle.protocol.views import Output
 
 LOCAL_ABSENCE_S = 5  # a client on one of the cluster's machines that hangs up is gone

@@ -13,8 +13,9 @@ from treadle.manager.leader import Manager
 from treadle.model.errors import Refused, TreadleError
 from treadle.model.nodes import Booking
 from treadle.protocol import views
-from treadle.protocol.client import Change, Enter, Kill, Reply, Request, RevokeToken, SignalJob, Submit
+from treadle.protocol.client import Change, Enter, Kill, RevokeToken, SignalJob, Submit
 from treadle.protocol.errors import Forbidden, NotSent
+from treadle.protocol.request import Reply, Request
 
 log = logging.getLogger("treadle.audit")
 

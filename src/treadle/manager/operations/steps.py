@@ -20,8 +20,8 @@ from treadle.model.errors import Refused
 from treadle.model.resources import GPU, MILLI, resource_name
 from treadle.model.steps import MOST_STEPS, Claim, StepRoom, StepShape, fit
 from treadle.protocol import agent
-from treadle.protocol.client import POLL_MS
 from treadle.protocol.errors import NotFound, NotSent, Unavailable
+from treadle.protocol.request import POLL_MS
 from treadle.protocol.steps import (
     FindHoldings,
     HeldNode,

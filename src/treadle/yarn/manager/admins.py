@@ -3,7 +3,8 @@
 from treadle.manager.api import Caller, account
 from treadle.model.attributes import ADMIN_PREFIX, Attribute, AttributeWrite, Operation, check_name
 from treadle.model.errors import InputError, Refused
-from treadle.protocol.client import Reload, Request, WriteAttributes
+from treadle.protocol.client import Reload, WriteAttributes
+from treadle.protocol.request import Request
 from treadle.yarn.manager.resource_manager import ResourceManager, RpcProtocol
 from treadle.yarn.wire.ids import NodeId
 from treadle.yarn.wire.proto import One, Pair, Proto

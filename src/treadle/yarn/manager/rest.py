@@ -18,8 +18,9 @@ from treadle import __version__
 from treadle.manager.api import Caller
 from treadle.model.bounds import Name, Priority
 from treadle.model.errors import InputError, TreadleError
-from treadle.protocol.client import LARGEST_REQUEST_BYTES, ReadLogs
+from treadle.protocol.client import ReadLogs
 from treadle.protocol.errors import NotFound
+from treadle.protocol.request import LARGEST_REQUEST_BYTES
 from treadle.yarn.manager import admins, clients
 from treadle.yarn.manager.application import YarnApplication, task_of
 from treadle.yarn.manager.http_guard import admit, failure
