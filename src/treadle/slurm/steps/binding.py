@@ -77,6 +77,8 @@ def _share(things: Sequence[int], size: int, place: int) -> list[int]:
 
 def _lists(text: str, unit: str, option: str) -> tuple[list[list[int]], list[str]]:
     """What 'map_cpu:0,2*3' or 'mask_cpu:0x3,0xc' gives to each task in turn, and the other words."""
+    if not text:  # as for most steps, which need not compile the pattern
+        return [], []
     if not (match := re.search(rf"(map|mask)_{unit}[:=]({_NUMBER}(?:,{_NUMBER})*)(?=,|$)", text)):
         return [], text.split(",")
     lists: list[list[int]] = []
