@@ -89,7 +89,9 @@ class RealSlurm(Lab):
 
     def _start_daemons(self, *daemons):
         """They live in a PID namespace, so they and all that they start end with its first process."""
-        script = "umount -lR /sys/fs/cgroup; " + "".join(f"{shlex.join(words)} & " for words in daemons) + "read _"
+        # Snakemake removes SLURM_CONF inside its jobs.
+        script = f"mount --bind {self.folder} /etc/slurm; umount -lR /sys/fs/cgroup; "
+        script += "".join(f"{shlex.join(words)} & " for words in daemons) + "read _"
         command = ["unshare", "--pid", "--mount-proc", "--kill-child", "bash", "-c", script]
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         self.enter_context(self.popen(command, stdin=subprocess.PIPE, start_new_session=True, **quiet))

@@ -115,7 +115,8 @@ def test_submitit_runs_several_tasks_on_several_nodes(user):
 
 def test_submitit_cancels_elements_one_by_one(user):
     seen = user.use("submitit", "cancel")
-    assert seen["states"] == [["RUNNING", "PENDING", "PENDING"], ["CANCELLED"] * 3]
+    never_started = "UNKNOWN" if ON_REAL_SLURM else "CANCELLED"  # Slurm keeps no record of such an element
+    assert seen["states"] == [["RUNNING", "PENDING", "PENDING"], ["CANCELLED", never_started, "CANCELLED"]]
     assert seen["started"] == [True, False, True]
 
 

@@ -25,7 +25,7 @@ def cluster():
         facts = compute(client, 2)
         jobs = [job.job_id for job in slurm.workers.values()]
         slurm.scale(0)
-        until(lambda: not client.nthreads())
+        until(lambda: not slurm.workers)
     report(**facts, jobs=jobs)
 
 

@@ -31,6 +31,7 @@ if __name__ == "__main__":
         (block,) = provider.resources
         states = [until(lambda: (now := state(block)) != "PENDING" and now)]
         second = provider.submit("true", 1)  # each block takes whole nodes, and only one is free
+        until(lambda: provider.execute_wait(f"sacct -nXj {second}")[1])  # or Parsl takes it to have ended
         states.append(state(second))
     until(lambda: state(second) not in ("PENDING", "RUNNING"))
     report(results=results, block=block, states=[*states, state(second)], asks=provider._cmd.split()[0])

@@ -82,7 +82,7 @@ def cancel():
     jobs[0].cancel()
     until(lambda: Path(f"started-{jobs[2].job_id}").exists() and state(jobs[2]) == "RUNNING")
     jobs[2].cancel()
-    seen.append([end(job) for job in jobs])
+    seen.append([end(jobs[0]), state(jobs[1]), end(jobs[2])])
     report(states=seen, started=[Path(f"started-{job.job_id}").exists() for job in jobs])
 
 
