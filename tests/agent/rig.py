@@ -92,13 +92,13 @@ class AgentRig(ExitStack):
 
     def call(self, kind, attempt, step=0, *values, **named):
         self.send(kind(number := next(self._numbers), attempt, step, *values, **named))
-        return self.hear(agent.Output | agent.Done, lambda answer: answer.call == number)
+        return self.hear(agent.OutputChunk | agent.Done, lambda answer: answer.call == number)
 
     def output(self, attempt, step=0, *, until_text=None):
         stdout, stderr, offsets = b"", b"", (0, 0)
         while True:
             got = self.call(agent.Read, attempt, step, *offsets, wait_ms=PATIENCE_S * 1000)
-            assert isinstance(got, agent.Output), got
+            assert isinstance(got, agent.OutputChunk), got
             stdout, stderr = stdout + got.stdout, stderr + got.stderr
             offsets = offsets[0] + len(got.stdout) + got.stdout_shift, offsets[1] + len(got.stderr) + got.stderr_shift
             text = (stdout + stderr).decode(errors="replace")

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from tests.live.rig import TREADLE
 from treadle import InputError, Refused
 from treadle.client.submission import inherited_variables, submit_request
-from treadle.manager.job import Job
+from treadle.manager.job import ManagedJob
 from treadle.manager.records import Tally
 from treadle.model.facts import JobFact
 from treadle.model.job import JobSpec
@@ -114,7 +114,7 @@ def test_waiting_jobs_share_a_common_script_and_variables():
     env = {"PS1": '${x} "env":}', "LONG": "é" * 20 * KIB}
     requests = [Submit(Program(("a.sh", str(n)), b"#" * 50 * KIB, env=env), key=str(n)) for n in range(200)]
     tracemalloc.start()
-    jobs = [Job(fact, Tally({}), msgspec.json.encode(request).decode()) for request in requests]
+    jobs = [ManagedJob(fact, Tally({}), msgspec.json.encode(request).decode()) for request in requests]
     used_bytes, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert used_bytes < 3 * KIB * len(jobs)

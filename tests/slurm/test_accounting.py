@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from treadle.manager.accounting import records_of
-from treadle.manager.job import Job
+from treadle.manager.job import ManagedJob
 from treadle.manager.records import Allocation, Tally
 from treadle.model.facts import JobFact, Room, TaskFact
 from treadle.model.job import JobSpec, Tasks
@@ -20,7 +20,7 @@ def records(state, task_state, allocations, *, gang=True, **more):
     """Of a job with two tasks. Each allocation is given as its task, attempt, start, end and cause."""
     spec = JobSpec("1", ((Tasks(2, SIZE),),), gang=gang)
     fact = JobFact("1", spec, "root.default", 0, 1, state, message="it ran out of memory at its time limit", **more)
-    job = Job(fact, Tally({}), msgspec.json.encode(Submit(program=Program(("true",)))).decode())
+    job = ManagedJob(fact, Tally({}), msgspec.json.encode(Submit(program=Program(("true",)))).decode())
     for task, attempt, start_ms, finish_ms, cause in allocations:
         allocation = Allocation(Attempt("1", task, attempt), f"n{task}", SIZE, (), start_ms, finish_ms, cause=cause)
         allocation.kill_ms = 99 if cause and not finish_ms else None

@@ -95,7 +95,7 @@ def test_the_demo_is_labelled_busy_and_leaves_nothing(visit, tmp_path):
         expect(page.locator(".row")).to_have_count(11)
         expect(page.locator(".row").first).to_contain_text("Fake GPU")
         expect(page.locator(".axis")).to_contain_text(re.compile("(1 h|59 min).* ago"))
-        page.locator("a.seat.held").first.click()
+        page.locator("a.device-cell.held").first.click()
         expect(page.locator(".log")).to_contain_text("not really running")
     assert not home.exists()
 

@@ -18,8 +18,8 @@ MARKUP = """"'><img src=x onerror="document.title='run'">"""
 ON_BIG1 = Placing(where=("node.name = big1",))
 
 
-def seats(page, name):
-    return page.locator(".row", has=page.get_by_role("link", name=name, exact=True)).locator(".seat")
+def device_cells(page, name):
+    return page.locator(".row", has=page.get_by_role("link", name=name, exact=True)).locator(".device-cell")
 
 
 def cells(page, text):
@@ -38,14 +38,14 @@ def press_tab_until(page, target):
 def test_the_overview_says_what_is_free_and_who_has_the_rest(lab, visit):
     page = visit(lab.link("bob"))
     expect(page.locator("h1")).to_have_text("18 of 20 GPUs free")
-    expect(seats(page, "small")).to_have_text(["2 free", re.compile("guest"), re.compile("failed.*ECC errors")])
+    expect(device_cells(page, "small")).to_have_text(["2 free", re.compile("guest"), re.compile("failed.*ECC errors")])
 
     lab.submit("ann", "pretrain", gpus=4, placing=ON_BIG1)
     lab.submit("bob", "notebook", gpus=0.5, behaviour="idles", placing=ON_BIG1)
     lab.submit("bob", "huge", gpus=8, placing=ON_BIG1)
     expect(page.locator("h1")).to_have_text("13 of 20 GPUs free")
-    expect(seats(page, "big1").filter(has_text="pretrain")).to_have_attribute("style", "--n:4")
-    expect(page.locator(".seats .idle")).to_contain_text("idle for 25 min")
+    expect(device_cells(page, "big1").filter(has_text="pretrain")).to_have_attribute("style", "--n:4")
+    expect(page.locator(".device-cells .idle")).to_contain_text("idle for 25 min")
     expect(page.locator(".holdings tr")).to_have_text(
         [re.compile(r"ann\s+4\s+1 job"), re.compile(r"bob\s+0.5\s+1 job")]
     )
@@ -56,7 +56,7 @@ def test_the_overview_says_what_is_free_and_who_has_the_rest(lab, visit):
 def test_free_devices_that_the_headline_does_not_count_are_named(lab, visit):
     node = lab.add_node("cards", '[[node.devices.listed]]\nkind = "acme.example/fpga"\ncount = 2')
     try:
-        expect(seats(visit(lab.link("bob")), "cards")).to_have_text([re.compile(r"2 free\s*acme.example/fpga")])
+        expect(device_cells(visit(lab.link("bob")), "cards")).to_have_text([re.compile(r"2 free\s*acme.example/fpga")])
     finally:
         lab.head.treadle("remove", "cards")
         node.stop("agent")
@@ -68,7 +68,7 @@ def test_drained_and_booked_devices_are_not_free(lab, visit):
     call(Book(3_600_000, nodes=("big1",), user="ann", devices_milli={"gpu": 3000}))
     page = visit(lab.link("bob"))
     expect(page.locator("h1")).to_have_text("7 of 20 GPUs free")
-    expect(seats(page, "big1").filter(has_text="for ann")).to_have_attribute("style", "--n:3")
+    expect(device_cells(page, "big1").filter(has_text="for ann")).to_have_attribute("style", "--n:3")
     call(Book(3_600_000, nodes=("small",)))
     expect(page.locator("h1")).to_have_text("5 of 20 GPUs free")
 

@@ -112,7 +112,7 @@ class Cluster:
     def join(self, node):
         self.nodes[node.name] = node
         link = self.do(self.manager.greet, agent.Hello(node, (), "pretend", node.name), "")
-        link.send = lambda message: isinstance(message, agent.Look) and link.answered(agent.Done(message.call))
+        link.send = lambda message: isinstance(message, agent.Rescan) and link.answered(agent.Done(message.call))
         self.links[node.name] = link
 
     def describe(self, node):
@@ -120,7 +120,7 @@ class Cluster:
         self.do(self.manager.agents.receive, self.links[node.name], [agent.NodeChanged(node)])
 
     def lose(self, name):
-        self.do(self.manager.agents.part, self.links.pop(name))
+        self.do(self.manager.agents.disconnected, self.links.pop(name))
 
     # Time.
 

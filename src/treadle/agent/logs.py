@@ -17,7 +17,7 @@ from treadle.agent.process import STREAMS, Process
 from treadle.agent.subprocesses import capture, remove_tree, tool
 from treadle.model.errors import Refused
 from treadle.model.settings.node import NodeSettings
-from treadle.protocol.agent import LARGEST_READ_BYTES, Attempt, Output, Read
+from treadle.protocol.agent import LARGEST_READ_BYTES, Attempt, OutputChunk, Read
 
 MIB = 2**20
 POLL_S = 0.5  # of files that cannot be watched
@@ -28,7 +28,7 @@ SLOWEST_SWEEP_S = 3600
 OVERHEAD_BYTES = 64 * 2**10  # counted for each folder, which also bounds the inodes
 
 
-async def read(call: Read, process: Process, record: LaunchRecord | None, watcher: FileWatcher) -> Output:
+async def read(call: Read, process: Process, record: LaunchRecord | None, watcher: FileWatcher) -> OutputChunk:
     """Waits for output. Give the record for a task's own process, whose output may go to its submitter's files."""
     deadline, wakeup = time.monotonic() + call.wait_ms / 1000, asyncio.Event()
     files = {record.launch.stdout, record.launch.stderr} - {"", *record.launch.shared_files} if record else ()
@@ -92,7 +92,7 @@ def trim(folder: Folder, limit_mib: int) -> None:
                     punch_hole(file.fileno(), MIB, (status.st_size // MIB - limit_mib + 1) * MIB)
 
 
-async def _read_now(call: Read, process: Process, record: LaunchRecord | None) -> Output:
+async def _read_now(call: Read, process: Process, record: LaunchRecord | None) -> OutputChunk:
     over, most = process.over, min(call.most_bytes, LARGEST_READ_BYTES)
     pieces = []
     for stream, offset in zip(STREAMS, (call.stdout_offset, call.stderr_offset), strict=True):
@@ -108,7 +108,7 @@ async def _read_now(call: Read, process: Process, record: LaunchRecord | None) -
     (stdout, stdout_shift), (stderr, stderr_shift) = pieces
     ended = over and max(len(stdout), len(stderr)) < most and not stdout_shift and not stderr_shift
     code = process.exit_code() if ended else None
-    return Output(call.call, stdout, stderr, ended, code, stdout_shift, stderr_shift)
+    return OutputChunk(call.call, stdout, stderr, ended, code, stdout_shift, stderr_shift)
 
 
 def _offset(folder: Folder, file: str, name: str) -> int | None:

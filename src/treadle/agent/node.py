@@ -192,8 +192,8 @@ class NodeAgent:
     async def _dispatch(self, message: FromManager, reply: Callable[[Message], None]) -> None:
         if isinstance(message, agent.Drained):
             return self._drain(message.drained)
-        if isinstance(message, agent.Look):
-            return self._spawn(self._look(message, reply))
+        if isinstance(message, agent.Rescan):
+            return self._spawn(self._rescan(message, reply))
         if isinstance(message, agent.ExtensionMessage):
             extension = self._extensions.get(message.extension)
             answer = await extension.receive(message.body) if extension else b""
@@ -280,7 +280,7 @@ class NodeAgent:
         self._drained = drained
         self._machine.release_drivers(drained and not self._live)
 
-    async def _look(self, call: agent.Look, reply: Callable[[Message], None]) -> None:
+    async def _rescan(self, call: agent.Rescan, reply: Callable[[Message], None]) -> None:
         await self._machine.refresh_devices(force=True)
         reply(agent.Done(call.call))
 
@@ -295,7 +295,7 @@ class NodeAgent:
             log.exception("%s was mishandled", type(call).__name__)
             reply(agent.Done(call.call, f"the node's agent failed: {error!r}"))
 
-    async def _serve(self, call: agent.Call, container: LocalContainer | None) -> agent.Output | None:
+    async def _serve(self, call: agent.Call, container: LocalContainer | None) -> agent.OutputChunk | None:
         if container:
             await container.launch_done.wait()
             if isinstance(call, agent.StartStep):

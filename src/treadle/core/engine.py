@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 
 from treadle.core import events
+from treadle.core.changed_facts import ChangedFacts
 from treadle.core.decisions import Decision, Refusal, StopTask, WarnTask
 from treadle.core.jobs.admission import Admission
 from treadle.core.jobs.controller import JobController
 from treadle.core.jobs.why import why_job
-from treadle.core.journal import ChangedFacts
 from treadle.core.node_controller import NodeController
 from treadle.core.policies.choice import make_policy
 from treadle.core.rebuild import rebuild

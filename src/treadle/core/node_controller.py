@@ -2,11 +2,11 @@
 
 from typing import Final
 
+from treadle.core.changed_facts import ChangedFacts
 from treadle.core.events import DrainNode
 from treadle.core.jobs.controller import JobController
 from treadle.core.jobs.retries import FAILURE_STREAK
 from treadle.core.jobs.validation import check_devices
-from treadle.core.journal import ChangedFacts
 from treadle.core.scheduler.interface import Scheduler
 from treadle.core.scheduler.records import NEVER, NodeContainer, SchedulerNode, devices_of
 from treadle.model.attributes import AttributeWrite

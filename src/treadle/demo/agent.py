@@ -109,8 +109,10 @@ class FakeAgent:
             case agent.Read() if message.attempt in self._tasks:
                 self._background.create_task(self._read(self._tasks[message.attempt], message))
             case agent.Read(call):
-                await self._send(agent.Output(call, b"This is a demo: the made-up past has no output.\n", ended=True))
-            case agent.Look(call):
+                await self._send(
+                    agent.OutputChunk(call, b"This is a demo: the made-up past has no output.\n", ended=True)
+                )
+            case agent.Rescan(call):
                 await self._send(agent.Done(call))
             case agent.Call(call):
                 await self._send(agent.Done(call, "nothing really runs in the demo"))
@@ -131,7 +133,7 @@ class FakeAgent:
             await asyncio.sleep(LINE_S / 2)
         rest = task.output()[read.stdout_offset :]
         ended = task.exit is not None and len(rest) <= read.most_bytes
-        await self._send(agent.Output(read.call, rest[: read.most_bytes], ended=ended))
+        await self._send(agent.OutputChunk(read.call, rest[: read.most_bytes], ended=ended))
 
     async def _send(self, *messages: agent.FromAgent) -> None:
         with suppress(ConnectionError):

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from treadle.manager.allocations import LONGEST_COMMAND
 from treadle.manager.batch_launches import output_path
-from treadle.manager.job import Job
+from treadle.manager.job import ManagedJob
 from treadle.manager.records import Allocation, Step
 from treadle.model.facts import EndCause, StopCause
 from treadle.model.resources import CPU, GPU, MEMORY, MILLI, Resources
@@ -27,7 +27,7 @@ _FAILURES: dict[EndCause | StopCause | None, SlurmState] = {  # the first that a
 }
 
 
-def records_of(job: Job, now_ms: int, *, private: bool, earlier_runs: bool, steps: bool) -> Iterator[RunRecord]:
+def records_of(job: ManagedJob, now_ms: int, *, private: bool, earlier_runs: bool, steps: bool) -> Iterator[RunRecord]:
     """The last of those that are not steps says what the job is now. `private` adds what others may not see."""
     asked, runs = job.outline(), _runs(job)
     for number, run in enumerate(runs):
@@ -41,7 +41,7 @@ def records_of(job: Job, now_ms: int, *, private: bool, earlier_runs: bool, step
             yield from _steps(record, job, run, now_ms)
 
 
-def _runs(job: Job) -> list[Run]:
+def _runs(job: ManagedJob) -> list[Run]:
     """The last is empty if the job waits, or was cancelled while it did. Tasks that start one by one are one run."""
     spec = job.fact.spec
     if spec.open or not (spec.gang or spec.task_count() == 1):
@@ -55,7 +55,7 @@ def _runs(job: Job) -> list[Run]:
     return [*runs, []] if waits else runs
 
 
-def _state(job: Job, run: Run) -> SlurmState:
+def _state(job: ManagedJob, run: Run) -> SlurmState:
     fact = job.fact
     if fact.state == "finished":
         return "COMPLETED"
@@ -78,7 +78,7 @@ def _earlier_state(run: Run) -> SlurmState:
     return state if state in ("PREEMPTED", "NODE_FAIL") else "REQUEUED"
 
 
-def _as_asked(job: Job, asked: Submit, state: SlurmState, earlier: Sequence[Run]) -> RunRecord:
+def _as_asked(job: ManagedJob, asked: Submit, state: SlurmState, earlier: Sequence[Run]) -> RunRecord:
     fact, spec, batch = job.fact, job.fact.spec, asked.batch
     count = spec.task_count() if spec.gang else 1
     sizes = [tasks.size for tasks in spec.stages[0]][:1] or [spec.master or Resources()]
@@ -104,7 +104,7 @@ def _as_asked(job: Job, asked: Submit, state: SlurmState, earlier: Sequence[Run]
     )
 
 
-def _as_run(record: RunRecord, job: Job, run: Run, now_ms: int) -> RunRecord:
+def _as_run(record: RunRecord, job: ManagedJob, run: Run, now_ms: int) -> RunRecord:
     live = record.state in ("RUNNING", "COMPLETING")
     held = run if job.fact.spec.gang else (live and job.running()) or _most_at_once(run)
     start_ms = min(each.start_ms for each in run)
@@ -134,7 +134,7 @@ def _most_at_once(run: Run) -> Run:
     return [each for each in run if each.start_ms <= at_ms < (each.finish_ms or 0)] or run[:1]
 
 
-def _details(job: Job, asked: Submit, run: Run) -> JobDetails:
+def _details(job: ManagedJob, asked: Submit, run: Run) -> JobDetails:
     """Treadle's own jobs have a file for each task, so theirs are shown as patterns."""
     stdout, stderr, folder = asked.stdout, asked.stderr, asked.program.cwd
     command = " ".join(asked.program.argv)[:LONGEST_COMMAND]
@@ -155,7 +155,7 @@ def _usage(run: Run) -> Usage:
     return Usage(max(peaks_mib, default=None), sum(each.usage.cpu_ms or 0 for each in run))
 
 
-def _steps(record: RunRecord, job: Job, run: Run, now_ms: int) -> Iterator[RunRecord]:
+def _steps(record: RunRecord, job: ManagedJob, run: Run, now_ms: int) -> Iterator[RunRecord]:
     """The script, and then each `srun`. What a job uses is measured as a whole, and is shown as the script's."""
     first, allocations = run[0], {each.attempt: each for each in run}
     script = Step(first.attempt, 0, "", first.start_ms, None, first.finish_ms, first.exit_code, first.cause)

@@ -47,11 +47,11 @@ class Agents:
     def begin(self) -> None:
         """No node is in reach of a new leader, and each has a whole lease in which to come back."""
         self.hang_up()
-        self._state.deaf_at = time.monotonic()
+        self._state.listening_since = time.monotonic()
         nodes = list(self._state.records(NodeFact))
         self._state.apply(*map(events.NodeDown, nodes))
         for node in nodes:
-            self._time_lease(node, time.monotonic())
+            self._start_lease_timer(node, time.monotonic())
 
     def hang_up(self) -> None:
         for node in {*self._registered, *self._lease_timers}:
@@ -73,7 +73,7 @@ class Agents:
         if node in self._registered:
             link, first = self._registered[node]
             if first.installation and (first.installation, first.boot) != (hello.installation, hello.boot):
-                link.send(agent.Look(0))  # if that machine has restarted, this ends the link
+                link.send(agent.Rescan(0))  # if that machine has restarted, this ends the link
                 raise Refused(f"another agent is connected as {node}; {advice}")
         elif record and record.installation not in ("", hello.installation) and self._running_on(node):
             raise Refused(
@@ -127,7 +127,7 @@ class Agents:
     def _welcome(self, link: Link, lease_ms: int, allocations: Sequence[Allocation] = ()) -> None:
         state = self._state
         if not link.open or not state.is_leader():
-            self.part(link)
+            self.disconnected(link)
             return
         self.links[link.node] = link
         self.first_welcome.set()
@@ -154,7 +154,7 @@ class Agents:
         happened: list[events.Event] = []
         for message in messages:
             match message:
-                case agent.Output() | agent.Done():
+                case agent.OutputChunk() | agent.Done():
                     link.answered(message)
                 case agent.Ping(number) if state.is_leader():
                     link.send(agent.Pong(number))
@@ -204,26 +204,26 @@ class Agents:
         shortfall = self.shortfall(spec) if known and known.drain is None and not passing else ""
         return [events.DrainNode(spec.name, shortfall)] if shortfall else []
 
-    async def look(self, node: str) -> None:
+    async def rescan(self, node: str) -> None:
         """Asks the node, if it is in reach, to scan its devices. A drained one does not do so by itself."""
         with suppress(KeyError, Unavailable):
-            await self.links[node].call(agent.Look)
+            await self.links[node].call(agent.Rescan)
 
     def is_connected(self, node: str) -> bool:
         return node in self._registered
 
     # Leaving.
 
-    def part(self, link: Link) -> None:
+    def disconnected(self, link: Link) -> None:
         if link.open:
             self._forget(link.node)
             if not self._state.read_only_reason:
-                self._time_lease(link.node, link.heard)
+                self._start_lease_timer(link.node, link.heard)
                 self._state.apply(events.NodeDown(link.node))
 
     def disconnect(self, node: str) -> None:
         if node in self._registered:
-            self.part(self._registered[node][0])
+            self.disconnected(self._registered[node][0])
 
     def remove(self, node: str) -> None:
         self._forget(node)
@@ -233,7 +233,7 @@ class Agents:
             # No lease would stop one that keeps running, should its node be on after all, so it is not tried again.
             exit = Exit(None, lost, "node_failure" if self._holds_lease(allocation) else "exited")
             ended += self.allocations.end(allocation, exit)
-        self._state.demand(events.NodeDown(node), *ended, events.RemoveNode(node))
+        self._state.apply_or_raise(events.NodeDown(node), *ended, events.RemoveNode(node))
         self._state.drop(NodeRecord, node)
 
     def _forget(self, node: str) -> None:
@@ -243,15 +243,15 @@ class Agents:
         if timer := self._lease_timers.pop(node, None):
             timer.cancel()
 
-    def _time_lease(self, node: str, since: float) -> None:
+    def _start_lease_timer(self, node: str, since: float) -> None:
         """Gives the node's tasks up as lost after a lease and a margin. Only time when the manager listened counts."""
         state, loop = self._state, asyncio.get_running_loop()
         margin_ms = state.site.settings.manager.margin_ms
         silence_ms = state.records(NodeRecord)[node].lease_ms + margin_ms
 
         def expired() -> None:
-            if state.deaf_at > since:
-                self._time_lease(node, state.deaf_at)
+            if state.listening_since > since:
+                self._start_lease_timer(node, state.listening_since)
             elif not self._give_up(node, silence_ms):
                 self._lease_timers[node] = loop.call_later(margin_ms / 1000, expired)
 

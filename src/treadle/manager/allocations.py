@@ -13,7 +13,7 @@ from treadle.core import decisions, events
 from treadle.manager.batch_launches import last_line
 from treadle.manager.clock import CLOCKS_AGREE_MS
 from treadle.manager.extension import Verdict
-from treadle.manager.job import Job
+from treadle.manager.job import ManagedJob
 from treadle.manager.launches import launches
 from treadle.manager.link import Link
 from treadle.manager.records import Allocation, MainStep, Step, StepPart
@@ -44,7 +44,7 @@ class Allocations:
     # From the core.
 
     def carry_out(self, decided: Iterable[decisions.Decision]) -> None:
-        granted: dict[Job, list[Allocation]] = {}
+        granted: dict[ManagedJob, list[Allocation]] = {}
         for decision in decided:
             if isinstance(decision, decisions.Grant):
                 job = self._state.jobs[decision.job]
@@ -60,7 +60,7 @@ class Allocations:
         for job, allocations in granted.items():
             self._state.journal.then(partial(self._launch, job, allocations))
 
-    def _grant(self, job: Job, grant: decisions.Grant) -> Allocation:
+    def _grant(self, job: ManagedJob, grant: decisions.Grant) -> Allocation:
         state, attempt = self._state, Attempt(grant.job, grant.task, grant.attempt)
         devices = tuple([(device.kind, device.id) for device in grant.devices])
         allocation = Allocation(attempt, grant.node, grant.size, devices, state.handled_ms, queue=job.fact.queue)
@@ -141,14 +141,14 @@ class Allocations:
         command: str,
         main: MainStep | None = None,
         part: StepPart | None = None,
-    ) -> Job:
+    ) -> ManagedJob:
         step = Step(allocation.attempt, number, command[:LONGEST_COMMAND], self._state.now_ms(), main, part=part)
         job = self._state.jobs[allocation.attempt.job]
         job.add_step(step)
         self._state.journal.batch.put_step(step)
         return job
 
-    def kill_steps(self, job: Job, steps: Iterable[Step]) -> None:
+    def kill_steps(self, job: ManagedJob, steps: Iterable[Step]) -> None:
         """Of parallel steps. One whose allocation is being stopped keeps the grace that it has been given."""
         for step in steps:
             allocation = job.latest[step.attempt.task]
@@ -174,7 +174,7 @@ class Allocations:
 
     # To the agents.
 
-    def _launch(self, job: Job, allocations: Sequence[Allocation]) -> None:
+    def _launch(self, job: ManagedJob, allocations: Sequence[Allocation]) -> None:
         state = self._state
         due = [each for each in allocations if each.finish_ms is None and each.kill_ms is None]
         if not state.is_leader():  # if it still is after all, `catch_up` launches them when their agents reconnect
@@ -215,7 +215,7 @@ class Allocations:
         link = self._links.get(allocation.node)
         return link is not None and (allocation.finish_ms is not None or allocation.attempt in link.containers)
 
-    async def call(self, allocation: Allocation, make: Callable[[int], agent.Call]) -> agent.Output | agent.Done:
+    async def call(self, allocation: Allocation, make: Callable[[int], agent.Call]) -> agent.OutputChunk | agent.Done:
         return await self._link_to(allocation).call(make)
 
     def _link_to(self, allocation: Allocation) -> Link:
@@ -266,7 +266,7 @@ class Allocations:
         return _events_of(job, attempt, verdict)
 
 
-def only_holds_room(job: Job, allocation: Allocation) -> bool:
+def only_holds_room(job: ManagedJob, allocation: Allocation) -> bool:
     """A batch job's script runs on its first node. A signal would end what stands in for it on the others."""
     return bool(job.submission.batch and allocation.attempt.task)
 
@@ -275,7 +275,7 @@ def _kill_order(step: Step) -> agent.Signal:
     return agent.Signal(step.attempt, signal.SIGKILL, "steps", step.number)
 
 
-def _events_of(job: Job, attempt: Attempt, verdict: Verdict) -> list[events.Event]:
+def _events_of(job: ManagedJob, attempt: Attempt, verdict: Verdict) -> list[events.Event]:
     exit = verdict.exit
     ended = events.Ended(
         *(job.id, attempt.task, attempt.number, exit.code, exit.message, exit.cause),

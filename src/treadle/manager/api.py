@@ -14,9 +14,9 @@ from treadle.manager import identity
 from treadle.manager.extension import Extension, Verdict
 from treadle.manager.http import HttpServer
 from treadle.manager.identity import Caller, account
-from treadle.manager.job import Job
+from treadle.manager.job import ManagedJob
 from treadle.manager.leader import Manager
-from treadle.manager.limits import Pace
+from treadle.manager.limits import RateLimiter
 from treadle.manager.operations import registry
 from treadle.manager.operations.jobs import reason
 from treadle.manager.operations.submit import enter
@@ -37,10 +37,10 @@ __all__ = [
     "Caller",
     "Extension",
     "ExtensionPoint",
-    "Job",
     "MainStep",
+    "ManagedJob",
     "ManagerApi",
-    "Pace",
+    "RateLimiter",
     "Verdict",
     "account",
 ]
@@ -92,7 +92,7 @@ class ManagerApi:
         self._extension = extension
         self.private = manager.site.private
         self.host = manager.site.host  # by which other machines reach this one
-        self.jobs: Mapping[str, Job] = manager.jobs  # those that have not ended, or only just
+        self.jobs: Mapping[str, ManagedJob] = manager.jobs  # those that have not ended, or only just
 
     # The cluster.
 
@@ -131,12 +131,12 @@ class ManagerApi:
 
     def listening_s(self) -> float:
         """For how long it has been able to hear from others without a break. Only that much silence counts."""
-        return time.monotonic() - self._manager.deaf_at
+        return time.monotonic() - self._manager.listening_since
 
     def describe_nodes(self, nodes: Collection[str], describe: Callable[[NodeSpec], NodeSpec]) -> None:
         """Changes those that are up. The others pass through `Extension.describe_node` when they return."""
         facts = [fact for node, fact in self._manager.records(NodeFact).items() if node in nodes and fact.up]
-        self._manager.demand(*(events.NodeUp(describe(fact.spec)) for fact in facts))
+        self._manager.apply_or_raise(*(events.NodeUp(describe(fact.spec)) for fact in facts))
 
     def send(self, node: str, body: bytes, *, at_once: bool = False) -> None:
         """To the extension's side on that node, if it is connected. `at_once` does not wait for the next commit."""
@@ -150,18 +150,18 @@ class ManagerApi:
         self._manager.spend_id()
         return job
 
-    def submit(self, caller: Caller, spec: JobSpec, request: Submit) -> Job:
+    def submit(self, caller: Caller, spec: JobSpec, request: Submit) -> ManagedJob:
         """`request` stands for the job in the audit trail and the store."""
         (job,) = enter(self._manager, [spec], request, {}, self._extension)
         self._manager.journal.batch.put_submission(job, None, False)
         self.audit(caller, request, job.id)
         return job
 
-    def resize(self, job: Job, wanted: Iterable[Tasks] = (), released: Iterable[int] = ()) -> None:
+    def resize(self, job: ManagedJob, wanted: Iterable[Tasks] = (), released: Iterable[int] = ()) -> None:
         """Of an open job: gives running tasks back, and says how many more of each sort it wants."""
         changes: list[events.Event] = [events.ReleaseTask(job.id, task) for task in released]
         if changes := changes + [events.RequestTasks(job.id, tasks) for tasks in wanted]:
-            self._manager.demand(*changes)
+            self._manager.apply_or_raise(*changes)
 
     def launch(self, allocation: Allocation, main: MainStep) -> None:
         """Stores the allocation's main step, and sees that it is started once."""
@@ -171,13 +171,13 @@ class ManagerApi:
         """Stops its main step, as a failure of the task's own. `message` goes on from 'it'."""
         self._manager.allocations.stop_main_step(allocation, message, grace_ms)
 
-    def finish(self, job: Job, state: JobState, message: str = "") -> None:
-        self._manager.demand(events.KillJob(job.id, message, state))
+    def finish(self, job: ManagedJob, state: JobState, message: str = "") -> None:
+        self._manager.apply_or_raise(events.KillJob(job.id, message, state))
 
-    def headroom(self, job: Job) -> Resources:
+    def headroom(self, job: ManagedJob) -> Resources:
         return self._manager.core.headroom(job.id)
 
-    def reason(self, job: Job) -> str:
+    def reason(self, job: ManagedJob) -> str:
         """Why its next task waits."""
         return reason(self._manager, job)
 

@@ -7,7 +7,7 @@ from posixpath import join
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from treadle.manager.job import Job
+from treadle.manager.job import ManagedJob
 from treadle.manager.records import Allocation
 from treadle.model.facts import NodeFact
 from treadle.model.filenames import NO_INDEX, expand_filename, fields_of
@@ -21,7 +21,7 @@ _DUE_TO = {"timeout": "TIME LIMIT", "preempted": "PREEMPTION", "drained": "A DRA
 
 
 def batch_launches(
-    job: Job, allocations: Sequence[Allocation], nodes: Mapping[str, NodeFact], epoch: int
+    job: ManagedJob, allocations: Sequence[Allocation], nodes: Mapping[str, NodeFact], epoch: int
 ) -> Iterator[tuple[Allocation, Launch]]:
     asked, spec, batch = job.submission, job.fact.spec, job.submission.batch
     assert batch
@@ -52,7 +52,7 @@ def batch_launches(
             yield allocation, _with_files(launch, job, allocation.node, batch.open_mode == "truncate")
 
 
-def _with_files(launch: Launch, job: Job, node: str, truncate: bool) -> Launch:
+def _with_files(launch: Launch, job: ManagedJob, node: str, truncate: bool) -> Launch:
     """Neither a requeue nor another element of an array empties a file, since that would lose output."""
     asked, spec = job.submission, job.fact.spec
     files = {each: output_path(each, asked.program.cwd, spec, node) for each in (asked.stdout, asked.stderr)}
@@ -67,7 +67,7 @@ def _with_files(launch: Launch, job: Job, node: str, truncate: bool) -> Launch:
     )
 
 
-def last_line(job: Job, allocation: Allocation, now_ms: int) -> str:
+def last_line(job: ManagedJob, allocation: Allocation, now_ms: int) -> str:
     """What a script's output ends with if the cluster stopped it. People and tools search for Slurm's words."""
     if allocation.attempt.task or not job.submission.batch:
         return ""

@@ -69,7 +69,7 @@ class Daemon:
         self.serving = asyncio.Event()
 
     async def run(self) -> None:
-        await first_of(self._govern(), self.site.notices.run_hooks(), self._keep_reserve())
+        await first_of(self._lead_repeatedly(), self.site.notices.run_hooks(), self._keep_reserve())
 
     async def first_ticket(self) -> str | None:
         """A ticket with which to join, if no node has yet."""
@@ -114,10 +114,10 @@ class Daemon:
             await self.site.store.database.reserve(PRIVATE_RESERVE_MIB if self.site.private else RESERVE_MIB)
             await asyncio.sleep(REFILL_S)
 
-    async def _govern(self) -> None:
+    async def _lead_repeatedly(self) -> None:
         while True:
             try:
-                await self._term()
+                await self._lead_once()
             except StoreFailed as failure:
                 log.error("%s", failure)
                 self.api.stand_by(str(failure))
@@ -129,7 +129,7 @@ class Daemon:
                 log.exception("the manager failed, and starts again from its store")
             await asyncio.sleep(RETRY_S)
 
-    async def _term(self) -> None:
+    async def _lead_once(self) -> None:
         database = self.site.store.database
         if database.has_standby:
             log.info("on standby, until no other manager is the leader")

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from treadle.manager.job import Job
+from treadle.manager.job import ManagedJob
 from treadle.manager.records import Allocation
 from treadle.model.facts import JobState
 from treadle.model.nodes import NodeSpec
@@ -38,7 +38,7 @@ class Extension:
     def ended(self, allocation: Allocation, exit: Exit) -> Verdict:
         return Verdict(exit)
 
-    def job_ended(self, job: Job) -> None:
+    def job_ended(self, job: ManagedJob) -> None:
         pass
 
     def describe_node(self, spec: NodeSpec) -> NodeSpec:

@@ -10,7 +10,7 @@ from grp import getgrgid
 
 from msgspec import Struct
 
-from treadle.manager.job import Job
+from treadle.manager.job import ManagedJob
 from treadle.manager.leader import Manager
 from treadle.manager.records import TokenRecord
 from treadle.protocol.errors import Forbidden, Unidentified
@@ -28,6 +28,8 @@ class Account(Struct, frozen=True):
 
 
 class Caller(Struct, frozen=True):
+    """Who has sent a request, and how that was proved."""
+
     user: str  # empty for a node, and for a machine that is joining
     via: str  # LOCAL, 'token ID' or 'node NAME'
     admin: bool = False
@@ -45,13 +47,13 @@ class Caller(Struct, frozen=True):
         if not self.admin:
             raise Forbidden(f"only an admin may do this, and {self.user} is not one")
 
-    def owns(self, job: Job) -> bool:
+    def owns(self, job: ManagedJob) -> bool:
         """Whether the caller may control the job, and see what it runs."""
         spec = job.fact.spec
         within = self.only_jobs is None or (spec.element.array if spec.element else job.id) in self.only_jobs
         return self.admin or (spec.user == self.user and within)
 
-    def require_owner(self, job: Job) -> None:
+    def require_owner(self, job: ManagedJob) -> None:
         if job.fact.spec.user == self.user and not self.owns(job):
             raise Forbidden(f"{self.via} may speak for {self.user} only about the jobs that it runs; {LOG_IN}")
         if not self.owns(job):

@@ -42,7 +42,9 @@ def _join(own: str, common: tuple[bytes, ...]) -> str:
     return msgspec.json.encode(fields | {"program": program}).decode()
 
 
-class Job:
+class ManagedJob:
+    """A job's facts, submission, allocations and steps, and the clients that wait on it."""
+
     def __init__(self, fact: JobFact, tally: Tally, encoded_submission: str = "", extension: str = "") -> None:
         self.id = fact.key
         self.fact = fact

@@ -7,7 +7,7 @@ from posixpath import join
 from msgspec.structs import replace
 
 from treadle.manager.batch_launches import batch_launches, output_path
-from treadle.manager.job import Job
+from treadle.manager.job import ManagedJob
 from treadle.manager.limits import LONGEST_PATH_BYTES, require_within
 from treadle.manager.records import Allocation, NodeRecord
 from treadle.manager.state_machine import StateMachine
@@ -34,7 +34,9 @@ def check_pattern(option: str, pattern: str, cwd: str, spec: JobSpec) -> None:
     require_within(f"the path that {option} can expand to", len(longest.encode()), LONGEST_PATH_BYTES)
 
 
-def launches(state: StateMachine, job: Job, allocations: Sequence[Allocation]) -> Iterator[tuple[Allocation, Launch]]:
+def launches(
+    state: StateMachine, job: ManagedJob, allocations: Sequence[Allocation]
+) -> Iterator[tuple[Allocation, Launch]]:
     """Those whose main step can start now."""
     if job.extension:
         return _by_extension(job, allocations, state.counters.epoch)
@@ -43,7 +45,9 @@ def launches(state: StateMachine, job: Job, allocations: Sequence[Allocation]) -
     return _as_submitted(job, allocations, state.records(NodeRecord), state.counters.epoch)
 
 
-def _by_extension(job: Job, allocations: Sequence[Allocation], epoch: int) -> Iterator[tuple[Allocation, Launch]]:
+def _by_extension(
+    job: ManagedJob, allocations: Sequence[Allocation], epoch: int
+) -> Iterator[tuple[Allocation, Launch]]:
     for allocation in allocations:
         if (step := job.main_step(allocation)) and (main := step.main):
             launch = Launch(
@@ -56,7 +60,7 @@ def _by_extension(job: Job, allocations: Sequence[Allocation], epoch: int) -> It
 
 
 def _as_submitted(
-    job: Job, allocations: Sequence[Allocation], nodes: Mapping[str, NodeRecord], epoch: int
+    job: ManagedJob, allocations: Sequence[Allocation], nodes: Mapping[str, NodeRecord], epoch: int
 ) -> Iterator[tuple[Allocation, Launch]]:
     """A gang's first task goes alone, as the others must be told the port that its node finds."""
     asked = job.submission
@@ -94,7 +98,7 @@ def _as_submitted(
 class Gang:
     """Where a gang's tasks are, in the terms of `torch.distributed`."""
 
-    def __init__(self, job: Job, nodes: Mapping[str, NodeRecord]) -> None:
+    def __init__(self, job: ManagedJob, nodes: Mapping[str, NodeRecord]) -> None:
         self.leader = job.latest[0]
         self._size = len(job.latest)
         self._by_node: dict[str, list[Allocation]] = {}
@@ -125,7 +129,7 @@ class Gang:
         return {name: str(value) for name, value in values.items()}
 
 
-def _own_variables(job: Job, allocation: Allocation) -> dict[str, str]:
+def _own_variables(job: ManagedJob, allocation: Allocation) -> dict[str, str]:
     return {
         "TREADLE_JOB": job.id,
         "TREADLE_TASK": str(job.index_of(allocation.attempt.task)),
@@ -135,7 +139,7 @@ def _own_variables(job: Job, allocation: Allocation) -> dict[str, str]:
     }
 
 
-def _slurm_variables(job: Job, allocation: Allocation, env: Mapping[str, str]) -> dict[str, str]:
+def _slurm_variables(job: ManagedJob, allocation: Allocation, env: Mapping[str, str]) -> dict[str, str]:
     """For a script with #SBATCH lines that release 0.1.0 stored, which runs once for each task."""
     spec, indexes = job.fact.spec, job.submission.indexes
     nodes = env.get("TREADLE_NODES", allocation.node)
@@ -169,7 +173,7 @@ def _names_task(pattern: str) -> bool:
     return any(field[2] in ("t", "a") for field in _FIELD.finditer(pattern))
 
 
-def _file(pattern: str, job: Job, allocation: Allocation) -> str:
+def _file(pattern: str, job: ManagedJob, allocation: Allocation) -> str:
     """A path that is too long, from a job stored before there was a limit, stays just too long: the task fails."""
     cut = LONGEST_PATH_BYTES + 1
     index = job.index_of(allocation.attempt.task)

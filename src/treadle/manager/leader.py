@@ -11,7 +11,7 @@ from treadle.core.decisions import Decision
 from treadle.core.engine import Core
 from treadle.manager.agents import Agents, is_remote
 from treadle.manager.clock import HARMLESS_STEP_MS, SLACK_MS
-from treadle.manager.job import Job
+from treadle.manager.job import ManagedJob
 from treadle.manager.link import Link
 from treadle.manager.records import Record
 from treadle.manager.state_machine import Site, StateMachine
@@ -28,7 +28,7 @@ CLOCK_STORED_MS = 300_000  # so that a reboot never seems much longer than it wa
 class Manager(StateMachine):
     """The state machine with its agents, which carry out its decisions and vouch for its clock."""
 
-    def __init__(self, site: Site, records: Iterable[Record], jobs: dict[str, Job]) -> None:
+    def __init__(self, site: Site, records: Iterable[Record], jobs: dict[str, ManagedJob]) -> None:
         super().__init__(site, records, jobs)
         self.agents = Agents(self)
         self.allocations = self.agents.allocations

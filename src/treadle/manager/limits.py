@@ -26,7 +26,7 @@ MOST_DEVICE_KINDS = 100
 LARGEST_INPUT_BYTES = 2**20  # in one request
 
 
-class Pace:
+class RateLimiter:
     """A rate limiter. It allows a steady rate, and `BURST_S` seconds' worth at once."""
 
     def __init__(self, what: str) -> None:

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import msgspec
 
-from treadle.manager.job import Job
+from treadle.manager.job import ManagedJob
 from treadle.model.facts import JobFact, NodeFact
 
 log = logging.getLogger("treadle.manager")
@@ -20,7 +20,7 @@ MOST_WAITING_HOOKS = 10_000
 Notice = dict[str, object]
 
 
-def of_job(job: Job, before: JobFact) -> list[Notice]:
+def of_job(job: ManagedJob, before: JobFact) -> list[Notice]:
     fact = job.fact
     about = {"job": job.id, "name": fact.spec.name, "user": fact.spec.user, "queue": fact.queue}
     notices: list[Notice] = [] if before.queue else [{"event": "job.submitted", **about}]

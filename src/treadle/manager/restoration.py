@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from treadle.manager.identity import Caller
-from treadle.manager.job import Job
+from treadle.manager.job import ManagedJob
 from treadle.manager.leader import Manager
 from treadle.manager.records import NodeRecord, Restoration
 from treadle.model.errors import Refused
@@ -22,7 +22,7 @@ async def outlast_old_leases(manager: Manager) -> None:
     await asyncio.Future()
 
 
-def require_releasable(manager: Manager, caller: Caller, jobs: Iterable[Job]) -> None:
+def require_releasable(manager: Manager, caller: Caller, jobs: Iterable[ManagedJob]) -> None:
     """Only an admin may release or retry a job that came from a backup."""
     restoration = manager.records(Restoration).get("")
     for job in jobs:
@@ -35,7 +35,7 @@ def require_releasable(manager: Manager, caller: Caller, jobs: Iterable[Job]) ->
                 raise Refused(f"{cause}; it can be released {wait} after the manager's start")
 
 
-def note_released(manager: Manager, jobs: Iterable[Job]) -> None:
+def note_released(manager: Manager, jobs: Iterable[ManagedJob]) -> None:
     """Once the admin has released a restored job, its owner may control it again."""
     if restoration := manager.records(Restoration).get(""):
         released = {job.id for job in jobs if not job.fact.spec.held}

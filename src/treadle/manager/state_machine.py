@@ -18,9 +18,9 @@ from treadle.core.events import Event
 from treadle.manager import notices
 from treadle.manager.clock import Clock
 from treadle.manager.extension import Extension
-from treadle.manager.job import Job
+from treadle.manager.job import ManagedJob
 from treadle.manager.journal import Journal
-from treadle.manager.limits import IDS_PER_SECOND, Pace
+from treadle.manager.limits import IDS_PER_SECOND, RateLimiter
 from treadle.manager.notices import Notice, Notices
 from treadle.manager.records import Counters, NodeRecord, Record
 from treadle.manager.store import Store
@@ -59,7 +59,7 @@ class Site:
 class StateMachine(ABC):
     """Feeds events to the core, and keeps the jobs and records in memory and in the store up with its facts."""
 
-    def __init__(self, site: Site, records: Iterable[Record], jobs: dict[str, Job]) -> None:
+    def __init__(self, site: Site, records: Iterable[Record], jobs: dict[str, ManagedJob]) -> None:
         self.site = site
         self.jobs = jobs  # all that have not ended, and those whose end is being stored
         self.read_only_reason = "the manager is starting"  # why nothing can be changed; empty once it can
@@ -72,14 +72,14 @@ class StateMachine(ABC):
         self.handled_ms = self.clock.now_ms()  # the core's latest moment
         self.core = Core(site.settings, self.facts(), self.handled_ms)
         self.extensions: dict[str, Extension] = {}  # by name, those that are in use
-        self.deaf_at = 0.0  # when it last could not hear agents, or did not lead; leases count from then on
+        self.listening_since = 0.0  # when it last could not hear agents, or did not lead; leases count from then on
         self.resend_keys: dict[str, str] = {}  # the jobs of submissions that may not be stored yet
         self.live_counts: defaultdict[str, int] = defaultdict(int)  # of jobs, by user
         self.live_bytes: defaultdict[str, int] = defaultdict(int)  # of their submissions
         for job in jobs.values():
             self.live_counts[job.fact.spec.user] += 1
             self.live_bytes[job.fact.spec.user] += job.submission_bytes
-        self._id_pace = Pace("new jobs")
+        self._id_rate_limiter = RateLimiter("new jobs")
         self._alarm: asyncio.TimerHandle | None = None
         self._alarm_ms: int | None = None
 
@@ -96,11 +96,11 @@ class StateMachine(ABC):
 
     def is_leader(self) -> bool:
         if not (answer := self.site.store.database.is_leader()):
-            self.deaf_at = time.monotonic()
+            self.listening_since = time.monotonic()
         return answer
 
     def new_id(self) -> str:
-        self._id_pace.spend(IDS_PER_SECOND)
+        self._id_rate_limiter.spend(IDS_PER_SECOND)
         return str(self.counters.last_id + 1)
 
     def spend_id(self, count: int = 1) -> None:
@@ -131,13 +131,13 @@ class StateMachine(ABC):
             raise
         return [decision.error for decision in decided if isinstance(decision, Refusal)]
 
-    def demand(self, *wanted: Event) -> None:
+    def apply_or_raise(self, *wanted: Event) -> None:
         """Like `apply`, but raises the first refusal."""
         for error in self.apply(*wanted):
             raise error
 
     def try_out(self, *wanted: Event) -> None:
-        """Raises what the core would refuse of several events, so that `demand` can do all or none."""
+        """Raises what the core would refuse of several events, so that `apply_or_raise` can do all or none."""
         trial = Core(self.site.settings, self.facts(), self.now_ms(), keep_facts=False) if len(wanted) > 1 else None
         for decision in trial.handle(self.now_ms(), list(wanted)) if trial else ():
             if isinstance(decision, Refusal):
@@ -198,7 +198,7 @@ class StateMachine(ABC):
         for job_id, job_fact in changed.items():
             self._job_changed(self.jobs[job_id], job_fact)
 
-    def _job_changed(self, job: Job, fact: JobFact | None) -> None:
+    def _job_changed(self, job: ManagedJob, fact: JobFact | None) -> None:
         if fact:
             before, was_live = job.fact, bool(job.fact.queue) and not job.ended
             job.set_fact(fact)
@@ -215,7 +215,7 @@ class StateMachine(ABC):
         self.journal.batch.put_job(job)
         self.journal.then(partial(self._job_stored, job, job.fact))
 
-    def _job_stored(self, job: Job, fact: JobFact) -> None:
+    def _job_stored(self, job: ManagedJob, fact: JobFact) -> None:
         job.announce()
         if job.ended and job.fact is fact:
             self.jobs.pop(job.id, None)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from treadle.core.jobs.termination import grace_ms
 from treadle.core.jobs.validation import under_queue_rules
-from treadle.manager.job import Job
+from treadle.manager.job import ManagedJob
 from treadle.model.errors import Refused
 from treadle.model.facts import JobFact, NodeFact
 from treadle.model.job import MASTER, Dependency, JobSpec, Tasks
@@ -41,7 +41,7 @@ class Period:
         self._remarks: Counter[str] = Counter()
         self._latest_ms: dict[tuple[str, str], int] = {}  # the length of a task that succeeded, by user and job name
 
-    def job(self, job: Job) -> RecordedJob | None:
+    def job(self, job: ManagedJob) -> RecordedJob | None:
         """Each task lasts as long as all its attempts together. Replay knows no failure, hold or kill."""
         fact, spec = job.fact, job.fact.spec
         starts_ms: dict[int, int] = {}
@@ -136,7 +136,7 @@ class Period:
             return fact.state == "killed" and not (spec.after and fact.start_ms is None)
         return all(each.job in self._submitted_ms or each.job in self._elements for each in fact.waiting_for)
 
-    def _guess_ms(self, job: Job, most_ms: int) -> int:
+    def _guess_ms(self, job: ManagedJob, most_ms: int) -> int:
         """How long unstarted tasks would run: like the user's last successful ones of this name, or to the limit."""
         spec = job.fact.spec
         done = [run.finish_ms - run.start_ms for run in job.latest.values() if run.finish_ms and run.exit_code == 0]
@@ -146,7 +146,7 @@ class Period:
         return min(self._latest_ms.get((spec.user, spec.name), most_ms), (spec.time_limit_ms or most_ms + 1) - 1)
 
     def _stage(
-        self, job: Job, wanted: set[int], starts_ms: dict[int, int], submit_ms: int
+        self, job: ManagedJob, wanted: set[int], starts_ms: dict[int, int], submit_ms: int
     ) -> tuple[tuple[Tasks, ...], list[int]]:
         """The job's stage with only the `wanted` tasks, and those tasks' old indexes in their new order."""
         spec, stage, order, first = job.fact.spec, [], [], 0
@@ -172,7 +172,7 @@ class Period:
             return spec.grace_ms
         return min(overrun_ms, self._settings.scheduler.max_notice_ms)
 
-    def _within_rules(self, job: Job, queue: str) -> tuple[JobSpec, int | None]:
+    def _within_rules(self, job: ManagedJob, queue: str) -> tuple[JobSpec, int | None]:
         """The job as its queue would admit it today, and the time limit that it would then have."""
         spec = job.fact.spec
         usual = under_queue_rules(replace(spec, time_limit_ms=None, priority=None), queue, self._settings)

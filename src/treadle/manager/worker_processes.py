@@ -25,6 +25,8 @@ LONGEST_LINE_BYTES = 16 * 2**20
 
 
 class WorkerProcesses:
+    """Runs long computations in processes of their own, so that scheduling never waits for one."""
+
     def __init__(self) -> None:
         self._asking: set[str] = set()
         self._paid_until_s: defaultdict[str, float] = defaultdict(float)

@@ -112,7 +112,7 @@ class Ping(Message, frozen=True):
     number: int
 
 
-class Output(Message, frozen=True):
+class OutputChunk(Message, frozen=True, tag="Output"):
     """Answers `Read`."""
 
     call: int
@@ -126,7 +126,7 @@ class Output(Message, frozen=True):
 
 
 class Done(Message, frozen=True):
-    """Answers `Look`, `Write` and `StartStep`, and any call that fails."""
+    """Answers `Rescan`, `Write` and `StartStep`, and any call that fails."""
 
     call: int
     error: str = ""
@@ -218,7 +218,7 @@ class Drained(Message, frozen=True):
     drained: bool
 
 
-class Look(Message, frozen=True):
+class Rescan(Message, frozen=True, tag="Look"):
     """Has the node look at its devices now, even if it has let go of its drivers. Any `NodeChanged` precedes `Done`."""
 
     call: int
@@ -265,7 +265,7 @@ class StartStep(Call, frozen=True, tag="Enter"):
     parallel: bool = False
 
 
-FromAgent = Hello | Report | StepEnded | NodeChanged | Unfit | Leaving | Ping | Output | Done | ExtensionMessage
+FromAgent = Hello | Report | StepEnded | NodeChanged | Unfit | Leaving | Ping | OutputChunk | Done | ExtensionMessage
 FromManager = (
     Welcome
     | Rejected
@@ -276,7 +276,7 @@ FromManager = (
     | Stop
     | Noted
     | Drained
-    | Look
+    | Rescan
     | Read
     | Write
     | StartStep

@@ -48,7 +48,7 @@ class Field(Struct, Generic[Row], frozen=True):
         return 0, natural_order(str(value))
 
 
-class Column(Struct, Generic[Row], frozen=True):
+class OutputColumn(Struct, Generic[Row], frozen=True):
     field: Field[Row]
     width: int = 0  # 0 takes what each value needs
     right: bool = False
@@ -72,26 +72,26 @@ class Fields(Generic[Row]):
             raise InputError(f"Invalid {self._noun} format specification: {name}")
         return field
 
-    def by_letters(self, text: str) -> list[Column[Row]]:
+    def by_letters(self, text: str) -> list[OutputColumn[Row]]:
         """A format for -o, such as '%.18i %9P'."""
         if text == "%all":
             text = "|".join(f"%{name}" for name in self._by_name if len(name) == 1)
         prefix, *parts = re.split(r"%(\.?)([0-9]*)(.?)", text.replace("%%", "\0"), flags=re.DOTALL)
-        columns = [Column[Row](Field.fixed("", ""), suffix=prefix.replace("\0", "%"))]
+        columns = [OutputColumn[Row](Field.fixed("", ""), suffix=prefix.replace("\0", "%"))]
         for dot, width, letter, suffix in zip(*[iter(parts)] * 4, strict=True):
-            columns.append(Column(self[letter or "%"], _width(width), bool(dot), suffix.replace("\0", "%")))
+            columns.append(OutputColumn(self[letter or "%"], _width(width), bool(dot), suffix.replace("\0", "%")))
         return columns
 
-    def by_names(self, text: str) -> list[Column[Row]]:
+    def by_names(self, text: str) -> list[OutputColumn[Row]]:
         """A format for -O, such as 'jobid:.10,name:|,state'."""
         columns = []
         for part in filter(None, text.split(",")):
             name, colon, layout = part.partition(":")
             _, dot, width, suffix = re.split(r"^(\.?)(\d*)", layout, maxsplit=1)
-            columns.append(Column(self[name], _width(width) if colon else 20, bool(dot), suffix))
+            columns.append(OutputColumn(self[name], _width(width) if colon else 20, bool(dot), suffix))
         return columns
 
-    def by_titles(self, text: str) -> list[Column[Row]]:
+    def by_titles(self, text: str) -> list[OutputColumn[Row]]:
         """A format for sacct, such as 'jobid,state%-20'. The start of a name is enough."""
         columns = []
         for part in text.replace(",", " ").split():
@@ -102,7 +102,7 @@ class Fields(Generic[Row]):
                 raise InputError(f'Invalid field requested: "{name}"')
             for field in chosen:
                 size = width or str(field.width)
-                columns.append(Column(field, _width(size.removeprefix("-")), not size.startswith("-"), " "))
+                columns.append(OutputColumn(field, _width(size.removeprefix("-")), not size.startswith("-"), " "))
         return columns
 
     def fill(self, template: str, row: Row) -> str:
@@ -121,20 +121,20 @@ def _width(digits: str) -> int:
     return int(digits or 0)
 
 
-def _texts(columns: Sequence[Column[Row]], rows: Iterable[Row], header: bool) -> Iterator[list[str]]:
+def _texts(columns: Sequence[OutputColumn[Row]], rows: Iterable[Row], header: bool) -> Iterator[list[str]]:
     if header:
         yield [column.field.title for column in columns]
     for row in rows:
         yield [printable(str(column.field.value(row))) for column in columns]
 
 
-def print_table(columns: Sequence[Column[Row]], rows: Iterable[Row], *, header: bool) -> None:
+def print_table(columns: Sequence[OutputColumn[Row]], rows: Iterable[Row], *, header: bool) -> None:
     """As squeue and sinfo do."""
     for texts in _texts(columns, rows, header):
-        print("".join(map(Column.cell, columns, texts)))
+        print("".join(map(OutputColumn.cell, columns, texts)))
 
 
-def print_report(columns: Sequence[Column[Row]], rows: Iterable[Row], options: dict[str, str]) -> None:
+def print_report(columns: Sequence[OutputColumn[Row]], rows: Iterable[Row], options: dict[str, str]) -> None:
     """As sacct and its kin do: with bars, or else aligned under dashes, and with a plus where a value is cut."""
     header, bar = "noheader" not in options, options.get("delimiter", "|")
     if "parsable" in options or "parsable2" in options:

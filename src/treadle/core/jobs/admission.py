@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
+from treadle.core.changed_facts import ChangedFacts
 from treadle.core.decisions import Admitted, Decision
 from treadle.core.events import ChangeJob, RequestTasks, RetryJob
 from treadle.core.jobs.arrays import JobArray
@@ -13,7 +14,6 @@ from treadle.core.jobs.lifecycles import LiveJob, OpenJob, check_can_run_again, 
 from treadle.core.jobs.tasks import TaskAttempt, TaskGroup
 from treadle.core.jobs.termination import grace_ms
 from treadle.core.jobs.validation import check_job_count, check_size, check_spec, under_queue_rules
-from treadle.core.journal import ChangedFacts
 from treadle.core.scheduler.interface import Scheduler
 from treadle.core.scheduler.records import Application
 from treadle.core.scheduler.requests import RoomRequest

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from treadle.core.changed_facts import ChangedFacts
 from treadle.core.decisions import Decision, Grant, JobEnded
 from treadle.core.events import Ended, Ran
 from treadle.core.jobs.arrays import JobArray
@@ -11,7 +12,6 @@ from treadle.core.jobs.lifecycles import LiveJob, Outcome
 from treadle.core.jobs.retries import Retrier
 from treadle.core.jobs.tasks import TaskAttempt, TaskGroup
 from treadle.core.jobs.termination import Termination, Timers
-from treadle.core.journal import ChangedFacts
 from treadle.core.scheduler.interface import Scheduler
 from treadle.core.scheduler.records import NEVER, NodeContainer
 from treadle.core.scheduler.requests import Requester, RoomRequest
@@ -62,7 +62,7 @@ class JobController(Requester):
         if end_ms > now_ms or job.is_in_reach():  # tasks out of reach may turn out to have ended in time
             timer_ms = min(timer_ms, end_ms)
         for group, wanted, due_ms in job.demand(now_ms):
-            timer_ms = min(timer_ms, self.retrier.steer(job, group))
+            timer_ms = min(timer_ms, self.retrier.avoid_failed_nodes(job, group))
             if due_ms > now_ms and job.ending is None:
                 timer_ms = min(timer_ms, due_ms)
             self._scheduler.want(group.request, wanted)
@@ -156,7 +156,7 @@ class JobController(Requester):
         attempt.container = None
         del job.running[attempt.task]
         group.running -= 1
-        attempt.state = job.judge(attempt, event, container, self._free_retries)
+        attempt.state = job.state_after(attempt, event, container, self._free_retries)
         node, had_streaks = container.node.name, bool(job.streaks)
         if attempt.state != "done":
             if attempt.stop_cause is None and attempt.failed_on[-1:] == (node,) and event.exit_code != 0:
@@ -165,7 +165,7 @@ class JobController(Requester):
             self.retrier.succeeded(job, attempt, node)
         if attempt.fact is not None:
             end_ms = max(container.granted_ms, self._scheduler.cluster.now_ms - event.ago_ms)
-            job.last_end_ms, message = max(job.last_end_ms, end_ms), job.account_of(attempt, event)
+            job.last_end_ms, message = max(job.last_end_ms, end_ms), job.describe_end(attempt, event)
             attempt.fact = replace(attempt.fact, finish_ms=end_ms, exit_code=event.exit_code, message=message)
             self.termination.write(attempt)
         self._last_to_end = job
@@ -200,7 +200,7 @@ class JobController(Requester):
 
     def redo(self, job: LiveJob, group: TaskGroup) -> None:
         """Requeues those of the group's tasks that were done, if they must run again."""
-        for attempt in job.done_in_vain(group):
+        for attempt in job.must_run_again(group):
             attempt.state = "waiting"
             self.retrier.put_back(job, attempt)
             job.left += int(group.stage == job.stage)

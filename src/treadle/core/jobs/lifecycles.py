@@ -103,7 +103,7 @@ class LiveJob(JobRecord):
 
     # What an attempt's end means.
 
-    def judge(self, attempt: TaskAttempt, ended: Ended, granted: NodeContainer, free_retries: int) -> TaskState:
+    def state_after(self, attempt: TaskAttempt, ended: Ended, granted: NodeContainer, free_retries: int) -> TaskState:
         """The task's next state. A failure is counted against the task, or against its node."""
         succeeded = ended.exit_code == 0 and ended.cause != "node_failure"
         if attempt.stop_cause == "requeued" and self.ending is None:  # even if it was quicker to exit than to be told
@@ -157,7 +157,7 @@ class LiveJob(JobRecord):
         """The task waits to run again. Returns the running attempts that cannot go on without it."""
         return []
 
-    def done_in_vain(self, group: TaskGroup) -> list[TaskAttempt]:
+    def must_run_again(self, group: TaskGroup) -> list[TaskAttempt]:
         """The group's tasks that had ended for good, and must now run again."""
         return []
 
@@ -170,7 +170,7 @@ class LiveJob(JobRecord):
         return None
 
     def _count_failure(self, who: str, attempt: TaskAttempt, ended: Ended) -> None:
-        self.message = self.message or f"{who} {self.account_of(attempt, ended)}"
+        self.message = self.message or f"{who} {self.describe_end(attempt, ended)}"
         self.failed += 1
 
     def count_left(self) -> None:
@@ -185,7 +185,7 @@ class LiveJob(JobRecord):
             return "failed", message, "killed"
         return SUCCESS if self.start_ms is not None or self.tasks_may_run() else None
 
-    def account_of(self, attempt: TaskAttempt, ended: Ended) -> str:
+    def describe_end(self, attempt: TaskAttempt, ended: Ended) -> str:
         """How the attempt ended, for people."""
         cause = attempt.stop_cause
         if cause == "timeout" and attempt.state != "done":
@@ -214,7 +214,7 @@ class GangJob(LiveJob):
         group = attempt.group
         return [other for other in self.attempts_in_order() if other.group is group] if group.waiting == 1 else []
 
-    def done_in_vain(self, group: TaskGroup) -> list[TaskAttempt]:
+    def must_run_again(self, group: TaskGroup) -> list[TaskAttempt]:
         if not group.waiting or group.running:
             return []
         return [attempt for attempt in self.past.values() if attempt.group is group and attempt.state != "waiting"]

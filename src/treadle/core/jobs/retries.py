@@ -90,7 +90,7 @@ class Retrier:
                 group.put_back(task, job.past[task].retry_ms, job.past[task].failed_on)
         return job.avoidance_ends[0][0] if job.avoidance_ends and job.ending is None else NEVER
 
-    def steer(self, job: LiveJob, group: TaskGroup) -> int:
+    def avoid_failed_nodes(self, job: LiveJob, group: TaskGroup) -> int:
         """Keeps its request off the nodes where no waiting task should go. Returns when that is next to change."""
         if group.retries is None and not job.streaks:
             return NEVER
@@ -116,7 +116,7 @@ class Retrier:
             for group in job.all_groups():
                 if group.retries is not None:
                     group.retries.nodes_changed()
-                    self.steer(job, group)
+                    self.avoid_failed_nodes(job, group)
 
 
 def _excluded_until_ms(streak: Streak) -> int:

@@ -5,11 +5,11 @@ from typing import Final
 
 from msgspec.structs import replace
 
+from treadle.core.changed_facts import ChangedFacts
 from treadle.core.decisions import Decision, StopTask, WarnTask
 from treadle.core.jobs.job import WHOLE_JOB
 from treadle.core.jobs.lifecycles import LiveJob
 from treadle.core.jobs.tasks import TaskAttempt
-from treadle.core.journal import ChangedFacts
 from treadle.core.scheduler.interface import Scheduler
 from treadle.core.scheduler.records import NEVER
 from treadle.model.facts import StopCause

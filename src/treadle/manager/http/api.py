@@ -18,7 +18,7 @@ from treadle import __version__
 from treadle.manager.http.link import serve_link
 from treadle.manager.identity import Caller, local_caller, token_caller
 from treadle.manager.leader import Manager
-from treadle.manager.limits import MOST_OPEN_REQUESTS, MOST_OPEN_STEPS, Pace
+from treadle.manager.limits import MOST_OPEN_REQUESTS, MOST_OPEN_STEPS, RateLimiter
 from treadle.manager.operations import OPERATIONS, Operations, perform, stream
 from treadle.model.errors import InputError, Refused, TreadleError
 from treadle.protocol.address import USER_HEADER, VERSION, VERSION_HEADER
@@ -33,11 +33,13 @@ _STEP_PATHS = {kind.path() for kind in (FindHoldings, RunStep, WriteStep)}
 
 
 class HttpServer:
+    """Outlasts each term as the leader, and turns requests away between terms."""
+
     def __init__(self) -> None:
         self._manager: Manager | None = None
         self._absence = "this manager is starting"
         self._serving: set[asyncio.Task[Any]] = set()
-        self._paces: defaultdict[str, Pace] = defaultdict(partial(Pace, "requests"))
+        self._rate_limiters: defaultdict[str, RateLimiter] = defaultdict(partial(RateLimiter, "requests"))
         self._open: Counter[tuple[str, str]] = Counter()
         self._last_busy = time.monotonic()
         self.app = web.Application(middlewares=[self._guard], client_max_size=LARGEST_REQUEST_BYTES)
@@ -111,7 +113,7 @@ class HttpServer:
     @contextmanager
     def _within_limits(self, manager: Manager, caller: Caller, path: str) -> Iterator[None]:
         who = caller.user or caller.via
-        self._paces[who].spend(manager.site.settings.manager.requests_per_second)
+        self._rate_limiters[who].spend(manager.site.settings.manager.requests_per_second)
         what, most = ("step requests", MOST_OPEN_STEPS) if path in _STEP_PATHS else ("requests", MOST_OPEN_REQUESTS)
         if self._open[who, what] >= most:
             raise Refused(f"{who} has {most:,} {what} open, which is the limit")

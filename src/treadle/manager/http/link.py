@@ -57,7 +57,7 @@ async def _converse(
             messages = await _receive(socket, MISSED_PINGS * manager.agents.ping_ms / 1000)
     finally:
         sender.cancel()
-        manager.agents.part(link)
+        manager.agents.disconnected(link)
 
 
 async def _receive(socket: web.WebSocketResponse, timeout_s: float) -> list[FromAgent]:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from treadle.manager.accounting import records_of
 from treadle.manager.identity import Caller
-from treadle.manager.job import Job
+from treadle.manager.job import ManagedJob
 from treadle.manager.leader import Manager
 from treadle.manager.operations.lookup import find_all
 from treadle.manager.operations.registry import operation
@@ -29,7 +29,7 @@ async def describe_jobs(manager: Manager, caller: Caller, request: DescribeJobs)
     yield RunRecords([], last=True)
 
 
-async def _pages(manager: Manager, request: DescribeJobs) -> AsyncIterator[list[list[Job]]]:
+async def _pages(manager: Manager, request: DescribeJobs) -> AsyncIterator[list[list[ManagedJob]]]:
     """First the jobs in memory, and then those in the store, so that one which ends meanwhile is not missed."""
     candidates = await _named(manager, request.ids) if request.ids else list(manager.jobs.values())
     users, names = set(request.users), set(request.names)
@@ -51,15 +51,15 @@ async def _pages(manager: Manager, request: DescribeJobs) -> AsyncIterator[list[
         yield [[job] for job in jobs if _passes(job, request, users, names)]
 
 
-async def _named(manager: Manager, names: Iterable[str]) -> list[Job]:
-    jobs: dict[str, Job] = {}
+async def _named(manager: Manager, names: Iterable[str]) -> list[ManagedJob]:
+    jobs: dict[str, ManagedJob] = {}
     for name in dict.fromkeys(names):
         with suppress(NotFound):
             jobs |= {job.id: job for job in await find_all(manager, name)}
     return list(jobs.values())
 
 
-def _passes(job: Job, request: DescribeJobs, users: set[str], names: set[str]) -> bool:
+def _passes(job: ManagedJob, request: DescribeJobs, users: set[str], names: set[str]) -> bool:
     fact, since_ms = job.fact, request.ended_since_ms
     if (users and fact.spec.user not in users) or (names and fact.spec.name not in names):
         return False
@@ -69,9 +69,9 @@ def _passes(job: Job, request: DescribeJobs, users: set[str], names: set[str]) -
     return not job.ended or (recent and fact.state in (request.ended_as or (fact.state,)))
 
 
-def _folded(jobs: Iterable[Job]) -> list[list[Job]]:
+def _folded(jobs: Iterable[ManagedJob]) -> list[list[ManagedJob]]:
     """Groups an array's elements that have yet to start, unless they have been changed in different ways."""
-    groups: dict[object, list[Job]] = {}
+    groups: dict[object, list[ManagedJob]] = {}
     for job in jobs:
         key: object = job.id
         if (spec := job.fact.spec).element and _is_new(job):
@@ -80,11 +80,11 @@ def _folded(jobs: Iterable[Job]) -> list[list[Job]]:
     return list(groups.values())
 
 
-def _is_new(job: Job) -> bool:
+def _is_new(job: ManagedJob) -> bool:
     return not job.allocations and not job.ended
 
 
-def _records(manager: Manager, caller: Caller, request: DescribeJobs, alike: list[Job]) -> Iterator[RunRecord]:
+def _records(manager: Manager, caller: Caller, request: DescribeJobs, alike: list[ManagedJob]) -> Iterator[RunRecord]:
     """Some of a group may have started since it was formed."""
     new = [job for job in alike if _is_new(job)]
     for job in [job for job in alike if not _is_new(job)] + new[:1]:

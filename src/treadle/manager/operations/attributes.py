@@ -26,7 +26,7 @@ def write_attributes(manager: Manager, caller: Caller, request: WriteAttributes)
         if write.operation != "remove" and any(attribute.prefix == NODE_PREFIX for attribute in attributes):
             raise InputError(f"only the node itself reports under {NODE_PREFIX}", place=host)
     manager.core.attributes.check(write)
-    manager.demand(events.ChangeAttributes(write))
+    manager.apply_or_raise(events.ChangeAttributes(write))
 
 
 @operation()

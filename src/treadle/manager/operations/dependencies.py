@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from treadle.manager.job import Job
+from treadle.manager.job import ManagedJob
 from treadle.manager.leader import Manager
 from treadle.manager.operations.lookup import find, find_all, names_array
 from treadle.model.errors import InputError
@@ -15,7 +15,7 @@ from treadle.protocol.errors import NotFound
 
 MOST_DEPENDENCIES = 1000
 
-Awaited = Mapping[str, list[Job]]  # by name: one job, or elements of an array
+Awaited = Mapping[str, list[ManagedJob]]  # by name: one job, or elements of an array
 
 
 async def look_up(manager: Manager, request: Submit) -> Awaited:
@@ -69,7 +69,7 @@ def outcomes(manager: Manager, awaited: Awaited) -> dict[str, bool]:
     return succeeded
 
 
-def _resolved(manager: Manager, dependency: Dependency, found: list[Job]) -> Iterable[Dependency]:
+def _resolved(manager: Manager, dependency: Dependency, found: list[ManagedJob]) -> Iterable[Dependency]:
     jobs = [manager.jobs.get(job.id, job) for job in found]
     ended = all(job.ended for job in jobs)
     if ended and dependency.on == "start":  # the core would count the delay from now

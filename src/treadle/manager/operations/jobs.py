@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from treadle.core import events
 from treadle.manager import records, restoration
 from treadle.manager.identity import Caller
-from treadle.manager.job import Job
+from treadle.manager.job import ManagedJob
 from treadle.manager.leader import Manager
 from treadle.manager.operations.dependencies import look_up_again, outcomes
 from treadle.manager.operations.lookup import elements, find, find_all, find_own, is_array, with_shown_ids
@@ -25,7 +25,7 @@ from treadle.words.text import counted
 MOST_LISTED = 30_000  # by id; each is a parameter of one query
 
 
-def view(manager: Manager, job: Job, *, with_reason: bool = True) -> views.Job:
+def view(manager: Manager, job: ManagedJob, *, with_reason: bool = True) -> views.Job:
     fact, spec = job.fact, job.fact.spec
     tasks = {state: count for state, count in job.tally.tasks.items() if count}
     if job.ended and "waiting" in tasks:
@@ -51,7 +51,7 @@ def view(manager: Manager, job: Job, *, with_reason: bool = True) -> views.Job:
     )
 
 
-def reason(manager: Manager, job: Job) -> str:
+def reason(manager: Manager, job: ManagedJob) -> str:
     """Why its next task waits."""
     if job.ended or job.id not in manager.jobs or not job.tally.tasks.get("waiting"):
         return ""
@@ -64,7 +64,7 @@ def endpoint(manager: Manager, allocation: records.Allocation) -> str:
     return f"{f'[{host}]' if ':' in host else host}:{allocation.port}" if allocation.port else ""
 
 
-def _idle_gpus(job: Job) -> tuple[str, ...]:
+def _idle_gpus(job: ManagedJob) -> tuple[str, ...]:
     idle = [allocation.usage.gpu_idle_ms for allocation in job.running()]
     idle = [idle_ms for idle_ms in idle if idle_ms >= views.IDLE_MS]
     return (f"the GPUs of {counted(len(idle), 'task')} have been idle for {duration(min(idle))}",) if idle else ()
@@ -127,7 +127,7 @@ async def wait(manager: Manager, caller: Caller, request: Wait) -> views.Job:
         await job.change(left_s)
 
 
-async def telling_element(manager: Manager, array: Job) -> Job:
+async def telling_element(manager: Manager, array: ManagedJob) -> ManagedJob:
     """The first that runs, or else waits, or else went wrong; or else the last."""
     for states in (("running",), ("waiting", "running"), ("failed", "killed")):
         for job in await elements(manager, array.id, states=states, limit=1):
@@ -138,7 +138,7 @@ async def telling_element(manager: Manager, array: Job) -> Job:
 @operation(changes=True)
 async def kill(manager: Manager, caller: Caller, request: Kill) -> list[str]:
     live = [job for job in await chosen(manager, caller, request.which) if not job.ended]
-    manager.demand(*(events.KillJob(job.id, f"killed by {caller.user}") for job in live))
+    manager.apply_or_raise(*(events.KillJob(job.id, f"killed by {caller.user}") for job in live))
     return [job.fact.spec.shown_id for job in live]
 
 
@@ -158,7 +158,7 @@ async def change(manager: Manager, caller: Caller, request: Change) -> list[str]
     wanted = [events.ChangeJob(job.id, *changes, caller.admin) for job in jobs]
     if any(value is not None for value in changes[1:]):  # the core never refuses a hold
         manager.try_out(*wanted)
-    manager.demand(*wanted)
+    manager.apply_or_raise(*wanted)
     restoration.note_released(manager, jobs)
     return [job.fact.spec.shown_id for job in jobs]
 
@@ -174,7 +174,7 @@ async def requeue(manager: Manager, caller: Caller, request: Requeue) -> list[st
             raise Refused(f"job {job.id} is ending; requeue it when it has ended")
     running = [job for job in jobs if any(request.attempt in (None, each.attempt.number) for each in job.running())]
     holds = [events.ChangeJob(job.id, held=True) for job in jobs if request.hold and not job.ended]
-    manager.demand(*holds, *(events.RequeueJob(job.id) for job in running if not job.ended))
+    manager.apply_or_raise(*holds, *(events.RequeueJob(job.id) for job in running if not job.ended))
     for job in [job for job in jobs if job.ended and request.attempt is None]:
         await _run_again(manager, caller, job.id, held=request.hold)
     return [job.fact.spec.shown_id for job in jobs]
@@ -199,7 +199,7 @@ async def retry(manager: Manager, caller: Caller, request: Retry) -> views.Job:
 
 async def _run_again(
     manager: Manager, caller: Caller, job_id: str, failed_only: bool = False, held: bool = False
-) -> Job:
+) -> ManagedJob:
     job = await find(manager, job_id, whole=True)
     awaited = await look_up_again(manager, job.fact.spec)
     job = await find(manager, job_id, whole=True)  # it may have been retried meanwhile
@@ -214,7 +214,7 @@ async def _run_again(
     manager.jobs[job.id] = job
     try:
         again = events.RetryJob(job.fact, list(job.tasks.values()), failed_only, outcomes(manager, awaited))
-        manager.demand(again, *([events.ChangeJob(job.id, held=True)] if held else []))
+        manager.apply_or_raise(again, *([events.ChangeJob(job.id, held=True)] if held else []))
     except Refused:
         if not storing_its_end:
             del manager.jobs[job.id]
@@ -225,12 +225,12 @@ async def _run_again(
     return job
 
 
-async def chosen(manager: Manager, caller: Caller, which: Selection) -> list[Job]:
+async def chosen(manager: Manager, caller: Caller, which: Selection) -> list[ManagedJob]:
     """The jobs that a kill or a change is for. Refuses if any is not the caller's to control."""
     if which == Selection():
         raise InputError("name some jobs, or choose them by user, name, queue or state")
     if which.user not in ("", caller.user) and not caller.admin:
-        raise Forbidden(f"only an admin may steer {which.user}'s jobs")
+        raise Forbidden(f"only an admin may control {which.user}'s jobs")
     if which.ids:
         named = {job.id: job for name in which.ids for job in await find_all(manager, name)}
         jobs = [manager.jobs.get(job.id, job) for job in named.values()]

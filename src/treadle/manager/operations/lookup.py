@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from treadle.manager.identity import Caller
-from treadle.manager.job import Job
+from treadle.manager.job import ManagedJob
 from treadle.manager.leader import Manager
 from treadle.model.reasons import Pending, Reason
 from treadle.model.units import parse_array
@@ -17,7 +17,7 @@ _ID = "[1-9][0-9]{0,17}"
 _NAME = re.compile(rf"({_ID})(?:_(?:\*|\[(.+)\]|([0-9]{{1,9}})))?")
 
 
-async def find(manager: Manager, name: str, *, whole: bool = False) -> Job:
+async def find(manager: Manager, name: str, *, whole: bool = False) -> ManagedJob:
     """One job, even where its id is its array's too. If it has ended, only `whole` brings its submission and tasks."""
     job_id = (await find_all(manager, name))[0].id if re.fullmatch("[0-9]+_[0-9]+", name) else name
     store, found = manager.site.store, None
@@ -30,13 +30,13 @@ async def find(manager: Manager, name: str, *, whole: bool = False) -> Job:
     raise NotFound(f"there is no job {name}")
 
 
-async def find_own(manager: Manager, caller: Caller, name: str) -> Job:
+async def find_own(manager: Manager, caller: Caller, name: str) -> ManagedJob:
     job = await find(manager, name, whole=True)
     caller.require_owner(job)
     return job
 
 
-async def find_all(manager: Manager, name: str) -> list[Job]:
+async def find_all(manager: Manager, name: str) -> list[ManagedJob]:
     """One job, or elements of an array, in order. An array's bare id stands for all of it."""
     if not (match := _NAME.fullmatch(name)):
         raise NotFound(f"there is no job {name}")
@@ -53,7 +53,7 @@ async def find_all(manager: Manager, name: str) -> list[Job]:
 
 async def elements(
     manager: Manager, array: str, within: range = range(10**15 + 1), states: Sequence[str] = (), limit: int = 10**9
-) -> list[Job]:
+) -> list[ManagedJob]:
     await manager.journal.settled()
     stored = await manager.site.store.elements(int(array), within, states, limit)
     if any(not job.ended and job.id not in manager.jobs for job in stored):  # it ended while the store was read
@@ -61,7 +61,7 @@ async def elements(
     return [manager.jobs.get(job.id, job) for job in stored]
 
 
-def is_array(job: Job) -> bool:
+def is_array(job: ManagedJob) -> bool:
     """Whether its id is also that of its array."""
     return job.fact.spec.element is not None and job.fact.spec.element.array == job.id
 
@@ -73,7 +73,7 @@ def with_shown_ids(manager: Manager, reason: Reason) -> Reason:
     return replace(reason, jobs=tuple(shown))
 
 
-def names_array(name: str, found: Sequence[Job]) -> str:
+def names_array(name: str, found: Sequence[ManagedJob]) -> str:
     """The core's name for an array, if `name` stands for the whole of one."""
     element = found[0].fact.spec.element
     return element.all if element and name in (element.array, element.all) else ""

@@ -38,21 +38,21 @@ def list_queues(manager: Manager, caller: Caller, request: ListQueues) -> list[Q
 
 @operation("admin", changes=True)
 def drain(manager: Manager, caller: Caller, request: Drain) -> None:
-    manager.demand(
+    manager.apply_or_raise(
         *(events.DrainNode(fact.key, request.reason, request.evict) for fact in _known(manager, request.nodes))
     )
 
 
 @operation("admin", changes=True)
 async def resume(manager: Manager, caller: Caller, request: Resume) -> None:
-    await asyncio.gather(*(manager.agents.look(fact.key) for fact in _known(manager, request.nodes)))
+    await asyncio.gather(*(manager.agents.rescan(fact.key) for fact in _known(manager, request.nodes)))
     facts = _known(manager, request.nodes)
     for fact in facts:
         if (shortfall := manager.agents.shortfall(fact.spec)) and not request.force:
             raise Refused(f"{fact.key} stays out: {shortfall}; --force accepts it as it is")
     for fact in facts:
         manager.keep(replace(manager.records(NodeRecord)[fact.key], device_counts=dict(count_devices(fact.spec))))
-    manager.demand(*(events.DrainNode(fact.key, None) for fact in facts))
+    manager.apply_or_raise(*(events.DrainNode(fact.key, None) for fact in facts))
 
 
 @operation("admin", changes=True)
@@ -94,7 +94,7 @@ def book(manager: Manager, caller: Caller, request: Book) -> Booking:
     booking = Booking(
         manager.new_id(), start_ms, start_ms + request.duration_ms, nodes, request.user, devices, request.note
     )
-    manager.demand(events.AddBooking(booking))
+    manager.apply_or_raise(events.AddBooking(booking))
     manager.spend_id()
     return booking
 
@@ -103,7 +103,7 @@ def book(manager: Manager, caller: Caller, request: Book) -> Booking:
 def unbook(manager: Manager, caller: Caller, request: Unbook) -> None:
     if request.booking not in manager.records(BookingFact):
         raise NotFound(f"there is no booking {request.booking}")
-    manager.demand(events.CancelBooking(request.booking))
+    manager.apply_or_raise(events.CancelBooking(request.booking))
 
 
 @operation()

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from treadle.core import events
 from treadle.manager.identity import Caller
-from treadle.manager.job import Job
+from treadle.manager.job import ManagedJob
 from treadle.manager.leader import Manager
 from treadle.manager.limits import LARGEST_COMMAND_BYTES, LARGEST_INPUT_BYTES, command_bytes, require_within
 from treadle.manager.operations.jobs import endpoint, reason, telling_element, view
@@ -32,7 +32,7 @@ READER_BYTES = 2**20  # about what one reader may have in flight, however many t
 SMALLEST_READ_BYTES = 4096
 
 
-def await_follower(manager: Manager, job: Job, caller: Caller | None = None) -> None:
+def await_follower(manager: Manager, job: ManagedJob, caller: Caller | None = None) -> None:
     """Kills the job unless someone follows its output again soon. `caller` is the last who did, if that is known."""
     absence_s = LOCAL_ABSENCE_S if caller and not caller.token else ABSENCE_S
 
@@ -45,7 +45,7 @@ def await_follower(manager: Manager, job: Job, caller: Caller | None = None) -> 
 
 
 async def stays_away(
-    manager: Manager, job: Job, caller: Caller | None, absence_s: int, is_missed: Callable[[], bool]
+    manager: Manager, job: ManagedJob, caller: Caller | None, absence_s: int, is_missed: Callable[[], bool]
 ) -> bool:
     """Whether a client is still missed after it has had `absence_s` in which to return.
 
@@ -88,7 +88,7 @@ async def read_logs(manager: Manager, caller: Caller, request: ReadLogs) -> Asyn
 class LogReader:
     """Serves one request for logs, merging the output that it reads from the nodes of a job's tasks."""
 
-    def __init__(self, manager: Manager, job: Job, request: ReadLogs) -> None:
+    def __init__(self, manager: Manager, job: ManagedJob, request: ReadLogs) -> None:
         self._manager = manager
         self._job = job
         self._task = None if request.task is None else job.task_at(request.task)
@@ -246,7 +246,7 @@ class LogReader:
                 ):  # or it never ran
                     yield say(note=f"task {index}'s output cannot be read: {error}", missing=True)
                 return
-            assert isinstance(got, agent.Output)
+            assert isinstance(got, agent.OutputChunk)
             stdout_at += len(got.stdout) + got.stdout_shift
             stderr_at += len(got.stderr) + got.stderr_shift
             if got.stdout or got.stderr:
@@ -288,7 +288,7 @@ async def read_session(manager: Manager, caller: Caller, request: ReadSession) -
     got = await manager.allocations.call(
         allocation, lambda call: agent.Read(call, allocation.attempt, session.number, *offsets, POLL_MS)
     )
-    assert isinstance(got, agent.Output)
+    assert isinstance(got, agent.OutputChunk)
     return views.SessionOutput(got.stdout, got.stderr, got.ended, got.exit_code)
 
 

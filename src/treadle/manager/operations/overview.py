@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from treadle.manager.identity import Caller
-from treadle.manager.job import Job
+from treadle.manager.job import ManagedJob
 from treadle.manager.leader import Manager
 from treadle.manager.operations.jobs import view
 from treadle.manager.operations.nodes import list_nodes
@@ -151,9 +151,9 @@ def _free_milli(row: NodeRow, resource: str) -> int:
     return row.free.amounts().get(resource, 0) if row.state == "up" else 0
 
 
-def _longest_waiters(manager: Manager) -> list[Job]:
+def _longest_waiters(manager: Manager) -> list[ManagedJob]:
     """Each user's oldest waiting job. With more than one each, a single user could fill the list."""
-    first: dict[str, Job] = {}
+    first: dict[str, ManagedJob] = {}
     for job in manager.jobs.values():
         if job.fact.state == "waiting":
             first.setdefault(job.fact.spec.user, job)

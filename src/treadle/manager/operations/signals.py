@@ -4,7 +4,7 @@ import signal
 
 from treadle.manager.allocations import only_holds_room
 from treadle.manager.identity import Caller
-from treadle.manager.job import Job
+from treadle.manager.job import ManagedJob
 from treadle.manager.leader import Manager
 from treadle.manager.operations.jobs import chosen
 from treadle.manager.operations.registry import operation
@@ -30,11 +30,13 @@ async def signal_job(manager: Manager, caller: Caller, request: SignalJob) -> li
     return [job.id for job in jobs if request.step is None or steps[job]]
 
 
-def _running_parts(job: Job, step_id: int | None) -> list[Step]:
+def _running_parts(job: ManagedJob, step_id: int | None) -> list[Step]:
     return [step for step in job.running_parts.values() if step.part and step_id in (None, step.part.id)]
 
 
-def _signal_orders(manager: Manager, job: Job, steps: list[Step], request: SignalJob) -> list[tuple[str, agent.Signal]]:
+def _signal_orders(
+    manager: Manager, job: ManagedJob, steps: list[Step], request: SignalJob
+) -> list[tuple[str, agent.Signal]]:
     """Each with its node. A signal is not kept for a node that is out of reach, so then none is sent at all."""
     numbers = {step.attempt: step.number for step in steps}
     target = "program" if request.target == "steps" and not job.submission.batch else request.target

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 
 from treadle.manager.identity import Caller
-from treadle.manager.job import Job
+from treadle.manager.job import ManagedJob
 from treadle.manager.leader import Manager
 from treadle.manager.limits import LARGEST_COMMAND_BYTES, LARGEST_INPUT_BYTES, command_bytes, require_within
 from treadle.manager.operations.jobs import reason
@@ -60,7 +60,7 @@ async def find_holdings(manager: Manager, caller: Caller, request: FindHoldings)
     )
 
 
-def _held(job: Job) -> list[Allocation]:
+def _held(job: ManagedJob) -> list[Allocation]:
     """A batch job's allocations in order, or none if any is ending. One whose time is running out still counts."""
     held = sorted(job.running(), key=lambda allocation: allocation.attempt)
     return held if len(held) == job.fact.spec.task_count() and all(each.kill_ms is None for each in held) else []
@@ -123,7 +123,7 @@ def await_step_followers(manager: Manager) -> None:
             _await_follower(manager, job, key)
 
 
-def _await_follower(manager: Manager, job: Job, key: str, caller: Caller | None = None) -> None:
+def _await_follower(manager: Manager, job: ManagedJob, key: str, caller: Caller | None = None) -> None:
     """Kills the step unless someone follows it again soon. `caller` is the last who did, if that is known."""
     steps = job.parallel_steps[key]
     absence_s = NEARBY_ABSENCE_S if caller and (caller.node or not caller.token) else ABSENCE_S
@@ -140,7 +140,7 @@ def _await_follower(manager: Manager, job: Job, key: str, caller: Caller | None 
         job.step_abandonments[key] = asyncio.create_task(abandon())
 
 
-def _check(manager: Manager, job: Job, request: RunStep) -> None:
+def _check(manager: Manager, job: ManagedJob, request: RunStep) -> None:
     require_within("the command", command_bytes(request.argv), LARGEST_COMMAND_BYTES)
     if obstacle := _obstacle(manager, job, request):
         raise obstacle
@@ -148,7 +148,7 @@ def _check(manager: Manager, job: Job, request: RunStep) -> None:
         raise Refused(f"the step needs more than job {job.id} holds")
 
 
-def _obstacle(manager: Manager, job: Job, request: RunStep) -> Refused | NotSent | None:
+def _obstacle(manager: Manager, job: ManagedJob, request: RunStep) -> Refused | NotSent | None:
     """What keeps any new step from starting."""
     held = _held(job)
     if not (job.submission.batch and held and held[0].attempt.number == request.attempt):
@@ -160,7 +160,7 @@ def _obstacle(manager: Manager, job: Job, request: RunStep) -> Refused | NotSent
     return NotSent(manager.read_only_reason) if manager.read_only_reason else None
 
 
-def _place(manager: Manager, caller: Caller, job: Job, request: RunStep) -> bool:
+def _place(manager: Manager, caller: Caller, job: ManagedJob, request: RunStep) -> bool:
     """Stores the step, if it has room."""
     held = _held(job)
     if not (claims := fit(request.shape, _rooms(job, held, request.shape))):
@@ -173,7 +173,7 @@ def _place(manager: Manager, caller: Caller, job: Job, request: RunStep) -> bool
     return True
 
 
-def _rooms(job: Job, held: Sequence[Allocation], shape: StepShape) -> list[StepRoom]:
+def _rooms(job: ManagedJob, held: Sequence[Allocation], shape: StepShape) -> list[StepRoom]:
     cpus_taken: defaultdict[int, set[int]] = defaultdict(set)
     gpus_taken: defaultdict[int, set[int]] = defaultdict(set)
     for step in () if shape.overlaps else job.running_parts.values():
@@ -191,13 +191,15 @@ def _without(count: int, taken: set[int]) -> tuple[int, ...]:
     return tuple([index for index in range(count) if index not in taken])
 
 
-def _allocation_of(job: Job, step: Step) -> Allocation:
+def _allocation_of(job: ManagedJob, step: Step) -> Allocation:
     latest = job.latest[step.attempt.task]
     earlier = (allocation for allocation in job.allocations if allocation.attempt == step.attempt)
     return latest if latest.attempt == step.attempt else next(earlier)
 
 
-async def _pump(manager: Manager, job: Job, step: Step, request: RunStep, events: asyncio.Queue[StepEvent]) -> None:
+async def _pump(
+    manager: Manager, job: ManagedJob, step: Step, request: RunStep, events: asyncio.Queue[StepEvent]
+) -> None:
     """Starts the step on one node, which does no harm if it has begun, and passes on all that it writes."""
     allocations, allocation, node = manager.allocations, _allocation_of(job, step), step.attempt.task
     share_bytes = max(SMALLEST_READ_BYTES, READER_BYTES // len(job.parallel_steps[request.key]))
@@ -226,7 +228,7 @@ async def _pump(manager: Manager, job: Job, step: Step, request: RunStep, events
                 allocations.step_not_started(allocation, step.number)
             errors = str(error)
             break
-        assert isinstance(got, agent.Output)
+        assert isinstance(got, agent.OutputChunk)
         if got.stdout_shift:
             errors = "some of the step's output was dropped before it was read"
             break
@@ -254,7 +256,7 @@ async def write_step(manager: Manager, caller: Caller, request: WriteStep) -> li
     return await asyncio.gather(*(_write(manager, job, steps[each.node], each) for each in request.inputs))
 
 
-async def _write(manager: Manager, job: Job, step: Step, given: StepInput) -> bool:
+async def _write(manager: Manager, job: ManagedJob, step: Step, given: StepInput) -> bool:
     write = partial(agent.Write, attempt=step.attempt, step=step.number, data=given.data, offset=given.offset)
     with suppress(TimeoutError, Unavailable, Refused):
         async with asyncio.timeout(POLL_MS / 1000):

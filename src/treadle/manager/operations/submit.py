@@ -11,7 +11,7 @@ from msgspec.structs import asdict, replace
 from treadle.core import events
 from treadle.core.jobs.validation import task_size
 from treadle.manager.identity import Caller
-from treadle.manager.job import Job
+from treadle.manager.job import ManagedJob
 from treadle.manager.launches import check_pattern
 from treadle.manager.leader import Manager
 from treadle.manager.limits import check_sizes
@@ -78,7 +78,7 @@ def _elements(spec: JobSpec, request: Submit, awaited: Awaited) -> list[JobSpec]
 
 def enter(
     manager: Manager, specs: Sequence[JobSpec], request: Submit, succeeded: dict[str, bool], extension: str = ""
-) -> list[Job]:
+) -> list[ManagedJob]:
     """Gives one user's jobs to the core, all or none. Their submission has yet to be stored."""
     most_mib, user = manager.site.settings.manager.max_user_submissions_mib, specs[0].user
     manager.site.store.require_room()
@@ -89,10 +89,12 @@ def enter(
     wanted = [events.SubmitJob(spec, succeeded) for spec in specs]
     manager.try_out(*wanted)
     unplaced = (JobFact(spec.id, spec, "", serial=0, submit_ms=manager.now_ms(), state="waiting") for spec in specs)
-    jobs = [Job(fact, Tally({"waiting": fact.spec.task_count()}), encoded.decode(), extension) for fact in unplaced]
+    jobs = [
+        ManagedJob(fact, Tally({"waiting": fact.spec.task_count()}), encoded.decode(), extension) for fact in unplaced
+    ]
     manager.jobs |= {job.id: job for job in jobs}
     try:
-        manager.demand(*wanted)
+        manager.apply_or_raise(*wanted)
     except TreadleError:
         for job in jobs:
             del manager.jobs[job.id]

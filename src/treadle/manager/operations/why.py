@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from treadle.manager.identity import Caller, account, caller_named
-from treadle.manager.job import Job
+from treadle.manager.job import ManagedJob
 from treadle.manager.leader import Manager
 from treadle.manager.operations.dependencies import dependencies, look_up
 from treadle.manager.operations.history import export_history
@@ -48,9 +48,9 @@ class Watch:
     def __init__(self, begun_ms: int) -> None:
         self.worker_processes = WorkerProcesses()
         self._begun_ms = begun_ms
-        self._waits: WeakKeyDictionary[Job, tuple[int, Counter[str]]] = WeakKeyDictionary()
+        self._waits: WeakKeyDictionary[ManagedJob, tuple[int, Counter[str]]] = WeakKeyDictionary()
 
-    def look(self, manager: Manager, job: Job) -> tuple[list[Reason], Counter[str]]:
+    def look(self, manager: Manager, job: ManagedJob) -> tuple[list[Reason], Counter[str]]:
         now_ms, submit_ms = manager.now_ms(), job.fact.submit_ms
         unwatched_ms = min(self._begun_ms, job.fact.start_ms or now_ms) - submit_ms
         last_ms, waited_ms = self._waits.get(job) or (
@@ -76,7 +76,7 @@ def _watch(manager: Manager) -> Watch:
 async def watch_waits(manager: Manager) -> None:
     """Goes round the jobs a few at a time. With very many, each is seen less often."""
     watch = _watch(manager)
-    left: list[Job] = []
+    left: list[ManagedJob] = []
     while True:
         begun_s = time.monotonic()
         left = left or list(manager.jobs.values())
@@ -153,12 +153,17 @@ def _permissions(manager: Manager, job_id: str, owner_is_admin: bool) -> Permiss
     return permissions
 
 
-async def _past(manager: Manager) -> list[Job]:
+async def _past(manager: Manager) -> list[ManagedJob]:
     return await manager.site.store.select(Selection(states=("finished",)), PAST_JOBS)
 
 
 async def _tried(
-    manager: Manager, caller: Caller, begun: Answer, past: list[Job], draft: JobSpec | None, permissions: Permissions
+    manager: Manager,
+    caller: Caller,
+    begun: Answer,
+    past: list[ManagedJob],
+    draft: JobSpec | None,
+    permissions: Permissions,
 ) -> Answer:
     settings = manager.site.settings
     ended = [job.fact for job in ({job.id: job for job in past} | manager.jobs).values() if job.ended]

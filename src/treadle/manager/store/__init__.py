@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from treadle.manager.job import Job
+from treadle.manager.job import ManagedJob
 from treadle.manager.records import Allocation, Certificate, Record, Step, Tally
 from treadle.manager.store import migrations, schema
 from treadle.manager.store.batch import text
@@ -46,6 +46,8 @@ def _marks(values: Sequence[object]) -> str:
 
 
 class Store:
+    """The manager's queries. Its writes go through `Batch`."""
+
     def __init__(self, database: Database) -> None:
         self.database = database
 
@@ -82,13 +84,13 @@ class Store:
         rows = await self.database.read("SELECT body FROM records WHERE kind = 'Certificate'")
         return _record(rows[0][0]) if rows else None
 
-    async def live_jobs(self) -> dict[str, Job]:
+    async def live_jobs(self) -> dict[str, ManagedJob]:
         return await self._whole_jobs(f"stage < {schema.OVER}", ())
 
-    async def whole_job(self, job: str) -> Job | None:
+    async def whole_job(self, job: str) -> ManagedJob | None:
         return (await self._whole_jobs("job = ?", (int(job),))).get(job)
 
-    async def whole_jobs(self, jobs: Sequence[str]) -> list[Job]:
+    async def whole_jobs(self, jobs: Sequence[str]) -> list[ManagedJob]:
         return [*(await self._whole_jobs(f"job IN ({_marks(jobs)})", tuple(map(int, jobs)))).values()]
 
     async def ended_since(self, since_ms: int, filters: Mapping[str, Sequence[str]]) -> list[str]:
@@ -97,7 +99,7 @@ class Store:
         rows = self._scan(f"SELECT job FROM jobs WHERE finish_ms >= ?{tests}", since_ms, *chain(*filters.values()))
         return [*map(str, sorted([job async for (job,) in rows]))]
 
-    async def ended_jobs(self, since_ms: int) -> AsyncIterator[Job]:
+    async def ended_jobs(self, since_ms: int) -> AsyncIterator[ManagedJob]:
         """Those that ended since then, whole and in order of submission, with a page in memory at a time."""
         last = 0
         page = "job IN (SELECT job FROM jobs WHERE job > ? AND finish_ms >= ? ORDER BY job LIMIT 200)"
@@ -106,7 +108,7 @@ class Store:
                 yield job
                 last = int(job.id)
 
-    async def select(self, which: Selection, limit: int, offset: int = 0, search: str = "") -> list[Job]:
+    async def select(self, which: Selection, limit: int, offset: int = 0, search: str = "") -> list[ManagedJob]:
         """Jobs without their submissions and tasks."""
         tests, arguments = ["1 = 1"], list[object]()
         for part, values in ({"job": [*map(int, which.ids)]} | which.filters()).items():
@@ -119,16 +121,16 @@ class Store:
             arguments += ["%" + re.sub("[!%_]", r"!\g<0>", word) + "%", word]
         sql = f"SELECT body, tally FROM jobs WHERE {' AND '.join(tests)} ORDER BY stage, job DESC LIMIT ? OFFSET ?"
         rows = await self.database.read(sql, *arguments, limit, offset)
-        return [Job(_job_fact(body), _tally(tally)) for body, tally in rows]
+        return [ManagedJob(_job_fact(body), _tally(tally)) for body, tally in rows]
 
-    async def elements(self, array: int, within: range, states: Sequence[str], limit: int) -> list[Job]:
+    async def elements(self, array: int, within: range, states: Sequence[str], limit: int) -> list[ManagedJob]:
         """An array's jobs with indexes in that range, in order, and without their submissions and tasks."""
         in_states = f"AND state IN ({_marks(states)})" if states else ""
         sql = f"SELECT body, tally FROM jobs WHERE array_id = ? AND array_index BETWEEN ? AND ? {in_states}"
         rows = await self.database.read(
             f"{sql} ORDER BY array_index LIMIT ?", array, within[0], within[-1], *states, limit
         )
-        return [Job(_job_fact(body), _tally(tally)) for body, tally in rows]
+        return [ManagedJob(_job_fact(body), _tally(tally)) for body, tally in rows]
 
     async def sent_before(self, resend_key: str) -> str | None:
         rows = await self.database.read("SELECT job FROM submissions WHERE resend_key = ?", resend_key)
@@ -173,7 +175,7 @@ class Store:
             for row in rows:
                 yield row
 
-    async def _whole_jobs(self, test: str, arguments: Row) -> dict[str, Job]:
+    async def _whole_jobs(self, test: str, arguments: Row) -> dict[str, ManagedJob]:
         heads = f"""
             SELECT jobs.body, tally, s.body, extension FROM jobs JOIN submissions s USING (job)
             WHERE {test} ORDER BY job
@@ -181,11 +183,11 @@ class Store:
         tasks = f"SELECT tasks.body FROM jobs JOIN tasks USING (job) WHERE {test} ORDER BY job, task"
         runs = f"SELECT runs.body FROM jobs JOIN runs USING (job) WHERE {test} ORDER BY start_ms, task, attempt"
         steps = f"SELECT steps.body FROM jobs JOIN steps USING (job) WHERE {test}"
-        jobs: dict[str, Job] = {}
+        jobs: dict[str, ManagedJob] = {}
         async for sql, rows in self.database.scan(*((sql, arguments) for sql in (heads, tasks, runs, steps))):
             for body, *rest in rows:
                 if sql == heads:
-                    job = Job(_job_fact(body), _tally(rest[0]), *rest[1:])
+                    job = ManagedJob(_job_fact(body), _tally(rest[0]), *rest[1:])
                     jobs[job.id] = job
                 elif sql == tasks:
                     task = _task_fact(body)

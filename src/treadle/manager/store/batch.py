@@ -2,7 +2,7 @@
 
 import msgspec
 
-from treadle.manager.job import Job
+from treadle.manager.job import ManagedJob
 from treadle.manager.records import Allocation, Record, Step
 from treadle.manager.store import schema
 from treadle.manager.store.database import Row
@@ -18,6 +18,8 @@ def text(value: object) -> str:
 
 
 class Batch:
+    """The rows of one transaction. A later change to a row replaces an earlier one."""
+
     def __init__(self) -> None:
         self._changes: dict[tuple[object, ...], tuple[str, Row]] = {}  # the last for each row
 
@@ -36,17 +38,17 @@ class Batch:
     def delete_record(self, kind: str, key: str) -> None:
         self._delete(schema.RECORDS, kind, key)
 
-    def put_job(self, job: Job) -> None:
+    def put_job(self, job: ManagedJob) -> None:
         fact = job.fact
         stage = {"running": schema.RUNNING, "waiting": schema.WAITING}.get(fact.state, schema.OVER)
         listed = (stage, fact.state, fact.spec.user, fact.spec.name, fact.queue, fact.finish_ms)
         in_array = (int(element.array), element.index) if (element := fact.spec.element) else (None, None)
         self._put(schema.JOBS, int(job.id), *listed, *in_array, text(job.tally), text(fact))
 
-    def put_submission(self, job: Job, resend_key: str | None, attached: bool) -> None:
+    def put_submission(self, job: ManagedJob, resend_key: str | None, attached: bool) -> None:
         self._put(schema.SUBMISSIONS, int(job.id), resend_key, int(attached), job.extension, job.encoded_submission)
 
-    def detach(self, job: Job) -> None:
+    def detach(self, job: ManagedJob) -> None:
         self._changes["detach", job.id] = ("UPDATE submissions SET attached = 0 WHERE job = ?", (int(job.id),))
 
     def put_task(self, fact: TaskFact) -> None:

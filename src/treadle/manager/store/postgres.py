@@ -21,7 +21,7 @@ from treadle.manager.store.database import SCAN_ROWS, Database, Row, StoreFailed
 from treadle.manager.store.escapes import escaped, unescaped
 from treadle.model.errors import InputError
 
-BEAT_S = 1
+HEARTBEAT_S = 1
 SURE_S = 4  # for which a heartbeat proves that it leads
 TAKEOVER_S = 5
 PATIENCE_S = 30  # with any one transaction
@@ -30,6 +30,8 @@ Connection = psycopg.AsyncConnection[Row]
 
 
 class Postgres(Database):
+    """A pool of connections, and this manager's part in leader election."""
+
     has_standby = True
 
     def __init__(self, url: str) -> None:
@@ -85,7 +87,7 @@ class Postgres(Database):
                 if await self._query(claim, (name, holder, beat)):
                     self._holder, self._sure_until = name, asked + SURE_S
                     return
-            await asyncio.sleep(BEAT_S / 2)
+            await asyncio.sleep(HEARTBEAT_S / 2)
 
     async def stay_leader(self) -> None:
         while True:
@@ -94,7 +96,7 @@ class Postgres(Database):
             if not await self._query(beat, (self._holder,), SURE_S):
                 raise StoreFailed("another manager has become the leader")
             self._sure_until = asked + SURE_S
-            await asyncio.sleep(BEAT_S)
+            await asyncio.sleep(HEARTBEAT_S)
 
     def is_leader(self) -> bool:
         return time.monotonic() < self._sure_until
@@ -102,7 +104,9 @@ class Postgres(Database):
     async def aclose(self) -> None:
         if self.is_leader():
             with suppress(StoreFailed):
-                await self._query("UPDATE charge SET holder = '' WHERE holder = ? RETURNING 1", (self._holder,), BEAT_S)
+                await self._query(
+                    "UPDATE charge SET holder = '' WHERE holder = ? RETURNING 1", (self._holder,), HEARTBEAT_S
+                )
         await self._drop_idle()
 
     async def _query(self, sql: str, arguments: Row, timeout_s: float = PATIENCE_S) -> list[Row]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Container, Sequence
 from treadle.model.errors import InputError
 from treadle.model.hostlist import expand
 from treadle.slurm import queries
-from treadle.slurm.columns import Column, Field, print_table
+from treadle.slurm.columns import Field, OutputColumn, print_table
 from treadle.slurm.node_fields import NODE_FIELDS, OF_PARTITION, SIZES, STATES, SUMMED, Host, NodeSet, load_partitions
 from treadle.words.text import natural_order
 
@@ -73,7 +73,7 @@ def _host_filter(options: dict[str, str]) -> Callable[[Host], bool]:
     return passes
 
 
-def _columns(options: dict[str, str], partitions: Sequence[NodeSet]) -> list[Column[NodeSet]]:
+def _columns(options: dict[str, str], partitions: Sequence[NodeSet]) -> list[OutputColumn[NodeSet]]:
     if "Format" in options:
         return NODE_FIELDS.by_names(options["Format"])
     needs, text = next((needs, text) for needs, text in FORMATS.items() if options.keys() >= set(needs))

@@ -9,7 +9,7 @@ from treadle.model.errors import InputError, Refused
 from treadle.protocol.accounting import DescribeJobs, RunRecord
 from treadle.protocol.client import Why
 from treadle.slurm import queries
-from treadle.slurm.columns import Column, Field, Fields, print_table
+from treadle.slurm.columns import Field, Fields, OutputColumn, print_table
 from treadle.slurm.job_fields import JOB_FIELDS, STEP_FIELDS
 
 OPTIONS = (
@@ -50,7 +50,7 @@ def main(words: list[str]) -> int:
     return 0
 
 
-def _columns(fields: Fields[RunRecord], options: dict[str, str]) -> list[Column[RunRecord]]:
+def _columns(fields: Fields[RunRecord], options: dict[str, str]) -> list[OutputColumn[RunRecord]]:
     chosen: dict[str, str] = {name: options[name] for name in ("format", "Format") if name in options}
     chosen = chosen or next(({"format": text} for name, text in FORMATS.items() if name in options), {})
     chosen = chosen or queries.from_variables("squeue", FORMAT="format", FORMAT2="Format") or {"format": USUAL}

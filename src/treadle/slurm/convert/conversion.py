@@ -14,7 +14,7 @@ from treadle.model.hostlist import compress
 from treadle.model.resources import MILLI
 from treadle.model.settings.replay import ReplaySettings
 from treadle.slurm import values
-from treadle.slurm.convert.verdicts import Verdict, verdict_on
+from treadle.slurm.convert.verdicts import KeyVerdict, verdict_on
 from treadle.slurm.placement import TMP_ATTRIBUTE
 from treadle.traces.readers.slurm import syntax
 from treadle.traces.readers.slurm.conf import HEADS, ConfReader, head_of
@@ -29,13 +29,13 @@ _MEMORY_DEFAULTS = {
     "defmempergpu": "default_memory_per_gpu",
 }
 _MOST_LISTED_NODES = 1000
-_MANY_NODES = Verdict(
+_MANY_NODES = KeyVerdict(
     True, "So many nodes may not fit in a list; give them an attribute, and use the partition's where"
 )
-_NO_NODES = Verdict(True, "A partition without nodes is left out")
-_OPEN_NODES = Verdict(True, "It binds the queue, not the nodes: Treadle's own commands reach them from any queue")
-_OTHER_GRES = Verdict(True, "List such devices under [[node.devices.listed]] on their nodes")
-_SHARED_GPUS = Verdict(True, "Ask for a part of a GPU instead, as with treadle run --gpus 0.25")
+_NO_NODES = KeyVerdict(True, "A partition without nodes is left out")
+_OPEN_NODES = KeyVerdict(True, "It binds the queue, not the nodes: Treadle's own commands reach them from any queue")
+_OTHER_GRES = KeyVerdict(True, "List such devices under [[node.devices.listed]] on their nodes")
+_SHARED_GPUS = KeyVerdict(True, "Ask for a part of a GPU instead, as with treadle run --gpus 0.25")
 T = TypeVar("T")
 
 
@@ -71,7 +71,7 @@ class Conversion:
     def __init__(self, slurm_conf: Path, gres_conf: Path | None = None) -> None:
         self.sections: defaultdict[tuple[str, ...], dict[str, object]] = defaultdict(dict)
         self.attributes: dict[str, list[str]] = {}  # by host
-        self.verdicts: defaultdict[Verdict, dict[str, list[str]]] = defaultdict(dict)  # keys, and their partitions
+        self.verdicts: defaultdict[KeyVerdict, dict[str, list[str]]] = defaultdict(dict)  # keys, and their partitions
         self._trace = Trace(ReplaySettings())
         self._cluster = SlurmCluster(self._trace)
         self._global = _Keys({})
@@ -237,7 +237,7 @@ class Conversion:
         for key, value in keys.left():
             self._note(verdict_on(key, value), key, partition)
 
-    def _note(self, verdict: Verdict, key: str, partition: str = "") -> None:
+    def _note(self, verdict: KeyVerdict, key: str, partition: str = "") -> None:
         self.verdicts[verdict].setdefault(self._spellings.get(key, key), []).extend(filter(None, [partition]))
 
 

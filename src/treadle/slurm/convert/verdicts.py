@@ -4,16 +4,16 @@ import re
 from typing import NamedTuple
 
 
-class Verdict(NamedTuple):
+class KeyVerdict(NamedTuple):
     """`lost` is true if the cluster will behave differently for want of the key."""
 
     lost: bool
     reason: str
 
 
-_AS_IT_IS = Verdict(False, "Treadle behaves so already")
-_OFF = Verdict(False, "It is switched off, or sets no limit")
-_UNKNOWN = Verdict(True, "Treadle has no such setting")
+_AS_IT_IS = KeyVerdict(False, "Treadle behaves so already")
+_OFF = KeyVerdict(False, "It is switched off, or sets no limit")
+_UNKNOWN = KeyVerdict(True, "Treadle has no such setting")
 
 # Patterns of key=value, in lower case. They come first, as their meaning depends on the value.
 _BY_VALUE = {
@@ -21,12 +21,12 @@ _BY_VALUE = {
     r"state=(up|idle|unknown)|schedulertype=sched/backfill|selecttype=select/cons_t?res": _AS_IT_IS,
     r"(allow(groups|accounts|qos)|allocnodes|propagateresourcelimitsexcept)=all": _AS_IT_IS,
     r"propagateresourcelimits=none|selecttypeparameters=cr_(core|cpu)_memory": _AS_IT_IS,
-    r"jobrequeue=0": Verdict(True, "A job that loses its node is queued again, unless it has --no-requeue"),
-    r"disablerootjobs=no": Verdict(True, "Root may submit only with manager.allow_root"),
-    r"enforcepartlimits=no": Verdict(True, "A job beyond its partition's limits is refused at once"),
-    r"selecttypeparameters=(?!.*memory).*": Verdict(True, "Memory is always counted, and a job is held to its part"),
-    r"prioritytype=priority/basic": Verdict(True, "The user with the least share goes next, not the earliest job"),
-    r"prioritydecayhalflife=0": Verdict(True, "Past use cannot count for ever; set scheduler.half_life"),
+    r"jobrequeue=0": KeyVerdict(True, "A job that loses its node is queued again, unless it has --no-requeue"),
+    r"disablerootjobs=no": KeyVerdict(True, "Root may submit only with manager.allow_root"),
+    r"enforcepartlimits=no": KeyVerdict(True, "A job beyond its partition's limits is refused at once"),
+    r"selecttypeparameters=(?!.*memory).*": KeyVerdict(True, "Memory is always counted, and a job is held to its part"),
+    r"prioritytype=priority/basic": KeyVerdict(True, "The user with the least share goes next, not the earliest job"),
+    r"prioritydecayhalflife=0": KeyVerdict(True, "Past use cannot count for ever; set scheduler.half_life"),
     r"\w+=(0|no|off|(\w+/)?none|unlimited|infinite|-1|)": _OFF,
 }
 # Patterns of keys, by reason.
@@ -72,9 +72,9 @@ _LOST = {
 }
 
 
-def verdict_on(key: str, value: str) -> Verdict:
+def verdict_on(key: str, value: str) -> KeyVerdict:
     pair = f"{key}={value}".lower()
     found = [verdict for pattern, verdict in _BY_VALUE.items() if re.fullmatch(pattern, pair)]
     for lost, patterns in ((False, _NEEDLESS), (True, _LOST)):
-        found += [Verdict(lost, reason) for reason, pattern in patterns.items() if re.fullmatch(pattern, key)]
+        found += [KeyVerdict(lost, reason) for reason, pattern in patterns.items() if re.fullmatch(pattern, key)]
     return found[0] if found else _UNKNOWN

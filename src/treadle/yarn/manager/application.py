@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from msgspec import msgpack
 
-from treadle.manager.api import Allocation, Job, MainStep
+from treadle.manager.api import Allocation, MainStep, ManagedJob
 from treadle.model.facts import StopCause
 from treadle.model.job import MASTER, Tasks
 from treadle.protocol.program import Program
@@ -37,7 +37,7 @@ def task_of(container: ContainerId) -> int:
 class YarnApplication:
     """A job and its stored record. It maps between the job's allocations and YARN's container ids."""
 
-    def __init__(self, id: ApplicationId, job: Job, record: ApplicationRecord) -> None:
+    def __init__(self, id: ApplicationId, job: ManagedJob, record: ApplicationRecord) -> None:
         self.id = id
         self.job = job
         self.record = record

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from treadle.manager.api import Allocation, Caller, Job, ManagerApi, Verdict
+from treadle.manager.api import Allocation, Caller, ManagedJob, ManagerApi, Verdict
 from treadle.model.errors import InputError, Refused, TreadleError
 from treadle.model.job import MASTER, JobSpec
 from treadle.protocol.agent import Exit
@@ -152,7 +152,7 @@ class Applications:
         self.save(application)
         return Verdict(replace(exit, message=exit.message or allocation.message))
 
-    def retire(self, job: Job, past: EndedApplication) -> None:
+    def retire(self, job: ManagedJob, past: EndedApplication) -> None:
         del self.live[job.id]
         self._records.drop(job.id)
         self._contexts.drop(f"{job.id}/{MASTER}")

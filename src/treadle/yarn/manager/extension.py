@@ -9,7 +9,7 @@ from ipaddress import ip_network
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from treadle.manager.api import Allocation, Extension, Job, ManagerApi, Verdict
+from treadle.manager.api import Allocation, Extension, ManagedJob, ManagerApi, Verdict
 from treadle.model.errors import InputError, Refused, TreadleError
 from treadle.model.nodes import NodeSpec
 from treadle.protocol.agent import Exit
@@ -126,7 +126,7 @@ class YarnExtension(Extension):
     def ended(self, allocation: Allocation, exit: Exit) -> Verdict:
         return self.rm.applications.ended(allocation, exit)
 
-    def job_ended(self, job: Job) -> None:
+    def job_ended(self, job: ManagedJob) -> None:
         if application := self.rm.applications.live.get(job.id):
             self.rm.applications.retire(job, Reports(self.rm).as_ended(application))
             for node in application.nodes:

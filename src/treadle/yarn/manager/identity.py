@@ -9,7 +9,7 @@ from ipaddress import ip_address, ip_network
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from treadle.manager.api import Caller, ManagerApi, Pace
+from treadle.manager.api import Caller, ManagerApi, RateLimiter
 from treadle.protocol.errors import Forbidden, NotSent, Unidentified
 from treadle.yarn.sockets import peer_uid
 from treadle.yarn.wire.containers import ContainerTokenIdentifier, MasterTokenIdentifier
@@ -52,7 +52,7 @@ class Callers:
         self._manager = manager
         self._trusted = trusted
         self.tunnelled: WeakKeyDictionary[asyncio.BaseTransport, Peer] = WeakKeyDictionary()
-        self._paces: defaultdict[str, Pace] = defaultdict(partial(Pace, "calls"))
+        self._rate_limiters: defaultdict[str, RateLimiter] = defaultdict(partial(RateLimiter, "calls"))
 
     async def of(self, transport: asyncio.BaseTransport | None, claimed: str, anonymous: str = "") -> Caller:
         if not transport:
@@ -65,7 +65,7 @@ class Callers:
 
     def admit_call(self, who: str) -> None:
         self._manager.require_leader()
-        self._paces[who].spend(self._manager.settings.manager.requests_per_second)
+        self._rate_limiters[who].spend(self._manager.settings.manager.requests_per_second)
 
 
 class Tokens:

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from treadle import __version__
-from treadle.manager.api import Job
+from treadle.manager.api import ManagedJob
 from treadle.model.job import MASTER
 from treadle.model.resources import MILLI, Resources
 from treadle.model.status import QueueStatus
@@ -233,8 +233,8 @@ class JsonViews:
             "maximumAllocation": self._largest,
         }
 
-    def _leaf(self, status: QueueStatus, jobs: list[Job]) -> Json:
-        by_user: dict[str, list[Job]] = {}
+    def _leaf(self, status: QueueStatus, jobs: list[ManagedJob]) -> Json:
+        by_user: dict[str, list[ManagedJob]] = {}
         for job in jobs:
             by_user.setdefault(job.fact.spec.user, []).append(job)
         return {
@@ -246,7 +246,7 @@ class JsonViews:
             "users": {"user": [self._user(*each) for each in sorted(by_user.items())]} if jobs else {},
         }
 
-    def _user(self, name: str, jobs: list[Job]) -> Json:
+    def _user(self, name: str, jobs: list[ManagedJob]) -> Json:
         active = sum(bool(_tasks([job], "running")) for job in jobs)
         return {
             "username": name,
@@ -257,17 +257,17 @@ class JsonViews:
             "isActive": bool(_tasks(jobs, "waiting")),
         }
 
-    def _usages(self, jobs: list[Job], waiting: Resources) -> Json:
+    def _usages(self, jobs: list[ManagedJob], waiting: Resources) -> Json:
         held = {"used": self._held(jobs), "amUsed": self._held(jobs, masters=True)}
         rest = {"pending": self.resource(waiting), "reserved": self.resource(Resources())}
         return {"resourceUsagesByPartition": [{"partitionName": "", **held, **rest}]}
 
-    def _held(self, jobs: list[Job], *, masters: bool = False) -> Json:
+    def _held(self, jobs: list[ManagedJob], *, masters: bool = False) -> Json:
         held = (allocation for job in jobs for allocation in job.running())
         return self.resource(total_of(each.size for each in held if not masters or each.attempt.task == MASTER))
 
     @cached_property
-    def _jobs(self) -> list[Job]:
+    def _jobs(self) -> list[ManagedJob]:
         return [job for job in self._rm.manager.jobs.values() if not job.ended]
 
     @cached_property
@@ -275,7 +275,7 @@ class JsonViews:
         return self.resource(self._rm.sizes.largest())
 
 
-def _tasks(jobs: list[Job], state: str) -> int:
+def _tasks(jobs: list[ManagedJob], state: str) -> int:
     return sum(job.tally.tasks.get(state, 0) for job in jobs)
 
 
