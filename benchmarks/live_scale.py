@@ -57,7 +57,7 @@ async def measure(cluster, agent_count, waiting, job_count):
 
     joiner = Client(cluster.ticket("join")).connection
     agents = [SimulatedAgent(name, joiner.call(Join(name, True))) for name in map("n{}".format, range(agent_count))]
-    links = [asyncio.create_task(each.link.keep(each)) for each in agents]
+    links = [asyncio.create_task(each.link.stay_connected(each)) for each in agents]
 
     def in_epoch(epoch):
         return all(each.epoch == epoch for each in agents)

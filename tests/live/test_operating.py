@@ -200,7 +200,7 @@ def test_gpus_that_are_held_and_idle_are_shown(make_cluster):
 
     async def idle_away():
         node = SimulatedAgent("a", Client(cluster.ticket("join")).connection.call(requests.Join("a", root=True)))
-        link = asyncio.create_task(node.link.keep(node))
+        link = asyncio.create_task(node.link.stay_connected(node))
         job = cluster.submit("true", gpus=2)
         await asyncio.to_thread(until, lambda: node.running)
         node.link.send(Report(*node.running, usage=Usage(gpu_percent=3, gpu_idle_ms=300_000)))
