@@ -115,7 +115,7 @@ def test_submitit_runs_several_tasks_on_several_nodes(user):
 
 def test_submitit_cancels_elements_one_by_one(user):
     seen = user.use("submitit", "cancel")
-    never_started = "UNKNOWN" if ON_REAL_SLURM else "CANCELLED"  # Slurm keeps no record of such an element
+    never_started = "PENDING" if ON_REAL_SLURM else "CANCELLED"  # Slurm's sacct never says that it ended
     assert seen["states"] == [["RUNNING", "PENDING", "PENDING"], ["CANCELLED", never_started, "CANCELLED"]]
     assert seen["started"] == [True, False, True]
 
