@@ -21,6 +21,7 @@ class HeldNode(Struct, frozen=True):
     address: str
     cpus: int
     gpus: int
+    gres: dict[str, frozenset[str]] = {}  # by name, as 'gpu' or 'fpga': the words of type that all of them answer to
 
 
 class Holdings(Struct, frozen=True):

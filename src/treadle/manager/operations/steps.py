@@ -16,7 +16,9 @@ from treadle.manager.operations.lookup import find_own
 from treadle.manager.operations.output import ABSENCE_S, GLANCE_S, READER_BYTES, SMALLEST_READ_BYTES, stays_away
 from treadle.manager.operations.registry import audit, operation
 from treadle.manager.records import Allocation, NodeRecord, Step, StepPart
+from treadle.model.devices import type_names
 from treadle.model.errors import Refused
+from treadle.model.facts import NodeFact
 from treadle.model.resources import GPU, MILLI, resource_name
 from treadle.model.steps import MOST_STEPS, Claim, StepRoom, StepShape, fit
 from treadle.protocol import agent
@@ -55,9 +57,21 @@ async def find_holdings(manager: Manager, caller: Caller, request: FindHoldings)
         partition=batch.partition or job.fact.queue.removeprefix("root."),
         array=(spec.element.array, spec.element.index) if spec.element else None,
         attempt=held[0].attempt.number if held else 0,
-        nodes=tuple(HeldNode(each.node, records[each.node].address, *_counts(each)) for each in held),
+        nodes=tuple(
+            HeldNode(each.node, records[each.node].address, *_counts(each), _gres(manager, each)) for each in held
+        ),
         in_image=bool(job.submission.program.image),
     )
+
+
+def _gres(manager: Manager, allocation: Allocation) -> dict[str, frozenset[str]]:
+    devices = manager.records(NodeFact)[allocation.node].spec.devices
+    held = [device for device in devices if (device.kind, device.id) in allocation.devices]
+    gres = {}
+    for resource, _ in allocation.size.named_milli:
+        types = [frozenset(type_names(device.model)) for device in held if resource_name(device.kind) == resource]
+        gres[resource.rpartition("/")[2]] = frozenset.intersection(*types) if types else frozenset()
+    return gres
 
 
 def _held(job: ManagedJob) -> list[Allocation]:

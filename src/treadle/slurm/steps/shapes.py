@@ -5,11 +5,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from treadle.model.devices import model_words
 from treadle.model.errors import InputError, Refused
 from treadle.model.hostlist import expand
 from treadle.model.resources import GPU
 from treadle.model.steps import MOST_TASKS_PER_NODE, StepRoom, StepShape, fit
-from treadle.protocol.steps import Holdings
+from treadle.protocol.steps import HeldNode, Holdings
 from treadle.slurm import values
 from treadle.slurm.options import Options
 
@@ -81,7 +82,18 @@ def _chosen_nodes(options: Options, job: Holdings) -> tuple[list[int], set[int]]
     required = [places[name] for name in dict.fromkeys(listed)]
     if excluded.intersection(required):
         raise Refused("Are required nodes explicitly excluded?")
-    return required, excluded
+    asked = [gres for name in GPU_OPTIONS if name in options for gres in _gres(options, name) if gres.amount]
+    lacking = {place for place, node in enumerate(job.nodes) if not all(_has(node, gres) for gres in asked)}
+    if lacking and (lacking.intersection(required) or len(lacking | excluded) == len(places)):
+        raise Refused(f"Unable to create step for job {job.job}: {BAD_GRES}")
+    return required, excluded | lacking
+
+
+def _has(node: HeldNode, gres: values.Gres) -> bool:
+    """Of that type. `fit` counts the GPUs."""
+    if gres.name == GPU and not gres.type:
+        return True
+    return gres.name in node.gres and node.gres[gres.name].issuperset(model_words(gres.type))
 
 
 def _hosts(text: str, *, is_file: bool = False) -> list[str]:
@@ -123,14 +135,15 @@ def _with_cpus(shape: StepShape, options: Options) -> StepShape:
 
 
 def gpu_count(options: Options, name: str) -> int | None:
-    """None unless that option speaks of GPUs. A job's GPUs are all of one type, so a type changes nothing."""
-    if name not in options:
-        return None
+    """None unless that option is given."""
+    return sum(gres.amount for gres in _gres(options, name) if gres.name == GPU) if name in options else None
+
+
+def _gres(options: Options, name: str) -> list[values.Gres]:
     try:
-        asked = (values.gres_list if name == "gres" else values.gpus)(options[name])
+        return (values.gres_list if name == "gres" else values.gpus)(options[name])
     except ValueError:
         raise InputError(BAD_GRES) from None
-    return sum(gres.amount for gres in asked if gres.name == GPU)
 
 
 def _number(options: Options, name: str) -> int:
