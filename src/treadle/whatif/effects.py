@@ -23,12 +23,14 @@ def _table(section: str, *rows: tuple[set[str], str]) -> dict[str, set[str]]:
     return {f"{section}.{name}": engines for engines, names in rows for name in names.split()}
 
 
-# By Treadle's keys, without the queue's name; by their fields for Hadoop's. A key covers all that is below it.
+# By Treadle's keys, without a queue's or partition's name; by their fields for Hadoop's. A key covers those below it.
 PLAYED = {
     "manager": NEVER,
     "manager.max_user_jobs": NATIVE,
     "node": NEVER,
     "groups": ALL,
+    "partitions": NEVER,  # their limits and defaults shape a submission, and a record has the result
+    **_table("partitions", (ALL, "queue"), (NATIVE, "nodes where")),
     "replay": NEVER,  # these govern how the trace is read, which is done once for all variants
     **_table("replay", (HADOOP, "remap"), (NATIVE, "site_limits pauses")),
     **_table(
@@ -74,6 +76,8 @@ def engine_of(settings: Settings, mode: str) -> Engine:
 def engines_for(key: str) -> set[str]:
     if key.startswith("queues.root"):
         key = f"queues.{match[1]}" if (match := _QUEUE_KEY.fullmatch(key)) else "queues.weight"  # or a queue itself
+    elif key.startswith("partitions."):
+        key = f"partitions.{key.rpartition('.')[2]}"
     elif key.startswith("capacity.root."):
         key = f"capacity.root.{key.rpartition('.')[2]}"
     while key and key not in PLAYED:
@@ -113,8 +117,8 @@ def _written(section: Struct, default: Struct, prefix: str) -> Iterator[tuple[st
             yield prefix + name, _text(value, key.unit)
         else:
             for entry, each in value.items():
-                if isinstance(each, QueueSettings):
-                    yield from _written(each, QueueSettings(), f"{prefix}{name}.{entry}.")
+                if isinstance(each, Struct) and is_section(type(each)):
+                    yield from _written(each, type(each)(), f"{prefix}{name}.{entry}.")
                 else:
                     yield f"{prefix}{name}.{entry}", _text(each, key.unit)
 
