@@ -233,9 +233,15 @@ def test_a_replay_keeps_jobs_to_the_nodes_and_queue_of_their_partition(admin):
 
 
 def test_a_comparison_plays_a_partitions_nodes_and_refuses_its_live_settings(tmp_path):
-    (tmp_path / "treadle.toml").write_text('[partitions.shared]\nnodes = "gpu[1-4]"\n')
+    (tmp_path / "treadle.toml").write_text(
+        '[queues.shared]\n[queues.vision]\n[partitions.shared]\nnodes = "gpu[1-4]"\n'
+    )
     scenario = treadle.load_scenario(EXAMPLE / "sacct.txt", nodes=EXAMPLE / "slurm.conf", conf=tmp_path)
     (result,) = treadle.compare(scenario, "partitions.shared.nodes=gpu[3-4]", workers=1).results
     assert ([each.key for each in result.diff.settings], result.later > 0) == (["partitions.shared.nodes"], True)
+    narrowed = treadle.load_scenario(
+        EXAMPLE / "sacct.txt", nodes=EXAMPLE / "slurm.conf", conf=tmp_path, overrides=["partitions.shared.nodes=gpu4"]
+    )
+    assert {row["node"] for row in narrowed.run().containers()} == {"gpu3", "gpu4"}
     with pytest.raises(treadle.InputError, match="only a live cluster uses it"):
         treadle.compare(scenario, "partitions.shared.max_time=1h", workers=1)

@@ -11,6 +11,8 @@ from treadle.model.settings import Settings
 from treadle.model.workload import Workload
 from treadle.traces.partitions import Partitions, in_partitions, partitions_of
 
+NO_PARTITION = "none"  # of a node that the settings have taken out of its last one
+
 
 def in_set_partitions(settings: Settings, workload: Workload) -> Workload:
     """Each job keeps to its partition's nodes, and waits in its queue. A node that nothing names is in all of them."""
@@ -27,13 +29,13 @@ def in_set_partitions(settings: Settings, workload: Workload) -> Workload:
     for node in workload.nodes:
         recorded = {*partitions_of(node)}
         names = named[node.name] | (recorded - settings.partitions.keys()) | everywhere
-        nodes.append(in_partitions(node, names) if recorded or named[node.name] else node)
+        nodes.append(in_partitions(node, names or [NO_PARTITION]) if recorded or named[node.name] else node)
     partitions = Partitions(nodes)
 
     def placed(spec: JobSpec) -> JobSpec:
+        spec = partitions.moved(spec, spec.queue)  # a recorded partition's constraint must follow the new members too
         if not (partition := settings.partitions.get(spec.queue)):
             return spec
-        spec = partitions.moved(spec, spec.queue)
         if partition.where:
             where = parse_expression(partition.where)
             spec = replace(spec, stages=tuple(tuple(_within(tasks, where) for tasks in stage) for stage in spec.stages))
