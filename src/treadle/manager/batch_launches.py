@@ -12,7 +12,7 @@ from treadle.manager.records import Allocation
 from treadle.model.facts import NodeFact
 from treadle.model.filenames import NO_INDEX, expand_filename, fields_of
 from treadle.model.job import ArrayElement, JobSpec
-from treadle.model.resources import GPU, MILLI, resource_name
+from treadle.model.resources import GPU, resource_name
 from treadle.protocol.agent import Launch
 from treadle.protocol.batch import BatchLaunch
 
@@ -28,9 +28,9 @@ def batch_launches(
     granted = [allocation for _, allocation in sorted(job.latest.items())]
     shared = BatchLaunch(
         spec.name,
-        batch.partition or job.fact.queue.removeprefix("root."),
+        job.partition,
         tuple(allocation.node for allocation in granted),
-        tuple(max(1, allocation.size.cpu_milli // MILLI) for allocation in granted),
+        tuple(allocation.whole_cpus for allocation in granted),
         batch.tasks_per_node,
         array=(spec.element.array, spec.element.index) if spec.element else None,
     )

@@ -78,6 +78,12 @@ class ManagedJob:
         return _decode_submission(self._submission_parts[0])
 
     @property
+    def partition(self) -> str:
+        """As its script and steps are told it: the one that it was submitted to, or else its queue."""
+        batch = self.submission.batch
+        return (batch.partition if batch else "") or self.fact.queue.removeprefix("root.")
+
+    @property
     def ended(self) -> bool:
         return self.fact.state in ENDED
 

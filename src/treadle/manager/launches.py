@@ -14,7 +14,6 @@ from treadle.manager.state_machine import StateMachine
 from treadle.model.errors import InputError
 from treadle.model.facts import NodeFact
 from treadle.model.job import JobSpec
-from treadle.model.resources import MILLI
 from treadle.protocol.agent import Launch
 
 _FIELD = re.compile(r"%(\d?)(.?)", re.DOTALL)
@@ -150,7 +149,7 @@ def _slurm_variables(job: ManagedJob, allocation: Allocation, env: Mapping[str, 
         "JOB_PARTITION": job.fact.queue.removeprefix("root."),
         "SUBMIT_DIR": job.submission.program.cwd,
         "RESTART_COUNT": allocation.attempt.number,
-        "CPUS_PER_TASK": max(1, allocation.size.cpu_milli // MILLI),
+        "CPUS_PER_TASK": allocation.whole_cpus,
         **dict.fromkeys(("JOB_NODELIST", "NODELIST"), nodes),
         **dict.fromkeys(("JOB_NUM_NODES", "NNODES"), nodes.count(",") + 1),
         "NTASKS": 1 if indexes else spec.task_count(),

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec import Struct, field
 
 from treadle.model.facts import EndCause, Fact, Keyed, StopCause
-from treadle.model.resources import Resources
+from treadle.model.resources import MILLI, Resources
 from treadle.protocol.agent import Attempt
 from treadle.protocol.program import Program, Usage
 from treadle.protocol.views import Token
@@ -95,6 +95,11 @@ class Allocation(Struct, omit_defaults=True, gc=False):
     queue: str = ""  # to which it is charged
     earlier_queues: tuple[tuple[str, int], ...] = ()  # each with the moment at which it left that queue
     backed_up_ms: int | None = None  # if it comes from a backup: never launched again, and last known to run then
+
+    @property
+    def whole_cpus(self) -> int:
+        """As Slurm counts them: a share of one is one."""
+        return max(1, self.size.cpu_milli // MILLI)
 
     def move(self, queue: str, now_ms: int) -> None:
         """Charges another queue from now on."""

@@ -19,7 +19,7 @@ from treadle.manager.records import Allocation, NodeRecord, Step, StepPart
 from treadle.model.devices import type_names
 from treadle.model.errors import Refused
 from treadle.model.facts import NodeFact
-from treadle.model.resources import GPU, MILLI, resource_name
+from treadle.model.resources import GPU, resource_name
 from treadle.model.steps import MOST_STEPS, Claim, StepRoom, StepShape, fit
 from treadle.protocol import agent
 from treadle.protocol.errors import NotFound, NotSent, Unavailable
@@ -54,7 +54,7 @@ async def find_holdings(manager: Manager, caller: Caller, request: FindHoldings)
     held, spec, records = _held(job), job.fact.spec, manager.records(NodeRecord)
     return Holdings(
         *(job.id, spec.name, spec.user, job.fact.state, reason(manager, job) or job.fact.message, batch),
-        partition=batch.partition or job.fact.queue.removeprefix("root."),
+        partition=job.partition,
         array=(spec.element.array, spec.element.index) if spec.element else None,
         attempt=held[0].attempt.number if held else 0,
         nodes=tuple(
@@ -82,7 +82,7 @@ def _held(job: ManagedJob) -> list[Allocation]:
 
 def _counts(allocation: Allocation) -> tuple[int, int]:
     """Of its CPUs and its GPUs."""
-    return max(1, allocation.size.cpu_milli // MILLI), sum(resource_name(kind) == GPU for kind, _ in allocation.devices)
+    return allocation.whole_cpus, sum(resource_name(kind) == GPU for kind, _ in allocation.devices)
 
 
 @operation()
