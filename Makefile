@@ -4,7 +4,7 @@ SOURCES := pyproject.toml setup.py $(shell find src/treadle -type f -not -name '
 # Tests of the code that is compiled; they run a second time, against the compiled copy.
 COMPILED_TESTS := $(wildcard tests/core tests/replay)
 
-.PHONY: install demo test test-slurm test-vm test-gpu gpu-wheels test-simulation lint reference clean
+.PHONY: install demo test test-slurm test-yarn test-vm test-gpu gpu-wheels test-simulation lint reference clean
 
 # .venv holds a compiled copy for use, and .venv-dev the interpreted source for editing.
 install: .venv/installed
@@ -43,6 +43,10 @@ test: .venv-dev/installed install
 test-slurm: .venv-dev/installed .venv-slurm/installed .venv-slurm/openmpi/bin/mpirun .venv-slurm/mpich/bin/mpirun
 	.ci/install tests/slurm/judges/packages
 	CI=true PATH="$(CURDIR)/.venv-dev/bin:$$PATH" .venv-dev/bin/pytest --quiet tests/slurm/judges
+
+# YARN's own applications judge its protocols. Needs Java 17 and Maven; each application is fetched on first use.
+test-yarn: .venv-dev/installed
+	CI=true PATH="$(CURDIR)/.venv-dev/bin:$$PATH" .venv-dev/bin/pytest --quiet --timeout=900 tests/yarn/judges
 
 # Needs root, qemu and mmdebstrap; see docs/isolation.md.
 test-vm: .venv-dev/installed

@@ -5,6 +5,8 @@ from tests.oracle.hadoop import available
 from tests.yarn.hadoop import Commands, Jvm, java
 from tests.yarn.rig import Yarn
 
+collect_ignore = ["judges"]  # `make test-yarn` names that folder
+
 MANAGER = """
 [manager]
 allow_root = true

@@ -4,7 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -12,32 +12,70 @@ from tempfile import TemporaryDirectory
 
 from filelock import FileLock
 
+from tests.live.rig import free_port
 from tests.oracle.hadoop import CACHE, FOR_SHORT_RUNS, digest
 
 SOURCES = Path(__file__).with_name("java")
 QUICK_START = " ".join(FOR_SHORT_RUNS)
+OPENED = "--add-opens=java.base/java.lang=ALL-UNNAMED"
+
+
+def fetched(name, fetch):
+    """A folder in the cache. The first time, `fetch(folder)` fills it, and may use its parent for scratch."""
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with FileLock(CACHE / f"{name}.lock"), TemporaryDirectory(dir=CACHE) as scratch:
+        if not (CACHE / name).exists():
+            fetch(Path(scratch, "fetched"))
+            Path(scratch, "fetched").rename(CACHE / name)
+    return CACHE / name
+
+
+def maven_jars(pom):
+    """The folder of all the jars that a pom depends on."""
+
+    def fetch(folder):
+        maven = ["mvn", "-B", "-q", "-f", shutil.copy(pom, folder.parent)]
+        subprocess.run([*maven, "dependency:copy-dependencies", f"-DoutputDirectory={folder}"], check=True)
+
+    return fetched(f"jars-{digest([pom])}", fetch)
+
+
+@cache
+def hadoop_jars():
+    """As a class path."""
+    return f"{maven_jars(SOURCES / 'pom.xml')}/*"
 
 
 @cache
 def classpath():
-    jars, ours = CACHE / f"jars-{digest([SOURCES / 'pom.xml'])}", CACHE / f"clients-{digest(SOURCES.iterdir())}.jar"
-    CACHE.mkdir(parents=True, exist_ok=True)
-    with FileLock(CACHE / "clients.lock"), TemporaryDirectory(dir=CACHE) as scratch:
-        if not jars.exists():
-            maven = ["mvn", "-B", "-q", "-f", shutil.copy(SOURCES / "pom.xml", scratch)]
-            subprocess.run([*maven, "dependency:copy-dependencies", "-DoutputDirectory=x"], check=True)
-            Path(scratch, "x").rename(jars)
-        if not ours.exists():
-            compiler = ["javac", "-nowarn", "-proc:none", "-cp", f"{jars}/*", "-d", f"{scratch}/classes"]
-            subprocess.run([*compiler, *SOURCES.glob("*.java")], check=True)
-            subprocess.run(["jar", "cf", f"{scratch}/ours.jar", "-C", f"{scratch}/classes", "."], check=True)
-            Path(scratch, "ours.jar").rename(ours)
-    return f"{ours}:{jars}/*"
+    """The tests' own classes, and Hadoop's."""
+
+    def build(folder):
+        folder.mkdir()
+        classes = folder.with_name("classes")
+        compiler = ["javac", "-nowarn", "-proc:none", "-cp", hadoop_jars(), "-d", classes]
+        subprocess.run([*compiler, *SOURCES.glob("*.java")], check=True)
+        subprocess.run(["jar", "cf", folder / "ours.jar", "-C", classes, "."], check=True)
+
+    return f"{fetched(f'clients-{digest(SOURCES.iterdir())}', build)}/ours.jar:{hadoop_jars()}"
 
 
-def java(conf, main, *words, flags=FOR_SHORT_RUNS):
-    opened = "--add-opens=java.base/java.lang=ALL-UNNAMED"
-    return ["java", *flags, opened, "-cp", f"{conf}:{classpath()}", main, *map(str, words)]
+def java(conf, main, *words, flags=FOR_SHORT_RUNS, jars=()):
+    """A command. `jars` come before Hadoop's on its class path."""
+    path = ":".join(map(str, (conf, *jars, classpath())))
+    return ["java", *flags, OPENED, "-cp", path, main, *map(str, words)]
+
+
+@contextmanager
+def hdfs_in(folder):
+    """Runs a NameNode and a DataNode, and yields their URL."""
+    url = f"hdfs://127.0.0.1:{free_port()}"
+    for pages in ("hdfs", "datanode", "static"):  # HDFS wants these on its classpath, and Maven's jars lack them
+        (folder / "webapps" / pages).mkdir(parents=True)
+    with Jvm(java(folder, "Hdfs", folder / "hdfs", url), folder / "hdfs.log") as servers:
+        while servers.line() != "ready":
+            pass
+        yield url
 
 
 def spark_submit(conf, script, *options, **settings):

@@ -4,8 +4,7 @@ from collections import Counter
 
 import pytest
 
-from tests.live.rig import free_port
-from tests.yarn.hadoop import QUICK_START, Jvm, classpath, java
+from tests.yarn.hadoop import QUICK_START, hadoop_jars, hdfs_in, java
 from tests.yarn.rig import job_of
 
 
@@ -16,12 +15,10 @@ def test_words_on_hdfs_are_counted_through_our_shuffle(yarn, jdk, tmp_path):
     (tmp_path / "texts").mkdir()
     for number, words in enumerate(texts):
         (tmp_path / f"texts/{number}").write_text(" ".join(words))
-    hdfs = f"hdfs://127.0.0.1:{free_port()}"
     settings = {
-        "fs.defaultFS": hdfs,
         "dfs.replication": 1,
         "mapreduce.client.submit.file.replication": 1,
-        "mapreduce.application.classpath": classpath().partition(":")[2],
+        "mapreduce.application.classpath": hadoop_jars(),
         "mapreduce.client.completion.pollinterval": 200,
         "yarn.app.mapreduce.am.resource.mb": 1024,
         "yarn.app.mapreduce.am.command-opts": QUICK_START,
@@ -29,12 +26,8 @@ def test_words_on_hdfs_are_counted_through_our_shuffle(yarn, jdk, tmp_path):
         **{f"mapreduce.{task}.memory.mb": 2560 for task in ("map", "reduce")},
         **{f"mapreduce.{task}.java.opts": QUICK_START for task in ("map", "reduce")},
     }
-    options = [f"-D{name}={value}" for name, value in settings.items()]
-    for pages in ("hdfs", "datanode", "static"):  # HDFS wants these on its classpath, and Maven's jars lack them
-        (tmp_path / "webapps" / pages).mkdir(parents=True)
-    with Jvm(java(tmp_path, "Hdfs", tmp_path / "hdfs", hdfs), tmp_path / "hdfs.log") as servers:
-        while servers.line() != "ready":
-            pass
+    with hdfs_in(tmp_path) as hdfs:
+        options = [f"-D{name}={value}" for name, value in (settings | {"fs.defaultFS": hdfs}).items()]
         subprocess.run(java(yarn.conf, "WordCount", *options, tmp_path / "texts", tmp_path / "counts"), check=True)
         (application,) = yarn.get("apps?applicationTypes=mapreduce")["apps"]["app"]
         job = yarn.client.wait(job_of(application["id"]))

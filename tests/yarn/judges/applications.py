@@ -1,0 +1,58 @@
+"""YARN's applications as their makers publish them. Each is fetched on first use, and kept in the cache."""
+
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from lxml.builder import E
+from lxml.etree import tostring
+
+from tests.yarn.hadoop import fetched, maven_jars
+
+
+@cache
+def from_maven(*artifacts, without=("org.apache.hadoop",)):
+    """The folder of each GROUP:NAME:VERSION's jar, and of all that it needs but for the groups in `without`."""
+
+    def dependency(artifact):
+        group, name, version, *classifier = artifact.split(":")
+        left_out = E.exclusions(*(E.exclusion(E.groupId(each), E.artifactId("*")) for each in without))
+        names = E.groupId(group), E.artifactId(name), E.version(version), *map(E.classifier, classifier)
+        return E.dependency(*names, left_out)
+
+    own = E.modelVersion("4.0.0"), E.groupId("treadle"), E.artifactId("judge"), E.version("1")
+    with TemporaryDirectory() as scratch:
+        pom = Path(scratch, "pom.xml")
+        pom.write_bytes(tostring(E.project(*own, E.dependencies(*map(dependency, artifacts)))))
+        return maven_jars(pom)
+
+
+@cache
+def from_pypi(*requirements):
+    """A folder for PYTHONPATH, so that their pins do not meet Treadle's."""
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", *requirements, "--target"]
+    return fetched(f"pypi-{requirements[0]}", lambda folder: subprocess.run([*pip, folder], check=True))
+
+
+def distributed_shell():
+    shell = "org.apache.hadoop:hadoop-yarn-applications-distributedshell:3.4.2"
+    return from_maven(shell, "commons-cli:commons-cli:1.9.0", without=("*",))
+
+
+def history_server():
+    return from_maven("org.apache.hadoop:hadoop-mapreduce-client-hs:3.4.1", without=("*",))
+
+
+def tez():
+    parts = ("examples", "dag", "mapreduce", "runtime-library", "runtime-internals")
+    return from_maven(*(f"org.apache.tez:tez-{part}:0.10.4" for part in parts))
+
+
+def flink():
+    return from_pypi("apache-flink-libraries==1.20.1") / "pyflink"
+
+
+def skein():
+    return from_pypi("skein==0.8.2", "protobuf<3.21", "setuptools<81")
