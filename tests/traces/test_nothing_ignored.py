@@ -199,6 +199,7 @@ def test_each_setting_is_for_reading_or_for_running():
         "remap",
         "site_limits",
         "pauses",
+        "pool_nodes",
     }
 
 

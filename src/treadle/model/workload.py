@@ -1,6 +1,8 @@
 """Recorded work, as the trace readers give it to replay."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import repeat
+from typing import Any
 
 from msgspec import Struct, field
 
@@ -9,7 +11,35 @@ from treadle.model.nodes import NodeSpec
 from treadle.model.settings import Snapshot
 from treadle.model.settings.replay import Pause
 
+MAX_TASKS = 50_000_000  # in a trace, where each takes memory, and in a replay
+TOO_MANY_TASKS = f"more than the limit of {MAX_TASKS:,} tasks"
 MASTER_KIND = "am"  # also of a task that takes no room, and only keeps its job's master for as long as it lasts
+
+
+class EqualDurations(Sequence[int]):
+    """The durations of tasks that all take as long, at the cost of one."""
+
+    __slots__ = ("each_ms", "tasks")
+
+    def __init__(self, each_ms: int, tasks: int) -> None:
+        self.each_ms = each_ms
+        self.tasks = tasks
+
+    def __len__(self) -> int:
+        return self.tasks
+
+    def __iter__(self) -> Iterator[int]:
+        return repeat(self.each_ms, self.tasks)
+
+    def __getitem__(self, index: int | slice) -> Any:
+        chosen = range(self.tasks)[index]
+        return EqualDurations(self.each_ms, len(chosen)) if isinstance(chosen, range) else self.each_ms
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and list(self) == list(other)
+
+    def count(self, value: int) -> int:
+        return self.tasks if value == self.each_ms else 0
 
 
 class UserCeiling(Struct, frozen=True):
@@ -54,9 +84,20 @@ class RecordedJob(Struct):
                 first += tasks.count
         return groups
 
+    def task_ms(self, indexes: slice) -> int:
+        """The sum of these tasks' durations."""
+        if isinstance(self.durations_ms, EqualDurations):
+            return self.durations_ms.each_ms * len(self.durations_ms[indexes])
+        return sum(self.durations_ms[indexes])
+
+    def longest_ms(self) -> int:
+        if isinstance(self.durations_ms, EqualDurations):
+            return self.durations_ms.each_ms
+        return max(self.durations_ms, default=0)
+
     def work(self) -> dict[str, int]:
         """Amount times milliseconds, by resource, of its tasks and of its master for as long as that is recorded."""
-        held = [(tasks.size, sum(self.durations_ms[indexes])) for _, tasks, indexes in self.groups()]
+        held = [(tasks.size, self.task_ms(indexes)) for _, tasks, indexes in self.groups()]
         if self.spec.master and self.recorded_finish_ms is not None:
             held.append((self.spec.master, max(0, self.recorded_finish_ms - self.began_ms())))
         work: dict[str, int] = {}
@@ -107,3 +148,4 @@ class Workload(Struct):
     queue_use: list[QueueUse] = []
     snapshot: Snapshot | None = None  # the settings that its cluster runs, where the trace has them
     site_limits: SiteLimits | None = None  # what its recorded waits suggest, if anything
+    pooled: bool = False  # its record knows only a pool of processors, and not which nodes a job had

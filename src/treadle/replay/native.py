@@ -10,12 +10,14 @@ from treadle.core.engine import Core
 from treadle.core.events import Ended, Event, KillJob, NodeUp, SubmitJob
 from treadle.core.jobs.termination import grace_ms
 from treadle.core.scheduler.records import NEVER
+from treadle.model.errors import InputError
 from treadle.model.facts import ENDED, Fact, JobFact, TaskFact
 from treadle.model.job import MASTER
 from treadle.model.reasons import Reason
 from treadle.model.settings import Settings
-from treadle.model.workload import RecordedJob, Workload
+from treadle.model.workload import MAX_TASKS, TOO_MANY_TASKS, RecordedJob, Workload
 from treadle.replay.pauses import Pauses
+from treadle.replay.pooling import pooled
 from treadle.replay.record import ContainerRow, JobRow, Progress, ReplayRecord
 from treadle.words.amounts import duration
 from treadle.words.reasons import brief
@@ -70,7 +72,12 @@ class NativeReplay:
     ) -> None:
         """With facts it goes on from `now_ms`, and the workload begins with the jobs that are live in them."""
         self.core = Core(without_default_job_cap(settings), facts, now_ms, keep_facts=keep_facts)
+        pool = pooled(settings, workload)
+        workload = pool or workload
+        if sum([len(job.durations_ms) for job in workload.jobs]) > MAX_TASKS:
+            raise InputError(f"on separate nodes, the jobs have {TOO_MANY_TASKS}; cut the trace with --to")
         self.record = ReplayRecord(workload.jobs)
+        self.record.pooled = pool is not None
         self.now_ms = now_ms
         self._progress = progress
         self._plays: dict[str, Play] = {}

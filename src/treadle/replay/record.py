@@ -45,3 +45,4 @@ class ReplayRecord:
         self.containers: list[ContainerRow] = []  # in order of granting
         self.queues: list[QueueStatus] = []  # before any job arrives
         self.cluster = Resources()
+        self.pooled = False  # the nodes were played as one

@@ -8,6 +8,7 @@ from treadle.core.scheduler.paths import lineage
 from treadle.model.resources import CPU, MEMORY
 from treadle.model.summary import Accuracy, JobStats, ReplayedAndRecorded, Spread, Summary, UnfinishedJobs
 from treadle.model.workload import MASTER_KIND, Workload
+from treadle.replay.pooling import POOLED
 from treadle.replay.record import JobRow, ReplayRecord
 from treadle.replay.usage import Holding, holdings, timeline
 
@@ -29,7 +30,7 @@ def summarise(record: ReplayRecord, workload: Workload, mode: str, warnings: lis
         for _, group, indexes in recorded.groups():
             if group.kind != MASTER_KIND:
                 tasks += group.count
-                task_ms += sum(recorded.durations_ms[indexes])
+                task_ms += recorded.task_ms(indexes)
     busiest = MEMORY if workload.queue_use else _busiest(overall.use)
     by_queue = queues.groups(room)
     trusts = {queue: _trust(queues.jobs[queue]) for queue in sorted(queues.jobs)}
@@ -55,7 +56,7 @@ def summarise(record: ReplayRecord, workload: Workload, mode: str, warnings: lis
         recorded_by_queue={queue: trust for queue, trust in trusts.items() if trust is not None},
         coverage=_coverage(jobs, workload.recorded_mib_ms),
         timeline=timeline(record, held, workload, busiest, steps, step_ms),
-        notes=workload.notes,
+        notes=[*workload.notes, POOLED] if record.pooled else workload.notes,
         warnings=warnings,
         cohorts=_cohorts(jobs, held, room, overall, by_queue),
     )

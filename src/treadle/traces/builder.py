@@ -12,10 +12,8 @@ from msgspec.structs import replace
 from treadle.model.errors import InputError
 from treadle.model.job import JobSpec, Place, Tasks
 from treadle.model.resources import CPU, GPU, MILLI, Resources
-from treadle.model.workload import MASTER_KIND, RecordedJob
+from treadle.model.workload import MASTER_KIND, MAX_TASKS, TOO_MANY_TASKS, RecordedJob
 
-MAX_TASKS = 50_000_000
-TOO_MANY_TASKS = f"more than the limit of {MAX_TASKS:,} tasks"
 NOWHERE = Place()
 Stages = tuple[tuple[Tasks, ...], ...]
 
@@ -24,6 +22,11 @@ def application_key(id: str) -> str | None:
     """A key that is the same for a MapReduce job's id and its YARN application's id; None for other ids."""
     match = re.fullmatch(r"(?:job|application)_(\d{12,13})_0*(\d+)", id)
     return match and f"{match[1]}_{match[2]}"
+
+
+def stretched(limit_ms: int, duration_ms: int) -> int | None:
+    """A recorded time limit, made long enough for the recorded run. 0 is no limit."""
+    return max(limit_ms, duration_ms + 1) if limit_ms else None
 
 
 class TasksBuilder:
@@ -85,9 +88,9 @@ class JobBuilder:
         return batches.get(shape) or batches.setdefault(shape, TasksBuilder())
 
     def run(self, shape: Tasks, start_ms: int | None, duration_ms: int, count: int = 1, limit_ms: int = 0) -> None:
-        """Makes this a job whose tasks all began and ended together. A time limit that they outran is stretched."""
+        """Makes this a job whose tasks all began and ended together."""
         if limit_ms:
-            self.spec["time_limit_ms"] = max(limit_ms, duration_ms + 1)
+            self.spec["time_limit_ms"] = stretched(limit_ms, duration_ms)
         self.batch(shape).add(duration_ms, count=count)
         if start_ms is not None:
             self.start_ms, self.finish_ms = start_ms, start_ms + duration_ms

@@ -114,7 +114,7 @@ def _assumed_size(jobs: Sequence[RecordedJob], usual: Resources) -> Resources:
 def _needed_count(jobs: Sequence[RecordedJob], size: Resources) -> int:
     """How many nodes the recorded peak needs or, with no recorded times, the mean load."""
     recorded = all(job.recorded_finish_ms is not None for job in jobs)
-    median_ms = sorted(max(job.durations_ms) for job in jobs)[len(jobs) // 2]
+    median_ms = sorted(job.longest_ms() for job in jobs)[len(jobs) // 2]
     span_ms = max(jobs[-1].submit_ms - jobs[0].submit_ms, median_ms, 1)
     use, room = UseOverTime(), size.amounts()
     for job in jobs:

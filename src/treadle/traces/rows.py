@@ -16,6 +16,7 @@ from treadle.traces.source import CUT_OFF
 MAX_TITLE_LINES = 50
 _UNIT = re.compile(r"(.+?)(?:_in)?_(ms|s|secs?|seconds|mins?|minutes|h|hours|days|[kmgt]i?b|milli)")
 _NUMBER = re.compile(r"(\d[\d.,' \xa0\u202f]*?(?:[eE][+-]?\d\d?)?)\s*([A-Za-z]*)")
+_ONLY_NUMBERS = re.compile(r"[-0-9. \n]*")
 _GUARDED = re.compile(r"'[=+@-]")  # text that was kept from being taken for a formula
 _TOTALS = re.compile(r"(grand )?totals?:?|sum", re.IGNORECASE)
 _TRUTHS = dict.fromkeys(("true", "yes", "y", "1", "x"), True) | dict.fromkeys(("false", "no", "n", "0"), False)
@@ -201,8 +202,11 @@ def untitled_rows(lines: Iterable[str], names: Sequence[str], surplus: bool = Fa
     """The rows of a format with no header. Lines above the first that has three numbers are skipped."""
     first = ""
     for line in lines:
-        delimiter = next((each for each in "\t;|," if each in line), " ")
-        cells = next(split_rows([line.strip(" \n").rstrip(delimiter)], delimiter), [])
+        if _ONLY_NUMBERS.fullmatch(line):  # nearly always, so it is kept quick
+            delimiter, cells = " ", line.split()
+        else:
+            delimiter = next((each for each in "\t;|," if each in line), " ")
+            cells = next(split_rows([line.strip(" \n").rstrip(delimiter)], delimiter), [])
         if any(cells) and (first or sum(cell.lstrip("-")[:1].isdecimal() for cell in cells) >= 3):
             if len(cells) < len(names) and not line.endswith("\n"):
                 raise InputError(CUT_OFF)

@@ -13,8 +13,8 @@ from treadle.model.job import Place
 from treadle.model.nodes import NodeSpec
 from treadle.model.settings import Snapshot
 from treadle.model.settings.replay import ReplaySettings
-from treadle.model.workload import QueueUse, RecordedJob
-from treadle.traces.builder import MAX_TASKS, NOWHERE, TOO_MANY_TASKS, application_key
+from treadle.model.workload import MAX_TASKS, TOO_MANY_TASKS, EqualDurations, QueueUse, RecordedJob
+from treadle.traces.builder import NOWHERE, application_key
 from treadle.traces.rows import name_and_unit
 from treadle.traces.times import LAST_DATE_MS, TimeParser, zone_named
 
@@ -97,6 +97,7 @@ class Trace:
         self.warnings: Counter[str] = Counter()
         self.from_zero = False  # its times count from the start of a run, and are not moved
         self.placed = True
+        self.pooled = False
         self.task_count = 0
         self._gatherers: dict[type, Gatherer] = {}
         self._in_file: set[object] = set()
@@ -158,7 +159,7 @@ class Trace:
         if (other := self.entries.setdefault(key, entry)) is not entry:
             richer, poorer = (entry, other) if entry.rank() > other.rank() else (other, entry)
             self.entries[key] = richer
-            self.task_count -= len(poorer.job.durations_ms)
+            self.task_count -= self._stored_tasks(poorer.job)
             _join(richer.job, poorer.job)
 
     def check_room(self, jobs: int) -> None:
@@ -166,12 +167,15 @@ class Trace:
         if len(self.entries) + jobs > MAX_JOBS:
             raise InputError(f"more than the limit of {MAX_JOBS:,} jobs")
 
+    def _stored_tasks(self, job: RecordedJob) -> int:
+        return 1 if isinstance(job.durations_ms, EqualDurations) and not self.timeless else len(job.durations_ms)
+
     def _check(self, job: RecordedJob) -> None:
-        self.task_count += len(job.durations_ms)
+        self.task_count += self._stored_tasks(job)
         if self.task_count > MAX_TASKS:
             raise InputError(TOO_MANY_TASKS)
         self.check_room(1)
-        times_ms = (job.submit_ms, job.began_ms(), job.recorded_finish_ms or 0, max(job.durations_ms, default=0))
+        times_ms = (job.submit_ms, job.began_ms(), job.recorded_finish_ms or 0, job.longest_ms())
         if min(times_ms) < 0 or max(times_ms) > MAX_TIME_MS:
             cause = "a time is negative" if min(times_ms) < 0 else "a time is too large; is it in the right unit?"
             raise InputError(cause, place=f"job {job.spec.id}")

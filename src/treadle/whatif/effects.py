@@ -32,7 +32,7 @@ PLAYED = {
     "partitions": NEVER,  # their limits and defaults shape a submission, and a record has the result
     **_table("partitions", (ALL, "queue"), (NATIVE, "nodes where")),
     "replay": NEVER,  # these govern how the trace is read, which is done once for all variants
-    **_table("replay", (HADOOP, "remap"), (NATIVE, "site_limits pauses")),
+    **_table("replay", (HADOOP, "remap"), (NATIVE, "site_limits pauses pool_nodes")),
     **_table(
         "scheduler",
         (SHARE, "master_share create_queues"),

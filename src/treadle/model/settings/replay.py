@@ -26,6 +26,7 @@ class ReplaySettings(Struct, frozen=True):
     remap: bool = False  # apply queue mappings again, instead of keeping each job's recorded queue
     site_limits: bool = False  # apply the users' ceilings and the pauses that the trace's recorded waits suggest
     pauses: tuple[Pause, ...] = ()  # periods in which nothing starts, and what runs goes on
+    pool_nodes: bool | None = None  # play the nodes as one, where no job can tell them apart; by default only for SWF
 
     demand: Literal["auto", "stages", "elastic", "recorded", "at-once"] = "auto"  # when a log's containers were wanted
     idle_ms: Positive = 30_000  # a pause in a job's grants that is this long was its own choice

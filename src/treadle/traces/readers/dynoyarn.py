@@ -7,7 +7,8 @@ from msgspec import Meta, Struct
 
 from treadle.model.job import MAP_PRIORITY, REDUCE_PRIORITY, Tasks
 from treadle.model.resources import MILLI, Resources
-from treadle.traces.builder import MAX_TASKS, JobBuilder
+from treadle.model.workload import MAX_TASKS
+from treadle.traces.builder import JobBuilder
 from treadle.traces.source import Source
 from treadle.traces.trace import Trace
 

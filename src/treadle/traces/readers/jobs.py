@@ -7,7 +7,8 @@ from msgspec import Struct
 from treadle.model.errors import InputError
 from treadle.model.job import MAP_PRIORITY, Place, Tasks
 from treadle.model.units import DEFAULT_NOTICE_MS, parse_array
-from treadle.traces.builder import MAX_TASKS, TOO_MANY_TASKS, JobBuilder
+from treadle.model.workload import MAX_TASKS, TOO_MANY_TASKS
+from treadle.traces.builder import JobBuilder
 from treadle.traces.options import (
     FLAG_ALIASES,
     JOB_OPTIONS,

@@ -10,7 +10,8 @@ from msgspec import Raw, Struct, convert, defstruct, field
 from treadle.model.errors import InputError, nearest_hint
 from treadle.model.job import MAP_PRIORITY, REDUCE_PRIORITY, Tasks
 from treadle.model.resources import Resources
-from treadle.traces.builder import MAX_TASKS, TOO_MANY_TASKS, JobBuilder, TasksBuilder
+from treadle.model.workload import MAX_TASKS, TOO_MANY_TASKS
+from treadle.traces.builder import JobBuilder, TasksBuilder
 from treadle.traces.options import JOB_OPTIONS, TASK_OPTIONS, job_fields, task_shape
 from treadle.traces.readers.nodes import add_rack
 from treadle.traces.rows import Row, error_at, integer, name_and_unit, natural, with_amounts

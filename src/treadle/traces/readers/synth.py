@@ -9,7 +9,8 @@ from msgspec import Meta, Struct, convert
 from treadle.model.errors import InputError
 from treadle.model.job import MAP_PRIORITY, REDUCE_PRIORITY, Place, Tasks
 from treadle.model.resources import MILLI, Resources
-from treadle.traces.builder import MAX_TASKS, NOWHERE, TOO_MANY_TASKS, JobBuilder
+from treadle.model.workload import MAX_TASKS, TOO_MANY_TASKS
+from treadle.traces.builder import NOWHERE, JobBuilder
 from treadle.traces.source import Source
 from treadle.traces.trace import MAX_JOBS, MAX_NODES, Trace
 

@@ -1,5 +1,6 @@
 """The replays that a sweep has finished, kept until it ends so that an interruption loses none."""
 
+from collections.abc import Sequence
 from hashlib import sha256
 from pathlib import Path
 
@@ -7,11 +8,18 @@ import msgspec
 
 import treadle
 from treadle.model.summary import Summary
+from treadle.model.workload import EqualDurations
 from treadle.whatif.scenario import File, Scenario
 from treadle.whatif.variant import Variant
 
 VERSION = 1
-_encode = msgspec.msgpack.Encoder(enc_hook=list, order="deterministic").encode
+
+
+def _plain(values: Sequence[int]) -> object:
+    return [[values.each_ms], values.tasks] if isinstance(values, EqualDurations) else list(values)
+
+
+_encode = msgspec.msgpack.Encoder(enc_hook=_plain, order="deterministic").encode
 
 
 def read_entry(path: Path) -> Summary | None:

@@ -13,6 +13,7 @@ from treadle.model.settings import Settings
 from treadle.model.units import parse_duration_ms
 from treadle.model.workload import MASTER_KIND, RecordedJob
 from treadle.replay.native import NativeReplay
+from treadle.replay.pooling import pooled
 from treadle.replay.record import JobRow
 from treadle.traces.builder import application_key
 from treadle.traces.times import FIRST_DATE_MS, TimeParser
@@ -175,15 +176,16 @@ def _runner(scenario: Scenario, replay: Replay, row: JobRow, now_ms: int, grante
 def _context(replay: Replay, row: JobRow, now_ms: int, granted: int) -> PlanContext:
     job = row.recorded
     others = [each.spec.priority or 0 for each in replay.workload.jobs if each is not job]
+    nodes = (pooled(replay.settings, replay.workload) or replay.workload).nodes
     return PlanContext(
         "yarn" if replay.mode == "yarn" else "replay",
         replay.settings,
         job.spec,
         row.queue,
         now_ms,
-        [NodeFact(node.name, node, rank, up=True) for rank, node in enumerate(replay.workload.nodes)],
+        [NodeFact(node.name, node, rank, up=True) for rank, node in enumerate(nodes)],
         leaves(status.queue for status in replay.record.queues),
         max(others, default=0),
         started=bool(granted) and replay.mode == "native",
-        longest_ms=max(job.durations_ms),
+        longest_ms=job.longest_ms(),
     )
