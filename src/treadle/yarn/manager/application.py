@@ -1,5 +1,6 @@
 """A live application: a job whose tasks are YARN's containers. Each is launched as its allocation's main step."""
 
+import base64
 import time
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -121,6 +122,7 @@ def main_step(
         "NM_HOST": node.host,
         "NM_PORT": str(node.port),
         "NM_HTTP_PORT": str(hosts.ports_of(allocation.node).shuffle),
+        f"NM_AUX_SERVICE_{SHUFFLE}": base64.b64encode(hosts.ports_of(allocation.node).shuffle.to_bytes(4)).decode(),
         "USER": fact.spec.user,
         "LOGNAME": fact.spec.user,
         "TREADLE_JOB": fact.key,

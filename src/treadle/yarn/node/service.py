@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from aiohttp import ClientError, ClientWebSocketResponse, web
+from aiohttp import ClientError, ClientWebSocketResponse
 from msgspec import msgpack
 from msgspec.structs import replace
 
@@ -19,8 +19,8 @@ from treadle.protocol.dial import open_session
 from treadle.protocol.yarn import INHERITED
 from treadle.yarn.messages import TUNNEL_PATH, ContainerSetup, NodeConfig, NodePorts
 from treadle.yarn.node.folders import NodeFolders
+from treadle.yarn.node.http import node_site
 from treadle.yarn.node.script import launch_script
-from treadle.yarn.node.shuffle import ShuffleHandler
 from treadle.yarn.sockets import LOOPBACK, is_loopback, peer_uid, splice, this_network
 
 log = logging.getLogger("treadle.yarn")
@@ -37,12 +37,14 @@ class NodeService:
     def __init__(self, folder: Path, manager: ManagerAddress) -> None:
         self._folders = NodeFolders(folder)
         self._relay = RpcRelay(manager)
-        self._shuffle = web.Server(ShuffleHandler(self._folders).answer, access_log=None)
+        self._site = node_site(self._folders, lambda: self._config)
         self._servers: dict[tuple[str, str, int], asyncio.Server] = {}  # by service, host and port
 
     async def configure(self, config: NodeConfig) -> NodePorts | None:
         self._config = config
         self._relay.node = config.node
+        if not self._site.server:
+            await self._site.setup()
         host = config.address if is_loopback(config.address) else "0.0.0.0" if ":" not in config.address else "::"
         own = [("containers", host, config.ports.containers), ("shuffle", host, config.ports.shuffle)]
         elsewhere = config.network != this_network()
@@ -77,7 +79,7 @@ class NodeService:
         for server in self._servers.values():
             server.close()
         await self._relay.close()
-        await self._shuffle.shutdown(0.1)
+        await self._site.cleanup()
 
     async def _listen_anywhere(self, service: str, host: str, port: int) -> int:
         try:
@@ -88,8 +90,8 @@ class NodeService:
     async def _listen(self, service: str, host: str, port: int) -> int:
         if (service, host, port) not in self._servers:
             server = await (
-                asyncio.get_running_loop().create_server(self._shuffle, host, port)
-                if service == "shuffle"
+                asyncio.get_running_loop().create_server(self._site.server, host, port)
+                if service == "shuffle" and self._site.server
                 else asyncio.start_server(partial(self._relay.pass_on, service), host, port)
             )
             port = server.sockets[0].getsockname()[1]
