@@ -1,8 +1,10 @@
 """Stages, retries, arrays, dependencies, changes and masters, under each policy."""
 
+from collections import Counter
+
 import pytest
 
-from tests.core.rig import SECOND, node, refusal, tasks
+from tests.core.rig import SECOND, node, refusal, settings_of, tasks
 from treadle.core import events
 from treadle.core.jobs.validation import task_size
 from treadle.model.facts import TaskFact
@@ -10,6 +12,7 @@ from treadle.model.job import MASTER, Dependency, Place
 from treadle.model.reasons import NoNodes, Pending
 from treadle.model.settings import Settings
 from treadle.model.units import parse_resources
+from treadle.words.reasons import explain
 
 SMALL = parse_resources("1G, 1 cpu")
 LABELS = {"yarn.node-labels.enabled": "true"} | {
@@ -40,13 +43,40 @@ def test_a_user_may_have_only_so_many_unfinished_jobs(cluster):
     ("stated", "gpu_memory_mib", "size", "proportional"),
     [
         ({}, 0, "1G, 1 cpu", ()),
-        ({"cpu": 4000, "fpga": 1000}, 0, "1G, 4 cpus, fpga=1", ()),
+        ({"cpu": 4000, "fpga": 1000}, 0, "1G, 4 cpus, fpga=1", ("memory",)),
+        ({"cpu": 4000, "memory": 512}, 0, "512M, 4 cpus", ()),
         ({"gpu": 1000}, 0, "1 gpu", ("memory", "cpu")),
         ({"memory": 2048}, 512, "2G", ("cpu",)),
     ],
 )
 def test_what_a_user_leaves_out_of_a_tasks_size(stated, gpu_memory_mib, size, proportional):
     assert task_size(stated, gpu_memory_mib, Settings()) == (parse_resources(size), proportional)
+
+
+@pytest.mark.parametrize(("per_cpu", "size"), [("3G", "12G, 4 cpus"), ("0", "1G, 4 cpus")])
+def test_an_admin_may_fix_the_memory_that_cpus_bring(per_cpu, size):
+    settings = settings_of({"manager.default_memory_per_cpu": per_cpu})
+    assert task_size({"cpu": 4000}, 0, settings) == (parse_resources(size), ())
+
+
+def test_cpus_bring_their_part_of_each_nodes_memory_and_no_less_than_the_default(cluster):
+    rig = cluster(node("large", "64G, 8 cpus"), node("small", "2G, 8 cpus"))
+    rig.submit("job", tasks(6, "1G, 2 cpus", proportional=("memory",)))
+    sizes = Counter((grant.node, grant.size.memory_mib) for grant in rig.running.values())
+    assert sizes == {("large", 16 * 1024): 4, ("small", 1024): 2}
+
+
+def test_why_names_the_memory_that_cpus_bring_only_where_the_cpus_are_free(cluster):
+    rig = cluster(node("n0", "64G, 8 cpus"))
+    rig.submit("hog", tasks(1, "40G, 1 cpu"))
+    for cpus in (4, 8):
+        rig.submit(f"{cpus}", tasks(1, f"1G, {cpus} cpus", proportional=("memory",)))
+    by_memory, by_cpus = (explain(rig.core.why(job)[0], {}) for job in "48")
+    assert by_memory.startswith("it needs 4 CPUs;")
+    assert by_memory.endswith(
+        "under 32 GiB free (only 24 GiB; without --memory, a task takes its CPUs' part of the node)"
+    )
+    assert "GiB" not in by_cpus
 
 
 def test_every_resource_must_fit(cluster):

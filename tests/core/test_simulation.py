@@ -67,7 +67,7 @@ class Simulation:
             "placement": random.choice(PLACEMENTS),
             "places": tuple(Place(random.choice(list(self.nodes))) for _ in range(count)),
             "delay_ms": 20 * SECOND,
-            "proportional": ("memory", "cpu"),
+            "proportional": ("memory", "cpu") if count % 2 else ("memory",),
         }
         return tasks(count, random.choice(SIZES), **self.some(options, 0.12))
 

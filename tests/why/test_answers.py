@@ -51,7 +51,7 @@ def remedies(answer):
     [
         (
             [EIGHT],
-            {"--cpus": 60},
+            {"--cpus": 60, "--memory": "1G"},
             {"--gpus": 2},
             "no node has 16 CPUs free",
             "1 has under 16 CPUs free (only 4; without --cpus, a task takes its GPUs' part of the node)",

@@ -16,7 +16,7 @@ from msgspec.structs import fields, replace
 from treadle.model.bounds import Amount, Name, Positive, Priority, Text
 from treadle.model.errors import InputError
 from treadle.model.expressions import Placement
-from treadle.model.resources import Resources
+from treadle.model.resources import GPU, MEMORY, Resources
 from treadle.model.units import nonzero, parse_array, parse_duration_ms, parse_memory_mib, parse_milli, parse_signal
 
 MASTER = -1  # the master's task index; tasks count from 0, through all stages in order
@@ -298,12 +298,21 @@ class Tasks(Struct, frozen=True, omit_defaults=True):
     places: tuple[Place, ...] = ()  # none, or one for each task
     delay_ms: Annotated[int, _PLAYED] = 0  # not asked for until this long after submission
     placement: Placement | None = None
-    proportional: Annotated[tuple[str, ...], _REFUSED] = ()  # MEMORY, CPU or both: sized as the devices' part of a node
+    proportional: Annotated[tuple[str, ...], _REFUSED] = ()  # MEMORY, CPU or both: sized as its part of a node
     gpu_memory_mib: int = 0  # asks for the share of one GPU that holds this much
     spread_devices: bool = False
     task_label: Annotated[str, _REFUSED] = ""  # in place of the job's
     whole: Annotated[tuple[WholeResource, ...], _REFUSED] = ()  # takes all of these that its node has
     withdrawn: int = 0  # in an open job, so many of those that have not started are no longer wanted
+
+    @property
+    def memory_follows_cpus(self) -> bool:
+        """Without GPUs, a task's part of a node is that of its CPUs. `size` then has the least memory that it gets."""
+        return self.proportional == (MEMORY,) and not (self.gpu_memory_mib or GPU in dict(self.size.named_milli))
+
+    def stated_size(self) -> Resources:
+        """Without what its node settles."""
+        return replace(self.size, memory_mib=0) if self.memory_follows_cpus else self.size
 
 
 class JobSpec(Struct, frozen=True, omit_defaults=True):

@@ -39,6 +39,7 @@ class ResourceShortage(Struct, frozen=True):
     free: int  # for a share or GPU memory, on one device; otherwise in whole devices
     implied: bool = False  # it was not asked for, and is its GPUs' part of the node
     constrained: bool = False  # only the devices that pass its constraint count
+    by_cpus: bool = False  # what is implied is its CPUs' part instead
 
 
 def over_nodes(shorts: Iterable[ResourceShortage]) -> tuple[ResourceShortage, ...]:

@@ -161,7 +161,9 @@ def _lack(short: ResourceShortage, state: str, where: str = "") -> str:
     whole = " whole" * (short.resource not in (MEMORY, GPU_MEMORY, CPU) and short.needed >= MILLI and bool(state))
     found = f"{'at most' if short.nodes > 1 else 'only'} {most}{whole}" if short.free else f"none{whole}"
     flag = "--cpus" if short.resource == CPU else "--memory"
-    origin = f"; without {flag}, a task takes its GPUs' part of the node" * short.implied
+    origin = (
+        f"; without {flag}, a task takes its {'CPU' if short.by_cpus else 'GPU'}s' part of the node" * short.implied
+    )
     return (
         f"{short.nodes:,} {'have' if short.nodes > 1 else 'has'} under {_needed(short, where)}{state} ({found}{origin})"
     )

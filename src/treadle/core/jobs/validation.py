@@ -22,11 +22,18 @@ MAX_GANG: Final = 1_000_000
 def task_size(stated: dict[str, int], gpu_memory_mib: int, settings: Settings) -> tuple[Resources, tuple[str, ...]]:
     """Completes the amounts that a user stated. Returns the size, and the value of `Tasks.proportional`.
 
-    A task with GPUs gets their part of its node's memory and CPUs. Any other gets the default size.
+    A task with GPUs gets their part of its node's memory and CPUs. One that states only CPUs gets their part of the
+    memory, or the admin's amount for each. The default size gives the rest, and is the least memory that it gets.
     """
     if stated.get(GPU) or gpu_memory_mib:
         return Resources.of(stated), tuple([name for name in (MEMORY, CPU) if name not in stated])
-    return Resources.of(settings.manager.default_size.amounts() | stated), ()
+    size = Resources.of(settings.manager.default_size.amounts() | stated)
+    if MEMORY in stated or CPU not in stated:
+        return size, ()
+    per_cpu_mib: int | None = settings.manager.default_memory_per_cpu_mib
+    if per_cpu_mib is None:
+        return size, (MEMORY,)
+    return replace(size, memory_mib=max(size.memory_mib, per_cpu_mib * size.cpu_milli // MILLI)), ()
 
 
 def check_job_count(user: str, live_jobs: int, settings: Settings) -> None:

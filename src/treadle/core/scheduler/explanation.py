@@ -1,5 +1,7 @@
 """Why a request waits. It asks the same code that placement asks, and changes nothing."""
 
+from msgspec.structs import replace
+
 from treadle.core.scheduler.amount import ResourceSum
 from treadle.core.scheduler.node_index import Pool
 from treadle.core.scheduler.node_selection import select_nodes
@@ -143,7 +145,7 @@ class Explainer:
     def _no_room(self, request: RoomRequest, room: ShapeRoom) -> NoRoom:
         need = request.shape.need
         return NoRoom(
-            need.resources,
+            replace(need.resources, memory_mib=0) if need.memory_follows_cpus else need.resources,
             request.together,
             room.allowed,
             room.most_free.frozen(),

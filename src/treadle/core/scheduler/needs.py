@@ -26,7 +26,7 @@ class Fit:
 
 
 class Need:
-    """A task's size, which may depend on the node: a share of a GPU's memory, its GPUs' part of the CPUs, or all."""
+    """A task's size, which may depend on the node: a share of a GPU's memory, its GPUs' or CPUs' part, or all."""
 
     def __init__(self, resources: Resources, tasks: Tasks, histogram: TaskHistogram) -> None:
         self.resources = resources
@@ -34,10 +34,13 @@ class Need:
         self.gpu_memory_mib = tasks.gpu_memory_mib
         if self.gpu_memory_mib:
             self.size.named_milli[GPU] = 1
-        self.memory_in_proportion = MEMORY in tasks.proportional and bool(self.size.named_milli)
-        self.cpu_in_proportion = CPU in tasks.proportional and bool(self.size.named_milli)
+        self.memory_follows_cpus: bool = tasks.memory_follows_cpus
+        by_devices = bool(self.size.named_milli) and not self.memory_follows_cpus
+        self.memory_in_proportion = MEMORY in tasks.proportional and by_devices
+        self.cpu_in_proportion = CPU in tasks.proportional and by_devices
         self._whole: tuple[str, ...] = tasks.whole
-        self.varies = self.memory_in_proportion or self.cpu_in_proportion or bool(self.gpu_memory_mib or self._whole)
+        implied = self.memory_in_proportion or self.cpu_in_proportion or self.memory_follows_cpus
+        self.varies = implied or bool(self.gpu_memory_mib or self._whole)
         self.plain = not self.size.named_milli and not self.varies
         self._spread = tasks.spread_devices
         self._histogram = histogram
@@ -100,14 +103,17 @@ class Need:
         """All that one task would lack in this room. It is empty exactly where the task fits."""
         size = self.size
         found = [self._device_supply(kind, units, space, allowed, resource) for resource in size.named_milli]
-        if self.varies:  # what goes with its devices is known only once they are chosen
+        by_cpus = self.memory_follows_cpus
+        if self.varies:  # what goes with its devices, or its CPUs, counts only once they are found
             ample = space.copy()
-            ample.amount.memory_mib = ample.amount.cpu_milli = PLENTY
+            ample.amount.memory_mib = PLENTY
+            ample.amount.cpu_milli = space.amount.cpu_milli if by_cpus and not self._whole else PLENTY
             fit = self.fit(kind, units, ample, allowed)
             size = size if fit is None else fit.size
-        for resource, implied in ((MEMORY, self.memory_in_proportion), (CPU, self.cpu_in_proportion)):
+        for resource, implied in ((MEMORY, self.memory_in_proportion or by_cpus), (CPU, self.cpu_in_proportion)):
             if size is not self.size or not implied:
-                found.append(ResourceShortage(resource, 1, size.get(resource), space.amount.get(resource), implied))
+                needed, free = size.get(resource), space.amount.get(resource)
+                found.append(ResourceShortage(resource, 1, needed, free, implied, by_cpus=implied and by_cpus))
         return [replace(each, free=max(each.free, 0)) for each in found if each.needed > each.free]
 
     def _device_supply(
@@ -175,6 +181,8 @@ class Need:
             cpu_milli = max(cpu_milli, total.cpu_milli * milli // total.named_milli[resource])
         if self.memory_in_proportion:
             size.memory_mib = memory_mib
+        if self.memory_follows_cpus:
+            size.memory_mib = max(size.memory_mib, total.memory_mib * size.cpu_milli // max(total.cpu_milli, 1))
         if self.cpu_in_proportion:  # in whole CPUs where it can, as only those can be a task's own
             size.cpu_milli = cpu_milli // MILLI * MILLI or cpu_milli
         if MEMORY in self._whole:

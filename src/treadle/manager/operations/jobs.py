@@ -37,7 +37,7 @@ def view(manager: Manager, job: ManagedJob, *, with_reason: bool = True) -> view
         fact.queue,
         fact.state,
         tasks,
-        next((tasks.size for tasks in spec.stages[0]), spec.master or Resources()),
+        next((tasks.stated_size() for tasks in spec.stages[0]), spec.master or Resources()),
         spec.priority,
         spec.held,
         spec.time_limit_ms,

@@ -21,6 +21,7 @@ class ManagerSettings(Struct, frozen=True):
     allow_root: bool = False  # whether root may submit jobs
 
     default_size: Resources = Resources(1024, MILLI)  # of a task that asks for no GPU
+    default_memory_per_cpu_mib: int | None = None  # of such a task with --cpus; by default their part of the node
     max_tasks: Positive = 100_000  # in one job
     max_user_jobs: Positive = 100_000  # waiting and running
     max_user_submissions_mib: Positive = 1024  # of the scripts, arguments and variables of one user's unfinished jobs

@@ -20,7 +20,7 @@ _WORDS: Final = {
     "master_label": "a label for only a part of it",
     "task_label": "a label for only a part of it",
     "time_limit_ms": "a time limit that a task outruns",
-    "proportional": "memory or CPUs that follow from its devices",
+    "proportional": "memory or CPUs that follow from its node",
     "whole": "whole nodes",
     "element": "its place in an array of jobs",
     "gpu_memory_mib": "gpu_memory",
