@@ -82,6 +82,17 @@ def test_a_new_manager_counts_the_lease_afresh(make_cluster):
     until(lambda: not alive(pid))
 
 
+def test_a_failed_prolog_requeues_its_job_and_a_failed_epilog_does_not(make_cluster):
+    cluster = make_cluster()
+    cluster.add_node("a", "prolog.command = ['sh', '-c', 'echo no scratch; exit 1']")
+    job = cluster.submit("echo $TREADLE_NODE >> ran")
+    assert cluster.await_node("a", "drained").reason == f"the prolog of job {job.id} failed: exit code 1: no scratch"
+    cluster.add_node("b", "epilog.command = ['false']", wait=False)
+    assert cluster.client.wait(job).state == "finished"
+    assert cluster.await_node("b", "drained").reason == f"the epilog of job {job.id} failed: exit code 1"
+    assert (cluster.work / "ran").read_text() == "b\n"
+
+
 def test_the_standby_takes_over_and_the_deposed_one_starts_nothing(make_cluster):
     cluster = make_cluster(postgres=True)
     cluster.add_node("a")

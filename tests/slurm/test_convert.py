@@ -53,7 +53,7 @@ def admin(tmp_path):
 def test_the_example_is_converted_checked_replayed_and_compared(admin):
     report = admin.treadle("slurm", "convert", "etc/slurm.conf", "--out", "new").stdout
     lost, needless = report.split("Not carried over:")[1].split("Not needed:")
-    assert re.findall(r"^    (.*)", lost, re.M) == ["MaxNodes (of shared)", "Epilog", "PriorityWeightAge"]
+    assert re.findall(r"^    (.*)", lost, re.M) == ["MaxNodes (of shared)", "PriorityWeightAge"]
     assert "gres.conf" in needless
     assert "Valid." in admin.treadle("check", "new", "--nodes", "etc/slurm.conf").stdout
     trace = ("etc/sacct.txt", "--nodes", "etc/slurm.conf", "--conf", "new")
@@ -133,6 +133,16 @@ def test_only_a_partition_that_needs_one_has_a_queue_of_its_own(convert):
 def test_a_partition_too_large_to_list_is_named(convert):
     converted = convert("NodeName=n[1-1500]\nPartitionName=all Nodes=ALL\nPartitionName=most Nodes=n[1-1400]")
     assert converted.lost == {"Nodes": ["most"]}
+
+
+def test_a_prolog_and_an_epilog_keep_their_time_limits(convert):
+    converted = convert(f"Prolog=/etc/Pre\nEpilog=/etc/post\nPrologEpilogTimeout=90\nEpilogTimeout=30\n{NODES}")
+    assert converted.toml["node"] == {
+        "prolog": {"command": ["/etc/Pre"], "timeout": "90s"},
+        "epilog": {"command": ["/etc/post"], "timeout": "30s"},
+    }
+    assert converted.lost == {}
+    assert convert(f"Prolog=/etc/prolog.d/*\nTaskProlog=/etc/task\n{NODES}").lost.keys() == {"Prolog", "TaskProlog"}
 
 
 def test_default_sizes(convert):

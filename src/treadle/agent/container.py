@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from treadle.agent.exit_status import SHUT_DOWN, exit_status, too_many_processes
 from treadle.agent.folder import Folder, LaunchRecord
 from treadle.agent.freezer import awake_ms, ran_ms
+from treadle.agent.hooks import Hooks
 from treadle.agent.isolation import images
 from treadle.agent.isolation.cgroups import Cgroup
 from treadle.agent.isolation.process_tree import ProcessTable, ProcessTree, handles_signal, oldest_first, send_signal
@@ -49,6 +50,7 @@ class LocalContainer:
         launch: Launch,
         folder: Folder,
         launcher: Launcher,
+        hooks: Hooks,
         report_unfit: Callable[[str], None],
         send: Callable[[Message], None],
     ) -> None:
@@ -63,6 +65,7 @@ class LocalContainer:
         self.fault = ""  # what the node did wrong, if that is why it never ran
         self.ended_steps: list[StepEnded] = []
         self._launcher = launcher
+        self._hooks = hooks
         self._send = send
         self._report_unfit = report_unfit
         self._cgroup: Cgroup | None = None
@@ -99,9 +102,11 @@ class LocalContainer:
 
     async def start(self, lease: Lease) -> None:
         try:
+            self._hooks.require_sound()
             self._set_record(record := await self._launcher.prepare(self.launch))
             self.folder.make()
             record.save(self.folder)
+            await self._hooks.prolog(record)
             while lease.lapsed and not self.launch.program.keep_running and not self.is_stopped:
                 await asyncio.sleep(SLOWEST_POLL_S)
             if self.is_stopped:
@@ -355,6 +360,8 @@ class LocalContainer:
             await asyncio.to_thread(remove_tree, self.folder / "work")
         with suppress(OSError):  # one with files in it stays for a while
             os.rmdir(self.folder / "work")
+        if self.record:
+            await self._hooks.epilog(self.record, self.folder)
         self._close(self._outcome)
 
     async def _determine_exit(self, record: LaunchRecord, process: Process) -> Exit:
@@ -378,6 +385,8 @@ class LocalContainer:
             with suppress(OSError):
                 if self._cgroup:
                     self._cgroup.remove()
+            with suppress(Exception):
+                await self._hooks.epilog(record, self.folder)
         self._ended_at = self._ended_at or time.time()
         self._close(self._outcome or Exit(None, f"was given up by its node's agent: {error!r}", cause="node_failure"))
 

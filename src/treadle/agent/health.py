@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
 from treadle.agent.subprocesses import capture, tool
@@ -18,6 +18,28 @@ MOST_OUTPUT_BYTES = 2**20
 LONGEST_REASON = 300
 
 
+class AdminCommand:
+    """A command from the node's settings. It runs with the agent's rights, and is killed at its time limit."""
+
+    def __init__(self, words: Sequence[str], timeout_ms: int, setting: str) -> None:
+        try:
+            self._argv = [tool(words[0]), *words[1:]]
+        except TreadleError:
+            raise InputError(f"{words[0]} is not an executable file", place=setting) from None
+        self._timeout_ms = timeout_ms
+
+    async def run(self, env: Mapping[str, str]) -> tuple[str, list[str]]:
+        """Returns how it failed, which is empty if it did not, and the lines that it printed."""
+        try:
+            code, output = await capture(self._argv, self._timeout_ms / 1000, MOST_OUTPUT_BYTES, env)
+        except TimeoutError:
+            return f"it ran for more than {duration(self._timeout_ms)}", []
+        except OSError as error:
+            return f"{self._argv[0]}: {error.strerror}", []
+        lines = output.decode(errors="replace").strip().splitlines()
+        return ": ".join([f"exit code {code}", *lines[-1:]]) if code else "", lines
+
+
 class HealthMonitor:
     """Runs the health check, counts failed launches, and tells the manager when the node is unfit."""
 
@@ -27,10 +49,7 @@ class HealthMonitor:
         self._failures = 0
         self._resumed = asyncio.Event()
         self._reason = ""  # until the node is resumed
-        try:
-            self._command = [*map(tool, settings.command[:1]), *settings.command[1:]]
-        except TreadleError:
-            raise InputError(f"{settings.command[0]} is not an executable file", place="node.health.command") from None
+        self._check = settings.command and AdminCommand(settings.command, settings.timeout_ms, "node.health.command")
 
     def unfit(self, reason: str) -> None:
         if reason[:LONGEST_REASON] != self._reason:
@@ -52,20 +71,10 @@ class HealthMonitor:
             self.unfit(f"{self._settings.launch_failures} launches in a row failed: {fault}")
 
     async def watch(self) -> None:
-        while self._command:
-            if complaint := await self._check():
+        while self._check:
+            failure, lines = await self._check.run(os.environ)
+            if complaint := next((line for line in lines if line.startswith("ERROR")), failure):
                 self.unfit(f"health check: {complaint}")
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._resumed.wait(), self._settings.interval_ms / 1000)
             self._resumed.clear()
-
-    async def _check(self) -> str:
-        try:
-            code, output = await capture(self._command, self._settings.timeout_ms / 1000, MOST_OUTPUT_BYTES, os.environ)
-        except TimeoutError:
-            return f"it ran for more than {duration(self._settings.timeout_ms)}"
-        except OSError as error:
-            return f"{self._command[0]}: {error.strerror}"
-        lines = output.decode(errors="replace").strip().splitlines()
-        errors = [line for line in lines if line.startswith("ERROR")]
-        return errors[0] if errors else ": ".join([f"exit code {code}", *lines[-1:]]) if code else ""

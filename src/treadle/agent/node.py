@@ -16,6 +16,7 @@ from treadle.agent.disk import DiskGuard
 from treadle.agent.exit_status import SHUT_DOWN
 from treadle.agent.folder import Folder, LaunchRecord, folder_name
 from treadle.agent.health import HealthMonitor
+from treadle.agent.hooks import Hooks
 from treadle.agent.isolation.choice import Isolation
 from treadle.agent.isolation.process_tree import ProcessTable
 from treadle.agent.kernel import FileWatcher
@@ -69,6 +70,7 @@ class NodeAgent:
         self._machine = Machine(settings, inventory, self._on_machine_change)
         self._launcher = Launcher(node_name(settings), settings, home, isolation, inventory, extensions)
         self._health = HealthMonitor(settings.health, send)
+        self._hooks = Hooks(settings, self._machine.spec, self._health.unfit)
         self._lease = Lease(home)
         self._archive = logs.LogArchive(home / "logs", settings)
         self._watcher = FileWatcher()
@@ -224,7 +226,7 @@ class NodeAgent:
 
     def _add(self, launch: Launch) -> LocalContainer:
         folder = Folder(f"{self._folders}/{folder_name(launch.attempt)}")
-        container = LocalContainer(launch, folder, self._launcher, self._health.unfit, self._send)
+        container = LocalContainer(launch, folder, self._launcher, self._hooks, self._health.unfit, self._send)
         self.containers[launch.attempt] = container
         self._live.add(container)
         self._busy.set()
@@ -277,6 +279,7 @@ class NodeAgent:
     def _drain(self, drained: bool) -> None:
         if self._drained and not drained:
             self._health.reset()
+            self._hooks.reset()
         self._drained = drained
         self._machine.release_drivers(drained and not self._live)
 

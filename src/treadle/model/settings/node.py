@@ -70,6 +70,11 @@ class HealthSettings(Struct, frozen=True):
     unkillable_ms: Positive = 120_000  # a process that outlives SIGKILL by this long drains the node
 
 
+class HookSettings(Struct, frozen=True):
+    command: tuple[str, ...] = ()  # runs with the agent's rights, once for each task; a failure drains the node
+    timeout_ms: Positive = 300_000  # after which it is killed, and has failed
+
+
 class ImageSettings(Struct, frozen=True):
     engine: str = ""  # podman or docker, or the path of one; empty is the first of them that is installed
     mounts: tuple[VolumeMount, ...] = ()  # given to every task in an image
@@ -103,6 +108,8 @@ class NodeSettings(Struct, frozen=True):
     work_retention_ms: Positive = 86_400_000  # how long an ended task's work folder stays
     logs: LogSettings = field(default_factory=LogSettings)
     health: HealthSettings = field(default_factory=HealthSettings)
+    prolog: HookSettings = field(default_factory=HookSettings)
+    epilog: HookSettings = field(default_factory=HookSettings)
     images: ImageSettings = field(default_factory=ImageSettings)
     devices: DeviceSettings = field(default_factory=DeviceSettings)
     attributes: AttributeSettings = field(default_factory=AttributeSettings)

@@ -84,6 +84,7 @@ class Conversion:
             self._read(gres_conf, self._add_gres)
         try:
             self._carry_scheduler()
+            self._carry_hooks()
             self._carry_partitions()
             self._carry_nodes()
         except InputError as error:
@@ -132,6 +133,15 @@ class Conversion:
             keys.taken |= {"prioritytype", "priorityweightfairshare", "prioritydecayhalflife"}
         if seconds := keys.take("unkillablesteptimeout", _number):
             self.sections["node", "health"]["unkillable"] = f"{seconds}s"
+
+    def _carry_hooks(self) -> None:
+        keys = self._global
+        for name in ("prolog", "epilog"):
+            if keys.word(name) and not re.search(r"[*?[]", keys.word(name)):
+                hook = self.sections["node", name]
+                hook["command"] = [keys.take(name, str)]
+                if seconds := keys.take(f"{name}timeout", _number, str(keys.take("prologepilogtimeout", _number))):
+                    hook["timeout"] = f"{seconds}s"
 
     def _carry_partitions(self) -> None:
         """They share the default queue, as Slurm orders all jobs together, unless one needs a queue's settings."""
