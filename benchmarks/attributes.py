@@ -89,7 +89,8 @@ def time_matches(hosts, specs, questions):
         print(f"{title:<28}{median(times) * 1e6:8.0f} us  {median(times) / median(scans):6.3f} of a scan")
 
 
-def make_jobs(count, gap_ms, placements):
+def make_jobs(count, node_count, load, placements):
+    gap_ms = 4 * (14 / 3) * TASK_MS / (node_count * NODE_CPUS * load)
     chance = random.Random(2)
     jobs = []
     for number in range(count):
@@ -100,20 +101,23 @@ def make_jobs(count, gap_ms, placements):
     return jobs
 
 
+def waited(record):
+    return sum(job.start_ms > job.recorded.submit_ms for job in record.jobs)
+
+
 def time_replays(specs, questions, job_count, load, rounds):
-    gap_ms = 4 * (14 / 3) * TASK_MS / (len(specs) * NODE_CPUS * load)
     variants = ([None], [Placement(expression_of(*question)) for question in questions])
-    workloads = [Workload(make_jobs(job_count, gap_ms, placements), specs) for placements in variants]
-    best_s, waited = [float("inf")] * 2, [0, 0]
+    workloads = [Workload(make_jobs(job_count, len(specs), load, placements), specs) for placements in variants]
+    best_s, waits = [float("inf")] * 2, [0, 0]
     for _ in range(rounds):
         for index, workload in enumerate(workloads):
             seconds, record = timed(replay_native, Settings(), workload, lambda _: None)
             assert all(job.state == "finished" for job in record.jobs)
             best_s[index] = min(best_s[index], seconds)
-            waited[index] = sum(job.start_ms > job.recorded.submit_ms for job in record.jobs)
+            waits[index] = waited(record)
     print(
-        f"replay at {load:.0%} load: {best_s[0]:.2f} s with no constraints ({waited[0]:,} jobs waited), "
-        f"{best_s[1]:.2f} s with ({waited[1]:,} waited): {best_s[1] / best_s[0]:.2f} times"
+        f"replay at {load:.0%} load: {best_s[0]:.2f} s with no constraints ({waits[0]:,} jobs waited), "
+        f"{best_s[1]:.2f} s with ({waits[1]:,} waited): {best_s[1] / best_s[0]:.2f} times"
     )
 
 
