@@ -8,7 +8,7 @@ from treadle.core.jobs.controller import JobController
 from treadle.core.jobs.retries import FAILURE_STREAK
 from treadle.core.jobs.validation import check_devices
 from treadle.core.scheduler.interface import Scheduler
-from treadle.core.scheduler.records import NEVER, NodeContainer, SchedulerNode, devices_of
+from treadle.core.scheduler.records import NodeContainer, SchedulerNode, devices_of
 from treadle.model.attributes import AttributeWrite
 from treadle.model.errors import Refused, nearest_hint
 from treadle.model.facts import AttributesFact, BookingFact, Gone, NodeFact
@@ -119,7 +119,7 @@ class NodeController:
     def keep_bookings(self) -> None:
         """Forgets those that are over, and evicts in time what would be in the way of the others."""
         now_ms = self._scheduler.cluster.now_ms
-        for fact in list(self._calendar.facts.values()):
+        for fact in list(self._calendar.facts.values()) if self._calendar.first_end_ms <= now_ms else []:
             if fact.booking.end_ms <= now_ms:
                 self.unbook(fact.key)
         for container, booking in self._calendar.in_the_way():
@@ -127,9 +127,8 @@ class NodeController:
                 self._controller.evict(container, "preempted" if booking.user else "drained")
 
     def wake_ms(self) -> int:
-        ends = [fact.booking.end_ms for fact in self._calendar.facts.values()]
         evictions = [self._eviction_ms(container, booking) for container, booking in self._calendar.in_the_way()]
-        return min([NEVER, *ends, *evictions])
+        return min([self._calendar.first_end_ms, *evictions])
 
     def _eviction_ms(self, container: NodeContainer, booking: Booking) -> int:
         return booking.start_ms - self._controller.termination.lead_ms(self._controller.jobs[container.app.id])

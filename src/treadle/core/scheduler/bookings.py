@@ -1,7 +1,7 @@
 """Bookings: choosing their devices, clearing the way when they begin, and forgetting them when they end."""
 
 from treadle.core.scheduler.nodes import NodeState
-from treadle.core.scheduler.records import NodeContainer
+from treadle.core.scheduler.records import NEVER, NodeContainer
 from treadle.core.scheduler.reservations import NodeBooking
 from treadle.core.scheduler.state import ClusterState
 from treadle.model.errors import Refused, nearest_hint
@@ -16,6 +16,8 @@ class Calendar:
     def __init__(self, state: ClusterState) -> None:
         self._state = state
         self.facts: dict[str, BookingFact] = {}
+        self.first_end_ms = NEVER
+        self._obstacles: dict[NodeState, list[tuple[NodeContainer, Booking]]] = {}
 
     def plan(self, booking: Booking) -> BookingFact:
         """Chooses the room for a new booking, or raises Refused."""
@@ -65,10 +67,13 @@ class Calendar:
 
     def enter(self, fact: BookingFact) -> None:
         self.facts[fact.key] = fact
+        self.first_end_ms = min(self.first_end_ms, fact.booking.end_ms)
         for room in fact.rooms:
             node_state = self._state.layout.node_states[room.node]
             bookings = self._state.reservations.bookings.setdefault(node_state, [])
-            earlier = len([each for each in bookings if each.booking.id < fact.key])
+            earlier = len(
+                [each for each in bookings if (each.start_ms, each.booking.id) < (fact.booking.start_ms, fact.key)]
+            )
             bookings.insert(earlier, NodeBooking(fact.booking, node_state, room.devices))
             self._state.changed[node_state] = None
         self._state.checked_version = -1
@@ -80,19 +85,40 @@ class Calendar:
             bookings[node_state] = [booked for booked in bookings[node_state] if booked.booking.id != key]
             if not bookings[node_state]:
                 del bookings[node_state]
+                self._obstacles.pop(node_state, None)
             self._state.changed[node_state] = None
+        self.first_end_ms = min([NEVER, *[fact.booking.end_ms for fact in self.facts.values()]])
 
     def in_the_way(self) -> list[tuple[NodeContainer, Booking]]:
-        """Containers that began before a booking was made, and would still hold its room when it starts."""
-        found = []
-        for node_state, bookings in self._state.reservations.bookings.items():
-            for booked in bookings:
-                units = booked.units()
-                for container in node_state.node.containers:
-                    shares_room = not booked.devices or any(unit in units for unit in container.units)
-                    if shares_room and not container.terminating and _outstays(container, booked.booking):
-                        found.append((container.serial, booked.start_ms, booked.booking.id, container, booked.booking))
-        return [(container, booking) for _, _, _, container, booking in sorted(found)]
+        """Containers that began before a booking was made, and would still hold its room when it starts.
+
+        Each comes with the first such booking. Only the nodes that have changed are looked at again.
+        """
+        state = self._state
+        for node_state in [*state.unreviewed, *state.changed]:
+            self._obstacles.pop(node_state, None)
+            if obstacles := _obstacles(node_state, state.reservations.bookings_on(node_state)):
+                self._obstacles[node_state] = obstacles
+        state.unreviewed.clear()
+        found = [(each.serial, each, booking) for on_node in self._obstacles.values() for each, booking in on_node]
+        return [(container, booking) for _, container, booking in sorted(found)]
+
+
+def _obstacles(node_state: NodeState, bookings: list[NodeBooking]) -> list[tuple[NodeContainer, Booking]]:
+    """The bookings must be in order of starting."""
+    found = []
+    for container in node_state.node.containers if bookings else ():
+        for booked in bookings:
+            if container.terminating or container.free_by_ms <= booked.start_ms:
+                break
+            if _outstays(container, booked.booking) and _shares_room(container, booked):
+                found.append((container, booked.booking))
+                break
+    return found
+
+
+def _shares_room(container: NodeContainer, booked: NodeBooking) -> bool:
+    return not booked.devices or any((unit.device.kind, unit.device.id) in booked.devices for unit in container.units)
 
 
 def _outstays(container: NodeContainer, booking: Booking) -> bool:

@@ -19,49 +19,46 @@ FREE_ROOM_COST: Final = 0.01
 
 
 class NodeIndex:
-    """Groups identical nodes, and logs the changes. Readers catch up from the log when they are next used.
+    """Groups identical nodes, and notes the changes. Readers catch up when they are next used.
 
     A group that empties is kept for a while, since the same state soon comes up again.
     """
 
     def __init__(self) -> None:
-        self.groups: dict[tuple[object, ...], NodeGroup] = {}
-        self.occupied = 0  # the groups that have members
+        self.occupied: dict[NodeGroup, None] = {}  # the groups that have members, in order of getting the first
+        self.fillings = 0  # how often a group has got its first member
+        self.groups_edition = 0  # rises when the empty groups are forgotten, and rankings must start again
         self.moved: list[NodeState] = []
         self.moved_edition = 0  # rises when that log starts again, and its readers must too
-        self.listed: list[NodeGroup] = []
-        self.listed_edition = 0
+        self._groups: dict[tuple[object, ...], NodeGroup] = {}
 
     def file(self, node_state: NodeState) -> None:
         """Puts a node in the group for its open room, or in none if it takes no work."""
         group = node_state.group
         if group is not None:
-            self._count(group, node_state, -1)
+            group.members.toggle(node_state.rank)
+            group.count -= 1
+            if not group.count:
+                del self.occupied[group]
         node_state.group = None
         self._trim()
         self.moved.append(node_state)
         if node_state.accepting:
             node_state.group = group = self._group_of(node_state)
-            self._count(group, node_state, 1)
-            if not group.listed:
-                group.listed = True
-                self.listed.append(group)
-
-    def _count(self, group: NodeGroup, node_state: NodeState, sign: int) -> None:
-        group.members.toggle(node_state.rank)
-        self.occupied -= int(group.count > 0)
-        group.count += sign
-        self.occupied += int(group.count > 0)
+            group.members.toggle(node_state.rank)
+            group.count += 1
+            if group.count == 1:
+                self.occupied[group] = None
+                group.filling = self.fillings = self.fillings + 1
 
     def _trim(self) -> None:
-        most = LOG_LENGTH + 4 * self.occupied
+        most = LOG_LENGTH + 4 * len(self.occupied)
         if len(self.moved) > most:
             self.moved = []
             self.moved_edition += 1
-        if len(self.listed) > most:
-            self.groups = {key: group for key, group in self.groups.items() if group.count}
-            self.listed = []
-            self.listed_edition += 1
+        if len(self._groups) > most:
+            self._groups = {group.key: group for group in self.occupied}
+            self.groups_edition += 1
 
     def _group_of(self, node_state: NodeState) -> NodeGroup:
         kind, room, units = node_state.kind, node_state.open.amount, node_state.open.unit_milli
@@ -73,9 +70,9 @@ class NodeIndex:
             if kind.uniform:
                 units.sort()
             key = (room.memory_mib, room.cpu_milli, kind.label, *units, *[room.get(name) for name in kind.counted])
-        group = self.groups.get(key)
+        group = self._groups.get(key)
         if group is None:
-            group = self.groups[key] = NodeGroup(key, kind, NodeSpace(room.copy(), units))
+            group = self._groups[key] = NodeGroup(key, kind, NodeSpace(room.copy(), units))
         return group
 
 
@@ -91,27 +88,26 @@ class Ranking:
         self._histogram = histogram
         self._edition = -1
         self._histogram_version = -1
-        self._read = 0
+        self._fillings = 0
 
     def catch_up(self) -> None:
         index = self._index
-        stale = self._edition != index.listed_edition or self._histogram_version != self._histogram.version
-        if stale or len(index.listed) - self._read > len(index.groups):
-            self._edition, self._histogram_version = index.listed_edition, self._histogram.version
-            self.groups, self._costs, self._judged = [], [], set()
-            for group in index.groups.values():
-                self._enter(group)
-        else:
-            for position in range(self._read, len(index.listed)):
-                self._enter(index.listed[position])
-        self._read = len(index.listed)
+        if self._edition != index.groups_edition or self._histogram_version != self._histogram.version:
+            self._edition, self._histogram_version = index.groups_edition, self._histogram.version
+            self.groups, self._costs, self._judged, self._fillings = [], [], set(), 0
+        if self._fillings < index.fillings:
+            for group in reversed(index.occupied):
+                if group.filling <= self._fillings:
+                    break
+                if group not in self._judged:
+                    self._enter(group)
+            self._fillings = index.fillings
 
     def drop(self, position: int) -> None:
         """Takes out a group that has emptied."""
         group = self.groups.pop(position)
         self._costs.pop(position)
         self._judged.remove(group)
-        group.listed = False
 
     def _cost(self, group: NodeGroup) -> float:
         """Lower is better, and a negative cost means that it does not fit."""
@@ -138,11 +134,6 @@ class Ranking:
         return max(1.0, ACCELERATED + rise + FREE_DEVICE_COST * free_milli + FREE_ROOM_COST * left)
 
     def _enter(self, group: NodeGroup) -> None:
-        if group in self._judged:
-            return
-        if not group.count:
-            group.listed = False
-            return
         self._judged.add(group)
         cost = self._cost(group)
         if cost < 0.0:
@@ -175,11 +166,11 @@ class Pool(NodeFilter):
     ) -> None:
         self.need: Need = ranking.need
         self.partition = partition
-        self.where = where
         self._ranking = ranking
         self._layout = layout
         self._index = index
-        mask &= layout.attributes.mask(where) if where else mask
+        self._match = None if where is None else layout.attributes.verdict(where)
+        mask &= mask if self._match is None else self._match.nodes
         self._everyone = mask.bit_count() == len(layout.node_states)
         self._allowed = RankSet(0 if self._everyone else mask)
         self.roomy: NodeState | None = None  # a node that had room when last looked at
@@ -200,9 +191,9 @@ class Pool(NodeFilter):
         return node_states
 
     def units_allowed(self, node_state: NodeState) -> int:
-        if self.need.plain or self.where is None:
+        if self.need.plain or self._match is None:
             return ANY_UNIT
-        return self._layout.attributes.unit_mask(self.where, node_state.node)
+        return self._match.unit_mask(node_state.node)
 
     def fit(self, node_state: NodeState, space: NodeSpace, linked: bool = False) -> Fit | None:
         return self.need.fit(node_state.kind, node_state.node.units, space, self.units_allowed(node_state), linked)
@@ -221,7 +212,7 @@ class Pool(NodeFilter):
 
     def has_room(self) -> bool:
         index = self._index
-        if self._full_edition == index.moved_edition:
+        if self._full_edition == index.moved_edition and len(index.moved) - self._full_at <= len(self._layout.by_rank):
             for position in range(self._full_at, len(index.moved)):
                 if self.accept(index.moved[position]):
                     self.roomy, self._full_edition = index.moved[position], -1
@@ -230,6 +221,7 @@ class Pool(NodeFilter):
             if self.roomy is None or not self.accept(self.roomy):
                 self.roomy = self.search(self)
             if self.roomy is not None:
+                self._full_edition = -1
                 return True
         self._full_edition, self._full_at = index.moved_edition, len(index.moved)
         return False

@@ -142,7 +142,7 @@ class NodeGroup:
         self.space = space
         self.members = RankSet()
         self.count = 0
-        self.listed = False  # every ranking has it, or will find it in the index's log
+        self.filling = 0  # the index's count of fillings when it last got its first member
         self.fragmentation = 0.0
         self.fragmentation_version = -1
 

@@ -28,6 +28,7 @@ class ClusterState:
         self.affinity = Affinity(self.layout.attributes)
         self.guard = MasterGuard(self.layout)
         self.changed: dict[NodeState, None] = {}  # since they were last indexed
+        self.unreviewed: dict[NodeState, None] = {}  # indexed since the calendar last looked at them
         self.reservations = Reservations(policy, self.changed)
         self.timed: dict[NodeContainer, None] = {}  # those that a limit will end
         self.terminating: dict[NodeContainer, None] = {}
@@ -104,6 +105,8 @@ class ClusterState:
             for node_state in self.changed:
                 node_state.open = self.reservations.profile(node_state)
                 self.index.file(node_state)
+            if self.reservations.bookings:
+                self.unreviewed.update(self.changed)
             self.changed.clear()
 
     def _drop_hopeless_reservations(self) -> None:

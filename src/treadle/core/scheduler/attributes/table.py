@@ -58,13 +58,23 @@ class AttributeTable(AttributeStore):
         self._nodes.pop(node.name, None)
         self._touch(node.name)
 
+    def verdict(self, expression: Expression) -> ExpressionMatch:
+        """The nodes and devices that match. It holds until `version` changes, and a caller may keep it so long."""
+        index = self._fresh()
+        verdict = self._verdicts.get(expression)
+        if verdict is None:
+            if len(self._verdicts) >= MAX_REMEMBERED:
+                self._verdicts.clear()
+            verdict = self._verdicts[expression] = ExpressionMatch(index, _renamed(expression, self._in_full))
+        return verdict
+
     def mask(self, expression: Expression) -> int:
         """Bit `node.rank` for each placed node that matches."""
-        return self._verdict(expression).nodes
+        return self.verdict(expression).nodes
 
     def unit_mask(self, expression: Expression, node: SchedulerNode) -> int:
         """Bit `unit.index` for each device of a matching node that may be given."""
-        return self._verdict(expression).unit_mask(node)
+        return self.verdict(expression).unit_mask(node)
 
     def matching(self, expression: Expression) -> list[str]:
         """The names of the nodes that match, in order of joining."""
@@ -74,7 +84,7 @@ class AttributeTable(AttributeStore):
     def match(self, expression: Expression) -> Match:
         """All that a user wants to know of an expression. Raises InputError as `resolve` does."""
         self.resolve(expression)
-        verdict = self._verdict(expression)
+        verdict = self.verdict(expression)
         names = self.matching(expression)
         devices = {}
         for name in names if verdict.devices else []:
@@ -92,7 +102,7 @@ class AttributeTable(AttributeStore):
             each &= self.mask(clause)
         counts = [(self._described(clause), len(self._nodes) - self.mask(clause).bit_count()) for clause in clauses]
         if split := each ^ self.mask(expression):  # devices pass each clause, and no one device passes all
-            together = And(tuple([clause for clause in clauses if self._verdict(clause).devices]))
+            together = And(tuple([clause for clause in clauses if self.verdict(clause).devices]))
             counts.append((f"{_renamed(together, self._without_prefix)} on one device", split.bit_count()))
         return tuple([(text, count) for text, count in counts if count])
 
@@ -136,15 +146,6 @@ class AttributeTable(AttributeStore):
                     self._index.enter(self._nodes[host], self.of(host))
             self._stale.clear()
         return self._index
-
-    def _verdict(self, expression: Expression) -> ExpressionMatch:
-        index = self._fresh()
-        verdict = self._verdicts.get(expression)
-        if verdict is None:
-            if len(self._verdicts) >= MAX_REMEMBERED:
-                self._verdicts.clear()
-            verdict = self._verdicts[expression] = ExpressionMatch(index, _renamed(expression, self._in_full))
-        return verdict
 
     def _meanings(self, name: str) -> dict[str, str]:
         """The keys that a name may stand for, with their types. Those of hosts that have not joined count too."""
