@@ -1,22 +1,17 @@
 """Real Podman, with an image of BusyBox in a store of the test's own."""
 
-import os
-import pwd
 import shutil
 import signal
-import subprocess
-import tarfile
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
+from tests.agent.images import IMAGE, PodmanUser, write_image
 from tests.agent.rig import ME
 from tests.live.rig import ANN
 from treadle.model.resources import Resources
 from treadle.protocol import agent
 
-IMAGE = "localhost/busybox"
 SETTINGS = """
 max_processes = 100
 [node.images]
@@ -35,33 +30,11 @@ paths = ["/dev/acl8"]
 """
 
 
-class Submitter:
+class Submitter(PodmanUser):
     def __init__(self, rig, user):
-        self.rig, self.user = rig, user
-        self.home = home = rig.folder / user
-        (home / "run").mkdir(parents=True)
-        for path in (home, home / "run"):
-            shutil.chown(path, user)
-        (home / "storage.conf").write_text(f'[storage]\ndriver="vfs"\ngraphroot="{home}/store"\nrunroot="{home}/run"')
-        (home / "containers.conf").write_text(f'[engine]\ntmp_dir="{home}/run/tmp"\nevents_logger="none"')
-        self.env = {
-            "PATH": "/usr/bin:/usr/sbin:/bin",
-            "HOME": str(home),
-            "XDG_RUNTIME_DIR": f"{home}/run",
-            "CONTAINERS_STORAGE_CONF": f"{home}/storage.conf",
-            "CONTAINERS_CONF": f"{home}/containers.conf",
-            "WORD": "hello",
-        }
-        self.options = {"image": IMAGE, "user": user, "env": self.env, "cwd": str(home)}
-
-    def podman(self, *words):
-        who = {"user": self.user, "group": pwd.getpwnam(self.user).pw_gid, "extra_groups": []}
-        done = subprocess.run(["podman", *words], env=self.env, cwd="/", capture_output=True, text=True, **who)
-        with suppress(FileNotFoundError, ProcessLookupError):  # it leaves a process to hold its namespaces
-            for file in self.home.glob("run/**/pause.pid"):
-                os.kill(int(file.read_text()), signal.SIGKILL)
-        assert not done.returncode, done.stderr
-        return done.stdout
+        super().__init__(rig.folder, user)
+        self.rig = rig
+        self.options = {"image": IMAGE, "user": user, "env": self.env | {"WORD": "hello"}, "cwd": str(self.home)}
 
     def run(self, command, **options):
         exit, text = self.rig.run(command, **self.options | options)
@@ -75,19 +48,13 @@ def node(rig_for_module, root, needs):
     rig.tree.node("/dev/acl7")
     rig.tree.node("/dev/acl8")
     rig.tree.write("/data", set="imagenet")
-    with tarfile.open(rig.folder / "image.tar", "w") as archive:
-        archive.add(Path(shutil.which("busybox")).resolve(), "bin/sh")
-        for name in ("cat", "sleep", "touch", "ls", "head", "tail", "stty"):
-            link = tarfile.TarInfo(f"bin/{name}")
-            link.type, link.linkname = tarfile.SYMTYPE, "sh"
-            archive.addfile(link)
     return rig.start()
 
 
 @pytest.fixture(scope="module", params=[ME, ANN])
 def submitter(request, node):
     submitter = Submitter(node, request.param)
-    submitter.podman("import", "--quiet", node.folder / "image.tar", IMAGE)
+    submitter.podman("import", "--quiet", write_image(submitter.home), IMAGE)
     yield submitter
     assert submitter.podman("ps", "--all", "--quiet") == submitter.podman("volume", "ls", "--quiet") == ""
 

@@ -228,6 +228,22 @@ def test_a_new_master_starts_with_nothing_asked_for(cluster):
     assert [(key, start.attempt) for key, start in rig.running.items()] == [(("app", MASTER), 1)]
 
 
+@pytest.mark.parametrize("how", ["fails", "is evicted"])
+def test_kept_tasks_outlive_their_master_and_end_with_the_last(cluster, how):
+    rig = cluster(node("a", "2G, 1 cpu"))
+    rig.submit("app", (), open=True, keeps_tasks=True, master=SMALL, retries=int(how == "fails"))
+    rig.tell(events.NodeUp(node("b", "4G, 2 cpus")), events.RequestTasks("app", tasks(1)))
+    if how == "fails":
+        rig.end("app", MASTER, exit_code=1)
+    else:
+        rig.tell(events.DrainNode("a", "fans", evict=True))
+    rig.run(1)
+    assert {task: start.attempt for (_, task), start in rig.running.items()} == {0: 0, MASTER: 1}
+    rig.end("app", MASTER, exit_code=1)
+    rig.run(1)
+    assert (rig.running, rig.fact("app").state) == ({}, "failed")
+
+
 def test_a_new_master_waits_for_the_old_tasks_to_stop_and_not_for_the_cap(cluster):
     rig = cluster("4G, 4 cpus")
     rig.submit("job", tasks(2), master=SMALL, max_running=2, retries=1, lingers=5)

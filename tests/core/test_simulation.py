@@ -90,6 +90,7 @@ class Simulation:
         stages = [self.any_tasks() for _ in range(random.choice([1, 1, 2]))]
         if random.random() < 0.08:
             stages, chosen = [()], {"open": True, "master": options["master"], "retries": 1, "lifetime_ms": 10**6}
+            chosen["keeps_tasks"] = len(self.jobs) % 2 == 0
         chosen |= {"queue": random.choice("ab"), "user": random.choice(["ann", "bob", "cy"])}
         id = f"j{len(self.rig.behaviour)}"
         if not self.rig.submit(id, *stages, seconds=random.choice([0, 5, 25, 90]), lingers=3, **chosen):

@@ -49,6 +49,7 @@ def test_every_field_of_the_spec_is_an_option_or_its_structure():
         "id",
         "stages",
         "open",
+        "keeps_tasks",
         "priority_granted",
         "batch_script",
     }

@@ -29,16 +29,19 @@ variable = "GPUS"
 kind = "acme.com/fpga"
 id = "{name}-fpga"
 variable = "FPGAS"
+[node.images]
+allowed_rw_mounts = ["{scratch}"]
 """
 NODES = {"left": "127.0.0.2", "right": "127.0.0.3"}
 
 
 @pytest.fixture(scope="package")
-def shared_yarn():
+def shared_yarn(tmp_path_factory):
     with Cluster(MANAGER) as cluster:
         cluster.start()
         for name, address in NODES.items():
-            cluster.add_node(name, NODE.format(name=name, address=address), resources="4G, 4 cpus")
+            settings = NODE.format(name=name, address=address, scratch=tmp_path_factory.getbasetemp())
+            cluster.add_node(name, settings, resources="4G, 4 cpus")
         yield Yarn(cluster)
         assert not cluster.faults_logged()
 

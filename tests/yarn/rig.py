@@ -15,6 +15,7 @@ from treadle.yarn.wire.containers import (
     AllocateRequest,
     AllocateResponse,
     RegisterApplicationMasterRequest,
+    RegisterApplicationMasterResponse,
     StartContainerRequest,
     StartContainersResponse,
 )
@@ -152,29 +153,43 @@ class Wire(AbstractContextManager):
         return decode(kind, reader.delimited())
 
 
-class Master(ExitStack):
-    """An unmanaged one, registered."""
+def submit_by_rpc(yarn, *command, **fields):
+    with Wire(yarn.port) as client:
+        id = client("getNewApplication", reply=One[ApplicationId]).value
+        context = ContainerLaunchContext(command=list(command))
+        submission = ApplicationSubmissionContext(id, context, size=Resource(128, 1), **fields)
+        client("submitApplication", One(submission), kind=One[ApplicationSubmissionContext])
+    return id
 
-    def __init__(self, yarn):
+
+class Master(ExitStack):
+    """A registered one. Without a token, it is that of a new unmanaged application."""
+
+    def __init__(self, yarn, token=None):
         super().__init__()
-        self.yarn, client = yarn, self.enter_context(Wire(yarn.port))
-        self.id = client("getNewApplication", reply=One[ApplicationId]).value
-        client(
-            "submitApplication",
-            One(ApplicationSubmissionContext(self.id, ContainerLaunchContext(), unmanaged=True)),
-            kind=One[ApplicationSubmissionContext],
-        )
-        report = client("getApplicationReport", One(self.id), One[ApplicationReport], One[ApplicationId]).value
-        self.token = report.master_token
+        self.yarn, self.token = yarn, token
+        self.node_tokens, self.ended, self._response_id = {}, {}, 0
+        if not token:
+            self.id = submit_by_rpc(yarn, unmanaged=True)
+            with Wire(yarn.port) as client:
+                report = client("getApplicationReport", One(self.id), One[ApplicationReport], One[ApplicationId]).value
+            self.token = report.master_token
         self.dial()
-        self.scheduler("registerApplicationMaster", RegisterApplicationMasterRequest())
+        self.registration = self.scheduler(
+            "registerApplicationMaster", RegisterApplicationMasterRequest(), RegisterApplicationMasterResponse
+        )
 
     def dial(self):
         self.scheduler = self.enter_context(Wire(self.yarn.port, SCHEDULER, self.token))
 
-    def beat(self, response_id, count=None, memory_mib=128):
+    def beat(self, response_id=None, count=None, memory_mib=128):
         asks = [] if count is None else [ResourceRequest(One(0), "*", Resource(memory_mib, 1), count)]
-        return self.scheduler("allocate", AllocateRequest(asks, response_id=response_id), AllocateResponse)
+        request = AllocateRequest(asks, response_id=self._response_id if response_id is None else response_id)
+        reply = self.scheduler("allocate", request, AllocateResponse)
+        self._response_id = reply.response_id
+        self.node_tokens |= {str(each.key): each.value for each in reply.node_tokens}
+        self.ended |= {str(status.id): status for status in reply.ended}
+        return reply
 
     def start(self, node, node_token, token, command="true", **more):
         with Wire(node.port, NODE, node_token, node.host) as wire:

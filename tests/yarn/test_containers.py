@@ -132,8 +132,3 @@ def test_the_shuffle_gives_a_jobs_own_files_to_those_with_its_secret(yarn, tmp_p
 
         assert fetch("attempt_1") == (200, "\x09attempt_1\3\x09\1cde")
         assert [fetch("attempt_1", b"guess")[0], fetch("attempt_2")[0], fetch("../x")[0]] == [401, 404, 400]
-
-
-def test_a_container_that_asks_for_an_image_does_not_run_on_the_host(yarn):
-    with pytest.raises(AssertionError, match=r"BadRequestException.*cannot run under docker"):
-        yarn.run("true", env={"YARN_CONTAINER_RUNTIME_TYPE": "docker"})

@@ -5,7 +5,7 @@ status           lines of `NAME VALUE`; locked for as long as the wrapper lives
 notes            the same from the start script, which has only the submitter's rights
 stdout, stderr   locked for as long as something may write to them
 stdin, hangup    named pipes, if it takes input
-script, work/    the submitter's
+script, work/    the submitter's; so is `setup`, which an extension may run before it enters an image
 1/, 2/, ...      a folder for each exec step
 """
 

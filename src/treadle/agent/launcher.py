@@ -160,6 +160,10 @@ class Launcher:
         if record.engine:
             own_paths = [folder / "work", *([] if program.script is None else [folder / "script"])]
             argv[:0] = images.run_command(record, env, own_paths, limit_cpu=self.settings.limit_cpu)
+        if setup := launch.image_setup:
+            folder.append("setup", setup.host_script)
+            record.account.chown(folder / "setup")
+            argv[:0] = *interpreter(setup.host_script), folder / "setup"
         command = Command(
             self._script(record, folder, argv, env, is_task=True),
             record.account,

@@ -284,7 +284,7 @@ def _events_of(job: ManagedJob, attempt: Attempt, verdict: Verdict) -> list[even
         undisturbed=exit.undisturbed,
     )
     if not verdict.job_state:
-        return [ended]
+        return [*(events.ReleaseTask(job.id, task) for task in verdict.released), ended]
     spare = job.running() if verdict.job_state == "finished" else []  # these are done, rather than killed
     released = [events.ReleaseTask(job.id, allocation.attempt.task) for allocation in spare]
     return [*released, ended, events.KillJob(job.id, verdict.job_message, verdict.job_state)]

@@ -1,5 +1,6 @@
 """The calls that the manager makes to an extension, such as YARN's. `api.py` has those that go the other way."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from treadle.manager.job import ManagedJob
@@ -15,6 +16,7 @@ class Verdict(NamedTuple):
     exit: Exit  # as the core is to hear it
     job_state: JobState | None = None  # in which the whole job now ends
     job_message: str = ""
+    released: Sequence[int] = ()  # other tasks of the job, for which it now has no use
 
 
 class Extension:

@@ -335,6 +335,7 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     lifetime_ms: Annotated[int | None, _PLAYED] = None  # from submission
     service: Annotated[bool, _PLAYED] = False  # tasks start again when they end, and reaching the lifetime is success
     open: bool = False  # its master asks for tasks as it goes, and sees to their retries; it has one stage
+    keeps_tasks: bool = False  # an open job's running tasks outlive its master, and pass to the next one
     gang: bool = False
     per_node: int | None = None  # exactly this many of a gang's tasks on each of its nodes
     max_running: int | None = None

@@ -11,6 +11,7 @@ from msgspec.structs import force_setattr
 from treadle.model.facts import EndCause
 from treadle.model.nodes import NodeSpec
 from treadle.model.resources import Resources
+from treadle.model.runtime import VolumeMount
 from treadle.protocol.program import Program, SignalTarget, Usage, Window
 
 LINK_PATH = "/v1/link"
@@ -160,6 +161,14 @@ class Pong(Message, frozen=True):
     number: int
 
 
+class ImageSetup(Struct, frozen=True):
+    """What an extension's task needs in order to run in an image."""
+
+    host_script: bytes  # runs first, outside the image, and ends by running its arguments
+    own_mounts: tuple[VolumeMount, ...]  # the extension's
+    asked_mounts: tuple[VolumeMount, ...]  # the job's, which the node's settings must allow
+
+
 class Launch(Message, frozen=True, tag="Launch"):
     """Makes a container, unless the agent has it, and starts its main step. A failure is reported as its end."""
 
@@ -180,6 +189,7 @@ class Launch(Message, frozen=True, tag="Launch"):
     truncate: bool = False  # empties those of the two that are its own, before it starts
     extension: str = ""  # that is to complete it on the node
     extension_data: bytes = field(default=b"", name="aside")
+    image_setup: ImageSetup | None = None  # added by that extension
 
 
 class Warn(Message, frozen=True):

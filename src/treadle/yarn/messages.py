@@ -38,6 +38,15 @@ class FileToLocalize(Struct, frozen=True):
     pattern: str = ""
 
 
+class Relaunch(Struct, frozen=True):
+    """When a command that has failed runs again, in the same container."""
+
+    exit_codes: list[int]  # none is any
+    most: int  # times, within the window
+    window_s: int
+    pause_s: int
+
+
 class ContainerSetup(Struct, frozen=True):
     """One container, as its master described it."""
 
@@ -47,3 +56,4 @@ class ContainerSetup(Struct, frozen=True):
     env: dict[str, str]  # may refer to other variables
     command: str
     shuffle_secret: bytes = b""
+    relaunch: Relaunch | None = None

@@ -25,7 +25,7 @@ from treadle.agent.isolation.process_tree import MARK
 from treadle.agent.kernel import memory_file
 from treadle.agent.start_script import start_script
 from treadle.agent.subprocesses import capture, tool
-from treadle.model.errors import Refused, TreadleError
+from treadle.model.errors import InputError, Refused, TreadleError
 from treadle.model.resources import MILLI
 from treadle.model.runtime import DeviceMount, RuntimeSpec, VolumeMount, merge
 from treadle.model.settings.node import ImageSettings
@@ -53,14 +53,11 @@ def find_engine(settings: ImageSettings) -> str:
 
 async def prepare(record: LaunchRecord, settings: ImageSettings) -> LaunchRecord:
     """Adds the engine and the admin's mounts, fits the spec to what the engine can do, and makes the volumes."""
-    engine, cwd, warning = find_engine(settings), record.launch.program.cwd, ""
+    engine, warning = find_engine(settings), ""
     record = replace(record, engine=(engine, "--cgroup-manager=cgroupfs") if _is_podman(engine) else (engine,))
     if _is_rootless(record):
         await _keep_runtime_folder(record)
-    spec = merge(record.spec, RuntimeSpec(mounts=settings.mounts))
-    taken = {"", "/", *(mount.container_path for mount in spec.mounts)}
-    if settings.mount_cwd and cwd not in taken and (await _as_submitter(record, "test", "-O", cwd))[0] == 0:
-        spec = merge(spec, RuntimeSpec(mounts=(VolumeMount(cwd),)))
+    spec = await _with_mounts(record, settings)
     if not _is_podman(engine):
         spec = await _for_docker(record, spec)
     if spec.runtime and not await _has_runtime(record, spec.runtime):
@@ -75,6 +72,32 @@ async def prepare(record: LaunchRecord, settings: ImageSettings) -> LaunchRecord
             if code and (await _call(record, "volume", "inspect", volume.name))[0]:  # unless another task just has
                 raise Refused(f"could not have its volume {volume.name}: {said}")
     return replace(record, spec=spec, env={**record.env, **spec.env}, warning=warning)
+
+
+async def _with_mounts(record: LaunchRecord, settings: ImageSettings) -> RuntimeSpec:
+    """Adds the admin's mounts, an extension's, and the submitter's folder."""
+    mounts, cwd = [*settings.mounts], record.launch.program.cwd
+    if setup := record.launch.image_setup:
+        for mount in setup.asked_mounts:
+            await _check_allowed(record, mount, settings)
+        mounts += *setup.own_mounts, *setup.asked_mounts
+    taken = {"", "/", *(mount.container_path for mount in (*record.spec.mounts, *mounts))}
+    if settings.mount_cwd and cwd not in taken and (await _as_submitter(record, "test", "-O", cwd))[0] == 0:
+        mounts.append(VolumeMount(cwd))
+    return merge(record.spec, RuntimeSpec(mounts=tuple(mounts)))
+
+
+async def _check_allowed(record: LaunchRecord, mount: VolumeMount, settings: ImageSettings) -> None:
+    """A link is judged by where it leads."""
+    if mount in settings.mounts:
+        return
+    missing, source = await _as_submitter(record, "realpath", "-e", mount.source)
+    if missing:
+        raise InputError(f"it asks to mount {mount.source}, which it cannot reach on its node")
+    allowed = settings.allowed_rw_mounts + (settings.allowed_ro_mounts if mount.read_only else ())
+    if not any(Path(source).is_relative_to(os.path.realpath(path)) for path in allowed if path.startswith("/")):
+        mode = "ro" if mount.read_only else "rw"
+        raise InputError(f"it asks to mount {source}, which node.images.allowed_{mode}_mounts does not allow")
 
 
 async def _keep_runtime_folder(record: LaunchRecord) -> None:

@@ -247,11 +247,11 @@ class MasterLedJob(LiveJob):
         return self.may_run() and (self.master is None or (leader is not None and leader.stop_cause is None))
 
     def demand(self, now_ms: int) -> list[tuple[TaskGroup, int, int]]:
-        """A new master starts only when the last one's tasks have gone."""
+        """A new master starts only when the last one's tasks have gone, unless it is to inherit them."""
         demand = super().demand(now_ms)
         if self.master is not None:
-            ready = self.master.ready(now_ms)
-            demand.insert(0, (self.master, ready if self.may_run() and not self.running else 0, 0))
+            may_start = self.may_run() and (self.spec.keeps_tasks or not self.running)
+            demand.insert(0, (self.master, self.master.ready(now_ms) if may_start else 0, 0))
         return demand
 
     def next_to_start(self) -> list[TaskGroup]:
@@ -308,7 +308,7 @@ class OpenJob(MasterLedJob):
     def requeued(self, attempt: TaskAttempt) -> list[TaskAttempt]:
         """Only its master is ever requeued, and the new one asks afresh."""
         self.withdraw({group: group.waiting for group in self.groups})
-        return super().requeued(attempt)
+        return [] if self.spec.keeps_tasks else super().requeued(attempt)
 
     def task_ended(self, attempt: TaskAttempt, ended: Ended) -> Outcome | None:
         return super().task_ended(attempt, ended) if attempt.task == MASTER else None

@@ -38,7 +38,7 @@ def victim_of(container: NodeContainer) -> Victim:
     """Whatever stops with this container, itself included."""
     ask = container.ask
     assert isinstance(ask, RoomRequest)
-    if not ask.gang and not ask.for_master:
+    if not ask.gang and (not ask.for_master or ask.app.spec.keeps_tasks):
         return [container]
     along = [each for each in ask.app.containers if ask.for_master or each.ask is ask]
     return [each for _, each in sorted([(each.serial, each) for each in along])]

@@ -79,6 +79,8 @@ class ImageSettings(Struct, frozen=True):
     engine: str = ""  # podman or docker, or the path of one; empty is the first of them that is installed
     mounts: tuple[VolumeMount, ...] = ()  # given to every task in an image
     mount_cwd: bool = True  # also mount the folder that a job was submitted in, if its submitter owns it
+    allowed_ro_mounts: tuple[str, ...] = ("/etc/passwd", "/etc/group")  # YARN's containers may ask for these paths
+    allowed_rw_mounts: tuple[str, ...] = ()  # and for these, to write to as well; each counts with all below it
 
 
 class LogSettings(Struct, frozen=True):

@@ -1,6 +1,7 @@
 """A live application: a job whose tasks are YARN's containers. Each is launched as its allocation's main step."""
 
 import base64
+import math
 import time
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -15,15 +16,17 @@ from treadle.yarn.manager.identity import Tokens
 from treadle.yarn.manager.nodes import YarnNodes
 from treadle.yarn.manager.records import ApplicationRecord, AskRecord
 from treadle.yarn.manager.sizes import ResourceConverter
-from treadle.yarn.messages import SHUFFLE, ContainerSetup, FileToLocalize
+from treadle.yarn.messages import SHUFFLE, ContainerSetup, FileToLocalize, Relaunch
 from treadle.yarn.wire.containers import ContainerExitStatus, ContainerState, ContainerStatus
 from treadle.yarn.wire.credentials import read_credentials, read_token, write_credentials
 from treadle.yarn.wire.errors import MalformedMessage, YarnError
 from treadle.yarn.wire.ids import ApplicationId, AttemptId, ContainerId
-from treadle.yarn.wire.submission import ContainerLaunchContext
+from treadle.yarn.wire.submission import ContainerLaunchContext, ContainerRetryContext, RetryPolicy
 from treadle.yarn.wire.writable import WritableReader
 
 _FIRST_CONTAINER = 1 - MASTER  # so that task 0 is container 2, and the master's is 1
+_OWN_FAULTS = ("exited", "out_of_memory", "not_started", "killed", "timeout")
+_FOR_EVER = 2**31
 _STOPPED: dict[StopCause, ContainerExitStatus] = {
     "preempted": ContainerExitStatus.PREEMPTED,
     "killed": ContainerExitStatus.KILLED_BY_MANAGER,
@@ -59,6 +62,13 @@ class YarnApplication:
     def masters(self) -> list[Allocation]:
         return [allocation for allocation in self.job.allocations if allocation.attempt.task == MASTER]
 
+    def has_failed_too_often(self) -> bool:
+        """Ask when a master has just ended."""
+        if not (limit := self.record.failure_limit):
+            return False
+        failed_ms = [each.finish_ms for each in self.masters() if each.finish_ms and each.cause in _OWN_FAULTS]
+        return sum(at_ms >= failed_ms[-1] - limit.window_ms for at_ms in failed_ms) >= limit.most
+
     def groups(self) -> Iterator[tuple[Tasks, range]]:
         """The job's tasks, with their indexes."""
         first = 0
@@ -89,7 +99,7 @@ class YarnApplication:
     def status(self, allocation: Allocation, sizes: ResourceConverter) -> ContainerStatus:
         id, size = self.container_id(allocation), sizes.to_yarn(allocation.size)
         if allocation.finish_ms is None:
-            return ContainerStatus(id, ContainerState.RUNNING, "", ContainerExitStatus.NOT_YET, size)
+            return ContainerStatus(id, ContainerState.RUNNING, "", ContainerExitStatus.INVALID, size)
         return ContainerStatus(id, ContainerState.COMPLETE, *self._ending(allocation), size)
 
     def _ending(self, allocation: Allocation) -> tuple[str, int]:
@@ -100,6 +110,8 @@ class YarnApplication:
             return "Container killed by the ApplicationMaster.", ContainerExitStatus.KILLED_BY_MASTER
         if task.stop_cause == "done":
             return "Container released by application", ContainerExitStatus.ABORTED
+        if not task.stop_cause and allocation.exit_code is None and allocation.cause in _OWN_FAULTS:
+            return said, ContainerExitStatus.INVALID  # a master would take ABORTED for bad luck, and ask for ever
         if task.stop_cause or allocation.exit_code is None:
             return said, _STOPPED.get(task.stop_cause or "gang", ContainerExitStatus.ABORTED)
         if allocation.cause == "out_of_memory":
@@ -146,5 +158,18 @@ def main_step(
         {name: value for name, value in context.env.items() if name not in env},
         " ".join(context.command),
         shuffle_secret,
+        _relaunch(context.retry),
     )
     return MainStep(Program((str(container),), cwd=""), env, msgpack.encode(setup))
+
+
+def _relaunch(retry: ContainerRetryContext | None) -> Relaunch | None:
+    """Times are rounded up to seconds. Like YARN, it pauses for at least one."""
+    if not retry or not (retry.policy == RetryPolicy.ON_ALL_ERRORS or (retry.policy and retry.exit_codes)):
+        return None
+    return Relaunch(
+        retry.exit_codes if retry.policy == RetryPolicy.ON_SPECIFIC_CODES else [],
+        _FOR_EVER if retry.most == -1 else retry.most,
+        math.ceil(retry.failure_window_ms / 1000) if retry.failure_window_ms > 0 else _FOR_EVER,
+        max(1, math.ceil(retry.pause_ms / 1000)),
+    )

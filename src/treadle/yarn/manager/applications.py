@@ -1,36 +1,31 @@
 """The life of applications: their ids, their start, their containers' launches, and their end."""
 
-import re
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 
 from msgspec.structs import replace
 
 from treadle.manager.api import Allocation, Caller, ManagedJob, ManagerApi, Verdict
-from treadle.model.errors import InputError, Refused, TreadleError
-from treadle.model.job import MASTER, JobSpec
+from treadle.model.errors import Refused, TreadleError
+from treadle.model.job import MASTER
 from treadle.protocol.agent import Exit
 from treadle.protocol.client import Submit
 from treadle.protocol.program import Program
 from treadle.yarn.manager.application import YarnApplication, main_step
+from treadle.yarn.manager.contexts import GRACE_MS, check_context, job_spec, max_attempts
 from treadle.yarn.manager.identity import Tokens
 from treadle.yarn.manager.nodes import YarnNodes
-from treadle.yarn.manager.records import ApplicationRecord, EndedApplication, IssuedId, MasterState
-from treadle.yarn.manager.sizes import ResourceConverter
+from treadle.yarn.manager.records import ApplicationRecord, EndedApplication, FailureLimit, IssuedId, MasterState
 from treadle.yarn.wire.containers import FinishApplicationMasterRequest
-from treadle.yarn.wire.credentials import read_credentials
-from treadle.yarn.wire.errors import MalformedMessage, YarnError
+from treadle.yarn.wire.errors import YarnError
 from treadle.yarn.wire.ids import ApplicationId
-from treadle.yarn.wire.submission import ANYWHERE, LIFETIME, ApplicationSubmissionContext, ContainerLaunchContext
+from treadle.yarn.wire.submission import ApplicationSubmissionContext, ContainerLaunchContext
 
-NOTICE_MS = 15_000  # between telling a master of a preemption, and carrying it out
-GRACE_MS = 2000
 PATIENCE_S = 600  # with a silent master, and with a container that is not started
 ISSUED_ID_MS = 3_600_000
 MOST_ISSUED_IDS = 10_000
 MOST_ENDED = 1000
-MOST_TAGS = 100
-MOST_ATTEMPTS = 100
 
 
 class Applications:
@@ -77,8 +72,8 @@ class Applications:
         self._issued_ids.put(job, IssuedId(caller.user, manager.now_ms()))
         return self.id_of(job)
 
-    def submit(self, caller: Caller, submission: ApplicationSubmissionContext) -> None:
-        """Sending one twice does no harm."""
+    def submit(self, caller: Caller, submission: ApplicationSubmissionContext, env: Mapping[str, str]) -> None:
+        """Sending one twice does no harm. `env` is what the admin gives every container."""
         manager, job_id = self._manager, str(submission.id.number)
         issued = self._issued_ids.get(job_id) if submission.id.cluster == self._cluster else None
         if not issued or issued.user != caller.user:
@@ -86,10 +81,10 @@ class Applications:
                 if user_of(self.find(submission.id)) == caller.user:
                     return
             raise Refused(f"{submission.id} was not given to {caller.user} within the last hour; ask for a new id")
-        spec = _spec(manager, caller, submission)
+        spec = job_spec(manager, caller, submission)
         for label in (spec.label, spec.master_label):
             self._hosts.check_label(label)
-        check_context(submission.master)
+        check_context(submission.master, env)
         request = Submit(Program(("yarn",)), name=spec.name, queue=spec.queue, priority=spec.priority)
         self._contexts.put(f"{job_id}/{MASTER}", submission.master)
         try:
@@ -98,6 +93,8 @@ class Applications:
             self._contexts.drop(f"{job_id}/{MASTER}")
             raise
         record = ApplicationRecord(sorted({tag.lower() for tag in submission.tags}))
+        if submission.failure_window_ms > 0:
+            record.failure_limit = FailureLimit(max_attempts(manager, submission), submission.failure_window_ms)
         self.live[job_id] = application = YarnApplication(submission.id, job, record)
         self.save(application)
         self._issued_ids.drop(job_id)
@@ -148,9 +145,24 @@ class Applications:
             return Verdict(exit, "failed", f"its master {exit.message}")
         if record.master_state.registration and exit.code == 0:
             exit = replace(exit, code=None, message="exited without unregistering")
-        record.attempt, record.master_state, application.progress = allocation.attempt.number + 2, MasterState(), 0.0
+        exit = replace(exit, message=exit.message or allocation.message)
+        unused = self._begin_next_attempt(application, allocation.attempt.number + 2)
+        if exit.code != 0 and application.has_failed_too_often():
+            return Verdict(exit, "failed", f"its master {exit.message or f'exited with code {exit.code}'}")
+        return Verdict(exit, released=unused)
+
+    def _begin_next_attempt(self, application: YarnApplication, number: int) -> list[int]:
+        """Where containers are kept, the next master inherits those that were started. Returns the others."""
+        record, unused = application.record, []
+        before, record.master_state = record.master_state, MasterState()
+        record.attempt, application.progress = number, 0.0
+        if application.job.fact.spec.keeps_tasks:
+            latest = application.job.latest
+            kept = {task for task in before.delivered if self.is_started(application, latest[task])}
+            record.master_state = MasterState(delivered=kept, stopped=before.stopped & kept)
+            unused = sorted({*before.undelivered, *before.delivered} - kept)
         self.save(application)
-        return Verdict(replace(exit, message=exit.message or allocation.message))
+        return unused
 
     def retire(self, job: ManagedJob, past: EndedApplication) -> None:
         del self.live[job.id]
@@ -202,54 +214,3 @@ def user_of(application: YarnApplication | EndedApplication) -> str:
 
 def final_message(request: FinishApplicationMasterRequest) -> str:
     return request.diagnostics.strip().partition("\n")[0][:500] or request.status.name.lower()
-
-
-def check_context(context: ContainerLaunchContext) -> None:
-    for link, file in context.files.items():
-        if link.startswith("/") or {"", ".."} & {*link.split("/")} or link == ".":
-            raise InputError(f"{link!r} cannot name a file inside the container's folder")
-        if file.url.scheme not in ("file", "hdfs", "viewfs") or not file.url.path.startswith("/"):
-            raise InputError(f"{link}: only whole paths in file: and hdfs: can be localized, and not {file.url}")
-    if (runtime := context.env.get("YARN_CONTAINER_RUNTIME_TYPE", "default")) not in ("", "default"):
-        raise InputError(f"a container cannot run under {runtime}, as YARN_CONTAINER_RUNTIME_TYPE asks")
-    for name in context.env:
-        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
-            raise InputError(f"{name!r} is not the name of a variable")
-    if any("\0" in text for text in (*context.files, *context.env.values(), *context.command)):
-        raise InputError("no name, variable or command can hold a NUL")
-    try:
-        read_credentials(context.credentials)
-    except MalformedMessage as error:
-        raise InputError(str(error), place="the container's credentials") from None
-
-
-def _spec(manager: ManagerApi, caller: Caller, submission: ApplicationSubmissionContext) -> JobSpec:
-    ask = next((each for each in submission.master_asks if each.place == ANYWHERE), None)
-    size = ask.size if ask else submission.size
-    label = ask.label if ask else ""
-    texts = (submission.name[:255], submission.type, submission.queue, submission.label, label, *submission.tags)
-    if len(submission.tags) > MOST_TAGS or any(len(text) > 255 or "\0" in text for text in texts):
-        raise InputError(f"an application has at most {MOST_TAGS} tags, and no name of over 255 characters")
-    if not submission.unmanaged and not (size and submission.master.command):
-        raise YarnError("InvalidResourceRequest", "the application's master needs a size and a command")
-    attempts = submission.max_attempts if submission.max_attempts > 0 else manager.settings.yarn.max_attempts
-    lifetime_s = submission.timeouts_s.get(LIFETIME, 0)
-    priority = submission.priority.value if submission.priority else 0
-    return JobSpec(
-        str(submission.id.number),
-        ((),),
-        user=caller.user,
-        groups=caller.groups,
-        queue="" if submission.queue == "default" else submission.queue,
-        name=submission.name[:255],
-        type=submission.type,
-        priority=min(priority, 2**31 - 1) if priority > 0 else None,
-        label=submission.label.strip(),
-        master=ResourceConverter(manager).from_yarn(size) if size and not submission.unmanaged else None,
-        master_label=label.strip(),
-        retries=min(attempts, MOST_ATTEMPTS) - 1,
-        lifetime_ms=min(lifetime_s, 10**10) * 1000 if lifetime_s > 0 else None,
-        notice_ms=NOTICE_MS,
-        grace_ms=min(GRACE_MS, manager.settings.scheduler.max_notice_ms),
-        open=True,
-    )

@@ -24,6 +24,7 @@ from treadle.model.expressions import (
 from treadle.model.job import Place, Tasks
 from treadle.model.syntax.placement import joined
 from treadle.yarn.manager.application import YarnApplication
+from treadle.yarn.manager.contexts import check_execution_type
 from treadle.yarn.manager.nodes import YarnNodes
 from treadle.yarn.manager.records import AskRecord
 from treadle.yarn.manager.sizes import ResourceConverter
@@ -41,7 +42,9 @@ from treadle.yarn.wire.submission import (
 
 MOST_ASKS = 10_000
 MOST_PLACES = 10_000  # named by one ask, or in a blacklist
-_ATTRIBUTE, _AND, _DIFFERS = 1, 1, 3
+_ATTRIBUTE, _SELF = 1, 3
+_AND, _DELAYED_OR = 1, 3
+_EQUALS, _DIFFERS = 2, 3
 _PARTITION = "yarn_node_partition/"
 _LABEL = "node.label"
 _UNBOUNDED = 2**31 - 1
@@ -99,6 +102,7 @@ class AskTranslator:
 
     def _plain(self, request: ResourceRequest) -> tuple[AskRecord, int] | None:
         """An ask for a host comes as three requests: the host, its rack, and ANYWHERE, which has the total."""
+        check_execution_type(request.execution)
         ask = self._find_or_add(
             request.request_id, Tasks(0, self._sizes.from_yarn(request.size), priority=request.priority.value)
         )
@@ -113,6 +117,7 @@ class AskTranslator:
     def _constrained(self, request: SchedulingRequest) -> tuple[AskRecord, int]:
         registration = self._record.master_state.registration
         assert registration
+        check_execution_type(request.execution)
         general = [each.constraint for each in registration.constraints if {*each.tags} == {*request.tags}]
         own = Placement(tags=tuple(sorted(request.tags)))
         placement = joined([own, *map(placement_of, [request.constraint, *general])])
@@ -162,15 +167,15 @@ class AskTranslator:
 
 
 def placement_of(constraint: PlacementConstraint, depth: int = 1) -> Placement:
-    """A delayed 'or' is taken as a plain one."""
     if depth > MAX_DEPTH:
         raise InputError(f"the constraint is nested more than {MAX_DEPTH} deep")
     if simple := constraint.simple:
         return joined([_rule(simple, target) for target in simple.targets])
     if not constraint.composite:
         return Placement()
-    encoded = [*constraint.composite.parts, *(timed.value for timed in constraint.composite.timed_parts)]
-    parts = tuple(placement_of(decode(PlacementConstraint, each), depth + 1) for each in encoded)
+    if constraint.composite.type == _DELAYED_OR or constraint.composite.timed_parts:
+        raise InputError("Treadle has no delayed 'or' of constraints; use a plain one")
+    parts = tuple(placement_of(decode(PlacementConstraint, each), depth + 1) for each in constraint.composite.parts)
     if constraint.composite.type == _AND or len(parts) < 2:
         return joined(parts)
     if any(part.affinity or not part.where for part in parts):
@@ -188,6 +193,8 @@ def label_in(where: Expression | None) -> str:
 
 
 def _rule(simple: SimplePlacementConstraint, target: PlacementConstraintTarget) -> Placement:
+    if target.type == _SELF:
+        raise InputError("a constraint's target is an allocation tag or a node attribute, and cannot be SELF")
     if not target.values:
         raise InputError(f"the constraint on {target.key or 'tags'} names no value")
     if target.type == _ATTRIBUTE:
@@ -195,7 +202,9 @@ def _rule(simple: SimplePlacementConstraint, target: PlacementConstraintTarget) 
             return Placement()
         name = target.key if "/" in target.key else f"{ADMIN_PREFIX}/{target.key}"
         test = Compare(_LABEL if name == _PARTITION else name, "in", tuple(sorted(target.values)))
-        return Placement(Not(test) if simple.operator == _DIFFERS else test)
+        # Hadoop's targetNotIn has no operator, and says 'at most 0'. A partition in it is still one to run in.
+        shunned = simple.operator != _EQUALS and simple.most == 0 and name != _PARTITION
+        return Placement(Not(test) if simple.operator == _DIFFERS or shunned else test)
     among, _, owner = (target.key or "self").partition("/")
     if among == "app-id":
         owner = str(ApplicationId.parse(owner).number)

@@ -7,8 +7,9 @@ from contextlib import contextmanager, suppress
 from treadle.manager.api import Allocation
 from treadle.model.errors import InputError, Refused, TreadleError
 from treadle.yarn.manager.application import YarnApplication
-from treadle.yarn.manager.applications import check_context, final_message
+from treadle.yarn.manager.applications import final_message
 from treadle.yarn.manager.asks import AskTranslator
+from treadle.yarn.manager.contexts import check_context
 from treadle.yarn.manager.records import EndedApplication
 from treadle.yarn.manager.resource_manager import ResourceManager, RpcProtocol
 from treadle.yarn.messages import SHUFFLE
@@ -28,8 +29,9 @@ from treadle.yarn.wire.containers import (
     StartContainerRequest,
     StartContainersResponse,
 )
+from treadle.yarn.wire.credentials import TokenProto
 from treadle.yarn.wire.errors import YarnError, java_class
-from treadle.yarn.wire.ids import ContainerId
+from treadle.yarn.wire.ids import ContainerId, NodeId
 from treadle.yarn.wire.proto import One, Pair
 
 LONGEST_TEXT = 64 * 2**10
@@ -45,7 +47,12 @@ def register(
     request.host, request.url = request.host[:255], request.url[:2000]
     application.record.master_state.registration, application.record.master_state.reply = request, None
     rm.applications.save(application)
-    return RegisterApplicationMasterResponse(rm.sizes.largest(), application.job.fact.queue, [0, 1], rm.sizes.types())
+    job = application.job
+    reply = RegisterApplicationMasterResponse(rm.sizes.largest(), job.fact.queue, [0, 1], rm.sizes.types())
+    if job.fact.spec.keeps_tasks:
+        kept = sorted(task for task in application.record.master_state.delivered if job.latest[task].finish_ms is None)
+        reply.kept, reply.node_tokens = _containers(rm, application, kept), _node_tokens(rm, application, kept)
+    return reply
 
 
 @scheduler("allocate")
@@ -119,11 +126,9 @@ def start(
         container = rm.tokens.container_of(each.token).container
         with _recording_failure(container, reply.failures):
             allocation = _on_this_node(rm, application, who, container)
-            if unknown := each.context.services.keys() - {SHUFFLE}:
-                raise YarnError("InvalidAuxService", f"Treadle has no auxiliary service {', '.join(unknown)}")
             if allocation.kill_ms is not None or (allocation.finish_ms is not None and allocation.exit_code is None):
                 raise YarnError("InvalidContainer", f"{container} was stopped, or lost with its node")
-            check_context(each.context)
+            check_context(each.context, rm.options.env)
             is_repeat = allocation.finish_ms is not None or rm.applications.is_started(application, allocation)
             if not is_repeat:
                 rm.applications.start(application, allocation, each.context)
@@ -179,35 +184,45 @@ def _asks(rm: ResourceManager, application: YarnApplication) -> AskTranslator:
 def _deliver(rm: ResourceManager, application: YarnApplication, reply: AllocateResponse) -> None:
     """A master hears of each grant, and in a later reply of its end. A node must first have said what its port is."""
     hosts, state = rm.hosts, application.record.master_state
-    latest, user = application.job.latest, application.job.fact.spec.user
+    latest = application.job.latest
     ended = sorted(task for task in state.delivered if latest[task].finish_ms is not None)
     reply.ended = [application.status(latest[task], rm.sizes) for task in ended]
     state.delivered.difference_update(ended)
     ready = [
         task for task in state.undelivered if hosts.ports.get(latest[task].node) or latest[task].finish_ms is not None
     ]
-    for task, ask in application.asks_of(ready).items():
-        allocation = latest[task]
-        id, node = application.container_id(allocation), hosts.id_of(allocation.node)
-        size = rm.sizes.to_yarn(allocation.size)
-        token = rm.tokens.for_container(ContainerTokenIdentifier(id, str(node), user, size))
-        tags = list(ask.like.placement.tags) if ask.like.placement else []
-        priority, http_address = One(ask.like.priority), hosts.http_address(allocation.node)
-        reply.granted.append(ContainerProto(id, node, http_address, size, priority, token, ask.request_id, tags))
-    for node in map(hosts.id_of, {latest[task].node for task in ready}):
-        reply.node_tokens.append(Pair(node, rm.tokens.for_node(application.attempt, node, user)))
+    reply.granted, reply.node_tokens = _containers(rm, application, ready), _node_tokens(rm, application, ready)
     state.delivered.update(ready)
     state.undelivered = [task for task in state.undelivered if task not in state.delivered]
     if warned := [latest[task] for task in state.delivered if latest[task].warned and latest[task].finish_ms is None]:
         reply.preemption = PreemptionMessage(One([One(application.container_id(allocation)) for allocation in warned]))
 
 
+def _containers(rm: ResourceManager, application: YarnApplication, tasks: list[int]) -> list[ContainerProto]:
+    containers, user = [], application.job.fact.spec.user
+    for task, ask in application.asks_of(tasks).items():
+        allocation = application.job.latest[task]
+        id, node = application.container_id(allocation), rm.hosts.id_of(allocation.node)
+        size = rm.sizes.to_yarn(allocation.size)
+        token = rm.tokens.for_container(ContainerTokenIdentifier(id, str(node), user, size))
+        tags = list(ask.like.placement.tags) if ask.like.placement else []
+        priority, http_address = One(ask.like.priority), rm.hosts.http_address(allocation.node)
+        containers.append(ContainerProto(id, node, http_address, size, priority, token, ask.request_id, tags))
+    return containers
+
+
+def _node_tokens(rm: ResourceManager, application: YarnApplication, tasks: list[int]) -> list[Pair[NodeId, TokenProto]]:
+    job = application.job
+    nodes = map(rm.hosts.id_of, {job.latest[task].node for task in tasks})
+    return [Pair(node, rm.tokens.for_node(application.attempt, node, job.fact.spec.user)) for node in nodes]
+
+
 def _on_this_node(
     rm: ResourceManager, application: YarnApplication, who: MasterTokenIdentifier, container: ContainerId
 ) -> Allocation:
     allocation = application.allocation_of(container)
-    if container.attempt != who.attempt or rm.hosts.id_of(allocation.node) != who.node:
-        raise YarnError("InvalidContainer", f"{container} is not one of {who.attempt}'s on {who.node}")
+    if rm.hosts.id_of(allocation.node) != who.node:
+        raise YarnError("InvalidContainer", f"{container} is not on {who.node}")
     return allocation
 
 

@@ -49,7 +49,7 @@ class AskRecord(Struct):
 
 
 class MasterState(Struct):
-    """What the present attempt's master has said and been told. A new attempt starts afresh."""
+    """What the present attempt's master has said and been told. A new attempt inherits only kept containers."""
 
     registration: RegisterApplicationMasterRequest | None = None
     blacklist: set[str] = set()
@@ -57,6 +57,13 @@ class MasterState(Struct):
     delivered: set[int] = set()  # those of which it has been told, and not yet of their end
     stopped: set[int] = set()  # through their node
     reply: AllocateResponse | None = None  # the last with news in it, in case that was lost
+
+
+class FailureLimit(Struct, frozen=True):
+    """An application fails once its master has failed so many times within the window."""
+
+    most: int
+    window_ms: int
 
 
 class ApplicationRecord(Struct):
@@ -68,6 +75,7 @@ class ApplicationRecord(Struct):
     asks: list[AskRecord] = []  # a task's kind is its place here
     finish_request: FinishApplicationMasterRequest | None = field(default=None, name="farewell")
     finish_request_ms: int = field(default=0, name="farewell_ms")
+    failure_limit: FailureLimit | None = None  # without one, the job's retries count every failure
 
 
 class EndedApplication(Struct, frozen=True):

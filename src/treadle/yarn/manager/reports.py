@@ -155,11 +155,10 @@ class Reports:
         return EndedApplication(report, self._attempts(application, report), nodes, lost)
 
     def containers(self, application: YarnApplication | EndedApplication, attempt: AttemptId) -> list[ContainerReport]:
-        """Those that have not ended."""
-        if isinstance(application, EndedApplication):
+        """Those that have not ended. They are the present attempt's, even if an earlier one started them."""
+        if isinstance(application, EndedApplication) or attempt != application.attempt:
             return []
-        reports = (self.container(application, allocation) for allocation in application.job.running())
-        return [report for report in reports if report.id.attempt == attempt]
+        return [self.container(application, allocation) for allocation in application.job.running()]
 
     def container(self, application: YarnApplication, allocation: Allocation) -> ContainerReport:
         task, status = allocation.attempt.task, application.status(allocation, self._sizes)

@@ -55,6 +55,7 @@ class _Container(Struct, rename="kebab"):
     commands: dict[Literal["command"], str | list[str]] = {}
     environment: _Map[str] = field(default_factory=_Map)
     local_resources: _Map[_File] = field(default_factory=_Map)
+    service_data: _Map[str] = field(default_factory=_Map)
     credentials: _Credentials = field(default_factory=_Credentials)
 
 
@@ -64,10 +65,14 @@ class _Amount(Struct):
     units: str = ""
 
 
+class _Amounts(Struct, rename="camel"):
+    resource_information: list[_Amount] = []
+
+
 class _Size(Struct, rename="camel"):
     memory: Long = 0
     v_cores: Long = 0
-    resource_informations: dict[Literal["resourceInformation"], list[_Amount]] = {}
+    resource_informations: _Amounts = field(default_factory=_Amounts)
 
 
 class LabelForm(Struct):
@@ -90,11 +95,14 @@ class SubmissionForm(Struct, rename="kebab"):
     application_tags: dict[Literal["tag"], str | list[str]] = {}
     app_node_label_expression: str = ""
     am_container_node_label_expression: str = ""
+    keep_containers_across_application_attempts: bool = False
+    attempt_failures_validity_interval: Long = -1
+    reservation_id: str | None = None
 
     def submission(self) -> ApplicationSubmissionContext:
         size = None
         if given := self.resource:
-            amounts = given.resource_informations.get("resourceInformation", [])
+            amounts = given.resource_informations.resource_information
             size = Resource(
                 given.memory,
                 given.v_cores,
@@ -108,6 +116,9 @@ class SubmissionForm(Struct, rename="kebab"):
             *(self.application_type, _listed(self.application_tags.get("tag", []))),
             self.app_node_label_expression,
             [ResourceRequest(One(0), ANYWHERE, size, 1, label=label)] if size else [],
+            keeps_containers=self.keep_containers_across_application_attempts,
+            failure_window_ms=self.attempt_failures_validity_interval,
+            reservation=self.reservation_id.encode() if self.reservation_id else None,
         )
 
 
@@ -117,11 +128,12 @@ def _context(container: _Container) -> ContainerLaunchContext:
             alias: read_token(WritableReader(_decoded(text))) for alias, text in container.credentials.tokens.items()
         }
         secrets = {alias: _decoded(text) for alias, text in container.credentials.secrets.items()}
+        services = {name: _decoded(text) for name, text in container.service_data.items()}
         files = {link: _file(file) for link, file in container.local_resources.items()}
     except ValueError as error:
         raise InputError(str(error), place="am-container-spec") from None
     env, command = dict(container.environment.items()), _listed(container.commands.get("command", []))
-    return ContainerLaunchContext(files, write_credentials(tokens, secrets), {}, env, command)
+    return ContainerLaunchContext(files, write_credentials(tokens, secrets), services, env, command)
 
 
 def _file(file: _File) -> LocalResource:

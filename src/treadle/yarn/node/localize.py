@@ -40,11 +40,15 @@ def main() -> None:
             _trim(cache, plan["cache_mib"] * 2**20)
 
 
+def cached_path(file: dict[str, Any], cache: Path) -> Path:
+    key = json.dumps([file[part] for part in ("url", "modified_ms", "type", "pattern")])
+    return cache / hashlib.sha256(key.encode()).hexdigest()[:32] / "content" / PurePosixPath(file["url"]).name
+
+
 def _bring(file: dict[str, Any], cache: Path, application: Path) -> bool:
     """Returns whether the cache lacked it."""
-    key = json.dumps([file[part] for part in ("url", "modified_ms", "type", "pattern")])
-    entry = cache / hashlib.sha256(key.encode()).hexdigest()[:32]
-    content = entry / "content" / PurePosixPath(file["url"]).name
+    content = cached_path(file, cache)
+    entry = content.parent.parent
     (entry / "users").mkdir(parents=True, exist_ok=True)
     with _locked(entry, fcntl.LOCK_EX):
         if lacking := not (entry / "bytes").exists():

@@ -10,17 +10,20 @@ from pathlib import Path
 
 from aiohttp import ClientError, ClientWebSocketResponse
 from msgspec import msgpack
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from treadle.agent.accounts import UnixAccount, user_name
+from treadle.model.runtime import VolumeMount
 from treadle.protocol.address import ManagerAddress
-from treadle.protocol.agent import Launch
+from treadle.protocol.agent import ImageSetup, Launch
 from treadle.protocol.dial import open_session
 from treadle.protocol.yarn import INHERITED
+from treadle.yarn.docker import DockerRequest, docker_request
 from treadle.yarn.messages import TUNNEL_PATH, ContainerSetup, NodeConfig, NodePorts
-from treadle.yarn.node.folders import NodeFolders
+from treadle.yarn.node.folders import NodeFolders, UserFolders
 from treadle.yarn.node.http import node_site
-from treadle.yarn.node.script import launch_script
+from treadle.yarn.node.localize import cached_path
+from treadle.yarn.node.script import before_image, defaults, launch_script, localization
 from treadle.yarn.sockets import LOOPBACK, is_loopback, peer_uid, splice, this_network
 
 log = logging.getLogger("treadle.yarn")
@@ -72,8 +75,31 @@ class NodeService:
         if "JAVA_HOME" not in env and (java := shutil.which("java", path=env["PATH"])):
             env["JAVA_HOME"] = str(Path(java).resolve().parent.parent)
         env |= {"HOME": account.home, "LOCAL_DIRS": str(places.application), "LOCAL_USER_DIRS": str(places.cache)}
-        script = launch_script(setup, places, self._folders.localizer, config.cache_mib)
-        return replace(launch, extension_data=b"", program=replace(launch.program, script=script, env=env))
+        localize = localization(setup, places, self._folders.localizer, config.cache_mib)
+        launch = replace(launch, extension_data=b"", program=replace(launch.program, env=env))
+        if docker := docker_request(config.env | setup.env, [file.link for file in setup.files]):
+            return self._in_image(launch, docker, setup, places, localize)
+        return replace(launch, program=replace(launch.program, script=launch_script(localize, setup)))
+
+    def _in_image(
+        self, launch: Launch, docker: DockerRequest, setup: ContainerSetup, places: UserFolders, localize: str
+    ) -> Launch:
+        """As in YARN, an image's own JAVA_HOME and the like count over the node's."""
+        env = dict(launch.program.env)
+        inherited = {name: env.pop(name) for name in INHERITED if name in env and name != "PATH"}
+        # Inside, it may be root or have no name, and HDFS would take it for that.
+        prelude = defaults(inherited | {"HADOOP_USER_NAME": launch.user})
+        files = {file.link: str(cached_path(asdict(file), places.cache)) for file in setup.files}
+        mounts = (
+            VolumeMount(str(places.application)),
+            *(VolumeMount(str(folder), read_only=True) for folder in (places.cache, self._folders.conf)),
+            *(VolumeMount(files[link], target, read_only=True) for target, link in docker.file_mounts.items()),
+        )
+        return replace(
+            launch,
+            program=replace(launch.program, script=launch_script(prelude, setup), env=env, image=docker.image),
+            image_setup=ImageSetup(before_image(prelude + localize), mounts, docker.host_mounts),
+        )
 
     async def close(self) -> None:
         for server in self._servers.values():

@@ -37,7 +37,7 @@ class ContainerState(IntEnum):
 class ContainerExitStatus(IntEnum):
     """What YARN reports in place of a process's own exit code."""
 
-    NOT_YET = -1000
+    INVALID = -1000  # it still runs, or could not be launched
     ABORTED = -100
     PREEMPTED = -102
     OUT_OF_MEMORY = -104
@@ -72,13 +72,6 @@ class RegisterApplicationMasterRequest(Proto):
     constraints: At[list[PlacementConstraintMapEntry], 4] = []
 
 
-class RegisterApplicationMasterResponse(Proto):
-    largest: At[Resource, 1]
-    queue: At[str, 5]
-    scheduled_by: At[list[int], 7]  # memory is 0, and CPUs are 1
-    resource_types: At[list[ResourceTypeInfo], 9]
-
-
 class FinishApplicationMasterRequest(Proto):
     diagnostics: At[str, 1] = ""
     url: At[str, 2] = ""
@@ -105,6 +98,15 @@ class ContainerProto(Proto):
     token: At[TokenProto, 6]
     request_id: At[int, 8]
     tags: At[list[str], 10]
+
+
+class RegisterApplicationMasterResponse(Proto):
+    largest: At[Resource, 1]
+    queue: At[str, 5]
+    scheduled_by: At[list[int], 7]  # memory is 0, and CPUs are 1
+    resource_types: At[list[ResourceTypeInfo], 9]
+    kept: At[list[ContainerProto], 4] = []  # from earlier attempts
+    node_tokens: At[list[Pair[NodeId, TokenProto]], 6] = []
 
 
 class ContainerStatus(Proto):

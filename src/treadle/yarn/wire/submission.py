@@ -52,12 +52,32 @@ class LocalResource(Proto):
     pattern: At[str, 6] = ""
 
 
+class RetryPolicy(IntEnum):
+    NEVER = 0
+    ON_ALL_ERRORS = 1
+    ON_SPECIFIC_CODES = 2
+
+
+class ContainerRetryContext(Proto):
+    policy: At[RetryPolicy, 1] = RetryPolicy.NEVER
+    exit_codes: At[list[int], 2] = []
+    most: At[int, 3] = 0  # -1 is for ever
+    pause_ms: At[int, 4] = 0
+    failure_window_ms: At[int, 5] = -1
+
+
 class ContainerLaunchContext(Proto):
     files: At[dict[str, LocalResource], 1] = {}
     credentials: At[bytes, 2] = b""
     services: At[dict[str, bytes], 3] = {}
     env: At[dict[str, str], 4] = {}
     command: At[list[str], 5] = []
+    retry: At[ContainerRetryContext | None, 7] = None
+
+
+class ExecutionTypeRequest(Proto):
+    type: At[int, 1] = 1  # 1 is guaranteed, and 2 opportunistic
+    enforced: At[bool, 2] = False
 
 
 class ResourceRequest(Proto):
@@ -68,10 +88,11 @@ class ResourceRequest(Proto):
     relaxed: At[bool, 5] = True
     label: At[str, 6] = ""
     request_id: At[int, 8] = -1
+    execution: At[ExecutionTypeRequest | None, 7] = None
 
 
 class PlacementConstraintTarget(Proto):
-    type: At[int, 1]  # 1 is a node attribute, and 2 an allocation tag
+    type: At[int, 1]  # 1 is a node attribute, 2 an allocation tag, and 3 the container itself
     key: At[str, 2]  # the attribute's name, or the tag's namespace
     values: At[list[str], 3]
 
@@ -81,13 +102,13 @@ class SimplePlacementConstraint(Proto):
     targets: At[list[PlacementConstraintTarget], 2]
     least: At[int, 3]
     most: At[int, 4]
-    operator: At[int, 5]  # on attributes: 3 is 'differs'
+    operator: At[int, 5]  # on attributes: 2 is 'equals', and 3 'differs'
 
 
 class CompositePlacementConstraint(Proto):
     type: At[int, 1]  # and, or, delayed or
     parts: At[list[bytes], 2]  # each a PlacementConstraint, read only as deep as is allowed
-    timed_parts: At[list[One[bytes]], 3]
+    timed_parts: At[list[One[bytes]], 3]  # of a delayed or
 
 
 class PlacementConstraint(Proto):
@@ -106,6 +127,7 @@ class SchedulingRequest(Proto):
     tags: At[list[str], 4]
     sizing: At[ResourceSizing, 5]
     constraint: At[PlacementConstraint, 6]
+    execution: At[ExecutionTypeRequest | None, 3] = None
 
 
 class ApplicationSubmissionContext(Proto):
@@ -122,3 +144,7 @@ class ApplicationSubmissionContext(Proto):
     label: At[str, 16] = ""
     master_asks: At[list[ResourceRequest], 17] = []
     timeouts_s: At[dict[int, int], 18] = {}
+    keeps_containers: At[bool, 11] = False
+    failure_window_ms: At[int, 13] = -1  # older failures of its master do not count against `max_attempts`
+    reservation: At[bytes | None, 15] = None
+    scheduling_properties: At[dict[str, str], 19] = {}
