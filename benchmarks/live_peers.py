@@ -175,14 +175,29 @@ def hyperqueue(folder, tasks):
         return figures | {RATE: tasks / seconds(lambda: finish(["/bin/true"], tasks))}
 
 
+def bare_spawning(folder, tasks):
+    """The most that Python can start on this machine: `posix_spawn` and `wait`, with as many at once."""
+
+    def spawn_all():
+        for number in range(tasks + SLOTS):
+            if number >= SLOTS:
+                os.wait()
+            if number < tasks:
+                os.posix_spawn("/bin/true", ["true"], os.environ)
+
+    return {RATE: tasks / seconds(spawn_all)}
+
+
 SYSTEMS = {
     "treadle-cgroups": lambda folder, tasks: treadle(folder, tasks, "auto"),
     "treadle-bare": lambda folder, tasks: treadle(folder, tasks, "none"),
     "treadle-private": treadle_private,
     "slurm": slurm,
     "hyperqueue": hyperqueue,
+    "spawning": bare_spawning,
 }
 COMPARISONS = (
+    (RATE, "treadle-cgroups", "spawning"),
     (RATE, "treadle-bare", "hyperqueue"),
     (RATE, "treadle-cgroups", "slurm"),
     (PYTHON, "treadle-bare", "hyperqueue"),

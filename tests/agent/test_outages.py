@@ -6,6 +6,7 @@ import signal
 import subprocess
 import time
 
+import psutil
 import pytest
 from msgspec.structs import replace
 
@@ -14,6 +15,25 @@ from treadle.protocol import agent
 from treadle.protocol.program import Window
 
 KINDS = ["none", "cgroup-v1"]
+
+
+def test_output_outlasts_the_starter_of_relays_and_the_agent(make_rig):
+    rig = make_rig()
+    silent = rig.launch("echo $$ >silent; until [ -e go ]; do sleep .05; done; seq 100000")
+    written(rig.work / "silent")
+    children = psutil.Process(rig.machine.daemons["agent"].pid).children()
+    [starter] = [child for child in children if child.cmdline()[-1].endswith("relay_starter.py")]
+    until(lambda: len(starter.children()) == 2, "each stream to have a relay of its own")
+    starter.kill()
+    until(lambda: not alive(starter.pid))
+    newborn = rig.launch("echo $$ >newborn; until [ -e go ]; do sleep .05; done; seq 100000")
+    pids = [written(rig.work / name) for name in ("silent", "newborn")]
+    rig.kill_agent()
+    (rig.work / "go").touch()
+    until(lambda: not any(map(alive, pids)))
+    rig.start()
+    for attempt in (silent, newborn):
+        assert (rig.home / f"containers/{attempt.job}.0.0/stdout").read_text().endswith("\n99999\n100000\n")
 
 
 @pytest.mark.parametrize("isolation", KINDS)

@@ -6,6 +6,7 @@ import os
 import pwd
 import random
 import secrets
+import socket
 import sys
 import time
 from asyncio import Event, get_running_loop, sleep
@@ -112,7 +113,7 @@ def _processes():
             process.inherit(files[3])
         elif any(word.endswith("wrapper.sh") for word in argv):
             process = Wrapper(here(), argv, files)
-        else:  # one that relays output, or holds a named pipe open
+        else:  # one that holds a named pipe open, or copies a stream
             process = Process(here())
             for path in filter(lambda file: isinstance(file, str), files.values()):
                 os.open(path, os.O_RDWR)
@@ -135,6 +136,7 @@ def _processes():
         process.on_exit.append(partial(loop.call_soon, reap))
 
     _swap("spawn", _system_call(spawn))
+    socket.send_fds = lambda link, buffers, files: None  # to the starter of relays; tasks here write no output
     _swap("capture", lambda *command, **options: sleep(0, (0, b"")))
     WatchedProcess.__init__ = watch
     os.kill = os.killpg = _system_call(lambda pid, number: find(pid).signal(number))

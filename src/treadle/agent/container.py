@@ -358,8 +358,6 @@ class LocalContainer:
             await asyncio.sleep(0.01)
         if self._deletes_work:  # before its end is reported, since the folder then moves
             await asyncio.to_thread(remove_tree, self.folder / "work")
-        with suppress(OSError):  # one with files in it stays for a while
-            os.rmdir(self.folder / "work")
         if self.record:
             await self._hooks.epilog(self.record, self.folder)
         self._close(self._outcome)

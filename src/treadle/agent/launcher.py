@@ -26,6 +26,7 @@ from treadle.agent.isolation.process_tree import MARK
 from treadle.agent.kernel import usual_max_processes
 from treadle.agent.logs import copiers
 from treadle.agent.process import Command, Process
+from treadle.agent.relays import Relays
 from treadle.agent.start_script import interpreter, start_script
 from treadle.agent.subprocesses import remove_tree
 from treadle.devices.files import DeviceFile, device_file, device_root
@@ -95,6 +96,7 @@ class Launcher:
         self._held: dict[str, LaunchRecord] = {}  # by mark
         self._ports = PortAllocator(settings.first_port, settings.last_port)
         self._processes: dict[str, Process] = {}  # by mark
+        self.relays = Relays()
         self._max_processes = settings.max_processes or usual_max_processes()
         self._shm_folders = home / "shm"
         self._private_shm = settings.private_shm and not home.is_relative_to(ipc.SHM) and ipc.is_possible()
@@ -244,11 +246,11 @@ class Launcher:
 
     def _start(self, record: LaunchRecord, folder: Folder, mark: str, command: Command) -> Process:
         if not record.ipc:
-            return Process.start(folder, mark, command)
+            return Process.start(folder, mark, command, self.relays)
         group = self._held.values() if GANG in record.launch.env else [record]
         peers = filter(None, (self._processes.get(each.mark) for each in group if each.ipc == record.ipc))
         wrappers = [peer.wrapper.pid for peer in peers if peer.wrapper and peer.running]
-        return Process.start(folder, mark, command, partial(ipc.run_in_namespaces, beside=wrappers))
+        return Process.start(folder, mark, command, self.relays, partial(ipc.run_in_namespaces, beside=wrappers))
 
     def _env(self, record: LaunchRecord, folder: Folder, mark: str) -> dict[str, str]:
         launch = record.launch

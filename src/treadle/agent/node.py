@@ -129,6 +129,7 @@ class NodeAgent:
         """Stops the agent's own work. Its containers run on."""
         for task in self._tasks:
             task.cancel()
+        self._launcher.relays.close()
         self._lease.close()
         self._watcher.close()
 

@@ -17,6 +17,7 @@ from treadle.agent.accounts import UnixAccount
 from treadle.agent.folder import Folder
 from treadle.agent.isolation.process_tree import ProcessTree, send_signal
 from treadle.agent.kernel import memory_file
+from treadle.agent.relays import UNSTORED, Relays
 from treadle.agent.subprocesses import WatchedProcess, spawn, tool
 from treadle.model.errors import Refused, TreadleError
 from treadle.model.facts import EndCause
@@ -30,8 +31,6 @@ UNREAD_S = 60  # an exec step that nobody reads for this long is killed
 POLL_S = 0.02
 LONGEST_FAILURE = 1000
 _WRAPPER = str(Path(__file__).with_name("wrapper.sh"))
-# It reads on when the disk is full, and so spares the task. So does tee, but uutils 0.8's exits after a short read.
-_RELAY = '"$0" || { "$0" >/dev/null; exit 1; }'
 
 
 class StdinPipe:
@@ -109,12 +108,16 @@ class Process:
         self.tree = tree
         self.over = False  # nothing more will be written
         self.readers: set[asyncio.Event] = set()  # to be woken when it is over
-        self._relays: list[WatchedProcess] | None = None  # None if they are an earlier agent's
         self._stdin = StdinPipe(folder)
 
     @classmethod
     def start(
-        cls, folder: Folder, mark: str, command: Command, within: Callable[[Callable[[], int]], int] = operator.call
+        cls,
+        folder: Folder,
+        mark: str,
+        command: Command,
+        relays: Relays,
+        within: Callable[[Callable[[], int]], int] = operator.call,
     ) -> "Process":
         """`within` makes the call that starts the wrapper, and so chooses its namespaces."""
         with ExitStack() as stack:
@@ -128,18 +131,11 @@ class Process:
                 command.account.chown(writing)  # or /dev/stdout could not be opened
                 return reading, writing
 
-            def relay(source: int, stream: str) -> WatchedProcess:
-                log = held(folder.create(stream, locked=True))
-                if copier := command.copiers.get(stream):
-                    return WatchedProcess(spawn(copier, {0: source, 1: log, 4: files[4]}))
-                return WatchedProcess(spawn(["/bin/sh", "-c", _RELAY, tool("cat")], {0: source, 1: log}))
-
-            script = held(memory_file("start"))
+            script, notes = held(memory_file("start")), held(folder.create("notes"))
             os.write(script, command.script)
-            files: dict[int, int | str] = {3: script, 4: held(folder.create("notes"))}
+            files: dict[int, int | str] = {3: script, 4: notes}
             files |= dict(enumerate(command.claims, 7))
             files[9] = held(folder.create("status", locked=True))
-            relays = []
             if command.has_input or command.window:
                 files[0] = source = held(StdinPipe(folder).open(command.account))
                 files[6] = folder / "hangup"
@@ -149,13 +145,13 @@ class Process:
                 command.account.chown(slave)
                 folder.note("terminal", os.ttyname(slave))
                 WatchedProcess(spawn([tool("cat")], {0: source, 1: master}))
-                relays.append(relay(master, "stdout"))
+                relays.add(master, folder, "stdout", notes, command.copiers.get("stdout", ()))
                 files |= dict.fromkeys((0, 1, 2), os.ttyname(slave))  # opening it makes it the session's own
             else:
                 for number, stream in enumerate(STREAMS, 1):
                     if command.piped or stream in command.copiers:
                         reading, files[number] = pipe()
-                        relays.append(relay(reading, stream))
+                        relays.add(reading, folder, stream, notes, command.copiers.get(stream, ()))
                     else:
                         files[number] = log = held(folder.create(stream))
                         command.account.chown(log)
@@ -169,7 +165,6 @@ class Process:
             ]
             wrapper = WatchedProcess(within(lambda: spawn(argv, files)))
         process = cls(folder, wrapper, ProcessTree(mark, wrapper.pid, newborn=True))
-        process._relays = relays
         process._stdin.is_open = 0 in files
         return process
 
@@ -225,17 +220,14 @@ class Process:
         """Once its processes are gone, waits for the last of their output."""
         self._stdin.close()
         self.tree.close()
-        if self._relays != []:
-            with suppress(TimeoutError):  # a process that got away may hold the pipe
-                async with asyncio.timeout(FLUSH_S):
-                    for relay in self._relays or ():
-                        await relay.gone.wait()
-                    while any(map(self.folder.locked, STREAMS)):
-                        await asyncio.sleep(0.01)
+        deadline, pause_s = time.monotonic() + FLUSH_S, 0.0005  # a process that got away may hold the pipe
+        while any(map(self.folder.locked, STREAMS)) and time.monotonic() < deadline:
+            await asyncio.sleep(pause_s := min(2 * pause_s, POLL_S))
 
     @property
     def lost_output(self) -> bool:
-        return any(relay.code for relay in self._relays or ()) and "terminal" not in self.folder.lines()
+        status = self.folder.lines()
+        return UNSTORED in status and "terminal" not in status  # reading a terminal always ends in an error
 
     def finish(self) -> None:
         self.over = True

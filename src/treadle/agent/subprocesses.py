@@ -147,6 +147,8 @@ async def capture(
 
 def remove_tree(path: str | os.PathLike[str]) -> None:
     """Blocks, and never raises. Unlike `shutil.rmtree`, it takes any depth. It follows no link and enters no mount."""
+    with suppress(OSError):  # which spares a process for an empty folder
+        os.rmdir(path)
     if not os.path.lexists(path):
         return
     remove = ("rm", "-rf", "--one-file-system", "--", path)
