@@ -26,6 +26,8 @@ SETTINGS = {
     "queues.a.user_max_running_jobs": "3",
     "queues.b.maximum": "32G, 12 cpus",
     "queues.b.default_time": "3m",
+    "queues.root.default_idle": "10s",
+    "scheduler.idle_notice": "8s",
 }
 SIZES = (
     "1G, 1 cpu",
@@ -83,6 +85,7 @@ class Simulation:
             "max_running": 4,
             "preemptible": True,
             "notice_ms": 15 * SECOND,
+            "idle_limit_ms": 3 * SECOND,
             "master": parse_resources("1G, 1 cpu"),
             "after": tuple(Dependency(job, "either") for job in self.jobs[-1:]),
         }
@@ -107,6 +110,12 @@ class Simulation:
         if self.rig.running:
             start = self.random.choice(list(self.rig.running.values()))
             self.rig.tell(events.Ran(start.job, start.task, start.attempt, self.random.choice([0, 20]) * SECOND))
+
+    def idle_job(self):
+        holders = [start for start in self.rig.running.values() if start.devices]
+        job = self.random.choice(holders).job if holders else ""
+        since_ms = self.random.choice([None, self.rig.now_ms, self.rig.now_ms - 20 * SECOND])
+        self.rig.tell(*[events.Idle(job, each.task, each.attempt, since_ms) for each in holders if each.job == job])
 
     def steer(self):
         if not self.jobs:
@@ -151,6 +160,7 @@ class Simulation:
             self.wait: 6,
             self.fail_task: 3,
             self.pause_task: 1,
+            self.idle_job: 3,
             self.steer: 3,
             self.trouble_node: 2,
         }

@@ -100,6 +100,16 @@ def test_an_amd_gpus_use_and_health_are_watched(tree, inventory):
     assert list(node.usage.values()) == [DeviceUse(40, 512, (1,)), DeviceUse(0, 0)]
 
 
+def test_an_amd_gpu_that_works_outside_kfd_is_not_taken_for_idle(tree, inventory):
+    for number, control in enumerate(("on", "auto")):
+        tree.amd_gpu(number)
+        tree.set_amd_gpu(number, busy_percent=40)
+        tree.write(f"/sys/class/drm/renderD{128 + number}/device/power", control=control, runtime_status="active")
+    node = inventory()
+    node.scan()
+    assert [use.busy_percent for use in node.usage.values()] == [40, None]
+
+
 def test_amd_partitions_that_share_a_serial_are_neither_confused_nor_hidden(tree, inventory):
     tree.amd_gpu(0, serial=7), tree.amd_gpu(1, serial=7)
     node = inventory()

@@ -159,10 +159,11 @@ class LocalContainer:
             return self._cgroup.pids()
         return [pid for process in self._processes() for pid in process.tree.pids(table)]
 
-    def sample(self, table: ProcessTable) -> None:
+    def sample(self, table: ProcessTable, *, frozen: bool) -> None:
         if self.process and not self.exit:
             usage = self._launcher.inventory.usage
             gpus = [usage.get(f"{kind}={id}") for kind, id in self.launch.devices]
+            self.meter.sample_idleness([] if frozen else gpus)
             processes = [*filter(None, map(table.stat, self.pids(table)))]
             self.meter.sample(processes, self._metered_cgroup(), filter(None, gpus))
             if self.record and len(processes) > self.record.max_processes > 0:  # which a cgroup would have prevented

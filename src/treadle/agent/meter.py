@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
+from treadle.agent.idle_clock import IdleClock
 from treadle.agent.isolation.cgroups import Cgroup
 from treadle.agent.isolation.process_tree import TICKS_PER_S, ProcessStat
 from treadle.model.devices import DeviceUse
@@ -21,7 +22,7 @@ class UsageMeter:
         self.usage = Usage()
         self._gpu_samples = 0
         self._gpu_sum_percent = 0.0
-        self._gpu_worked_at = time.monotonic()
+        self._idle_clock = IdleClock()
 
     def sample(self, processes: Sequence[ProcessStat], cgroup: Cgroup | None, gpus: Iterable[DeviceUse]) -> None:
         """Memory is what its processes hold: a cgroup's own peak counts the file cache, which fills any limit."""
@@ -33,11 +34,11 @@ class UsageMeter:
         if busy := [gpu.busy_percent for gpu in gpus if gpu.busy_percent is not None]:
             self._gpu_samples += 1
             self._gpu_sum_percent += sum(busy) / len(busy)
-            if any(busy):
-                self._gpu_worked_at = time.monotonic()
-            idle_ms = round((time.monotonic() - self._gpu_worked_at) * 1000)
             mean_percent = round(self._gpu_sum_percent / self._gpu_samples, 1)
-            self.usage = replace(self.usage, gpu_percent=mean_percent, gpu_idle_ms=idle_ms)
+            self.usage = replace(self.usage, gpu_percent=mean_percent)
+
+    def sample_idleness(self, gpus: Sequence[DeviceUse | None]) -> None:
+        self.usage = replace(self.usage, gpu_idle_ms=self._idle_clock.sample(gpus, time.monotonic()))
 
     def close(self, cgroup: Cgroup | None, waited_cpu_ms: int | None) -> None:
         if cgroup:

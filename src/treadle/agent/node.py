@@ -267,7 +267,7 @@ class NodeAgent:
                 began, table = time.monotonic(), ProcessTable()
                 for container in list(self._live):
                     try:
-                        container.sample(table)
+                        container.sample(table, frozen=self._lease.lapsed)
                     except Exception:
                         log.exception("job %s could not be measured", container.launch.attempt.job)
                     await asyncio.sleep(0)

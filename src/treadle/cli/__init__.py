@@ -28,7 +28,7 @@ COMMANDS = {
         "kill": ("jobs.control", "Stop jobs"),
         "hold": ("jobs.control", "Keep waiting jobs from starting"),
         "release": ("jobs.control", "Let held jobs start"),
-        "change": ("jobs.control", "Change the priority, queue or time limit of jobs"),
+        "change": ("jobs.control", "Change the priority, queue or limits of jobs"),
         "retry": ("jobs.control", "Run an ended job again"),
     },
     "Look after a cluster": {

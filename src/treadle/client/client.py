@@ -125,9 +125,11 @@ class Client:
         priority: int | None = None,
         queue: str | None = None,
         time: float | str | None = None,
+        idle_limit: float | str | None = None,
     ) -> None:
         which = ask.Selection(tuple(map(job_id, jobs)))
-        self.connection.call(ask.Change(which, held, priority, queue, duration_ms("time", time)))
+        limits_ms = duration_ms("time", time), duration_ms("idle_limit", idle_limit)
+        self.connection.call(ask.Change(which, held, priority, queue, *limits_ms))
 
     def retry(self, job: JobRef, *, failed_only: bool = False) -> Job:
         return self.connection.call(ask.Retry(job_id(job), failed_only))

@@ -43,11 +43,12 @@ class Grant(Decision):
 class WarnTask(Decision):
     """A `StopTask` is coming: time to write a checkpoint."""
 
-    def __init__(self, job: str, task: int, attempt: int, node: str) -> None:
+    def __init__(self, job: str, task: int, attempt: int, node: str, cause: StopCause) -> None:
         self.job = job
         self.task = task
         self.attempt = attempt
         self.node = node
+        self.cause = cause
 
 
 class StopTask(Decision):

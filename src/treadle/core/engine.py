@@ -16,7 +16,7 @@ from treadle.core.scheduler.policy import ClusterTotals
 from treadle.core.scheduler.records import NEVER
 from treadle.model.errors import TreadleError
 from treadle.model.facts import BookingFact, Fact
-from treadle.model.reasons import Reason
+from treadle.model.reasons import IdleHolder, Reason
 from treadle.model.resources import Resources
 from treadle.model.settings import Settings
 from treadle.model.status import NodeStatus, QueueStatus
@@ -37,7 +37,7 @@ class Core:
         self._decisions: list[Decision] = []
         self._journal = ChangedFacts(keep_facts)
         self._scheduler = scheduler = Scheduler(make_policy(settings, ClusterTotals(now_ms)), settings.scheduler)
-        self._controller = JobController(scheduler, settings.scheduler, self._journal, self._decisions)
+        self._controller = JobController(scheduler, settings, self._journal, self._decisions)
         self._admission = Admission(scheduler, self._controller, settings, self._journal, self._decisions)
         self._nodes = NodeController(scheduler, self._controller, self._journal)
         self._checked = checked
@@ -89,6 +89,8 @@ class Core:
             self._nodes.resume_suspects()
         elif isinstance(event, events.Ran):
             self._controller.ran(event)
+        elif isinstance(event, events.Idle):
+            self._controller.idle(event)
         elif isinstance(event, events.KillJob):
             if event.job in self._controller.jobs:
                 self._controller.finish(self._controller.jobs[event.job], (event.state, event.message, "killed"))
@@ -135,6 +137,15 @@ class Core:
     def why(self, job: str) -> list[Reason]:
         """All that keeps the job's waiting tasks from starting."""
         return why_job(self._controller.jobs[job], self._scheduler) if job in self._controller.jobs else []
+
+    def idle_holders(self, waiter: str | None = None) -> list[IdleHolder]:
+        """The jobs whose GPUs are idle: all of them, or those whose GPUs this job's waiting tasks could use."""
+        jobs, rule = self._controller.jobs, self._controller.idle_rule
+        return rule.holders() if waiter is None else rule.holders(jobs[waiter]) if waiter in jobs else []
+
+    def idleness(self, job: str) -> IdleHolder | None:
+        """What the job holds idle, if anything."""
+        return self._controller.idle_rule.of(self._controller.jobs[job]) if job in self._controller.jobs else None
 
     def headroom(self, job: str) -> Resources:
         """How much more an open job could be granted, as far as its limits and the cluster's free room go."""

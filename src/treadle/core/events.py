@@ -54,6 +54,16 @@ class Ran(Event):
         self.ran_ms = ran_ms
 
 
+class Idle(Event):
+    """A container's GPUs have all been measured as idle since that moment. With None they work, or nobody knows."""
+
+    def __init__(self, job: str, task: int, attempt: int, since_ms: int | None) -> None:
+        self.job = job
+        self.task = task
+        self.attempt = attempt
+        self.since_ms = since_ms
+
+
 class KillJob(Event):
     def __init__(self, job: str, message: str = "", state: JobState = "killed") -> None:
         self.job = job
@@ -87,6 +97,7 @@ class ChangeJob(Event):
         priority: int | None = None,
         queue: str | None = None,
         time_limit_ms: int | None = None,
+        idle_limit_ms: int | None = None,
         by_admin: bool = False,
     ) -> None:
         self.job = job
@@ -94,6 +105,7 @@ class ChangeJob(Event):
         self.priority = priority
         self.queue = queue
         self.time_limit_ms = time_limit_ms
+        self.idle_limit_ms = idle_limit_ms
         self.by_admin = by_admin
 
 

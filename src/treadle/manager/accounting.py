@@ -20,6 +20,7 @@ Run = Sequence[Allocation]  # those of one start of a job
 _FAILURES: dict[EndCause | StopCause | None, SlurmState] = {  # the first that any allocation has is the run's
     "timeout": "TIMEOUT",
     "preempted": "PREEMPTED",
+    "idle": "PREEMPTED",
     "node_failure": "NODE_FAIL",
     "device": "NODE_FAIL",
     "drained": "NODE_FAIL",

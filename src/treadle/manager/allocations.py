@@ -10,6 +10,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from treadle.core import decisions, events
+from treadle.manager import idleness
 from treadle.manager.batch_launches import last_line
 from treadle.manager.clock import CLOCKS_AGREE_MS
 from treadle.manager.extension import Verdict
@@ -232,13 +233,14 @@ class Allocations:
             self.send_when_stored(node, [agent.Noted(report.attempt) if report.exit else agent.Stop(report.attempt, 0)])
         if not allocation:
             return []
+        job = state.jobs[allocation.attempt.job]
+        idle = idleness.measured(state, job, allocation, report.usage.gpu_idle_ms)
         allocation.usage = report.usage
         if report.port and not allocation.port:
             allocation.port = report.port
-            job = state.jobs[allocation.attempt.job]
             state.journal.batch.put_allocation(allocation)
             state.journal.then(partial(self._launch, job, job.running()) if job.fact.spec.gang else job.announce)
-        return self.end(allocation, report.exit) if report.exit else []
+        return self.end(allocation, report.exit) if report.exit else idle
 
     def end(self, allocation: Allocation, exit: Exit) -> list[events.Event]:
         """Its main step is over, and with that any other. Returns what the core is to hear of it."""

@@ -18,6 +18,7 @@ from treadle.protocol.batch import BatchLaunch
 
 HOLDER = ("/bin/sleep", str(2**31 - 1))
 _DUE_TO = {"timeout": "TIME LIMIT", "preempted": "PREEMPTION", "drained": "A DRAIN", "node_failure": "NODE FAILURE"}
+_DUE_TO["idle"] = "IDLE GPUS"
 
 
 def batch_launches(

@@ -95,6 +95,7 @@ class Allocation(Struct, omit_defaults=True, gc=False):
     queue: str = ""  # to which it is charged
     earlier_queues: tuple[tuple[str, int], ...] = ()  # each with the moment at which it left that queue
     backed_up_ms: int | None = None  # if it comes from a backup: never launched again, and last known to run then
+    idle_spans_ms: tuple[tuple[int, int], ...] = ()  # from when until when its GPUs were measured as idle
 
     @property
     def whole_cpus(self) -> int:

@@ -8,8 +8,10 @@ from msgspec.structs import replace
 from treadle.core.jobs.termination import grace_ms
 from treadle.core.jobs.validation import under_queue_rules
 from treadle.manager.job import ManagedJob
+from treadle.manager.records import Allocation
 from treadle.model.errors import Refused
 from treadle.model.facts import JobFact, NodeFact
+from treadle.model.idleness import IDLE_MS, idle_limit_ms
 from treadle.model.job import MASTER, Dependency, JobSpec, Tasks
 from treadle.model.nodes import NodeSpec
 from treadle.model.resources import Resources
@@ -46,11 +48,14 @@ class Period:
         fact, spec = job.fact, job.fact.spec
         starts_ms: dict[int, int] = {}
         held_ms: Counter[int] = Counter()
+        idle_spans_ms: dict[int, list[tuple[int, int]]] = {}
         longest_ms = 0
         for run in job.allocations:
             start_ms, end_ms = max(run.start_ms, self._since_ms), min(run.finish_ms or self._now_ms, self._now_ms)
             if end_ms >= start_ms:
                 starts_ms.setdefault(run.attempt.task, start_ms)
+                for span in _idle_spans_ms(run, start_ms, end_ms, held_ms[run.attempt.task]):
+                    idle_spans_ms.setdefault(run.attempt.task, []).append(span)
                 held_ms[run.attempt.task] += end_ms - start_ms
                 self._used.setdefault(run.node, set()).update(run.devices)
                 longest_ms = max(longest_ms, end_ms - start_ms)
@@ -108,6 +113,7 @@ class Period:
             attempt_ms=0 if beyond_rules or fact.spec.requeue_on_timeout else min(longest_ms, limit_ms or longest_ms),
             cut_short=cut_short,
             unstarted_ms={index: guess_ms for index, task in enumerate(tasks) if task in waiting},
+            idle_spans_ms={index: idle_spans_ms[task] for index, task in enumerate(tasks) if task in idle_spans_ms},
         )
 
     def _after(self, spec: JobSpec, submit_ms: int) -> tuple[Dependency, ...]:
@@ -175,6 +181,8 @@ class Period:
     def _within_rules(self, job: ManagedJob, queue: str) -> tuple[JobSpec, int | None]:
         """The job as its queue would admit it today, and the time limit that it would then have."""
         spec = job.fact.spec
+        if spec.idle_limit_ms:
+            spec = replace(spec, idle_limit_ms=idle_limit_ms(spec, queue, self._settings))
         usual = under_queue_rules(replace(spec, time_limit_ms=None, priority=None), queue, self._settings)
         if spec.time_limit_ms == usual.time_limit_ms and not spec.open and job.submission.time_limit_ms is None:
             spec = replace(spec, time_limit_ms=None)  # so that a change to the queue's default reaches it
@@ -210,3 +218,15 @@ class Period:
     def remarks(self) -> Iterator[dict[str, str]]:
         for text, count in self._remarks.items():
             yield {"warning" if text in (UNSTARTED, CUT_SHORT) else "note": text.format(f"{count:,}")}
+
+
+def _idle_spans_ms(run: Allocation, start_ms: int, end_ms: int, earlier_ms: int) -> Iterator[tuple[int, int]]:
+    """Its idle spans within that part of it, counted in its task's run time, of which `earlier_ms` came before."""
+    for span in run.idle_spans_ms:
+        since_ms, until_ms = max(span[0], start_ms), span[1]
+        # The latest report is a little old, and what a task does on its way out is no work.
+        goes_on = end_ms - until_ms < min(IDLE_MS, run.usage.gpu_idle_ms)
+        if span is run.idle_spans_ms[-1] and (goes_on or run.cause == "idle"):
+            until_ms = end_ms
+        if since_ms < min(until_ms, end_ms):
+            yield earlier_ms + since_ms - start_ms, earlier_ms + min(until_ms, end_ms) - start_ms

@@ -14,7 +14,7 @@ from treadle.model.resources import Resources
 
 JobState = Literal["waiting", "running", "finished", "failed", "killed"]
 TaskState = Literal["waiting", "running", "done", "failed", "killed"]
-StopCause = Literal["done", "killed", "preempted", "timeout", "drained", "device", "gang", "requeued"]
+StopCause = Literal["done", "killed", "preempted", "timeout", "drained", "device", "gang", "requeued", "idle"]
 # "not_started": the node lacked something that the task needs to begin. "node_failure": it is tried again for free.
 EndCause = Literal["exited", "out_of_memory", "not_started", "node_failure"]
 ENDED: tuple[JobState, ...] = ("finished", "failed", "killed")
@@ -86,6 +86,8 @@ class TaskFact(Keyed, frozen=True, tag="TaskFact"):
     unstarted_on: tuple[str, ...] = ()  # those on which it could not start
     avoid_until_ms: int = field(default=0, name="relent_ms")  # after this, it avoids only `unstarted_on`
     retry_ms: int = 0  # before which its next attempt does not start
+    idle_since_ms: int | None = None  # while its GPUs are measured as idle
+    reclaimed_for: str = ""  # the waiting job, if `stop_cause` is "idle"
 
 
 class NodeFact(Keyed, frozen=True, tag="NodeFact"):

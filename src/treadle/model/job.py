@@ -157,6 +157,9 @@ class JobOptions(TypedDict, total=False):
     time: Annotated[Quantity, Option(
         "--time DURATION", "Stop each task after this long, such as 10m or 1:30:00.",
         sets="time_limit_ms", parse=nonzero(parse_duration_ms))]
+    idle_limit: Annotated[Quantity, Option(
+        "--idle-limit DURATION", "Give up GPUs that were idle this long, if others wait.",
+        sets="idle_limit_ms", parse=nonzero(parse_duration_ms), yarn_mode="left out")]
     retries: Annotated[int, Option(
         "--retries N", "Try a failed task N more times.", within=range(MOST_RETRIES + 1))]
     after: Annotated[JobRef | Sequence[JobRef], Option(
@@ -240,6 +243,7 @@ class JobRequest(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_u
     held: bool = False
     retries: Annotated[int, Meta(ge=0, le=MOST_RETRIES)] = 0
     time_limit_ms: Positive | None = None
+    idle_limit_ms: Positive | None = None
     preemptible: bool = False
     notice_ms: Amount | None = None
     grace_ms: Amount | None = None
@@ -349,6 +353,7 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     batch_script: bool = False  # a gang whose first task runs a script; the others only hold room, until it ends
     element: Annotated[ArrayElement | None, _REFUSED] = None
     no_requeue: Annotated[bool, _REFUSED] = False  # it ends where it would have been queued again
+    idle_limit_ms: int | None = None  # in place of its queue's default_idle
 
     def delay_origin_ms(self, submit_ms: int, start_ms: int | None) -> int:
         return start_ms if self.delays_from_master and self.master and start_ms is not None else submit_ms

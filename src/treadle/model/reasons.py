@@ -114,4 +114,16 @@ class Pending(Blocker, frozen=True):
     jobs: tuple[str, ...] = ()
 
 
+class IdleHolder(Struct, frozen=True):
+    """A job that holds GPUs which are measured as idle."""
+
+    job: str
+    user: str
+    nodes: tuple[str, ...]
+    devices_milli: int
+    since_ms: int  # of the task that has been idle longest
+    reclaimable_ms: int | None  # from when a waiting job may take them; None if it has no idle limit
+    stop_ms: int | None  # once it has been warned, and for as long as the cause lasts
+
+
 Reason = Limited | NoRoom | NoNodes | NoMatch | FailedOn | KeptFor | Pending

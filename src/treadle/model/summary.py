@@ -82,3 +82,5 @@ class Summary(Struct, frozen=True):
     site_limits: SiteLimits | None = None  # what the recorded waits suggest
     # The jobs of each queue and each parent queue. In a variant, a job counts where the baseline has it.
     cohorts: dict[str, JobStats] = {}
+    idle_gpu_hours: float = 0  # held while idle, as far as the trace records that
+    reclaimed_tasks: int = 0  # whose idle GPUs were taken back

@@ -74,6 +74,7 @@ class RecordedJob(Struct):
     cut_short: bool = False  # it reached its time limit, so no replay can show that it would finish
     # Tasks that had not started by its recorded finish, with a guess at each one's length. None runs past that moment.
     unstarted_ms: dict[int, int] = {}
+    idle_spans_ms: dict[int, list[tuple[int, int]]] = {}  # by task: from and until when in its run its GPUs were idle
 
     def groups(self) -> list[tuple[int, Tasks, slice]]:
         """Each group of tasks, between the number of its stage and the indexes of its tasks."""

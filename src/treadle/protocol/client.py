@@ -99,13 +99,14 @@ class SignalJob(Request[list[str]], frozen=True):
 
 
 class Change(Request[list[str]], frozen=True):
-    """Holds or releases jobs, or changes their priority, queue or time limit."""
+    """Holds or releases jobs, or changes their priority, queue, time limit or idle limit."""
 
     which: Selection
     held: bool | None = None
     priority: Priority | None = None
     queue: Name | None = None
     time_limit_ms: Positive | None = None
+    idle_limit_ms: Positive | None = None
 
 
 class Requeue(Request[list[str]], frozen=True):

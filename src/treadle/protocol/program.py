@@ -51,7 +51,7 @@ class Usage(Struct, frozen=True, omit_defaults=True):
     peak_memory_mib: int | None = None
     cpu_ms: int | None = None
     gpu_percent: float | None = None  # the mean, over its GPUs and its life
-    gpu_idle_ms: int = 0  # since any of its GPUs last worked
+    gpu_idle_ms: int = 0  # for which all its GPUs have been measured as idle
 
 
 def program_name(word: str) -> str:

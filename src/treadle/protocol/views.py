@@ -5,11 +5,11 @@ from typing import Literal
 from msgspec import Struct, field
 
 from treadle.model.facts import EndCause, JobState, StopCause
+from treadle.model.idleness import IDLE_MS
 from treadle.model.resources import Resources
 from treadle.protocol.program import Usage
 
 TokenKind = Literal["user", "join", "node"]
-IDLE_MS = 60_000  # a GPU that is held, and unused for this long, is worth pointing out
 
 
 class Job(Struct, frozen=True):
@@ -30,6 +30,7 @@ class Job(Struct, frozen=True):
     message: str  # why it waits, or why it ended
     warnings: tuple[str, ...] = ()
     element: str = ""  # such as '12_3', if it is one of the jobs of an array of Slurm's
+    idle_limit_ms: int | None = None  # its own or its queue's, until it ends
 
     def shown_state(self) -> str:
         return "held" if self.held and self.state == "waiting" else self.state

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from heapq import heappop, heappush
+from typing import Final
 
 from msgspec.structs import replace
 
@@ -16,11 +17,14 @@ from treadle.model.job import MASTER
 from treadle.model.reasons import Reason
 from treadle.model.settings import Settings
 from treadle.model.workload import MAX_TASKS, TOO_MANY_TASKS, RecordedJob, Workload
+from treadle.replay.idle_spans import IdleSpans, is_idle_for_good
 from treadle.replay.pauses import Pauses
 from treadle.replay.pooling import pooled
 from treadle.replay.record import ContainerRow, JobRow, Progress, ReplayRecord
 from treadle.words.amounts import duration
 from treadle.words.reasons import brief
+
+OUTCOMES: Final = {"done": "done", "killed": "killed", "timeout": "killed", "idle": "reclaimed"}  # by stop cause
 
 
 class Play:
@@ -33,6 +37,7 @@ class Play:
         self.durations_ms: list[int] = list(row.recorded.durations_ms)
         self.unstarted_ms: dict[int, int] = row.recorded.unstarted_ms.copy()
         self.checkpoints: bool = spec.notice_ms is not None or spec.requeue_on_timeout or row.recorded.resumes
+        self.has_idle_spans = bool(row.recorded.idle_spans_ms)
         self.shortest_ms = 1 if spec.service else 0  # a task that starts again must let time pass
         self.saved_ms: dict[int, int] = {}  # work that checkpoints have kept, by task
         self.running: dict[int, PlayedAttempt] = {}
@@ -47,6 +52,7 @@ class PlayedAttempt:
         self.attempt = attempt
         self.row = row
         self.warned = False
+        self.unharmed = False  # it was warned or stopped as idle, and that costs it no work
         self.end_ms = NEVER
         self.outcome = "done"  # unless it is told to stop
 
@@ -87,6 +93,7 @@ class NativeReplay:
         self._endings: dict[int, list[PlayedAttempt]] = {}
         self._events: list[Event] = []
         self._given_up: list[tuple[int, str]] = []  # a heap of jobs that never started, by when their record ends
+        self._idle_spans = IdleSpans()
         self._resume(facts, settings)
         self._pauses = Pauses(settings.replay.pauses)
         for decision in self.core.handle(now_ms, [NodeUp(node) for node in workload.nodes]):
@@ -100,6 +107,7 @@ class NativeReplay:
         while True:
             wake_ms = self.core.wake_ms()
             next_ms = min(self._submit_ms, self._pauses.next_ms, self._moments[0] if self._moments else NEVER)
+            next_ms = min(next_ms, self._idle_spans.next_ms)
             next_ms = min(next_ms, self._given_up[0][0]) if self._given_up else next_ms
             next_ms = self.now_ms if self._events else next_ms if wake_ms is None else min(next_ms, wake_ms)
             if next_ms > until_ms:
@@ -113,6 +121,8 @@ class NativeReplay:
                 self._give_up(heappop(self._given_up)[1])
             if self._pauses.next_ms <= self.now_ms:
                 self._events += self._pauses.advance(self.now_ms, self.core.nodes())
+            if self._idle_spans.next_ms <= self.now_ms:
+                self._events += self._idle_spans.advance(self.now_ms)
             while self._submit_ms <= self.now_ms:
                 self._submit(self.record.jobs[self._next_job])
             events, self._events = self._events, []
@@ -134,7 +144,13 @@ class NativeReplay:
         live = []
         for play in self._plays.values():
             left_ms = [ms - play.saved_ms.get(task, 0) for task, ms in enumerate(play.durations_ms)]
-            live.append(replace(play.row.recorded, durations_ms=left_ms))
+            idle_spans_ms = {
+                task: [
+                    (since - play.saved_ms.get(task, 0), until - play.saved_ms.get(task, 0)) for since, until in spans
+                ]
+                for task, spans in play.row.recorded.idle_spans_ms.items()
+            }
+            live.append(replace(play.row.recorded, durations_ms=left_ms, idle_spans_ms=idle_spans_ms))
         return live + [row.recorded for row in self.record.jobs[self._next_job :]]
 
     def _resume(self, facts: Sequence[Fact], settings: Settings) -> None:
@@ -150,6 +166,7 @@ class NativeReplay:
             if isinstance(task, TaskFact) and task.state == "running":
                 self.now_ms = task.start_ms
                 self._start(Grant(task.job, task.task, task.attempt, "task", task.room.node, task.room.size, ()))
+                self._plays[task.job].running[task.task].unharmed = task.stop_cause == "idle"
                 if task.stopped and task.stop_cause is not None:
                     self.now_ms = task.stop_ms or now_ms
                     grace = grace_ms(jobs[task.job].spec, settings.scheduler)
@@ -181,7 +198,8 @@ class NativeReplay:
         elif isinstance(decision, StopTask):
             self._stop(decision)
         elif isinstance(decision, WarnTask):
-            self._plays[decision.job].running[decision.task].warned = True
+            run = self._plays[decision.job].running[decision.task]
+            run.warned, run.unharmed = True, decision.cause == "idle"
         elif isinstance(decision, Admitted):
             self._plays[decision.job].row.queue = decision.queue
         elif isinstance(decision, JobEnded):
@@ -207,6 +225,8 @@ class NativeReplay:
             self._end_at(run, self.now_ms + max(duration_ms, play.shortest_ms))
             if play.checkpoints:
                 play.saved_ms[task] = play.durations_ms[task] - duration_ms
+            if play.has_idle_spans:
+                self._idle_spans.play(row, start.attempt, duration_ms)
 
     def _stop(self, stop: StopTask) -> None:
         run = self._plays[stop.job].running[stop.task]
@@ -215,7 +235,8 @@ class NativeReplay:
             ran_ms = self.now_ms - run.row.allocated_ms
             if ran_ms < run.play.row.recorded.attempt_ms:
                 self._events.append(KillJob(stop.job, f"it reached its time limit of {duration(ran_ms)}", "failed"))
-        run.outcome = "done" if cause == "done" else "killed" if cause in ("killed", "timeout") else "preempted"
+        run.outcome = OUTCOMES.get(cause, "preempted")
+        run.unharmed = cause == "idle" and is_idle_for_good(run.row, self.now_ms)
         if not stop.grace_ms or (stop.task == MASTER and cause == "done"):  # a master leaves when its job is done
             self._end(run)
         elif self.now_ms + stop.grace_ms < run.end_ms:
@@ -238,7 +259,7 @@ class NativeReplay:
             saved_ms = play.saved_ms.pop(row.task) + self.now_ms - row.allocated_ms
             if outcome != "done" or run.warned:  # one that ends under warning may be run again, with nothing left to do
                 play.saved_ms[row.task] = saved_ms
-        self._events.append(Ended(play.id, row.task, run.attempt))
+        self._events.append(Ended(play.id, row.task, run.attempt, undisturbed=run.unharmed))
         if play.spent is not None and row.task != MASTER:
             if play.saved_ms.get(row.task, NEVER) >= play.durations_ms[row.task]:
                 play.spent.add(row.task)

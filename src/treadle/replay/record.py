@@ -33,7 +33,8 @@ class ContainerRow:
         self.size = size
         self.allocated_ms = allocated_ms
         self.released_ms = -1
-        self.outcome = "running"  # until it is done, preempted or killed
+        self.outcome = "running"  # until it is done, preempted, killed or reclaimed
+        self.idle_spans_ms: tuple[tuple[int, int], ...] = ()  # in which its GPUs are idle, if it runs that long
         self.devices = ""  # ids, joined by +
 
 

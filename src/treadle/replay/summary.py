@@ -8,6 +8,7 @@ from treadle.core.scheduler.paths import lineage
 from treadle.model.resources import CPU, MEMORY
 from treadle.model.summary import Accuracy, JobStats, ReplayedAndRecorded, Spread, Summary, UnfinishedJobs
 from treadle.model.workload import MASTER_KIND, Workload
+from treadle.replay.idle_spans import idle_gpu_hours
 from treadle.replay.pooling import POOLED
 from treadle.replay.record import JobRow, ReplayRecord
 from treadle.replay.usage import Holding, holdings, timeline
@@ -59,6 +60,8 @@ def summarise(record: ReplayRecord, workload: Workload, mode: str, warnings: lis
         notes=[*workload.notes, POOLED] if record.pooled else workload.notes,
         warnings=warnings,
         cohorts=_cohorts(jobs, held, room, overall, by_queue),
+        idle_gpu_hours=idle_gpu_hours(record.containers, last_ms),
+        reclaimed_tasks=len([row for row in record.containers if row.outcome == "reclaimed"]),
     )
 
 

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from treadle.model.idleness import IDLE_MS
 from treadle.model.resources import Resources
-from treadle.protocol import views
 from treadle.words import amounts, cluster, text
 
 COLOURS = 10  # as in the style sheet
@@ -66,4 +66,4 @@ TEMPLATES.filters.update(
     device_note=cluster.device_note,
     thousands="{:,}".format,
 )
-TEMPLATES.globals["IDLE_MS"] = views.IDLE_MS
+TEMPLATES.globals["IDLE_MS"] = IDLE_MS

@@ -36,13 +36,14 @@ PLAYED = {
     **_table(
         "scheduler",
         (SHARE, "master_share create_queues"),
-        (NATIVE, "half_life preempt_for_guarantees preempt_for_priority grace max_notice"),
+        (NATIVE, "half_life preempt_for_guarantees preempt_for_priority grace max_notice idle_notice"),
         (NEVER, "free_retries"),
     ),
     **_table(
         "queues",
         (SHARE, "weight guarantee users"),
         (NATIVE, "maximum user_maximum maximum_by_user max_priority user_max_priority default_time max_time"),
+        (NATIVE, "default_idle max_idle"),
         (NATIVE, "max_running_jobs user_max_running_jobs max_running_jobs_by_user"),
     ),
     **_table(

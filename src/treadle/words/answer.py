@@ -5,11 +5,13 @@ from typing import Literal
 
 from msgspec import Struct
 
-from treadle.model.reasons import Reason
+from treadle.model.reasons import IdleHolder, Reason
 from treadle.words.amounts import duration
-from treadle.words.text import printable
+from treadle.words.idleness import idle_holder
+from treadle.words.text import counted, printable
 
 DRAFT = "(new)"  # the id of a job that has not been submitted
+MOST_IDLE_HOLDERS = 5  # in words
 
 
 class Finding(Struct, frozen=True):
@@ -66,15 +68,22 @@ class Answer(Struct, frozen=True):
     remedies: list[Remedy] = []
     notes: list[str] = []
     user: str = ""  # the job's owner, where it waits
+    idle_holders: list[IdleHolder] = []  # of GPUs that it could use, longest idle first
 
     def remedies_by_title(self) -> dict[str, list[Remedy]]:
         titles = {False: f"What {self.user} can do, each tried", True: "What needs an admin, each tried"}
         return {titles[admin]: list(alike) for admin, alike in groupby(self.remedies, lambda each: each.admin)}
 
+    def idle_lines(self) -> list[str]:
+        more = len(self.idle_holders) - MOST_IDLE_HOLDERS
+        lines = [idle_holder(each, self.at_ms) for each in self.idle_holders[:MOST_IDLE_HOLDERS]]
+        return lines + [f"and {counted(more, 'more job')}"] * (more > 0)
+
     def __str__(self) -> str:
         width = max((len(duration(each.ms)) for each in self.waited), default=0)
         sections = {
             "Blocked by": [f"{'behind that, ' * each.behind}{each.text}" for each in self.blockers],
+            "Idle GPUs that it could use": self.idle_lines(),
             "Time waited": [f"{duration(each.ms):>{width}}  {each.cause}" for each in self.waited],
             "As things are": [self.estimate] * bool(self.estimate),
         }

@@ -11,9 +11,11 @@ STOPPED: dict[StopCause, str] = {
     "device": "lost a device, which failed",
     "gang": "was stopped with the rest of its job",
     "requeued": "was requeued",
+    "idle": "was stopped, as its GPUs were idle while another job waited",
 }
 WARNED: dict[StopCause | None, str] = {
     "preempted": "was warned of a preemption",
     "timeout": "was warned of its time limit",
     "drained": "was warned to leave its node",
+    "idle": "was warned that its idle GPUs were wanted",
 }

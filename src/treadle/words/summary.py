@@ -61,6 +61,9 @@ def _headline(summary: Summary) -> Iterator[str]:
     yield "Use       " + ", ".join(f"{percent(part)} of {resource_word(name)}" for name, part in overall.use.items())
     if overall.preempted_seconds:
         yield f"Preempted {duration(overall.preempted_seconds * 1000)} of containers' work"
+    if summary.idle_gpu_hours:
+        taken = f"; taken back from {counted(summary.reclaimed_tasks, 'task')}" * bool(summary.reclaimed_tasks)
+        yield f"Idle      {summary.idle_gpu_hours:,.1f} GPU-hours were held and not used{taken}"
     if summary.coverage is not None:
         yield f"Covers    {percent(summary.coverage)} of the recorded memory-seconds"
 

@@ -19,7 +19,10 @@ from treadle.slurm.submission import script_submission
 
 # By the client's keywords. Any other option is put into Slurm's terms, or goes with the program or the placing.
 _REFUSED = ("each", "gpu_memory", "max_per_node", "hadoop_spec", "port")
-_AS_THEY_ARE = ("spread", "name", "priority", "time", "retries", "hold", "preemptible", "grace", "requeue")
+_AS_THEY_ARE = (
+    *("spread", "name", "priority", "time", "retries", "hold", "preemptible", "grace", "requeue"),
+    *("idle_limit",),
+)
 _GPU_OPTIONS = ("gpus", "gpus-per-node", "gpus-per-socket", "gpus-per-task")
 
 

@@ -67,15 +67,18 @@ def release(which: Selection, as_json: bool) -> None:
 )
 @click.option("--queue", metavar="QUEUE", help="The queue to move to.")
 @click.option("--time", metavar="DURATION", help="The new time limit of each task.")
+@click.option("--idle-limit", metavar="DURATION", help="How long its GPUs may be idle while others wait for them.")
 @json_option
-def change(which: Selection, priority: int | None, queue: str | None, time: str | None, as_json: bool) -> None:
-    """Change the priority, queue or time limit of jobs that have not ended.
+def change(
+    which: Selection, priority: int | None, queue: str | None, time: str | None, idle_limit: str | None, as_json: bool
+) -> None:
+    """Change the priority, queue, time limit or idle limit of jobs that have not ended.
 
     \b
     Example:
       treadle change 12 --time 8h --queue long
     """
-    request = Change(which, None, priority, queue, duration_ms("--time", time))
+    request = Change(which, None, priority, queue, duration_ms("--time", time), duration_ms("--idle-limit", idle_limit))
     _report("Changed", Client().connection.call(request), as_json)
 
 

@@ -17,9 +17,10 @@ from treadle.cli.output import json_option, print_json, print_notice, print_tabl
 from treadle.client import Client
 from treadle.client.submission import duration_ms
 from treadle.model.facts import JobState
+from treadle.model.idleness import IDLE_MS
 from treadle.model.resources import MILLI, Resources
 from treadle.protocol.client import ListJobs, Selection, Wait
-from treadle.protocol.views import IDLE_MS, Job, Output, Run
+from treadle.protocol.views import Job, Output, Run
 from treadle.words.amounts import duration, memory, resources
 from treadle.words.cluster import devices
 

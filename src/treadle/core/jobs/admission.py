@@ -247,6 +247,7 @@ class Admission:
     def change(self, event: ChangeJob) -> None:
         job = self._living(event.job)
         changes = {"priority": event.priority, "queue": event.queue, "time_limit_ms": event.time_limit_ms}
+        changes["idle_limit_ms"] = event.idle_limit_ms
         spec = replace(job.spec, **{key: value for key, value in changes.items() if value is not None})
         if event.priority is not None:
             spec = replace(spec, priority_granted=event.by_admin)

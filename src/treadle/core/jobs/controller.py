@@ -4,9 +4,10 @@ from msgspec.structs import replace
 
 from treadle.core.changed_facts import ChangedFacts
 from treadle.core.decisions import Decision, Grant, JobEnded
-from treadle.core.events import Ended, Ran
+from treadle.core.events import Ended, Idle, Ran
 from treadle.core.jobs.arrays import JobArray
 from treadle.core.jobs.dependencies import News, take_news
+from treadle.core.jobs.idleness import IdleRule
 from treadle.core.jobs.job import WHOLE_JOB
 from treadle.core.jobs.lifecycles import LiveJob, Outcome
 from treadle.core.jobs.retries import Retrier
@@ -17,14 +18,14 @@ from treadle.core.scheduler.records import NEVER, NodeContainer
 from treadle.core.scheduler.requests import Requester, RoomRequest
 from treadle.model.devices import Device
 from treadle.model.facts import Room, StopCause, TaskFact
-from treadle.model.settings.scheduler import SchedulerSettings
+from treadle.model.settings import Settings
 
 
 class JobController(Requester):
     """Owns the live jobs. It turns their state into requests, and grants and exits into their next state."""
 
     def __init__(
-        self, scheduler: Scheduler, settings: SchedulerSettings, journal: ChangedFacts, decisions: list[Decision]
+        self, scheduler: Scheduler, settings: Settings, journal: ChangedFacts, decisions: list[Decision]
     ) -> None:
         self.jobs: dict[str, LiveJob] = {}  # in order of submission
         self.job_counts: dict[str, int] = {}  # by user
@@ -33,10 +34,11 @@ class JobController(Requester):
         self.dependants: dict[str, list[LiveJob]] = {}
         self.touched: dict[LiveJob, None] = {}  # whose facts may have changed
         self.timers = Timers(self.jobs)
-        self.termination = Termination(scheduler, settings, self.timers, journal, decisions)
+        self.idle_rule = IdleRule(scheduler, settings, self.jobs)
+        self.termination = Termination(scheduler, settings.scheduler, self.idle_rule, self.timers, journal, decisions)
         self.retrier = Retrier(scheduler, self.termination)
         self._scheduler = scheduler
-        self._free_retries: int = settings.free_retries
+        self._free_retries: int = settings.scheduler.free_retries
         self._journal = journal
         self._decisions = decisions
         self._last_to_end: LiveJob | None = None  # set within `ended`, so that it finishes when its last task did
@@ -100,6 +102,7 @@ class JobController(Requester):
         attempt.state, attempt.container = "running", container
         attempt.stop_cause, attempt.stop_ms, attempt.warned, attempt.stopped = None, NEVER, False, False
         attempt.timer_ms, attempt.paused_ms, attempt.retry_ms, attempt.avoid_until_ms = NEVER, 0, 0, 0
+        attempt.idle_since_ms, attempt.reclaimed_for = NEVER, ""
         job.running[task] = attempt
         group.running += 1
         need, node = group.request.shape.need, container.node.name
@@ -117,10 +120,16 @@ class JobController(Requester):
     def preempt(self, container: NodeContainer) -> None:
         self.evict(container, "preempted")
 
+    def reclaim(self, container: NodeContainer, request: RoomRequest) -> None:
+        job = self.jobs[container.app.id]
+        attempt = job.running[container.task]
+        attempt.reclaimed_for = request.app.id
+        self.termination.terminate(job, attempt, "idle", self.termination.idle_notice_ms(job))
+
     def evict(self, container: NodeContainer, cause: StopCause) -> None:
         """Stops the container with all that depends on it. Only a failed device allows no notice."""
         job = self.jobs[container.app.id]
-        if container.terminating and cause != "device":
+        if container.terminating and cause != "device" and not job.running[container.task].may_be_spared():
             return
         for each in self._scheduler.victims_with(container):
             if cause == "device":
@@ -145,6 +154,14 @@ class JobController(Requester):
         job = self.jobs.get(event.job)
         if job is not None and event.task in job.running and job.running[event.task].number == event.attempt:
             self.termination.ran(job, job.running[event.task], event.ran_ms)
+
+    def idle(self, event: Idle) -> None:
+        job = self.jobs.get(event.job)
+        attempt = None if job is None else job.running.get(event.task)
+        if job is not None and attempt is not None and attempt.number == event.attempt:
+            attempt.idle_since_ms = NEVER if event.since_ms is None else event.since_ms
+            self.termination.write(attempt)
+            self.termination.schedule(job, attempt)
 
     def ended(self, event: Ended) -> None:
         job = self.jobs.get(event.job)
@@ -212,7 +229,7 @@ class JobController(Requester):
             job, task = self.timers.pop()
             lifetime_ms = job.app.lifetime_ms
             if task != WHOLE_JOB:
-                self.termination.fire(job, job.running[task])
+                self.termination.wake(job, job.running[task])
             elif lifetime_ms is None or now_ms < job.submit_ms + lifetime_ms or not job.is_in_reach():
                 self.advance(job)
             else:

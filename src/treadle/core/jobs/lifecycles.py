@@ -108,7 +108,7 @@ class LiveJob(JobRecord):
         succeeded = ended.exit_code == 0 and ended.cause != "node_failure"
         if attempt.stop_cause == "requeued" and self.ending is None:  # even if it was quicker to exit than to be told
             return "waiting"
-        if ended.undisturbed and self.ending is None and (succeeded or attempt.stop_cause == "timeout"):
+        if ended.undisturbed and self.ending is None and (succeeded or attempt.stop_cause in ("timeout", "idle")):
             attempt.stop_cause = "done" if attempt.stop_cause == "done" else None  # the order came too late to matter
         if self.ending is not None:
             return "done" if attempt.stop_cause == "done" else "killed"
@@ -122,6 +122,8 @@ class LiveJob(JobRecord):
     def _state_without_retry(self, attempt: TaskAttempt, succeeded: bool) -> TaskState | None:
         """The task's state after an attempt that failed or was stopped, or None if that costs it a retry."""
         cause = attempt.stop_cause
+        if cause == "idle":  # queued again, it would only take the next GPU and leave that idle
+            return "failed"
         if cause in ("preempted", "drained") and self.spec.no_requeue:
             return "failed"
         if cause in ("preempted", "drained", "gang") or (cause == "timeout" and self.spec.requeue_on_timeout):

@@ -179,6 +179,8 @@ class TaskAttempt:
         self.unstarted_on: tuple[str, ...] = ()
         self.avoid_until_ms = 0
         self.retry_ms = 0
+        self.idle_since_ms = NEVER
+        self.reclaimed_for = ""
         self.timer_ms = NEVER
         self.fact: TaskFact | None = None  # as last written, if facts are kept
 
@@ -189,6 +191,12 @@ class TaskAttempt:
         self.warned, self.stopped, self.paused_ms = fact.warned, fact.stopped, fact.paused_ms
         self.failed_on, self.unstarted_on = fact.failed_on, fact.unstarted_on
         self.avoid_until_ms, self.retry_ms = fact.avoid_until_ms, fact.retry_ms
+        self.idle_since_ms = NEVER if fact.idle_since_ms is None else fact.idle_since_ms
+        self.reclaimed_for = fact.reclaimed_for
+
+    def may_be_spared(self) -> bool:
+        """Whether it is under the one warning that need not end in a stop."""
+        return self.stop_cause == "idle" and not self.stopped
 
     def avoid(self, node: str, not_started: bool) -> None:
         """Keeps its retry off this node. With no node left, it goes back where it ran, not where it could not start."""

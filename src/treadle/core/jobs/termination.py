@@ -1,4 +1,4 @@
-"""Warns and stops attempts: for a time limit, a preemption, a drain, or the end of their job."""
+"""Warns and stops attempts: for a time limit, a preemption, a drain, idleness, or the end of their job."""
 
 from heapq import heapify, heappop, heappush
 from typing import Final
@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from treadle.core.changed_facts import ChangedFacts
 from treadle.core.decisions import Decision, StopTask, WarnTask
+from treadle.core.jobs.idleness import IdleRule
 from treadle.core.jobs.job import WHOLE_JOB
 from treadle.core.jobs.lifecycles import LiveJob
 from treadle.core.jobs.tasks import TaskAttempt
@@ -66,18 +67,23 @@ class Termination:
         self,
         scheduler: Scheduler,
         settings: SchedulerSettings,
+        idle_rule: IdleRule,
         timers: Timers,
         journal: ChangedFacts,
         decisions: list[Decision],
     ) -> None:
         self._scheduler = scheduler
         self._settings = settings
+        self._idle_rule = idle_rule
         self._timers = timers
         self._journal = journal
         self._decisions = decisions
 
     def notice_ms(self, job: LiveJob) -> int:
         return min(job.spec.notice_ms or 0, self._settings.max_notice_ms)
+
+    def idle_notice_ms(self, job: LiveJob) -> int:
+        return max(self.notice_ms(job), int(self._settings.idle_notice_ms))
 
     def lead_ms(self, job: LiveJob) -> int:
         """From the decision to evict one of its tasks until the room is sure to be free."""
@@ -87,8 +93,8 @@ class Termination:
         """Stops the attempt after the notice, unless it is to stop sooner anyway."""
         now_ms, limit_ms = self._scheduler.cluster.now_ms, _limit_ms(job, attempt)
         stop_ms = min(now_ms + notice_ms, limit_ms) if limit_ms > now_ms else now_ms + notice_ms
-        if not attempt.stopped and stop_ms < attempt.stop_ms:
-            attempt.stop_cause, attempt.stop_ms = cause, stop_ms
+        if not attempt.stopped and (stop_ms < attempt.stop_ms or attempt.may_be_spared()):
+            attempt.stop_cause, attempt.stop_ms = cause, min(stop_ms, attempt.stop_ms)
             self.fire(job, attempt)
 
     def requeue(self, job: LiveJob, attempt: TaskAttempt) -> None:
@@ -96,6 +102,16 @@ class Termination:
         self.terminate(job, attempt, "requeued")
         attempt.stop_cause = "requeued"
         self.write(attempt)
+
+    def wake(self, job: LiveJob, attempt: TaskAttempt) -> None:
+        """The attempt's timer is due: for its warning, its stop, or its idle limit."""
+        if _due_ms(job, attempt) > self._scheduler.cluster.now_ms:
+            self.schedule(job, attempt)
+        elif attempt.may_be_spared() and self._idle_rule.spares(attempt):
+            self._take_back_warning(attempt)
+            self.schedule(job, attempt)
+        else:
+            self.fire(job, attempt)
 
     def fire(self, job: LiveJob, attempt: TaskAttempt) -> None:
         assert attempt.container is not None
@@ -109,7 +125,7 @@ class Termination:
             self._decisions.append(StopTask(job.id, attempt.task, attempt.number, node, attempt.stop_cause, grace))
         elif not attempt.warned:
             attempt.warned = True
-            self._decisions.append(WarnTask(job.id, attempt.task, attempt.number, node))
+            self._decisions.append(WarnTask(job.id, attempt.task, attempt.number, node, attempt.stop_cause))
         self.write(attempt)
         self.schedule(job, attempt)
 
@@ -126,8 +142,11 @@ class Termination:
     def cancel_timeout(self, attempt: TaskAttempt) -> None:
         """Takes back the warning of a time limit that has changed."""
         if attempt.stop_cause == "timeout" and not attempt.stopped:
-            attempt.stop_cause, attempt.stop_ms, attempt.warned = None, NEVER, False
-            self.write(attempt)
+            self._take_back_warning(attempt)
+
+    def _take_back_warning(self, attempt: TaskAttempt) -> None:
+        attempt.stop_cause, attempt.stop_ms, attempt.warned, attempt.reclaimed_for = None, NEVER, False, ""
+        self.write(attempt)
 
     def schedule(self, job: LiveJob, attempt: TaskAttempt) -> None:
         """Sets the attempt's next timer, and tells the scheduler when its room will be free."""
@@ -136,11 +155,7 @@ class Termination:
         stop_ms = attempt.stop_ms if terminating else _limit_ms(job, attempt)
         free_by_ms = stop_ms + grace_ms(job.spec, self._settings) if stop_ms < NEVER else NEVER
         self._scheduler.expect(attempt.container, free_by_ms, terminating)
-        # A time limit waits until the node can say whether, and for how long, the task has run.
-        unknown = not attempt.container.node.up and attempt.stop_cause in (None, "timeout")
-        attempt.timer_ms = NEVER if attempt.stopped or unknown else stop_ms
-        if not terminating and attempt.timer_ms < NEVER:
-            attempt.timer_ms -= _limit_notice_ms(job)
+        attempt.timer_ms = min(_due_ms(job, attempt), self._idle_rule.review(job, attempt))
         self._timers.add(attempt.timer_ms, job, attempt.task)
 
     def write(self, attempt: TaskAttempt) -> None:
@@ -159,8 +174,22 @@ class Termination:
                 unstarted_on=attempt.unstarted_on,
                 avoid_until_ms=attempt.avoid_until_ms,
                 retry_ms=attempt.retry_ms,
+                idle_since_ms=None if attempt.idle_since_ms == NEVER else attempt.idle_since_ms,
+                reclaimed_for=attempt.reclaimed_for,
             )
             self._journal.write(attempt.fact)
+
+
+def _due_ms(job: LiveJob, attempt: TaskAttempt) -> int:
+    """When it is next to be warned or stopped."""
+    assert attempt.container is not None
+    # A time limit waits until the node can say whether, and for how long, the task has run.
+    if attempt.stopped or (not attempt.container.node.up and attempt.stop_cause in (None, "timeout")):
+        return NEVER
+    if attempt.stop_cause is not None:
+        return attempt.stop_ms
+    limit_ms = _limit_ms(job, attempt)
+    return limit_ms - _limit_notice_ms(job) if limit_ms < NEVER else NEVER
 
 
 def _limit_ms(job: LiveJob, attempt: TaskAttempt) -> int:

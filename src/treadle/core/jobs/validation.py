@@ -91,6 +91,8 @@ def under_queue_rules(spec: JobSpec, queue: str, settings: Settings) -> JobSpec:
     for path, each in rules:
         if each.max_time_ms is not None and (spec.time_limit_ms or 0) > each.max_time_ms:
             raise Refused(f"the time limit may be at most {duration(each.max_time_ms)} (queues.{path}.max_time)")
+        if each.max_idle_ms is not None and (spec.idle_limit_ms or 0) > each.max_idle_ms:
+            raise Refused(f"the idle limit may be at most {duration(each.max_idle_ms)} (queues.{path}.max_idle)")
         key = "user_max_priority" if spec.user in each.user_max_priority else "max_priority"
         highest = each.user_max_priority.get(spec.user, each.max_priority)
         if highest is not None and spec.priority is not None and spec.priority > highest:

@@ -159,6 +159,10 @@ class Scheduler:
                 members.pop(container, None)
         state.changed[state.node_state_of(container)] = None
 
+    def note_idle(self, container: NodeContainer, since_ms: int, reclaimable: bool) -> None:
+        """Says since when a container's devices have been idle, or NEVER, and whether waiting jobs may take them."""
+        self._state.idle.note(container, since_ms, reclaimable)
+
     def release(self, container: NodeContainer) -> None:
         """Frees a container's room for good."""
         self._state.withdraw(container)
@@ -181,6 +185,11 @@ class Scheduler:
     def why(self, request: RoomRequest) -> list[Reason]:
         self._explainer = self._explainer or Explainer(self._state)
         return self._explainer.why(request)
+
+    def idle_containers(self, request: RoomRequest | None) -> list[NodeContainer]:
+        """All whose devices are idle, or those whose devices the request could use."""
+        idle = self._state.idle
+        return list(idle.all) if request is None else idle.in_the_way_of(request, self.layout.node_states)
 
     def least_slack(self, app: Application) -> tuple[int, str] | None:
         """How many more milliseconds a backfilled job could run before it delays one that it overtook, and which."""

@@ -1,6 +1,7 @@
 """Preemption: who may take room from others, on which nodes, and which victims stop.
 
 A request may preempt to get its queue's guarantee, lower priorities in its own queue, or any preemptible job.
+One that waits for devices may also reclaim those that have been idle too long.
 """
 
 from collections.abc import Callable
@@ -9,6 +10,7 @@ from math import comb
 from typing import Final
 
 from treadle.core.scheduler.amount import ResourceSum
+from treadle.core.scheduler.idle_containers import holds_devices_for, lacks_devices
 from treadle.core.scheduler.node_index import Pool
 from treadle.core.scheduler.nodes import NodeSpace, NodeState
 from treadle.core.scheduler.policy import Visitor
@@ -18,6 +20,7 @@ from treadle.core.scheduler.reservations import beside_bookings
 from treadle.core.scheduler.scheduling_pass import Shortage, shortage_of
 from treadle.core.scheduler.state import ClusterState
 from treadle.model.facts import MemoFact
+from treadle.model.resources import CPU, MEMORY
 from treadle.model.settings.scheduler import SchedulerSettings
 
 MAX_SETS: Final = 1000  # sets of victims of one size that are tried on a node; with more, the greedy choice stands
@@ -34,6 +37,10 @@ def is_preemptible(container: NodeContainer) -> bool:
     return isinstance(container.ask, RoomRequest) and container.ask.preemptible
 
 
+def is_cheap(container: NodeContainer) -> bool:
+    return container.reclaimable or is_preemptible(container)
+
+
 def victim_of(container: NodeContainer) -> Victim:
     """Whatever stops with this container, itself included."""
     ask = container.ask
@@ -45,12 +52,15 @@ def victim_of(container: NodeContainer) -> Victim:
 
 
 def cost_of(containers: list[NodeContainer], now_ms: int) -> Cost:
-    """Lower is better: fewest that are not preemptible, then fewest in all, lowest priorities, and least work lost."""
+    """Lower is better: fewest that are not cheap, then fewest in all, lowest priorities, and least work lost.
+
+    A reclaimable container loses less than no work: the longer it has been idle, the less.
+    """
     return (
-        len([each for each in containers if not is_preemptible(each)]),
+        len([each for each in containers if not is_cheap(each)]),
         len(containers),
         sum([each.app.priority + each.app.own_priority for each in containers]),
-        sum([now_ms - each.granted_ms for each in containers]),
+        sum([each.idle_since_ms - now_ms if each.reclaimable else now_ms - each.granted_ms for each in containers]),
     )
 
 
@@ -125,8 +135,10 @@ class PreemptionPlan:
         lacking = shortage.lacking - coming
         running = [each for node in self._state.cluster.nodes.values() for each in node.containers]
         self.work += len(running)
-        inside = [each for each in running if shortage.covers(each.app) and self._ranks_below(each)]
-        order = [(not is_preemptible(each), -each.size.get(resource), -each.serial, each) for each in inside]
+        of_devices = resource not in (MEMORY, CPU)
+        inside = [each for each in running if shortage.covers(each.app)]
+        inside = [each for each in inside if self._ranks_below(each) or (of_devices and self.reclaims(each))]
+        order = [(not is_cheap(each), -each.size.get(resource), -each.serial, each) for each in inside]
         for _, _, _, container in sorted(order):
             if lacking > 0 and container.size.get(resource) and self._stays(container):
                 victim = [each for each in victim_of(container) if self._stays(each)]
@@ -180,6 +192,8 @@ class PreemptionPlan:
 
         if suffices([]):
             return []
+        if self._state.idle.any_for(request) and not lacks_devices(pool, node_state, space, wanted):
+            exposed = [victim for victim in exposed if self._may_preempt(victim[0], self._leaving + self.victims)]
         distinct = list({victim[0]: victim for victim in exposed}.values())
         return cheapest(distinct, suffices, self._permitted, now_ms)
 
@@ -215,7 +229,16 @@ class PreemptionPlan:
             others.append(victim)
         return True
 
+    def reclaims(self, container: NodeContainer) -> bool:
+        """Whether it may be stopped as idle. One that is preemptible is better off preempted, and queued again."""
+        if not container.reclaimable or is_preemptible(container) or container.ask.for_master:
+            return False
+        return holds_devices_for(container, self.request) and all(each.reclaimable for each in victim_of(container))
+
     def _may_stop(self, container: NodeContainer, others: list[NodeContainer]) -> bool:
+        return self.reclaims(container) or self._may_preempt(container, others)
+
+    def _may_preempt(self, container: NodeContainer, others: list[NodeContainer]) -> bool:
         if self._ranks_below(container):
             return True
         if not self._owed or container.ask.for_master or container.app is self.request.app:
@@ -258,7 +281,7 @@ class Preemptor(Visitor):
         """Returns whether any container was told to stop."""
         state, now_ms = self._state, self._state.cluster.now_ms
         by_priority = self._by_priority and state.reservations.ranked_queues > 0
-        wanted = self._for_guarantees or bool(state.preemptible) or by_priority
+        wanted = self._for_guarantees or bool(state.preemptible) or by_priority or bool(state.idle.reclaimable)
         self._put_off = wanted and bool(state.shapes.waiting) and now_ms < self._paused_until_ms
         if not wanted or not state.shapes.waiting or self._put_off:
             return False
@@ -286,8 +309,8 @@ class Preemptor(Visitor):
         owed = self._for_guarantees and state.policy.owed(request, size)
         priority = (app.priority, app.own_priority)
         by_priority = self._by_priority and min(state.priorities[app.queue]) < priority
-        may_preempt = owed or by_priority or bool(state.preemptible)
-        if not may_preempt or (request.for_master and not state.guard.tasks_fit(request)):
+        outranks_some = by_priority or bool(state.preemptible) or state.idle.any_for(request)
+        if not (owed or outranks_some) or (request.for_master and not state.guard.tasks_fit(request)):
             return False
         plan = self._plan = PreemptionPlan(state, request, by_priority, owed)
         planned = False
@@ -298,7 +321,7 @@ class Preemptor(Visitor):
                 if planned and pool.need.varies and self._is_limited_there(plan, pool):
                     planned = False
                     break
-            elif pool.partition == request.partition and (by_priority or state.preemptible):
+            elif pool.partition == request.partition and outranks_some:
                 shortage = shortage_of(state, request, limited)
                 planned = shortage is not None and plan.plan(pool, shortage)
             if planned:
@@ -347,7 +370,10 @@ class Preemptor(Visitor):
                     reservations.drop(part)
             reservations.reserve(reservations.reservation(request), node_state, slots)
         for victim in plan.victims:
-            requester.preempt(victim)
+            if plan.reclaims(victim):
+                requester.reclaim(victim, request)
+            else:
+                requester.preempt(victim)
         state.catch_up()
         if self._provided_for(request) <= provided:
             self._done[request] = None

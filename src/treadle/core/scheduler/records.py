@@ -137,4 +137,6 @@ class NodeContainer:
         self.reserved = False
         self.free_by_ms = NEVER  # when its room is sure to be free, if a limit says so
         self.terminating = False  # it has been chosen to stop
+        self.idle_since_ms = NEVER  # while its devices are measured as idle
+        self.reclaimable = False  # they have been idle for its job's idle limit
         self.task = -1  # whoever asked notes here what it runs; the scheduler never looks

@@ -221,3 +221,7 @@ class Requester(ABC):
     @abstractmethod
     def preempt(self, container: NodeContainer) -> None:
         """Must tell the scheduler when to `expect` the room back."""
+
+    @abstractmethod
+    def reclaim(self, container: NodeContainer, request: RoomRequest) -> None:
+        """Like `preempt`, for a container whose idle devices the request is to have."""

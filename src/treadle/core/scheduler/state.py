@@ -3,6 +3,7 @@
 from treadle.core.scheduler.affinity import Affinity
 from treadle.core.scheduler.amount import ResourceSum
 from treadle.core.scheduler.attributes.table import AttributeTable
+from treadle.core.scheduler.idle_containers import IdleContainers
 from treadle.core.scheduler.ledger import Ledger
 from treadle.core.scheduler.masters import MasterGuard
 from treadle.core.scheduler.node_index import NodeIndex
@@ -33,6 +34,7 @@ class ClusterState:
         self.timed: dict[NodeContainer, None] = {}  # those that a limit will end
         self.terminating: dict[NodeContainer, None] = {}
         self.preemptible: dict[NodeContainer, None] = {}
+        self.idle = IdleContainers()
         self.priorities: dict[str, dict[tuple[int, int], int]] = {}  # the number of requests, by queue and priority
         self.preemptible_requests = 0
         self.checked_version = -1
@@ -85,6 +87,8 @@ class ClusterState:
         if container.free_by_ms < NEVER or request.preemptible:
             for members in (self.timed, self.terminating, self.preemptible):
                 members.pop(container, None)
+        if container.idle_since_ms < NEVER:
+            self.idle.note(container, NEVER, False)
 
     def _count(self, request: RoomRequest, container: NodeContainer, node_state: NodeState, sign: int) -> None:
         self.changed[node_state] = None

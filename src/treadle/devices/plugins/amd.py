@@ -133,7 +133,8 @@ def _with_health(gpu: _Gpu) -> Device:
 
 
 def _use(gpu: _Gpu, pids: list[int]) -> DeviceUse:
-    if not pids:  # asking would wake a sleeping card
-        return DeviceUse(0, 0)
+    if not pids and read_text(gpu.card / "power/control") != "on":  # asking would wake the card, or keep it awake
+        awake = read_text(gpu.card / "power/runtime_status") == "active"
+        return DeviceUse() if awake else DeviceUse(0, 0)  # Vulkan and video work without showing in KFD
     used_bytes = read_number(gpu.card / "mem_info_vram_used")
     return DeviceUse(read_number(gpu.card / "gpu_busy_percent"), used_bytes and used_bytes >> 20, tuple(pids))

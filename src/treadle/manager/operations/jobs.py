@@ -14,13 +14,13 @@ from treadle.manager.operations.lookup import elements, find, find_all, find_own
 from treadle.manager.operations.registry import operation
 from treadle.manager.records import NodeRecord
 from treadle.model.errors import InputError, Refused
+from treadle.model.idleness import idle_limit_ms
 from treadle.model.resources import Resources
 from treadle.protocol import views
 from treadle.protocol.client import Change, Kill, ListJobs, ListRuns, Requeue, Retry, Selection, Wait
 from treadle.protocol.errors import Forbidden
-from treadle.words.amounts import duration
+from treadle.words.idleness import idle_gpus
 from treadle.words.reasons import brief
-from treadle.words.text import counted
 
 MOST_LISTED = 30_000  # by id; each is a parameter of one query
 
@@ -46,8 +46,9 @@ def view(manager: Manager, job: ManagedJob, *, with_reason: bool = True) -> view
         fact.finish_ms,
         job.tally.exit_code,
         (reason(manager, job) if with_reason else "") or fact.message,
-        _idle_gpus(job) if fact.state == "running" else (),
+        _idle_gpus(manager, job) if fact.state == "running" else (),
         spec.element.id if spec.element else "",
+        idle_limit_ms=None if job.ended else idle_limit_ms(spec, fact.queue, manager.site.settings),
     )
 
 
@@ -64,10 +65,9 @@ def endpoint(manager: Manager, allocation: records.Allocation) -> str:
     return f"{f'[{host}]' if ':' in host else host}:{allocation.port}" if allocation.port else ""
 
 
-def _idle_gpus(job: ManagedJob) -> tuple[str, ...]:
-    idle = [allocation.usage.gpu_idle_ms for allocation in job.running()]
-    idle = [idle_ms for idle_ms in idle if idle_ms >= views.IDLE_MS]
-    return (f"the GPUs of {counted(len(idle), 'task')} have been idle for {duration(min(idle))}",) if idle else ()
+def _idle_gpus(manager: Manager, job: ManagedJob) -> tuple[str, ...]:
+    holder = manager.core.idleness(job.id)
+    return (f"it {idle_gpus(holder, manager.now_ms())}",) if holder else ()
 
 
 @operation()
@@ -144,7 +144,7 @@ async def kill(manager: Manager, caller: Caller, request: Kill) -> list[str]:
 
 @operation(changes=True)
 async def change(manager: Manager, caller: Caller, request: Change) -> list[str]:
-    changes = (request.held, request.priority, request.queue, request.time_limit_ms)
+    changes = (request.held, request.priority, request.queue, request.time_limit_ms, request.idle_limit_ms)
     if all(value is None for value in changes):
         raise InputError("say what to change")
     jobs = await chosen(manager, caller, request.which)
@@ -155,7 +155,7 @@ async def change(manager: Manager, caller: Caller, request: Change) -> list[str]
     jobs = [job for job in jobs if not (job.ended or job.fact.ending)]
     if request.held is False:
         restoration.require_releasable(manager, caller, jobs)
-    wanted = [events.ChangeJob(job.id, *changes, caller.admin) for job in jobs]
+    wanted = [events.ChangeJob(job.id, *changes, by_admin=caller.admin) for job in jobs]
     if any(value is not None for value in changes[1:]):  # the core never refuses a hold
         manager.try_out(*wanted)
     manager.apply_or_raise(*wanted)

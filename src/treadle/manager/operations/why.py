@@ -109,6 +109,9 @@ async def why(manager: Manager, caller: Caller, request: Why) -> Answer:
         waited,
         notes=[TOO_SOON] * (permissions.releaser == "nobody"),
         user=owner,
+        idle_holders=[
+            replace(each, job=manager.jobs[each.job].fact.spec.shown_id) for each in manager.core.idle_holders(job.id)
+        ],
     )
     return await _tried(manager, caller, begun, past, None, permissions)
 

@@ -17,6 +17,7 @@ class SchedulerSettings(Struct, frozen=True):
     preempt_for_priority: bool = False  # stop tasks of lower priority, in the same queue, for a job of higher
     grace_ms: int = 10_000  # between the request to stop and the kill, unless the job sets its own
     max_notice_ms: int = 900_000  # the most that a job's notice, or its grace, may delay a preemption or a drain
+    idle_notice_ms: int = 300_000  # between the warning that idle GPUs are to be taken back, and the stop
     free_retries: Count = 10  # after a node or a device fails; the cap is for a job that is the cause
     create_queues: bool = False  # a job may name a queue that is not listed
 
@@ -38,3 +39,5 @@ class QueueSettings(Struct, frozen=True):
     user_max_priority: dict[str, int] = {}  # the same, by user
     default_time_ms: int | None = None  # of a job that sets no time limit
     max_time_ms: int | None = None  # the longest time limit that a job may set
+    default_idle_ms: Positive | None = None  # GPUs that are idle for this long are taken back when another job waits
+    max_idle_ms: Positive | None = None  # the longest idle limit that a job may set in place of default_idle

@@ -1,5 +1,7 @@
 """A manager's own history. Version 1 has only ended jobs, each task's last attempt, and no settings."""
 
+from itertools import chain
+
 from msgspec import Struct
 
 from treadle.model.errors import InputError
@@ -45,6 +47,10 @@ def read(source: Source, trace: Trace) -> None:
             count = job.spec.task_count()
             if len(job.durations_ms) != count or len(job.recorded_delays_ms) not in (0, count):
                 raise InputError(f"it has {count:,} tasks, but not as many times", place=f"job {job.spec.id}")
+            for task, spans in job.idle_spans_ms.items():
+                moments_ms = [0, *chain(*spans)]
+                if not 0 <= task < count or moments_ms != sorted(moments_ms):
+                    raise InputError("its idle spans are out of order, or of no task", place=f"job {job.spec.id}")
             trace.add_job(job, key=("history", job.spec.id, job.submit_ms))
     if not ended:
         raise InputError(CUT_OFF)

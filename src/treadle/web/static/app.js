@@ -97,7 +97,8 @@ async function post(form) {
   if (form.dataset.question && !confirm(form.dataset.question)) return;
   const request = JSON.parse(form.dataset.request);
   for (const field of form.querySelectorAll("[name]")) {
-    request[field.name] = { number: field.valueAsNumber, checkbox: field.checked }[field.type] ?? field.value;
+    const number = field.dataset.times ? Math.round(field.valueAsNumber * field.dataset.times) : field.valueAsNumber;
+    request[field.name] = { number, checkbox: field.checked }[field.type] ?? field.value;
   }
   try {
     await ask(form.dataset.post, { request });

@@ -63,6 +63,7 @@ class VariantResult(Struct, frozen=True):
     most_affected: list[Affected]  # from the greatest loss to the greatest gain
     warnings: list[str]  # that the baseline does not have
     summary: Summary
+    idle_gpu_hours_before: float = 0  # the baseline's
 
 
 def variant_result(
@@ -96,6 +97,7 @@ def variant_result(
         ],
         warnings=[warning for warning in after.summary.warnings if warning not in before.summary.warnings],
         summary=after.summary,
+        idle_gpu_hours_before=before.summary.idle_gpu_hours,
     )
 
 

@@ -40,6 +40,10 @@ def conclusion(result: VariantResult) -> Iterator[Phrase]:
         yield Phrase(f"Of {jobs}, {result.sooner:,} would finish sooner and {result.later:,} later.")
     elif not (result.dropped or result.rescued):
         yield Phrase("No job would finish sooner or later.")
+    if result.summary.reclaimed_tasks or result.summary.idle_gpu_hours != result.idle_gpu_hours_before:
+        before, after = result.idle_gpu_hours_before, result.summary.idle_gpu_hours
+        taken = f"Idle GPUs would be taken back from {counted(result.summary.reclaimed_tasks, 'task')}"
+        yield Phrase(f"{taken}; GPU-hours held idle go from {before:,.1f} to {after:,.1f}.", "good" * (after < before))
     if result.unfinished > NOTABLE_PART * result.summary.jobs:
         yield Phrase(f"The figures leave out {counted(result.unfinished, 'job')} that neither side finishes.", "bad")
     if result.guessed:

@@ -64,7 +64,8 @@ def why(
     granted = sum(each.job is row and each.allocated_ms <= now_ms for each in replay.record.containers)
     runner = _runner(scenario, replay, row, now_ms, granted)
     horizon_ms = max(each.finish_ms or each.recorded.submit_ms for each in replay.record.jobs) + AFTERMATH_MS
-    search = RemedySearch(runner, _context(replay, row, now_ms, granted), horizon_ms, runner.trial(Plan()))
+    baseline = runner.trial(Plan())
+    search = RemedySearch(runner, _context(replay, row, now_ms, granted), horizon_ms, baseline)
     moment = f"At {duration(now_ms)} into the trace, job {job}" if periods or at else f"Job {job}"
     recorded = _recorded_wait(row, replay)
     if not search.reasons:
@@ -85,6 +86,7 @@ def why(
         + [UNSTARTED] * _never_started(row.recorded)
         + recorded,
         user=spec.user,
+        idle_holders=baseline.idle_holders,
     )
     runner.deadline_s = monotonic() + try_ms / 1000
     try:

@@ -51,6 +51,7 @@ class Trial:
         for at_ms in (*range(from_ms, runner.now_ms, (runner.now_ms - from_ms) // TIME_CHECKS + 1), runner.now_ms):
             self._play_to(at_ms)
         self.reasons = replay.why(job)
+        self.idle_holders = replay.core.idle_holders(job) if isinstance(replay, NativeReplay) else []
 
     def start_ms(self, by_ms: int) -> int:
         """When the job gets its next container; NEVER if not by then."""

@@ -29,6 +29,7 @@ _OWN_FAULTS = ("exited", "out_of_memory", "not_started", "killed", "timeout")
 _FOR_EVER = 2**31
 _STOPPED: dict[StopCause, ContainerExitStatus] = {
     "preempted": ContainerExitStatus.PREEMPTED,
+    "idle": ContainerExitStatus.PREEMPTED,
     "killed": ContainerExitStatus.KILLED_BY_MANAGER,
     "timeout": ContainerExitStatus.KILLED_BY_MANAGER,
 }
