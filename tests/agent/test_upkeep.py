@@ -32,6 +32,17 @@ def test_a_health_script_asks_for_a_drain_and_again_after_a_resume(make_rig, scr
     rig.hear(agent.Unfit)
 
 
+def test_yarns_health_scripts_count_only_errors_and_hangs(make_rig, tmp_path):
+    script = '[[node.health.scripts]]\ncommand = ["sh", "-c", "{}"]\ninterval = "50ms"\ntimeout = "2s"\n'
+    (finding := tmp_path / "finding").write_text("echo ERROR fan 2")
+    rig = make_rig(script.format("exit 1") + script.format(f". {finding}"))
+    for text, complaint in (("echo ERROR fan 2", "ERROR fan 2"), ("true", ""), ("sleep 9", "it ran for more than 2 s")):
+        finding.write_text(text)
+        rig.heard.clear()
+        until(lambda: agent.Health(complaint) in rig.heard)  # noqa: B023
+    assert not any(isinstance(message, agent.Unfit) for message in rig.heard)
+
+
 def test_the_nodes_failed_launches_drain_it_and_users_do_not(make_rig):
     rig = make_rig("[node.health]\nlaunch_failures = 2")
     for options in [{"user": "nobody-here"}] * 2 + [{"cwd": "/no/such"}] * 2:

@@ -126,3 +126,10 @@ def test_an_agent_keeps_to_its_other_devices_too(tree, inventory, monkeypatch):
     monkeypatch.setenv("FPGA_IDS", "0,2")
     node = inventory(listed=(ListedDevice("fpga", count=3, variable="FPGA_IDS"), ListedDevice("matlab")))
     assert [device.name for device in node.scan().devices] == ["fpga=0", "fpga=2", "matlab=0", "nec.com/ve=1"]
+
+
+def test_only_the_allowed_gpus_are_offered_and_the_others_stay_denied(tree, inventory):
+    NvidiaMachine(tree, 12).slice(2, [7, 9])
+    node = inventory(allowed_gpus=(1, 9))  # this machine numbers its files backwards
+    assert ids(node) == ["MIG-2-7", "MIG-2-9", "GPU-10"]
+    assert str(tree.root / "dev/nvidia11") in node.files

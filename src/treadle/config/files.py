@@ -4,6 +4,7 @@ from pathlib import Path
 
 from treadle.model.errors import InputError
 from treadle.model.settings import Origin
+from treadle.model.settings.yarn import YarnKey
 
 MAX_FILE_MIB = 16
 COMMAND_LINE = Origin("--set", 0)
@@ -33,3 +34,8 @@ def refusal(origin: Origin | None, key: str, cause: str) -> InputError:
     if origin is None:
         return InputError(cause, place=key)
     return InputError(cause, origin.file, ": ".join(filter(None, (f"line {origin.line}" if origin.line else "", key))))
+
+
+def unsafe_key(key: YarnKey) -> InputError:
+    cause = f"{key.note}, so no manager or agent starts with this; to do without it, take it out of their files"
+    return refusal(Origin(key.file, key.line), key.key, cause)

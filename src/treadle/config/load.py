@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec import ValidationError
 from msgspec.structs import replace
 
-from treadle.config.files import COMMAND_LINE, decode, read_bytes
+from treadle.config.files import COMMAND_LINE, decode, read_bytes, unsafe_key
 from treadle.model.errors import InputError
 from treadle.model.settings import Settings, SettingsSource, Snapshot
 
@@ -27,6 +27,17 @@ def load_settings(paths: Sequence[Path] = (), overrides: Sequence[str] = (), gro
     snapshot = configuration.snapshot(settings, overrides)
     source = SettingsSource(tuple(map(str, paths)), tuple(overrides), str(groups) if groups else None, snapshot)
     return replace(settings, source=source)
+
+
+def for_daemon(settings: Settings) -> Settings:
+    """Refuses a key of YARN's that it would be unsafe to ignore, and warns of the others that are not followed."""
+    for key in settings.yarn_keys:
+        if key.unsafe:
+            raise unsafe_key(key)
+    if ignored := sum(key.verdict != "honoured" for key in settings.yarn_keys):
+        warning = f"Treadle does not follow {ignored} of YARN's keys in these files; `treadle check` lists them"
+        return replace(settings, warnings=(*settings.warnings, warning))
+    return settings
 
 
 def without_access_lists(snapshot: Snapshot) -> Snapshot:

@@ -19,6 +19,7 @@ from treadle.devices.plugins.accel import Accelerators
 from treadle.devices.plugins.amd import AmdGpus
 from treadle.devices.plugins.cdi import CdiDevices
 from treadle.devices.plugins.declared import ListedDevices, ScriptedDevices
+from treadle.devices.plugins.nvidia.driver import KIND as NVIDIA_GPU
 from treadle.devices.plugins.nvidia.faults import Faults
 from treadle.devices.plugins.nvidia.plugin import NvidiaGpus
 from treadle.devices.worker import PluginWorker
@@ -110,7 +111,8 @@ class Inventory:
         for name, (worker, _) in found.items():  # once, since indexes shift when a device is lost
             self._hides.setdefault(name, name in worker.known.hidden)
         self.hidden = tuple(name for name in found if self._hides[name])
-        left_out = {*self._settings.skip, *self.hidden}
+        forbidden = (name for name, (_, device) in found.items() if not self._is_allowed(device))
+        left_out = {*self._settings.skip, *self.hidden, *forbidden}
         self._found = {name: pair for name, pair in found.items() if name not in left_out}
         self._ever_found |= self._found
         self.usage = {
@@ -125,6 +127,12 @@ class Inventory:
         if devices and self._locks.problem:
             problems["locks"] = self._locks.problem
         return Scan(tuple(devices), problems, tuple(attributes.values()))
+
+    def _is_allowed(self, device: Device) -> bool:
+        minors = self._settings.allowed_gpus
+        if minors is None or device.kind != NVIDIA_GPU:
+            return True
+        return any(path.endswith(f"/dev/nvidia{minor}") for path in device.paths for minor in minors)
 
     def _kept_for_tasks(
         self, found: dict[str, tuple[PluginWorker, Device]], held: set[str], problems: dict[str, str]

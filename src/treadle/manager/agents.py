@@ -12,13 +12,14 @@ from msgspec.structs import replace
 
 from treadle.core import events
 from treadle.manager.allocations import Allocations
+from treadle.manager.host_lists import follow_lists
 from treadle.manager.link import Link
 from treadle.manager.records import Allocation, NodeRecord
 from treadle.manager.state_machine import StateMachine
 from treadle.model.attributes import NODE_PREFIX, check_name
 from treadle.model.errors import Refused
 from treadle.model.facts import NodeFact
-from treadle.model.nodes import NodeSpec
+from treadle.model.nodes import UNHEALTHY, NodeSpec
 from treadle.protocol import agent, host
 from treadle.protocol.agent import Exit, FromAgent, Hello
 from treadle.protocol.errors import Unavailable
@@ -111,8 +112,17 @@ class Agents:
             if (so_far_ms := ran_ms.get(attempt, 0)) is not None
         ]
         came_up = self._node_up(hello.node, hello)
-        state.apply(*self._drain_if_short(hello.node), *ended, *ran, came_up)
+        short, known = self._drain_if_short(hello.node), state.records(NodeFact).get(node)
+        drain = self.shortfall(hello.node) if short else known.drain if known else None
+        state.apply(*short, *ended, *ran, came_up, *follow_lists(state.site.settings, node, address, drain))
         return link
+
+    def follow_host_lists(self) -> None:
+        state, changes = self._state, list[events.Event]()
+        for node, fact in state.records(NodeFact).items():
+            changes += follow_lists(state.site.settings, node, state.records(NodeRecord)[node].address, fact.drain)
+        if changes:
+            state.apply(*changes)
 
     def _missing_since_backup(self, link: Link) -> list[events.Event]:
         """Ends the restored allocations that the node no longer has. To launch them would run them twice."""
@@ -174,10 +184,23 @@ class Agents:
                 case agent.NodeChanged(spec, problems) if spec.name == node and not link.leaving:
                     link.problems = problems
                     happened += [*self._drain_if_short(spec), self._node_up(spec, self._registered[node][1])]
-                case agent.Unfit(reason) if state.records(NodeFact)[node].drain is None:
+                case agent.Unfit(reason) if not self._stays_drained(node, happened):
                     happened.append(events.DrainNode(node, reason))
+                case agent.Health(complaint) if not self._stays_drained(node, happened):
+                    drain = UNHEALTHY + complaint if complaint else None
+                    if drain != self._drain_after(node, happened):
+                        happened.append(events.DrainNode(node, drain))
         if happened:
             state.apply(*happened)
+
+    def _drain_after(self, node: str, happened: list[events.Event]) -> str | None:
+        reasons = [event.reason for event in happened if isinstance(event, events.DrainNode)]
+        return reasons[-1] if reasons else self._state.records(NodeFact)[node].drain
+
+    def _stays_drained(self, node: str, happened: list[events.Event]) -> bool:
+        """Whether it is drained for a reason that a health script cannot take back."""
+        drain = self._drain_after(node, happened)
+        return drain is not None and not drain.startswith(UNHEALTHY)
 
     def _node_up(self, spec: NodeSpec, hello: Hello) -> events.NodeUp:
         state = self._state
@@ -201,7 +224,7 @@ class Agents:
         known = self._state.records(NodeFact).get(spec.name)
         # If tasks still run there, the machine has not restarted, and a plugin with problems may only be slow.
         passing = self._registered[spec.name][0].problems and self._running_on(spec.name)
-        shortfall = self.shortfall(spec) if known and known.drain is None and not passing else ""
+        shortfall = self.shortfall(spec) if known and not self._stays_drained(spec.name, []) and not passing else ""
         return [events.DrainNode(spec.name, shortfall)] if shortfall else []
 
     async def rescan(self, node: str) -> None:

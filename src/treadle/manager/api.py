@@ -12,6 +12,7 @@ from treadle.core import events
 from treadle.core.scheduler.attributes.table import AttributeTable
 from treadle.manager import identity
 from treadle.manager.extension import Extension, Verdict
+from treadle.manager.host_lists import SHUT_OUT, listed_as
 from treadle.manager.http import HttpServer
 from treadle.manager.identity import Caller, account
 from treadle.manager.job import ManagedJob
@@ -33,6 +34,7 @@ from treadle.protocol.errors import NotSent
 from treadle.protocol.request import Reply, Request
 
 __all__ = [
+    "SHUT_OUT",
     "Allocation",
     "Caller",
     "Extension",
@@ -43,6 +45,7 @@ __all__ = [
     "RateLimiter",
     "Verdict",
     "account",
+    "listed_as",
 ]
 
 Value = TypeVar("Value")
@@ -137,6 +140,10 @@ class ManagerApi:
         """Changes those that are up. The others pass through `Extension.describe_node` when they return."""
         facts = [fact for node, fact in self._manager.records(NodeFact).items() if node in nodes and fact.up]
         self._manager.apply_or_raise(*(events.NodeUp(describe(fact.spec)) for fact in facts))
+
+    def evict(self, node: str) -> None:
+        """Warns and requeues what runs on a node that is drained."""
+        self._manager.apply_or_raise(events.DrainNode(node, self._manager.records(NodeFact)[node].drain, evict=True))
 
     def send(self, node: str, body: bytes, *, at_once: bool = False) -> None:
         """To the extension's side on that node, if it is connected. `at_once` does not wait for the next commit."""

@@ -13,6 +13,7 @@ from typing import Any
 
 from aiohttp import web
 
+from treadle.config.hosts import with_host_lists
 from treadle.manager.api import ExtensionPoint
 from treadle.manager.http import HttpServer
 from treadle.manager.identity import LOCAL, Caller
@@ -186,14 +187,18 @@ async def listening(
     extensions: Sequence[ExtensionPoint[Any]] = (),
 ) -> AsyncIterator[Daemon]:
     """A daemon with its store and sockets open, and the routes that `mounts` add. The caller locks its home."""
-    settings = read_settings()
+
+    def read_with_hosts() -> Settings:
+        return with_host_lists(read_settings())
+
+    settings = read_with_hosts()
     for warning in settings.warnings:
         log.warning("%s", warning)
     async with AsyncExitStack() as stack:
         store = Store(await stack.enter_async_context(aclosing(database_at(settings.manager.store, home))))
         await migrations.create(store.database)
         await refuse_backup(store.database)
-        daemon = Daemon(Site(settings, read_settings, store, private), extensions)
+        daemon = Daemon(Site(settings, read_with_hosts, store, private), extensions)
         for mount in (*mounts, *(point.mount for point in extensions)):
             mount(daemon.api)
         runner = web.AppRunner(daemon.api.app, access_log=None, handler_cancellation=True, shutdown_timeout=1)

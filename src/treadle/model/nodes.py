@@ -7,6 +7,7 @@ from treadle.model.devices import Device
 from treadle.model.resources import Resources
 
 DEFAULT_RACK = "/default-rack"
+UNHEALTHY = "unhealthy: "  # begins the reason of a drain that ends when the node's health scripts pass
 
 
 class NodeSpec(Struct, frozen=True):

@@ -105,6 +105,12 @@ class Unfit(Message, frozen=True):
     reason: str
 
 
+class Health(Message, frozen=True):
+    """What the scripts of `node.health.scripts` last found. The node is drained for as long as they complain."""
+
+    complaint: str
+
+
 class Leaving(Message, frozen=True):
     """Its machine is shutting down, and takes no more work until its next `Hello`."""
 
@@ -275,7 +281,9 @@ class StartStep(Call, frozen=True, tag="Enter"):
     parallel: bool = False
 
 
-FromAgent = Hello | Report | StepEnded | NodeChanged | Unfit | Leaving | Ping | OutputChunk | Done | ExtensionMessage
+FromAgent = (
+    Hello | Report | StepEnded | NodeChanged | Unfit | Health | Leaving | Ping | OutputChunk | Done | ExtensionMessage
+)
 FromManager = (
     Welcome
     | Rejected

@@ -21,7 +21,7 @@ from treadle.client import Client, private
 from treadle.client.connection import ManagerConnection
 from treadle.client.durable import NODE_TICKET, STORE, mark_cluster, protected, relink
 from treadle.client.homes import claim_home, find_home, in_cluster, own_home, settings_files
-from treadle.config.load import load_settings
+from treadle.config.load import for_daemon, load_settings
 from treadle.model.errors import Refused
 from treadle.model.facts import ENDED
 from treadle.model.resources import Resources
@@ -159,9 +159,8 @@ def backup(file: Path, conf: Paths, overrides: tuple[str, ...], groups: Path | N
     if home == own_home():
         claim_home(home, 0o700)
         relink(home, STORE)
-    asyncio.run(
-        back_up(database_at(_settings_reader(conf, overrides, groups, home, cluster=None)().manager.store, home), file)
-    )
+    settings = load_settings(conf or settings_files(home), overrides, groups)
+    asyncio.run(back_up(database_at(settings.manager.store, home), file))
 
 
 @click.command()
@@ -195,11 +194,11 @@ def _cluster_home() -> Path:
 
 
 def _settings_reader(
-    conf: Paths, overrides: tuple[str, ...], groups: Path | None, home: Path, *, cluster: bool | None = True
+    conf: Paths, overrides: tuple[str, ...], groups: Path | None, home: Path, *, cluster: bool = True
 ) -> ReadSettings:
     """Looks for the file anew each time, so that one written after the start can be reloaded."""
 
-    return lambda: load_settings(conf or settings_files(home, cluster=cluster), overrides, groups)
+    return lambda: for_daemon(load_settings(conf or settings_files(home, cluster=cluster), overrides, groups))
 
 
 def _join(home: Path, ticket: str, node: str) -> None:

@@ -7,10 +7,12 @@ import click
 
 from treadle.cli.options import override_options
 from treadle.cli.output import json_option, print_json, print_table, warn
-from treadle.config.files import refusal
+from treadle.config.files import refusal, unsafe_key
 from treadle.config.load import load_settings
 from treadle.model.resources import Resources
 from treadle.model.settings import Origin
+from treadle.model.settings.capacity import PREFIX
+from treadle.model.settings.yarn import YarnKey
 from treadle.traces.load import read_nodes
 from treadle.whatif.check import check_settings
 from treadle.whatif.check.findings import Amounts, Findings, QueueRoom, Trap
@@ -29,6 +31,7 @@ def check(
 ) -> None:
     """Validate treadle.toml or Hadoop's files, and show what each queue, and one user in it, can really get.
 
+    It says of each of YARN's keys whether Treadle honours it, has a setting in its place, or does not support it.
     Exits with 2 if the configuration is refused, and with 0 if it only draws warnings.
 
     \b
@@ -53,11 +56,25 @@ def _print(findings: Findings) -> None:
     click.echo()
     rows = (_row(branch, room) for branch, room in zip(_branches(findings.queues), findings.queues, strict=True))
     print_table(("QUEUE", "GUARANTEE", "MAXIMUM", "ONE USER", "JOBS AT ONCE"), rows, right=["JOBS AT ONCE"])
-    warnings = [*findings.warnings, *findings.approximations, *map(_warning, findings.traps)]
+    if findings.keys:
+        click.echo()
+        print_table(("YARN KEY", "VERDICT", "NOTE"), _key_rows(findings.keys))
+    warnings = [*(str(unsafe_key(each)) for each in findings.keys if each.unsafe), *findings.warnings]
+    warnings += [*findings.approximations, *map(_warning, findings.traps)]
     if warnings:
         click.echo(err=True)
     for warning in warnings:
         warn(warning)
+
+
+def _key_rows(keys: tuple[YarnKey, ...]) -> Iterator[tuple[str, str, str]]:
+    """The keys of queues can be hundreds, so those that are honoured share a row."""
+    of_queues = {each for each in keys if each.verdict == "honoured" and each.key.startswith(f"{PREFIX}root.")}
+    if of_queues:
+        yield f"{PREFIX}root.*", "honoured", f"{counted(len(of_queues), 'key')}, which --json lists"
+    for each in sorted(set(keys) - of_queues, key=lambda each: (each.verdict, each.unsafe, each.key)):
+        note = f"by {each.note}" if each.verdict == "replaced" else each.note
+        yield each.key, each.verdict + " (unsafe)" * each.unsafe, note
 
 
 def _branches(rooms: list[QueueRoom]) -> Iterator[str]:

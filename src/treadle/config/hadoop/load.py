@@ -8,9 +8,11 @@ from treadle.config.files import COMMAND_LINE, refusal
 from treadle.config.hadoop.files import CAPACITY_FILE, FAIR_FILE, HadoopFiles
 from treadle.config.hadoop.overrides import ALLOCATION_KEY, override_element
 from treadle.config.hadoop.properties import Properties
+from treadle.config.hadoop.site import read_site
 from treadle.config.hadoop.unused_keys import report_unused_keys
+from treadle.config.hadoop.verdicts import judge_keys, unsafe_keys
 from treadle.config.hadoop.xml import Element
-from treadle.config.hadoop.yarn import BY_DOMINANT, SCHEDULER_CLASS, TYPES, named_scheduler, read_site, read_yarn
+from treadle.config.hadoop.yarn import BY_DOMINANT, SCHEDULER_CLASS, TYPES, named_scheduler, read_yarn
 from treadle.model.errors import InputError
 from treadle.model.settings import Origin, Settings
 from treadle.model.settings.capacity import PREFIX
@@ -44,9 +46,11 @@ def read_hadoop(hadoop_files: HadoopFiles | None, overrides: dict[str, str]) -> 
         from treadle.config.hadoop.capacity import read_capacity
 
         settings = replace(settings, capacity=read_capacity(properties, settings.yarn))
+    unsafe, read = unsafe_keys(properties), set(properties.asked)
     report_unused_keys(properties, scheduler)
     return replace(
         settings,
+        yarn_keys=judge_keys(properties, read, unsafe),
         origins=properties.origins,
         warnings=tuple(dict.fromkeys(properties.warnings)),
         approximations=tuple(f"YARN mode is not exact: {each}" for each in dict.fromkeys(properties.approximations)),

@@ -32,6 +32,7 @@ class Properties:
         self.values: dict[str, str] = {}  # before variables are expanded
         self.final: set[str] = set()
         self.asked: set[str] = set()  # every key that a reader looked for, set or not
+        self.ignored: dict[str, str] = {}  # by key: why it has no effect
         self.origins: dict[str, Origin] = {}
         self.clashes: dict[str, str] = {}  # by key: a warning that is due if the key turns out to matter
         self.warnings: list[str] = []
@@ -133,6 +134,11 @@ class Properties:
     def warn(self, key: str, cause: str) -> None:
         self.asked.add(key)
         self.warnings.append(str(refusal(self.origins.get(key), key, cause)))
+
+    def ignore(self, key: str, cause: str) -> None:
+        """Warns of a key that Treadle does not follow."""
+        self.ignored[key] = cause
+        self.warn(key, cause)
 
     def warn_of(self, element: Element, cause: str) -> None:
         self.warnings.append(str(refusal(element.origin, f"<{element.tag}>", cause)))

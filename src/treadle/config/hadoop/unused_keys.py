@@ -104,6 +104,8 @@ def _report_suspects(properties: Properties, keys: list[str]) -> None:
         typo = known.typo(key) if overridden or number < MAX_EXPLAINED else ""
         if overridden and (typo or not key.startswith("yarn.")):
             properties.refuse(key, typo or "is not a setting, and no file uses it as a variable")
+        if typo:
+            properties.ignored[key] = typo
         if typo and typo not in typos:  # an unlisted queue is named once, not for each of its keys
             properties.warn(key, typo)
         elif not typo and (overridden or _WATCHED.match(key)):

@@ -26,7 +26,11 @@ from treadle.model.units import (
     parse_amounts,
 )
 
-_DERIVED = ("yarn", "capacity", "fair", "source", "origins", "warnings", "approximations")  # never in treadle.toml
+# Never in treadle.toml.
+_DERIVED = (
+    *("yarn", "capacity", "fair", "yarn_clients", "yarn_keys"),
+    *("hosts", "source", "origins", "warnings", "approximations"),
+)
 Section = TypeVar("Section", bound=msgspec.Struct)
 
 _WANTED = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}

@@ -99,6 +99,7 @@ def describe(manager: Manager, caller: Caller, request: Describe) -> views.Clust
 async def reload(manager: Manager, caller: Caller, request: Reload) -> list[str]:
     settings, warnings = await manager.site.read_again()
     manager.adopt(settings)
+    manager.agents.follow_host_lists()
     return warnings
 
 

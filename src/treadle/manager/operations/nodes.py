@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from treadle.core import events
 from treadle.manager.agents import count_devices
+from treadle.manager.host_lists import why_shut_out
 from treadle.manager.identity import Caller
 from treadle.manager.leader import Manager
 from treadle.manager.operations.access import revoke_keys
@@ -48,6 +49,8 @@ async def resume(manager: Manager, caller: Caller, request: Resume) -> None:
     await asyncio.gather(*(manager.agents.rescan(fact.key) for fact in _known(manager, request.nodes)))
     facts = _known(manager, request.nodes)
     for fact in facts:
+        if cause := why_shut_out(manager.site.settings, fact.key, manager.records(NodeRecord)[fact.key].address):
+            raise Refused(f"{fact.key} stays out, as {cause}; change that file, and run `treadle reload`")
         if (shortfall := manager.agents.shortfall(fact.spec)) and not request.force:
             raise Refused(f"{fact.key} stays out: {shortfall}; --force accepts it as it is")
     for fact in facts:

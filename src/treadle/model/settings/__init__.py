@@ -10,11 +10,11 @@ from msgspec import Struct, field
 from treadle.model.partitions import PartitionSettings
 from treadle.model.settings.capacity import CapacitySettings
 from treadle.model.settings.fair import FairSettings
-from treadle.model.settings.manager import ManagerSettings
+from treadle.model.settings.manager import HostLists, ManagerSettings
 from treadle.model.settings.node import NodeSettings
 from treadle.model.settings.replay import ReplaySettings
 from treadle.model.settings.scheduler import QueueSettings, SchedulerSettings
-from treadle.model.settings.yarn import YarnSettings
+from treadle.model.settings.yarn import YarnKey, YarnSettings
 
 
 class Snapshot(Struct, frozen=True, omit_defaults=True):
@@ -54,7 +54,10 @@ class Settings(Struct, frozen=True):
     yarn: YarnSettings = field(default_factory=YarnSettings)
     capacity: CapacitySettings | None = None
     fair: FairSettings | None = None
+    yarn_clients: dict[str, str] = {}  # properties that no daemon reads, for the yarn-site.xml that clients are given
+    yarn_keys: tuple[YarnKey, ...] = ()
 
+    hosts: HostLists = field(default_factory=HostLists)  # only a manager's settings have them
     source: SettingsSource = field(default_factory=SettingsSource)
     origins: dict[str, Origin] = {}  # by key, as its file spells it
     warnings: tuple[str, ...] = ()

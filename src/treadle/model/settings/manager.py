@@ -10,6 +10,13 @@ from treadle.model.settings.scheduler import Positive
 DAY_MS = 86_400_000
 
 
+class HostLists(Struct, frozen=True):
+    """The names and addresses in the include and exclude files, in lower case."""
+
+    included: tuple[str, ...] = ()
+    excluded: dict[str, int | None] = {}  # with how many ms its tasks may go on, if given; negative is for ever
+
+
 class ManagerSettings(Struct, frozen=True):
     listen: str = "127.0.0.1:7473"  # for agents and for users on other machines; always TLS
     addresses: tuple[str, ...] = ()  # host:port of this manager and its standby, as others reach them
@@ -19,6 +26,8 @@ class ManagerSettings(Struct, frozen=True):
 
     admins: tuple[str, ...] = ()  # besides root and the manager's own user; groups as @name
     allow_root: bool = False  # whether root may submit jobs
+    include_file: str = ""  # lists hosts, as Hadoop's does; if it names any, every other node is drained
+    exclude_file: str = ""  # lists hosts that are drained
 
     default_size: Resources = Resources(1024, MILLI)  # of a task that asks for no GPU
     default_memory_per_cpu_mib: int | None = None  # of such a task with --cpus; by default their part of the node

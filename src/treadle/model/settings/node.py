@@ -56,16 +56,26 @@ class DeviceSettings(Struct, frozen=True):
     interval_ms: Positive = 3_000  # between scans
     timeout_ms: Positive = 10_000  # for each call to a plugin
     skip: tuple[str, ...] = ()  # plugins by name, and devices as kind=id
+    allowed_gpus: tuple[int, ...] | None = None  # NVIDIA's that are offered, each by the N of its /dev/nvidiaN
     ignored_programs: tuple[str, ...] = ()  # by name; their use of a device does not make it busy
     ignored_xids: tuple[int, ...] = ()  # NVIDIA's error codes that are to take no GPU out
     listed: tuple[ListedDevice, ...] = ()
     scripts: tuple[DeviceScript, ...] = ()
 
 
+class HealthScript(Struct, frozen=True):
+    """A check by YARN's rules. The node is drained while it hangs or prints an ERROR line, whatever its exit code."""
+
+    command: Annotated[tuple[str, ...], Meta(min_length=1)]  # with its arguments
+    interval_ms: Positive = 600_000  # between runs
+    timeout_ms: Positive = 1_200_000  # for one run
+
+
 class HealthSettings(Struct, frozen=True):
     command: tuple[str, ...] = ()  # drains the node if it fails, hangs, or prints a line that begins with ERROR
     interval_ms: Positive = 300_000  # between runs of the command
     timeout_ms: Positive = 60_000  # for one run of the command
+    scripts: tuple[HealthScript, ...] = ()
     launch_failures: Positive = 3  # this many in a row, through the node's own fault, drain it
     unkillable_ms: Positive = 120_000  # a process that outlives SIGKILL by this long drains the node
 

@@ -15,6 +15,17 @@ class ResourceType(Struct, frozen=True):
     units: str = ""  # what one of it is, such as Mi or G; apart from memory, we count thousandths of that
 
 
+class YarnKey(Struct, frozen=True):
+    """What becomes of one key in Hadoop's files. Its value is not kept, as it may be a secret."""
+
+    key: str
+    verdict: Literal["honoured", "replaced", "unsupported"]
+    note: str = ""  # for one that is replaced, the setting or command that takes its place
+    unsafe: bool = False  # to ignore, so no daemon starts with it
+    file: str = ""
+    line: int = 0
+
+
 class YarnSettings(Struct, frozen=True):
     scheduler: Literal["capacity", "fair"] = "capacity"
     resource_types: tuple[ResourceType, ...] = (

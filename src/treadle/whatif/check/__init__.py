@@ -42,6 +42,7 @@ def check_settings(settings: Settings, nodes: Sequence[NodeSpec] = ()) -> Findin
         traps=gathered(traps, settings),
         warnings=settings.warnings,
         approximations=settings.approximations,
+        keys=settings.yarn_keys,
     )
 
 

@@ -5,6 +5,7 @@ from typing import Literal, get_args
 from msgspec import Struct
 
 from treadle.model.settings import Settings
+from treadle.model.settings.yarn import YarnKey
 
 Amounts = dict[str, int]  # by resource: MiB of memory, thousandths of the rest
 
@@ -73,6 +74,7 @@ class Findings(Struct):
     traps: list[Trap]
     warnings: tuple[str, ...]
     approximations: tuple[str, ...]
+    keys: tuple[YarnKey, ...]  # of Hadoop's files
     version: int = 1
 
 

@@ -8,7 +8,13 @@ from treadle.protocol.request import Request
 from treadle.yarn.manager.resource_manager import ResourceManager, RpcProtocol
 from treadle.yarn.wire.ids import NodeId
 from treadle.yarn.wire.proto import One, Pair, Proto
-from treadle.yarn.wire.reports import NodeLabel, NodeLabels, NodesToAttributesMappingRequest
+from treadle.yarn.wire.reports import (
+    GRACEFULLY,
+    NodeLabel,
+    NodeLabels,
+    NodesToAttributesMappingRequest,
+    RefreshNodesRequest,
+)
 
 _OPERATIONS: dict[int, Operation] = {1: "replace", 2: "add", 3: "remove"}
 admin = RpcProtocol("ResourceManagerAdministrationProtocolPB")
@@ -25,6 +31,19 @@ class ChangeLabels(Request[None], frozen=True):
 @admin("refreshQueues", "refreshUserToGroupsMappings", "refreshAdminAcls", "refreshClusterMaxPriority")
 async def refresh(rm: ResourceManager, caller: Caller, request: Proto) -> None:
     await rm.manager.perform(caller, Reload())
+
+
+@admin("refreshNodes")
+async def refresh_nodes(rm: ResourceManager, caller: Caller, request: RefreshNodesRequest) -> None:
+    await rm.manager.perform(caller, Reload())
+    graceful = request.manner == GRACEFULLY
+    rm.decommissioner.begin(request.timeout_s * 1000 if graceful else 0, graceful=graceful)
+
+
+@admin("checkForDecommissioningNodes")
+def decommissioning_nodes(rm: ResourceManager, caller: Caller, request: Proto) -> One[list[NodeId]]:
+    caller.require_admin()
+    return One(list(map(rm.hosts.id_of, rm.decommissioner.busy_nodes())))
 
 
 @admin("getGroupsForUser")

@@ -1,21 +1,18 @@
 """ApplicationClientProtocol: what users call."""
 
-from collections import Counter
-
 from msgspec.structs import replace
 
 from treadle.manager.api import Caller
 from treadle.model.errors import Refused, nearest_hint
 from treadle.model.job import MASTER
-from treadle.model.resources import MILLI
 from treadle.protocol.client import Change, Kill, Selection
 from treadle.protocol.errors import Forbidden
 from treadle.yarn.manager.application import YarnApplication
 from treadle.yarn.manager.applications import user_of
+from treadle.yarn.manager.metrics import Metrics
 from treadle.yarn.manager.records import EndedApplication
 from treadle.yarn.manager.reports import Reports, node_attribute
 from treadle.yarn.manager.resource_manager import ResourceManager, RpcProtocol
-from treadle.yarn.manager.sizes import less
 from treadle.yarn.wire.errors import YarnError
 from treadle.yarn.wire.ids import ApplicationId, AttemptId, ContainerId, NodeId
 from treadle.yarn.wire.proto import One, Pair, Proto, encode
@@ -33,7 +30,6 @@ from treadle.yarn.wire.reports import (
     NodeReport,
     NodeState,
     QueueInfo,
-    QueueStatistics,
     YarnClusterMetrics,
 )
 from treadle.yarn.wire.submission import ApplicationSubmissionContext, Resource, ResourceTypeInfo
@@ -149,41 +145,36 @@ def nodes(rm: ResourceManager, caller: Caller, request: One[list[NodeState]]) ->
 
 @client("getClusterMetrics")
 def metrics(rm: ResourceManager, caller: Caller, request: Proto) -> One[YarnClusterMetrics]:
-    count = Counter(node.state for node in Reports(rm).nodes().values())
-    active, leaving = count[NodeState.RUNNING], count[NodeState.DECOMMISSIONING]
-    return One(
-        YarnClusterMetrics(active + leaving, count[NodeState.DECOMMISSIONED], active, count[NodeState.LOST], leaving)
-    )
+    count = Metrics(rm).node_states
+    active, leaving, unhealthy = count[NodeState.RUNNING], count[NodeState.DECOMMISSIONING], count[NodeState.UNHEALTHY]
+    gone, lost = count[NodeState.DECOMMISSIONED], count[NodeState.LOST]
+    return One(YarnClusterMetrics(active + leaving + unhealthy, gone, active, lost, unhealthy, leaving))
 
 
 @client("getQueueInfo")
 def queue(rm: ResourceManager, caller: Caller, request: GetQueueInfoRequest) -> One[QueueInfo]:
-    reports = Reports(rm)
-    for path in sorted(reports.queues, key=len):
+    figures = Metrics(rm)
+    queues = figures.reports.queues
+    for path in sorted(queues, key=len):
         if f".{path}".endswith(f".{request.name}"):
-            return One(_queue_info(rm, reports, caller, path, request))
-    raise Refused(f"there is no queue {request.name}{nearest_hint(f'root.{request.name}', reports.queues)}")
+            return One(_queue_info(rm, figures, caller, path, request))
+    raise Refused(f"there is no queue {request.name}{nearest_hint(f'root.{request.name}', queues)}")
 
 
 def _queue_info(
-    rm: ResourceManager, reports: Reports, caller: Caller, path: str, asked: GetQueueInfoRequest
+    rm: ResourceManager, figures: Metrics, caller: Caller, path: str, asked: GetQueueInfoRequest
 ) -> QueueInfo:
-    status, settings = reports.queues[path], rm.manager.settings
+    reports, settings = figures.reports, rm.manager.settings
     fairly = settings.fair and settings.fair.preemption.enabled
     deeper = replace(asked, children=asked.recursive)
     below = reports.child_queues(path) if asked.children else []
-    sizes = (less(status.maximum, status.used), status.used, status.waiting)
     live = GetApplicationsRequest(states=[ApplicationState.ACCEPTED, ApplicationState.RUNNING], queues=[path])
     return QueueInfo(
         path.rpartition(".")[2],
         *reports.capacities(path),
-        [encode(_queue_info(rm, reports, caller, each, deeper)) for each in below],
+        [encode(_queue_info(rm, figures, caller, each, deeper)) for each in below],
         reports.applications(caller, live) if asked.applications else [],
-        QueueStatistics(
-            *(status.running_jobs + status.waiting_jobs, status.running_jobs, status.waiting_jobs),
-            *(size.memory_mib for size in sizes),
-            *(size.cpu_milli // MILLI for size in sizes),
-        ),
+        figures.statistics(path),
         path,
         not (
             settings.scheduler.preempt_for_guarantees or (settings.capacity and settings.capacity.preemption) or fairly

@@ -38,6 +38,7 @@ class YarnExtension(Extension):
         self._switching = asyncio.Lock()
         self._expiry_task: asyncio.Task[None] | None = None
         self._site_xml = ""
+        self._settings = manager.settings
 
     # On and off.
 
@@ -81,6 +82,10 @@ class YarnExtension(Extension):
                 await self._reopen()
             with suppress(TreadleError):
                 self.rm.applications.sweep()
+                self.rm.decommissioner.sweep()
+                if self._settings is not self.manager.settings:  # a reload may have changed the nodes' yarn-site.xml
+                    self._settings = self.manager.settings
+                    self._adopt(self.rm.options)
 
     async def _reopen(self) -> None:
         """After a failover, this machine's agent holds the ports until it hears from us."""

@@ -5,9 +5,10 @@ from datetime import UTC, datetime
 from functools import cached_property
 from itertools import islice
 
-from treadle.manager.api import Allocation, Caller
+from treadle.manager.api import SHUT_OUT, Allocation, Caller
 from treadle.model.attributes import Attribute
 from treadle.model.job import MASTER
+from treadle.model.nodes import UNHEALTHY
 from treadle.model.resources import CPU, MEMORY, MILLI, Resources
 from treadle.model.status import NodeStatus, QueueStatus
 from treadle.yarn.manager.application import YarnApplication
@@ -181,7 +182,6 @@ class Reports:
 
     def _node(self, status: NodeStatus) -> NodeReport:
         name = status.spec.name
-        drained = NodeState.DECOMMISSIONING if status.containers else NodeState.DECOMMISSIONED
         return NodeReport(
             self._hosts.id_of(name),
             self._hosts.http_address(name),
@@ -189,7 +189,7 @@ class Reports:
             self._sizes.to_yarn(total_of(allocation.size for allocation in self._manager.allocations_on(name))),
             self._sizes.to_yarn(status.total),
             status.containers,
-            NodeState.LOST if not status.up else NodeState.RUNNING if status.drain is None else drained,
+            _node_state(status),
             status.drain or "",
             self._manager.last_heard_ms(name) or 0,
             list(status.spec.labels),
@@ -229,6 +229,18 @@ class Reports:
         expiry = datetime.fromtimestamp(end_ms / 1000, UTC).isoformat(timespec="milliseconds")
         left_ms = 0 if application.job.ended else max(0, end_ms - self._manager.now_ms())
         return ApplicationTimeout(LIFETIME, expiry.replace("+00:00", "+0000"), left_ms // 1000)
+
+
+def _node_state(status: NodeStatus) -> NodeState:
+    if status.drain is not None and status.drain.startswith(SHUT_OUT) and not status.containers:
+        return NodeState.DECOMMISSIONED  # also once it has been switched off
+    if not status.up:
+        return NodeState.LOST
+    if status.drain is None:
+        return NodeState.RUNNING
+    if status.drain.startswith(UNHEALTHY):
+        return NodeState.UNHEALTHY
+    return NodeState.DECOMMISSIONING if status.containers else NodeState.DECOMMISSIONED
 
 
 def node_attribute(attribute: Attribute) -> NodeAttribute:

@@ -8,8 +8,11 @@ from xml.sax.saxutils import escape
 
 from treadle.manager.api import ManagerApi
 from treadle.model.errors import InputError
+from treadle.model.resources import MILLI, Resources
+from treadle.model.settings import Settings
 from treadle.protocol.yarn import SITE_MARK, YarnAccess
 from treadle.yarn.manager.applications import Applications
+from treadle.yarn.manager.decommission import Decommissioner
 from treadle.yarn.manager.identity import Callers, Tokens
 from treadle.yarn.manager.nodes import YarnNodes
 from treadle.yarn.manager.records import VERSION, YarnOptions
@@ -22,6 +25,7 @@ from treadle.yarn.wire.proto import decode, encode
 from treadle.yarn.wire.rpc import RpcCall
 
 USUAL_PORTS: dict[ListenerName, int] = {"rpc": 8032, "web": 8088, "proxy": 8089}
+_FAIR_SCHEDULER = "org.apache.hadoop.yarn.server.resourcemanager.scheduler.fair.FairScheduler"
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -40,6 +44,7 @@ class ResourceManager:
         self.callers = Callers(manager, lambda: self.options.trusted)
         self.sizes = ResourceConverter(manager)
         self.hosts = YarnNodes(manager)
+        self.decommissioner = Decommissioner(manager)
         self.applications = Applications(manager, self.hosts, self.tokens, self.options.cluster)
 
     def set_options(self, options: YarnOptions) -> None:
@@ -61,6 +66,7 @@ class ResourceManager:
 
     def access(self, *, outside: bool = False) -> YarnAccess:
         rpc, web = self.address("rpc", outside=outside), self.address("web", outside=outside)
+        settings = self.manager.settings
         values = {
             **{f"resourcemanager.{name}address": rpc for name in ("", "scheduler.", "admin.")},
             "resourcemanager.webapp.address": web,
@@ -68,14 +74,31 @@ class ResourceManager:
             "web-proxy.address": f"{self.manager.host}:{self.options.ports['proxy']}",
             "resource-types": ",".join(kind.name for kind in self.sizes.types()[2:]),
             **{f"resource-types.{kind.name}.units": kind.units for kind in self.sizes.types()[2:] if kind.units},
-            "resourcemanager.am.max-attempts": str(self.manager.settings.yarn.max_attempts),
+            **_allocations(settings),
+            "resourcemanager.am.max-attempts": str(settings.yarn.max_attempts),
             "resourcemanager.connect.retry-interval.ms": "1000",
             "client.nodemanager-connect.retry-interval-ms": "1000",
         }
+        properties = {f"yarn.{name}": value for name, value in values.items()} | settings.yarn_clients
         lines = ['<?xml version="1.0"?>', f"<!-- {SITE_MARK} -->", "<configuration>"]
-        for name, value in values.items():
-            lines.append(f"  <property><name>yarn.{escape(name)}</name><value>{escape(value)}</value></property>")
+        for name, value in properties.items():
+            lines.append(f"  <property><name>{escape(name)}</name><value>{escape(value)}</value></property>")
         return YarnAccess("\n".join([*lines, "</configuration>\n"]), rpc, web)
+
+
+def _allocations(settings: Settings) -> dict[str, str]:
+    """How sizes are rounded, which Flink works out for itself. Treadle's own policy rounds nothing."""
+    yarn, values = settings.yarn, {}
+    bounds = {"minimum": Resources(1, MILLI)}
+    if settings.capacity or settings.fair:
+        bounds = {"minimum": yarn.minimum, "maximum": yarn.maximum}
+    if settings.fair:
+        bounds["increment"] = yarn.increment
+        values["resourcemanager.scheduler.class"] = _FAIR_SCHEDULER
+    for bound, size in bounds.items():
+        values[f"scheduler.{bound}-allocation-mb"] = str(size.memory_mib)
+        values[f"scheduler.{bound}-allocation-vcores"] = str(size.cpu_milli // MILLI)
+    return values
 
 
 class RpcProtocol:

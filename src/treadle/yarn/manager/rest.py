@@ -24,6 +24,7 @@ from treadle.protocol.request import LARGEST_REQUEST_BYTES
 from treadle.yarn.manager import admins, clients
 from treadle.yarn.manager.application import YarnApplication, task_of
 from treadle.yarn.manager.http_guard import admit, failure
+from treadle.yarn.manager.jmx import Beans
 from treadle.yarn.manager.records import EndedApplication
 from treadle.yarn.manager.resource_manager import ResourceManager
 from treadle.yarn.manager.rest_forms import LabelForm, SubmissionForm
@@ -146,6 +147,17 @@ def metrics(call: RestRequest) -> Json:
 @route("GET", "scheduler")
 def scheduler(call: RestRequest) -> Json:
     return {"scheduler": {"schedulerInfo": call.views.queue() | {"type": "capacityScheduler"}}}
+
+
+@route("GET", "scheduler-conf")
+def scheduler_conf(call: RestRequest) -> Json:
+    return call.views.scheduler_conf(for_admin=call.caller.admin)
+
+
+@route("GET", "/jmx")
+def jmx(call: RestRequest) -> Json:
+    beans, query = Beans(call.rm), call.http.query
+    return {"beans": list(beans.attribute(query["get"]) if "get" in query else beans.query(query.get("qry", "*:*")))}
 
 
 @route("GET", "nodes")

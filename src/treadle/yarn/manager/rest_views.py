@@ -1,17 +1,18 @@
 """Reports, as the JSON of YARN's REST API."""
 
-from collections import Counter
 from functools import cached_property
 from typing import Any
 
 from treadle import __version__
+from treadle.config.hadoop.snapshot import values_by_key, without_access_lists
 from treadle.manager.api import ManagedJob
 from treadle.model.job import MASTER
 from treadle.model.resources import MILLI, Resources
+from treadle.model.settings.capacity import PREFIX
 from treadle.model.status import QueueStatus
 from treadle.yarn.manager.application import YarnApplication
+from treadle.yarn.manager.metrics import Metrics, count_tasks
 from treadle.yarn.manager.records import EndedApplication
-from treadle.yarn.manager.reports import Reports
 from treadle.yarn.manager.resource_manager import ResourceManager
 from treadle.yarn.manager.sizes import fraction, less, total_of
 from treadle.yarn.wire.reports import ApplicationReport, ApplicationState, ContainerReport, NodeReport, NodeState
@@ -27,7 +28,8 @@ class JsonViews:
     def __init__(self, rm: ResourceManager) -> None:
         self._rm = rm
         self._now_ms = rm.manager.now_ms()
-        self.reports = Reports(rm)
+        self._metrics = Metrics(rm)
+        self.reports = self._metrics.reports
         self._types = rm.sizes.types()
 
     def resource(self, size: Resource | Resources) -> Json:
@@ -170,31 +172,32 @@ class JsonViews:
         }
 
     def metrics(self) -> Json:
-        """Applications are those that are remembered; resources and containers count Treadle's own jobs too."""
-        manager, root = self._rm.manager, self.reports.queues["root"]
-        apps = Counter(self.reports.application(each).state for each in self._rm.applications.newest_first())
-        nodes = Counter(node.state for node in self.reports.nodes().values())
-        total = total_of(status.total for status in manager.nodes() if status.up)
-        sizes = {"available": less(total, root.used), "allocated": root.used, "pending": root.waiting, "total": total}
-        containers = sum(status.containers for status in manager.nodes())
+        metrics, root = self._metrics, self.reports.queues["root"]
+        figures, nodes, total = metrics.statistics("root"), metrics.node_states, metrics.total
+        sizes = {
+            "available": metrics.available["root"],
+            "allocated": root.used,
+            "pending": root.waiting,
+            "total": total,
+        }
         return {
-            "appsSubmitted": apps.total(),
-            "appsCompleted": apps[ApplicationState.FINISHED],
-            "appsPending": apps[ApplicationState.ACCEPTED],
-            "appsRunning": apps[ApplicationState.RUNNING],
-            "appsFailed": apps[ApplicationState.FAILED],
-            "appsKilled": apps[ApplicationState.KILLED],
+            "appsSubmitted": figures.submitted,
+            "appsCompleted": figures.finished,
+            "appsPending": figures.waiting,
+            "appsRunning": figures.running,
+            "appsFailed": figures.failed,
+            "appsKilled": figures.killed,
             **{f"{name}MB": size.memory_mib for name, size in sizes.items()},
             **{f"{name}VirtualCores": size.cpu_milli // MILLI for name, size in sizes.items()},
             **dict.fromkeys(("reservedMB", "reservedVirtualCores", "containersReserved"), 0),
-            "containersAllocated": containers,
-            "containersPending": _tasks(self._jobs, "waiting"),
+            "containersAllocated": figures.containers,
+            "containersPending": figures.waiting_containers,
             "totalNodes": nodes.total(),
             **{f"{state.name.lower()}Nodes": nodes[state] for state in NodeState if state > NodeState.RUNNING},
             "activeNodes": nodes[NodeState.RUNNING],
             "totalUsedResourcesAcrossPartition": self.resource(root.used),
             "totalClusterResourcesAcrossPartition": self.resource(total),
-            "totalAllocatedContainersAcrossPartition": containers,
+            "totalAllocatedContainersAcrossPartition": figures.containers,
         }
 
     def queue(self, path: str = "root") -> Json:
@@ -203,7 +206,7 @@ class JsonViews:
         status, whole = queues[path], queues["root"].maximum
         guarantee, maximum, used = self.reports.capacities(path)
         children = list(map(self.queue, self.reports.child_queues(path)))
-        jobs = [job for job in self._jobs if f"{job.fact.queue}.".startswith(f"{path}.")]
+        jobs = self._metrics.jobs(path)
         percents = {
             "capacity": 100 * guarantee,
             "maxCapacity": 100 * maximum,
@@ -222,8 +225,8 @@ class JsonViews:
             "queueType": "parent" if children else "leaf",
             "state": "RUNNING",
             "numApplications": status.running_jobs + status.waiting_jobs,
-            "allocatedContainers": _tasks(jobs, "running"),
-            "pendingContainers": _tasks(jobs, "waiting"),
+            "allocatedContainers": count_tasks(jobs, "running"),
+            "pendingContainers": count_tasks(jobs, "waiting"),
             "reservedContainers": 0,
             "resourcesUsed": self.resource(status.used),
             "resources": self._usages(jobs, status.waiting),
@@ -233,6 +236,21 @@ class JsonViews:
             "maximumAllocation": self._largest,
         }
 
+    def scheduler_conf(self, *, for_admin: bool) -> Json:
+        """The Capacity scheduler's properties as the files give them; without those, the queues in its terms."""
+        snapshot = self._rm.manager.settings.source.snapshot
+        given = values_by_key(snapshot if for_admin else without_access_lists(snapshot))
+        values = {key: value for key, value in given.items() if key.startswith(PREFIX)}
+        if not (self._rm.manager.settings.capacity and f"{PREFIX}root.queues" in values):
+            values = {}
+            for path in self.reports.queues:
+                guarantee, maximum, _ = self.reports.capacities(path)
+                values[f"{PREFIX}{path}.capacity"] = f"{100 * guarantee:g}"
+                values[f"{PREFIX}{path}.maximum-capacity"] = f"{100 * maximum:g}"
+                if children := self.reports.child_queues(path):
+                    values[f"{PREFIX}{path}.queues"] = ",".join(child.rpartition(".")[2] for child in children)
+        return {"property": [{"name": name, "value": value} for name, value in values.items()]}
+
     def _leaf(self, status: QueueStatus, jobs: list[ManagedJob]) -> Json:
         by_user: dict[str, list[ManagedJob]] = {}
         for job in jobs:
@@ -241,20 +259,20 @@ class JsonViews:
             "type": "capacitySchedulerLeafQueueInfo",
             "numActiveApplications": status.running_jobs,
             "numPendingApplications": status.waiting_jobs,
-            "numContainers": _tasks(jobs, "running"),
+            "numContainers": count_tasks(jobs, "running"),
             "usedAMResource": self._held(jobs, masters=True),
             "users": {"user": [self._user(*each) for each in sorted(by_user.items())]} if jobs else {},
         }
 
     def _user(self, name: str, jobs: list[ManagedJob]) -> Json:
-        active = sum(bool(_tasks([job], "running")) for job in jobs)
+        active = sum(bool(count_tasks([job], "running")) for job in jobs)
         return {
             "username": name,
             "resourcesUsed": self._held(jobs),
             "AMResourceUsed": self._held(jobs, masters=True),
             "numActiveApplications": active,
             "numPendingApplications": len(jobs) - active,
-            "isActive": bool(_tasks(jobs, "waiting")),
+            "isActive": bool(count_tasks(jobs, "waiting")),
         }
 
     def _usages(self, jobs: list[ManagedJob], waiting: Resources) -> Json:
@@ -267,16 +285,8 @@ class JsonViews:
         return self.resource(total_of(each.size for each in held if not masters or each.attempt.task == MASTER))
 
     @cached_property
-    def _jobs(self) -> list[ManagedJob]:
-        return [job for job in self._rm.manager.jobs.values() if not job.ended]
-
-    @cached_property
     def _largest(self) -> Json:
         return self.resource(self._rm.sizes.largest())
-
-
-def _tasks(jobs: list[ManagedJob], state: str) -> int:
-    return sum(job.tally.tasks.get(state, 0) for job in jobs)
 
 
 def _values(size: Resource) -> dict[str, int]:

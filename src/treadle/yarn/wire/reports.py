@@ -16,6 +16,7 @@ AttemptState = IntEnum(
 )
 NodeState = IntEnum("NodeState", "NEW RUNNING UNHEALTHY DECOMMISSIONED LOST REBOOTED DECOMMISSIONING SHUTDOWN")
 OWN_SCOPE = 2
+GRACEFULLY = 2
 
 
 class GetApplicationsRequest(Proto):
@@ -148,11 +149,17 @@ class NodeReport(Proto):
     attributes: At[list[NodeAttribute], 15]
 
 
+class RefreshNodesRequest(Proto):
+    manner: At[int, 1] = 1  # normal, graceful or forceful
+    timeout_s: At[int, 2] = -1  # of a graceful one; negative is none
+
+
 class YarnClusterMetrics(Proto):
     managers: At[int, 1]
     decommissioned: At[int, 2]
     active: At[int, 3]
     lost: At[int, 4]
+    unhealthy: At[int, 5]
     decommissioning: At[int, 7]
 
 
@@ -164,15 +171,26 @@ class GetQueueInfoRequest(Proto):
 
 
 class QueueStatistics(Proto):
+    """Clients show -1 for any field that is left out."""
+
     submitted: At[int, 1]
     running: At[int, 2]
     waiting: At[int, 3]
+    finished: At[int, 4]
+    killed: At[int, 5]
+    failed: At[int, 6]
+    users: At[int, 7]
     free_mib: At[int, 8]
     used_mib: At[int, 9]
     waiting_mib: At[int, 10]
     free_vcores: At[int, 12]
     used_vcores: At[int, 13]
     waiting_vcores: At[int, 14]
+    containers: At[int, 16]
+    waiting_containers: At[int, 17]
+    reserved_mib: At[int, 11] = 0
+    reserved_vcores: At[int, 15] = 0
+    reserved_containers: At[int, 18] = 0
 
 
 class QueueInfo(Proto):

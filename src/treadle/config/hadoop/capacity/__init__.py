@@ -96,7 +96,7 @@ def _read_preemption(properties: Properties, root: CapacityQueue) -> CapacityPre
     balance_wait_ms = balance_wait_ms if balance_wait_ms > 0 else wait_ms
     priority_delay_ms = properties.integer(f"{BY_PRIORITY}reserved-container-delay-ms", 60_000, bits=64)
     if properties.flag(f"{BY_PRIORITY}allow-move-reservation", False):
-        properties.warn(f"{BY_PRIORITY}allow-move-reservation", "is not modelled, so Hadoop may decide otherwise")
+        properties.ignore(f"{BY_PRIORITY}allow-move-reservation", "is not modelled, so Hadoop may decide otherwise")
     preemption = CapacityPreemption(
         interval_ms=interval_ms,
         wait_ms=wait_ms,
@@ -142,7 +142,7 @@ def _monitor_runs(properties: Properties) -> bool:
         return False
     for policy in policies:
         if policy != PROPORTIONAL:
-            properties.warn(f"{MONITORS}policies", f"{policy} is not modelled, so Hadoop may decide otherwise")
+            properties.ignore(f"{MONITORS}policies", f"{policy} is not modelled, so Hadoop may decide otherwise")
     return PROPORTIONAL in policies
 
 

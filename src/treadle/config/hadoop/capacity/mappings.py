@@ -52,7 +52,7 @@ def read_mappings(properties: Properties, root: CapacityQueue) -> tuple[QueueMap
         if properties.trimmed(key, ""):
             properties.warn(key, f"has no effect while {FORMAT} is {notation}")
     if set(properties.names("yarn.scheduler.queue-placement-rules")) - {"user-group", "app-name"}:
-        properties.warn("yarn.scheduler.queue-placement-rules", "only user-group and app-name are modelled")
+        properties.ignore("yarn.scheduler.queue-placement-rules", "only user-group and app-name are modelled")
     rules = _from_lists(properties) if notation == "legacy" else _from_json(properties)
     tree = _TargetChecker(root)
     for key, rule in rules:

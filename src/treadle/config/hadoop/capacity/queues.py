@@ -80,7 +80,7 @@ class QueueTreeReader:
 
     def _reservable(self, keys: QueueKeys, name: str, parent: CapacityQueue | None) -> CapacityQueue:
         """With no reservation made, all of it goes to one hidden leaf, whose masters have a share of 0."""
-        self.properties.warn(keys("reservable"), f"reservations are not modelled; its jobs run in {name}-default")
+        self.properties.ignore(keys("reservable"), f"reservations are not modelled; its jobs run in {name}-default")
         plan = self._queue(keys, name, parent, is_leaf=True)
         assert plan.leaf is not None
         whole = dict.fromkeys((kind.resource for kind in self.yarn.resource_types), CapacityPart("percent", 100.0))

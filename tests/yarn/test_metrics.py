@@ -1,0 +1,88 @@
+"""What `yarn top` and dashboards read."""
+
+import json
+import re
+
+from tests.live.rig import Cluster, until
+from tests.oracle.scenarios import CAPACITY, hadoop_xml
+from tests.yarn.rig import Master, Wire, Yarn
+from treadle.yarn.wire.proto import One, decode
+from treadle.yarn.wire.reports import GetQueueInfoRequest, QueueInfo
+
+BEAN = "Hadoop:service=ResourceManager,name="
+
+
+def jmx(yarn, query="", status=200):
+    found, body = yarn.http("GET", f"http://127.0.0.1:{yarn.web_port}/jmx?{query}")
+    assert found == status, body
+    return {bean["name"].removeprefix(BEAN): bean for bean in body.get("beans", ())}
+
+
+def properties(reply):
+    return {each["name"].removeprefix(CAPACITY): each["value"] for each in reply["property"]}
+
+
+def site(yarn):
+    return dict(re.findall(r"<name>yarn\.(.*)</name><value>(.*)</value>", (yarn.conf / "yarn-site.xml").read_text()))
+
+
+def test_the_free_room_of_queues_adds_up_to_the_clusters(yarn):
+    for _ in range(2):
+        yarn.submit("sleep 600", queue="small", resource={"memory": 1000})
+    with Wire(yarn.port) as wire:
+        root = wire("getQueueInfo", GetQueueInfoRequest("root", False, True, False), One[QueueInfo]).value
+    queues = {queue.name: queue.figures for queue in (decode(QueueInfo, each) for each in root.children)}
+    assert sum(each.free_mib for each in queues.values()) == root.figures.free_mib == 8192 - 1000
+    assert sum(each.free_vcores for each in queues.values()) == 7
+    small = queues["small"]
+    assert (small.users, small.containers, small.waiting_containers, queues["owed"].users) == (1, 1, 1, 0)
+    assert small.free_mib <= 24
+    assert queues["owed"].free_mib >= 4096
+
+
+def test_a_drained_node_has_no_room(yarn):
+    yarn.cluster.head.treadle("drain", "right", "--reason=fans")
+    metrics, cluster = yarn.get("metrics")["clusterMetrics"], jmx(yarn)["ClusterMetrics"]
+    yarn.cluster.head.treadle("resume", "right")
+    assert (metrics["availableMB"], metrics["totalMB"], cluster["CapabilityMB"]) == (4096, 4096, 4096)
+    assert (cluster["NumActiveNMs"], cluster["NumDecommissionedNMs"]) == (1, 1)
+
+
+def test_jmx(yarn):
+    with Master(yarn) as master:
+        master.beat(0, 2, 512)
+        until(lambda: jmx(yarn)["QueueMetrics,q0=root,q1=default"]["AllocatedMB"] == 1024)
+        beans = jmx(yarn)
+    root = beans["QueueMetrics,q0=root"]
+    assert (root["AppsRunning"], root["running_0"], root["AllocatedContainers"], root["AvailableMB"]) == (1, 1, 2, 7168)
+    assert (root["AvailableResource.yarn.io/gpu"], root["tag.Queue"]) == (2, "root")
+    assert beans["QueueMetrics,q0=root,q1=owed"]["GuaranteedCapacity"] == 0.5
+    assert [node["HostName"] for node in json.loads(beans["RMNMInfo"]["LiveNodeManagers"])] == ["left", "right"]
+
+
+def test_jmx_takes_javas_patterns(yarn):
+    assert len(jmx(yarn, f"qry={BEAN}QueueMetrics,*")) == 4
+    assert [*jmx(yarn, "qry=Hadoop:q0=root,name=Queue*,service=*")] == ["QueueMetrics,q0=root"]
+    assert jmx(yarn, "qry=java.lang:type=Memory") == {}
+    assert jmx(yarn, f"get={BEAN}ClusterMetrics::NumActiveNMs")["ClusterMetrics"]["NumActiveNMs"] == 2
+    for query, status in (("qry=junk", 400), ("get=junk", 400), (f"get={BEAN}ClusterMetrics::Junk", 404)):
+        jmx(yarn, query, status)
+
+
+def test_treadles_own_queues_are_given_in_the_capacity_schedulers_terms(yarn):
+    conf = properties(yarn.get("scheduler-conf"))
+    assert (conf["root.queues"], conf["root.owed.capacity"]) == ("default,owed,small", "50")
+    assert site(yarn)["scheduler.minimum-allocation-mb"] == "1"
+
+
+def test_hadoops_files_reach_dashboards_and_clients(tmp_path):
+    queues = {"root.queues": "a", "root.a.capacity": "100", "root.a.acl_submit_applications": "ann"}
+    (tmp_path / "capacity-scheduler.xml").write_text(hadoop_xml({CAPACITY + key: it for key, it in queues.items()}))
+    given = {"scheduler.minimum-allocation-mb": "512", "application.classpath": "/opt/hadoop/*"}
+    (tmp_path / "yarn-site.xml").write_text(hadoop_xml({f"yarn.{key}": it for key, it in given.items()}))
+    (tmp_path / "treadle.toml").write_text("[manager]\nallow_root = true")
+    with Cluster() as cluster:
+        cluster.head.env["TREADLE_CONF"] = str(tmp_path)
+        yarn = Yarn(cluster.start())
+        assert properties(yarn.get("scheduler-conf")) == queues
+        assert given.items() <= site(yarn).items()
