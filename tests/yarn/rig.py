@@ -165,12 +165,12 @@ def submit_by_rpc(yarn, *command, **fields):
 class Master(ExitStack):
     """A registered one. Without a token, it is that of a new unmanaged application."""
 
-    def __init__(self, yarn, token=None):
+    def __init__(self, yarn, token=None, **fields):
         super().__init__()
         self.yarn, self.token = yarn, token
         self.node_tokens, self.ended, self._response_id = {}, {}, 0
         if not token:
-            self.id = submit_by_rpc(yarn, unmanaged=True)
+            self.id = submit_by_rpc(yarn, unmanaged=True, **fields)
             with Wire(yarn.port) as client:
                 report = client("getApplicationReport", One(self.id), One[ApplicationReport], One[ApplicationId]).value
             self.token = report.master_token

@@ -131,3 +131,11 @@ def test_an_agent_that_restarts_keeps_its_id_and_takes_containers(yarn, own, tmp
 
     until(started)
     assert written(tmp_path / "runs") == "ran"
+
+
+@pytest.mark.parametrize(("type", "at_first"), [("SPARK", "ACCEPTED"), ("MAPREDUCE", "RUNNING")])
+def test_spark_is_running_only_from_its_masters_first_heartbeat(yarn, type, at_first):
+    with Master(yarn, type=type) as master:
+        assert yarn.get(f"apps/{master.id}/state") == {"state": at_first}
+        master.beat()
+        assert yarn.get(f"apps/{master.id}/state") == {"state": "RUNNING"}

@@ -48,6 +48,7 @@ class YarnApplication:
         self.record = record
         self.progress = 0.0
         self.heard = time.monotonic()  # from its master
+        self.running_from = 0.0  # on the monotonic clock; until then, it is not reported as running
         self.nodes = {allocation.node for allocation in job.allocations}  # on which it may have files
 
     @property

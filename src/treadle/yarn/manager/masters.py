@@ -35,6 +35,10 @@ from treadle.yarn.wire.ids import ContainerId, NodeId
 from treadle.yarn.wire.proto import One, Pair
 
 LONGEST_TEXT = 64 * 2**10
+# Spark's driver starts its pages once it sees RUNNING. Its master registers, has the driver add a filter to those
+# pages, and then sends its first heartbeat. If the two overlap, the driver dies of a
+# ConcurrentModificationException. So Spark is not RUNNING until that heartbeat, or for this long.
+SPARK_START_S = 30
 scheduler = RpcProtocol("ApplicationMasterProtocolPB")
 node_manager = RpcProtocol("ContainerManagementProtocolPB")
 
@@ -48,6 +52,8 @@ def register(
     application.record.master_state.registration, application.record.master_state.reply = request, None
     rm.applications.save(application)
     job = application.job
+    if job.fact.spec.type == "SPARK":
+        application.running_from = time.monotonic() + SPARK_START_S
     reply = RegisterApplicationMasterResponse(rm.sizes.largest(), job.fact.queue, [0, 1], rm.sizes.types())
     if job.fact.spec.keeps_tasks:
         kept = sorted(task for task in application.record.master_state.delivered if job.latest[task].finish_ms is None)
@@ -65,6 +71,7 @@ def allocate(rm: ResourceManager, who: MasterTokenIdentifier, request: AllocateR
         return state.reply
     if state.reply and request.response_id < state.reply.response_id:
         raise YarnError("InvalidApplicationMasterRequest", f"heartbeat {request.response_id} was answered long ago")
+    application.running_from = 0.0
     application.progress = min(1.0, request.progress) if request.progress > 0 else 0.0
     state.registration.url = request.url[:2000] or state.registration.url
     blacklist = state.blacklist

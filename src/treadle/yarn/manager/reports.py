@@ -1,5 +1,6 @@
 """Describes applications, containers, nodes and queues in YARN's terms. RPC and REST both answer from here."""
 
+import time
 from collections import Counter
 from datetime import UTC, datetime
 from functools import cached_property
@@ -97,7 +98,7 @@ class Reports:
         diagnostics = fact.message + advice
         if finish_request:
             state, status, diagnostics = ApplicationState.FINISHED, finish_request.status, finish_request.diagnostics
-        elif record.master_state.registration and not job.ended:
+        elif record.master_state.registration and not job.ended and application.running_from <= time.monotonic():
             state = ApplicationState.RUNNING
         elif not application.master:
             diagnostics = diagnostics or self._manager.reason(job)
