@@ -14,6 +14,7 @@ class JobRow:
 
     def __init__(self, recorded: RecordedJob) -> None:
         self.recorded = recorded
+        self.id: str = recorded.spec.id
         self.queue = recorded.spec.queue  # the leaf's whole path, once the job is admitted
         self.cohort = ""  # the queue that it counts under in a comparison, where that is another
         self.start_ms: int | None = None

@@ -37,12 +37,15 @@ def error_at(error: InputError, place: str) -> InputError:
     return InputError(error.cause, place=", ".join(filter(None, (place, error.place))))
 
 
+_amount = lru_cache(maxsize=1024)(parse_amount)  # sizes repeat
+
+
 def with_amounts(default: Resources, amounts: Iterable[tuple[str, str, object]]) -> Resources:
     """The default size, changed by these amounts. Each is its place in the file, its resource and its value."""
     size = default.amounts()
     for place, resource, value in amounts:
         try:
-            size.update([parse_amount(resource, str(value))])
+            size.update([_amount(resource, str(value))])
         except InputError as error:
             raise error_at(error, place) from None
     return Resources.of(size)

@@ -33,4 +33,6 @@ class HeartbeatAsk(ResourceAsk):
 
 def places_served(node: SchedulerNode, closeness: int) -> list[str]:
     """The counts that one container on the node comes out of."""
-    return [node.name, node.rack, ANY][closeness:]
+    if closeness == ON_HOST:
+        return [node.name, node.rack, ANY]
+    return [node.rack, ANY] if closeness == ON_RACK else [ANY]

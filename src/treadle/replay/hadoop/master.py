@@ -4,12 +4,12 @@ from typing import Final
 
 from treadle.core.scheduler.amount import amount_of
 from treadle.core.scheduler.records import NEVER, Application, NodeContainer
-from treadle.model.job import Place, Tasks
+from treadle.model.job import Tasks
 from treadle.model.nodes import DEFAULT_RACK
 from treadle.model.resources import Resources
 from treadle.model.workload import MASTER_KIND
 from treadle.replay.hadoop.asks import ANY, HeartbeatAsk
-from treadle.replay.hadoop.demand import NO_PREFERENCE, Demand
+from treadle.replay.hadoop.demand import Demand
 from treadle.replay.hadoop.placer import HeartbeatPlacer
 from treadle.replay.record import JobRow
 
@@ -52,8 +52,7 @@ class Master:
                 self.done.add(task)
                 self.unfinished -= 1
             else:
-                demand = self.demands[request]
-                demand.add(task, demand.places[task])
+                self.demands[request].put_back(task)
         self.ended.clear()
 
     def ask(self, now_ms: int) -> None:
@@ -94,16 +93,15 @@ class Master:
             self.demands.append(demand)
         places = tasks.places
         for task in left:
-            demand.add(task, self._names(places[task - first]) if places else NO_PREFERENCE)
+            if places:
+                place = places[task - first]
+                demand.add(task, place.host, place.rack or self._rack_of(place.host))
+            else:
+                demand.add(task, "", "")
 
-    def _names(self, place: Place) -> list[str]:
-        host, rack = place.host, place.rack
-        if not host:
-            return [rack, ANY] if rack else NO_PREFERENCE
-        if not rack:
-            node = self.placer.cluster.nodes.get(host)
-            rack = DEFAULT_RACK if node is None else node.rack
-        return [host, rack, ANY]
+    def _rack_of(self, host: str) -> str:
+        node = self.placer.cluster.nodes.get(host)
+        return node.rack if node is not None else DEFAULT_RACK if host else ""
 
     def _new_ask(self, size: Resources, priority: int, request: int, for_master: bool) -> HeartbeatAsk:
         declared = tuple([entry for entry in size.named_milli if entry[0] in self.resources])

@@ -1,6 +1,5 @@
 """The virtual clock. Within one millisecond come submissions, then nodes, then masters, then monitors."""
 
-from bisect import bisect_left
 from heapq import heappop, heappush
 from typing import Final
 
@@ -21,6 +20,18 @@ PATIENCE_MS: Final = 600_000  # with nothing left to arrive or end, this long wi
 FUTILE_SPELLS: Final = 10  # so does preemption that lets nothing finish for this many times that plus the longest task
 
 
+class Ending:
+    """When a container's task is over. The scheduler learns of it at the node's next heartbeat."""
+
+    def __init__(self, container: NodeContainer, end_ms: int) -> None:
+        self.container = container
+        self.end_ms = end_ms
+
+
+def _ending_order(ending: Ending) -> tuple[int, int, int]:
+    return ending.end_ms, ending.container.app.serial, ending.container.serial
+
+
 class World:
     """Node heartbeats are numbered in the order in which they happen, over all nodes: the number is called a tick."""
 
@@ -37,13 +48,12 @@ class World:
         self.rows = record.containers  # a container's `task` is its index here
         self.progress = progress
         self.nodes = list(self.cluster.nodes.values())
-        self.offsets_ms = [rank * self.node_heartbeat_ms // len(self.nodes) for rank in range(len(self.nodes))]
         self.submitted = 0
         self.masters: dict[int, Master] = {}  # of the open jobs, by serial
         self.master_heartbeats: list[tuple[int, int]] = []  # a heap of moments and serials
         self.tick = 0  # the next that has not happened
         self.quiet_tick = 0  # from this one on, heartbeats change nothing
-        self.endings: dict[int, list[tuple[int, int, int, NodeContainer]]] = {}  # by the tick that notices them
+        self.endings: dict[int, list[Ending]] = {}  # by the tick that notices them
         self.ending_ticks: list[int] = []  # a heap of those ticks
         self.busy_until_ms = 0
         self.advanced_ms = 0  # when work last arrived or finished
@@ -94,8 +104,8 @@ class World:
 
     def _first_tick(self, at_ms: int) -> int:
         """The first tick at this moment or after it."""
-        rank = bisect_left(self.offsets_ms, at_ms % self.node_heartbeat_ms)
-        return at_ms // self.node_heartbeat_ms * len(self.nodes) + rank
+        count, period_ms = len(self.nodes), self.node_heartbeat_ms
+        return at_ms // period_ms * count + (at_ms % period_ms * count + period_ms - 1) // period_ms
 
     def _note_change(self) -> None:
         self.quiet_tick = self.tick + len(self.nodes)
@@ -112,7 +122,7 @@ class World:
                 return False
             self.tick = tick + 1
             rank = tick % count
-            self.cluster.now_ms = tick // count * self.node_heartbeat_ms + self.offsets_ms[rank]
+            self.cluster.now_ms = tick // count * self.node_heartbeat_ms + rank * self.node_heartbeat_ms // count
             if tick == ending_tick:
                 left = self._notice_endings(heappop(self.ending_ticks))
                 self.placer.heartbeat(self.nodes[rank])
@@ -131,17 +141,21 @@ class World:
         self.longest_ms = max(self.longest_ms, duration_ms)
         first = max(self._first_tick(end_ms), self.tick)
         tick = first + (container.node.rank - first) % len(self.nodes)
-        if tick not in self.endings:
-            self.endings[tick] = []
+        ending = Ending(container, end_ms)
+        others = self.endings.get(tick)
+        if others is None:
+            self.endings[tick] = [ending]
             heappush(self.ending_ticks, tick)
-        self.endings[tick].append((end_ms, container.app.serial, container.serial, container))
+        else:
+            others.append(ending)
 
     def _notice_endings(self, tick: int) -> list[Master]:
         left: list[Master] = []
         endings = self.endings.pop(tick)
-        endings.sort()
+        if len(endings) > 1:
+            endings.sort(key=_ending_order)
         for ending in endings:
-            container = ending[3]
+            container = ending.container
             if container in container.node.containers:
                 self.placer.release(container)
                 self.advanced_ms = max(self.advanced_ms, self.cluster.now_ms)

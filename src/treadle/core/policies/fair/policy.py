@@ -2,7 +2,7 @@
 
 from treadle.core.policies.fair.routing import Router
 from treadle.core.policies.fair.tree import FairJob, FairQueueState, job_of
-from treadle.core.policies.fair.vectors import ResourceTypes, Vector, add, least, minus
+from treadle.core.policies.fair.vectors import ResourceTypes, Vector, add, least, minus, same, vector_of
 from treadle.core.scheduler.amount import ResourceSum
 from treadle.core.scheduler.policy import ClusterTotals, Policy, Visitor
 from treadle.core.scheduler.records import NEVER, Application, NodeContainer, ResourceAsk, SchedulerNode
@@ -176,7 +176,7 @@ class FairPolicy(Policy):
         for job in self.touched:
             demand = job.held.copy()
             add(demand, job.waiting)
-            if demand != job.demand:
+            if not same(demand, job.demand):
                 change, job.demand = minus(demand, job.demand), demand
                 job.line_up()
                 self._pass_up(job.leaf, change)
@@ -209,7 +209,7 @@ class FairPolicy(Policy):
         for index, part in enumerate(queue.divide(share, active) if active else []):
             self._share_out(active[index], part)
         for child in queue.children:
-            if not child.contending and any(child.share):
+            if not child.contending and not child.share.is_zero():
                 self._share_out(child, self.space.zero())
 
     # Limits.
@@ -233,8 +233,8 @@ class FairPolicy(Policy):
 
     def masters_limit(self, leaf: FairQueueState, free: Vector) -> Vector:
         """A part of the leaf's share. Where it has no share of a resource, of what is free in the cluster."""
-        base = [share or min(free[index], leaf.maximum[index]) for index, share in enumerate(leaf.share)]
-        return self.space.part_rounded_up(base, leaf.master_share)
+        base = [share or min(free[index], leaf.maximum[index]) for index, share in enumerate(leaf.share.amounts())]
+        return self.space.part_rounded_up(vector_of(base), leaf.master_share)
 
     def free(self) -> Vector:
         return minus(self.space.total, self.root.used)

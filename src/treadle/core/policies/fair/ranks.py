@@ -8,6 +8,27 @@ from treadle.core.policies.hadoop.floats import f32
 Rank = list[float]
 
 
+def precedes(rank: Rank, other: Rank) -> bool:
+    """As `<`, which is far slower when compiled."""
+    for index in range(min(len(rank), len(other))):
+        ours, theirs = rank[index], other[index]
+        if ours != theirs:
+            return ours < theirs
+    return len(rank) < len(other)
+
+
+def place_of(rank: Rank, ranks: list[Rank]) -> int:
+    """How many of the sorted ranks precede this one."""
+    low, high = 0, len(ranks)
+    while low < high:
+        middle = (low + high) >> 1
+        if precedes(ranks[middle], rank):
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
 def fair_rank(used_mib: int, minimum_mib: int, demand_mib: int, weight: float) -> Rank:
     """Those with demand, then those short of their minimum, then the least use for the weight. Only memory counts."""
     due_mib, used = min(minimum_mib, demand_mib), float(used_mib)
@@ -18,10 +39,10 @@ def fair_rank(used_mib: int, minimum_mib: int, demand_mib: int, weight: float) -
 def dominant_rank(space: ResourceTypes, used: Vector, minimum: Vector, weight: float) -> Rank:
     """Those short of their minimum, then the least use for the weight, from the resource most used downwards."""
     # With only memory and CPU, Hadoop takes a path of its own, in doubles.
-    single = len(used) > 2
+    single = bool(used.others)
     parts = [
         (-_ratio(used[index], whole, space.units[index], single), index)
-        for index, whole in enumerate(space.total)
+        for index, whole in enumerate(space.total.amounts())
         if whole
     ]
     parts.sort()

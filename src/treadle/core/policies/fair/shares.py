@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from treadle.core.policies.fair.vectors import Vector
+from treadle.core.policies.fair.vectors import Vector, vector_of
 
 HALVINGS: Final = 25  # Hadoop stops its search for the rate here, and the error shows in the shares
 
@@ -28,7 +28,7 @@ def divide(total: Vector, units: list[int], claimants: list[Claimant]) -> list[V
 
     Minimums are met even where they add up to more than there is.
     """
-    shares = [[0] * len(total) for _ in claimants]
+    shares = [[0] * (2 + len(total.others)) for _ in claimants]
     for index, unit in enumerate(units):
         left, most, weighted = total[index] // unit, 0, []
         for claimant in claimants:
@@ -41,7 +41,7 @@ def divide(total: Vector, units: list[int], claimants: list[Claimant]) -> list[V
         rate = _rate(min(max(left, 0), most), weighted)
         for number, claimant in enumerate(claimants):
             shares[number][index] = claimant.at(rate) * unit
-    return shares
+    return [vector_of(share) for share in shares]
 
 
 def _rate(total: int, claimants: list[Claimant]) -> float:

@@ -1,12 +1,11 @@
 """Queues and their jobs, each with its figures, and each queue keeping those below it in order."""
 
-from bisect import bisect_left
 from math import log, log1p
 from typing import Final, TypeVar
 
-from treadle.core.policies.fair.ranks import Rank, dominant_rank, fair_rank
+from treadle.core.policies.fair.ranks import Rank, dominant_rank, fair_rank, place_of, precedes
 from treadle.core.policies.fair.shares import Claimant, divide
-from treadle.core.policies.fair.vectors import ResourceTypes, Vector
+from treadle.core.policies.fair.vectors import ResourceTypes, Vector, fits_beside, vector_of
 from treadle.core.policies.hadoop.floats import f32
 from treadle.core.policies.hadoop.ties import tree_sorted
 from treadle.core.scheduler.records import NEVER, Application
@@ -16,6 +15,7 @@ from treadle.model.units import LARGEST
 
 Value = TypeVar("Value")
 UNDECLARED: Final = FairQueueSettings()
+UNRANKED: Final[Rank] = []
 
 
 def ordering_of(path: str, settings: FairSettings) -> Ordering:
@@ -46,6 +46,7 @@ class FairQueueState:
         self.children: list[FairQueueState] = []  # in order of making
         self.ordering = ordering_of(path, settings)
         self.dominant = self.ordering == "drf"
+        self.by_arrival = self.ordering == "fifo"
         self.weight = own.weight
         self.minimum = space.of_named(own.minimum)
 
@@ -93,7 +94,7 @@ class FairQueueState:
         self.line_ranks: list[Rank] = []
         if parent is not None:
             parent.children.append(self)
-            if parent.dominant and (not self.weight or (any(self.minimum) and not all(self.minimum))):
+            if parent.dominant and (not self.weight or not (self.minimum.is_zero() or all(self.minimum.amounts()))):
                 parent.unordered = True
         self.resize()
 
@@ -102,24 +103,25 @@ class FairQueueState:
 
     def resize(self) -> None:
         """Follows the cluster's size. A minimum above the maximum raises it."""
+        maximum = []
         for index, name in enumerate(self.space.names):
             most = self.ceiling.amounts.get(name, LARGEST)
             if name in self.ceiling.fractions:
                 most = min(self.space.part(self.space.total, self.ceiling.fractions[name])[index], LARGEST)
-            self.maximum[index] = max(most, self.minimum[index])
+            maximum.append(max(most, self.minimum[index]))
+        self.maximum = vector_of(maximum)
         self.moved()
 
     def has_room(self, size: Vector) -> bool:
         """Under its maximum, and those above it."""
-        for queue in self.capped:
-            for index in range(len(size)):
-                if queue.used[index] + size[index] > queue.maximum[index]:
-                    return False
+        for queue in self.capped:  # noqa: SIM110 (compiled, the loop is faster)
+            if not fits_beside(size, queue.used, queue.maximum):
+                return False
         return True
 
     def moved(self) -> None:
         """Its place among its siblings may have changed."""
-        self.rank = []
+        self.rank = UNRANKED
         if self.parent is not None:
             self.parent.order = None
 
@@ -130,10 +132,23 @@ class FairQueueState:
             if self.unordered:
                 order = [child for child in tree_sorted(self.children, _compare_loosely) if child.asking]
             else:
-                ranked = [(child.ranked(self.dominant), child.path, child) for child in self.children if child.asking]
-                ranked.sort()
-                order = [entry[2] for entry in ranked]
+                order = self._sorted_children()
             self.order = order
+        return order
+
+    def _before(self, child: "FairQueueState", other: "FairQueueState") -> bool:
+        ours, theirs = child.ranked(self.dominant), other.ranked(self.dominant)
+        return precedes(ours, theirs) or (not precedes(theirs, ours) and child.path < other.path)
+
+    def _sorted_children(self) -> "list[FairQueueState]":
+        order: list[FairQueueState] = []
+        for child in self.children:
+            if child.asking:
+                low, high = 0, len(order)
+                while low < high:
+                    middle = (low + high) >> 1
+                    low, high = (low, middle) if self._before(child, order[middle]) else (middle + 1, high)
+                order.insert(low, child)
         return order
 
     def ranked(self, dominant: bool) -> Rank:
@@ -141,7 +156,9 @@ class FairQueueState:
             if dominant:
                 self.rank = dominant_rank(self.space, self.used, self.minimum, self.weight)
             else:
-                self.rank = fair_rank(self.used[0], self.minimum[0], self.demand[0], self.weight)
+                self.rank = fair_rank(
+                    self.used.memory_mib, self.minimum.memory_mib, self.demand.memory_mib, self.weight
+                )
         return self.rank
 
     def _divide(self, share: Vector, claimants: list[Claimant]) -> list[Vector]:
@@ -151,7 +168,7 @@ class FairQueueState:
         return self._divide(share, [Claimant(each.weight, each.minimum, each.maximum) for each in among])
 
     def divide_among_jobs(self, jobs: "list[FairJob]", size_based: bool) -> None:
-        if self.ordering == "fifo":
+        if self.by_arrival:
             # A job that is no longer the oldest keeps what it had.
             starts_ms = [job.submit_ms for job in jobs]
             jobs[starts_ms.index(min(starts_ms))].share = self.share
@@ -197,7 +214,7 @@ class FairJob(Application):
         self.contending = False
 
     def weight(self) -> float:
-        return f32(log1p(float(self.demand[0])) / log(2.0)) if self.size_based else 1.0
+        return f32(log1p(float(self.demand.memory_mib)) / log(2.0)) if self.size_based else 1.0
 
     def below_share(self) -> bool:
         return self.leaf.space.below(self.held, self.share, self.leaf.dominant)
@@ -205,16 +222,19 @@ class FairJob(Application):
     def line_up(self) -> None:
         """Takes its place in its leaf's line, or leaves the line if it has nothing to ask."""
         leaf, was_in_line = self.leaf, bool(self.rank)
+        asking = bool(self.asks) and not self.parked
+        if was_in_line == asking and (not asking or leaf.by_arrival):
+            return
         if was_in_line:
-            index = bisect_left(leaf.line_ranks, self.rank)
+            index = place_of(self.rank, leaf.line_ranks)
             del leaf.line_ranks[index]
             del leaf.line[index]
-        self.rank = [float(-self.priority), *self._standing(), *self.seniority] if self.asks and not self.parked else []
-        if self.rank:
-            index = bisect_left(leaf.line_ranks, self.rank)
+        self.rank = [float(-self.priority), *self._standing(), *self.seniority] if asking else UNRANKED
+        if asking:
+            index = place_of(self.rank, leaf.line_ranks)
             leaf.line_ranks.insert(index, self.rank)
             leaf.line.insert(index, self)
-        if was_in_line != bool(self.rank):
+        if was_in_line != asking:
             for queue in leaf.lineage:
                 queue.asking += -1 if was_in_line else 1
                 queue.moved()
@@ -223,7 +243,7 @@ class FairJob(Application):
         leaf = self.leaf
         if leaf.dominant:
             return dominant_rank(leaf.space, self.held, leaf.space.zero(), self.weight() or 1.0)
-        return [] if leaf.ordering == "fifo" else fair_rank(self.held[0], 0, self.demand[0], self.weight())
+        return [] if leaf.by_arrival else fair_rank(self.held.memory_mib, 0, self.demand.memory_mib, self.weight())
 
 
 def job_of(app: Application) -> FairJob:

@@ -4,7 +4,7 @@ from collections import deque
 
 from treadle.core.policies.fair.policy import FairPolicy
 from treadle.core.policies.fair.tree import FairJob, FairQueueState
-from treadle.core.policies.fair.vectors import Vector
+from treadle.core.policies.fair.vectors import Vector, same
 from treadle.core.scheduler.records import NEVER, NodeContainer
 from treadle.replay.hadoop.asks import HeartbeatAsk
 from treadle.replay.hadoop.fair.admission import RunningAppsLimit
@@ -57,7 +57,7 @@ class Monitors:
                 stale[job.leaf] = None
         self.policy.refresh()
         for leaf, jobs in self.admission.admitted.items():
-            if leaf in stale or self.divided[leaf] != leaf.share:
+            if leaf in stale or not same(self.divided[leaf], leaf.share):
                 self.divided[leaf] = leaf.share
                 leaf.divide_among_jobs(jobs, size_based)
         stale.clear()
@@ -66,7 +66,9 @@ class Monitors:
         state = self.starvation.of_job[job]
         kill_ms = now_ms + self.preemption.kill_after_ms
         state.rests_until_ms = kill_ms + self.preemption.rest_ms
-        terminating = self.victims.choose(job, list(self.listed[job]), state.for_share[0] + state.for_minimum[0])
+        terminating = self.victims.choose(
+            job, list(self.listed[job]), state.for_share.memory_mib + state.for_minimum.memory_mib
+        )
         if terminating:
             self.kills.append((kill_ms, terminating))
 

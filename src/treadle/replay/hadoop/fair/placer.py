@@ -6,7 +6,7 @@ from typing import Final
 from msgspec.structs import replace
 
 from treadle.core.policies.fair.tree import FairJob, FairQueueState, job_of
-from treadle.core.policies.fair.vectors import Vector, add, fits, minus, same, shortfall
+from treadle.core.policies.fair.vectors import Vector, add, fits, minus, same, shortfall, vector_of
 from treadle.core.policies.hadoop.floats import f32
 from treadle.core.scheduler.amount import ResourceSum
 from treadle.core.scheduler.policy import ClusterTotals
@@ -53,13 +53,14 @@ class FairPlacer(HeartbeatPlacer):
         self.space = fair.space
         self.admission = RunningAppsLimit(fair)
         self.monitors = Monitors(fair, self.admission)
-        sizes = [fair.space.of(node.total) for node in self.cluster.nodes.values()]
+        sizes = [fair.space.of(node.total).amounts() for node in self.cluster.nodes.values()]
         if sizes:
-            fair.largest_node = [max(amounts) for amounts in zip(*sizes, strict=True)]
+            fair.largest_node = vector_of([max(amounts) for amounts in zip(*sizes, strict=True)])
         # Whether an ask may decline a node in the hope of a closer one, and how many offers at each closeness.
         self.delays: bool = min(self.settings.host_patience, self.settings.rack_patience) >= 0
         self.host_offers: int = int(len(sizes) * min(self.settings.host_patience, 1.0))
         self.rack_offers: int = int(len(sizes) * min(self.settings.rack_patience, 1.0))
+        self.smallest_reservation = self.space.of_named(self.settings.smallest_reservation.amounts())
         self.most_reserved: dict[str, int] = {}  # nodes that one job may reserve, by rack or ANY
         for place, there in self.monitors.victims.nodes_at.items():
             self.most_reserved[place] = ceil(f32(len(there) * self.settings.reservable_nodes))
@@ -71,7 +72,7 @@ class FairPlacer(HeartbeatPlacer):
     def queues(self) -> list[QueueStatus]:
         statuses = []
         for status in self.fair.queues():
-            memory_mib, cpu_milli = self.fair.by_path[status.queue].maximum[:2]
+            memory_mib, cpu_milli = self.fair.by_path[status.queue].maximum.amounts()[:2]
             memory_mib = memory_mib if memory_mib < LARGEST else UNLIMITED.memory_mib
             maximum = replace(status.maximum, memory_mib=memory_mib, cpu_milli=min(cpu_milli, UNLIMITED.cpu_milli))
             statuses.append(replace(status, maximum=maximum))
@@ -98,8 +99,7 @@ class FairPlacer(HeartbeatPlacer):
         self, app: Application, size: ResourceSum, priority: int, request: int, for_master: bool
     ) -> HeartbeatAsk:
         ask = FairAsk(job_of(app), size, priority, request, for_master)
-        smallest = self.space.of_named(self.settings.smallest_reservation.amounts())
-        ask.large = not self.space.exceeds(smallest, ask.vector, ask.job.leaf.dominant)
+        ask.large = not self.space.exceeds(self.smallest_reservation, ask.vector, ask.job.leaf.dominant)
         return ask
 
     def want(self, ask: HeartbeatAsk, counts: dict[str, int]) -> None:
@@ -163,7 +163,7 @@ class FairPlacer(HeartbeatPlacer):
                 self.changed = True
         for job, promised in list(victims.promised.get(node, {}).items()):
             left = promised.copy()
-            while any(left):
+            while not left.is_zero():
                 reserved = node.reserved
                 ask = self._offer_to_job(job, node)
                 if ask is None or node.reserved is not reserved:
@@ -176,10 +176,8 @@ class FairPlacer(HeartbeatPlacer):
             self.release(reservation)
             self.changed = True
             self._fill(node)
-        elif ask.size.fits_in(node.free):
-            closeness = self._accepted(ask, node)
-            if closeness != UNOFFERED:
-                self._grant(ask, node, closeness, reservation)
+        elif ask.size.fits_in(node.free) and self._accepts(ask, node):
+            self._grant(ask, node, reservation)
 
     def _fill(self, node: SchedulerNode) -> None:
         settings, root = self.settings, self.fair.root
@@ -215,14 +213,11 @@ class FairPlacer(HeartbeatPlacer):
             ask = _fair(each)
             if self._over_master_limit(ask):
                 return None
-            if not job.leaf.has_room(ask.vector) or not ask.size.fits_in(node.total):
-                continue
-            closeness = self._accepted(ask, node)
-            if closeness == UNOFFERED:
+            if not job.leaf.has_room(ask.vector) or not ask.size.fits_in(node.total) or not self._accepts(ask, node):
                 continue
             if ask.size.fits_in(node.free):
-                self._grant(ask, node, closeness, None)
-            elif self._may_reserve(ask, node, closeness):
+                self._grant(ask, node, None)
+            elif self._may_reserve(ask, node):
                 self.reserve(ask, node)
                 self.changed = True
             else:
@@ -231,19 +226,18 @@ class FairPlacer(HeartbeatPlacer):
         return None
 
     def _over_master_limit(self, ask: FairAsk) -> bool:
-        leaf = ask.job.leaf
-        if not ask.for_master or not leaf.limits_masters:
+        if not ask.for_master or not ask.job.leaf.limits_masters:
             return False
+        leaf = ask.job.leaf
         room = self.master_rooms.get(leaf)
         if room is None:
             room = self.master_rooms[leaf] = minus(self.fair.masters_limit(leaf, self.free), leaf.masters)
         return not fits(ask.vector, room)
 
-    def _accepted(self, ask: FairAsk, node: SchedulerNode) -> int:
-        """Counts an offer. Gives the closeness at which the ask takes the node, or UNOFFERED if it waits for better."""
-        closeness = ask.closeness(node)
+    def _accepts(self, ask: FairAsk, node: SchedulerNode) -> bool:
+        """Counts an offer. Says whether the ask takes the node, rather than wait for a closer one."""
         if not self.delays:
-            return closeness
+            return True
         if ask.offers <= max(self.host_offers, self.rack_offers):
             ask.offers += 1
             self.changed = True
@@ -254,20 +248,22 @@ class FairPlacer(HeartbeatPlacer):
         ):
             ask.allowed, ask.offers = ask.allowed + 1, 0
             self.changed = True
-        return closeness if closeness <= ask.allowed or len(ask.places) <= 1 else UNOFFERED
+        return ask.allowed == ANYWHERE or len(ask.places) <= 1 or ask.closeness(node) <= ask.allowed
 
-    def _may_reserve(self, ask: FairAsk, node: SchedulerNode, closeness: int) -> bool:
+    def _may_reserve(self, ask: FairAsk, node: SchedulerNode) -> bool:
         job = ask.job
         if not ask.large or node.reserved is not None or not self.monitors.starvation.starved(job):
             return False
         if self.monitors.victims.has_promised(node, job):
             return False
+        closeness = ask.closeness(node)
         if closeness == ON_RACK:
             in_rack = len([each for each in job.reservations if each.node.rack == node.rack])
             return in_rack < self.most_reserved[node.rack]
         return closeness == ON_HOST or len(job.reservations) < self.most_reserved[ANY]
 
-    def _grant(self, ask: FairAsk, node: SchedulerNode, closeness: int, reservation: NodeContainer | None) -> None:
+    def _grant(self, ask: FairAsk, node: SchedulerNode, reservation: NodeContainer | None) -> None:
+        closeness = ask.closeness(node)
         self.grant(ask, node, closeness, reservation)
         self.master_rooms.clear()
         self.changed = True

@@ -26,6 +26,7 @@ class Starvation:
         self.nothing = policy.space.zero()
         self.of_job: dict[FairJob, StarvationState] = {}
         self.of_leaf: dict[FairQueueState, StarvationState] = {}
+        self.looked = False  # only preemption does
         self.satisfied: list[StarvationState] = []  # at the last look
         self.deadline_ms = NEVER  # the first moment at which time alone could change what that look found
 
@@ -34,18 +35,20 @@ class Starvation:
 
     def starved(self, job: FairJob) -> bool:
         """Whether the job may reserve a node. No timeout applies to its share here."""
-        return job.below_share() or any(self.of_job[job].for_minimum)
+        return job.below_share() or (self.looked and not self.of_job[job].for_minimum.is_zero())
 
     def still_owed(self, job: FairJob) -> bool:
         state = self.of_job.get(job)
-        return state is not None and (any(state.for_minimum) or (any(state.for_share) and job.below_share()))
+        return state is not None and (
+            not state.for_minimum.is_zero() or (not state.for_share.is_zero() and job.below_share())
+        )
 
     def look(self, now_ms: int, previous_ms: int) -> list[FairJob]:
         """The jobs to preempt for. Looks that were skipped, up to `previous_ms`, would have found what the last did."""
         for state in self.satisfied:
             state.satisfied_ms = previous_ms
         self.satisfied.clear()
-        self.deadline_ms = NEVER
+        self.deadline_ms, self.looked = NEVER, True
         found: dict[FairJob, None] = {}
         if self._busy():
             for queue in self.policy.by_path.values():
@@ -70,7 +73,7 @@ class Starvation:
             short = self.space.below(job.held, due, leaf.dominant)
             too_long = self._too_long(state, short, leaf.fair_share_timeout_ms, now_ms)
             state.for_share = shortfall(due, job.held) if short and too_long else self.nothing
-            if not any(state.for_share):
+            if state.for_share.is_zero():
                 break
             found[job] = None
             add(for_shares, state.for_share)
@@ -78,12 +81,12 @@ class Starvation:
         if leaf not in self.of_leaf:
             self.of_leaf[leaf] = StarvationState(leaf.made_ms, self.nothing)
         lacking = shortfall(least(leaf.minimum, leaf.demand), leaf.used)
-        too_long = self._too_long(self.of_leaf[leaf], any(lacking), leaf.min_share_timeout_ms, now_ms)
+        too_long = self._too_long(self.of_leaf[leaf], not lacking.is_zero(), leaf.min_share_timeout_ms, now_ms)
         lacking = shortfall(lacking if too_long else self.nothing, for_shares)
         for job in line:
             state = self.of_job[job]
             state.for_minimum = self.nothing
-            if any(lacking):
+            if not lacking.is_zero():
                 wanted = shortfall(job.waiting, state.for_share)
                 if self.space.exceeds(wanted, lacking, leaf.dominant):
                     # Hadoop credits the job with what it wants beyond the queue's lack, rather than with the lack.

@@ -131,14 +131,14 @@ class Victims:
         """A marked container has ended, in any way."""
         job = job_of(container.app)
         add(self.losing[job], self.space.of(container.size), -1)
-        if not any(self.losing[job]):
+        if self.losing[job].is_zero():
             del self.losing[job]
 
     def deliver(self, node: SchedulerNode, job: FairJob, size: Vector) -> None:
         """Counts a grant against the promise to the job."""
         promised = self.promised[node][job]
         add(promised, least(promised, size), -1)
-        if not any(promised):
+        if promised.is_zero():
             self.withdraw(node, job)
 
     def withdraw(self, node: SchedulerNode, job: FairJob) -> None:
