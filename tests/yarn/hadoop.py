@@ -46,24 +46,35 @@ def hadoop_jars():
     return f"{maven_jars(SOURCES / 'pom.xml')}/*"
 
 
-@cache
-def classpath():
-    """The tests' own classes, and Hadoop's."""
+def compiled(sources, against):
+    """A jar of these Java files."""
 
     def build(folder):
         folder.mkdir()
         classes = folder.with_name("classes")
-        compiler = ["javac", "-nowarn", "-proc:none", "-cp", hadoop_jars(), "-d", classes]
-        subprocess.run([*compiler, *SOURCES.glob("*.java")], check=True)
+        subprocess.run(["javac", "-nowarn", "-proc:none", "-cp", against, "-d", classes, *sources], check=True)
         subprocess.run(["jar", "cf", folder / "ours.jar", "-C", classes, "."], check=True)
 
-    return f"{fetched(f'clients-{digest(SOURCES.iterdir())}', build)}/ours.jar:{hadoop_jars()}"
+    return fetched(f"classes-{digest(sources)}", build) / "ours.jar"
+
+
+@cache
+def classpath():
+    """The tests' own classes, and Hadoop's."""
+    return f"{compiled([*SOURCES.glob('*.java')], hadoop_jars())}:{hadoop_jars()}"
 
 
 def java(conf, main, *words, flags=FOR_SHORT_RUNS, jars=()):
     """A command. `jars` come before Hadoop's on its class path."""
     path = ":".join(map(str, (conf, *jars, classpath())))
-    return ["java", *flags, OPENED, "-cp", path, main, *map(str, words)]
+    return ["java", *flags, OPENED, "-Dfile.encoding=UTF-8", "-cp", path, main, *map(str, words)]
+
+
+def output_of(command, **options):
+    """All that it prints. It must succeed."""
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options)
+    assert done.returncode == 0, done.stdout[-10_000:]
+    return done.stdout
 
 
 @contextmanager

@@ -88,6 +88,9 @@ class Yarn:
         printed = self.cluster.head.treadle("logs", job, *options)
         return printed.stdout + printed.stderr
 
+    def latest_application(self):
+        return self.get("apps?limit=1")["apps"]["app"][0]["id"]
+
     def await_state(self, application, state):
         until(lambda: self.get(f"apps/{application}/state")["state"] == state, f"{application} to be {state}")
 

@@ -10,7 +10,8 @@ import time
 import pytest
 
 from tests.live.rig import ANN, BOB, Cluster, Private, until
-from tests.yarn.hadoop import java
+from tests.oracle.hadoop import FOR_SHORT_RUNS
+from tests.yarn.hadoop import Commands, java
 from tests.yarn.rig import Yarn, job_of, local_file
 
 
@@ -34,7 +35,7 @@ def curl(yarn, machine, user, method, path, body=None):
     words += ["-H", "Content-Type: application/json", "-d", json.dumps(body)] if body else []
     become = ["setpriv", f"--reuid={user}", f"--regid={user}", "--init-groups"]
     text, _, status = subprocess.run(
-        [*machine.prefix, *become, *words], capture_output=True, text=True
+        [*machine.prefix, *become, *words], capture_output=True, text=True, errors="replace"
     ).stdout.rpartition("\n")
     return int(status), json.loads(text) if text.startswith("{") else text
 
@@ -60,6 +61,35 @@ def test_a_client_is_whoever_owns_its_connection_whatever_it_claims(lab, where):
     assert curl(lab, machine, ANN, "GET", logs) == (200, f"{ANN}\n")
     assert curl(lab, machine, "root", *kill)[0] == 403
     assert curl(lab, machine, ANN, *kill)[0] == 202
+
+
+@pytest.mark.parametrize("where", ["head", "node"])
+def test_only_its_owner_reads_an_applications_logs(lab, where):
+    machine = lab.cluster.nodes.get(where, lab.cluster.head)
+    application = submit(lab, machine, ANN, "echo mine ><LOG_DIR>/app.log")
+    lab.client.wait(job_of(application))
+    web, container = f"http://127.0.0.1:{lab.web_port}", application.replace("application", "container") + "_01_000001"
+    folder = f"{web}/webhdfs/v1/logs/{ANN}/logs/{application}"
+    (file,) = curl(lab, machine, ANN, "GET", f"{folder}?op=LISTSTATUS")[1]["FileStatuses"]["FileStatus"]
+    for url in (f"{folder}/{file['pathSuffix']}?op=OPEN&", f"{web}/ws/v1/node/containers/{container}/logs/app.log?"):
+        status, text = curl(lab, machine, ANN, "GET", url)
+        assert status == 200 and "mine" in text
+        assert curl(lab, machine, BOB, "GET", f"{url}user.name={ANN}")[0] == 403
+
+
+def test_yarn_logs_is_believed_from_a_trusted_network(lab, jdk, tmp_path):
+    stranger, head = lab.cluster.stranger, lab.cluster.head
+    application = submit(lab, head, ANN, "echo mine ><LOG_DIR>/app.log; sleep 600")
+    until(lambda: "mine" in lab.logs(job_of(application)))
+    (tmp_path / "yarn-site.xml").write_text((lab.conf / "yarn-site.xml").read_text().replace("127.0.0.1", head.address))
+    lab.enable(f"--trust={stranger.address}")
+    as_ann = [*stranger.prefix, *java(tmp_path, "Commands", flags=[*FOR_SHORT_RUNS, f"-Duser.name={ANN}"])]
+    with Commands(["env", f"HADOOP_USER_NAME={ANN}", *as_ann], tmp_path / "errors") as command:
+        assert "mine" in command("logs", "-applicationId", application)
+        lab.client.kill(job_of(application))
+        lab.client.wait(job_of(application))
+        assert "mine" in command("logs", "-applicationId", application)
+    lab.enable("--trust=none")
 
 
 def test_a_name_counts_only_from_a_trusted_network(lab):

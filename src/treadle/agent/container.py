@@ -23,6 +23,7 @@ from treadle.agent.isolation.cgroups import Cgroup
 from treadle.agent.isolation.process_tree import ProcessTable, ProcessTree, handles_signal, oldest_first, send_signal
 from treadle.agent.launcher import Launcher
 from treadle.agent.lease import Lease
+from treadle.agent.log_folder import keep_log_files
 from treadle.agent.logs import append_to_errors, note_output_ends, trim
 from treadle.agent.meter import UsageMeter
 from treadle.agent.process import ExecStep, Process
@@ -170,9 +171,8 @@ class LocalContainer:
                 self.kill(too_many_processes(self.record))
             parallel = {step.process for step in self._parallel_steps(None)}
             for process in self._processes():
-                trim(
-                    process.folder, PARALLEL_LOG_MIB if process in parallel else self._launcher.settings.logs.limit_mib
-                )
+                limit_mib = PARALLEL_LOG_MIB if process in parallel else self._launcher.settings.logs.limit_mib
+                trim(process.folder, limit_mib, self.record)
 
     def update_device_filter(self) -> None:
         if self.record and self._is_running:
@@ -360,6 +360,7 @@ class LocalContainer:
         if self._deletes_work:  # before its end is reported, since the folder then moves
             await asyncio.to_thread(remove_tree, self.folder / "work")
         if self.record:
+            keep_log_files(self.folder, self.record)
             await self._hooks.epilog(self.record, self.folder)
         self._close(self._outcome)
 

@@ -6,6 +6,7 @@ notes            the same from the start script, which has only the submitter's 
 stdout, stderr   locked for as long as something may write to them
 stdin, hangup    named pipes, if it takes input
 script, work/    the submitter's; so is `setup`, which an extension may run before it enters an image
+logs/            the files of work/logs/, once a task with a log folder has ended
 1/, 2/, ...      a folder for each exec step
 """
 
@@ -60,7 +61,7 @@ class Folder:
             self.append("status", f"{name} {value}\n".encode())
 
     def read(self, name: str, most_bytes: int = -1) -> bytes:
-        with suppress(*_GONE), open(self / name, "rb", buffering=0, opener=_at_once) as file:
+        with suppress(*_GONE), open(self / name, "rb", buffering=0, opener=at_once) as file:
             return file.read(most_bytes) or b""
         return b""
 
@@ -70,7 +71,7 @@ class Folder:
 
     def locked(self, name: str = "status") -> bool:
         try:
-            with open(self / name, "rb", buffering=0, opener=_at_once) as file:
+            with open(self / name, "rb", buffering=0, opener=at_once) as file:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
             return True
@@ -79,7 +80,7 @@ class Folder:
         return False
 
 
-def _at_once(path: str, flags: int) -> int:
+def at_once(path: str, flags: int) -> int:
     return os.open(path, flags | os.O_NONBLOCK)
 
 

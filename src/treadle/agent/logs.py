@@ -7,17 +7,20 @@ import re
 import sys
 import time
 from collections import defaultdict
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from treadle.agent.accounts import UnixAccount
-from treadle.agent.folder import Folder, LaunchRecord, folder_name
+from treadle.agent.folder import Folder, LaunchRecord, at_once, folder_name
 from treadle.agent.kernel import FileWatcher, punch_hole
+from treadle.agent.log_folder import kept_bytes, log_files
 from treadle.agent.process import STREAMS, Process
 from treadle.agent.subprocesses import capture, remove_tree, tool
 from treadle.model.errors import Refused
 from treadle.model.settings.node import NodeSettings
-from treadle.protocol.agent import LARGEST_READ_BYTES, Attempt, OutputChunk, Read
+from treadle.protocol.agent import LARGEST_READ_BYTES, Attempt, FilePiece, LogFile, OutputChunk, Read, ReadLogFile
 
 MIB = 2**20
 POLL_S = 0.5  # of files that cannot be watched
@@ -32,6 +35,7 @@ async def read(call: Read, process: Process, record: LaunchRecord | None, watche
     """Waits for output. Give the record for a task's own process, whose output may go to its submitter's files."""
     deadline, wakeup = time.monotonic() + call.wait_ms / 1000, asyncio.Event()
     files = {record.launch.stdout, record.launch.stderr} - {"", *record.launch.shared_files} if record else ()
+    unwatched = files or (record and record.launch.has_log_folder)
     logs = [] if process.over else [path for stream in STREAMS if os.path.exists(path := process.folder / stream)]
     process.readers.add(wakeup)
     try:
@@ -40,10 +44,10 @@ async def read(call: Read, process: Process, record: LaunchRecord | None, watche
                 wakeup.clear()
                 output = await _read_now(call, process, record)
                 left_s = deadline - time.monotonic()
-                if output.stdout or output.stderr or output.ended or left_s <= 0:
+                if output.stdout or output.stderr or output.pieces or output.ended or left_s <= 0:
                     return output
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(left_s if watched and not files else min(left_s, POLL_S)):
+                    async with asyncio.timeout(left_s if watched and not unwatched else min(left_s, POLL_S)):
                         await wakeup.wait()
     finally:
         process.readers.discard(wakeup)
@@ -82,14 +86,48 @@ async def note_output_ends(folder: Folder, record: LaunchRecord) -> None:
                     folder.note(f"{stream}_end", size.decode().strip())
 
 
-def trim(folder: Folder, limit_mib: int) -> None:
-    """Frees the room of all but the first MiB and the latest part. Offsets stay as they were."""
+def listing(folder: Folder, record: LaunchRecord | None) -> list[LogFile]:
+    found = []
+    with _openers(folder, record) as openers:
+        for (name, in_folder), opener in openers.items():
+            with suppress(OSError), open(opener(os.O_RDONLY), "rb", buffering=0) as file:
+                status, dropped = os.fstat(file.fileno()), (0, 0)
+                if status.st_size > MIB and file.seek(MIB, os.SEEK_HOLE) == MIB:
+                    dropped = MIB, file.seek(MIB, os.SEEK_DATA)
+                found.append(LogFile(name, in_folder, status.st_size, status.st_mtime_ns // 10**6, dropped))
+    return found
+
+
+def read_file(call: ReadLogFile, folder: Folder, record: LaunchRecord | None) -> bytes:
+    with _openers(folder, record) as openers:
+        if opener := openers.get((call.file.name, call.file.in_folder)):
+            with open(opener(os.O_RDONLY), "rb", buffering=0) as file:
+                return os.pread(file.fileno(), min(call.most_bytes, LARGEST_READ_BYTES), call.offset)
+    raise Refused(f"{call.file.name} is gone")
+
+
+@contextmanager
+def _openers(folder: Folder, record: LaunchRecord | None) -> Iterator[dict[tuple[str, bool], Callable[[int], int]]]:
+    """What opens each log with given flags, by its name and whether it is in the log folder."""
+    with log_files(folder, record) as files:
+        streams = {(stream, False): partial(at_once, folder / stream) for stream in STREAMS}
+        yield {**streams, **{(file.name, True): file.open for file in files}}
+
+
+def trim(folder: Folder, limit_mib: int, record: LaunchRecord | None = None) -> None:
+    """Frees the room of all but each log's first MiB and its latest part. Offsets stay as they were."""
+
+    def trim_one(status: os.stat_result, opener: Callable[[int], int]) -> None:
+        if status.st_blocks * 512 > (limit_mib + 1) * MIB:
+            with suppress(OSError), open(opener(os.O_RDWR), "r+b", buffering=0) as file:
+                punch_hole(file.fileno(), MIB, (status.st_size // MIB - limit_mib + 1) * MIB)
+
     for stream in STREAMS:
         with suppress(OSError):
-            status = os.stat(folder / stream)
-            if status.st_blocks * 512 > (limit_mib + 1) * MIB:
-                with open(folder / stream, "r+b", buffering=0) as file:
-                    punch_hole(file.fileno(), MIB, (status.st_size // MIB - limit_mib + 1) * MIB)
+            trim_one(os.stat(folder / stream), partial(at_once, folder / stream))
+    with log_files(folder, record) as files:
+        for file in files:
+            trim_one(file.status, file.open)
 
 
 async def _read_now(call: Read, process: Process, record: LaunchRecord | None) -> OutputChunk:
@@ -104,11 +142,31 @@ async def _read_now(call: Read, process: Process, record: LaunchRecord | None) -
             path = getattr(record.launch, stream)
             pieces.append((await _read_as(record.account, path, began + offset, count) if count > 0 else b"", 0))
         else:
-            pieces.append(_read_log(process.folder / stream, offset, most))
+            pieces.append(_read_log(partial(os.open, process.folder / stream), offset, most))
     (stdout, stdout_shift), (stderr, stderr_shift) = pieces
-    ended = over and max(len(stdout), len(stderr)) < most and not stdout_shift and not stderr_shift
+    caught_up = max(len(stdout), len(stderr)) < most and not stdout_shift and not stderr_shift
+    files: tuple[FilePiece, ...] = ()
+    if caught_up and call.file_offsets is not None:
+        files = tuple(_read_log_folder(process.folder, record, call.file_offsets, most))
+    ended = over and caught_up and not files
     code = process.exit_code() if ended else None
-    return OutputChunk(call.call, stdout, stderr, ended, code, stdout_shift, stderr_shift)
+    return OutputChunk(call.call, stdout, stderr, ended, code, stdout_shift, stderr_shift, pieces=files)
+
+
+def _read_log_folder(
+    folder: Folder, record: LaunchRecord | None, offsets: dict[str, int], most: int
+) -> Iterator[FilePiece]:
+    """One file after another, so that a reader who comes late gets each in one stretch."""
+    with log_files(folder, record) as files:
+        for file in files:
+            offset = offsets.get(file.name, 0)
+            with suppress(OSError):
+                while most > 0 and offset != file.status.st_size:
+                    data, shift = _read_log(file.open, offset, most)
+                    if not data:
+                        break
+                    offset, most = offset + len(data) + shift, most - len(data)
+                    yield FilePiece(file.name, data, offset)
 
 
 def _offset(folder: Folder, file: str, name: str) -> int | None:
@@ -116,10 +174,10 @@ def _offset(folder: Folder, file: str, name: str) -> int | None:
     return int(noted) if re.fullmatch("[0-9]{1,18}", noted) else None
 
 
-def _read_log(path: str, offset: int, most: int) -> tuple[bytes, int]:
+def _read_log(opener: Callable[[int], int], offset: int, most: int) -> tuple[bytes, int]:
     """The bytes, and by how much more than their length the offset moves on."""
     try:
-        descriptor = os.open(path, os.O_RDONLY)
+        descriptor = opener(os.O_RDONLY)
     except FileNotFoundError:
         return b"", 0
     try:
@@ -171,7 +229,7 @@ class LogArchive:
         kept = f"{self._path}/{folder.path.rpartition('/')[2]}"
         self._room_bytes -= (size := _size(folder))
         if size > MIB:
-            trim(folder, self._settings.logs.limit_mib)
+            trim(folder, self._settings.logs.limit_mib, LaunchRecord.load(folder))
         if self._room_bytes < 0:
             self._full.set()
         if os.path.exists(kept):  # from an earlier cluster, whose ids were the same
@@ -252,7 +310,7 @@ def _ended_s(path: str) -> float:
 
 
 def _size(folder: Folder) -> int:
-    size = OVERHEAD_BYTES
+    size = OVERHEAD_BYTES + kept_bytes(folder)
     for stream in STREAMS:
         with suppress(OSError):
             size += os.stat(folder / stream).st_blocks * 512

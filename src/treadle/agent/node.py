@@ -299,7 +299,7 @@ class NodeAgent:
             log.exception("%s was mishandled", type(call).__name__)
             reply(agent.Done(call.call, f"the node's agent failed: {error!r}"))
 
-    async def _serve(self, call: agent.Call, container: LocalContainer | None) -> agent.OutputChunk | None:
+    async def _serve(self, call: agent.Call, container: LocalContainer | None) -> agent.Answer | None:
         if container:
             await container.launch_done.wait()
             if isinstance(call, agent.StartStep):
@@ -311,6 +311,10 @@ class NodeAgent:
             process, record = Process.ended(folder, call.step), LaunchRecord.load(folder)
         if isinstance(call, agent.Read):
             return await logs.read(call, process, None if call.step else record, self._watcher)
+        if isinstance(call, agent.ListLogs):
+            return agent.LogListing(call.call, logs.listing(process.folder, record))
+        if isinstance(call, agent.ReadLogFile):
+            return agent.OutputChunk(call.call, logs.read_file(call, process.folder, record))
         if not isinstance(call, agent.Write) or process.over:
             raise Refused("the process has ended")
         await process.write(call)

@@ -83,16 +83,22 @@ class Client:
     def output(self, job: JobRef, *, task: int | None = None, follow: bool = False) -> Iterator[Output]:
         """The job's output in pieces, each byte once, even if the manager restarts. The last piece has the job."""
         seen: dict[tuple[int, int], tuple[int, int]] = {}
+        seen_files: dict[tuple[int, int, str], int] = {}
         said: set[tuple[int, int, str]] = set()  # notes, which a new stream repeats
         pause = self.connection.backoff(patient=follow)
         while True:
-            request = ask.ReadLogs(job_id(job), task, follow, tuple((*run, *counts) for run, counts in seen.items()))
+            streams = tuple((*run, *counts) for run, counts in seen.items())
+            files = tuple((*file, offset) for file, offset in seen_files.items())
+            request = ask.ReadLogs(job_id(job), task, follow, streams, files)
             said_before = said.copy()
             try:
                 with closing(self.connection.stream(request)) as pieces:
                     for piece in pieces:
                         if piece.offsets:
                             seen[piece.task, piece.attempt] = piece.offsets
+                        if piece.file:
+                            seen_files[piece.task, piece.attempt, piece.file] = piece.file_offset
+                        if piece.offsets or piece.file:
                             pause = self.connection.backoff(patient=follow)
                         if piece.note:
                             said.add(note := (piece.task, piece.attempt, piece.note))

@@ -164,7 +164,7 @@ class Agents:
         happened: list[events.Event] = []
         for message in messages:
             match message:
-                case agent.OutputChunk() | agent.Done():
+                case agent.OutputChunk() | agent.LogListing() | agent.Done():
                     link.answered(message)
                 case agent.Ping(number) if state.is_leader():
                     link.send(agent.Pong(number))

@@ -216,7 +216,7 @@ class Allocations:
         link = self._links.get(allocation.node)
         return link is not None and (allocation.finish_ms is not None or allocation.attempt in link.containers)
 
-    async def call(self, allocation: Allocation, make: Callable[[int], agent.Call]) -> agent.OutputChunk | agent.Done:
+    async def call(self, allocation: Allocation, make: Callable[[int], agent.Call]) -> agent.Answer:
         return await self._link_to(allocation).call(make)
 
     def _link_to(self, allocation: Allocation) -> Link:

@@ -20,6 +20,7 @@ from treadle.manager.leader import Manager
 from treadle.manager.limits import RateLimiter
 from treadle.manager.operations import registry
 from treadle.manager.operations.jobs import reason
+from treadle.manager.operations.lookup import find_own
 from treadle.manager.operations.submit import enter
 from treadle.manager.records import Allocation, ExtensionRecord, MainStep, NodeRecord
 from treadle.model.facts import JobState, NodeFact
@@ -28,6 +29,7 @@ from treadle.model.nodes import NodeSpec
 from treadle.model.resources import Resources
 from treadle.model.settings import Settings
 from treadle.model.status import NodeStatus, QueueStatus
+from treadle.protocol import agent
 from treadle.protocol.agent import ExtensionMessage
 from treadle.protocol.client import Submit
 from treadle.protocol.errors import NotSent
@@ -187,6 +189,24 @@ class ManagerApi:
     def reason(self, job: ManagedJob) -> str:
         """Why its next task waits."""
         return reason(self._manager, job)
+
+    # Logs, which lie on the nodes. A node that is out of reach raises Unavailable, and logs that are gone Refused.
+
+    async def own_job(self, caller: Caller, job: str) -> ManagedJob:
+        """Live or ended, if the caller may read its logs."""
+        return await find_own(self._manager, caller, job)
+
+    async def list_logs(self, allocation: Allocation) -> list[agent.LogFile]:
+        got = await self._manager.allocations.call(allocation, lambda call: agent.ListLogs(call, allocation.attempt, 0))
+        assert isinstance(got, agent.LogListing)
+        return got.files
+
+    async def read_log(self, allocation: Allocation, file: agent.LogFile, offset: int, most_bytes: int) -> bytes:
+        got = await self._manager.allocations.call(
+            allocation, lambda call: agent.ReadLogFile(call, allocation.attempt, 0, file, offset, most_bytes)
+        )
+        assert isinstance(got, agent.OutputChunk)
+        return got.stdout
 
     # Callers, and the operations that any client has.
 

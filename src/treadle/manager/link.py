@@ -9,7 +9,7 @@ from itertools import count
 from msgspec import Raw
 
 from treadle.model.errors import Refused
-from treadle.protocol.agent import LARGEST_FRAME_BYTES, Attempt, Call, Done, Message, OutputChunk, Rescan, encode
+from treadle.protocol.agent import LARGEST_FRAME_BYTES, Answer, Attempt, Call, Done, Message, Rescan, encode
 from treadle.protocol.errors import Unavailable
 
 FRAME_BYTES = 2**20  # at which a frame is full
@@ -28,7 +28,7 @@ class Link:
         self.leaving = False
         self._outbox: deque[Raw] = deque()
         self._stirred = asyncio.Event()
-        self._calls: dict[int, asyncio.Future[OutputChunk | Done]] = {}
+        self._calls: dict[int, asyncio.Future[Answer]] = {}
         self._numbers = count(1)
 
     def send(self, message: Message) -> None:
@@ -50,17 +50,17 @@ class Link:
                     size_bytes += len(frame[-1])
                 yield encode(frame)
 
-    async def call(self, make: Callable[[int], Call | Rescan]) -> OutputChunk | Done:
+    async def call(self, make: Callable[[int], Call | Rescan]) -> Answer:
         """Sends the call that `make` makes of a fresh number, and waits for its answer."""
         number = next(self._numbers)
-        answer = self._calls[number] = asyncio.Future[OutputChunk | Done]()
+        answer = self._calls[number] = asyncio.Future[Answer]()
         try:
             self.send(make(number))
             return await answer
         finally:
             del self._calls[number]
 
-    def answered(self, message: OutputChunk | Done) -> None:
+    def answered(self, message: Answer) -> None:
         answer = self._calls.get(message.call)
         if answer and not answer.done():
             if isinstance(message, Done) and message.error:

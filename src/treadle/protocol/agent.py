@@ -17,6 +17,7 @@ from treadle.protocol.program import Program, SignalTarget, Usage, Window
 LINK_PATH = "/v1/link"
 LARGEST_FRAME_BYTES = 64 * 2**20
 LARGEST_READ_BYTES = 256 * 2**10
+LOG_FOLDER = "logs"  # in the work folder of a task that has one
 PARALLEL_LOG_MIB = 8  # that a node keeps of a parallel step's latest output, whatever node.logs.limit is
 
 
@@ -42,6 +43,24 @@ class Exit(Struct, frozen=True, omit_defaults=True):
         if self.mishap:
             force_setattr(self, "cause", "node_failure")
             force_setattr(self, "mishap", False)
+
+
+class LogFile(Struct, frozen=True):
+    """One of a task's two streams, or a file in its log folder."""
+
+    name: str
+    in_folder: bool
+    size: int
+    modified_ms: int
+    dropped: tuple[int, int] = (0, 0)  # the offsets between which node.logs.limit has taken it
+
+
+class FilePiece(Struct, frozen=True):
+    """Part of a file in a task's log folder."""
+
+    name: str
+    data: bytes
+    next_offset: int
 
 
 class Message(Struct, frozen=True, tag=True, omit_defaults=True):
@@ -130,6 +149,14 @@ class OutputChunk(Message, frozen=True, tag="Output"):
     # Add these to the next offsets, besides the lengths. They are 0 unless part of a log was dropped or overwritten.
     stdout_shift: int = 0
     stderr_shift: int = 0
+    pieces: tuple[FilePiece, ...] = ()
+
+
+class LogListing(Message, frozen=True):
+    """Answers `ListLogs`."""
+
+    call: int
+    files: list[LogFile]
 
 
 class Done(Message, frozen=True):
@@ -196,6 +223,7 @@ class Launch(Message, frozen=True, tag="Launch"):
     extension: str = ""  # that is to complete it on the node
     extension_data: bytes = field(default=b"", name="aside")
     image_setup: ImageSetup | None = None  # added by that extension
+    has_log_folder: bool = False  # the files in its `LOG_FOLDER` count as its output
 
 
 class Warn(Message, frozen=True):
@@ -257,7 +285,20 @@ class Read(Call, frozen=True):
     stdout_offset: int = 0
     stderr_offset: int = 0
     wait_ms: int = 0  # for a first byte or the end
-    most_bytes: int = LARGEST_READ_BYTES  # of each stream
+    most_bytes: int = LARGEST_READ_BYTES  # of each stream, and of its log folder's files together
+    file_offsets: dict[str, int] | None = None  # of those files, by name; None leaves them out
+
+
+class ListLogs(Call, frozen=True):
+    """Asks what logs a container has."""
+
+
+class ReadLogFile(Call, frozen=True):
+    """Asks for bytes of one of them, as they lie. They come in an `OutputChunk`'s `stdout`."""
+
+    file: LogFile
+    offset: int
+    most_bytes: int
 
 
 class Write(Call, frozen=True):
@@ -281,9 +322,8 @@ class StartStep(Call, frozen=True, tag="Enter"):
     parallel: bool = False
 
 
-FromAgent = (
-    Hello | Report | StepEnded | NodeChanged | Unfit | Health | Leaving | Ping | OutputChunk | Done | ExtensionMessage
-)
+Answer = OutputChunk | LogListing | Done
+FromAgent = Hello | Report | StepEnded | NodeChanged | Unfit | Health | Leaving | Ping | Answer | ExtensionMessage
 FromManager = (
     Welcome
     | Rejected
@@ -296,6 +336,8 @@ FromManager = (
     | Drained
     | Rescan
     | Read
+    | ListLogs
+    | ReadLogFile
     | Write
     | StartStep
     | ExtensionMessage

@@ -135,6 +135,7 @@ class ReadLogs(Request[views.Output], frozen=True):
     task: Task | None = None
     follow: bool = False
     seen: tuple[tuple[Task, Amount, Amount, Amount], ...] = ()  # task, attempt, and its two offsets
+    seen_files: tuple[tuple[Task, Amount, Name, Amount], ...] = ()  # task, attempt, a file of its logs, and the offset
 
 
 class Enter(Request[views.Session], frozen=True):

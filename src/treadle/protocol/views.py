@@ -79,6 +79,8 @@ class Output(Struct, frozen=True, omit_defaults=True):
     note: str = ""  # the manager's own words: why the job waits, where its port is, why an attempt ended
     missing: bool = False  # the note says why some output cannot be had
     job: Job | None = None  # in the last piece
+    file: str = ""  # in the log folder of a YARN container; `stdout` is then a part of that file
+    file_offset: int = 0  # from which to go on reading it
 
 
 class Session(Struct, frozen=True):

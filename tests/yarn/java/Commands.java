@@ -4,12 +4,14 @@ import org.apache.hadoop.util.Tool;
 import org.apache.hadoop.util.ToolRunner;
 import org.apache.hadoop.yarn.client.cli.*;
 import org.apache.hadoop.yarn.conf.YarnConfiguration;
+import org.apache.hadoop.yarn.webapp.util.WebServiceClient;
 
 /** The classes behind the `yarn` script, in one JVM. A command is a line, with tabs between its words. */
 public class Commands {
   public static void main(String[] none) throws Exception {
     BufferedReader lines = new BufferedReader(new InputStreamReader(System.in));
     System.setErr(System.out);
+    WebServiceClient.initialize(new YarnConfiguration());
     for (String line; (line = lines.readLine()) != null; ) {
       int code = -1;
       try {
@@ -28,6 +30,7 @@ public class Commands {
       case "cluster" -> new ClusterCLI();
       case "nodeattributes" -> new NodeAttributesCLI();
       case "rmadmin" -> new RMAdminCLI();
+      case "logs" -> new LogsCLI();
       default -> new ApplicationCLI();
     };
     if (tool instanceof YarnCLI command) {

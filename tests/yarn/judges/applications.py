@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from lxml.builder import E
 from lxml.etree import tostring
 
-from tests.yarn.hadoop import fetched, maven_jars
+from tests.yarn.hadoop import QUICK_START, fetched, maven_jars
 
 
 @cache
@@ -50,9 +50,28 @@ def tez():
     return from_maven(*(f"org.apache.tez:tez-{part}:0.10.4" for part in parts))
 
 
+def tez_settings():
+    """For a Tez that lies on every node, and that fetches through the shuffle even from its own."""
+    return {
+        "tez.ignore.lib.uris": "true",
+        "tez.use.cluster.hadoop-libs": "true",
+        "tez.cluster.additional.classpath.prefix": f"{tez()}/*",
+        "tez.runtime.optimize.local.fetch": "false",
+        "tez.runtime.io.sort.mb": 32,
+        "tez.am.resource.memory.mb": 1024,
+        **{f"tez.{whose}.launch.cluster-default.cmd-opts": "-server" for whose in ("am", "task")},
+        **{f"tez.{whose}.launch.cmd-opts": QUICK_START for whose in ("am", "task")},
+    }
+
+
 def flink():
     return from_pypi("apache-flink-libraries==1.20.1") / "pyflink"
 
 
 def skein():
     return from_pypi("skein==0.8.2", "protobuf<3.21", "setuptools<81")
+
+
+def jars_in(folder, pattern="*"):
+    """As a class path."""
+    return ":".join(map(str, sorted(folder.glob(f"{pattern}.jar"))))

@@ -77,10 +77,15 @@ def run_attached(client: Client, request: Submit, *, pty: bool, label: bool) -> 
 def print_output(pieces: Iterable[Output], *, label: bool, by_line: bool) -> tuple[Job, bool]:
     """Prints a job's output. Returns the job, and whether all of it could be had."""
     whole = True
-    unfinished: dict[tuple[int, bool], bytes] = {}  # lines, by task and whether of stderr
+    unfinished: dict[tuple[int, bool, str], bytes] = {}  # lines, by task, whether of stderr, and file of its log folder
+    headed: tuple[int, str] | None = None  # the task and file of the last heading, of which plain output has none
 
-    def write(task: int, is_error: bool, data: bytes) -> None:
+    def write(task: int, is_error: bool, name: str, data: bytes) -> None:
+        nonlocal headed
         file = (sys.stderr if is_error else sys.stdout).buffer
+        if data and not is_error and (name or headed) and headed != (task, name):
+            file.write(b"\n" * bool(headed) + f"==> task {task}: {name or 'stdout'} <==\n".encode())
+            headed = task, name
         if label and data:
             data = b"".join(b"%d: %s\n" % (task, line) for line in data.removesuffix(b"\n").split(b"\n"))
         file.write(data)
@@ -88,17 +93,18 @@ def print_output(pieces: Iterable[Output], *, label: bool, by_line: bool) -> tup
 
     for piece in pieces:
         for is_error, data in ((False, piece.stdout), (True, piece.stderr)):
+            source = piece.task, is_error, piece.file
             if data and (by_line or label):
-                data = unfinished.pop((piece.task, is_error), b"") + data
+                data = unfinished.pop(source, b"") + data
                 end = max(data.rfind(b"\n"), -1 if label else data.rfind(b"\r")) + 1
                 if 0 < len(data) - end < LONGEST_HELD_LINE_BYTES:
-                    data, unfinished[piece.task, is_error] = data[:end], data[end:]
-            write(piece.task, is_error, data)
+                    data, unfinished[source] = data[:end], data[end:]
+            write(*source, data)
         if piece.note:
             print_notice(piece.note)
         whole = whole and not piece.missing
-    for (task, is_error), rest in sorted(unfinished.items()):
-        write(task, is_error, rest)
+    for source, rest in sorted(unfinished.items()):
+        write(*source, rest)
     assert piece.job
     return piece.job, whole
 

@@ -112,7 +112,7 @@ def _printed_as_json(pieces: Iterable[Output]) -> Iterator[Output]:
     """Prints the output as JSON lines, and passes on the pieces without it. A character may span two pieces."""
     decoders = defaultdict[object, IncrementalDecoder](partial(getincrementaldecoder("utf-8"), "replace"))
     for piece in pieces:
-        for stream, data in (("stdout", piece.stdout), ("stderr", piece.stderr)):
+        for stream, data in ((piece.file or "stdout", piece.stdout), ("stderr", piece.stderr)):
             if text := decoders[piece.task, piece.attempt, stream].decode(data):
                 click.echo(encode({"task": piece.task, "attempt": piece.attempt, "stream": stream, "text": text}))
         yield Output(note=piece.note, missing=piece.missing, job=piece.job)

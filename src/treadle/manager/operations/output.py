@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from functools import partial
@@ -94,6 +95,9 @@ class LogReader:
         self._task = None if request.task is None else job.task_at(request.task)
         self._script_only = job.fact.spec.batch_script  # its other tasks only hold room
         self._offsets = {(index, attempt): (stdout, stderr) for index, attempt, stdout, stderr in request.seen}
+        self._file_offsets: defaultdict[tuple[int, int], dict[str, int]] = defaultdict(dict)
+        for index, attempt, name, offset in request.seen_files:
+            self._file_offsets[index, attempt][name] = offset
         self._missed_since: dict[str, float] = {}  # by node
         self._pumps: dict[int, asyncio.Task[None]] = {}  # by task
         self._outputs: asyncio.Queue[Output | None] = asyncio.Queue(1)
@@ -204,7 +208,7 @@ class LogReader:
         agents, index = self._manager.agents, self._index_of(allocation)
         say = partial(Output, index, allocation.attempt.number)
         stdout_at, stderr_at = self._offsets.get((index, allocation.attempt.number), (0, 0))
-        told = False
+        told, file_offsets = False, self._file_offsets.pop((index, allocation.attempt.number), {})
         while True:
             if not self._manager.allocations.is_in_reach(allocation):
                 if not (follow and allocation.finish_ms is None):
@@ -236,6 +240,7 @@ class LogReader:
                         stderr_offset=stderr_at,
                         wait_ms=wait_ms,
                         most_bytes=most_bytes,
+                        file_offsets=file_offsets,
                     ),
                 )
             except Unavailable:
@@ -251,14 +256,14 @@ class LogReader:
             stderr_at += len(got.stderr) + got.stderr_shift
             if got.stdout or got.stderr:
                 yield say(got.stdout, got.stderr, (stdout_at, stderr_at))
+            for piece in got.pieces:
+                file_offsets[piece.name] = piece.next_offset
+                yield say(piece.data, file=piece.name, file_offset=piece.next_offset)
             if max(got.stdout_shift, got.stderr_shift) > 0:
                 advice = "its file has it all" if self._job.submission.stdout else "--output FILE would keep it all"
                 yield say(note=f"some of task {index}'s output passed node.logs.limit; {advice}", missing=True)
-            if got.ended or (
-                not follow and allocation.finish_ms is None and max(len(got.stdout), len(got.stderr)) < most_bytes
-            ):
-                return
-            if not follow and not (got.stdout or got.stderr):
+            got_bytes = max(len(got.stdout), len(got.stderr), sum(len(piece.data) for piece in got.pieces))
+            if got.ended or (not follow and got_bytes < (most_bytes if allocation.finish_ms is None else 1)):
                 return
 
 

@@ -9,17 +9,25 @@ const ESCAPES = /\x1b\[[0-?]*[ -/]*[@-~]/g;
 export async function follow(pre, signal) {
   const screen = new Screen(pre);
   const seen = new Map(); // by attempt: where to go on from
+  const seenFiles = new Map(); // the same, by attempt and file of its log folder
+  let heading = "";
   const decoders = { stdout: new TextDecoder(), stderr: new TextDecoder() };
   while (!signal.aborted) {
     try {
-      const request = { ...JSON.parse(pre.dataset.logs), follow: true, seen: [...seen.values()] };
+      const request = { ...JSON.parse(pre.dataset.logs), follow: true };
+      Object.assign(request, { seen: [...seen.values()], seen_files: [...seenFiles.values()] });
       for await (const piece of values(await ask("/v1/read-logs", { request, signal }))) {
-        const { task = 0, attempt = 0, offsets, note, job } = piece;
+        const { task = 0, attempt = 0, offsets, note, job, file = "" } = piece;
+        if ((piece.stdout || piece.stderr) && file !== heading) {
+          screen.write(`\n==> ${file || "output"} <==\n`);
+          heading = file;
+        }
         for (const [stream, decoder] of Object.entries(decoders)) {
           const bytes = Uint8Array.from(atob(piece[stream] ?? ""), (character) => character.charCodeAt(0));
           screen.write(decoder.decode(bytes, { stream: true }));
         }
         if (offsets) seen.set(attempt, [task, attempt, ...offsets]);
+        if (file) seenFiles.set(`${attempt}/${file}`, [task, attempt, file, piece.file_offset]);
         if (note) screen.write(`[treadle: ${note}]\n`);
         if (job) return;
       }

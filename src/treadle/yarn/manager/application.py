@@ -24,7 +24,7 @@ from treadle.yarn.wire.ids import ApplicationId, AttemptId, ContainerId
 from treadle.yarn.wire.submission import ContainerLaunchContext, ContainerRetryContext, RetryPolicy
 from treadle.yarn.wire.writable import WritableReader
 
-_FIRST_CONTAINER = 1 - MASTER  # so that task 0 is container 2, and the master's is 1
+FIRST_CONTAINER = 1 - MASTER  # so that task 0 is container 2, and the master's is 1
 _OWN_FAULTS = ("exited", "out_of_memory", "not_started", "killed", "timeout")
 _FOR_EVER = 2**31
 _STOPPED: dict[StopCause, ContainerExitStatus] = {
@@ -36,7 +36,7 @@ _STOPPED: dict[StopCause, ContainerExitStatus] = {
 
 
 def task_of(container: ContainerId) -> int:
-    return container.number - _FIRST_CONTAINER
+    return container.number - FIRST_CONTAINER
 
 
 class YarnApplication:
@@ -89,8 +89,8 @@ class YarnApplication:
     def container_id(self, allocation: Allocation) -> ContainerId:
         task = allocation.attempt.task
         if task == MASTER:
-            return ContainerId(AttemptId(self.id, allocation.attempt.number + 1), task + _FIRST_CONTAINER)
-        return ContainerId(AttemptId(self.id, self.asks_of([task])[task].attempt), task + _FIRST_CONTAINER)
+            return ContainerId(AttemptId(self.id, allocation.attempt.number + 1), task + FIRST_CONTAINER)
+        return ContainerId(AttemptId(self.id, self.asks_of([task])[task].attempt), task + FIRST_CONTAINER)
 
     def allocation_of(self, container: ContainerId) -> Allocation:
         allocation = self.job.latest.get(task_of(container))

@@ -127,7 +127,7 @@ def attempt(rm: ResourceManager, caller: Caller, request: One[AttemptId]) -> One
 @client("getContainers")
 def containers(rm: ResourceManager, caller: Caller, request: One[AttemptId]) -> One[list[ContainerReport]]:
     attempt(rm, caller, request)
-    return One(Reports(rm).containers(rm.applications.find(request.value.application), request.value))
+    return One(Reports(rm, caller).containers(rm.applications.find(request.value.application), request.value))
 
 
 @client("getContainerReport")
@@ -135,7 +135,7 @@ def container(rm: ResourceManager, caller: Caller, request: One[ContainerId]) ->
     application = rm.applications.find(request.value.attempt.application)
     if isinstance(application, EndedApplication):
         raise YarnError("ContainerNotFound", f"Container with id '{request.value}' doesn't exist in RM.")
-    return One(Reports(rm).container(application, application.allocation_of(request.value)))
+    return One(Reports(rm, caller).container(application, application.allocation_of(request.value)))
 
 
 @client("getClusterNodes")

@@ -5,6 +5,7 @@ import socket
 from contextlib import suppress
 from http import HTTPStatus
 from ipaddress import ip_address
+from urllib.parse import unquote
 
 from aiohttp import web
 
@@ -15,6 +16,7 @@ from treadle.yarn.manager.resource_manager import ResourceManager
 from treadle.yarn.wire.errors import YarnError
 
 ANONYMOUS = "dr.who"  # as Hadoop calls a reader who gives no name
+NAME_COOKIE = "hadoop.auth"  # a claim like user.name, and believed no more
 _EXCEPTIONS: dict[type[TreadleError], tuple[HTTPStatus, str]] = {
     NotFound: (HTTPStatus.NOT_FOUND, "yarn.webapp.NotFoundException"),
     Forbidden: (HTTPStatus.FORBIDDEN, "yarn.webapp.ForbiddenException"),
@@ -37,7 +39,8 @@ async def admit(rm: ResourceManager, request: web.Request) -> Caller:
         and request.content_type != "application/json"
     ):
         raise Forbidden("send JSON, with the header Content-Type: application/json")
-    caller = await rm.callers.of(request.transport, request.query.get("user.name", ""), "" if writes else ANONYMOUS)
+    claimed = request.query.get("user.name") or unquote(request.cookies.get(NAME_COOKIE, ""))
+    caller = await rm.callers.of(request.transport, claimed, "" if writes else ANONYMOUS)
     rm.callers.admit_call(caller.user)
     return caller
 

@@ -18,6 +18,8 @@ from treadle.yarn.wire.errors import INVALID_TOKEN, YarnError
 from treadle.yarn.wire.ids import AttemptId, NodeId
 from treadle.yarn.wire.proto import decode, encode
 
+TRUSTED = "trusted"  # begins the `via` of a caller who is outside the cluster
+
 
 class Peer(NamedTuple):
     """What is known of the other end of a connection."""
@@ -31,7 +33,7 @@ class Peer(NamedTuple):
 
 async def identify(manager: ManagerApi, peer: Peer, claimed: str, trusted: tuple[str, ...]) -> Caller:
     if claimed and peer.address and any(ip_address(peer.address) in ip_network(network) for network in trusted):
-        caller = await manager.trusted_caller(claimed, f"trusted {peer.address}")
+        caller = await manager.trusted_caller(claimed, f"{TRUSTED} {peer.address}")
     elif peer.uid is not None:
         caller = await manager.local_caller(peer.uid)
     elif peer.user and peer.node_key:

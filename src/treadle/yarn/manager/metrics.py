@@ -6,7 +6,7 @@ Applications are those that are remembered. Resources, containers and users coun
 from collections import Counter
 from functools import cached_property
 
-from treadle.manager.api import ManagedJob
+from treadle.manager.api import Caller, ManagedJob
 from treadle.model.resources import MEMORY, MILLI, Resources
 from treadle.yarn.manager.reports import Reports
 from treadle.yarn.manager.resource_manager import ResourceManager
@@ -17,9 +17,9 @@ from treadle.yarn.wire.reports import ApplicationReport, ApplicationState, NodeS
 class Metrics:
     """It caches what it reads, so make one for each request."""
 
-    def __init__(self, rm: ResourceManager) -> None:
+    def __init__(self, rm: ResourceManager, reader: Caller | None = None) -> None:
         self._rm = rm
-        self.reports = Reports(rm)
+        self.reports = Reports(rm, reader)
 
     @cached_property
     def node_states(self) -> Counter[NodeState]:

@@ -13,6 +13,7 @@ from treadle.model.nodes import UNHEALTHY
 from treadle.model.resources import CPU, MEMORY, MILLI, Resources
 from treadle.model.status import NodeStatus, QueueStatus
 from treadle.yarn.manager.application import YarnApplication
+from treadle.yarn.manager.identity import TRUSTED
 from treadle.yarn.manager.records import EndedApplication
 from treadle.yarn.manager.resource_manager import ResourceManager
 from treadle.yarn.manager.sizes import fraction, total_of
@@ -48,7 +49,9 @@ _GONE = Resource(-1, -1)
 class Reports:
     """Builds YARN's reports. It caches the queues, so make one for each request."""
 
-    def __init__(self, rm: ResourceManager) -> None:
+    def __init__(self, rm: ResourceManager, reader: Caller | None = None) -> None:
+        # `yarn logs` asks a container's node, which could not tell who it is. So the manager answers for every node.
+        self.logs_address = rm.address("web", outside=bool(reader and reader.via.startswith(TRUSTED)))
         self._rm = rm
         self._manager = rm.manager
         self._sizes = rm.sizes
@@ -175,7 +178,7 @@ class Reports:
             self._rm.logs_url(status.id),
             status.exit_status if allocation.finish_ms else 0,
             status.state,
-            f"http://{self._hosts.http_address(allocation.node)}",
+            f"http://{self.logs_address}",
         )
 
     def nodes(self) -> dict[str, NodeReport]:

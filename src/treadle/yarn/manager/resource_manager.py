@@ -11,6 +11,7 @@ from treadle.model.errors import InputError
 from treadle.model.resources import MILLI, Resources
 from treadle.model.settings import Settings
 from treadle.protocol.yarn import SITE_MARK, YarnAccess
+from treadle.yarn.manager.aggregation import ROOT, AggregationFolder
 from treadle.yarn.manager.applications import Applications
 from treadle.yarn.manager.decommission import Decommissioner
 from treadle.yarn.manager.identity import Callers, Tokens
@@ -46,6 +47,7 @@ class ResourceManager:
         self.hosts = YarnNodes(manager)
         self.decommissioner = Decommissioner(manager)
         self.applications = Applications(manager, self.hosts, self.tokens, self.options.cluster)
+        self.aggregation = AggregationFolder(manager, self.applications, self.hosts)
 
     def set_options(self, options: YarnOptions) -> None:
         self.options = options
@@ -70,6 +72,8 @@ class ResourceManager:
         values = {
             **{f"resourcemanager.{name}address": rpc for name in ("", "scheduler.", "admin.")},
             "resourcemanager.webapp.address": web,
+            "log-aggregation-enable": "true",
+            "nodemanager.remote-app-log-dir": f"webhdfs://{web}{ROOT}",
             # Spark's pages turn away all who do not come from this host.
             "web-proxy.address": f"{self.manager.host}:{self.options.ports['proxy']}",
             "resource-types": ",".join(kind.name for kind in self.sizes.types()[2:]),

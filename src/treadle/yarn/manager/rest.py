@@ -4,11 +4,11 @@ import re
 from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Awaitable, Callable
-from contextlib import aclosing, suppress
 from enum import IntEnum
 from functools import partial
 from inspect import isawaitable
 from typing import Any, TypeVar
+from urllib.parse import quote
 
 import msgspec
 from aiohttp import web
@@ -18,12 +18,11 @@ from treadle import __version__
 from treadle.manager.api import Caller
 from treadle.model.bounds import Name, Priority
 from treadle.model.errors import InputError, TreadleError
-from treadle.protocol.client import ReadLogs
 from treadle.protocol.errors import NotFound
 from treadle.protocol.request import LARGEST_REQUEST_BYTES
-from treadle.yarn.manager import admins, clients
-from treadle.yarn.manager.application import YarnApplication, task_of
-from treadle.yarn.manager.http_guard import admit, failure
+from treadle.yarn.manager import admins, clients, logs
+from treadle.yarn.manager.application import YarnApplication
+from treadle.yarn.manager.http_guard import NAME_COOKIE, admit, failure
 from treadle.yarn.manager.jmx import Beans
 from treadle.yarn.manager.records import EndedApplication
 from treadle.yarn.manager.resource_manager import ResourceManager
@@ -31,7 +30,7 @@ from treadle.yarn.manager.rest_forms import LabelForm, SubmissionForm
 from treadle.yarn.manager.rest_views import Json, JsonViews
 from treadle.yarn.wire.containers import FinalApplicationStatus
 from treadle.yarn.wire.errors import YarnError
-from treadle.yarn.wire.ids import ApplicationId, AttemptId, ContainerId
+from treadle.yarn.wire.ids import ApplicationId, AttemptId, ContainerId, NodeId
 from treadle.yarn.wire.proto import One, Pair
 from treadle.yarn.wire.reports import (
     ApplicationReport,
@@ -54,7 +53,7 @@ class RestRequest:
         self.rm = rm
         self.caller = caller
         self.http = http
-        self.views = JsonViews(rm)
+        self.views = JsonViews(rm, caller)
 
     def application(self) -> YarnApplication | EndedApplication:
         id = ApplicationId.parse(self.http.match_info["application"])
@@ -82,6 +81,12 @@ class RestRequest:
         text = self.http.query.get(name, "")
         if not re.fullmatch("[0-9]{0,18}", text):
             raise InputError(f"{name} must be a whole number, and not {text!r}")
+        return int(text or default)
+
+    def signed_number(self, name: str, default: int) -> int:
+        text = self.http.query.get(name, "")
+        if not re.fullmatch("(-?[0-9]{1,19})?", text):
+            raise InputError(f"{name} must be a number of bytes, and not {text!r}")
         return int(text or default)
 
     async def body(self, kind: type[Body]) -> Body:
@@ -312,20 +317,40 @@ def container(call: RestRequest) -> Json:
     return {"container": call.views.container(clients.container(call.rm, call.caller, One(id)).value)}
 
 
-@route("GET", "/node/containerlogs/{container}")
-async def logs(call: RestRequest) -> web.StreamResponse:
-    id = ContainerId.parse(call.http.match_info["container"])
-    request = ReadLogs(str(id.attempt.application.number), task_of(id))
-    response = web.StreamResponse(
-        headers={"Content-Type": "text/plain; charset=utf-8", "X-Content-Type-Options": "nosniff"}
-    )
-    async with aclosing(call.rm.manager.stream(call.caller, request)) as outputs:
-        await anext(outputs)  # any refusal comes here
-        with suppress(ConnectionError, TreadleError):
-            await response.prepare(call.http)
-            async for output in outputs:
-                if output.missing or output.attempt == (id.attempt.number - 1 if id.number == 1 else 0):
-                    await response.write(output.stdout + output.stderr + output.note.encode())
+@route("GET", "/ws/v1/node/containers/{container}/logs")
+async def log_listing(call: RestRequest) -> Json:
+    return logs.as_listing(*await _container_logs(call))
+
+
+@route("GET", "/ws/v1/node/containers/{container}/logs/{file}")
+async def log_report(call: RestRequest) -> web.StreamResponse:
+    (id, node, found), name = await _container_logs(call), call.http.match_info["file"]
+    report = logs.as_report(id, node, name, found[name], call.signed_number("size", 2**63))
+    return await logs.send(call.rm.manager, call.http, report, logs.TEXT)
+
+
+@route("GET", *(f"/node/containerlogs/{{container}}{rest}" for rest in ("", "/{user}", "/{user}/{file}")))
+async def log_page(call: RestRequest) -> web.StreamResponse:
+    """Where applications' own pages link to. `start` skips so many bytes, or if negative gives only the last."""
+    *_, found = await _container_logs(call)
+    part = slice(call.signed_number("start", 0), None)
+    page = logs.as_page({name: logs.part_of(log.content, part) for name, log in found.items()})
+    return await logs.send(call.rm.manager, call.http, page, logs.TEXT)
+
+
+@route("GET", "/webhdfs/v1{path:/.*}")
+async def aggregated_logs(call: RestRequest) -> web.StreamResponse:
+    offset = call.number("offset", 0)
+    part = slice(offset, offset + call.number("length", 2**63))
+    return await call.rm.aggregation.answer(call.caller, call.http, call.http.match_info["path"], part)
+
+
+@route("OPTIONS", "/ws/v1/{rest:.*}")
+def sign_in(call: RestRequest) -> web.Response:
+    """Hadoop's AuthenticatedURL gives its user's name here, and from then on only the cookie."""
+    response = web.Response()
+    if "user.name" in call.http.query:
+        response.set_cookie(NAME_COOKIE, quote(call.caller.user), httponly=True, samesite="Strict")
     return response
 
 
@@ -346,3 +371,13 @@ def _node(call: RestRequest) -> tuple[str, NodeReport]:
 def _labels(call: RestRequest, names: list[str]) -> Json:
     exclusive = call.rm.hosts.labels()
     return {"nodeLabelInfo": [{"name": name, "exclusivity": exclusive[name]} for name in names]} if names else {}
+
+
+async def _container_logs(call: RestRequest) -> tuple[ContainerId, NodeId, dict[str, logs.ContainerLog]]:
+    """All of them, or the one that the path names."""
+    id, name = ContainerId.parse(call.http.match_info["container"]), call.http.match_info.get("file")
+    allocation = await logs.find_container(call.rm.manager, call.caller, id)
+    found = await logs.logs_of(call.rm.manager, allocation)
+    if name and name not in found:
+        raise NotFound(f"{id} has no log {name}; it has {', '.join(found) or 'none'}")
+    return id, call.rm.hosts.id_of(allocation.node), {name: found[name]} if name else found

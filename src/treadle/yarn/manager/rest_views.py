@@ -5,7 +5,7 @@ from typing import Any
 
 from treadle import __version__
 from treadle.config.hadoop.snapshot import values_by_key, without_access_lists
-from treadle.manager.api import ManagedJob
+from treadle.manager.api import Caller, ManagedJob
 from treadle.model.job import MASTER
 from treadle.model.resources import MILLI, Resources
 from treadle.model.settings.capacity import PREFIX
@@ -25,10 +25,10 @@ _ENDED = (ApplicationState.FINISHED, ApplicationState.FAILED, ApplicationState.K
 class JsonViews:
     """Builds the JSON. It caches what it reads, so make one for each request."""
 
-    def __init__(self, rm: ResourceManager) -> None:
+    def __init__(self, rm: ResourceManager, reader: Caller) -> None:
         self._rm = rm
         self._now_ms = rm.manager.now_ms()
-        self._metrics = Metrics(rm)
+        self._metrics = Metrics(rm, reader)
         self.reports = self._metrics.reports
         self._types = rm.sizes.types()
 
@@ -88,7 +88,7 @@ class JsonViews:
             "preemptedResourceSecondsMap": _entries(
                 {name: spent for name, spent in usage.preempted_seconds.items() if spent}
             ),
-            "logAggregationStatus": "DISABLED",
+            "logAggregationStatus": "SUCCEEDED" if report.finish_ms else "NOT_START",
             "unmanagedApplication": report.unmanaged,
             "appNodeLabelExpression": report.label.replace("<DEFAULT_PARTITION>", ""),
             "amNodeLabelExpression": report.master_label.replace("<DEFAULT_PARTITION>", ""),
@@ -110,7 +110,7 @@ class JsonViews:
                 "startTime": report.start_ms,
                 "finishedTime": report.finish_ms,
                 "containerId": str(report.container or ""),
-                "nodeHttpAddress": hosts.http_address(node) if node else "",
+                "nodeHttpAddress": self.reports.logs_address if node else "",
                 "nodeId": str(hosts.id_of(node)) if node else "",
                 "logsLink": self._rm.logs_url(report.container) if report.container else "",
                 "blacklistedNodes": "" if report.finish_ms else ", ".join(blacklist),

@@ -18,8 +18,8 @@ from treadle.yarn.messages import ContainerSetup, Relaunch
 from treadle.yarn.node.folders import UserFolders
 
 _MARKS = {"<CPS>": ":", "<LOG_DIR>": "${LOG_DIRS}", "<ADD_OPENS>": "--add-opens=java.base/java.lang=ALL-UNNAMED"}
-# Without these, the output goes to the task's own log, where `treadle logs` finds it.
-_REDIRECTION = re.compile(r"(?<!\S)(1?>>? ?<LOG_DIR>/[\w.]*stdout|2>>? ?<LOG_DIR>/[\w.]*stderr)(?![^\s;])")
+# Without these, the output goes to the task's own two streams, whose end outlives their node.
+_REDIRECTION = re.compile(r"(?<!\S)(1?>>? ?<LOG_DIR>/stdout|2>>? ?<LOG_DIR>/stderr)(?![^\s;])")
 
 _BEGIN = """\
 #!/bin/bash
@@ -33,7 +33,6 @@ _LOCALIZE = """\
 python={python}; [ -x "$python" ] || python=python3
 "$python" -E {localizer} <<<{plan} || exit
 """
-_SYSLOG = "exec 6> >(cat >&2); ln -s /dev/fd/6 logs/syslog\n"  # where MapReduce logs
 # As in YARN, a command that SIGKILL or SIGTERM has ended is not run again.
 _RELAUNCH = """\
 failed_at=()
@@ -53,8 +52,6 @@ done
 
 def launch_script(prelude: str, setup: ContainerSetup) -> bytes:
     lines = [_BEGIN, prelude]
-    if ",CLA" in setup.command:
-        lines.append(_SYSLOG)
     env = {name: _expanded(value) for name, value in {"JVM_PID": "$BASHPID", **setup.env}.items()}
     run = "".join(f'export {name}="{env[name]}"\n' for name in _in_order_of_need(env))
     run += f'exec /bin/bash -c "{_expanded(_REDIRECTION.sub("", setup.command))}"\n'

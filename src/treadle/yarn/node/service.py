@@ -76,7 +76,7 @@ class NodeService:
             env["JAVA_HOME"] = str(Path(java).resolve().parent.parent)
         env |= {"HOME": account.home, "LOCAL_DIRS": str(places.application), "LOCAL_USER_DIRS": str(places.cache)}
         localize = localization(setup, places, self._folders.localizer, config.cache_mib)
-        launch = replace(launch, extension_data=b"", program=replace(launch.program, env=env))
+        launch = replace(launch, extension_data=b"", has_log_folder=True, program=replace(launch.program, env=env))
         if docker := docker_request(config.env | setup.env, [file.link for file in setup.files]):
             return self._in_image(launch, docker, setup, places, localize)
         return replace(launch, program=replace(launch.program, script=launch_script(localize, setup)))
