@@ -87,12 +87,12 @@ class RecordedJob(Struct):
 
     def task_ms(self, indexes: slice) -> int:
         """The sum of these tasks' durations."""
-        if isinstance(self.durations_ms, EqualDurations):
-            return self.durations_ms.each_ms * len(self.durations_ms[indexes])
+        if type(self.durations_ms) is EqualDurations:
+            return self.durations_ms.each_ms * int(indexes.stop - indexes.start)
         return sum(self.durations_ms[indexes])
 
     def longest_ms(self) -> int:
-        if isinstance(self.durations_ms, EqualDurations):
+        if type(self.durations_ms) is EqualDurations:
             return self.durations_ms.each_ms
         return max(self.durations_ms, default=0)
 

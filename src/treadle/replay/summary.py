@@ -33,8 +33,9 @@ def summarise(record: ReplayRecord, workload: Workload, mode: str, warnings: lis
                 tasks += group.count
                 task_ms += recorded.task_ms(indexes)
     busiest = MEMORY if workload.queue_use else _busiest(overall.use)
-    by_queue = queues.groups(room)
-    trusts = {queue: _trust(queues.jobs[queue]) for queue in sorted(queues.jobs)}
+    by_queue = queues.groups(room) if len(queues.jobs) > 1 else dict.fromkeys(queues.jobs, overall)
+    trust = _trust(jobs)
+    trusts = {queue: _trust(queues.jobs[queue]) if len(queues.jobs) > 1 else trust for queue in sorted(queues.jobs)}
     return Summary(
         mode=mode,
         jobs=len(jobs),
@@ -53,8 +54,8 @@ def summarise(record: ReplayRecord, workload: Workload, mode: str, warnings: lis
         troubles=troubles_of(
             [(job.recorded.spec.id, job.state, job.message) for job in jobs if job.state != "finished"]
         ),
-        recorded=_trust(jobs),
-        recorded_by_queue={queue: trust for queue, trust in trusts.items() if trust is not None},
+        recorded=trust,
+        recorded_by_queue={queue: own for queue, own in trusts.items() if own is not None},
         coverage=_coverage(jobs, workload.recorded_mib_ms),
         timeline=timeline(record, held, workload, busiest, steps, step_ms),
         notes=[*workload.notes, POOLED] if record.pooled else workload.notes,

@@ -15,12 +15,13 @@ from treadle.model.resources import CPU, GPU, MILLI, Resources
 from treadle.model.workload import MASTER_KIND, MAX_TASKS, TOO_MANY_TASKS, RecordedJob
 
 NOWHERE = Place()
+_APPLICATION_ID = re.compile(r"(?:job|application)_(\d{12,13})_0*(\d+)")
 Stages = tuple[tuple[Tasks, ...], ...]
 
 
 def application_key(id: str) -> str | None:
     """A key that is the same for a MapReduce job's id and its YARN application's id; None for other ids."""
-    match = re.fullmatch(r"(?:job|application)_(\d{12,13})_0*(\d+)", id)
+    match = _APPLICATION_ID.fullmatch(id)
     return match and f"{match[1]}_{match[2]}"
 
 

@@ -135,8 +135,8 @@ def _gang_nodes(job: RecordedJob, size: Resources) -> int:
 def _unconstrain(job: RecordedJob) -> bool:
     """Removes a job's labels and constraints, which assumed nodes could not match. Returns whether it had any."""
     before = job.spec
-    labelled = before.label or before.master_label
-    if not labelled and not any(tasks.placement or tasks.task_label for _, tasks, _ in job.groups()):
+    placed = [tasks for stage in before.stages for tasks in stage if tasks.placement or tasks.task_label]
+    if not placed and not before.label and not before.master_label:
         return False
     stages = tuple(
         tuple(

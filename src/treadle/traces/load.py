@@ -219,7 +219,8 @@ def _workload(found: list[RecordedJob], baseline_ms: int, trace: Trace) -> Workl
     left_out: Counter[str] = Counter()
     for entry in trace.entries.values():
         if entry.job.spec.id in ids:
-            left_out.update(entry.left_out)
+            if entry.left_out:
+                left_out.update(entry.left_out)
             if entry.note and entry.job.spec.stages:
                 trace.note(entry.note)
     jobs = [job for job in found if job.spec.stages]
@@ -248,7 +249,7 @@ def _settle_ids(jobs: list[RecordedJob], trace: Trace) -> None:
     """Numbers repeated ids, and frees jobs that would wait for one that is not replayed."""
     ids = {job.spec.id for job in jobs}
     uses: Counter[str] = Counter()
-    for job in jobs:
+    for job in jobs if len(ids) < len(jobs) else [job for job in jobs if job.spec.after]:
         id = name = job.spec.id
         uses[id] += 1
         while uses[id] > 1 and (name := f"{id}#{uses[id]}") in ids:

@@ -7,15 +7,18 @@ measured against the most that the cluster, and the job's queue, were ever seen 
 from array import array
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import accumulate, chain, pairwise
+from operator import neg
+
+from msgspec import Struct
 
 from treadle.model.reasons import JOBS
 from treadle.model.resources import MEMORY
 from treadle.model.settings.replay import Pause
 from treadle.model.workload import RecordedJob, SiteLimits, UserCeiling
-from treadle.traces.demand import UseOverTime
+from treadle.traces.builder import Stages
 
 SLACK_MS = 300_000  # a scheduler may take this long to start a job that fits
 MIN_HELD_JOBS = 3  # that waited at a user's peak, for it to count as a ceiling
@@ -25,7 +28,7 @@ MIN_KNOWN = 0.95  # the part of the jobs whose runs must be recorded
 IDLE = 0.5  # of its peak. A fuller cluster may only be keeping room for a large job
 
 
-class _RecordedRun(NamedTuple):
+class _RecordedRun(Struct, gc=False):
     start_ms: int
     end_ms: int
     submit_ms: int
@@ -37,20 +40,24 @@ class _RecordedRun(NamedTuple):
 class _Use:
     """What some jobs held at any time, and how many of them ran."""
 
-    def __init__(self, runs: Iterable[_RecordedRun]) -> None:
-        use = UseOverTime()
-        for run in runs:
-            use.add(run.start_ms, run.end_ms, run.amounts)
-        self._levels = {resource: (array("q", times_ms), [0, *held]) for resource, times_ms, held in use.levels()}
-        self.peaks = {resource: int(max(held)) for resource, (_, held) in self._levels.items()}
+    def __init__(self, runs: list[_RecordedRun]) -> None:
+        times_ms = [run.end_ms for run in runs] + [run.start_ms for run in runs]  # so that ends come first in a tie
+        order = sorted(range(len(times_ms)), key=times_ms.__getitem__)
+        self._times_ms = array("q", map(times_ms.__getitem__, order))
+        self._levels: dict[str, list[int]] = {}  # before the first of those times, and after each
+        for resource in dict.fromkeys(chain.from_iterable([run.amounts for run in runs])):
+            amounts = [run.amounts.get(resource, 0) for run in runs]
+            changes = [*map(neg, amounts), *amounts]
+            self._levels[resource] = list(accumulate(map(changes.__getitem__, order), initial=0))
+        self.peaks = {resource: max(levels) for resource, levels in self._levels.items()}
 
-    def held(self, resource: str, time_ms: int) -> float:
-        times_ms, held = self._levels[resource]
-        return held[bisect_right(times_ms, time_ms)]
+    def held(self, resource: str, time_ms: int) -> int:
+        return self._levels[resource][bisect_right(self._times_ms, time_ms)]
 
     def exceeded(self, run: _RecordedRun, time_ms: int) -> set[str]:
         """The resources that this job would have taken past their peaks."""
-        return {name for name, amount in run.amounts.items() if self.held(name, time_ms) + amount > self.peaks[name]}
+        levels, peaks, step = self._levels, self.peaks, bisect_right(self._times_ms, time_ms)
+        return {name for name, amount in run.amounts.items() if levels[name][step] + amount > peaks[name]}
 
 
 class _RecordedUse:
@@ -95,13 +102,18 @@ def _run(job: RecordedJob) -> _RecordedRun | None:
     spec, start_ms, end_ms = job.spec, job.began_ms(), job.recorded_finish_ms
     if end_ms is None or spec.master or not (spec.gang or len(job.durations_ms) == 1):
         return None
+    wanted_ms = start_ms if spec.after or spec.held else job.submit_ms
+    return _RecordedRun(start_ms, max(end_ms, start_ms + 1), wanted_ms, spec.user, spec.queue, _amounts(spec.stages))
+
+
+@lru_cache(maxsize=1024)
+def _amounts(stages: Stages) -> dict[str, int]:
     amounts = {JOBS: 1}
-    for _, tasks, _ in job.groups():
+    for tasks in chain.from_iterable(stages):
         for resource, amount in tasks.size.amounts().items():
             if amount:
                 amounts[resource] = amounts.get(resource, 0) + amount * tasks.count
-    wanted_ms = start_ms if spec.after or spec.held else job.submit_ms
-    return _RecordedRun(start_ms, max(end_ms, start_ms + 1), wanted_ms, spec.user, spec.queue, amounts)
+    return amounts
 
 
 def _ceilings(record: _RecordedUse) -> Iterator[UserCeiling]:
@@ -110,8 +122,8 @@ def _ceilings(record: _RecordedUse) -> Iterator[UserCeiling]:
     causes: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for run in record.runs:
         time_ms = run.start_ms - SLACK_MS
-        beside_room = run.submit_ms < time_ms and record.had_room(run, time_ms)
-        if beside_room and (exceeded := record.users[run.user].exceeded(run, time_ms)):
+        exceeded = record.users[run.user].exceeded(run, time_ms) if run.submit_ms < time_ms else ()
+        if exceeded and record.had_room(run, time_ms):
             held_jobs[run.user] += 1
             causes[run.user].update(exceeded)
     for user, count in held_jobs.most_common():

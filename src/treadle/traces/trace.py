@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 from enum import IntEnum
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, TypeVar, cast
+from typing import Any, Protocol, TypeVar, cast
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.model.errors import InputError
@@ -62,7 +63,7 @@ class Gatherer(Protocol):
 G = TypeVar("G", bound=Gatherer)
 
 
-class _JobEntry(NamedTuple):
+class _JobEntry(Struct):
     job: RecordedJob
     detail: Detail
     left_out: Counter[str] | None  # tasks, by cause
@@ -168,7 +169,7 @@ class Trace:
             raise InputError(f"more than the limit of {MAX_JOBS:,} jobs")
 
     def _stored_tasks(self, job: RecordedJob) -> int:
-        return 1 if isinstance(job.durations_ms, EqualDurations) and not self.timeless else len(job.durations_ms)
+        return 1 if type(job.durations_ms) is EqualDurations and not self.timeless else len(job.durations_ms)
 
     def _check(self, job: RecordedJob) -> None:
         self.task_count += self._stored_tasks(job)

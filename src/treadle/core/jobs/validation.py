@@ -49,7 +49,7 @@ def check_devices(size: Resources) -> None:
 
 
 def check_spec(spec: JobSpec, settings: Settings, layout: Layout) -> None:
-    if spec.task_count() > MAX_TASKS:
+    if sum([tasks.count for stage in spec.stages for tasks in stage]) > MAX_TASKS:
         raise Refused(f"the job has {spec.task_count():,} tasks; the limit is {MAX_TASKS:,}")
     if spec.time_limit_ms is not None and spec.time_limit_ms <= 0:
         raise Refused("a time limit must be longer than 0")
@@ -69,9 +69,11 @@ def check_spec(spec: JobSpec, settings: Settings, layout: Layout) -> None:
 
 
 def _check_tasks(spec: JobSpec, tasks: Tasks, layout: Layout) -> None:
-    if min(tasks.count, tasks.gpu_memory_mib, *tasks.size.amounts().values()) < 0:
+    size = tasks.size
+    negative = tasks.count < 0 or tasks.gpu_memory_mib < 0 or size.memory_mib < 0 or size.cpu_milli < 0
+    if negative or any(milli < 0 for _, milli in size.named_milli):
         raise Refused("a size or a number of tasks is negative")
-    check_devices(tasks.size)
+    check_devices(size)
     if spec.gang and spec.per_node and tasks.count % spec.per_node:
         raise InputError(f"{counted(tasks.count, 'task')} cannot be laid out with {spec.per_node} on each node")
     if spec.gang and tasks.count > min(spec.max_running or MAX_GANG, MAX_GANG):
@@ -83,6 +85,8 @@ def _check_tasks(spec: JobSpec, tasks: Tasks, layout: Layout) -> None:
 
 def under_queue_rules(spec: JobSpec, queue: str, settings: Settings) -> JobSpec:
     """The job with its queue's time limit, if it has none. A rule of a queue holds for all below it."""
+    if not settings.queues:
+        return spec
     rules = [(path, settings.queues[path]) for path in lineage(queue) if path in settings.queues]
     longest = [each.max_time_ms for _, each in rules if each.max_time_ms is not None]
     defaults = [each.default_time_ms for _, each in rules if each.default_time_ms is not None]
