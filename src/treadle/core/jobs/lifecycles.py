@@ -252,8 +252,9 @@ class MasterLedJob(LiveJob):
         """A new master starts only when the last one's tasks have gone, unless it is to inherit them."""
         demand = super().demand(now_ms)
         if self.master is not None:
+            ready = self.master.ready(now_ms)  # also ends a backoff that is over
             may_start = self.may_run() and (self.spec.keeps_tasks or not self.running)
-            demand.insert(0, (self.master, self.master.ready(now_ms) if may_start else 0, 0))
+            demand.insert(0, (self.master, ready if may_start else 0, 0))
         return demand
 
     def next_to_start(self) -> list[TaskGroup]:
