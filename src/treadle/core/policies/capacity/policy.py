@@ -12,13 +12,14 @@ from treadle.core.policies.capacity.leaves import LeafQueue, total_weight
 from treadle.core.policies.capacity.queues import CapacityQueueState, PartitionAccount
 from treadle.core.policies.capacity.tree import Tree
 from treadle.core.policies.capacity.vector import Vector
+from treadle.core.policies.hadoop.masters import UncountedMasters
 from treadle.core.scheduler.amount import ResourceSum, amount_of
 from treadle.core.scheduler.policy import ClusterTotals, Policy, Visitor
 from treadle.core.scheduler.records import Application, NodeContainer, ResourceAsk, SchedulerNode
 from treadle.model.errors import Refused
 from treadle.model.job import JobSpec
 from treadle.model.reasons import Limited
-from treadle.model.resources import Resources
+from treadle.model.resources import MEMORY, Resources
 from treadle.model.settings import Settings
 from treadle.model.settings.capacity import CapacityQueue, Leaf, QueueCapacity
 from treadle.model.status import QueueStatus
@@ -36,6 +37,7 @@ class CapacityPolicy(Policy):
         self.tree = Tree(capacity, cluster, self.calculator)
         self.intake = CapacityAdmission(settings, capacity, self.tree)
         self.running = limits.RunningJobs(capacity)
+        self.uncounted = UncountedMasters(cluster, self.calculator.resources if capacity.dominant else [MEMORY])
 
     def leaf_of(self, app: Application) -> LeafQueue:
         leaf = self.tree.by_path[app.queue]
@@ -173,6 +175,7 @@ class CapacityPolicy(Policy):
         if container.ask.for_master:
             job.master_size, job.master_partition = self.calculator.vector(container.size), container.partition
             leaf.count_master(job, sign)
+            self.uncounted.charge(container, sign)
 
     # Asked by the native placer.
 
@@ -224,8 +227,13 @@ class CapacityPolicy(Policy):
         limited = self.running.limit(job, leaf)
         if limited is not None or not ask.for_master:
             return limited
-        size = self.calculator.vector(ask.size)
-        return limits.masters_limit(job, leaf, leaf.account(partition), size, self.tree.whole)
+        account = leaf.account(partition)
+        limited = limits.masters_limit(job, leaf, account, self.calculator.vector(ask.size), self.tree.whole)
+        if limited is not None or job.activated:
+            return limited
+        key, whole_mib = leaf.key("maximum-am-resource-percent"), max(account.whole.memory, 1)
+        guarantee, maximum = account.guarantee.memory / whole_mib, account.maximum.memory / whole_mib
+        return self.uncounted.limit(ask, partition, key, account.configured.master_share, guarantee, maximum)
 
     def _competes(self, user: User, leaf: LeafQueue) -> bool:
         """Nothing is kept for a user who holds nothing and whose first job may not start."""

@@ -3,6 +3,7 @@
 from treadle.core.policies.fair.routing import Router
 from treadle.core.policies.fair.tree import FairJob, FairQueueState, job_of
 from treadle.core.policies.fair.vectors import ResourceTypes, Vector, add, least, minus, same, vector_of
+from treadle.core.policies.hadoop.masters import UncountedMasters
 from treadle.core.scheduler.amount import ResourceSum
 from treadle.core.scheduler.policy import ClusterTotals, Policy, Visitor
 from treadle.core.scheduler.records import NEVER, Application, NodeContainer, ResourceAsk, SchedulerNode
@@ -25,6 +26,7 @@ class FairPolicy(Policy):
         self.yarn = settings.yarn
         self.groups = settings.groups
         self.space = ResourceTypes(settings.yarn)
+        self.uncounted = UncountedMasters(cluster, self.space.names)
         self.root = FairQueueState(ROOT, None, False, self.settings, self.space)
         self.by_path = {ROOT: self.root}  # in order of making
         self.router = Router(self.settings, self.by_path)
@@ -147,6 +149,7 @@ class FairPolicy(Policy):
         add(job.held, size, sign)
         if container.ask.for_master:
             add(job.leaf.masters, size, sign)
+            self.uncounted.charge(container, sign)
         for queue in job.leaf.lineage:
             add(queue.used, size, sign)
             queue.moved()
@@ -241,7 +244,11 @@ class FairPolicy(Policy):
 
     def limit(self, ask: ResourceAsk, size: ResourceSum, partition: str) -> Limited | None:
         self.refresh()
-        return self.last_known_limit(ask, size)
+        limited, leaf = self.last_known_limit(ask, size), job_of(ask.app).leaf
+        if limited is not None or not (ask.for_master and leaf.limits_masters):
+            return limited
+        part = leaf.share[0] / max(self.space.total[0], 1)
+        return self.uncounted.limit(ask, partition, leaf.masters_key, leaf.master_share, part, part)
 
     def last_known_limit(self, ask: ResourceAsk, size: ResourceSum) -> Limited | None:
         job, wanted = job_of(ask.app), self.space.of(size)
