@@ -44,11 +44,12 @@ def test_they_go_on_through_an_outage_and_a_late_node(cluster):
     assert printed[:2] == ["after\n", "before\nafter\n"]
     assert [client.returncode for client in (running, *begun_meanwhile)] == [3, 0, 3, 3]
 
+    succeeded = cluster.client.wait(cluster.submit("echo fine"))  # so the manager keeps none of its output
     node.stop("agent")
-    following = head.popen("logs", "-f", 1)
+    following = head.popen("logs", "-f", succeeded.id)
     assert "waiting for a, which has task 0's output" in following.stderr.readline()
     node.start("agent")
-    assert (following.communicate()[0], following.returncode) == ("before\nafter\n", 0)
+    assert (following.communicate()[0], following.returncode) == ("fine\n", 0)
 
 
 def test_ctrl_c_in_an_outage_stops_the_job_afterwards(cluster):

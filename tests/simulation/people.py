@@ -36,6 +36,8 @@ LEFT_OUT = {
     **dict.fromkeys(("why", "dry-run", "what-if"), "it changes nothing, and is answered by a worker process"),
     **dict.fromkeys(("enter", "read-session", "write-session"), "scripted programs have no input or output"),
     **dict.fromkeys(("find-holdings", "run-step", "write-step"), "scripted programs start no steps"),
+    "show-job": "it changes nothing",
+    "resubmit": "release 0.1.0 lacks it, and it ends in a submission",
     "signal-job": "scripted programs have no processes to signal",
     "requeue": "release 0.1.0 lacks it; the core's own simulation asks for it",
 }

@@ -85,6 +85,21 @@ def test_tasks_run_across_an_upgrade(make_cluster, first_release, postgres):
     assert cluster.http("/v1/describe", {}, {"Authorization": f"Bearer {ticket.partition('@')[0]}"})[0] == 200
 
 
+def test_the_logs_of_a_job_that_the_first_release_retried_have_each_line_once(make_cluster, first_release):
+    cluster = old_cluster(make_cluster, first_release, ["a"])
+    script = "echo try $TREADLE_ATTEMPT; [ $TREADLE_ATTEMPT = 3 ]"
+    cluster.head.treadle("run", *SMALL, "--retries", 2, "--output", "out", "--", "sh", "-c", script, code=1)
+    for machine, daemon in ((cluster.nodes["a"], "agent"), (cluster.head, "manager")):
+        machine.stop(daemon)
+        del machine.env["PYTHONPATH"]
+    cluster.start()
+    cluster.nodes["a"].start("agent")
+    cluster.await_node("a")
+    assert cluster.client.logs(1) == "try 0\ntry 1\ntry 2\n"
+    cluster.client.wait(cluster.client.retry(1))
+    assert cluster.client.logs(1) == "try 0\ntry 1\ntry 2\ntry 3\n"
+
+
 def test_a_lease_watchdog_of_the_first_release_finds_what_it_imports_late(first_release, tmp_path):
     watchdog = Path(first_release["PYTHONPATH"], "treadle/agent/warden.py")
     subprocess.run([sys.executable, "-P", watchdog, tmp_path], check=True, timeout=60)

@@ -12,7 +12,8 @@ from tests.web.rig import pretend_agents
 from treadle.demo.lab import node
 from treadle.model.job import Placing
 from treadle.protocol.batch import BatchJob
-from treadle.protocol.client import Book, Drain, ListTokens, RevokeToken
+from treadle.protocol.client import Book, Drain, ListTokens, RevokeToken, Submit
+from treadle.protocol.program import Program
 
 MARKUP = """"'><img src=x onerror="document.title='run'">"""
 ON_BIG1 = Placing(where=("node.name = big1",))
@@ -150,6 +151,26 @@ def test_a_job_is_steered_by_keyboard_alone(lab, visit):
     press_tab_until(page, page.get_by_role("button", name="Run again"))
     page.keyboard.press("Enter")
     expect(page.locator(".log")).to_contain_text(re.compile("not really running.*not really running", re.DOTALL))
+
+
+def test_a_job_s_record_is_its_owner_s_and_is_submitted_again_with_changes(lab, visit):
+    program = Program(("train.sh", "--key=<b>hunter2"), b"echo '</pre><b>'", env={"TOKEN": "swordfish"})
+    job = lab.users["ann"].connection.call(Submit(program, memory_mib=4096, cpu_milli=2000))
+    page = visit(lab.link("ann", f"/jobs/{job.id}"))
+    expect(page.locator("#command")).to_contain_text(
+        re.compile("--key=<b>hunter2.*--memory 4G.*'</pre><b>'", re.DOTALL)
+    )
+    expect(page.locator("#use")).to_contain_text(re.compile("Peak memory.* of 4 GiB", re.DOTALL))
+    assert "swordfish" not in page.content()
+    stranger = visit(lab.link("bob", f"/jobs/{job.id}"))
+    expect(stranger.get_by_text("Only ann and admins can see")).to_be_visible()
+    assert "hunter2" not in stranger.content()
+
+    page.get_by_label("Memory, GiB").fill("1.5")
+    page.get_by_label("GPUs", exact=True).fill("1")
+    page.get_by_role("button", name="Submit as a new job").click()
+    expect(page.locator("h1")).to_contain_text(f"job {int(job.id) + 1}")
+    expect(page.locator("#command")).to_contain_text("--cpus 2 --memory 1536M --gpus 1")
 
 
 def test_an_update_keeps_the_focus_and_half_typed_text(lab, visit):

@@ -28,8 +28,10 @@ from treadle.agent.logs import append_to_errors, note_output_ends, trim
 from treadle.agent.meter import UsageMeter
 from treadle.agent.process import ExecStep, Process
 from treadle.agent.subprocesses import remove_tree, shutting_down
+from treadle.agent.tails import final_tails
 from treadle.model.errors import InputError, Refused, TreadleError
-from treadle.protocol.agent import PARALLEL_LOG_MIB, Exit, Launch, Message, Report, Signal, StartStep, StepEnded
+from treadle.model.resources import MILLI
+from treadle.protocol.agent import PARALLEL_LOG_MIB, Exit, Launch, Message, Report, Signal, StartStep, StepEnded, Tails
 from treadle.protocol.host import boot_id
 from treadle.protocol.program import SignalTarget, Usage
 from treadle.words.amounts import duration
@@ -61,8 +63,9 @@ class LocalContainer:
         self.process: Process | None = None
         self.launch_done = asyncio.Event()  # it has a process, or never will
         self.over = asyncio.Event()  # `exit` is set
-        self.meter = UsageMeter()
+        self.meter = UsageMeter(shares_gpu=any(milli % MILLI for _, milli in launch.size.named_milli))
         self.exit: Exit | None = None  # once it holds nothing any more
+        self._tails: Tails | None = None
         self.fault = ""  # what the node did wrong, if that is why it never ran
         self.ended_steps: list[StepEnded] = []
         self._launcher = launcher
@@ -89,7 +92,8 @@ class LocalContainer:
         ran = None
         with suppress(ValueError):  # a task under the agent's own account can scribble in its status
             ran = None if exit else ran_ms(self.folder.lines()) if self.process else 0
-        return Report(self.launch.attempt, exit, self.record.port if self.record else None, self.meter.usage, ran)
+        port = self.record.port if self.record else None
+        return Report(self.launch.attempt, exit, port, self.meter.usage, ran, self._tails)
 
     @property
     def is_stopped(self) -> bool:
@@ -165,8 +169,9 @@ class LocalContainer:
             usage = self._launcher.inventory.usage
             gpus = [usage.get(f"{kind}={id}") for kind, id in self.launch.devices]
             self.meter.sample_idleness([] if frozen else gpus)
-            processes = [*filter(None, map(table.stat, self.pids(table)))]
+            processes = {pid: stat for pid in self.pids(table) if (stat := table.stat(pid))}
             self.meter.sample(processes, self._metered_cgroup(), filter(None, gpus))
+            self.meter.sample_steps(processes, {number: step.process for number, step in self._exec_steps.items()})
             if self.record and len(processes) > self.record.max_processes > 0:  # which a cgroup would have prevented
                 self.kill(too_many_processes(self.record))
             parallel = {step.process for step in self._parallel_steps(None)}
@@ -308,7 +313,8 @@ class LocalContainer:
     def _step_ended(self, number: int, exit: Exit) -> None:
         if (step := self._exec_steps[number]).is_parallel:
             trim(step.process.folder, PARALLEL_LOG_MIB)
-        self.ended_steps.append(ended := StepEnded(self.launch.attempt, number, exit))
+        usage = Usage() if self._in_image else self.meter.close_step(number, step.process)
+        self.ended_steps.append(ended := StepEnded(self.launch.attempt, number, exit, usage))
         self._send(ended)
 
     def step(self, number: int) -> Process:
@@ -359,6 +365,8 @@ class LocalContainer:
             await asyncio.sleep(0.01)
         if self._deletes_work:  # before its end is reported, since the folder then moves
             await asyncio.to_thread(remove_tree, self.folder / "work")
+        if self.record and (self._outcome.code != 0 or self._disturbed):
+            self._tails = await final_tails(self.folder, self.record)
         if self.record:
             keep_log_files(self.folder, self.record)
             await self._hooks.epilog(self.record, self.folder)

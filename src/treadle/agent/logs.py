@@ -132,15 +132,14 @@ def trim(folder: Folder, limit_mib: int, record: LaunchRecord | None = None) -> 
 
 async def _read_now(call: Read, process: Process, record: LaunchRecord | None) -> OutputChunk:
     over, most = process.over, min(call.most_bytes, LARGEST_READ_BYTES)
-    pieces = []
+    pieces, starts = [], []
     for stream, offset in zip(STREAMS, (call.stdout_offset, call.stderr_offset), strict=True):
-        # The start script notes where it began to append, once it has opened a file of the submitter's.
-        began = _offset(process.folder, "notes", stream) if record and getattr(record.launch, stream) else None
+        began, end = file_part(process.folder, record, stream) if record else (None, None)
+        starts.append(began)
         if record and began is not None:
-            end = _offset(process.folder, "status", f"{stream}_end")
             count = most if end is None else min(most, end - began - offset)
             path = getattr(record.launch, stream)
-            pieces.append((await _read_as(record.account, path, began + offset, count) if count > 0 else b"", 0))
+            pieces.append((await read_as(record.account, path, began + offset, count) if count > 0 else b"", 0))
         else:
             pieces.append(_read_log(partial(os.open, process.folder / stream), offset, most))
     (stdout, stdout_shift), (stderr, stderr_shift) = pieces
@@ -150,7 +149,9 @@ async def _read_now(call: Read, process: Process, record: LaunchRecord | None) -
         files = tuple(_read_log_folder(process.folder, record, call.file_offsets, most))
     ended = over and caught_up and not files
     code = process.exit_code() if ended else None
-    return OutputChunk(call.call, stdout, stderr, ended, code, stdout_shift, stderr_shift, pieces=files)
+    return OutputChunk(
+        call.call, stdout, stderr, ended, code, stdout_shift, stderr_shift, files, (starts[0], starts[1])
+    )
 
 
 def _read_log_folder(
@@ -167,6 +168,13 @@ def _read_log_folder(
                         break
                     offset, most = offset + len(data) + shift, most - len(data)
                     yield FilePiece(file.name, data, offset)
+
+
+def file_part(folder: Folder, record: LaunchRecord, stream: str) -> tuple[int | None, int | None]:
+    """Where a stream begins and ends in its submitter's file. The start script notes the first, once that is open."""
+    if not getattr(record.launch, stream):
+        return None, None
+    return _offset(folder, "notes", stream), _offset(folder, "status", f"{stream}_end")
 
 
 def _offset(folder: Folder, file: str, name: str) -> int | None:
@@ -201,7 +209,7 @@ def _read_log(opener: Callable[[int], int], offset: int, most: int) -> tuple[byt
         os.close(descriptor)
 
 
-async def _read_as(account: UnixAccount, path: str, offset: int, most: int) -> bytes:
+async def read_as(account: UnixAccount, path: str, offset: int, most: int) -> bytes:
     """Only a process with the submitter's rights looks at their file, so only it can hang."""
     dd = [tool("dd"), f"if={path}", f"skip={offset}", f"bs={most}", "count=1", "iflag=skip_bytes"]
     try:

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from treadle.agent import logs
 from treadle.agent.container import SHUTDOWN_TERM_S, LocalContainer
@@ -25,6 +26,7 @@ from treadle.agent.lease import Lease
 from treadle.agent.machine import Machine, node_name
 from treadle.agent.process import Process
 from treadle.agent.subprocesses import remove_tree
+from treadle.agent.tails import changed_tails
 from treadle.devices.inventory import Inventory
 from treadle.model.devices import Device
 from treadle.model.errors import Refused, TreadleError
@@ -36,8 +38,11 @@ from treadle.protocol.program import Usage
 log = logging.getLogger("treadle.agent")
 
 FIRST_SAMPLE_S = 0.25
+EARLY_SAMPLES = (2, 4, 8)  # which are reported at once, as the next ping may be half a minute away
 POLL_S = 0.05
 FAULT_PAUSE_S = 5
+TAILS_EVERY_S = 10  # at most, for running tasks
+MOST_TAILS = 1000  # in a `Hello`, which must fit one frame
 FINAL_REPORT_S = 5  # at shutdown, for the manager to note the ends
 
 
@@ -83,6 +88,7 @@ class NodeAgent:
         self._abandoned: set[LocalContainer] = set()  # live still, though the manager has given their room away
         self._busy = asyncio.Event()
         self._reported_usage: dict[LocalContainer, Usage] = {}
+        self._tails_sent_s = 0.0  # by the wall clock, as files' times are
         self._disk = DiskGuard(home, settings.reserved_disk_mib, lambda: self._live)
         self._drained = False
         self._leaving = False
@@ -136,9 +142,11 @@ class NodeAgent:
     # For the link.
 
     def hello(self) -> agent.Hello:
+        reports = sorted((each.report() for each in self.containers.values()), key=lambda report: not report.tails)
+        self._tails_sent_s = 0  # this manager may have none
         return agent.Hello(
             self._machine.spec(),
-            tuple(container.report() for container in self.containers.values()),
+            (*reports[:MOST_TAILS], *(replace(report, tails=None) for report in reports[MOST_TAILS:])),
             str(self._isolation),
             self._settings.address,
             self._launcher.accounts.only_user,
@@ -182,9 +190,19 @@ class NodeAgent:
             self._reported_usage,
             {container: container.meter.usage for container in self._live},
         )
+        tails = self._changed_tails()
         return [
-            container.report() for container, usage in self._reported_usage.items() if usage != reported.get(container)
+            replace(container.report(), tails=tails[container]) if container in tails else container.report()
+            for container, usage in self._reported_usage.items()
+            if usage != reported.get(container) or container in tails
         ]
+
+    def _changed_tails(self) -> dict[LocalContainer, agent.Tails]:
+        if abs(time.time() - self._tails_sent_s) < TAILS_EVERY_S:
+            return {}
+        since_s, self._tails_sent_s = self._tails_sent_s - 1, time.time()  # files' times may be coarse
+        running = (container for container in self._live if not container.exit)
+        return {container: tails for container in running if (tails := changed_tails(container.folder, since_s))}
 
     async def handle(self, message: FromManager, reply: Callable[[Message], None]) -> None:
         try:
@@ -268,6 +286,8 @@ class NodeAgent:
                 for container in list(self._live):
                     try:
                         container.sample(table, frozen=self._lease.lapsed)
+                        if container.meter.samples in EARLY_SAMPLES and not container.exit:
+                            self._send(container.report())
                     except Exception:
                         log.exception("job %s could not be measured", container.launch.attempt.job)
                     await asyncio.sleep(0)

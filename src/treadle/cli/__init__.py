@@ -20,6 +20,7 @@ COMMANDS = {
         "run": ("jobs.submit", "Run a command on the cluster, as if it ran here"),
         "submit": ("jobs.submit", "Queue a command or script, and return at once"),
         "jobs": ("jobs.queries", "List jobs"),
+        "show": ("jobs.show", "Show what a job ran, and what it used of its ask"),
         "tasks": ("jobs.queries", "List a job's tasks, with what each really used"),
         "logs": ("jobs.queries", "Print a job's output"),
         "why": ("jobs.why", "Say why a job waits, and what would start it"),
@@ -30,6 +31,7 @@ COMMANDS = {
         "release": ("jobs.control", "Let held jobs start"),
         "change": ("jobs.control", "Change the priority, queue or limits of jobs"),
         "retry": ("jobs.control", "Run an ended job again"),
+        "resubmit": ("jobs.submit", "Submit a job again as a new one, with changes"),
     },
     "Look after a cluster": {
         "web": ("cluster.web", "Open the cluster's web pages, signed in"),

@@ -9,7 +9,7 @@ import msgspec
 
 from treadle.client.connection import ManagerConnection
 from treadle.client.homes import find_manager
-from treadle.client.submission import duration_ms, job_id, submit_request, texts
+from treadle.client.submission import duration_ms, job_id, resubmit_request, submit_request, texts
 from treadle.model.attributes import ADMIN_PREFIX, Attribute, AttributeKey, AttributeWrite, Hosts, Match, Operation
 from treadle.model.facts import ENDED, JobState
 from treadle.model.job import JobOptions, JobRef, Texts
@@ -17,6 +17,7 @@ from treadle.model.status import QueueStatus
 from treadle.protocol import client as ask
 from treadle.protocol.address import ManagerAddress
 from treadle.protocol.errors import TooFast, Unavailable
+from treadle.protocol.job_report import JobReport, ShowJob
 from treadle.protocol.request import POLL_MS
 from treadle.protocol.views import Job, Node, Output, Run, Spent
 from treadle.words.answer import Answer
@@ -44,6 +45,14 @@ class Client:
     def submit(self, command: str | Sequence[object], **options: Unpack[JobOptions]) -> Job:
         """Queues a command, and returns once the job is stored. The options are those of `treadle submit`."""
         return self.connection.submit(submit_request(command, **options))
+
+    def resubmit(self, job: JobRef, arguments: Sequence[object] = (), **options: Unpack[JobOptions]) -> Job:
+        """Submits one of your jobs again, as a new one. The options replace its own, and the arguments are added."""
+        return self.connection.submit(resubmit_request(job, arguments, **options))
+
+    def show(self, job: JobRef, *, limit: int = 100) -> JobReport:
+        """What it ran, up to `limit` of its attempts and elements, what it used, and suggestions."""
+        return self.connection.call(ShowJob(job_id(job), limit))
 
     def job(self, job: JobRef) -> Job:
         return self.connection.call(ask.Wait(job_id(job), wait_ms=0))
@@ -111,13 +120,13 @@ class Client:
             except (Unavailable, TooFast) as outage:
                 pause(outage)
 
-    def logs(self, job: JobRef, *, task: int | None = None) -> str:
-        """What the job has written so far, to both outputs."""
+    def logs(self, job: JobRef, *, task: int | None = None, partial: bool = False) -> str:
+        """What the job has written so far, to both outputs. If some cannot be had, `partial` gives the rest."""
         written = bytearray()
         for piece in self.output(job, task=task):
-            if piece.missing:
+            if piece.missing and not partial:
                 raise Unavailable(piece.note)
-            written += piece.stdout + piece.stderr
+            written += f"[treadle: {piece.note}]\n".encode() * piece.missing + piece.stdout + piece.stderr
         return written.decode(errors="replace")
 
     def kill(self, *jobs: JobRef, patient: bool = False) -> None:

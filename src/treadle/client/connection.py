@@ -19,6 +19,7 @@ from treadle.protocol.request import LARGEST_REQUEST_BYTES, POLL_MS, Reply, Requ
 
 if TYPE_CHECKING:  # `srun` in a job starts sooner without them
     from treadle.protocol.client import Submit
+    from treadle.protocol.job_report import Resubmit
     from treadle.protocol.views import Job
 
 RETRY_FOR_S = 12  # long enough for a standby to take over
@@ -55,17 +56,18 @@ class ManagerConnection:
         reply: Reply = msgspec.json.decode(body, type=request.reply_type())
         return reply
 
-    def submit(self, request: "Submit") -> "Job":
+    def submit(self, request: "Submit | Resubmit") -> "Job":
         """As `call`, with the checks and warnings that a private manager needs."""
         if not (home := self.private_home):
             return self.call(request)
         from treadle.client import logout, private
-        from treadle.protocol.client import Describe
+        from treadle.protocol.client import Describe, Submit
 
-        devices = bool(request.devices_milli or request.gpu_memory_mib)
+        known = request if isinstance(request, Submit) else None
+        devices = not known or bool(known.devices_milli or known.gpu_memory_mib)
         with private.within_allotment(home, lambda: self.call(Describe()).live_jobs, devices=devices):
             job = self.call(request)
-        ends_at_logout = not request.attached and (home / logout.MARK).exists()
+        ends_at_logout = not (known and known.attached) and (home / logout.MARK).exists()
         return replace(job, warnings=(*job.warnings, logout.WARNING)) if ends_at_logout else job
 
     def stream(self, request: Request[Reply]) -> Generator[Reply, None, None]:

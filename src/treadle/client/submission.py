@@ -12,6 +12,7 @@ from treadle.model.job import OPTIONS, JobOptions, JobRef, Option, Placing, Quan
 from treadle.model.resources import GPU
 from treadle.model.units import nonzero, parse_duration_ms, parse_milli
 from treadle.protocol.client import Submit
+from treadle.protocol.job_report import Resubmit
 from treadle.protocol.program import ASSIGNMENT, PROVENANCE, Program, set_by_treadle
 
 T = TypeVar("T")
@@ -43,6 +44,18 @@ def submit_request(command: str | Sequence[object], **options: Unpack[JobOptions
     program = Program(argv, cwd=cwd, env=env, umask=current_umask(), **parts["program"])
     key = os.urandom(12).hex()
     return Submit(program, key, devices_milli=devices, placing=Placing(**parts["placing"]), **parts[""])
+
+
+def resubmit_request(job: JobRef, arguments: Sequence[object], **options: Unpack[JobOptions]) -> Resubmit:
+    """Only the options that are given change anything."""
+    devices = devices_milli(options.pop("gpus", None), options.pop("devices", None) or {})
+    inherit_env, env, cwd = options.pop("inherit_env", True), options.pop("env", None), options.pop("chdir", "")
+    joint = {"devices_milli": devices, "program.env": dict(env or {}), "program.cwd": cwd and whole_path(cwd)}
+    parts = _request_parts(options)
+    patch = {f"{part}.{name}".lstrip("."): value for part in parts for name, value in parts[part].items()}
+    patch |= {path: value for path, value in joint.items() if value}
+    words = (arguments,) if isinstance(arguments, str) else tuple(map(str, arguments))
+    return Resubmit(job_id(job), os.urandom(12).hex(), patch, words, inherit_env)
 
 
 def _request_parts(options: Mapping[str, Any]) -> dict[str, dict[str, Any]]:

@@ -151,18 +151,31 @@ def _details(job: ManagedJob, asked: Submit, run: Run) -> JobDetails:
     )
 
 
-def _usage(run: Run) -> Usage:
+def _usage(run: Sequence[Allocation | Step]) -> Usage:
     peaks_mib = [each.usage.peak_memory_mib for each in run if each.usage.peak_memory_mib is not None]
-    return Usage(max(peaks_mib, default=None), sum(each.usage.cpu_ms or 0 for each in run))
+    percents = [each.usage.gpu_percent for each in run if each.usage.gpu_percent is not None]
+    on_gpus_mib = [each.usage.gpu_memory_mib for each in run if each.usage.gpu_memory_mib is not None]
+    return Usage(
+        max(peaks_mib, default=None),
+        sum(each.usage.cpu_ms or 0 for each in run),
+        gpu_percent=sum(percents) / len(percents) if percents else None,
+        gpu_memory_mib=max(on_gpus_mib, default=None),
+    )
+
+
+def _with_usage(record: RunRecord, usage: Usage) -> RunRecord:
+    return replace(record, details=record.details and replace(record.details, usage=usage))
 
 
 def _steps(record: RunRecord, job: ManagedJob, run: Run, now_ms: int) -> Iterator[RunRecord]:
-    """The script, and then each `srun`. What a job uses is measured as a whole, and is shown as the script's."""
+    """The script, and then each `srun`. The script has the whole job's peaks, and the CPU time that no step has."""
     first, allocations = run[0], {each.attempt: each for each in run}
     script = Step(first.attempt, 0, "", first.start_ms, None, first.finish_ms, first.exit_code, first.cause)
-    shown = _step(record, [script], (first.node,), now_ms)
+    in_steps = _usage([step for attempt in allocations for step in job.steps.get(attempt, {}).values() if step.part])
+    whole = _usage(run)
+    own = replace(whole, cpu_ms=max(0, (whole.cpu_ms or 0) - (in_steps.cpu_ms or 0)))
+    shown = _step(_with_usage(record, own), [script], (first.node,), now_ms)
     yield replace(shown, step="batch", name="batch", tasks=1, granted=first.size)
-    record = replace(record, details=record.details and replace(record.details, usage=Usage()))
     for steps in sorted(job.parallel_steps.values(), key=lambda steps: steps[0].part.id if steps[0].part else 0):
         if steps[0].attempt in allocations:
             parts = [step.part for step in steps if step.part]
@@ -170,7 +183,7 @@ def _steps(record: RunRecord, job: ManagedJob, run: Run, now_ms: int) -> Iterato
             used = [allocations[attempt] for attempt in sorted(step.attempt for step in steps)]
             memory_mib = sum(each.size.memory_mib for each in used)
             yield replace(
-                _step(record, steps, tuple(each.node for each in used), now_ms),
+                _step(_with_usage(record, _usage(steps)), steps, tuple(each.node for each in used), now_ms),
                 step=str(parts[0].id),
                 name=parts[0].name,
                 tasks=sum(part.tasks for part in parts),

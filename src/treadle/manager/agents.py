@@ -26,6 +26,7 @@ from treadle.protocol.errors import Unavailable
 from treadle.words.amounts import duration
 
 SLOWEST_PING_MS = 30_000
+NODE_RETURN_S = 5  # a shorter absence, as when an agent restarts, is not worth a word to users
 STANDBY_PING_MS = 2000  # so that agents soon leave a frozen manager
 
 
@@ -40,6 +41,7 @@ class Agents:
         self.turn = asyncio.Lock()  # one agent is heard in each pass of the event loop, so clients are not starved
         self._registered: dict[str, tuple[Link, Hello]] = {}  # welcomed, or about to be
         self._lease_timers: dict[str, asyncio.TimerHandle] = {}  # of the nodes that are silent
+        self._left_at: dict[str, float] = {}  # when each node last went out of reach
         self._cut_off_at = -math.inf
         self._lease_ms = state.site.settings.manager.lease_ms
         slowest_ms = STANDBY_PING_MS if state.site.store.database.has_standby else SLOWEST_PING_MS
@@ -51,6 +53,7 @@ class Agents:
         self._state.listening_since = time.monotonic()
         nodes = list(self._state.records(NodeFact))
         self._state.apply(*map(events.NodeDown, nodes))
+        self._left_at = dict.fromkeys(nodes, time.monotonic())
         for node in nodes:
             self._start_lease_timer(node, time.monotonic())
 
@@ -232,6 +235,10 @@ class Agents:
         with suppress(KeyError, Unavailable):
             await self.links[node].call(agent.Rescan)
 
+    def absent_s(self, node: str) -> float:
+        """For how long it has been out of this leader's reach."""
+        return 0 if node in self.links else time.monotonic() - self._left_at.get(node, -math.inf)
+
     def is_connected(self, node: str) -> bool:
         return node in self._registered
 
@@ -260,7 +267,8 @@ class Agents:
         self._state.drop(NodeRecord, node)
 
     def _forget(self, node: str) -> None:
-        self.links.pop(node, None)
+        if self.links.pop(node, None):
+            self._left_at[node] = time.monotonic()
         if registered := self._registered.pop(node, None):
             registered[0].close()
         if timer := self._lease_timers.pop(node, None):

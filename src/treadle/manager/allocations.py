@@ -15,6 +15,7 @@ from treadle.manager.batch_launches import last_line
 from treadle.manager.clock import CLOCKS_AGREE_MS
 from treadle.manager.extension import Verdict
 from treadle.manager.job import ManagedJob
+from treadle.manager.last_words import LastWordsKeeper
 from treadle.manager.launches import launches
 from treadle.manager.link import Link
 from treadle.manager.records import Allocation, MainStep, Step, StepPart
@@ -37,6 +38,7 @@ class Allocations:
         self._state = state
         self._links = links
         self._disconnect = disconnect
+        self.last_words = LastWordsKeeper(state)
         self.on_node: defaultdict[str, dict[Attempt, Allocation]] = defaultdict(dict)
         for job in state.jobs.values():
             for allocation in job.running():
@@ -161,7 +163,8 @@ class Allocations:
     def step_ended(self, node: str, ended: agent.StepEnded) -> None:
         if allocation := self.on_node[node].get(ended.attempt):
             step = self._state.jobs[ended.attempt.job].steps.get(ended.attempt, {}).get(ended.step)
-            if step and step.number:
+            if step and step.number and step.finish_ms is None:
+                step.usage = ended.usage
                 self._end_step(step, ended.exit.code, allocation.cause or ended.exit.cause, self._state.now_ms())
 
     def _end_step(self, step: Step, exit_code: int | None, cause: EndCause | StopCause, finish_ms: int) -> None:
@@ -235,7 +238,9 @@ class Allocations:
             return []
         job = state.jobs[allocation.attempt.job]
         idle = idleness.measured(state, job, allocation, report.usage.gpu_idle_ms)
-        allocation.usage = report.usage
+        allocation.usage, allocation.heard_ms = report.usage, None if report.exit else state.now_ms()
+        if report.tails:
+            self.last_words.hear(report.attempt, report.tails, final=bool(report.exit))
         if report.port and not allocation.port:
             allocation.port = report.port
             state.journal.batch.put_allocation(allocation)
@@ -260,6 +265,7 @@ class Allocations:
             allocation.cause = allocation.cause or exit.cause
             allocation.message = allocation.message or exit.message or warning
         state.journal.batch.put_allocation(allocation)
+        self.last_words.ended(allocation)
         for step in job.steps.get(attempt, {}).values():
             self._end_step(step, None if step.number else exit.code, allocation.cause, allocation.finish_ms)
 

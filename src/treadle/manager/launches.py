@@ -72,8 +72,8 @@ def _as_submitted(
         if asked.slurm:
             env |= _slurm_variables(job, allocation, env)
         ports = ("TREADLE_PORT",) if asked.port else ()
-        stdout, stderr = _file(asked.stdout, job, allocation), _file(asked.stderr, job, allocation)
-        files = {stdout: asked.stdout, stderr: asked.stderr} if job.fact.spec.task_count() > 1 else {}
+        stdout, stderr = output_files(job, allocation)
+        files = {stdout: asked.stdout, stderr: asked.stderr or asked.stdout} if job.fact.spec.task_count() > 1 else {}
         yield (
             allocation,
             Launch(
@@ -88,7 +88,7 @@ def _as_submitted(
                 env=env,
                 port_variables=_GANG_PORT if gang and not task else ports,
                 stdout=stdout,
-                stderr=stderr or stdout,
+                stderr=stderr,
                 shared_files=tuple(path for path, pattern in files.items() if path and not _names_task(pattern)),
             ),
         )
@@ -166,6 +166,20 @@ def _slurm_variables(job: ManagedJob, allocation: Allocation, env: Mapping[str, 
             "ARRAY_TASK_MAX": indexes[-1],
         }
     return {"SLURMD_NODENAME": allocation.node} | {f"SLURM_{name}": str(value) for name, value in values.items()}
+
+
+def output_files(job: ManagedJob, allocation: Allocation) -> tuple[str, str]:
+    """The submitter's files that take its output and its errors. Each is empty if the node keeps that."""
+    asked = job.submission
+    if not (asked.stdout or asked.stderr) or (asked.batch and allocation.attempt.task):
+        return "", ""
+    stdout, stderr = (
+        output_path(pattern, asked.program.cwd, job.fact.spec, allocation.node)
+        if asked.batch
+        else _file(pattern, job, allocation)
+        for pattern in (asked.stdout, asked.stderr)
+    )
+    return stdout, stderr or stdout
 
 
 def _names_task(pattern: str) -> bool:

@@ -6,7 +6,7 @@ from msgspec import Struct, field
 
 from treadle.model.facts import EndCause, Fact, Keyed, StopCause
 from treadle.model.resources import MILLI, Resources
-from treadle.protocol.agent import Attempt
+from treadle.protocol.agent import Attempt, Tails
 from treadle.protocol.program import Program, Usage
 from treadle.protocol.views import Token
 
@@ -63,13 +63,24 @@ class LoadRecord(Keyed, frozen=True, tag="LoadRecord"):
     waiting: Resources
 
 
+class LastWords(Keyed, frozen=True, tag="LastWords"):
+    """The end of an attempt's output. Keyed by its job, task and number."""
+
+    user: str
+    heard_ms: int
+    tails: Tails
+    final: bool = False  # they were read after its end, so nothing follows them
+
+
 class ExtensionRecord(Keyed, frozen=True, tag="Annex"):
     """Keyed by the name of its extension, a slash, and what the extension chooses."""
 
     body: bytes
 
 
-Record = Fact | ExtensionRecord | Counters | NodeRecord | TokenRecord | Certificate | Restoration | LoadRecord
+Record = (
+    Fact | ExtensionRecord | Counters | NodeRecord | TokenRecord | Certificate | Restoration | LoadRecord | LastWords
+)
 
 
 class Allocation(Struct, omit_defaults=True, gc=False):
@@ -89,6 +100,7 @@ class Allocation(Struct, omit_defaults=True, gc=False):
     message: str = ""
     port: int | None = None
     usage: Usage = field(default_factory=Usage)
+    heard_ms: int | None = None  # when that was reported, while it runs
     warned: bool = False
     earlier_warnings: int = 0  # which a longer time limit made void
     kill_ms: int | None = None  # when its grace is over, once it has been told to stop
@@ -96,6 +108,10 @@ class Allocation(Struct, omit_defaults=True, gc=False):
     earlier_queues: tuple[tuple[str, int], ...] = ()  # each with the moment at which it left that queue
     backed_up_ms: int | None = None  # if it comes from a backup: never launched again, and last known to run then
     idle_spans_ms: tuple[tuple[int, int], ...] = ()  # from when until when its GPUs were measured as idle
+
+    @property
+    def succeeded(self) -> bool:
+        return self.cause == "done" or (self.cause or "exited", self.exit_code) == ("exited", 0)
 
     @property
     def whole_cpus(self) -> int:
@@ -152,6 +168,7 @@ class Step(Struct, omit_defaults=True, gc=False):
     exit_code: int | None = None
     cause: EndCause | StopCause | None = None  # is set before its end, if it has been told to stop
     part: StepPart | None = None
+    usage: Usage = field(default_factory=Usage)
 
 
 class Tally(Struct):

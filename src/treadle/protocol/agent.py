@@ -18,6 +18,7 @@ LINK_PATH = "/v1/link"
 LARGEST_FRAME_BYTES = 64 * 2**20
 LARGEST_READ_BYTES = 256 * 2**10
 LOG_FOLDER = "logs"  # in the work folder of a task that has one
+TAIL_BYTES = 8 * 2**10
 PARALLEL_LOG_MIB = 8  # that a node keeps of a parallel step's latest output, whatever node.logs.limit is
 
 
@@ -63,6 +64,16 @@ class FilePiece(Struct, frozen=True):
     next_offset: int
 
 
+class Tail(Struct, frozen=True, omit_defaults=True):
+    """The end of one of a task's output streams."""
+
+    data: bytes = b""  # at most `TAIL_BYTES`
+    offset: int = 0  # as in `Read`
+
+
+Tails = tuple[Tail, Tail]  # of stdout and stderr
+
+
 class Message(Struct, frozen=True, tag=True, omit_defaults=True):
     pass
 
@@ -80,7 +91,8 @@ class ExtensionMessage(Message, frozen=True, tag="Aside"):
 class Report(Message, frozen=True):
     """The state of one container.
 
-    Sent when it has been given a port, when its processes are gone, and with a `Ping` if its usage has changed.
+    Sent when it has been given a port, when its processes are gone, and with a `Ping` if its usage or output
+    has changed.
     """
 
     attempt: Attempt
@@ -88,6 +100,7 @@ class Report(Message, frozen=True):
     port: int | None = None
     usage: Usage = field(default_factory=Usage)
     ran_ms: int | None = None  # so far, by its node's clock, without the time that it was frozen
+    tails: Tails | None = None  # with its end, unless that was a plain success; and now and then while it runs
 
 
 class StepEnded(Message, frozen=True):
@@ -96,6 +109,7 @@ class StepEnded(Message, frozen=True):
     attempt: Attempt
     step: int
     exit: Exit
+    usage: Usage = field(default_factory=Usage)
 
 
 class Hello(Message, frozen=True):
@@ -150,6 +164,7 @@ class OutputChunk(Message, frozen=True, tag="Output"):
     stdout_shift: int = 0
     stderr_shift: int = 0
     pieces: tuple[FilePiece, ...] = ()
+    file_starts: tuple[int | None, int | None] = (None, None)  # where each stream begins, in a file of the user's
 
 
 class LogListing(Message, frozen=True):

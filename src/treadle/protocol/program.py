@@ -52,6 +52,8 @@ class Usage(Struct, frozen=True, omit_defaults=True):
     cpu_ms: int | None = None
     gpu_percent: float | None = None  # the mean, over its GPUs and its life
     gpu_idle_ms: int = 0  # for which all its GPUs have been measured as idle
+    gpu_memory_mib: int | None = None  # the peak, on any one of its GPUs
+    gpus_used: int | None = None  # how many of them were ever seen to work
 
 
 def program_name(word: str) -> str:

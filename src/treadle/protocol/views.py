@@ -48,6 +48,7 @@ class StepView(Struct, frozen=True):
     name: str = ""
     tasks: int = 0  # that it has on this node
     cpus: int = 0  # that it uses here
+    usage: Usage = field(default_factory=Usage)  # once it has ended
 
 
 class Run(Struct, frozen=True):
@@ -66,6 +67,8 @@ class Run(Struct, frozen=True):
     usage: Usage
     cause: EndCause | StopCause | None = None  # of its end
     steps: tuple[StepView, ...] = ()
+    stdout: str = ""  # the user's file that takes its output; empty if its node keeps that
+    stderr: str = ""
 
 
 class Output(Struct, frozen=True, omit_defaults=True):
@@ -78,6 +81,7 @@ class Output(Struct, frozen=True, omit_defaults=True):
     offsets: tuple[int, int] | None = None  # from which to go on reading this attempt's stdout and stderr
     note: str = ""  # the manager's own words: why the job waits, where its port is, why an attempt ended
     missing: bool = False  # the note says why some output cannot be had
+    preview: bytes = b""  # the end of output whose beginning is being waited for; it comes again in its place
     job: Job | None = None  # in the last piece
     file: str = ""  # in the log folder of a YARN container; `stdout` is then a part of that file
     file_offset: int = 0  # from which to go on reading it

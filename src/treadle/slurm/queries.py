@@ -196,6 +196,13 @@ def describe(request: DescribeJobs, retry_for_s: int = RETRY_FOR_S) -> list[RunR
                 pause(outage)
 
 
+def batch_script(job: RunRecord) -> bytes | None:
+    """None if it has none, or is another user's."""
+    from treadle.protocol.job_report import ShowJob
+
+    return ask(ShowJob(job.element.id if job.element else job.id, limit=0)).script if job.details else None
+
+
 def now_ms() -> int:
     return int(time.time() * 1000)
 

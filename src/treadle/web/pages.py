@@ -17,6 +17,7 @@ from treadle.model.facts import JobState
 from treadle.model.resources import CPU, GPU, MEMORY, Resources
 from treadle.protocol import client as ask
 from treadle.protocol.errors import Forbidden, NotFound, status_of
+from treadle.protocol.job_report import ShowJob
 from treadle.protocol.overview import ListDevices, ListLoad, ReadOverview
 from treadle.web.charts import chart
 from treadle.web.shell import PAGES, PARTS, PRIVATE_HEADERS
@@ -96,7 +97,10 @@ async def job(request: PageRequest) -> Context:
         return {"job": found, "own": False}
     task = runs[0].task if request.query.task is None and runs else request.query.task
     attempts = sum(run.task == task for run in runs)
-    return {"job": found, "own": True, "task": task, "attempts": attempts, **request.paged(runs)}
+    report = await request.ask(ShowJob(request.query.job, PAGE_ROWS))
+    context = {"job": found, "own": True, "task": task, "attempts": attempts, "report": report, **request.paged(runs)}
+    steps = [(run, step) for run in context["rows"] for step in run.steps]
+    return context | {"steps": steps[-PAGE_ROWS:], "step_count": len(steps)}
 
 
 async def why(request: PageRequest) -> Context:

@@ -1,6 +1,7 @@
 """The templates, and the filters that they use. Everything that they print is escaped."""
 
 import re
+import shlex
 from datetime import UTC, datetime
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -8,7 +9,7 @@ from markupsafe import Markup
 
 from treadle.model.idleness import IDLE_MS
 from treadle.model.resources import Resources
-from treadle.words import amounts, cluster, text
+from treadle.words import amounts, cluster, consumption, text
 
 COLOURS = 10  # as in the style sheet
 
@@ -57,6 +58,7 @@ TEMPLATES.filters.update(
     amount=lambda value, resource: amounts.amount(resource, value),
     counted=text.counted,
     duration=amounts.duration,
+    ending=consumption.ending,
     iso=lambda ms: datetime.fromtimestamp(ms // 1000, UTC).isoformat(),
     memory=amounts.memory,
     number=cluster.number,
@@ -64,6 +66,8 @@ TEMPLATES.filters.update(
     queue=lambda path: path.removeprefix("root."),
     resources=amounts.resources,
     device_note=cluster.device_note,
+    shell_words=shlex.join,
+    use_lines=consumption.use_lines,
     thousands="{:,}".format,
 )
 TEMPLATES.globals["IDLE_MS"] = IDLE_MS

@@ -102,6 +102,8 @@ def print_output(pieces: Iterable[Output], *, label: bool, by_line: bool) -> tup
             write(*source, data)
         if piece.note:
             print_notice(piece.note)
+        if piece.preview:
+            click.echo(piece.preview.removesuffix(b"\n"), err=True)
         whole = whole and not piece.missing
     for source, rest in sorted(unfinished.items()):
         write(*source, rest)

@@ -115,7 +115,7 @@ def _printed_as_json(pieces: Iterable[Output]) -> Iterator[Output]:
         for stream, data in ((piece.file or "stdout", piece.stdout), ("stderr", piece.stderr)):
             if text := decoders[piece.task, piece.attempt, stream].decode(data):
                 click.echo(encode({"task": piece.task, "attempt": piece.attempt, "stream": stream, "text": text}))
-        yield Output(note=piece.note, missing=piece.missing, job=piece.job)
+        yield Output(note=piece.note, missing=piece.missing, preview=piece.preview, job=piece.job)
 
 
 @click.command()
@@ -157,8 +157,8 @@ def _job_row(job: Job) -> tuple[object, ...]:
         job.queue.removeprefix("root."),
         job.shown_state(),
         counts if len(job.tasks) > 1 else f"{sum(job.tasks.values()):,}",
-        _size(job.size),
-        _lasted(job.start_ms, job.finish_ms),
+        size_words(job.size),
+        lasted(job.start_ms, job.finish_ms),
         _or_blank(job.exit_code),
         "; ".join(filter(None, (job.message, *job.warnings))),
     )
@@ -177,7 +177,7 @@ def _run_row(run: Run) -> tuple[object, ...]:
         run.attempt,
         run.node,
         devices(run.devices),
-        _lasted(run.start_ms, run.finish_ms),
+        lasted(run.start_ms, run.finish_ms),
         _or_blank(run.exit_code),
         "" if usage.peak_memory_mib is None else f"{memory(usage.peak_memory_mib)} of {memory(run.size.memory_mib)}",
         "" if usage.gpu_percent is None else f"{usage.gpu_percent:.0f}%",
@@ -189,13 +189,13 @@ def _is_share(size: Resources) -> bool:
     return any(milli % MILLI for _, milli in size.named_milli)
 
 
-def _size(size: Resources) -> str:
+def size_words(size: Resources) -> str:
     if size == Resources():  # asked for by --gpu-memory alone
         return "part of a GPU (not enforced)"
     return resources(size) + (" (not enforced)" if _is_share(size) else "")
 
 
-def _lasted(start_ms: int | None, finish_ms: int | None) -> str:
+def lasted(start_ms: int | None, finish_ms: int | None) -> str:
     return "" if start_ms is None else duration(max(0, (finish_ms or time.time() * 1000) - start_ms))
 
 

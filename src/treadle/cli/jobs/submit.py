@@ -1,4 +1,4 @@
-"""`run` and `submit`."""
+"""`run`, `submit` and `resubmit`."""
 
 import os
 import shlex
@@ -16,6 +16,7 @@ from treadle.client.submission import UNQUOTE, device_counts, split_assignments,
 from treadle.model.errors import InputError
 from treadle.model.job import OPTIONS
 from treadle.protocol.client import DryRun, Submit
+from treadle.protocol.views import Job
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -89,24 +90,49 @@ def submit(command: tuple[str, ...], dry_run: bool, as_json: bool, **options: An
         answer = client.connection.call(DryRun(request))
         print_json(answer) if as_json else click.echo(str(answer))
         return
-    job = client.connection.submit(request)
+    _announce(client.connection.submit(request), as_json)
+
+
+@click.command()
+@click.argument("job")
+@job_options
+@json_option
+@click.argument("arguments", nargs=-1)
+def resubmit(job: str, arguments: tuple[str, ...], as_json: bool, **options: Any) -> None:
+    """Submit one of your jobs again from its record, and print the new job's id.
+
+    It keeps its command, copy of the script, folder, variables and options, but not --after or --hold. The options
+    given here replace its own, and ARGUMENTS are added to its command.
+
+    \b
+    Examples:
+      treadle resubmit 12 --memory 32G
+      treadle resubmit 12 --env SEED=2 -- --epochs 20
+    """
+    _announce(Client().resubmit(job, arguments, **_as_keywords(_given(options))), as_json)
+
+
+def _announce(job: Job, as_json: bool) -> None:
     for warning in job.warnings:
         warn(warning)
     print_json(job) if as_json else click.echo(job.id)
 
 
 def request_for(command: tuple[str, ...], given: dict[str, Any]) -> Submit:
+    request = submit_request(command, **_as_keywords(given))
+    if " " in request.program.argv[0] and _lacks_command(request):
+        raise InputError(f"no program has this name, spaces and all; {UNQUOTE}", request.program.argv[0])
+    return request
+
+
+def _as_keywords(given: dict[str, Any]) -> dict[str, Any]:
     """`given` has what the flags said. A few keywords take the same in another form."""
-    options: dict[str, Any] = given | {
-        "each": _lines_of(given["each"]) if "each" in given else (),
+    return given | {
+        "each": _lines_of(given["each"]) if "each" in given else None,
         "inherit_env": "inherit_env" not in given,  # its flag is --clean-env
         "env": dict(map(_variable, given.get("env", ()))),
         "devices": device_counts(given.get("devices", ())),
     }
-    request = submit_request(command, **options)
-    if " " in request.program.argv[0] and _lacks_command(request):
-        raise InputError(f"no program has this name, spaces and all; {UNQUOTE}", request.program.argv[0])
-    return request
 
 
 def _given(options: dict[str, Any]) -> dict[str, Any]:

@@ -74,6 +74,7 @@ async def forget_the_old(manager: Manager) -> None:
             jobs = [job for job in old[start : start + FORGOTTEN_AT_ONCE] if job not in manager.jobs]
             manager.journal.batch.delete_history(jobs, before_ms)
             await manager.journal.settled()
+        manager.allocations.last_words.forget(before_ms)
         for record in list(manager.records(TokenRecord).values()):
             if (record.token.expires_ms or before_ms) < before_ms:
                 manager.drop(TokenRecord, record.key)

@@ -6,14 +6,17 @@ from msgspec.structs import replace
 
 from treadle.core import events
 from treadle.manager import records, restoration
+from treadle.manager.agents import NODE_RETURN_S
 from treadle.manager.identity import Caller
 from treadle.manager.job import ManagedJob
+from treadle.manager.launches import output_files
 from treadle.manager.leader import Manager
 from treadle.manager.operations.dependencies import look_up_again, outcomes
 from treadle.manager.operations.lookup import elements, find, find_all, find_own, is_array, with_shown_ids
 from treadle.manager.operations.registry import operation
 from treadle.manager.records import NodeRecord
 from treadle.model.errors import InputError, Refused
+from treadle.model.hostlist import compress
 from treadle.model.idleness import idle_limit_ms
 from treadle.model.resources import Resources
 from treadle.protocol import views
@@ -46,7 +49,7 @@ def view(manager: Manager, job: ManagedJob, *, with_reason: bool = True) -> view
         fact.finish_ms,
         job.tally.exit_code,
         (reason(manager, job) if with_reason else "") or fact.message,
-        _idle_gpus(manager, job) if fact.state == "running" else (),
+        (*_cut_off(manager, job), *_idle_gpus(manager, job)) if fact.state == "running" else (),
         spec.element.id if spec.element else "",
         idle_limit_ms=None if job.ended else idle_limit_ms(spec, fact.queue, manager.site.settings),
     )
@@ -70,6 +73,11 @@ def _idle_gpus(manager: Manager, job: ManagedJob) -> tuple[str, ...]:
     return (f"it {idle_gpus(holder, manager.now_ms())}",) if holder else ()
 
 
+def _cut_off(manager: Manager, job: ManagedJob) -> tuple[str, ...]:
+    nodes = [node for node in {each.node for each in job.running()} if manager.agents.absent_s(node) > NODE_RETURN_S]
+    return (f"it is cut off: {compress(sorted(nodes))} cannot be reached, so this is as last heard",) if nodes else ()
+
+
 @operation()
 async def list_jobs(manager: Manager, caller: Caller, request: ListJobs) -> list[views.Job]:
     ids = tuple([job.id for name in request.which.ids for job in await find_all(manager, name)])
@@ -84,32 +92,31 @@ async def list_jobs(manager: Manager, caller: Caller, request: ListJobs) -> list
 @operation()
 async def list_runs(manager: Manager, caller: Caller, request: ListRuns) -> list[views.Run]:
     job = await find_own(manager, caller, request.job)
-    return [
-        views.Run(
-            job.index_of(allocation.attempt.task),
-            allocation.attempt.number,
-            allocation.node,
-            allocation.size,
-            tuple(map("=".join, allocation.devices)),
-            allocation.start_ms,
-            allocation.finish_ms,
-            0 if allocation.cause == "done" and job.submission.batch else allocation.exit_code,  # it only held a node
-            allocation.message,
-            endpoint(manager, allocation),
-            allocation.usage,
-            allocation.cause,
-            tuple(
-                _step_view(step)
-                for step in sorted(job.steps.get(allocation.attempt, {}).values(), key=lambda step: step.start_ms)
-                if step.number
-            ),
-        )
-        for allocation in sorted(job.allocations, key=lambda allocation: allocation.attempt)
-    ]
+    return [run_view(manager, job, each) for each in sorted(job.allocations, key=lambda each: each.attempt)]
+
+
+def run_view(manager: Manager, job: ManagedJob, allocation: records.Allocation) -> views.Run:
+    steps = sorted(job.steps.get(allocation.attempt, {}).values(), key=lambda step: step.start_ms)
+    return views.Run(
+        job.index_of(allocation.attempt.task),
+        allocation.attempt.number,
+        allocation.node,
+        allocation.size,
+        tuple(map("=".join, allocation.devices)),
+        allocation.start_ms,
+        allocation.finish_ms,
+        0 if allocation.cause == "done" and job.submission.batch else allocation.exit_code,  # it only held a node
+        allocation.message,
+        endpoint(manager, allocation),
+        allocation.usage,
+        allocation.cause,
+        tuple(_step_view(step) for step in steps if step.number),
+        *output_files(job, allocation),
+    )
 
 
 def _step_view(step: records.Step) -> views.StepView:
-    shown = views.StepView(step.command, step.start_ms, step.finish_ms, step.exit_code, step.cause)
+    shown = views.StepView(step.command, step.start_ms, step.finish_ms, step.exit_code, step.cause, usage=step.usage)
     if part := step.part:
         return replace(shown, id=part.id, name=part.name, tasks=part.tasks, cpus=len(part.cpus))
     return shown
@@ -205,10 +212,7 @@ async def _run_again(
     job = await find(manager, job_id, whole=True)  # it may have been retried meanwhile
     if not job.ended:
         raise Refused(f"job {job.id} has not ended")
-    stdin = job.submission.program.stdin
-    if stdin == "terminal" or (stdin == "pipe" and not job.submission.keyboard):
-        needed = "its terminal" if stdin == "terminal" else "the input that `treadle run` gave it"
-        raise Refused(f"job {job.id} needs {needed}; run it afresh")
+    require_repeatable_input(job)
     restoration.require_releasable(manager, caller, [job])
     storing_its_end = job.id in manager.jobs
     manager.jobs[job.id] = job
@@ -223,6 +227,13 @@ async def _run_again(
     job.attached = False
     manager.journal.batch.detach(job)
     return job
+
+
+def require_repeatable_input(job: ManagedJob) -> None:
+    stdin = job.submission.program.stdin
+    if stdin == "terminal" or (stdin == "pipe" and not job.submission.keyboard):
+        needed = "its terminal" if stdin == "terminal" else "the input that `treadle run` gave it"
+        raise Refused(f"job {job.id} needs {needed}; run it afresh")
 
 
 async def chosen(manager: Manager, caller: Caller, which: Selection) -> list[ManagedJob]:

@@ -1,36 +1,37 @@
-"""A job's output and input. Logs stay on their nodes, and are fetched at the pace of whoever reads them."""
+"""A job's output. Logs stay on their nodes, and are fetched at the pace of whoever reads them."""
 
 import asyncio
-import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from functools import partial
 
 from msgspec.structs import replace
 
 from treadle.core import events
+from treadle.manager.agents import NODE_RETURN_S
 from treadle.manager.identity import Caller
 from treadle.manager.job import ManagedJob
+from treadle.manager.launches import output_files
 from treadle.manager.leader import Manager
-from treadle.manager.limits import LARGEST_COMMAND_BYTES, LARGEST_INPUT_BYTES, command_bytes, require_within
 from treadle.manager.operations.jobs import endpoint, reason, telling_element, view
 from treadle.manager.operations.lookup import find, find_all, find_own, is_array
 from treadle.manager.operations.registry import operation
 from treadle.manager.records import Allocation, NodeRecord
 from treadle.model.errors import Refused
-from treadle.protocol import agent, views
-from treadle.protocol.client import Enter, ReadLogs, ReadSession, WriteSession
+from treadle.protocol import agent
+from treadle.protocol.client import ReadLogs
 from treadle.protocol.errors import Unavailable
 from treadle.protocol.request import POLL_MS
 from treadle.protocol.views import Output
+from treadle.words.amounts import duration
 
 LOCAL_ABSENCE_S = 5  # a client on one of the cluster's machines that hangs up is gone
 ABSENCE_S = 60  # one elsewhere may only have lost its tunnel
-NODE_RETURN_S = 5  # how long the reader of an ended task waits for its node
 GLANCE_S = 0.5
 READER_BYTES = 2**20  # about what one reader may have in flight, however many tasks it follows
 SMALLEST_READ_BYTES = 4096
+
+Offsets = tuple[int, int]  # in stdout and stderr
 
 
 def await_follower(manager: Manager, job: ManagedJob, caller: Caller | None = None) -> None:
@@ -98,7 +99,9 @@ class LogReader:
         self._file_offsets: defaultdict[tuple[int, int], dict[str, int]] = defaultdict(dict)
         for index, attempt, name, offset in request.seen_files:
             self._file_offsets[index, attempt][name] = offset
-        self._missed_since: dict[str, float] = {}  # by node
+        self._last_words = manager.allocations.last_words.of
+        self._began_ms = manager.now_ms()
+        self._files: dict[tuple[int, str], tuple[str, int]] = {}  # by task and path: on which node, and how far, read
         self._pumps: dict[int, asyncio.Task[None]] = {}  # by task
         self._outputs: asyncio.Queue[Output | None] = asyncio.Queue(1)
 
@@ -198,35 +201,87 @@ class LogReader:
 
     def _may_return(self, allocation: Allocation) -> bool:
         """A node that reported the end is given as long as one that runs tasks."""
-        node, settings = self._manager.records(NodeRecord).get(allocation.node), self._manager.site.settings.manager
-        missed_ms = 1000 * (time.monotonic() - self._missed_since[allocation.node])
-        return (
-            node is not None and allocation.exit_code is not None and missed_ms < settings.lease_ms + settings.margin_ms
+        manager, settings = self._manager, self._manager.site.settings.manager
+        return allocation.finish_ms is None or (
+            allocation.node in manager.records(NodeRecord)
+            and allocation.exit_code is not None
+            and 1000 * manager.agents.absent_s(allocation.node) < settings.lease_ms + settings.margin_ms
         )
 
+    def _unread(self, tails: agent.Tails, at: Sequence[int]) -> tuple[list[bytes], bool]:
+        """What each has from that offset on, and whether the task wrote more. After a gap comes a whole line."""
+        behind = [offset - tail.offset for tail, offset in zip(tails, at, strict=True)]
+        unread = [
+            tail.data[count:] if count >= 0 else tail.data.partition(b"\n")[2] or tail.data
+            for tail, count in zip(tails, behind, strict=True)
+        ]
+        return unread, min(behind) < 0 or bool(self._job.extension)  # whose tasks may have other log files
+
+    def _is_kept(self, allocation: Allocation, *at: int) -> bool:
+        """Whether the manager has all of its output from those offsets on."""
+        words = self._last_words(allocation.attempt)
+        return words is not None and words.final and not self._unread(words.tails, at)[1]
+
+    def _without_node(self, allocation: Allocation, at: Offsets, trouble: str, *, waits: bool) -> list[Output]:
+        """Says what the trouble is, and gives what the manager has of the output from those offsets on."""
+        say = partial(Output, self._index_of(allocation), allocation.attempt.number)
+        words = self._last_words(allocation.attempt)
+        (stdout, stderr), has_gap = self._unread(words.tails, at) if words else ((b"", b""), False)
+        if not words or not (words.final or stdout or stderr):
+            file = output_files(self._job, allocation)[0]
+            where = f"; it was written to {file}" if file and file not in trouble else ""
+            return [say(note=trouble + where, missing=not waits)]
+        age = duration((self._manager.now_ms() - words.heard_ms) // 1000 * 1000)
+        kept = "its end" if has_gap else "its output"
+        note = f"{trouble}; the manager has kept {kept}" + ("" if words.final else f", as it was {age} ago")
+        if waits and has_gap:
+            return [say(note=note, preview=stdout + stderr)]
+        stdout_end, stderr_end = (
+            max(read, tail.offset + len(tail.data)) for read, tail in zip(at, words.tails, strict=True)
+        )
+        missing = has_gap or not (waits or words.final)
+        return [say(note=note, missing=missing), say(stdout, stderr, (stdout_end, stderr_end))]
+
+    def _unrepeated(self, allocation: Allocation, at: Offsets, got: agent.OutputChunk) -> Iterator[bytes]:
+        """An attempt whose end went unnoted, as under release 0.1.0, has been read on into the later ones' output."""
+        was_over = allocation.finish_ms is not None and allocation.finish_ms < self._began_ms
+        for stream, (data, start) in enumerate(zip((got.stdout, got.stderr), got.file_starts, strict=True)):
+            if start is None:
+                yield data
+                continue
+            key = allocation.attempt.task, output_files(self._job, allocation)[stream]
+            node, read_to = self._files.get(key, ("", 0))
+            if not start and node != allocation.node:  # each node may have its own file of that name
+                read_to = 0
+            if was_over:
+                self._files[key] = allocation.node, max(read_to, start + at[stream] + len(data))
+            yield data[max(0, read_to - start - at[stream]) :]
+
     async def _read(self, allocation: Allocation, *, follow: bool) -> AsyncIterator[Output]:
-        agents, index = self._manager.agents, self._index_of(allocation)
+        agents, index, node = self._manager.agents, self._index_of(allocation), allocation.node
         say = partial(Output, index, allocation.attempt.number)
         stdout_at, stderr_at = self._offsets.get((index, allocation.attempt.number), (0, 0))
         told, file_offsets = False, self._file_offsets.pop((index, allocation.attempt.number), {})
         while True:
             if not self._manager.allocations.is_in_reach(allocation):
-                if not (follow and allocation.finish_ms is None):
-                    if allocation.node in agents.links:
-                        return  # it has yet to start
-                    missed_s = time.monotonic() - self._missed_since.setdefault(allocation.node, time.monotonic())
-                    if missed_s > NODE_RETURN_S and follow and self._may_return(allocation):
-                        if not told:
-                            told = True
-                            yield say(note=f"waiting for {allocation.node}, which has task {index}'s output")
-                    elif missed_s > NODE_RETURN_S:
-                        yield say(
-                            note=f"task {index}'s output is on {allocation.node}, which is out of reach", missing=True
-                        )
+                if node in agents.links and not (follow and allocation.finish_ms is None):
+                    return  # it has yet to start
+                waits = follow and self._may_return(allocation) and not self._is_kept(allocation, stdout_at, stderr_at)
+                if agents.absent_s(node) > NODE_RETURN_S and not (waits and told):
+                    told = True
+                    trouble = (
+                        f"waiting for {node}, which has task {index}'s output and is out of reach"
+                        if waits
+                        else f"task {index}'s output is on {node}, which is out of reach"
+                    )
+                    for output in self._without_node(allocation, (stdout_at, stderr_at), trouble, waits=waits):
+                        stdout_at, stderr_at = output.offsets or (stdout_at, stderr_at)
+                        yield output
+                    if not waits:
                         return
                 await self._job.change(GLANCE_S)
                 continue
-            self._missed_since.pop(allocation.node, None)
+            told = False
             most_bytes = min(agent.LARGEST_READ_BYTES, max(SMALLEST_READ_BYTES, READER_BYTES // (1 + len(self._pumps))))
             wait_ms = 60_000 if follow else 0
             try:
@@ -246,16 +301,18 @@ class LogReader:
             except Unavailable:
                 continue
             except Refused as error:
-                if allocation.exit_code is not None or (
-                    allocation.finish_ms is None and allocation.kill_ms is None
-                ):  # or it never ran
-                    yield say(note=f"task {index}'s output cannot be read: {error}", missing=True)
+                runs = allocation.finish_ms is None and allocation.kill_ms is None
+                if runs or allocation.exit_code is not None or self._last_words(allocation.attempt):  # or it never ran
+                    trouble = f"task {index}'s output cannot be read: {error}"
+                    for output in self._without_node(allocation, (stdout_at, stderr_at), trouble, waits=False):
+                        yield output
                 return
             assert isinstance(got, agent.OutputChunk)
+            stdout, stderr = self._unrepeated(allocation, (stdout_at, stderr_at), got)
             stdout_at += len(got.stdout) + got.stdout_shift
             stderr_at += len(got.stderr) + got.stderr_shift
             if got.stdout or got.stderr:
-                yield say(got.stdout, got.stderr, (stdout_at, stderr_at))
+                yield say(stdout, stderr, (stdout_at, stderr_at))
             for piece in got.pieces:
                 file_offsets[piece.name] = piece.next_offset
                 yield say(piece.data, file=piece.name, file_offset=piece.next_offset)
@@ -265,64 +322,3 @@ class LogReader:
             got_bytes = max(len(got.stdout), len(got.stderr), sum(len(piece.data) for piece in got.pieces))
             if got.ended or (not follow and got_bytes < (most_bytes if allocation.finish_ms is None else 1)):
                 return
-
-
-@operation(changes=True)
-async def enter(manager: Manager, caller: Caller, request: Enter) -> views.Session:
-    require_within("the command", command_bytes(request.argv), LARGEST_COMMAND_BYTES)
-    job = await find_own(manager, caller, request.job)
-    latest = job.latest if request.task is None else {0: job.latest.get(job.task_at(request.task))}
-    allocation = next(
-        (allocation for _, allocation in sorted(latest.items()) if allocation and allocation.finish_ms is None), None
-    )
-    if not allocation:
-        which = "no task" if request.task is None else f"no task {request.task}"
-        raise Refused(f"job {job.id} has {which} running")
-    number = await manager.allocations.start_step(allocation, request.argv, request.window)
-    return views.Session(job.id, job.index_of(allocation.attempt.task), number)
-
-
-@operation()
-async def read_session(manager: Manager, caller: Caller, request: ReadSession) -> views.SessionOutput:
-    session = request.session
-    job = await find_own(manager, caller, session.job)
-    allocation = job.latest.get(job.task_at(session.task))
-    if not allocation:
-        raise Refused(f"task {session.task} of job {job.id} has not started")
-    offsets = (request.stdout_offset, request.stderr_offset)
-    got = await manager.allocations.call(
-        allocation, lambda call: agent.Read(call, allocation.attempt, session.number, *offsets, POLL_MS)
-    )
-    assert isinstance(got, agent.OutputChunk)
-    return views.SessionOutput(got.stdout, got.stderr, got.ended, got.exit_code)
-
-
-@operation()
-async def write_session(manager: Manager, caller: Caller, request: WriteSession) -> bool:
-    require_within("this piece of input", len(request.data), LARGEST_INPUT_BYTES)
-    session = request.session
-    job = await find_own(manager, caller, session.job)
-    if job.ended:
-        raise Refused(f"job {job.id} has ended")
-    allocation = job.latest.get(job.task_at(session.task))
-    wanted = request.attempt
-    if allocation and wanted is not None and wanted < allocation.attempt.number + (allocation.finish_ms is not None):
-        raise Refused(f"attempt {wanted} has ended")
-    if (
-        not allocation
-        or allocation.finish_ms is not None
-        or wanted not in (None, allocation.attempt.number)
-        or not manager.allocations.is_in_reach(allocation)
-    ):
-        await job.change(POLL_MS / 1000)
-        return False
-    if not (request.data or request.close or request.window):
-        return True
-    given = (request.data, request.close, request.window, request.offset)
-    with suppress(TimeoutError):
-        async with asyncio.timeout(POLL_MS / 1000):
-            await manager.allocations.call(
-                allocation, lambda call: agent.Write(call, allocation.attempt, session.number, *given)
-            )
-            return True
-    return False

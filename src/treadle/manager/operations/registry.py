@@ -21,7 +21,7 @@ log = logging.getLogger("treadle.audit")
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 LONGEST_AUDIT_TEXT = 2000
-_UNRECORDED = ("program", "arguments", "argv", "command", "key")  # users' secrets, or bulk
+_UNRECORDED = ("program", "arguments", "argv", "command", "key", "patch")  # users' secrets, or bulk
 _REMEDIES = (Kill, SignalJob, Change, Enter, RevokeToken)  # for which any user may spend a full disk's reserve
 _audit_serials = count()
 

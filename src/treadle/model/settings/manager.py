@@ -41,5 +41,6 @@ class ManagerSettings(Struct, frozen=True):
     margin_ms: Positive = 30_000  # after the lease, before a silent node's tasks are tried elsewhere
     trust_clock: bool = False  # follow this machine's wall clock, however far it jumps
     history_ms: Positive = 180 * DAY_MS  # how long ended jobs and the audit trail are kept
+    last_words_mib: Annotated[int, Meta(ge=0)] = 32  # of the ends of failed tasks' output, kept for when nodes are down
     hook: tuple[str, ...] = ()  # a command, run for each job and node event with its JSON on standard input
     idle_ms: Positive = 300_000  # a private manager leaves after this long with nothing to do

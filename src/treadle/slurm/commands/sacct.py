@@ -1,5 +1,6 @@
 """`sacct`: the record of jobs and their steps, from the manager's history."""
 
+import sys
 import time
 from collections.abc import Callable, Iterator
 
@@ -21,6 +22,7 @@ OPTIONS = (
     *("A,account,accounts=", "q,qos=", "W,wckey,wckeys=", "S,starttime=", "E,endtime=", "X,allocations"),
     *("D,duplicates", "M,clusters=", "L,allclusters", "local", "o,format,fields=", "b,brief", "l,long", "n,noheader"),
     *("p,parsable", "P,parsable2", "delimiter=", "units=", "noconvert", "array", "e,helpformat"),
+    "B,batch-script",
 )
 USUAL = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode"
 LONG = (
@@ -47,10 +49,21 @@ def main(words: list[str]) -> int:
     if "helpformat" in options:
         print("\n".join(sorted(field.title for field in fields.all)))
         return 0
+    if "batch-script" in options:
+        return _print_scripts(options)
     chosen = [text for name, text in FORMATS.items() if name in options] + [options.get("format", "")]
     from_variable = queries.from_variables("sacct", FORMAT="format").get("format")
     columns = fields.by_titles(",".join(filter(None, chosen)) or from_variable or USUAL)
     print_report(columns, _rows(options, any(column.field.title == "Reason" for column in columns)), options)
+    return 0
+
+
+def _print_scripts(options: dict[str, str]) -> int:
+    if "jobs" not in options:
+        raise InputError("--batch-script needs --jobs")
+    for job in _rows(options | {"allocations": ""}, reasons=False):
+        script = queries.batch_script(job) or b"NONE\n"
+        sys.stdout.buffer.write(f"Batch Script for {shown_id(job)}\n{'-' * 80}\n".encode() + script + b"\n")
     return 0
 
 
@@ -139,6 +152,15 @@ def _fields(unit: str) -> Fields[RunRecord]:
         peak_mib = details(job).usage.peak_memory_mib
         return memory(peak_mib, unit or "K") if peak_mib is not None and (job.step or not job.batch) else ""
 
+    def most(job: RunRecord) -> str:
+        usage = details(job).usage
+        peaks = {"gres/gpumem": usage.gpu_memory_mib, "mem": usage.peak_memory_mib} if peak(job) else {}
+        return ",".join(f"{name}={memory(mib, unit or 'K')}" for name, mib in peaks.items() if mib is not None)
+
+    def mean(job: RunRecord) -> str:
+        percent = details(job).usage.gpu_percent
+        return f"gres/gpuutil={percent:.0f}" if percent is not None and (job.step or not job.batch) else ""
+
     def exit_code(job: RunRecord) -> str:
         stopped = not job.step and job.state in ("CANCELLED", "TIMEOUT", "PREEMPTED", "REQUEUED")
         return "0:0" if stopped else "{}:{}".format(*exit_status(job))
@@ -182,6 +204,8 @@ def _fields(unit: str) -> Fields[RunRecord]:
         ("CPUTimeRAW", 10, lambda job: cpus(job) * _elapsed_s(job)),
         ("TotalCPU", 10, _cpu_time),
         ("MaxRSS", 10, peak),
+        ("TRESUsageInMax", 14, most),
+        ("TRESUsageInAve", 14, mean),
         ("Account", 10, option("account", "")),
         ("QOS", 10, _of_job(option("qos", ""))),
         ("WCKey", 10, _of_job(option("wckey", ""))),

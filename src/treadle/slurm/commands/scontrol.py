@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from treadle.model.errors import InputError, Refused
@@ -40,6 +41,7 @@ def main(words: list[str]) -> int:
         "requeuehold": partial(_for_each_job, partial(_requeue, hold=True)),
         "reconfigure": _reconfigure,
         "ping": _ping,
+        "write": _write,
     }
     if not (name := _meant(keyword, commands)):
         fail(f"invalid keyword: {keyword}; there are {', '.join(commands)}")
@@ -65,6 +67,27 @@ def _ping(_: list[str]) -> int:
 def _reconfigure(_: list[str]) -> int:
     for warning in queries.connection().call(Reload()):
         print(f"scontrol: {printable(warning)}", file=sys.stderr)
+    return 0
+
+
+def _write(words: list[str]) -> int:
+    if not _meant(words[0], ["batch_script"]) or len(words) not in (2, 3):
+        fail("invalid write argument; there is only `write batch_script JOB [FILE]`")
+    name, file = words[1], words[2] if len(words) == 3 else f"slurm-{words[1]}.sh"
+    try:
+        script = queries.batch_script(_own_jobs(Selection((name,)))[0])
+    except Refused as refusal:
+        fail(f"job script retrieval failed: {refusal}")
+    if script is None:
+        fail(f"job script retrieval failed: job {name} has no script")
+    if file == "-":
+        sys.stdout.buffer.write(script)
+        return 0
+    try:
+        Path(file).write_bytes(script)
+    except OSError as error:
+        fail(f"failed to open file `{file}`: {error.strerror}")
+    print(printable(f"batch script for job {name} written to {file}"))
     return 0
 
 

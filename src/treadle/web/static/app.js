@@ -98,11 +98,17 @@ async function post(form) {
   const request = JSON.parse(form.dataset.request);
   for (const field of form.querySelectorAll("[name]")) {
     const number = field.dataset.times ? Math.round(field.valueAsNumber * field.dataset.times) : field.valueAsNumber;
-    request[field.name] = { number, checkbox: field.checked }[field.type] ?? field.value;
+    if (Number.isNaN(number) && field.type === "number") continue;
+    // A name such as "patch/memory_mib" is a path into the request.
+    const path = field.name.split("/");
+    const name = path.pop();
+    const holder = path.reduce((part, step) => (part[step] ??= {}), request);
+    holder[name] = { number, checkbox: field.checked }[field.type] ?? field.value;
   }
   try {
-    await ask(form.dataset.post, { request });
+    const response = await ask(form.dataset.post, { request });
     say("");
+    if (form.dataset.thenShow) return go(new URL(form.dataset.thenShow + (await response.json()).id, location));
   } catch (error) {
     say(error.message);
   }

@@ -23,12 +23,12 @@ export async function follow(pre, signal) {
           heading = file;
         }
         for (const [stream, decoder] of Object.entries(decoders)) {
-          const bytes = Uint8Array.from(atob(piece[stream] ?? ""), (character) => character.charCodeAt(0));
-          screen.write(decoder.decode(bytes, { stream: true }));
+          screen.write(decoder.decode(bytesOf(piece[stream]), { stream: true }));
         }
         if (offsets) seen.set(attempt, [task, attempt, ...offsets]);
         if (file) seenFiles.set(`${attempt}/${file}`, [task, attempt, file, piece.file_offset]);
         if (note) screen.write(`[treadle: ${note}]\n`);
+        screen.write(new TextDecoder().decode(bytesOf(piece.preview)));
         if (job) return;
       }
     } catch (error) {
@@ -36,6 +36,10 @@ export async function follow(pre, signal) {
     }
     await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
   }
+}
+
+function bytesOf(base64 = "") {
+  return Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));
 }
 
 class Screen {
