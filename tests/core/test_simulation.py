@@ -29,6 +29,7 @@ SETTINGS = {
     "queues.root.default_idle": "10s",
     "scheduler.idle_notice": "8s",
 }
+BUDGETS = {"projects.ann.gpu_hours": 0.02, "projects.bob.gpu_hours": 0.01, "projects.bob.over_budget": "preemptible"}
 SIZES = (
     "1G, 1 cpu",
     "2G, 1 cpu",
@@ -50,7 +51,7 @@ class Simulation:
     def __init__(self, seed, policy, folder):
         self.random = Random(seed)
         self.nodes = {f"n{number}": self.any_node(number) for number in range(self.random.choice([2, 4, 12]))}
-        self.rig = Rig(settings_under(policy, folder, self.some(SETTINGS, 0.4)), *self.nodes.values())
+        self.rig = Rig(settings_under(policy, folder, self.some(SETTINGS, 0.4) | BUDGETS), *self.nodes.values())
         self.rig.tell(events.ChangeAttributes(AttributeWrite("add", {"n0": FAST})))
         self.jobs = []
 
@@ -95,6 +96,7 @@ class Simulation:
             stages, chosen = [()], {"open": True, "master": options["master"], "retries": 1, "lifetime_ms": 10**6}
             chosen["keeps_tasks"] = len(self.jobs) % 2 == 0
         chosen |= {"queue": random.choice("ab"), "user": random.choice(["ann", "bob", "cy"])}
+        chosen["project"] = chosen["user"]
         id = f"j{len(self.rig.behaviour)}"
         if not self.rig.submit(id, *stages, seconds=random.choice([0, 5, 25, 90]), lingers=3, **chosen):
             self.jobs.append(id)
@@ -171,7 +173,7 @@ class Simulation:
         for spec in self.nodes.values():
             self.rig.tell(events.NodeUp(spec), events.DrainNode(spec.name, None))
         self.rig.tell(*[events.ChangeJob(job, held=False) for job in self.jobs])
-        self.rig.run(self.rig.now_ms / SECOND + 10**6, rebuild=False)
+        self.rig.run(self.rig.now_ms / SECOND + 10**10, rebuild=False)  # months may pass before a budget suffices
 
     def may_be_stuck(self, job):
         """A gang's rules may allow it no place at all, which admission cannot always tell. Others may wait for it."""

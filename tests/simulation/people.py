@@ -38,6 +38,7 @@ LEFT_OUT = {
     **dict.fromkeys(("find-holdings", "run-step", "write-step"), "scripted programs start no steps"),
     "show-job": "it changes nothing",
     "resubmit": "release 0.1.0 lacks it, and it ends in a submission",
+    "list-projects": "it changes nothing; the core's own simulation has budgets",
     "signal-job": "scripted programs have no processes to signal",
     "requeue": "release 0.1.0 lacks it; the core's own simulation asks for it",
 }

@@ -239,6 +239,33 @@ def test_what_tools_probe(lab):
     assert lab.out(accounts) == ""
 
 
+def test_accounts_are_projects(lab):
+    head = lab.cluster.head
+    settings = (head.home / "treadle.toml").read_text()
+    head.configure(
+        f'{settings}[projects.vision]\nmembers = ["root", "{ANN}"]\ngpu_hours = 0\n[projects.speech]\nmembers = []'
+    )
+    try:
+        lab.out("scontrol reconfigure")
+        waiting = sbatch(lab, "--gres=gpu:1 -A Vision")
+        assert lab.out("squeue -h -A vision -o '%i %a %r'") == f"{waiting} vision account-over-budget\n"
+        assert lab.out(f"squeue -h -A speech; sacct -nXP -A vision -j {waiting} -o Account") == "vision\n"
+        assert lab.out("sbatch -QW -o out --wrap 'echo $SLURM_JOB_ACCOUNT' >/dev/null; cat out") == "vision\n"
+        assert "root is not a member of the project speech" in failure(lab, "sbatch -A speech --wrap true")[1]
+        assert lab.out("sacctmgr -nP show assoc format=account,user,grptresmins").splitlines() == [
+            *("vision||gres/gpu=0", f"vision|{ANN}|", "vision|root|", "speech||")
+        ]
+        assert lab.out("sacctmgr -nP show account; sacctmgr -nP show user root").split() == [
+            *("speech|speech|speech", "vision|vision|vision", "root|vision|")
+        ]
+        assert lab.out("sshare -nP -A vision -o Account,User,RawUsage") == "vision||0\nvision|root|\n"
+        snakemakes = "sacctmgr -n -s list user root format=account%256 && sshare -U --format Account%256 --noheader"
+        assert lab.out(snakemakes).split() == ["vision", "vision"]
+    finally:
+        head.configure(settings)
+        lab.out("scontrol reconfigure")
+
+
 def test_an_outage_is_worded_as_batchspawner_needs_and_soon(tmp_path):
     write_commands(tmp_path)
     with socket.socket(socket.AF_UNIX) as frozen:

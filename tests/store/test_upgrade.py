@@ -17,10 +17,11 @@ from treadle.protocol.client import SumUsage
 
 DUMP = Path(__file__).parents[1] / "live/stores/1.sql"
 TRAINING = "echo $$ >> pids; echo before; until [ -e go ]; do sleep 0.1; done; echo after; exit 6"
+GPU = '[[node.devices.listed]]\nkind = "gpu"\nmodel = "T4"'
 SMALL = ("--cpus", 1, "--memory", "100M")
 
 
-def old_cluster(make_cluster, release, nodes, **options):
+def old_cluster(make_cluster, release, nodes, devices="", **options):
     """It is driven by its own commands alone. The standby, if any, is not yet started."""
     cluster = make_cluster("[queues.default]\n[queues.other]", start=False, **options)
     for machine in cluster.managers:
@@ -29,7 +30,9 @@ def old_cluster(make_cluster, release, nodes, **options):
     cluster.head.await_manager()
     ticket = cluster.head.treadle("tokens", "join").stdout.strip()
     for name in nodes:
-        cluster.nodes[name] = cluster.machine(name, f'[node]\nname = "{name}"\nresources = "4G, 4 cpus"', release)
+        cluster.nodes[name] = cluster.machine(
+            name, f'[node]\nname = "{name}"\nresources = "4G, 4 cpus"\n{devices}', release
+        )
         cluster.nodes[name].start("agent", "--join", ticket)
     until(lambda: [node["state"] for node in cluster.head.json("nodes")] == ["up"] * len(nodes))
     return cluster
@@ -98,6 +101,30 @@ def test_the_logs_of_a_job_that_the_first_release_retried_have_each_line_once(ma
     assert cluster.client.logs(1) == "try 0\ntry 1\ntry 2\n"
     cluster.client.wait(cluster.client.retry(1))
     assert cluster.client.logs(1) == "try 0\ntry 1\ntry 2\ntry 3\n"
+
+
+@pytest.mark.parametrize("postgres", [False, True])
+def test_the_first_releases_usage_stays_whole_gains_its_models_and_outlives_its_jobs(
+    make_cluster, first_release, postgres
+):
+    cluster = old_cluster(make_cluster, first_release, ["a"], GPU, postgres=postgres)
+    cluster.head.treadle("run", *SMALL, "--gpus", 1, "--", "true")
+    (old,) = cluster.head.json("usage")
+    del cluster.head.env["PYTHONPATH"]
+    for forgets in (False, True):
+        cluster.head.stop("manager")
+        cluster.head.start(
+            "manager",
+            "--listen",
+            cluster.head.listen,
+            *cluster.shared_settings(),
+            *["--set=manager.history=1s"] * forgets,
+        )
+        cluster.head.await_manager()
+        until(lambda forgets=forgets: bool(cluster.client.jobs()) != forgets)
+        (new,) = cluster.client.usage(by=("month", "user", "queue", "gpu_model"))
+        assert (new.user, new.queue, new.gpu_model) == (old["user"], old["queue"], "T4")
+        assert new.device_hours == pytest.approx(old["device_hours"])
 
 
 def test_a_lease_watchdog_of_the_first_release_finds_what_it_imports_late(first_release, tmp_path):

@@ -43,4 +43,4 @@ def test_a_run_is_charged_to_each_queue_for_its_time_there(since_ms, finish_ms, 
     for queue, now_ms in (("a", 100), ("b", 120), ("a", 150)):
         run.move(queue, now_ms)
     run.finish_ms = finish_ms
-    assert list(run.held_ms(since_ms, now_ms=190)) == held
+    assert list(run.held_ms(since_ms, 1000, now_ms=190)) == held

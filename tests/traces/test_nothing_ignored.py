@@ -42,7 +42,7 @@ JOB_COLUMNS = {
 }
 SACCT = {"Submit": f"{DAY}01:00:00", "Start": f"{DAY}02:00:00", "End": f"{DAY}05:00:00", "AllocTRES": "mem=0"}
 SACCT_COLUMNS = {
-    **dict.fromkeys(("user", "partition", "jobname", "nodelist", "constraints"), ("a", "b")),
+    **dict.fromkeys(("user", "account", "partition", "jobname", "nodelist", "constraints"), ("a", "b")),
     **dict.fromkeys(("jobid", "jobidraw", "uid", "elapsed", "elapsedraw", "suspended"), ("2", "3")),
     **dict.fromkeys(("timelimit", "timelimitraw"), ("20000", "30000")),
     **dict.fromkeys(("nnodes", "allocnodes", "reqnodes", "ncpus", "alloccpus", "reqcpus", "reqmem"), ("2", "3")),

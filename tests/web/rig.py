@@ -25,6 +25,8 @@ guarantee = "50%"
 [queues.lab.vision]
 guarantee = "2 gpus"
 maximum = "4 gpus"
+[projects.survey]
+gpu_hours = 1000
 """
 
 

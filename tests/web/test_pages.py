@@ -85,7 +85,7 @@ def test_a_large_cluster_shows_every_node(visit):
 
 def test_queues_and_usage(lab, visit):
     for _ in range(3):
-        lab.submit("ann", "segment", gpus=2, queue="lab.vision")
+        lab.submit("ann", "segment", gpus=2, queue="lab.vision", project="survey")
     page = visit(lab.link("bob", "/queues"))
     expect(cells(page, "vision")).to_have_text(["vision", "", "2", "4", "4", "2", "2", "1"])
     page.get_by_role("link", name="CPUs").click()
@@ -94,6 +94,14 @@ def test_queues_and_usage(lab, visit):
     expect(page.locator("tbody tr")).to_have_count(3)
     page.get_by_role("link", name="Usage").click()
     expect(cells(page, "ann").last).to_contain_text("lab.vision")
+    expect(page.locator("#budgets tbody td").nth(2)).to_have_text("1,000.00")
+    page.get_by_role("link", name="Project").click()
+    expect(page.get_by_role("row", name="survey").first).to_contain_text("ann")
+    with page.expect_download() as download:
+        page.get_by_role("link", name="CSV").click()
+    assert ",ann,root.lab.vision,survey," in download.value.path().read_text()
+    page.get_by_label("Last day").fill("2001-01-01")
+    expect(page.get_by_text("Nothing ran on those days")).to_be_visible()
 
 
 def test_search_and_filters_live_in_the_address(lab, visit):

@@ -10,16 +10,18 @@ import msgspec
 from treadle.client.connection import ManagerConnection
 from treadle.client.homes import find_manager
 from treadle.client.submission import duration_ms, job_id, resubmit_request, submit_request, texts
+from treadle.client.usage import Day, usage_request
 from treadle.model.attributes import ADMIN_PREFIX, Attribute, AttributeKey, AttributeWrite, Hosts, Match, Operation
 from treadle.model.facts import ENDED, JobState
 from treadle.model.job import JobOptions, JobRef, Texts
-from treadle.model.status import QueueStatus
+from treadle.model.status import ProjectStatus, QueueStatus
+from treadle.model.usage import Spent
 from treadle.protocol import client as ask
 from treadle.protocol.address import ManagerAddress
 from treadle.protocol.errors import TooFast, Unavailable
 from treadle.protocol.job_report import JobReport, ShowJob
 from treadle.protocol.request import POLL_MS
-from treadle.protocol.views import Job, Node, Output, Run, Spent
+from treadle.protocol.views import Job, Node, Output, Run
 from treadle.words.answer import Answer
 
 
@@ -155,9 +157,17 @@ class Client:
     def queues(self) -> list[QueueStatus]:
         return self.connection.call(ask.ListQueues())
 
-    def usage(self, period: float | str | None = None) -> list[Spent]:
-        """CPU-hours and device-hours, by user and queue, over the latest period such as '7d'."""
-        return self.connection.call(ask.SumUsage(duration_ms("period", period)))
+    def usage(
+        self, period: float | str | None = None, *, start: Day = None, end: Day = None, by: Texts = ()
+    ) -> list[Spent]:
+        """CPU-hours and device-hours: in the latest period such as '7d', or from one day or month to another.
+
+        `by` has some of month, user, queue, project and gpu_model; by default user and queue.
+        """
+        return self.connection.call(usage_request(period, start, end, by))
+
+    def projects(self) -> list[ProjectStatus]:
+        return self.connection.call(ask.ListProjects())
 
     def history(self, period_ms: int | str | None = None) -> Iterator[bytes]:
         """The lines of a trace for replay: the manager's settings and nodes, and its jobs of the latest period."""

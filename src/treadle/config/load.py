@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from treadle.config.native.layer import Layer
 
 OWN_FILE = "treadle.toml"
-SCHEDULING_SECTIONS = ("scheduler", "queues", "groups")  # all that a snapshot takes of treadle.toml
+SCHEDULING_SECTIONS = ("scheduler", "queues", "projects", "groups")  # all that a snapshot takes of treadle.toml
 
 
 def load_settings(paths: Sequence[Path] = (), overrides: Sequence[str] = (), groups: Path | None = None) -> Settings:
@@ -41,13 +41,13 @@ def for_daemon(settings: Settings) -> Settings:
 
 
 def without_access_lists(snapshot: Snapshot) -> Snapshot:
-    """The snapshot for a user who is no admin: without queues' access lists and users' groups."""
+    """The snapshot for a user who is no admin: without access lists, projects' members and users' groups."""
 
     def public(table: dict[str, Any]) -> dict[str, Any]:
         return {
             key: public(value) if isinstance(value, dict) else value
             for key, value in table.items()
-            if isinstance(value, dict) or key.lower() != "users"
+            if isinstance(value, dict) or key.lower() not in ("users", "members")
         }
 
     tables = {

@@ -6,6 +6,7 @@ from treadle.core import events
 from treadle.core.changed_facts import ChangedFacts
 from treadle.core.decisions import Decision, Refusal, StopTask, WarnTask
 from treadle.core.jobs.admission import Admission
+from treadle.core.jobs.budgets import Budgets
 from treadle.core.jobs.controller import JobController
 from treadle.core.jobs.why import why_job
 from treadle.core.node_controller import NodeController
@@ -19,11 +20,14 @@ from treadle.model.facts import BookingFact, Fact
 from treadle.model.reasons import IdleHolder, Reason
 from treadle.model.resources import Resources
 from treadle.model.settings import Settings
-from treadle.model.status import NodeStatus, QueueStatus
+from treadle.model.status import NodeStatus, ProjectStatus, QueueStatus
 
 
 class Core:
-    """The scheduler with its jobs and nodes. `checked` verifies all sums after each call, and is for tests."""
+    """The scheduler with its jobs and nodes. `checked` verifies all sums after each call, and is for tests.
+
+    `epoch_ms` is the date at its time 0, as a replay's clock starts anew and budgets renew by the calendar.
+    """
 
     def __init__(
         self,
@@ -33,11 +37,13 @@ class Core:
         *,
         keep_facts: bool = True,
         checked: bool = False,
+        epoch_ms: int = 0,
     ) -> None:
         self._decisions: list[Decision] = []
         self._journal = ChangedFacts(keep_facts)
         self._scheduler = scheduler = Scheduler(make_policy(settings, ClusterTotals(now_ms)), settings.scheduler)
-        self._controller = JobController(scheduler, settings, self._journal, self._decisions)
+        self._budgets = Budgets(scheduler, settings.projects, self._journal, epoch_ms)
+        self._controller = JobController(scheduler, settings, self._budgets, self._journal, self._decisions)
         self._admission = Admission(scheduler, self._controller, settings, self._journal, self._decisions)
         self._nodes = NodeController(scheduler, self._controller, self._journal)
         self._checked = checked
@@ -64,6 +70,8 @@ class Core:
             self._nodes.weigh_blame()
         if layout_version != self._scheduler.layout.version():
             self._controller.retrier.nodes_changed()
+        if self._budgets.limited:
+            self._controller.review_budgets()
         self._controller.fire_due()
         if self._controller.changed_arrays:
             self._controller.throttle_arrays()
@@ -125,6 +133,8 @@ class Core:
         wake_ms = min(self._controller.timers.next_ms(), self._scheduler.wake_ms())
         if self._scheduler.calendar.facts:
             wake_ms = min(wake_ms, self._nodes.wake_ms())
+        if self._budgets.limited:
+            wake_ms = min(wake_ms, self._budgets.wake_ms())
         return None if wake_ms == NEVER else wake_ms
 
     def take_facts(self) -> list[Fact]:
@@ -136,7 +146,8 @@ class Core:
 
     def why(self, job: str) -> list[Reason]:
         """All that keeps the job's waiting tasks from starting."""
-        return why_job(self._controller.jobs[job], self._scheduler) if job in self._controller.jobs else []
+        live = self._controller.jobs.get(job)
+        return [] if live is None else why_job(live, self._scheduler, self._budgets)
 
     def idle_holders(self, waiter: str | None = None) -> list[IdleHolder]:
         """The jobs whose GPUs are idle: all of them, or those whose GPUs this job's waiting tasks could use."""
@@ -158,6 +169,9 @@ class Core:
 
     def queues(self) -> list[QueueStatus]:
         return self._scheduler.queues()
+
+    def projects(self, now_ms: int) -> list[ProjectStatus]:
+        return self._budgets.statuses(now_ms)
 
     def nodes(self) -> list[NodeStatus]:
         return self._scheduler.nodes()

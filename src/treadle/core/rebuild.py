@@ -17,6 +17,7 @@ from treadle.model.facts import (
     MemoFact,
     NodeFact,
     ReservationFact,
+    SpendingFact,
     TaskFact,
 )
 
@@ -32,6 +33,8 @@ def rebuild(facts: list[Fact], scheduler: Scheduler, admission: Admission, contr
     nodes.sort(key=lambda node: node.rank)
     short_of_devices = _restore_nodes(scheduler, nodes, tasks)
     controller.retrier.blame.users = {node.key: node.blamed_by for node in nodes if node.blamed_by}
+    for spending in [each for each in facts if isinstance(each, SpendingFact)]:
+        controller.budgets.restore(spending)
     for fact in sorted(jobs.values(), key=lambda job: job.serial):
         admission.enter(fact, False).written = fact
     by_job: dict[str, list[TaskFact]] = {key: [] for key in jobs}

@@ -102,6 +102,7 @@ def _as_asked(job: ManagedJob, asked: Submit, state: SlurmState, earlier: Sequen
         priority=spec.priority or 0,
         restarts=len(earlier),
         requeues=not spec.no_requeue,
+        project=spec.project,
     )
 
 

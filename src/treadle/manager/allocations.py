@@ -22,6 +22,7 @@ from treadle.manager.records import Allocation, MainStep, Step, StepPart
 from treadle.manager.state_machine import StateMachine
 from treadle.model.errors import Refused
 from treadle.model.facts import EndCause, StopCause
+from treadle.model.resources import GPU, resource_name
 from treadle.protocol import agent
 from treadle.protocol.agent import Attempt, Exit, Message, Report
 from treadle.protocol.errors import Unavailable
@@ -67,6 +68,11 @@ class Allocations:
         state, attempt = self._state, Attempt(grant.job, grant.task, grant.attempt)
         devices = tuple([(device.kind, device.id) for device in grant.devices])
         allocation = Allocation(attempt, grant.node, grant.size, devices, state.handled_ms, queue=job.fact.queue)
+        allocation.project = job.fact.spec.project
+        if grant.devices:
+            allocation.gpu_model = " + ".join(
+                sorted({each.model for each in grant.devices if resource_name(each.kind) == GPU})
+            )
         self.on_node[grant.node][attempt] = allocation
         job.add_allocation(allocation)
         state.journal.batch.put_allocation(allocation)

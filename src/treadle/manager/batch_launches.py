@@ -34,6 +34,7 @@ def batch_launches(
         tuple(allocation.whole_cpus for allocation in granted),
         batch.tasks_per_node,
         array=(spec.element.array, spec.element.index) if spec.element else None,
+        project=spec.project,
     )
     for allocation in allocations:
         attempt, here = allocation.attempt, replace(shared, gpu_indexes=gpu_indexes(allocation, nodes))

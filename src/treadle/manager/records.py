@@ -106,6 +106,8 @@ class Allocation(Struct, omit_defaults=True, gc=False):
     kill_ms: int | None = None  # when its grace is over, once it has been told to stop
     queue: str = ""  # to which it is charged
     earlier_queues: tuple[tuple[str, int], ...] = ()  # each with the moment at which it left that queue
+    project: str = ""  # to which it is charged
+    gpu_model: str = ""  # several are joined by ' + '
     backed_up_ms: int | None = None  # if it comes from a backup: never launched again, and last known to run then
     idle_spans_ms: tuple[tuple[int, int], ...] = ()  # from when until when its GPUs were measured as idle
 
@@ -124,13 +126,13 @@ class Allocation(Struct, omit_defaults=True, gc=False):
             self.earlier_queues += ((self.queue, now_ms),)
         self.queue = queue
 
-    def held_ms(self, since_ms: int, now_ms: int) -> Iterator[tuple[str, int]]:
+    def held_ms(self, since_ms: int, until_ms: int, now_ms: int) -> Iterator[tuple[str, int]]:
         """For how much of that period it was in each queue."""
-        from_ms, end_ms = max(self.start_ms, since_ms), self.finish_ms or now_ms
+        from_ms, end_ms = max(self.start_ms, since_ms), min(self.finish_ms or now_ms, until_ms)
         for queue, left_ms in (*self.earlier_queues, (self.queue, end_ms)):
-            if (until_ms := min(left_ms, end_ms)) > from_ms:
-                yield queue, until_ms - from_ms
-                from_ms = until_ms
+            if (to_ms := min(left_ms, end_ms)) > from_ms:
+                yield queue, to_ms - from_ms
+                from_ms = to_ms
 
 
 class MainStep(Struct, frozen=True, omit_defaults=True):

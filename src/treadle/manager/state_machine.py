@@ -202,9 +202,10 @@ class StateMachine(ABC):
         if fact:
             before, was_live = job.fact, bool(job.fact.queue) and not job.ended
             job.set_fact(fact)
-            if fact.queue != before.queue:
+            if (fact.queue, fact.spec.project) != (before.queue, before.spec.project):
                 for allocation in job.running():
                     allocation.move(fact.queue, self.handled_ms)
+                    allocation.project = fact.spec.project  # admission may settle it, and grant, in one moment
                     self.journal.batch.put_allocation(allocation)
             self.live_counts[fact.spec.user] += (not job.ended) - was_live
             self.live_bytes[fact.spec.user] += ((not job.ended) - was_live) * job.submission_bytes

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from treadle.core.jobs.projects import charged_to
 from treadle.core.jobs.termination import grace_ms
 from treadle.core.jobs.validation import under_queue_rules
 from treadle.manager.job import ManagedJob
@@ -191,6 +192,8 @@ class Period:
             spec = replace(spec, time_limit_ms=None)
         if not self._admits(spec, queue):
             spec = replace(spec, priority=None)
+        if spec.project and not charged_to(spec, self._settings):  # its user has left the project since
+            spec = replace(spec, project="")
         return spec, spec.time_limit_ms or usual.time_limit_ms
 
     def _admits(self, spec: JobSpec, queue: str) -> bool:

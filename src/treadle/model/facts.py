@@ -127,8 +127,14 @@ class MemoFact(Keyed, frozen=True, tag="MemoFact"):
     figures: tuple[float, ...]
 
 
+class SpendingFact(Keyed, frozen=True, tag="SpendingFact"):
+    """Keyed by project: what its ended attempts have held, in thousandths of a GPU times milliseconds."""
+
+    by_month: dict[int, int]  # see `model.months`
+
+
 class Gone(Keyed, frozen=True, tag="Gone"):
     of: str  # the tag of the fact
 
 
-Fact = JobFact | TaskFact | NodeFact | AttributesFact | ReservationFact | BookingFact | MemoFact | Gone
+Fact = JobFact | TaskFact | NodeFact | AttributesFact | ReservationFact | BookingFact | MemoFact | SpendingFact | Gone

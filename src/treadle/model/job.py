@@ -152,6 +152,8 @@ class JobOptions(TypedDict, total=False):
         "--name TEXT", "The job's name; by default the command's.", yarn_mode="played")]
     queue: Annotated[str, Option(
         "--queue QUEUE", "The queue to wait in.", yarn_mode="played")]
+    account: Annotated[str, Option(
+        "-A --account PROJECT", "The project to charge; by default your first.", sets="project", yarn_mode="played")]
     priority: Annotated[int | None, Option(
         "--priority N", "Larger goes first among your own jobs.", within=range(-(2**31), 2**31), yarn_mode="played")]
     time: Annotated[Quantity, Option(
@@ -223,6 +225,7 @@ class JobRequest(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_u
 
     name: Name = ""
     queue: Name = ""
+    project: Name = ""
     priority: Priority | None = None
 
     tasks: Positive | None = None
@@ -354,6 +357,7 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     element: Annotated[ArrayElement | None, _REFUSED] = None
     no_requeue: Annotated[bool, _REFUSED] = False  # it ends where it would have been queued again
     idle_limit_ms: int | None = None  # in place of its queue's default_idle
+    project: str = ""  # to which it is charged
 
     def delay_origin_ms(self, submit_ms: int, start_ms: int | None) -> int:
         return start_ms if self.delays_from_master and self.master and start_ms is not None else submit_ms

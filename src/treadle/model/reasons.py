@@ -105,6 +105,20 @@ class FailedOn(Blocker, frozen=True):
     message: str = ""  # how one of them failed
 
 
+class OverBudget(Blocker, frozen=True):
+    """Its project has spent its GPU-hours."""
+
+    project: str
+    spent_hours: float
+    budget_hours: float
+    preemptible: bool  # it may still use idle room
+    until_ms: int | None = None  # when the budget renews
+
+    @property
+    def setting(self) -> str:
+        return f"projects.{self.project}.gpu_hours"
+
+
 class Pending(Blocker, frozen=True):
     """A wait that no limit or lack of room explains."""
 
@@ -126,4 +140,4 @@ class IdleHolder(Struct, frozen=True):
     stop_ms: int | None  # once it has been warned, and for as long as the cause lasts
 
 
-Reason = Limited | NoRoom | NoNodes | NoMatch | FailedOn | KeptFor | Pending
+Reason = Limited | NoRoom | NoNodes | NoMatch | FailedOn | KeptFor | OverBudget | Pending

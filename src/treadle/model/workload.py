@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
+from treadle.model.facts import SpendingFact
 from treadle.model.job import JobSpec, Tasks
 from treadle.model.nodes import NodeSpec
 from treadle.model.settings import Snapshot
@@ -148,5 +149,6 @@ class Workload(Struct):
     placed: bool = False  # each job's queue is where it ran, not what its submitter wrote
     queue_use: list[QueueUse] = []
     snapshot: Snapshot | None = None  # the settings that its cluster runs, where the trace has them
+    spent: list[SpendingFact] = []  # by projects, before it begins
     site_limits: SiteLimits | None = None  # what its recorded waits suggest, if anything
     pooled: bool = False  # its record knows only a pool of processors, and not which nodes a job had

@@ -67,6 +67,7 @@ class RunRecord(Struct, frozen=True, omit_defaults=True, gc=False):
     exit_code: int = 0  # as in a shell: 128 + a signal
     nodes: tuple[str, ...] = ()  # the first runs its script
     granted: Resources = Resources()
+    project: str = ""
     details: JobDetails | None = None
 
 

@@ -40,3 +40,4 @@ class BatchLaunch(Struct, frozen=True):
     tasks_per_node: tuple[int, ...]
     gpu_indexes: tuple[int, ...] = ()  # of its GPUs, among all of this node's
     array: tuple[str, int] | None = None  # its array's id, and its index
+    project: str = ""

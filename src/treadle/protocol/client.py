@@ -1,5 +1,6 @@
 """What clients ask of the manager."""
 
+from datetime import date
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
@@ -9,7 +10,8 @@ from treadle.model.bounds import Amount, Name, Positive, Priority, Text
 from treadle.model.facts import JobState
 from treadle.model.job import JobRequest
 from treadle.model.nodes import Booking
-from treadle.model.status import QueueStatus
+from treadle.model.status import ProjectStatus, QueueStatus
+from treadle.model.usage import Spent, UsageKey
 from treadle.protocol import views
 from treadle.protocol.batch import BatchJob
 from treadle.protocol.program import Program, SignalNumber, SignalTarget, Window
@@ -302,10 +304,17 @@ class Reload(Request[list[str]], frozen=True):
     """Reads the settings again, and gives any warnings. A bad file changes nothing."""
 
 
-class SumUsage(Request[list[views.Spent]], frozen=True):
-    """Sums the CPU-hours and device-hours held, by user and queue, over the latest period or all that is kept."""
+class SumUsage(Request[list[Spent]], frozen=True):
+    """Sums the CPU-hours and device-hours held, in the latest period, or from one day to another in UTC, or ever."""
 
     period_ms: Positive | None = None
+    first_day: date | None = None
+    last_day: date | None = None  # which is included
+    by: Annotated[tuple[UsageKey, ...], Meta(max_length=5)] = ("user", "queue")  # the others are left empty
+
+
+class ListProjects(Request[list[ProjectStatus]], frozen=True):
+    """Lists the projects of the settings, with their budgets. Only an admin is told of other members."""
 
 
 class ListAudit(Request[list[views.AuditEntry]], frozen=True):

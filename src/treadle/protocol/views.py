@@ -31,6 +31,7 @@ class Job(Struct, frozen=True):
     warnings: tuple[str, ...] = ()
     element: str = ""  # such as '12_3', if it is one of the jobs of an array of Slurm's
     idle_limit_ms: int | None = None  # its own or its queue's, until it ends
+    project: str = ""
 
     def shown_state(self) -> str:
         return "held" if self.held and self.state == "waiting" else self.state
@@ -138,15 +139,6 @@ class Node(Struct, frozen=True):
 
     def notes(self) -> list[str]:
         return [note for note in (self.reason, self.only_user and f"only for {self.only_user}", *self.warnings) if note]
-
-
-class Spent(Struct):
-    """What one user has held in one queue."""
-
-    user: str
-    queue: str
-    cpu_hours: float = 0.0
-    device_hours: dict[str, float] = field(default_factory=dict)
 
 
 class Token(Struct, frozen=True):

@@ -77,7 +77,13 @@ class NativeReplay:
         now_ms: int = 0,
     ) -> None:
         """With facts it goes on from `now_ms`, and the workload begins with the jobs that are live in them."""
-        self.core = Core(without_default_job_cap(settings), facts, now_ms, keep_facts=keep_facts)
+        self.core = Core(
+            without_default_job_cap(settings),
+            [*workload.spent, *facts],
+            now_ms,
+            keep_facts=keep_facts,
+            epoch_ms=workload.baseline_ms,
+        )
         pool = pooled(settings, workload)
         workload = pool or workload
         if sum([len(job.durations_ms) for job in workload.jobs]) > MAX_TASKS:

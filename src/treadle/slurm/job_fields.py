@@ -208,7 +208,7 @@ JOB_FIELDS = Fields(
     # Its owner, and what they gave.
     Field("g groupname", "GROUP", lambda job: owner(job).group),
     Field("G groupid", "GROUP", lambda job: owner(job).gid),
-    Field("a account", "ACCOUNT", option("account")),
+    Field("a account", "ACCOUNT", lambda job: job.project or NULL),
     Field("q qos", "QOS", option("qos")),
     Field("k comment", "COMMENT", option("comment")),
     Field("w wckey", "WCKEY", option("wckey")),

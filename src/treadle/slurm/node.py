@@ -68,6 +68,8 @@ def _variables(launch: Launch, account: UnixAccount, batch: BatchLaunch) -> dict
     }
     if attempt:
         values["RESTART_COUNT"] = attempt
+    if batch.project:
+        values["JOB_ACCOUNT"] = batch.project
     if batch.array:
         values |= dict(zip(("ARRAY_JOB_ID", "ARRAY_TASK_ID"), batch.array, strict=True))
     if batch.gpu_indexes:

@@ -92,13 +92,14 @@ TABLE: list[SlurmOption] = [
     # The command itself.
     *_each(ALL, "h,help usage V,version Q,quiet v,verbose"),
     *_each(NOT_SALLOC, "test-only"),
+    *_each(ALL, "A,account="),
     *_each("sbatch", "parsable W,wait"),
     *_each("salloc", "no-shell K,kill-command?"),
     # Steps.
     *_each("srun", "jobid= r,relative= exact whole overlap mpi= l,label u,unbuffered pty? E,preserve-env multi-prog"),
     *_each("srun", "K,kill-on-bad-exit? W,wait= X,disable-status quit-on-interrupt external-launcher interactive"),
     *_each("srun", "cpu-bind,cpu_bind="),
-    *_recorded("there are no accounts or QOS; queues share the cluster", _each(ALL, "A,account= q,qos= wckey=")),
+    *_recorded("there are no QOS; queues share the cluster", _each(ALL, "q,qos= wckey=")),
     *_recorded("it is only a label", _each(ALL, "comment= extra= mcs-label=")),
     *_recorded("no mail is sent, though a hook can send some", _each(ALL, "mail-type= mail-user=")),
     *_recorded("use is always measured in the same way", _each(ALL, "acctg-freq= profile=")),

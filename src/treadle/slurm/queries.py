@@ -149,7 +149,8 @@ def user_names(text: str) -> tuple[str, ...]:
 def job_filter(options: dict[str, str]) -> Callable[[RunRecord], bool]:
     """For the filters that the manager does not apply. Other users' options are unknown, so they never match."""
     partitions, hosts = set(listed(options.get("partition", ""))), set(expand(options.get("nodelist", "")))
-    recorded = {name: listed(options[name]) for name in ("account", "qos", "wckey") if name in options}
+    recorded = {name: listed(options[name]) for name in ("qos", "wckey") if name in options}
+    accounts = set(listed(options.get("account", "").lower()))
     for host in hosts - {node.name for node in ask(ListNodes())} if hosts else ():
         raise InputError(f"Invalid node name {printable(host)}")
 
@@ -157,6 +158,7 @@ def job_filter(options: dict[str, str]) -> Callable[[RunRecord], bool]:
         given = record.details.options if record.details else {}
         return (
             not (partitions and partitions.isdisjoint(record.partition.split(",")))
+            and not (accounts and record.project.lower() not in accounts)
             and not (hosts and hosts.isdisjoint(record.nodes))
             and all(given.get(name) in values for name, values in recorded.items())
         )

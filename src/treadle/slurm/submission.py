@@ -77,6 +77,7 @@ def submission(connection: ManagerConnection, options: Options, program: Program
         batch=batch,
         name=options.get("job-name", "")[:255],
         queue="" if by_policy else partition.settings.queue,
+        project=options.get("account", ""),
         priority=_priority(options),
         cpu_milli=shape.cpus * MILLI,
         memory_mib=shape.memory_mib,

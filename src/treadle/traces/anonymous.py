@@ -43,6 +43,7 @@ class _Names:
             user=self.of("user", spec.user),
             queue=".".join(self.of("queue", part, ("", "root", "default")) for part in spec.queue.split(".")),
             name="",
+            project=self.of("project", spec.project),
             type=self.of("type", spec.type.lower(), _TYPES),
             groups=spec.groups and tuple(self.of("group", group) for group in spec.groups),
             label=self.of("label", spec.label),

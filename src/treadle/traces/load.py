@@ -241,6 +241,7 @@ def _workload(found: list[RecordedJob], baseline_ms: int, trace: Trace) -> Workl
         trace.placed,
         [replace(use, start_ms=use.start_ms - baseline_ms, end_ms=use.end_ms - baseline_ms) for use in trace.queue_use],
         snapshot=trace.snapshot,
+        spent=trace.spent or [],
         pooled=trace.pooled,
     )
 

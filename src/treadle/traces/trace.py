@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.model.errors import InputError
+from treadle.model.facts import SpendingFact
 from treadle.model.job import Place
 from treadle.model.nodes import NodeSpec
 from treadle.model.settings import Snapshot
@@ -94,6 +95,7 @@ class Trace:
         self.places: dict[str | None, Place] = {None: NOWHERE, "": NOWHERE}  # by the trace's spelling
         self.queue_use: list[QueueUse] = []
         self.snapshot: Snapshot | None = None  # the settings that the cluster runs
+        self.spent: list[SpendingFact] | None = None  # by projects, before the earliest history
         self.notes: Counter[str] = Counter()
         self.warnings: Counter[str] = Counter()
         self.from_zero = False  # its times count from the start of a run, and are not moved

@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
+from datetime import date
 from http import HTTPStatus
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
 import msgspec
 from aiohttp import web
@@ -14,7 +15,9 @@ from treadle.manager.operations import Operations
 from treadle.model.bounds import Name
 from treadle.model.errors import InputError
 from treadle.model.facts import JobState
+from treadle.model.months import HOUR_MS
 from treadle.model.resources import CPU, GPU, MEMORY, Resources
+from treadle.model.usage import UsageKey
 from treadle.protocol import client as ask
 from treadle.protocol.errors import Forbidden, NotFound, status_of
 from treadle.protocol.job_report import ShowJob
@@ -23,8 +26,8 @@ from treadle.web.charts import chart
 from treadle.web.shell import PAGES, PARTS, PRIVATE_HEADERS
 from treadle.web.wording import TEMPLATES
 from treadle.words.cluster import plural
+from treadle.words.usage import usage_csv
 
-HOUR_MS = 3_600_000
 PERIODS_MS = {"hour": HOUR_MS, "day": 24 * HOUR_MS, "week": 7 * 24 * HOUR_MS, "month": 30 * 24 * HOUR_MS}
 PAGE_ROWS = 100
 
@@ -46,6 +49,9 @@ class Query(Struct, frozen=True):
     nodes: Name = ""
     task: Annotated[int, Meta(ge=0)] | None = None
     period: Literal["hour", "day", "week", "month"] | None = None
+    start: date | None = None
+    end: date | None = None
+    by: UsageKey = "user"
     resource: Name = ""
     first_look: bool = False
     page: Annotated[int, Meta(ge=1, le=10**6)] = 1
@@ -116,16 +122,27 @@ async def queues(request: PageRequest) -> Context:
 
 
 async def usage(request: PageRequest) -> Context:
-    period = request.query.period or "week"
+    query, keys = request.query, get_args(UsageKey)
+    period = None if query.start or query.end else query.period or "week"
+    spent = await request.ask(ask.SumUsage(PERIODS_MS[period] if period else None, query.start, query.end, keys))
     hours: dict[str, Counter[str]] = {}
-    used_queues: dict[str, list[str]] = {}
-    for spent in await request.ask(ask.SumUsage(PERIODS_MS[period])):
-        hours.setdefault(spent.user, Counter()).update({CPU: spent.cpu_hours, **spent.device_hours})
-        used_queues.setdefault(spent.user, []).append(spent.queue)
+    among: dict[str, set[str]] = {}  # a user's queues, or else the users
+    for entry in spent:
+        key = getattr(entry, query.by)
+        hours.setdefault(key, Counter()).update({CPU: entry.cpu_hours, **entry.device_hours})
+        among.setdefault(key, set()).add(entry.queue if query.by == "user" else entry.user)
     total = sum(hours.values(), Counter[str]())
     names = sorted(total, key=lambda name: (name != GPU, name == CPU, name)) or [CPU]
-    users = sorted(hours.items(), key=lambda item: -item[1][names[0]])
-    return {"period": period, "names": names, "total": total, "queues": used_queues, **request.paged(users)}
+    rows = sorted(hours.items(), key=lambda item: (item[0] if query.by == "month" else "", -item[1][names[0]]))
+    return request.paged(rows) | {
+        "period": period,
+        "names": names,
+        "total": total,
+        "most": max((each[names[0]] for each in hours.values()), default=0),
+        "among": among,
+        "csv": usage_csv(spent, keys),
+        "projects": await request.ask(ask.ListProjects()),
+    }
 
 
 async def nodes(request: PageRequest) -> Context:

@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 from treadle.model.idleness import IDLE_MS
 from treadle.model.resources import Resources
-from treadle.words import amounts, cluster, consumption, text
+from treadle.words import amounts, cluster, consumption, text, usage
 
 COLOURS = 10  # as in the style sheet
 
@@ -63,6 +63,7 @@ TEMPLATES.filters.update(
     memory=amounts.memory,
     number=cluster.number,
     plural=cluster.plural,
+    project_state=usage.project_state,
     queue=lambda path: path.removeprefix("root."),
     resources=amounts.resources,
     device_note=cluster.device_note,

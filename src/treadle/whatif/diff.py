@@ -6,6 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.config.files import COMMAND_LINE
+from treadle.core.jobs.projects import charged_to
 from treadle.core.scheduler.paths import within
 from treadle.model.errors import InputError, nearest_hint
 from treadle.model.settings import Settings
@@ -137,10 +138,15 @@ def check_overrides(baseline: Scenario, changed: Scenario, unplayed: Mapping[str
             raise InputError(warning.removeprefix(f"{COMMAND_LINE.file}: "))
 
 
-def unused_queues(changed: Scenario, baseline: Scenario) -> Iterator[str]:
-    """A message for each new queue that gets no job. Its name is probably misspelt."""
+def unused_names(changed: Scenario, baseline: Scenario) -> Iterator[str]:
+    """A message for each new queue or project that gets no job. Its name is probably misspelt."""
     if new := changed.given.queues.keys() - baseline.given.queues:
         used = sorted({path or job.spec.queue for job, path in zip(changed.workload.jobs, changed.routes, strict=True)})
         for path in sorted(new):
             if not any(within(queue, path) for queue in used):
                 yield f"no job is in a queue {path}{nearest_hint(path, used)}"
+    if new := changed.given.projects.keys() - baseline.given.projects:
+        charged = {charged_to(job.spec, changed.given) for job in changed.workload.jobs}
+        for project in sorted(new - charged):
+            hint = nearest_hint(project, charged - {""}) or "; give it members"
+            yield f"no job is charged to a project {project}{hint}"

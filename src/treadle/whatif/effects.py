@@ -29,6 +29,7 @@ PLAYED = {
     "manager.max_user_jobs": NATIVE,
     "node": NEVER,
     "groups": ALL,
+    "projects": NATIVE,
     "partitions": NEVER,  # their limits and defaults shape a submission, and a record has the result
     **_table("partitions", (ALL, "queue"), (NATIVE, "nodes where")),
     "replay": NEVER,  # these govern how the trace is read, which is done once for all variants
@@ -37,6 +38,7 @@ PLAYED = {
         "scheduler",
         (SHARE, "master_share create_queues"),
         (NATIVE, "half_life preempt_for_guarantees preempt_for_priority grace max_notice idle_notice"),
+        (NATIVE, "default_project"),
         (NEVER, "free_retries"),
     ),
     **_table(
@@ -174,7 +176,11 @@ def left_out_warnings(settings: Settings, mode: str) -> Iterator[str]:
     engine = engine_of(settings, mode)
     unplayed: dict[str, list[str]] = {}
     for key in own_values(settings):
-        if key.startswith(("scheduler.", "queues.")) and engines_for(key) and engine not in engines_for(key):
+        if (
+            key.startswith(("scheduler.", "queues.", "projects."))
+            and engines_for(key)
+            and engine not in engines_for(key)
+        ):
             unplayed.setdefault(why_unplayed(key, engine).partition(";")[0], []).append(key)
     for cause, keys in unplayed.items():
         yield f"settings left out, as {cause}: {listed(keys)}"

@@ -13,7 +13,7 @@ from treadle.model.errors import InputError, blaming
 from treadle.model.nodes import NodeSpec
 from treadle.model.resources import Resources
 from treadle.traces.load import ReadProgress, read_workload
-from treadle.whatif.diff import check_overrides, settings_diff, unused_queues
+from treadle.whatif.diff import check_overrides, settings_diff, unused_names
 from treadle.whatif.hardware import check_described, is_description
 from treadle.whatif.queues import check_moves, moved, read_move, with_current_queues
 from treadle.whatif.scenario import File, Mode, Replay, Scenario, no_collection, unknown_resources
@@ -94,7 +94,7 @@ def _check(scenario: Scenario) -> None:
         check_overrides(plain, scenario, settings_diff(plain, scenario)[1], reading=True)
     for key, cause in unknown_resources(scenario, plain):
         raise InputError(cause, COMMAND_LINE.file, key)
-    scenario.workload.warnings += [f"{COMMAND_LINE.file}: {cause}" for cause in unused_queues(scenario, plain)]
+    scenario.workload.warnings += [f"{COMMAND_LINE.file}: {cause}" for cause in unused_names(scenario, plain)]
 
 
 def replay_trace(*traces: File, **options: Any) -> Replay:

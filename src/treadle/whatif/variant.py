@@ -16,7 +16,7 @@ from treadle.model.errors import InputError, blaming, nearest_hint
 from treadle.model.nodes import NodeSpec
 from treadle.model.settings import Settings
 from treadle.model.workload import RecordedJob
-from treadle.whatif.diff import Diff, check_overrides, settings_diff, unused_queues
+from treadle.whatif.diff import Diff, check_overrides, settings_diff, unused_names
 from treadle.whatif.effects import engines_for, why_unplayed
 from treadle.whatif.hardware import Hardware, resized
 from treadle.whatif.queues import (
@@ -149,7 +149,7 @@ def _checked(variant: Variant, baseline: Scenario, diff: Diff) -> Diff:
     _check_not_overridden(variant, baseline, changed)
     renamed = _follow_renames(variant, baseline, changed) if variant.configuration and not baseline.open_queues else {}
     _check_mappings(baseline, changed, renamed)
-    for cause in unused_queues(replace(variant, load=1).of(baseline), baseline):
+    for cause in unused_names(replace(variant, load=1).of(baseline), baseline):
         if variant.configuration is None:
             raise InputError(cause)
         variant.warnings.append(cause)

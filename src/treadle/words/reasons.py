@@ -13,6 +13,7 @@ from treadle.model.reasons import (
     NoMatch,
     NoNodes,
     NoRoom,
+    OverBudget,
     Pending,
     Reason,
     ResourceShortage,
@@ -71,6 +72,8 @@ def brief(reason: Reason) -> str:
     if isinstance(reason, KeptFor):
         whom = "the tasks of running masters" if reason.what == "tasks" else f"{reason.what} {reason.name}"
         return f"room is kept for {whom}"
+    if isinstance(reason, OverBudget):
+        return f"project {reason.project} is over its budget{', so it is preemptible' * reason.preemptible}"
     if reason.cause == "after":
         return f"after job{'s' * (len(reason.jobs) > 1)} {', '.join(reason.jobs)}"
     return _PENDING[reason.cause]
@@ -82,11 +85,12 @@ def explain(reason: Reason, origins: Mapping[str, Origin], now_ms: int | None = 
         used, asked, limit = (_figure(reason.resource, each) for each in (reason.used, reason.asked, reason.limit))
         if reason.resource == GPU and reason.asked == 1:  # for GPU memory, with no node to settle the share
             asked = "a share of one"
-        origin = origins.get(reason.setting)
-        source = "at its default" if not origin else f"{origin.file}:{origin.line}" if origin.line else origin.file
+        source = _source(origins.get(reason.setting))
         if reason.resource == JOBS:
             return f"{_limited(reason)} at {used}, and the limit is {reason.limit:,} ({reason.setting}, {source})"
         return f"{_limited(reason)} at {used} of {limit}, and this needs {asked} more ({reason.setting}, {source})"
+    if isinstance(reason, OverBudget):
+        return _over_budget(reason, origins, now_ms)
     if isinstance(reason, NoRoom):
         return _no_room_in_full(reason)
     if isinstance(reason, NoNodes) and reason.known:
@@ -104,6 +108,20 @@ def explain(reason: Reason, origins: Mapping[str, Origin], now_ms: int | None = 
             return f"{brief(reason)}, which ends in {wait}"
         return f"{brief(reason)}, which starts within {wait}; a job whose time limit and grace end sooner may use it"
     return brief(reason)
+
+
+def _source(origin: Origin | None) -> str:
+    return "at its default" if not origin else f"{origin.file}:{origin.line}" if origin.line else origin.file
+
+
+def _over_budget(reason: OverBudget, origins: Mapping[str, Origin], now_ms: int | None) -> str:
+    spent, budget = (f"{round(hours, 2):,.12g}" for hours in (reason.spent_hours, reason.budget_hours))
+    source = f"{reason.setting}, {_source(origins.get(reason.setting))}"
+    text = f"project {reason.project} has used {spent} of its {budget} GPU-hours ({source})"
+    text += ", so this job goes last and may be preempted" * reason.preemptible
+    if reason.until_ms is None or now_ms is None:
+        return text
+    return f"{text}; the budget renews in {duration(max(0, reason.until_ms - now_ms))}"
 
 
 def _limited(reason: Limited) -> str:
@@ -182,7 +200,7 @@ def headline(job: str, user: str, queue: str, age_ms: int, started: bool) -> str
 
 
 def finding(reason: Reason, origins: Mapping[str, Origin], now_ms: int, behind: bool = False) -> Finding:
-    setting = reason.setting if isinstance(reason, Limited) else ""
+    setting = reason.setting if isinstance(reason, Limited | OverBudget) else ""
     origin = origins.get(setting, Origin("", 0))
     return Finding(explain(reason, origins, now_ms), reason, setting, origin.file, origin.line, behind)
 
@@ -229,6 +247,8 @@ def label(reasons: Sequence[Reason]) -> str:
             text = f"room kept for {what} {name}"
         case Pending(cause=waiting_on):
             text = _LABELS.get(waiting_on, waiting_on)
+        case OverBudget():
+            text = "account over budget"
         case NoMatch():
             text = "no matching node"
         case FailedOn():
@@ -254,6 +274,8 @@ def _cause(reason: Reason) -> str:
         return "its constraints"
     if isinstance(reason, FailedOn):
         return "keeping off the nodes where it failed"
+    if isinstance(reason, OverBudget):
+        return "its project's budget"
     if isinstance(reason, KeptFor):
         return f"room kept for {_KEPT[reason.what]}"
     return "jobs that it comes after" if reason.cause == "after" else brief(reason)

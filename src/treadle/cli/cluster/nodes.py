@@ -14,7 +14,7 @@ from treadle.client.submission import device_counts, devices_milli, duration_ms
 from treadle.model.errors import InputError
 from treadle.model.nodes import Booking
 from treadle.model.resources import MILLI, Resources
-from treadle.protocol.client import Book, Drain, ListBookings, Reload, RemoveNodes, Resume, SumUsage, Unbook
+from treadle.protocol.client import Book, Drain, ListBookings, Reload, RemoveNodes, Resume, Unbook
 from treadle.protocol.views import Node, NodeDevice
 from treadle.words.amounts import duration, memory, resources
 from treadle.words.text import counted
@@ -72,26 +72,6 @@ def queues(as_json: bool) -> None:
     )
     header = ("QUEUE", "RUNNING", "WAITING", "HOLDS", "ASKS FOR", "GUARANTEE", "MAXIMUM")
     print_json(found) if as_json else print_table(header, rows, right=header[1:3])
-
-
-@click.command()
-@click.option("--last", metavar="DURATION", help="Only this period, such as 7d; by default all that is kept.")
-@json_option
-def usage(last: str | None, as_json: bool) -> None:
-    """Sum the device-hours and CPU-hours that jobs have held, by user and queue.
-
-    \b
-    Example:
-      treadle usage --last 30d
-    """
-    spent = Client().connection.call(SumUsage(duration_ms("--last", last)))
-    kinds = sorted({kind for entry in spent for kind in entry.device_hours})
-    header = ("USER", "QUEUE", *(f"{kind.upper()} HOURS" for kind in kinds), "CPU HOURS")
-    rows = (
-        (e.user, e.queue, *(f"{e.device_hours.get(kind, 0):,.2f}" for kind in kinds), f"{e.cpu_hours:,.2f}")
-        for e in spent
-    )
-    print_json(spent) if as_json else print_table(header, rows, right=header[2:])
 
 
 @click.command()

@@ -11,6 +11,7 @@ from treadle.core.jobs.arrays import JobArray
 from treadle.core.jobs.controller import JobController
 from treadle.core.jobs.dependencies import unmet_by
 from treadle.core.jobs.lifecycles import LiveJob, OpenJob, check_can_run_again, live_job
+from treadle.core.jobs.projects import with_project
 from treadle.core.jobs.tasks import TaskAttempt, TaskGroup
 from treadle.core.jobs.termination import grace_ms
 from treadle.core.jobs.validation import check_job_count, check_size, check_spec, under_queue_rules
@@ -60,7 +61,7 @@ class Admission:
     def _admit(self, spec: JobSpec) -> LiveJob:
         check_spec(spec, self._settings, self._scheduler.layout)
         queue = self._scheduler.route(spec)
-        spec = under_queue_rules(spec, queue, self._settings)
+        spec = with_project(under_queue_rules(spec, queue, self._settings), self._settings)
         now_ms = self._scheduler.cluster.now_ms
         job = self.enter(
             JobFact(spec.id, spec, queue, self._next_serial, now_ms, "waiting", waiting_for=spec.after), True
@@ -193,6 +194,8 @@ class Admission:
     def _hold(self, job: LiveJob, attempt: TaskAttempt, room: Room, serial: int, granted_ms: int) -> None:
         attempt.container = self._scheduler.restore_container(attempt.group.request, room, serial, granted_ms)
         attempt.container.task = attempt.task
+        if job.project:
+            self._controller.budgets.hold(job.project, attempt.container)
         self._controller.termination.schedule(job, attempt)
 
     def retry(self, event: RetryJob) -> None:

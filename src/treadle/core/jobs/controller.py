@@ -6,6 +6,7 @@ from treadle.core.changed_facts import ChangedFacts
 from treadle.core.decisions import Decision, Grant, JobEnded
 from treadle.core.events import Ended, Idle, Ran
 from treadle.core.jobs.arrays import JobArray
+from treadle.core.jobs.budgets import Budgets
 from treadle.core.jobs.dependencies import News, take_news
 from treadle.core.jobs.idleness import IdleRule
 from treadle.core.jobs.job import WHOLE_JOB
@@ -25,7 +26,12 @@ class JobController(Requester):
     """Owns the live jobs. It turns their state into requests, and grants and exits into their next state."""
 
     def __init__(
-        self, scheduler: Scheduler, settings: Settings, journal: ChangedFacts, decisions: list[Decision]
+        self,
+        scheduler: Scheduler,
+        settings: Settings,
+        budgets: Budgets,
+        journal: ChangedFacts,
+        decisions: list[Decision],
     ) -> None:
         self.jobs: dict[str, LiveJob] = {}  # in order of submission
         self.job_counts: dict[str, int] = {}  # by user
@@ -37,6 +43,7 @@ class JobController(Requester):
         self.idle_rule = IdleRule(scheduler, settings, self.jobs)
         self.termination = Termination(scheduler, settings.scheduler, self.idle_rule, self.timers, journal, decisions)
         self.retrier = Retrier(scheduler, self.termination)
+        self.budgets = budgets
         self._scheduler = scheduler
         self._free_retries: int = settings.scheduler.free_retries
         self._journal = journal
@@ -52,6 +59,8 @@ class JobController(Requester):
         """Goes on to the next stage or to the end where that is due, and asks for what can run."""
         if job.array_name:
             self._array_changed(job)
+        if job.project:
+            self.budgets.apply(job)
         while not job.left and not job.failed and job.stage < len(job.stages):
             job.stage += 1
             job.count_left()
@@ -105,6 +114,8 @@ class JobController(Requester):
         attempt.idle_since_ms, attempt.reclaimed_for = NEVER, ""
         job.running[task] = attempt
         group.running += 1
+        if job.project:
+            self.budgets.hold(job.project, container)
         need, node = group.request.shape.need, container.node.name
         size = container.size.frozen() if need.varies else need.resources
         devices: tuple[Device, ...] = tuple([unit.device for unit in container.units]) if container.units else ()
@@ -170,6 +181,8 @@ class JobController(Requester):
             return
         group, container = attempt.group, attempt.container
         self._scheduler.release(container)
+        if job.project:
+            self.budgets.release(job.project, container, event.ago_ms)
         attempt.container = None
         del job.running[attempt.task]
         group.running -= 1
@@ -313,6 +326,11 @@ class JobController(Requester):
             for job in array.throttle():
                 self.advance(job)
         self.changed_arrays.clear()
+
+    def review_budgets(self) -> None:
+        if changed := self.budgets.review():
+            for job in [job for job in self.jobs.values() if job.project in changed and job.ending is None]:
+                self.advance(job)
 
     def unregister(self, job: LiveJob) -> None:
         """Takes a job that holds nothing out of the scheduler."""

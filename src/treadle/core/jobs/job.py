@@ -21,6 +21,8 @@ class JobRecord:
         self.waiting_for: tuple[Dependency, ...] = fact.waiting_for
         self.not_before_ms: int = fact.not_before_ms
         self.throttled = False  # by its array's cap
+        self.project: str = fact.spec.project
+        self.out_of_budget = False  # so it starts nothing
         self.ending: JobState | None = fact.ending
         self.message: str = fact.message
         self.app = app

@@ -66,7 +66,7 @@ class LiveJob(JobRecord):
         return self.ending is None and not self.spec.held and not self.waiting_for
 
     def may_run(self) -> bool:
-        return self.is_eligible() and not self.throttled
+        return self.is_eligible() and not self.throttled and not self.out_of_budget
 
     def tasks_may_run(self) -> bool:
         return self.may_run()

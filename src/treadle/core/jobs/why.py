@@ -1,17 +1,21 @@
 """Why a job waits: for its own reasons, or the scheduler's."""
 
+from treadle.core.jobs.budgets import Budgets
 from treadle.core.jobs.lifecycles import LiveJob
 from treadle.core.jobs.tasks import TaskGroup
 from treadle.core.scheduler.interface import Scheduler
 from treadle.model.reasons import FailedOn, Pending, Reason
 
 
-def why_job(job: LiveJob, scheduler: Scheduler) -> list[Reason]:
+def why_job(job: LiveJob, scheduler: Scheduler, budgets: Budgets) -> list[Reason]:
     if job.ending is not None:
         return []
     reasons: list[Reason] = [Pending("held")] if job.spec.held else []
     if job.waiting_for:
         reasons.append(Pending("after", tuple([dependency.job for dependency in job.waiting_for])))
+    over_budget = budgets.why(job)
+    if over_budget is not None and job.out_of_budget and any(group.waiting for group in job.all_groups()):
+        reasons.append(over_budget)
     if job.throttled and not reasons:
         reasons.append(Pending("max_running"))
     if reasons:
@@ -19,6 +23,8 @@ def why_job(job: LiveJob, scheduler: Scheduler) -> list[Reason]:
     origin_ms: int = job.spec.delay_origin_ms(job.submit_ms, job.start_ms)
     for group in job.next_to_start():
         if group.request.pending:
+            if over_budget is not None and group.request.preemptible and not job.spec.preemptible:
+                reasons.append(over_budget)
             if group.request.avoided:
                 reasons.append(FailedOn(group.request.avoided, _failure(job, group)))
             reasons += scheduler.why(group.request)

@@ -136,6 +136,23 @@ class Scheduler:
             if request in state.reservations.by_request:
                 state.checked_version = -1
 
+    def set_preemptible(self, request: RoomRequest, preemptible: bool) -> None:
+        """Moves a request, with its containers, to the other tier. It loses any reservation."""
+        if preemptible != request.preemptible:
+            state, pending = self._state, request.pending
+            self.want(request, 0)
+            state.count_request(request, -1)
+            request.preemptible = preemptible
+            request.common_class_id = request.equivalence_class(state.shapes)
+            request.class_id = request.class_id if request.avoided else request.common_class_id
+            state.count_request(request, 1)
+            for container in [each for each in request.app.containers if each.ask is request]:
+                if preemptible:
+                    state.preemptible[container] = None
+                else:
+                    del state.preemptible[container]
+            self.want(request, pending)
+
     def learn_from(self, request: RoomRequest, count: int) -> None:
         """Tells packing of new tasks with devices. Those sized in proportion count at the cluster's own proportion."""
         need, total = request.shape.need, self.cluster.total

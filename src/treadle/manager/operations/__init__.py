@@ -15,6 +15,7 @@ from treadle.manager.operations import (
     signals,
     steps,
     submit,
+    usage,
     why,
 )
 from treadle.manager.operations.registry import OPERATIONS, Operations, perform, stream
@@ -38,5 +39,6 @@ __all__ = [
     "steps",
     "stream",
     "submit",
+    "usage",
     "why",
 ]

@@ -1,4 +1,4 @@
-"""What the past adds up to: usage, the audit trail, and a trace to replay."""
+"""What the past adds up to: the audit trail and a trace to replay."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -10,29 +10,17 @@ from treadle.config.load import without_access_lists
 from treadle.manager.identity import Caller
 from treadle.manager.leader import Manager
 from treadle.manager.operations.registry import operation
+from treadle.manager.operations.usage import spent_before
 from treadle.manager.records import TokenRecord
+from treadle.manager.store.usage import held_by_day
 from treadle.manager.trace import Period
-from treadle.model.facts import NodeFact
-from treadle.model.resources import MILLI
+from treadle.model.facts import NodeFact, SpendingFact
+from treadle.model.months import HOUR_MS
 from treadle.protocol import views
-from treadle.protocol.client import ExportHistory, ListAudit, SumUsage
+from treadle.protocol.client import ExportHistory, ListAudit
 
-HOUR_MS = 3_600_000
 HISTORY_VERSION = 2
 FORGOTTEN_AT_ONCE = 500  # jobs
-
-
-@operation()
-async def sum_usage(manager: Manager, caller: Caller, request: SumUsage) -> list[views.Spent]:
-    await manager.journal.settled()
-    rows = await manager.site.store.held_ms(_since_ms(manager, request.period_ms), manager.now_ms())
-    spent: dict[tuple[str, str], views.Spent] = {}
-    for user, queue, size, held_ms in rows:
-        entry = spent.setdefault((user, queue), views.Spent(user, queue))
-        entry.cpu_hours += size.cpu_milli / MILLI * held_ms / HOUR_MS
-        for name, milli in size.named_milli:
-            entry.device_hours[name] = entry.device_hours.get(name, 0) + milli / MILLI * held_ms / HOUR_MS
-    return [spent[key] for key in sorted(spent)]
 
 
 @operation("admin")
@@ -48,6 +36,8 @@ async def export_history(manager: Manager, caller: Caller, request: ExportHistor
     period, snapshot = Period(since_ms, manager.now_ms(), settings), settings.source.snapshot
     yield {"treadle_history": HISTORY_VERSION}
     yield {"settings": snapshot if caller.admin else without_access_lists(snapshot)}
+    if manager.records(SpendingFact):
+        yield {"spent": await spent_before(manager, since_ms)}
     async for job in manager.site.store.ended_jobs(since_ms):
         if job.id not in live and (recorded := period.job(job)):
             yield {"job": recorded}
@@ -66,12 +56,16 @@ def _since_ms(manager: Manager, period_ms: int | None) -> int:
 
 
 async def forget_the_old(manager: Manager) -> None:
-    """Deletes what has outlived `manager.history`, every hour."""
+    """Deletes what has outlived `manager.history`, every hour. Its usage is kept."""
     while True:
         before_ms = manager.clock.sure_ms() - manager.site.settings.manager.history_ms
         old = await manager.site.store.ended_before(before_ms)
         for start in range(0, len(old) + 1, FORGOTTEN_AT_ONCE):
-            jobs = [job for job in old[start : start + FORGOTTEN_AT_ONCE] if job not in manager.jobs]
+            jobs = old[start : start + FORGOTTEN_AT_ONCE]
+            held = await held_by_day(manager.site.store.database, jobs) if jobs else {}
+            jobs = [job for job in jobs if job not in manager.jobs]
+            for job in held.keys() & jobs:
+                manager.journal.batch.add_past_usage(held[job])
             manager.journal.batch.delete_history(jobs, before_ms)
             await manager.journal.settled()
         manager.allocations.last_words.forget(before_ms)

@@ -52,6 +52,7 @@ def view(manager: Manager, job: ManagedJob, *, with_reason: bool = True) -> view
         (*_cut_off(manager, job), *_idle_gpus(manager, job)) if fact.state == "running" else (),
         spec.element.id if spec.element else "",
         idle_limit_ms=None if job.ended else idle_limit_ms(spec, fact.queue, manager.site.settings),
+        project=spec.project,
     )
 
 

@@ -1,7 +1,6 @@
 """What the manager stores: facts, jobs and their history, in SQLite or PostgreSQL."""
 
 import re
-from collections import Counter
 from collections.abc import AsyncIterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
@@ -16,7 +15,6 @@ from treadle.manager.store.database import Database, Row
 from treadle.manager.store.sqlite import Sqlite, require_local_disk
 from treadle.model.errors import InputError, Refused
 from treadle.model.facts import JobFact, TaskFact
-from treadle.model.resources import Resources
 from treadle.protocol.client import Selection
 from treadle.protocol.views import AuditEntry
 
@@ -143,28 +141,6 @@ class Store:
     async def ended_before(self, before_ms: int) -> list[str]:
         sql = f"SELECT job FROM jobs WHERE stage = {schema.OVER} AND finish_ms < ?"
         return [str(job) async for (job,) in self._scan(sql, before_ms)]
-
-    async def held_ms(self, since_ms: int, now_ms: int) -> list[tuple[str, str, Resources, int]]:
-        """For each user, queue and size of container, the time for which such containers were held."""
-        runs = "FROM runs JOIN jobs USING (job) WHERE COALESCE(runs.finish_ms, ?) > ?"
-        in_one_queue = f"""
-            SELECT owner, runs.queue, size,
-                SUM(COALESCE(runs.finish_ms, ?) - CASE WHEN start_ms > ? THEN start_ms ELSE ? END)
-            {runs} AND runs.queue IS NOT NULL GROUP BY 1, 2, 3
-        """
-        moved = f"SELECT owner, runs.body {runs} AND runs.queue IS NULL"
-        held = Counter[tuple[str, str, Resources]]()
-        period = (now_ms, since_ms)
-        async for sql, rows in self.database.scan((in_one_queue, (*period, since_ms, *period)), (moved, period)):
-            if sql == in_one_queue:
-                for user, queue, size, ms in rows:
-                    held[user, queue, msgspec.json.decode(size, type=Resources)] += int(ms)
-            else:
-                for user, body in rows:
-                    allocation = _allocation(body)
-                    for queue, ms in allocation.held_ms(since_ms, now_ms):
-                        held[user, queue, allocation.size] += ms
-        return [(*key, ms) for key, ms in held.items()]
 
     async def audit(self, limit: int) -> list[AuditEntry]:
         rows = await self.database.read("SELECT body FROM audit ORDER BY at_ms DESC, serial DESC LIMIT ?", limit)

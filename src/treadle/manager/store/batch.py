@@ -7,6 +7,7 @@ from treadle.manager.records import Allocation, Record, Step
 from treadle.manager.store import schema
 from treadle.manager.store.database import Row
 from treadle.manager.store.schema import Table
+from treadle.manager.store.usage import HeldTimes
 from treadle.model.facts import TaskFact
 from treadle.protocol.views import AuditEntry
 
@@ -67,6 +68,8 @@ class Batch:
             allocation.finish_ms,
             text(allocation.size),
             queue,
+            allocation.project,
+            allocation.gpu_model,
             text(allocation),
         )
 
@@ -75,6 +78,11 @@ class Batch:
 
     def put_audit(self, entry: AuditEntry, serial: int) -> None:
         self._put(schema.AUDIT, entry.at_ms, serial, text(entry))
+
+    def add_past_usage(self, held: HeldTimes) -> None:
+        add = schema.USAGE.put.replace("excluded.held_ms", "past_usage.held_ms + excluded.held_ms")
+        for (day_ms, charge), held_ms in held.items():
+            self._changes[schema.USAGE, len(self._changes)] = (add, (day_ms, *charge[:-1], text(charge.size), held_ms))
 
     def delete_history(self, jobs: list[str], audit_before_ms: int) -> None:
         for table in (schema.JOBS, schema.SUBMISSIONS, schema.TASKS, schema.ALLOCATIONS, schema.STEPS):

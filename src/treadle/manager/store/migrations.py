@@ -47,7 +47,7 @@ async def create(database: Database) -> int:
 
 async def _to_version_2(database: Database) -> Statements:
     statements: Statements = {}
-    for change in (_queues_of_runs, _steps, _arrays, _ends, _half_removed_nodes, _secret_names):
+    for change in (_queues_of_runs, _usage, _steps, _arrays, _ends, _half_removed_nodes, _secret_names):
         statements |= await change(database)
     if database.has_standby:
         # A standby of version 1, whose name has no colon, checks the version only when it starts.
@@ -66,6 +66,30 @@ async def _queues_of_runs(database: Database) -> Statements:
         )
         statements[sql] = [(queue, f'{{"queue":{_json(queue)},', queue) for (queue,) in queues]
     return statements
+
+
+async def _usage(database: Database) -> Statements:
+    """Usage outlives its job. A run names its project, and its GPUs' model if its node still has them."""
+    key = "day_ms, owner, queue, project, gpu_model, size"
+    columns = "day_ms BIGINT, owner TEXT, queue TEXT, project TEXT, gpu_model TEXT, size TEXT, held_ms BIGINT"
+    statements: Statements = {
+        f"ALTER TABLE runs ADD COLUMN {name} TEXT DEFAULT ''": () for name in ("project", "gpu_model")
+    }
+    statements[f"CREATE TABLE past_usage ({columns}, PRIMARY KEY ({key}))"] = ()
+    models = {
+        (node, device["kind"], device["id"]): device.get("model", "")
+        for node, body in await database.read("SELECT name, body FROM records WHERE kind = 'NodeFact'")
+        for device in msgspec.json.decode(body)["spec"].get("devices", ())
+        if device["kind"].rpartition("/")[2] == "gpu"
+    }
+    changed: list[Row] = []
+    async for _, rows in database.scan(("SELECT body FROM runs WHERE size LIKE ?", ('%"gpu"%',))):
+        for run in (msgspec.json.decode(body) for (body,) in rows):
+            known = {models.get((run["node"], *device), "") for device in run["devices"]}
+            if model := " + ".join(sorted(known - {""})):
+                changed.append((model, f'{{"gpu_model":{_json(model)},', *map(int, run["attempt"])))
+    sql = "UPDATE runs SET gpu_model = ?, body = ? || substr(body, 2) WHERE job = ? AND task = ? AND attempt = ?"
+    return statements | ({sql: changed} if changed else {})
 
 
 async def _steps(database: Database) -> Statements:

@@ -21,10 +21,12 @@ RECORDS = Table("records", "kind name", "body")
 JOBS = Table("jobs", "job", "stage state owner name queue finish_ms array_id array_index tally body")
 SUBMISSIONS = Table("submissions", "job", "resend_key attached extension body")
 TASKS = Table("tasks", "job task", "body")
-ALLOCATIONS = Table("runs", "job task attempt", "start_ms finish_ms size queue body")  # no queue if in several
+# A run has no queue if it was in several.
+ALLOCATIONS = Table("runs", "job task attempt", "start_ms finish_ms size queue project gpu_model body")
 STEPS = Table("steps", "job task attempt step", "body", since_version=2)
+USAGE = Table("past_usage", "day_ms owner queue project gpu_model size", "held_ms", since_version=2)  # of deleted runs
 AUDIT = Table("audit", "at_ms serial", "body")
-TABLES = (RECORDS, JOBS, SUBMISSIONS, TASKS, ALLOCATIONS, STEPS, AUDIT)
+TABLES = (RECORDS, JOBS, SUBMISSIONS, TASKS, ALLOCATIONS, STEPS, USAGE, AUDIT)
 
 # A job's stage orders lists of jobs.
 RUNNING, WAITING, OVER = range(3)

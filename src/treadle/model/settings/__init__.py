@@ -13,7 +13,7 @@ from treadle.model.settings.fair import FairSettings
 from treadle.model.settings.manager import HostLists, ManagerSettings
 from treadle.model.settings.node import NodeSettings
 from treadle.model.settings.replay import ReplaySettings
-from treadle.model.settings.scheduler import QueueSettings, SchedulerSettings
+from treadle.model.settings.scheduler import ProjectSettings, QueueSettings, SchedulerSettings
 from treadle.model.settings.yarn import YarnKey, YarnSettings
 
 
@@ -44,6 +44,7 @@ class SettingsSource(Struct, frozen=True):
 class Settings(Struct, frozen=True):
     scheduler: SchedulerSettings = field(default_factory=SchedulerSettings)
     queues: dict[str, QueueSettings] = {}  # by whole path, such as root.lab.vision; missing parents are implied
+    projects: dict[str, ProjectSettings] = {}  # that jobs are charged to
     partitions: dict[str, PartitionSettings] = {}  # for Slurm's commands; without any, each leaf queue is one
     replay: ReplaySettings = field(default_factory=ReplaySettings)
     node: NodeSettings = field(default_factory=NodeSettings)

@@ -1,6 +1,6 @@
 """Settings of native mode and of the `share` policy."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
@@ -20,6 +20,14 @@ class SchedulerSettings(Struct, frozen=True):
     idle_notice_ms: int = 300_000  # between the warning that idle GPUs are to be taken back, and the stop
     free_retries: Count = 10  # after a node or a device fails; the cap is for a job that is the cause
     create_queues: bool = False  # a job may name a queue that is not listed
+    default_project: str = ""  # for a job without --account, whose user no project lists
+
+
+class ProjectSettings(Struct, frozen=True):
+    members: tuple[str, ...] | None = None  # who may charge it, with groups as @name; None is everyone
+    gpu_hours: Annotated[float, Meta(ge=0, le=1e9)] | None = None  # its budget for each period
+    period: Literal["month", "quarter", "year", "ever"] = "month"  # by the calendar, in UTC
+    over_budget: Literal["wait", "preemptible"] = "wait"  # what its jobs with GPUs do once the budget is spent
 
 
 class QueueSettings(Struct, frozen=True):

@@ -206,7 +206,7 @@ def _fields(unit: str) -> Fields[RunRecord]:
         ("MaxRSS", 10, peak),
         ("TRESUsageInMax", 14, most),
         ("TRESUsageInAve", 14, mean),
-        ("Account", 10, option("account", "")),
+        ("Account", 10, lambda job: job.project),
         ("QOS", 10, _of_job(option("qos", ""))),
         ("WCKey", 10, _of_job(option("wckey", ""))),
         ("Comment", 14, _of_job(option("comment", ""))),

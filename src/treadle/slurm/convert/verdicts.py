@@ -49,7 +49,7 @@ _NEEDLESS = {
     "It is only a label": r"reason|hidden|comment",
 }
 _LOST = {
-    "Accounts and QOS are only recorded; their shares and limits need queues": (
+    "Write accounts as [projects], and the shares and limits of accounts and QOS as queues": (
         r"accountingstorageenforce|(allow|deny)(accounts|qos)|qos|tresbillingweights"
     ),
     "Jobs go by their queue's and user's share, and then by --priority": (

@@ -5,6 +5,7 @@ from itertools import chain
 from msgspec import Struct
 
 from treadle.model.errors import InputError
+from treadle.model.facts import SpendingFact
 from treadle.model.nodes import NodeSpec
 from treadle.model.settings import Snapshot
 from treadle.model.workload import RecordedJob
@@ -18,11 +19,16 @@ PARTIAL = "This history leaves out running jobs and earlier attempts, as Treadle
 class _Line(Struct):
     treadle_history: int | None = None
     settings: Snapshot | None = None
+    spent: list[SpendingFact] | None = None  # before its period
     node: NodeSpec | None = None
     job: RecordedJob | None = None
     note: str = ""
     warning: str = ""
     end: bool = False
+
+
+def _total(spent: list[SpendingFact]) -> int:
+    return sum(sum(fact.by_month.values()) for fact in spent)
 
 
 def read(source: Source, trace: Trace) -> None:
@@ -37,6 +43,8 @@ def read(source: Source, trace: Trace) -> None:
             trace.begin_file()
         if line.settings is not None:
             trace.snapshot = line.settings
+        if line.spent is not None and (trace.spent is None or _total(line.spent) < _total(trace.spent)):
+            trace.spent = line.spent
         if line.note:
             trace.note(line.note)
         if line.warning:

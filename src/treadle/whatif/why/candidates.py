@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from math import ceil
 
 from msgspec.structs import replace
 
 from treadle.core.events import CancelBooking
 from treadle.core.scheduler.paths import lineage
-from treadle.model.reasons import JOBS, KeptFor, Limited, NoMatch, NoNodes, NoRoom, Pending, Reason
+from treadle.model.reasons import JOBS, KeptFor, Limited, NoMatch, NoNodes, NoRoom, OverBudget, Pending, Reason
 from treadle.model.resources import CPU, MEMORY, MILLI, Quota
 from treadle.model.settings import Settings
 from treadle.model.settings.capacity import PREFIX
@@ -27,6 +28,9 @@ def plans_to_lift(reason: Reason, context: PlanContext) -> Ladder:
     """Plans that remove this blocker."""
     if isinstance(reason, Limited):
         return [setting(*changes) for changes in _higher_limits(reason, context)]
+    if isinstance(reason, OverBudget):
+        key = f"projects.{_as_key(reason.project)}.gpu_hours"
+        return [setting(f"{key}={ceil(max(reason.spent_hours, 1) * times)}") for times in (1.25, 2, 4)]
     if isinstance(reason, NoMatch):
         return job_changes.unconstrained(context)
     if isinstance(reason, KeptFor) and reason.what == "booking":
@@ -43,6 +47,8 @@ def plans_to_avoid(reasons: Sequence[Reason], context: PlanContext) -> Iterator[
     crowded = bool(kinds & {NoRoom, KeptFor} or "turn" in causes)
     for reason in reasons:
         yield from job_changes.smaller_sizes(reason, context)
+    if OverBudget in kinds:
+        yield from job_changes.other_projects(context)
     if crowded or NoNodes in kinds:
         yield job_changes.unconstrained(context)
     if crowded or Limited in kinds:

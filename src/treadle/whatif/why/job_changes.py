@@ -8,6 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from treadle.core.events import ChangeJob
+from treadle.core.jobs.projects import is_member, member_names
 from treadle.model.expressions import all_of, clauses_of
 from treadle.model.job import Tasks
 from treadle.model.reasons import GPU_MEMORY, KeptFor, Limited, NoMatch, NoNodes, NoRoom, Reason, ResourceShortage
@@ -65,6 +66,14 @@ def other_queues(context: PlanContext) -> Ladder:
     hadoops = context.settings.capacity or context.settings.fair
     names = [queue if hadoops else queue.removeprefix("root.") for queue in context.queues if queue != context.queue]
     return [changed(context, "--queue", name, queue=name) for name in names[:MOST_QUEUES] if not partitions.names]
+
+
+def other_projects(context: PlanContext) -> Iterator[Ladder]:
+    """Only those that list the user: a project that is open to all is not theirs to be sent to."""
+    names = member_names(context.spec.user, context.spec.groups, context.settings)
+    for name, project in context.settings.projects.items():
+        if name != context.spec.project and is_member(names, project.members or ()):
+            yield [option("--account", f"--account {shlex.quote(name)}", partial(replace, project=name))]
 
 
 def shorter_limits(reasons: Sequence[Reason], context: PlanContext) -> Ladder:

@@ -24,7 +24,7 @@ from treadle.words.answer import Answer
 from treadle.words.reasons import finding, starts
 
 HORIZON_MS = 30 * 86_400_000
-_SCHEDULING = ("scheduler", "queues", "groups", "yarn", "capacity", "fair")
+_SCHEDULING = ("scheduler", "queues", "projects", "groups", "yarn", "capacity", "fair")
 _BASIS = "Times assume that no new job arrives, and that a task runs as long as others like it did, or to its limit."
 
 

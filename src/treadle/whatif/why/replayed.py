@@ -171,8 +171,13 @@ def _runner(scenario: Scenario, replay: Replay, row: JobRow, now_ms: int, grante
         return ReplayingRunner(replay.settings, read, row.recorded, now_ms, replay.workload, granted)
     past = NativeReplay(replay.settings, replay.workload, int, keep_facts=True)
     past.run(now_ms)
-    facts: list[Fact] = [fact for fact in past.core.take_facts() if not isinstance(fact, Gone)]
-    return RebuildingRunner(replay.settings, read, row.recorded, now_ms, facts, past.work_left())
+    facts: list[Fact] = [
+        *replay.workload.spent,
+        *(fact for fact in past.core.take_facts() if not isinstance(fact, Gone)),
+    ]
+    return RebuildingRunner(
+        replay.settings, read, row.recorded, now_ms, facts, past.work_left(), None, replay.workload.baseline_ms
+    )
 
 
 def _context(replay: Replay, row: JobRow, now_ms: int, granted: int) -> PlanContext:

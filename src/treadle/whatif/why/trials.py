@@ -113,6 +113,7 @@ class RebuildingRunner(TrialRunner):
     facts: list[Fact]
     jobs: list[RecordedJob]  # the live ones, and then those still to come
     guess: Callable[[JobSpec], list[int]] | None = None  # gives durations, where none are recorded
+    baseline_ms: int = 0  # the date at time 0
 
     @cached_property
     def _running(self) -> int:
@@ -129,7 +130,8 @@ class RebuildingRunner(TrialRunner):
             events.append(KillJob(id))
         elif plan.options:
             jobs = [job if each.spec.id == id else each for each in jobs]
-        replay = NativeReplay(self.settings_for(plan), Workload(jobs, []), int, facts=self.facts, now_ms=self.now_ms)
+        workload = Workload(jobs, [], baseline_ms=self.baseline_ms)
+        replay = NativeReplay(self.settings_for(plan), workload, int, facts=self.facts, now_ms=self.now_ms)
         for event in events:
             replay.tell(event)
         return Trial(self, replay, job.spec.id, 0 if plan.resubmits else self._running, self.now_ms)

@@ -36,7 +36,7 @@ _UNEVEN = (
 )
 # JobName is the only free text, and comes last, so that a bar in it shifts nothing.
 FIELDS = (
-    "JobID,User,Partition,Submit,Eligible,Start,End,Elapsed,Suspended,Timelimit,"
+    "JobID,User,Account,Partition,Submit,Eligible,Start,End,Elapsed,Suspended,Timelimit,"
     "NNodes,NCPUS,ReqMem,ReqTRES,AllocTRES,NodeList,JobName"
 )
 HOW = f"save it with: TZ=UTC sacct -a -X -P -D --noconvert -S DATE -o {FIELDS}"
@@ -57,6 +57,7 @@ class _JobRun(Struct, gc=False, eq=False):
     cluster: str
     name: str
     user: str = ""
+    account: str = ""
     partition: str = ""
     submit_ms: int = 0
     wanted_ms: int = 0
@@ -122,7 +123,9 @@ class _SlurmAccounting:
             self._add_job(run, constraints, bool(listed))
 
     def _add_job(self, run: _JobRun, constraints: SlurmConstraints, listed: bool) -> None:
-        builder = JobBuilder(run.id, run.wanted_ms, queue=run.partition, user=run.user, name=run.name)
+        builder = JobBuilder(
+            run.id, run.wanted_ms, queue=run.partition, user=run.user, name=run.name, project=run.account
+        )
         if run.duration_ms <= 0:
             self.trace.leave_out("no usable times" if run.start_ms else "never started", run.id, "0")
         else:
@@ -215,6 +218,7 @@ def add_rows(rows: Iterable[Row], columns: Collection[str], trace: Trace) -> Non
             row.need("jobid", str)
         job = _JobRun(id or str(len(found) + 1), row.text("cluster"), name=row.text("jobname"))
         job.user = intern(row.text("user") or row.text("uid", "default"))
+        job.account = intern(row.text("account"))
         job.partition = intern(row.text("partition").split(",")[0])
         _read_times(job, row, columns, trace)
         _read_size(job, row, trace)

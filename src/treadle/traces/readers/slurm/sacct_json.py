@@ -13,7 +13,9 @@ from treadle.traces.trace import MAX_TIME_MS, Trace
 
 _NO_VALUE = 0xFFFFFFFE  # and above, in a field of 32 bits
 _PER_CPU_FLAG = 1 << 63
-_READ = "Of sacct's JSON, only a job's id, name, user, partition, nodes, times, CPUs, memory and GPUs are read."
+_READ = (
+    "Of sacct's JSON, only a job's id, name, user, account, partition, nodes, times, CPUs, memory and GPUs are read."
+)
 
 
 class _NumberObject(Struct):
@@ -69,6 +71,7 @@ class _SacctJob(Struct):
     time: _Times | None = None
     name: str | None = None
     user: str | None = None
+    account: str | None = None
     cluster: str | None = None
     partition: str | None = None
     nodes: str | None = None
@@ -95,6 +98,7 @@ def _rows(source: Source) -> Iterator[Row]:
             "jobid": f"{array}_{task}" if array and task is not None else job.job_id,
             "jobname": job.name,
             "user": job.user or job.association.user,
+            "account": job.account,
             "cluster": job.cluster,
             "partition": job.partition,
             "nodelist": job.nodes != "None assigned" and job.nodes,
