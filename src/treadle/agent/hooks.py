@@ -67,16 +67,18 @@ class Hooks:
         """Nothing here is the submitter's to choose, as the command may run as root."""
         launch, account, node = record.launch, record.account, self._node()
         gpus = [(device.kind, device.id) for device in node.devices if resource_name(device.kind) == GPU]
-        job, task, attempt = launch.attempt.job, launch.attempt.task, launch.attempt.number
-        own = {"JOB": job, "TASK": task, "ATTEMPT": attempt, "USER": launch.user, "NODE": node.name}
-        own["DEVICES"] = ",".join(map("=".join, launch.devices))
-        slurms = {"JOB_ID": job, "JOBID": job, "JOB_USER": launch.user, "JOB_UID": account.uid, "JOB_GID": account.gid}
-        slurms["JOB_GPUS"] = ",".join(str(index) for index, gpu in enumerate(gpus) if gpu in launch.devices)
-        slurms["SCRIPT_CONTEXT"] = f"{name}_slurmd"
-        return {
-            **{f"TREADLE_{key}": str(value) for key, value in own.items()},
-            **{f"SLURM_{key}": str(value) for key, value in slurms.items()},
-            "SLURMD_NODENAME": node.name,
+        values = {
+            **dict.fromkeys(("TREADLE_JOB", "SLURM_JOB_ID", "SLURM_JOBID"), launch.attempt.job),
+            **dict.fromkeys(("TREADLE_USER", "SLURM_JOB_USER"), launch.user),
+            **dict.fromkeys(("TREADLE_NODE", "SLURMD_NODENAME"), node.name),
+            "TREADLE_TASK": launch.attempt.task,
+            "TREADLE_ATTEMPT": launch.attempt.number,
+            "TREADLE_DEVICES": ",".join(map("=".join, launch.devices)),
+            "SLURM_JOB_UID": account.uid,
+            "SLURM_JOB_GID": account.gid,
+            "SLURM_JOB_GPUS": ",".join(str(index) for index, gpu in enumerate(gpus) if gpu in launch.devices),
+            "SLURM_SCRIPT_CONTEXT": f"{name}_slurmd",
             # The task's own indexes count only the GPUs that it can open, and would name others' here.
             "CUDA_VISIBLE_DEVICES": ",".join(id for kind, id in launch.devices if kind == "nvidia.com/gpu"),
         }
+        return {variable: str(value) for variable, value in values.items()}
