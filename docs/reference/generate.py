@@ -182,7 +182,7 @@ SHOWN = set(re.findall(r"\w+", " ".join(re.findall(r"(?s)```.*?```|`[^`\n]+`", M
 
 # What only the web pages and the command line's own plumbing use.
 PRIVATE_OPERATIONS = {"read-overview", "list-load", "list-devices", "what-if"}
-PRIVATE_OPERATIONS |= {"describe", "join", "enter", "read-session", "write-session"}
+PRIVATE_OPERATIONS |= {"describe", "join", "enter", "open-ssh", "read-session", "write-session"}
 PRIVATE_OPERATIONS |= {"enable-yarn", "describe-yarn", "disable-yarn"}
 PRIVATE_FIELDS = {"attached", "keyboard", "stdin", "window"}
 UNDESCRIBED = (Reason, SiteLimits, Hardware, Changed, Affected)  # the manual says that they are there, and no more

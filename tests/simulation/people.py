@@ -34,7 +34,9 @@ REFUSED, UNKNOWN = object(), object()
 LEFT_OUT = {
     **dict.fromkeys(("describe-jobs", "count-nodes", "list-partitions"), "it changes nothing, and is for Slurm"),
     **dict.fromkeys(("why", "dry-run", "what-if"), "it changes nothing, and is answered by a worker process"),
-    **dict.fromkeys(("enter", "read-session", "write-session"), "scripted programs have no input or output"),
+    **dict.fromkeys(
+        ("enter", "open-ssh", "read-session", "write-session"), "scripted programs have no input or output"
+    ),
     **dict.fromkeys(("find-holdings", "run-step", "write-step"), "scripted programs start no steps"),
     "show-job": "it changes nothing",
     "resubmit": "release 0.1.0 lacks it, and it ends in a submission",

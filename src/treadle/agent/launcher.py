@@ -1,10 +1,12 @@
 """Turns a `Launch` into a running process: its account, devices, port, files and confinement."""
 
 import asyncio
+import json
 import logging
 import os
 import secrets
 import socket
+import sys
 import zlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -186,7 +188,8 @@ class Launcher:
         if call.parallel:
             own.note("parallel")
         prefix = images.enter_command(record, mark, terminal=bool(call.window)) if record.engine else []
-        script = self._script(record, folder, [*prefix, *call.argv], self._env(record, folder, mark), is_task=False)
+        argv = _ssh_server(record, mark) if call.ssh else [*prefix, *call.argv]
+        script = self._script(record, folder, argv, self._env(record, folder, mark), is_task=False)
         command = Command(
             script, record.account, _join_files(record), record.confinement, (), True, call.window, not call.parallel
         )
@@ -303,6 +306,12 @@ class Launcher:
             return ()
         folder = self._volumes.make(account, {mount.source for mount in spec.mounts if mount.is_named})
         return bubblewrap.command(spec, hidden, folder)
+
+
+def _ssh_server(record: LaunchRecord, mark: str) -> list[str]:
+    """It needs the agent's Python, so it stays outside any image, which each of its commands then enters."""
+    entries = [images.enter_command(record, mark, terminal=terminal) for terminal in (False, True) if record.engine]
+    return [sys.executable, "-I", "-m", "treadle.agent.ssh_server", json.dumps(entries)]
 
 
 def _devices(names: Iterable[tuple[str, str]]) -> list[Device]:

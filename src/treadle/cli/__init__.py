@@ -26,6 +26,7 @@ COMMANDS = {
         "why": ("jobs.why", "Say why a job waits, and what would start it"),
         "wait": ("jobs.queries", "Wait for jobs to end"),
         "exec": ("jobs.attach", "Run a command inside a running task"),
+        "tunnel": ("jobs.tunnel", "Let ssh, and so an editor, into a running job"),
         "kill": ("jobs.control", "Stop jobs"),
         "hold": ("jobs.control", "Keep waiting jobs from starting"),
         "release": ("jobs.control", "Let held jobs start"),

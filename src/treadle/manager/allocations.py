@@ -113,14 +113,17 @@ class Allocations:
         if allocation.finish_ms is None and allocation.kill_ms is None:
             self._stop(allocation, "killed", message, grace_ms)
 
-    async def start_step(self, allocation: Allocation, argv: tuple[str, ...], window: Window | None) -> int:
+    async def start_step(
+        self, allocation: Allocation, argv: tuple[str, ...], window: Window | None, *, ssh: bool = False
+    ) -> int:
         """Starts a further step beside the main one, and returns its number."""
         self._link_to(allocation)
         number = self._new_number(allocation)
+        start = partial(agent.StartStep, attempt=allocation.attempt, step=number, argv=argv, window=window, ssh=ssh)
         self._add_step(allocation, number, shlex.join(argv))
         await self._state.journal.settled()
         try:
-            await self.call(allocation, lambda call: agent.StartStep(call, allocation.attempt, number, argv, window))
+            await self.call(allocation, start)
         except Refused:
             self.step_not_started(allocation, number)
             raise

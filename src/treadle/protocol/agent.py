@@ -335,6 +335,7 @@ class StartStep(Call, frozen=True, tag="Enter"):
     argv: tuple[str, ...]
     window: Window | None = None
     parallel: bool = False
+    ssh: bool = False  # the node's SSH server for tasks takes the place of the command
 
 
 Answer = OutputChunk | LogListing | Done

@@ -150,6 +150,14 @@ class Enter(Request[views.Session], frozen=True):
     window: Window | None = None
 
 
+class OpenSsh(Request[views.Session], frozen=True):
+    """Starts an SSH server for one connection inside a running task of the caller's own."""
+
+    repeatable = False
+    job: Name
+    task: Task | None = None
+
+
 class ReadSession(Request[views.SessionOutput], frozen=True):
     """Waits a few seconds for output of a command that was started inside a task."""
 

@@ -10,6 +10,7 @@ from msgspec import Meta, Struct
 from treadle.model.bounds import Text
 
 LARGEST_SCRIPT_BYTES = 4 * 2**20
+HOST_KEY_SEED_BYTES = 32  # with which the input of a job's SSH server begins
 PROVENANCE = "TREADLE_SET"
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.ASCII | re.DOTALL)  # as a shell takes it, before a command
 

@@ -128,12 +128,17 @@ def exec(job: str, command: tuple[str, ...], task: int | None, pty: bool) -> Non
     client = Client()
     argv = command or (os.environ.get("SHELL") or "sh",)
     session = client.connection.call(Enter(job, argv, task, window() if pty else None))
+    sys.exit(relay(client, session, "terminal" if pty else "pipe"))
+
+
+def relay(client: Client, session: Session, kind: str, *, preamble: bytes = b"") -> int:
+    """Carries a step's input, which begins with the preamble, and its output. Returns its exit code."""
     stdout_at = stderr_at = 0
-    with StdinForwarder(client, session).forwarding("terminal" if pty else "pipe"):
+    with StdinForwarder(client, session, preamble).forwarding(kind):
         while True:
             got = client.connection.call(ReadSession(session, stdout_at, stderr_at), patient=True)
             stdout_at, stderr_at = stdout_at + len(got.stdout), stderr_at + len(got.stderr)
             click.echo(got.stdout, nl=False)
             click.echo(got.stderr, nl=False, err=True)
             if got.ended:
-                sys.exit(1 if got.exit_code is None else got.exit_code)
+                return 1 if got.exit_code is None else got.exit_code

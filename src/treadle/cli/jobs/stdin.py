@@ -38,10 +38,11 @@ def window() -> Window:
 class StdinForwarder:
     """Sends standard input and the terminal's size to a task, from threads that end with this process."""
 
-    def __init__(self, client: Client, session: Session) -> None:
+    def __init__(self, client: Client, session: Session, preamble: bytes = b"") -> None:
         self.failure = ""  # why it killed the job
         self._client = client
         self._session = session
+        self._preamble = preamble
 
     @contextmanager
     def forwarding(self, kind: str) -> Iterator[None]:
@@ -75,7 +76,8 @@ class StdinForwarder:
 
     def _forward_once(self, *, is_terminal: bool) -> None:
         """For a terminal and for `exec`, whose input is never sent a second time."""
-        offset = 0
+        if offset := len(self._preamble):
+            self._send(WriteSession(self._session, 0, self._preamble))
         while data := _read_input(None):
             self._send(WriteSession(self._session, offset, data))
             offset += len(data)

@@ -4,13 +4,16 @@ import asyncio
 from contextlib import suppress
 
 from treadle.manager.identity import Caller
+from treadle.manager.job import ManagedJob
 from treadle.manager.leader import Manager
 from treadle.manager.limits import LARGEST_COMMAND_BYTES, LARGEST_INPUT_BYTES, command_bytes, require_within
 from treadle.manager.operations.lookup import find_own
 from treadle.manager.operations.registry import operation
+from treadle.manager.records import Allocation
 from treadle.model.errors import Refused
 from treadle.protocol import agent, views
-from treadle.protocol.client import Enter, ReadSession, WriteSession
+from treadle.protocol.client import Enter, OpenSsh, ReadSession, WriteSession
+from treadle.protocol.errors import Forbidden
 from treadle.protocol.request import POLL_MS
 
 
@@ -18,15 +21,31 @@ from treadle.protocol.request import POLL_MS
 async def enter(manager: Manager, caller: Caller, request: Enter) -> views.Session:
     require_within("the command", command_bytes(request.argv), LARGEST_COMMAND_BYTES)
     job = await find_own(manager, caller, request.job)
-    latest = job.latest if request.task is None else {0: job.latest.get(job.task_at(request.task))}
+    allocation = _running(job, request.task)
+    number = await manager.allocations.start_step(allocation, request.argv, request.window)
+    return views.Session(job.id, job.index_of(allocation.attempt.task), number)
+
+
+@operation(changes=True)
+async def open_ssh(manager: Manager, caller: Caller, request: OpenSsh) -> views.Session:
+    """Not for admins, whose forwarded keys and ports would be open to the job's owner."""
+    job = await find_own(manager, caller, request.job)
+    if caller.user != job.fact.spec.user:
+        raise Forbidden(f"only {job.fact.spec.user} may ssh into job {request.job}; an admin can use `treadle exec`")
+    allocation = _running(job, request.task)
+    number = await manager.allocations.start_step(allocation, ("treadle-sshd",), None, ssh=True)
+    return views.Session(job.id, job.index_of(allocation.attempt.task), number)
+
+
+def _running(job: ManagedJob, index: int | None) -> Allocation:
+    """Of that task, or else of the first that runs."""
+    latest = job.latest if index is None else {0: job.latest.get(job.task_at(index))}
     allocation = next(
         (allocation for _, allocation in sorted(latest.items()) if allocation and allocation.finish_ms is None), None
     )
     if not allocation:
-        which = "no task" if request.task is None else f"no task {request.task}"
-        raise Refused(f"job {job.id} has {which} running")
-    number = await manager.allocations.start_step(allocation, request.argv, request.window)
-    return views.Session(job.id, job.index_of(allocation.attempt.task), number)
+        raise Refused(f"job {job.id} has {'no task' if index is None else f'no task {index}'} running")
+    return allocation
 
 
 @operation()
