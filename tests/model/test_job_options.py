@@ -15,10 +15,11 @@ from treadle.protocol.program import Program
 PATHS = {path for option in OPTIONS.values() for path in option.sets.split()}
 # The request's fields that the manager acts on itself. Any other must be a field of the spec or of its tasks.
 NOT_PASSED_ON = {"tasks", "indexes", "arguments", "memory_mib", "cpu_milli", "devices_milli", "placing"}
-NOT_PASSED_ON |= {"stdout", "stderr", "port", "slurm"}
+NOT_PASSED_ON |= {"stdout", "stderr", "port", "slurm", "notify", "mail_to"}
 # What to write after a flag, and the same for the client, where "2" does not do.
 SAMPLES = {
     "signal": ("USR1@5", "USR1@5"),
+    "notify": ("end,start", ["start", "end"]),
     "devices": ("fpga=2", {"fpga": 2}),
     "env": ("A=b", {"A": "b"}),
     "inherit_env": (None, False),

@@ -41,6 +41,7 @@ LEFT_OUT = {
     "show-job": "it changes nothing",
     "resubmit": "release 0.1.0 lacks it, and it ends in a submission",
     "list-projects": "it changes nothing; the core's own simulation has budgets",
+    **dict.fromkeys(("subscribe", "read-subscription"), "the simulated network has no mail server"),
     "signal-job": "scripted programs have no processes to signal",
     "requeue": "release 0.1.0 lacks it; the core's own simulation asks for it",
 }

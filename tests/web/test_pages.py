@@ -340,3 +340,20 @@ def test_the_page_of_an_array_s_last_element_kills_only_that(lab, visit):
     page.get_by_role("button", name="Kill").click()
     expect(page.locator("h1 .state")).to_have_text("killed")
     assert [lab.client.job(f"{array}_{index}").state for index in (1, 2)] == ["waiting", "killed"]
+
+
+def test_a_user_chooses_their_notifications_and_more_idle_time(lab, visit):
+    page = visit(lab.link("bob"))
+    page.get_by_role("link", name="Notifications").click()
+    page.get_by_label("failure").check()
+    page.get_by_label("idle").uncheck()
+    with page.expect_response("**/v1/subscribe") as answer:
+        page.get_by_role("button", name="Save").click()
+    assert answer.value.json()["events"] == ["failure"]
+
+    job = lab.submit("bob", "notebook", gpus=1, behaviour="idles", idle_limit_ms=3_600_000)
+    page.goto(f"/jobs/{job.id}")
+    page.get_by_label("Idle limit in hours").fill("1.5")
+    page.get_by_role("button", name="Set idle limit").click()
+    expect(page.locator(".facts div", has_text="Idle limit")).to_contain_text("1 h 30 min")
+    expect(page.locator("#message")).to_contain_text("it reaches its idle limit in")

@@ -33,6 +33,7 @@ COMMANDS = {
         "change": ("jobs.control", "Change the priority, queue or limits of jobs"),
         "retry": ("jobs.control", "Run an ended job again"),
         "resubmit": ("jobs.submit", "Submit a job again as a new one, with changes"),
+        "notifications": ("jobs.notifications", "Choose what you are told of your jobs, by mail or chat"),
     },
     "Look after a cluster": {
         "web": ("cluster.web", "Open the cluster's web pages, signed in"),

@@ -14,12 +14,14 @@ from treadle.client.usage import Day, usage_request
 from treadle.model.attributes import ADMIN_PREFIX, Attribute, AttributeKey, AttributeWrite, Hosts, Match, Operation
 from treadle.model.facts import ENDED, JobState
 from treadle.model.job import JobOptions, JobRef, Texts
+from treadle.model.notifications import parse_events
 from treadle.model.status import ProjectStatus, QueueStatus
 from treadle.model.usage import Spent
 from treadle.protocol import client as ask
 from treadle.protocol.address import ManagerAddress
 from treadle.protocol.errors import TooFast, Unavailable
 from treadle.protocol.job_report import JobReport, ShowJob
+from treadle.protocol.notifications import ReadSubscription, Subscribe, Subscription
 from treadle.protocol.request import POLL_MS
 from treadle.protocol.views import Job, Node, Output, Run
 from treadle.words.answer import Answer
@@ -143,10 +145,20 @@ class Client:
         queue: str | None = None,
         time: float | str | None = None,
         idle_limit: float | str | None = None,
+        notify: Texts | None = None,
+        mail_to: str | None = None,
     ) -> None:
         which = ask.Selection(tuple(map(job_id, jobs)))
         limits_ms = duration_ms("time", time), duration_ms("idle_limit", idle_limit)
-        self.connection.call(ask.Change(which, held, priority, queue, *limits_ms))
+        events = None if notify is None else parse_events(notify)
+        self.connection.call(ask.Change(which, held, priority, queue, *limits_ms, notify=events, mail_to=mail_to))
+
+    def notifications(
+        self, *, on: Texts | None = None, mail_to: str | None = None, chat: str | None = None, test: bool = False
+    ) -> Subscription:
+        """What you are told of your jobs, and where, after changing what is given. See `treadle notifications`."""
+        request = Subscribe(None if on is None else parse_events(on), mail_to, chat, test)
+        return self.connection.call(ReadSubscription() if request == Subscribe() else request)
 
     def retry(self, job: JobRef, *, failed_only: bool = False) -> Job:
         return self.connection.call(ask.Retry(job_id(job), failed_only))

@@ -149,6 +149,8 @@ def _details(job: ManagedJob, asked: Submit, run: Run) -> JobDetails:
         options={name: value for name, value in asked.batch.options.items() if name != "wrap"} if asked.batch else {},
         waiting_for=job.fact.waiting_for,
         usage=_usage(run),
+        notify=asked.notify or (),
+        mail_to=asked.mail_to,
     )
 
 

@@ -155,7 +155,7 @@ class Daemon:
                 await extension.open()
             self._serve(manager)
             chores = (forget_the_old, sample_load, watch_waits, outlast_old_leases)
-            await first_of(manager.journal.run(), *(chore(manager) for chore in chores))
+            await first_of(manager.journal.run(), manager.notifier.run(), *(chore(manager) for chore in chores))
         finally:
             manager.end(StoreFailed("the manager is starting again"))
             self.api.stand_by(manager.read_only_reason)

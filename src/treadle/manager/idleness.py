@@ -18,7 +18,8 @@ def measured(state: StateMachine, job: ManagedJob, allocation: Allocation, idle_
     if not idle_ms and known_ms is None:
         return []
     since_ms: int | None = None
-    if idle_ms >= min(IDLE_MS, idle_limit_ms(job.fact.spec, job.fact.queue, state.site.settings) or IDLE_MS):
+    limit_ms = idle_limit_ms(job.fact.spec, job.fact.queue, state.site.settings) or IDLE_MS
+    if idle_ms >= min(IDLE_MS, limit_ms, state.site.settings.notifications.idle_after_ms):
         since_ms = now_ms - idle_ms
         if known_ms is not None and idle_ms >= before_ms and since_ms <= known_ms + SAME_SPAN_MS:
             since_ms = known_ms

@@ -77,6 +77,12 @@ class ManagedJob:
         """Its submission without the script and the variables, which is quick to read, and is not kept."""
         return _decode_submission(self._submission_parts[0])
 
+    def amend(self, **options: object) -> None:
+        """Changes fields of its submission that neither the scheduler nor its program depends on."""
+        amended = msgspec.structs.replace(self.outline(), **options)
+        self._submission_parts = msgspec.json.encode(amended).decode(), self._submission_parts[1]
+        vars(self).pop("submission", None)
+
     @property
     def partition(self) -> str:
         """As its script and steps are told it: the one that it was submitted to, or else its queue."""

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
@@ -13,10 +13,11 @@ from treadle.manager.agents import Agents, is_remote
 from treadle.manager.clock import HARMLESS_STEP_MS, SLACK_MS
 from treadle.manager.job import ManagedJob
 from treadle.manager.link import Link
+from treadle.manager.notifications.notifier import Notifier
 from treadle.manager.records import Record
 from treadle.manager.state_machine import Site, StateMachine
 from treadle.manager.store.batch import Batch
-from treadle.model.facts import BookingFact, NodeFact
+from treadle.model.facts import BookingFact, JobFact, NodeFact, TaskFact
 from treadle.protocol.agent import Drained, Hello
 
 log = logging.getLogger("treadle.manager")
@@ -32,6 +33,7 @@ class Manager(StateMachine):
         super().__init__(site, records, jobs)
         self.agents = Agents(self)
         self.allocations = self.agents.allocations
+        self.notifier = Notifier(self, self.allocations.on_node)
         self._ticker: asyncio.TimerHandle | None = None
         self._ticked = time.monotonic()
         self._clock_is_doubted = False
@@ -67,6 +69,12 @@ class Manager(StateMachine):
 
     def _drain_changed(self, fact: NodeFact) -> None:
         self.allocations.send_when_stored(fact.key, [Drained(fact.drain is not None)])
+
+    def _jobs_changed(self, changes: Sequence[tuple[ManagedJob, JobFact]]) -> None:
+        self.notifier.jobs_changed(changes)
+
+    def _task_requeued(self, job: ManagedJob, before: TaskFact) -> None:
+        self.notifier.task_requeued(job, before)
 
     # Time.
 

@@ -11,6 +11,8 @@ import msgspec
 
 from treadle.manager.job import ManagedJob
 from treadle.model.facts import JobFact, NodeFact
+from treadle.model.reasons import IdleHolder
+from treadle.words.idleness import idle_gpus
 
 log = logging.getLogger("treadle.manager")
 
@@ -22,12 +24,20 @@ Notice = dict[str, object]
 
 def of_job(job: ManagedJob, before: JobFact) -> list[Notice]:
     fact = job.fact
-    about = {"job": job.id, "name": fact.spec.name, "user": fact.spec.user, "queue": fact.queue}
+    about = _about(fact)
     notices: list[Notice] = [] if before.queue else [{"event": "job.submitted", **about}]
     if fact.state != before.state:
         outcome = {"exit_code": job.tally.exit_code, "reason": fact.message} if job.ended else {}
         notices.append({"event": f"job.{fact.state}", **about, **outcome})
     return notices
+
+
+def of_idleness(job: ManagedJob, holder: IdleHolder, now_ms: int) -> Notice:
+    return {"event": "job.idle", **_about(job.fact), "reason": f"it {idle_gpus(holder, now_ms)}"}
+
+
+def _about(fact: JobFact) -> Notice:
+    return {"job": fact.key, "name": fact.spec.name, "user": fact.spec.user, "queue": fact.queue}
 
 
 def of_node(fact: NodeFact, before: NodeFact | None) -> list[Notice]:

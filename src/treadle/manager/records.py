@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from msgspec import Struct, field
 
-from treadle.model.facts import EndCause, Fact, Keyed, StopCause
+from treadle.model.facts import EndCause, Fact, JobState, Keyed, StopCause
+from treadle.model.notifications import JobEvent
 from treadle.model.resources import MILLI, Resources
 from treadle.protocol.agent import Attempt, Tails
 from treadle.protocol.program import Program, Usage
@@ -72,6 +73,35 @@ class LastWords(Keyed, frozen=True, tag="LastWords"):
     final: bool = False  # they were read after its end, so nothing follows them
 
 
+class SubscriptionRecord(Keyed, frozen=True, tag="SubscriptionRecord"):
+    """Keyed by user. One who has none gets the defaults."""
+
+    events: tuple[JobEvent, ...] = ("idle",)
+    mail_to: str = ""  # empty is the user's name at the site's domain, and 'none' is no mail
+    chat: str = ""  # empty is the site's default, and 'none' is no chat
+
+
+class Notified(Keyed, frozen=True, tag="Notified"):
+    """What has been said of an unfinished job or array, so that nothing is said twice. Keyed as in a dependency."""
+
+    marks: dict[str, int] = field(default_factory=dict)  # for each thing said, the attempt or moment that it was about
+    # Of an array, for its summary.
+    ended: dict[JobState, int] = field(default_factory=dict)  # how many of its jobs
+    events: frozenset[JobEvent] = frozenset()  # that their ends were
+    failures: dict[str, str] = field(default_factory=dict)  # the messages of the first few, by job
+
+
+class Notification(Keyed, frozen=True, tag="Notification"):
+    """One message that has yet to be delivered. Keys are in order of sending."""
+
+    user: str
+    made_ms: int
+    subject: str
+    body: str
+    address: str = ""  # if it is a mail
+    chat: str = ""  # otherwise
+
+
 class ExtensionRecord(Keyed, frozen=True, tag="Annex"):
     """Keyed by the name of its extension, a slash, and what the extension chooses."""
 
@@ -79,7 +109,18 @@ class ExtensionRecord(Keyed, frozen=True, tag="Annex"):
 
 
 Record = (
-    Fact | ExtensionRecord | Counters | NodeRecord | TokenRecord | Certificate | Restoration | LoadRecord | LastWords
+    Fact
+    | ExtensionRecord
+    | Counters
+    | NodeRecord
+    | TokenRecord
+    | Certificate
+    | Restoration
+    | LoadRecord
+    | SubscriptionRecord
+    | Notified
+    | Notification
+    | LastWords
 )
 
 

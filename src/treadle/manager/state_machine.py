@@ -5,7 +5,7 @@ import secrets
 import time
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
@@ -88,6 +88,12 @@ class StateMachine(ABC):
 
     @abstractmethod
     def _drain_changed(self, fact: NodeFact) -> None: ...
+
+    @abstractmethod
+    def _jobs_changed(self, changes: Sequence[tuple[ManagedJob, JobFact]]) -> None: ...
+
+    @abstractmethod
+    def _task_requeued(self, job: ManagedJob, before: TaskFact) -> None: ...
 
     def end(self, cause: Exception) -> None:
         self.read_only_reason = str(cause)
@@ -179,7 +185,11 @@ class StateMachine(ABC):
         changed: dict[str, JobFact | None] = {}
         for fact in facts:
             if isinstance(fact, TaskFact):
-                self.jobs[fact.job].set_task(fact.task, fact)
+                job = self.jobs[fact.job]
+                was = job.tasks.get(fact.task)
+                job.set_task(fact.task, fact)
+                if was and was.state == "running" and (fact.state == "waiting" or fact.attempt > was.attempt):
+                    self._task_requeued(job, was)
                 batch.put_task(fact)
                 changed.setdefault(fact.job)
             elif isinstance(fact, JobFact):
@@ -195,8 +205,10 @@ class StateMachine(ABC):
                 if isinstance(fact, NodeFact):
                     self._node_changed(fact)
                 self.keep(fact)
+        before = [(self.jobs[job_id], self.jobs[job_id].fact) for job_id, job_fact in changed.items() if job_fact]
         for job_id, job_fact in changed.items():
             self._job_changed(self.jobs[job_id], job_fact)
+        self._jobs_changed(before)
 
     def _job_changed(self, job: ManagedJob, fact: JobFact | None) -> None:
         if fact:

@@ -16,6 +16,7 @@ from msgspec.structs import fields, replace
 from treadle.model.bounds import Amount, Name, Positive, Priority, Text
 from treadle.model.errors import InputError
 from treadle.model.expressions import Placement
+from treadle.model.notifications import JobEvent, parse_events
 from treadle.model.resources import GPU, MEMORY, Resources
 from treadle.model.units import nonzero, parse_array, parse_duration_ms, parse_memory_mib, parse_milli, parse_signal
 
@@ -181,6 +182,12 @@ class JobOptions(TypedDict, total=False):
     keep_running: Annotated[bool, Option(
         "--keep-running", "Outlive any outage, and never be tried elsewhere for one.", sets="program.keep_running")]
 
+    # Who is told.
+    notify: Annotated[Texts | None, Option(
+        "--notify EVENTS", "Tell me of these: start,end,failure,limit, or none.", parse=parse_events)]
+    mail_to: Annotated[str, Option(
+        "--mail-to ADDRESS", "Send this job's mail there, and not to your own address.")]
+
     # What they run in.
     image: Annotated[str, Option(
         "--image NAME", "Run in this container image.", sets="program.image")]
@@ -251,6 +258,9 @@ class JobRequest(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_u
     notice_ms: Amount | None = None
     grace_ms: Amount | None = None
     requeue_on_timeout: bool = False
+
+    notify: tuple[JobEvent, ...] | None = None  # None is what its user has chosen for all their jobs
+    mail_to: Name = ""  # addresses, with commas between
 
     stdout: Text = ""  # a pattern for a file's name; empty keeps the output with the node
     stderr: Text = ""  # empty goes with stdout

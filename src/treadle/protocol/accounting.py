@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 from treadle.model.bounds import Amount, Name
 from treadle.model.facts import JobState
 from treadle.model.job import ArrayElement, Dependency
+from treadle.model.notifications import JobEvent
 from treadle.model.resources import Resources
 from treadle.protocol.program import Usage
 from treadle.protocol.request import Request
@@ -37,6 +38,8 @@ class JobDetails(Struct, frozen=True, omit_defaults=True, gc=False):
     options: dict[str, str] = {}  # of a batch job, as they were given
     waiting_for: tuple[Dependency, ...] = ()
     usage: Usage = Usage()  # the CPU time of all its nodes, and the peak memory of any one
+    notify: tuple[JobEvent, ...] = ()
+    mail_to: str = ""
 
 
 class RunRecord(Struct, frozen=True, omit_defaults=True, gc=False):

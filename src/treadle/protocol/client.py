@@ -10,6 +10,7 @@ from treadle.model.bounds import Amount, Name, Positive, Priority, Text
 from treadle.model.facts import JobState
 from treadle.model.job import JobRequest
 from treadle.model.nodes import Booking
+from treadle.model.notifications import JobEvent
 from treadle.model.status import ProjectStatus, QueueStatus
 from treadle.model.usage import Spent, UsageKey
 from treadle.protocol import views
@@ -101,7 +102,7 @@ class SignalJob(Request[list[str]], frozen=True):
 
 
 class Change(Request[list[str]], frozen=True):
-    """Holds or releases jobs, or changes their priority, queue, time limit or idle limit."""
+    """Holds or releases jobs, or changes their priority, queue, limits or notifications."""
 
     which: Selection
     held: bool | None = None
@@ -109,6 +110,8 @@ class Change(Request[list[str]], frozen=True):
     queue: Name | None = None
     time_limit_ms: Positive | None = None
     idle_limit_ms: Positive | None = None
+    notify: tuple[JobEvent, ...] | None = None
+    mail_to: Name | None = None
 
 
 class Requeue(Request[list[str]], frozen=True):

@@ -13,6 +13,7 @@ Pairs = Iterator[tuple[str, str]]
 _PBS = Grammar(*(f"{letter}=" for letter in "aAcCejJklmMNopqrStuvW"), *"hIVz")
 _PBS_NAMES = {"A": "account", "e": "error", "o": "output", "h": "hold", "J": "array", "t": "array", "M": "mail-user"}
 _PBS_NAMES |= {"N": "job-name", "p": "nice", "q": "partition"}
+_PBS_MAIL = {"a": "FAIL", "b": "BEGIN", "e": "END"}
 _PBS_RESOURCES = {"walltime": "time", "cput": "time", "pcput": "time", "file": "tmp", "mem": "mem", "nice": "nice"}
 _PBS_RESOURCES |= {"mppwidth": "ntasks", "mppnppn": "ntasks-per-node", "mppdepth": "cpus-per-task"}
 _BSUB = Grammar("c=", "e=", "J=", "m=", "M=", "n=", "o=", "q=", "W=", "x")
@@ -32,6 +33,8 @@ def pbs_options(words: list[str]) -> Options:
             pairs.append(("export", f"ALL,{value}"))
         elif flag == "W" and value.startswith("depend="):
             pairs.append(("dependency", value.removeprefix("depend=")))
+        elif flag == "m":
+            pairs.append(("mail-type", ",".join(_PBS_MAIL.get(letter, "NONE") for letter in value or "n")))
         elif flag == "a":
             pairs.append(("begin", value))
     return checked("sbatch", [*pairs, *_pbs_resources(resources)])

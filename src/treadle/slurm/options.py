@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple
 from treadle.model.errors import InputError
 from treadle.slurm import values
 from treadle.slurm.getopt import Grammar, UsageError
+from treadle.slurm.mail import mail_events
 
 Command = Literal["sbatch", "salloc", "srun"]
 Options = dict[str, str]  # by long name; one that was given without a value has ""
@@ -89,6 +90,8 @@ TABLE: list[SlurmOption] = [
     *_each(NOT_SALLOC, "open-mode=", _one_of("[at].*")),
     *_each(JOBS, "get-user-env?"),
     *_each("sbatch", "export-file= wrap= ignore-pbs"),
+    *_each(ALL, "mail-type=", mail_events),
+    *_each(ALL, "mail-user="),
     # The command itself.
     *_each(ALL, "h,help usage V,version Q,quiet v,verbose"),
     *_each(NOT_SALLOC, "test-only"),
@@ -101,7 +104,6 @@ TABLE: list[SlurmOption] = [
     *_each("srun", "cpu-bind,cpu_bind="),
     *_recorded("there are no QOS; queues share the cluster", _each(ALL, "q,qos= wckey=")),
     *_recorded("it is only a label", _each(ALL, "comment= extra= mcs-label=")),
-    *_recorded("no mail is sent, though a hook can send some", _each(ALL, "mail-type= mail-user=")),
     *_recorded("use is always measured in the same way", _each(ALL, "acctg-freq= profile=")),
     *_recorded(
         "a job has CPUs of its own, and only srun's --cpu-bind binds a task to some of them",
@@ -206,7 +208,7 @@ def input_options(command: Command, env: Mapping[str, str]) -> Options:
 
 
 def checked(command: Command, pairs: Iterable[tuple[str, str]]) -> Options:
-    """The last value of each. Raises InputError for one that is refused, or is not of its form."""
+    """The last value of each, but mail types add up. Raises InputError for one that is refused or malformed."""
     options: Options = {}
     for name, value in pairs:
         option = options_of(command)[name]
@@ -220,6 +222,8 @@ def checked(command: Command, pairs: Iterable[tuple[str, str]]) -> Options:
                 raise InputError(f'Invalid numeric value "{value}" for --{name}.') from None
             raise BadValue(f"Invalid --{name} specification") from None
         flags = (rival for group in _RIVALS[2:] if name in group for rival in group)
+        if name == "mail-type" and name in options:
+            value = f"{options[name]},{value}"
         options = _without(options, flags) | {name: value}
     return options
 

@@ -8,6 +8,7 @@ from treadle.model.resources import Resources
 from treadle.protocol.accounting import RunRecord
 from treadle.slurm.columns import billed_tres, moment, span, tres
 from treadle.slurm.job_fields import JOB_FIELDS, NULL, details, end_ms, exit_status, size
+from treadle.slurm.mail import mail_types
 from treadle.slurm.node_fields import Host, NodeSet, gres, gres_used
 from treadle.words.text import printable
 
@@ -49,8 +50,8 @@ def job_lines(job: RunRecord, *, detailed: bool) -> Iterator[str]:
     for line in map(say, ("TresPerJob={tres-per-job}", "TresPerNode={b}", "TresPerTask={tres-per-task}")):
         if not line.endswith("=N/A"):
             yield line
-    if "mail-type" in options:
-        yield f"MailUser={options.get('mail-user', job.user)} MailType={options['mail-type'].upper()}"
+    if types := mail_types(details(job).notify):
+        yield f"MailUser={details(job).mail_to or job.user} MailType={types}"
 
 
 def node_lines(host: Host, partitions: Sequence[NodeSet], *, detailed: bool) -> Iterator[str]:

@@ -17,6 +17,7 @@ from treadle.protocol.client import Describe, ListBookings, Submit
 from treadle.protocol.program import Program
 from treadle.slurm import values
 from treadle.slurm.geometry import JobRejected
+from treadle.slurm.mail import mail_events
 from treadle.slurm.options import Options, with_tres
 from treadle.slurm.placement import Destination, choose_destination, features, wishes_of
 from treadle.slurm.variables import batch_variables, job_variables
@@ -87,6 +88,8 @@ def submission(connection: ManagerConnection, options: Options, program: Program
         held="hold" in options or options.get("priority") == "0",
         time_limit_ms=destination.time_limit_ms,
         notice_ms=notice.notice_ms if notice else None,
+        notify=mail_events(options["mail-type"]) if "mail-type" in options else None,
+        mail_to=options.get("mail-user", "")[:255],
     )
 
 

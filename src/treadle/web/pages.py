@@ -16,11 +16,13 @@ from treadle.model.bounds import Name
 from treadle.model.errors import InputError
 from treadle.model.facts import JobState
 from treadle.model.months import HOUR_MS
+from treadle.model.notifications import EVENTS
 from treadle.model.resources import CPU, GPU, MEMORY, Resources
 from treadle.model.usage import UsageKey
 from treadle.protocol import client as ask
 from treadle.protocol.errors import Forbidden, NotFound, status_of
 from treadle.protocol.job_report import ShowJob
+from treadle.protocol.notifications import ReadSubscription
 from treadle.protocol.overview import ListDevices, ListLoad, ReadOverview
 from treadle.web.charts import chart
 from treadle.web.shell import PAGES, PARTS, PRIVATE_HEADERS
@@ -175,6 +177,10 @@ async def node(request: PageRequest) -> Context:
     }
 
 
+async def notifications(request: PageRequest) -> Context:
+    return {"chosen": await request.ask(ReadSubscription()), "events": EVENTS}
+
+
 async def what_if(request: PageRequest) -> Context:
     request.caller.require_admin()
     return {"queue": (await request.ask(ask.ListQueues()))[-1].queue}
@@ -199,6 +205,7 @@ BY_ADDRESS: dict[str, Callable[[PageRequest], Awaitable[Context]]] = {
     "/usage": usage,
     "/nodes": nodes,
     "/nodes/{node}": node,
+    "/notifications": notifications,
     "/what-if": what_if,
     "/what-if/report": report,
 }

@@ -6,7 +6,7 @@ from pathlib import Path
 from aiohttp import web
 
 STATIC = Path(__file__).with_name("static")
-ADDRESSES = ("/", "/jobs", "/jobs/{job}", "/queues", "/usage", "/nodes", "/nodes/{node}", "/what-if")
+ADDRESSES = ("/", "/jobs", "/jobs/{job}", "/queues", "/usage", "/nodes", "/nodes/{node}", "/what-if", "/notifications")
 PARTS = ("/jobs/{job}/why", "/what-if/report")  # of pages; they take a while, so they are fetched on demand
 PAGES = "/pages"
 HEADERS = {

@@ -28,6 +28,7 @@ PLAYED = {
     "manager": NEVER,
     "manager.max_user_jobs": NATIVE,
     "node": NEVER,
+    "notifications": NEVER,
     "groups": ALL,
     "projects": NATIVE,
     "partitions": NEVER,  # their limits and defaults shape a submission, and a record has the result

@@ -19,3 +19,4 @@ WARNED: dict[StopCause | None, str] = {
     "drained": "was warned to leave its node",
     "idle": "was warned that its idle GPUs were wanted",
 }
+UNMET_DEPENDENCY = "it waited for job"  # begins the message of a job that was killed for that

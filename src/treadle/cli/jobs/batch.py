@@ -21,7 +21,7 @@ from treadle.slurm.submission import script_submission
 _REFUSED = ("each", "gpu_memory", "max_per_node", "hadoop_spec", "port")
 _AS_THEY_ARE = (
     *("spread", "name", "priority", "time", "retries", "hold", "preemptible", "grace", "requeue"),
-    *("idle_limit", "account"),
+    *("idle_limit", "account", "notify", "mail_to"),
 )
 _GPU_OPTIONS = ("gpus", "gpus-per-node", "gpus-per-socket", "gpus-per-task")
 

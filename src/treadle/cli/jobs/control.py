@@ -8,6 +8,7 @@ from treadle.cli.jobs.queries import selection_options
 from treadle.cli.output import json_option, print_json, warn
 from treadle.client import Client
 from treadle.client.submission import duration_ms
+from treadle.model.notifications import parse_events
 from treadle.protocol.client import Change, Kill, Selection
 from treadle.words.text import counted
 
@@ -68,17 +69,28 @@ def release(which: Selection, as_json: bool) -> None:
 @click.option("--queue", metavar="QUEUE", help="The queue to move to.")
 @click.option("--time", metavar="DURATION", help="The new time limit of each task.")
 @click.option("--idle-limit", metavar="DURATION", help="How long its GPUs may be idle while others wait for them.")
+@click.option("--notify", metavar="EVENTS", help="What you are told of, such as end or none.")
+@click.option("--mail-to", metavar="ADDRESS", help="Where its mail goes.")
 @json_option
 def change(
-    which: Selection, priority: int | None, queue: str | None, time: str | None, idle_limit: str | None, as_json: bool
+    which: Selection,
+    priority: int | None,
+    queue: str | None,
+    time: str | None,
+    idle_limit: str | None,
+    notify: str | None,
+    mail_to: str | None,
+    as_json: bool,
 ) -> None:
-    """Change the priority, queue, time limit or idle limit of jobs that have not ended.
+    """Change the priority, queue, limits or notifications of jobs that have not ended.
 
     \b
     Example:
       treadle change 12 --time 8h --queue long
     """
-    request = Change(which, None, priority, queue, duration_ms("--time", time), duration_ms("--idle-limit", idle_limit))
+    limits_ms = duration_ms("--time", time), duration_ms("--idle-limit", idle_limit)
+    events = None if notify is None else parse_events(notify)
+    request = Change(which, None, priority, queue, *limits_ms, notify=events, mail_to=mail_to)
     _report("Changed", Client().connection.call(request), as_json)
 
 

@@ -20,6 +20,7 @@ from treadle.core.scheduler.requests import Requester, RoomRequest
 from treadle.model.devices import Device
 from treadle.model.facts import Room, StopCause, TaskFact
 from treadle.model.settings import Settings
+from treadle.words.stops import UNMET_DEPENDENCY
 
 
 class JobController(Requester):
@@ -286,7 +287,7 @@ class JobController(Requester):
             return
         self.touch(job)
         if unmet := take_news(job, other, news, at_ms):
-            self.finish(job, ("killed", f"it waited for job {other} to {unmet}", "killed"))
+            self.finish(job, ("killed", f"{UNMET_DEPENDENCY} {other} to {unmet}", "killed"))
         else:
             self.advance(job)
 

@@ -18,6 +18,7 @@ from treadle.manager.records import NodeRecord
 from treadle.model.errors import InputError, Refused
 from treadle.model.hostlist import compress
 from treadle.model.idleness import idle_limit_ms
+from treadle.model.notifications import parse_addresses
 from treadle.model.resources import Resources
 from treadle.protocol import views
 from treadle.protocol.client import Change, Kill, ListJobs, ListRuns, Requeue, Retry, Selection, Wait
@@ -153,8 +154,10 @@ async def kill(manager: Manager, caller: Caller, request: Kill) -> list[str]:
 @operation(changes=True)
 async def change(manager: Manager, caller: Caller, request: Change) -> list[str]:
     changes = (request.held, request.priority, request.queue, request.time_limit_ms, request.idle_limit_ms)
-    if all(value is None for value in changes):
+    told = {name: value for name in ("notify", "mail_to") if (value := getattr(request, name)) is not None}
+    if all(value is None for value in changes) and not told:
         raise InputError("say what to change")
+    parse_addresses(request.mail_to or "")
     jobs = await chosen(manager, caller, request.which)
     over = [job for job in jobs if job.ended or job.fact.ending]
     for job in over if request.which.ids else ():
@@ -167,6 +170,9 @@ async def change(manager: Manager, caller: Caller, request: Change) -> list[str]
     if any(value is not None for value in changes[1:]):  # the core never refuses a hold
         manager.try_out(*wanted)
     manager.apply_or_raise(*wanted)
+    for job in jobs if told else ():
+        job.amend(**told)
+        manager.journal.batch.amend_submission(job)
     restoration.note_released(manager, jobs)
     return [job.fact.spec.shown_id for job in jobs]
 

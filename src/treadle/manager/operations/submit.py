@@ -18,6 +18,7 @@ from treadle.manager.limits import check_sizes
 from treadle.manager.operations.dependencies import Awaited, corresponding, dependencies, look_up, outcomes
 from treadle.manager.operations.jobs import view
 from treadle.manager.operations.lookup import find
+from treadle.manager.operations.notifications import notification_warnings
 from treadle.manager.operations.output import await_follower
 from treadle.manager.operations.registry import operation
 from treadle.manager.records import Tally
@@ -134,7 +135,7 @@ def job_spec(manager: Manager, caller: Caller, request: Submit) -> tuple[JobSpec
     files = {"--input": batch.stdin if batch else "", "--output": request.stdout, "--error": request.stderr}
     for option, pattern in files.items():
         check_pattern(option, pattern, request.program.cwd, spec)
-    return spec, tuple(dict.fromkeys(hints))
+    return spec, (*dict.fromkeys(hints), *notification_warnings(manager, caller.user, request))
 
 
 def _task_count(request: Submit, placed: int) -> int:

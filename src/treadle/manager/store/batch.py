@@ -49,6 +49,10 @@ class Batch:
     def put_submission(self, job: ManagedJob, resend_key: str | None, attached: bool) -> None:
         self._put(schema.SUBMISSIONS, int(job.id), resend_key, int(attached), job.extension, job.encoded_submission)
 
+    def amend_submission(self, job: ManagedJob) -> None:
+        sql = "UPDATE submissions SET body = ? WHERE job = ?"
+        self._changes["amend", job.id] = (sql, (job.encoded_submission, int(job.id)))
+
     def detach(self, job: ManagedJob) -> None:
         self._changes["detach", job.id] = ("UPDATE submissions SET attached = 0 WHERE job = ?", (int(job.id),))
 

@@ -12,6 +12,7 @@ from treadle.model.settings.capacity import CapacitySettings
 from treadle.model.settings.fair import FairSettings
 from treadle.model.settings.manager import HostLists, ManagerSettings
 from treadle.model.settings.node import NodeSettings
+from treadle.model.settings.notifications import NotificationSettings
 from treadle.model.settings.replay import ReplaySettings
 from treadle.model.settings.scheduler import ProjectSettings, QueueSettings, SchedulerSettings
 from treadle.model.settings.yarn import YarnKey, YarnSettings
@@ -49,6 +50,7 @@ class Settings(Struct, frozen=True):
     replay: ReplaySettings = field(default_factory=ReplaySettings)
     node: NodeSettings = field(default_factory=NodeSettings)
     manager: ManagerSettings = field(default_factory=ManagerSettings)
+    notifications: NotificationSettings = field(default_factory=NotificationSettings)
     groups: dict[str, tuple[str, ...]] = {}  # by user
 
     # From Hadoop's files. One of `capacity` and `fair`, where there is one, takes the place of the `share` policy.

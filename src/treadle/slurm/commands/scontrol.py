@@ -20,6 +20,7 @@ from treadle.protocol.errors import NotFound
 from treadle.protocol.partitions import ListPartitions
 from treadle.slurm import VERSION, queries, show
 from treadle.slurm.columns import moment
+from treadle.slurm.mail import mail_events
 from treadle.slurm.node_fields import load_hosts, load_partitions
 from treadle.slurm.queries import fail
 from treadle.slurm.values import matched, time_limit_ms
@@ -261,7 +262,9 @@ def _refuse_others(given: Options, known: tuple[str, ...]) -> None:
 
 
 def _job_changes(given: Options) -> dict[str, Any]:
-    _refuse_others(given, ("timelimit", "timelimit+", "timelimit-", "priority", "nice", "partition"))
+    _refuse_others(
+        given, ("timelimit", "timelimit+", "timelimit-", "priority", "nice", "partition", "mailtype", "mailuser")
+    )
     changes: dict[str, Any] = {}
     for key, value in given.items():
         try:
@@ -274,6 +277,8 @@ def _job_changes(given: Options) -> dict[str, Any]:
 def _job_change(key: str, value: str) -> dict[str, Any]:
     if key == "partition":
         return {"partition": matched(".+", value)[0]}
+    if key in ("mailtype", "mailuser"):
+        return {"notify": mail_events(value)} if key == "mailtype" else {"mail_to": value}
     if key in ("nice", "priority"):
         number = int(matched("[+-]?[0-9]{1,9}", value)[0])
         return {"priority": -number} if key == "nice" else {"priority": number} if number else {"held": True}

@@ -97,6 +97,10 @@ async function post(form) {
   if (form.dataset.question && !confirm(form.dataset.question)) return;
   const request = JSON.parse(form.dataset.request);
   for (const field of form.querySelectorAll("[name]")) {
+    if (Array.isArray(request[field.name])) {
+      if (field.checked) request[field.name].push(field.value);
+      continue;
+    }
     const number = field.dataset.times ? Math.round(field.valueAsNumber * field.dataset.times) : field.valueAsNumber;
     if (Number.isNaN(number) && field.type === "number") continue;
     // A name such as "patch/memory_mib" is a path into the request.
