@@ -41,14 +41,18 @@ def shared_yarn(tmp_path_factory):
         cluster.start()
         for name, address in NODES.items():
             settings = NODE.format(name=name, address=address, scratch=tmp_path_factory.getbasetemp())
-            cluster.add_node(name, settings, resources="4G, 4 cpus")
+            disks = f'local_dirs = "{cluster.folder}/disk1, {cluster.folder}/disk2"' * (name == "right")
+            cluster.add_node(name, disks + settings, resources="4G, 4 cpus")
         yield Yarn(cluster)
         assert not cluster.faults_logged()
 
 
 @pytest.fixture
 def yarn(shared_yarn):
-    """An idle cluster with YARN on. Each of its two nodes has 4 GiB, 4 CPUs, a GPU and an FPGA."""
+    """An idle cluster with YARN on. Each of its two nodes has 4 GiB, 4 CPUs, a GPU and an FPGA.
+
+    The right one has two disks for its local folders.
+    """
     yield shared_yarn
     for job in shared_yarn.client.jobs(states=["running", "waiting"]):
         shared_yarn.client.kill(job)

@@ -7,6 +7,7 @@ import os
 import struct
 import tarfile
 import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -132,3 +133,17 @@ def test_the_shuffle_gives_a_jobs_own_files_to_those_with_its_secret(yarn, tmp_p
 
         assert fetch("attempt_1") == (200, "\x09attempt_1\3\x09\1cde")
         assert [fetch("attempt_1", b"guess")[0], fetch("attempt_2")[0], fetch("../x")[0]] == [401, 404, 400]
+
+
+def test_an_application_has_a_folder_on_each_disk_that_works(yarn):
+    def folders_given():
+        return [Path(each) for each in yarn.run("echo $LOCAL_DIRS")[1].strip().split(",")]
+
+    yarn.cluster.head.treadle("drain", "left", "--reason=test")
+    folders = folders_given()
+    until(lambda: not any(folder.exists() for folder in folders))
+    (disk := folders[0].parents[2]).rename(away := disk.with_name("away"))
+    after_a_failure = folders_given()
+    away.rename(disk)
+    yarn.cluster.head.treadle("resume", "left")
+    assert [folder.parents[2].name for folder in folders + after_a_failure] == ["disk1", "disk2", "disk2"]

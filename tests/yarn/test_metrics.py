@@ -5,11 +5,13 @@ import re
 
 from tests.live.rig import Cluster, until
 from tests.oracle.scenarios import CAPACITY, hadoop_xml
+from tests.yarn.conftest import NODES
 from tests.yarn.rig import Master, Wire, Yarn
 from treadle.yarn.wire.proto import One, decode
 from treadle.yarn.wire.reports import GetQueueInfoRequest, QueueInfo
 
 BEAN = "Hadoop:service=ResourceManager,name="
+ONE_GPU = {"resourceInformation": [{"name": "yarn.io/gpu", "value": 1}]}
 
 
 def jmx(yarn, query="", status=200):
@@ -86,3 +88,22 @@ def test_hadoops_files_reach_dashboards_and_clients(tmp_path):
         yarn = Yarn(cluster.start())
         assert properties(yarn.get("scheduler-conf")) == queues
         assert given.items() <= site(yarn).items()
+
+
+def test_a_node_lists_its_devices_and_their_holders(yarn):
+    application = yarn.submit("sleep 600", resource={"memory": 256, "resourceInformations": ONE_GPU})
+    node = yarn.get(f"nodes/{yarn.get(f'apps/{application}')['app']['masterNodeId']}")["node"]
+    jobs = [yarn.cluster.submit("sleep 600", devices={"acme.com/fpga": 1}) for _ in NODES]
+    until(lambda: all(yarn.client.job(job).state == "running" for job in jobs))
+    gpus, fpgas, nothing = (
+        yarn.get(f"http://{node['nodeHTTPAddress']}/ws/v1/node/resources/{name}")
+        for name in ("yarn.io%2Fgpu", "acme.com/fpga", "vcores")
+    )
+    container = application.replace("application", "container") + "_01_000001"
+    assert gpus["totalGpuDevices"] == [{"index": 0, "minorNumber": -1}]
+    assert gpus["assignedGpuDevices"] == [{"index": 0, "minorNumber": -1, "containerId": container}]
+    assert gpus["gpuDeviceInformation"]["gpus"][0]["uuid"] == f"{node['nodeHostName']}-gpu"
+    (held,) = fpgas["assignedDevices"]
+    assert held["containerId"] in [f"job {job.id}, task 0" for job in jobs]
+    assert [held["device"]] == fpgas["totalDevices"]
+    assert nothing == {}

@@ -15,6 +15,7 @@ from treadle.agent.launcher import AgentExtension
 from treadle.agent.link import ManagerLink
 from treadle.agent.machine import Machine, node_name
 from treadle.agent.node import NodeAgent
+from treadle.agent.places import local_folders, wanted_tasks_folder
 from treadle.agent.subprocesses import shutting_down
 from treadle.devices.inventory import Inventory
 from treadle.model.errors import InputError, Refused
@@ -55,6 +56,8 @@ def check_reload(old: Settings, new: Settings, home: Path) -> None:
     """Raises TreadleError where an agent could not go on under the new settings."""
     if node_name(new.node) != (name := node_name(old.node)):
         raise InputError(f"this machine has joined as {name}; a reload cannot rename it", place="node.name")
+    local_folders(new.node, home)
+    wanted_tasks_folder(new.node, home / "node")
     HealthMonitor(new.node.health, lambda message: None)
     Machine(new.node, Inventory(new.node.devices), lambda: None)
     if new.node.isolation != old.node.isolation:

@@ -53,6 +53,7 @@ def examine(settings: NodeSettings, home: Path) -> Diagnosis:
             _tried("users", _other_users, AS_ROOT if os.geteuid() else "Install util-linux."),
             _locked_memory(),
             _disk(settings, home),
+            *([_disk(settings, Path(settings.logs.folder))] if settings.logs.folder else ()),
             *(_systemd(settings) if os.path.isdir("/run/systemd/system") else ()),
             *_devices(settings, home),
         ]
@@ -97,7 +98,7 @@ def _shared_memory(settings: NodeSettings) -> Check:
 def _disk(settings: NodeSettings, home: Path) -> Check:
     place = next(folder for folder in (home, *home.parents) if folder.exists())
     if (kind := _output("stat", "--file-system", "--format=%T", str(place))).startswith(NETWORK_FILE_SYSTEMS):
-        return Check("disk", False, f"{home} is on {kind}", "Set TREADLE_HOME to a folder on a local disk.")
+        return Check("disk", False, f"{home} is on {kind}", "Set TREADLE_HOME and node.logs.folder to local disks.")
     free_mib, reserved_mib = shutil.disk_usage(place).free >> 20, reserve(place, settings.reserved_disk_mib).bytes >> 20
     detail = f"{memory(free_mib)} free for {home}; tasks must leave {memory(reserved_mib)}"
     return Check("disk", True, detail) if free_mib > reserved_mib else Check("disk", False, detail, "Free some room.")

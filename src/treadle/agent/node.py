@@ -24,6 +24,7 @@ from treadle.agent.kernel import FileWatcher
 from treadle.agent.launcher import AgentExtension, Launcher
 from treadle.agent.lease import Lease
 from treadle.agent.machine import Machine, node_name
+from treadle.agent.places import tasks_folder
 from treadle.agent.process import Process
 from treadle.agent.subprocesses import remove_tree
 from treadle.agent.tails import changed_tails
@@ -77,9 +78,10 @@ class NodeAgent:
         self._health = HealthMonitor(settings.health, send)
         self._hooks = Hooks(settings, self._machine.spec, self._health.unfit)
         self._lease = Lease(home)
-        self._archive = logs.LogArchive(home / "logs", settings)
+        place = tasks_folder(settings, home)
+        self._archive = logs.LogArchive(place / "logs", settings)
         self._watcher = FileWatcher()
-        self._folders = home / "containers"
+        self._folders = place / "containers"
         self._folders.mkdir(0o711, exist_ok=True)
         self._last_manager = LastManager()
         with suppress(FileNotFoundError, msgspec.DecodeError):
@@ -89,7 +91,7 @@ class NodeAgent:
         self._busy = asyncio.Event()
         self._reported_usage: dict[LocalContainer, Usage] = {}
         self._tails_sent_s = 0.0  # by the wall clock, as files' times are
-        self._disk = DiskGuard(home, settings.reserved_disk_mib, lambda: self._live)
+        self._disk = DiskGuard(place, settings.reserved_disk_mib, lambda: self._live)
         self._drained = False
         self._leaving = False
         self._tasks: set[asyncio.Task[None]] = set()

@@ -67,6 +67,13 @@ def test_a_partition_and_lists_of_hosts(load, tmp_path):
     assert (settings.manager.include_file, settings.manager.exclude_file) == ("/etc/in", str(tmp_path / "out"))
 
 
+def test_folders(load):
+    node = load({f"{N}local-dirs": "/a/yarn,\n file:///b/yarn,", f"{N}log-dirs": "/a/logs,/b/logs"}).node
+    assert (node.local_dirs, node.logs.folder) == (("/a/yarn", "/b/yarn"), "/a/logs")
+    node = load({f"{N}local-dirs": "${hadoop.tmp.dir}/nm-local-dir", f"{N}log-dirs": "${yarn.log.dir}/userlogs"}).node
+    assert (node.local_dirs, node.logs.folder) == ((), "")
+
+
 def test_check_lists_every_key(load, tmp_path):
     site = {f"{N}resource.memory-mb": 6144, f"{N}log.retain-seconds": 9, f"{N}vmem-pmem-ratio": 4, "yarn.new": "secret"}
     site |= {f"{CAPACITY}root.queues": "a", f"{CAPACITY}root.a.capacity": 100, f"{CAPACITY}root.a.stat": "STOPPED"}

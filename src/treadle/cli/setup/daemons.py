@@ -218,10 +218,11 @@ def _join(home: Path, ticket: str, node: str) -> None:
 
 async def _run_agent(settings: Settings, home: Path, address: ManagerAddress) -> None:
     from treadle.agent.daemon import run_agent
+    from treadle.agent.places import local_folders
     from treadle.slurm.node import BatchAgentExtension
     from treadle.yarn.node.extension import YarnAgentExtension
 
-    async with aclosing(YarnAgentExtension(home, address)) as yarn:
+    async with aclosing(YarnAgentExtension(home, address, local_folders(settings.node, home))) as yarn:
         await run_agent(settings, home, address, {"yarn": yarn, "slurm": BatchAgentExtension(home)})
 
 

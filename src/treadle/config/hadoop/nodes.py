@@ -16,6 +16,8 @@ from treadle.model.settings.yarn import ResourceType
 
 NODE = "yarn.nodemanager."
 SIZE_KEYS = {MEMORY: f"{NODE}resource.memory-mb", CPU: f"{NODE}resource.cpu-vcores"}
+RUNTIMES = f"{NODE}runtime.linux.allowed-runtimes"
+_DEFAULT_FOLDERS = ("${hadoop.tmp.dir}", "${yarn.log.dir}")
 _ALLOWED_GPUS = f"{NODE}resource-plugins.gpu.allowed-gpu-devices"
 _HEALTH = f"{NODE}health-checker."
 _ATTRIBUTES = f"{NODE}node-attributes.provider"
@@ -39,12 +41,16 @@ def read_node(properties: Properties, settings: Settings, size: dict[str, int]) 
     node = settings.node
     if "yarn.io/gpu" in properties.names(f"{NODE}resource-plugins"):  # the GPUs that are found take the count's place
         size = {resource: amount for resource, amount in size.items() if resource != GPU}
+    if (runtimes := properties.names(RUNTIMES)) and "docker" not in runtimes:
+        properties.ignore(RUNTIMES, "does not keep containers out of images, which any user may run as themselves")
     reserved_mib = properties.integer(f"{NODE}resource.system-reserved-memory-mb", -1)
     node = replace(
         node,
         resources=Resources.of(size),
         reserved_memory_mib=reserved_mib if reserved_mib >= 0 else None,
         labels=_labels(properties),
+        local_dirs=_folders(properties, "local-dirs"),
+        logs=replace(node.logs, folder=next(iter(_folders(properties, "log-dirs")), "")),
         devices=replace(node.devices, allowed_gpus=_allowed_gpus(properties)),
         health=replace(node.health, scripts=_health_scripts(properties)),
         attributes=replace(node.attributes, **_attributes(properties)),
@@ -57,6 +63,11 @@ def _path(text: str) -> str:
     """Hadoop takes a file: URL for a path, and has Java's name for the daemon's own user."""
     path = re.sub(r"^file:(//)?", "", text)
     return path.replace("${user.name}", getpass.getuser()) if "${user.name}" in path else path
+
+
+def _folders(properties: Properties, ending: str) -> tuple[str, ...]:
+    """Hadoop's defaults begin with variables that only its own scripts set. Those stand for ours."""
+    return tuple(_path(each) for each in properties.names(NODE + ending) if not each.startswith(_DEFAULT_FOLDERS))
 
 
 def _host_file(properties: Properties, which: str) -> str:

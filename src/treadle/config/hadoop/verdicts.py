@@ -5,7 +5,7 @@ In a pattern, `nm.` and `rm.` stand for the prefixes of the NodeManager's and th
 
 import re
 
-from treadle.config.hadoop.nodes import NODE, SIZE_KEYS
+from treadle.config.hadoop.nodes import NODE, RUNTIMES, SIZE_KEYS
 from treadle.config.hadoop.properties import Properties
 from treadle.config.hadoop.site import FOR_CLIENTS
 from treadle.model.settings.capacity import PREFIX
@@ -29,7 +29,7 @@ _UNSAFE = {
     f"{_MANAGER}display.per-user-apps": ("false", _NO_HIDING),
     f"{_MANAGER}application-https.policy": ("none|lenient", _NO_ENCRYPTION),
     f"{NODE}runtime.linux.sandbox-mode": ("disabled", "Treadle has no sandbox for Java"),
-    f"{NODE}runtime.linux.allowed-runtimes": (r"(.*,)?\s*default\s*(,.*)?", "Treadle lets containers run on the host"),
+    RUNTIMES: (r"(.*,)?\s*default\s*(,.*)?", "Treadle lets containers run on the host"),
     f"{NODE}runtime.linux.type": ("default", "Treadle runs a container on the host unless it asks for an image"),
     f"{NODE}node-labels.provider": ("config", "Treadle takes a node's partition only from node.labels"),
     **dict.fromkeys(SIZE_KEYS.values(), ("(?!0+$).*", "Treadle takes 0 to mean all that the machine has")),
@@ -44,6 +44,7 @@ _HONOURED = {
         r"| yarn\.scheduler\.fair\.(.*assign.* | locality\..+ | update-interval-ms | waitTime.+ | reservable-nodes)"
     ),
     "for queues' access lists; the cluster's admins are manager.admins": r"yarn\.admin\.acl",
+    "only its first folder is used": r"nm\.log-dirs",
     "GPUs that the agent finds take this count's place": r"nm\.resource-type\.yarn\.io/gpu",
     "the agent finds GPUs by itself; FPGAs need node.devices.listed": r"nm\.resource-plugins",
 }

@@ -94,6 +94,7 @@ class ImageSettings(Struct, frozen=True):
 
 
 class LogSettings(Struct, frozen=True):
+    folder: str = ""  # in which tasks' logs are kept, and their work folders too; empty is the agent's home
     limit_mib: Positive = 1024  # of a task's output or errors; past it, the oldest part after the first MiB goes
     total_mib: Positive = 20_480  # of all ended tasks' logs; past it, the oldest of the user with most go
     retention_ms: Positive = 14 * 86_400_000  # how long an ended task's logs stay
@@ -114,6 +115,7 @@ class NodeSettings(Struct, frozen=True):
     shutdown_grace_ms: Annotated[int, Meta(ge=0, le=3_000_000)] = 60_000  # for tasks to act on their --signal
     allow_root: bool = True  # false refuses root's jobs here, even where the manager allows them
     share_account: bool = False  # an agent without root runs everyone's jobs, under its own account
+    local_dirs: tuple[str, ...] = ()  # for YARN's shuffle data and cached files, one a disk; by default the home
     first_port: Port = 20_000  # of those that tasks are given
     last_port: Port = 29_999  # of those that tasks are given
     sample_interval_ms: Positive = 2000  # between looks at what running tasks use

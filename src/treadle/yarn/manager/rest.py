@@ -22,6 +22,7 @@ from treadle.protocol.errors import NotFound
 from treadle.protocol.request import LARGEST_REQUEST_BYTES
 from treadle.yarn.manager import admins, clients, logs
 from treadle.yarn.manager.application import YarnApplication
+from treadle.yarn.manager.devices import node_resource
 from treadle.yarn.manager.http_guard import NAME_COOKIE, admit, failure
 from treadle.yarn.manager.jmx import Beans
 from treadle.yarn.manager.records import EndedApplication
@@ -175,6 +176,13 @@ def nodes(call: RestRequest) -> Json:
 @route("GET", "nodes/{node}")
 def node(call: RestRequest) -> Json:
     return {"node": call.views.node(*_node(call))}
+
+
+@route("GET", "nodes/{node}/resources/{name:.*[^/]}")
+def devices(call: RestRequest) -> Json:
+    name = _node(call)[0]
+    spec = next(spec for spec in call.rm.manager.node_specs() if spec.name == name)
+    return node_resource(call.rm, spec, call.http.match_info["name"])
 
 
 @route("GET", "nodes/{node}/get-labels")

@@ -1,5 +1,6 @@
 """The agent's extension. It loads nothing of YARN's until the manager says that it is on."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,8 +19,9 @@ if TYPE_CHECKING:
 class YarnAgentExtension:
     """Starts and stops the node's `NodeService`, as the manager's messages say."""
 
-    def __init__(self, home: Path, manager: ManagerAddress) -> None:
+    def __init__(self, home: Path, manager: ManagerAddress, local_folders: Sequence[Path] = ()) -> None:
         self._folder = home / "yarn"
+        self._local_folders = local_folders
         self._manager = manager
         self._service: NodeService | None = None
 
@@ -30,7 +32,7 @@ class YarnAgentExtension:
             return b""
         from treadle.yarn.node.service import NodeService
 
-        self._service = self._service or NodeService(self._folder, self._manager)
+        self._service = self._service or NodeService(self._folder, self._local_folders, self._manager)
         ports = await self._service.configure(config)
         return msgpack.encode(ports) if ports else b""
 

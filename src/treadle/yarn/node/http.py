@@ -1,6 +1,7 @@
 """The node's HTTP server, where a NodeManager would have its pages and its shuffle."""
 
 from collections.abc import Callable
+from urllib.parse import quote
 
 from aiohttp import web
 
@@ -17,7 +18,12 @@ def node_site(folders: NodeFolders, config: Callable[[], NodeConfig]) -> web.App
         """By way of the caller's own loopback, where its name is known."""
         raise web.HTTPTemporaryRedirect(f"http://{LOOPBACK}:{config().listeners['web']}{request.rel_url}")
 
+    async def resources(request: web.Request) -> web.Response:
+        path = f"/ws/v1/cluster/nodes/{config().node}/resources/{quote(request.match_info['name'], safe='')}"
+        raise web.HTTPTemporaryRedirect(f"http://{LOOPBACK}:{config().listeners['web']}{path}")
+
     app = web.Application()
+    app.router.add_get("/ws/v1/node/resources/{name:.+}", resources)
     app.router.add_get("/mapOutput", ShuffleHandler(folders).answer, allow_head=False)
     app.router.add_get("/node/containerlogs/{_:.+}", to_the_manager)
     app.router.add_get("/ws/v1/node/containers/{_}/logs{__:.*}", to_the_manager)

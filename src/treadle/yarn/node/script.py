@@ -68,7 +68,7 @@ def localization(setup: ContainerSetup, places: UserFolders, localizer: Path, ca
     """The lines that fill the container's folder. They need the node's own programs."""
     lines = _FOLDERS.format(credentials=quote(base64.b64encode(setup.credentials).decode()))
     if setup.files:
-        folders = {"cache": str(places.cache), "application": str(places.application)}
+        folders = {"cache": str(places.cache), "application": str(places.applications[0])}
         plan = msgspec.json.encode({"files": setup.files, "cache_mib": cache_mib, **folders}).decode()
         lines += _LOCALIZE.format(python=quote(sys.executable), localizer=quote(str(localizer)), plan=quote(plan))
     return lines

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import shutil
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -37,8 +38,8 @@ class NodeService:
 
     _config: NodeConfig
 
-    def __init__(self, folder: Path, manager: ManagerAddress) -> None:
-        self._folders = NodeFolders(folder)
+    def __init__(self, folder: Path, local_folders: Sequence[Path], manager: ManagerAddress) -> None:
+        self._folders = NodeFolders(folder, local_folders)
         self._relay = RpcRelay(manager)
         self._site = node_site(self._folders, lambda: self._config)
         self._servers: dict[tuple[str, str, int], asyncio.Server] = {}  # by service, host and port
@@ -74,7 +75,8 @@ class NodeService:
         env |= {name: os.environ[name] for name in INHERITED if name in os.environ} | config.env
         if "JAVA_HOME" not in env and (java := shutil.which("java", path=env["PATH"])):
             env["JAVA_HOME"] = str(Path(java).resolve().parent.parent)
-        env |= {"HOME": account.home, "LOCAL_DIRS": str(places.application), "LOCAL_USER_DIRS": str(places.cache)}
+        local_dirs = ",".join(map(str, places.applications))
+        env |= {"HOME": account.home, "LOCAL_DIRS": local_dirs, "LOCAL_USER_DIRS": str(places.cache)}
         localize = localization(setup, places, self._folders.localizer, config.cache_mib)
         launch = replace(launch, extension_data=b"", has_log_folder=True, program=replace(launch.program, env=env))
         if docker := docker_request(config.env | setup.env, [file.link for file in setup.files]):
@@ -91,7 +93,7 @@ class NodeService:
         prelude = defaults(inherited | {"HADOOP_USER_NAME": launch.user})
         files = {file.link: str(cached_path(asdict(file), places.cache)) for file in setup.files}
         mounts = (
-            VolumeMount(str(places.application)),
+            *(VolumeMount(str(folder)) for folder in places.applications),
             *(VolumeMount(str(folder), read_only=True) for folder in (places.cache, self._folders.conf)),
             *(VolumeMount(files[link], target, read_only=True) for target, link in docker.file_mounts.items()),
         )

@@ -21,7 +21,7 @@ _INDEX_ENTRY = struct.Struct(">QQQ")
 
 class _Part(NamedTuple):
     header: bytes
-    file: Path
+    file: tuple[Path, Path]  # and the folder that it must be in
     offset: int
     length: int
 
@@ -41,16 +41,17 @@ class ShuffleHandler:
             or {key: request.headers.get(key) for key in VERSION} != VERSION
         ):
             return web.Response(status=400, text="this is not a request of MapReduce's shuffle")
-        application, transport = self._folders.applications / f"application{job[1]}", request.transport
+        application, transport = f"application{job[1]}", request.transport
+        folders = self._folders.of_application(application)
         try:
-            secret = (self._folders.secrets / application.name).read_bytes()
+            secret = (self._folders.secrets / application).read_bytes()
         except OSError:
             secret = b""
         signature = _signed(secret, f"{transport.get_extra_info('sockname')[1]}{request.raw_path}")
         if not secret or not hmac.compare_digest(signature.encode(), _bytes(request.headers.get("UrlHash", ""))):
             return web.Response(status=401, text="this request is not signed with its job's secret")
         try:
-            parts = await asyncio.to_thread(lambda: [_part(application, each, int(reducer)) for each in maps])
+            parts = await asyncio.to_thread(lambda: [_part(folders, each, int(reducer)) for each in maps])
         except (OSError, struct.error):
             return web.Response(status=404, text="this node does not have all of that output", headers=VERSION)
 
@@ -60,7 +61,7 @@ class ShuffleHandler:
             await response.prepare(request)
             for part in parts:
                 await response.write(part.header)
-                with _open(part.file, application) as file:
+                with _open(*part.file) as file:
                     if part.length:
                         await asyncio.get_running_loop().sendfile(transport, file, part.offset, part.length)
         except OSError:
@@ -68,17 +69,22 @@ class ShuffleHandler:
         return response
 
 
-def _part(application: Path, attempt: str, reducer: int) -> _Part:
-    folder = application / "output" / attempt
-    with _open(folder / "file.out.index", application) as index:
+def _part(folders: list[Path], attempt: str, reducer: int) -> _Part:
+    with _open(*_find(folders, f"output/{attempt}/file.out.index")) as index:
         index.seek(reducer * _INDEX_ENTRY.size)
         offset, raw_length, length = _INDEX_ENTRY.unpack(index.read(_INDEX_ENTRY.size))
-    with _open(folder / "file.out", application) as output:
+    with _open(*(file := _find(folders, f"output/{attempt}/file.out"))) as output:
         if offset + length > os.fstat(output.fileno()).st_size:
             raise OSError("the index does not fit the output")
-    return _Part(
-        counted(attempt) + count(length) + count(raw_length) + count(reducer), folder / "file.out", offset, length
-    )
+    return _Part(counted(attempt) + count(length) + count(raw_length) + count(reducer), file, offset, length)
+
+
+def _find(folders: list[Path], name: str) -> tuple[Path, Path]:
+    """A task puts each file on any of the disks."""
+    for folder in folders:
+        if os.path.lexists(folder / name):
+            return folder / name, folder
+    raise FileNotFoundError(name)
 
 
 def _open(path: Path, application: Path) -> BinaryIO:
