@@ -91,4 +91,4 @@ def test_the_include_and_exclude_files_keep_nodes_out(tmp_path):
             cluster.head.treadle("reload")
             assert cluster.await_node("two", "drained").reason.startswith(reason)
         exclude.unlink()
-        assert f"{exclude}: No such file" in cluster.head.treadle("reload", code=2).stderr
+        assert f"{exclude}: the settings name this list" in cluster.head.treadle("reload", code=2).stderr

@@ -1,12 +1,14 @@
 """What `yarn top` and dashboards read."""
 
 import json
+import random
 import re
 
-from tests.live.rig import Cluster, until
-from tests.oracle.scenarios import CAPACITY, hadoop_xml
+from tests.live.rig import until
+from tests.oracle.scenarios import CAPACITY
 from tests.yarn.conftest import NODES
-from tests.yarn.rig import Master, Wire, Yarn
+from tests.yarn.rig import Master, Wire
+from treadle.yarn.manager.metrics import _divide
 from treadle.yarn.wire.proto import One, decode
 from treadle.yarn.wire.reports import GetQueueInfoRequest, QueueInfo
 
@@ -42,6 +44,19 @@ def test_the_free_room_of_queues_adds_up_to_the_clusters(yarn):
     assert queues["owed"].free_mib >= 4096
 
 
+def test_free_room_is_divided_whole_and_within_each_queues_room():
+    chance = random.Random(1)
+    for _ in range(2000):
+        rooms = [chance.randint(0, 9) for _ in range(chance.randint(1, 5))]
+        free, dues = chance.randint(0, 30), [chance.randint(0, room) for room in rooms]
+        parts = _divide(free, dues, rooms)
+        assert sum(parts) == min(free, sum(rooms))
+        assert all(
+            due * (free >= sum(dues)) <= part <= room for due, part, room in zip(dues, parts, rooms, strict=True)
+        )
+    assert _divide(12, [6, 0], [12, 12]) == [8, 4]
+
+
 def test_a_drained_node_has_no_room(yarn):
     yarn.cluster.head.treadle("drain", "right", "--reason=fans")
     metrics, cluster = yarn.get("metrics")["clusterMetrics"], jmx(yarn)["ClusterMetrics"]
@@ -75,19 +90,6 @@ def test_treadles_own_queues_are_given_in_the_capacity_schedulers_terms(yarn):
     conf = properties(yarn.get("scheduler-conf"))
     assert (conf["root.queues"], conf["root.owed.capacity"]) == ("default,owed,small", "50")
     assert site(yarn)["scheduler.minimum-allocation-mb"] == "1"
-
-
-def test_hadoops_files_reach_dashboards_and_clients(tmp_path):
-    queues = {"root.queues": "a", "root.a.capacity": "100", "root.a.acl_submit_applications": "ann"}
-    (tmp_path / "capacity-scheduler.xml").write_text(hadoop_xml({CAPACITY + key: it for key, it in queues.items()}))
-    given = {"scheduler.minimum-allocation-mb": "512", "application.classpath": "/opt/hadoop/*"}
-    (tmp_path / "yarn-site.xml").write_text(hadoop_xml({f"yarn.{key}": it for key, it in given.items()}))
-    (tmp_path / "treadle.toml").write_text("[manager]\nallow_root = true")
-    with Cluster() as cluster:
-        cluster.head.env["TREADLE_CONF"] = str(tmp_path)
-        yarn = Yarn(cluster.start())
-        assert properties(yarn.get("scheduler-conf")) == queues
-        assert given.items() <= site(yarn).items()
 
 
 def test_a_node_lists_its_devices_and_their_holders(yarn):

@@ -21,6 +21,8 @@ def _read_hosts(file: str) -> dict[str, int | None]:
     if not file:
         return {}
     path = Path(file)
+    if not path.exists():
+        raise InputError("the settings name this list of hosts, and it is missing; create it, even if empty", path)
     content = read_bytes(path)
     if path.suffix.lower() == ".xml":
         return _xml_hosts(path, content)

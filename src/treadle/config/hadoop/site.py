@@ -12,7 +12,7 @@ from treadle.model.settings import Settings
 from treadle.model.settings.yarn import ResourceType
 
 _HADOOPS_NODE = Resources(8192, 8000)
-FOR_CLIENTS = re.compile(r"yarn\.(application\.classpath|app\.mapreduce\..+|client\.(?!failover).+|log\.server\..+)")
+FOR_CLIENTS = re.compile(r"yarn\.(application\.classpath|app\.mapreduce\..+|client\.(?!failover).+)")
 
 
 def read_site(properties: Properties, settings: Settings) -> Settings:
