@@ -9,6 +9,7 @@ import socket
 import sys
 import urllib.request
 from pathlib import Path
+from types import SimpleNamespace
 from urllib.error import HTTPError
 
 import pytest
@@ -16,6 +17,7 @@ from playwright.sync_api import expect
 
 from tests.live.rig import ANN, Cluster, Machine, Postgres, written
 from tests.web.rig import opened
+from tests.yarn.rig import Yarn, job_of
 
 TALKER = r"""
 printf '<b>one</b> \033[31mred\033[0m\n 10%%\r 100%%\n\303'
@@ -46,6 +48,18 @@ def test_output_is_followed_through_a_restart_of_the_private_manager(machine, vi
         page.get_by_role("link", name="Overview").click()
         expect(page.locator("h1")).to_have_text("3 of 4 CPUs free")
     expect(page.get_by_role("alert")).to_have_text("The manager is out of reach")
+
+
+def test_each_file_of_a_yarn_containers_logs_is_shown_once_under_its_name(machine, visit):
+    yarn = Yarn(SimpleNamespace(head=machine, client=machine.client, folder=machine.work))
+    wait = f"until test -e {machine.work}/go; do sleep 0.1; done"
+    application = yarn.submit(f"echo one ><LOG_DIR>/a.log; {wait}; echo two >><LOG_DIR>/a.log")
+    with opened(machine, "web") as link:
+        page = visit(link.replace("/#", f"/jobs/{job_of(application)}#"))
+        expect(page.locator(".log")).to_have_text("==> a.log <== one")
+        machine.treadle("down")
+        (machine.work / "go").touch()
+        expect(page.locator(".log")).to_have_text("==> a.log <== one two")
 
 
 def test_only_the_end_of_a_long_output_is_kept(machine, visit):

@@ -14,6 +14,7 @@ class NodePorts(Struct, frozen=True):
 
     containers: int = 0
     shuffle: int = 0
+    aux_services: tuple[str, ...] = ()  # that it hosts, on ports that their clients know
 
 
 class NodeConfig(Struct, frozen=True):
@@ -57,3 +58,4 @@ class ContainerSetup(Struct, frozen=True):
     command: str
     shuffle_secret: bytes = b""
     relaunch: Relaunch | None = None
+    aux_services: tuple[str, ...] = ()  # that it uses, besides the shuffle

@@ -93,6 +93,12 @@ def test_check_lists_every_key(load, tmp_path):
     assert "secret" not in as_json.stdout
 
 
+@pytest.mark.parametrize(("names", "verdict"), [("mapreduce_shuffle", "honoured"), ("mapreduce_shuffle,s", "replaced")])
+def test_only_the_shuffle_is_built_in(load, names, verdict):
+    (key,) = load({f"{N}aux-services": names}).yarn_keys
+    assert key.verdict == verdict
+
+
 def test_what_replaces_a_key_exists():
     known = {name for name, _ in every_key()} | {f"treadle yarn enable {each.opts[0]}" for each in enable.params}
     assert {*verdicts._REPLACED} - known == {"treadle web", "yarn rmadmin -refreshNodes -g SECONDS"}

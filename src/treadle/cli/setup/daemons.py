@@ -99,8 +99,10 @@ def agent(ticket: str | None, join_only: bool, conf: Paths, overrides: tuple[str
 
     def check() -> None:
         from treadle.agent.daemon import check_reload
+        from treadle.yarn.node.aux_services import service_account
 
-        check_reload(settings, read_settings(), home)
+        check_reload(settings, new := read_settings(), home)
+        service_account(new.node)
 
     if (home / NODE_TICKET).exists():
         address = ManagerAddress.from_ticket((home / NODE_TICKET).read_text(), str(home / NODE_TICKET))
@@ -218,11 +220,10 @@ def _join(home: Path, ticket: str, node: str) -> None:
 
 async def _run_agent(settings: Settings, home: Path, address: ManagerAddress) -> None:
     from treadle.agent.daemon import run_agent
-    from treadle.agent.places import local_folders
     from treadle.slurm.node import BatchAgentExtension
     from treadle.yarn.node.extension import YarnAgentExtension
 
-    async with aclosing(YarnAgentExtension(home, address, local_folders(settings.node, home))) as yarn:
+    async with aclosing(YarnAgentExtension(home, address, settings.node)) as yarn:
         await run_agent(settings, home, address, {"yarn": yarn, "slurm": BatchAgentExtension(home)})
 
 

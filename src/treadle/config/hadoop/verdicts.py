@@ -48,6 +48,13 @@ _HONOURED = {
     "GPUs that the agent finds take this count's place": r"nm\.resource-type\.yarn\.io/gpu",
     "the agent finds GPUs by itself; FPGAs need node.devices.listed": r"nm\.resource-plugins",
 }
+# Patterns of KEY=VALUE that ask for what Treadle always does.
+_BUILT_IN = {
+    "MapReduce's shuffle is built in": (
+        r"nm\.aux-services=(mapreduce_shuffle)?,? | nm\.aux-services\.mapreduce[._]shuffle\.class=.*\.ShuffleHandler"
+    ),
+    "yarn logs reads ended applications' logs from their nodes": r"yarn\.log-aggregation-enable=.*",
+}
 _REPLACED = {
     "treadle yarn enable --port": r"rm\.((scheduler|admin)\.)?address(\..+)?",
     "treadle yarn enable --web-port": r"rm\.webapp\.address(\..+)?",
@@ -77,7 +84,8 @@ _REPLACED = {
     "node.sample_interval": r"nm\.(container|resource)-monitor\.interval-ms",
     "node.reserved_disk": r"nm\.disk-health-checker\..+",
     "node.work_retention": r"nm\.delete\.debug-delay-sec",
-    "node.logs.retention": r"nm\.log\.retain-seconds",
+    "node.aux_services.NAME": r"nm\.aux-services(\..+)?",
+    "node.logs.retention": r"nm\.log\.retain-seconds | yarn\.log-aggregation\.retain-.+",
     "node.logs.limit": r"nm\.container-log-monitor\..+",
     "node.labels": r"nm\.node-labels\..+ | yarn\.node-labels\.configuration-type",
     "node.devices.listed": r"nm\.resource-plugins\.fpga\..+",
@@ -89,6 +97,7 @@ _UNSUPPORTED = {
     _NO_KERBEROS: r".*(keytab|principal|delegation.token|spnego).*",
     _NO_ENCRYPTION: r".*\.https\.address.*",
     "Treadle has no timeline service": r"yarn\.timeline-service\..+ | .*system-metrics-publisher\..+",
+    "logs stay on their nodes, and are not copied": r"nm\.remote-app-log-dir.* | .*log-aggregation.*",
     "Treadle does not limit virtual memory": r"nm\.vmem-.+",
     "tasks always outlive a restart of their agent": r"nm\.recovery\..+",
     "the agent finds GPUs through NVML": r"nm\.resource-plugins\.gpu\..+",
@@ -117,6 +126,8 @@ def judge_keys(properties: Properties, read: set[str], unsafe: dict[str, str]) -
             continue
         elif key in read and key not in properties.ignored:
             note = "passed on to clients" if FOR_CLIENTS.fullmatch(key) else _note(_HONOURED, key)
+            verdicts.append(YarnKey(key, "honoured", note, False, *place))
+        elif note := _note(_BUILT_IN, f"{key}={properties.trimmed(key, '')}"):
             verdicts.append(YarnKey(key, "honoured", note, False, *place))
         elif setting := _note(_REPLACED, key):
             verdicts.append(YarnKey(key, "replaced", setting, False, *place))

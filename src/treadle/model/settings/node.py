@@ -12,6 +12,8 @@ from treadle.model.settings.scheduler import Positive
 
 MAX_DEVICES = 4096  # from one plugin
 Port = Annotated[int, Meta(ge=1, le=65535)]
+ServiceName = Annotated[str, Meta(pattern=r"^(?!mapreduce_shuffle$)[A-Za-z_][A-Za-z0-9_]*$")]
+Command = Annotated[tuple[str, ...], Meta(min_length=1)]
 IsolationChoice = Literal["auto", "cgroup-v1", "cgroup-v2", "bubblewrap", "none"]
 
 
@@ -47,7 +49,7 @@ class DeviceScript(Struct, frozen=True):
     """A command that prints one device a line. It is run again at each scan."""
 
     kind: str  # of all the devices that it prints
-    command: Annotated[tuple[str, ...], Meta(min_length=1)]  # with its arguments
+    command: Command  # with its arguments
     variable: str = ""  # tells a task the ids that it was granted, joined by commas
     spec: RuntimeSpec = field(default_factory=RuntimeSpec)
 
@@ -116,6 +118,8 @@ class NodeSettings(Struct, frozen=True):
     allow_root: bool = True  # false refuses root's jobs here, even where the manager allows them
     share_account: bool = False  # an agent without root runs everyone's jobs, under its own account
     local_dirs: tuple[str, ...] = ()  # for YARN's shuffle data and cached files, one a disk; by default the home
+    aux_services: dict[ServiceName, Command] = {}  # YARN's auxiliary services: by name, what the agent keeps running
+    aux_user: str = "yarn"  # as whom a root agent runs them; its group can read the applications that use one
     first_port: Port = 20_000  # of those that tasks are given
     last_port: Port = 29_999  # of those that tasks are given
     sample_interval_ms: Positive = 2000  # between looks at what running tasks use

@@ -161,6 +161,7 @@ def main_step(
         " ".join(context.command),
         shuffle_secret,
         _relaunch(context.retry),
+        tuple(name for name in context.services if name != SHUFFLE),
     )
     return MainStep(Program((str(container),), cwd=""), env, msgpack.encode(setup))
 

@@ -84,7 +84,7 @@ class Applications:
         spec = job_spec(manager, caller, submission)
         for label in (spec.label, spec.master_label):
             self._hosts.check_label(label)
-        check_context(submission.master, env)
+        check_context(submission.master, env, self._hosts.aux_services())
         request = Submit(Program(("yarn",)), name=spec.name, queue=spec.queue, priority=spec.priority)
         self._contexts.put(f"{job_id}/{MASTER}", submission.master)
         try:

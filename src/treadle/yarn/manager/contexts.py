@@ -4,7 +4,7 @@ docs/yarn.md says of every field whether it is honoured, harmless or refused.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from treadle.manager.api import Caller, ManagerApi
 from treadle.model.errors import InputError, Refused
@@ -31,8 +31,8 @@ _NO_PRIORITY = (0, -1)  # Spark's default, and Hadoop's Priority.UNDEFINED
 _OPPORTUNISTIC = 2
 
 
-def check_context(context: ContainerLaunchContext, env: Mapping[str, str]) -> None:
-    """`env` is what the admin gives every container."""
+def check_context(context: ContainerLaunchContext, env: Mapping[str, str], services: Collection[str]) -> None:
+    """`env` is what the admin gives every container, and `services` are hosted where this one may run."""
     for link, file in context.files.items():
         if link.startswith("/") or {"", ".."} & {*link.split("/")} or link == ".":
             raise InputError(f"{link!r} cannot name a file inside the container's folder")
@@ -43,8 +43,9 @@ def check_context(context: ContainerLaunchContext, env: Mapping[str, str]) -> No
             raise InputError(f"{name!r} is not the name of a variable")
     if any("\0" in text for text in (*context.files, *context.env.values(), *context.command)):
         raise InputError("no name, variable or command can hold a NUL")
-    if unknown := context.services.keys() - {SHUFFLE}:
-        raise YarnError("InvalidAuxService", f"Treadle has no auxiliary service {', '.join(unknown)}")
+    if unknown := context.services.keys() - {SHUFFLE, *services}:
+        advice = "an admin can add it to node.aux_services"
+        raise YarnError("InvalidAuxService", f"there is no auxiliary service {min(unknown)[:255]} here; {advice}")
     docker_request({**env, **context.env}, context.files)
     try:
         read_credentials(context.credentials)

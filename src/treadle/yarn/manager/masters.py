@@ -135,7 +135,7 @@ def start(
             allocation = _on_this_node(rm, application, who, container)
             if allocation.kill_ms is not None or (allocation.finish_ms is not None and allocation.exit_code is None):
                 raise YarnError("InvalidContainer", f"{container} was stopped, or lost with its node")
-            check_context(each.context, rm.options.env)
+            check_context(each.context, rm.options.env, rm.hosts.ports_of(allocation.node).aux_services)
             is_repeat = allocation.finish_ms is not None or rm.applications.is_started(application, allocation)
             if not is_repeat:
                 rm.applications.start(application, allocation, each.context)

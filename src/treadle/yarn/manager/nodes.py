@@ -24,6 +24,10 @@ class YarnNodes:
     def ports_of(self, node: str) -> NodePorts:
         return self.ports.get(node) or NodePorts()
 
+    def aux_services(self) -> set[str]:
+        """Those that any node hosts."""
+        return {name for _, ports in self.ports.items() for name in ports.aux_services}
+
     def id_of(self, node: str) -> NodeId:
         """An address is sure to be reachable from the other nodes, as a name is not."""
         record = self._manager.node_records().get(node)

@@ -4,6 +4,7 @@ applications/ID/   the submitter's, until the application ends: Spark's blocks, 
 caches/UID/        one user's copies of files
 secrets/ID         with which reducers ask for that application's output
 conf/              a yarn-site.xml, for containers that bring none
+services/NAME/     an auxiliary service's own
 localize.py        where every user can read it
 
 With `node.local_dirs`, each of those disks has a folder for each application, and the first has the caches.
@@ -11,6 +12,7 @@ With `node.local_dirs`, each of those disks has a folder for each application, a
 
 import asyncio
 import logging
+import os
 import secrets
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -61,12 +63,16 @@ class NodeFolders:
             except OSError as error:  # the other disks still serve
                 log.warning("%s cannot be cleared: %s", disk, error)
 
-    def open_for(self, account: UnixAccount, setup: ContainerSetup) -> UserFolders:
-        """Passes over a disk that has failed, unless all have."""
+    def open_for(self, account: UnixAccount, setup: ContainerSetup, readers: int | None) -> UserFolders:
+        """Passes over a disk that has failed, unless all have. The group `readers` may read the application's."""
         folders, failure = [], OSError()
         for folder in self.of_application(setup.application):
             try:
-                folders.append(_give(folder, account))
+                _give(folder, account)
+                if readers is not None:
+                    os.chown(folder, -1, readers)
+                    folder.chmod(0o2750)  # what is made in it takes its group
+                folders.append(folder)
             except OSError as error:
                 failure = error
         if not folders:

@@ -17,7 +17,8 @@ import msgspec
 from treadle.yarn.messages import ContainerSetup, Relaunch
 from treadle.yarn.node.folders import UserFolders
 
-_MARKS = {"<CPS>": ":", "<LOG_DIR>": "${LOG_DIRS}", "<ADD_OPENS>": "--add-opens=java.base/java.lang=ALL-UNNAMED"}
+_ADD_OPENS = "-XX:+IgnoreUnrecognizedVMOptions --add-opens=java.base/java.lang=ALL-UNNAMED"  # Java 8 has no modules
+_MARKS = {"<CPS>": ":", "<LOG_DIR>": "${LOG_DIRS}", "<ADD_OPENS>": _ADD_OPENS}
 # Without these, the output goes to the task's own two streams, whose end outlives their node.
 _REDIRECTION = re.compile(r"(?<!\S)(1?>>? ?<LOG_DIR>/stdout|2>>? ?<LOG_DIR>/stderr)(?![^\s;])")
 

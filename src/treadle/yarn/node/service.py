@@ -21,6 +21,7 @@ from treadle.protocol.dial import open_session
 from treadle.protocol.yarn import INHERITED
 from treadle.yarn.docker import DockerRequest, docker_request
 from treadle.yarn.messages import TUNNEL_PATH, ContainerSetup, NodeConfig, NodePorts
+from treadle.yarn.node.aux_services import AuxServices
 from treadle.yarn.node.folders import NodeFolders, UserFolders
 from treadle.yarn.node.http import node_site
 from treadle.yarn.node.localize import cached_path
@@ -38,7 +39,10 @@ class NodeService:
 
     _config: NodeConfig
 
-    def __init__(self, folder: Path, local_folders: Sequence[Path], manager: ManagerAddress) -> None:
+    def __init__(
+        self, folder: Path, local_folders: Sequence[Path], services: AuxServices, manager: ManagerAddress
+    ) -> None:
+        self._services = services
         self._folders = NodeFolders(folder, local_folders)
         self._relay = RpcRelay(manager)
         self._site = node_site(self._folders, lambda: self._config)
@@ -63,18 +67,17 @@ class NodeService:
         try:
             self._folders.keep_only(config.applications)
             self._folders.write_site(config.site_xml)
-            return NodePorts(*[await self._listen_anywhere(*wanted) for wanted in own])
+            self._services.start(self._inherited_env())
+            containers, shuffle = [await self._listen_anywhere(*wanted) for wanted in own]
+            return NodePorts(containers, shuffle, self._services.names)
         except OSError as error:
             log.error("this node cannot run YARN's containers: %s", error)
             return None
 
     def prepare(self, launch: Launch, account: UnixAccount) -> Launch:
         setup, config = msgpack.decode(launch.extension_data, type=ContainerSetup), self._config
-        places = self._folders.open_for(account, setup)
-        env = {"HADOOP_CONF_DIR": str(self._folders.conf), "PATH": os.defpath}
-        env |= {name: os.environ[name] for name in INHERITED if name in os.environ} | config.env
-        if "JAVA_HOME" not in env and (java := shutil.which("java", path=env["PATH"])):
-            env["JAVA_HOME"] = str(Path(java).resolve().parent.parent)
+        places = self._folders.open_for(account, setup, self._services.group_for(setup.aux_services))
+        env = self._inherited_env()
         local_dirs = ",".join(map(str, places.applications))
         env |= {"HOME": account.home, "LOCAL_DIRS": local_dirs, "LOCAL_USER_DIRS": str(places.cache)}
         localize = localization(setup, places, self._folders.localizer, config.cache_mib)
@@ -82,6 +85,13 @@ class NodeService:
         if docker := docker_request(config.env | setup.env, [file.link for file in setup.files]):
             return self._in_image(launch, docker, setup, places, localize)
         return replace(launch, program=replace(launch.program, script=launch_script(localize, setup)))
+
+    def _inherited_env(self) -> dict[str, str]:
+        env = {"HADOOP_CONF_DIR": str(self._folders.conf), "PATH": os.defpath}
+        env |= {name: os.environ[name] for name in INHERITED if name in os.environ} | self._config.env
+        if "JAVA_HOME" not in env and (java := shutil.which("java", path=env["PATH"])):
+            env["JAVA_HOME"] = str(Path(java).resolve().parent.parent)
+        return env
 
     def _in_image(
         self, launch: Launch, docker: DockerRequest, setup: ContainerSetup, places: UserFolders, localize: str
@@ -106,6 +116,7 @@ class NodeService:
     async def close(self) -> None:
         for server in self._servers.values():
             server.close()
+        await self._services.close()
         await self._relay.close()
         await self._site.cleanup()
 
