@@ -44,7 +44,7 @@ test-slurm: .venv-dev/installed .venv-slurm/installed .venv-slurm/openmpi/bin/mp
 	.ci/install tests/slurm/judges/packages
 	CI=true PATH="$(CURDIR)/.venv-dev/bin:$$PATH" .venv-dev/bin/pytest --quiet tests/slurm/judges
 
-# YARN's own applications judge its protocols. Needs Java 17 and Maven; each application is fetched on first use.
+# YARN's own applications judge its protocols. Needs root, Java 17, Maven and micromamba; each application is fetched on first use.
 test-yarn: .venv-dev/installed
 	CI=true PATH="$(CURDIR)/.venv-dev/bin:$$PATH" .venv-dev/bin/pytest --quiet --timeout=900 tests/yarn/judges
 

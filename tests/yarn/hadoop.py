@@ -46,13 +46,14 @@ def hadoop_jars():
     return f"{maven_jars(SOURCES / 'pom.xml')}/*"
 
 
-def compiled(sources, against):
+def compiled(sources, against, release=17):
     """A jar of these Java files."""
 
     def build(folder):
         folder.mkdir()
         classes = folder.with_name("classes")
-        subprocess.run(["javac", "-nowarn", "-proc:none", "-cp", against, "-d", classes, *sources], check=True)
+        compiler = ["javac", "-nowarn", "-proc:none", f"--release={release}", "-cp", against, "-d", classes]
+        subprocess.run([*compiler, *sources], check=True)
         subprocess.run(["jar", "cf", folder / "ours.jar", "-C", classes, "."], check=True)
 
     return fetched(f"classes-{digest(sources)}", build) / "ours.jar"
@@ -89,9 +90,13 @@ def hdfs_in(folder):
         yield url
 
 
+def spark_home():
+    return Path(os.environ.get("SPARK_HOME") or find_spec("pyspark").submodule_search_locations[0])
+
+
 def spark_submit(conf, script, *options, **settings):
     """The command and its environment. A setting's name has _ for each dot."""
-    home = Path(os.environ.get("SPARK_HOME") or find_spec("pyspark").submodule_search_locations[0])
+    home = spark_home()
     env = {"SPARK_LOCAL_IP": "127.0.0.1", "PYSPARK_PYTHON": sys.executable, "JAVA_TOOL_OPTIONS": QUICK_START}
     usual = {"yarn.jars": f"local:{home}/jars/*", "yarn.stagingDir": f"file://{conf.parent}", "executor.memory": "512m"}
     usual |= {f"{whose}.{name}": value for whose in ("yarn.appMasterEnv", "executorEnv") for name, value in env.items()}

@@ -64,6 +64,17 @@ def tez_settings():
     }
 
 
+def hive():
+    unneeded = "org.apache.hadoop", "org.apache.tez", "org.pentaho", "org.apache.hbase"
+    return from_maven("org.apache.hive:hive-exec:3.1.3", "org.apache.hive:hive-metastore:3.1.3", without=unneeded)
+
+
+def java_8():
+    """Its home. Hive 3 runs on no later one."""
+    create = ["micromamba", "create", "--quiet", "--yes", "--channel", "conda-forge", "openjdk=8", "--prefix"]
+    return fetched("openjdk-8", lambda folder: subprocess.run([*create, folder], check=True))
+
+
 def flink():
     return from_pypi("apache-flink-libraries==1.20.1") / "pyflink"
 
