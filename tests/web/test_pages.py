@@ -326,7 +326,7 @@ def test_light_dark_and_narrow(lab, visit):
     page = visit(lab.link("boss"), color_scheme="dark", viewport={"width": 390, "height": 800})
     assert lightness(page) < 50
     page.get_by_role("button", name="Theme").click()
-    for address in ("/", "/jobs", "/queues", "/usage", "/nodes", "/nodes/big1", "/what-if"):
+    for address in ("/", "/jobs", "/queues", "/usage", "/nodes", "/nodes/big1", "/what-if", "/notifications"):
         page.goto(address)
         assert lightness(page) > 200
         assert page.evaluate("document.documentElement.scrollWidth") <= 390, address

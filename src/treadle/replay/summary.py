@@ -36,6 +36,7 @@ def summarise(record: ReplayRecord, workload: Workload, mode: str, warnings: lis
     by_queue = queues.groups(room) if len(queues.jobs) > 1 else dict.fromkeys(queues.jobs, overall)
     trust = _trust(jobs)
     trusts = {queue: _trust(queues.jobs[queue]) if len(queues.jobs) > 1 else trust for queue in sorted(queues.jobs)}
+    idled = [row for row in record.containers if row.idle_spans_ms]
     return Summary(
         mode=mode,
         jobs=len(jobs),
@@ -61,8 +62,8 @@ def summarise(record: ReplayRecord, workload: Workload, mode: str, warnings: lis
         notes=[*workload.notes, POOLED] if record.pooled else workload.notes,
         warnings=warnings,
         cohorts=_cohorts(jobs, held, room, overall, by_queue),
-        idle_gpu_hours=idle_gpu_hours(record.containers, last_ms),
-        reclaimed_tasks=len([row for row in record.containers if row.outcome == "reclaimed"]),
+        idle_gpu_hours=idle_gpu_hours(idled, last_ms),
+        reclaimed_tasks=len([row for row in idled if row.outcome == "reclaimed"]),
     )
 
 

@@ -15,6 +15,7 @@ from treadle.manager.records import Allocation, Notified
 from treadle.manager.state_machine import StateMachine
 from treadle.model.facts import ENDED, JobFact, TaskFact
 from treadle.model.job import MASTER
+from treadle.model.months import HOUR_MS
 from treadle.model.notifications import JobEvent
 from treadle.model.reasons import IdleHolder
 from treadle.protocol.agent import Attempt
@@ -22,7 +23,6 @@ from treadle.words import notifications as words
 from treadle.words.notifications import NotificationText
 from treadle.words.stops import UNMET_DEPENDENCY
 
-HOUR_MS = 3_600_000
 REMINDER_MS = 24 * HOUR_MS  # of GPUs that are still idle
 LOOK_EVERY_S = 1
 WATCHING_PART = 0.01  # of the manager's time
