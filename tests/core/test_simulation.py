@@ -51,7 +51,8 @@ class Simulation:
     def __init__(self, seed, policy, folder):
         self.random = Random(seed)
         self.nodes = {f"n{number}": self.any_node(number) for number in range(self.random.choice([2, 4, 12]))}
-        self.rig = Rig(settings_under(policy, folder, self.some(SETTINGS, 0.4) | BUDGETS), *self.nodes.values())
+        settings = self.some(SETTINGS, 0.4) | (BUDGETS if seed % 3 == 0 else {})
+        self.rig = Rig(settings_under(policy, folder, settings), *self.nodes.values())
         self.rig.tell(events.ChangeAttributes(AttributeWrite("add", {"n0": FAST})))
         self.jobs = []
 
