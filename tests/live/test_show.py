@@ -3,10 +3,19 @@
 import shlex
 import sys
 
+import msgspec
 import pytest
 
 from tests.live.rig import ANN, BOB, until
 from treadle import InputError, Refused
+from treadle.client.submission import submit_request
+from treadle.manager.consumption import suggestions
+from treadle.manager.job import ManagedJob
+from treadle.manager.records import Tally
+from treadle.model.consumption import Consumption, UsedOf
+from treadle.model.facts import JobFact
+from treadle.model.job import JobSpec, Tasks
+from treadle.model.resources import Resources
 from treadle.protocol.job_report import Resubmit
 
 HOLD_100_MIB = (sys.executable, "-c", "import time; held = b'x' * 100 * 2**20; time.sleep(2.6)")
@@ -100,3 +109,11 @@ def test_others_see_nothing_and_only_the_owner_submits_it_again(make_cluster, as
     assert ann.resubmit(job, env={"KEY": "swordfish"}, hold=True).user == ANN
     audit = cluster.head.treadle("audit").stdout
     assert "resubmit" in audit and "swordfish" not in audit
+
+
+def test_fewer_cpus_are_suggested_with_the_memory_that_they_would_no_longer_bring():
+    spec = JobSpec("1", ((Tasks(1, Resources(1024, 8000), proportional=("memory",)),),))
+    asked = msgspec.json.encode(submit_request("true", cpus=8)).decode()
+    job = ManagedJob(JobFact("1", spec, "root.default", 0, 0, "finished"), Tally({}), asked)
+    used = Consumption(UsedOf(20 * 1024, 32 * 1024), UsedOf(700, 8000))
+    assert list(map(str, suggestions([job], used, succeeded=True))) == ["--cpus 1", "--memory 25G"]

@@ -61,6 +61,7 @@ def suggestions(jobs: Sequence[ManagedJob], used: Consumption, *, succeeded: boo
     adviser = _Adviser(jobs[0], used)
     last = [allocation for job in jobs for allocation in job.latest.values()]
     found = [*adviser.more(last), *(adviser.less() if succeeded else ())]
+    found += adviser.kept_memory({each.keyword for each in found})
     return found if jobs[0].submission.batch else [replace(each, sbatch="") for each in found]
 
 
@@ -97,6 +98,16 @@ class _Adviser:
         if time and time.granted and 4 * time.used <= time.granted - LEAST_SAVING_MS:
             reason = f"it ran for {duration(time.used)} of {duration(time.granted)}, and shorter jobs can start sooner"
             yield _time(max(2 * time.used, 10 * MINUTE_MS), reason)
+
+    def kept_memory(self, suggested: set[str]) -> list[Suggestion]:
+        """Memory that came with the CPUs or GPUs would shrink with them."""
+        peak, asked = self._used.memory_mib, self._job.submission
+        stated = "mem" in asked.batch.options if asked.batch else asked.memory_mib
+        if stated or "memory" in suggested or not suggested & {"cpus", "gpus", "gpu_memory"} or not peak:
+            return []
+        enough_mib = min(_round_mib(peak.used * HEADROOM), peak.granted or 0)
+        reason = f"it peaked at {memory(peak.used)}, and fewer CPUs or GPUs would bring less memory"
+        return [self._memory(enough_mib, reason)] if enough_mib else []
 
     def _fewer_gpus(self) -> Iterator[Suggestion]:
         gpus, held, percent = self._used.gpus, self._used.gpu_memory_mib, self._used.gpu_percent or 0
