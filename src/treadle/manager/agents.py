@@ -115,9 +115,9 @@ class Agents:
             if (so_far_ms := ran_ms.get(attempt, 0)) is not None
         ]
         came_up = self._node_up(hello.node, hello)
-        short, known = self._drain_if_short(hello.node), state.records(NodeFact).get(node)
-        drain = self.shortfall(hello.node) if short else known.drain if known else None
-        state.apply(*short, *ended, *ran, came_up, *follow_lists(state.site.settings, node, address, drain))
+        short = self._drain_if_short(hello.node)
+        listed = follow_lists(state.site.settings, node, address, self._drain_after(node, short))
+        state.apply(*short, *ended, *ran, came_up, *listed)
         return link
 
     def follow_host_lists(self) -> None:
@@ -198,7 +198,8 @@ class Agents:
 
     def _drain_after(self, node: str, happened: list[events.Event]) -> str | None:
         reasons = [event.reason for event in happened if isinstance(event, events.DrainNode)]
-        return reasons[-1] if reasons else self._state.records(NodeFact)[node].drain
+        known = self._state.records(NodeFact).get(node)
+        return reasons[-1] if reasons else known.drain if known else None
 
     def _stays_drained(self, node: str, happened: list[events.Event]) -> bool:
         """Whether it is drained for a reason that a health script cannot take back."""
