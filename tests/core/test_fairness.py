@@ -10,10 +10,15 @@ WHOLE = "4G, 4 cpus"
 
 def order_of_starts(settings, *changes):
     rig = Rig(settings_of(settings), node("n", WHOLE))
+    for user in ("ann", "bob"):  # so that their jobs are predicted alike
+        for _ in range(4):
+            rig.submit(f"past{len(rig.behaviour)}", tasks(1, WHOLE), user=user, seconds=10, queue="")
+    rig.run(100)
+    rig.behaviour.clear()
     for name, priority in [("cy0", 0), ("bob1", 0), ("ann2", 0), ("ann3", 2_000_000_000)]:
         rig.submit(name, tasks(1, WHOLE), user=name[:-1], priority=priority, seconds=10, queue="")
     rig.tell(*changes)
-    rig.run(100)
+    rig.run(200)
     return sorted(rig.behaviour, key=rig.starts)[1:]
 
 

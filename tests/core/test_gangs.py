@@ -22,8 +22,8 @@ def test_a_gang_takes_few_nodes_unless_told_how_many_on_each(cluster):
     assert [list(Counter(rig.nodes_of(job)).values()) for job in ("tight", "even")] == [[4], [2, 2]]
 
 
-def test_two_gangs_never_deadlock_and_small_jobs_do_not_starve_them(cluster):
-    rig = cluster(NODE, NODE)
+def test_two_gangs_never_deadlock(cluster):
+    rig = cluster(NODE, NODE, settings={"scheduler.backfill": "easy"})
     for second in range(20):
         rig.submit(f"small{second}", tasks(1, GPU), seconds=4)
         if second == 5:

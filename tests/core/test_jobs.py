@@ -81,7 +81,7 @@ def test_why_names_the_memory_that_cpus_bring_only_where_the_cpus_are_free(clust
 
 def test_every_resource_must_fit(cluster):
     rig = cluster("4G, 8 cpus, 2 gpus")
-    for job, size in {"memory": "3G, 1 cpu", "more memory": "2G, 1 cpu", "gpus": "1G, 1 cpu, 2 gpus"}.items():
+    for job, size in {"memory": "3G, 1 cpu, 1 gpu", "more memory": "2G, 1 cpu", "gpus": "1G, 1 cpu, 2 gpus"}.items():
         rig.submit(job, tasks(1, size))
     assert [rig.holding(job) for job in ("memory", "more memory", "gpus")] == [1, 0, 0]
     rig.end("memory")

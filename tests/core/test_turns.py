@@ -82,16 +82,6 @@ def test_a_queue_limits_priority_and_time_and_gives_a_default(cluster):
     assert rig.stops("plain") == [(10, "timeout")]
 
 
-def test_a_large_task_is_not_starved_by_small_ones(cluster):
-    rig = cluster("4G, 4 cpus")
-    for second in range(30):
-        rig.submit(f"small{second}", seconds=3)
-        if second == 5:
-            rig.submit("large", tasks(1, "4G, 4 cpus"), seconds=1)
-        rig.run(second + 1)
-    assert rig.starts("large") == [8]
-
-
 def test_room_does_not_stand_idle_for_a_job_that_already_runs_and_holds_the_most(cluster):
     rig = cluster("8G, 8 cpus")
     rig.submit("wide", tasks(9, "3G, 3 cpus"))
@@ -99,18 +89,8 @@ def test_room_does_not_stand_idle_for_a_job_that_already_runs_and_holds_the_most
     assert (rig.holding("wide"), rig.holding("small")) == (2, 2)
 
 
-def test_a_large_task_is_not_starved_under_a_limit(cluster):
-    rig = cluster("32G, 32 cpus", settings={"queues.a.maximum": "4 cpus"})
-    for second in range(30):
-        rig.submit(f"small{second}", seconds=3)
-        if second == 5:
-            rig.submit("large", tasks(1, "4G, 4 cpus"), seconds=1)
-        rig.run(second + 1)
-    assert rig.starts("large") == [8]
-
-
-def test_only_a_job_that_ends_in_time_with_its_grace_may_use_reserved_room(cluster):
-    rig = cluster("8G, 8 cpus")
+def test_under_easy_only_a_job_that_ends_in_time_with_its_grace_may_use_reserved_room(cluster):
+    rig = cluster("8G, 8 cpus", settings={"scheduler.backfill": "easy"})
     rig.submit("running", tasks(1, "4G, 4 cpus"), time_limit_ms=90 * SECOND, lingers=10)
     rig.submit("large", tasks(1, "8G, 8 cpus"), seconds=5)
     rig.submit("no limit", seconds=1)

@@ -46,6 +46,7 @@ class Cluster:
     def __init__(self, files, overrides, durations_ms):
         self.files, self.overrides, self.durations_ms = files, list(overrides), durations_ms
         self.exits = {}  # by job name and node, where it is not success
+        self.outlook = None  # once set, tasks run as long as it expects
         self.now_ms = START_MS
         self.nodes, self.links = {}, {}
         self.started = []  # every run
@@ -135,6 +136,7 @@ class Cluster:
             return run.start_ms + 100
         spec = self.manager.jobs[run.attempt.job].fact.spec
         duration_ms = self.durations_ms.get(spec.name) or (spec.time_limit_ms or 10**13) - 1
+        duration_ms = self.outlook.durations_ms(spec)[run.attempt.task] if self.outlook else duration_ms
         return min(run.start_ms + duration_ms, run.kill_ms or 10**15)
 
     def run(self, until_ms, done=lambda: False):

@@ -13,6 +13,7 @@ from treadle.model.devices import Device
 from treadle.model.nodes import NodeSpec
 from treadle.model.resources import Resources
 from treadle.protocol.agent import Exit
+from treadle.whatif.forecast import Outlook
 
 FIRST_SEED, COUNT = map(int, os.environ.get("TREADLE_TEST_SEEDS", "0,5").split(","))
 SEEDS = range(FIRST_SEED, FIRST_SEED + COUNT)
@@ -129,6 +130,8 @@ class World:
             self._trouble(cluster)
             self.play(cluster, self.asked_ms)
             cluster.exits.clear()  # no estimate can foresee a failure
+            if not self.durations_ms:
+                cluster.outlook = Outlook(cluster.manager.facts(), cluster.now_ms)
             yield cluster
 
     def play(self, cluster, until_ms, done=lambda: False):

@@ -1,55 +1,137 @@
-"""Predicts how long tasks will run. Only estimates use it: scheduling goes by time limits."""
+"""Predicts how long tasks will run, from their user's past.
 
-from collections.abc import Iterable
-from statistics import median
+A prediction orders jobs and lets them backfill. It never stops a job, and no booking or guarantee rests on one.
+"""
+
+import re
+from math import exp, log
 from typing import Final
 
-from treadle.model.facts import Fact, JobFact, TaskFact
-from treadle.model.job import MASTER, JobSpec
+from treadle.model.facts import Fact, Gone, RunTimeFact
+from treadle.model.job import MASTER, JobSpec, Tasks
 
-ENDLESS_MS: Final = 30_000 * 86_400_000  # for a task of which nothing says when it will end
-FEWEST_SAMPLES: Final = 3
-
-
-class RunTimePredictor:
-    """A task runs as long as its job's other tasks did, or else its user's jobs of that name, or else to its limit."""
-
-    def __init__(self, facts: Iterable[Fact], now_ms: int) -> None:
-        """The facts include those of jobs that have ended."""
-        self.endless: set[str] = set()  # of the jobs asked about, those whose end cannot be predicted
-        self._past_ms: dict[object, list[int]] = {}  # by job, and by user and name
-        self._ran_ms: dict[str, dict[int, int]] = {}  # so far, by job and running task
-        for fact in facts:
-            if isinstance(fact, TaskFact) and fact.task != MASTER:
-                if fact.state == "running":
-                    self._ran_ms.setdefault(fact.job, {})[fact.task] = now_ms - fact.start_ms
-                elif fact.state == "done" and fact.finish_ms is not None:
-                    self._past_ms.setdefault(fact.job, []).append(fact.finish_ms - fact.start_ms)
-            elif isinstance(fact, JobFact) and fact.state == "finished" and _starts_all_at_once(fact.spec):
-                ran_ms = (fact.finish_ms or 0) - (fact.start_ms or 0)
-                self._past_ms.setdefault((fact.spec.user, fact.spec.name), []).append(ran_ms)
-
-    def usual_ms(self, spec: JobSpec) -> int | None:
-        """The median of similar tasks, if there have been enough."""
-        for samples in [self._past_ms.get(spec.id, []), self._past_ms.get((spec.user, spec.name), [])]:
-            if len(samples) >= FEWEST_SAMPLES:
-                return int(median([float(sample) for sample in samples]))
-        return None
-
-    def durations_ms(self, spec: JobSpec) -> list[int]:
-        """Of each task, from its start."""
-        open_ended = spec.time_limit_ms is None or spec.requeue_on_timeout
-        longest_ms = ENDLESS_MS if open_ended else max(1, (spec.time_limit_ms or 0) - 1)
-        usual_ms = longest_ms if (known_ms := self.usual_ms(spec)) is None else known_ms
-        durations_ms = [min(usual_ms, longest_ms)] * spec.task_count()
-        for task, ran_ms in self._ran_ms.get(spec.id, {}).items():
-            if ran_ms >= usual_ms or usual_ms >= longest_ms:  # similar tasks say nothing of this one
-                # With a grace of its own, it runs until it is stopped, and then uses all of the grace.
-                durations_ms[task] = longest_ms if open_ended or not spec.grace_ms else ENDLESS_MS - 1
-        if ENDLESS_MS in durations_ms or spec.open:
-            self.endless.add(spec.id)
-        return durations_ms
+UNKNOWN_MS: Final = 4 * 3_600_000  # of a task with no limit and no past
+SHORTEST_MS: Final = 1000
+KINDS_PER_USER: Final = 128  # the least recently run is forgotten
+NEWEST_WEIGHT: Final = 0.5  # of the latest run, in its kind's moving mean
+MOST_RUNS: Final = 4  # more give a kind no more weight
+WIDER_WEIGHT: Final = 0.25  # in runs: what the wider kinds count for beside a narrower one
+HABIT: Final = "habit"  # stands for a kind, and holds how much of their limits a user's tasks take
+HABIT_WEIGHT: Final = 0.5
+_NUMBERS: Final = re.compile(r"\d+")
 
 
-def _starts_all_at_once(spec: JobSpec) -> bool:
-    return spec.gang or spec.task_count() == 1
+class RunTime:
+    """A moving mean of the run times of one kind of task. It is of their logarithms, as they differ by factors."""
+
+    def __init__(self, log_ms: float, runs: int) -> None:
+        self.log_ms = log_ms
+        self.runs = runs
+
+
+class UserHistory:
+    """What one user's tasks have taken."""
+
+    def __init__(self, user: str) -> None:
+        self.user = user
+        self.kinds: dict[str, RunTime] = {}  # the least recently run first
+        self.serial = 0  # counts the changes
+
+
+class Prediction:
+    """How long each of a job's tasks of one size will run. It follows its user's history."""
+
+    def __init__(self, history: UserHistory, kinds: list[str], limit_ms: int | None) -> None:
+        self.history = history
+        self.kinds = kinds  # widest first
+        self.limit_ms = limit_ms
+        self._run_ms = 0
+        self._serial = -1
+
+    def has_past(self) -> bool:
+        kinds = self.history.kinds
+        return any(kind in kinds for kind in self.kinds) or (self.limit_ms is not None and HABIT in kinds)
+
+    def run_ms(self) -> int:
+        """Starts from the limit and the user's habit, and lets each narrower kind of task correct that."""
+        if self._serial != self.history.serial:
+            self._serial = self.history.serial
+            log_ms = log(float(self.limit_ms or UNKNOWN_MS))
+            if self.limit_ms is not None and HABIT in self.history.kinds:
+                log_ms += HABIT_WEIGHT * self.history.kinds[HABIT].log_ms
+            for kind in self.kinds:
+                past = self.history.kinds.get(kind)
+                if past is not None:
+                    log_ms += (past.log_ms - log_ms) * float(past.runs) / (float(past.runs) + WIDER_WEIGHT)
+            run_ms = int(exp(log_ms) + 0.5)
+            self._run_ms = min(run_ms, self.limit_ms or run_ms)
+        return self._run_ms
+
+
+class Predictor:
+    """Keeps the users' histories, as facts."""
+
+    def __init__(self) -> None:
+        self.changed: dict[str, Fact] | None = None  # by key, if anyone asks
+        self._histories: dict[str, UserHistory] = {}
+
+    def predict(self, spec: JobSpec, tasks: Tasks, number: int) -> Prediction:
+        """Tasks are alike by their time limit, then by name (but for numbers), by size, and by job or array."""
+        limit_ms = None if number == MASTER else spec.time_limit_ms
+        kinds = [f"{tasks.kind!r} {limit_ms}"]
+        if spec.name:
+            kinds.append(f"{kinds[-1]} {_NUMBERS.sub('#', spec.name)[:64]!r}")
+        size = tasks.size
+        together: int = tasks.count if spec.gang else 1
+        kinds.append(f"{kinds[-1]} {together} {size.memory_mib} {size.cpu_milli} {size.named_milli}")
+        if spec.element is not None or tasks.count > together:
+            kinds.append(f"job {spec.id if spec.element is None else spec.element.all} {number}")
+        return Prediction(self._history(spec.user), kinds, limit_ms)
+
+    def learn(self, prediction: Prediction, ran_ms: int) -> None:
+        history, log_ms = prediction.history, log(float(max(ran_ms, SHORTEST_MS)))
+        if prediction.limit_ms is not None:
+            self._add_run(history, HABIT, log_ms - log(float(max(prediction.limit_ms, 1))))
+        for kind in prediction.kinds:
+            self._add_run(history, kind, log_ms)
+        while len(history.kinds) > KINDS_PER_USER:
+            kind = next(iter(history.kinds))
+            del history.kinds[kind]
+            if self.changed is not None:
+                key = f"{history.user}\n{kind}"
+                self.changed[key] = Gone(key, RunTimeFact.tag())
+
+    def _add_run(self, history: UserHistory, kind: str, log_ms: float) -> None:
+        past = history.kinds.pop(kind, None) or RunTime(log_ms, 0)
+        past.log_ms += NEWEST_WEIGHT * (log_ms - past.log_ms)
+        past.runs = min(past.runs + 1, MOST_RUNS)
+        history.kinds[kind] = past
+        history.serial += 1
+        if self.changed is not None:
+            key = f"{history.user}\n{kind}"
+            self.changed[key] = RunTimeFact(key, past.log_ms, past.runs, history.serial)
+
+    def take_facts(self) -> list[Fact]:
+        if not self.changed:
+            return []
+        facts = list(self.changed.values())
+        self.changed.clear()
+        return facts
+
+    def restore(self, facts: list[RunTimeFact]) -> None:
+        for fact in sorted(facts, key=lambda each: each.serial):
+            user, _, kind = fact.key.rpartition("\n")
+            history = self._history(user)
+            history.kinds[kind] = RunTime(fact.log_ms, fact.runs)
+            history.serial = fact.serial
+
+    def _history(self, user: str) -> UserHistory:
+        history = self._histories.get(user)
+        if history is None:
+            history = self._histories[user] = UserHistory(user)
+        return history
+
+
+def is_sampled(offset: int, gang: bool) -> bool:
+    """Whether the predictor learns from this task of a job. Tasks 0, 1, 3, 7 and so on speak for a large array."""
+    return offset == 0 if gang else offset & (offset + 1) == 0

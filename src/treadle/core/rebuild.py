@@ -6,6 +6,7 @@ from treadle.core.jobs.admission import Admission
 from treadle.core.jobs.controller import JobController
 from treadle.core.scheduler.interface import Scheduler
 from treadle.core.scheduler.records import devices_of
+from treadle.core.scheduler.requests import RoomRequest
 from treadle.model.attributes import AttributeWrite
 from treadle.model.devices import Device
 from treadle.model.facts import (
@@ -16,7 +17,9 @@ from treadle.model.facts import (
     JobFact,
     MemoFact,
     NodeFact,
+    OvertakenFact,
     ReservationFact,
+    RunTimeFact,
     SpendingFact,
     TaskFact,
 )
@@ -30,6 +33,7 @@ def rebuild(facts: list[Fact], scheduler: Scheduler, admission: Admission, contr
     hosts = {fact.key: fact.attributes for fact in facts if isinstance(fact, AttributesFact)}
     if hosts:
         scheduler.attributes.apply(AttributeWrite("replace", hosts))
+    scheduler.predictor.restore([fact for fact in facts if isinstance(fact, RunTimeFact)])
     nodes.sort(key=lambda node: node.rank)
     short_of_devices = _restore_nodes(scheduler, nodes, tasks)
     controller.retrier.blame.users = {node.key: node.blamed_by for node in nodes if node.blamed_by}
@@ -51,11 +55,19 @@ def rebuild(facts: list[Fact], scheduler: Scheduler, admission: Admission, contr
     for booking in [each for each in facts if isinstance(each, BookingFact)]:
         scheduler.calendar.enter(booking)
     for reserved in sorted([each for each in facts if isinstance(each, ReservationFact)], key=lambda it: it.serial):
-        name, _, number = reserved.key.rpartition("/")
-        if name in controller.jobs:  # a change of settings may have ended it
-            scheduler.restore_reservation(controller.jobs[name].group_numbered(int(number)).request, reserved)
+        if (request := _request(controller, reserved.key)) is not None:
+            scheduler.restore_reservation(request, reserved)
+    for overtaken in [each for each in facts if isinstance(each, OvertakenFact)]:
+        if (request := _request(controller, overtaken.key)) is not None:
+            scheduler.restore_overtaken(request, overtaken)
     for memo in [each for each in facts if isinstance(each, MemoFact)]:
         scheduler.restore_memo(memo)
+
+
+def _request(controller: JobController, key: str) -> RoomRequest | None:
+    """None if a change of settings has ended its job."""
+    name, _, number = key.rpartition("/")
+    return controller.jobs[name].group_numbered(int(number)).request if name in controller.jobs else None
 
 
 def _restore_nodes(scheduler: Scheduler, nodes: list[NodeFact], tasks: list[TaskFact]) -> list[NodeFact]:

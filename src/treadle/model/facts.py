@@ -88,6 +88,7 @@ class TaskFact(Keyed, frozen=True, tag="TaskFact"):
     retry_ms: int = 0  # before which its next attempt does not start
     idle_since_ms: int | None = None  # while its GPUs are measured as idle
     reclaimed_for: str = ""  # the waiting job, if `stop_cause` is "idle"
+    expected_ms: int = 0  # its run time, as predicted at its start
 
 
 class NodeFact(Keyed, frozen=True, tag="NodeFact"):
@@ -107,11 +108,26 @@ class AttributesFact(Keyed, frozen=True, tag="AttributesFact"):
 
 
 class ReservationFact(Keyed, frozen=True, tag="ReservationFact"):
-    """Keyed by 'job/request': room that is being gathered for tasks, or for a whole gang."""
+    """Keyed by 'job/request': room that a preemption is freeing for tasks, or for a whole gang."""
 
     serial: int
     made_ms: int
     slots: tuple[tuple[str, int], ...]  # nodes, with the number of tasks on each
+
+
+class OvertakenFact(Keyed, frozen=True, tag="OvertakenFact"):
+    """Keyed by 'job/request': tasks that wait, and that others have overtaken."""
+
+    since_ms: int
+    overdue: bool
+
+
+class RunTimeFact(Keyed, frozen=True, tag="RunTimeFact"):
+    """Keyed by a user and a kind of task: how long such tasks have run."""
+
+    log_ms: float  # a moving mean
+    runs: int
+    serial: int  # orders one user's kinds by their last run
 
 
 class BookingFact(Keyed, frozen=True, tag="BookingFact"):
@@ -137,4 +153,5 @@ class Gone(Keyed, frozen=True, tag="Gone"):
     of: str  # the tag of the fact
 
 
-Fact = JobFact | TaskFact | NodeFact | AttributesFact | ReservationFact | BookingFact | MemoFact | SpendingFact | Gone
+SchedulerFact = ReservationFact | OvertakenFact | RunTimeFact | BookingFact | MemoFact
+Fact = JobFact | TaskFact | NodeFact | AttributesFact | SchedulerFact | SpendingFact | Gone

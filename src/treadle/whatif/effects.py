@@ -38,7 +38,7 @@ PLAYED = {
     **_table(
         "scheduler",
         (SHARE, "master_share create_queues"),
-        (NATIVE, "half_life preempt_for_guarantees preempt_for_priority grace max_notice idle_notice"),
+        (NATIVE, "half_life backfill preempt_for_guarantees preempt_for_priority grace max_notice idle_notice"),
         (NATIVE, "default_project"),
         (NEVER, "free_retries"),
     ),

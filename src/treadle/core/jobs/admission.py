@@ -179,7 +179,7 @@ class Admission:
             return
         job.running[fact.task] = attempt
         group.running += 1
-        self._hold(job, attempt, fact.room, fact.serial, fact.start_ms)
+        self._hold(job, attempt, fact.room, fact.serial, fact.start_ms, fact.expected_ms)
 
     def resume(self, job: LiveJob, tasks: Sequence[TaskFact]) -> None:
         """Goes on from the first stage that is not wholly done."""
@@ -191,8 +191,11 @@ class Admission:
             job.count_left()
         self._controller.advance(job)
 
-    def _hold(self, job: LiveJob, attempt: TaskAttempt, room: Room, serial: int, granted_ms: int) -> None:
-        attempt.container = self._scheduler.restore_container(attempt.group.request, room, serial, granted_ms)
+    def _hold(
+        self, job: LiveJob, attempt: TaskAttempt, room: Room, serial: int, granted_ms: int, expected_ms: int
+    ) -> None:
+        request = attempt.group.request
+        attempt.container = self._scheduler.restore_container(request, room, serial, granted_ms, expected_ms)
         attempt.container.task = attempt.task
         if job.project:
             self._controller.budgets.hold(job.project, attempt.container)
@@ -293,9 +296,8 @@ class Admission:
             if limit_changed:
                 self._controller.termination.cancel_timeout(attempt)
             devices = tuple([(unit.device.kind, unit.device.id) for unit in container.units])
-            self._hold(
-                job, attempt, Room(container.node.name, container.size.frozen(), devices), serial, container.granted_ms
-            )
+            room = Room(container.node.name, container.size.frozen(), devices)
+            self._hold(job, attempt, room, serial, container.granted_ms, container.expected_ms)
 
 
 def _master_tasks(spec: JobSpec) -> Tasks | None:

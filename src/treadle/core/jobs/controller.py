@@ -14,6 +14,7 @@ from treadle.core.jobs.lifecycles import LiveJob, Outcome
 from treadle.core.jobs.retries import Retrier
 from treadle.core.jobs.tasks import TaskAttempt, TaskGroup
 from treadle.core.jobs.termination import Termination, Timers
+from treadle.core.prediction import is_sampled
 from treadle.core.scheduler.interface import Scheduler
 from treadle.core.scheduler.records import NEVER, NodeContainer
 from treadle.core.scheduler.requests import Requester, RoomRequest
@@ -124,7 +125,9 @@ class JobController(Requester):
         if self._journal.kept:
             room = Room(node, size, tuple([(device.kind, device.id) for device in devices]))
             key, serial, start_ms = f"{job.id}/{task}", container.serial, container.granted_ms
-            attempt.fact = TaskFact(key, job.id, task, "running", attempt.number, room, serial, start_ms)
+            attempt.fact = TaskFact(
+                key, job.id, task, "running", attempt.number, room, serial, start_ms, expected_ms=container.expected_ms
+            )
             self.termination.write(attempt)
         if job.limit_ms < NEVER:
             self.termination.schedule(job, attempt)
@@ -188,6 +191,10 @@ class JobController(Requester):
         del job.running[attempt.task]
         group.running -= 1
         attempt.state = job.state_after(attempt, event, container, self._free_retries)
+        if is_sampled(attempt.task - group.first, group.request.gang) and _ran_its_course(attempt, event):
+            self._scheduler.learn_run_time(
+                group.request, self._scheduler.cluster.now_ms - event.ago_ms - container.granted_ms
+            )
         node, had_streaks = container.node.name, bool(job.streaks)
         if attempt.state != "done":
             if attempt.stop_cause is None and attempt.failed_on[-1:] == (node,) and event.exit_code != 0:
@@ -347,3 +354,8 @@ class JobController(Requester):
                 job.written = fact
                 self._journal.write(fact)
         self.touched.clear()
+
+
+def _ran_its_course(attempt: TaskAttempt, event: Ended) -> bool:
+    """Whether its own work, limit or user ended it, so that others like it may run as long."""
+    return event.cause in ("exited", "out_of_memory") and attempt.stop_cause in (None, "done", "timeout", "killed")

@@ -41,6 +41,11 @@ class ResourceSum:
             for name, milli in other.named_milli.items():
                 self.named_milli[name] = self.named_milli.get(name, 0) + milli * times
 
+    def shrink(self, other: "ResourceSum") -> None:
+        """Takes away the other's memory and CPUs, down to none."""
+        self.memory_mib = max(0, self.memory_mib - other.memory_mib)
+        self.cpu_milli = max(0, self.cpu_milli - other.cpu_milli)
+
     def fits_in(self, room: "ResourceSum") -> bool:
         if self.memory_mib > room.memory_mib or self.cpu_milli > room.cpu_milli:
             return False

@@ -1,174 +1,265 @@
-"""Backfill: before a later request overtakes one that does not fit, the one that waits gets a reservation.
+"""Backfill: a later request may overtake one that waits for room, if it is not expected to delay it.
 
-Later requests may use the reserved room only if they are sure to end in time; see `NodeReservation.can_backfill`.
+The one that waits gets a shadow reservation, which each pass works out afresh from the availability profile.
 """
 
 from typing import Final
 
-from treadle.core.scheduler.node_index import Pool
+from treadle.core.scheduler.amount import ResourceSum
+from treadle.core.scheduler.availability import UNSURE_MS, NodeProfile
+from treadle.core.scheduler.node_index import NodeFilter, Pool
 from treadle.core.scheduler.nodes import NodeSpace, NodeState
-from treadle.core.scheduler.records import NEVER, Application
+from treadle.core.scheduler.patience import PATIENCE_MS, Overtaken
+from treadle.core.scheduler.records import NEVER, Unit
 from treadle.core.scheduler.requests import RoomRequest
-from treadle.core.scheduler.reservations import Reservation, beside_bookings
-from treadle.core.scheduler.scheduling_pass import SchedulingPass
+from treadle.core.scheduler.reservations import room_for
 from treadle.core.scheduler.state import ClusterState
+from treadle.model.expressions import AffinityRule
 
-NODES_PER_SLOT: Final = 10  # a request may reserve one slot, and one more for each ten nodes
-CANDIDATES: Final = 128  # nodes that are compared for one task's first reservation
+NODES_PER_SLOT: Final = 10  # a job of many tasks may reserve one slot, and one more for each ten nodes
+CANDIDATES: Final = 64  # nodes that are compared for a reservation, beyond two for each task of a gang
 
 
-class SlotProfile:
-    """How many of a request's tasks one node will hold, as its containers reach their limits."""
+class ShadowPart:
+    """A node that could hold a waiting request, and how much of it is reserved."""
 
-    def __init__(
-        self, state: ClusterState, request: RoomRequest, node_state: NodeState, pool: Pool, capacity: int
-    ) -> None:
+    def __init__(self, node_state: NodeState, pool: Pool, profile: NodeProfile, slots_ms: list[int]) -> None:
         self.node_state = node_state
-        self.steps: list[tuple[int, int]] = []  # a moment, and the slots by then
-        self._pool = pool
-        self._request = request
-        space = node_state.free()
-        self._step(state, 0, space, capacity)
-        for container in node_state.leaving() if state.timed else []:
-            space.add(container.size, container.units, 1)
-            self._step(state, container.free_by_ms, space, capacity)
-        self.steps.append((NEVER, capacity))
-
-    def _step(self, state: ClusterState, at_ms: int, space: NodeSpace, capacity: int) -> None:
-        bookings = state.reservations.bookings_on(self.node_state)
-        usable = beside_bookings(space.copy(), bookings, self._request, state.cluster.now_ms)
-        self.steps.append((at_ms, self._request.bundled(self._pool.count(self.node_state, usable, capacity))))
+        self.pool = pool
+        self.profile = profile
+        self.slots_ms = slots_ms
+        self.slots = 0
+        self.start_ms = NEVER  # the shadow time: when the request is expected to start here
+        self.kept: ResourceSum | None = None  # with `closed`, what must stay free until then; found when first needed
+        self.closed: tuple[Unit, ...] = ()
 
     def slots_by(self, at_ms: int) -> int:
-        return max([slots for step_ms, slots in self.steps if step_ms <= at_ms])
-
-    def shortfall(self, slots: int) -> float:
-        """The parts of the node that must still be given back, summed over resources."""
-        node, fit = self.node_state.node, self._pool.fit(self.node_state, self.node_state.whole())
-        assert fit is not None
-        lacking = float(max(0, fit.size.memory_mib * slots - node.free.memory_mib)) / max(node.total.memory_mib, 1)
-        lacking += float(max(0, fit.size.cpu_milli * slots - node.free.cpu_milli)) / max(node.total.cpu_milli, 1)
-        for resource, milli in fit.size.named_milli.items():
-            lacking += float(max(0, milli * slots - node.free.get(resource))) / node.total.get(resource)
-        return lacking
+        slots = 0
+        while slots < len(self.slots_ms) and self.slots_ms[slots] <= at_ms:
+            slots += 1
+        return slots
 
 
-def most_reserved_slots(state: ClusterState, request: RoomRequest) -> int:
-    return min(request.pending, 1 + len(state.layout.node_states) // NODES_PER_SLOT)
+class ShadowReservation:
+    """Where and when a waiting request will start. It has no parts if no end of a task would let it."""
+
+    def __init__(self, state: ClusterState, request: RoomRequest, sure: bool) -> None:
+        self.request = request
+        self.parts: dict[NodeState, ShadowPart] = {}
+        self.wake_ms = NEVER  # when it may change, though nothing happens
+        self.starved = False  # only fleeting work is in its way
+        self._state = state
+        self._sure = sure
+        self._behind_masters = False
+        wait = state.patience.overtaken.get(request)
+        candidates = self._candidates(wait is not None and wait.since_ms + PATIENCE_MS <= state.cluster.now_ms)
+        if request.gang:
+            candidates = _soonest_domain(request, candidates)
+            self._plan_gang(candidates)
+        else:
+            candidates = [part for part in candidates if part.slots_ms[0]]
+            self._plan_tasks(candidates)
+        if self.parts and wait is not None and state.profile.predicts:
+            self._judge_wait(candidates, wait)
+
+    def lets_in(self, request: RoomRequest, start_ms: int) -> bool:
+        """Whether it may use the reserved room: it will end in time, or the room awaits masters and its own runs."""
+        if request.has_master and self._behind_masters:
+            return True
+        span_ms = request.span_ms if self._sure or self.starved else self._state.profile.span_ms(request)
+        return self._state.cluster.now_ms + span_ms <= start_ms < UNSURE_MS
+
+    def latest_ms(self) -> int:
+        return next(reversed(self.parts.values())).start_ms
+
+    def withhold(self, part: ShadowPart, space: NodeSpace) -> NodeSpace:
+        """A copy of the space, without what must stay free. What is given back in time need not."""
+        if part.kept is None:
+            present = part.node_state.free()
+            then, coming = present.copy(), ResourceSum()
+            for end_ms, _, container in part.profile.endings:
+                if end_ms <= part.start_ms:
+                    then.add(container.size, container.units, 1)
+                    coming.add(container.size)
+            empty = self._state.reservations.whole_for(part.node_state, self.request, self._state.cluster.now_ms)
+            part.kept, part.closed = room_for(part.pool, part.node_state, part.slots, empty, present, then)
+            part.kept.shrink(coming)
+        space = space.copy()
+        space.withhold(part.kept, part.closed)
+        return space
+
+    def _candidates(self, everywhere: bool) -> list[ShadowPart]:
+        state, request = self._state, self.request
+        candidates: list[ShadowPart] = []
+        for pool in request.shape.broad_pools():
+            for node_state in state.profile.members(pool):
+                if not request.size.fits_in(node_state.kind.total) or not state.admits(request, node_state):
+                    continue
+                profile = state.profile.of(node_state, state.cluster.now_ms, self._sure)
+                slots_ms = state.profile.slots_ms(request, pool, node_state, profile)
+                if slots_ms:
+                    candidates.append(ShadowPart(node_state, pool, profile, slots_ms))
+                    self.wake_ms = min(self.wake_ms, profile.stale_ms)
+                    if len(candidates) >= CANDIDATES + 2 * request.together and not everywhere:
+                        return candidates
+        return candidates
+
+    def _plan_tasks(self, candidates: list[ShadowPart]) -> None:
+        """A slot on each of the nodes that will have room soonest."""
+        most = min(self.request.pending, 1 + len(self._state.layout.node_states) // NODES_PER_SLOT)
+        coming = [(part.slots_ms[0], index) for index, part in enumerate(candidates)]
+        for start_ms, index in sorted(coming)[:most]:
+            self._reserve(candidates[index], 1, start_ms)
+
+    def _plan_gang(self, candidates: list[ShadowPart]) -> None:
+        """Takes the slots that are still to come before those that are free, which leaves the most for others."""
+        start_ms, wanted = _soonest_ms(candidates, self.request.together), self.request.together
+        if start_ms in (0, NEVER):
+            return
+        for part in candidates:
+            wanted -= self._reserve(part, min(wanted, part.slots_by(start_ms) - part.slots_by(0)), start_ms)
+        for part in [*self.parts.values(), *candidates]:
+            wanted -= self._reserve(part, min(wanted, part.slots_by(start_ms) - part.slots), start_ms)
+
+    def _reserve(self, part: ShadowPart, slots: int, start_ms: int) -> int:
+        if slots:
+            part.slots += slots
+            part.start_ms = start_ms
+            self.parts[part.node_state] = part
+            if part.node_state.masters.memory_mib or part.node_state.masters.cpu_milli:
+                beside = part.pool.count(part.node_state, part.node_state.beside_masters(), part.slots)
+                self._behind_masters = self._behind_masters or beside < part.slots
+        return slots
+
+    def _judge_wait(self, candidates: list[ShadowPart], wait: Overtaken) -> None:
+        request, now_ms = self.request, self._state.cluster.now_ms
+        slots, first_ms = 0, NEVER
+        for part in candidates:
+            space: NodeSpace | None = None
+            for _, _, container in part.profile.endings:
+                if wait.is_fleeting(container, now_ms):
+                    space = space or self._state.reservations.space_for(part.node_state, request)
+                    space.add(container.size, container.units, 1)
+                    first_ms = min(first_ms, container.granted_ms)
+            if space is not None:
+                slots += request.slots_in(part.pool, part.node_state, space)
+            elif request.gang:
+                slots += part.slots_by(0)
+        if slots >= request.together:
+            self.starved = True
+            self.wake_ms = min(self.wake_ms, wait.lasting_from_ms(first_ms))
 
 
-def reserve_first(
-    state: ClusterState, passed: list[RoomRequest], overtaker: RoomRequest, node_state: NodeState
-) -> bool:
-    """Lets the first request that starves and could use the node reserve room. Returns whether anything changed."""
-    for request in passed:
-        if not state.starves(request, overtaker):
-            continue
-        if not request.size.fits_in(node_state.kind.total) or not _capacity(state, request, node_state):
-            continue
-        reservations = state.reservations
-        for part in reservations.on_node(node_state):
-            holder = part.reservation.request
-            if holder in passed or not reservations.outranks(request, holder):
-                return False
-        return _reserve(state, request, node_state)
-    return False
+def _soonest_ms(candidates: list[ShadowPart], wanted: int) -> int:
+    slots_ms = [at_ms for part in candidates for at_ms in part.slots_ms]
+    return sorted(slots_ms)[wanted - 1] if len(slots_ms) >= wanted else NEVER
 
 
-def _reserve(state: ClusterState, request: RoomRequest, node_state: NodeState) -> bool:
-    reservations = state.reservations
-    reservation = reservations.by_request.get(request)
-    held = _open_to_exchange(state, request, reservation)
-    candidates = [*held, node_state]
-    if reservation is None and (request.gang or state.timed):
-        others = [each for pool in request.shape.broad_pools() for each in pool.node_states() if each is not node_state]
-        compared = others if request.gang else others[:CANDIDATES]
-        candidates += [each for each in compared if not reservations.on_node(each)]
-    plan = _plan(state, request, candidates)
-    if not plan or (reservation is not None and node_state not in plan):
-        return False
-    for part in reservations.on_node(node_state).copy() if node_state in plan else []:
-        reservations.drop(part)
-    reservation = reservations.reservation(request)
-    for each, slots in plan.items():
-        reservations.reserve(reservation, each, slots)
-    for each, slots in held.items():
-        reservations.reserve(reservation, each, -slots)
-    return True
+def _soonest_domain(request: RoomRequest, candidates: list[ShadowPart]) -> list[ShadowPart]:
+    """For a gang that keeps together, only the node or the rack that will hold it soonest."""
+    rules = request.placement.affinity if request.placement else ()
+    scopes = [rule.scope for rule in rules if isinstance(rule, AffinityRule) and rule.least and rule.among == "self"]
+    if not scopes or not candidates:
+        return candidates
+    domains: dict[str, list[ShadowPart]] = {}
+    for part in candidates:
+        node = part.node_state.node
+        domains.setdefault(node.name if "node" in scopes else node.rack, []).append(part)
+    return domains[min([(_soonest_ms(parts, request.together), name) for name, parts in domains.items()])[1]]
 
 
-def _open_to_exchange(
-    state: ClusterState, request: RoomRequest, reservation: Reservation | None
-) -> dict[NodeState, int]:
-    """The reserved slots that a better node may replace. None, while the request may simply reserve one more."""
-    if reservation is None or (not request.gang and reservation.slots < most_reserved_slots(state, request)):
-        return {}
-    if request.gang:
-        return {node_state: part.slots for node_state, part in reservation.parts.items()}
-    return {next(reversed(reservation.parts)): 1}
+class SlotCounter(NodeFilter):
+    """Counts the slots of a pool that are free, and outside a reservation, until there are enough."""
+
+    def __init__(self, pool: Pool, shadow: ShadowReservation | None, enough: int) -> None:
+        self.slots = 0
+        self._pool = pool
+        self._shadow = shadow
+        self._enough = enough
+
+    def accept(self, node_state: NodeState) -> bool:
+        space, shadow = node_state.open, self._shadow
+        if shadow is not None and node_state in shadow.parts:
+            space = shadow.withhold(shadow.parts[node_state], space)
+        self.slots += self._pool.count(node_state, space, self._enough)
+        return self.slots >= self._enough
 
 
-def _plan(state: ClusterState, request: RoomRequest, candidates: list[NodeState]) -> dict[NodeState, int]:
-    """Slots to reserve: on the nodes sure to have room soonest, and then those that lack least. None if it fits now."""
-    profiles = []
-    for node_state in candidates:
-        pool, capacity = request.shape.pool_of(node_state), _capacity(state, request, node_state)
-        if pool is not None and capacity:
-            profiles.append(SlotProfile(state, request, node_state, pool, capacity))
-    start_ms = _soonest(profiles, request.together)
-    if start_ms <= 0:
-        return {}
-    ranked = []
-    for index, profile in enumerate(profiles):
-        slots = profile.slots_by(start_ms)
-        ranked.append((-slots, profile.shortfall(slots), index))
-    plan: dict[NodeState, int] = {}
-    wanted = request.together
-    for fewer, _, index in sorted(ranked):
-        if wanted:
-            plan[profiles[index].node_state] = min(wanted, -fewer)
-            wanted -= min(wanted, -fewer)
-    return plan
+class Backfill:
+    """The requests that one pass has found no room for. A node is reserved for the first of them that could use it."""
 
+    def __init__(self, state: ClusterState) -> None:
+        self.passed: list[RoomRequest] = []
+        self.shadows: list[ShadowReservation] = []  # those that have been needed, and have parts
+        self._state = state
+        self._known: dict[tuple[RoomRequest, bool], ShadowReservation] = {}
+        self._most_slots: dict[ShadowReservation | None, dict[Pool, int]] = {}
 
-def _soonest(profiles: list[SlotProfile], wanted: int) -> int:
-    """When there will be this many slots in all, or -1 if there never will."""
-    gains = []
-    for profile in profiles:
-        before = 0
-        for at_ms, slots in profile.steps:
-            if slots > before:
-                gains.append((at_ms, slots - before))
-                before = slots
-    for at_ms, gain in sorted(gains):
-        wanted -= gain
-        if wanted <= 0:
-            return at_ms
-    return -1
-
-
-def _capacity(state: ClusterState, request: RoomRequest, node_state: NodeState) -> int:
-    if not state.admits(request, node_state):
-        return 0
-    most = min(request.together, request.most_on_a_node)
-    return state.reservations.capacity(node_state, request, state.cluster.now_ms, most)
-
-
-def least_slack(state: ClusterState, app: Application) -> tuple[int, str] | None:
-    """How many more milliseconds a backfilled job could run before it delays one that it overtook, and which."""
-    if not app.containers:
+    def reservation_on(self, node_state: NodeState, request: RoomRequest) -> ShadowReservation | None:
+        """The reservation that the request must respect on this node, if there is one."""
+        state = self._state
+        own = state.reservations.by_request.get(request)
+        if own is not None and node_state in own.parts:
+            return None
+        for holder in self.passed:
+            if holder is request:
+                break
+            if _could_use(state, holder, node_state) and self._comes_first(holder, request):
+                shadow = self.shadow(holder, request)
+                if shadow.parts:
+                    return shadow if node_state in shadow.parts else None
         return None
-    state.catch_up()
-    scheduling_pass = SchedulingPass(state)
-    scheduling_pass.run()
-    under_limits = [(each.request, each.over_ms()) for each in scheduling_pass.shortages if each.covers(app)]
-    slacks: list[tuple[int, str]] = []
-    for container in app.containers:
-        parts = state.reservations.on_node(state.node_state_of(container))
-        waiting: list[tuple[RoomRequest, int]] = [(part.reservation.request, part.start_ms()) for part in parts]
-        for request, start_ms in waiting + under_limits:
-            other = request.app
-            overtaken = other is not app and (other.submit_ms, other.serial) < (container.granted_ms, app.serial)
-            if overtaken and container.free_by_ms <= start_ms < NEVER:
-                slacks.append((start_ms - container.free_by_ms, other.id))
-    return min(slacks) if slacks else None
+
+    def barring(self, node_state: NodeState, request: RoomRequest) -> ShadowReservation | None:
+        """The same, if the request may not backfill it."""
+        shadow = self.reservation_on(node_state, request)
+        return None if shadow is None or shadow.lets_in(request, shadow.parts[node_state].start_ms) else shadow
+
+    def usable(self, node_state: NodeState, request: RoomRequest, space: NodeSpace) -> NodeSpace:
+        shadow = self.barring(node_state, request)
+        return space if shadow is None else shadow.withhold(shadow.parts[node_state], space)
+
+    def rules_out(self, request: RoomRequest, pool: Pool) -> bool:
+        """Turns down at once most of what a search would, from counts that are made once in a pass."""
+        if not self.passed:
+            return False
+        if request.together > 1 and self._has_too_few(pool, None, request.together):
+            return True
+        first = self.passed[0]
+        if first is request or not self._comes_first(first, request):
+            return False
+        shadow = self.shadow(first, request)
+        if not shadow.parts or shadow.lets_in(request, shadow.latest_ms()):
+            return False
+        return self._has_too_few(pool, shadow, request.together)
+
+    def _has_too_few(self, pool: Pool, shadow: ShadowReservation | None, wanted: int) -> bool:
+        counts = self._most_slots.get(shadow)
+        if counts is None:
+            counts = self._most_slots[shadow] = {}
+        if pool not in counts:
+            counter = SlotCounter(pool, shadow, wanted)
+            if pool.search(counter) is not None:
+                return False
+            counts[pool] = counter.slots
+        return counts[pool] < wanted
+
+    def _comes_first(self, holder: RoomRequest, request: RoomRequest) -> bool:
+        return self._state.starves(holder, request) and not self._state.reservations.outranks(request, holder)
+
+    def shadow(self, holder: RoomRequest, overtaker: RoomRequest) -> ShadowReservation:
+        """Where the holder's queue is owed its guarantee, other queues pass it only by time limits."""
+        state = self._state
+        sure = holder.app.queue != overtaker.app.queue and state.reservations.is_owed(holder)
+        shadow = self._known.get((holder, sure))
+        if shadow is None:
+            shadow = self._known[holder, sure] = ShadowReservation(state, holder, sure)
+            if shadow.parts:
+                self.shadows.append(shadow)
+        return shadow
+
+
+def _could_use(state: ClusterState, request: RoomRequest, node_state: NodeState) -> bool:
+    if not request.size.fits_in(node_state.kind.total) or not state.admits(request, node_state):
+        return False
+    return state.reservations.capacity(node_state, request, state.cluster.now_ms, request.per_node or 1) > 0

@@ -3,10 +3,11 @@
 from msgspec.structs import replace
 
 from treadle.core.scheduler.amount import ResourceSum
+from treadle.core.scheduler.availability import UNSURE_MS
 from treadle.core.scheduler.node_index import Pool
 from treadle.core.scheduler.node_selection import select_nodes
 from treadle.core.scheduler.nodes import NodeState
-from treadle.core.scheduler.records import NEVER, SchedulerNode
+from treadle.core.scheduler.records import SchedulerNode
 from treadle.core.scheduler.requests import RoomRequest, Shape
 from treadle.core.scheduler.reservations import NodeBooking, NodeReservation
 from treadle.core.scheduler.scheduling_pass import SchedulingPass
@@ -71,7 +72,7 @@ class Explainer:
         state.catch_up()
         self._pass = SchedulingPass(state)
         self._pass.run()
-        self._about_room: dict[tuple[int, str, str], list[Reason]] = {}
+        self._about_room: dict[tuple[int, int, int, str, str], list[Reason]] = {}
         self._rooms: dict[tuple[object, ...], ShapeRoom] = {}
         self._about_nodes: dict[tuple[Shape, str], Reason] = {}
         self._with_own_nodes = {node_state.only_user for node_state in state.layout.node_states.values()}
@@ -87,7 +88,7 @@ class Explainer:
         if request.shape.need.varies and probe.chosen is None:
             limited = self._limit_on_every_node(request) or limited
         reasons: list[Reason] = [limited] if limited else []
-        key = (request.class_id, app.user, app.queue)
+        key = (request.class_id, request.span_ms, request.expected_span_ms(), app.user, app.queue)
         if key not in self._about_room:
             self._about_room[key] = self._room_reasons(request)
         reasons += self._about_room[key]
@@ -133,7 +134,7 @@ class Explainer:
             if kept is not None:
                 return [kept]
             laid_out = not (request.gang and request.has_affinity) or any(
-                select_nodes(state, request, pool) for pool in request.shape.pools()
+                select_nodes(state, request, pool, self._pass.backfill) for pool in request.shape.pools()
             )
             if laid_out:
                 return []
@@ -165,7 +166,8 @@ class Explainer:
         usable_slots = 0
         kept: KeptFor | None = None
         for pool, node_state, free in room.roomy:
-            usable = request.slots_in(pool, node_state, self._state.reservations.space_for(node_state, request))
+            space = self._state.reservations.space_for(node_state, request)
+            usable = request.slots_in(pool, node_state, self._pass.backfill.usable(node_state, request, space))
             usable_slots += usable
             if usable_slots >= request.together:
                 return None
@@ -187,7 +189,10 @@ class Explainer:
                 reason = KeptFor("job", kept.reservation.request.app.id, _moment(kept.start_ms()))
             if pool.count(node_state, space, free) < free:
                 return reason
-        return None
+        shadow = self._pass.backfill.barring(node_state, request)
+        if shadow is None:
+            return None
+        return KeptFor("job", shadow.request.app.id, _moment(shadow.parts[node_state].start_ms))
 
     def _no_node(self, shape: Shape, request: RoomRequest) -> Reason:
         key = (shape, self._owner(request))
@@ -236,7 +241,7 @@ def _unfit(pool: Pool, node_state: NodeState, user: str) -> Unfit:
 
 
 def _moment(at_ms: int) -> int | None:
-    return at_ms if 0 < at_ms < NEVER else None
+    return at_ms if 1 < at_ms < UNSURE_MS else None
 
 
 def _widen(most_free: ResourceSum, node_state: NodeState) -> None:

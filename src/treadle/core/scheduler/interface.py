@@ -1,21 +1,23 @@
 """The one way into the native scheduler. Its callers read the records that it hands out, and it alone changes them."""
 
+from treadle.core.prediction import UNKNOWN_MS, Predictor
 from treadle.core.scheduler.amount import amount_of
 from treadle.core.scheduler.attributes.table import AttributeTable
-from treadle.core.scheduler.backfill import least_slack
 from treadle.core.scheduler.bookings import Calendar
 from treadle.core.scheduler.checker import check
 from treadle.core.scheduler.explanation import Explainer
 from treadle.core.scheduler.nodes import Layout, NodeState
 from treadle.core.scheduler.packing import Sample
+from treadle.core.scheduler.patience import Overtaken
 from treadle.core.scheduler.placer import Placer
 from treadle.core.scheduler.policy import ClusterTotals, Policy
 from treadle.core.scheduler.preemption import victim_of
-from treadle.core.scheduler.records import NEVER, Application, NodeContainer, SchedulerNode, devices_of
+from treadle.core.scheduler.records import Application, NodeContainer, SchedulerNode, devices_of
 from treadle.core.scheduler.requests import Requester, RoomRequest
+from treadle.core.scheduler.scheduling_pass import least_slack
 from treadle.core.scheduler.state import ClusterState
 from treadle.model.errors import Refused
-from treadle.model.facts import Fact, JobFact, MemoFact, NodeFact, ReservationFact, Room
+from treadle.model.facts import Fact, JobFact, MemoFact, NodeFact, OvertakenFact, ReservationFact, Room
 from treadle.model.job import MASTER, JobSpec, Tasks
 from treadle.model.nodes import NodeSpec
 from treadle.model.reasons import Reason
@@ -28,13 +30,14 @@ class Scheduler:
     """Takes nodes and requests, and grants containers. It knows no task."""
 
     def __init__(self, policy: Policy, settings: SchedulerSettings) -> None:
-        self._state = state = ClusterState(policy)
+        self._state = state = ClusterState(policy, settings.backfill == "predicted")
         self._placer = Placer(state, settings)
         self._explainer: Explainer | None = None
         self.cluster: ClusterTotals = state.cluster  # the time, the nodes and their sums
         self.layout: Layout = state.layout
         self.attributes: AttributeTable = state.layout.attributes
         self.calendar = Calendar(state)
+        self.predictor = Predictor()
 
     def begin(self, now_ms: int) -> None:
         """Comes before each round of changes, which `place` ends."""
@@ -42,7 +45,7 @@ class Scheduler:
         self._explainer = None
 
     def wake_ms(self) -> int:
-        return self._placer.preemption.wake_ms()
+        return self._placer.wake_ms()
 
     def place(self, requester: Requester) -> None:
         """Grants all that can be granted, and preempts where that is due."""
@@ -91,7 +94,8 @@ class Scheduler:
         requests: dict[int, RoomRequest] = {}
         for number, tasks in groups.items():
             shape = state.shapes.take(sizes[number], tasks, tasks.task_label or app.partition)
-            requests[number] = RoomRequest(app, tasks, shape, number, grace_ms)
+            prediction = self.predictor.predict(app.spec, tasks, number)
+            requests[number] = RoomRequest(app, tasks, shape, number, grace_ms, prediction)
         more_to_come: bool = app.spec.open
         if MASTER in requests and not more_to_come:
             requests[MASTER].task_shapes = list({each.shape: None for each in requests.values() if not each.for_master})
@@ -163,17 +167,20 @@ class Scheduler:
             models = self.layout.models_allowed(resource, request.shape.where) if request.shape.where else []
             self._state.histogram.add_sample(resource, Sample(milli, cpu_milli, memory_mib, models, count))
 
+    def learn_run_time(self, request: RoomRequest, ran_ms: int) -> None:
+        self.predictor.learn(request.prediction, ran_ms)
+        self._state.policy.predictions_changed(request.app.user)
+
     # Containers.
 
     def expect(self, container: NodeContainer, free_by_ms: int, terminating: bool) -> None:
         """Says when a container's room is sure to be free, and whether it is being stopped."""
         state = self._state
         container.free_by_ms, container.terminating = free_by_ms, terminating
-        for members, belongs in ((state.timed, free_by_ms < NEVER), (state.terminating, terminating)):
-            if belongs:
-                members[container] = None
-            else:
-                members.pop(container, None)
+        if terminating:
+            state.terminating[container] = None
+        else:
+            state.terminating.pop(container, None)
         state.changed[state.node_state_of(container)] = None
 
     def note_idle(self, container: NodeContainer, since_ms: int, reclaimable: bool) -> None:
@@ -236,25 +243,30 @@ class Scheduler:
     # Facts, and rebuilding from them.
 
     def track_facts(self) -> None:
-        """From now on, changes of reservations are noted for `take_facts`."""
+        """From now on, changes are noted for `take_facts`."""
         self._state.reservations.rewritten = {}
+        self._state.patience.changed = {}
+        self.predictor.changed = {}
 
     def take_facts(self) -> list[Fact]:
-        """The reservations and memos that have changed."""
+        """The scheduler's own facts that have changed."""
         state = self._state
         memos = state.policy.take_memos() + state.histogram.take_memos() + self._placer.preemption.take_memos()
-        return [*state.reservations.take_facts(), *memos]
+        return [*state.reservations.take_facts(), *state.patience.take_facts(), *self.predictor.take_facts(), *memos]
 
     def restore_node(self, fact: NodeFact) -> None:
         """Nodes must come in order of rank."""
         self._state.ledger.next_rank = fact.rank
         self.describe_node(fact.spec, fact.up, fact.drain)
 
-    def restore_container(self, request: RoomRequest, room: Room, serial: int, granted_ms: int) -> NodeContainer:
+    def restore_container(
+        self, request: RoomRequest, room: Room, serial: int, granted_ms: int, expected_ms: int
+    ) -> NodeContainer:
         state, node_state = self._state, self.layout.node_states[room.node]
         by_name = {(unit.device.kind, unit.device.id): unit for unit in node_state.node.units}
         units = tuple([by_name[name] for name in room.devices])
         container = NodeContainer(request, node_state.node, amount_of(room.size), units, serial, granted_ms)
+        container.expected_ms = expected_ms or request.prediction.limit_ms or UNKNOWN_MS
         state.ledger.hold(container)
         state.ledger.next_serial = max(state.ledger.next_serial, serial)
         state.enter(request, container, node_state)
@@ -270,6 +282,10 @@ class Scheduler:
             for node, slots in fact.slots:
                 reservations.reserve(reservation, node_states[node], slots)
             reservations.trim(reservation, request.pending)
+
+    def restore_overtaken(self, request: RoomRequest, fact: OvertakenFact) -> None:
+        if request.pending and self._state.profile.predicts:
+            self._state.patience.enter(request, Overtaken(fact.since_ms, fact.overdue))
 
     def restore_memo(self, memo: MemoFact) -> None:
         """Memos come last."""

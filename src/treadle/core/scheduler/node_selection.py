@@ -2,6 +2,7 @@
 
 from typing import Final
 
+from treadle.core.scheduler.backfill import Backfill
 from treadle.core.scheduler.needs import ANY_UNIT, Fit
 from treadle.core.scheduler.node_index import NodeFilter, Pool
 from treadle.core.scheduler.nodes import NodeSpace, NodeState
@@ -25,8 +26,9 @@ class Assignment:
 class NodeSelector(NodeFilter):
     """One search, for one request in one pool."""
 
-    def __init__(self, state: ClusterState, request: RoomRequest, pool: Pool) -> None:
+    def __init__(self, state: ClusterState, request: RoomRequest, pool: Pool, backfill: Backfill) -> None:
         self.state = state
+        self.backfill = backfill
         self.request = request
         self.pool = pool
         self.assignments: list[Assignment] = []
@@ -49,6 +51,9 @@ class NodeSelector(NodeFilter):
     def consider(self, node_state: NodeState, space: NodeSpace) -> bool:
         request, state = self.request, self.state
         fit = self.fit(node_state, space) if state.admits(request, node_state) else None
+        if fit is not None and self.backfill.passed:
+            usable = self.backfill.usable(node_state, request, space)
+            fit = fit if usable is space else self.fit(node_state, usable)
         if fit is None or (request.for_master and not state.guard.allows(request, node_state)):
             return False
         self.assignments.append(Assignment(node_state, fit))
@@ -100,8 +105,8 @@ class NodeOffer:
 class GangSelector(NodeSelector):
     """Gathers nodes in the same order as for one task, and takes as few of them as it can."""
 
-    def __init__(self, state: ClusterState, request: RoomRequest, pool: Pool) -> None:
-        super().__init__(state, request, pool)
+    def __init__(self, state: ClusterState, request: RoomRequest, pool: Pool, backfill: Backfill) -> None:
+        super().__init__(state, request, pool, backfill)
         self._offers: dict[NodeState, NodeOffer] = {}
         self._slots = 0
         self._spare = 0
@@ -122,6 +127,7 @@ class GangSelector(NodeSelector):
         request = self.request
         if not request.may_use(node_state):
             return False
+        space = self.backfill.usable(node_state, request, space)
         slots = request.bundled(self.pool.count(node_state, space, request.most_on_a_node))
         known = self._offers[node_state].slots if node_state in self._offers else 0
         if slots <= known:
@@ -163,7 +169,9 @@ class GangSelector(NodeSelector):
         return best
 
 
-def select_nodes(state: ClusterState, request: RoomRequest, pool: Pool) -> list[Assignment]:
-    if not pool.has_room() and not state.reservations.may_serve(request):
+def select_nodes(state: ClusterState, request: RoomRequest, pool: Pool, backfill: Backfill) -> list[Assignment]:
+    if not state.reservations.may_serve(request) and (not pool.has_room() or backfill.rules_out(request, pool)):
         return []
-    return (GangSelector(state, request, pool) if request.gang else NodeSelector(state, request, pool)).find()
+    if request.gang:
+        return GangSelector(state, request, pool, backfill).find()
+    return NodeSelector(state, request, pool, backfill).find()

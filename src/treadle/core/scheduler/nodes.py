@@ -99,6 +99,7 @@ class NodeState:
         self._without_units = NodeSpace(node.free, [])
         self.open = self._without_units  # what is free, and kept for nobody
         self.group: NodeGroup | None = None
+        self.version = 0  # rises whenever it is indexed again
 
     def free(self) -> NodeSpace:
         return NodeSpace(self.node.free.copy(), self._free_units())

@@ -75,6 +75,10 @@ class Policy(ABC):
     def charge(self, container: NodeContainer, sign: int) -> None:
         """A grant or a reservation began (+1) or ended (-1)."""
 
+    def predictions_changed(self, user: str) -> None:
+        """The user's asks may now be expected to run longer, or shorter."""
+        return
+
     # Asked by the native placer. None of these changes an account.
 
     @abstractmethod

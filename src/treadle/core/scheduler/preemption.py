@@ -17,7 +17,7 @@ from treadle.core.scheduler.policy import Visitor
 from treadle.core.scheduler.records import NEVER, NodeContainer, ResourceAsk
 from treadle.core.scheduler.requests import Requester, RoomRequest
 from treadle.core.scheduler.reservations import beside_bookings
-from treadle.core.scheduler.scheduling_pass import Shortage, shortage_of
+from treadle.core.scheduler.shortages import Shortage, shortage_of
 from treadle.core.scheduler.state import ClusterState
 from treadle.model.facts import MemoFact
 from treadle.model.resources import CPU, MEMORY

@@ -112,6 +112,15 @@ class ResourceAsk:
         self.placement: Placement | None = None
         self.pending = 0
         self.class_id = 0  # its equivalence class, whose asks are turned down together; see Policy.offer
+        self.span_ms = NEVER  # the longest that one of its containers can hold room
+
+    def expected_span_ms(self) -> int:
+        """How long one of its containers is expected to hold room."""
+        return self.span_ms
+
+    def share_of(self, total: ResourceSum) -> float:
+        """The part of the cluster that all of its containers would take."""
+        return self.size.dominant_share(total)
 
 
 class NodeContainer:
@@ -136,6 +145,7 @@ class NodeContainer:
         self.granted_ms = now_ms
         self.reserved = False
         self.free_by_ms = NEVER  # when its room is sure to be free, if a limit says so
+        self.expected_ms = 0  # its run time, as predicted when it was granted
         self.terminating = False  # it has been chosen to stop
         self.idle_since_ms = NEVER  # while its devices are measured as idle
         self.reclaimable = False  # they have been idle for its job's idle limit

@@ -3,12 +3,13 @@
 from abc import ABC, abstractmethod
 from typing import Final
 
+from treadle.core.prediction import Prediction
 from treadle.core.scheduler.amount import ResourceSum
 from treadle.core.scheduler.needs import Need
 from treadle.core.scheduler.node_index import NodeIndex, Pool, Ranking
 from treadle.core.scheduler.nodes import Layout, NodeSpace, NodeState
 from treadle.core.scheduler.packing import TaskHistogram
-from treadle.core.scheduler.records import NEVER, Application, NodeContainer, ResourceAsk
+from treadle.core.scheduler.records import Application, NodeContainer, ResourceAsk
 from treadle.model.expressions import AffinityRule, Expression, all_of
 from treadle.model.job import MASTER, Place, Tasks
 from treadle.model.resources import Resources
@@ -137,7 +138,9 @@ class ShapeTable:
 class RoomRequest(ResourceAsk):
     """So many containers for one group of tasks, with its constraints, gang size and time limit."""
 
-    def __init__(self, app: Application, tasks: Tasks, shape: Shape, request: int, grace_ms: int) -> None:
+    def __init__(
+        self, app: Application, tasks: Tasks, shape: Shape, request: int, grace_ms: int, prediction: Prediction
+    ) -> None:
         for_master = request == MASTER
         super().__init__(app, shape.need.size, tasks.priority, request, for_master)
         spec = app.spec
@@ -153,7 +156,8 @@ class RoomRequest(ResourceAsk):
         self.tagged = False  # its containers are counted for affinity rules
         self.running = 0  # its containers
         self.user_holds = ResourceSum()  # in the whole cluster; shared by the user's requests
-        self.span_ms = NEVER  # the longest that one of its containers can hold room
+        self.prediction = prediction
+        self._count: int = tasks.count
         if spec.time_limit_ms is not None and not for_master:
             self.span_ms = spec.time_limit_ms + grace_ms
         self.task_shapes: list[Shape] = []  # of a master: its job's tasks
@@ -170,12 +174,19 @@ class RoomRequest(ResourceAsk):
     def key(self) -> str:
         return f"{self.app.id}/{self.request}"
 
+    def expected_span_ms(self) -> int:
+        run_ms = self.prediction.run_ms()
+        return self.span_ms if run_ms == self.prediction.limit_ms else run_ms
+
+    def share_of(self, total: ResourceSum) -> float:
+        return min(1.0, self.size.dominant_share(total) * float(self._count))
+
     def equivalence_class(self, shapes: ShapeTable) -> int:
-        """A number that it shares with the requests that would get the same answer from placement."""
+        """A number that it shares with the requests that would get the same answer from placement, if as long."""
         if self.has_affinity:
             return shapes.new_class_id()
         particular = [each for each in self.task_shapes if each.where or not each.need.plain]
-        traits = (self.for_master, self.has_master, self.preemptible, self.together, self.per_node, self.span_ms)
+        traits = (self.for_master, self.has_master, self.preemptible, self.together, self.per_node)
         return shapes.class_id(self.shape, (*traits, self.app.priority, self.app.own_priority, *particular))
 
     def may_use(self, node_state: NodeState) -> bool:

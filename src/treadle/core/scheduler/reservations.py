@@ -1,8 +1,9 @@
-"""Room that is kept, by a booking or by a reservation for tasks that wait, and who may backfill it meanwhile."""
+"""Room that is kept on certain nodes, by a booking or for tasks that preempt, and who may use it meanwhile."""
 
 from typing import Final
 
 from treadle.core.scheduler.amount import NOTHING, ResourceSum
+from treadle.core.scheduler.node_index import Pool
 from treadle.core.scheduler.nodes import NodeSpace, NodeState
 from treadle.core.scheduler.policy import Policy
 from treadle.core.scheduler.records import NEVER, Unit
@@ -40,7 +41,7 @@ class NodeBooking:
 
 
 class Reservation:
-    """Room that is being gathered for a waiting request, in parts on some nodes."""
+    """Room that a preemption is freeing for a waiting request, in parts on some nodes."""
 
     def __init__(self, request: RoomRequest, serial: int, made_ms: int) -> None:
         self.request = request
@@ -50,7 +51,6 @@ class Reservation:
         self.slots = 0
         self.ready: dict[NodeState, None] = {}  # where its room is free now
         self.backfillable: dict[NodeState, None] = {}  # where others may still be let in
-        self.behind_masters: dict[NodeState, None] = {}  # where it cannot be met until a master leaves
         self.gang_start_ms = -1  # worked out when it is needed
 
     def is_ready(self) -> bool:
@@ -79,10 +79,7 @@ class NodeReservation:
         return reservation.gang_start_ms
 
     def can_backfill(self, request: RoomRequest, now_ms: int) -> bool:
-        """Whether it may use this room: it will end in time, or the room awaits masters and its own is running."""
-        behind = self.reservation.behind_masters
-        if request.has_master and behind and (self.reservation.request.gang or self.node_state in behind):
-            return True
+        """Whether it is sure to end before this room is needed."""
         return request.span_ms < NEVER and now_ms + request.span_ms <= self.start_ms() < NEVER
 
 
@@ -93,7 +90,7 @@ def beside_bookings(space: NodeSpace, bookings: list[NodeBooking], request: Room
     return space
 
 
-class AvailabilityProfile:
+class ReservedRoom:
     """Works out, for each reservation on a node in turn, when it will be met and what must stay free until then."""
 
     def __init__(self, node_state: NodeState, bookings: list[NodeBooking]) -> None:
@@ -118,21 +115,18 @@ class AvailabilityProfile:
             met = self._holds(part, self._future, part.slots)
         part.ready_ms = self._future_ms if met else NEVER
         part.assured = part.ready_ms <= self._assured_ms
-        behind_masters = not met and not self._holds(part, node_state.beside_masters(), part.slots)
         self._choose_room(part, self._future if met else self._present)
         part.kept = part.size
         if met:
             part.kept = part.size.copy()
-            part.kept.memory_mib = max(0, part.size.memory_mib - self._coming.memory_mib)
-            part.kept.cpu_milli = max(0, part.size.cpu_milli - self._coming.cpu_milli)
+            part.kept.shrink(self._coming)
             self._coming.add(part.kept)
             self._coming.add(part.size, -1)
         self._present.withhold(part.kept, part.closed)
         self._future.withhold(part.size, part.closed)
         reservation.gang_start_ms = -1
         _mark(reservation.ready, node_state, ready)
-        _mark(reservation.backfillable, node_state, met or behind_masters)
-        _mark(reservation.behind_masters, node_state, behind_masters)
+        _mark(reservation.backfillable, node_state, met)
 
     def _usable(self, part: NodeReservation, space: NodeSpace) -> NodeSpace:
         return beside_bookings(space.copy(), self._bookings, part.reservation.request, part.reservation.made_ms)
@@ -143,32 +137,38 @@ class AvailabilityProfile:
         return pool is not None and pool.count(self._node_state, usable, slots) == slots
 
     def _choose_room(self, part: NodeReservation, then: NodeSpace) -> None:
-        """Keeps the devices that will be freest by then, and of those the ones that are busiest now."""
         node_state = self._node_state
         part.size, part.closed = ResourceSum(), ()
         pool = part.reservation.request.shape.pool_of(node_state)
-        if pool is None:
-            return
-        if pool.need.plain:
-            part.size.add(pool.need.size, part.slots)
-            return
-        empty = self._usable(part, node_state.whole())
-        allowed = pool.units_allowed(node_state)
-        units = [
-            unit for unit in node_state.node.units if empty.unit_milli[unit.index] > 0 and allowed >> unit.index & 1
-        ]
-        needed: dict[Unit, None] = {}
-        for _ in range(part.slots):
-            fit = pool.fit(node_state, empty)
-            if fit is not None:
-                empty.add(fit.size, fit.units, -1)
-                part.size.add(fit.size)
-                needed.update(dict.fromkeys(fit.units))
-        for resource in node_state.kind.with_units:
-            count = len([unit for unit in needed if unit.resource == resource])
-            indexes = [unit.index for unit in units if unit.resource == resource and pool.need.suits(unit)]
-            ranked = sorted([(-then.unit_milli[index], self._present.unit_milli[index], index) for index in indexes])
-            part.closed += tuple([node_state.node.units[index] for _, _, index in ranked[:count]])
+        if pool is not None:
+            empty = self._usable(part, node_state.whole())
+            part.size, part.closed = room_for(pool, node_state, part.slots, empty, self._present, then)
+
+
+def room_for(
+    pool: Pool, node_state: NodeState, slots: int, empty: NodeSpace, present: NodeSpace, then: NodeSpace
+) -> tuple[ResourceSum, tuple[Unit, ...]]:
+    """What so many tasks will take: the devices that will be freest by then, and of those the busiest now."""
+    size = ResourceSum()
+    if pool.need.plain:
+        size.add(pool.need.size, slots)
+        return size, ()
+    allowed = pool.units_allowed(node_state)
+    units = [unit for unit in node_state.node.units if empty.unit_milli[unit.index] > 0 and allowed >> unit.index & 1]
+    needed: dict[Unit, None] = {}
+    for _ in range(slots):
+        fit = pool.fit(node_state, empty)
+        if fit is not None:
+            empty.add(fit.size, fit.units, -1)
+            size.add(fit.size)
+            needed.update(dict.fromkeys(fit.units))
+    closed: list[Unit] = []
+    for resource in node_state.kind.with_units:
+        count = len([unit for unit in needed if unit.resource == resource])
+        indexes = [unit.index for unit in units if unit.resource == resource and pool.need.suits(unit)]
+        ranked = sorted([(-then.unit_milli[index], present.unit_milli[index], index) for index in indexes])
+        closed += [node_state.node.units[index] for _, _, index in ranked[:count]]
+    return size, tuple(closed)
 
 
 def _mark(node_states: dict[NodeState, None], node_state: NodeState, member: bool) -> None:
@@ -202,6 +202,14 @@ class Reservations:
     def bookings_on(self, node_state: NodeState) -> list[NodeBooking]:
         return self.bookings.get(node_state, _NO_BOOKINGS)
 
+    def keeps_any(self, node_state: NodeState) -> bool:
+        return node_state in self._by_node or node_state in self.bookings
+
+    def provides_for(self, request: RoomRequest) -> bool:
+        """Whether room is being freed for all that it still wants."""
+        reservation = self.by_request.get(request)
+        return reservation is not None and reservation.slots == request.pending
+
     def reservation(self, request: RoomRequest) -> Reservation:
         """The request's reservation, made now if it has none."""
         reservation = self.by_request.get(request)
@@ -226,7 +234,7 @@ class Reservations:
         if part.slots:
             return
         del reservation.parts[node_state]
-        for node_states in (reservation.ready, reservation.backfillable, reservation.behind_masters):
+        for node_states in (reservation.ready, reservation.backfillable):
             node_states.pop(node_state, None)
         self._by_node[node_state].remove(part)
         if not self._by_node[node_state]:
@@ -239,6 +247,15 @@ class Reservations:
         reservation = part.reservation
         for each in list(reservation.parts.values()) if reservation.request.gang else [part]:
             self.reserve(reservation, each.node_state, -each.slots)
+
+    def drop_unassured(self) -> bool:
+        """Lets go of a part that the tasks being stopped will no longer free, as another has taken its room."""
+        for reservation in self.by_request.values():
+            for part in reservation.parts.values():
+                if not part.assured:
+                    self.drop(part)
+                    return True
+        return False
 
     def trim(self, reservation: Reservation, slots: int) -> None:
         """Gives up the latest parts, down to this many slots."""
@@ -262,12 +279,12 @@ class Reservations:
 
     def profile(self, node_state: NodeState) -> NodeSpace:
         """Brings the node's reservations up to date, and returns the room that is open to everyone."""
-        if node_state not in self._by_node and node_state not in self.bookings:
+        if not self.keeps_any(node_state):
             return node_state.free_view()
         parts, bookings, space = self.on_node(node_state), self.bookings_on(node_state), node_state.free()
         for booked in bookings:
             booked.withhold(space)
-        profile = AvailabilityProfile(node_state, bookings)
+        profile = ReservedRoom(node_state, bookings)
         for part in parts:
             profile.assess(part)
             space.withhold(part.kept, part.closed)
@@ -298,8 +315,14 @@ class Reservations:
         pool = request.shape.pool_of(node_state) if request.may_use(node_state) else None
         if pool is None:
             return 0
-        empty = beside_bookings(node_state.whole(), self.bookings_on(node_state), request, at_ms)
-        return request.bundled(pool.count(node_state, empty, most))
+        return request.bundled(pool.count(node_state, self.whole_for(node_state, request, at_ms), most))
+
+    def whole_for(self, node_state: NodeState, request: RoomRequest, at_ms: int) -> NodeSpace:
+        """The room that the request could use, were the node empty."""
+        return beside_bookings(node_state.whole(), self.bookings_on(node_state), request, at_ms)
+
+    def is_owed(self, request: RoomRequest) -> bool:
+        return self._guarantees and self._policy.owed(request, request.least)
 
     def outranks(self, request: RoomRequest, holder: RoomRequest) -> bool:
         """Whether it may take the holder's room: by priority in one queue, or if only its queue is below guarantee."""
@@ -307,8 +330,7 @@ class Reservations:
             return False
         if request.app.queue == holder.app.queue:
             return request.app.outranks(holder.app)
-        policy = self._policy
-        return self._guarantees and policy.owed(request, request.least) and not policy.owed(holder, holder.least)
+        return self.is_owed(request) and not self.is_owed(holder)
 
     def may_let_in(self) -> bool:
         """Whether any kept room could be granted now."""
@@ -323,7 +345,7 @@ class Reservations:
         """Whether the request could be granted any kept room."""
         if self.bookings or not self.by_request:
             return bool(self.bookings)
-        if request.span_ms < NEVER or request.has_master or self._any_may_outrank():
+        if request.span_ms < NEVER or self._any_may_outrank():
             return True
         own = self.by_request.get(request)
         return own is not None and (request.gang or bool(own.ready))
@@ -345,12 +367,11 @@ class Reservations:
     def other_nodes(self, request: RoomRequest) -> list[NodeState]:
         """Where it may get at room that is kept for others."""
         node_states = dict.fromkeys(self.bookings) if request.span_ms < NEVER else {}
-        may_outrank = self.ranked_queues > 0 or (self._guarantees and self._policy.owed(request, request.least))
+        may_outrank = self.ranked_queues > 0 or self.is_owed(request)
         for holder, reservation in self.by_request.items():
-            stalled = request.has_master and holder.gang and bool(reservation.behind_masters)
-            if stalled or (may_outrank and holder is not request and self.outranks(request, holder)):
+            if may_outrank and holder is not request and self.outranks(request, holder):
                 node_states.update(dict.fromkeys(reservation.parts))
-            elif request.span_ms < NEVER or request.has_master:
+            elif request.span_ms < NEVER:
                 node_states.update(reservation.backfillable)
         return _fullest_first(node_states, request)
 

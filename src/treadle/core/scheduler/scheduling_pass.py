@@ -1,66 +1,25 @@
 """One pass over the waiting requests, in the policy's order, to the first that can start. It changes nothing."""
 
 from treadle.core.scheduler.amount import ResourceSum
+from treadle.core.scheduler.backfill import Backfill
 from treadle.core.scheduler.node_selection import Assignment, select_nodes
-from treadle.core.scheduler.paths import within
 from treadle.core.scheduler.policy import Visitor
 from treadle.core.scheduler.records import NEVER, Application, ResourceAsk
 from treadle.core.scheduler.requests import RoomRequest
+from treadle.core.scheduler.shortages import Shortage, shortage_of
 from treadle.core.scheduler.state import ClusterState
-from treadle.model.reasons import JOBS, Limited
-
-
-class Shortage:
-    """A queue's or user's limit that blocks a request until other containers under that limit end."""
-
-    def __init__(self, state: ClusterState, request: RoomRequest, limited: Limited) -> None:
-        self.request = request
-        self.resource: str = limited.resource
-        self.lacking: int = limited.used + limited.asked - limited.limit
-        self._queue: str = limited.name if limited.scope == "queue" else request.app.queue
-        self._user = "" if limited.scope == "queue" else request.app.user
-        self._state = state
-        self._over_ms = -1
-
-    def covers(self, app: Application) -> bool:
-        return within(app.queue, self._queue) and (not self._user or self._user == app.user)
-
-    def holds_back(self, request: RoomRequest) -> bool:
-        """Whether a later request must wait, so that what is given back adds up. Tasks of running masters never do."""
-        if request.has_master or not self.covers(request.app) or not self._state.starves(self.request, request):
-            return False
-        if not request.size.get(self.resource) and not request.shape.need.varies:
-            return False
-        return request.span_ms == NEVER or not self._state.cluster.now_ms + request.span_ms <= self.over_ms() < NEVER
-
-    def over_ms(self) -> int:
-        """When time limits will have freed enough."""
-        if self._over_ms < 0:
-            self._over_ms, lacking = NEVER, self.lacking
-            inside = [each for each in self._state.timed if self.covers(each.app)]
-            for free_by_ms, amount in sorted([(each.free_by_ms, each.size.get(self.resource)) for each in inside]):
-                lacking -= amount
-                if lacking <= 0:
-                    self._over_ms = free_by_ms
-                    break
-        return self._over_ms
-
-
-def shortage_of(state: ClusterState, request: RoomRequest, limited: Limited) -> Shortage | None:
-    if limited.scope not in ("queue", "user") or limited.resource == JOBS or request.preemptible:
-        return None
-    if request.app.used.get(limited.resource) + limited.asked > limited.limit or not request.shape.is_possible():
-        return None
-    return Shortage(state, request, limited)
+from treadle.model.reasons import Limited
 
 
 class SchedulingPass(Visitor):
-    """Leaves the request that can start in `chosen`, and those that it overtakes in `passed`."""
+    """Leaves the request that can start in `chosen`, and those that it overtakes in `backfill` and `shortages`."""
 
     def __init__(self, state: ClusterState) -> None:
         self._state = state
         self._preemptible_tier = False
-        self.passed: list[RoomRequest] = []  # for want of room
+        self._overdue = state.patience.overdue
+        self._overdue_tried = 0
+        self.backfill = Backfill(state)
         self.shortages: list[Shortage] = []
         self.limited: Limited | None = None  # what stopped the last request that was tried
         self.chosen: RoomRequest | None = None
@@ -68,7 +27,9 @@ class SchedulingPass(Visitor):
 
     def run(self, preemptible_tier: bool = True) -> RoomRequest | None:
         """Preemptible jobs get only what nobody else can use."""
-        if not self._state.policy.offer(self) and preemptible_tier and self._state.preemptible_requests:
+        if self._state.policy.offer(self) or self._take_overdue(None):
+            return self.chosen
+        if preemptible_tier and self._state.preemptible_requests:
             self._preemptible_tier = True
             self._state.policy.offer(self)
         return self.chosen
@@ -77,11 +38,27 @@ class SchedulingPass(Visitor):
         assert isinstance(ask, RoomRequest)
         if ask.preemptible != self._preemptible_tier:
             return False
-        if self.shortages and self.shortage_before(ask) is not None:
+        if not self._overdue:
+            return self._take(ask)
+        return self._take_overdue(ask) or (ask not in self._overdue[: self._overdue_tried] and self._take(ask))
+
+    def _take_overdue(self, offered: RoomRequest | None) -> bool:
+        """Overdue requests go before any that does not outrank them."""
+        while self._overdue_tried < len(self._overdue):
+            request = self._overdue[self._overdue_tried]
+            if offered is not None and self._state.reservations.outranks(offered, request):
+                break
+            self._overdue_tried += 1
+            if self._take(request):
+                return True
+        return False
+
+    def _take(self, request: RoomRequest) -> bool:
+        if self.shortages and self.shortage_before(request) is not None:
             return False
-        if self.attempt(ask):
+        if self.attempt(request):
             return True
-        shortage = None if self.limited is None else shortage_of(self._state, ask, self.limited)
+        shortage = None if self.limited is None else shortage_of(self._state, request, self.limited)
         if shortage is not None:
             self.shortages.append(shortage)
         return False
@@ -101,7 +78,7 @@ class SchedulingPass(Visitor):
             if limited is None:
                 if request.for_master and not state.guard.tasks_fit(request):
                     return False
-                assignments = select_nodes(state, request, pool)
+                assignments = select_nodes(state, request, pool, self.backfill)
                 lacks_room = lacks_room or not assignments
                 if assignments and request.shape.need.varies:
                     limited = state.policy.limit(request, _sum_of(assignments), pool.partition)
@@ -110,9 +87,18 @@ class SchedulingPass(Visitor):
                     return True
             if self.limited is None and pool.partition == request.partition:
                 self.limited = limited
-        if lacks_room and not request.preemptible:
-            self.passed.append(request)
+        if lacks_room and not request.preemptible and not state.reservations.provides_for(request):
+            self.backfill.passed.append(request)
         return False
+
+    def wake_ms(self) -> int:
+        """When a task in the way outlives its expected end, after which others may backfill."""
+        wake_ms = NEVER
+        for shadow in self.backfill.shadows:
+            wake_ms = min(wake_ms, shadow.wake_ms)
+        for shortage in self.shortages:
+            wake_ms = min(wake_ms, shortage.wake_ms)
+        return wake_ms
 
 
 def _sum_of(assignments: list[Assignment]) -> ResourceSum:
@@ -120,3 +106,27 @@ def _sum_of(assignments: list[Assignment]) -> ResourceSum:
     for assignment in assignments:
         total.add(assignment.fit.size)
     return total
+
+
+def least_slack(state: ClusterState, app: Application) -> tuple[int, str] | None:
+    """How many more milliseconds a backfilled job could run before it delays one that it overtook, and which."""
+    if not app.containers:
+        return None
+    state.catch_up()
+    scheduling_pass = SchedulingPass(state)
+    scheduling_pass.run()
+    under_limits = [(each.request, each.over_ms()) for each in scheduling_pass.shortages if each.covers(app)]
+    slacks: list[tuple[int, str]] = []
+    for container in app.containers:
+        node_state, overtaker = state.node_state_of(container), container.ask
+        assert isinstance(overtaker, RoomRequest)
+        waiting = [(part.reservation.request, part.start_ms()) for part in state.reservations.on_node(node_state)]
+        shadow = scheduling_pass.backfill.reservation_on(node_state, overtaker)
+        if shadow is not None:
+            waiting.append((shadow.request, shadow.parts[node_state].start_ms))
+        for request, start_ms in waiting + under_limits:
+            other = request.app
+            overtaken = other is not app and (other.submit_ms, other.serial) < (container.granted_ms, app.serial)
+            if overtaken and container.free_by_ms <= start_ms < NEVER:
+                slacks.append((start_ms - container.free_by_ms, other.id))
+    return min(slacks) if slacks else None

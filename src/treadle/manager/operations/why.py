@@ -24,7 +24,7 @@ from treadle.model.errors import Refused
 from treadle.model.facts import NodeFact
 from treadle.model.job import JobSpec
 from treadle.model.reasons import Pending, Reason
-from treadle.protocol.client import DryRun, ExportHistory, Selection, WhatIf, Why
+from treadle.protocol.client import DryRun, ExportHistory, WhatIf, Why
 from treadle.whatif.why.plans import Permissions
 from treadle.whatif.worker_process import WorkerCall
 from treadle.words.amounts import duration
@@ -32,7 +32,6 @@ from treadle.words.answer import DRAFT, Answer, Waited
 from treadle.words.reasons import cause, finding, headline
 
 WHAT_IF_S = 100
-PAST_JOBS = 1000  # whose run times inform the estimates
 FACTS_AT_ONCE = 500
 LOOK_EVERY_S = 1
 LONGEST_LOOK_S = 0.005
@@ -87,7 +86,6 @@ async def watch_waits(manager: Manager) -> None:
 
 @operation()
 async def why(manager: Manager, caller: Caller, request: Why) -> Answer:
-    past = await _past(manager)
     owner = (await find(manager, request.job)).fact.spec.user
     owner_is_admin = caller.admin if caller.user == owner else caller_named(manager, await account(owner), "").admin
     job = await find(manager, request.job)
@@ -113,7 +111,7 @@ async def why(manager: Manager, caller: Caller, request: Why) -> Answer:
             replace(each, job=manager.jobs[each.job].fact.spec.shown_id) for each in manager.core.idle_holders(job.id)
         ],
     )
-    return await _tried(manager, caller, begun, past, None, permissions)
+    return await _tried(manager, caller, begun, [], None, permissions)
 
 
 @operation()
@@ -122,7 +120,7 @@ async def dry_run(manager: Manager, caller: Caller, request: DryRun) -> Answer:
     spec, warnings = job_spec(manager, caller, request.submission)
     awaited = await look_up(manager, request.submission)
     spec = replace(spec, after=dependencies(manager, spec, request.submission, awaited))
-    past = await _past(manager) + [job for jobs in awaited.values() for job in jobs]
+    past = [job for jobs in awaited.values() for job in jobs]
     begun = Answer(
         DRAFT, manager.now_ms(), "It is not known whether it would wait.", notes=list(warnings), user=spec.user
     )
@@ -154,10 +152,6 @@ def _permissions(manager: Manager, job_id: str, owner_is_admin: bool) -> Permiss
     if restoration and job_id in restoration.jobs:
         return replace(permissions, releaser="admin" if restoration.leases_over else "nobody")
     return permissions
-
-
-async def _past(manager: Manager) -> list[ManagedJob]:
-    return await manager.site.store.select(Selection(states=("finished",)), PAST_JOBS)
 
 
 async def _tried(

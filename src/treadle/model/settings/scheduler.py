@@ -13,6 +13,7 @@ Count = Annotated[int, Meta(ge=0)]
 class SchedulerSettings(Struct, frozen=True):
     master_share: Annotated[float, Meta(gt=0, le=1)] = 0.5  # the most of the cluster that masters may hold
     half_life_ms: int = 0  # of past use; 0 forgets it at once
+    backfill: Literal["predicted", "easy"] = "predicted"  # "easy" goes by order of arrival and time limits alone
     preempt_for_guarantees: bool = False  # stop others' tasks to give a queue its guarantee
     preempt_for_priority: bool = False  # stop tasks of lower priority, in the same queue, for a job of higher
     grace_ms: int = 10_000  # between the request to stop and the kill, unless the job sets its own

@@ -8,13 +8,13 @@ from msgspec.structs import replace
 
 from treadle.config.load import load_settings
 from treadle.core.events import KillJob
-from treadle.core.prediction import RunTimePredictor
 from treadle.core.scheduler.records import NEVER
 from treadle.model.errors import Refused, TreadleError
-from treadle.model.facts import ENDED, AttributesFact, Fact, JobFact, NodeFact
+from treadle.model.facts import AttributesFact, Fact, NodeFact
 from treadle.model.job import JobSpec
 from treadle.model.settings import Settings
 from treadle.model.workload import RecordedJob
+from treadle.whatif.forecast import HORIZON_MS, Outlook
 from treadle.whatif.queues import leaves
 from treadle.whatif.why.plans import Ladder, Permissions, Plan, PlanContext, admin_command, machine_action
 from treadle.whatif.why.remedies import RemedySearch
@@ -23,7 +23,6 @@ from treadle.words.amounts import duration
 from treadle.words.answer import Answer
 from treadle.words.reasons import finding, starts
 
-HORIZON_MS = 30 * 86_400_000
 _SCHEDULING = ("scheduler", "queues", "projects", "groups", "yarn", "capacity", "fair")
 _BASIS = "Times assume that no new job arrives, and that a task runs as long as others like it did, or to its limit."
 
@@ -31,20 +30,18 @@ _BASIS = "Times assume that no new job arrives, and that a task runs as long as 
 def answers(
     settings: Settings, answer: Answer, draft: JobSpec | None, permissions: Permissions, lines: bytes
 ) -> Iterator[Answer]:
-    """Adds to what the manager could say by itself. `lines` are its facts, with those of some jobs that have ended."""
-    facts: list[Fact] = list(map(_with_any_outcome, msgspec.json.Decoder(Fact).decode_lines(lines)))
+    """Adds to what the manager could say by itself. `lines` are its facts, and those of jobs that a draft awaits."""
     now_ms, source = answer.at_ms, settings.source
-    live = [fact for fact in facts if isinstance(fact, JobFact) and fact.state not in ENDED]
-    predictor = RunTimePredictor(facts, now_ms)
-    jobs = [RecordedJob(fact.spec, fact.submit_ms, predictor.durations_ms(fact.spec)) for fact in live]
-    jobs += [RecordedJob(draft, now_ms, predictor.durations_ms(draft))] if draft else []
+    outlook = Outlook(msgspec.json.Decoder(Fact).decode_lines(lines), now_ms)
+    facts, jobs = outlook.facts, outlook.jobs()
+    jobs += [RecordedJob(draft, now_ms, outlook.durations_ms(draft))] if draft else []
     job = next(each for each in jobs if each.spec.id == answer.job)
 
     def read(overrides: Sequence[str]) -> Settings:
         groups = Path(source.groups) if source.groups else None
         return load_settings(list(map(Path, source.paths)), [*source.overrides, *overrides], groups)
 
-    runner = RebuildingRunner(settings, read, job, now_ms, facts, jobs, predictor.durations_ms)
+    runner = RebuildingRunner(settings, read, job, now_ms, facts, jobs, outlook.durations_ms)
     baseline = runner.trial(Plan())
     row = next(each for each in baseline.record.jobs if each.recorded is job)
     if row.state == "rejected":
@@ -62,7 +59,7 @@ def answers(
         queues,
         max(others, default=0),
         started or permissions.releaser != "owner",  # a job from a backup may have run since
-        predictor.usual_ms(job.spec) or 0,
+        outlook.usual_ms(job.spec),
         permissions,
     )
     search = RemedySearch(runner, context, now_ms + HORIZON_MS, baseline)
@@ -78,7 +75,7 @@ def answers(
     reloading, notes = _unread_edits(settings, read)
     start_ms = search.start_ms()
     running = [each.recorded for each in baseline.record.jobs if each.start_ms is not None and each.finish_ms is None]
-    endless = [each.spec.id for each in running if each.spec.id in predictor.endless]
+    endless = [each.spec.id for each in running if each.spec.id in outlook.endless]
     if start_ms is not None:
         estimate = f"{'its next task' if started else 'it'} {starts(start_ms, now_ms)}"
     elif endless and (answer.job in endless or _would_start_without(endless, runner)):
@@ -89,13 +86,6 @@ def answers(
     answer = replace(answer, start_ms=start_ms, estimate=estimate, notes=[*answer.notes, *notes, _BASIS])
     yield answer
     yield from search.answers(answer, reloading)
-
-
-def _with_any_outcome(fact: Fact) -> Fact:
-    """How a job will end is unknown, so each is taken to end as those that wait for it need."""
-    if not isinstance(fact, JobFact) or not fact.waiting_for:
-        return fact
-    return replace(fact, waiting_for=tuple(replace(each, on="either") for each in fact.waiting_for))
 
 
 def _would_start_without(jobs: list[str], runner: RebuildingRunner) -> bool:

@@ -193,10 +193,10 @@ class CapacityPolicy(Policy):
         if not isinstance(leaf, LeafQueue):
             return any(child.wanted and self._offer_below(child, visitor) for child in account.neediest_first())
         leaf.sort()
-        turned_down: set[tuple[str, int, bool]] = set()
+        turned_down: set[tuple[str, int, int, bool]] = set()
         for job in leaf.hungry.jobs:
             for ask in job.asks:
-                class_id = (job.user, ask.class_id, job.running)
+                class_id = (job.user, ask.class_id, ask.span_ms, job.running)
                 if ask.partition == account.partition and (job.reservations or class_id not in turned_down):
                     if visitor.take(ask):
                         return True

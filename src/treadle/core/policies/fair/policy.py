@@ -276,10 +276,10 @@ class FairPolicy(Policy):
         return self._offer(self.root, visitor)
 
     def _offer(self, queue: FairQueueState, visitor: Visitor) -> bool:
-        turned_down: set[tuple[str, int, bool]] = set()
+        turned_down: set[tuple[str, int, int, bool]] = set()
         for job in queue.line:
             for ask in job.asks:
-                class_id = (job.user, ask.class_id, job.running)
+                class_id = (job.user, ask.class_id, ask.span_ms, job.running)
                 if class_id not in turned_down:
                     if visitor.take(ask):
                         return True

@@ -5,12 +5,13 @@ from treadle.core.scheduler.records import ResourceAsk
 
 
 class Schedulable:
-    """A queue, user or ask in the tree, with a line of its children. Ordered by tier, then standing, then age."""
+    """A queue, user or ask in the tree, with a line of its children. Ordered by tier, standing, turn and age."""
 
     def __init__(self, parent: "Schedulable | None") -> None:
         self.parent = parent
         self.tier = 0
         self.standing = 0.0
+        self.turn_ms = 0  # of a user's first job, where jobs go by their predictions
         self.oldest = 0  # the serial of the first job that waits here
         self.position = -1  # in the parent's line, while anything waits here
         self.line: list[Schedulable] = []
@@ -29,6 +30,8 @@ class Schedulable:
             return self.tier < other.tier
         if self.standing != other.standing:
             return self.standing < other.standing
+        if self.turn_ms != other.turn_ms:
+            return self.turn_ms < other.turn_ms
         return self.oldest < other.oldest
 
     def reconsider(self) -> None:
@@ -82,7 +85,7 @@ class Schedulable:
 
 
 class EquivalenceClass(Schedulable):
-    """One user's asks that would all get the same answer, so that only the first is offered."""
+    """One user's asks for the same room, of which only the first is offered."""
 
     def __init__(self, parent: Schedulable) -> None:
         super().__init__(parent)
@@ -93,24 +96,35 @@ class EquivalenceClass(Schedulable):
 
     def before(self, other: Schedulable) -> bool:
         assert isinstance(other, EquivalenceClass)
-        return _earlier(self.asks[0], other.asks[0])
+        return earlier(self.asks[0], other.asks[0])
 
     def enter(self, ask: ResourceAsk) -> None:
-        index = len(self.asks)
-        while index and _earlier(ask, self.asks[index - 1]):
-            index -= 1
+        index = place_of(ask, self.asks)
         self.asks.insert(index, ask)
         if not index:
             self._waiting_since(ask.app.serial)
 
     def leave(self, ask: ResourceAsk) -> None:
-        was_first = self.asks[0] is ask
-        self.asks.remove(ask)
-        if was_first:
+        index = place_of(ask, self.asks)
+        del self.asks[index]
+        if not index:
             self._waiting_since(self.asks[0].app.serial if self.asks else -1)
 
 
-def _earlier(ask: ResourceAsk, other: ResourceAsk) -> bool:
+def place_of(ask: ResourceAsk, asks: list[ResourceAsk]) -> int:
+    """How many of the asks, which are in order, come before this one."""
+    low, high = 0, len(asks)
+    while low < high:
+        middle = (low + high) >> 1
+        if earlier(asks[middle], ask):
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+def earlier(ask: ResourceAsk, other: ResourceAsk) -> bool:
+    """Among one user's asks: by priority, and then in order of submission."""
     if ask.app is not other.app:
         if ask.app.own_priority != other.app.own_priority:
             return ask.app.own_priority > other.app.own_priority

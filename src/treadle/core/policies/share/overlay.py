@@ -35,6 +35,7 @@ class Overlay(Policy):
         self._base = base
         self._share = share
         share.master_share = 1.0  # Hadoop's policies have limits of their own for masters
+        share.scales.by_prediction = False  # and an order of their own for each user's jobs
 
     def route(self, spec: JobSpec) -> str:
         return self._base.route(spec)

@@ -1,7 +1,8 @@
 """The `share` policy."""
 
 from treadle.core.policies.share.accounts import UsageAccount
-from treadle.core.policies.share.tree import Member, Queue, ShareMeter, UserLine
+from treadle.core.policies.share.tree import Member, Queue
+from treadle.core.policies.share.user_line import ShareMeter, UserLine
 from treadle.core.scheduler.amount import ResourceSum, amount_of
 from treadle.core.scheduler.paths import ROOT, Directory, lineage
 from treadle.core.scheduler.policy import ClusterTotals, Policy, Visitor
@@ -30,7 +31,9 @@ class JobAccounts:
 
     def class_id(self, ask: ResourceAsk) -> int:
         # A limit on running jobs turns away only those that do not run yet.
-        return 2 * ask.class_id + int(self.running and bool(self.limited))
+        class_id = 2 * ask.class_id + int(self.running and bool(self.limited))
+        # Without predictions, each time limit is offered, as a shorter one may backfill.
+        return class_id if self.queue.scales.by_prediction else class_id << 64 | ask.span_ms
 
 
 class SharePolicy(Policy):
@@ -39,11 +42,12 @@ class SharePolicy(Policy):
     def __init__(self, settings: Settings, cluster: ClusterTotals) -> None:
         super().__init__(cluster)
         self.master_share = float(settings.scheduler.master_share)
-        self.scales = ShareMeter(cluster, settings.scheduler.half_life_ms)
+        self.scales = ShareMeter(cluster, settings.scheduler.half_life_ms, settings.scheduler.backfill == "easy")
         self._declared = settings.queues
         self._directory = Directory(settings.queues, settings.scheduler.create_queues)
         self._queues: dict[str, Queue] = {}
         self._job_accounts: dict[Application, JobAccounts] = {}
+        self._user_lines: dict[str, list[UserLine]] = {}
         self._changed: dict[UsageAccount, None] = {}
         self._total = Resources()
         self._resized = True
@@ -90,7 +94,8 @@ class SharePolicy(Policy):
         member = self._member(queue, app.user)
         user_line = member.lines.get(app.priority)
         if user_line is None:
-            user_line = member.lines[app.priority] = UserLine(queue, member.account, app.priority)
+            user_line = member.lines[app.priority] = UserLine(queue, self.scales, member.account, app.priority)
+            self._user_lines.setdefault(app.user, []).append(user_line)
         accounts = []
         for each in queue.lineage:
             each.jobs += 1
@@ -153,11 +158,21 @@ class SharePolicy(Policy):
         charged.running = not charged.running
         for ask in moving:
             charged.user_line.enter(ask, charged.class_id(ask))
+        if app.asks:
+            charged.user_line.unrank()
         for account in charged.accounts:
             account.running_jobs += 1 if charged.running else -1
 
+    def predictions_changed(self, user: str) -> None:
+        for user_line in self._user_lines[user]:
+            user_line.unrank()
+
     def offer(self, visitor: Visitor) -> bool:
         self.refresh()
+        if self.scales.unranked:
+            for user_line in self.scales.unranked:
+                user_line.rank()
+            self.scales.unranked.clear()
         return self._root.offer(visitor)
 
     def limit(self, ask: ResourceAsk, size: ResourceSum, partition: str) -> Limited | None:
@@ -250,6 +265,8 @@ class SharePolicy(Policy):
             self._total = self.cluster.total.frozen()
             for queue in self._queues.values():
                 self._resize(queue)
+            for user in self._user_lines:
+                self.predictions_changed(user)  # a job's turn depends on its share of the cluster
         elif not self.scales.half_life_ms or self._ordered_ms == self.cluster.now_ms:
             return
         self._resized = False

@@ -1,25 +1,11 @@
 """The queues, the users in them, and how each stands against its siblings."""
 
 from treadle.core.policies.share.accounts import UsageAccount
-from treadle.core.policies.share.ordering import EquivalenceClass, Schedulable
+from treadle.core.policies.share.ordering import Schedulable
+from treadle.core.policies.share.user_line import ShareMeter, UserLine, offer_by_arrival
 from treadle.core.scheduler.amount import ResourceSum
-from treadle.core.scheduler.policy import ClusterTotals
-from treadle.core.scheduler.records import ResourceAsk
+from treadle.core.scheduler.policy import Visitor
 from treadle.model.settings.scheduler import QueueSettings
-
-
-class ShareMeter:
-    """Measures an account's dominant share now, plus its decayed past use."""
-
-    def __init__(self, cluster: ClusterTotals, half_life_ms: int) -> None:
-        self.cluster = cluster
-        self.half_life_ms = half_life_ms
-
-    def share(self, account: UsageAccount) -> float:
-        share = account.used.dominant_share(self.cluster.total)
-        if self.half_life_ms:
-            share += account.past(self.cluster.total, self.cluster.now_ms, self.half_life_ms)
-        return share
 
 
 class Queue(Schedulable):
@@ -37,6 +23,11 @@ class Queue(Schedulable):
         self.members: dict[str, Member] = {}
         self.waiting = ResourceSum()
         self.jobs = 0
+
+    def offer(self, visitor: Visitor) -> bool:
+        if self.scales.by_arrival and self.line and isinstance(self.line[0], UserLine):
+            return offer_by_arrival(self.line, visitor)
+        return super().offer(visitor)
 
     def assess(self) -> None:
         """A queue below its guarantee goes first, the furthest below first of all."""
@@ -67,29 +58,3 @@ class Member:
         if user in settings.max_running_jobs_by_user:
             self.account.set_by_name.append("max_running_jobs")
         self.lines: dict[int, UserLine] = {}  # by priority
-
-
-class UserLine(Schedulable):
-    """A user's jobs of one priority. Priority comes first in a queue, and then whoever holds the least."""
-
-    def __init__(self, queue: Queue, account: UsageAccount, priority: int) -> None:
-        super().__init__(queue)
-        self.tier = -priority
-        self.account = account
-        self.scales = queue.scales
-        self._classes: dict[int, EquivalenceClass] = {}
-
-    def assess(self) -> None:
-        self.standing = self.scales.share(self.account)
-
-    def enter(self, ask: ResourceAsk, class_id: int) -> None:
-        members = self._classes.get(class_id)
-        if members is None:
-            members = self._classes[class_id] = EquivalenceClass(self)
-        members.enter(ask)
-
-    def leave(self, ask: ResourceAsk, class_id: int) -> None:
-        members = self._classes[class_id]
-        members.leave(ask)
-        if not members.asks:
-            del self._classes[class_id]
