@@ -64,7 +64,7 @@ def test_a_job_that_is_cut_off_shows_what_was_last_heard_and_keeps_it_when_lost(
     until(lambda: client.runs(job)[0].usage != used, "a ping")
     node.stop("agent", signal.SIGKILL)
     try:
-        assert "it is cut off: a cannot be reached" in until(lambda: client.job(job).warnings)[0]
+        assert "it is cut off, as node a cannot be reached" in until(lambda: client.job(job).warnings)[0]
         note, line = client.logs(job, partial=True).splitlines()
         assert "the manager has kept its output, as it was" in note and line == "epoch 1"
         until(lambda: client.runs(job)[0].cause == "node_failure")

@@ -52,7 +52,8 @@ def test_every_option_that_is_shown_can_be_typed_again(private):
     options = (
         "--array 1-3,7 --max-running 2 --cpus 0.5 --memory 1536M --device nec.com/ve=1 --gpus 0.25 --spread "
         "--where 'gpu.memory >= 20G' --tag a --tag b --max-per-node 2 --name x --queue long --priority -2 "
-        "--time 12min30s --retries 2 --hold --signal USR1@30 --grace 1.5s --requeue --output o%t --error e%t --port"
+        "--time 12min30s --retries 2 --hold --signal USR1@30 --grace 1.5s --requeue --notify none "
+        "--output o%t --error e%t --port"
     )
     job = private.treadle("submit", *shlex.split(options), "true").stdout.strip()
     assert shlex.join(private.client.show(job).options) == options

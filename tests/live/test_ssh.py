@@ -8,11 +8,15 @@ import shutil
 import signal
 import socket
 import subprocess
+import tempfile
 import termios
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
+from tests.agent.images import IMAGE, PodmanUser, write_image
+from tests.agent.rig import ME
 from tests.live.rig import ANN, BOB, PATIENCE_S, TREADLE, alive, free_port, until, written
 
 
@@ -63,6 +67,8 @@ def test_commands_and_files_have_the_job_s_devices_variables_and_folder(private,
     ssh.run("sftp", "-b", "-", "job-dev", input=b"get copy fetched\nput fetched back\n")
     ssh.run("scp", "job-dev:back", "again")
     assert (tmp_path / "again").read_bytes() == data
+    logs = private.home.glob(f"**/{job.id}.0.0/*/stdout")
+    assert max(log.stat().st_blocks * 512 for log in logs) < 2 * 2**20  # what passed through is not kept
     assert len({line.split()[-1] for line in (tmp_path / "known").read_text().splitlines()}) == 1
 
 
@@ -125,6 +131,23 @@ def test_an_editor_s_session_forwards_ports_outlasts_a_restart_and_leaves_nothin
     editor.communicate()
     until(lambda: not alive(written(tmp_path / "pid")))
     assert until(lambda: cluster.client.runs(job)[0].steps[0].finish_ms) and cluster.client.job(job).state == "running"
+
+
+def test_commands_run_in_the_job_s_image(private, tmp_path, needs, as_root):
+    needs(shutil.which("podman") and shutil.which("busybox"), "Podman and a static BusyBox")
+    with tempfile.TemporaryDirectory() as folder:  # Podman needs a short path
+        user = PodmanUser(Path(folder), ME)
+        user.podman("import", "--quiet", write_image(user.home), IMAGE)
+        script = "echo up >up; exec sleep 600"
+        job = private.client.submit(script, image=IMAGE, env=user.env | {"WORD": "hello"}, memory="1G", grace=0)
+        try:
+            written(tmp_path / "up")
+            ssh = Ssh(private, tmp_path)
+            assert ssh.run("ssh", f"job-{job.id}", input=b"echo $WORD; [ -e /usr ]", code=1)[0] == b"hello\n"
+            assert b"inside" in ssh.run("ssh", "-tt", f"job-{job.id}", "[ -t 0 ] && [ ! -e /usr ] && echo inside")[0]
+        finally:
+            private.client.kill(job)
+            private.client.wait(job)
 
 
 def test_only_the_owner_gets_in(make_cluster, as_root):

@@ -39,6 +39,7 @@ def test_steps_have_their_own_use_and_the_script_can_be_had_back(lab):
     whole_ms, *parts_ms = (int(cpu[3:].replace(".", "")) for _, cpu in rows)
     assert whole_ms == sum(parts_ms) and all(parts_ms)
 
+    assert re.search(r'(?s)id="steps".*succeeded.*failed.*false', lab.cluster.http(f"/pages/jobs/{job}")[1])
     assert lab.out(f"scontrol write batch_script {job} -") == STEPS
     assert lab.out(f"scontrol write batch_script {job}") == f"batch script for job {job} written to slurm-{job}.sh\n"
     assert (lab.work / f"slurm-{job}.sh").read_text() == STEPS
@@ -53,6 +54,8 @@ def test_an_array_is_shown_whole_and_some_of_it_is_submitted_again_with_other_si
     assert ([job.element for job in report.elements], [run.task for run in report.runs]) == ([f"{array}_3"], [3])
     assert re.search(f"{array}_4 +finished", lab.cluster.head.treadle("show", array).stdout)
 
+    assert f'href="/jobs/{array}_3"' in lab.cluster.http(f"/pages/jobs/{array}")[1]
+
     def again(**changes):
         job = client.wait(client.resubmit(f"{array}_3", **changes))
         return job.size.memory_mib, client.logs(job).strip()
@@ -60,6 +63,7 @@ def test_an_array_is_shown_whole_and_some_of_it_is_submitted_again_with_other_si
     assert again() == (800, "3/4 4 2 200/ /")
     assert again(cpus=1) == (400, "3/4 2 1 200/ /")
     assert again(memory="300M", gpus=1) == (600, "3/4 4 2 /600 2/1")
-    assert client.show(client.resubmit(array, hold=True)).job.tasks == {"waiting": 4}
+    whole = client.show(client.resubmit(array, hold=True, retries=1, time="1h"))
+    assert (whole.job.tasks, whole.options[-3:]) == ({"waiting": 4}, ("--time=60", "--retries", "1"))
     with pytest.raises(InputError, match="--tasks: this cannot be changed for a batch job"):
         client.resubmit(array, tasks=3)

@@ -7,7 +7,7 @@ from threading import Thread
 import pytest
 from playwright.sync_api import expect
 
-from tests.live.rig import Cluster
+from tests.live.rig import Cluster, written
 from tests.web.rig import pretend_agents
 from treadle.demo.lab import node
 from treadle.model.job import Placing
@@ -179,6 +179,23 @@ def test_a_job_s_record_is_its_owner_s_and_is_submitted_again_with_changes(lab, 
     page.get_by_role("button", name="Submit as a new job").click()
     expect(page.locator("h1")).to_contain_text(f"job {int(job.id) + 1}")
     expect(page.locator("#command")).to_contain_text("--cpus 2 --memory 1536M --gpus 1")
+
+
+def test_a_job_on_a_node_that_is_down_says_so_and_shows_its_last_words(visit):
+    with Cluster("[manager]\nallow_root = true") as cluster:
+        machine = cluster.start().add_node("a")
+        failed = cluster.client.wait(cluster.submit("seq 20000; echo it went wrong >&2; exit 1"))
+        running = cluster.submit("echo up >up; exec sleep 600")
+        written(cluster.work / "up")
+        machine.stop("agent")
+        try:
+            page = visit(f"https://{cluster.head.listen}/jobs/{failed.id}#token={cluster.ticket().partition('@')[0]}")
+            expect(page.locator(".log")).to_contain_text(re.compile("out of reach.*20000.it went wrong", re.DOTALL))
+            page.goto(f"/jobs/{running.id}")
+            expect(page.locator("#message")).to_contain_text("It is cut off, as node a cannot be reached")
+            expect(page.locator(".log")).to_contain_text("out of reach")
+        finally:
+            machine.start("agent")
 
 
 def test_an_update_keeps_the_focus_and_half_typed_text(lab, visit):

@@ -37,6 +37,8 @@ async def read(call: Read, process: Process, record: LaunchRecord | None, watche
     files = {record.launch.stdout, record.launch.stderr} - {"", *record.launch.shared_files} if record else ()
     unwatched = files or (record and record.launch.has_log_folder)
     logs = [] if process.over else [path for stream in STREAMS if os.path.exists(path := process.folder / stream)]
+    if call.step and call.stdout_offset > MIB and "parallel" not in process.folder.lines():
+        _free_before(process.folder / "stdout", call.stdout_offset)
     process.readers.add(wakeup)
     try:
         with watcher.watching(logs, wakeup) as watched:
@@ -51,6 +53,12 @@ async def read(call: Read, process: Process, record: LaunchRecord | None, watche
                         await wakeup.wait()
     finally:
         process.readers.discard(wakeup)
+
+
+def _free_before(log: str, offset: int) -> None:
+    """The one reader of an exec step never goes back, and all that ssh copies out of a job passes through its log."""
+    with suppress(OSError), open(at_once(log, os.O_RDWR), "r+b", buffering=0) as file:
+        punch_hole(file.fileno(), 0, offset // MIB * MIB)
 
 
 def copiers(record: LaunchRecord) -> dict[str, list[str]]:

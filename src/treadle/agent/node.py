@@ -289,7 +289,7 @@ class NodeAgent:
                     try:
                         container.sample(table, frozen=self._lease.lapsed)
                         if container.meter.samples in EARLY_SAMPLES and not container.exit:
-                            self._send(container.report())
+                            self._send(replace(container.report(), tails=changed_tails(container.folder, 0)))
                     except Exception:
                         log.exception("job %s could not be measured", container.launch.attempt.job)
                     await asyncio.sleep(0)

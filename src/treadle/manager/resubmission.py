@@ -22,7 +22,8 @@ _BLANK = Submit(Program(()))
 _COUNTS = ("tasks", "indexes", "arguments")  # each by itself says how many tasks there are
 _UNSPELT = ("program.env", "program.cwd", "program.script", "notice_ms")
 
-_NOT_FOR_BATCH = (*_COUNTS, "max_running", "gang", "per_node", "gpu_memory_mib", "port", "placing.hadoop_spec")
+_NOT_FOR_BATCH: tuple[str, ...] = (*_COUNTS, "max_running", "gang", "per_node", "gpu_memory_mib", "port")
+_NOT_FOR_BATCH += ("placing.hadoop_spec", "placing.max_per_node")
 _OF_ONE_SUBMISSION = ("dependency", "begin", "hold", "wait")
 _SBATCH_OPTIONS = {  # that a change to each field makes untrue
     "memory_mib": "mem mem-per-cpu mem-per-gpu",
@@ -35,17 +36,22 @@ _SBATCH_OPTIONS = {  # that a change to each field makes untrue
     "stdout": "output",
     "stderr": "error",
     "program.cwd": "chdir",
+    "project": "account",
+    "notify": "mail-type",
+    "mail_to": "mail-user",
 }
-_VARIABLES = {"mem": "SLURM_MEM_PER_NODE", "dependency": "SLURM_JOB_DEPENDENCY"}  # the rest are named as their options
+_ALSO_SBATCH = ("placing.where", "placing.prefer", "after", "held", "program.warn_signal")
+# The other variables are named as their options.
+_VARIABLES = {"mem": "SLURM_MEM_PER_NODE", "dependency": "SLURM_JOB_DEPENDENCY", "account": "SLURM_JOB_ACCOUNT"}
 
 
 def option_words(asked: Submit) -> Iterator[str]:
+    """A batch job has sbatch's, and then any of Treadle's own that sbatch lacks."""
     if asked.batch:
         yield from (f"--{name}={value}".removesuffix("=") for name, value in asked.batch.options.items())
-        return
     for path, flag in _FLAGS.items():
         value, default = map(attrgetter(path), (asked, _BLANK))
-        if value == default or path in _UNSPELT:
+        if value == default or path in _UNSPELT or (asked.batch and path in (*_SBATCH_OPTIONS, *_ALSO_SBATCH)):
             continue
         if path == "devices_milli":
             for kind, milli in value.items():
@@ -60,6 +66,8 @@ def option_words(asked: Submit) -> Iterator[str]:
 def _texts(asked: Submit, path: str, value: Any) -> Sequence[str]:
     if path == "indexes":
         return [ranges(map(str, value))]
+    if path == "notify":
+        return [",".join(value) or "none"]
     if path == "arguments":
         return [f"({len(value):,} lines)"]
     if path == "program.warn_signal":
@@ -116,22 +124,26 @@ def _patched(base: Submit, patch: Mapping[str, Any]) -> Submit:
 
 def _as_batch(stored: Submit, new: Submit, patch: Mapping[str, Any]) -> Submit:
     """Its recorded options and SLURM_ variables follow the changes, since `srun` and its script read them."""
-    assert new.batch
+    assert stored.batch
     untrue = {*_OF_ONE_SUBMISSION, *(name for path in patch for name in _SBATCH_OPTIONS.get(path, "").split())}
-    options = {name: value for name, value in new.batch.options.items() if name not in untrue}
-    new, sizes = _resized(stored, new, patch, options)
-    assert new.batch
+    options = {name: value for name, value in stored.batch.options.items() if name not in untrue}
+    new, given = _resized(stored, new, patch, options)
     if "devices_milli" in patch:
         others = [each for each in options.pop("gres", "").split(",") if each and each.partition(":")[0] != GPU]
         options |= {"gres": ",".join(others)} if others else {}
     if "time_limit_ms" in patch and new.time_limit_ms:
         options["time"] = str(-(-new.time_limit_ms // 60_000))
+    if "project" in patch and new.project:
+        given["account"] = new.project
+    if "placing.where" in patch:  # what it had keeps it to its partition
+        new = replace(new, placing=replace(new.placing, where=stored.placing.where + new.placing.where))
     stale = set(map(_variable, untrue))
     env = {name: value for name, value in new.program.env.items() if name not in stale}
-    env |= {_variable(name): value for name, value in sizes.items()}
-    whole = tuple(name for name in new.batch.whole if name != "memory" or "mem" not in sizes)
+    env |= {_variable(name): value for name, value in given.items()}
+    assert new.batch
+    whole = tuple(name for name in new.batch.whole if name != "memory" or "mem" not in given)
     partition = "" if "queue" in patch else new.batch.partition
-    batch = replace(new.batch, options=options | sizes, whole=whole, partition=partition)
+    batch = replace(new.batch, options=options | given, whole=whole, partition=partition)
     return replace(new, program=replace(new.program, env=env), batch=batch)
 
 

@@ -77,7 +77,8 @@ def _idle_gpus(manager: Manager, job: ManagedJob) -> tuple[str, ...]:
 
 def _cut_off(manager: Manager, job: ManagedJob) -> tuple[str, ...]:
     nodes = [node for node in {each.node for each in job.running()} if manager.agents.absent_s(node) > NODE_RETURN_S]
-    return (f"it is cut off: {compress(sorted(nodes))} cannot be reached, so this is as last heard",) if nodes else ()
+    named = f"node{'s' * (len(nodes) > 1)} {compress(sorted(nodes))}"
+    return (f"it is cut off, as {named} cannot be reached; this is what was last heard",) if nodes else ()
 
 
 @operation()
