@@ -47,7 +47,7 @@ def test_output_is_followed_through_a_restart_of_the_private_manager(machine, vi
         expect(page.locator(".log")).to_have_text("<b>one</b> red 100% é two")
         page.get_by_role("link", name="Overview").click()
         expect(page.locator("h1")).to_have_text("3 of 4 CPUs free")
-    expect(page.get_by_role("alert")).to_have_text("The manager is out of reach")
+    expect(page.locator("#outage")).to_contain_text("The manager is out of reach")
 
 
 def test_each_file_of_a_yarn_containers_logs_is_shown_once_under_its_name(machine, visit):

@@ -196,6 +196,10 @@ async def report(request: PageRequest) -> Context:
     return {"report": await request.ask(ask.WhatIf(tuple(changes), PERIODS_MS[query.period or "week"]))}
 
 
+async def unknown(request: PageRequest) -> Context:
+    raise NotFound("there is no page at this address")
+
+
 BY_ADDRESS: dict[str, Callable[[PageRequest], Awaitable[Context]]] = {
     "/": overview,
     "/jobs": jobs,
@@ -208,6 +212,7 @@ BY_ADDRESS: dict[str, Callable[[PageRequest], Awaitable[Context]]] = {
     "/notifications": notifications,
     "/what-if": what_if,
     "/what-if/report": report,
+    "/{unknown}": unknown,
 }
 
 
@@ -232,7 +237,8 @@ async def render(operations: Operations, http: web.Request, banner: str) -> web.
             raise
         name, status, context = "refusal", status_of(error), {"cause": str(error)}
     template = TEMPLATES.get_template(f"{name}.html")
-    html = template.render(context, caller=operations.caller, banner=banner, here=here, now_ms=operations.now_ms())
+    context |= {"caller": operations.caller, "managers": operations.manager_addresses, "now_ms": operations.now_ms()}
+    html = template.render(context, banner=banner, here=here)
     return web.Response(text=html, status=status, content_type="text/html", headers=PRIVATE_HEADERS)
 
 

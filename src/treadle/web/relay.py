@@ -7,17 +7,19 @@ bears its own secret, since other users and other sites can reach loopback too.
 import asyncio
 import os
 import secrets
+import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from http import HTTPStatus
 
-from aiohttp import ClientConnectionError, ClientConnectorError, ClientError, ClientResponse, ClientSession, web
+from aiohttp import ClientConnectorError, ClientError, ClientResponse, ClientSession, ConnectionTimeoutError, web
 
 from treadle.model.errors import TreadleError
-from treadle.protocol.address import ManagerAddress
+from treadle.protocol.address import CONNECT_TIMEOUT_S, ManagerAddress
 from treadle.protocol.dial import open_session
+from treadle.protocol.errors import NotSent, status_of
 from treadle.protocol.request import LARGEST_REQUEST_BYTES
-from treadle.web.shell import PRIVATE_HEADERS, shell_routes
+from treadle.web.shell import PRIVATE_HEADERS, is_browsing, send_shell, shell_routes
 
 HOST = "127.0.0.1"
 
@@ -27,7 +29,7 @@ class Relay:
 
     def __init__(self, sessions: list[ClientSession], revive: Callable[[], object] | None) -> None:
         self.origin = ""
-        self._sessions = sessions
+        self._sessions = sessions  # the likeliest leader first
         self._revive = revive
         self._secret = secrets.token_urlsafe(24)
         self._passes: set[str] = set()
@@ -50,13 +52,17 @@ class Relay:
         raise web.HTTPSeeOther(f"/#token={self._secret}" if valid else "/")
 
     async def _pass_on(self, http: web.Request) -> web.StreamResponse:
+        if is_browsing(http):
+            return await send_shell(http)
         offered = http.headers.get("Authorization", "").encode(errors="replace")
         if not secrets.compare_digest(offered, f"Bearer {self._secret}".encode()):
             return _error("open the link that `treadle web` printed", HTTPStatus.UNAUTHORIZED)
         try:
             answer = await self._ask(http)
-        except (TreadleError, ClientError, TimeoutError) as error:
-            return _error(f"the manager does not answer: {error}", HTTPStatus.BAD_GATEWAY)
+        except TreadleError as error:
+            return _error(str(error), status_of(error))
+        except ClientError:
+            return _error("the connection to the manager broke", HTTPStatus.BAD_GATEWAY)
         response = web.StreamResponse(status=answer.status, headers=PRIVATE_HEADERS)
         response.content_type = answer.content_type
         async with answer:
@@ -67,18 +73,30 @@ class Relay:
         return response
 
     async def _ask(self, http: web.Request) -> ClientResponse:
-        """Tries the next manager only if this one cannot have acted: it refused the connection, or answered 503."""
+        """Tries the next manager only if this one cannot have acted: it took no connection, or answered 503."""
         body = await http.read()
-        for session in self._sessions:
-            with suppress(ClientConnectorError):
+        for session in list(self._sessions):
+            began = time.monotonic()
+            try:
                 answer = await session.request(http.method, http.rel_url, data=body)
-                if answer.status != HTTPStatus.SERVICE_UNAVAILABLE or session is self._sessions[-1]:
+            except (ClientConnectorError, ConnectionTimeoutError):
+                pass
+            except asyncio.CancelledError:
+                if time.monotonic() - began > CONNECT_TIMEOUT_S:  # the browser gave up: this one may be frozen
+                    self._try_last(session)
+                raise
+            else:
+                if answer.status != HTTPStatus.SERVICE_UNAVAILABLE or len(self._sessions) == 1:
                     return answer
                 answer.close()
+            self._try_last(session)
         if not self._revive:
-            raise ClientConnectionError("it cannot be reached")
+            raise NotSent("no manager is in charge just now" if self._sessions[1:] else "the manager is out of reach")
         await asyncio.to_thread(self._revive)
         return await self._sessions[0].request(http.method, http.rel_url, data=body)
+
+    def _try_last(self, session: ClientSession) -> None:
+        self._sessions.sort(key=lambda each: each is session)
 
 
 @asynccontextmanager

@@ -22,8 +22,18 @@ PRIVATE_HEADERS = HEADERS | {"Cache-Control": "no-store"}
 
 
 def shell_routes() -> list[web.RouteDef]:
-    async def send(file: Path, http: web.Request) -> web.FileResponse:
-        return web.FileResponse(file, headers=HEADERS)
+    files = [web.get(f"/static/{file.name}", partial(_send, file)) for file in STATIC.iterdir()]
+    return files + [web.get(address, send_shell) for address in ADDRESSES]
 
-    files = [web.get(f"/static/{file.name}", partial(send, file)) for file in STATIC.iterdir()]
-    return files + [web.get(address, partial(send, STATIC / "shell.html")) for address in ADDRESSES]
+
+def is_browsing(http: web.Request) -> bool:
+    """Whether a browser is opening this address, as opposed to a script that fetches it."""
+    return http.method == "GET" and "text/html" in http.headers.get("Accept", "")
+
+
+async def send_shell(http: web.Request) -> web.FileResponse:
+    return await _send(STATIC / "shell.html", http)
+
+
+async def _send(file: Path, http: web.Request) -> web.FileResponse:
+    return web.FileResponse(file, headers=HEADERS)

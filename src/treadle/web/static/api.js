@@ -1,5 +1,8 @@
 // Requests to the manager. The token is kept for this origin alone, port included, and only this script sends it.
 
+const LONGEST_SILENCE_MS = 120_000;
+
+/** The manager's own words, with their HTTP status; or with no status, that no whole answer came. */
 export class Refusal extends Error {
   constructor(text, status) {
     super(text);
@@ -13,25 +16,61 @@ export const token = {
   forget: () => localStorage.removeItem("token"),
 };
 
-/** Gets `path`, or posts `request` to it as JSON. Throws a Refusal in the manager's words, unless it sent a page. */
-export async function ask(path, { request, signal } = {}) {
-  const headers = { Authorization: `Bearer ${token.get()}` };
-  const post = request && { method: "POST", body: JSON.stringify(request) };
-  const response = await fetch(path, { headers, signal, ...post }).catch((error) => {
-    throw signal?.aborted ? error : new Refusal("the manager is out of reach");
-  });
-  if (response.ok || response.headers.get("Content-Type")?.startsWith("text/html")) return response;
-  const { error } = await response.json().catch(() => ({ error: `the manager answered ${response.status}` }));
-  throw new Refusal(error, response.status);
+/** Gets `path`, or posts `request` to it as JSON, and returns the text of the answer. It throws as `pieces` does. */
+export async function ask(path, options) {
+  let text = "";
+  for await (const piece of pieces(path, options)) text += piece;
+  return text;
 }
 
-/** The values of a reply that has one a line. */
-export async function* values(response) {
-  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+/** The values of an answer that has one a line. */
+export async function* values(path, options) {
   let rest = "";
-  for (let piece; !(piece = await reader.read()).done; ) {
-    const lines = (rest + piece.value).split("\n");
+  for await (const piece of pieces(path, options)) {
+    const lines = (rest + piece).split("\n");
     rest = lines.pop();
     yield* lines.map((line) => JSON.parse(line));
   }
+}
+
+/**
+ * The answer as it comes. Throws a Refusal, unless the manager refuses with a page, or the reason of an aborted `signal`.
+ * A frozen manager or a dead tunnel gives no error of its own, so a silence of `patienceMs` counts as one.
+ */
+async function* pieces(path, { request, signal, patienceMs = LONGEST_SILENCE_MS } = {}) {
+  const line = new AbortController();
+  let timer;
+  const listen = () => {
+    clearTimeout(timer);
+    timer = setTimeout(() => line.abort(), patienceMs);
+  };
+  try {
+    listen();
+    const response = await fetch(path, {
+      headers: { Authorization: `Bearer ${token.get()}` },
+      signal: signal ? AbortSignal.any([signal, line.signal]) : line.signal,
+      cache: "no-store",
+      ...(request && { method: "POST", body: JSON.stringify(request) }),
+    });
+    if (!response.ok && !isPage(response)) throw await refusalIn(response);
+    const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+    for (let piece; !(piece = await reader.read()).done; listen()) yield piece.value;
+    signal?.throwIfAborted();
+  } catch (error) {
+    signal?.throwIfAborted();
+    if (error instanceof Refusal) throw error;
+    throw new Refusal(line.signal.aborted ? "the manager does not answer" : "the manager is out of reach");
+  } finally {
+    clearTimeout(timer);
+  }
+}
+
+/** A proxy's error page is HTML too, but it has not the policy of the manager's own. */
+function isPage({ status, headers }) {
+  return status < 500 && headers.get("Content-Type")?.startsWith("text/html") && headers.has("Content-Security-Policy");
+}
+
+async function refusalIn(response) {
+  const { error } = await response.json().catch(() => ({}));
+  return new Refusal(error ?? `the manager is out of reach (HTTP ${response.status})`, response.status);
 }

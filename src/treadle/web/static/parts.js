@@ -14,8 +14,7 @@ export async function fill(form, signal) {
   into.ariaBusy = "true";
   into.replaceChildren();
   try {
-    const response = await ask(`/pages${form.dataset.part}${queryOf(form)}`, { signal });
-    into.replaceChildren(parse(await response.text()));
+    into.replaceChildren(parse(await ask(`/pages${form.dataset.part}${queryOf(form)}`, { signal })));
     into.querySelector("iframe")?.addEventListener("load", ({ target }) => fit(target));
   } catch (error) {
     into.append(Object.assign(document.createElement("pre"), { className: "card notice failed", textContent: error.message }));
