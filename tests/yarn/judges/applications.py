@@ -46,8 +46,9 @@ def history_server():
 
 
 def tez():
+    hadoops_own = "org.apache.hadoop", "commons-cli", "org.slf4j"
     parts = ("examples", "dag", "mapreduce", "runtime-library", "runtime-internals")
-    return from_maven(*(f"org.apache.tez:tez-{part}:0.10.4" for part in parts))
+    return from_maven(*(f"org.apache.tez:tez-{part}:0.10.4" for part in parts), without=hadoops_own)
 
 
 def tez_settings():
