@@ -103,9 +103,8 @@ class Reader:
 
     def type(self, line):
         line = within_folder(line)
-        if job := re.search(
-            r"treadle (logs|tasks|why|wait|kill|retry|hold|release|change|exec)( -f)? (\d+)\b(?! +[^-# ])", line
-        ):
+        commands = "logs|show|tasks|why|wait|kill|retry|resubmit|hold|release|change|exec"
+        if job := re.search(rf"treadle ({commands})( -f)? (\d+)\b(?! +[^-# ])", line):
             line = f"{line[: job.start(3)]}{self.job_for(job[1])}{line[job.end(3) :]}"
         programs = {words[0] for words in simple_commands(line)}
         if programs <= HARMLESS and runs_here(line):

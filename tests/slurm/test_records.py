@@ -58,6 +58,7 @@ def test_an_array_is_shown_whole_and_some_of_it_is_submitted_again_with_other_si
 
     def again(**changes):
         job = client.wait(client.resubmit(f"{array}_3", **changes))
+        assert "--array=3" in client.show(job).options
         return job.size.memory_mib, client.logs(job).strip()
 
     assert again() == (800, "3/4 4 2 200/ /")

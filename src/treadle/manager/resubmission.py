@@ -128,11 +128,15 @@ def _as_batch(stored: Submit, new: Submit, patch: Mapping[str, Any]) -> Submit:
     untrue = {*_OF_ONE_SUBMISSION, *(name for path in patch for name in _SBATCH_OPTIONS.get(path, "").split())}
     options = {name: value for name, value in stored.batch.options.items() if name not in untrue}
     new, given = _resized(stored, new, patch, options)
+    batch = new.batch
+    assert batch
     if "devices_milli" in patch:
         others = [each for each in options.pop("gres", "").split(",") if each and each.partition(":")[0] != GPU]
         options |= {"gres": ",".join(others)} if others else {}
     if "time_limit_ms" in patch and new.time_limit_ms:
         options["time"] = str(-(-new.time_limit_ms // 60_000))
+    if "array" in options:
+        options["array"] = ranges(map(str, batch.elements)) + "".join(options["array"].partition("%")[1:])
     if "project" in patch and new.project:
         given["account"] = new.project
     if "placing.where" in patch:  # what it had keeps it to its partition
@@ -140,10 +144,9 @@ def _as_batch(stored: Submit, new: Submit, patch: Mapping[str, Any]) -> Submit:
     stale = set(map(_variable, untrue))
     env = {name: value for name, value in new.program.env.items() if name not in stale}
     env |= {_variable(name): value for name, value in given.items()}
-    assert new.batch
-    whole = tuple(name for name in new.batch.whole if name != "memory" or "mem" not in given)
-    partition = "" if "queue" in patch else new.batch.partition
-    batch = replace(new.batch, options=options | given, whole=whole, partition=partition)
+    whole = tuple(name for name in batch.whole if name != "memory" or "mem" not in given)
+    partition = "" if "queue" in patch else batch.partition
+    batch = replace(batch, options=options | given, whole=whole, partition=partition)
     return replace(new, program=replace(new.program, env=env), batch=batch)
 
 
