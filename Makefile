@@ -4,7 +4,7 @@ SOURCES := pyproject.toml setup.py $(shell find src/treadle -type f -not -name '
 # Tests of the code that is compiled; they run a second time, against the compiled copy.
 COMPILED_TESTS := $(wildcard tests/core tests/replay)
 
-.PHONY: install demo test test-slurm test-yarn test-vm test-gpu gpu-wheels test-simulation lint reference clean
+.PHONY: install demo test test-slurm test-yarn test-apptainer test-vm test-gpu gpu-wheels test-simulation lint reference clean
 
 # .venv holds a compiled copy for use, and .venv-dev the interpreted source for editing.
 install: .venv/installed
@@ -48,6 +48,13 @@ test-slurm: .venv-dev/installed .venv-slurm/installed .venv-slurm/openmpi/bin/mp
 test-yarn: .venv-dev/installed
 	CI=true PATH="$(CURDIR)/.venv-dev/bin:$$PATH" .venv-dev/bin/pytest --quiet --timeout=900 tests/yarn/judges
 
+.venv-apptainer/bin/apptainer:
+	micromamba create --quiet --yes --prefix $(CURDIR)/.venv-apptainer --channel conda-forge apptainer
+
+# Needs root, micromamba, and the packages in .ci/packages.
+test-apptainer: .venv-dev/installed .venv-apptainer/bin/apptainer
+	CI=true PATH="$(CURDIR)/.venv-dev/bin:$$PATH:$(CURDIR)/.venv-apptainer/bin" .venv-dev/bin/pytest --quiet tests/agent/apptainer
+
 # Needs root, qemu and mmdebstrap; see docs/isolation.md.
 test-vm: .venv-dev/installed
 	TREADLE_TEST_VM=1 .venv-dev/bin/pytest --verbose --timeout=1800 tests/vm
@@ -75,4 +82,4 @@ reference: .venv-dev/installed
 	.venv-dev/bin/python docs/reference/generate.py
 
 clean:
-	rm -rf .venv .venv-dev .venv-slurm build dist src/*.egg-info
+	rm -rf .venv .venv-dev .venv-slurm .venv-apptainer build dist src/*.egg-info

@@ -7,6 +7,8 @@ from tests.agent.rig import AgentRig
 from treadle.agent.isolation.choice import probe_isolation
 from treadle.model.errors import TreadleError
 
+collect_ignore = ["apptainer"]  # `make test-apptainer` names that folder
+
 
 @pytest.fixture(scope="session")
 def root(needs):

@@ -151,7 +151,8 @@ class LocalContainer:
     def _set_record(self, record: LaunchRecord) -> None:
         self.record = record
         self._cgroup = record.cgroup
-        self._in_image = ProcessTree(record.mark, None) if record.engine else None
+        if record.engine:
+            self._in_image = ProcessTree(record.mark, None, in_any_session=not record.engine_isolates)
 
     # While it runs.
 
@@ -209,7 +210,8 @@ class LocalContainer:
         if target == "program":
             pids = self.pids()
             return [pid for pid in pids if handles_signal(pid, number)] or pids
-        helpers = int(bool(self.record.confinement))  # bubblewrap's own process, which is older than its command's
+        # Bubblewrap's own process is older than its command's. An image's tree leaves it out.
+        helpers = int(bool(self.record.confinement and not self._in_image))
         own = oldest_first(self.pids() if self._in_image else self.process.tree.pids())[helpers:]
         if target == "shell":
             return own[:1]

@@ -42,7 +42,7 @@ async def exit_status(record: LaunchRecord, process: Process, *, stopped: bool) 
         return Exit(code, out_of_memory, "out_of_memory")
     if record.cgroup and record.cgroup.ran_out_of_processes():
         return Exit(code, too_many_processes(record))
-    return Exit(code, _in_image(record, code) if record.engine and not stopped else "")
+    return Exit(code, _in_image(record, code) if record.engine_isolates and not stopped else "")
 
 
 async def _out_of_memory_message(record: LaunchRecord, others_kills: int) -> str:

@@ -108,6 +108,11 @@ class LaunchRecord(Struct, frozen=True):
     def cgroup(self) -> Cgroup | None:
         return Cgroup(self.cgroups) if self.cgroups else None
 
+    @property
+    def engine_isolates(self) -> bool:
+        """Podman and Docker give a task its own session, devices and /dev/shm. Under Apptainer, the agent does."""
+        return bool(self.launch.program.image) and not is_sif(self.launch.program.image)
+
     def save(self, folder: Folder) -> None:
         folder.append("launch", msgspec.json.encode(self))
 
@@ -125,6 +130,11 @@ class LaunchRecord(Struct, frozen=True):
 
 class _Versioned(Struct):
     version: int
+
+
+def is_sif(image: str) -> bool:
+    """Whether Apptainer runs it. `sif:` is how Podman is given such a file."""
+    return image.endswith(".sif") and not image.startswith("sif:")
 
 
 def folder_name(attempt: Attempt) -> str:

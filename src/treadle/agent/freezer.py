@@ -104,7 +104,7 @@ def _await(pids: set[int], done: Callable[[psutil.Process], bool]) -> None:
 
 
 def _cgroup(record: LaunchRecord) -> Cgroup | None:
-    return None if record.engine else record.cgroup  # an engine may have moved the task out of it
+    return None if record.engine_isolates else record.cgroup  # an engine may have moved the task out of it
 
 
 def _pids(record: LaunchRecord, folder: Folder) -> list[int]:
@@ -117,6 +117,6 @@ def _pids(record: LaunchRecord, folder: Folder) -> list[int]:
 
 
 def _tree_pids(record: LaunchRecord, folder: Folder, mark: str) -> list[int]:
-    wrapper = folder.lines().get("pid") if folder.locked() and not record.engine else None
+    wrapper = folder.lines().get("pid") if folder.locked() and not record.engine_isolates else None
     with closing(ProcessTree(mark, int(wrapper) if wrapper else None)) as tree:
         return tree.pids()

@@ -18,7 +18,7 @@ from urllib.parse import quote
 from msgspec.structs import replace
 
 from treadle.agent.accounts import UnixAccount, UnixAccounts
-from treadle.agent.folder import Folder, LaunchRecord, folder_name
+from treadle.agent.folder import Folder, LaunchRecord, folder_name, is_sif
 from treadle.agent.isolation import bubblewrap, images, ipc
 from treadle.agent.isolation.bpf import EVERY_MINOR
 from treadle.agent.isolation.bubblewrap import Volumes
@@ -116,7 +116,8 @@ class Launcher:
         mark, key = f"treadle-{secrets.token_hex(8)}", folder_name(launch.attempt)
         if launch.devices:
             own, gangs = _devices(launch.devices), _devices(launch.gang_devices)
-            filtered = bool(launch.program.image) or "devices" in self._isolation.enforces
+            in_engine = bool(launch.program.image) and not is_sif(launch.program.image)
+            filtered = in_engine or "devices" in self._isolation.enforces
             try:
                 spec = await asyncio.to_thread(self.inventory.allocate, key, own, gangs, filtered=filtered)
             except Refused as error:
@@ -132,9 +133,11 @@ class Launcher:
             record = replace(record, env=env, port=port, cpus=cpus, max_processes=self._max_processes, boot=boot_id())
             record = replace(record, cgroups=self._isolation.cgroups(mark, pinned=bool(cpus)))
             self._held[mark] = record = self._with_own_shm(record)
-            if launch.program.image:
-                return await images.prepare(record, self.settings.images)
-            return replace(record, confinement=self._confinement(spec, account))
+            if not launch.program.image:
+                return replace(record, confinement=self._confinement(spec, account))
+            if not record.engine_isolates:  # Apptainer makes mounts, but can neither hide nor rename a device
+                record = replace(record, confinement=self._confinement(replace(spec, mounts=()), account))
+            return await images.prepare(record, self.settings.images, self._volumes)
         except (TreadleError, OSError):
             await self.release(record)
             raise
@@ -219,8 +222,8 @@ class Launcher:
         for other in self._held.values() if to_delete else ():
             if other.account == record.account:
                 to_delete -= {mount.source for mount in other.spec.mounts}
-        problems = await images.remove(record, to_delete) if record.engine else []
-        if to_delete and not record.engine:
+        problems = await images.remove(record, to_delete) if record.engine_isolates and record.engine else []
+        if to_delete and not record.engine_isolates:
             await self._volumes.delete(record.account, to_delete)
         if record.launch.devices:
             problems += await asyncio.to_thread(self.inventory.release, folder_name(record.launch.attempt))
@@ -243,7 +246,7 @@ class Launcher:
         if not self._private_shm or any(f"{place}/".startswith(f"{ipc.SHM}/") for place in places):  # results stay
             return record
         group = f"job-{quote(launch.attempt.job, safe='')}" if GANG in launch.env else record.mark
-        if launch.program.image:
+        if record.engine_isolates:
             return replace(record, shm=str(self._shm_folders / group))
         return replace(record, ipc=group)
 
@@ -270,7 +273,8 @@ class Launcher:
         self, record: LaunchRecord, folder: Folder, argv: Sequence[str], env: dict[str, str], *, is_task: bool
     ) -> bytes:
         launch, program = record.launch, record.launch.program
-        env, cwd = (images.engine_env(record, env), "") if record.engine else (env, program.cwd)
+        env = images.engine_env(record, env) if record.engine else env
+        cwd = "" if record.engine_isolates else program.cwd
         script = partial(start_script, argv, env, cwd or folder / "work", program.umask, self._name)
         if not is_task:
             return script()

@@ -190,7 +190,7 @@ class JobOptions(TypedDict, total=False):
 
     # What they run in.
     image: Annotated[str, Option(
-        "--image NAME", "Run in this container image.", sets="program.image")]
+        "--image NAME", "Run in this container image, or .sif file.", sets="program.image")]
     env: Annotated[Mapping[str, str] | None, Option(
         "--env NAME[=VALUE]", "Set a variable, or pass yours on.", sets="program.env", repeats=True)]
     inherit_env: Annotated[bool, Option(

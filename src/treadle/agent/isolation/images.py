@@ -1,4 +1,4 @@
-"""Runs a task in an image, through Podman or Docker.
+"""Runs a task in an image, through Podman or Docker. It leaves a .sif file to `apptainer.py`.
 
 The engine's command runs as the submitter, with their variables, so it finds their images and has only their rights.
 The task shares the host's processes and network: it can be watched and signalled like any other.
@@ -19,6 +19,8 @@ from msgspec.structs import replace
 
 from treadle.agent.accounts import UnixAccount, user_name
 from treadle.agent.folder import LaunchRecord
+from treadle.agent.isolation import apptainer
+from treadle.agent.isolation.bubblewrap import Volumes
 from treadle.agent.isolation.cpus import cpu_list
 from treadle.agent.isolation.ipc import SHM
 from treadle.agent.isolation.process_tree import MARK
@@ -38,6 +40,7 @@ RUNTIME_FOLDERS = Path("/run/user")
 SYSTEMD_FOLDER = Path("/run/systemd/system")  # exists where systemd runs
 LINGER_FOLDER = Path("/var/lib/systemd/linger")
 _NVIDIA_CDI = "nvidia.com/gpu="
+_URL = re.compile(r"\w+://")
 _OF_THE_HOST = re.compile(
     r"(\w*PATH|HOME|SHELL|PWD|OLDPWD|TMPDIR|HOSTNAME|VIRTUAL_ENV|PYTHONHOME|JAVA_HOME|CUDA_HOME|_|\w*[^\w].*"
     r"|(LD|XDG|DBUS|CONDA|CONTAINERS|DOCKER|SSH)_\w*)"
@@ -51,13 +54,18 @@ def find_engine(settings: ImageSettings) -> str:
     raise Refused(f"found no {settings.engine or 'Podman or Docker'} for images")
 
 
-async def prepare(record: LaunchRecord, settings: ImageSettings) -> LaunchRecord:
+async def prepare(record: LaunchRecord, settings: ImageSettings, volumes: Volumes) -> LaunchRecord:
     """Adds the engine and the admin's mounts, fits the spec to what the engine can do, and makes the volumes."""
+    if not record.engine_isolates:
+        return await _for_apptainer(record, settings, volumes)
     engine, warning = find_engine(settings), ""
     record = replace(record, engine=(engine, "--cgroup-manager=cgroupfs") if _is_podman(engine) else (engine,))
     if _is_rootless(record):
         await _keep_runtime_folder(record)
-    spec = await _with_mounts(record, settings)
+    spec, cwd = merge(record.spec, await _mounts(record, settings)), record.launch.program.cwd
+    taken = {"", "/", *(mount.container_path for mount in spec.mounts)}
+    if settings.mount_cwd and cwd not in taken and (await _as_submitter(record, "test", "-O", cwd))[0] == 0:
+        spec = merge(spec, RuntimeSpec(mounts=(VolumeMount(cwd),)))
     if not _is_podman(engine):
         spec = await _for_docker(record, spec)
     if spec.runtime and not await _has_runtime(record, spec.runtime):
@@ -74,17 +82,31 @@ async def prepare(record: LaunchRecord, settings: ImageSettings) -> LaunchRecord
     return replace(record, spec=spec, env={**record.env, **spec.env}, warning=warning)
 
 
-async def _with_mounts(record: LaunchRecord, settings: ImageSettings) -> RuntimeSpec:
-    """Adds the admin's mounts, an extension's, and the submitter's folder."""
-    mounts, cwd = [*settings.mounts], record.launch.program.cwd
-    if setup := record.launch.image_setup:
-        for mount in setup.asked_mounts:
-            await _check_allowed(record, mount, settings)
-        mounts += *setup.own_mounts, *setup.asked_mounts
-    taken = {"", "/", *(mount.container_path for mount in (*record.spec.mounts, *mounts))}
-    if settings.mount_cwd and cwd not in taken and (await _as_submitter(record, "test", "-O", cwd))[0] == 0:
-        mounts.append(VolumeMount(cwd))
-    return merge(record.spec, RuntimeSpec(mounts=tuple(mounts)))
+async def _for_apptainer(record: LaunchRecord, settings: ImageSettings, volumes: Volumes) -> LaunchRecord:
+    try:
+        program = tool(settings.apptainer)
+    except TreadleError as error:
+        raise Refused(f"could not start: {error}") from None
+    image, spec = record.launch.program.image, record.spec
+    if not _URL.match(image):
+        image = os.path.join(record.launch.program.cwd or "/", image)
+        if (await _as_submitter(record, "test", "-r", image))[0]:
+            raise InputError(f"it cannot read its image {image}")
+    if other := [name for name in spec.cdi_devices if not name.startswith(_NVIDIA_CDI)]:
+        raise Refused(f"could not start: {other[0]} needs CDI, which only Podman and Docker are given")
+    spec = merge(spec, await _mounts(record, settings))
+    folder = volumes.make(record.account, {mount.source for mount in spec.mounts if mount.is_named})
+    mounts = [replace(mount, source=str(folder / mount.source)) if mount.is_named else mount for mount in spec.mounts]
+    nvidia = spec.runtime == "nvidia" or bool(spec.cdi_devices)
+    return replace(record, spec=spec, engine=apptainer.engine(program, image, record, mounts, nvidia=nvidia))
+
+
+async def _mounts(record: LaunchRecord, settings: ImageSettings) -> RuntimeSpec:
+    """The admin's, and an extension's."""
+    setup = record.launch.image_setup
+    for mount in setup.asked_mounts if setup else ():
+        await _check_allowed(record, mount, settings)
+    return RuntimeSpec(mounts=settings.mounts + (setup.own_mounts + setup.asked_mounts if setup else ()))
 
 
 async def _check_allowed(record: LaunchRecord, mount: VolumeMount, settings: ImageSettings) -> None:
@@ -156,12 +178,14 @@ async def _for_docker(record: LaunchRecord, spec: RuntimeSpec) -> RuntimeSpec:
 def run_command(record: LaunchRecord, env: Collection[str], own_paths: Sequence[str], *, limit_cpu: bool) -> list[str]:
     """All but the task's own command line. `own_paths` are its work folder, and any script."""
     spec, size, program, account = record.spec, record.launch.size, record.launch.program, record.account
+    if not record.engine_isolates:
+        return apptainer.command(record, record.mark)
     podman = _is_podman(record.engine[0])
     words = [*record.engine, "run", f"--name={record.mark}", "--network=host", "--pid=host", "--log-driver=none"]
     has_input = program.stdin != "none" or bool(record.launch.stdin)
     words += _attachment(record.mark, has_input=has_input, terminal=program.stdin == "terminal")
     # By name alone, since values would show in `ps`.
-    words += [f"--env={name}" for name in env if name != MARK and not _OF_THE_HOST.fullmatch(name)]
+    words += [f"--env={name}" for name in _passed_on(env)]
     words += [f"--ulimit={name}={most}" for name, most in _limits().items()]
     words += [f"--runtime={spec.runtime}"] if spec.runtime else []
     if podman:
@@ -189,12 +213,20 @@ def run_command(record: LaunchRecord, env: Collection[str], own_paths: Sequence[
 
 
 def enter_command(record: LaunchRecord, mark: str, *, terminal: bool) -> list[str]:
+    if not record.engine_isolates:
+        return apptainer.command(record, mark)
     return [*record.engine, "exec", *_attachment(mark, has_input=True, terminal=terminal), record.mark]
 
 
 def engine_env(record: LaunchRecord, env: Mapping[str, str]) -> dict[str, str]:
     """Given the user's bus, Podman would move itself and the task out of the task's cgroup, and so past its limits."""
+    if not record.engine_isolates:
+        return apptainer.engine_env(record, _plain_env(record, env), _passed_on(env))
     return _plain_env(record, env) | ({"DBUS_SESSION_BUS_ADDRESS": "disabled:"} if _is_rootless(record) else {})
+
+
+def _passed_on(names: Iterable[str]) -> list[str]:
+    return [name for name in names if name != MARK and not _OF_THE_HOST.fullmatch(name)]
 
 
 def _call_env(record: LaunchRecord) -> dict[str, str]:
@@ -210,7 +242,7 @@ def _plain_env(record: LaunchRecord, env: Mapping[str, str]) -> dict[str, str]:
 
 def has_own_cgroup(record: LaunchRecord) -> bool:
     """Whether an engine makes a cgroup for it. Podman without root leaves it in the one that the agent made."""
-    return bool(record.engine) and not _is_rootless(record)
+    return record.engine_isolates and not _is_rootless(record)
 
 
 async def ran_out_of_memory(record: LaunchRecord) -> bool:

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from contextlib import suppress
 from typing import ClassVar, NamedTuple
 
@@ -48,10 +48,14 @@ class ProcessTree:
 
     sessions: ClassVar[set[int]] = set()  # of all wrappers, whose members need no closer look
 
-    def __init__(self, mark: str, session: int | None, *, newborn: bool = False) -> None:
-        """Give the session only if its wrapper has been seen alive, or the number may be a stranger's by now."""
+    def __init__(self, mark: str, session: int | None, *, newborn: bool = False, in_any_session: bool = False) -> None:
+        """Give the session only if its wrapper has been seen alive, or the number may be a stranger's by now.
+
+        `in_any_session` looks for the mark in wrappers' sessions too, for a tree that is only a part of one.
+        """
         self._mark = f"{MARK}={mark}\0".encode()
         self._session = session
+        self._skipped: Container[int] = () if in_any_session else self.sessions
         self._young_until = time.monotonic() + _TOO_YOUNG_FOR_PIDS_TO_WRAP_S if newborn else 0
         self._born_ticks = (time.clock_gettime(time.CLOCK_BOOTTIME) - 60) * TICKS_PER_S if newborn else 0  # or later
         self._known: dict[int, int] = {}  # births by pid, so that an orphan is not forgotten
@@ -67,7 +71,7 @@ class ProcessTree:
                 session = os.getsid(pid)
             except OSError:
                 continue
-            if not session or pid == self._session or (session != self._session and session in self.sessions):
+            if not session or pid == self._session or (session != self._session and session in self._skipped):
                 continue
             if not (stat := table.stat(pid)) or 0 < stat.born_ticks < self._born_ticks:
                 continue

@@ -89,6 +89,7 @@ class HookSettings(Struct, frozen=True):
 
 class ImageSettings(Struct, frozen=True):
     engine: str = ""  # podman or docker, or the path of one; empty is the first of them that is installed
+    apptainer: str = "apptainer"  # the name or path of what runs .sif files
     mounts: tuple[VolumeMount, ...] = ()  # given to every task in an image
     mount_cwd: bool = True  # also mount the folder that a job was submitted in, if its submitter owns it
     allowed_ro_mounts: tuple[str, ...] = ("/etc/passwd", "/etc/group")  # YARN's containers may ask for these paths
