@@ -8,6 +8,7 @@ import pytest
 from treadle.agent.accounts import UnixAccount
 from treadle.agent.folder import LaunchRecord
 from treadle.agent.isolation import images
+from treadle.agent.isolation.bubblewrap import Volumes
 from treadle.model.errors import Refused
 from treadle.model.resources import Resources
 from treadle.model.runtime import RuntimeSpec
@@ -26,7 +27,7 @@ def command(tmp_path):
         docker.chmod(0o755)
         launch = Launch(Attempt("1", 0, 0), 1, "ann", Program(("true",), image="box"), Resources(256, 2000))
         record = LaunchRecord(launch, UnixAccount(os.geteuid(), os.getegid()), "mark", dict(spec.env), spec, **fields)
-        record = asyncio.run(images.prepare(record, ImageSettings(str(docker))))
+        record = asyncio.run(images.prepare(record, ImageSettings(str(docker)), Volumes(docker.parent)))
         assert not record.warning
         return images.run_command(record, record.env, ["/work"], limit_cpu=True), record.env
 

@@ -1,6 +1,12 @@
+import shutil
+from pathlib import Path
+from tempfile import mkdtemp
+
 import pytest
 
-from tests.live.rig import Cluster
+from tests.agent.images import IMAGE, PodmanUser, write_image
+from tests.agent.rig import ME
+from tests.live.rig import Cluster, until
 from tests.oracle.hadoop import available
 from tests.yarn.hadoop import Commands, Jvm, java
 from tests.yarn.rig import Yarn
@@ -76,3 +82,16 @@ def master(shared_yarn, jdk):
     """Hadoop's three Java clients, as Master.java drives them."""
     with Jvm(java(shared_yarn.conf, "Master"), shared_yarn.cluster.folder / "master.txt") as jvm:
         yield jvm
+
+
+@pytest.fixture(scope="module")
+def podman(shared_yarn, needs):
+    """Gives the containers an image of BusyBox and bash."""
+    needs(ME == "root" and shutil.which("podman") and shutil.which("busybox"), "root, Podman and a static BusyBox")
+    user = PodmanUser(Path(mkdtemp(dir=shared_yarn.cluster.folder)), ME)
+    user.podman("import", "--quiet", "--change=ENV JAVA_HOME=/its/java", write_image(user.home, bash=True), IMAGE)
+    names = ("CONTAINERS_STORAGE_CONF", "CONTAINERS_CONF")
+    shared_yarn.enable(*(f"--env={name}={user.env[name]}" for name in names))
+    yield user
+    shared_yarn.enable(*(f"--env={name}=" for name in names))
+    until(lambda: not user.podman("ps", "--all", "--quiet"))

@@ -1,10 +1,8 @@
 """Containers that ask for an image, under real Podman."""
 
-import shutil
-
 import pytest
 
-from tests.agent.images import IMAGE, PodmanUser, write_image
+from tests.agent.images import IMAGE
 from tests.agent.rig import ME
 from tests.live.rig import until
 from tests.yarn.rig import Master, local_file
@@ -13,18 +11,6 @@ from tests.yarn.rig import Master, local_file
 def docker(**settings):
     asked = {f"YARN_CONTAINER_RUNTIME_DOCKER_{name}": value for name, value in ({"IMAGE": IMAGE} | settings).items()}
     return {"YARN_CONTAINER_RUNTIME_TYPE": "docker"} | asked
-
-
-@pytest.fixture(scope="module")
-def podman(shared_yarn, needs):
-    needs(ME == "root" and shutil.which("podman") and shutil.which("busybox"), "root, Podman and a static BusyBox")
-    user = PodmanUser(shared_yarn.cluster.folder, ME)
-    user.podman("import", "--quiet", "--change=ENV JAVA_HOME=/its/java", write_image(user.home, bash=True), IMAGE)
-    names = ("CONTAINERS_STORAGE_CONF", "CONTAINERS_CONF")
-    shared_yarn.enable(*(f"--env={name}={user.env[name]}" for name in names))
-    yield user
-    shared_yarn.enable(*(f"--env={name}=" for name in names))
-    until(lambda: not user.podman("ps", "--all", "--quiet"))
 
 
 def test_it_runs_in_its_image_with_its_files_mounts_and_devices(yarn, podman, tmp_path):

@@ -91,14 +91,14 @@ def test_it_runs_in_the_image_as_its_submitter_with_its_mounts(node, options):
     *lines, made = text.splitlines()[:4]
     assert (exit.message, lines) == ("", ["$(a) 'b,c' argument", "imagenet", "read-only"])
     assert (node.work / made).owner() == options["user"]
-    assert "nv files" in text  # what Apptainer says of --nv, on a machine with no NVIDIA driver
 
 
 def test_it_is_entered_warned_once_and_can_still_read_its_image_while_it_stops(node, options):
     command = """trap 'echo warned' USR1; trap 'sleep 1; ls /etc/group /.singularity.d/runscript; exit 9' TERM
         echo up; while :; do sleep 1 & wait; done"""
-    attempt = node.launch(command, warn_signal=signal.SIGUSR1.value, **options)
+    attempt = node.launch(command, warn_signal=signal.SIGUSR1.value, devices=[("fpga", "1")], **options)
     node.output(attempt, until_text="up\n")
+    assert '"--nv"' in next(node.home.glob(f"*/{attempt.job}.0.0/launch")).read_text()
     node.call(agent.StartStep, attempt, 1, ("cat", "/data/set"))
     assert node.output(attempt, 1).startswith("imagenet\n")
     node.send(agent.Warn(attempt))

@@ -60,7 +60,7 @@ _REPLACED = {
     "treadle yarn enable --web-port": r"rm\.webapp\.address(\..+)?",
     "treadle yarn enable --proxy-port": r"yarn\.web-proxy\.address",
     "treadle yarn enable --listen": r"rm\.(hostname(\..+)? | bind-host) | yarn\.web-proxy\.bind-host",
-    "treadle yarn enable --env": r"nm\.(admin-env(\..+)? | env-whitelist | force\.path)",
+    "treadle yarn enable --env": r"nm\.(admin-env(\..+)? | env-whitelist | force\.path | .+\.docker\.image-name)",
     "treadle yarn enable --cache": r"nm\.(localizer\.cache\..+ | local-cache\..+)",
     "yarn rmadmin -refreshNodes -g SECONDS": r"rm\.nodemanager-graceful-decommission-timeout-secs",
     "treadle web": r"yarn\.webapp\.ui[12]\..+",
@@ -101,6 +101,9 @@ _UNSUPPORTED = {
     "Treadle does not limit virtual memory": r"nm\.vmem-.+",
     "tasks always outlive a restart of their agent": r"nm\.recovery\..+",
     "the agent finds GPUs through NVML": r"nm\.resource-plugins\.gpu\..+",
+    "a container in an image has the host's network and process ids, and only its user's rights": (
+        r"nm\.runtime\.linux\.docker\.(.*network.* | host-pid-.+ | privileged-.+ | capabilities | .*userremapping.*)"
+    ),
     "it tunes Hadoop's own daemons": r".*(thread-?count|pool-size|threads-count|dispatcher\.).*",
 }
 
