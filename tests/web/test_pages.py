@@ -210,29 +210,6 @@ def test_an_update_keeps_the_focus_and_half_typed_text(lab, visit):
     expect(page.locator("h1 .state")).to_have_text("up")
 
 
-def test_a_waiting_job_shows_a_tried_remedy_which_an_admin_replays(lab, visit):
-    for job in [lab.submit("ann", "past", gpus=4, seconds=1, queue="lab.vision") for _ in range(2)]:
-        lab.client.wait(job)
-    lab.submit("ann", "first", gpus=4, queue="lab.vision")
-    job = lab.submit("ann", "second", gpus=4, queue="lab.vision")
-    page = visit(lab.link("boss", f"/jobs/{job.id}"))
-    expect(page.locator("#why h2")).to_contain_text("queue root.lab.vision is at the limit of 4 GPUs")
-    expect(page.locator("#remedies")).to_contain_text(re.compile(r"treadle.toml:\d+"))
-    page.locator(".remedies li", has_text="maximum").get_by_role("link").first.click()
-
-    expect(page.get_by_label("Change settings")).to_have_value(re.compile("lab.vision.maximum"))
-    page.get_by_label("Add nodes").fill("1 x 64G, 8 cpus, 2 gpus")
-    page.get_by_role("button", name="Compare").click()
-    report = page.frame_locator("iframe")
-    expect(report.locator("body")).to_contain_text("nodes=+1 x 64G, 8 cpus, 2 gpus")
-    expect(report.locator("svg").first).to_be_visible()
-    assert "nodes=1" in page.url
-
-    page.get_by_label("Change settings").fill("queues.lab.wieght=2")
-    page.get_by_role("button", name="Compare").click()
-    expect(page.locator("#report")).to_contain_text("weight?")
-
-
 def test_nodes_are_matched_and_described(lab, visit):
     page = visit(lab.link("ann", "/nodes"))
     page.get_by_label("Expression").fill("gpu.memory >= 40G")

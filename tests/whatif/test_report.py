@@ -1,6 +1,9 @@
 """Reports, opened in Chromium."""
 
 import csv
+import shutil
+import subprocess
+from collections import Counter
 from contextlib import closing
 
 import pytest
@@ -36,6 +39,8 @@ def view(browser, tmp_path):
             assert not faults
             assert path.stat().st_size < 5 * 2**20
             assert page.evaluate("document.documentElement.scrollWidth") == 400
+            edges = page.locator("td span").evaluate_all("all => all.map(it => it.getBoundingClientRect().right)")
+            assert 0 < max(edges) <= 400
             return page
 
         yield view
@@ -71,6 +76,26 @@ def test_a_sweep_shows_which_values_meet_the_goal(view, write, run):
     assert page.locator(".conclusion").inner_text().startswith("nodes=2 is the first to meet the goal")
     assert [each.get_attribute("class") for each in page.locator(".points i").all()] == ["missed", "met", "met"]
     assert page.locator("figcaption").all_inner_texts()[:2] == ["Baseline", "With nodes=2"]
+
+
+@pytest.mark.parametrize("devices", [0, 12])
+def test_on_a4_tables_are_whole_and_headings_stay_with_their_charts(view, needs, write, tmp_path, devices):
+    """Each kind of device adds a column."""
+    needs(shutil.which("pdftotext"), "Poppler")
+    size = "1G, 1 cpus" + "".join(f", 1 acme.com/kind{number}" for number in range(devices))
+    rows = (f'job{n},{n * 600},user{n % 9},queue{n % 3},{n % 7 + 1}h,"{size}"\n' for n in range(60))
+    trace = write("jobs.csv", "id,submit,user,queue,duration,resources\n" + "".join(rows))
+    comparison = treadle.compare(treadle.load_scenario(trace, nodes=f"2 x {size}"), "nodes=3", workers=1)
+    treadle.write_report(comparison, tmp_path / "report.html")
+    page = view()
+    printed = subprocess.check_output(["pdftotext", "-raw", "-", "-"], input=page.pdf(format="A4")).decode()
+    sheets = [" ".join(sheet.split()) for sheet in printed.split("\f")]
+    figures = Counter(page.locator("td span").all_inner_texts())
+    assert page.locator("table", has_text="user0").first.locator("th").count() == 6 + devices
+    assert not [text for text, count in figures.items() if " ".join(sheets).count(text) < count]
+    for heading in (*SECTIONS, "The job that fared worst"):
+        (sheet,) = (sheet for sheet in sheets if heading in sheet)
+        assert "With nodes=3" in sheet.partition(heading)[2]
 
 
 def test_names_stay_text(view, tmp_path):

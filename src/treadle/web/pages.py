@@ -13,19 +13,20 @@ from yarl import URL
 
 from treadle.manager.operations import Operations
 from treadle.model.bounds import Name
-from treadle.model.errors import InputError
+from treadle.model.errors import InputError, Refused
 from treadle.model.facts import JobState
 from treadle.model.months import HOUR_MS
 from treadle.model.notifications import EVENTS
 from treadle.model.resources import CPU, GPU, MEMORY, Resources
 from treadle.model.usage import UsageKey
 from treadle.protocol import client as ask
-from treadle.protocol.errors import Forbidden, NotFound, status_of
+from treadle.protocol.errors import Forbidden, NotFound, TooFast, status_of
 from treadle.protocol.job_report import ShowJob
 from treadle.protocol.notifications import ReadSubscription
 from treadle.protocol.overview import ListDevices, ListLoad, ReadOverview
 from treadle.web.charts import chart
 from treadle.web.shell import PAGES, PARTS, PRIVATE_HEADERS
+from treadle.web.what_if import WhatIfForm
 from treadle.web.wording import TEMPLATES
 from treadle.words.cluster import plural
 from treadle.words.usage import usage_csv
@@ -187,13 +188,15 @@ async def what_if(request: PageRequest) -> Context:
 
 
 async def report(request: PageRequest) -> Context:
+    request.caller.require_admin()
     query = request.query
-    changes = [line.strip() for line in query.changes.splitlines() if line.strip()]
-    if added := query.nodes.strip():
-        changes.append(f"nodes={added if added.startswith(('+', '-')) else f'+{added}'}")
-    if not changes:
-        raise InputError("say what to change: a setting, the nodes or both")
-    return {"report": await request.ask(ask.WhatIf(tuple(changes), PERIODS_MS[query.period or "week"]))}
+    form = WhatIfForm(query.changes, query.nodes, PERIODS_MS[query.period or "week"])
+    try:
+        return {"form": form, "report": await request.ask(form.request()), "mistake": ""}
+    except TooFast:
+        raise
+    except (InputError, Refused) as error:
+        return {"form": form, "report": "", "mistake": form.reworded(str(error))}
 
 
 async def unknown(request: PageRequest) -> Context:

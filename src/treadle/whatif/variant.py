@@ -1,9 +1,6 @@
 """Changes to a scenario. Each is written `key=value`, and is the same in compare, sweep and why."""
 
-import re
-import tomllib
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from pathlib import Path
 from typing import cast, get_args
 
@@ -14,8 +11,8 @@ from treadle.config.files import COMMAND_LINE
 from treadle.config.load import Configuration
 from treadle.model.errors import InputError, blaming, nearest_hint
 from treadle.model.nodes import NodeSpec
-from treadle.model.settings import Settings
 from treadle.model.workload import RecordedJob
+from treadle.whatif.changes import OWN_KEYS
 from treadle.whatif.diff import Diff, check_overrides, settings_diff, unused_names
 from treadle.whatif.effects import engines_for, why_unplayed
 from treadle.whatif.hardware import Hardware, resized
@@ -32,7 +29,6 @@ from treadle.whatif.queues import (
 from treadle.whatif.scenario import Mode, Scenario, unknown_resources
 
 LOADS = (0.001, 1000)
-_OWN_KEYS = ("conf", "nodes", "move", "load", "mode")
 
 
 class Variant(Struct):
@@ -78,24 +74,6 @@ class Variant(Struct):
         )
 
 
-def plain_changes(texts: Iterable[str]) -> Iterator[str]:
-    """Lines pasted from treadle.toml, with their headers, quotes and comments, as `key=value`."""
-    section, lines = "", (line.strip() for text in texts for line in text.splitlines())
-    for line in lines:
-        if header := re.fullmatch(r"\[([^][]+)\]\s*(#.*)?", line):
-            section = f"{header[1].strip()}."
-        elif line and not line.startswith("#"):
-            key, equals, value = map(str.strip, line.partition("="))
-            while value.startswith("[") and value.count("[") > value.count("]") and (more := next(lines, None)):
-                value = f"{value.partition('#')[0].strip()} {more.partition('#')[0].strip()}"
-            if value.startswith(('"', "'")) or re.search(r"\s#", value):
-                with suppress(ValueError, RecursionError):
-                    pasted = tomllib.loads(f"value = {value}")["value"]
-                    value = pasted if isinstance(pasted, str) else value.rpartition("#")[0].strip()
-            is_whole = key in _OWN_KEYS or ("." in key and key.partition(".")[0] in Settings.__struct_fields__)
-            yield f"{'' if is_whole else section}{key}{equals}{value}"
-
-
 def read_variant(baseline: Scenario, changes: Sequence[str], files: bool = True) -> Variant:
     """Checks the changes, alone and together. Without `files`, those that would read one are refused."""
     variant = Variant(tuple(changes))
@@ -104,12 +82,12 @@ def read_variant(baseline: Scenario, changes: Sequence[str], files: bool = True)
         key, equals, value = map(str.strip, change.partition("="))
         with blaming(change):
             if not (key and equals):
-                raise InputError(f"a change is SETTING=VALUE, or sets one of {', '.join(_OWN_KEYS)}")
-            if key in _OWN_KEYS and not value.strip("+- "):
+                raise InputError(f"a change is SETTING=VALUE, or sets one of {', '.join(OWN_KEYS)}")
+            if key in OWN_KEYS and not value.strip("+- "):
                 raise InputError("the value is missing")
             if key != "conf":
                 _read_change(variant, baseline, key, value, files)
-            elif files:
+            elif files or value == "none":
                 confs.append(value)
             else:
                 raise InputError("files cannot be named here")
@@ -123,8 +101,9 @@ def read_variant(baseline: Scenario, changes: Sequence[str], files: bool = True)
         if variant.moves and any(change.startswith("move") for change in changes):
             check_moves(variant.of(baseline).settings(), baseline.workload.jobs, variant.moves)
     except InputError as error:
-        in_the_change = error.file == COMMAND_LINE.file and len(changes) == 1 and not confs
-        raise InputError(error.cause if in_the_change else str(error), f"with {variant.name}") from None
+        if error.file != COMMAND_LINE.file or confs:
+            raise InputError(str(error), f"with {variant.name}") from None
+        raise InputError(error.cause, f"with {variant.name}", error.place * (len(changes) > 1)) from None
     return variant
 
 
@@ -211,7 +190,7 @@ def _read_change(variant: Variant, baseline: Scenario, key: str, value: str, fil
         if value not in get_args(Mode):
             raise InputError("the modes are native and yarn")
         variant.mode = cast(Mode, value)
-    elif "." not in key and (hint := nearest_hint(key, _OWN_KEYS)):
+    elif "." not in key and (hint := nearest_hint(key, OWN_KEYS)):
         raise InputError(f"there is no such change{hint}")
     elif key.startswith("replay.") and not engines_for(key):
         raise InputError(why_unplayed(key, "share"))

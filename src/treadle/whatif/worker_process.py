@@ -8,10 +8,7 @@ import os
 import pickle
 import resource
 import sys
-from collections.abc import Iterator
 from importlib import import_module
-from pathlib import Path
-from tempfile import NamedTemporaryFile
 from typing import Any
 
 import msgspec
@@ -32,20 +29,6 @@ class Reply(msgspec.Struct):
     value: Any = None
     error: str = ""
     bad_input: bool = False
-
-
-def compare_history(changes: tuple[str, ...], history: bytes) -> Iterator[str]:
-    from treadle.whatif.compare import compare
-    from treadle.whatif.load import load_scenario
-    from treadle.whatif.report import render
-
-    with NamedTemporaryFile() as file:
-        Path(file.name).write_bytes(history)
-        try:
-            scenario = load_scenario(file.name)
-        except InputError as error:
-            raise InputError(error.cause, error.file.replace(file.name, "this period's history"), error.place) from None
-    yield render(compare(scenario, changes, workers=1, detailed=True, files=False))
 
 
 def main() -> None:

@@ -131,15 +131,14 @@ async def dry_run(manager: Manager, caller: Caller, request: DryRun) -> Answer:
 
 @operation("admin")
 async def what_if(manager: Manager, caller: Caller, request: WhatIf) -> str:
-    call = WorkerCall("treadle.whatif.worker_process:compare_history", (request.changes,), WHAT_IF_S)
+    arguments = request.changes, request.period_ms, manager.now_ms()
+    call = WorkerCall("treadle.whatif.history_report:compare_history", arguments, WHAT_IF_S)
     history = (
         _encode_lines([value]) async for value in export_history(manager, caller, ExportHistory(request.period_ms))
     )
     report, _ = await _watch(manager).worker_processes.run(caller.user, call, history, str)
     if report is None:
-        raise Refused(
-            f"no answer came within {WHAT_IF_S} s; choose a shorter period, or use `treadle compare --history`"
-        )
+        raise Refused(f"no answer came within {WHAT_IF_S} s; choose a shorter period, or use `treadle compare`")
     return report
 
 

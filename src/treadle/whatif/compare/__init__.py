@@ -8,12 +8,13 @@ from msgspec.structs import asdict
 
 from treadle.model.errors import InputError
 from treadle.model.summary import Summary
+from treadle.whatif.changes import plain_changes
 from treadle.whatif.compare.differences import VariantResult, variant_result
 from treadle.whatif.compare.words import describe
 from treadle.whatif.measures import read_goals
 from treadle.whatif.outcome import Outcome, play_all
 from treadle.whatif.scenario import Scenario
-from treadle.whatif.variant import Variant, plain_changes, read_variant
+from treadle.whatif.variant import Variant, read_variant
 from treadle.whatif.workers import Progress
 
 

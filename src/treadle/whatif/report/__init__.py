@@ -1,7 +1,7 @@
 """A replay, a comparison or a sweep as one page, which has no script and fetches nothing."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -16,6 +16,7 @@ from treadle.whatif.document import Phrase, TextTable, replayed, troubles
 from treadle.whatif.measures import Goal, figures, shown, title
 from treadle.whatif.outcome import Outcome, outcome_of, play_all
 from treadle.whatif.report.charts import MOST_JOBS, Bar, Panels, Piece
+from treadle.whatif.report.tables import column_widths_em, pieces
 from treadle.whatif.scenario import File, Replay
 from treadle.whatif.sweep import Sweep
 from treadle.whatif.sweep import points as swept
@@ -50,7 +51,8 @@ def write_report(result: Replay | Comparison | Sweep, path: File) -> None:
     Path(path).write_text(render(result), encoding="utf-8")
 
 
-def render(result: Replay | Comparison | Sweep) -> str:
+def render(result: Replay | Comparison | Sweep, source: str = "", reword: Callable[[str], str] = str) -> str:
+    """`source` says where the jobs came from. Each conclusion and note passes through `reword`."""
     if isinstance(result, Comparison):
         page = _of_comparison(result)
     else:
@@ -64,7 +66,9 @@ def render(result: Replay | Comparison | Sweep) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    return templates.get_template("page.html").render(page=page, version=treadle.__version__, most_jobs=MOST_JOBS)
+    templates.filters.update(reword=reword, pieces=pieces, column_widths_em=column_widths_em)
+    template = templates.get_template("page.html")
+    return template.render(page=page, source=source, version=treadle.__version__, most_jobs=MOST_JOBS)
 
 
 def _printable_and_short(value: object) -> object:
