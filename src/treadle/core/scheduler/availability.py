@@ -23,7 +23,12 @@ class NodeProfile:
         self.version = version
         self.endings = endings  # when, the serial, and the container
         self.stale_ms = stale_ms
-        self.slots: dict[tuple[Pool, int, int], list[int]] = {}
+        self.shortest_ms = YEAR_MS  # of their expected run times
+        self.latest_ms = 0  # of their starts
+        for _, _, container in endings:
+            self.shortest_ms = min(self.shortest_ms, container.expected_ms)
+            self.latest_ms = max(self.latest_ms, container.granted_ms)
+        self.slots: dict[tuple[Pool, int, int, int], list[int]] = {}
 
 
 class AvailabilityProfile:
@@ -80,14 +85,15 @@ class AvailabilityProfile:
     def slots_ms(self, request: RoomRequest, pool: Pool, node_state: NodeState, profile: NodeProfile) -> list[int]:
         """When the node will have room for each of the tasks that start together; 0 if it has now."""
         reservations, most = self._reservations, min(request.together, request.most_on_a_node)
-        if reservations.keeps_any(node_state):
+        if reservations.on_node(node_state):
             return _slots_ms(request, pool, node_state, profile, reservations.space_for(node_state, request), most)
-        key = (pool, most, request.per_node)
+        key = (pool, most, request.per_node, reservations.bookings_against(node_state, request))
         slots_ms = profile.slots.get(key)
         if slots_ms is None:
             if len(profile.slots) >= MOST_CACHED:
                 profile.slots.clear()
-            slots_ms = profile.slots[key] = _slots_ms(request, pool, node_state, profile, node_state.free(), most)
+            space = reservations.space_for(node_state, request)
+            slots_ms = profile.slots[key] = _slots_ms(request, pool, node_state, profile, space, most)
         return slots_ms
 
 

@@ -1,15 +1,15 @@
 """Backfill: a later request may overtake one that waits for room, if it is not expected to delay it.
 
-The one that waits gets a shadow reservation, which each pass works out afresh from the availability profile.
+The one that waits gets a shadow reservation, which follows from the availability profile, and is never stored.
 """
 
 from typing import Final
 
 from treadle.core.scheduler.amount import ResourceSum
-from treadle.core.scheduler.availability import UNSURE_MS, NodeProfile
+from treadle.core.scheduler.availability import MOST_CACHED, UNSURE_MS, NodeProfile
 from treadle.core.scheduler.node_index import NodeFilter, Pool
 from treadle.core.scheduler.nodes import NodeSpace, NodeState
-from treadle.core.scheduler.patience import PATIENCE_MS, Overtaken
+from treadle.core.scheduler.patience import PATIENCE_MS
 from treadle.core.scheduler.records import NEVER, Unit
 from treadle.core.scheduler.requests import RoomRequest
 from treadle.core.scheduler.reservations import room_for
@@ -51,16 +51,49 @@ class ShadowReservation:
         self._state = state
         self._sure = sure
         self._behind_masters = False
-        wait = state.patience.overtaken.get(request)
-        candidates = self._candidates(wait is not None and wait.since_ms + PATIENCE_MS <= state.cluster.now_ms)
+        self._basis = _basis(state, request)
+        self._stale_ms = NEVER
+        self._compared = candidates = self._find_candidates(_looks_everywhere(state, request))
         if request.gang:
             candidates = _soonest_domain(request, candidates)
             self._plan_gang(candidates)
         else:
             candidates = [part for part in candidates if part.slots_ms[0]]
             self._plan_tasks(candidates)
-        if self.parts and wait is not None and state.profile.predicts:
-            self._judge_wait(candidates, wait)
+        self._candidates = candidates
+
+    def is_current(self) -> bool:
+        """Whether it would come out the same, if no room is booked or reserved and it has no affinity rules."""
+        if self._stale_ms <= self._state.cluster.now_ms or self._basis != _basis(self._state, self.request):
+            return False
+        for part in self._compared:  # noqa: SIM110 (a plain loop compiles to faster code)
+            if part.profile.version != part.node_state.version:
+                return False
+        return True
+
+    def judge_wait(self) -> None:
+        """Sets `starved` and `wake_ms`, which change as time passes."""
+        state, request = self._state, self.request
+        self.starved, self.wake_ms = False, self._stale_ms
+        wait = state.patience.overtaken.get(request)
+        if not self.parts or wait is None or not state.profile.predicts:
+            return
+        now_ms, slots, first_ms = state.cluster.now_ms, 0, NEVER
+        for part in self._candidates:
+            space: NodeSpace | None = None
+            if wait.is_fleeting(part.profile.shortest_ms, part.profile.latest_ms, now_ms):  # or else none of them is
+                for _, _, container in part.profile.endings:
+                    if wait.is_fleeting(container.expected_ms, container.granted_ms, now_ms):
+                        space = space or state.reservations.space_for(part.node_state, request)
+                        space.add(container.size, container.units, 1)
+                        first_ms = min(first_ms, container.granted_ms)
+            if space is not None:
+                slots += request.slots_in(part.pool, part.node_state, space)
+            elif request.gang:
+                slots += part.slots_by(0)
+            if slots >= request.together:
+                self.starved, self.wake_ms = True, min(self.wake_ms, wait.lasting_from_ms(first_ms))
+                return
 
     def lets_in(self, request: RoomRequest, start_ms: int) -> bool:
         """Whether it may use the reserved room: it will end in time, or the room awaits masters and its own runs."""
@@ -88,7 +121,7 @@ class ShadowReservation:
         space.withhold(part.kept, part.closed)
         return space
 
-    def _candidates(self, everywhere: bool) -> list[ShadowPart]:
+    def _find_candidates(self, everywhere: bool) -> list[ShadowPart]:
         state, request = self._state, self.request
         candidates: list[ShadowPart] = []
         for pool in request.shape.broad_pools():
@@ -99,16 +132,15 @@ class ShadowReservation:
                 slots_ms = state.profile.slots_ms(request, pool, node_state, profile)
                 if slots_ms:
                     candidates.append(ShadowPart(node_state, pool, profile, slots_ms))
-                    self.wake_ms = min(self.wake_ms, profile.stale_ms)
+                    self._stale_ms = min(self._stale_ms, profile.stale_ms)
                     if len(candidates) >= CANDIDATES + 2 * request.together and not everywhere:
                         return candidates
         return candidates
 
     def _plan_tasks(self, candidates: list[ShadowPart]) -> None:
         """A slot on each of the nodes that will have room soonest."""
-        most = min(self.request.pending, 1 + len(self._state.layout.node_states) // NODES_PER_SLOT)
         coming = [(part.slots_ms[0], index) for index, part in enumerate(candidates)]
-        for start_ms, index in sorted(coming)[:most]:
+        for start_ms, index in sorted(coming)[: _most_slots(self._state, self.request)]:
             self._reserve(candidates[index], 1, start_ms)
 
     def _plan_gang(self, candidates: list[ShadowPart]) -> None:
@@ -131,23 +163,19 @@ class ShadowReservation:
                 self._behind_masters = self._behind_masters or beside < part.slots
         return slots
 
-    def _judge_wait(self, candidates: list[ShadowPart], wait: Overtaken) -> None:
-        request, now_ms = self.request, self._state.cluster.now_ms
-        slots, first_ms = 0, NEVER
-        for part in candidates:
-            space: NodeSpace | None = None
-            for _, _, container in part.profile.endings:
-                if wait.is_fleeting(container, now_ms):
-                    space = space or self._state.reservations.space_for(part.node_state, request)
-                    space.add(container.size, container.units, 1)
-                    first_ms = min(first_ms, container.granted_ms)
-            if space is not None:
-                slots += request.slots_in(part.pool, part.node_state, space)
-            elif request.gang:
-                slots += part.slots_by(0)
-        if slots >= request.together:
-            self.starved = True
-            self.wake_ms = min(self.wake_ms, wait.lasting_from_ms(first_ms))
+
+def _looks_everywhere(state: ClusterState, request: RoomRequest) -> bool:
+    wait = state.patience.overtaken.get(request)
+    return wait is not None and wait.since_ms + PATIENCE_MS <= state.cluster.now_ms
+
+
+def _basis(state: ClusterState, request: RoomRequest) -> tuple[int, int, int, bool]:
+    """What a shadow reservation rests on, besides the nodes that were compared."""
+    return state.layout.version(), request.class_id, _most_slots(state, request), _looks_everywhere(state, request)
+
+
+def _most_slots(state: ClusterState, request: RoomRequest) -> int:
+    return min(request.pending, 1 + len(state.layout.node_states) // NODES_PER_SLOT)
 
 
 def _soonest_ms(candidates: list[ShadowPart], wanted: int) -> int:
@@ -166,6 +194,28 @@ def _soonest_domain(request: RoomRequest, candidates: list[ShadowPart]) -> list[
         node = part.node_state.node
         domains.setdefault(node.name if "node" in scopes else node.rack, []).append(part)
     return domains[min([(_soonest_ms(parts, request.together), name) for name, parts in domains.items()])[1]]
+
+
+class Shadows:
+    """Keeps shadow reservations from pass to pass. On a large cluster, most changes leave most of them as they are."""
+
+    def __init__(self, state: ClusterState) -> None:
+        self._state = state
+        self._kept: dict[tuple[RoomRequest, bool], ShadowReservation] = {}
+
+    def of(self, request: RoomRequest, sure: bool) -> ShadowReservation:
+        state = self._state
+        if state.reservations.bookings or state.reservations.by_request or request.has_affinity:
+            shadow = ShadowReservation(state, request, sure)
+        else:
+            known = self._kept.get((request, sure))
+            if known is None and len(self._kept) >= MOST_CACHED:
+                del self._kept[next(iter(self._kept))]
+            if known is None or not known.is_current():
+                known = self._kept[request, sure] = ShadowReservation(state, request, sure)
+            shadow = known
+        shadow.judge_wait()
+        return shadow
 
 
 class SlotCounter(NodeFilter):
@@ -188,10 +238,11 @@ class SlotCounter(NodeFilter):
 class Backfill:
     """The requests that one pass has found no room for. A node is reserved for the first of them that could use it."""
 
-    def __init__(self, state: ClusterState) -> None:
+    def __init__(self, state: ClusterState, shadows: Shadows) -> None:
         self.passed: list[RoomRequest] = []
         self.shadows: list[ShadowReservation] = []  # those that have been needed, and have parts
         self._state = state
+        self._shadows = shadows
         self._known: dict[tuple[RoomRequest, bool], ShadowReservation] = {}
         self._most_slots: dict[ShadowReservation | None, dict[Pool, int]] = {}
 
@@ -253,7 +304,7 @@ class Backfill:
         sure = holder.app.queue != overtaker.app.queue and state.reservations.is_owed(holder)
         shadow = self._known.get((holder, sure))
         if shadow is None:
-            shadow = self._known[holder, sure] = ShadowReservation(state, holder, sure)
+            shadow = self._known[holder, sure] = self._shadows.of(holder, sure)
             if shadow.parts:
                 self.shadows.append(shadow)
         return shadow

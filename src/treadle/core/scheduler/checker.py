@@ -45,7 +45,7 @@ def _check_node(node_state: NodeState) -> None:
 
 def _check_nothing_is_missed(state: ClusterState) -> None:
     """The index must agree with a look at every node, and no request may be left that could start."""
-    for shape in state.shapes.waiting:
+    for shape in [shape for alike in state.shapes.waiting.values() for shape in alike]:
         for pool in shape.pools():
             assert pool.has_room() == any(map(pool.accept, pool.node_states())), "the index has lost a node"
             for node_state in pool.node_states():

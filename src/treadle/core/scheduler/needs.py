@@ -17,6 +17,11 @@ ANY_UNIT: Final = -1  # as a mask of unit indexes
 PLENTY: Final = 1 << 50
 
 
+def roughly(amount: int) -> int:
+    """The least of the amounts that round up to the same power of two: 5 for all from 5 to 8."""
+    return amount if amount < 2 else (1 << (amount - 1).bit_length() - 1) + 1
+
+
 class Fit:
     """The amounts and devices that one task would take on one node."""
 

@@ -76,11 +76,38 @@ class NodeIndex:
         return group
 
 
+class RoughSize:
+    """The least of many similar needs. Where it does not fit, none of them need be tried."""
+
+    def __init__(self, need: Need, index: NodeIndex) -> None:
+        self.need = need
+        self._index = index
+        self._roomy: NodeGroup | None = None
+        self._full_at = 0  # the index's count of fillings when it last fitted nowhere
+
+    def has_room(self) -> bool:
+        """On any node, whatever its label or attributes."""
+        index = self._index
+        if self._full_at == index.fillings:
+            return False
+        if self._roomy is not None and self._roomy.count:
+            return True
+        for group in reversed(index.occupied):
+            if group.filling <= self._full_at:
+                break
+            if self.need.fit(group.kind, group.kind.units, group.space, ANY_UNIT) is not None:
+                self._roomy = group
+                return True
+        self._full_at = index.fillings
+        return False
+
+
 class Ranking:
     """Node scoring: the groups of nodes where one need fits, sorted by `_cost`, the best last."""
 
-    def __init__(self, need: Need, index: NodeIndex, histogram: TaskHistogram) -> None:
+    def __init__(self, need: Need, rough: RoughSize, index: NodeIndex, histogram: TaskHistogram) -> None:
         self.need = need
+        self.rough = rough
         self.groups: list[NodeGroup] = []  # some may have emptied
         self._costs: list[float] = []
         self._judged: set[NodeGroup] = set()
@@ -165,12 +192,14 @@ class Pool(NodeFilter):
         self, ranking: Ranking, partition: str, mask: int, where: Expression | None, layout: Layout, index: NodeIndex
     ) -> None:
         self.need: Need = ranking.need
+        self.rough = ranking.rough
         self.partition = partition
         self._ranking = ranking
         self._layout = layout
         self._index = index
         self._match = None if where is None else layout.attributes.verdict(where)
         mask &= mask if self._match is None else self._match.nodes
+        self.mask = mask
         self._everyone = mask.bit_count() == len(layout.node_states)
         self._allowed = RankSet(0 if self._everyone else mask)
         self.roomy: NodeState | None = None  # a node that had room when last looked at
@@ -211,6 +240,8 @@ class Pool(NodeFilter):
         return node_state.accepting and self.allows(node_state) and self.fit(node_state, node_state.open) is not None
 
     def has_room(self) -> bool:
+        if not self.rough.has_room():
+            return False
         index = self._index
         if self._full_edition == index.moved_edition and len(index.moved) - self._full_at <= len(self._layout.by_rank):
             for position in range(self._full_at, len(index.moved)):

@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from treadle.core.scheduler.records import NEVER, NodeContainer
+from treadle.core.scheduler.records import NEVER
 from treadle.core.scheduler.requests import RoomRequest
 from treadle.model.facts import Fact, Gone, OvertakenFact
 
@@ -17,13 +17,13 @@ class Overtaken:
         self.since_ms = since_ms
         self.overdue = overdue  # it goes before the policy's order
 
-    def is_fleeting(self, container: NodeContainer, now_ms: int) -> bool:
-        """Whether it is short beside this wait, or started after patience ran out.
+    def is_fleeting(self, expected_ms: int, granted_ms: int, now_ms: int) -> bool:
+        """Whether a task is short beside this wait, or started after patience ran out.
 
         Once only such work is in the way, a stream of it is starving the request, and no prediction lets in more.
         """
-        run_ms = max(container.expected_ms, now_ms - container.granted_ms)
-        return TURNOVERS * run_ms < now_ms - self.since_ms or container.granted_ms > self.since_ms + PATIENCE_MS
+        run_ms = max(expected_ms, now_ms - granted_ms)
+        return TURNOVERS * run_ms < now_ms - self.since_ms or granted_ms > self.since_ms + PATIENCE_MS
 
     def lasting_from_ms(self, granted_ms: int) -> int:
         """When fleeting work that started at this moment will no longer be so."""

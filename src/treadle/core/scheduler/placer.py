@@ -1,5 +1,6 @@
 """The loop: grant what can be granted, take note of what is overtaken, and preempt where that is due."""
 
+from treadle.core.scheduler.backfill import Shadows
 from treadle.core.scheduler.node_selection import Assignment
 from treadle.core.scheduler.preemption import Preemptor
 from treadle.core.scheduler.records import NEVER, ResourceAsk
@@ -21,6 +22,7 @@ class Placer:
 
     def __init__(self, state: ClusterState, settings: SchedulerSettings) -> None:
         self._state = state
+        self._shadows = Shadows(state)
         self._backfill_ms = NEVER
         self._youngest: RoomRequest | None = None  # of those that this round has served
         self.preemption = Preemptor(state, settings)
@@ -54,7 +56,7 @@ class Placer:
             return True
         if not self._worth_a_pass():
             return False
-        scheduling_pass = SchedulingPass(state)
+        scheduling_pass = SchedulingPass(state, self._shadows)
         request = scheduling_pass.run(preemptible_tier)
         if self._note_overtaken(scheduling_pass):
             return True
@@ -65,10 +67,8 @@ class Placer:
         return True
 
     def _worth_a_pass(self) -> bool:
-        for shape in self._state.shapes.waiting:
-            if shape.has_room():
-                return True
-        return bool(self._state.shapes.waiting) and self._state.reservations.may_let_in()
+        shapes = self._state.shapes
+        return bool(shapes.waiting) and (shapes.may_have_room() or self._state.reservations.may_let_in())
 
     def _note_overtaken(self, scheduling_pass: SchedulingPass) -> bool:
         """Returns whether a request has become overdue, which changes the order."""
@@ -87,7 +87,7 @@ class Placer:
         self._youngest = None
         if youngest is None or not state.shapes.waiting or not state.profile.predicts:
             return False
-        first = FirstInLine(state)
+        first = FirstInLine(state, self._shadows)
         first.run(False)
         blocked = [*first.backfill.passed, *[shortage.request for shortage in first.shortages]]
         if not blocked:

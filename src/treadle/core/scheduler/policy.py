@@ -19,6 +19,7 @@ class ClusterTotals:
         self.nodes: dict[str, SchedulerNode] = {}  # up or not, in order of joining
         self.total = ResourceSum()  # of the nodes that are up
         self.used = ResourceSum()
+        self.layout_version = 0  # changes whenever the `reach` of an ask may have
         self.partitions: dict[str, ResourceSum] = {}  # `total` by partition; the default one is ""
 
     def total_of(self, partition: str) -> ResourceSum:

@@ -114,6 +114,14 @@ class ResourceAsk:
         self.class_id = 0  # its equivalence class, whose asks are turned down together; see Policy.offer
         self.span_ms = NEVER  # the longest that one of its containers can hold room
 
+    def family(self) -> object:
+        """A key that it shares with the asks that differ only in constraints, or in size by less than twice."""
+        return self.class_id
+
+    def reach(self) -> int:
+        """A mask of the nodes that its label and constraints allow."""
+        return -1
+
     def expected_span_ms(self) -> int:
         """How long one of its containers is expected to hold room."""
         return self.span_ms

@@ -5,15 +5,16 @@ from typing import Final
 
 from treadle.core.prediction import Prediction
 from treadle.core.scheduler.amount import ResourceSum
-from treadle.core.scheduler.needs import Need
-from treadle.core.scheduler.node_index import NodeIndex, Pool, Ranking
+from treadle.core.scheduler.needs import Need, roughly
+from treadle.core.scheduler.node_index import NodeIndex, Pool, Ranking, RoughSize
 from treadle.core.scheduler.nodes import Layout, NodeSpace, NodeState
 from treadle.core.scheduler.packing import TaskHistogram
 from treadle.core.scheduler.records import Application, NodeContainer, ResourceAsk
 from treadle.model.expressions import AffinityRule, Expression, all_of
 from treadle.model.job import MASTER, Place, Tasks
-from treadle.model.resources import Resources
+from treadle.model.resources import MILLI, Resources
 
+FEW_SHAPES: Final = 16
 MAX_IDLE: Final = 2000  # shapes that are kept for reuse while no job has them
 
 
@@ -25,6 +26,7 @@ class Shape:
     ) -> None:
         self.ranking = ranking
         self.need = ranking.need
+        self.rough = ranking.rough
         self.label = label
         self.where = where
         self.prefer = prefer
@@ -37,6 +39,7 @@ class Shape:
         self._pools: list[Pool] = []
         self._broad: list[Pool] = []
         self._possible: bool | None = None
+        self._reach = 0
 
     def pools(self) -> list[Pool]:
         """Where to look, in order: preferred nodes, the rest of its partition, and then borrowed ones."""
@@ -48,7 +51,14 @@ class Shape:
             both = all_of([self.where, self.prefer])
             narrow = [Pool(self.ranking, name, mask, both, layout, index) for name, mask in partitions if self.prefer]
             self._pools = narrow + self._broad
+            self._reach = 0
+            for pool in self._broad:
+                self._reach |= pool.mask
         return self._pools
+
+    def reach(self) -> int:
+        self.pools()
+        return self._reach
 
     def broad_pools(self) -> list[Pool]:
         """One for each partition, without regard to preference."""
@@ -85,10 +95,11 @@ class ShapeTable:
     def __init__(self, layout: Layout, index: NodeIndex, histogram: TaskHistogram) -> None:
         self.layout = layout
         self.index = index
-        self.waiting: dict[Shape, None] = {}
+        self.waiting: dict[RoughSize, dict[Shape, None]] = {}
         self._histogram = histogram
         self._shapes: dict[tuple[object, ...], Shape] = {}
         self._rankings: dict[tuple[object, ...], Ranking] = {}
+        self._rough_sizes: dict[Tasks, RoughSize] = {}
         self._sweep_at = MAX_IDLE
         self._next_class_id = 0
 
@@ -102,10 +113,30 @@ class ShapeTable:
         shape = self._shapes.get(key)
         if shape is None:
             if need_key not in self._rankings:
-                self._rankings[need_key] = Ranking(Need(size, tasks, self._histogram), self.index, self._histogram)
+                need = Need(size, tasks, self._histogram)
+                self._rankings[need_key] = Ranking(need, self._rough_size(size, tasks), self.index, self._histogram)
             shape = self._shapes[key] = Shape(self._rankings[need_key], label, where, prefer, self)
         shape.requests += 1
         return shape
+
+    def _rough_size(self, size: Resources, tasks: Tasks) -> RoughSize:
+        named = tuple([(name, milli if milli >= MILLI else roughly(milli)) for name, milli in size.named_milli])
+        least = Resources(roughly(size.memory_mib), roughly(size.cpu_milli), named)
+        key = Tasks(0, least, gpu_memory_mib=roughly(tasks.gpu_memory_mib))
+        if key not in self._rough_sizes:
+            self._rough_sizes[key] = RoughSize(Need(least, key, self._histogram), self.index)
+        return self._rough_sizes[key]
+
+    def may_have_room(self) -> bool:
+        """Is false only if no waiting shape has room. Where many are alike, they are not asked one by one."""
+        for rough, shapes in self.waiting.items():
+            if rough.has_room():
+                if len(shapes) > FEW_SHAPES:
+                    return True
+                for shape in shapes:
+                    if shape.has_room():
+                        return True
+        return False
 
     def give_back(self, shape: Shape) -> None:
         shape.requests -= 1
@@ -122,16 +153,22 @@ class ShapeTable:
 
     def note_waiting(self, shape: Shape, ask: ResourceAsk) -> None:
         if ask.pending:
-            shape.waiting[ask] = self.waiting[shape] = None
+            if not shape.waiting:
+                self.waiting.setdefault(shape.rough, {})[shape] = None
+            shape.waiting[ask] = None
         elif ask in shape.waiting:
             del shape.waiting[ask]
             if not shape.waiting:
-                del self.waiting[shape]
+                del self.waiting[shape.rough][shape]
+                if not self.waiting[shape.rough]:
+                    del self.waiting[shape.rough]
 
     def _sweep(self) -> None:
         self._shapes = {key: shape for key, shape in self._shapes.items() if shape.requests}
         in_use = {shape.ranking for shape in self._shapes.values()}
         self._rankings = {key: ranking for key, ranking in self._rankings.items() if ranking in in_use}
+        sizes_in_use = {ranking.rough for ranking in in_use}
+        self._rough_sizes = {key: rough for key, rough in self._rough_sizes.items() if rough in sizes_in_use}
         self._sweep_at = 2 * len(self._shapes) + MAX_IDLE
 
 
@@ -185,9 +222,21 @@ class RoomRequest(ResourceAsk):
         """A number that it shares with the requests that would get the same answer from placement, if as long."""
         if self.has_affinity:
             return shapes.new_class_id()
-        particular = [each for each in self.task_shapes if each.where or not each.need.plain]
         traits = (self.for_master, self.has_master, self.preemptible, self.together, self.per_node)
-        return shapes.class_id(self.shape, (*traits, self.app.priority, self.app.own_priority, *particular))
+        return shapes.class_id(self.shape, (*traits, self.app.priority, self.app.own_priority, *self._particular()))
+
+    def family(self) -> object:
+        if self.has_affinity or self.avoided:
+            return self.class_id
+        traits = (self.for_master, self.has_master, self.preemptible, roughly(self.together), self.per_node)
+        return (self.shape.rough, self.shape.need.varies, self.shape.label, *traits, *self._particular())
+
+    def reach(self) -> int:
+        return self.shape.reach()
+
+    def _particular(self) -> list[Shape]:
+        """Those of a master's tasks that may fit nowhere."""
+        return [each for each in self.task_shapes if each.where or not each.need.plain]
 
     def may_use(self, node_state: NodeState) -> bool:
         return self.is_welcome_on(node_state) and (not self.avoided or node_state.node.name not in self.avoided)

@@ -3,7 +3,7 @@
 from typing import Final
 
 from treadle.core.scheduler.amount import NOTHING, ResourceSum
-from treadle.core.scheduler.node_index import Pool
+from treadle.core.scheduler.node_index import Pool, RoughSize
 from treadle.core.scheduler.nodes import NodeSpace, NodeState
 from treadle.core.scheduler.policy import Policy
 from treadle.core.scheduler.records import NEVER, Unit
@@ -190,6 +190,7 @@ class Reservations:
         self.bookings: dict[NodeState, list[NodeBooking]] = {}
         self.rewritten: dict[RoomRequest, None] | None = None  # whose reservations have changed, if anyone asks
         self._by_node: dict[NodeState, list[NodeReservation]] = {}  # each oldest first
+        self._booked_room: dict[RoughSize, list[NodeState]] = {}  # until any node changes
         self._policy = policy
         self._guarantees = policy.guarantees()
         self._changed = changed
@@ -202,12 +203,17 @@ class Reservations:
     def bookings_on(self, node_state: NodeState) -> list[NodeBooking]:
         return self.bookings.get(node_state, _NO_BOOKINGS)
 
-    def keeps_any(self, node_state: NodeState) -> bool:
-        return node_state in self._by_node or node_state in self.bookings
+    def bookings_against(self, node_state: NodeState, request: RoomRequest) -> int:
+        """A mask of the node's bookings that bar the request now."""
+        mask = 0
+        for position, booked in enumerate(self.bookings_on(node_state)):
+            if booked.bars(request, self._policy.cluster.now_ms):
+                mask |= 1 << position
+        return mask
 
     def provides_for(self, request: RoomRequest) -> bool:
         """Whether room is being freed for all that it still wants."""
-        reservation = self.by_request.get(request)
+        reservation = self.by_request.get(request) if self.by_request else None
         return reservation is not None and reservation.slots == request.pending
 
     def reservation(self, request: RoomRequest) -> Reservation:
@@ -279,7 +285,9 @@ class Reservations:
 
     def profile(self, node_state: NodeState) -> NodeSpace:
         """Brings the node's reservations up to date, and returns the room that is open to everyone."""
-        if not self.keeps_any(node_state):
+        if self._booked_room:
+            self._booked_room.clear()
+        if node_state not in self._by_node and node_state not in self.bookings:
             return node_state.free_view()
         parts, bookings, space = self.on_node(node_state), self.bookings_on(node_state), node_state.free()
         for booked in bookings:
@@ -343,12 +351,21 @@ class Reservations:
 
     def may_serve(self, request: RoomRequest) -> bool:
         """Whether the request could be granted any kept room."""
-        if self.bookings or not self.by_request:
-            return bool(self.bookings)
+        if self.bookings and self._booked_with_room(request):
+            return True
+        if not self.by_request:
+            return False
         if request.span_ms < NEVER or self._any_may_outrank():
             return True
         own = self.by_request.get(request)
         return own is not None and (request.gang or bool(own.ready))
+
+    def _booked_with_room(self, request: RoomRequest) -> list[NodeState]:
+        """The nodes with bookings, but for most of those that have too little free."""
+        rough = request.shape.rough
+        if rough not in self._booked_room:
+            self._booked_room[rough] = [each for each in self.bookings if rough.need.size.fits_in(each.node.free)]
+        return self._booked_room[rough]
 
     def _any_may_outrank(self) -> bool:
         return self._guarantees or self.ranked_queues > 0
@@ -359,14 +376,14 @@ class Reservations:
         reservation = self.by_request.get(request)
         if reservation is not None:
             node_states.update(dict.fromkeys(reservation.parts) if request.gang else reservation.ready)
-        for node_state, bookings in self.bookings.items():
-            if any(booked.user == request.app.user for booked in bookings):
+        for node_state in self._booked_with_room(request):
+            if any(booked.user == request.app.user for booked in self.bookings[node_state]):
                 node_states[node_state] = None
         return _fullest_first(node_states, request)
 
     def other_nodes(self, request: RoomRequest) -> list[NodeState]:
         """Where it may get at room that is kept for others."""
-        node_states = dict.fromkeys(self.bookings) if request.span_ms < NEVER else {}
+        node_states = dict.fromkeys(self._booked_with_room(request)) if request.span_ms < NEVER else {}
         may_outrank = self.ranked_queues > 0 or self.is_owed(request)
         for holder, reservation in self.by_request.items():
             if may_outrank and holder is not request and self.outranks(request, holder):

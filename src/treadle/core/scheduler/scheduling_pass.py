@@ -1,7 +1,7 @@
 """One pass over the waiting requests, in the policy's order, to the first that can start. It changes nothing."""
 
 from treadle.core.scheduler.amount import ResourceSum
-from treadle.core.scheduler.backfill import Backfill
+from treadle.core.scheduler.backfill import Backfill, Shadows
 from treadle.core.scheduler.node_selection import Assignment, select_nodes
 from treadle.core.scheduler.policy import Visitor
 from treadle.core.scheduler.records import NEVER, Application, ResourceAsk
@@ -14,12 +14,12 @@ from treadle.model.reasons import Limited
 class SchedulingPass(Visitor):
     """Leaves the request that can start in `chosen`, and those that it overtakes in `backfill` and `shortages`."""
 
-    def __init__(self, state: ClusterState) -> None:
+    def __init__(self, state: ClusterState, shadows: Shadows | None = None) -> None:
         self._state = state
         self._preemptible_tier = False
         self._overdue = state.patience.overdue
         self._overdue_tried = 0
-        self.backfill = Backfill(state)
+        self.backfill = Backfill(state, shadows or Shadows(state))
         self.shortages: list[Shortage] = []
         self.limited: Limited | None = None  # what stopped the last request that was tried
         self.chosen: RoomRequest | None = None

@@ -58,7 +58,7 @@ class Shortage:
                 endings.append((end_ms, amount))
                 if end_ms < container.free_by_ms:
                     self.wake_ms = min(self.wake_ms, end_ms)
-                if wait is not None and wait.is_fleeting(container, now_ms):
+                if wait is not None and wait.is_fleeting(container.expected_ms, container.granted_ms, now_ms):
                     fleeting, first_ms = fleeting + amount, min(first_ms, container.granted_ms)
         if wait is not None and fleeting >= self.lacking:
             self.starved = True

@@ -122,7 +122,7 @@ class ClusterState:
     def catch_up(self) -> None:
         """Indexes the nodes that have changed. Comes before any search."""
         if self.checked_version != self.layout.version():
-            self.checked_version = self.layout.version()
+            self.checked_version = self.cluster.layout_version = self.layout.version()
             self.histogram.count_models(self.layout.models())
             self.profile.forget()
             self._drop_hopeless_reservations()

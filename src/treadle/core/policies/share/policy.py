@@ -29,11 +29,11 @@ class JobAccounts:
         self.limited = [account for account in accounts if account.quota or account.max_jobs is not None]
         self.running = False
 
-    def class_id(self, ask: ResourceAsk) -> int:
+    def class_id(self, ask: ResourceAsk) -> object:
         # A limit on running jobs turns away only those that do not run yet.
-        class_id = 2 * ask.class_id + int(self.running and bool(self.limited))
+        exempt = self.running and bool(self.limited)
         # Without predictions, each time limit is offered, as a shorter one may backfill.
-        return class_id if self.queue.scales.by_prediction else class_id << 64 | ask.span_ms
+        return (ask.family(), exempt) if self.queue.scales.by_prediction else (ask.class_id, ask.span_ms, exempt)
 
 
 class SharePolicy(Policy):

@@ -5,7 +5,8 @@ from math import sqrt
 from typing import Final
 
 from treadle.core.policies.share.accounts import UsageAccount
-from treadle.core.policies.share.ordering import EquivalenceClass, Schedulable, earlier, place_of
+from treadle.core.policies.share.family import Family
+from treadle.core.policies.share.ordering import Schedulable, place_of
 from treadle.core.scheduler.policy import ClusterTotals, Visitor
 from treadle.core.scheduler.records import Application, ResourceAsk
 
@@ -44,7 +45,7 @@ class UserLine(Schedulable):
         self.tier = -priority
         self.account = account
         self.scales = scales
-        self._classes: dict[int, EquivalenceClass] = {}
+        self._classes: dict[object, Family] = {}
         self._asks: list[ResourceAsk] = []  # in order of submission
         self._ranked: list[ResourceAsk] = []  # the first of them, by turn
 
@@ -52,7 +53,7 @@ class UserLine(Schedulable):
         self.standing = self.scales.share(self.account)
 
     def offer(self, visitor: Visitor) -> bool:
-        """Past those in view, only the first of each class is offered."""
+        """Past those in view, only the front of each family is offered."""
         if not self.scales.by_prediction:
             return super().offer(visitor)
         for ask in self._ranked:
@@ -61,22 +62,22 @@ class UserLine(Schedulable):
         if len(self._asks) > IN_VIEW:
             last = self._asks[IN_VIEW - 1]
             for members in self.line:
-                assert isinstance(members, EquivalenceClass)
-                if earlier(last, members.asks[0]) and members.offer(visitor):
+                assert isinstance(members, Family)
+                if members.offer_after(last, visitor):
                     return True
         return False
 
-    def enter(self, ask: ResourceAsk, class_id: int) -> None:
+    def enter(self, ask: ResourceAsk, class_id: object) -> None:
         members = self._classes.get(class_id)
         if members is None:
-            members = self._classes[class_id] = EquivalenceClass(self)
+            members = self._classes[class_id] = Family(self, self.scales.cluster)
         members.enter(ask)
         index = place_of(ask, self._asks)
         self._asks.insert(index, ask)
         if index < IN_VIEW:
             self.unrank()
 
-    def leave(self, ask: ResourceAsk, class_id: int) -> None:
+    def leave(self, ask: ResourceAsk, class_id: object) -> None:
         members = self._classes[class_id]
         members.leave(ask)
         if not members.asks:
