@@ -6,6 +6,7 @@ import shlex
 import pytest
 from playwright.sync_api import expect
 
+from tests.web.rig import opened
 from treadle.whatif.history_report import without_flags
 from treadle.whatif.load import RUNNING_SETTINGS
 from treadle.whatif.recorded import NO_SITE_LIMITS, UNKNOWN_GROUPS
@@ -91,7 +92,7 @@ def test_mistakes_name_the_field(lab, visit, waiting):
         ("# nothing", "", "Fill in “Change settings”, “Add nodes” or both"),
         ("queues.lab.wieght=2", "2", r"In “Change settings”: queues.lab.wieght: .*weight\?"),
         ("load=2", "nodes = -90", "In “Add nodes”: that leaves -87 nodes.*"),
-        ("mode=yarn", "", "In “Change settings”: mode=yarn needs Hadoop's configuration"),
+        ("mode=yarn", "", "In “Change settings”, mode=yarn: mode=yarn needs Hadoop's configuration"),
     ):
         compare(page, settings, nodes)
         expect(page.locator("#report .failed")).to_have_text(re.compile(f"^{message}$"))
@@ -107,6 +108,12 @@ def test_the_report_takes_the_theme_fits_a_phone_and_prints_light(lab, visit, wa
     page.emulate_media(media="print")
     assert brightness(text, "color") < 64
     expect(page.get_by_role("button", name="Compare")).to_be_hidden()
+
+
+def test_an_empty_period_is_blamed_on_its_field(machine, visit):
+    with opened(machine, "web") as link:
+        page = visit(link.replace("/#", "/what-if?nodes=2#"))
+        expect(page.locator("#report .failed")).to_have_text("In “Replay the last”: no job ran or waited in that time")
 
 
 @pytest.mark.parametrize(

@@ -31,10 +31,12 @@ class WhatIfForm:
 
     def reworded(self, error: str) -> str:
         """An error starts with what it blames: the period, one change, or all of them. This names the field instead."""
-        fields = {"period": "In “Replay the last”"}
+        together = f"with {' and '.join(self.changes)}"
+        fields = {"period": "In “Replay the last”", together: "In “Change settings”"}
         fields |= {change: f"In “Change settings”, {change}" for change in self._settings}
         fields |= dict.fromkeys(self._nodes, "In “Add nodes”")
-        fields[f"with {' and '.join(self.changes)}"] = "In “Change settings”" if self._settings else "In “Add nodes”"
+        if len(self.changes) == 1:
+            fields[together] = fields[self.changes[0]]
         for blamed, field in fields.items():
             if error.startswith(f"{blamed}: "):
                 return field + error.removeprefix(blamed)
