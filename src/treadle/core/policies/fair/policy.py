@@ -2,7 +2,7 @@
 
 from treadle.core.policies.fair.routing import Router
 from treadle.core.policies.fair.tree import FairJob, FairQueueState, job_of
-from treadle.core.policies.fair.vectors import ResourceTypes, Vector, add, least, minus, same, vector_of
+from treadle.core.policies.fair.vectors import FairVector, ResourceTypes, add, least, minus, same, vector_of
 from treadle.core.policies.hadoop.masters import UncountedMasters
 from treadle.core.scheduler.amount import ResourceSum
 from treadle.core.scheduler.policy import ClusterTotals, Policy, Visitor
@@ -188,7 +188,7 @@ class FairPolicy(Policy):
             self.reshare = False
             self._share_out(self.root, self.space.total)
 
-    def _pass_up(self, leaf: FairQueueState, change: Vector) -> None:
+    def _pass_up(self, leaf: FairQueueState, change: FairVector) -> None:
         for queue in leaf.lineage:
             add(queue.wanted, change)
             demand = least(queue.wanted, queue.maximum)
@@ -206,7 +206,7 @@ class FairPolicy(Policy):
                 for job in line:
                     job.line_up()
 
-    def _share_out(self, queue: FairQueueState, share: Vector) -> None:
+    def _share_out(self, queue: FairQueueState, share: FairVector) -> None:
         queue.share = share
         active = [child for child in queue.children if child.contending]
         for index, part in enumerate(queue.divide(share, active) if active else []):
@@ -234,12 +234,12 @@ class FairPolicy(Policy):
                 return Limited("queue", queue.path, queue.running_key, JOBS, queue.running, 1, queue.max_running)
         return None
 
-    def masters_limit(self, leaf: FairQueueState, free: Vector) -> Vector:
+    def masters_limit(self, leaf: FairQueueState, free: FairVector) -> FairVector:
         """A part of the leaf's share. Where it has no share of a resource, of what is free in the cluster."""
         base = [share or min(free[index], leaf.maximum[index]) for index, share in enumerate(leaf.share.amounts())]
         return self.space.part_rounded_up(vector_of(base), leaf.master_share)
 
-    def free(self) -> Vector:
+    def free(self) -> FairVector:
         return minus(self.space.total, self.root.used)
 
     def limit(self, ask: ResourceAsk, size: ResourceSum, partition: str) -> Limited | None:
@@ -329,7 +329,9 @@ class FairPolicy(Policy):
         self._report(self.root, self.space.total, self.space.total, statuses)
         return statuses
 
-    def _report(self, queue: FairQueueState, steady: Vector, above: Vector, statuses: list[QueueStatus]) -> None:
+    def _report(
+        self, queue: FairQueueState, steady: FairVector, above: FairVector, statuses: list[QueueStatus]
+    ) -> None:
         """A queue's guarantee is its steady share: the one that it has when every queue is busy."""
         maximum, frozen = least(above, queue.maximum), self.space.resources
         waiting, running = frozen(self._waiting(queue)), queue.running
@@ -342,7 +344,7 @@ class FairPolicy(Policy):
         for _, index in sorted([(child.path, index) for index, child in enumerate(queue.children)]):
             self._report(queue.children[index], shares[index], maximum, statuses)
 
-    def _waiting(self, queue: FairQueueState) -> Vector:
+    def _waiting(self, queue: FairQueueState) -> FairVector:
         waiting = queue.waiting.copy()
         for child in queue.children:
             add(waiting, self._waiting(child))

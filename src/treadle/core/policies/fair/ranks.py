@@ -2,7 +2,7 @@
 
 from math import copysign, inf, isfinite, nan
 
-from treadle.core.policies.fair.vectors import ResourceTypes, Vector
+from treadle.core.policies.fair.vectors import FairVector, ResourceTypes
 from treadle.core.policies.hadoop.floats import f32
 
 Rank = list[float]
@@ -36,7 +36,7 @@ def fair_rank(used_mib: int, minimum_mib: int, demand_mib: int, weight: float) -
     return [need, -1.0, used / weight] if weight > 0 else [need, -weight, used]
 
 
-def dominant_rank(space: ResourceTypes, used: Vector, minimum: Vector, weight: float) -> Rank:
+def dominant_rank(space: ResourceTypes, used: FairVector, minimum: FairVector, weight: float) -> Rank:
     """Those short of their minimum, then the least use for the weight, from the resource most used downwards."""
     # With only memory and CPU, Hadoop takes a path of its own, in doubles.
     single = bool(used.others)

@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from treadle.core.policies.fair.vectors import Vector, vector_of
+from treadle.core.policies.fair.vectors import FairVector, vector_of
 
 HALVINGS: Final = 25  # Hadoop stops its search for the rate here, and the error shows in the shares
 
@@ -10,7 +10,7 @@ HALVINGS: Final = 25  # Hadoop stops its search for the rate here, and the error
 class Claimant:
     """Stands for `count` that are alike."""
 
-    def __init__(self, weight: float, minimum: Vector, maximum: Vector, count: int = 1) -> None:
+    def __init__(self, weight: float, minimum: FairVector, maximum: FairVector, count: int = 1) -> None:
         self.weight = weight
         self.minimum = minimum
         self.maximum = maximum
@@ -23,7 +23,7 @@ class Claimant:
         return int(min(max(self.weight * rate, float(self.least)), float(self.most)))
 
 
-def divide(total: Vector, units: list[int], claimants: list[Claimant]) -> list[Vector]:
+def divide(total: FairVector, units: list[int], claimants: list[Claimant]) -> list[FairVector]:
     """Each claimant's share of the leading resources whose units are given, and none of the others.
 
     Minimums are met even where they add up to more than there is.

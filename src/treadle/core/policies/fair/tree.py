@@ -5,7 +5,7 @@ from typing import Final, TypeVar
 
 from treadle.core.policies.fair.ranks import Rank, dominant_rank, fair_rank, place_of, precedes
 from treadle.core.policies.fair.shares import Claimant, divide
-from treadle.core.policies.fair.vectors import ResourceTypes, Vector, fits_beside, vector_of
+from treadle.core.policies.fair.vectors import FairVector, ResourceTypes, fits_beside, vector_of
 from treadle.core.policies.hadoop.floats import f32
 from treadle.core.policies.hadoop.ties import tree_sorted
 from treadle.core.scheduler.records import NEVER, Application
@@ -112,7 +112,7 @@ class FairQueueState:
         self.maximum = vector_of(maximum)
         self.moved()
 
-    def has_room(self, size: Vector) -> bool:
+    def has_room(self, size: FairVector) -> bool:
         """Under its maximum, and those above it."""
         for queue in self.capped:  # noqa: SIM110 (compiled, the loop is faster)
             if not fits_beside(size, queue.used, queue.maximum):
@@ -161,10 +161,10 @@ class FairQueueState:
                 )
         return self.rank
 
-    def _divide(self, share: Vector, claimants: list[Claimant]) -> list[Vector]:
+    def _divide(self, share: FairVector, claimants: list[Claimant]) -> list[FairVector]:
         return divide(share, self.space.units if self.dominant else self.space.units[:1], claimants)
 
-    def divide(self, share: Vector, among: "list[FairQueueState]") -> list[Vector]:
+    def divide(self, share: FairVector, among: "list[FairQueueState]") -> list[FairVector]:
         return self._divide(share, [Claimant(each.weight, each.minimum, each.maximum) for each in among])
 
     def divide_among_jobs(self, jobs: "list[FairJob]", size_based: bool) -> None:

@@ -4,7 +4,7 @@ from collections import deque
 
 from treadle.core.policies.fair.policy import FairPolicy
 from treadle.core.policies.fair.tree import FairJob, FairQueueState
-from treadle.core.policies.fair.vectors import Vector, same
+from treadle.core.policies.fair.vectors import FairVector, same
 from treadle.core.scheduler.records import NEVER, NodeContainer
 from treadle.replay.hadoop.asks import HeartbeatAsk
 from treadle.replay.hadoop.fair.admission import RunningAppsLimit
@@ -26,7 +26,7 @@ class Monitors:
         self.listed: dict[FairJob, dict[HeartbeatAsk, None]] = {}
         self.updated_ms = 0
         self.due_ms = 0  # the next update that is needed even if no job is touched
-        self.divided: dict[FairQueueState, Vector] = {}  # the share of each leaf that its jobs' shares are parts of
+        self.divided: dict[FairQueueState, FairVector] = {}  # the share of each leaf that its jobs' shares are parts of
         self.kills: deque[tuple[int, list[NodeContainer]]] = deque()
 
     def kill_ms(self) -> int:

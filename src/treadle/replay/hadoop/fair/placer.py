@@ -6,7 +6,7 @@ from typing import Final
 from msgspec.structs import replace
 
 from treadle.core.policies.fair.tree import FairJob, FairQueueState, job_of
-from treadle.core.policies.fair.vectors import Vector, add, fits, minus, same, shortfall, vector_of
+from treadle.core.policies.fair.vectors import FairVector, add, fits, minus, same, shortfall, vector_of
 from treadle.core.policies.hadoop.floats import f32
 from treadle.core.scheduler.amount import ResourceSum
 from treadle.core.scheduler.policy import ClusterTotals
@@ -64,9 +64,9 @@ class FairPlacer(HeartbeatPlacer):
         self.most_reserved: dict[str, int] = {}  # nodes that one job may reserve, by rack or ANY
         for place, there in self.monitors.victims.nodes_at.items():
             self.most_reserved[place] = ceil(f32(len(there) * self.settings.reservable_nodes))
-        self.ended_masters: dict[FairJob, Vector] = {}  # they count until their attempts are closed
+        self.ended_masters: dict[FairJob, FairVector] = {}  # they count until their attempts are closed
         self.free = fair.free()  # in the cluster, not counting the grants of this heartbeat
-        self.master_rooms: dict[FairQueueState, Vector] = {}  # until any account changes
+        self.master_rooms: dict[FairQueueState, FairVector] = {}  # until any account changes
         self.changed = False
 
     def queues(self) -> list[QueueStatus]:

@@ -2,7 +2,7 @@
 
 from treadle.core.policies.fair.policy import FairPolicy
 from treadle.core.policies.fair.tree import FairJob, FairQueueState
-from treadle.core.policies.fair.vectors import Vector, add, least, shortfall
+from treadle.core.policies.fair.vectors import FairVector, add, least, shortfall
 from treadle.core.policies.hadoop.floats import f32
 from treadle.core.scheduler.records import NEVER
 
@@ -10,7 +10,7 @@ from treadle.core.scheduler.records import NEVER
 class StarvationState:
     """How long a job or a leaf queue has been starved, and of how much."""
 
-    def __init__(self, now_ms: int, nothing: Vector) -> None:
+    def __init__(self, now_ms: int, nothing: FairVector) -> None:
         self.satisfied_ms = now_ms  # when it was last seen to have its due
         self.rests_until_ms = 0  # it is not looked at while preemption on its behalf takes its course
         self.for_share = nothing

@@ -1,7 +1,7 @@
 """Whose containers to take for a starved job, and the room that is promised to it once they have gone."""
 
 from treadle.core.policies.fair.tree import FairJob, job_of
-from treadle.core.policies.fair.vectors import ResourceTypes, Vector, add, fits, least, minus, shortfall
+from treadle.core.policies.fair.vectors import FairVector, ResourceTypes, add, fits, least, minus, shortfall
 from treadle.core.policies.hadoop.floats import f32
 from treadle.core.scheduler.amount import ResourceSum
 from treadle.core.scheduler.records import NEVER, NodeContainer, SchedulerNode
@@ -44,8 +44,8 @@ class Victims:
         for node in nodes:
             self.nodes_at[node.name] = [node]
             self.nodes_at.setdefault(node.rack, []).append(node)
-        self.losing: dict[FairJob, Vector] = {}  # the sum of each job's marked containers
-        self.promised: dict[SchedulerNode, dict[FairJob, Vector]] = {}
+        self.losing: dict[FairJob, FairVector] = {}  # the sum of each job's marked containers
+        self.promised: dict[SchedulerNode, dict[FairJob, FairVector]] = {}
 
     def choose(self, job: FairJob, asks: list[HeartbeatAsk], lacking_mib: int) -> list[NodeContainer]:
         """Marks enough for those of the job's asks, host by host and rack by rack, that its lack of memory covers."""
@@ -81,7 +81,7 @@ class Victims:
                     add(promised, self.space.of(container.size))
                     add(self.losing.setdefault(loser, self.space.zero()), self.space.of(container.size))
 
-    def _fewest_masters(self, wanted: Vector, nodes: list[SchedulerNode]) -> Choice | None:
+    def _fewest_masters(self, wanted: FairVector, nodes: list[SchedulerNode]) -> Choice | None:
         best: Choice | None = None
         for node in nodes:
             best = self._on_node(wanted, node, NEVER if best is None else best.masters) or best
@@ -89,7 +89,7 @@ class Victims:
                 break
         return best
 
-    def _on_node(self, wanted: Vector, node: SchedulerNode, too_many_masters: int) -> Choice | None:
+    def _on_node(self, wanted: FairVector, node: SchedulerNode, too_many_masters: int) -> Choice | None:
         """Takes the newest tasks first, and then the oldest masters."""
         spared = [container for container in node.containers if not container.terminating]
         candidates = [container for container in spared if not container.ask.for_master]
@@ -108,7 +108,7 @@ class Victims:
                 return choice
         return None
 
-    def _unspoken_for(self, node: SchedulerNode) -> Vector:
+    def _unspoken_for(self, node: SchedulerNode) -> FairVector:
         spoken_for = self.space.zero() if node.reserved is None else self.space.of(node.reserved.size)
         if node in self.promised:
             for promised in self.promised[node].values():
@@ -134,7 +134,7 @@ class Victims:
         if self.losing[job].is_zero():
             del self.losing[job]
 
-    def deliver(self, node: SchedulerNode, job: FairJob, size: Vector) -> None:
+    def deliver(self, node: SchedulerNode, job: FairJob, size: FairVector) -> None:
         """Counts a grant against the promise to the job."""
         promised = self.promised[node][job]
         add(promised, least(promised, size), -1)
