@@ -10,7 +10,7 @@ from tests.live.rig import BOB, Cluster, alive, until, written
 from tests.yarn.rig import Master, Yarn
 
 # Copies whatever it can of the files that applications offer it.
-SERVICE = "echo $$ >pid; while sleep 0.1; do cat ../../applications/*/offer* >seen 2>/dev/null; done"
+SERVICE = "echo $$ >pid; while sleep 0.1; do cat $LOCAL_DIRS/*/offer >seen 2>/dev/null; done"
 NODE = f'aux_user = "{BOB}"\n[node.aux_services]\ncopier = ["sh", "-c", "{SERVICE}"]'
 
 

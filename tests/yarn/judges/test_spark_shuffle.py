@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.live.rig import BOB, Cluster, free_port, until
-from tests.yarn.hadoop import FOR_SHORT_RUNS, spark_home, spark_submit
+from tests.yarn.hadoop import QUICK_START, spark_home, spark_submit
 from tests.yarn.rig import Yarn, job_of
 
 JOB = Path(__file__).with_name("shuffle_outlives_executor.py")
@@ -22,9 +22,9 @@ def test_an_executor_leaves_while_its_shuffle_files_are_still_needed(jdk, needs,
     port = free_port()
     with Cluster("[manager]\nallow_root = true") as cluster:
         jars = shutil.copytree(spark_home() / "jars", cluster.folder / "jars")  # where the service's user can read
-        service = ["java", *FOR_SHORT_RUNS, "-cp", f"{jars}/*", "-Dspark.local.dir=."]
-        service += f"-Dspark.shuffle.service.port={port}", "org.apache.spark.deploy.ExternalShuffleService"
-        settings = f'aux_user = "{BOB}"\n[node.aux_services]\nspark_shuffle = {json.dumps(service)}'
+        service = f"SPARK_LOCAL_DIRS=$LOCAL_DIRS exec java {QUICK_START} -cp '{jars}/*' -Dspark.local.dir=."
+        service += f" -Dspark.shuffle.service.port={port} org.apache.spark.deploy.ExternalShuffleService"
+        settings = f'aux_user = "{BOB}"\n[node.aux_services]\nspark_shuffle = ["sh", "-c", "{service}"]'
         node = cluster.start().add_node("node", f'address = "127.0.0.1"\n{settings}')
         yarn = Yarn(cluster)
         dynamic = {

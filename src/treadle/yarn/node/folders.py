@@ -37,6 +37,7 @@ class NodeFolders:
     def __init__(self, root: Path, local_folders: Sequence[Path] = ()) -> None:
         self.root = root
         self._disks = local_folders or [root]
+        self.applications = [disk / "applications" for disk in self._disks]
         self.secrets = root / "secrets"
         self.conf = root / "conf"
         self.localizer = root / "localize.py"
@@ -49,7 +50,7 @@ class NodeFolders:
             self._site_xml = site_xml
 
     def of_application(self, application: str) -> list[Path]:
-        return [disk / "applications" / application for disk in self._disks]
+        return [folder / application for folder in self.applications]
 
     def keep_only(self, applications: Collection[str]) -> None:
         for folder, mode in ((self.root, 0o755), (self.conf, 0o755), (self.secrets, 0o700)):

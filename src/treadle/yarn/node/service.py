@@ -67,7 +67,7 @@ class NodeService:
         try:
             self._folders.keep_only(config.applications)
             self._folders.write_site(config.site_xml)
-            self._services.start(self._inherited_env())
+            self._services.start(self._inherited_env() | {"LOCAL_DIRS": ",".join(map(str, self._folders.applications))})
             containers, shuffle = [await self._listen_anywhere(*wanted) for wanted in own]
             return NodePorts(containers, shuffle, self._services.names)
         except OSError as error:
