@@ -8,6 +8,8 @@ import pytest
 
 from tests.live.rig import BOB, Cluster, alive, until, written
 from tests.yarn.rig import Master, Yarn
+from treadle.config.load import load_settings
+from treadle.model.errors import InputError
 
 # Copies whatever it can of the files that applications offer it.
 SERVICE = "echo $$ >pid; while sleep 0.1; do cat $LOCAL_DIRS/*/offer >seen 2>/dev/null; done"
@@ -63,3 +65,10 @@ def test_an_agent_does_not_start_without_a_fit_account(cluster, user, cause):
     node = cluster.machine("node", "[node]\n" + NODE.replace(BOB, user))
     refusal = node.treadle("agent", "--join", cluster.ticket("join"), code=2).stderr
     assert "node.aux_user" in refusal and cause in refusal
+
+
+@pytest.mark.parametrize(("name", "cause"), [("mapreduce_shuffle", "is built in"), ("a/b", "cannot name")])
+def test_a_name_that_is_taken_or_malformed_is_refused(tmp_path, name, cause):
+    (tmp_path / "treadle.toml").write_text(f'[node.aux_services]\n"{name}" = ["true"]')
+    with pytest.raises(InputError, match=cause):
+        load_settings([tmp_path])

@@ -12,7 +12,6 @@ from treadle.model.settings.scheduler import Positive
 
 MAX_DEVICES = 4096  # from one plugin
 Port = Annotated[int, Meta(ge=1, le=65535)]
-ServiceName = Annotated[str, Meta(pattern=r"^(?!mapreduce_shuffle$)[A-Za-z_][A-Za-z0-9_]*$")]
 Command = Annotated[tuple[str, ...], Meta(min_length=1)]
 IsolationChoice = Literal["auto", "cgroup-v1", "cgroup-v2", "bubblewrap", "none"]
 
@@ -119,7 +118,7 @@ class NodeSettings(Struct, frozen=True):
     allow_root: bool = True  # false refuses root's jobs here, even where the manager allows them
     share_account: bool = False  # an agent without root runs everyone's jobs, under its own account
     local_dirs: tuple[str, ...] = ()  # for YARN's shuffle data and cached files, one a disk; by default the home
-    aux_services: dict[ServiceName, Command] = {}  # YARN's auxiliary services: by name, what the agent keeps running
+    aux_services: dict[str, Command] = {}  # YARN's auxiliary services: by name, what the agent keeps running
     aux_user: str = "yarn"  # as whom a root agent runs them; its group can read the applications that use one
     first_port: Port = 20_000  # of those that tasks are given
     last_port: Port = 29_999  # of those that tasks are given
@@ -134,5 +133,10 @@ class NodeSettings(Struct, frozen=True):
     attributes: AttributeSettings = field(default_factory=AttributeSettings)
 
     def __post_init__(self) -> None:
+        for name in self.aux_services:
+            if name == "mapreduce_shuffle":
+                raise InputError(f"{name} is built in; leave it out of aux_services")
+            if not name.isidentifier():
+                raise InputError(f"{name!r} cannot name an auxiliary service; use letters, digits and _")
         if self.first_port > self.last_port:
             raise InputError(f"first_port ({self.first_port}) is above last_port ({self.last_port})")
