@@ -72,6 +72,16 @@ def test_commands_and_files_have_the_job_s_devices_variables_and_folder(private,
     assert len({line.split()[-1] for line in (tmp_path / "known").read_text().splitlines()}) == 1
 
 
+def test_a_command_ends_when_nobody_reads_its_output(private, tmp_path):
+    with Ssh(private, tmp_path).popen("ssh", f"job-{running(private.client).id}", "yes; exit $?") as ssh:
+        try:
+            assert ssh.stdout.read(2) == b"y\n"
+            ssh.stdout.close()
+            assert ssh.wait(PATIENCE_S) == 128 + signal.SIGPIPE
+        finally:
+            ssh.kill()
+
+
 def test_a_terminal_has_its_size_and_its_keys(private, tmp_path):
     job, (master, slave) = running(private.client, env={"SHELL": "/bin/sh"}), pty.openpty()
     termios.tcsetwinsize(slave, (31, 101))

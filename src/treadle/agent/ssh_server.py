@@ -71,12 +71,24 @@ async def _run(entries: Sequence[Sequence[str]], channel: "asyncssh.SSHServerPro
         for descriptor in set(childs):
             os.close(descriptor)
     await channel.redirect(own[0], own[1], None if has_terminal else own[2], bufsize=0, send_eof=False)
+    _close_output_with_the_clients(channel)
     code = await child.wait()
     with suppress(OSError, asyncssh.Error):
         async with asyncio.timeout(LAST_OUTPUT_S if has_terminal else None):
             await channel.stdout.drain()
             await channel.stderr.drain()
     return channel.exit(code if code >= 0 else 128 - code)
+
+
+def _close_output_with_the_clients(channel: "asyncssh.SSHServerProcess[bytes]") -> None:
+    """So that `ssh HOST yes | head` ends. AsyncSSH lacks eow@openssh.com, and finds a request's handler by name."""
+
+    def close(_packet: object) -> bool:
+        if channel.term_type is None:
+            channel.set_reader(None, False, None)
+        return True
+
+    vars(channel.channel)["_process_eow_at_openssh_dot_com_request"] = close
 
 
 def _terminal() -> tuple[list[int], list[int]]:
@@ -129,6 +141,7 @@ async def serve(entries: Sequence[Sequence[str]]) -> None:
         await asyncssh.run_server(
             inner,
             config=None,
+            server_version="OpenSSH_compatible_Treadle",  # ssh says that its output has closed only to "OpenSSH*"
             server_factory=OwnersServer,
             server_host_keys=[host_key],
             process_factory=partial(_run, entries),
