@@ -300,6 +300,19 @@ def test_yarn_mode_plays_refuses_or_names_a_jobs_option(tmp_path, option):
             changed.run()
 
 
+def test_yarn_mode_plays_cpus_without_memory_at_the_default_size_and_says_so(tmp_path):
+    scenario = Site(tmp_path, "capacity", "yarn", 0).load()
+
+    def by_cpus(spec):
+        stages = tuple(tuple(replace(tasks, proportional=("memory",)) for tasks in stage) for stage in spec.stages)
+        return replace(spec, stages=stages) if all(each.memory_follows_cpus for each in sum(stages, ())) else spec
+
+    jobs = [replace(job, spec=by_cpus(job.spec)) for job in scenario.workload.jobs]
+    replay = replace(scenario, workload=replace(scenario.workload, jobs=jobs)).run()
+    assert replay.jobs() == scenario.run().jobs()
+    assert "the memory that --cpus brings" in replay.summary.warnings[-1]
+
+
 def test_yarn_modes_lists_name_only_real_options():
     assert {*JobSpec.__struct_fields__, *Tasks.__struct_fields__} >= options.PLAYED | options.LEFT_OUT
 

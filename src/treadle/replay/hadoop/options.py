@@ -12,6 +12,8 @@ _STRUCTURE: Final = {"id", "stages", "count", "size", "kind", "places", "priorit
 PLAYED: Final = _STRUCTURE | {name for name, option in _OPTIONS.items() if option.yarn_mode == "played"}
 # Hadoop has nothing like these, and a job runs without them. The summary names each.
 LEFT_OUT: Final = {name for name, option in _OPTIONS.items() if option.yarn_mode == "left out"}
+_MEMORY_BY_CPUS: Final = "the memory that --cpus brings beyond the default size"
+_NAMED: Final = LEFT_OUT | {_MEMORY_BY_CPUS}
 _WORDS: Final = {
     "gang": "a gang",
     "per_node": "a gang",
@@ -30,13 +32,13 @@ _WORDS: Final = {
 def check_options(jobs: list[RecordedJob]) -> None:
     for job in jobs:
         for name in _unplayed(job.spec):
-            if name not in LEFT_OUT and not _is_idle(name, job):
+            if name not in _NAMED and not _is_idle(name, job):
                 feature = _WORDS.get(name, name.removesuffix("_ms"))
                 raise InputError(f"job {job.spec.id} has {feature}, which YARN mode does not model; use --mode native")
 
 
 def options_left_out(jobs: list[RecordedJob]) -> list[str]:
-    return sorted({name.removesuffix("_ms") for job in jobs for name in _unplayed(job.spec) if name in LEFT_OUT})
+    return sorted({name.removesuffix("_ms") for job in jobs for name in _unplayed(job.spec) if name in _NAMED})
 
 
 def _defaults(plain: JobSpec | Tasks) -> list[tuple[str, object]]:
@@ -51,7 +53,8 @@ def _unplayed(spec: JobSpec) -> list[str]:
     names = [name for name, default in _OF_JOBS if getattr(spec, name) != default]
     for stage in spec.stages:
         for tasks in stage:
-            names += [name for name, default in _OF_TASKS if getattr(tasks, name) != default]
+            unplayed = [name for name, default in _OF_TASKS if getattr(tasks, name) != default]
+            names += [_MEMORY_BY_CPUS if n == "proportional" and tasks.memory_follows_cpus else n for n in unplayed]
     return names
 
 
