@@ -27,7 +27,7 @@ def run(tmp_path):
         lines = [{"treadle_history": 2}, *jobs, {"node": {"name": "gpu1", "resources": GPU}}, {"end": True}]
         (path := tmp_path / "history.json").write_text("".join(json.dumps(line) + "\n" for line in lines))
         words = [str(path) if word == "TRACE" else word for word in words]
-        return CliRunner().invoke(treadle, [name, *words], catch_exceptions=False).stdout
+        return CliRunner().invoke(treadle, [name, *words], catch_exceptions=False).output
 
     return command
 
@@ -50,6 +50,16 @@ def test_and_what_it_would_have_cost_a_job_that_worked_again(run):
 def test_a_span_that_ends_within_the_notice_costs_nothing(run):
     said = run([(1, 3.05)], "compare", "TRACE", *RULE)
     assert "No job would finish sooner or later." in said
+
+
+def test_from_keeps_what_is_left_of_a_span(run):
+    said = run([(0, 0.2), (1, 10)], "compare", "TRACE", "--from", "30m", *RULE)
+    assert "Idle GPUs would be taken back from 1 task; GPU-hours held idle go from 9.0 to 2.1." in said
+
+
+def test_convert_says_that_it_leaves_spans_out(run, tmp_path):
+    assert "idle spans are left out" in run([(1, 10)], "convert", "TRACE", "--out", str(tmp_path / "idle"))
+    assert "left out" not in run([], "convert", "TRACE", "--out", str(tmp_path / "busy"))
 
 
 def test_why_names_the_idle_holder(run):

@@ -23,6 +23,16 @@ def test_a_budget_renews_by_the_traces_dates(write):
     assert waits_ms == [0, DAY_MS, 0]
 
 
+@pytest.mark.parametrize(("hours", "wait_ms"), [(20, DAY_MS), (21, 0)])
+@pytest.mark.parametrize("start", ["2030-01-30 04:00", "2030-01-30 12:00"])
+@pytest.mark.parametrize("column", ["account", "user"])
+def test_work_that_from_skips_is_charged_once(write, column, start, hours, wait_ms):
+    overrides = [f"projects.vision.gpu_hours={hours}", "projects.vision.members=vision, default"]
+    jobs, nodes = write("jobs.csv", JOBS.replace("account", column)), write("nodes.csv", NODES)
+    second = treadle.load_scenario(jobs, nodes=nodes, overrides=overrides, start=start).run().record.jobs[-2]
+    assert (second.recorded.spec.id, second.start_ms - second.recorded.submit_ms) == ("second", wait_ms)
+
+
 def test_why_names_the_budget_and_tries_a_larger_one(write):
     answer = treadle.why(scenario(write, BUDGET), "second")
     assert answer.blockers[0].text.endswith("(projects.vision.gpu_hours, --set); the budget renews in 1 d")

@@ -136,6 +136,13 @@ class QueueUse(Struct, frozen=True, gc=False):
     memory_mib: int
 
 
+class SkippedUse(Struct, frozen=True):
+    """The GPUs that jobs held before a window of their trace. The settings decide which project pays."""
+
+    owner: JobSpec  # with only the jobs' user, groups and project
+    by_month: dict[int, int]  # as in SpendingFact
+
+
 class Workload(Struct):
     """The jobs and nodes to replay."""
 
@@ -149,6 +156,7 @@ class Workload(Struct):
     placed: bool = False  # each job's queue is where it ran, not what its submitter wrote
     queue_use: list[QueueUse] = []
     snapshot: Snapshot | None = None  # the settings that its cluster runs, where the trace has them
-    spent: list[SpendingFact] = []  # by projects, before it begins
+    spent: list[SpendingFact] = []  # by projects, before its trace begins
+    skipped_use: list[SkippedUse] = []
     site_limits: SiteLimits | None = None  # what its recorded waits suggest, if anything
     pooled: bool = False  # its record knows only a pool of processors, and not which nodes a job had

@@ -21,6 +21,7 @@ from treadle.replay.idle_spans import IdleSpans, is_idle_for_good
 from treadle.replay.pauses import Pauses
 from treadle.replay.pooling import pooled
 from treadle.replay.record import ContainerRow, JobRow, Progress, ReplayRecord
+from treadle.replay.spending import earlier_spending
 from treadle.words.amounts import duration
 from treadle.words.reasons import brief
 
@@ -79,7 +80,7 @@ class NativeReplay:
         """With facts it goes on from `now_ms`, and the workload begins with the jobs that are live in them."""
         self.core = Core(
             without_default_job_cap(settings),
-            [*workload.spent, *facts],
+            [*earlier_spending(settings, workload), *facts],
             now_ms,
             keep_facts=keep_facts,
             epoch_ms=workload.baseline_ms,

@@ -88,6 +88,10 @@ class JobBuilder:
         batches = self.stages.setdefault(stage, {})
         return batches.get(shape) or batches.setdefault(shape, TasksBuilder())
 
+    def batches(self) -> list[TasksBuilder]:
+        """In the order that their tasks will have."""
+        return [batch for _, batches in sorted(self.stages.items()) for batch in batches.values()]
+
     def run(self, shape: Tasks, start_ms: int | None, duration_ms: int, count: int = 1, limit_ms: int = 0) -> None:
         """Makes this a job whose tasks all began and ended together."""
         if limit_ms:

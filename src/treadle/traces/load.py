@@ -3,21 +3,20 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import repeat
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from treadle.model.errors import InputError, blaming
 from treadle.model.nodes import NodeSpec
 from treadle.model.settings.replay import ReplaySettings
 from treadle.model.workload import RecordedJob, Workload
 from treadle.traces import cluster, formats, site_limits
-from treadle.traces.builder import NOWHERE, JobBuilder
 from treadle.traces.source import Source, located, opened
 from treadle.traces.times import FIRST_DATE_MS
 from treadle.traces.trace import Trace
+from treadle.traces.window import shift, starting_at, use_before
 
 ReadProgress = Callable[[int, int], object]  # told the bytes read so far, and the bytes in all
 # Files that lie beside traces, and are read by other means.
@@ -55,12 +54,13 @@ def read_workload(
         raise InputError(f"--to {end} is not after --from {start}")
     arrivals = _arrivals(jobs, baseline_ms, trace) if start or end else ""
     jobs = sorted((job for job in jobs if end_ms is None or job.submit_ms < end_ms), key=lambda job: job.submit_ms)
+    skipped_use = [] if start_ms is None else use_before(start_ms, jobs, baseline_ms)
     if start_ms is not None:
-        jobs, baseline_ms = list(_starting_at(start_ms, jobs)), baseline_ms + start_ms
+        jobs, baseline_ms = list(starting_at(start_ms, jobs)), baseline_ms + start_ms
     if not any(job.spec.stages for job in jobs):
         raise InputError(f"no job was waiting or running between --from and --to; {arrivals}", paths[0])
     workload = _workload(jobs, baseline_ms, trace)
-    return replace(workload, site_limits=site_limits.suggested(workload.jobs))
+    return replace(workload, site_limits=site_limits.suggested(workload.jobs), skipped_use=skipped_use)
 
 
 def read_tasks(paths: Sequence[Path], nodes: str | Path | None, settings: ReplaySettings) -> Workload:
@@ -185,9 +185,9 @@ def _rebase(jobs: list[RecordedJob], trace: Trace, clamp: bool) -> int:
         elif group is dated or not trace.from_zero:
             baseline_ms = min([job.submit_ms for job in group if job.spec.stages] or [0])
         for job in group:
-            _shift(job, baseline_ms)
+            shift(job, baseline_ms)
             if job.submit_ms < 0 and clamp and job.spec.stages:
-                _shift(job, job.submit_ms)
+                shift(job, job.submit_ms)
                 trace.warn("jobs submitted before the baseline, which start at 0 instead: {}")
     return baseline_ms
 
@@ -205,13 +205,6 @@ def _window_bound_ms(flag: str, text: str | None, baseline_ms: int, trace: Trace
 def _arrivals(jobs: list[RecordedJob], baseline_ms: int, trace: Trace) -> str:
     first, last = (trace.times.text(baseline_ms + end(job.submit_ms for job in jobs)) for end in (min, max))
     return f"its jobs arrive from {first} to {last}"
-
-
-def _starting_at(start_ms: int, jobs: list[RecordedJob]) -> Iterator[RecordedJob]:
-    for job in jobs:
-        _shift(job, start_ms)
-        if rest := job if job.submit_ms >= 0 else _remainder(job):
-            yield rest
 
 
 def _workload(found: list[RecordedJob], baseline_ms: int, trace: Trace) -> Workload:
@@ -267,58 +260,3 @@ def _settle_ids(jobs: list[RecordedJob], trace: Trace) -> None:
 
 def _counted(texts: Counter[str]) -> list[str]:
     return [text.replace("{}", f"{count:,}") for text, count in texts.items()]
-
-
-def _shift(job: RecordedJob, origin_ms: int) -> None:
-    job.submit_ms -= origin_ms
-    if job.recorded_start_ms is not None:
-        job.recorded_start_ms -= origin_ms
-    if job.recorded_finish_ms is not None:
-        job.recorded_finish_ms -= origin_ms
-
-
-def _remainder(job: RecordedJob) -> RecordedJob | None:
-    """What was left at time 0 of a job that was submitted before it; None if it was over."""
-    if job.recorded_finish_ms is not None and job.recorded_finish_ms <= 0:
-        return None
-    spec = asdict(job.spec)
-    del spec["id"], spec["stages"]
-    ran_ms = max(0, -job.began_ms())
-    if job.spec.lifetime_ms is not None:
-        spec["lifetime_ms"] += job.submit_ms
-        if spec["lifetime_ms"] <= 0:
-            return None
-    if job.spec.gang and job.spec.time_limit_ms is not None:
-        spec["time_limit_ms"] = max(1, job.spec.time_limit_ms - ran_ms)
-    builder = JobBuilder(job.spec.id, 0, **spec)
-    builder.start_ms = None if ran_ms else job.recorded_start_ms
-    builder.finish_ms, builder.heartbeats_included = job.recorded_finish_ms, job.heartbeats_included
-    starts_ms, passed_ms = list(_starts_ms(job)), max(0, -job.spec.delay_origin_ms(job.submit_ms, job.began_ms()))
-    for stage, tasks, indexes in job.groups():
-        batch = builder.batch(replace(tasks, count=0, places=(), delay_ms=max(0, tasks.delay_ms - passed_ms)), stage)
-        runs = zip(starts_ms[indexes], job.durations_ms[indexes], tasks.places or repeat(NOWHERE), strict=False)
-        for start_ms, duration_ms, place in runs:
-            left_ms = duration_ms if job.spec.service else duration_ms + min(0, start_ms)
-            if left_ms > 0:
-                recorded_ms = max(0, start_ms) if job.recorded_delays_ms else None
-                batch.add(left_ms, place, recorded_ms)
-    rest = builder.build()
-    rest.resumes = job.resumes
-    if not rest.spec.stages:
-        return None
-    if job.recorded_mib_ms is not None:
-        rest.recorded_mib_ms = job.recorded_mib_ms * rest.work()["memory"] // max(1, job.work()["memory"])
-    return rest
-
-
-def _starts_ms(job: RecordedJob) -> Iterable[int]:
-    """When each task began. Where that is not recorded, no task waited once its job had started."""
-    if job.recorded_delays_ms:
-        return (job.submit_ms + delay_ms for delay_ms in job.recorded_delays_ms)
-    starts_ms: list[int] = []
-    opens_ms = {0: job.began_ms()}
-    for stage, tasks, indexes in job.groups():
-        start_ms = max(opens_ms[stage], job.spec.delay_origin_ms(job.submit_ms, job.began_ms()) + tasks.delay_ms)
-        opens_ms[stage + 1] = max(opens_ms.get(stage + 1, start_ms), start_ms + max(job.durations_ms[indexes]))
-        starts_ms += [start_ms] * tasks.count
-    return starts_ms

@@ -23,6 +23,16 @@ Keys = dict[str, Any]
 _HADOOPS = {MEMORY: "memory-mb", CPU: "vcores", GPU: "yarn.io/gpu"}
 
 
+def unwritten(workload: Workload) -> list[str]:
+    """Warnings of what a replay would play, and neither form can hold."""
+    idle = sum(bool(job.idle_spans_ms) for job in workload.jobs)
+    spent = bool(workload.spent) or any(use.owner.project for use in workload.skipped_use)
+    return [
+        *[f"jobs whose idle spans are left out, so that no idle limit will stop them: {idle:,}"] * bool(idle),
+        *["what projects had spent before these jobs is left out, so their budgets will begin full"] * spent,
+    ]
+
+
 def write_sls(workload: Workload, path: Path) -> None:
     with path.open("wb") as file:
         file.writelines(json.encode(_sls_job(job)) + b"\n" for job in workload.jobs)

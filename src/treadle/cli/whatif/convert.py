@@ -44,7 +44,8 @@ def convert(
     out.mkdir(parents=True, exist_ok=True)
     (writers.write_csv if form == "csv" else writers.write_sls)(workload, jobs_path)
     writers.write_nodes(workload, nodes_path)
-    for warning in read.warnings + workload.warnings * anonymise + [left_out(read.left_out)] * bool(read.left_out):
+    lost = workload.warnings * anonymise + writers.unwritten(read)
+    for warning in read.warnings + lost + [left_out(read.left_out)] * bool(read.left_out):
         warn(warning)
     jobs, nodes = counted(len(workload.jobs), "job"), counted(len(workload.nodes), "node")
     for line in (f"Wrote {jobs} to {jobs_path} and {nodes} to {nodes_path}.", *read.notes):

@@ -15,6 +15,7 @@ from treadle.model.workload import MASTER_KIND, RecordedJob
 from treadle.replay.native import NativeReplay
 from treadle.replay.pooling import pooled
 from treadle.replay.record import JobRow
+from treadle.replay.spending import earlier_spending
 from treadle.traces.builder import application_key
 from treadle.traces.times import FIRST_DATE_MS, TimeParser
 from treadle.whatif.outcome import waiting_spans
@@ -172,7 +173,7 @@ def _runner(scenario: Scenario, replay: Replay, row: JobRow, now_ms: int, grante
     past = NativeReplay(replay.settings, replay.workload, int, keep_facts=True)
     past.run(now_ms)
     facts: list[Fact] = [
-        *replay.workload.spent,
+        *earlier_spending(replay.settings, replay.workload),
         *(fact for fact in past.core.take_facts() if not isinstance(fact, Gone)),
     ]
     return RebuildingRunner(
