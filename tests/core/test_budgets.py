@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.core.rig import Rig, node, settings_of, tasks
+from tests.core.rig import Rig, node, refusal, settings_of, tasks
 from treadle.core import events
 from treadle.core.jobs.projects import with_project
 from treadle.model.errors import Refused
@@ -84,6 +84,19 @@ def test_an_end_that_is_reported_late_gives_hours_back(cluster):
     assert (spent(rig), rig.starts("next")) == (3, [])
     rig.end("job", ago_ms=2 * HOUR * 1000)
     assert (spent(rig), rig.starts("next")) == (1, [3 * HOUR])
+
+
+@pytest.mark.parametrize("over_budget", ["wait", "preemptible"])
+def test_a_waiting_job_can_move_to_another_project_and_a_running_one_cannot(cluster, over_budget):
+    rig = cluster(NODE, settings=budget(0, over_budget=over_budget))
+    rig.submit("holder", gpus(4), seconds=HOUR, project="q")
+    rig.submit("leaves", gpus(4), seconds=HOUR, project="p")
+    rig.submit("joins", gpus(4), seconds=HOUR, project="q")
+    assert "only a waiting job" in refusal(rig.tell(events.ChangeJob("holder", project="p")))
+    rig.tell(events.ChangeJob("leaves", project="q"), events.ChangeJob("joins", project="P"))
+    rig.run(4 * HOUR)
+    assert rig.starts("leaves") == [HOUR]
+    assert (rig.starts("joins"), spent(rig)) == (([], 0) if over_budget == "wait" else ([2 * HOUR], 4))
 
 
 def test_a_new_budget_counts_what_was_spent_before_it():

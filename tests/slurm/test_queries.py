@@ -136,15 +136,16 @@ def test_steps_are_listed_and_cancelled_one_by_one(lab):
 
 
 def test_users_see_and_steer_only_their_own(lab):
-    job = sbatch(lab, "-H -J theirs --comment=secret -A secret -o secret.out", "echo secret", user=ANN)
+    job = sbatch(lab, "-H -J theirs --comment=secret -A public -q secret -o secret.out", "echo secret", user=ANN)
     ann, bob = (" ".join(as_user(user)) for user in (ANN, BOB))
     listings = (f"scontrol show job {job}", f"squeue -j {job} -o %all", f"sacct -P -j {job} -o all")
     for listing in listings:
         assert "secret" in lab.out(f"{ann} {listing}")
         assert "theirs" in (seen := lab.out(f"{bob} {listing}"))
+        assert "public" in seen  # as `treadle usage` shows everyone's projects
         assert "secret" not in seen
         assert str(lab.cluster.work) not in seen
-    assert lab.out(f"{bob} squeue -h -A secret; {bob} sacct -n; {bob} scancel -n theirs") == ""
+    assert lab.out(f"{bob} squeue -h -q secret; {bob} sacct -n; {bob} scancel -n theirs") == ""
     denied = f"scancel: error: Kill job error on job id {job}: Access/permission denied"
     assert failure(lab, f"{bob} scancel {job}") == (210, denied)
     assert failure(lab, f"{bob} scontrol release {job}")[0] == 1
@@ -258,9 +259,16 @@ def test_accounts_are_projects(lab):
         assert lab.out("sacctmgr -nP show account; sacctmgr -nP show user root").split() == [
             *("speech|speech|speech", "vision|vision|vision", "root|vision|")
         ]
+        assert "not a member" in failure(lab, f"scontrol update JobId={waiting} Account=speech")[1]
         assert lab.out("sshare -nP -A vision -o Account,User,RawUsage") == "vision||0\nvision|root|\n"
         snakemakes = "sacctmgr -n -s list user root format=account%256 && sshare -U --format Account%256 --noheader"
         assert lab.out(snakemakes).split() == ["vision", "vision"]
+        head.configure(f"{settings}[projects.vision]\ngpu_hours = 0\n[projects.speech]")
+        lab.out("scontrol reconfigure")
+        moved = sbatch(lab, "--gres=gpu:1 -A vision -o moved", "echo $SLURM_JOB_ACCOUNT")
+        lab.out(f"scontrol update JobId={moved} Account=speech")
+        await_state(lab, moved, "finished")
+        assert lab.out(f"cat moved; sacct -nXP -j {moved} -o Account").split() == ["speech", "speech"]
     finally:
         head.configure(settings)
         lab.out("scontrol reconfigure")

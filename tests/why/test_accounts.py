@@ -56,6 +56,7 @@ def test_usage_by_every_key_and_between_days(lab):
         ["2100-01", "vision", "A100", "root.other", "10.0000", "5.0000"],
     ]
     assert rows(lab, "--by user --to 2099-12-31")[1:] == [["ann", "4.0000", "2.0000"], ["cy", "1.0000", "3.0000"]]
+    assert rows(lab, "--by month --to 9999") == rows(lab, "--by month")
     assert rows(lab, "--by user --from 2100-01 --to 2100-01")[1:] == [["ann", "12.0000", "6.0000"]]
     assert rows(lab, "--by month --from 2100-01-02") == rows(lab, "--by month --to 1960") == [["month", "cpu_hours"]]
     with lab.connected("bob"):
@@ -81,6 +82,7 @@ def test_a_period_or_key_that_makes_no_sense_is_refused(lab, options, cause):
 def test_days_as_people_write_them():
     assert parse_days(" 2028/2 ") == (date(2028, 2, 1), date(2028, 2, 29))
     assert parse_days("2030") == (date(2030, 1, 1), date(2030, 12, 31))
+    assert parse_days("9999-12-31") == (date.max, date.max)
 
 
 def test_usage_outlives_its_jobs(lab, monkeypatch):
@@ -109,7 +111,7 @@ def test_projects_show_their_budgets_and_only_admins_see_other_members(lab):
     assert vision.split()[:4] == ["vision*", "12.00", "10.00", "month"] and vision.endswith("its GPU jobs wait")
 
 
-@pytest.mark.parametrize("remedy", ["if submitted with --account speech", "with projects.vision.gpu_hours=15"])
+@pytest.mark.parametrize("remedy", ["after `treadle change 3 --account speech`", "with projects.vision.gpu_hours=15"])
 def test_why_names_the_budget_and_its_remedies_work(lab, remedy):
     flags = {"--gpus": 1}
     job = lab.submit("ann", flags)
@@ -119,6 +121,12 @@ def test_why_names_the_budget_and_its_remedies_work(lab, remedy):
     assert (blocker.line, answer.start_ms) == (6, day_start_ms(date(2100, 2, 1)))
     assert f"starts now {remedy}" in [each.text for each in answer.remedies]
     assert lab.manager.jobs[lab.carry_out(f"starts now {remedy}", job, "ann", flags)].fact.state == "running"
+
+
+def test_show_names_the_project_that_is_charged_now(lab):
+    job = lab.submit("ann", {"--gpus": 1, "--hold": True, "--account": "vision"})
+    lab.type("ann", f"treadle change {job} -A speech")
+    assert ["Project", "speech"] in map(str.split, lab.type("ann", f"treadle show {job}").splitlines())
 
 
 def test_a_history_knows_the_calendar_and_what_was_spent_before_it(lab, tmp_path):

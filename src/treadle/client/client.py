@@ -143,6 +143,7 @@ class Client:
         held: bool | None = None,
         priority: int | None = None,
         queue: str | None = None,
+        account: str | None = None,
         time: float | str | None = None,
         idle_limit: float | str | None = None,
         notify: Texts | None = None,
@@ -151,7 +152,7 @@ class Client:
         which = ask.Selection(tuple(map(job_id, jobs)))
         limits_ms = duration_ms("time", time), duration_ms("idle_limit", idle_limit)
         events = None if notify is None else parse_events(notify)
-        self.connection.call(ask.Change(which, held, priority, queue, *limits_ms, notify=events, mail_to=mail_to))
+        self.connection.call(ask.Change(which, held, priority, queue, *limits_ms, events, mail_to, project=account))
 
     def notifications(
         self, *, on: Texts | None = None, mail_to: str | None = None, chat: str | None = None, test: bool = False

@@ -98,6 +98,7 @@ class ChangeJob(Event):
         queue: str | None = None,
         time_limit_ms: int | None = None,
         idle_limit_ms: int | None = None,
+        project: str | None = None,
         by_admin: bool = False,
     ) -> None:
         self.job = job
@@ -106,6 +107,7 @@ class ChangeJob(Event):
         self.queue = queue
         self.time_limit_ms = time_limit_ms
         self.idle_limit_ms = idle_limit_ms
+        self.project = project
         self.by_admin = by_admin
 
 

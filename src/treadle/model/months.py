@@ -1,6 +1,7 @@
 """Calendar months in UTC, by which budgets renew and usage is summed. They are numbered from January 1970."""
 
 import re
+from calendar import monthrange
 from collections.abc import Iterator
 from datetime import date, timedelta
 from functools import lru_cache
@@ -19,10 +20,10 @@ def parse_days(text: str) -> tuple[date, date]:
     year, month, day = match.groups() if match else ("", "", "")
     try:
         first = date(int(year), int(month or 1), int(day or 1))
-        after = date(first.year + 1, 1, 1) if int(month or 12) == 12 else date(first.year, first.month + 1, 1)
     except ValueError:
         raise InputError(f"{text!r} is not a date; write it like 2030-01-31, or 2030-01 for a month") from None
-    return first, first if day else after - timedelta(1)
+    last_month = int(month or 12)
+    return first, first if day else date(first.year, last_month, monthrange(first.year, last_month)[1])
 
 
 def day_start_ms(day: date) -> int:

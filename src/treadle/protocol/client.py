@@ -102,7 +102,7 @@ class SignalJob(Request[list[str]], frozen=True):
 
 
 class Change(Request[list[str]], frozen=True):
-    """Holds or releases jobs, or changes their priority, queue, limits or notifications."""
+    """Holds or releases jobs, or changes their priority, queue, project, limits or notifications."""
 
     which: Selection
     held: bool | None = None
@@ -112,6 +112,7 @@ class Change(Request[list[str]], frozen=True):
     idle_limit_ms: Positive | None = None
     notify: tuple[JobEvent, ...] | None = None
     mail_to: Name | None = None
+    project: Name | None = None  # empty is its user's default
 
 
 class Requeue(Request[list[str]], frozen=True):

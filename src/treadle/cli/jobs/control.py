@@ -67,6 +67,7 @@ def release(which: Selection, as_json: bool) -> None:
     "--priority", type=int, metavar="N", help="The new priority; larger goes first. An admin's passes others' jobs."
 )
 @click.option("--queue", metavar="QUEUE", help="The queue to move to.")
+@click.option("-A", "--account", metavar="PROJECT", help="The project to charge, for a job that waits.")
 @click.option("--time", metavar="DURATION", help="The new time limit of each task.")
 @click.option("--idle-limit", metavar="DURATION", help="How long its GPUs may be idle while others wait for them.")
 @click.option("--notify", metavar="EVENTS", help="What you are told of, such as end or none.")
@@ -76,13 +77,14 @@ def change(
     which: Selection,
     priority: int | None,
     queue: str | None,
+    account: str | None,
     time: str | None,
     idle_limit: str | None,
     notify: str | None,
     mail_to: str | None,
     as_json: bool,
 ) -> None:
-    """Change the priority, queue, limits or notifications of jobs that have not ended.
+    """Change the priority, queue, project, limits or notifications of jobs that have not ended.
 
     \b
     Example:
@@ -90,7 +92,7 @@ def change(
     """
     limits_ms = duration_ms("--time", time), duration_ms("--idle-limit", idle_limit)
     events = None if notify is None else parse_events(notify)
-    request = Change(which, None, priority, queue, *limits_ms, notify=events, mail_to=mail_to)
+    request = Change(which, None, priority, queue, *limits_ms, notify=events, mail_to=mail_to, project=account)
     _report("Changed", Client().connection.call(request), as_json)
 
 

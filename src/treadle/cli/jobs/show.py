@@ -74,6 +74,8 @@ def _facts(record: JobReport) -> Iterator[tuple[str, str]]:
     yield "State", "; ".join(filter(None, (job.shown_state() + exit_code, job.message, *job.warnings)))
     yield "User", job.user
     yield "Queue", job.queue.removeprefix("root.")
+    if job.project:
+        yield "Project", job.project
     yield "Command", shlex.join(record.command)
     yield "Folder", record.folder
     yield "Output", record.stdout or f"on its nodes; see `treadle logs {job.element or job.id}`"

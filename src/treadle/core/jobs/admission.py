@@ -259,6 +259,10 @@ class Admission:
             spec = replace(spec, priority_granted=event.by_admin)
         if event.time_limit_ms is not None and event.time_limit_ms > job.limit_ms and not event.by_admin:
             self._check_extension(job, event.time_limit_ms)
+        if event.project is not None:
+            spec = with_project(replace(spec, project=event.project), self._settings)
+            if job.running and spec.project != job.project:
+                raise Refused(f"job {spec.shown_id} is running; only a waiting job can change its project")
         if spec != job.spec:
             check_spec(spec, self._settings, self._scheduler.layout)
             queue = job.app.queue if event.queue is None else self._scheduler.route(spec)
@@ -288,6 +292,7 @@ class Admission:
         self._controller.unregister(job)
         limit_changed = fact.spec.time_limit_ms != job.spec.time_limit_ms
         job.app = app
+        job.out_of_budget = False  # until `advance` has looked at the budget, which may now be another's
         job.respecify(fact.spec)
         for group in job.all_groups():
             group.request = requests[group.request.request]

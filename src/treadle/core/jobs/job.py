@@ -21,7 +21,7 @@ class JobRecord:
         self.waiting_for: tuple[Dependency, ...] = fact.waiting_for
         self.not_before_ms: int = fact.not_before_ms
         self.throttled = False  # by its array's cap
-        self.project: str = fact.spec.project
+        self.project = ""
         self.out_of_budget = False  # so it starts nothing
         self.ending: JobState | None = fact.ending
         self.message: str = fact.message
@@ -49,6 +49,7 @@ class JobRecord:
 
     def respecify(self, spec: JobSpec) -> None:
         self.spec = self.app.spec = spec
+        self.project = spec.project
         self.limit_ms = NEVER if spec.time_limit_ms is None else spec.time_limit_ms
         self.capped = spec.max_running is not None
 

@@ -75,7 +75,7 @@ def _folded(jobs: Iterable[ManagedJob]) -> list[list[ManagedJob]]:
     for job in jobs:
         key: object = job.id
         if (spec := job.fact.spec).element and _is_new(job):
-            key = (spec.element.array, spec.held, spec.priority, spec.time_limit_ms, job.fact.queue)
+            key = (spec.element.array, spec.held, spec.priority, spec.time_limit_ms, spec.project, job.fact.queue)
         groups.setdefault(key, []).append(job)
     return list(groups.values())
 

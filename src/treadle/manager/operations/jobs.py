@@ -154,7 +154,8 @@ async def kill(manager: Manager, caller: Caller, request: Kill) -> list[str]:
 
 @operation(changes=True)
 async def change(manager: Manager, caller: Caller, request: Change) -> list[str]:
-    changes = (request.held, request.priority, request.queue, request.time_limit_ms, request.idle_limit_ms)
+    limits_ms = (request.time_limit_ms, request.idle_limit_ms)
+    changes = (request.held, request.priority, request.queue, *limits_ms, request.project)
     told = {name: value for name in ("notify", "mail_to") if (value := getattr(request, name)) is not None}
     if all(value is None for value in changes) and not told:
         raise InputError("say what to change")

@@ -262,9 +262,8 @@ def _refuse_others(given: Options, known: tuple[str, ...]) -> None:
 
 
 def _job_changes(given: Options) -> dict[str, Any]:
-    _refuse_others(
-        given, ("timelimit", "timelimit+", "timelimit-", "priority", "nice", "partition", "mailtype", "mailuser")
-    )
+    times = ("timelimit", "timelimit+", "timelimit-")
+    _refuse_others(given, (*times, "priority", "nice", "partition", "account", "mailtype", "mailuser"))
     changes: dict[str, Any] = {}
     for key, value in given.items():
         try:
@@ -277,6 +276,8 @@ def _job_changes(given: Options) -> dict[str, Any]:
 def _job_change(key: str, value: str) -> dict[str, Any]:
     if key == "partition":
         return {"partition": matched(".+", value)[0]}
+    if key == "account":
+        return {"project": value}
     if key in ("mailtype", "mailuser"):
         return {"notify": mail_events(value)} if key == "mailtype" else {"mail_to": value}
     if key in ("nice", "priority"):

@@ -73,7 +73,8 @@ def other_projects(context: PlanContext) -> Iterator[Ladder]:
     names = member_names(context.spec.user, context.spec.groups, context.settings)
     for name, project in context.settings.projects.items():
         if name != context.spec.project and is_member(names, project.members or ()):
-            yield [option("--account", f"--account {shlex.quote(name)}", partial(replace, project=name))]
+            anew = option("--account", f"--account {shlex.quote(name)}", partial(replace, project=name))
+            yield [anew if context.started else changed(context, "--account", name, project=name)]
 
 
 def shorter_limits(reasons: Sequence[Reason], context: PlanContext) -> Ladder:
