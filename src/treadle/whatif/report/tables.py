@@ -1,13 +1,18 @@
 """How wide a table must be. A report has no script, so it cannot measure that where it is shown."""
 
 import re
-from math import ceil
 
 from treadle.whatif.document import TextTable
 
 CHARACTER_EM = 0.62  # in a wide font
-PADDING_EM = 1.2  # of a cell, as in the style sheet
 UNBROKEN_CHARACTERS = 16  # of a name; a longer one may be broken anywhere
+
+# These follow from the style sheet.
+PADDING_EM = 1.2  # of a cell
+PAPER_EM = 68  # between the margins of A4
+SCREEN_EM = 79  # in the widest window
+SCREEN_EM_PX = 14.4
+MARGINS_PX = 110  # around a table on the what-if page, with a scroll bar
 
 
 def pieces(figure: str) -> list[str]:
@@ -15,14 +20,20 @@ def pieces(figure: str) -> list[str]:
     return re.split(r" (?=[→(])|(?<=,) ", figure) if figure else []
 
 
-def column_widths_em(table: TextTable) -> list[int]:
+def column_widths_em(table: TextTable) -> list[float]:
     """What each column needs, with every line broken where it may be."""
     widths = []
     for column, heading in enumerate(table.header):
         texts = [row[column].text for row in table.rows]
         if column < table.text_columns:
-            unbroken = [text[:UNBROKEN_CHARACTERS] for text in (heading, *texts)]
+            unbroken = [f"{text} "[:UNBROKEN_CHARACTERS] for text in (heading, *texts)]  # letters are wider than digits
         else:
             unbroken = [*heading.split(), *(piece for text in texts for piece in pieces(text))]
-        widths.append(ceil(CHARACTER_EM * max(map(len, unbroken), default=0) + PADDING_EM))
+        widths.append(round(CHARACTER_EM * max(map(len, unbroken), default=0) + PADDING_EM, 1))
     return widths
+
+
+def too_narrow_for(width_em: float) -> str:
+    """A media query. A container query would be simpler, but with one Firefox can leave a table out of the print."""
+    window = f" and (max-width: {SCREEN_EM_PX * width_em + MARGINS_PX:.0f}px)" * (width_em <= SCREEN_EM)
+    return f"screen{window}{', print' * (width_em > PAPER_EM)}"
