@@ -1,3 +1,15 @@
-from treadle.cli import main
+"""Where the `treadle` command begins."""
 
-main()
+from treadle import startup
+
+
+def main() -> None:
+    startup.collect_garbage_seldom()
+    startup.import_leanly("click")
+    from treadle import cli
+
+    cli.main()
+
+
+if __name__ == "__main__":
+    main()

@@ -3,8 +3,9 @@
 import pytest
 
 from treadle import InputError
+from treadle.cli.jobs.options import request_for
 from treadle.cli.jobs.scripts import is_batch_script, read_script
-from treadle.cli.jobs.submit import parse_directive, request_for
+from treadle.cli.jobs.submit import parse_directive
 
 
 @pytest.fixture

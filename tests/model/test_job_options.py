@@ -7,7 +7,8 @@ import pytest
 from msgspec.structs import fields
 
 from treadle import InputError
-from treadle.cli.jobs.submit import parse_directive, request_for
+from treadle.cli.jobs.options import request_for
+from treadle.cli.jobs.submit import parse_directive
 from treadle.client.submission import submit_request
 from treadle.model.job import OPTIONS, JobRequest, JobSpec, Placing, Tasks, options_of
 from treadle.protocol.program import Program

@@ -30,4 +30,4 @@ def test_the_help_imports_no_command_and_no_library_but_click():
     )
     imported = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stderr.split()
     beyond = {name for name in imported if name.partition(".")[0] not in {*sys.stdlib_module_names, "click"}}
-    assert beyond == {"treadle", "treadle.cli", "treadle.model", "treadle.model.errors"}
+    assert beyond == {"treadle", "treadle.cli", "treadle.model", "treadle.model.errors", "treadle.startup"}

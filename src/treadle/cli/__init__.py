@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from treadle import __version__
+from treadle import __version__, startup
 from treadle.model.errors import TreadleError
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 # Section -> command -> (module in this package, one line of help). The module has a click command of that name.
 COMMANDS = {
     "Run jobs": {
-        "run": ("jobs.submit", "Run a command on the cluster, as if it ran here"),
+        "run": ("jobs.run", "Run a command on the cluster, as if it ran here"),
         "submit": ("jobs.submit", "Queue a command or script, and return at once"),
         "jobs": ("jobs.queries", "List jobs"),
         "show": ("jobs.show", "Show what a job ran, and what it used of its ask"),
@@ -87,6 +87,7 @@ class LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _MODULES:
             return None
+        startup.import_client_libraries()
         command: click.Command = getattr(import_module(f"{__name__}.{_MODULES[cmd_name]}"), cmd_name)
         if ctx.resilient_parsing:  # for completion
             import_module(f"{__name__}.completion").offer_names(command)

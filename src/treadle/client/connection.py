@@ -18,8 +18,8 @@ from treadle.protocol.errors import NotSent, TooFast, Unavailable, error_for
 from treadle.protocol.request import LARGEST_REQUEST_BYTES, POLL_MS, Reply, Request
 
 if TYPE_CHECKING:  # `srun` in a job starts sooner without them
-    from treadle.protocol.client import Submit
     from treadle.protocol.job_report import Resubmit
+    from treadle.protocol.submit import Submit
     from treadle.protocol.views import Job
 
 RETRY_FOR_S = 12  # long enough for a standby to take over
@@ -60,15 +60,23 @@ class ManagerConnection:
         """As `call`, with the checks and warnings that a private manager needs."""
         if not (home := self.private_home):
             return self.call(request)
-        from treadle.client import logout, private
-        from treadle.protocol.client import Describe, Submit
+        from treadle.client import private
+        from treadle.protocol.submit import Submit
+
+        def count_jobs() -> int:
+            from treadle.protocol.client import Describe
+
+            return self.call(Describe()).live_jobs
 
         known = request if isinstance(request, Submit) else None
         devices = not known or bool(known.devices_milli or known.gpu_memory_mib)
-        with private.within_allotment(home, lambda: self.call(Describe()).live_jobs, devices=devices):
+        with private.within_allotment(home, count_jobs, devices=devices):
             job = self.call(request)
-        ends_at_logout = not (known and known.attached) and (home / logout.MARK).exists()
-        return replace(job, warnings=(*job.warnings, logout.WARNING)) if ends_at_logout else job
+        if known and known.attached:
+            return job
+        from treadle.client import logout
+
+        return replace(job, warnings=(*job.warnings, logout.WARNING)) if (home / logout.MARK).exists() else job
 
     def stream(self, request: Request[Reply]) -> Generator[Reply, None, None]:
         """Tries once. The stream may be cut short, so the caller must know its proper end."""

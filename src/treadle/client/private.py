@@ -1,11 +1,9 @@
 """Starts and stops the private manager: one process that is manager and agent for one user."""
 
 import fcntl
-import logging
 import os
 import signal
 import socket
-import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -15,13 +13,10 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from treadle.client import logout
 from treadle.config.cgroups import outer_limits
 from treadle.model.errors import Refused, TreadleError
 from treadle.protocol.address import SOCKET, short_path
 from treadle.protocol.batch import CLUSTER_NAME
-
-log = logging.getLogger("treadle.client")
 
 LOCK = "manager.lock"  # a running manager holds it, and has written its process id there
 LOG = "manager.log"
@@ -33,6 +28,11 @@ _OTHER_FILTERS = ("GPU_DEVICE_ORDINAL", "VE_NODE_NUMBER", "_VENODELIST")
 
 def start(home: Path) -> None:
     """Starts a private manager, unless one runs already, and returns when it answers."""
+    import logging  # only now, since most commands find one running
+    import subprocess
+
+    from treadle.client import logout
+
     with (home / "start.lock").open("w") as turn:
         fcntl.flock(turn, fcntl.LOCK_EX)
         if running(home):
@@ -50,7 +50,7 @@ def start(home: Path) -> None:
         cause = started.stderr.strip().removeprefix("treadle: ")
         raise TreadleError(cause or f"the private manager did not start; see {home / LOG}")
     if started.stderr:
-        log.warning("%s", started.stderr.strip())
+        logging.getLogger("treadle.client").warning("%s", started.stderr.strip())
 
 
 def running(home: Path) -> bool:

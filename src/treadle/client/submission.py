@@ -5,21 +5,23 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import takewhile
 from pathlib import Path
-from typing import Any, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 from treadle.model.errors import InputError, nearest_hint
 from treadle.model.job import OPTIONS, JobOptions, JobRef, Option, Placing, Quantity, Texts
 from treadle.model.resources import GPU
 from treadle.model.units import nonzero, parse_duration_ms, parse_milli
-from treadle.protocol.client import Submit
-from treadle.protocol.job_report import Resubmit
 from treadle.protocol.program import ASSIGNMENT, PROVENANCE, Program, set_by_treadle
+from treadle.protocol.submit import Submit
+
+if TYPE_CHECKING:
+    from treadle.protocol.job_report import Resubmit
 
 T = TypeVar("T")
 UNQUOTE = "do not quote a whole command as one word, or else give it to a shell: sh -c '...'"
 
 # What Treadle, Slurm, torchrun and MPI tell a task about itself.
-_OF_ONE_TASK = re.compile(
+_OF_ONE_TASK = (
     r"TREADLE_(JOB|TASKS?|ATTEMPT|NODES?|DEVICES|WORK|PORT|MARK)"
     r"|((LOCAL|NODE|GROUP|ROLE)_)?(RANK|WORLD_SIZE)|ROLE_NAME|MASTER_(ADDR|PORT)"
     r"|PET_(NNODES|NODE_RANK|MASTER_ADDR|MASTER_PORT)|TORCHELASTIC_.*"
@@ -46,8 +48,10 @@ def submit_request(command: str | Sequence[object], **options: Unpack[JobOptions
     return Submit(program, key, devices_milli=devices, placing=Placing(**parts["placing"]), **parts[""])
 
 
-def resubmit_request(job: JobRef, arguments: Sequence[object], **options: Unpack[JobOptions]) -> Resubmit:
+def resubmit_request(job: JobRef, arguments: Sequence[object], **options: Unpack[JobOptions]) -> "Resubmit":
     """Only the options that are given change anything."""
+    from treadle.protocol.job_report import Resubmit
+
     devices = devices_milli(options.pop("gpus", None), options.pop("devices", None) or {})
     inherit_env, env, cwd = options.pop("inherit_env", True), options.pop("env", None), options.pop("chdir", "")
     joint = {"devices_milli": devices, "program.env": dict(env or {}), "program.cwd": cwd and whole_path(cwd)}
@@ -125,7 +129,7 @@ def inherited_variables() -> dict[str, str]:
     slurm_job = env.get("SLURM_JOB_ID", "")
     if not (slurm_job or env.keys() & {"TREADLE_JOB", PROVENANCE}):
         return env
-    dropped = {PROVENANCE, *set_by_treadle(env), *filter(_OF_ONE_TASK.fullmatch, env)}
+    dropped = {PROVENANCE, *set_by_treadle(env), *filter(re.compile(_OF_ONE_TASK).fullmatch, env)}
     # A Slurm site's prolog may give each job a scratch folder, which goes when the job does.
     dropped |= {name for name in _SCRATCH if slurm_job in re.findall("[0-9]+", env.get(name, ""))}
     return {name: value for name, value in env.items() if name not in dropped}

@@ -15,6 +15,7 @@ from aiohttp import web
 
 from treadle.config.hosts import with_host_lists
 from treadle.manager.api import ExtensionPoint
+from treadle.manager.certificate import self_signed
 from treadle.manager.http import HttpServer
 from treadle.manager.identity import LOCAL, Caller
 from treadle.manager.leader import Manager
@@ -185,8 +186,12 @@ async def listening(
     *mounts: Callable[[HttpServer], None],
     private: bool,
     extensions: Sequence[ExtensionPoint[Any]] = (),
+    new_pem: Callable[[], str] = self_signed,
 ) -> AsyncIterator[Daemon]:
-    """A daemon with its store and sockets open, and the routes that `mounts` add. The caller locks its home."""
+    """A daemon with its store and sockets open, and the routes that `mounts` add. The caller locks its home.
+
+    `new_pem` is called if the store has no certificate yet.
+    """
 
     def read_with_hosts() -> Settings:
         return with_host_lists(read_settings())
@@ -205,21 +210,21 @@ async def listening(
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
         if not private:
-            await _listen_for_machines(runner, daemon.site)
+            await _listen_for_machines(runner, daemon.site, new_pem)
         await web.UnixSite(runner, stack.enter_context(short_path(home / SOCKET)), backlog=BACKLOG).start()
         stack.callback((home / SOCKET).unlink, missing_ok=True)
         (home / SOCKET).chmod(0o600 if private else 0o666)
         yield daemon
 
 
-async def _listen_for_machines(runner: web.AppRunner, site: Site) -> None:
+async def _listen_for_machines(runner: web.AppRunner, site: Site, new_pem: Callable[[], str]) -> None:
     from treadle.manager.tls import server_context
 
     settings = site.settings.manager
     host, port = _host_and_port(settings.listen, "manager.listen")
     for address in settings.addresses:
         _host_and_port(address, "manager.addresses")
-    context, fingerprint = await server_context(settings, site.store)
+    context, fingerprint = await server_context(settings, site.store, new_pem)
     # asyncio gives each TLS connection a buffer of this size; its 256 KiB would cost 2,000 agents half a gigabyte.
     asyncio.sslproto.SSLProtocol.max_size = 32 * 2**10
     try:

@@ -2,8 +2,7 @@
 
 import hashlib
 import ssl
-import sys
-from subprocess import check_output
+from collections.abc import Callable
 from tempfile import TemporaryFile
 
 from treadle.manager.records import Certificate
@@ -12,7 +11,9 @@ from treadle.model.errors import InputError
 from treadle.model.settings.manager import ManagerSettings
 
 
-async def server_context(settings: ManagerSettings, store: Store) -> tuple[ssl.SSLContext, str]:
+async def server_context(
+    settings: ManagerSettings, store: Store, new_pem: Callable[[], str]
+) -> tuple[ssl.SSLContext, str]:
     """Also gives the fingerprint to pin. An admin's certificate has none, so that it can be renewed."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
@@ -24,14 +25,10 @@ async def server_context(settings: ManagerSettings, store: Store) -> tuple[ssl.S
             cause = f"no certificate and matching key, without a password, can be read ({error.strerror})"
             raise InputError(cause, settings.certificate) from None
         return context, ""
-    certificate = await store.certificate() or await store.certificate(_self_signed())
+    certificate = await store.certificate() or await store.certificate(Certificate("", new_pem()))
     assert certificate
     with TemporaryFile("w") as file:
         print(certificate.pem, file=file, flush=True)
         context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
     public = certificate.pem[certificate.pem.index(ssl.PEM_HEADER) :]
     return context, hashlib.sha256(ssl.PEM_cert_to_DER_cert(public)).hexdigest()
-
-
-def _self_signed() -> Certificate:
-    return Certificate("", check_output([sys.executable, "-P", "-m", "treadle.manager.certificate"], text=True))

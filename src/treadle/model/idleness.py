@@ -1,12 +1,16 @@
 """How long a job may leave its GPUs idle."""
 
+from typing import TYPE_CHECKING
+
 from treadle.model.job import JobSpec
-from treadle.model.settings import Settings
+
+if TYPE_CHECKING:  # clients need only `IDLE_MS`, and start sooner without the settings
+    from treadle.model.settings import Settings
 
 IDLE_MS = 60_000  # a GPU that is held, and unused for this long, is worth pointing out and recording
 
 
-def idle_limit_ms(spec: JobSpec, queue: str, settings: Settings) -> int | None:
+def idle_limit_ms(spec: JobSpec, queue: str, settings: "Settings") -> int | None:
     """Its own limit or else its queue's default, within every maximum. A rule of a queue holds for all below it."""
     limit_ms, maxima_ms = spec.idle_limit_ms, []
     while queue:

@@ -8,31 +8,20 @@ from msgspec import Meta, Struct, field
 from treadle.model.attributes import Attribute, AttributeKey, AttributeWrite, Match
 from treadle.model.bounds import Amount, Name, Positive, Priority, Text
 from treadle.model.facts import JobState
-from treadle.model.job import JobRequest
 from treadle.model.nodes import Booking
 from treadle.model.notifications import JobEvent
 from treadle.model.status import ProjectStatus, QueueStatus
 from treadle.model.usage import Spent, UsageKey
 from treadle.protocol import views
-from treadle.protocol.batch import BatchJob
-from treadle.protocol.program import Program, SignalNumber, SignalTarget, Window
+from treadle.protocol.program import SignalNumber, SignalTarget, Window
 from treadle.protocol.request import POLL_MS, Request
+from treadle.protocol.submit import Submit as Submit
 from treadle.words.answer import Answer
 
 Task = Annotated[int, Meta(ge=-1, le=10**15)]  # an index; -1 is the job's master
 
 
 # Jobs.
-
-
-class Submit(Request[views.Job], JobRequest, frozen=True):
-    """Queues a job. Sent again with the same `key`, it gives the same job."""
-
-    program: Program
-    key: Name = ""
-    attached: bool = False  # the job is killed when nobody is left following its output
-    keyboard: bool = False  # is where its input comes from, so a retry can do without
-    batch: BatchJob | None = None
 
 
 class Selection(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):

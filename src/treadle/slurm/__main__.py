@@ -1,13 +1,12 @@
 """Runs one of Slurm's commands: `python -m treadle.slurm sbatch job.sh`. It imports only what that command needs."""
 
-import gc
 import os
 import signal
 import sys
 from contextlib import suppress
 from importlib import import_module
-from types import ModuleType
 
+from treadle import startup
 from treadle.model.errors import TreadleError
 from treadle.slurm import VERSION
 
@@ -16,8 +15,10 @@ def main(name: str, words: list[str]) -> int:
     if words[:1] in (["--version"], ["-V"]):
         print(VERSION)
         return 0
+    startup.collect_garbage_seldom()
+    startup.import_client_libraries()
     try:
-        exit_code: int = _import_quickly(f"treadle.slurm.commands.{name}").main(words)
+        exit_code: int = import_module(f"treadle.slurm.commands.{name}").main(words)
         sys.stdout.flush()
     except TreadleError as error:
         print(f"{name}: error: {error}", file=sys.stderr)
@@ -29,16 +30,6 @@ def main(name: str, words: list[str]) -> int:
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     return exit_code
-
-
-def _import_quickly(name: str) -> ModuleType:
-    gc.disable()  # importing makes many objects, and no garbage
-    # msgspec does not need typing_extensions, but spends a sixth of a command's time on it if it is installed.
-    sys.modules.setdefault("typing_extensions", None)  # type: ignore[arg-type]
-    module = import_module(name)
-    gc.freeze()
-    gc.enable()
-    return module
 
 
 def run(name: str) -> None:

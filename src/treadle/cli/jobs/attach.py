@@ -8,10 +8,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 import click
-from msgspec.structs import replace
 
 from treadle.cli.jobs.spool import without_repeats
-from treadle.cli.jobs.stdin import StdinForwarder, has_input, window
+from treadle.cli.jobs.stdin import StdinForwarder
+from treadle.cli.jobs.terminal import ENDING_SIGNALS, window
 from treadle.cli.output import print_notice, warn
 from treadle.client import Client
 from treadle.model.errors import TreadleError
@@ -21,17 +21,9 @@ from treadle.protocol.views import Job, Output, Session
 LONGEST_HELD_LINE_BYTES = 64 * 2**10
 
 
-def run_attached(client: Client, request: Submit, *, pty: bool, label: bool) -> int:
-    """Runs the job to its end, and returns the exit code. The job does not outlive this process."""
-    alone = (
-        max(request.tasks or 1, len(request.indexes), len(request.arguments)) == 1 and not request.placing.hadoop_spec
-    )
-    program = request.program
-    if pty:
-        program = replace(program, stdin="terminal", window=window())
-    elif alone and has_input():
-        program = replace(program, stdin="pipe")
-    job = client.connection.submit(replace(request, program=program, attached=True, keyboard=os.isatty(0)))
+def follow(client: Client, request: Submit, job: Job, *, label: bool) -> int:
+    """Stays with an attached job to its end, and returns the exit code. It unblocks `ENDING_SIGNALS`."""
+    program, alone = request.program, request.has_one_task
     for warning in job.warnings:
         warn(warning)
     received: list[int] = []
@@ -46,13 +38,14 @@ def run_attached(client: Client, request: Submit, *, pty: bool, label: bool) -> 
             sys.exit(128 + number)
         threading.Thread(target=kill, daemon=True).start()  # which may have to wait for the manager
 
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for number in ENDING_SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, interrupt)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, ENDING_SIGNALS)
     forwarder = StdinForwarder(client, Session(job.id, request.indexes[0] if request.indexes else 0))
     pieces = client.output(job, follow=True)
     expects_attempts = request.retries or request.requeue_on_timeout or program.warn_signal
-    if not (expects_attempts or pty or sys.stdout.isatty()):
+    if not (expects_attempts or program.stdin == "terminal" or sys.stdout.isatty()):
         pieces = without_repeats(pieces)
     try:
         with forwarder.forwarding(program.stdin):

@@ -13,26 +13,15 @@ from contextlib import contextmanager, suppress
 from itertools import count
 
 from treadle.cli.jobs.spool import LARGEST_SPOOL_BYTES, Spool
+from treadle.cli.jobs.terminal import STDIN, window
 from treadle.client import Client
 from treadle.model.errors import Refused, TreadleError
 from treadle.model.facts import ENDED
 from treadle.protocol.client import Wait, WriteSession
-from treadle.protocol.program import Window
 from treadle.protocol.views import Session
 
-STDIN = 0
 INPUT_BYTES = 64 * 2**10
 QUIET_S = 1  # with no input for this long, ask whether the attempt still runs
-
-
-def has_input() -> bool:
-    return sys.stdin is not None and not os.path.samestat(os.fstat(STDIN), os.stat(os.devnull))  # noqa: PTH116
-
-
-def window() -> Window:
-    with suppress(termios.error):
-        return Window(*termios.tcgetwinsize(STDIN))
-    return Window()
 
 
 class StdinForwarder:

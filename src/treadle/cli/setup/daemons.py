@@ -4,10 +4,9 @@ import asyncio
 import os
 import re
 import resource
-import sys
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
-from logging.handlers import RotatingFileHandler
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,12 +15,13 @@ from msgspec.structs import replace
 
 from treadle.cli.options import conf_options
 from treadle.cli.output import warn
-from treadle.cli.setup.service import locked, reloading, serve
+from treadle.cli.setup.service import forget_secret, locked, reloading, serve
 from treadle.client import Client, private
 from treadle.client.connection import ManagerConnection
 from treadle.client.durable import NODE_TICKET, STORE, mark_cluster, protected, relink
 from treadle.client.homes import claim_home, find_home, in_cluster, own_home, settings_files
 from treadle.config.load import for_daemon, load_settings
+from treadle.manager.certificate import self_signed
 from treadle.model.errors import Refused
 from treadle.model.facts import ENDED
 from treadle.model.resources import Resources
@@ -64,7 +64,9 @@ def manager(listen: str | None, is_private: bool, conf: Paths, overrides: tuple[
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     with locked(home / private.LOCK), protected(home, STORE):
-        return serve(_manage(home, _settings_reader(conf, overrides, groups, home)))
+        # A new manager will need a certificate, which can be made while it loads.
+        new_pem = self_signed if in_cluster(home) else ThreadPoolExecutor().submit(self_signed).result
+        return serve(_manage(home, _settings_reader(conf, overrides, groups, home), new_pem))
 
 
 @click.command()
@@ -90,10 +92,9 @@ def agent(ticket: str | None, join_only: bool, conf: Paths, overrides: tuple[str
         _join(home, ticket, node_name(settings.node))
         if join_only:
             return
-        # Start afresh without the ticket, which `ps` would show to every user for as long as the agent ran.
-        options = [*(f"--conf={path}" for path in conf), *(f"--set={text}" for text in overrides)]
+        options = {"--conf": conf, "--set": overrides, "--groups": [groups] if groups else []}
         os.environ.pop("TREADLE_JOIN", None)
-        os.execv(sys.executable, [sys.executable, "-P", "-m", "treadle", "agent", *options])
+        forget_secret(ticket, ["agent", *(f"{flag}={value}" for flag in options for value in options[flag])])
     for warning in settings.warnings:
         warn(warning)
 
@@ -227,12 +228,12 @@ async def _run_agent(settings: Settings, home: Path, address: ManagerAddress) ->
         await run_agent(settings, home, address, {"yarn": yarn, "slurm": BatchAgentExtension(home)})
 
 
-async def _manage(home: Path, read_settings: ReadSettings) -> None:
+async def _manage(home: Path, read_settings: ReadSettings, new_pem: Callable[[], str]) -> None:
     from treadle.manager.daemon import first_of, listening
     from treadle.web.mount import mount
     from treadle.yarn.manager.switch import YARN
 
-    async with listening(home, read_settings, mount, private=False, extensions=[YARN]) as daemon:
+    async with listening(home, read_settings, mount, private=False, extensions=[YARN], new_pem=new_pem) as daemon:
         mark_cluster(home)
         await first_of(daemon.run(), _print_join_line(daemon), daemon.reload_on_hangup())
 
@@ -247,6 +248,8 @@ async def _print_join_line(daemon: "Daemon") -> None:
 
 def _run_private_manager(home: Path) -> None:
     """Forks into the background. Whoever started it reads its output, an error or READY, until that is closed."""
+    from logging.handlers import RotatingFileHandler
+
     if os.fork():
         os._exit(0)
     read, read_open = (

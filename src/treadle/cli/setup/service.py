@@ -61,6 +61,27 @@ def _import_aiohttp() -> None:
     os.environ.pop("SSL_CERT_FILE") if own is None else os.environ.update(SSL_CERT_FILE=own)
 
 
+def forget_secret(secret: str, words: list[str]) -> None:
+    """Wipes it from the command line and the variables that `ps` shows. A reload then runs `treadle WORDS`."""
+    sys.orig_argv[1:] = ["-P", "-m", "treadle", *words]
+    wiped = os.fsencode(secret)
+    try:
+        # Fields 48 to 51 of proc_pid_stat(5). The second field is a name, which may have spaces.
+        addresses = [int(field) for field in Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[45:49]]
+        with Path("/proc/self/mem").open("r+b", buffering=0) as memory:
+            for start, end in (addresses[:2], addresses[2:]):
+                text = os.pread(memory.fileno(), end - start, start)
+                os.pwrite(memory.fileno(), text.replace(wiped, b"*" * len(wiped)), start)
+    except OSError:
+        _start_afresh()
+    if any(wiped in Path("/proc/self", name).read_bytes() for name in ("cmdline", "environ")):  # as in some sandboxes
+        _start_afresh()
+
+
+def _start_afresh() -> None:
+    os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
+
+
 async def reloading(work: Coroutine[object, object, object], check: Callable[[], object]) -> None:
     """At SIGHUP, the process takes up its work afresh under its settings as they are now, unless `check` refuses them.
 
@@ -76,7 +97,7 @@ async def reloading(work: Coroutine[object, object, object], check: Callable[[],
         else:
             log.info("reloading the settings")
             signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])  # another must wait for its handler
-            os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
+            _start_afresh()
 
     reap_inherited()
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reload)

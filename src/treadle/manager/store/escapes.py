@@ -8,7 +8,7 @@ from treadle.manager.store.database import Row
 _SUB = "\x1a"
 _ESCAPED = re.compile(f"{_SUB}(0[0-9a-f]{{5}}|10[0-9a-f]{{4}})")
 _BEYOND_UTF8 = re.compile(f"[\0{_SUB}\ud800-\udfff]")
-_BEYOND_ASCII = re.compile(f"[\0{_SUB}\x80-\U0010ffff]")
+_BEYOND_ASCII = re.compile("[^\x01-\x19\x1b-\x7f]")  # and NUL and SUB; a range of all the rest is slow to compile
 
 
 def escaped(row: Row, encoding: str = "utf-8") -> Row:

@@ -1,10 +1,9 @@
 """Room that is set aside on the store's disk, so that jobs can still end and be killed when that is full."""
 
 import os
+import shutil
 from contextlib import suppress
 from pathlib import Path
-
-import psutil
 
 MIB = 2**20
 
@@ -23,7 +22,7 @@ class Reserve:
     def refill(self, mib: int) -> None:
         """Takes at most an eighth of the disk, and half of what is free, so that it is never what fills it."""
         with suppress(OSError):
-            disk, held = psutil.disk_usage(str(self._path.parent)), self._held_bytes()
+            disk, held = shutil.disk_usage(self._path.parent), self._held_bytes()
             whole = min(mib * MIB, disk.total // 8)
             if (wanted := min(whole, held + disk.free // 2)) > held:
                 self._path.touch(0o600)

@@ -1,14 +1,15 @@
 """The default database: one file, on the manager's own disk."""
 
 import asyncio
+import os
+import re
+import shutil
 import sqlite3
 from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from itertools import count
 from pathlib import Path
 from typing import TypeVar
-
-import psutil
 
 from treadle.manager.store.database import SCAN_ROWS, Database, Row, StoreFailed
 from treadle.manager.store.escapes import escaped, unescaped
@@ -27,12 +28,20 @@ Result = TypeVar("Result")
 
 def require_local_disk(path: Path) -> None:
     """Locks and write-ahead logs cannot be trusted over a network."""
-    resolved = path.resolve()
-    mounts = [mount for mount in psutil.disk_partitions(all=True) if resolved.is_relative_to(mount.mountpoint)]
-    mount = max(reversed(mounts), key=lambda mount: len(mount.mountpoint), default=None)
-    if mount and mount.fstype in NETWORK_FILE_SYSTEMS:
-        cause = f"the store cannot be on a network file system ({mount.fstype}); set TREADLE_HOME to a local folder"
+    if (kind := file_system_of(path, Path("/proc/self/mounts").read_bytes())) in NETWORK_FILE_SYSTEMS:
+        cause = f"the store cannot be on a network file system ({kind}); set TREADLE_HOME to a local folder"
         raise InputError(cause, path)
+
+
+def file_system_of(path: Path, mounts: bytes) -> str:
+    """Its type, by a table in the form of fstab(5). Of two mounts at one point, the later hides the earlier."""
+    kinds = {}
+    for line in mounts.splitlines():
+        _, point, kind, *_ = line.split(b" ")
+        point = re.sub(rb"\\([0-7]{3})", lambda octal: bytes([int(octal[1], 8)]), point)
+        kinds[os.fsdecode(point)] = os.fsdecode(kind)
+    resolved = path.resolve()
+    return next((kinds[str(each)] for each in (resolved, *resolved.parents) if str(each) in kinds), "")
 
 
 class Sqlite(Database):
@@ -71,7 +80,7 @@ class Sqlite(Database):
                     break
 
     def free_mib(self) -> float:
-        return psutil.disk_usage(self.name).free / MIB
+        return shutil.disk_usage(self.name).free / MIB
 
     def reserved_mib(self) -> float:
         return self._reserve.spendable_bytes() / MIB
