@@ -141,7 +141,8 @@ def test_a_shorter_limit_uses_the_gap_before_a_reservation(cluster):
     lab.submit("ann", {"--gpus": 1, "--time": "7m"})
     lab.submit("cy", {"--gpus": 2})
     lab.submit("bob", {"--cpus": 1, "--memory": "1G", "--time": "7m"})  # so that cy holds less, and goes first
-    assert remedies(asked(lab, {"--gpus": 1}))[0] == "starts now after `treadle change 4 --time 6m`"
+    answer = asked(lab, {"--gpus": 1, "--cpus": 1, "--memory": "1G"})
+    assert remedies(answer)[0] == "starts now after `treadle change 4 --time 6m`"
 
 
 def test_a_step_that_would_be_refused_spoils_its_remedy(cluster):

@@ -70,6 +70,7 @@ class StateMachine(ABC):
         self.counters = self.records(Counters).get("") or Counters("", secrets.token_hex(8))
         self.clock = Clock(self.counters, alone=self.is_alone())
         self.handled_ms = self.clock.now_ms()  # the core's latest moment
+        self.rounds = 0  # counts the calls to the core, so that what is worked out from its facts can tell its age
         self.core = Core(site.settings, self.facts(), self.handled_ms)
         self.extensions: dict[str, Extension] = {}  # by name, those that are in use
         self.listening_since = 0.0  # when it last could not hear agents, or did not lead; leases count from then on
@@ -128,6 +129,7 @@ class StateMachine(ABC):
             return [Refused(f"nothing can be changed just now: {self.read_only_reason}")]
         try:
             self.handled_ms = self.now_ms()
+            self.rounds += 1
             decided = self.core.handle(self.handled_ms, list(happened))
             self._carry_out(decided)
             self._take_facts()

@@ -5,7 +5,7 @@ import logging
 import pickle
 import sys
 from collections import defaultdict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
@@ -22,6 +22,7 @@ MOST_WORKERS = 2
 SECONDS_A_MINUTE = 20  # of workers' time, that one user may have in the long run
 BURST_S = 180  # a user may be this far ahead: a minute of work at once
 LONGEST_LINE_BYTES = 16 * 2**20
+VALUES_AT_ONCE = 500
 
 
 class WorkerProcesses:
@@ -53,6 +54,12 @@ class WorkerProcesses:
         if reply.error:
             raise (InputError if reply.bad_input else Refused)(reply.error)
         return None if reply.value is None else msgspec.convert(reply.value, kind), finished
+
+
+async def in_pieces(values: Sequence[object]) -> AsyncIterator[bytes]:
+    """As lines of JSON, a few at a time."""
+    for first in range(0, len(values), VALUES_AT_ONCE):
+        yield msgspec.json.Encoder().encode_lines(values[first : first + VALUES_AT_ONCE])
 
 
 async def _work(call: WorkerCall, bulk: AsyncIterator[bytes]) -> tuple[bytes, bool]:

@@ -91,5 +91,6 @@ class DescribeJobs(Request[RunRecords], frozen=True):
 
     fold: bool = False  # gives an array's waiting elements one record
     reasons: bool = False
+    expected: bool = False  # a waiting job's record gets its expected start and finish
     earlier_runs: bool = False
     steps: bool = False  # follow their run's record; only the owner and admins get them

@@ -47,6 +47,7 @@ class ListJobs(Request[list[views.Job]], frozen=True):
     limit: Annotated[int, Meta(ge=1, le=10_000)] = 100
     offset: Amount = 0
     search: Name = ""  # words, each of which is a job's id, or is in its name, user or queue
+    expected: bool = False  # asks for expected starts and ends, for which the queue is played out
 
 
 class ListRuns(Request[list[views.Run]], frozen=True):

@@ -32,6 +32,8 @@ class Job(Struct, frozen=True):
     element: str = ""  # such as '12_3', if it is one of the jobs of an array of Slurm's
     idle_limit_ms: int | None = None  # its own or its queue's, until it ends
     project: str = ""
+    expected_start_ms: int | None = None  # this and the next are given only on request, and where they can be foreseen
+    expected_finish_ms: int | None = None
 
     def shown_state(self) -> str:
         return "held" if self.held and self.state == "waiting" else self.state

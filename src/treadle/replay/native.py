@@ -109,16 +109,18 @@ class NativeReplay:
         self.record.cluster = self.core.total()
         self._submit_ms = self._next_submit_ms()
 
+    def next_ms(self) -> int:
+        """When something next happens."""
+        if self._events:
+            return self.now_ms
+        wake_ms = self.core.wake_ms()
+        next_ms = min(self._submit_ms, self._pauses.next_ms, self._moments[0] if self._moments else NEVER)
+        next_ms = min(next_ms, self._idle_spans.next_ms, self._given_up[0][0] if self._given_up else NEVER)
+        return next_ms if wake_ms is None else min(next_ms, wake_ms)
+
     def run(self, until_ms: int = NEVER - 1) -> None:
         """Plays all that happens up to and at that moment."""
-        while True:
-            wake_ms = self.core.wake_ms()
-            next_ms = min(self._submit_ms, self._pauses.next_ms, self._moments[0] if self._moments else NEVER)
-            next_ms = min(next_ms, self._idle_spans.next_ms)
-            next_ms = min(next_ms, self._given_up[0][0]) if self._given_up else next_ms
-            next_ms = self.now_ms if self._events else next_ms if wake_ms is None else min(next_ms, wake_ms)
-            if next_ms > until_ms:
-                return
+        while (next_ms := self.next_ms()) <= until_ms:
             self.now_ms = max(self.now_ms, next_ms)
             if self._moments and self._moments[0] <= self.now_ms:
                 for run in self._endings.pop(heappop(self._moments)):

@@ -94,12 +94,14 @@ async def overview(request: PageRequest) -> Context:
 async def jobs(request: PageRequest) -> Context:
     query = request.query
     which = ask.Selection(user=query.user, queue=query.queue, states=(query.state,) if query.state else ())
-    found = await request.ask(ask.ListJobs(which, PAGE_ROWS + 1, request.offset, query.q))
+    found = await request.ask(ask.ListJobs(which, PAGE_ROWS + 1, request.offset, query.q, expected=True))
     return {"rows": found[:PAGE_ROWS], "more": len(found) > PAGE_ROWS}
 
 
 async def job(request: PageRequest) -> Context:
     found = await request.ask(ask.Wait(request.query.job, wait_ms=0))
+    if found.finish_ms is None:
+        (found,) = await request.ask(ask.ListJobs(ask.Selection((found.element or found.id,)), 1, expected=True))
     try:
         runs = await request.ask(ask.ListRuns(found.element or found.id))
     except Forbidden:

@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 from treadle.model.idleness import IDLE_MS
 from treadle.model.resources import Resources
-from treadle.words import amounts, cluster, consumption, text, usage
+from treadle.words import amounts, cluster, consumption, reasons, text, usage
 
 COLOURS = 10  # as in the style sheet
 
@@ -59,6 +59,7 @@ TEMPLATES.filters.update(
     counted=text.counted,
     duration=amounts.duration,
     ending=consumption.ending,
+    expected=reasons.expected,
     iso=lambda ms: datetime.fromtimestamp(ms // 1000, UTC).isoformat(),
     memory=amounts.memory,
     number=cluster.number,

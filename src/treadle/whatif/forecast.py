@@ -1,16 +1,28 @@
 """When jobs are expected to start and end: the queue is played out, with the run times that the core predicts."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from time import monotonic
 
+import msgspec
 from msgspec.structs import replace
 
 from treadle.core.prediction import Prediction, Predictor
 from treadle.model.facts import ENDED, Fact, JobFact, RunTimeFact, TaskFact
 from treadle.model.job import MASTER, JobSpec
-from treadle.model.workload import RecordedJob
+from treadle.model.settings import Settings
+from treadle.model.workload import RecordedJob, Workload
+from treadle.replay.native import NativeReplay
 
 HORIZON_MS = 30 * 86_400_000
 ENDLESS_MS = 1000 * HORIZON_MS  # for a task of which nothing says when it will end
+
+
+class Forecast(msgspec.Struct):
+    """By job id. A job is left out if that moment lies past the horizon, or nothing says when it is."""
+
+    starts_ms: dict[str, int] = {}  # of the jobs that have no task running
+    ends_ms: dict[str, int] = {}
+    whole: bool = True  # or else there was no time to play it all
 
 
 class Outlook:
@@ -23,12 +35,15 @@ class Outlook:
         self._predictor.restore([fact for fact in self.facts if isinstance(fact, RunTimeFact)])
         self._ran_ms: dict[str, dict[int, int]] = {}  # so far, by job and running task
         for fact in self.facts:
-            if isinstance(fact, TaskFact) and fact.task != MASTER and fact.state == "running":
+            if isinstance(fact, TaskFact) and fact.state == "running":
                 self._ran_ms.setdefault(fact.job, {})[fact.task] = now_ms - fact.start_ms
 
     def jobs(self) -> list[RecordedJob]:
         live = [fact for fact in self.facts if isinstance(fact, JobFact) and fact.state not in ENDED]
         return [RecordedJob(fact.spec, fact.submit_ms, self.durations_ms(fact.spec)) for fact in live]
+
+    def runs(self, job: str) -> bool:
+        return job in self._ran_ms
 
     def usual_ms(self, spec: JobSpec) -> int:
         """The longest that its tasks' past predicts, or 0 if they have none."""
@@ -43,6 +58,8 @@ class Outlook:
             known = prediction.has_past() and not spec.requeue_on_timeout and not spec.service
             durations_ms += [min(prediction.run_ms(), longest_ms) if known else longest_ms] * count
         for task, ran_ms in self._ran_ms.get(spec.id, {}).items():
+            if task == MASTER:
+                continue
             if durations_ms[task] <= ran_ms:
                 durations_ms[task] = min(2 * ran_ms, longest_ms)
             if durations_ms[task] == longest_ms and not open_ended and spec.grace_ms:
@@ -54,6 +71,25 @@ class Outlook:
     def _predictions(self, spec: JobSpec) -> list[tuple[Prediction, int]]:
         groups = enumerate(tasks for stage in spec.stages for tasks in stage)
         return [(self._predictor.predict(spec, tasks, number), tasks.count) for number, tasks in groups]
+
+
+def forecast(settings: Settings, facts: Iterable[Fact], now_ms: int, seconds: float) -> Forecast:
+    """Plays the jobs that are live, with no new ones, for at most about so many seconds."""
+    deadline_s = monotonic() + seconds
+    outlook = Outlook(facts, now_ms)
+    replay = NativeReplay(settings, Workload(outlook.jobs(), []), int, facts=outlook.facts, now_ms=now_ms)
+    while replay.next_ms() <= now_ms + HORIZON_MS and monotonic() < deadline_s:
+        replay.run(replay.next_ms())
+    found = Forecast(whole=replay.next_ms() > now_ms + HORIZON_MS)
+    for row in reversed(replay.record.containers):
+        if not outlook.runs(row.job.recorded.spec.id):
+            found.starts_ms[row.job.recorded.spec.id] = row.allocated_ms
+    found.ends_ms = {job.recorded.spec.id: job.finish_ms for job in replay.record.jobs if job.finish_ms is not None}
+    return found
+
+
+def forecast_in_worker(settings: Settings, now_ms: int, seconds: float, lines: bytes) -> Iterator[Forecast]:
+    yield forecast(settings, msgspec.json.Decoder(Fact).decode_lines(lines), now_ms, seconds)
 
 
 def _with_any_outcome(fact: Fact) -> Fact:

@@ -211,6 +211,13 @@ def starts(start_ms: int, now_ms: int) -> str:
     return "starts now" if start_ms == now_ms else f"starts in {duration(start_ms - now_ms)}"
 
 
+def expected(start_ms: int | None, end_ms: int | None, now_ms: int) -> str:
+    """Such as 'starts in 12 min, ends in 3 h 5 min'. Whole minutes, since these are only predictions."""
+    moments = {"starts": start_ms, "ends": end_ms}
+    minutes = {verb: round((at_ms - now_ms) / 60_000) for verb, at_ms in moments.items() if at_ms is not None}
+    return ", ".join(f"{verb} in {duration(n * 60_000)}" if n > 0 else f"{verb} soon" for verb, n in minutes.items())
+
+
 def how(steps: Sequence[RemedyStep]) -> str:
     """A remedy's steps as one clause, in the order in which they are to be done."""
     return ", and ".join(

@@ -23,6 +23,7 @@ from treadle.protocol.client import ListJobs, Selection, Wait
 from treadle.protocol.views import Job, Output, Run
 from treadle.words.amounts import duration, memory, resources
 from treadle.words.cluster import devices
+from treadle.words.reasons import expected
 
 PAGE = 2000  # jobs in one request
 _STATE = click.Choice(get_args(JobState), case_sensitive=False)
@@ -59,7 +60,7 @@ def jobs(which: Selection, limit: int, everything: bool, as_json: bool) -> None:
     most = sys.maxsize if everything else limit
     while len(found) <= most:
         wanted = min(PAGE, most + 1 - len(found))
-        found += (page := call(ListJobs(which, wanted, len(found))))
+        found += (page := call(ListJobs(which, wanted, len(found), expected=True)))
         if len(page) < wanted:
             break
     listed = sorted({job.id: job for job in found[:most]}.values(), key=lambda job: int(job.id))
@@ -144,7 +145,7 @@ def wait(ids: tuple[str, ...], timeout: str | None, as_json: bool) -> None:
 
 
 def _print_jobs(listed: list[Job]) -> None:
-    header = ("JOB", "NAME", "USER", "QUEUE", "STATE", "TASKS", "EACH", "TIME", "EXIT", "NOTE")
+    header = ("JOB", "NAME", "USER", "QUEUE", "STATE", "TASKS", "EACH", "TIME", "EXPECTED", "EXIT", "NOTE")
     print_table(header, map(_job_row, listed), right=("JOB", "TIME", "EXIT"))
 
 
@@ -159,6 +160,7 @@ def _job_row(job: Job) -> tuple[object, ...]:
         counts if len(job.tasks) > 1 else f"{sum(job.tasks.values()):,}",
         size_words(job.size),
         lasted(job.start_ms, job.finish_ms),
+        expected(job.expected_start_ms, job.expected_finish_ms, time.time_ns() // 10**6),
         _or_blank(job.exit_code),
         "; ".join(filter(None, (job.message, *job.warnings))),
     )

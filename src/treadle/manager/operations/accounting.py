@@ -10,19 +10,23 @@ from treadle.manager.accounting import records_of
 from treadle.manager.identity import Caller
 from treadle.manager.job import ManagedJob
 from treadle.manager.leader import Manager
+from treadle.manager.operations.forecasts import expected_times
 from treadle.manager.operations.lookup import find_all
 from treadle.manager.operations.registry import operation
 from treadle.protocol.accounting import DescribeJobs, RunRecord, RunRecords
 from treadle.protocol.errors import NotFound
+from treadle.whatif.forecast import Forecast
 from treadle.words.reasons import label
 
+FORECAST_WAIT_S = 20
 PAGE_JOBS = 200  # other requests are served between pages
 
 
 @operation()
 async def describe_jobs(manager: Manager, caller: Caller, request: DescribeJobs) -> AsyncGenerator[RunRecords, None]:
+    times = await expected_times(manager, FORECAST_WAIT_S) if request.expected else Forecast()
     async for jobs in _pages(manager, request):
-        records = [record for alike in jobs for record in _records(manager, caller, request, alike)]
+        records = [record for alike in jobs for record in _records(manager, caller, request, alike, times)]
         await manager.journal.settled()
         yield RunRecords(records)
         await asyncio.sleep(0)
@@ -84,7 +88,9 @@ def _is_new(job: ManagedJob) -> bool:
     return not job.allocations and not job.ended
 
 
-def _records(manager: Manager, caller: Caller, request: DescribeJobs, alike: list[ManagedJob]) -> Iterator[RunRecord]:
+def _records(
+    manager: Manager, caller: Caller, request: DescribeJobs, alike: list[ManagedJob], times: Forecast
+) -> Iterator[RunRecord]:
     """Some of a group may have started since it was formed."""
     new = [job for job in alike if _is_new(job)]
     for job in [job for job in alike if not _is_new(job)] + new[:1]:
@@ -93,6 +99,8 @@ def _records(manager: Manager, caller: Caller, request: DescribeJobs, alike: lis
         for record in records_of(job, manager.now_ms(), **parts):
             if record.state == "PENDING" and request.reasons:
                 record = replace(record, reason=label(manager.core.why(job.id)))
+            if record.state == "PENDING" and job.id in times.starts_ms:
+                record = replace(record, start_ms=times.starts_ms[job.id], finish_ms=times.ends_ms.get(job.id))
             if len(new) > 1 and job is new[0]:
                 indexes = sorted(each.fact.spec.element.index for each in new if each.fact.spec.element)
                 record = replace(record, id=max((each.id for each in new), key=int), indexes=tuple(indexes))

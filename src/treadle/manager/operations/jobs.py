@@ -12,6 +12,7 @@ from treadle.manager.job import ManagedJob
 from treadle.manager.launches import output_files
 from treadle.manager.leader import Manager
 from treadle.manager.operations.dependencies import look_up_again, outcomes
+from treadle.manager.operations.forecasts import expected_times
 from treadle.manager.operations.lookup import elements, find, find_all, find_own, is_array, with_shown_ids
 from treadle.manager.operations.registry import operation
 from treadle.manager.records import NodeRecord
@@ -23,10 +24,12 @@ from treadle.model.resources import Resources
 from treadle.protocol import views
 from treadle.protocol.client import Change, Kill, ListJobs, ListRuns, Requeue, Retry, Selection, Wait
 from treadle.protocol.errors import Forbidden
+from treadle.whatif.forecast import Forecast
 from treadle.words.idleness import idle_gpus
 from treadle.words.reasons import brief
 
 MOST_LISTED = 30_000  # by id; each is a parameter of one query
+FORECAST_WAIT_S = 3
 
 
 def view(manager: Manager, job: ManagedJob, *, with_reason: bool = True) -> views.Job:
@@ -89,7 +92,16 @@ async def list_jobs(manager: Manager, caller: Caller, request: ListJobs) -> list
     await manager.journal.settled()
     which = replace(request.which, ids=ids)
     stored = await manager.site.store.select(which, request.limit, request.offset, request.search)
-    return [view(manager, manager.jobs.get(job.id, job)) for job in stored]
+    wanted = request.expected and not all(job.ended for job in stored)
+    times = await expected_times(manager, FORECAST_WAIT_S) if wanted else Forecast()
+    return [_with_expected(view(manager, manager.jobs.get(job.id, job)), times) for job in stored]
+
+
+def _with_expected(job: views.Job, times: Forecast) -> views.Job:
+    if job.finish_ms is not None:
+        return job
+    start_ms = times.starts_ms.get(job.id) if job.state == "waiting" else None
+    return replace(job, expected_start_ms=start_ms, expected_finish_ms=times.ends_ms.get(job.id))
 
 
 @operation()

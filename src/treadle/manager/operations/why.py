@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Sequence
 from math import ceil
 from weakref import WeakKeyDictionary
 
@@ -19,7 +18,7 @@ from treadle.manager.operations.lookup import find, with_shown_ids
 from treadle.manager.operations.registry import operation
 from treadle.manager.operations.submit import job_spec, require_submitter
 from treadle.manager.records import Restoration
-from treadle.manager.worker_processes import WorkerProcesses
+from treadle.manager.worker_processes import WorkerProcesses, in_pieces
 from treadle.model.errors import Refused
 from treadle.model.facts import NodeFact
 from treadle.model.job import JobSpec
@@ -32,7 +31,6 @@ from treadle.words.answer import DRAFT, Answer, Waited
 from treadle.words.reasons import cause, finding, headline
 
 WHAT_IF_S = 100
-FACTS_AT_ONCE = 500
 LOOK_EVERY_S = 1
 LONGEST_LOOK_S = 0.005
 WATCHING_PART = 0.01  # of the manager's time
@@ -168,15 +166,10 @@ async def _tried(
         (settings, begun, draft, permissions),
         ceil(settings.manager.why_time_ms / 1000),
     )
-    facts = _in_pieces([*manager.facts(), *ended])
+    facts = in_pieces([*manager.facts(), *ended])
     answer, finished = await _watch(manager).worker_processes.run(caller.user, call, facts, Answer)
     answer = answer or begun
     cut_short = (
         f"The trying stopped early; it may take up to {duration(settings.manager.why_time_ms)} (manager.why_time)."
     )
     return answer if finished else replace(answer, notes=[*answer.notes, cut_short])
-
-
-async def _in_pieces(facts: Sequence[object]) -> AsyncIterator[bytes]:
-    for first in range(0, len(facts), FACTS_AT_ONCE):
-        yield _encode_lines(facts[first : first + FACTS_AT_ONCE])

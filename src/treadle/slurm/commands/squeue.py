@@ -1,13 +1,9 @@
 """`squeue`: the jobs that wait or run, and on request those that have just ended."""
 
 import time
-from contextlib import suppress
 
-from msgspec.structs import replace
-
-from treadle.model.errors import InputError, Refused
+from treadle.model.errors import InputError
 from treadle.protocol.accounting import DescribeJobs, RunRecord
-from treadle.protocol.client import Why
 from treadle.slurm import queries
 from treadle.slurm.columns import Field, Fields, OutputColumn, print_table
 from treadle.slurm.job_fields import JOB_FIELDS, STEP_FIELDS
@@ -26,7 +22,6 @@ FORMATS = {  # by the option that chooses it
     "start": "%.18i %.9P %.8j %.8u %.2t %.19S %.6D %20Y %R",
     "long": "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R",
 }
-MOST_ESTIMATES = 5  # each takes a replay of the cluster
 
 
 def main(words: list[str]) -> int:
@@ -67,27 +62,16 @@ def _rows(ids: dict[str, set[str]], options: dict[str, str], shown: set[Field[Ru
         ended_since_ms=queries.recently_ms() if states - queries.LIVE else None,
         fold="array" not in options,
         reasons="PENDING" in states and not shown.isdisjoint((JOB_FIELDS["r"], JOB_FIELDS["R"])),
+        expected="start" in options,
         steps="steps" in options,
     )
     records = queries.describe(request)
     if not records and len(ids) == 1:
         _require_known(next(iter(ids)).partition("_")[0])
     rows = [record for record in records if record.state in states and bool(record.step) == request.steps]
-    rows = [*filter(queries.step_filter(ids), filter(passes, rows))]
-    if "start" in options:
-        rows[:MOST_ESTIMATES] = map(_with_estimate, rows[:MOST_ESTIMATES])
-    return rows
+    return [*filter(queries.step_filter(ids), filter(passes, rows))]
 
 
 def _require_known(job_id: str) -> None:
     if not queries.describe(DescribeJobs((job_id,), ended_since_ms=queries.recently_ms(), fold=True)):
         queries.fail("slurm_load_jobs error: Invalid job id specified")
-
-
-def _with_estimate(job: RunRecord) -> RunRecord:
-    if job.state == "PENDING" and job.reason != "held":
-        with suppress(Refused):
-            return replace(
-                job, start_ms=queries.connection().call(Why(job.element.id if job.element else job.id)).start_ms
-            )
-    return job

@@ -1,0 +1,57 @@
+"""Expected starts and ends in listings."""
+
+import json
+import time
+
+import pytest
+
+from tests.why.rig import START_MS, Cluster
+from tests.why.worlds import machine
+from treadle.manager.operations import forecasts
+from treadle.protocol.client import ListJobs, Why
+
+MINUTE_MS = 60_000
+BOTH = {"--gpus": 2, "--name": "train"}
+
+
+@pytest.fixture
+def lab(caplog):
+    """Ann's jobs take 20 minutes, and the scheduler has seen a few."""
+    with Cluster((), (), {"train": 20 * MINUTE_MS}) as cluster:
+        cluster.join(machine("two", 64, 16, ["A100"] * 2))
+        for _ in range(4):
+            cluster.submit("ann", BOTH)
+        cluster.run(START_MS + 100 * MINUTE_MS)
+        yield cluster
+    assert "forecast" not in caplog.text
+
+
+def minutes(lab, *ids):
+    jobs = {job["id"]: job for job in json.loads(lab.type("bob", "treadle jobs --json"))}
+    moments = [jobs[id][f"expected_{what}_ms"] for id in ids for what in ("start", "finish")]
+    return [at_ms and round((at_ms - lab.now_ms) / MINUTE_MS) for at_ms in moments]
+
+
+@pytest.mark.parametrize("small", [forecasts.SMALL, 0], ids=["at once", "in a worker"])
+def test_jobs_without_limits_get_starts_and_ends_from_their_past(lab, small, monkeypatch):
+    monkeypatch.setattr(forecasts, "SMALL", small)
+    monkeypatch.setattr(forecasts, "OWN_THREAD_S", 60)
+    running, waiting, held = (lab.submit("ann", BOTH | more) for more in ({}, {}, {"--hold": True}))
+    assert minutes(lab, "1", running, waiting, held) == [None, None, None, 20, 20, 40, None, None]
+    listed = {job.id: job for job in lab.ask("bob", ListJobs(expected=True))}
+    assert lab.ask("ann", Why(waiting)).start_ms == listed[waiting].expected_start_ms
+
+
+def test_the_table_follows_what_happens(lab, monkeypatch):
+    monkeypatch.setattr(forecasts, "OWN_THREAD_S", 60)
+    monkeypatch.setattr(time, "time_ns", lambda: lab.now_ms * 10**6)
+    running, _ = lab.submit("ann", BOTH), lab.submit("ann", BOTH)
+    assert "starts in 20 min, ends in 40 min" in lab.type("bob", "treadle jobs")
+    lab.durations_ms["train"] = 600 * MINUTE_MS
+    lab.run(lab.now_ms + 30 * MINUTE_MS)
+    assert minutes(lab, running) == [None, 30]
+
+
+def test_nothing_is_made_up_behind_a_job_with_no_limit_and_no_past(lab):
+    unknown, behind = lab.submit("cy", {"--gpus": 2}), lab.submit("ann", BOTH)
+    assert minutes(lab, unknown, behind) == [None] * 4
