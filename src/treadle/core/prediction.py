@@ -15,7 +15,7 @@ SHORTEST_MS: Final = 1000
 KINDS_PER_USER: Final = 128  # the least recently run is forgotten
 NEWEST_WEIGHT: Final = 0.5  # of the latest run, in its kind's moving mean
 MOST_RUNS: Final = 4  # more give a kind no more weight
-WIDER_WEIGHT: Final = 0.25  # in runs: what the wider kinds count for beside a narrower one
+WIDER_WEIGHT: Final = 0.5  # in runs: what the wider kinds count for beside a narrower one
 HABIT: Final = "habit"  # stands for a kind, and holds how much of their limits a user's tasks take
 HABIT_WEIGHT: Final = 0.5
 _NUMBERS: Final = re.compile(r"\d+")
@@ -53,11 +53,11 @@ class Prediction:
         return any(kind in kinds for kind in self.kinds) or (self.limit_ms is not None and HABIT in kinds)
 
     def run_ms(self) -> int:
-        """Starts from the limit and the user's habit, and lets each narrower kind of task correct that."""
+        """Starts from the limit, or if that is new to the user, from their habit. Each narrower kind corrects it."""
         if self._serial != self.history.serial:
             self._serial = self.history.serial
             log_ms = log(float(self.limit_ms or UNKNOWN_MS))
-            if self.limit_ms is not None and HABIT in self.history.kinds:
+            if self.limit_ms is not None and self.kinds[0] not in self.history.kinds and HABIT in self.history.kinds:
                 log_ms += HABIT_WEIGHT * self.history.kinds[HABIT].log_ms
             for kind in self.kinds:
                 past = self.history.kinds.get(kind)
