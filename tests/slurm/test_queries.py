@@ -53,6 +53,8 @@ def test_squeue_lists_what_runs_and_waits(lab):
     assert lab.out("squeue -h -w n2 -O name:,timelimit:.8") == "first 1:30:00\n"
     assert lab.out("squeue -hs -o %i") == f"{running}.batch\n"
     assert lab.out("squeue -h -p short") == ""
+    starts = dict(line.split() for line in lab.out("squeue --start -h -o '%j %S'").splitlines())
+    assert starts["averyverylongname"] == "N/A" and starts["second"] > lab.out(f"squeue -h -j {running} -o %S")
 
 
 def test_an_arrays_elements_are_steered_one_by_one(lab):
