@@ -14,7 +14,7 @@ UNKNOWN_MS: Final = 4 * 3_600_000  # of a task with no limit and no past
 SHORTEST_MS: Final = 1000
 KINDS_PER_USER: Final = 128  # the least recently run is forgotten
 NEWEST_WEIGHT: Final = 0.5  # of the latest run, in its kind's moving mean
-MOST_RUNS: Final = 4  # more give a kind no more weight
+MOST_RUNS: Final = 8  # more give a kind no more weight
 WIDER_WEIGHT: Final = 0.5  # in runs: what the wider kinds count for beside a narrower one
 HABIT: Final = "habit"  # stands for a kind, and holds how much of their limits a user's tasks take
 HABIT_WEIGHT: Final = 0.5
@@ -83,7 +83,7 @@ class Predictor:
             kinds.append(f"{kinds[-1]} {_NUMBERS.sub('#', spec.name)[:64]!r}")
         size = tasks.size
         together: int = tasks.count if spec.gang else 1
-        kinds.append(f"{kinds[-1]} {together} {size.memory_mib} {size.cpu_milli} {size.named_milli}")
+        kinds.append(f"{kinds[-1]} {together} {size.cpu_milli} {size.named_milli}")
         if spec.element is not None or tasks.count > together:
             kinds.append(f"job {spec.id if spec.element is None else spec.element.all} {number}")
         return Prediction(self._history(spec.user), kinds, limit_ms)

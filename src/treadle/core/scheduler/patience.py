@@ -7,7 +7,7 @@ from treadle.core.scheduler.requests import RoomRequest
 from treadle.model.facts import Fact, Gone, OvertakenFact
 
 PATIENCE_MS: Final = 86_400_000
-TURNOVERS: Final = 8  # work is fleeting if the request has waited this many times as long as it runs
+TURNOVERS: Final = 10  # work is fleeting if the request has waited this many times as long as it runs
 
 
 class Overtaken:
