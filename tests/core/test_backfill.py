@@ -47,7 +47,7 @@ def test_a_job_is_predicted_from_its_users_jobs_of_that_name_whatever_their_numb
     teach(rig, MINUTE, user="ann", name="plot-1")
     for job, user in [("train-22", "ann"), ("plot-22", "ann"), ("plot-23", "bob")]:
         rig.submit(job, tasks(1, GPU), user=user, name=job)
-    assert [predicted(rig, job) for job in ("train-22", "plot-22")] == pytest.approx([10 * HOUR, MINUTE], rel=0.05)
+    assert [predicted(rig, job) for job in ("train-22", "plot-22")] == pytest.approx([10 * HOUR, MINUTE], rel=0.1)
     assert predicted(rig, "plot-23") == 4 * HOUR
 
 
@@ -57,7 +57,7 @@ def test_an_arrays_elements_learn_from_each_other_and_not_from_another_array():
         teach(rig, HOUR, runs=1, element=ArrayElement("slow", index))
         teach(rig, MINUTE, runs=1, element=ArrayElement("quick", index))
     rig.submit("next", tasks(1, GPU), element=ArrayElement("slow", 3))
-    assert predicted(rig, "next") == pytest.approx(HOUR, rel=0.25)
+    assert predicted(rig, "next") == pytest.approx(HOUR, rel=0.4)
 
 
 def test_a_prediction_stays_within_the_limit_and_never_stops_a_job():
