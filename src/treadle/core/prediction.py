@@ -10,7 +10,8 @@ from typing import Final
 from treadle.model.facts import Fact, Gone, RunTimeFact
 from treadle.model.job import MASTER, JobSpec, Tasks
 
-UNKNOWN_MS: Final = 4 * 3_600_000  # of a task with no limit and no past
+MINUTE_MS: Final = 60_000
+UNKNOWN_MS: Final = 240 * MINUTE_MS  # of a task with no limit and no past
 SHORTEST_MS: Final = 1000
 KINDS_PER_USER: Final = 128  # the least recently run is forgotten
 NEWEST_WEIGHT: Final = 0.5  # of the latest run, in its kind's moving mean
@@ -78,7 +79,7 @@ class Predictor:
     def predict(self, spec: JobSpec, tasks: Tasks, number: int) -> Prediction:
         """Tasks are alike by their time limit, then by name (but for numbers), by size, and by job or array."""
         limit_ms = None if number == MASTER else spec.time_limit_ms
-        kinds = [f"{tasks.kind!r} {limit_ms}"]
+        kinds = [f"{tasks.kind!r} {limit_ms and limit_ms // MINUTE_MS}"]
         if spec.name:
             kinds.append(f"{kinds[-1]} {_NUMBERS.sub('#', spec.name)[:64]!r}")
         size = tasks.size
