@@ -25,6 +25,7 @@ class ShadowPart:
 
     def __init__(self, node_state: NodeState, pool: Pool, profile: NodeProfile, slots_ms: list[int]) -> None:
         self.node_state = node_state
+        self.version = node_state.version
         self.pool = pool
         self.profile = profile
         self.slots_ms = slots_ms
@@ -67,7 +68,7 @@ class ShadowReservation:
         if self._stale_ms <= self._state.cluster.now_ms or self._basis != _basis(self._state, self.request):
             return False
         for part in self._compared:  # noqa: SIM110 (a plain loop compiles to faster code)
-            if part.profile.version != part.node_state.version:
+            if part.version != part.node_state.version:
                 return False
         return True
 
@@ -82,7 +83,8 @@ class ShadowReservation:
         for part in self._candidates:
             space: NodeSpace | None = None
             if wait.is_fleeting(part.profile.shortest_ms, part.profile.latest_ms, now_ms):  # or else none of them is
-                for _, _, container in part.profile.endings:
+                for ending in part.profile.endings:
+                    container = ending.container
                     if wait.is_fleeting(container.expected_ms, container.granted_ms, now_ms):
                         space = space or state.reservations.space_for(part.node_state, request)
                         space.add(container.size, container.units, 1)
@@ -110,10 +112,11 @@ class ShadowReservation:
         if part.kept is None:
             present = part.node_state.free()
             then, coming = present.copy(), ResourceSum()
-            for end_ms, _, container in part.profile.endings:
-                if end_ms <= part.start_ms:
-                    then.add(container.size, container.units, 1)
-                    coming.add(container.size)
+            for ending in part.profile.endings:
+                if ending.at_ms > part.start_ms:
+                    break
+                then.add(ending.container.size, ending.container.units, 1)
+                coming.add(ending.container.size)
             empty = self._state.reservations.whole_for(part.node_state, self.request, self._state.cluster.now_ms)
             part.kept, part.closed = room_for(part.pool, part.node_state, part.slots, empty, present, then)
             part.kept.shrink(coming)

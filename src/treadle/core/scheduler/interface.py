@@ -181,7 +181,9 @@ class Scheduler:
             state.terminating[container] = None
         else:
             state.terminating.pop(container, None)
-        state.changed[state.node_state_of(container)] = None
+        node_state = state.node_state_of(container)
+        state.changed[node_state] = None
+        state.profile.note_change(container, node_state)
 
     def note_idle(self, container: NodeContainer, since_ms: int, reclaimable: bool) -> None:
         """Says since when a container's devices have been idle, or NEVER, and whether waiting jobs may take them."""

@@ -112,6 +112,7 @@ class ClusterState:
 
     def _count(self, request: RoomRequest, container: NodeContainer, node_state: NodeState, sign: int) -> None:
         self.changed[node_state] = None
+        self.profile.note_change(container, node_state)
         request.running += sign
         request.user_holds.add(container.size, sign)
         if request.for_master:
