@@ -219,3 +219,12 @@ def test_a_deleted_working_folder_is_named_as_the_cause(private, tmp_path, monke
     gone.rmdir()
     with pytest.raises(InputError, match="the current folder has been deleted"):
         private.client.submit("true")
+
+
+@pytest.mark.parametrize(("image", "setting"), [("x.sif", "apptainer"), ("x", "engine")])
+def test_a_job_whose_image_no_node_can_run_tries_each_once(make_cluster, image, setting):
+    cluster = make_cluster()
+    cluster.add_nodes(["a", "b"], f'[node.images]\n{setting} = "/absent/{"podman" if image == "x" else setting}"')
+    job = cluster.client.wait(cluster.submit("true", image=image))
+    assert job.state == "failed" and "/absent/" in job.message
+    assert sorted(run.node for run in cluster.client.runs(job)) == ["a", "b"]

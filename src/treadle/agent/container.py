@@ -119,6 +119,8 @@ class LocalContainer:
             else:
                 self.folder.note("began", awake_ms())
                 self.process = self._launcher.start(record, self.folder)
+        except images.NodeLacks as error:
+            self._outcome = Exit(None, str(error), cause="not_started")
         except Refused as error:
             self._outcome = Exit(None, str(error), cause="node_failure")
         except InputError as error:

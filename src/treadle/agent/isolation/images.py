@@ -47,11 +47,15 @@ _OF_THE_HOST = re.compile(
 )
 
 
+class NodeLacks(Refused):
+    """Another node may have it, but trying this one again would not help."""
+
+
 def find_engine(settings: ImageSettings) -> str:
     for name in [settings.engine] if settings.engine else ENGINES:
         with suppress(TreadleError):
             return tool(name)
-    raise Refused(f"found no {settings.engine or 'Podman or Docker'} for images")
+    raise NodeLacks(f"found no {settings.engine or 'Podman or Docker'} for images")
 
 
 async def prepare(record: LaunchRecord, settings: ImageSettings, volumes: Volumes) -> LaunchRecord:
@@ -86,14 +90,14 @@ async def _for_apptainer(record: LaunchRecord, settings: ImageSettings, volumes:
     try:
         program = tool(settings.apptainer)
     except TreadleError as error:
-        raise Refused(f"could not start: {error}") from None
+        raise NodeLacks(f"could not start: {error}") from None
     image, spec = record.launch.program.image, record.spec
     if not _URL.match(image):
         image = os.path.join(record.launch.program.cwd or "/", image)
         if (await _as_submitter(record, "test", "-r", image))[0]:
-            raise InputError(f"it cannot read its image {image}")
+            raise NodeLacks(f"could not start: it cannot read its image {image}")
     if other := [name for name in spec.cdi_devices if not name.startswith(_NVIDIA_CDI)]:
-        raise Refused(f"could not start: {other[0]} needs CDI, which only Podman and Docker are given")
+        raise NodeLacks(f"could not start: {other[0]} needs CDI, which only Podman and Docker are given")
     spec = merge(spec, await _mounts(record, settings))
     folder = volumes.make(record.account, {mount.source for mount in spec.mounts if mount.is_named})
     mounts = [replace(mount, source=str(folder / mount.source)) if mount.is_named else mount for mount in spec.mounts]
