@@ -57,10 +57,11 @@ def test_an_idle_gpu_comes_back_after_a_checkpoint_and_history_has_the_span(make
     assert written(cluster.work / "checkpoint") == "saved"
     (cluster.work / "leave").touch()
     assert client.wait(waiter).state == "finished"
-    assert client.wait(notebook).state == "failed"
+    assert (client.wait(notebook).state, client.runs(notebook)[0].cause) == ("failed", "idle")
     assert "its GPUs were idle while another job waited" in mail.await_mail("has failed").get_content()
     assert len(mail.mails) == 3
 
     recorded = next(line["job"] for line in map(json.loads, client.history()) if "job" in line)
     [(since_ms, until_ms)] = recorded["idle_spans_ms"]["0"]
     assert 0 < since_ms < until_ms - 2000 and until_ms == recorded["durations_ms"][0]
+    assert "jobs that were stopped for their idle GPUs: 1" in treadle("history").stdout

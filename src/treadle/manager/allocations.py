@@ -270,9 +270,10 @@ class Allocations:
         if exit.undisturbed:
             allocation.cause, allocation.message = exit.cause, exit.message
         else:
-            warning = WARNED.get(job.tasks[attempt.task].stop_cause, "") if allocation.warned else ""
-            allocation.cause = allocation.cause or exit.cause
-            allocation.message = allocation.message or exit.message or warning
+            warned_of = job.tasks[attempt.task].stop_cause if allocation.warned else None
+            gave_way = warned_of == "idle" and exit.cause == "exited"  # which fails it, whatever its exit code
+            allocation.cause = allocation.cause or ("idle" if gave_way else exit.cause)
+            allocation.message = allocation.message or exit.message or WARNED.get(warned_of, "")
         state.journal.batch.put_allocation(allocation)
         self.last_words.ended(allocation)
         for step in job.steps.get(attempt, {}).values():

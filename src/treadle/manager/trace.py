@@ -25,6 +25,7 @@ UNSTARTED = (
     " as long as their like did, or to their time limit, but not past the kill or the period's end"
 )
 CUT_SHORT = "jobs that reached their time limit: {}; what a longer one would gain or cost is unknown"
+RECLAIMED = "jobs that were stopped for their idle GPUs: {}; how long they would otherwise have held them is unknown"
 MOVED = "Jobs that were moved to another queue while they ran, and are replayed in the first: {}."
 BEGUN = "Jobs from before the period, which are replayed from its start: {}."
 IDLE_NODES = "Nodes that are down or drained and ran nothing in the period, which are left out: {}."
@@ -101,7 +102,8 @@ class Period:
         if spec.element:
             self._elements.setdefault(spec.element.all, []).append(job.id)
         remarks = {RUNNING: starts_ms and not ended, UNSTARTED: unstarted, BEGUN: fact.submit_ms < self._since_ms}
-        remarks |= {CUT_SHORT: cut_short, MOVED: bool(moves)}
+        reclaimed = ended and any(run.cause == "idle" for run in job.allocations)
+        remarks |= {CUT_SHORT: cut_short, RECLAIMED: reclaimed, MOVED: bool(moves)}
         self._remarks.update(text for text, applies in remarks.items() if applies)
         return RecordedJob(
             spec,
@@ -220,7 +222,7 @@ class Period:
 
     def remarks(self) -> Iterator[dict[str, str]]:
         for text, count in self._remarks.items():
-            yield {"warning" if text in (UNSTARTED, CUT_SHORT) else "note": text.format(f"{count:,}")}
+            yield {"warning" if text in (UNSTARTED, CUT_SHORT, RECLAIMED) else "note": text.format(f"{count:,}")}
 
 
 def _idle_spans_ms(run: Allocation, start_ms: int, end_ms: int, earlier_ms: int) -> Iterator[tuple[int, int]]:
