@@ -126,6 +126,7 @@ class Simulation:
         random, job = self.random, self.random.choice(self.jobs[-12:])
         done = [fact for fact in self.rig.facts.values() if isinstance(fact, TaskFact) and fact.job == job]
         changes = {"held": random.random() < 0.5, "priority": 2, "queue": "b", "time_limit_ms": 60 * SECOND}
+        changes["project"] = random.choice(["ann", "bob"])
         choices = [events.KillJob(job), events.ChangeJob(job, **self.some(changes, 0.4))]
         if self.rig.fact(job).spec.open:
             choices += [events.RequestTasks(job, replace(self.any_tasks(), delay_ms=0)), events.ReleaseTask(job, 0)] * 3
