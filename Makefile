@@ -4,7 +4,7 @@ SOURCES := pyproject.toml setup.py $(shell find src/treadle -type f -not -name '
 # Tests of the code that is compiled; they run a second time, against the compiled copy.
 COMPILED_TESTS := $(wildcard tests/core tests/replay)
 
-.PHONY: install demo test test-slurm test-yarn test-apptainer test-vm test-gpu gpu-wheels test-simulation lint reference clean
+.PHONY: install demo test test-slurm test-yarn test-web test-apptainer test-vm test-gpu gpu-wheels test-simulation lint reference clean
 
 # .venv holds a compiled copy for use, and .venv-dev the interpreted source for editing.
 install: .venv/installed
@@ -54,6 +54,11 @@ test-yarn: .venv-dev/installed
 # Needs root, micromamba, and the packages in .ci/packages.
 test-apptainer: .venv-dev/installed .venv-apptainer/bin/apptainer
 	CI=true PATH="$(CURDIR)/.venv-dev/bin:$$PATH:$(CURDIR)/.venv-apptainer/bin" .venv-dev/bin/pytest --quiet tests/agent/apptainer
+
+# The web pages in Firefox, and through a dead tunnel and a failover. Needs root and PostgreSQL.
+test-web: .venv-dev/installed
+	command -v firefox-esr || command -v firefox || .ci/install tests/web/slow/packages
+	CI=true PATH="$(CURDIR)/.venv-dev/bin:$$PATH" .venv-dev/bin/pytest --quiet tests/web/slow
 
 # Needs root, qemu and mmdebstrap; see docs/isolation.md.
 test-vm: .venv-dev/installed

@@ -217,6 +217,7 @@ class People:
             *(client.ListAttributeKeys(), client.ListAttributeValues(), client.ListHostAttributes()),
             *(client.MatchNodes("colour"), client.ListAudit(), client.ExportHistory(), client.Describe()),
             *(overview.ReadOverview(), overview.ListDevices(node), overview.ListLoad(3_600_000)),
+            overview.CountWaiting(),
             *([client.Wait(job.id, 0), client.ReadLogs(job.id)] if job else []),
         ]
         for question in rng.sample(questions, 5):

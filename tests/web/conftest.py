@@ -7,6 +7,7 @@ from tests.live.rig import Private
 from tests.web.rig import CHROMIUM, Lab, launch_browser
 
 PATIENCE_MS = 30_000
+collect_ignore = ["slow"]  # `make test-web` names that folder
 
 
 @pytest.fixture(scope="module")  # no wider: while it lives, Playwright's event loop runs in this thread

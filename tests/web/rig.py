@@ -16,6 +16,7 @@ from treadle.protocol.client import ListBookings, Resume, Submit, Unbook
 from treadle.protocol.program import Program
 
 CHROMIUM = shutil.which("chromium")
+HEAD_START_MS = 25 * 60_000  # so that no test need wait for a GPU to count as idle
 SETTINGS = """
 [manager]
 admins = ["boss"]
@@ -65,7 +66,7 @@ def pretend_agents(home, nodes, report_s):
 
 
 def _pretend(home, nodes, report_s):
-    asyncio.run(pretend(ManagerAddress((str(home / SOCKET),)), nodes, report_s))
+    asyncio.run(pretend(ManagerAddress((str(home / SOCKET),)), nodes, lambda attempt: HEAD_START_MS, report_s))
 
 
 class Lab(Cluster):
@@ -96,6 +97,14 @@ class Lab(Cluster):
         program = Program(("train",), env={SECONDS: str(seconds), BEHAVIOUR: behaviour})
         request = Submit(program, name=name, devices_milli={"gpu": int(gpus * 1000)}, **more)
         return self.users[user].connection.call(request)
+
+    @contextmanager
+    def frozen(self):
+        self.head.send("manager", signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.head.send("manager", signal.SIGCONT)
 
     def tidy(self):
         call = self.client.connection.call

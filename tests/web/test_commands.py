@@ -72,6 +72,29 @@ def test_only_the_end_of_a_long_output_is_kept(machine, visit):
         assert len(text) < 201_000
 
 
+def test_progress_bars_leave_the_other_output_alone(machine, visit):
+    script = r"""
+import sys
+print("loading", flush=True)
+for step in range(4001):
+    print(f"\r{'#' * 80} {step}/4000", end="", file=sys.stderr, flush=True)
+    print(f"\n\r{'=' * 80} inner {step}\x1b[A", end="", file=sys.stderr, flush=True)
+    if step == 2000:
+        print("halfway", flush=True)
+"""
+    with opened(machine, "web") as link:
+        job, silent = (
+            machine.client.submit([sys.executable, "-c", each], chdir=machine.work) for each in (script, "0")
+        )
+        page = visit(link.replace("/#", f"/jobs/{job.id}#"))
+        for text in ("inner 4000", "halfway"):
+            expect(page.locator(".log")).to_contain_text(text)
+        lines = sorted(line.strip("#= ") for line in page.locator(".log").text_content().splitlines())
+        assert lines == ["4000/4000", "halfway", "inner 4000", "loading"]
+        page.goto(f"/jobs/{silent.id}")
+        expect(page.locator(".log:empty")).to_have_attribute("data-when-empty", "It wrote nothing.")
+
+
 def test_the_browser_is_given_a_link_that_works_once(machine, visit, tmp_path):
     noted = tmp_path / "link"
     noter = shlex.join(
@@ -84,6 +107,7 @@ def test_the_browser_is_given_a_link_that_works_once(machine, visit, tmp_path):
         expect(visit(written(noted)).get_by_label("Ticket")).to_be_visible()
         assert [status(f"{origin}/pages/jobs", token) for token in ("", "wrong", secret)] == [401, 401, 200]
         assert status(f"{origin}/metrics") == 401
+        expect(visit(link.replace("/#", "/jobs/#")).locator("h1")).to_have_text("Jobs")
 
 
 def test_web_reaches_a_cluster_with_a_users_ticket(lab, visit):
@@ -109,6 +133,8 @@ def test_the_demo_is_labelled_busy_and_leaves_nothing(visit, tmp_path):
         expect(page.locator(".row")).to_have_count(11)
         expect(page.locator(".row").first).to_contain_text("Fake GPU")
         expect(page.locator(".axis")).to_contain_text(re.compile("(1 h|59 min).* ago"))
+        expect(page.locator("#own")).to_contain_text("running")
+        expect(page.locator(".device-cells .idle").first).to_contain_text(re.compile("idle for (1 h|5. min)"))
         page.locator("a.device-cell.held").first.click()
         expect(page.locator(".log")).to_contain_text("not really running")
     assert not home.exists()
@@ -116,12 +142,14 @@ def test_the_demo_is_labelled_busy_and_leaves_nothing(visit, tmp_path):
 
 def test_top_prints_once_into_a_pipe(lab):
     lab.submit("ann", "[red]pre\x1b[2Jtrain", gpus=8)
-    lab.submit("bob", "later", held=True)
+    lab.submit("bob", "on hold", held=True)
+    lab.submit("bob", "later", gpus=8, tasks=2, gang=True)
     printed = lab.head.treadle("top").stdout
-    assert printed.startswith("10 of 20 GPUs free, up to 8 on one node. 1 job running, 1 waiting")
+    assert printed.startswith("10 of 20 GPUs free, up to 8 on one node. 1 job running, 1 waiting for 16 GPUs, 1 held")
     assert re.search(r"big\d +######## +ann:\[red\]pre\\x1b\[2Jtrain", printed)
     assert re.search(r"small +oo \? X +\(used outside Treadle by guest\) \(failed: ECC errors\)", printed)
-    assert re.search(r"later \(bob, .*\): held", printed)
+    assert re.search(r"later \(bob, .*\): \w", printed)
+    assert "on hold" not in printed
     assert lab.head.json("top")["free_milli"] == 10_000
     lab.submit("bob", "no-gpu", gpus=0)
     assert "Held by ann 8\n" in lab.head.treadle("top").stdout

@@ -12,7 +12,7 @@ from tests.web.rig import pretend_agents
 from treadle.demo.lab import node
 from treadle.model.job import Placing
 from treadle.protocol.batch import BatchJob
-from treadle.protocol.client import Book, Drain, ListTokens, RevokeToken, Submit
+from treadle.protocol.client import Book, Drain, ListTokens, RemoveNodes, RevokeToken, Submit
 from treadle.protocol.program import Program
 
 MARKUP = """"'><img src=x onerror="document.title='run'">"""
@@ -45,6 +45,7 @@ def test_the_overview_says_what_is_free_and_who_has_the_rest(lab, visit):
     lab.submit("bob", "notebook", gpus=0.5, behaviour="idles", placing=ON_BIG1)
     lab.submit("bob", "huge", gpus=8, placing=ON_BIG1)
     expect(page.locator("h1")).to_have_text("13 of 20 GPUs free")
+    expect(page.locator("#own li")).to_contain_text([re.compile("running.*notebook", re.DOTALL), "huge"])
     expect(device_cells(page, "big1").filter(has_text="pretrain")).to_have_attribute("style", "--n:4")
     expect(page.locator(".device-cells .idle")).to_contain_text("idle for 25 min")
     expect(page.locator(".holdings tr")).to_have_text(
@@ -52,6 +53,8 @@ def test_the_overview_says_what_is_free_and_who_has_the_rest(lab, visit):
     )
     expect(page.locator(".waiters li")).to_contain_text(["no suitable node has 8 GPUs free"])
     assert page.locator("path.used").get_attribute("d").endswith("V77.5H200V100Z")  # 4.5 of 20
+    holds_more = visit(lab.link("ann"))
+    expect(holds_more.locator(".lead")).to_have_text(re.compile("10 of 20 GPUs free.*3 kept for waiting", re.DOTALL))
 
 
 def test_free_devices_that_the_headline_does_not_count_are_named(lab, visit):
@@ -72,6 +75,12 @@ def test_drained_and_booked_devices_are_not_free(lab, visit):
     expect(device_cells(page, "big1").filter(has_text="for ann")).to_have_attribute("style", "--n:3")
     call(Book(3_600_000, nodes=("small",)))
     expect(page.locator("h1")).to_have_text("5 of 20 GPUs free")
+    page.goto("/nodes")
+    expect(page.locator("tbody td:nth-child(4)")).to_have_text(["5 of 8 GPUs", "0 of 8 GPUs", "0 of 4 GPUs"])
+    expect(cells(page, "small").last).to_contain_text("booked for maintenance")
+    page.get_by_role("link", name="big2").click()
+    expect(page.locator(".facts")).to_contain_text("Nothing: drained")
+    expect(page.locator("#devices .state")).to_have_text(["closed"] * 8)
 
 
 def test_a_large_cluster_shows_every_node(visit):
@@ -87,7 +96,7 @@ def test_queues_and_usage(lab, visit):
     for _ in range(3):
         lab.submit("ann", "segment", gpus=2, queue="lab.vision", project="survey")
     page = visit(lab.link("bob", "/queues"))
-    expect(cells(page, "vision")).to_have_text(["vision", "", "2", "4", "4", "2", "2", "1"])
+    expect(cells(page, "vision")).to_have_text(["vision", "", "2", "4", "4", "2", "2", "1", "0"])
     page.get_by_role("link", name="CPUs").click()
     expect(cells(page, "vision").nth(3)).to_have_text("32")
     page.get_by_role("link", name="vision").click()
@@ -100,6 +109,8 @@ def test_queues_and_usage(lab, visit):
     with page.expect_download() as download:
         page.get_by_role("link", name="CSV").click()
     assert ",ann,root.lab.vision,survey," in download.value.path().read_text()
+    page.goto("/usage?page=2")
+    expect(cells(page, "ann").last).to_contain_text("lab.vision")
     page.get_by_label("Last day").fill("2001-01-01")
     expect(page.get_by_text("Nothing ran on those days")).to_be_visible()
 
@@ -111,10 +122,10 @@ def test_search_and_filters_live_in_the_address(lab, visit):
     names = page.locator("tbody .clip")
     page.get_by_label("Search").fill("find_me")
     expect(names).to_have_text(["find_me too", "Find_me"])
-    page.get_by_label("User").fill("ann")
+    page.get_by_label("User").fill("an ")
     page.get_by_label("State").select_option("running")
     expect(names).to_have_text(["Find_me"])
-    assert page.url.endswith("/jobs?q=find_me&user=ann&state=running")
+    assert page.url.endswith("/jobs?q=find_me&user=an+&state=running")
 
     page.reload()
     expect(names).to_have_text(["Find_me"])
@@ -210,6 +221,78 @@ def test_an_update_keeps_the_focus_and_half_typed_text(lab, visit):
     expect(page.locator("h1 .state")).to_have_text("up")
 
 
+def test_a_double_click_acts_once_however_soon_the_page_changes(lab, visit):
+    def slow_double_click(page, name, then):
+        box = page.get_by_role("button", name=name, exact=True).bounding_box()
+        page.mouse.click(box["x"] + box["width"] - 9, box["y"] + 9)
+        expect(page.get_by_role("button", name=then)).to_be_visible()
+        posts = []
+        page.on("request", lambda request: request.method == "POST" and posts.append(request.url))
+        with page.expect_response("**/pages/**"):
+            page.get_by_role("button", name=then).hover()
+            page.mouse.down(click_count=2)
+            page.mouse.up(click_count=2)
+        assert not posts
+
+    page = visit(lab.link("boss", "/nodes/big1"))
+    page.get_by_label("Reason").fill("new driver")
+    slow_double_click(page, "Drain", then="Resume")
+    job = lab.submit("ann", "twice", placing=ON_BIG1)
+    page.goto(f"/jobs/{job.id}")
+    slow_double_click(page, "Hold", then="Release")
+    assert lab.client.job(job).held
+    assert lab.client.nodes("big1")[0].state == "drained"
+
+
+def test_a_draining_node_is_emptied_from_its_page(lab, visit):
+    job = lab.submit("ann", "in the way", placing=ON_BIG1)
+    lab.client.connection.call(Drain(("big1",), "new driver"))
+    page = visit(lab.link("boss", "/nodes/big1"))
+    page.on("dialog", lambda question: question.accept())
+    page.get_by_role("button", name="Requeue what runs").click()
+    expect(page.locator("h1 .state")).to_have_text("drained")
+    assert (lab.client.job(job).state, lab.client.nodes("big1")[0].reason) == ("waiting", "new driver")
+
+
+def test_a_node_that_went_down_and_came_back_with_fewer_devices(lab, visit):
+    lab.client.connection.call(Drain(("big1", "big2", "small"), "so that it runs elsewhere"))
+    with pretend_agents(lab.head.home, [node("shrunk", 2, 40, rack=1)], report_s=1):
+        lab.await_node("shrunk")
+        job = lab.submit("ann", "cut off")
+    page = visit(lab.link("boss", f"/jobs/{job.id}"))
+    expect(page.locator(".log")).to_contain_text("out of reach")
+    page.goto("/")
+    expect(device_cells(page, "shrunk").last).to_have_text("down")
+    with pretend_agents(lab.head.home, [node("shrunk", 1, 40, rack=1)], report_s=1):
+        page.goto("/nodes/shrunk")
+        expect(page.locator("h1 .state")).to_contain_text("drain")
+        page.get_by_role("button", name="Resume").click()
+        expect(page.get_by_role("alert")).to_contain_text("“Allow missing devices” accepts it as it is")
+        page.get_by_label("Allow missing devices").check()
+        page.get_by_role("button", name="Resume").click()
+        expect(page.locator("h1 .state")).to_have_text("up")
+        lab.client.kill(job)
+        lab.client.wait(job)
+    lab.client.connection.call(RemoveNodes(("shrunk",), force=True))
+
+
+def test_mistakes_and_the_skip_link_lead_to_the_right_page(lab, visit):
+    job = lab.submit("ann", "on hold", held=True)
+    page = visit(lab.link("ann", "/jobs/?state=held"))
+    expect(page.locator("tbody .clip")).to_have_text(["on hold"])
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    expect(page.locator("main")).to_be_focused()
+    page.get_by_role("link", name="on hold").click()
+    page.get_by_label("Priority").fill("99999999999")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_have_text("“Set priority” failed: “Priority” cannot be 99999999999.")
+    page.go_back()
+    expect(page.locator("h1")).to_have_text("Jobs")
+    page.goto(f"/job/{job.id}")
+    expect(page.locator("main")).to_contain_text("There is no page at this address")
+
+
 def test_nodes_are_matched_and_described(lab, visit):
     page = visit(lab.link("ann", "/nodes"))
     page.get_by_label("Expression").fill("gpu.memory >= 40G")
@@ -227,10 +310,12 @@ def test_pages_keep_the_permissions_of_the_api(lab, visit):
     job = lab.submit("ann", "private")
     page = visit(lab.link("bob", f"/jobs/{job.id}"))
     expect(page.locator("main")).to_contain_text("Only ann and admins")
-    expect(page.locator("main button, #tasks, .log")).to_have_count(0)
+    expect(page.locator("main button:enabled, #tasks, .log")).to_have_count(0)
+    expect(page.get_by_role("button", name="Kill")).to_have_accessible_description(re.compile("Only ann and admins"))
     page.goto("/nodes/big1")
     expect(page.locator("#devices")).to_be_visible()
-    expect(page.locator("main button")).to_have_count(0)
+    expect(page.get_by_role("button", name="Drain")).to_be_disabled()
+    expect(page.locator("main")).to_contain_text("Only an admin can drain")
     page.goto("/what-if")
     expect(page.locator("main")).to_contain_text("Only an admin may do this")
     expect(page.get_by_role("link", name="What if")).to_have_count(0)
@@ -303,9 +388,12 @@ def test_what_users_write_stays_text(lab, visit):
     [
         ("/jobs/999999", "There is no job 999999"),
         ("/nodes/bog1", "did you mean big1?"),
-        ("/jobs?page=0", "This address cannot be read"),
-        ("/jobs?state=asleep", "asleep"),
-        ("/jobs?q=%00", "This address cannot be read"),
+        ("/jobs?page=0", "must be a number from 1 to 1,000,000"),
+        ("/jobs?state=asleep", "must be one of running, waiting, deferred, held,"),
+        ("/usage?start=soon", "must be a date such as"),
+        ("/jobs?page=9999", "The list ends before this page"),
+        ("/jbos", "There is no page at this address"),
+        ("/jobs?q=%00", "must be plain text"),
     ],
 )
 def test_a_wrong_address_is_explained(lab, address, cause):
@@ -320,7 +408,8 @@ def test_light_dark_and_narrow(lab, visit):
     page = visit(lab.link("boss"), color_scheme="dark", viewport={"width": 390, "height": 800})
     assert lightness(page) < 50
     page.get_by_role("button", name="Theme").click()
-    for address in ("/", "/jobs", "/queues", "/usage", "/nodes", "/nodes/big1", "/what-if", "/notifications"):
+    job = f"/jobs/{lab.submit('boss', 'narrow').id}"
+    for address in ("/", "/jobs", job, "/queues", "/usage", "/nodes", "/nodes/big1", "/what-if", "/notifications"):
         page.goto(address)
         assert lightness(page) > 200
         assert page.evaluate("document.documentElement.scrollWidth") <= 390, address

@@ -16,7 +16,7 @@ from treadle.core.scheduler.interface import Scheduler
 from treadle.core.scheduler.policy import ClusterTotals
 from treadle.core.scheduler.records import NEVER
 from treadle.model.errors import TreadleError
-from treadle.model.facts import BookingFact, Fact
+from treadle.model.facts import BookingFact, Fact, Room
 from treadle.model.reasons import IdleHolder, Reason
 from treadle.model.resources import Resources
 from treadle.model.settings import Settings
@@ -148,6 +148,15 @@ class Core:
         """All that keeps the job's waiting tasks from starting."""
         live = self._controller.jobs.get(job)
         return [] if live is None else why_job(live, self._scheduler, self._budgets)
+
+    def asks_for_room(self, job: str) -> bool:
+        """Whether any of its tasks is before the scheduler. Those of a held or dependent job, for one, are not."""
+        live = self._controller.jobs.get(job)
+        return live is not None and any(group.request.pending for group in live.all_groups())
+
+    def kept_room(self, user: str) -> list[tuple[str, Room]]:
+        """Room that is reserved ahead of a new job of this user's, with the id of the job that it is for."""
+        return self._scheduler.kept_room(user)
 
     def idle_holders(self, waiter: str | None = None) -> list[IdleHolder]:
         """The jobs whose GPUs are idle: all of them, or those whose GPUs this job's waiting tasks could use."""

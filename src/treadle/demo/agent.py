@@ -21,9 +21,10 @@ SECONDS = "TREADLE_DEMO_SECONDS"
 BEHAVIOUR = "TREADLE_DEMO_BEHAVIOUR"  # 'fails', 'idles', or neither
 
 LINE_S = 2
-IDLE_HEAD_START_MS = 25 * 60_000  # so that an idle GPU shows at once
 TERMINATED = 143
 PORT = 20_000
+
+HeadStart = Callable[[agent.Attempt], int]  # how many milliseconds a task had run before it was launched here
 
 
 class FakeTask:
@@ -34,6 +35,7 @@ class FakeTask:
         self.lifetime_s = int(program.env.get(SECONDS, 10))
         self.behaviour = program.env.get(BEHAVIOUR, "")
         self.exit: agent.Exit | None = None
+        self.head_start_ms = 0
         self._began = time.monotonic()
         self._ended: float | None = None
         self._effort = random.uniform(0.55, 0.97)
@@ -45,13 +47,13 @@ class FakeTask:
         self.exit, self._ended = agent.Exit(TERMINATED), time.monotonic()
 
     def report(self) -> agent.Report:
-        size, age_ms = self.size, int(self._age_s() * 1000)
+        size, age_ms = self.size, int(self._age_s() * 1000) + self.head_start_ms
         effort = 0 if self.behaviour == "idles" else self._effort
         usage = Usage(
             peak_memory_mib=int(size.memory_mib * self._effort * 0.8),
             cpu_ms=int(age_ms * size.cpu_milli / 1000 * effort * 0.7),
             gpu_percent=100 * effort if size.named_milli else None,
-            gpu_idle_ms=age_ms + IDLE_HEAD_START_MS if self.behaviour == "idles" and size.named_milli else 0,
+            gpu_idle_ms=age_ms if self.behaviour == "idles" and size.named_milli else 0,
         )
         return agent.Report(self.attempt, self.exit, self.port, usage)
 
@@ -74,9 +76,10 @@ def hello(node: NodeSpec) -> agent.Hello:
 class FakeAgent:
     """One node's link to the manager."""
 
-    def __init__(self, node: NodeSpec, report_s: float) -> None:
+    def __init__(self, node: NodeSpec, report_s: float, head_start_ms: HeadStart) -> None:
         self._node = node
         self._report_s = report_s
+        self._head_start_ms = head_start_ms
         self._tasks: dict[agent.Attempt, FakeTask] = {}
         self._running: dict[agent.Attempt, asyncio.Task[None]] = {}
         self._background = asyncio.TaskGroup()
@@ -98,6 +101,7 @@ class FakeAgent:
                 self._tasks[attempt] = task = FakeTask(
                     attempt, message.program, message.size, PORT if message.port_variables else None
                 )
+                task.head_start_ms = self._head_start_ms(attempt)
                 self._running[attempt] = self._background.create_task(self._live(task))
                 await self._send(task.report())
             case agent.Stop(attempt) if attempt in self._running:
@@ -140,9 +144,11 @@ class FakeAgent:
             await self._send_bytes(agent.encode(messages))
 
 
-async def pretend(address: ManagerAddress, nodes: Sequence[NodeSpec], report_s: float = 3) -> None:
+async def pretend(
+    address: ManagerAddress, nodes: Sequence[NodeSpec], head_start_ms: HeadStart, report_s: float = 3
+) -> None:
     """Runs a fake agent for each of these nodes, until cancelled."""
     async with open_session(address, address.urls[0]) as session, asyncio.TaskGroup() as agents:
         for node in nodes:
-            agents.create_task(FakeAgent(node, report_s).run(session))
+            agents.create_task(FakeAgent(node, report_s, head_start_ms).run(session))
             await asyncio.sleep(0.001)  # thousands at once would time out

@@ -1,7 +1,10 @@
 """The demo's nodes and queues, and the habits of its users."""
 
+import os
+import pwd
 import random
 from collections.abc import Iterator
+from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -33,6 +36,12 @@ guarantee = "25%"
 
 [queues.teaching]
 maximum = "6 gpus"
+
+[projects.language-models]
+gpu_hours = 1000
+
+[projects.imaging]
+gpu_hours = 600
 """
 KIND = "demo.invalid/gpu"
 DRAINED = {"gpu10": "driver upgrade"}
@@ -85,6 +94,7 @@ class Habit(Struct, frozen=True):
     tasks: int = 1
     gang: bool = False
     behaviour: str = ""
+    project: str = ""
 
     def jobs(self) -> Iterator[tuple[int, Submit]]:
         """An endless series of submissions, each with its time in milliseconds. It is the same every time."""
@@ -102,16 +112,23 @@ class Habit(Struct, frozen=True):
             queue=self.queue,
             tasks=self.tasks,
             gang=self.gang,
+            project=self.project,
             devices_milli={GPU: int(chance.choice(self.gpus) * MILLI)},
         )
 
 
-HABITS = (
-    Habit("ann", "research.language", ("pretrain-7b",), (8,), seconds=150, every_s=170, tasks=2, gang=True),
-    Habit("bob", "research.language", ("finetune", "distill", "reward-model"), (2, 4), seconds=80, every_s=24),
-    Habit("chen", "research.vision", ("segment", "diffusion", "detector"), (2, 4, 4), seconds=90, every_s=25),
-    Habit("dara", "research.vision", ("lr-sweep",), (1,), seconds=40, every_s=45, tasks=6),
-    Habit("emeka", "product", ("ranker", "embed-docs", "nightly-eval"), (1, 2, 4), seconds=70, every_s=16),
-    Habit("emeka", "product", ("notebook",), (2,), seconds=300, every_s=320, behaviour="idles"),
-    Habit("farah", "teaching", ("homework", "lab-3"), (0.5, 1, 2), seconds=50, every_s=12),
-)
+def habits() -> list[Habit]:
+    """Whoever runs the demo has some jobs too, so that the pages show what a researcher would see."""
+    visitor = pwd.getpwuid(os.getuid()).pw_name
+    language = partial(Habit, queue="research.language", project="language-models")
+    vision = partial(Habit, queue="research.vision", project="imaging")
+    return [
+        language("ann", names=("pretrain-7b",), gpus=(8,), seconds=150, every_s=170, tasks=2, gang=True),
+        language("bob", names=("finetune", "distill", "reward-model"), gpus=(2, 4), seconds=80, every_s=24),
+        vision("chen", names=("segment", "diffusion", "detector"), gpus=(2, 4, 4), seconds=90, every_s=25),
+        vision("dara", names=("lr-sweep",), gpus=(1,), seconds=40, every_s=45, tasks=6),
+        Habit("emeka", "product", ("ranker", "embed-docs", "nightly-eval"), (1, 2, 4), seconds=70, every_s=16),
+        Habit("emeka", "product", ("notebook",), (2,), seconds=9000, every_s=20_000, behaviour="idles"),
+        Habit("farah", "teaching", ("homework", "lab-3"), (0.5, 1, 2), seconds=50, every_s=12),
+        Habit(visitor, "default", ("baseline", "ablation"), (1, 2, 4), seconds=240, every_s=140),
+    ]

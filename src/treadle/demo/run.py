@@ -17,6 +17,7 @@ from treadle.manager.operations import perform
 from treadle.model.errors import Refused
 from treadle.model.nodes import NodeSpec
 from treadle.protocol.address import SOCKET, ManagerAddress, short_path
+from treadle.protocol.agent import Attempt
 from treadle.web.mount import mount
 
 BANNER = "Demo: made-up nodes, devices and jobs"
@@ -34,7 +35,7 @@ async def run_demo(home: Path, look: Look) -> None:
     async with listening(home, read_settings, partial(mount, banner=BANNER), private=True) as daemon:
         past = [
             (at_ms, habit.user, request)
-            for habit in lab.HABITS
+            for habit in lab.habits()
             for at_ms, request in takewhile(lambda job: job[0] <= PAST_MS, habit.jobs())
         ]
         await invent_past(daemon.site, PAST_MS, nodes, lab.DRAINED, past)
@@ -48,10 +49,15 @@ async def _populate(daemon: Daemon, address: ManagerAddress, nodes: list[NodeSpe
             await asyncio.sleep(0.02)
         await look(address)
 
+    def head_start_ms(attempt: Attempt) -> int:
+        """A task of the made-up past has been running since then."""
+        assert daemon.manager
+        job = daemon.manager.jobs.get(attempt.job)
+        return daemon.manager.now_ms() - job.latest[attempt.task].start_ms if job else 0
+
     await daemon.serving.wait()
-    await first_of(
-        pretend(address, nodes), look_when_ready(), *(_keep_submitting(daemon, habit) for habit in lab.HABITS)
-    )
+    submitters = (_keep_submitting(daemon, habit) for habit in lab.habits())
+    await first_of(pretend(address, nodes, head_start_ms), look_when_ready(), *submitters)
 
 
 async def _keep_submitting(daemon: Daemon, habit: lab.Habit) -> None:

@@ -10,8 +10,10 @@ from treadle.model.resources import Resources
 from treadle.protocol import views
 from treadle.protocol.request import Request
 
-# 'idle' is held and unused, 'busy' is used from outside Treadle, and 'closed' is unheld on a node that takes no work.
-DeviceState = Literal["free", "held", "idle", "busy", "failed", "booked", "closed"]
+# A device is 'free' if a job of the caller's that asks for it, and says nothing else, could start on it.
+# 'idle' is held and unused, and 'busy' is used from outside Treadle. The last four are unheld, and yet not free:
+# 'kept' for a waiting job, 'stranded' without CPUs or memory, and 'closed' on a node that would not take the job.
+DeviceState = Literal["free", "held", "idle", "busy", "failed", "booked", "kept", "stranded", "closed"]
 
 
 class Holder(Struct, frozen=True, gc=False):
@@ -29,7 +31,7 @@ class DeviceGroup(Struct, gc=False):
     ids: list[str]
     state: DeviceState
     holders: list[Holder]
-    note: str  # the fault, the outside user, whom they are booked for, or how long they have been idle
+    note: str  # the fault, the outside user, how long they have been idle, or what keeps them from being free
 
 
 class NodeRow(Struct, frozen=True, gc=False):
@@ -40,8 +42,10 @@ class NodeRow(Struct, frozen=True, gc=False):
     note: str
     models: str
     total: Resources
-    free: Resources
+    free: Resources  # held by no task
     groups: list[DeviceGroup]
+    available: Resources  # the part of that which a new job could have
+    obstacle: str  # why it could have nothing here
 
 
 class UserHolding(Struct, frozen=True):
@@ -54,13 +58,15 @@ class Overview(Struct, frozen=True):
     rows: list[NodeRow]  # by name
     resource: str  # that matters most here: GPUs, or else another device, or else CPUs
     total_milli: int  # of that resource, on all nodes
-    free_milli: int  # in whole devices, on nodes that take work
-    most_free_milli: int  # on any one of them
+    free_milli: int  # the sum of what is available
+    most_free_milli: int  # on any one node
     holdings: list[UserHolding]  # from the largest
     running_jobs: int
-    waiting_jobs: int
+    waiting_jobs: int  # that ask for room
     waiting_milli: int
     waiting: list[views.Job]  # the few that have waited longest, one of each user
+    deferred_jobs: int
+    held_jobs: int
 
 
 class Load(Struct, frozen=True, gc=False):
@@ -74,6 +80,19 @@ class Load(Struct, frozen=True, gc=False):
 
 class ReadOverview(Request[Overview], frozen=True):
     """Says who holds each device, what is free and what waits."""
+
+    nodes: tuple[Name, ...] = ()  # by default, all
+
+
+class WaitingCount(Struct, frozen=True):
+    queue: str
+    user: str
+    kind: views.WaitKind
+    jobs: int
+
+
+class CountWaiting(Request[list[WaitingCount]], frozen=True):
+    """Counts the jobs that wait, by queue, user and what they wait for."""
 
 
 class ListLoad(Request[list[Load]], frozen=True):

@@ -10,6 +10,8 @@ from treadle.model.resources import Resources
 from treadle.protocol.program import Usage
 
 TokenKind = Literal["user", "join", "node"]
+# Only a 'waiting' job asks for room. A 'deferred' one first awaits something else: other jobs, a time or a budget.
+WaitKind = Literal["waiting", "deferred", "held"]
 
 
 class Job(Struct, frozen=True):
@@ -34,6 +36,7 @@ class Job(Struct, frozen=True):
     project: str = ""
     expected_start_ms: int | None = None  # this and the next are given only on request, and where they can be foreseen
     expected_finish_ms: int | None = None
+    wait_kind: WaitKind | None = None  # while its state is 'waiting'
 
     def shown_state(self) -> str:
         return "held" if self.held and self.state == "waiting" else self.state

@@ -21,6 +21,6 @@ def mount(api: HttpServer, banner: str = "") -> None:
 
 
 @web.middleware
-async def _shell_for_unknown_addresses(http: web.Request, handler: Handler) -> web.StreamResponse:
+async def _shell_for_unknown_addresses(request: web.Request, handler: Handler) -> web.StreamResponse:
     """A person who mistypes an address gets a page, and a program gets the API's error."""
-    return await (send_shell if http.match_info.http_exception and is_browsing(http) else handler)(http)
+    return await (send_shell if request.match_info.http_exception and is_browsing(request) else handler)(request)

@@ -2,19 +2,16 @@
 
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
-from datetime import date
 from http import HTTPStatus
-from typing import Annotated, Any, Literal, TypeVar, get_args
+from itertools import accumulate
+from typing import Any, TypeVar, get_args
 
-import msgspec
 from aiohttp import web
-from msgspec import Meta, Struct
+from msgspec.structs import replace
 from yarl import URL
 
 from treadle.manager.operations import Operations
-from treadle.model.bounds import Name
 from treadle.model.errors import InputError, Refused
-from treadle.model.facts import JobState
 from treadle.model.months import HOUR_MS
 from treadle.model.notifications import EVENTS
 from treadle.model.resources import CPU, GPU, MEMORY, Resources
@@ -23,8 +20,9 @@ from treadle.protocol import client as ask
 from treadle.protocol.errors import Forbidden, NotFound, TooFast, status_of
 from treadle.protocol.job_report import ShowJob
 from treadle.protocol.notifications import ReadSubscription
-from treadle.protocol.overview import ListDevices, ListLoad, ReadOverview
+from treadle.protocol.overview import CountWaiting, ListDevices, ListLoad, Overview, ReadOverview
 from treadle.web.charts import chart
+from treadle.web.query import Query, State, read_query
 from treadle.web.shell import PAGES, PARTS, PRIVATE_HEADERS
 from treadle.web.what_if import WhatIfForm
 from treadle.web.wording import TEMPLATES
@@ -33,31 +31,10 @@ from treadle.words.usage import usage_csv
 
 PERIODS_MS = {"hour": HOUR_MS, "day": 24 * HOUR_MS, "week": 7 * 24 * HOUR_MS, "month": 30 * 24 * HOUR_MS}
 PAGE_ROWS = 100
+OWN_ROWS = 3  # of the reader's jobs in each state, on the overview
 
 Item = TypeVar("Item")
 Context = dict[str, Any]
-
-
-class Query(Struct, frozen=True):
-    """The parameters of an address, from its path and its query."""
-
-    job: Name = ""
-    node: Name = ""
-    q: Name = ""
-    user: Name = ""
-    queue: Name = ""
-    state: JobState | None = None
-    where: str = ""
-    changes: Annotated[str, Meta(max_length=2000)] = ""
-    nodes: Name = ""
-    task: Annotated[int, Meta(ge=0)] | None = None
-    period: Literal["hour", "day", "week", "month"] | None = None
-    start: date | None = None
-    end: date | None = None
-    by: UsageKey = "user"
-    resource: Name = ""
-    first_look: bool = False
-    page: Annotated[int, Meta(ge=1, le=10**6)] = 1
 
 
 class PageRequest:
@@ -67,10 +44,13 @@ class PageRequest:
         self.ask = operations.perform
         self.caller = operations.caller
         self.query = query
-        self.offset = (query.page - 1) * PAGE_ROWS
+        self.now_ms = operations.now_ms
 
     def paged(self, items: Sequence[Item]) -> Context:
-        return {"rows": items[self.offset : self.offset + PAGE_ROWS], "more": len(items) > self.offset + PAGE_ROWS}
+        """A page past the end gives the last."""
+        page = min(self.query.page, max(1, -(-len(items) // PAGE_ROWS)))
+        end = page * PAGE_ROWS
+        return {"rows": items[end - PAGE_ROWS : end], "page": page, "more": len(items) > end}
 
 
 async def overview(request: PageRequest) -> Context:
@@ -85,17 +65,37 @@ async def overview(request: PageRequest) -> Context:
         "period": period,
         "chart": chart(loads, view.resource, PERIODS_MS[period]),
         "devices": devices,
+        "own": await _own_jobs(request, view),
         "nodes": Counter(row.state for row in view.rows),
         "longest_name": max((len(row.node) for row in view.rows), default=0),
         "widest": max((sum(len(group.ids) for group in row.groups) for row in view.rows), default=0),
     }
 
 
+async def _own_jobs(request: PageRequest, view: Overview) -> Context:
+    """The reader's latest few in each live state, and those that ended last."""
+    user = request.caller.user
+    counts = Counter[State]({"running": sum(each.jobs for each in view.holdings if each.user == user)})
+    for each in await request.ask(CountWaiting()):
+        counts[each.kind] += each.jobs * (each.user == user)
+    live = {state: counts[state] for state in get_args(State) if counts[state]}
+    rows = [job for state in live for job in await request.ask(_listing(ask.Selection(user=user), state, OWN_ROWS))]
+    ended = await request.ask(ask.ListJobs(ask.Selection(user=user, states=("finished", "failed")), OWN_ROWS))
+    rows += [job for job in ended if (job.finish_ms or 0) > request.now_ms() - PERIODS_MS["day"]]
+    return {"counts": live, "rows": rows[: max(OWN_ROWS, len(rows) - len(ended) + 1)]}
+
+
+def _listing(which: ask.Selection, state: State | None, limit: int) -> ask.ListJobs:
+    if state in ("waiting", "deferred", "held"):
+        return ask.ListJobs(which, limit, wait_kind=state, expected=True)
+    return ask.ListJobs(replace(which, states=(state,) if state else ()), limit, expected=True)
+
+
 async def jobs(request: PageRequest) -> Context:
     query = request.query
-    which = ask.Selection(user=query.user, queue=query.queue, states=(query.state,) if query.state else ())
-    found = await request.ask(ask.ListJobs(which, PAGE_ROWS + 1, request.offset, query.q, expected=True))
-    return {"rows": found[:PAGE_ROWS], "more": len(found) > PAGE_ROWS}
+    listing = _listing(ask.Selection(user=query.user.strip(), queue=query.queue.strip()), query.state, PAGE_ROWS + 1)
+    found = await request.ask(replace(listing, offset=(query.page - 1) * PAGE_ROWS, search=query.q, loosely=True))
+    return {"rows": found[:PAGE_ROWS], "page": query.page, "more": len(found) > PAGE_ROWS, "states": get_args(State)}
 
 
 async def job(request: PageRequest) -> Context:
@@ -121,9 +121,12 @@ async def why(request: PageRequest) -> Context:
 async def queues(request: PageRequest) -> Context:
     tree = await request.ask(ask.ListQueues())
     names = _resource_names(tree[0].guarantee)
-    parents = {status.queue.rpartition(".")[0] for status in tree}
-    resource = request.query.resource or next(iter(names))
-    return {"root": tree[0], "names": names, "resource": resource, "parents": parents, **request.paged(tree)}
+    resource = request.query.resource if request.query.resource in names else next(iter(names))
+    waits = Counter[tuple[str, str]]()
+    for each in await request.ask(CountWaiting()):
+        for path in accumulate(each.queue.split("."), "{}.{}".format):
+            waits[path, each.kind] += each.jobs
+    return {"root": tree[0], "names": names, "resource": resource, "waits": waits, **request.paged(tree)}
 
 
 async def usage(request: PageRequest) -> Context:
@@ -168,11 +171,13 @@ async def nodes(request: PageRequest) -> Context:
 async def node(request: PageRequest) -> Context:
     name = request.query.node
     (found,) = await request.ask(ask.ListNodes((name,)))
+    (row,) = (await request.ask(ReadOverview((name,)))).rows
     devices = await request.ask(ListDevices(name))
     held = tuple(dict.fromkeys(job_id for device in found.devices for job_id in device.jobs))[:PAGE_ROWS]
     return {
         "node": found,
-        "devices": list(zip(found.devices, devices, strict=False)),
+        "row": row,
+        "devices": list(zip(found.devices, devices, (each for each in row.groups for _ in each.ids), strict=False)),
         "linked": [device for device in devices if device.links],
         "best_link": max((score for device in devices for score in device.links.values()), default=0),
         "holders": {each.id: each for each in await request.ask(ask.ListJobs(ask.Selection(held)))} if held else {},
@@ -234,7 +239,7 @@ async def render(operations: Operations, http: web.Request, banner: str) -> web.
     given = {name: text for name, text in http.query.items() if text}
     here = URL.build(path=http.path.removeprefix(PAGES), query=given).without_query_params("first_look")
     try:
-        query = _read_query(given | http.match_info)
+        query = read_query(given | http.match_info)
         name, status, context = page.__name__, HTTPStatus.OK, await page(PageRequest(operations, query))
         context["query"] = query
     except (InputError, NotFound, Forbidden) as error:
@@ -245,10 +250,3 @@ async def render(operations: Operations, http: web.Request, banner: str) -> web.
     context |= {"caller": operations.caller, "managers": operations.manager_addresses, "now_ms": operations.now_ms()}
     html = template.render(context, banner=banner, here=here)
     return web.Response(text=html, status=status, content_type="text/html", headers=PRIVATE_HEADERS)
-
-
-def _read_query(given: dict[str, str]) -> Query:
-    try:
-        return msgspec.convert(given, Query, strict=False)
-    except msgspec.ValidationError as error:
-        raise InputError(f"this address cannot be read: {error}") from None

@@ -23,13 +23,11 @@ def plural(resource: str) -> str:
 def device_note(state: str, note: str) -> str:
     """What there is to say of a device, besides who holds it."""
     return {
-        "held": "",
+        "free": "free",
         "idle": f"idle for {note}",
         "busy": f"used outside Treadle by {note}",
         "failed": f"failed: {note}" if note else "failed",
-        "booked": f"booked for {note}",
-        "closed": "out of use",
-    }.get(state, state)
+    }.get(state, note)
 
 
 def with_flags_folded(held: Sequence[Attribute]) -> list[Attribute]:

@@ -19,9 +19,9 @@ from treadle.words.text import counted, printable
 
 REFRESH_S = 2
 REST_FACTOR = 20  # a large cluster is asked less often
-MARKS = {"free": "o", "held": "#", "idle": "z", "busy": "?", "failed": "X", "booked": "b", "closed": "-"}
-KEY = "o free  # held  z held, idle  b booked  ? used outside  X failed  - out of use"
-STYLES = {"free": "bold green", "busy": "default", "booked": "default", "failed": "bold red", "closed": "dim"}
+MARKS = {"free": "o", "held": "#", "idle": "z", "busy": "?", "failed": "X", "booked": "b", "kept": "b"}
+KEY = "o free  # held  z held, idle  b booked or kept  ? used outside  X failed  - cannot be used"
+STYLES = {"free": "bold green", "failed": "bold red", "closed": "dim", "stranded": "dim"}
 COLOURS = ("dodger_blue1", "dark_orange", "medium_purple", "dark_turquoise", "hot_pink", "gold3", "tan", "steel_blue")
 MOST_MARKS = 16  # for one run of devices
 
@@ -88,6 +88,7 @@ def _summary(view: Overview) -> list[Text]:
     )
     asked = f" for {amount(view.resource, view.waiting_milli)}" if view.waiting_milli else ""
     jobs = f"{counted(view.running_jobs, 'job')} running, {view.waiting_jobs:,} waiting{asked}"
+    jobs += "".join(f", {n:,} {kind}" for n, kind in ((view.deferred_jobs, "deferred"), (view.held_jobs, "held")) if n)
     amounts = {each.user: each.size.amounts().get(view.resource, 0) for each in view.holdings}
     held = (_user(user) + f" {number(milli)}" for user, milli in amounts.items() if milli)
     return [free + f". {jobs}.", Text("Held by ") + (Text(", ").join(held) or "nobody"), Text()]
@@ -108,8 +109,8 @@ def _waiting(view: Overview) -> list[Text]:
 
 
 def _marks(group: DeviceGroup) -> Text:
-    mark, size = MARKS[group.state], len(group.ids)
-    style = STYLES.get(group.state) or _colour(group.holders[0].user)
+    mark, size = MARKS.get(group.state, "-"), len(group.ids)
+    style = STYLES.get(group.state) or (_colour(group.holders[0].user) if group.holders else "default")
     return Text(mark * size if size <= MOST_MARKS else f"{size}{mark}", style)
 
 
@@ -117,11 +118,11 @@ def _holders(row: NodeRow) -> Text:
     parts = [Text(f"{row.state}: {printable(row.note)}".removesuffix(": "), "yellow")] if row.state != "up" else []
     for group in row.groups:
         said = [_user(holder.user) + f":{printable(holder.name)}" for holder in group.holders]
-        if group.state in ("idle", "busy", "booked", "failed"):
+        if group.state not in ("free", "held") and group.note != row.state:
             said.append(Text(f"({printable(device_note(group.state, group.note))})", "yellow"))
         parts += said
     if not row.groups and row.state == "up":
-        parts.append(Text(f"{resources(row.free)} free", "dim"))
+        parts.append(Text(row.obstacle or f"{resources(row.available)} free", "dim"))
     return Text(" ", no_wrap=True, overflow="ellipsis").join(parts)
 
 

@@ -12,6 +12,7 @@ from treadle.core.scheduler.requests import RoomRequest, Shape
 from treadle.core.scheduler.reservations import NodeBooking, NodeReservation
 from treadle.core.scheduler.scheduling_pass import SchedulingPass
 from treadle.core.scheduler.state import ClusterState
+from treadle.model.facts import Room
 from treadle.model.reasons import (
     KeptFor,
     Limited,
@@ -96,6 +97,27 @@ class Explainer:
         if shortage is not None:
             reasons.append(KeptFor("job", shortage.request.app.id, _moment(shortage.over_ms())))
         return reasons or [KeptFor("tasks") if request.for_master else Pending("turn")]
+
+    def kept_room(self, user: str) -> list[tuple[str, Room]]:
+        """Room that is reserved ahead of a small new job of this user's, with the id of the job that it is for.
+
+        Such a job goes before its user's large ones. It is taken to go after those that are overdue, and those of
+        users who hold less.
+        """
+        state, backfill = self._state, self._pass.backfill
+        share = state.share_of(user)
+        for holder in backfill.passed:
+            if state.share_of(holder.app.user) >= share and holder not in state.patience.overdue:
+                continue
+            shadow, kept = backfill.shadow(holder, holder), []
+            for node_state, part in shadow.parts.items():
+                shadow.withhold(part, node_state.free())  # which works out what the part keeps
+                assert part.kept is not None
+                devices = tuple([(unit.device.kind, unit.device.id) for unit in part.closed])
+                kept.append((holder.app.id, Room(node_state.node.name, part.kept.frozen(), devices)))
+            if kept:
+                return kept
+        return []
 
     def _limit_on_every_node(self, request: RoomRequest) -> Limited | None:
         """Placement learns of a limit on what the node settles, such as its GPUs' CPUs, only once there is room."""

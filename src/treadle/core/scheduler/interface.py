@@ -209,8 +209,14 @@ class Scheduler:
     # Questions.
 
     def why(self, request: RoomRequest) -> list[Reason]:
+        return self._explaining().why(request)
+
+    def kept_room(self, user: str) -> list[tuple[str, Room]]:
+        return self._explaining().kept_room(user)
+
+    def _explaining(self) -> Explainer:
         self._explainer = self._explainer or Explainer(self._state)
-        return self._explainer.why(request)
+        return self._explainer
 
     def idle_containers(self, request: RoomRequest | None) -> list[NodeContainer]:
         """All whose devices are idle, or those whose devices the request could use."""

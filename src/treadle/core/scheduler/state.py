@@ -53,6 +53,11 @@ class ClusterState:
             return list(self._running_by_user.get(user, ()))
         return [app for apps in self._running_by_user.values() for app in apps]
 
+    def share_of(self, user: str) -> float:
+        """The dominant share of the cluster that the user holds."""
+        held = self._held_by_user.get(user)
+        return 0.0 if held is None else held.dominant_share(self.cluster.total)
+
     def count_request(self, request: RoomRequest, sign: int) -> None:
         request.user_holds = self._held_by_user.setdefault(request.app.user, request.user_holds)
         self.preemptible_requests += sign * int(request.preemptible)

@@ -28,7 +28,7 @@ from treadle.whatif.forecast import Forecast
 from treadle.words.idleness import idle_gpus
 from treadle.words.reasons import brief
 
-MOST_LISTED = 30_000  # by id; each is a parameter of one query
+MOST_LISTED = 30_000  # by id
 FORECAST_WAIT_S = 3
 
 
@@ -57,7 +57,14 @@ def view(manager: Manager, job: ManagedJob, *, with_reason: bool = True) -> view
         spec.element.id if spec.element else "",
         idle_limit_ms=None if job.ended else idle_limit_ms(spec, fact.queue, manager.site.settings),
         project=spec.project,
+        wait_kind=wait_kind(manager, job),
     )
+
+
+def wait_kind(manager: Manager, job: ManagedJob) -> views.WaitKind | None:
+    if job.fact.state != "waiting":
+        return None
+    return "held" if job.fact.spec.held else "waiting" if manager.core.asks_for_room(job.id) else "deferred"
 
 
 def reason(manager: Manager, job: ManagedJob) -> str:
@@ -89,9 +96,13 @@ async def list_jobs(manager: Manager, caller: Caller, request: ListJobs) -> list
     ids = tuple([job.id for name in request.which.ids for job in await find_all(manager, name)])
     if len(ids) > MOST_LISTED:
         raise Refused(f"these are {len(ids):,} jobs, and at most {MOST_LISTED:,} can be named at once")
+    if request.wait_kind:
+        ids = tuple([key for key in ids or manager.jobs if _waits_as(manager, key, request.wait_kind)])
+        if not ids:
+            return []
     await manager.journal.settled()
     which = replace(request.which, ids=ids)
-    stored = await manager.site.store.select(which, request.limit, request.offset, request.search)
+    stored = await manager.site.store.select(which, request.limit, request.offset, request.search, request.loosely)
     wanted = request.expected and not all(job.ended for job in stored)
     times = await expected_times(manager, FORECAST_WAIT_S) if wanted else Forecast()
     return [_with_expected(view(manager, manager.jobs.get(job.id, job)), times) for job in stored]
@@ -102,6 +113,10 @@ def _with_expected(job: views.Job, times: Forecast) -> views.Job:
         return job
     start_ms = times.starts_ms.get(job.id) if job.state == "waiting" else None
     return replace(job, expected_start_ms=start_ms, expected_finish_ms=times.ends_ms.get(job.id))
+
+
+def _waits_as(manager: Manager, job_id: str, kind: views.WaitKind) -> bool:
+    return job_id in manager.jobs and wait_kind(manager, manager.jobs[job_id]) == kind
 
 
 @operation()

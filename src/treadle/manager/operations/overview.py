@@ -9,28 +9,25 @@ from msgspec.structs import replace
 from treadle.manager.identity import Caller
 from treadle.manager.job import ManagedJob
 from treadle.manager.leader import Manager
-from treadle.manager.operations.jobs import view
+from treadle.manager.node_rows import node_rows
+from treadle.manager.operations.jobs import view, wait_kind
 from treadle.manager.operations.nodes import list_nodes
 from treadle.manager.operations.registry import operation
 from treadle.manager.records import LoadRecord
 from treadle.model.devices import Device
-from treadle.model.facts import BookingFact, NodeFact
-from treadle.model.resources import CPU, GPU, MILLI, Resources, resource_name
-from treadle.protocol import views
+from treadle.model.facts import NodeFact
+from treadle.model.resources import CPU, GPU, Resources
 from treadle.protocol.client import ListNodes
 from treadle.protocol.overview import (
-    DeviceGroup,
-    DeviceState,
-    Holder,
+    CountWaiting,
     ListDevices,
     ListLoad,
     Load,
-    NodeRow,
     Overview,
     ReadOverview,
     UserHolding,
+    WaitingCount,
 )
-from treadle.words.amounts import duration
 
 LONGEST_WAITERS = 6
 SAMPLE_S = 5
@@ -38,18 +35,16 @@ FINE_MS = 3_600_000  # every sample is kept for this long,
 COARSE_STEP_MS = 300_000  # and after that one in each such step,
 KEPT_MS = 7 * 86_400_000  # for this long
 
-Booked = dict[tuple[str, ...], str]  # for whom: by node, or by node, kind and id
-
 
 @operation()
 def read_overview(manager: Manager, caller: Caller, request: ReadOverview) -> Overview:
-    nodes = list_nodes(manager, caller, ListNodes())
-    booked = _booked(manager)
-    rows = [_row(manager, node, booked) for node in nodes]
+    nodes = list_nodes(manager, caller, ListNodes(request.nodes))
+    rows = node_rows(manager, caller.user, nodes)
     total = _sum(node.total for node in nodes).amounts()
     resource = GPU if GPU in total else max((name for name in list(total)[2:]), key=total.__getitem__, default=CPU)
-    free = [_free_milli(row, resource) for row in rows]
+    free = [row.available.amounts().get(resource, 0) for row in rows]
     root = manager.core.queues()[0]
+    waits = Counter(wait_kind(manager, job) for job in manager.jobs.values())
     return Overview(
         rows,
         resource,
@@ -58,10 +53,19 @@ def read_overview(manager: Manager, caller: Caller, request: ReadOverview) -> Ov
         max(free, default=0),
         sorted(_holdings(manager), key=lambda holding: (-holding.size.amounts().get(resource, 0), holding.user)),
         root.running_jobs,
-        root.waiting_jobs,
+        waits["waiting"],
         root.waiting.amounts().get(resource, 0),
         [view(manager, job) for job in _longest_waiters(manager)],
+        waits["deferred"],
+        waits["held"],
     )
+
+
+@operation()
+def count_waiting(manager: Manager, caller: Caller, request: CountWaiting) -> list[WaitingCount]:
+    waits = ((job.fact, wait_kind(manager, job)) for job in manager.jobs.values())
+    counts = Counter((fact.queue, fact.spec.user, kind) for fact, kind in waits if kind)
+    return [WaitingCount(*key, count) for key, count in counts.items()]
 
 
 @operation()
@@ -112,64 +116,15 @@ def _loads(manager: Manager) -> list[Load]:
     return sorted(loads, key=lambda load: load.at_ms)
 
 
-def _row(manager: Manager, node: views.Node, booked: Booked) -> NodeRow:
-    groups: list[DeviceGroup] = []
-    last = None
-    for device in node.devices:
-        state, note = _device_state(node, device, booked)
-        if (device.kind, state, device.jobs, note) != last:
-            last = (device.kind, state, device.jobs, note)
-            specs = [manager.jobs[job].fact.spec for job in dict.fromkeys(device.jobs)]
-            groups.append(
-                DeviceGroup(device.kind, [], state, [Holder(spec.id, spec.name, spec.user) for spec in specs], note)
-            )
-        groups[-1].ids.append(device.id)
-    models = ", ".join(dict.fromkeys(device.model or device.kind for device in node.devices))
-    return NodeRow(node.name, node.state, "; ".join(node.notes()), models, node.total, node.free, groups)
-
-
-def _device_state(node: views.Node, device: views.NodeDevice, booked: Booked) -> tuple[DeviceState, str]:
-    match state := device.state():
-        case "idle":
-            return state, duration(device.idle_ms // 60_000 * 60_000)
-        case "busy":
-            return state, device.outside_user
-        case "failed":
-            return state, device.status
-        case "free" if node.state != "up":
-            return "closed", ""
-        case "free" if whom := booked.get((node.name,)) or booked.get((node.name, device.kind, device.id)):
-            return "booked", whom
-    return state, ""
-
-
-def _free_milli(row: NodeRow, resource: str) -> int:
-    """A device that is shared in part is not free."""
-    groups = [each for each in row.groups if resource_name(each.kind) == resource]
-    if groups:
-        return MILLI * sum(len(each.ids) for each in groups if each.state == "free")
-    return row.free.amounts().get(resource, 0) if row.state == "up" else 0
-
-
 def _longest_waiters(manager: Manager) -> list[ManagedJob]:
-    """Each user's oldest waiting job. With more than one each, a single user could fill the list."""
+    """Each user's oldest job that asks for room. With more than one each, a single user could fill the list."""
     first: dict[str, ManagedJob] = {}
     for job in manager.jobs.values():
-        if job.fact.state == "waiting":
+        if wait_kind(manager, job) == "waiting":
             first.setdefault(job.fact.spec.user, job)
             if len(first) == LONGEST_WAITERS:
                 break
     return list(first.values())
-
-
-def _booked(manager: Manager) -> Booked:
-    booked: Booked = {}
-    for fact in manager.records(BookingFact).values():
-        if fact.booking.start_ms <= manager.now_ms() < fact.booking.end_ms:
-            for room in fact.rooms:
-                for device in room.devices or [()]:
-                    booked[room.node, *device] = fact.booking.user or "maintenance"
-    return booked
 
 
 def _holdings(manager: Manager) -> list[UserHolding]:

@@ -21,6 +21,7 @@ from treadle.protocol.views import AuditEntry
 FILE = "store.db"
 SPARE_MIB = 16  # with less free, new work is refused
 LEAST_MIB = 0.25
+_SEARCHED = "name || ' ' || owner || ' ' || queue"
 _record, _tally, _job_fact, _task_fact, _allocation, _step = (
     msgspec.json.Decoder(kind).decode for kind in (Record, Tally, JobFact, TaskFact, Allocation, Step)
 )
@@ -37,6 +38,15 @@ def database_at(url: str, home: Path) -> Database:
     except ImportError:
         raise InputError("PostgreSQL needs: pip install 'treadle[postgresql]'", place="manager.store") from None
     return Postgres(url)
+
+
+def _like(expression: str) -> str:
+    return f"lower({expression}) LIKE lower(?) ESCAPE '!'"
+
+
+def _around(part: str) -> str:
+    """The pattern for any text that has this in it."""
+    return "%" + re.sub("[!%_]", r"!\g<0>", part) + "%"
 
 
 def _marks(values: Sequence[object]) -> str:
@@ -106,20 +116,37 @@ class Store:
                 yield job
                 last = int(job.id)
 
-    async def select(self, which: Selection, limit: int, offset: int = 0, search: str = "") -> list[ManagedJob]:
-        """Jobs without their submissions and tasks."""
-        tests, arguments = ["1 = 1"], list[object]()
-        for part, values in ({"job": [*map(int, which.ids)]} | which.filters()).items():
-            if values:
-                tests.append(f"{'owner' if part == 'user' else part} IN ({_marks(values)})")
-                arguments += values
+    async def select(
+        self, which: Selection, limit: int, offset: int = 0, search: str = "", loosely: bool = False
+    ) -> list[ManagedJob]:
+        """Jobs without their submissions and tasks. `search` and `loosely` are as in `ListJobs`."""
+        tests = [f"job IN ({', '.join(str(int(each)) for each in which.ids)})" if which.ids else "1 = 1"]
+        arguments = list[object]()
+        for part, values in which.filters().items():
+            column = "owner" if part == "user" else part
+            if loosely and part in ("user", "queue"):
+                test, values = await self._loose_test(column, values[0])
+            else:
+                test = f"{column} IN ({_marks(values)})"
+            tests.append(test)
+            arguments += values
         for word in search.split():
-            text_has = "lower(name || ' ' || owner || ' ' || queue) LIKE lower(?) ESCAPE '!'"
-            tests.append(f"({text_has} OR CAST(job AS TEXT) = ?)")
-            arguments += ["%" + re.sub("[!%_]", r"!\g<0>", word) + "%", word]
+            ids = "CAST(job AS TEXT), CAST(array_id AS TEXT), CAST(array_id AS TEXT) || '_' || array_index"
+            tests.append(f"({_like(_SEARCHED)} OR ? IN ({ids}))")
+            arguments += [_around(word), word]
         sql = f"SELECT body, tally FROM jobs WHERE {' AND '.join(tests)} ORDER BY stage, job DESC LIMIT ? OFFSET ?"
         rows = await self.database.read(sql, *arguments, limit, offset)
         return [ManagedJob(_job_fact(body), _tally(tally)) for body, tally in rows]
+
+    async def _loose_test(self, column: str, name: str) -> tuple[str, tuple[str]]:
+        """The name is taken as whole if any job has it so: 'ann' finds joanna's jobs only where ann has none.
+
+        A queue's whole name may be anywhere in its path, so 'lab' and 'vision' both find root.lab.vision.
+        """
+        test, value = (_like("'.' || queue || '.'"), _around(f".{name}.")) if column == "queue" else ("owner = ?", name)
+        if await self.database.read(f"SELECT 1 FROM jobs WHERE {test} LIMIT 1", value):
+            return test, (value,)
+        return _like(column), (_around(name),)
 
     async def elements(self, array: int, within: range, states: Sequence[str], limit: int) -> list[ManagedJob]:
         """An array's jobs with indexes in that range, in order, and without their submissions and tasks."""

@@ -1,6 +1,8 @@
 // Requests to the manager. The token is kept for this origin alone, port included, and only this script sends it.
 
 const LONGEST_SILENCE_MS = 120_000;
+const PROBE_MS = 2000;
+const CONNECTIONS = 6; // that a browser keeps to one address
 
 /** The manager's own words, with their HTTP status; or with no status, that no whole answer came. */
 export class Refusal extends Error {
@@ -21,6 +23,12 @@ export async function ask(path, options) {
   let text = "";
   for await (const piece of pieces(path, options)) text += piece;
   return text;
+}
+
+/** Asks on all connections at once, which also rids the browser of any that died in silence. */
+export async function isReachable(signal) {
+  const probes = Array.from({ length: CONNECTIONS }, () => ask("/health", { signal, patienceMs: PROBE_MS }));
+  return (await Promise.allSettled(probes)).some(({ status }) => status === "fulfilled");
 }
 
 /** The values of an answer that has one a line. */

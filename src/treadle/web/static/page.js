@@ -1,6 +1,6 @@
 // Shows the page that the address names, and keeps it fresh.
 
-import { ask, token } from "./api.js";
+import { ask, isReachable, token } from "./api.js";
 import { follow } from "./logs.js";
 import { morph, parse } from "./morph.js";
 import { isStale, markFresh, markStale, sayFailure } from "./notices.js";
@@ -9,15 +9,16 @@ import { fill } from "./parts.js";
 const REFRESH_MS = 2000;
 const SLOWEST_REFRESH_MS = 10_000;
 const REST_FACTOR = 20; // a page that is costly to draw is asked for less often
+const RETRY_MS = 1000;
 const LATE_MS = 3000;
-// A dead connection is soon given up for a new one. The long try lets a manager that is only slow get through.
-const PATIENCES_MS = [5000, 5000, 20_000];
+const PATIENCE_MS = 5000; // a dead connection is soon given up for a new one
+const LONG_PATIENCE_MS = 30_000; // for the next try, where the manager proves to be only slow
 
 export const page = document.getElementById("page");
 const errands = new Map(); // by the element that each is for, and with which it ends
 let loading = new AbortController();
 let shownPath = null;
-let failures = 0;
+let patienceMs = PATIENCE_MS;
 let timer;
 
 /** Brings the page on show up to date in place. With `anew`, or for another page, it starts from nothing. */
@@ -30,18 +31,17 @@ export async function show({ anew = false } = {}) {
   try {
     const query = new URLSearchParams(location.search);
     query.set("first_look", location.pathname !== shownPath);
-    const patienceMs = PATIENCES_MS[failures % PATIENCES_MS.length];
     draw(await ask(`/pages${location.pathname}?${query}`, { signal, patienceMs }), location.pathname);
-    failures = 0;
+    if (performance.now() - began < LATE_MS) patienceMs = PATIENCE_MS;
     markFresh();
     const restMs = Math.min(SLOWEST_REFRESH_MS, Math.max(REFRESH_MS, REST_FACTOR * (performance.now() - began)));
     if (page.querySelector("[data-live]")) showIn(page.querySelector("#unfinished") ? 0 : restMs);
   } catch (error) {
     if (signal.aborted) return;
     if (error.status === 401) return signOut(error.message);
-    failures += 1;
     markStale(error.message);
-    showIn(REFRESH_MS);
+    patienceMs = !error.status && (await isReachable(signal)) ? LONG_PATIENCE_MS : PATIENCE_MS;
+    if (!signal.aborted) showIn(RETRY_MS);
   } finally {
     clearTimeout(late);
   }

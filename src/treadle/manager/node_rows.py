@@ -1,0 +1,114 @@
+"""Each node as the overview shows it: who holds its devices, which are free, and what is in the way of the rest."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from treadle.core.jobs.validation import task_size, under_queue_rules
+from treadle.manager.leader import Manager
+from treadle.model.facts import BookingFact, NodeFact
+from treadle.model.job import JobSpec
+from treadle.model.resources import CPU, MEMORY, MILLI, Resources, resource_name
+from treadle.protocol import views
+from treadle.protocol.overview import DeviceGroup, DeviceState, Holder, NodeRow
+from treadle.words.amounts import duration
+
+Verdict = tuple[DeviceState, str]  # with its note
+Claims = dict[tuple[str, ...], Verdict]  # by node, or by node, kind and id
+
+_LACKS = {CPU: "no CPUs left", MEMORY: "no memory left"}
+
+
+def node_rows(manager: Manager, user: str, nodes: Iterable[views.Node]) -> list[NodeRow]:
+    """What is free depends on the user, as nodes and bookings can be someone's own, and users take turns."""
+    claims: Claims = {}
+    kept: dict[str, Resources] = {}
+    for job, room in manager.core.kept_room(user):
+        kept[room.node] = room.size
+        for device in room.devices:
+            claims[room.node, *device] = "kept", f"kept for job {manager.jobs[job].fact.spec.shown_id}"
+    claims |= _bookings(manager, user)
+    return [_row(manager, user, node, claims, kept.get(node.name)) for node in nodes]
+
+
+def _row(manager: Manager, user: str, node: views.Node, claims: Claims, kept: Resources | None) -> NodeRow:
+    closure = _closure(manager, node, user) or claims.get((node.name,))
+    room, lacks = node.free.amounts(), _LACKS
+    if kept:
+        room = {name: max(0, value - kept.amounts().get(name, 0)) for name, value in room.items()}
+        lacks = dict.fromkeys(_LACKS, "room kept for a waiting job")
+    groups: list[DeviceGroup] = []
+    slots: dict[str, tuple[int, str]] = {}
+    free: Counter[str] = Counter()
+    last = None
+    for device in node.devices:
+        resource = resource_name(device.kind)
+        state, note = _in_use(device) or closure or claims.get((node.name, device.kind, device.id)) or ("free", "")
+        if resource not in slots:
+            slots[resource] = _slots(manager, node, room, {resource: MILLI})
+        if state == "free" and free[resource] >= slots[resource][0]:
+            state, note = "stranded", lacks[slots[resource][1]]
+        free[resource] += state == "free"
+        if (device.kind, state, device.jobs, note) != last:
+            last = (device.kind, state, device.jobs, note)
+            specs = [manager.jobs[job].fact.spec for job in dict.fromkeys(device.jobs)]
+            holders = [Holder(spec.shown_id, spec.name, spec.user) for spec in specs]
+            groups.append(DeviceGroup(device.kind, [], state, holders, note))
+        groups[-1].ids.append(device.id)
+    fitting, lack = _slots(manager, node, room, {})
+    obstacle = closure[1] if closure else "" if fitting or free.total() else lacks[lack]
+    amounts = {} if obstacle else room | {name: MILLI * count for name, count in free.items()}
+    models = ", ".join(dict.fromkeys(device.model or device.kind for device in node.devices))
+    note = "; ".join(node.notes())
+    return NodeRow(node.name, node.state, note, models, node.total, node.free, groups, Resources.of(amounts), obstacle)
+
+
+def _in_use(device: views.NodeDevice) -> Verdict | None:
+    match state := device.state():
+        case "free":
+            return None
+        case "idle":
+            return state, duration(device.idle_ms // 60_000 * 60_000)
+        case "busy":
+            return state, device.outside_user
+        case "failed":
+            return state, device.status
+    return state, ""
+
+
+def _closure(manager: Manager, node: views.Node, user: str) -> Verdict | None:
+    spec = manager.records(NodeFact)[node.name].spec
+    if node.state != "up":
+        return "closed", node.state
+    if node.only_user not in ("", user):
+        return "closed", f"only for {node.only_user}"
+    if spec.labels and spec.exclusive:
+        return "closed", f"only for the label {spec.labels[0]}"
+    return None
+
+
+def _bookings(manager: Manager, user: str) -> Claims:
+    """One that has yet to begin counts too, unless the default queue's time limit would end a job before then."""
+    claims: Claims = {}
+    default = under_queue_rules(JobSpec("", (), user=user), "root.default", manager.site.settings)
+    for fact in sorted(manager.records(BookingFact).values(), key=lambda fact: -fact.booking.start_ms):
+        booking, now_ms = fact.booking, manager.now_ms()
+        in_time = default.time_limit_ms and now_ms + default.time_limit_ms + (default.grace_ms or 0) <= booking.start_ms
+        if booking.user != user and now_ms < booking.end_ms and not in_time:
+            note = f"booked for {booking.user or 'maintenance'}"
+            if booking.start_ms > now_ms:
+                note += f" in {duration(-((now_ms - booking.start_ms) // 60_000) * 60_000)}"
+            for room in fact.rooms:
+                for device in room.devices or [()]:
+                    claims[room.node, *device] = "booked", note
+    return claims
+
+
+def _slots(manager: Manager, node: views.Node, room: dict[str, int], stated: dict[str, int]) -> tuple[int, str]:
+    """How many tasks that state only this the room's CPUs and memory would serve, and which of them ends first."""
+    size, proportional = task_size(stated, 0, manager.site.settings)
+    needs, total = size.amounts(), node.total.amounts()
+    for name in proportional:
+        needs[name] = max(total[name] * milli // (total.get(device) or milli) for device, milli in stated.items())
+    if CPU in proportional:
+        needs[CPU] = needs[CPU] // MILLI * MILLI or needs[CPU]
+    return min((max(0, room[name]) // max(1, needs[name]), name) for name in _LACKS)
