@@ -1,16 +1,29 @@
 """Makes commands start quickly. Importing is nearly all that a short command does."""
 
 import gc
+import os
 import sys
 from importlib import import_module
 from types import ModuleType
 
-# For each library, the modules that it imports and that a command seldom makes it use.
+# For each library, the modules that it imports and that we seldom make it use.
 _SELDOM_USED = {
-    "click": ("linecache", "token", "tokenize"),
-    "msgspec": ("msgspec.inspect", "msgspec.toml", "msgspec.yaml", "textwrap"),
+    "aiohttp": ("attr.validators", "calendar", "idna", "netrc"),
+    "click": ("inspect", "platform"),
+    "msgspec": ("msgspec.inspect", "msgspec.toml", "msgspec.yaml", "platform", "textwrap"),
     "pathlib": ("ipaddress", "ntpath"),
     "socket": ("array", "selectors"),
+}
+
+
+def _cleandoc(text: str) -> str:
+    return text.lstrip() if text.isprintable() else str(import_module("inspect").cleandoc(text))
+
+
+# The one function that is wanted from a large module: by click for each option's line of help, and by `uuid`.
+_SHORTCUTS: dict[str, dict[str, object]] = {
+    "inspect": {"cleandoc": _cleandoc},
+    "platform": {"system": lambda: os.uname().sysname},
 }
 
 
@@ -18,6 +31,8 @@ class _DeferredModule(ModuleType):
     """Stands in for a module, and imports it when something in it is first wanted. Python 3.15 has `lazy import`."""
 
     def __getattr__(self, name: str) -> object:
+        if shortcut := _SHORTCUTS.get(self.__name__, {}).get(name):
+            return shortcut
         self.withdraw()
         return getattr(import_module(self.__name__), name)
 

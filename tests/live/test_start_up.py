@@ -13,10 +13,11 @@ from tests.live.rig import until
 
 LIST_IMPORTS = {"PYTHONVERBOSE": "1"}
 NOT_FOR_A_REQUEST = (
-    "asyncio http.client ipaddress logging msgspec.inspect selectors subprocess tempfile textwrap typing_extensions"
+    "asyncio http.client inspect ipaddress logging msgspec.inspect platform selectors subprocess "
+    "tempfile textwrap typing_extensions"
 )
 NOT_FOR_A_FIRST_JOB = (
-    "aiosmtplib asyncssh google.protobuf jinja2 lark lxml prometheus_client psycopg rich tomlkit yaml "
+    "aiosmtplib asyncssh attr.validators google.protobuf jinja2 lark lxml prometheus_client psycopg rich tomlkit yaml "
     "treadle.replay treadle.traces treadle.whatif.load treadle.yarn.wire"
 )
 
@@ -57,6 +58,11 @@ print(type(selectors) is type(sys))
 """
     said = subprocess.check_output([sys.executable, "-c", code], text=True)
     assert said == "False True\n{'a': 1} {'type': 'integer'}\nTrue\n"
+
+
+def test_the_help_is_the_same_with_the_whole_of_click():
+    lean, whole = ("-m", "treadle"), ("-c", "from treadle.cli import main; main()")
+    assert len({subprocess.check_output([sys.executable, *start, "run", "--help"]) for start in (lean, whole)}) == 1
 
 
 def test_a_first_job_loads_nothing_that_is_seldom_used_and_nothing_twice(make_cluster, monkeypatch):

@@ -12,10 +12,10 @@ import time
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
-from importlib import import_module
 from pathlib import Path
 
 from treadle.model.errors import Refused, TreadleError
+from treadle.startup import import_leanly
 
 log = logging.getLogger("treadle")
 
@@ -57,7 +57,7 @@ def _import_aiohttp() -> None:
     """Without the system's authorities, which take a sixth of a start to load. A connection that needs them says so."""
     own = os.environ.get("SSL_CERT_FILE")
     os.environ["SSL_CERT_FILE"] = os.devnull
-    import_module("aiohttp")
+    import_leanly("aiohttp")
     os.environ.pop("SSL_CERT_FILE") if own is None else os.environ.update(SSL_CERT_FILE=own)
 
 
