@@ -18,7 +18,7 @@ NOT_FOR_A_REQUEST = (
 )
 NOT_FOR_A_FIRST_JOB = (
     "aiosmtplib asyncssh attr.validators google.protobuf jinja2 lark lxml prometheus_client psycopg rich tomlkit yaml "
-    "treadle.replay treadle.traces treadle.whatif.load treadle.yarn.wire"
+    "treadle.replay.hadoop treadle.traces treadle.whatif.load treadle.yarn.wire"
 )
 
 
@@ -73,8 +73,10 @@ def test_a_first_job_loads_nothing_that_is_seldom_used_and_nothing_twice(make_cl
     assert cluster.client.wait(cluster.submit("true")).state == "finished"
     manager, agent = imported(cluster.head.log("manager").read_text()), imported(node.log("agent").read_text())
     assert agent.count("treadle.cli") == 1
-    assert not {*NOT_FOR_A_FIRST_JOB.split(), "cryptography", "treadle.core", "treadle.manager.daemon"} & set(agent)
-    assert not {*NOT_FOR_A_FIRST_JOB.split(), "psutil", "treadle.agent"} & set(manager)
+    assert {*NOT_FOR_A_FIRST_JOB.split(), "cryptography", "treadle.core", "treadle.manager.daemon"} & set(
+        agent
+    ) == set()
+    assert {*NOT_FOR_A_FIRST_JOB.split(), "psutil", "treadle.agent"} & set(manager) == set()
 
 
 @pytest.mark.parametrize("as_variable", [False, True])

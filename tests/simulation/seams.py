@@ -209,7 +209,7 @@ def _disks(database):
 
 
 def _sockets(cluster):
-    async def listen(runner, site):
+    async def listen(runner, site, *_):
         site.host, site.address = here().name, cluster.address
 
     def unix_site(runner, path, **options):
