@@ -100,6 +100,15 @@ def test_a_users_short_job_goes_before_their_long_one(settings, order):
     assert sorted(order, key=rig.starts) == order
 
 
+def test_a_long_job_waits_two_days_at_most_behind_its_users_later_short_ones():
+    rig = lab(NODE)
+    rig.submit("first", tasks(1, ALL_GPUS), seconds=HOUR)
+    rig.submit("long", tasks(1, ALL_GPUS), time_limit_ms=DAY * SECOND)
+    rig.submit("sweep", tasks(100, ALL_GPUS), time_limit_ms=2 * HOUR * SECOND, seconds=HOUR)
+    rig.run(3 * DAY)
+    assert rig.starts("long") == [2 * DAY]
+
+
 def test_the_user_who_holds_least_goes_first_however_long_their_job():
     rig = lab(NODE)
     teach(rig, MINUTE, user="ann")

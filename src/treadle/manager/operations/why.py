@@ -13,6 +13,7 @@ from treadle.manager.identity import Caller, account, caller_named
 from treadle.manager.job import ManagedJob
 from treadle.manager.leader import Manager
 from treadle.manager.operations.dependencies import dependencies, look_up
+from treadle.manager.operations.forecasts import expected_times
 from treadle.manager.operations.history import export_history
 from treadle.manager.operations.lookup import find, with_shown_ids
 from treadle.manager.operations.registry import operation
@@ -28,7 +29,7 @@ from treadle.whatif.why.plans import Permissions
 from treadle.whatif.worker_process import WorkerCall
 from treadle.words.amounts import duration
 from treadle.words.answer import DRAFT, Answer, Waited
-from treadle.words.reasons import cause, finding, headline
+from treadle.words.reasons import cause, finding, headline, starts
 
 WHAT_IF_S = 100
 LOOK_EVERY_S = 1
@@ -109,7 +110,11 @@ async def why(manager: Manager, caller: Caller, request: Why) -> Answer:
             replace(each, job=manager.jobs[each.job].fact.spec.shown_id) for each in manager.core.idle_holders(job.id)
         ],
     )
-    return await _tried(manager, caller, begun, [], None, permissions)
+    answer = await _tried(manager, caller, begun, [], None, permissions)
+    if not answer.estimate and (start_ms := (await expected_times(manager, 0)).starts_ms.get(job.id)):
+        # The queue was too long to play in that time, and the listings' forecast may take longer.
+        return replace(answer, start_ms=start_ms, estimate=f"it {starts(max(start_ms, now_ms), now_ms)}")
+    return answer
 
 
 @operation()

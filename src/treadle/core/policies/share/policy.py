@@ -169,10 +169,7 @@ class SharePolicy(Policy):
 
     def offer(self, visitor: Visitor) -> bool:
         self.refresh()
-        if self.scales.unranked:
-            for user_line in self.scales.unranked:
-                user_line.rank()
-            self.scales.unranked.clear()
+        self.scales.rank(self._user_lines)
         return self._root.offer(visitor)
 
     def limit(self, ask: ResourceAsk, size: ResourceSum, partition: str) -> Limited | None:

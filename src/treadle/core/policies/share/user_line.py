@@ -8,10 +8,11 @@ from treadle.core.policies.share.accounts import UsageAccount
 from treadle.core.policies.share.family import Family
 from treadle.core.policies.share.ordering import Schedulable, place_of
 from treadle.core.scheduler.policy import ClusterTotals, Visitor
-from treadle.core.scheduler.records import Application, ResourceAsk
+from treadle.core.scheduler.records import NEVER, Application, ResourceAsk
 
 HOUR_MS: Final = 3_600_000
 YIELDING_MS: Final = 16 * HOUR_MS  # how long a job that needs the whole cluster for an hour lets later ones go first
+AGED_MS: Final = 48 * HOUR_MS  # after this it yields to none, however many came soon after it
 IN_VIEW: Final = 32  # so many of a user's first asks go by their predictions
 
 
@@ -24,6 +25,7 @@ class ShareMeter:
         self.by_arrival = by_arrival  # users' shares do not count, as in plain EASY
         self.by_prediction = not by_arrival
         self.unranked: dict[UserLine, None] = {}
+        self.next_aged_ms = NEVER  # no job in view becomes aged before this
 
     def share(self, account: UsageAccount) -> float:
         share = account.used.dominant_share(self.cluster.total)
@@ -31,8 +33,24 @@ class ShareMeter:
             share += account.past(self.cluster.total, self.cluster.now_ms, self.half_life_ms)
         return share
 
+    def rank(self, lines: "dict[str, list[UserLine]]") -> None:
+        """Brings the order of users' jobs up to date."""
+        if self.next_aged_ms <= self.cluster.now_ms:
+            self.next_aged_ms = NEVER
+            for user_lines in lines.values():
+                for user_line in user_lines:
+                    user_line.unrank()
+        if self.unranked:
+            for user_line in self.unranked:
+                user_line.rank()
+            self.unranked.clear()
+
     def turn_ms(self, ask: ResourceAsk) -> int:
         """Its submission, put off by the root of its work. Jobs go in order of this, so that none waits for ever."""
+        aged_ms = ask.app.submit_ms + AGED_MS
+        if aged_ms <= self.cluster.now_ms:
+            return ask.app.submit_ms
+        self.next_aged_ms = min(self.next_aged_ms, aged_ms)
         cluster_hours = ask.share_of(self.cluster.total) * float(ask.expected_span_ms()) / float(HOUR_MS)
         return ask.app.submit_ms + int(float(YIELDING_MS) * sqrt(cluster_hours))
 
