@@ -25,7 +25,8 @@ class SimulatedAgent:
         self.epoch = 0
 
     def hello(self):
-        return agent.Hello(self.spec, tuple(map(agent.Report, self.running)), "simulated", "")
+        reports = tuple(map(agent.Report, self.running))
+        return agent.Hello(self.spec, reports, "simulated", "", revision=agent.REVISION)
 
     def on_welcome(self, welcome):
         self.epoch = welcome.epoch

@@ -11,9 +11,11 @@ from pathlib import Path
 import pytest
 
 from tests.live.rig import alive, until, written
+from tests.yarn.rig import Yarn, job_of
 from treadle.manager.store import FILE, Store, backup, database_at, migrations
 from treadle.manager.store.database import StoreFailed
-from treadle.protocol.client import SumUsage
+from treadle.protocol.client import OpenSsh, Selection, SignalJob, SumUsage
+from treadle.protocol.errors import VersionSkew
 
 DUMP = Path(__file__).parents[1] / "live/stores/1.sql"
 TRAINING = "echo $$ >> pids; echo before; until [ -e go ]; do sleep 0.1; done; echo after; exit 6"
@@ -86,6 +88,37 @@ def test_tasks_run_across_an_upgrade(make_cluster, first_release, postgres):
     assert [spent.queue for spent in client.connection.call(SumUsage())] == ["root.default", "root.other"]
     assert "hunter2" not in head.treadle("jobs", "--json", 3).stdout
     assert cluster.http("/v1/describe", {}, {"Authorization": f"Bearer {ticket.partition('@')[0]}"})[0] == 200
+
+
+def test_an_old_agent_is_asked_for_nothing_that_it_lacks(make_cluster, first_release):
+    cluster = old_cluster(make_cluster, first_release, ["old"])
+    head, client = cluster.head, cluster.client
+    head.stop("manager")
+    del head.env["PYTHONPATH"]
+    cluster.start()
+    cluster.await_node("old")
+    yarn = Yarn(cluster)
+    application = yarn.submit("echo hello; sleep 600")
+    plain = head.treadle("submit", *SMALL, "--", "sleep", 600).stdout.strip()
+    until(lambda: client.logs(job_of(application)) == "hello\n")
+
+    container = application.replace("application", "container") + "_01_000001"
+    link = yarn.get(f"apps/{application}")["app"]["amContainerLogs"]
+    assert container in link and "old is too old for YARN's log files" in yarn.http("GET", link)[1]
+    for request in (SignalJob(Selection((plain,)), signal.SIGUSR1), OpenSsh(plain)):
+        with pytest.raises(VersionSkew, match="old is too old"):
+            client.connection.call(request)
+    assert head.treadle("exec", plain, "--", "echo", "inside").stdout == "inside\n"
+
+    (cluster.work / "job.sh").write_text("#!/bin/sh\n#SBATCH --mem=100M -c 1 -t 10 --signal=B:USR1@60\ntrue\n")
+    assert "too old for batch scripts" in client.wait(head.treadle("submit", "job.sh").stdout.strip()).message
+    cluster.add_node("new", resources="8G, 8 cpus")
+    moved = client.wait(head.treadle("submit", "job.sh").stdout.strip())
+    assert moved.state == "finished"
+    assert cluster.nodes["old"].log("agent").read_text().count("linked to the manager") == 2
+    for job in (plain, job_of(application)):
+        client.kill(job)
+        client.wait(job)
 
 
 def test_the_logs_of_a_job_that_the_first_release_retried_have_each_line_once(make_cluster, first_release):

@@ -112,7 +112,7 @@ class Cluster:
 
     def join(self, node):
         self.nodes[node.name] = node
-        link = self.do(self.manager.greet, agent.Hello(node, (), "pretend", node.name), "")
+        link = self.do(self.manager.greet, agent.Hello(node, (), "pretend", node.name, revision=agent.REVISION), "")
         link.send = lambda message: isinstance(message, agent.Rescan) and link.answered(agent.Done(message.call))
         self.links[node.name] = link
 

@@ -159,6 +159,7 @@ class NodeAgent:
             host.boot_id(),
             time.time_ns() // 10**6,
             tuple(step for container in self.containers.values() for step in container.ended_steps),
+            agent.REVISION,
         )
 
     def _on_machine_change(self) -> None:

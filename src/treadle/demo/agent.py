@@ -70,7 +70,7 @@ class FakeTask:
 
 
 def hello(node: NodeSpec) -> agent.Hello:
-    return agent.Hello(node, (), isolation="pretend", address=node.name)
+    return agent.Hello(node, (), isolation="pretend", address=node.name, revision=agent.REVISION)
 
 
 class FakeAgent:

@@ -89,7 +89,7 @@ class Agents:
         """Takes the full report of an agent that has passed `check`."""
         state, node = self._state, hello.node.name
         self._forget(node)
-        link = Link(node)
+        link = Link(node, hello.revision)
         link.containers = {report.attempt for report in hello.containers if not report.exit}
         link.problems = hello.problems
         self._registered[node] = (link, hello)

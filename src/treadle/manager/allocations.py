@@ -5,6 +5,7 @@ import shlex
 import signal
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 
 from msgspec.structs import replace
@@ -25,7 +26,7 @@ from treadle.model.facts import EndCause, StopCause
 from treadle.model.resources import GPU, resource_name
 from treadle.protocol import agent
 from treadle.protocol.agent import Attempt, Exit, Message, Report
-from treadle.protocol.errors import Unavailable
+from treadle.protocol.errors import Unavailable, VersionSkew
 from treadle.protocol.program import Window
 from treadle.words.stops import STOPPED, WARNED
 
@@ -199,7 +200,8 @@ class Allocations:
                     try:
                         link.send(launch)
                     except Refused as error:
-                        state.apply(*self.end(allocation, Exit(None, f"could not start: {error}")))
+                        cause: EndCause = "not_started" if isinstance(error, VersionSkew) else "exited"
+                        state.apply(*self.end(allocation, Exit(None, f"could not start: {error}", cause)))
                     else:
                         link.containers.add(allocation.attempt)
             job.announce()
@@ -221,7 +223,8 @@ class Allocations:
     def send(self, node: str, messages: Iterable[Message]) -> None:
         if link := self._links.get(node):
             for message in messages:
-                link.send(message)
+                with suppress(VersionSkew):  # the order to kill a step that such an agent never started
+                    link.send(message)
 
     def is_in_reach(self, allocation: Allocation) -> bool:
         """Whether its node is connected, and has heard of it."""

@@ -8,9 +8,10 @@ from itertools import count
 
 from msgspec import Raw
 
+from treadle.manager.revisions import beyond
 from treadle.model.errors import Refused
 from treadle.protocol.agent import LARGEST_FRAME_BYTES, Answer, Attempt, Call, Done, Message, Rescan, encode
-from treadle.protocol.errors import Unavailable
+from treadle.protocol.errors import Unavailable, VersionSkew
 
 FRAME_BYTES = 2**20  # at which a frame is full
 LARGEST_MESSAGE_BYTES = LARGEST_FRAME_BYTES // 2
@@ -19,8 +20,9 @@ LARGEST_MESSAGE_BYTES = LARGEST_FRAME_BYTES // 2
 class Link:
     """Queues messages for one agent, and matches its answers to calls."""
 
-    def __init__(self, node: str) -> None:
+    def __init__(self, node: str, revision: int) -> None:
         self.node = node
+        self._revision = revision
         self.heard = time.monotonic()
         self.containers: set[Attempt] = set()  # unfinished, that the agent has or has been sent
         self.problems: tuple[str, ...] = ()  # of its device plugins
@@ -31,8 +33,13 @@ class Link:
         self._calls: dict[int, asyncio.Future[Answer]] = {}
         self._numbers = count(1)
 
+    def require_understood(self, message: Message) -> None:
+        if lacking := beyond(self._revision, message):
+            raise VersionSkew(f"the agent on {self.node} is too old for {lacking}; an admin must upgrade it")
+
     def send(self, message: Message) -> None:
-        """Refuses a message that the agent would hang up on."""
+        """Refuses a message that the agent would hang up on, or misread."""
+        self.require_understood(message)
         if len(encoded := encode(message)) > LARGEST_MESSAGE_BYTES:
             raise Refused(f"its command, variables and paths take over {LARGEST_MESSAGE_BYTES >> 20} MiB")
         self._outbox.append(Raw(encoded))

@@ -15,6 +15,7 @@ from treadle.model.runtime import VolumeMount
 from treadle.protocol.program import Program, SignalTarget, Usage, Window
 
 LINK_PATH = "/v1/link"
+REVISION = 1  # grows when an agent learns something that the manager must not ask of an earlier one
 LARGEST_FRAME_BYTES = 64 * 2**20
 LARGEST_READ_BYTES = 256 * 2**10
 LOG_FOLDER = "logs"  # in the work folder of a task that has one
@@ -125,6 +126,7 @@ class Hello(Message, frozen=True):
     boot: str = ""  # the same for all that share a kernel, and so a clock
     wall_ms: int = 0  # the time by that clock
     ended_steps: tuple[StepEnded, ...] = ()  # in those containers
+    revision: int = 0
 
 
 class NodeChanged(Message, frozen=True):

@@ -55,5 +55,6 @@ def _signal_orders(
             continue
         if not manager.allocations.is_in_reach(allocation):
             raise Refused(f"job {job.id} cannot be signalled just now: it is out of reach on {allocation.node}")
+        manager.agents.links[allocation.node].require_understood(order)
         orders.append((allocation.node, order))
     return orders

@@ -13,7 +13,7 @@ from treadle.manager.api import Allocation, Caller, ManagedJob, ManagerApi
 from treadle.model.errors import Refused, TreadleError
 from treadle.model.job import MASTER
 from treadle.protocol.agent import LogFile
-from treadle.protocol.errors import NotFound, Unavailable
+from treadle.protocol.errors import NotFound, Unavailable, VersionSkew
 from treadle.yarn.manager.application import FIRST_CONTAINER
 from treadle.yarn.wire.ids import ApplicationId, AttemptId, ContainerId, NodeId
 from treadle.yarn.wire.tfile import LARGEST_PART_BYTES, length_of
@@ -70,7 +70,7 @@ async def logs_of(manager: ManagerApi, allocation: Allocation) -> dict[str, Cont
     try:
         files = await manager.list_logs(allocation)
     except (Refused, Unavailable) as error:
-        if isinstance(error, Refused) and allocation.exit_code is None:
+        if not isinstance(error, Unavailable | VersionSkew) and allocation.exit_code is None:
             return {}
         return {"missing": ContainerLog([f"[treadle: {error}]\n".encode()], allocation.start_ms)}
     in_folder = {file.name for file in files if file.in_folder}
