@@ -22,10 +22,11 @@ def cluster(settings):
     return Rig(settings, *(node(name, "64G, 8 cpus, 2 gpus") for name in "uvwxyz"))
 
 
-def masters_started(rig, queue, count, master="1G, 1 cpu"):
-    names = [f"{queue}{number}" for number in range(count)]
+def masters_started(rig, queue, count, master="1G, 1 cpu", user=""):
+    """Without a user, each is of its own."""
+    names, size = [f"{user}{queue}{number}" for number in range(count)], parse_resources(master)
     for name in names:
-        rig.submit(name, tasks(delay_ms=10**9), queue=queue, master=parse_resources(master), rebuild=name == names[-1])
+        rig.submit(name, tasks(delay_ms=10**9), queue=queue, user=user or name, master=size, rebuild=name == names[-1])
     return sum((name, MASTER) in rig.running for name in names)
 
 
@@ -36,6 +37,14 @@ def test_a_queue_borrows_for_masters_only_while_all_stay_within_the_share():
         rig.core.why("a11")
     )
     assert masters_started(cluster(settings_of(BY_MEMORY)), "a", 30) == 24
+
+
+@pytest.mark.parametrize(("factor", "each"), [(1, 6), (0.5, 3), (-1, 6)])
+def test_one_user_leaves_room_for_the_masters_of_another(factor, each):
+    rig = cluster(settings_of(BY_MEMORY | {f"{CAPACITY}root.a.user-limit-factor": factor}))
+    assert [masters_started(rig, "a", 25, user=user) for user in ("u", "v")] == [each, each]
+    key, most = f"{CAPACITY}maximum-am-resource-percent", each * 1000
+    assert Limited("user's masters", "u", key, "cpu", most, 1000, most) in rig.core.why("ua24")
 
 
 def test_a_queues_maximum_bounds_its_masters():

@@ -160,11 +160,15 @@ class LeafQueue(CapacityQueueState):
         return self.calculator.scale_up(base, account.configured.master_share)
 
     def user_masters_limit(self, account: PartitionAccount, user: User, users: int) -> Vector:
+        return self.calculator.scale_up(account.guarantee, self.user_masters_part(account, user, users))
+
+    def user_masters_part(self, account: PartitionAccount, user: User, users: int) -> float:
+        """Of the queue's guarantee."""
         part = account.configured.master_share
-        if self.user_factor != -1:
-            each = max(f32(self.user_percent / 100), f32(1 / max(users, 1)))
-            part = f32(f32(part * min(f32(each * user.weight), 1.0)) * self.user_factor)
-        return self.calculator.scale_up(account.guarantee, part)
+        if self.user_factor == -1:
+            return part
+        each = max(f32(self.user_percent / 100), f32(1 / max(users, 1)))
+        return f32(f32(part * min(f32(each * user.weight), 1.0)) * self.user_factor)
 
 
 def total_weight(users: list[User]) -> float:

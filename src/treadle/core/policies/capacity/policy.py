@@ -233,7 +233,11 @@ class CapacityPolicy(Policy):
             return limited
         key, whole_mib = leaf.key("maximum-am-resource-percent"), max(account.whole.memory, 1)
         guarantee, maximum = account.guarantee.memory / whole_mib, account.maximum.memory / whole_mib
-        return self.uncounted.limit(ask, partition, key, account.configured.master_share, guarantee, maximum)
+        limited = self.uncounted.limit(ask, partition, key, account.configured.master_share, guarantee, maximum)
+        if limited is not None:
+            return limited
+        part = leaf.user_masters_part(account, job.owner, len(leaf.asking_jobs))
+        return self.uncounted.user_limit(ask, partition, key, guarantee * part)
 
     def _competes(self, user: User, leaf: LeafQueue) -> bool:
         """Nothing is kept for a user who holds nothing and whose first job may not start."""
