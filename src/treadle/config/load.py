@@ -40,6 +40,11 @@ def for_daemon(settings: Settings) -> Settings:
     return settings
 
 
+def missing_services(settings: Settings) -> list[str]:
+    """A warning for each auxiliary service that YARN's nodes had, and this one does not."""
+    return [warning for name, warning in settings.yarn_services.items() if name not in settings.node.aux_services]
+
+
 def without_access_lists(snapshot: Snapshot) -> Snapshot:
     """The snapshot for a user who is no admin: without access lists, projects' members and users' groups."""
 

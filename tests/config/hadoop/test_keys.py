@@ -99,6 +99,26 @@ def test_only_the_shuffle_is_built_in(load, names, verdict):
     assert key.verdict == verdict
 
 
+def test_check_says_what_to_write_for_each_listed_service_until_it_is_written(load, tmp_path):
+    def warnings():
+        found = json.loads(CliRunner().invoke(treadle, ["check", str(tmp_path), "--json"]).stdout)["warnings"]
+        return [each for each in found if "aux-services" in each]
+
+    site = {f"{N}aux-services": "mapreduce_shuffle, spark2_shuffle,\n tez_shuffle", "spark.shuffle.service.port": 7447}
+    load(site)
+    spark, tez = warnings()
+    assert "line 2" in spark and "tez.am.shuffle.auxiliary-service.id" in tez
+    (tmp_path / "treadle.toml").write_text("[node.aux_services]\n" + spark.rpartition(": ")[2])
+    assert "port=7447 org.apache.spark" in load(site).node.aux_services["spark2_shuffle"][2]
+    assert warnings() == [tez]
+    assert "cannot host it" in load(site | {"spark.authenticate": "TRUE"}).yarn_services["spark2_shuffle"]
+
+
+def test_check_warns_of_a_list_of_hosts_that_a_manager_would_refuse(load, tmp_path):
+    load({"yarn.resourcemanager.nodes.exclude-path": "yarn.exclude"})
+    assert "yarn.exclude: the settings name this list" in CliRunner().invoke(treadle, ["check", str(tmp_path)]).stderr
+
+
 def test_what_replaces_a_key_exists():
     known = {name for name, _ in every_key()} | {f"treadle yarn enable {each.opts[0]}" for each in enable.params}
     assert {*verdicts._REPLACED} - known == {"treadle web", "yarn rmadmin -refreshNodes -g SECONDS"}
@@ -109,6 +129,7 @@ def test_what_replaces_a_key_exists():
     [
         ("hadoop.security.authentication", " Kerberos ", "SIMPLE"),
         ("hadoop.rpc.protection", "integrity,privacy", "privacy, authentication"),
+        ("mapreduce.shuffle.ssl.enabled", "true", "false"),
         ("yarn.webapp.filter-entity-list-by-user", "true", "false"),
         (f"{N}runtime.linux.sandbox-mode", "enforcing", "disabled"),
         (f"{N}resource.memory-mb", "0", "1024"),

@@ -20,7 +20,7 @@ from treadle.client import Client, private
 from treadle.client.connection import ManagerConnection
 from treadle.client.durable import NODE_TICKET, STORE, mark_cluster, protected, relink
 from treadle.client.homes import claim_home, find_home, in_cluster, own_home, settings_files
-from treadle.config.load import for_daemon, load_settings
+from treadle.config.load import for_daemon, load_settings, missing_services
 from treadle.manager.certificate import self_signed
 from treadle.model.errors import Refused
 from treadle.model.facts import ENDED
@@ -95,7 +95,7 @@ def agent(ticket: str | None, join_only: bool, conf: Paths, overrides: tuple[str
         options = {"--conf": conf, "--set": overrides, "--groups": [groups] if groups else []}
         os.environ.pop("TREADLE_JOIN", None)
         forget_secret(ticket, ["agent", *(f"{flag}={value}" for flag in options for value in options[flag])])
-    for warning in settings.warnings:
+    for warning in (*settings.warnings, *missing_services(settings)):
         warn(warning)
 
     def check() -> None:

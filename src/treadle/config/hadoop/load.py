@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from treadle.config.files import COMMAND_LINE, refusal
+from treadle.config.hadoop.aux_services import advise_on_services
 from treadle.config.hadoop.files import CAPACITY_FILE, FAIR_FILE, HadoopFiles
 from treadle.config.hadoop.overrides import ALLOCATION_KEY, override_element
 from treadle.config.hadoop.properties import Properties
@@ -51,6 +52,7 @@ def read_hadoop(hadoop_files: HadoopFiles | None, overrides: dict[str, str]) -> 
     return replace(
         settings,
         yarn_keys=judge_keys(properties, read, unsafe),
+        yarn_services=advise_on_services(properties),
         origins=properties.origins,
         warnings=tuple(dict.fromkeys(properties.warnings)),
         approximations=tuple(f"YARN mode is not exact: {each}" for each in dict.fromkeys(properties.approximations)),

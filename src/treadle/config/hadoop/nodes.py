@@ -84,7 +84,7 @@ def _labels(properties: Properties) -> tuple[str, ...]:
 
 
 def _allowed_gpus(properties: Properties) -> tuple[int, ...] | None:
-    if properties.trimmed(_ALLOWED_GPUS, "auto") == "auto":
+    if properties.trimmed(_ALLOWED_GPUS, "auto").lower() == "auto":
         return None
     minors = []
     for entry in properties.names(_ALLOWED_GPUS):

@@ -23,6 +23,7 @@ _UNSAFE = {
     "hadoop.security.authorization": ("false", "Treadle does not read hadoop-policy.xml"),
     "hadoop.rpc.protection": (r"(.*,)?\s*authentication\s*(,.*)?", _NO_ENCRYPTION),
     "yarn.http.policy": ("http_only|http_and_https", _NO_ENCRYPTION),
+    "mapreduce.shuffle.ssl.enabled": ("false", "Treadle does not encrypt MapReduce's shuffle"),
     "yarn.intermediate-data-encryption.enable": ("false", "Treadle does not encrypt what containers write"),
     "yarn.authorization-provider": (r".*\.ConfiguredYarnAuthorizer", "Treadle has only the queues' own access lists"),
     "yarn.webapp.filter-entity-list-by-user": ("false", _NO_HIDING),
@@ -51,7 +52,8 @@ _HONOURED = {
 # Patterns of KEY=VALUE that ask for what Treadle always does.
 _BUILT_IN = {
     "MapReduce's shuffle is built in": (
-        r"nm\.aux-services=(mapreduce_shuffle)?,? | nm\.aux-services\.mapreduce[._]shuffle\.class=.*\.ShuffleHandler"
+        r"nm\.aux-services=(mapreduce[._]shuffle|[,\s])*"
+        r"| nm\.aux-services\.mapreduce[._]shuffle\.class=.*\.ShuffleHandler"
     ),
     "yarn logs reads ended applications' logs from their nodes": r"yarn\.log-aggregation-enable=.*",
 }

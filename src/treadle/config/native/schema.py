@@ -28,7 +28,7 @@ from treadle.model.units import (
 
 # Never in treadle.toml.
 _DERIVED = (
-    *("yarn", "capacity", "fair", "yarn_clients", "yarn_keys"),
+    *("yarn", "capacity", "fair", "yarn_clients", "yarn_keys", "yarn_services"),
     *("hosts", "source", "origins", "warnings", "approximations"),
 )
 Section = TypeVar("Section", bound=msgspec.Struct)

@@ -59,6 +59,7 @@ class Settings(Struct, frozen=True):
     fair: FairSettings | None = None
     yarn_clients: dict[str, str] = {}  # properties that no daemon reads, for the yarn-site.xml that clients are given
     yarn_keys: tuple[YarnKey, ...] = ()
+    yarn_services: dict[str, str] = {}  # the auxiliary ones that are listed, each with a warning for if it is missing
 
     hosts: HostLists = field(default_factory=HostLists)  # only a manager's settings have them
     source: SettingsSource = field(default_factory=SettingsSource)

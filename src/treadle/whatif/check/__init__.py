@@ -3,7 +3,9 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from treadle.model.errors import Refused
+from treadle.config.hosts import with_host_lists
+from treadle.config.load import missing_services
+from treadle.model.errors import InputError, Refused
 from treadle.model.nodes import NodeSpec
 from treadle.model.reasons import JOBS, Limited
 from treadle.model.resources import CPU, GPU, MEMORY, MILLI, Resources
@@ -40,10 +42,19 @@ def check_settings(settings: Settings, nodes: Sequence[NodeSpec] = ()) -> Findin
         containers=_container_sizes(simulation) if simulation.is_hadoops else None,
         queues=rooms,
         traps=gathered(traps, settings),
-        warnings=settings.warnings,
+        warnings=(*settings.warnings, *missing_services(settings), *_faults_of_host_lists(settings)),
         approximations=settings.approximations,
         keys=settings.yarn_keys,
     )
+
+
+def _faults_of_host_lists(settings: Settings) -> list[str]:
+    """Only a warning, as this may not be the manager's machine."""
+    try:
+        with_host_lists(settings)
+    except InputError as error:
+        return [f"{error} (a manager on this machine would not start)"]
+    return []
 
 
 def _assumed(settings: Settings) -> Simulation:
