@@ -29,7 +29,8 @@ def own_folder(parent: str, settings: NodeSettings, home: Path, setting: str) ->
             trusted = status.st_uid == os.geteuid() or (each != folder and status.st_uid < FIRST_USER_ID)
             open_to_all = status.st_mode & stat.S_IWOTH and not status.st_mode & stat.S_ISVTX
             if not stat.S_ISDIR(status.st_mode) or not trusted or open_to_all:
-                raise InputError(f"{each} must be a folder that no ordinary user owns or can change", place=setting)
+                cause = f"{each} must be a folder that no ordinary user owns or can change"
+                raise InputError(f"{cause}; make it root's, with mode 755, or name another", place=setting)
     except OSError as error:
         raise InputError(f"{error.filename}: {error.strerror}", place=setting) from None
     return folder

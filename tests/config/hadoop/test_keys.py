@@ -72,6 +72,8 @@ def test_folders(load):
     assert (node.local_dirs, node.logs.folder) == (("/a/yarn", "/b/yarn"), "/a/logs")
     node = load({f"{N}local-dirs": "${hadoop.tmp.dir}/nm-local-dir", f"{N}log-dirs": "${yarn.log.dir}/userlogs"}).node
     assert (node.local_dirs, node.logs.folder) == ((), "")
+    warnings = load({f"{N}local-dirs": "/a,${disk2}/yarn,$HOME/yarn"}).warnings
+    assert sum("local-dirs: an agent cannot use $" in each for each in warnings) == 2
 
 
 def test_check_lists_every_key(load, tmp_path):

@@ -67,7 +67,11 @@ def _path(text: str) -> str:
 
 def _folders(properties: Properties, ending: str) -> tuple[str, ...]:
     """Hadoop's defaults begin with variables that only its own scripts set. Those stand for ours."""
-    return tuple(_path(each) for each in properties.names(NODE + ending) if not each.startswith(_DEFAULT_FOLDERS))
+    folders = tuple(_path(each) for each in properties.names(NODE + ending) if not each.startswith(_DEFAULT_FOLDERS))
+    for folder in folders:
+        if not folder.startswith("/") or "${" in folder:
+            properties.warn(NODE + ending, f"an agent cannot use {folder}; write a whole path, or set its variable")
+    return folders
 
 
 def _host_file(properties: Properties, which: str) -> str:
