@@ -1,19 +1,22 @@
 """Each node as the overview shows it: who holds its devices, which are free, and what is in the way of the rest."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import cache, partial
 
 from treadle.core.jobs.validation import task_size, under_queue_rules
 from treadle.manager.leader import Manager
 from treadle.model.facts import BookingFact, NodeFact
 from treadle.model.job import JobSpec
 from treadle.model.resources import CPU, MEMORY, MILLI, Resources, resource_name
+from treadle.model.settings import Settings
 from treadle.protocol import views
 from treadle.protocol.overview import DeviceGroup, DeviceState, Holder, NodeRow
 from treadle.words.amounts import duration
 
 Verdict = tuple[DeviceState, str]  # with its note
 Claims = dict[tuple[str, ...], Verdict]  # by node, or by node, kind and id
+Needs = Callable[[Resources, str], dict[str, int]]
 
 _LACKS = {CPU: "no CPUs left", MEMORY: "no memory left"}
 
@@ -27,10 +30,13 @@ def node_rows(manager: Manager, user: str, nodes: Iterable[views.Node]) -> list[
         for device in room.devices:
             claims[room.node, *device] = "kept", f"kept for job {manager.jobs[job].fact.spec.shown_id}"
     claims |= _bookings(manager, user)
-    return [_row(manager, user, node, claims, kept.get(node.name)) for node in nodes]
+    needs = cache(partial(_default_needs, manager.site.settings))
+    return [_row(manager, user, node, claims, kept.get(node.name), needs) for node in nodes]
 
 
-def _row(manager: Manager, user: str, node: views.Node, claims: Claims, kept: Resources | None) -> NodeRow:
+def _row(
+    manager: Manager, user: str, node: views.Node, claims: Claims, kept: Resources | None, needs: Needs
+) -> NodeRow:
     closure = _closure(manager, node, user) or claims.get((node.name,))
     room, lacks = node.free.amounts(), _LACKS
     if kept:
@@ -43,8 +49,8 @@ def _row(manager: Manager, user: str, node: views.Node, claims: Claims, kept: Re
     for device in node.devices:
         resource = resource_name(device.kind)
         state, note = _in_use(device) or closure or claims.get((node.name, device.kind, device.id)) or ("free", "")
-        if resource not in slots:
-            slots[resource] = _slots(manager, node, room, {resource: MILLI})
+        if state == "free" and resource not in slots:
+            slots[resource] = _slots(room, needs(node.total, resource))
         if state == "free" and free[resource] >= slots[resource][0]:
             state, note = "stranded", lacks[slots[resource][1]]
         free[resource] += state == "free"
@@ -54,7 +60,7 @@ def _row(manager: Manager, user: str, node: views.Node, claims: Claims, kept: Re
             holders = [Holder(spec.shown_id, spec.name, spec.user) for spec in specs]
             groups.append(DeviceGroup(device.kind, [], state, holders, note))
         groups[-1].ids.append(device.id)
-    fitting, lack = _slots(manager, node, room, {})
+    fitting, lack = _slots(room, needs(node.total, ""))
     obstacle = closure[1] if closure else "" if fitting or free.total() else lacks[lack]
     amounts = {} if obstacle else room | {name: MILLI * count for name, count in free.items()}
     models = ", ".join(dict.fromkeys(device.model or device.kind for device in node.devices))
@@ -103,12 +109,17 @@ def _bookings(manager: Manager, user: str) -> Claims:
     return claims
 
 
-def _slots(manager: Manager, node: views.Node, room: dict[str, int], stated: dict[str, int]) -> tuple[int, str]:
-    """How many tasks that state only this the room's CPUs and memory would serve, and which of them ends first."""
-    size, proportional = task_size(stated, 0, manager.site.settings)
-    needs, total = size.amounts(), node.total.amounts()
+def _default_needs(settings: Settings, total: Resources, device: str) -> dict[str, int]:
+    """What a task that asks for one such device, or with "" for nothing, would take on a node of this size."""
+    size, proportional = task_size({device: MILLI} if device else {}, 0, settings)
+    needs, amounts = size.amounts(), total.amounts()
     for name in proportional:
-        needs[name] = max(total[name] * milli // (total.get(device) or milli) for device, milli in stated.items())
+        needs[name] = amounts[name] * MILLI // (amounts.get(device) or MILLI)
     if CPU in proportional:
         needs[CPU] = needs[CPU] // MILLI * MILLI or needs[CPU]
+    return needs
+
+
+def _slots(room: dict[str, int], needs: dict[str, int]) -> tuple[int, str]:
+    """How many such tasks the room's CPUs and memory would serve, and which of the two runs out first."""
     return min((max(0, room[name]) // max(1, needs[name]), name) for name in _LACKS)
