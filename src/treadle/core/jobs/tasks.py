@@ -141,8 +141,9 @@ class TaskGroup:
                 offsets.sort(reverse=True)
 
     def point_to_next(self) -> None:
-        if self._places and self.has_line():
-            self.request.preferred = self._places[self._earliest]
+        """With only retries waiting it prefers no place, whichever task was the last in line."""
+        if self._places:
+            self.request.preferred = self._places[self._earliest] if self.has_line() else None
 
     def _earliest_near(self, key: str, otherwise: int) -> int:
         if not self._near:
