@@ -112,6 +112,8 @@ def test_an_old_agent_is_asked_for_nothing_that_it_lacks(make_cluster, first_rel
 
     (cluster.work / "job.sh").write_text("#!/bin/sh\n#SBATCH --mem=100M -c 1 -t 10 --signal=B:USR1@60\ntrue\n")
     assert "too old for batch scripts" in client.wait(head.treadle("submit", "job.sh").stdout.strip()).message
+    in_image = {"YARN_CONTAINER_RUNTIME_TYPE": "docker", "YARN_CONTAINER_RUNTIME_DOCKER_IMAGE": "debian"}
+    assert "too old for YARN's images" in yarn.run("true", env=in_image)[0].message
     cluster.add_node("new", resources="8G, 8 cpus")
     moved = client.wait(head.treadle("submit", "job.sh").stdout.strip())
     assert moved.state == "finished"

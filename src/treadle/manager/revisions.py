@@ -14,6 +14,8 @@ def beyond(revision: int, message: agent.Message) -> str:
     match message:
         case agent.Launch() if message.extension not in ("", "yarn") or message.program.warn_target != "program":
             return "batch scripts"
+        case agent.Launch(extension="yarn") if message.program.image:
+            return "YARN's images"
         case agent.StartStep(parallel=True):
             return "parallel steps"
         case agent.StartStep(ssh=True):

@@ -29,6 +29,11 @@ class DockerRequest(NamedTuple):
     file_mounts: dict[str, str]  # by their paths in the image, the names of localized files
 
 
+def image_of(env: Mapping[str, str]) -> str:
+    """Empty for a container that runs on the host."""
+    return env.get(f"{_PREFIX}IMAGE", "").strip() if env.get(_TYPE, "").strip().lower() == "docker" else ""
+
+
 def docker_request(env: Mapping[str, str], links: Collection[str]) -> DockerRequest | None:
     """None for a container that runs on the host. `links` are the names of its files."""
     runtime = env.get(_TYPE, "").strip().lower()

@@ -90,6 +90,7 @@ def test_check_lists_every_key(load, tmp_path):
         f"{CAPACITY}root.a.stat unsupported is not a setting; did you mean {CAPACITY}root.a.state?",
         "yarn.http.policy unsupported (unsafe) Treadle does not encrypt YARN's protocols",
     ]
+    assert printed.stdout.startswith("Valid for replay only.")
     assert (printed.exit_code, "so no manager or agent starts" in printed.stderr) == (0, True)
     assert [each["key"] for each in json.loads(as_json.stdout)["keys"]] == [*site, "yarn.http.policy"]
     assert "secret" not in as_json.stdout

@@ -49,7 +49,8 @@ def check(
 def _print(findings: Findings) -> None:
     cluster = f"{counted(findings.nodes, 'node')} with {_size(findings.total)} in all"
     note = " (assumed; give yours with --nodes)" if findings.nodes_assumed else ""
-    click.echo(f"Valid. The {findings.policy} policy, on {cluster}{note}.")
+    verdict = "Valid for replay only" if any(key.unsafe for key in findings.keys) else "Valid"
+    click.echo(f"{verdict}. The {findings.policy} policy, on {cluster}{note}.")
     if sizes := findings.containers:
         smallest, step, largest = map(_size, (sizes.smallest, sizes.step, sizes.largest))
         click.echo(f"Containers: at least {smallest}; at most {largest}; rounded up in steps of {step}.")

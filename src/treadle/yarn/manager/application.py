@@ -3,7 +3,7 @@
 import base64
 import math
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 
 from msgspec import msgpack
@@ -12,6 +12,7 @@ from treadle.manager.api import Allocation, MainStep, ManagedJob
 from treadle.model.facts import StopCause
 from treadle.model.job import MASTER, Tasks
 from treadle.protocol.program import Program
+from treadle.yarn.docker import image_of
 from treadle.yarn.manager.identity import Tokens
 from treadle.yarn.manager.nodes import YarnNodes
 from treadle.yarn.manager.records import ApplicationRecord, AskRecord
@@ -128,6 +129,7 @@ def main_step(
     context: ContainerLaunchContext,
     hosts: YarnNodes,
     tokens: Tokens,
+    admins_env: Mapping[str, str],
 ) -> MainStep:
     fact, container, node = application.job.fact, application.container_id(allocation), hosts.id_of(allocation.node)
     held, secrets = read_credentials(context.credentials)
@@ -163,7 +165,8 @@ def main_step(
         _relaunch(context.retry),
         tuple(name for name in context.services if name != SHUFFLE),
     )
-    return MainStep(Program((str(container),), cwd=""), env, msgpack.encode(setup))
+    program = Program((str(container),), cwd="", image=image_of({**admins_env, **context.env}))
+    return MainStep(program, env, msgpack.encode(setup))
 
 
 def _relaunch(retry: ContainerRetryContext | None) -> Relaunch | None:

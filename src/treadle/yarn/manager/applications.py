@@ -1,7 +1,7 @@
 """The life of applications: their ids, their start, their containers' launches, and their end."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -31,7 +31,11 @@ MOST_ENDED = 1000
 class Applications:
     """Every application, live or ended, and the ids that have been issued for new ones."""
 
-    def __init__(self, manager: ManagerApi, hosts: YarnNodes, tokens: Tokens, cluster: int) -> None:
+    def __init__(
+        self, manager: ManagerApi, hosts: YarnNodes, tokens: Tokens, cluster: int, env: Callable[[], Mapping[str, str]]
+    ) -> None:
+        """`env` gives the variables that the admin has set for every container."""
+        self._env = env
         self._manager = manager
         self._hosts = hosts
         self._tokens = tokens
@@ -72,8 +76,8 @@ class Applications:
         self._issued_ids.put(job, IssuedId(caller.user, manager.now_ms()))
         return self.id_of(job)
 
-    def submit(self, caller: Caller, submission: ApplicationSubmissionContext, env: Mapping[str, str]) -> None:
-        """Sending one twice does no harm. `env` is what the admin gives every container."""
+    def submit(self, caller: Caller, submission: ApplicationSubmissionContext) -> None:
+        """Sending one twice does no harm."""
         manager, job_id = self._manager, str(submission.id.number)
         issued = self._issued_ids.get(job_id) if submission.id.cluster == self._cluster else None
         if not issued or issued.user != caller.user:
@@ -84,7 +88,7 @@ class Applications:
         spec = job_spec(manager, caller, submission)
         for label in (spec.label, spec.master_label):
             self._hosts.check_label(label)
-        check_context(submission.master, env, self._hosts.aux_services())
+        check_context(submission.master, self._env(), self._hosts.aux_services())
         request = Submit(Program(("yarn",)), name=spec.name, queue=spec.queue, priority=spec.priority)
         self._contexts.put(f"{job_id}/{MASTER}", submission.master)
         try:
@@ -117,7 +121,8 @@ class Applications:
         """A container is told its node's ports, so it waits until the node has said what they are."""
         context = self._contexts.get(_key(allocation))
         if context and self._hosts.ports.get(allocation.node) and not application.job.main_step(allocation):
-            self._manager.launch(allocation, main_step(application, allocation, context, self._hosts, self._tokens))
+            main = main_step(application, allocation, context, self._hosts, self._tokens, self._env())
+            self._manager.launch(allocation, main)
             if allocation.attempt.task != MASTER:
                 self._contexts.drop(_key(allocation))
 

@@ -47,7 +47,7 @@ def new_application(rm: ResourceManager, caller: Caller, request: Proto) -> Pair
 
 @client("submitApplication")
 def submit(rm: ResourceManager, caller: Caller, request: One[ApplicationSubmissionContext]) -> None:
-    rm.applications.submit(caller, request.value, rm.options.env)
+    rm.applications.submit(caller, request.value)
 
 
 @client("getApplicationReport")

@@ -46,7 +46,9 @@ class ResourceManager:
         self.sizes = ResourceConverter(manager)
         self.hosts = YarnNodes(manager)
         self.decommissioner = Decommissioner(manager)
-        self.applications = Applications(manager, self.hosts, self.tokens, self.options.cluster)
+        self.applications = Applications(
+            manager, self.hosts, self.tokens, self.options.cluster, lambda: self.options.env
+        )
         self.aggregation = AggregationFolder(manager, self.applications, self.hosts)
 
     def set_options(self, options: YarnOptions) -> None:

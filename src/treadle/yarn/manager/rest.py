@@ -264,7 +264,7 @@ def new_application(call: RestRequest) -> Json:
 @route("POST", "apps")
 async def submit(call: RestRequest) -> web.Response:
     submission = (await call.body(SubmissionForm)).submission()
-    call.rm.applications.submit(call.caller, submission, call.rm.options.env)
+    call.rm.applications.submit(call.caller, submission)
     return web.Response(
         status=202,
         content_type="application/json",
