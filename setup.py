@@ -22,6 +22,8 @@ def extensions():
     modules = mypycify([*options, *sources], opt_level="2", debug_level="0", group_name="treadle.compiled")
     for module in modules:
         module.optional = True
+        if sys.platform == "linux":  # or else each call within the library goes through a table, and none is inlined
+            module.extra_compile_args.append("-fno-semantic-interposition")
     return modules
 
 
