@@ -114,8 +114,9 @@ class NativeReplay:
         if self._events:
             return self.now_ms
         wake_ms = self.core.wake_ms()
-        next_ms = min(self._submit_ms, self._pauses.next_ms, self._moments[0] if self._moments else NEVER)
-        next_ms = min(next_ms, self._idle_spans.next_ms, self._given_up[0][0] if self._given_up else NEVER)
+        # Compiled, `min` is quick only with two arguments.
+        next_ms = min(min(self._submit_ms, self._pauses.next_ms), self._moments[0] if self._moments else NEVER)
+        next_ms = min(min(next_ms, self._idle_spans.next_ms), self._given_up[0][0] if self._given_up else NEVER)
         return next_ms if wake_ms is None else min(next_ms, wake_ms)
 
     def run(self, until_ms: int = NEVER - 1) -> None:

@@ -47,6 +47,8 @@ class Need:
         implied = self.memory_in_proportion or self.cpu_in_proportion or self.memory_follows_cpus
         self.varies = implied or bool(self.gpu_memory_mib or self._whole)
         self.plain = not self.size.named_milli and not self.varies
+        self._named: list[tuple[str, int]] = list(self.size.named_milli.items())
+        self._countable = not self.varies and all(milli >= MILLI for _, milli in self._named)  # by division alone
         self._spread = tasks.spread_devices
         self._histogram = histogram
         self._plain_fit = Fit(self.size, ())
@@ -63,11 +65,13 @@ class Need:
             return None
         size = self.size.copy() if self.varies else self.size
         taken: list[Unit] = []
-        for resource, milli in self.size.named_milli.items():
+        for resource, milli in self._named:
             if resource not in kind.with_units:
                 if milli > room.named_milli.get(resource, 0):
                     return None
                 continue
+            if milli >= MILLI and _wholly_free(resource, units, space, allowed) < milli // MILLI:
+                return None
             eligible = [unit for unit in units if unit.resource == resource and allowed >> unit.index & 1]
             chosen = (
                 self._share(eligible, space, size)
@@ -87,13 +91,19 @@ class Need:
 
     def count(self, kind: NodeKind, units: list[Unit], space: NodeSpace, allowed: int, most: int) -> int:
         """How many such tasks fit together, up to `most`."""
-        if self.plain:
-            room, size = space.amount, self.size
-            if not size.fits_in(room):
-                return 0
-            most = min(most, room.memory_mib // size.memory_mib) if size.memory_mib else most
-            return min(most, room.cpu_milli // size.cpu_milli) if size.cpu_milli else most
-        return self.fill(kind, units, space.copy(), allowed, most)
+        if not self._countable:
+            return self.fill(kind, units, space.copy(), allowed, most)
+        room, size = space.amount, self.size
+        if size.memory_mib > room.memory_mib or size.cpu_milli > room.cpu_milli:
+            return 0
+        most = min(most, room.memory_mib // size.memory_mib) if size.memory_mib else most
+        most = min(most, room.cpu_milli // size.cpu_milli) if size.cpu_milli else most
+        for resource, milli in self._named:
+            if resource in kind.with_units:
+                most = min(most, _wholly_free(resource, units, space, allowed) // (milli // MILLI))
+            else:
+                most = min(most, max(0, room.named_milli.get(resource, 0)) // milli)
+        return most
 
     def fill(self, kind: NodeKind, units: list[Unit], space: NodeSpace, allowed: int, most: int) -> int:
         """Like `count`, and takes their room out of `space`."""
@@ -144,8 +154,6 @@ class Need:
     def _whole_devices(self, eligible: list[Unit], space: NodeSpace, milli: int, linked: bool) -> list[Unit]:
         free = [unit for unit in eligible if space.unit_milli[unit.index] == MILLI]
         count = milli // MILLI
-        if len(free) < count:
-            return []
         if not linked:
             return free[:count]
         pressure = self._histogram.table(free[0].resource).pressure
@@ -194,6 +202,14 @@ class Need:
             size.memory_mib = max(size.memory_mib, total.memory_mib)
         if CPU in self._whole:
             size.cpu_milli = max(size.cpu_milli, total.cpu_milli)
+
+
+def _wholly_free(resource: str, units: list[Unit], space: NodeSpace, allowed: int) -> int:
+    free = 0
+    for unit in units:
+        if space.unit_milli[unit.index] == MILLI and unit.resource == resource:
+            free += 1 if allowed == ANY_UNIT else allowed >> unit.index & 1
+    return free
 
 
 def _all_free(units: list[Unit], space: NodeSpace, allowed: int, size: ResourceSum) -> list[Unit]:

@@ -28,7 +28,7 @@ class Placer:
         self.preemption = Preemptor(state, settings)
 
     def wake_ms(self) -> int:
-        return min(self._backfill_ms, self._state.patience.next_due_ms, self.preemption.wake_ms())
+        return min(min(self._backfill_ms, self._state.patience.next_due_ms), self.preemption.wake_ms())
 
     def place(self, requester: Requester) -> None:
         """The preemptible tier comes last, so that nothing starts only to be stopped."""

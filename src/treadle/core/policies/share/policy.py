@@ -50,6 +50,7 @@ class SharePolicy(Policy):
         self._user_lines: dict[str, list[UserLine]] = {}
         self._changed: dict[UsageAccount, None] = {}
         self._total = Resources()
+        self._any_limited = False  # whether any job has ever been under a limit
         self._resized = True
         self._ordered_ms = 0
         self._root = self.queue(ROOT)
@@ -102,7 +103,8 @@ class SharePolicy(Policy):
             if each is queue or each.limits_user(app.user):
                 accounts.append(self._member(each, app.user).account)
             accounts.append(each.account)
-        self._job_accounts[app] = JobAccounts(queue, member, user_line, accounts)
+        charged = self._job_accounts[app] = JobAccounts(queue, member, user_line, accounts)
+        self._any_limited = self._any_limited or bool(charged.limited)
 
     def dismiss(self, app: Application) -> None:
         for queue in self._job_accounts.pop(app).queue.lineage:
@@ -173,6 +175,8 @@ class SharePolicy(Policy):
         return self._root.offer(visitor)
 
     def limit(self, ask: ResourceAsk, size: ResourceSum, partition: str) -> Limited | None:
+        if not self._any_limited and not ask.for_master:
+            return None
         charged = self._job_accounts[ask.app]
         if not charged.limited and not ask.for_master:
             return None
