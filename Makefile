@@ -4,7 +4,7 @@ SOURCES := pyproject.toml setup.py $(shell find src/treadle -type f -not -name '
 # Tests of the code that is compiled; they run a second time, against the compiled copy.
 COMPILED_TESTS := $(wildcard tests/core tests/replay)
 
-.PHONY: install demo test test-slurm test-yarn test-web test-apptainer test-vm test-gpu gpu-wheels test-simulation lint reference clean
+.PHONY: install wheel demo test test-slurm test-yarn test-web test-apptainer test-vm test-gpu gpu-wheels test-simulation lint reference clean
 
 # .venv holds a compiled copy for use, and .venv-dev the interpreted source for editing.
 install: .venv/installed
@@ -12,7 +12,7 @@ install: .venv/installed
 .venv/installed: $(SOURCES)
 	test -x .venv/bin/python || $(PYTHON) -m venv .venv
 	rm -rf build
-	@echo "Installing Treadle; compiling its core takes a few minutes."
+	@echo "Installing Treadle; compiling its core takes a minute or two."
 	.venv/bin/pip install --quiet --disable-pip-version-check '.[all]'
 	rm -rf build
 	touch $@
@@ -21,6 +21,12 @@ install: .venv/installed
 	$(PYTHON) -m venv .venv-dev
 	.venv-dev/bin/pip install --quiet --disable-pip-version-check --editable '.[dev]'
 	touch $@
+
+# With the core compiled, for machines that have this Python's minor version and no compiler.
+wheel:
+	rm -rf build
+	$(PYTHON) -m pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir dist .
+	rm -rf build
 
 demo: install
 	PATH="$(CURDIR)/.venv/bin:$$PATH" sh examples/demo.sh
