@@ -37,6 +37,7 @@ class Job(Struct, frozen=True):
     expected_start_ms: int | None = None  # this and the next are given only on request, and where they can be foreseen
     expected_finish_ms: int | None = None
     wait_kind: WaitKind | None = None  # while its state is 'waiting'
+    expected_is_guess: bool = False  # the expected times rest on a prediction, and not on time limits alone
 
     def shown_state(self) -> str:
         return "held" if self.held and self.state == "waiting" else self.state

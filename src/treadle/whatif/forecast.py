@@ -6,12 +6,13 @@ from time import monotonic
 import msgspec
 from msgspec.structs import replace
 
-from treadle.core.prediction import Prediction, Predictor
+from treadle.core.prediction import UNKNOWN_MS, Prediction, Predictor
 from treadle.model.facts import ENDED, Fact, JobFact, RunTimeFact, TaskFact
 from treadle.model.job import MASTER, JobSpec
 from treadle.model.settings import Settings
 from treadle.model.workload import RecordedJob, Workload
 from treadle.replay.native import NativeReplay
+from treadle.replay.record import ReplayRecord
 
 HORIZON_MS = 30 * 86_400_000
 ENDLESS_MS = 1000 * HORIZON_MS  # for a task of which nothing says when it will end
@@ -22,6 +23,7 @@ class Forecast(msgspec.Struct):
 
     starts_ms: dict[str, int] = {}  # of the jobs that have no task running
     ends_ms: dict[str, int] = {}
+    guessed: set[str] = set()  # the jobs whose times rest on a prediction, and not on time limits alone
     whole: bool = True  # or else there was no time to play it all
 
 
@@ -31,6 +33,7 @@ class Outlook:
     def __init__(self, facts: Iterable[Fact], now_ms: int) -> None:
         self.facts = list(map(_with_any_outcome, facts))
         self.endless: set[str] = set()  # of the jobs asked about, those with no time limit and no past
+        self.predicted: set[str] = set()  # and those that are expected to end before any limit
         self._predictor = Predictor()
         self._predictor.restore([fact for fact in self.facts if isinstance(fact, RunTimeFact)])
         self._ran_ms: dict[str, dict[int, int]] = {}  # so far, by job and running task
@@ -66,7 +69,20 @@ class Outlook:
                 durations_ms[task] = ENDLESS_MS - 1  # it runs until it is stopped, and then uses all of its grace
         if ENDLESS_MS in durations_ms or spec.open:
             self.endless.add(spec.id)
+        if min(durations_ms, default=longest_ms) < longest_ms:
+            self.predicted.add(spec.id)
         return durations_ms
+
+    def guesses_ms(self, record: ReplayRecord) -> dict[str, int]:
+        """By job, the first moment in a play of these jobs at which a guess of its run time may decide something."""
+        found: dict[str, int] = {}
+        for row in record.containers:
+            job = row.job.recorded.spec.id
+            if job in self.predicted and row.outcome == "done":
+                found[job] = min(found.get(job, row.released_ms), row.released_ms)
+            elif job in self.endless:  # it never ends in the play, but room is reserved as if it would
+                found.setdefault(job, row.allocated_ms + UNKNOWN_MS)
+        return found
 
     def _predictions(self, spec: JobSpec) -> list[tuple[Prediction, int]]:
         groups = enumerate(tasks for stage in spec.stages for tasks in stage)
@@ -81,9 +97,14 @@ def forecast(settings: Settings, facts: Iterable[Fact], now_ms: int, seconds: fl
     while replay.next_ms() <= now_ms + HORIZON_MS and monotonic() < deadline_s:
         replay.run(replay.next_ms())
     found = Forecast(whole=replay.next_ms() > now_ms + HORIZON_MS)
+    found.guessed = set(outlook.predicted)
+    guess_ms = max(now_ms + 1, min(outlook.guesses_ms(replay.record).values(), default=now_ms + ENDLESS_MS))
     for row in reversed(replay.record.containers):
-        if not outlook.runs(row.job.recorded.spec.id):
-            found.starts_ms[row.job.recorded.spec.id] = row.allocated_ms
+        job = row.job.recorded.spec.id
+        if not outlook.runs(job):
+            found.starts_ms[job] = row.allocated_ms
+        if row.allocated_ms >= guess_ms:
+            found.guessed.add(job)
     found.ends_ms = {job.recorded.spec.id: job.finish_ms for job in replay.record.jobs if job.finish_ms is not None}
     return found
 

@@ -106,7 +106,8 @@ def explain(reason: Reason, origins: Mapping[str, Origin], now_ms: int | None = 
             return f"{brief(reason)}, which {begins}; a job whose time limit and grace end before it begins may use it"
         if reason.what == "booking":
             return f"{brief(reason)}, which ends in {wait}"
-        return f"{brief(reason)}, which starts within {wait}; a job whose time limit and grace end sooner may use it"
+        start = f"may start within {wait} (a guess, unless time limits say so)"
+        return f"{brief(reason)}, which {start}; a job that is expected to end sooner may use it"
     return brief(reason)
 
 
@@ -205,17 +206,28 @@ def finding(reason: Reason, origins: Mapping[str, Origin], now_ms: int, behind: 
     return Finding(explain(reason, origins, now_ms), reason, setting, origin.file, origin.line, behind)
 
 
-def starts(start_ms: int, now_ms: int) -> str:
+def starts(start_ms: int, now_ms: int, guess: bool = False) -> str:
     if start_ms < now_ms:
         return f"would have started {duration(now_ms - start_ms)} ago"
+    if guess:
+        return f"may start {_in_minutes(start_ms - now_ms, 'in about')}"
     return "starts now" if start_ms == now_ms else f"starts in {duration(start_ms - now_ms)}"
 
 
-def expected(start_ms: int | None, end_ms: int | None, now_ms: int) -> str:
-    """Such as 'starts in 12 min, ends in 3 h 5 min'. Whole minutes, since these are only predictions."""
-    moments = {"starts": start_ms, "ends": end_ms}
-    minutes = {verb: round((at_ms - now_ms) / 60_000) for verb, at_ms in moments.items() if at_ms is not None}
-    return ", ".join(f"{verb} in {duration(n * 60_000)}" if n > 0 else f"{verb} soon" for verb, n in minutes.items())
+def expected(start_ms: int | None, end_ms: int | None, now_ms: int, guess: bool) -> str:
+    """Such as 'starts in 12 min, ends in 3 h' by time limits, or 'may start in 12 min, end in 3 h (a guess)'."""
+    moments = {"start": start_ms, "end": end_ms}
+    text = ", ".join(
+        f"{verb}{'s' * (not guess)} {_in_minutes(at_ms - now_ms, 'in')}"
+        for verb, at_ms in moments.items()
+        if at_ms is not None
+    )
+    return f"may {text} (a guess)" if guess else text
+
+
+def _in_minutes(ms: int, opening: str) -> str:
+    minutes = round(ms / 60_000)
+    return f"{opening} {duration(minutes * 60_000)}" if minutes > 0 else "soon"
 
 
 def how(steps: Sequence[RemedyStep]) -> str:

@@ -160,7 +160,7 @@ def _job_row(job: Job) -> tuple[object, ...]:
         counts if len(job.tasks) > 1 else f"{sum(job.tasks.values()):,}",
         size_words(job.size),
         lasted(job.start_ms, job.finish_ms),
-        expected(job.expected_start_ms, job.expected_finish_ms, time.time_ns() // 10**6),
+        expected(job.expected_start_ms, job.expected_finish_ms, time.time_ns() // 10**6, job.expected_is_guess),
         _or_blank(job.exit_code),
         "; ".join(filter(None, (job.message, *job.warnings))),
     )

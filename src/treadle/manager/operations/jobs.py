@@ -112,7 +112,9 @@ def _with_expected(job: views.Job, times: Forecast) -> views.Job:
     if job.finish_ms is not None:
         return job
     start_ms = times.starts_ms.get(job.id) if job.state == "waiting" else None
-    return replace(job, expected_start_ms=start_ms, expected_finish_ms=times.ends_ms.get(job.id))
+    end_ms = times.ends_ms.get(job.id)
+    guess = job.id in times.guessed and (start_ms, end_ms) != (None, None)
+    return replace(job, expected_start_ms=start_ms, expected_finish_ms=end_ms, expected_is_guess=guess)
 
 
 def _waits_as(manager: Manager, job_id: str, kind: views.WaitKind) -> bool:

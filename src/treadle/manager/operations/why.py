@@ -111,9 +111,11 @@ async def why(manager: Manager, caller: Caller, request: Why) -> Answer:
         ],
     )
     answer = await _tried(manager, caller, begun, [], None, permissions)
-    if not answer.estimate and (start_ms := (await expected_times(manager, 0)).starts_ms.get(job.id)):
+    if not answer.estimate and (start_ms := (times := await expected_times(manager, 0)).starts_ms.get(job.id)):
         # The queue was too long to play in that time, and the listings' forecast may take longer.
-        return replace(answer, start_ms=start_ms, estimate=f"it {starts(max(start_ms, now_ms), now_ms)}")
+        guess = job.id in times.guessed
+        estimate = f"it {starts(max(start_ms, now_ms), now_ms, guess)}{', but that is a guess' * guess}"
+        return replace(answer, start_ms=start_ms, estimate=estimate)
     return answer
 
 

@@ -24,7 +24,10 @@ from treadle.words.answer import Answer
 from treadle.words.reasons import finding, starts
 
 _SCHEDULING = ("scheduler", "queues", "projects", "groups", "yarn", "capacity", "fair")
-_BASIS = "Times assume that no new job arrives, and that a task runs as long as others like it did, or to its limit."
+_BASIS = (
+    "Times assume that no new job arrives, and that a task runs as long as others like it did, or to its limit. "
+    "One that has already run longer is guessed to be half done."
+)
 
 
 def answers(
@@ -41,7 +44,7 @@ def answers(
         groups = Path(source.groups) if source.groups else None
         return load_settings(list(map(Path, source.paths)), [*source.overrides, *overrides], groups)
 
-    runner = RebuildingRunner(settings, read, job, now_ms, facts, jobs, outlook.durations_ms)
+    runner = RebuildingRunner(settings, read, job, now_ms, facts, jobs, outlook)
     baseline = runner.trial(Plan())
     row = next(each for each in baseline.record.jobs if each.recorded is job)
     if row.state == "rejected":
@@ -77,15 +80,21 @@ def answers(
     running = [each.recorded for each in baseline.record.jobs if each.start_ms is not None and each.finish_ms is None]
     endless = [each.spec.id for each in running if each.spec.id in outlook.endless]
     if start_ms is not None:
-        estimate = f"{'its next task' if started else 'it'} {starts(start_ms, now_ms)}"
+        guessed = runner.guessed_jobs(baseline, start_ms)
+        estimate = f"{'its next task' if started else 'it'} {starts(start_ms, now_ms, bool(guessed))}"
+        if guessed:
+            estimate += f", but that rests on a guess of how long {_named(guessed)} will run, not on a time limit"
     elif endless and (answer.job in endless or _would_start_without(endless, runner)):
-        whose = f"job{'s' * (len(endless) > 1)} {', '.join(endless[:5])}{' and others' * (len(endless) > 5)}"
-        estimate = f"no start can be foreseen; nothing says when {whose} will end, as a time limit would"
+        estimate = f"no start can be foreseen; nothing says when {_named(endless)} will end, as a time limit would"
     else:
         estimate = f"it does not start in the next {duration(HORIZON_MS)}"
     answer = replace(answer, start_ms=start_ms, estimate=estimate, notes=[*answer.notes, *notes, _BASIS])
     yield answer
     yield from search.answers(answer, reloading)
+
+
+def _named(jobs: list[str]) -> str:
+    return f"job{'s' * (len(jobs) > 1)} {', '.join(jobs[:5])}{' and others' * (len(jobs) > 5)}"
 
 
 def _would_start_without(jobs: list[str], runner: RebuildingRunner) -> bool:

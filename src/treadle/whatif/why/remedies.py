@@ -127,7 +127,8 @@ class RemedySearch:
         preempted = _preemptions(trial.record) - _preemptions(baseline.record)
         others = (_delay(before[job], after[job], job in preempted) for job in before if job != baseline.job)
         delays = sorted(filter(None, others), key=lambda delay: (not delay.preempted, -(delay.ms or NEVER)))
-        text = f"{starts(start_ms, self._runner.now_ms)} {how(plan.steps)}"
+        guess = bool(self._runner.guessed_jobs(trial, start_ms))
+        text = f"{starts(start_ms, self._runner.now_ms, guess)} {how(plan.steps)}"
         worst, admin = delays[:MOST_NAMED], any(step.admin for step in plan.steps)
         return Remedy(text, plan.steps, start_ms, len(delays), worst, cost(worst, len(delays)), admin)
 

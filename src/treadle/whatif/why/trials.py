@@ -13,11 +13,11 @@ from msgspec.structs import replace
 from treadle.core.events import KillJob, NodeUp
 from treadle.core.scheduler.records import NEVER
 from treadle.model.facts import Fact, TaskFact
-from treadle.model.job import JobSpec
 from treadle.model.settings import Settings
 from treadle.model.workload import RecordedJob, Workload
 from treadle.replay.native import NativeReplay
 from treadle.replay.record import ContainerRow, JobRow
+from treadle.whatif.forecast import Outlook
 from treadle.whatif.scenario import playback
 from treadle.whatif.why.plans import Plan
 from treadle.words.answer import DRAFT
@@ -98,6 +98,10 @@ class TrialRunner(ABC):
         """A start by this moment cannot be bettered."""
         return self.now_ms
 
+    def guessed_jobs(self, trial: Trial, by_ms: int) -> list[str]:
+        """The jobs whose guessed run times may have decided what happened in the trial by then."""
+        return []
+
     def settings_for(self, plan: Plan) -> Settings:
         return self.read(plan.changes) if plan.changes or plan.reloads else self.settings
 
@@ -112,18 +116,24 @@ class RebuildingRunner(TrialRunner):
 
     facts: list[Fact]
     jobs: list[RecordedJob]  # the live ones, and then those still to come
-    guess: Callable[[JobSpec], list[int]] | None = None  # gives durations, where none are recorded
+    outlook: Outlook | None = None  # gives durations, where none are recorded
     baseline_ms: int = 0  # the date at time 0
 
     @cached_property
     def _running(self) -> int:
         return sum(isinstance(f, TaskFact) and f.job == self.job.spec.id and f.state == "running" for f in self.facts)
 
+    def guessed_jobs(self, trial: Trial, by_ms: int) -> list[str]:
+        guesses_ms = self.outlook.guesses_ms(trial.record) if self.outlook and by_ms > self.now_ms else {}
+        latest_first = sorted(guesses_ms, key=lambda job: -guesses_ms[job])
+        return [job for job in latest_first if guesses_ms[job] <= by_ms]
+
     def trial(self, plan: Plan) -> Trial:
         job, jobs, events, id = self.job, self.jobs, plan.events, self.job.spec.id
         if plan.options:
             spec = plan.edited(job.spec)
-            job = replace(job, spec=spec, durations_ms=self.guess(spec) if self.guess else job.durations_ms)
+            durations_ms = self.outlook.durations_ms(spec) if self.outlook else job.durations_ms
+            job = replace(job, spec=spec, durations_ms=durations_ms)
         if plan.resubmits and id != DRAFT:
             job = replace(job, spec=replace(job.spec, id=f"{id} again", priority_granted=False), submit_ms=self.now_ms)
             jobs = sorted([*jobs, job], key=lambda each: max(each.submit_ms, self.now_ms))
