@@ -22,10 +22,15 @@ class NodeBooking:
         self.start_ms: int = booking.start_ms
         self.node_state = node_state
         self.devices = devices
+        self._units: tuple[Unit, ...] = ()
+        self._among: list[Unit] = []  # the node's list that those were picked from; a new description replaces it
 
     def units(self) -> tuple[Unit, ...]:
         units = self.node_state.node.units
-        return tuple([unit for unit in units if not self.devices or (unit.device.kind, unit.device.id) in self.devices])
+        if units is not self._among:
+            booked = [unit for unit in units if not self.devices or (unit.device.kind, unit.device.id) in self.devices]
+            self._units, self._among = tuple(booked), units
+        return self._units
 
     def bars(self, request: RoomRequest, now_ms: int) -> bool:
         return request.app.user != self.user and now_ms + request.span_ms > self.start_ms
