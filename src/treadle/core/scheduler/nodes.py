@@ -32,7 +32,8 @@ class RankSet:
         """The lowest rank from `least` on that is in both, or -1."""
         ours, theirs, skipped = self._words, other._words, least % WORD_BITS
         for index in range(least // WORD_BITS, min(len(ours), len(theirs))):
-            word = (ours[index] & theirs[index]) >> skipped
+            word = ours[index]
+            word = word and (word & theirs[index]) >> skipped  # most of a group's words are empty
             if word:
                 return index * WORD_BITS + skipped + (word ^ word - 1).bit_length() - 1
             skipped = 0
