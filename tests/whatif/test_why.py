@@ -11,7 +11,7 @@ import treadle
 from treadle import InputError
 from treadle.core.engine import Core
 from treadle.core.events import NodeUp, SubmitJob
-from treadle.model.job import JobSpec
+from treadle.model.job import ArrayElement, JobSpec, Tasks
 from treadle.model.nodes import NodeSpec
 from treadle.model.resources import Resources
 from treadle.model.settings import Settings
@@ -142,3 +142,13 @@ def test_trials_of_remedies_have_a_time_limit_in_yarn_mode(run):
     assert "user-limit-factor, " in said and "its next task starts in" in said
     assert "each tried" not in said and "The trying stopped after 0 s" in said
     assert "--try-for" in run("why", "query12", starved, "--try-for", "soon", code=2)[1]
+
+
+def test_an_array_s_element_is_named_as_its_user_knows_it():
+    settings, core = Settings(), Core(Settings())
+    stages = ((Tasks(1, Resources(1024, 8000)),),)
+    jobs = [JobSpec(str(index), stages, element=ArrayElement("2", index)) for index in (1, 2)]
+    core.handle(0, [NodeUp(NodeSpec("node", Resources(8192, 8000))), *map(SubmitJob, jobs)])
+    facts = msgspec.json.Encoder().encode_lines(core.take_facts())
+    answer = next(live.answers(settings, Answer("2", 1000, ""), None, Permissions(), facts))
+    assert "nothing says when job 2_1 will end" in answer.estimate

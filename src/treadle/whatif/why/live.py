@@ -83,9 +83,11 @@ def answers(
         guessed = runner.guessed_jobs(baseline, start_ms)
         estimate = f"{'its next task' if started else 'it'} {starts(start_ms, now_ms, bool(guessed))}"
         if guessed:
-            estimate += f", but that rests on a guess of how long {_named(guessed)} will run, not on a time limit"
+            estimate += f", but that rests on a guess of how long {_named(guessed, jobs)} will run, not on a time limit"
     elif endless and (answer.job in endless or _would_start_without(endless, runner)):
-        estimate = f"no start can be foreseen; nothing says when {_named(endless)} will end, as a time limit would"
+        estimate = (
+            f"no start can be foreseen; nothing says when {_named(endless, jobs)} will end, as a time limit would"
+        )
     else:
         estimate = f"it does not start in the next {duration(HORIZON_MS)}"
     answer = replace(answer, start_ms=start_ms, estimate=estimate, notes=[*answer.notes, *notes, _BASIS])
@@ -93,8 +95,9 @@ def answers(
     yield from search.answers(answer, reloading)
 
 
-def _named(jobs: list[str]) -> str:
-    return f"job{'s' * (len(jobs) > 1)} {', '.join(jobs[:5])}{' and others' * (len(jobs) > 5)}"
+def _named(ids: list[str], jobs: list[RecordedJob]) -> str:
+    shown = {each.spec.id: each.spec.shown_id for each in jobs}
+    return f"job{'s' * (len(ids) > 1)} {', '.join(shown[each] for each in ids[:5])}{' and others' * (len(ids) > 5)}"
 
 
 def _would_start_without(jobs: list[str], runner: RebuildingRunner) -> bool:
