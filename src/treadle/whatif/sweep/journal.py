@@ -19,7 +19,9 @@ def _plain(values: Sequence[int]) -> object:
     return [[values.each_ms], values.tasks] if isinstance(values, EqualDurations) else list(values)
 
 
-_encode = msgspec.msgpack.Encoder(enc_hook=_plain, order="deterministic").encode
+def _encode(inputs: object) -> bytes:
+    """The encoder's own `order` refuses a dict whose keys are numbers."""
+    return msgspec.msgpack.encode(msgspec.to_builtins(inputs, enc_hook=_plain, order="deterministic"))
 
 
 def read_entry(path: Path) -> Summary | None:
