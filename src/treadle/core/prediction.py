@@ -18,7 +18,7 @@ NEWEST_WEIGHT: Final = 0.5  # of the latest run, in its kind's moving mean
 MOST_RUNS: Final = 8  # more give a kind no more weight
 WIDER_WEIGHT: Final = 0.5  # in runs: what the wider kinds count for beside a narrower one
 HABIT: Final = "habit"  # stands for a kind, and holds how much of their limits a user's tasks take
-HABIT_WEIGHT: Final = 0.75
+HABIT_WEIGHT: Final = 2 / 3
 _NUMBERS: Final = re.compile(r"\d+")
 
 

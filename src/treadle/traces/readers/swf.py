@@ -10,7 +10,7 @@ from treadle.model.job import JobSpec, Tasks
 from treadle.model.nodes import NodeSpec
 from treadle.model.resources import MILLI, Resources
 from treadle.model.workload import MAX_TASKS, TOO_MANY_TASKS, EqualDurations, RecordedJob
-from treadle.traces.builder import Stages, stretched
+from treadle.traces.builder import Stages
 from treadle.traces.rows import untitled_rows
 from treadle.traces.source import Source
 from treadle.traces.trace import Trace, check_node_count
@@ -57,7 +57,8 @@ def _job(cells: Cells, origin_s: int, trace: Trace) -> RecordedJob:
         return RecordedJob(JobSpec(id, (), user, queue), submit_ms, ())
     kib, run_ms = _known(cells, "asked_kib") or _known(cells, "used_kib"), ceil(run_s * 1000)
     stages = _gang(count, ceil(kib / 1024) if kib else trace.settings.container_size.memory_mib)
-    spec = JobSpec(id, stages, user, queue, gang=True, time_limit_ms=stretched(round((asked_s or 0) * 1000), run_ms))
+    limit_ms = max(round(asked_s * 1000), run_ms) if asked_s else None  # one that ends at its limit is not stopped
+    spec = JobSpec(id, stages, user, queue, gang=True, time_limit_ms=limit_ms)
     start_ms = None if wait_s is None else submit_ms + round(wait_s * 1000)
     finish_ms = None if start_ms is None else start_ms + run_ms
     return RecordedJob(spec, submit_ms, EqualDurations(run_ms, count), start_ms, finish_ms)
