@@ -81,7 +81,7 @@ def test_a_preempted_attempt_teaches_nothing():
 def test_what_is_remembered_of_a_user_is_bounded():
     rig = lab(NODE)
     for number in range(KINDS_PER_USER):
-        rig.submit(f"j{number}", time_limit_ms=(number + 9) * SECOND, seconds=1, rebuild=number % 40 == 0)
+        rig.submit(f"j{number}", time_limit_ms=(number + 1) * MINUTE * SECOND, seconds=1, rebuild=number % 40 == 0)
         rig.run(number + 1, rebuild=False)
     assert len([fact for fact in rig.facts.values() if isinstance(fact, RunTimeFact)]) == KINDS_PER_USER
 

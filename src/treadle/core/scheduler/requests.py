@@ -12,7 +12,7 @@ from treadle.core.scheduler.packing import TaskHistogram
 from treadle.core.scheduler.records import Application, NodeContainer, ResourceAsk
 from treadle.model.expressions import AffinityRule, Expression, all_of
 from treadle.model.job import MASTER, Place, Tasks
-from treadle.model.resources import MILLI, Resources
+from treadle.model.resources import CPU, MEMORY, MILLI, Resources
 
 FEW_SHAPES: Final = 16
 MAX_IDLE: Final = 2000  # shapes that are kept for reuse while no job has them
@@ -121,7 +121,9 @@ class ShapeTable:
 
     def _rough_size(self, size: Resources, tasks: Tasks) -> RoughSize:
         named = tuple([(name, milli if milli >= MILLI else roughly(milli)) for name, milli in size.named_milli])
-        least = Resources(roughly(size.memory_mib), roughly(size.cpu_milli), named)
+        memory_mib = 0 if MEMORY in tasks.proportional else size.memory_mib  # the node's part may be less than this
+        cpu_milli = 0 if CPU in tasks.proportional else size.cpu_milli
+        least = Resources(roughly(memory_mib), roughly(cpu_milli), named)
         key = Tasks(0, least, gpu_memory_mib=roughly(tasks.gpu_memory_mib))
         if key not in self._rough_sizes:
             self._rough_sizes[key] = RoughSize(Need(least, key, self._histogram), self.index)
