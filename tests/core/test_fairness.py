@@ -4,6 +4,7 @@ import pytest
 
 from tests.core.rig import SECOND, Rig, node, refusal, settings_of, tasks
 from treadle.core import events
+from treadle.core.prediction import MOST_RUNS
 
 WHOLE = "4G, 4 cpus"
 
@@ -11,14 +12,14 @@ WHOLE = "4G, 4 cpus"
 def order_of_starts(settings, *changes):
     rig = Rig(settings_of(settings), node("n", WHOLE))
     for user in ("ann", "bob"):  # so that their jobs are predicted alike
-        for _ in range(4):
+        for _ in range(MOST_RUNS):
             rig.submit(f"past{len(rig.behaviour)}", tasks(1, WHOLE), user=user, seconds=10, queue="")
-    rig.run(100)
+    rig.run(200)
     rig.behaviour.clear()
     for name, priority in [("cy0", 0), ("bob1", 0), ("ann2", 0), ("ann3", 2_000_000_000)]:
         rig.submit(name, tasks(1, WHOLE), user=name[:-1], priority=priority, seconds=10, queue="")
     rig.tell(*changes)
-    rig.run(200)
+    rig.run(300)
     return sorted(rig.behaviour, key=rig.starts)[1:]
 
 
