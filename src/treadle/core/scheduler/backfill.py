@@ -47,6 +47,7 @@ class ShadowReservation:
     def __init__(self, state: ClusterState, request: RoomRequest, sure: bool) -> None:
         self.request = request
         self.parts: dict[NodeState, ShadowPart] = {}
+        self.latest_ms = 0  # of their starts
         self.wake_ms = NEVER  # when it may change, though nothing happens
         self.starved = False  # only fleeting work is in its way
         self._state = state
@@ -104,9 +105,6 @@ class ShadowReservation:
         span_ms = request.span_ms if self._sure or self.starved else self._state.profile.span_ms(request)
         return self._state.cluster.now_ms + span_ms <= start_ms < UNSURE_MS
 
-    def latest_ms(self) -> int:
-        return next(reversed(self.parts.values())).start_ms
-
     def withhold(self, part: ShadowPart, space: NodeSpace) -> NodeSpace:
         """A copy of the space, without what must stay free. What is given back in time need not."""
         if part.kept is None:
@@ -159,7 +157,7 @@ class ShadowReservation:
     def _reserve(self, part: ShadowPart, slots: int, start_ms: int) -> int:
         if slots:
             part.slots += slots
-            part.start_ms = start_ms
+            part.start_ms = self.latest_ms = start_ms
             self.parts[part.node_state] = part
             if part.node_state.masters.memory_mib or part.node_state.masters.cpu_milli:
                 beside = part.pool.count(part.node_state, part.node_state.beside_masters(), part.slots)
@@ -246,7 +244,8 @@ class Backfill:
         self.shadows: list[ShadowReservation] = []  # those that have been needed, and have parts
         self._state = state
         self._shadows = shadows
-        self._known: dict[tuple[RoomRequest, bool], ShadowReservation] = {}
+        self._expected: dict[RoomRequest, ShadowReservation] = {}
+        self._sure: dict[RoomRequest, ShadowReservation] = {}
         self._most_slots: dict[ShadowReservation | None, dict[Pool, int]] = {}
 
     def reservation_on(self, node_state: NodeState, request: RoomRequest) -> ShadowReservation | None:
@@ -283,7 +282,7 @@ class Backfill:
         if first is request or not self._comes_first(first, request):
             return False
         shadow = self.shadow(first, request)
-        if not shadow.parts or shadow.lets_in(request, shadow.latest_ms()):
+        if not shadow.parts or shadow.lets_in(request, shadow.latest_ms):
             return False
         return self._has_too_few(pool, shadow, request.together)
 
@@ -305,15 +304,18 @@ class Backfill:
         """Where the holder's queue is owed its guarantee, other queues pass it only by time limits."""
         state = self._state
         sure = holder.app.queue != overtaker.app.queue and state.reservations.is_owed(holder)
-        shadow = self._known.get((holder, sure))
+        known = self._sure if sure else self._expected
+        shadow = known.get(holder)
         if shadow is None:
-            shadow = self._known[holder, sure] = self._shadows.of(holder, sure)
+            shadow = known[holder] = self._shadows.of(holder, sure)
             if shadow.parts:
                 self.shadows.append(shadow)
         return shadow
 
 
 def _could_use(state: ClusterState, request: RoomRequest, node_state: NodeState) -> bool:
-    if not request.size.fits_in(node_state.kind.total) or not state.admits(request, node_state):
+    if request.shape.pool_of(node_state) is None or not request.size.fits_in(node_state.kind.total):
+        return False
+    if not state.admits(request, node_state):
         return False
     return state.reservations.capacity(node_state, request, state.cluster.now_ms, request.per_node or 1) > 0

@@ -48,7 +48,7 @@ class Need:
         self.varies = implied or bool(self.gpu_memory_mib or self._whole)
         self.plain = not self.size.named_milli and not self.varies
         self._named: list[tuple[str, int]] = list(self.size.named_milli.items())
-        self._countable = not self.varies and all(milli >= MILLI for _, milli in self._named)  # by division alone
+        self.countable = not self.varies and all(milli >= MILLI for _, milli in self._named)  # by division alone
         self._spread = tasks.spread_devices
         self._histogram = histogram
         self._plain_fit = Fit(self.size, ())
@@ -89,9 +89,15 @@ class Need:
                 return None
         return Fit(size, tuple(taken))
 
+    def fits(self, kind: NodeKind, units: list[Unit], space: NodeSpace, allowed: int) -> bool:
+        """Whether `fit` would find anything. Where it can, it does without choosing devices."""
+        if self.countable and not self.plain:
+            return self.count(kind, units, space, allowed, 1) > 0
+        return self.fit(kind, units, space, allowed) is not None
+
     def count(self, kind: NodeKind, units: list[Unit], space: NodeSpace, allowed: int, most: int) -> int:
         """How many such tasks fit together, up to `most`."""
-        if not self._countable:
+        if not self.countable:
             return self.fill(kind, units, space.copy(), allowed, most)
         room, size = space.amount, self.size
         if size.memory_mib > room.memory_mib or size.cpu_milli > room.cpu_milli:

@@ -95,7 +95,7 @@ class RoughSize:
         for group in reversed(index.occupied):
             if group.filling <= self._full_at:
                 break
-            if self.need.fit(group.kind, group.kind.units, group.space, ANY_UNIT) is not None:
+            if self.need.fits(group.kind, group.kind.units, group.space, ANY_UNIT):
                 self._roomy = group
                 return True
         self._full_at = index.fillings
@@ -227,6 +227,9 @@ class Pool(NodeFilter):
     def fit(self, node_state: NodeState, space: NodeSpace, linked: bool = False) -> Fit | None:
         return self.need.fit(node_state.kind, node_state.node.units, space, self.units_allowed(node_state), linked)
 
+    def fits(self, node_state: NodeState, space: NodeSpace) -> bool:
+        return self.need.fits(node_state.kind, node_state.node.units, space, self.units_allowed(node_state))
+
     def count(self, node_state: NodeState, space: NodeSpace, most: int) -> int:
         return self.need.count(node_state.kind, node_state.node.units, space, self.units_allowed(node_state), most)
 
@@ -237,7 +240,7 @@ class Pool(NodeFilter):
         return self.need.shortfall(node_state.kind, node_state.node.units, space, self.units_allowed(node_state))
 
     def accept(self, node_state: NodeState) -> bool:
-        return node_state.accepting and self.allows(node_state) and self.fit(node_state, node_state.open) is not None
+        return node_state.accepting and self.allows(node_state) and self.fits(node_state, node_state.open)
 
     def has_room(self) -> bool:
         if not self.rough.has_room():

@@ -50,10 +50,13 @@ class NodeSelector(NodeFilter):
 
     def consider(self, node_state: NodeState, space: NodeSpace) -> bool:
         request, state = self.request, self.state
-        fit = self.fit(node_state, space) if state.admits(request, node_state) else None
-        if fit is not None and self.backfill.passed:
-            usable = self.backfill.usable(node_state, request, space)
-            fit = fit if usable is space else self.fit(node_state, usable)
+        if not state.admits(request, node_state):
+            return False
+        if self.backfill.passed:
+            if not self._fits(node_state, space):  # so it overtakes nobody here
+                return False
+            space = self.backfill.usable(node_state, request, space)
+        fit = self.fit(node_state, space)
         if fit is None or (request.for_master and not state.guard.allows(request, node_state)):
             return False
         self.assignments.append(Assignment(node_state, fit))
@@ -70,6 +73,11 @@ class NodeSelector(NodeFilter):
                 if fit is not None:
                     return fit
         return pool.fit(node_state, space, True)
+
+    def _fits(self, node_state: NodeState, space: NodeSpace) -> bool:
+        if self.pool.need.countable:
+            return self.pool.fits(node_state, space)
+        return self.fit(node_state, space) is not None
 
     def _among(self, node_states: list[NodeState]) -> bool:
         reservations, pool = self.state.reservations, self.pool

@@ -105,6 +105,10 @@ class Policy(ABC):
     def queues(self) -> list[QueueStatus]:
         """Every queue, parents before their children."""
 
+    def may_limit(self, ask: ResourceAsk) -> bool:
+        """Is false only if `limit` would find nothing, whatever the size."""
+        return True
+
     def preempts(self) -> bool:
         """Whether the policy's own settings switch on preemption for guarantees."""
         return False

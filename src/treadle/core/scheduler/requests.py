@@ -184,6 +184,7 @@ class RoomRequest(ResourceAsk):
         super().__init__(app, shape.need.size, tasks.priority, request, for_master)
         spec = app.spec
         self.shape = shape
+        self.rough = shape.rough
         self.partition = shape.label
         self.placement = tasks.placement
         self.preemptible: bool = spec.preemptible
@@ -231,7 +232,7 @@ class RoomRequest(ResourceAsk):
         if self.has_affinity or self.avoided:
             return self.class_id
         traits = (self.for_master, self.has_master, self.preemptible, roughly(self.together), self.per_node)
-        return (self.shape.rough, self.shape.need.varies, self.shape.label, *traits, *self._particular())
+        return (self.rough, self.shape.need.varies, self.shape.label, *traits, *self._particular())
 
     def reach(self) -> int:
         return self.shape.reach()

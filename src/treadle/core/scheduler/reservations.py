@@ -367,7 +367,7 @@ class Reservations:
 
     def _booked_with_room(self, request: RoomRequest) -> list[NodeState]:
         """The nodes with bookings, but for most of those that have too little free."""
-        rough = request.shape.rough
+        rough = request.rough
         if rough not in self._booked_room:
             self._booked_room[rough] = [each for each in self.bookings if rough.need.size.fits_in(each.node.free)]
         return self._booked_room[rough]

@@ -18,7 +18,7 @@ class SchedulingPass(Visitor):
         self._state = state
         self._preemptible_tier = False
         self._overdue = state.patience.overdue
-        self._overdue_tried = 0
+        self._overdue_tried: set[RoomRequest] = set()
         self.backfill = Backfill(state, shadows or Shadows(state))
         self.shortages: list[Shortage] = []
         self.limited: Limited | None = None  # what stopped the last request that was tried
@@ -40,15 +40,15 @@ class SchedulingPass(Visitor):
             return False
         if not self._overdue:
             return self._take(ask)
-        return self._take_overdue(ask) or (ask not in self._overdue[: self._overdue_tried] and self._take(ask))
+        return self._take_overdue(ask) or (ask not in self._overdue_tried and self._take(ask))
 
     def _take_overdue(self, offered: RoomRequest | None) -> bool:
         """Overdue requests go before any that does not outrank them."""
-        while self._overdue_tried < len(self._overdue):
-            request = self._overdue[self._overdue_tried]
+        while len(self._overdue_tried) < len(self._overdue):
+            request = self._overdue[len(self._overdue_tried)]
             if offered is not None and self._state.reservations.outranks(offered, request):
                 break
-            self._overdue_tried += 1
+            self._overdue_tried.add(request)
             if self._take(request):
                 return True
         return False
@@ -72,6 +72,9 @@ class SchedulingPass(Visitor):
     def attempt(self, request: RoomRequest) -> bool:
         state = self._state
         self.limited = None
+        if self._only_lacks_room(request):
+            self._pass_over(request)
+            return False
         lacks_room = False
         for pool in request.shape.pools():
             limited = state.policy.limit(request, request.least, pool.partition)
@@ -87,9 +90,19 @@ class SchedulingPass(Visitor):
                     return True
             if self.limited is None and pool.partition == request.partition:
                 self.limited = limited
-        if lacks_room and not request.preemptible and not state.reservations.provides_for(request):
-            self.backfill.passed.append(request)
+        if lacks_room:
+            self._pass_over(request)
         return False
+
+    def _only_lacks_room(self, request: RoomRequest) -> bool:
+        """Turns down most of a backlog at a glance: no node has room for its rough size, and no limit applies."""
+        if request.rough.has_room() or request.for_master:
+            return False
+        return not self._state.reservations.may_serve(request) and not self._state.policy.may_limit(request)
+
+    def _pass_over(self, request: RoomRequest) -> None:
+        if not request.preemptible and not self._state.reservations.provides_for(request):
+            self.backfill.passed.append(request)
 
     def wake_ms(self) -> int:
         """When a task in the way outlives its expected end, after which others may backfill."""

@@ -1,12 +1,12 @@
 """A user's asks of about one size, among which few need be offered, however many wait."""
 
-from treadle.core.policies.share.ordering import EquivalenceClass, Schedulable, earlier
-from treadle.core.scheduler.policy import ClusterTotals, Visitor
+from treadle.core.policies.share.ordering import EquivalenceClass, Schedulable
+from treadle.core.scheduler.policy import ClusterTotals
 from treadle.core.scheduler.records import ResourceAsk
 
 
 class Family(EquivalenceClass):
-    """Offers, for each node, the first ask that may use it. Without constraints, that is only the first of all."""
+    """Its front has, for each node, the first ask that may use it. Without constraints, that is just one."""
 
     def __init__(self, parent: Schedulable, cluster: ClusterTotals) -> None:
         super().__init__(parent)
@@ -16,16 +16,12 @@ class Family(EquivalenceClass):
         self._layout_version = -1  # for which those two hold
         self._stale = False  # the front must be found again, and the reach may be too wide
 
-    def offer_after(self, last: ResourceAsk, visitor: Visitor) -> bool:
-        """Leaves out the asks up to this one, which have been offered already."""
+    def front(self) -> list[ResourceAsk]:
         if self._layout_version != self._cluster.layout_version:
             self._layout_version, self._reach, self._stale = self._cluster.layout_version, -1, True
         if self._stale:
             self._find_front()
-        for ask in self._front:  # noqa: SIM110 (a plain loop compiles to faster code)
-            if earlier(last, ask) and visitor.take(ask):
-                return True
-        return False
+        return self._front
 
     def enter(self, ask: ResourceAsk) -> None:
         super().enter(ask)

@@ -167,19 +167,20 @@ class SharePolicy(Policy):
 
     def predictions_changed(self, user: str) -> None:
         for user_line in self._user_lines[user]:
-            user_line.unrank()
+            user_line.forget_turns()
 
     def offer(self, visitor: Visitor) -> bool:
         self.refresh()
         self.scales.rank(self._user_lines)
         return self._root.offer(visitor)
 
+    def may_limit(self, ask: ResourceAsk) -> bool:
+        return ask.for_master or (self._any_limited and bool(self._job_accounts[ask.app].limited))
+
     def limit(self, ask: ResourceAsk, size: ResourceSum, partition: str) -> Limited | None:
-        if not self._any_limited and not ask.for_master:
+        if not self.may_limit(ask):
             return None
         charged = self._job_accounts[ask.app]
-        if not charged.limited and not ask.for_master:
-            return None
         self.refresh()
         for account in charged.limited:
             limited = account.limit(size, not charged.running)

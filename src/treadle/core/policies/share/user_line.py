@@ -6,7 +6,7 @@ from typing import Final
 
 from treadle.core.policies.share.accounts import UsageAccount
 from treadle.core.policies.share.family import Family
-from treadle.core.policies.share.ordering import Schedulable, place_of
+from treadle.core.policies.share.ordering import Schedulable, earlier, place_of
 from treadle.core.scheduler.policy import ClusterTotals, Visitor
 from treadle.core.scheduler.records import NEVER, Application, ResourceAsk
 
@@ -39,7 +39,7 @@ class ShareMeter:
             self.next_aged_ms = NEVER
             for user_lines in lines.values():
                 for user_line in user_lines:
-                    user_line.unrank()
+                    user_line.forget_turns()
         if self.unranked:
             for user_line in self.unranked:
                 user_line.rank()
@@ -66,6 +66,9 @@ class UserLine(Schedulable):
         self._classes: dict[object, Family] = {}
         self._asks: list[ResourceAsk] = []  # in order of submission
         self._ranked: list[ResourceAsk] = []  # the first of them, by turn
+        self._turns_ms: dict[ResourceAsk, int] = {}  # of those in view, until their predictions change
+        self._fronts: list[ResourceAsk] = []  # those of the rest that are offered
+        self._fronts_version = -1  # of the layout for which they were found, or -1 if asks have come or gone since
 
     def assess(self) -> None:
         self.standing = self.scales.share(self.account)
@@ -74,16 +77,18 @@ class UserLine(Schedulable):
         """Past those in view, only the front of each family is offered."""
         if not self.scales.by_prediction:
             return super().offer(visitor)
-        for ask in self._ranked:
-            if visitor.take(ask):
-                return True
-        if len(self._asks) > IN_VIEW:
+        return _offer(self._ranked, visitor) or (len(self._asks) > IN_VIEW and _offer(self._past_view(), visitor))
+
+    def _past_view(self) -> list[ResourceAsk]:
+        if self._fronts_version != self.scales.cluster.layout_version:
+            self._fronts_version, self._fronts = self.scales.cluster.layout_version, []
             last = self._asks[IN_VIEW - 1]
             for members in self.line:
                 assert isinstance(members, Family)
-                if members.offer_after(last, visitor):
-                    return True
-        return False
+                for ask in members.front():
+                    if earlier(last, ask):
+                        self._fronts.append(ask)
+        return self._fronts
 
     def enter(self, ask: ResourceAsk, class_id: object) -> None:
         members = self._classes.get(class_id)
@@ -92,8 +97,7 @@ class UserLine(Schedulable):
         members.enter(ask)
         index = place_of(ask, self._asks)
         self._asks.insert(index, ask)
-        if index < IN_VIEW:
-            self.unrank()
+        self._changed_at(index)
 
     def leave(self, ask: ResourceAsk, class_id: object) -> None:
         members = self._classes[class_id]
@@ -102,8 +106,17 @@ class UserLine(Schedulable):
             del self._classes[class_id]
         index = place_of(ask, self._asks)
         del self._asks[index]
+        self._turns_ms.pop(ask, None)
+        self._changed_at(index)
+
+    def _changed_at(self, index: int) -> None:
+        self._fronts_version = -1
         if index < IN_VIEW:
             self.unrank()
+
+    def forget_turns(self) -> None:
+        self._turns_ms.clear()
+        self.unrank()
 
     def unrank(self) -> None:
         if self.scales.by_prediction and (self._asks or self._ranked):
@@ -117,7 +130,9 @@ class UserLine(Schedulable):
         for index in range(min(len(self._asks), IN_VIEW)):
             ask = self._asks[index]
             if ask.app is not app:
-                app, turn_ms = ask.app, self.scales.turn_ms(ask)
+                app, turn_ms = ask.app, self._turns_ms.get(ask, NEVER)
+                if turn_ms == NEVER:
+                    turn_ms = self._turns_ms[ask] = self.scales.turn_ms(ask)
             turns.append((-ask.app.own_priority, turn_ms, index))
         turns.sort()
         self._ranked = []
@@ -130,6 +145,13 @@ class UserLine(Schedulable):
                 self._ranked.append(ask)
         self.turn_ms = turns[0][1] if turns else 0
         self.reconsider()
+
+
+def _offer(asks: list[ResourceAsk], visitor: Visitor) -> bool:
+    for ask in asks:  # noqa: SIM110 (a plain loop compiles to faster code)
+        if visitor.take(ask):
+            return True
+    return False
 
 
 def _speaks_for(ask: ResourceAsk, later: ResourceAsk) -> bool:
