@@ -28,6 +28,7 @@ class ShadowPart:
         self.version = node_state.version
         self.pool = pool
         self.profile = profile
+        self.stale_ms = profile.stale_ms
         self.slots_ms = slots_ms
         self.slots = 0
         self.start_ms = NEVER  # the shadow time: when the request is expected to start here
@@ -53,25 +54,23 @@ class ShadowReservation:
         self._state = state
         self._sure = sure
         self._behind_masters = False
-        self._basis = _basis(state, request)
+        self.basis = _basis(state, request)
         self._stale_ms = NEVER
-        self._compared = candidates = self._find_candidates(_looks_everywhere(state, request))
-        if request.gang:
-            candidates = _soonest_domain(request, candidates)
-            self._plan_gang(candidates)
-        else:
-            candidates = [part for part in candidates if part.slots_ms[0]]
-            self._plan_tasks(candidates)
-        self._candidates = candidates
+        self._compared = self._find_candidates(_looks_everywhere(state, request))
+        self._candidates: list[ShadowPart] = []
+        self._plan()
 
-    def is_current(self) -> bool:
-        """Whether it would come out the same, if no room is booked or reserved and it has no affinity rules."""
-        if self._stale_ms <= self._state.cluster.now_ms or self._basis != _basis(self._state, self.request):
-            return False
-        for part in self._compared:  # noqa: SIM110 (a plain loop compiles to faster code)
-            if part.version != part.node_state.version:
-                return False
-        return True
+    def catch_up(self) -> None:
+        """Looks again at the nodes that have changed. That is enough while its basis holds, and no room is kept."""
+        now_ms, changed = self._state.cluster.now_ms, False
+        for index, part in enumerate(self._compared):
+            if part.version != part.node_state.version or part.stale_ms <= now_ms:
+                self._compared[index], changed = self._part(part.pool, part.node_state), True
+        if changed:
+            for part in self.parts.values():
+                part.slots, part.kept = 0, None
+            self.parts, self._behind_masters = {}, False
+            self._plan()
 
     def judge_wait(self) -> None:
         """Sets `starved` and `wake_ms`, which change as time passes."""
@@ -129,14 +128,28 @@ class ShadowReservation:
             for node_state in state.profile.members(pool):
                 if not request.size.fits_in(node_state.kind.total) or not state.admits(request, node_state):
                     continue
-                profile = state.profile.of(node_state, state.cluster.now_ms, self._sure)
-                slots_ms = state.profile.slots_ms(request, pool, node_state, profile)
-                if slots_ms:
-                    candidates.append(ShadowPart(node_state, pool, profile, slots_ms))
-                    self._stale_ms = min(self._stale_ms, profile.stale_ms)
+                part = self._part(pool, node_state)
+                if part.slots_ms:
+                    candidates.append(part)
                     if len(candidates) >= CANDIDATES + 2 * request.together and not everywhere:
                         return candidates
         return candidates
+
+    def _part(self, pool: Pool, node_state: NodeState) -> ShadowPart:
+        availability = self._state.profile
+        profile = availability.of(node_state, self._state.cluster.now_ms, self._sure)
+        return ShadowPart(node_state, pool, profile, availability.slots_ms(self.request, pool, node_state, profile))
+
+    def _plan(self) -> None:
+        self._stale_ms = NEVER
+        for part in self._compared:
+            self._stale_ms = min(self._stale_ms, part.stale_ms)
+        if self.request.gang:
+            self._candidates = _soonest_domain(self.request, self._compared)
+            self._plan_gang(self._candidates)
+        else:
+            self._candidates = [part for part in self._compared if part.slots_ms[0]]
+            self._plan_tasks(self._candidates)
 
     def _plan_tasks(self, candidates: list[ShadowPart]) -> None:
         """A slot on each of the nodes that will have room soonest."""
@@ -198,7 +211,7 @@ def _soonest_domain(request: RoomRequest, candidates: list[ShadowPart]) -> list[
 
 
 class Shadows:
-    """Keeps shadow reservations from pass to pass. On a large cluster, most changes leave most of them as they are."""
+    """Keeps shadow reservations from pass to pass. An event changes few of the nodes that they compare."""
 
     def __init__(self, state: ClusterState) -> None:
         self._state = state
@@ -212,8 +225,10 @@ class Shadows:
             known = self._kept.get((request, sure))
             if known is None and len(self._kept) >= MOST_CACHED:
                 del self._kept[next(iter(self._kept))]
-            if known is None or not known.is_current():
+            if known is None or known.basis != _basis(state, request):
                 known = self._kept[request, sure] = ShadowReservation(state, request, sure)
+            else:
+                known.catch_up()
             shadow = known
         shadow.judge_wait()
         return shadow
