@@ -3,6 +3,8 @@ MACHINE ?= x86_64
 SOURCES := pyproject.toml setup.py $(shell find src/treadle -type f -not -name '*.pyc')
 # Tests of the code that is compiled; they run a second time, against the compiled copy.
 COMPILED_TESTS := $(wildcard tests/core tests/replay)
+# Many tests mostly wait, so even two cores keep three going.
+AT_ONCE ?= --numprocesses 3 --dist loadfile
 
 .PHONY: install wheel demo test test-slurm test-yarn test-web test-apptainer test-vm test-gpu gpu-wheels test-simulation lint reference clean
 
@@ -33,8 +35,8 @@ demo: install
 
 test: .venv-dev/installed install
 	PYTHONPATH="$$(.venv/bin/python -c 'import site; print(site.getsitepackages()[0])')" \
-		TREADLE_TEST_COMPILED=1 .venv-dev/bin/pytest --quiet $(COMPILED_TESTS)
-	PATH="$(CURDIR)/.venv-dev/bin:$$PATH" .venv-dev/bin/pytest --quiet
+		TREADLE_TEST_COMPILED=1 .venv-dev/bin/pytest --quiet $(AT_ONCE) $(COMPILED_TESTS)
+	PATH="$(CURDIR)/.venv-dev/bin:$$PATH" .venv-dev/bin/pytest --quiet $(AT_ONCE)
 
 .venv-slurm/installed: tests/slurm/judges/requirements.txt tests/slurm/judges/requirements-alone.txt
 	$(PYTHON) -m venv .venv-slurm

@@ -46,7 +46,7 @@ def test_a_job_loses_the_room_kept_for_it_when_the_budget_runs_out(cluster):
     rig = cluster(NODE, settings=budget(2))
     rig.submit("holder", gpus(2), seconds=5 * HOUR, project="p")
     rig.submit("large", gpus(4), project="p")
-    rig.submit("small", gpus(1))
+    rig.submit("small", gpus(1), time_limit_ms=DAY * 1000)  # too long to backfill
     rig.run(6 * HOUR)
     assert (rig.starts("small"), rig.starts("large")) == ([HOUR], [])
 

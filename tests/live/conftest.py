@@ -8,6 +8,8 @@ from tests.devices.trees import DeviceTree
 from tests.live.rig import Cluster, Postgres, Private
 
 SETTINGS = """
+[manager]
+idle = "1h"  # other folders' tests may come between those that share it
 [scheduler]
 grace = "2s"
 [queues.default]

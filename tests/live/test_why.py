@@ -27,24 +27,14 @@ SLEEP = ["sleep", "600"]
 CAPACITY = "yarn.scheduler.capacity.root."
 
 
-@pytest.fixture(scope="module")
-def shared(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("why")
-    machine = Private(folder / "home", folder, SETTINGS)
+@pytest.fixture
+def machine(tmp_path):
+    """One for each test, or what it has learnt from earlier tests' jobs would change its answers."""
+    machine = Private(tmp_path / "home", tmp_path, SETTINGS)
     machine.treadle("nodes")
     yield machine
     machine.close()
     assert "Traceback" not in machine.log("manager").read_text()
-
-
-@pytest.fixture
-def machine(shared):
-    yield shared
-    for job in shared.client.jobs(states=["running", "waiting"]):
-        shared.client.kill(job)
-        shared.client.wait(job)
-    shared.configure(SETTINGS)
-    shared.treadle("reload")
 
 
 def remedy_with(answer, text):

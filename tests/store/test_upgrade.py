@@ -215,7 +215,7 @@ def test_a_step_that_fails_changes_nothing(tmp_path, new_database, postgres):
             await database.write(
                 {
                     "CREATE UNIQUE INDEX obstacle ON records (name)": (),
-                    "INSERT INTO records VALUES ('NodeFact', 'a', '')": (),
+                    "INSERT INTO records VALUES ('NodeFact', 'a', '{\"spec\": {}}')": (),
                 }
             )
             with pytest.raises(StoreFailed, match=r"(?i)unique"):

@@ -3,12 +3,12 @@
 import json
 import random
 import shutil
-from html import escape
 from pathlib import Path
 
 import msgspec
 import pytest
 from click.testing import CliRunner
+from markupsafe import Markup
 from msgspec.structs import replace
 
 import treadle
@@ -199,9 +199,9 @@ def test_the_command_python_a_sweep_and_a_report_agree(tmp_path, policy, mode):
 
     (changed,) = contrast.diff.settings
     assert changed.key.endswith(site.harm.partition("=")[0].removeprefix("queues."))
-    for text in (str(comparison), render(comparison), str(swept), render(swept)):
+    for text in (str(comparison), str(swept), *(Markup(render(each)).striptags() for each in (comparison, swept))):
         for fact in (changed.key, str(contrast.diff.baseline_cluster), str(contrast.diff.cluster)):
-            assert escape(fact) in text
+            assert fact in text
 
 
 # Everything is honoured, refused, or named as left out.
