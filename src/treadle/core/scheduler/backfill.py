@@ -9,8 +9,8 @@ from treadle.core.scheduler.amount import ResourceSum
 from treadle.core.scheduler.availability import MOST_CACHED, UNSURE_MS, NodeProfile
 from treadle.core.scheduler.node_index import NodeFilter, Pool
 from treadle.core.scheduler.nodes import NodeSpace, NodeState
-from treadle.core.scheduler.patience import PATIENCE_MS
-from treadle.core.scheduler.records import NEVER, Unit
+from treadle.core.scheduler.patience import PATIENCE_MS, Overtaken
+from treadle.core.scheduler.records import NEVER, NodeContainer, Unit
 from treadle.core.scheduler.requests import RoomRequest
 from treadle.core.scheduler.reservations import room_for
 from treadle.core.scheduler.state import ClusterState
@@ -34,6 +34,9 @@ class ShadowPart:
         self.start_ms = NEVER  # the shadow time: when the request is expected to start here
         self.kept: ResourceSum | None = None  # with `closed`, what must stay free until then; found when first needed
         self.closed: tuple[Unit, ...] = ()
+        self.open: NodeSpace | None = None  # the node's open room without those, which many requests ask about
+        self.fleeting: list[NodeContainer] = []  # when last judged
+        self.fleeting_slots = 0  # that there would be without those
 
     def slots_by(self, at_ms: int) -> int:
         slots = 0
@@ -68,7 +71,7 @@ class ShadowReservation:
                 self._compared[index], changed = self._part(part.pool, part.node_state), True
         if changed:
             for part in self.parts.values():
-                part.slots, part.kept = 0, None
+                part.slots, part.kept, part.open = 0, None, None
             self.parts, self._behind_masters = {}, False
             self._plan()
 
@@ -81,21 +84,30 @@ class ShadowReservation:
             return
         now_ms, slots, first_ms = state.cluster.now_ms, 0, NEVER
         for part in self._candidates:
-            space: NodeSpace | None = None
             if wait.is_fleeting(part.profile.shortest_ms, part.profile.latest_ms, now_ms):  # or else none of them is
-                for ending in part.profile.endings:
-                    container = ending.container
-                    if wait.is_fleeting(container.expected_ms, container.granted_ms, now_ms):
-                        space = space or state.reservations.space_for(part.node_state, request)
-                        space.add(container.size, container.units, 1)
-                        first_ms = min(first_ms, container.granted_ms)
-            if space is not None:
-                slots += request.slots_in(part.pool, part.node_state, space)
+                self._find_fleeting(part, wait)
+            elif part.fleeting:
+                part.fleeting = []
+            if part.fleeting:
+                slots += part.fleeting_slots
+                for container in part.fleeting:
+                    first_ms = min(first_ms, container.granted_ms)
             elif request.gang:
                 slots += part.slots_by(0)
             if slots >= request.together:
                 self.starved, self.wake_ms = True, min(self.wake_ms, wait.lasting_from_ms(first_ms))
                 return
+
+    def _find_fleeting(self, part: ShadowPart, wait: Overtaken) -> None:
+        fleeting: list[NodeContainer] = []
+        for ending in part.profile.endings:
+            if wait.is_fleeting(ending.container.expected_ms, ending.container.granted_ms, self._state.cluster.now_ms):
+                fleeting.append(ending.container)
+        if fleeting != part.fleeting:
+            space = self._state.reservations.space_for(part.node_state, self.request)
+            for container in fleeting:
+                space.add(container.size, container.units, 1)
+            part.fleeting, part.fleeting_slots = fleeting, self.request.slots_in(part.pool, part.node_state, space)
 
     def lets_in(self, request: RoomRequest, start_ms: int) -> bool:
         """Whether it may use the reserved room: it will end in time, or the room awaits masters and its own runs."""
@@ -105,7 +117,9 @@ class ShadowReservation:
         return self._state.cluster.now_ms + span_ms <= start_ms < UNSURE_MS
 
     def withhold(self, part: ShadowPart, space: NodeSpace) -> NodeSpace:
-        """A copy of the space, without what must stay free. What is given back in time need not."""
+        """The space without what must stay free, only to be read. What is given back in time need not stay free."""
+        if part.open is not None and space is part.node_state.open:
+            return part.open
         if part.kept is None:
             present = part.node_state.free()
             then, coming = present.copy(), ResourceSum()
@@ -117,9 +131,11 @@ class ShadowReservation:
             empty = self._state.reservations.whole_for(part.node_state, self.request, self._state.cluster.now_ms)
             part.kept, part.closed = room_for(part.pool, part.node_state, part.slots, empty, present, then)
             part.kept.shrink(coming)
-        space = space.copy()
-        space.withhold(part.kept, part.closed)
-        return space
+        rest = space.copy()
+        rest.withhold(part.kept, part.closed)
+        if space is part.node_state.open:
+            part.open = rest
+        return rest
 
     def _find_candidates(self, everywhere: bool) -> list[ShadowPart]:
         state, request = self._state, self.request
@@ -307,7 +323,7 @@ class Backfill:
             counts = self._most_slots[shadow] = {}
         if pool not in counts:
             counter = SlotCounter(pool, shadow, wanted)
-            if pool.search(counter) is not None:
+            if pool.survey(counter) is not None:
                 return False
             counts[pool] = counter.slots
         return counts[pool] < wanted

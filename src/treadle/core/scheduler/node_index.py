@@ -13,6 +13,8 @@ from treadle.model.expressions import Expression
 from treadle.model.reasons import ResourceShortage
 
 LOG_LENGTH: Final = 20_000
+NODES_PER_MOVE: Final = 16  # a search of this many nodes costs about as much as reading one entry of the log
+FEW_NEEDS: Final = 16
 ACCELERATED: Final = 1e6  # added to the cost of a node with devices, so that others fill first
 FREE_DEVICE_COST: Final = 0.002  # for each thousandth that is left, so that fuller nodes fill first
 FREE_ROOM_COST: Final = 0.01
@@ -79,8 +81,10 @@ class NodeIndex:
 class RoughSize:
     """The least of many similar needs. Where it does not fit, none of them need be tried."""
 
-    def __init__(self, need: Need, index: NodeIndex) -> None:
+    def __init__(self, need: Need, index: NodeIndex, histogram: TaskHistogram) -> None:
         self.need = need
+        self.needs = 0  # that it has stood for
+        self.ranking = Ranking(need, self, index, histogram)
         self._index = index
         self._roomy: NodeGroup | None = None
         self._full_at = 0  # the index's count of fillings when it last fitted nowhere
@@ -246,14 +250,15 @@ class Pool(NodeFilter):
         if not self.rough.has_room():
             return False
         index = self._index
-        if self._full_edition == index.moved_edition and len(index.moved) - self._full_at <= len(self._layout.by_rank):
+        few_moves = len(index.moved) - self._full_at <= 2 + len(self._layout.by_rank) // NODES_PER_MOVE
+        if self._full_edition == index.moved_edition and few_moves:
             for position in range(self._full_at, len(index.moved)):
                 if self.accept(index.moved[position]):
                     self.roomy, self._full_edition = index.moved[position], -1
                     return True
         else:
             if self.roomy is None or not self.accept(self.roomy):
-                self.roomy = self.search(self)
+                self.roomy = self.survey(self)
             if self.roomy is not None:
                 self._full_edition = -1
                 return True
@@ -261,13 +266,21 @@ class Pool(NodeFilter):
         return False
 
     def search(self, node_filter: NodeFilter) -> NodeState | None:
-        """Among equals, the node that joined first comes first."""
-        ranking = self._ranking
+        """Best first. Among equals, the node that joined first comes first."""
+        return self._search(self._ranking, node_filter)
+
+    def survey(self, node_filter: NodeFilter) -> NodeState | None:
+        """Like `search`, in any order. So many similar needs can share one ranking, and leave their own unmade."""
+        return self._search(self.rough.ranking if self.rough.needs > FEW_NEEDS else self._ranking, node_filter)
+
+    def _search(self, ranking: Ranking, node_filter: NodeFilter) -> NodeState | None:
         ranking.catch_up()
         for position in range(len(ranking.groups) - 1, -1, -1):
             group = ranking.groups[position]
             if not group.count:
                 ranking.drop(position)
+                continue
+            if ranking is not self._ranking and not self.need.fits(group.kind, group.kind.units, group.space, ANY_UNIT):
                 continue
             allowed = group.members if self._everyone else self._allowed
             rank = group.members.next_shared(allowed, 0)

@@ -113,8 +113,9 @@ class ShapeTable:
         shape = self._shapes.get(key)
         if shape is None:
             if need_key not in self._rankings:
-                need = Need(size, tasks, self._histogram)
-                self._rankings[need_key] = Ranking(need, self._rough_size(size, tasks), self.index, self._histogram)
+                need, rough = Need(size, tasks, self._histogram), self._rough_size(size, tasks)
+                rough.needs += 1
+                self._rankings[need_key] = Ranking(need, rough, self.index, self._histogram)
             shape = self._shapes[key] = Shape(self._rankings[need_key], label, where, prefer, self)
         shape.requests += 1
         return shape
@@ -126,7 +127,7 @@ class ShapeTable:
         least = Resources(roughly(memory_mib), roughly(cpu_milli), named)
         key = Tasks(0, least, gpu_memory_mib=roughly(tasks.gpu_memory_mib))
         if key not in self._rough_sizes:
-            self._rough_sizes[key] = RoughSize(Need(least, key, self._histogram), self.index)
+            self._rough_sizes[key] = RoughSize(Need(least, key, self._histogram), self.index, self._histogram)
         return self._rough_sizes[key]
 
     def may_have_room(self) -> bool:
