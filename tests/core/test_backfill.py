@@ -209,6 +209,15 @@ def test_a_large_gang_starts_under_an_endless_stream_of_small_jobs(cluster, user
     assert rig.starts("large")[0] < 4 * HOUR
 
 
+def test_no_prediction_lets_a_lower_priority_delay_a_job():
+    rig = lab(NODE, settings={"queues.a.max_priority": 1})
+    stream(rig, 30 * MINUTE, HOUR)
+    rig.submit("large", tasks(8, GPU), gang=True, user="bob", priority=1)
+    began = now(rig)
+    stream(rig, 30 * MINUTE, DAY)
+    assert rig.starts("large")[0] <= began + 30 * MINUTE
+
+
 def test_after_a_day_only_work_that_was_already_running_can_keep_a_job_waiting():
     rig = lab(NODE)
     stream(rig, 30 * HOUR, HOUR)

@@ -332,9 +332,9 @@ class Backfill:
         return self._state.starves(holder, request) and not self._state.reservations.outranks(request, holder)
 
     def shadow(self, holder: RoomRequest, overtaker: RoomRequest) -> ShadowReservation:
-        """Where the holder's queue is owed its guarantee, other queues pass it only by time limits."""
-        state = self._state
-        sure = holder.app.queue != overtaker.app.queue and state.reservations.is_owed(holder)
+        """A holder of higher priority, or whose queue is owed its guarantee, is passed only by time limits."""
+        same_queue = holder.app.queue == overtaker.app.queue
+        sure = holder.app.outranks(overtaker.app) if same_queue else self._state.reservations.is_owed(holder)
         known = self._sure if sure else self._expected
         shadow = known.get(holder)
         if shadow is None:
