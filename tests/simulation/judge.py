@@ -17,6 +17,7 @@ from treadle.model.facts import ENDED, AttributesFact, BookingFact, NodeFact
 from treadle.protocol import client
 
 SLACK_S = 2  # for messages and commits
+LAUNCH_S = 1
 REDIAL_S = 8  # in which an agent finds a manager that is there
 TRUSTED_STEP_S = 900  # a clock that is out by no more is followed
 LONGEST_POWER_CUT_S = 30 * 86_400
@@ -216,8 +217,11 @@ class Trial:
         if request.gang:  # some of its tasks may never have begun
             nodes |= {run.node for run in job.runs.values()}
         since = job.submitted if request.gang or not self._began_on_time(task) else task.began
+        # An agent that dies in the middle of a launch loses that task, so a gang that was never whole starts afresh.
+        half_launched = request.gang and len(peers) < request.tasks
         return (
             request.preemptible
+            or (half_launched and any(self._absences(node, task.began, task.began + LAUNCH_S) for node in nodes))
             or _between(job.kills, 0, when)
             or _between(job.retries, task.began, when)
             or any(self._out_of_time(peer) or (peer is not task and self._failed(peer)) for peer in peers)
