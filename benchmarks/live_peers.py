@@ -16,6 +16,7 @@ import click
 import psutil
 
 from tests.live.rig import TREADLE, Cluster, Private
+from treadle.agent.relay_starter import LINGER_S
 
 SLOTS = 16
 IDLE_S = 10
@@ -71,7 +72,7 @@ def idling(daemons):
             psutil.Process(thread.id).num_ctx_switches().voluntary for each in processes for thread in each.threads()
         )
 
-    time.sleep(1)
+    time.sleep(LINGER_S + 1)  # for which the starter of relays stays after a launch
     processes = [each for daemon in daemons for each in (daemon, *daemon.children(recursive=True))]
     before = wakes(processes)
     time.sleep(IDLE_S)
