@@ -28,6 +28,13 @@ def digest(paths):
     return hashlib.sha256(repr(contents).encode()).hexdigest()[:20]
 
 
+def fetch_jars(pom, folder):
+    """All that the pom depends on. The folder's parent is used for scratch."""
+    with FileLock(CACHE / "maven.lock"):  # two Mavens at once can damage their shared repository
+        maven = ["mvn", "-B", "-q", "-f", shutil.copy(pom, folder.parent)]
+        subprocess.run([*maven, "dependency:copy-dependencies", f"-DoutputDirectory={folder}"], check=True)
+
+
 @cache
 def built():
     """The folders of the oracle's classes and of Hadoop's jars."""
@@ -35,9 +42,7 @@ def built():
     CACHE.mkdir(parents=True, exist_ok=True)
     with FileLock(CACHE / "lock"), TemporaryDirectory(dir=CACHE) as scratch:
         if not jars.exists():
-            pom = shutil.copy(SOURCES / "pom.xml", scratch)
-            maven = ["mvn", "-B", "-q", "-f", pom]
-            subprocess.run([*maven, "dependency:copy-dependencies", "-DoutputDirectory=x"], check=True)
+            fetch_jars(SOURCES / "pom.xml", Path(scratch, "x"))
             Path(scratch, "x").rename(jars)
         if not classes.exists():
             fresh = Path(scratch, "classes")

@@ -1,11 +1,10 @@
 """Hadoop's and Spark's own clients. They need Java 17 and Maven, which fetches Hadoop's jars the first time."""
 
 import os
-import shutil
 import subprocess
 import sys
 from contextlib import AbstractContextManager, contextmanager
-from functools import cache
+from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,7 +12,7 @@ from tempfile import TemporaryDirectory
 from filelock import FileLock
 
 from tests.live.rig import free_port
-from tests.oracle.hadoop import CACHE, FOR_SHORT_RUNS, digest
+from tests.oracle.hadoop import CACHE, FOR_SHORT_RUNS, digest, fetch_jars
 
 SOURCES = Path(__file__).with_name("java")
 QUICK_START = " ".join(FOR_SHORT_RUNS)
@@ -32,12 +31,7 @@ def fetched(name, fetch):
 
 def maven_jars(pom):
     """The folder of all the jars that a pom depends on."""
-
-    def fetch(folder):
-        maven = ["mvn", "-B", "-q", "-f", shutil.copy(pom, folder.parent)]
-        subprocess.run([*maven, "dependency:copy-dependencies", f"-DoutputDirectory={folder}"], check=True)
-
-    return fetched(f"jars-{digest([pom])}", fetch)
+    return fetched(f"jars-{digest([pom])}", partial(fetch_jars, pom))
 
 
 @cache
