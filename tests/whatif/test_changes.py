@@ -139,6 +139,24 @@ def test_nodes_as_their_agents_describe_them(lab, change, after):
     assert str(read_variant(live, [change]).diff.cluster) == after
 
 
+def test_a_faulty_gpu_is_counted_one_way_and_is_not_copied(write):
+    scenario = treadle.load_scenario(write("jobs.csv", "id,duration\na,1m\n"))
+    gpus = tuple(Device("nvidia.com/gpu", str(n), model="T4", healthy=n > 0) for n in range(4))
+    nodes = [NodeSpec("gpu1", Resources(65_536, 16_000), devices=gpus)]
+    text = str(
+        treadle.compare(replace(scenario, workload=replace(scenario.workload, nodes=nodes)), "nodes=+1", workers=1)
+    )
+    assert "Baseline: 1 job on 1 node (64 GiB, 16 CPUs, 4 GPUs)" in text
+    assert "from 1 node (64 GiB, 16 CPUs, 4 GPUs; 3 x T4, 1 x faulty T4)" in text
+    assert "to 2 nodes (128 GiB, 32 CPUs, 8 GPUs; 7 x T4, 1 x faulty T4)" in text
+
+
+def test_a_change_too_small_for_a_percentage_gets_none(write):
+    jobs = write("jobs.csv", "id,duration\na,1s\nb,1h\n")
+    text = str(treadle.compare(treadle.load_scenario(jobs, nodes="1 x 1G, 1 cpus"), "nodes=2", workers=1))
+    assert re.search(r"^makespan .* -1 s$", text, re.MULTILINE)
+
+
 NESTED = "id,queue,submit,duration\na,etl.daily,0,10m\nb,etl.hourly,1m,10m\nc,web,2m,10m\n"
 
 

@@ -26,18 +26,18 @@ from treadle.words.text import counted
 
 
 class Hardware(Struct, frozen=True):
-    """A cluster's totals."""
+    """A cluster's totals. As in the scheduler's, faulty devices count."""
 
     nodes: int
     resources: dict[str, int]  # MiB of memory, and thousandths of the rest
-    models: dict[str, int]  # devices, where their model is known
+    models: dict[str, int]  # devices, where their model is known or they are faulty
 
     @classmethod
     def of(cls, nodes: Sequence[NodeSpec]) -> "Hardware":
         total = Counter[str]()
         for node in nodes:
             total.update(amounts_of(node))
-        models = Counter(device.model for node in nodes for device in node.devices if device.model and device.healthy)
+        models = Counter(filter(None, (_described(device) for node in nodes for device in node.devices)))
         return cls(len(nodes), dict(total), dict(sorted(models.items())))
 
     def __str__(self) -> str:
@@ -45,11 +45,24 @@ class Hardware(Struct, frozen=True):
         return f"{counted(self.nodes, 'node')} ({resources(Resources.of(self.resources))}{models and '; '}{models})"
 
 
-def amounts_of(node: NodeSpec, faulty: bool = False) -> dict[str, int]:
-    """A node's resources and its devices together. Faulty devices count only with `faulty`."""
+def _described(device: Device) -> str:
+    return device.model if device.healthy else f"faulty {device.model or resource_name(device.kind)}"
+
+
+def repaired(node: NodeSpec) -> NodeSpec:
+    """With every device in use, as on a new node like it."""
+    devices = (
+        each if each.healthy and not each.outside_user else replace(each, healthy=True, draining=False, outside_user="")
+        for each in node.devices
+    )
+    return replace(node, devices=tuple(devices))
+
+
+def amounts_of(node: NodeSpec) -> dict[str, int]:
+    """A node's resources and its devices together, faulty or not."""
     counts = Counter[str]()
     for device in node.devices:
-        counts[resource_name(device.kind)] += MILLI * (faulty or device.healthy)
+        counts[resource_name(device.kind)] += MILLI
     return node.resources.amounts() | counts
 
 
@@ -164,7 +177,7 @@ def _in_proportion(nodes: list[NodeSpec], wanted: int) -> list[NodeSpec]:
         seen[kind] += 1
     order = [index for *_, index in sorted(turns)]
     kept = [nodes[index] for index in sorted(order[:wanted])]
-    return joined(kept, (nodes[order[number % len(nodes)]] for number in range(wanted - len(nodes))))
+    return joined(kept, (repaired(nodes[order[number % len(nodes)]]) for number in range(wanted - len(nodes))))
 
 
 def _without(nodes: list[NodeSpec], text: str) -> list[NodeSpec]:
@@ -173,7 +186,7 @@ def _without(nodes: list[NodeSpec], text: str) -> list[NodeSpec]:
     match = SHORT_FORM.fullmatch(text)
     if listed[0] in names or not (match or "=" in text):
         if unknown := [name for name in listed if name not in names]:
-            raise InputError(f"there is no node {unknown[0]!r}{nearest_hint(unknown[0], names)}")
+            raise InputError(f"the replay has no node {unknown[0]!r}{nearest_hint(unknown[0], names)}")
         gone = set(listed)
     else:
         traits = (match[2] or "") if match else text
@@ -195,7 +208,7 @@ def _has(node: NodeSpec, trait: str) -> bool:
         return value in (node.labels or ("",))
     if name == "model":
         return any(_is_model(device.model, value) for device in node.devices)
-    return all(amounts_of(node, faulty=True).get(name, 0) == amount for name, amount in parse_amounts(trait).items())
+    return all(amounts_of(node).get(name, 0) == amount for name, amount in parse_amounts(trait).items())
 
 
 def _is_model(model: str, name: str) -> bool:

@@ -161,5 +161,5 @@ def _change(row: Difference) -> Phrase:
     if row.measure.startswith("use_of_"):
         return Phrase(f"{row.change * 100:+.1f} points")
     text = f"{'+' if row.change > 0 else '-'}{duration(abs(row.change))}"
-    part = f" ({row.change / row.before:+,.0%})" if row.before else ""
+    part = f" ({row.change / row.before:+,.0%})" if row.before and round(100 * row.change / row.before) else ""
     return Phrase(f"{'~ ' * row.within_error}{text}{part}", _cell(row).tone)

@@ -71,7 +71,7 @@ def _higher_limits(limited: Limited, context: PlanContext) -> Iterable[Sequence[
     ending = key.rpartition(".")[2]
     total = Counter[str]()
     for node in context.nodes:
-        total.update(amounts_of(node.spec, faulty=True) if node.up else {})
+        total.update(amounts_of(node.spec) if node.up else {})
     enough = [percent for percent in _TENTHS if percent * total[limited.resource] >= 100 * need] or [100]
     values: Iterable[object]
     if limited.resource == JOBS:

@@ -13,7 +13,7 @@ from treadle.model.job import JobSpec, Tasks
 from treadle.model.nodes import NodeSpec
 from treadle.model.settings import Settings
 from treadle.model.workload import MASTER_KIND
-from treadle.whatif.hardware import joined
+from treadle.whatif.hardware import joined, repaired
 from treadle.whatif.why.plans import Ladder, Plan, PlanContext, admin_command, machine_action
 
 Item = TypeVar("Item")
@@ -31,9 +31,9 @@ def idle_nodes(context: PlanContext) -> Iterator[Ladder]:
     ]
     yield [
         machine_action(
-            f"all the devices of {_named(some)} were back in use", *(NodeUp(_repaired(node.spec)) for node in some)
+            f"all the devices of {_named(some)} were back in use", *(NodeUp(repaired(node.spec)) for node in some)
         )
-        for some in _each_and_all([node for node in context.nodes if node.up and _repaired(node.spec) != node.spec])
+        for some in _each_and_all([node for node in context.nodes if node.up and repaired(node.spec) != node.spec])
     ]
 
 
@@ -55,7 +55,7 @@ def more_nodes(context: PlanContext) -> Ladder:
 
 def _nodes_to_copy(context: PlanContext) -> list[NodeSpec]:
     """For each kind of the job's containers, a node that could hold it."""
-    spec, nodes = context.spec, {node.key: _repaired(node.spec) for node in context.nodes}
+    spec, nodes = context.spec, {node.key: repaired(node.spec) for node in context.nodes}
     kinds = [_without_extras(tasks, spec.per_node or 1) for tasks in context.tasks if tasks.kind != MASTER_KIND]
     kinds += [Tasks(1, spec.master, task_label=spec.master_label)] if spec.master else []
     chosen = {
@@ -83,14 +83,6 @@ def _resumed(nodes: list[NodeFact], context: PlanContext) -> Plan:
     names = [node.key for node in nodes if node.drain is not None]
     force = ["--force"] * any(name in context.permissions.depleted for name in names)
     return admin_command(["resume", *names, *force], *(DrainNode(name, None) for name in names)) if names else Plan()
-
-
-def _repaired(node: NodeSpec) -> NodeSpec:
-    devices = (
-        each if each.healthy and not each.outside_user else replace(each, healthy=True, draining=False, outside_user="")
-        for each in node.devices
-    )
-    return replace(node, devices=tuple(devices))
 
 
 def _each_and_all(items: list[Item]) -> list[list[Item]]:
