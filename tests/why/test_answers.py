@@ -267,6 +267,15 @@ def test_a_job_with_no_end_is_blamed_only_if_its_end_would_help(cluster):
     assert "job 1" not in asked(live, {"--gpus": 3, "--cpus": 1} | T4).estimate
 
 
+def test_a_job_behind_several_with_no_end_is_not_said_never_to_start(cluster):
+    live = cluster(TWO)
+    for _ in range(3):
+        live.submit("bob", {"--cpus": 16})
+    assert "nothing says when job 1 will end" in asked(live, {"--cpus": 16}).estimate
+    held = live.submit("bob", {"--cpus": 1, "--hold": True})
+    assert "job 1" not in asked(live, {"--cpus": 1, "--after": held}).estimate
+
+
 def test_a_queue_whose_limit_would_end_the_job_hides_no_other(cluster):
     live = cluster(TWO, overrides=["queues.a.max_time=2h", "queues.b.weight=1", "queues.one.max_running_jobs=1"])
     live.submit("bob", {"--queue": "one"})

@@ -84,7 +84,7 @@ def answers(
         estimate = f"{'its next task' if started else 'it'} {starts(start_ms, now_ms, bool(guessed))}"
         if guessed:
             estimate += f", but that rests on a guess of how long {_named(guessed, jobs)} will run, not on a time limit"
-    elif endless and (answer.job in endless or _would_start_without(endless, runner)):
+    elif endless and (answer.job in endless or _would_start_if_all_ended(outlook.endless, runner)):
         estimate = (
             f"no start can be foreseen; nothing says when {_named(endless, jobs)} will end, as a time limit would"
         )
@@ -100,8 +100,11 @@ def _named(ids: list[str], jobs: list[RecordedJob]) -> str:
     return f"job{'s' * (len(ids) > 1)} {', '.join(shown[each] for each in ids[:5])}{' and others' * (len(ids) > 5)}"
 
 
-def _would_start_without(jobs: list[str], runner: RebuildingRunner) -> bool:
-    return runner.trial(machine_action("", *map(KillJob, jobs))).start_ms(runner.now_ms + HORIZON_MS) != NEVER
+def _would_start_if_all_ended(endless: set[str], runner: RebuildingRunner) -> bool:
+    """Those that still wait go too, or the next of them would take the room for ever."""
+    others = (each.spec for each in runner.jobs if each is not runner.job)
+    kills = [KillJob(spec.id) for spec in others if spec.id in endless and not spec.held]
+    return runner.trial(machine_action("", *kills)).start_ms(runner.now_ms + HORIZON_MS) != NEVER
 
 
 def _unread_edits(settings: Settings, read: ReadSettings) -> tuple[list[Ladder], list[str]]:
