@@ -93,9 +93,24 @@ def test_on_a4_tables_are_whole_and_headings_stay_with_their_charts(view, needs,
     figures = Counter(page.locator("td span").all_inner_texts())
     assert page.locator("table", has_text="user0").first.locator("th").count() == 6 + devices
     assert not [text for text, count in figures.items() if " ".join(sheets).count(text) < count]
-    for heading in (*SECTIONS, "The job that fared worst"):
+    for heading in (*SECTIONS, "Single jobs"):
         (sheet,) = (sheet for sheet in sheets if heading in sheet)
         assert "With nodes=3" in sheet.partition(heading)[2]
+
+
+def test_a_long_queue_name_is_broken_at_a_dot(view, write, tmp_path):
+    queue = "root.engineering.recommendations.experiments.overnight"
+    jobs = write("jobs.csv", f"id,queue,duration\na,{queue},1m\nb,other,1m\n")
+    treadle.write_report(treadle.replay_trace(jobs), tmp_path / "report.html")
+    page = view()
+    page.set_viewport_size({"width": 320, "height": 800})
+    lines_of_parts = """name => [...name.childNodes].filter(part => part.data).map(part => {
+        const range = new Range();
+        range.selectNode(part);
+        return [...range.getClientRects()].map(line => line.top);
+    })"""
+    tops = page.locator("td span", has_text=queue).evaluate(lines_of_parts)
+    assert {len(each) for each in tops} == {1} and tops[0] != tops[-1]
 
 
 def test_names_stay_text(view, tmp_path):

@@ -16,7 +16,7 @@ from treadle.whatif.document import Phrase, TextTable, replayed, troubles
 from treadle.whatif.measures import Goal, figures, shown, title
 from treadle.whatif.outcome import Outcome, outcome_of, play_all
 from treadle.whatif.report.charts import MOST_JOBS, Bar, Panels, Piece
-from treadle.whatif.report.tables import column_widths_em, pieces, too_narrow_for
+from treadle.whatif.report.tables import column_widths_em, name_pieces, pieces, too_narrow_for
 from treadle.whatif.scenario import File, Replay
 from treadle.whatif.sweep import Sweep
 from treadle.whatif.sweep import points as swept
@@ -67,7 +67,11 @@ def render(result: Replay | Comparison | Sweep, source: str = "", reword: Callab
         lstrip_blocks=True,
     )
     templates.filters.update(
-        reword=reword, pieces=pieces, column_widths_em=column_widths_em, too_narrow_for=too_narrow_for
+        reword=reword,
+        pieces=pieces,
+        name_pieces=name_pieces,
+        column_widths_em=column_widths_em,
+        too_narrow_for=too_narrow_for,
     )
     template = templates.get_template("page.html")
     return template.render(page=page, source=source, version=treadle.__version__, most_jobs=MOST_JOBS)

@@ -11,7 +11,7 @@ from msgspec import Struct
 from treadle.replay.usage import Curve
 from treadle.whatif.outcome import DRAWN_STEPS, JobOutcome, Outcome
 from treadle.words.amounts import duration
-from treadle.words.summary import resource_word
+from treadle.words.cluster import plural
 
 _SECOND, _MINUTE, _HOUR, _DAY = 1000, 60_000, 3_600_000, 86_400_000
 _ROUND_TIMES_MS = (
@@ -132,9 +132,7 @@ class Panels:
     def __init__(self, names: Sequence[str], outcomes: Sequence[Outcome]) -> None:
         self.names = names
         self.outcomes = outcomes
-        self.resource = ", then ".join(
-            dict.fromkeys(resource_word(each.summary.timeline.resource) for each in outcomes)
-        )
+        self.resource = ", then ".join(dict.fromkeys(plural(each.summary.timeline.resource) for each in outcomes))
         weights = Counter[str]()
         for outcome in outcomes:
             for queue, group in outcome.summary.queues.items():

@@ -6,6 +6,7 @@ from treadle.whatif.document import TextTable
 
 CHARACTER_EM = 0.62  # in a wide font
 UNBROKEN_CHARACTERS = 16  # of a name; a longer one may be broken anywhere
+MOST_BREAKS = 8  # offered in one name
 
 # These follow from the style sheet.
 PADDING_EM = 1.2  # of a cell
@@ -18,6 +19,11 @@ MARGINS_PX = 110  # around a table on the what-if page, with a scroll bar
 def pieces(figure: str) -> list[str]:
     """The parts of a cell between which a line may break. An amount is never split."""
     return re.split(r" (?=[→(])|(?<=,) ", figure) if figure else []
+
+
+def name_pieces(text: str) -> list[str]:
+    """A dotted name, such as a queue's path or a setting, is best broken after a dot."""
+    return re.split(r"(?<=\w\.)(?=[^\W\d])", text, maxsplit=MOST_BREAKS)
 
 
 def column_widths_em(table: TextTable) -> list[float]:
