@@ -51,6 +51,14 @@ def test_why_follows_the_job_in_two_tabs_at_once(lab, visit, waiting):
             expect(page.locator("#remedies li").first).to_contain_text(blocker)
 
 
+def test_why_follows_the_expected_start_though_the_reason_stays(lab, visit):
+    first = lab.submit("ann", "first", gpus=4, queue="lab.vision", time_limit_ms=3 * 3_600_000)
+    page = visit(lab.link("ann", f"/jobs/{lab.submit('ann', 'second', gpus=4, queue='lab.vision').id}"))
+    expect(page.locator("#remedies")).to_contain_text(re.compile("It starts in [23] h"))
+    lab.head.treadle("change", first.id, "--time", "50m")
+    expect(page.locator("#remedies")).to_contain_text(re.compile(r"It starts in [45]\d min"))
+
+
 def test_a_question_waits_for_its_turn_and_through_an_outage(lab, visit, waiting):
     page = visit(lab.link("bob", "/jobs"))
     page.route("**/why", lambda route: route.fulfill(status=429, json={"error": "one at a time"}))
@@ -84,6 +92,8 @@ def test_the_report_is_the_forms_and_can_be_sent_saved_and_run_again(lab, visit,
     expect(page.locator("#report")).to_have_class("outdated")
     page.reload()
     expect(page.locator(".conclusion h2")).to_have_text(heading)
+    page.get_by_role("link", name="What if").click()  # the address no longer holds the form
+    expect(page.locator("#report")).to_be_empty()
 
 
 def test_mistakes_name_the_field(lab, visit, waiting):

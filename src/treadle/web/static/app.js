@@ -12,7 +12,7 @@ async function go(url) {
   const elsewhere = url.pathname !== location.pathname;
   history.pushState(null, "", url);
   sayFailure("");
-  await show();
+  await show({ anew: Boolean(page.querySelector("[data-remember]")) }); // its answer is to the address just left
   for (const form of page.querySelectorAll("[data-filter]")) form.reset();
   if (elsewhere) page.querySelector("main")?.focus({ preventScroll: true });
   if (elsewhere || url.searchParams.has("page")) scrollTo(0, 0);
