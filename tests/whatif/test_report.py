@@ -98,6 +98,20 @@ def test_on_a4_tables_are_whole_and_headings_stay_with_their_charts(view, needs,
         assert "With nodes=3" in sheet.partition(heading)[2]
 
 
+def test_with_many_variants_every_sheet_says_what_it_shows(view, needs, write, tmp_path):
+    needs(shutil.which("pdftotext"), "Poppler")
+    rows = (f"job{n},{n * 600},user{n % 9},queue{n % 3},{n % 7 + 1}h\n" for n in range(60))
+    scenario = treadle.load_scenario(
+        write("jobs.csv", "id,submit,user,queue,duration\n" + "".join(rows)), nodes="2 x 1G, 1 cpus"
+    )
+    comparison = treadle.compare(scenario, *(f"nodes={n}" for n in range(3, 7)), workers=1)
+    treadle.write_report(comparison, tmp_path / "report.html")
+    printed = subprocess.check_output(["pdftotext", "-raw", "-", "-"], input=view().pdf(format="A4")).decode()
+    headings = (*SECTIONS, "Single jobs", "Differences with nodes=", "How far to trust this")
+    _, *later = filter(None, printed.split("\f"))
+    assert later and not [sheet[:40] for sheet in later if not sheet.startswith(headings)]
+
+
 def test_a_long_queue_name_is_broken_at_a_dot(view, write, tmp_path):
     queue = "root.engineering.recommendations.experiments.overnight"
     jobs = write("jobs.csv", f"id,queue,duration\na,{queue},1m\nb,other,1m\n")
