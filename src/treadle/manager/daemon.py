@@ -66,7 +66,7 @@ class Daemon:
     def __init__(self, site: Site, extensions: Sequence[ExtensionPoint[Any]]) -> None:
         self._extensions = extensions
         self.site = site
-        self.api = HttpServer()
+        self.api = HttpServer(site.settings.manager.addresses)
         self.manager: Manager | None = None  # of the latest term
         self.serving = asyncio.Event()
 

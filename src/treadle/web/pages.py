@@ -247,6 +247,5 @@ async def render(operations: Operations, http: web.Request, banner: str) -> web.
             raise
         name, status, context = "refusal", status_of(error), {"cause": str(error)}
     template = TEMPLATES.get_template(f"{name}.html")
-    context |= {"caller": operations.caller, "managers": operations.manager_addresses, "now_ms": operations.now_ms()}
-    html = template.render(context, banner=banner, here=here)
+    html = template.render(context, caller=operations.caller, now_ms=operations.now_ms(), banner=banner, here=here)
     return web.Response(text=html, status=status, content_type="text/html", headers=PRIVATE_HEADERS)

@@ -19,7 +19,7 @@ from treadle.protocol.address import CONNECT_TIMEOUT_S, ManagerAddress
 from treadle.protocol.dial import open_session
 from treadle.protocol.errors import NotSent, status_of
 from treadle.protocol.request import LARGEST_REQUEST_BYTES
-from treadle.web.shell import PRIVATE_HEADERS, is_browsing, send_shell, shell_routes
+from treadle.web.shell import PRIVATE_HEADERS, Shell, is_browsing
 
 HOST = "127.0.0.1"
 
@@ -33,9 +33,10 @@ class Relay:
         self._revive = revive
         self._secret = secrets.token_urlsafe(24)
         self._passes: set[str] = set()
+        self._shell = Shell()
         self.app = web.Application(client_max_size=LARGEST_REQUEST_BYTES)
         self.app.add_routes(
-            [*shell_routes(), web.get("/enter/{pass}", self._enter), web.route("*", "/{_:.*}", self._pass_on)]
+            [*self._shell.routes(), web.get("/enter/{pass}", self._enter), web.route("*", "/{_:.*}", self._pass_on)]
         )
 
     def link(self) -> str:
@@ -53,7 +54,7 @@ class Relay:
 
     async def _pass_on(self, http: web.Request) -> web.StreamResponse:
         if is_browsing(http):
-            return await send_shell(http)
+            return await self._shell.send(http)
         offered = http.headers.get("Authorization", "").encode(errors="replace")
         if not secrets.compare_digest(offered, f"Bearer {self._secret}".encode()):
             return _error("open the link that `treadle web` printed", HTTPStatus.UNAUTHORIZED)

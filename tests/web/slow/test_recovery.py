@@ -8,6 +8,7 @@ from contextlib import closing, suppress
 from threading import Thread
 from urllib.parse import urlsplit
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.live.rig import Cluster, Postgres
@@ -67,19 +68,64 @@ def test_a_page_and_its_output_recover_from_a_tunnel_that_lost_its_connections(m
         expect(page.locator(".log")).to_have_text("one two")
 
 
-def test_pages_follow_a_failover_from_a_frozen_leader(needs, visit):
+@pytest.fixture
+def pair(needs):
     needs(os.geteuid() == 0 and Postgres.PROGRAMS, "root and PostgreSQL")
     with Cluster("[manager]\nallow_root = true", postgres=True) as cluster:
-        ticket, standby = cluster.start().ticket(), cluster.managers[1]
-        with opened(cluster.machine("laptop"), "web", env={"TREADLE_MANAGER": ticket}) as link:
-            relayed = visit(link.replace("/#", "/jobs#"))
-            direct = visit(f"https://{cluster.head.listen}/jobs#token={ticket.partition('@')[0]}")
-            for page in (relayed, direct):
-                expect(page.get_by_text("No jobs yet")).to_be_visible()
-            cluster.head.send("manager", signal.SIGSTOP)
-            expect(relayed.locator("#outage")).to_contain_text(OLD)
-            expect(relayed.locator("#outage")).to_be_hidden(timeout=120_000)
-            standby.treadle("submit", "--hold", "--name=afterwards", "--", "true")
-            direct.get_by_role("button", name=f"Go to {standby.listen}").click()
-            for page in (relayed, direct):
-                expect(page.locator("tbody")).to_contain_text("afterwards")
+        cluster.start()
+        yield cluster
+
+
+def link_to(machine, ticket):
+    return f"https://{machine.listen}/jobs?user=root#token={ticket.partition('@')[0]}"
+
+
+def test_pages_follow_a_failover_from_a_frozen_leader(pair, visit):
+    ticket, standby = pair.ticket(), pair.managers[1]
+    with opened(pair.machine("laptop"), "web", env={"TREADLE_MANAGER": ticket}) as link:
+        relayed, direct = visit(link.replace("/#", "/jobs#")), visit(link_to(pair.head, ticket))
+        tab = direct.context.new_page()
+        tab.goto("/jobs")
+        for page in (relayed, direct, tab):
+            expect(page.locator("h1")).to_have_text("Jobs")
+        pair.head.send("manager", signal.SIGSTOP)
+        expect(relayed.locator("#outage")).to_contain_text(OLD)
+        expect(relayed.locator("#outage")).to_be_hidden(timeout=120_000)
+        standby.treadle("submit", "--hold", "--name=afterwards", "--", "true")
+        for page in (relayed, direct, tab):
+            expect(page.locator("tbody")).to_contain_text("afterwards")
+        assert direct.url == f"https://{standby.listen}/jobs?user=root"
+
+        pair.head.send("manager", signal.SIGCONT)
+        direct.get_by_role("button", name="Sign out").click()
+        direct.goto("/jobs")  # at the first address, which must have kept no token
+        direct.wait_for_url(f"https://{standby.listen}/jobs")
+        expect(direct.get_by_label("Ticket")).to_be_visible()
+
+
+def test_a_page_does_not_leave_for_a_standby_and_asks_it_nothing_else(pair, visit):
+    page, standby = visit(link_to(pair.head, pair.ticket())), f"https://{pair.managers[1].listen}"
+    expect(page.locator("h1")).to_have_text("Jobs")
+    page.route(f"https://{pair.head.listen}/**", lambda route: route.abort())
+    for _ in range(2):  # the second is asked only if the first did not send the page away
+        with page.expect_response(f"{standby}/**") as answer:
+            pass
+        assert (answer.value.url, answer.value.status) == (f"{standby}/leader", 503)
+        assert "authorization" not in answer.value.request.all_headers()
+    expect(page.locator("#outage a")).to_have_count(0)
+    page.unroute_all()
+    expect(page.locator("#outage")).to_be_hidden()
+    policy = page.reload().headers["content-security-policy"]
+    assert policy.endswith(f"connect-src 'self' https://{pair.head.listen}/leader {standby}/leader")
+
+
+def test_a_leader_that_the_browser_cannot_ask_gets_a_link_without_the_token(pair, visit):
+    """A script sees the same failure for a certificate that the reader has yet to accept."""
+    ticket, leader = pair.ticket(), f"https://{pair.head.listen}"
+    page = visit(f"https://{pair.managers[1].listen}/static/icon.svg")
+    page.route(f"{leader}/**", lambda route: route.abort())
+    page.goto(link_to(pair.managers[1], ticket))
+    expect(page.locator("#outage a")).to_have_attribute("href", leader)
+    page.unroute_all()
+    expect(page.locator("h1")).to_have_text("Jobs")
+    assert page.url == f"{leader}/jobs?user=root"

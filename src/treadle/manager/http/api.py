@@ -35,7 +35,8 @@ _STEP_PATHS = {kind.path() for kind in (FindHoldings, RunStep, WriteStep)}
 class HttpServer:
     """Outlasts each term as the leader, and turns requests away between terms."""
 
-    def __init__(self) -> None:
+    def __init__(self, addresses: tuple[str, ...] = ()) -> None:
+        self.addresses = addresses  # of this manager and its standby
         self._manager: Manager | None = None
         self._absence = "this manager is starting"
         self._serving: set[asyncio.Task[Any]] = set()
@@ -76,6 +77,9 @@ class HttpServer:
         self._manager, self._absence = None, why
         for task in self._serving:
             task.cancel()
+
+    def leads(self) -> bool:
+        return self._manager is not None and self._manager.is_leader()
 
     def idle_s(self) -> float:
         return 0 if self._open.total() else time.monotonic() - self._last_busy

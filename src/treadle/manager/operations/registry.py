@@ -114,7 +114,6 @@ class Operations:
         self._manager = manager
         self.caller = caller
         self.now_ms = manager.now_ms
-        self.manager_addresses = manager.site.settings.manager.addresses
 
     async def perform(self, request: Request[Reply]) -> Reply:
         return await perform(self._manager, self.caller, request)

@@ -1,7 +1,5 @@
 // The two things said outside the page: that it is out of date, which stays while it is true, and that something failed.
 
-import { token } from "./api.js";
-
 const outage = document.getElementById("outage");
 const [cause, age, elsewhere] = outage.children;
 const failure = document.getElementById("failure");
@@ -17,6 +15,7 @@ export function sayFailure(text) {
 export function markFresh(drawn = true) {
   drawnAt = drawn ? Date.now() : null;
   outage.hidden = true;
+  offerPeers([]);
   clearInterval(ticker);
 }
 
@@ -24,7 +23,6 @@ export function markStale(why) {
   cause.textContent = `${capital(why)}.`;
   if (!outage.hidden) return;
   outage.hidden = false;
-  elsewhere.replaceChildren(...otherManagers().map(linkTo));
   tick();
   ticker = setInterval(tick, 1000);
 }
@@ -35,16 +33,16 @@ function tick() {
   age.textContent = `${drawnAt ? `This page is ${duration(Date.now() - drawnAt)} old. ` : ""}Trying again…`;
 }
 
-/** `treadle web` finds the standby by itself. A page at a manager's own address may ask no other, so it offers a link. */
-function otherManagers() {
-  const hosts = document.querySelector("[data-managers]")?.dataset.managers.split(" ") ?? [];
-  return location.protocol === "https:" && hosts[1] ? hosts.filter((host) => host !== location.host) : [];
+/** A browser does not tell a script whether a manager is away or has a certificate that the reader must first accept. */
+export function offerPeers(origins) {
+  if (elsewhere.dataset.origins === origins.join()) return; // a link that stays keeps the focus
+  elsewhere.dataset.origins = origins.join();
+  elsewhere.replaceChildren(...origins.flatMap(advice));
 }
 
-function linkTo(host) {
-  const link = Object.assign(document.createElement("button"), { textContent: `Go to ${host}` });
-  link.onclick = () => location.assign(`https://${host}${location.pathname}${location.search}#token=${token.get()}`);
-  return link;
+function advice(origin) {
+  const link = Object.assign(document.createElement("a"), { href: origin, target: "_blank", textContent: new URL(origin).host });
+  return ["No answer from ", link, " either. If your browser has yet to accept its certificate, open it and then come back. "];
 }
 
 function duration(ms) {

@@ -1,9 +1,10 @@
 // Shows the page that the address names, and keeps it fresh.
 
 import { ask, isReachable, token } from "./api.js";
+import { followLeader } from "./failover.js";
 import { follow } from "./logs.js";
 import { morph, parse } from "./morph.js";
-import { isStale, markFresh, markStale, sayFailure } from "./notices.js";
+import { isStale, markFresh, markStale, offerPeers, sayFailure } from "./notices.js";
 import { fill } from "./parts.js";
 
 const REFRESH_MS = 2000;
@@ -24,7 +25,10 @@ let timer;
 /** Brings the page on show up to date in place. With `anew`, or for another page, it starts from nothing. */
 export async function show({ anew = false } = {}) {
   const signal = stopLoading();
-  if (!token.get()) return signIn();
+  if (!token.get()) {
+    signIn();
+    return followLeader(signal); // where the reader may be signed in
+  }
   if (anew) shownPath = null;
   const began = performance.now();
   const late = setTimeout(() => signal.aborted || isStale() || markStale("the manager is slow to answer"), LATE_MS);
@@ -41,7 +45,10 @@ export async function show({ anew = false } = {}) {
     if (error.status === 401) return signOut(error.message);
     markStale(error.message);
     patienceMs = !error.status && (await isReachable(signal)) ? LONG_PATIENCE_MS : PATIENCE_MS;
-    if (!signal.aborted) showIn(RETRY_MS);
+    const silent = await followLeader(signal);
+    if (signal.aborted) return;
+    offerPeers(silent);
+    showIn(RETRY_MS);
   } finally {
     clearTimeout(late);
   }
