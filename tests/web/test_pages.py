@@ -8,8 +8,9 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.live.rig import Cluster, written
-from tests.web.rig import pretend_agents
+from tests.web.rig import Lab, pretend_agents
 from treadle.demo.lab import node
+from treadle.manager.operations.forecasts import SMALL
 from treadle.model.job import Placing
 from treadle.protocol.batch import BatchJob
 from treadle.protocol.client import Book, Drain, ListTokens, RemoveNodes, RevokeToken, Submit
@@ -207,6 +208,16 @@ def test_a_job_on_a_node_that_is_down_says_so_and_shows_its_last_words(visit):
             expect(page.locator(".log")).to_contain_text("out of reach")
         finally:
             machine.start("agent")
+
+
+def test_a_large_cluster_s_jobs_are_shown_at_once_and_their_expected_times_later(visit):
+    with Lab() as lab:  # of its own, so that it has no forecast yet
+        lab.submit("ann", "sweep", gpus=8, time_limit_ms=3_600_000, batch=BatchJob(elements=tuple(range(SMALL))))
+        page = visit(lab.link("ann", "/queues"))
+        with page.expect_response("**/pages/jobs?*") as first:
+            page.get_by_role("link", name="Jobs", exact=True).click()
+        assert "sweep" in first.value.text() and "ends in" not in first.value.text()
+        expect(page.locator("tbody")).to_contain_text("ends in")
 
 
 def test_an_update_keeps_the_focus_and_half_typed_text(lab, visit):

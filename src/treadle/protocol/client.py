@@ -50,6 +50,9 @@ class ListJobs(Request[list[views.Job]], frozen=True):
     expected: bool = False  # asks for expected starts and ends, for which the queue is played out
     loosely: bool = False  # the user and the queue may be parts of names, and a queue stands for all below it
     wait_kind: views.WaitKind | None = None  # lists only the jobs that wait in this way
+    forecast_wait_ms: Annotated[int, Meta(ge=0, le=POLL_MS)] = (
+        3000  # after this, they are listed with no expected times
+    )
 
 
 class ListRuns(Request[list[views.Run]], frozen=True):

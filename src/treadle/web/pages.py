@@ -86,9 +86,11 @@ async def _own_jobs(request: PageRequest, view: Overview) -> Context:
 
 
 def _listing(which: ask.Selection, state: State | None, limit: int) -> ask.ListJobs:
+    """It does not wait for expected times. A later refresh brings them."""
+    listing = ask.ListJobs(which, limit, expected=True, forecast_wait_ms=0)
     if state in ("waiting", "deferred", "held"):
-        return ask.ListJobs(which, limit, wait_kind=state, expected=True)
-    return ask.ListJobs(replace(which, states=(state,) if state else ()), limit, expected=True)
+        return replace(listing, wait_kind=state)
+    return replace(listing, which=replace(which, states=(state,) if state else ()))
 
 
 async def jobs(request: PageRequest) -> Context:
@@ -101,7 +103,7 @@ async def jobs(request: PageRequest) -> Context:
 async def job(request: PageRequest) -> Context:
     found = await request.ask(ask.Wait(request.query.job, wait_ms=0))
     if found.finish_ms is None:
-        (found,) = await request.ask(ask.ListJobs(ask.Selection((found.element or found.id,)), 1, expected=True))
+        (found,) = await request.ask(_listing(ask.Selection((found.element or found.id,)), None, 1))
     try:
         runs = await request.ask(ask.ListRuns(found.element or found.id))
     except Forbidden:

@@ -41,7 +41,7 @@ class Forecaster:
                 return self._latest
             if time.monotonic() >= self._rest_until_s:
                 self._working = asyncio.create_task(self._work(manager))
-        if self._working and (age_ms > USABLE_MS or not self._rest_until_s):
+        if self._working and wait_s and (age_ms > USABLE_MS or not self._rest_until_s):
             await asyncio.wait([self._working], timeout=wait_s)
         return self._latest if manager.now_ms() - self._made_ms <= USABLE_MS else Forecast()
 

@@ -29,7 +29,6 @@ from treadle.words.idleness import idle_gpus
 from treadle.words.reasons import brief
 
 MOST_LISTED = 30_000  # by id
-FORECAST_WAIT_S = 3
 
 
 def view(manager: Manager, job: ManagedJob, *, with_reason: bool = True) -> views.Job:
@@ -104,7 +103,7 @@ async def list_jobs(manager: Manager, caller: Caller, request: ListJobs) -> list
     which = replace(request.which, ids=ids)
     stored = await manager.site.store.select(which, request.limit, request.offset, request.search, request.loosely)
     wanted = request.expected and not all(job.ended for job in stored)
-    times = await expected_times(manager, FORECAST_WAIT_S) if wanted else Forecast()
+    times = await expected_times(manager, request.forecast_wait_ms / 1000) if wanted else Forecast()
     return [_with_expected(view(manager, manager.jobs.get(job.id, job)), times) for job in stored]
 
 
