@@ -210,6 +210,22 @@ def test_a_job_on_a_node_that_is_down_says_so_and_shows_its_last_words(visit):
             machine.start("agent")
 
 
+def test_only_a_job_s_node_can_say_that_there_is_no_output_yet(visit):
+    with Cluster("[manager]\nallow_root = true") as cluster:
+        machine = cluster.start().add_node("a")
+        silent = cluster.submit("echo up >up; exec sleep 600")
+        written(cluster.work / "up")
+        page = visit(f"https://{cluster.head.listen}/jobs/{silent.id}#token={cluster.ticket().partition('@')[0]}")
+        expect(page.locator(".log")).to_have_attribute("data-when-empty", "No output yet.")
+        machine.stop("agent")
+        try:
+            page.reload()
+            expect(page.locator(".log")).to_contain_text("out of reach")
+            expect(page.locator(".log")).to_have_attribute("data-when-empty", "Reading the output…")
+        finally:
+            machine.start("agent")
+
+
 def test_a_large_cluster_s_jobs_are_shown_at_once_and_their_expected_times_later(visit):
     with Lab() as lab:  # of its own, so that it has no forecast yet
         lab.submit("ann", "sweep", gpus=8, time_limit_ms=3_600_000, batch=BatchJob(elements=tuple(range(SMALL))))

@@ -117,7 +117,7 @@ class Client:
                             said.add(note := (piece.task, piece.attempt, piece.note))
                             if note in said_before:
                                 continue
-                        if piece != Output():
+                        if piece not in (Output(), Output(caught_up=True)):
                             yield piece
                         if piece.job:
                             return

@@ -92,6 +92,7 @@ class Output(Struct, frozen=True, omit_defaults=True):
     job: Job | None = None  # in the last piece
     file: str = ""  # in the log folder of a YARN container; `stdout` is then a part of that file
     file_offset: int = 0  # from which to go on reading it
+    caught_up: bool = False  # there is known to be no more for now: a node has said so, or no task runs
 
 
 class Session(Struct, frozen=True):

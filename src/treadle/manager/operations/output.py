@@ -126,7 +126,8 @@ class LogReader:
                         output = await self._outputs.get()
                 except TimeoutError:
                     why = reason(self._manager, job) if job.fact.state == "waiting" else ""
-                    output = Output(note=f"job {job.id} waits: {why}" if why and why != said else "")
+                    note = f"job {job.id} waits: {why}" if why and why != said else ""
+                    output = Output(note=note, caught_up=not self._pumps)
                     said = why
                 if output is None:
                     await watcher
@@ -262,6 +263,7 @@ class LogReader:
         say = partial(Output, index, allocation.attempt.number)
         stdout_at, stderr_at = self._offsets.get((index, allocation.attempt.number), (0, 0))
         told, file_offsets = False, self._file_offsets.pop((index, allocation.attempt.number), {})
+        caught_up = False
         while True:
             if not self._manager.allocations.is_in_reach(allocation):
                 if node in agents.links and not (follow and allocation.finish_ms is None):
@@ -283,7 +285,7 @@ class LogReader:
                 continue
             told = False
             most_bytes = min(agent.LARGEST_READ_BYTES, max(SMALLEST_READ_BYTES, READER_BYTES // (1 + len(self._pumps))))
-            wait_ms = 60_000 if follow else 0
+            wait_ms = 0 if not follow else 60_000 if caught_up else round(1000 * GLANCE_S)
             try:
                 got = await self._manager.allocations.call(
                     allocation,
@@ -322,3 +324,6 @@ class LogReader:
             got_bytes = max(len(got.stdout), len(got.stderr), sum(len(piece.data) for piece in got.pieces))
             if got.ended or (not follow and got_bytes < (most_bytes if allocation.finish_ms is None else 1)):
                 return
+            if not (got_bytes or caught_up):
+                caught_up = True
+                yield Output(caught_up=True)

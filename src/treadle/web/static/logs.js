@@ -33,7 +33,7 @@ export async function follow(pre, signal) {
         if (file) seenFiles.set(`${attempt}/${file}`, [task, attempt, file, piece.file_offset]);
         if (note && note !== lastNote) screen.write("notes", `[treadle: ${(lastNote = note)}]\n`);
         screen.write("preview", new TextDecoder().decode(bytesOf(piece.preview)));
-        pre.dataset.whenEmpty = job ? "It wrote nothing." : "No output yet.";
+        if (job || piece.caught_up) pre.dataset.whenEmpty = job ? "It wrote nothing." : "No output yet.";
         if (job) return;
       }
     } catch (error) {
