@@ -21,6 +21,7 @@ SETTINGS = """
 [manager]
 admins = ["boss"]
 [queues.default]
+maximum_by_user = { eve = "2 gpus" }
 [queues.lab]
 guarantee = "50%"
 [queues.lab.vision]

@@ -226,6 +226,15 @@ def test_only_a_job_s_node_can_say_that_there_is_no_output_yet(visit):
             machine.start("agent")
 
 
+def test_the_overview_tells_only_its_reader_of_a_limit_that_they_have_reached(lab, visit):
+    lab.users["eve"] = lab.remote_client("eve")
+    hers, his = visit(lab.link("eve")), visit(lab.link("bob"))
+    lab.submit("eve", "all she may have", gpus=2)
+    expect(hers.locator("#own-limit")).to_have_text("A new job of yours would wait: user eve is at the limit of 2 GPUs")
+    expect(his.locator("h1")).to_have_text("16 of 20 GPUs free")
+    expect(his.locator("#own-limit")).to_have_count(0)
+
+
 def test_a_large_cluster_s_jobs_are_shown_at_once_and_their_expected_times_later(visit):
     with Lab() as lab:  # of its own, so that it has no forecast yet
         lab.submit("ann", "sweep", gpus=8, time_limit_ms=3_600_000, batch=BatchJob(elements=tuple(range(SMALL))))

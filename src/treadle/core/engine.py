@@ -17,8 +17,9 @@ from treadle.core.scheduler.policy import ClusterTotals
 from treadle.core.scheduler.records import NEVER
 from treadle.model.errors import TreadleError
 from treadle.model.facts import BookingFact, Fact, Room
+from treadle.model.job import JobSpec
 from treadle.model.reasons import IdleHolder, Reason
-from treadle.model.resources import Resources
+from treadle.model.resources import GPU, Resources
 from treadle.model.settings import Settings
 from treadle.model.status import NodeStatus, ProjectStatus, QueueStatus
 
@@ -157,6 +158,11 @@ class Core:
     def kept_room(self, user: str) -> list[tuple[str, Room]]:
         """Room that is reserved ahead of a new job of this user's, with the id of the job that it is for."""
         return self._scheduler.kept_room(user)
+
+    def limit_on_new(self, spec: JobSpec, size: Resources) -> Reason | None:
+        """The budget or limit that would stop a new job's task of this size. Raises Refused if it has no queue."""
+        over = self._budgets.overspent(spec.project) if size.amounts().get(GPU) else None
+        return over if over is not None and not over.preemptible else self._scheduler.limit_on_new(spec, size)
 
     def idle_holders(self, waiter: str | None = None) -> list[IdleHolder]:
         """The jobs whose GPUs are idle: all of them, or those whose GPUs this job's waiting tasks could use."""

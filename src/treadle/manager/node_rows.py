@@ -4,8 +4,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import cache, partial
 
+from treadle.core.jobs.projects import with_project
 from treadle.core.jobs.validation import task_size, under_queue_rules
+from treadle.manager.identity import Caller
 from treadle.manager.leader import Manager
+from treadle.model.errors import Refused
 from treadle.model.facts import BookingFact, NodeFact
 from treadle.model.job import JobSpec
 from treadle.model.resources import CPU, MEMORY, MILLI, Resources, resource_name
@@ -13,6 +16,7 @@ from treadle.model.settings import Settings
 from treadle.protocol import views
 from treadle.protocol.overview import DeviceGroup, DeviceState, Holder, NodeRow
 from treadle.words.amounts import duration
+from treadle.words.reasons import brief
 
 Verdict = tuple[DeviceState, str]  # with its note
 Claims = dict[tuple[str, ...], Verdict]  # by node, or by node, kind and id
@@ -32,6 +36,19 @@ def node_rows(manager: Manager, user: str, nodes: Iterable[views.Node]) -> list[
     claims |= _bookings(manager, user)
     needs = cache(partial(_default_needs, manager.site.settings))
     return [_row(manager, user, node, claims, kept.get(node.name), needs) for node in nodes]
+
+
+def own_limit(manager: Manager, caller: Caller, rows: Iterable[NodeRow], resource: str) -> str:
+    """What would keep the caller's default job from all that is free. Its size depends on the node."""
+    settings, device = manager.site.settings, "" if resource == CPU else resource
+    totals = dict.fromkeys(row.total for row in rows if row.available.amounts().get(resource))
+    sizes = [Resources.of(_default_needs(settings, total, device)) for total in totals]
+    try:
+        spec = with_project(JobSpec("", (), user=caller.user, groups=caller.groups), settings)
+        limits = [manager.core.limit_on_new(spec, size) for size in sizes]
+    except Refused:  # they must name a queue, and which is not known
+        return ""
+    return brief(limits[0]) if limits and limits[0] and all(limits) else ""
 
 
 def _row(

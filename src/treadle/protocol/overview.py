@@ -67,6 +67,7 @@ class Overview(Struct, frozen=True):
     waiting: list[views.Job]  # the few that have waited longest, one of each user
     deferred_jobs: int
     held_jobs: int
+    own_limit: str = ""  # that would keep the caller's default job from what is free
 
 
 class Load(Struct, frozen=True, gc=False):

@@ -91,7 +91,8 @@ def _summary(view: Overview) -> list[Text]:
     jobs += "".join(f", {n:,} {kind}" for n, kind in ((view.deferred_jobs, "deferred"), (view.held_jobs, "held")) if n)
     amounts = {each.user: each.size.amounts().get(view.resource, 0) for each in view.holdings}
     held = (_user(user) + f" {number(milli)}" for user, milli in amounts.items() if milli)
-    return [free + f". {jobs}.", Text("Held by ") + (Text(", ").join(held) or "nobody"), Text()]
+    limit = [Text(f"A new job of yours would wait: {printable(view.own_limit)}.", "yellow")] if view.own_limit else []
+    return [free + f". {jobs}.", *limit, Text("Held by ") + (Text(", ").join(held) or "nobody"), Text()]
 
 
 def _waiting(view: Overview) -> list[Text]:

@@ -123,12 +123,16 @@ class Budgets:
         return calendar_ms if calendar_ms == NEVER else calendar_ms - self._epoch_ms
 
     def why(self, job: LiveJob) -> OverBudget | None:
-        budget = self.limited.get(job.project)
-        if budget is None or not budget.is_spent or not any(_takes_gpus(group) for group in job.all_groups()):
+        over = self.overspent(job.project)
+        return over if over is not None and any(_takes_gpus(group) for group in job.all_groups()) else None
+
+    def overspent(self, project: str) -> OverBudget | None:
+        budget = self.limited.get(project)
+        if budget is None or not budget.is_spent:
             return None
-        status = self._status(job.project, self._scheduler.cluster.now_ms)
+        status = self._status(project, self._scheduler.cluster.now_ms)
         hours = status.spent_gpu_hours, status.budget_gpu_hours or 0.0
-        return OverBudget(job.project, hours[0], hours[1], budget.demotes, status.renews_ms)
+        return OverBudget(project, hours[0], hours[1], budget.demotes, status.renews_ms)
 
     def statuses(self, now_ms: int) -> list[ProjectStatus]:
         return [self._status(name, now_ms) for name in self._listed]

@@ -214,6 +214,9 @@ class Scheduler:
     def kept_room(self, user: str) -> list[tuple[str, Room]]:
         return self._explaining().kept_room(user)
 
+    def limit_on_new(self, spec: JobSpec, size: Resources) -> Reason | None:
+        return self._state.policy.limit_on_new(spec, amount_of(size))
+
     def _explaining(self) -> Explainer:
         self._explainer = self._explainer or Explainer(self._state)
         return self._explainer

@@ -109,6 +109,10 @@ class Policy(ABC):
         """Is false only if `limit` would find nothing, whatever the size."""
         return True
 
+    def limit_on_new(self, spec: JobSpec, size: ResourceSum) -> Limited | None:
+        """What would stop a job that is not yet submitted, if that is known without entering it. May raise Refused."""
+        return None
+
     def preempts(self) -> bool:
         """Whether the policy's own settings switch on preemption for guarantees."""
         return False

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from treadle.manager.identity import Caller
 from treadle.manager.job import ManagedJob
 from treadle.manager.leader import Manager
-from treadle.manager.node_rows import node_rows
+from treadle.manager.node_rows import node_rows, own_limit
 from treadle.manager.operations.jobs import view, wait_kind
 from treadle.manager.operations.nodes import list_nodes
 from treadle.manager.operations.registry import operation
@@ -58,6 +58,7 @@ def read_overview(manager: Manager, caller: Caller, request: ReadOverview) -> Ov
         [view(manager, job) for job in _longest_waiters(manager)],
         waits["deferred"],
         waits["held"],
+        own_limit(manager, caller, rows, resource),
     )
 
 

@@ -192,6 +192,15 @@ class SharePolicy(Policy):
             return None
         return self._root.account.master_limit(ask.app, size, self._total.amounts(), self.master_share)
 
+    def limit_on_new(self, spec: JobSpec, size: ResourceSum) -> Limited | None:
+        self.refresh()
+        for queue in [self._queues[path] for path in lineage(self.route(spec)) if path in self._queues]:
+            own = (queue.members.get(spec.user) or Member(queue, spec.user)).account
+            own.resize(self._total)
+            if limited := own.limit(size, True) or queue.account.limit(size, True):
+                return limited
+        return None
+
     def owed(self, ask: ResourceAsk, size: ResourceSum) -> bool:
         return self._creditor(ask, size) is not None
 
