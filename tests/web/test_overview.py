@@ -1,5 +1,6 @@
 """What counts as free and as waiting, judged by what the scheduler then does, and how jobs are found."""
 
+import re
 import time
 
 import pytest
@@ -79,6 +80,7 @@ def test_only_jobs_that_ask_for_room_count_as_waiting(lab):
     assert [job.name for job in view.waiting] == ["blocked"]
     for kind, name in (("waiting", "blocked"), ("deferred", "later"), ("held", "on hold")):
         assert [job.name for job in call(ListJobs(wait_kind=kind))] == [name]
+        assert re.search(f"{name} .* {kind} ", lab.head.treadle("jobs").stdout)
 
 
 def test_filters_take_parts_of_names_and_parents_of_queues(lab):

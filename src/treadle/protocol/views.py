@@ -40,7 +40,7 @@ class Job(Struct, frozen=True):
     expected_is_guess: bool = False  # the expected times rest on a prediction, and not on time limits alone
 
     def shown_state(self) -> str:
-        return "held" if self.held and self.state == "waiting" else self.state
+        return self.wait_kind or self.state
 
 
 class StepView(Struct, frozen=True):
