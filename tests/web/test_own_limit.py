@@ -31,6 +31,6 @@ def test_the_limit_is_the_one_that_a_default_job_meets(settings, stopped, user):
         lab.submit("ann", {"--gpus": 2})
         lab.run(lab.now_ms + 3_600_000)
         said = lab.ask(user, ReadOverview()).own_limit
-        assert bool(said) == (user in stopped) == ("would wait" in lab.type(user, "treadle top"))
+        assert bool(said) == (user in stopped) == ("could not start" in lab.type(user, "treadle top"))
         (job,) = json.loads(lab.type(user, f"treadle jobs --json {lab.submit(user, {'--gpus': 1})}"))
         assert (job["state"], job["message"]) == ("waiting" if said else "running", said)

@@ -230,7 +230,9 @@ def test_the_overview_tells_only_its_reader_of_a_limit_that_they_have_reached(la
     lab.users["eve"] = lab.remote_client("eve")
     hers, his = visit(lab.link("eve")), visit(lab.link("bob"))
     lab.submit("eve", "all she may have", gpus=2)
-    expect(hers.locator("#own-limit")).to_have_text("A new job of yours would wait: user eve is at the limit of 2 GPUs")
+    expect(hers.locator("#own-limit")).to_have_text(
+        "A new job of yours could not start: user eve is at the limit of 2 GPUs"
+    )
     expect(his.locator("h1")).to_have_text("16 of 20 GPUs free")
     expect(his.locator("#own-limit")).to_have_count(0)
 
