@@ -1,6 +1,6 @@
 """Why a job waits. Each is made by the code that decides, and worded by `treadle.words`."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Literal
 
 from msgspec import Struct
@@ -141,3 +141,12 @@ class IdleHolder(Struct, frozen=True):
 
 
 Reason = Limited | NoRoom | NoNodes | NoMatch | FailedOn | KeptFor | OverBudget | Pending
+
+
+def with_job_names(reason: Reason, name_of: Callable[[str], str]) -> Reason:
+    """The core knows a job by its id, and users know an element of an array as 12_3."""
+    if isinstance(reason, KeptFor) and reason.what == "job":
+        return replace(reason, name=name_of(reason.name))
+    if isinstance(reason, Pending):
+        return replace(reason, jobs=tuple([name_of(job) for job in reason.jobs]))
+    return reason

@@ -91,7 +91,9 @@ def _summary(view: Overview) -> list[Text]:
     jobs += "".join(f", {n:,} {kind}" for n, kind in ((view.deferred_jobs, "deferred"), (view.held_jobs, "held")) if n)
     amounts = {each.user: each.size.amounts().get(view.resource, 0) for each in view.holdings}
     held = (_user(user) + f" {number(milli)}" for user, milli in amounts.items() if milli)
-    limit = [Text(f"A new job of yours would wait: {printable(view.own_limit)}.", "yellow")] if view.own_limit else []
+    limit = (
+        [Text(f"A new job of yours could not start: {printable(view.own_limit)}.", "yellow")] if view.own_limit else []
+    )
     return [free + f". {jobs}.", *limit, Text("Held by ") + (Text(", ").join(held) or "nobody"), Text()]
 
 
@@ -99,7 +101,7 @@ def _waiting(view: Overview) -> list[Text]:
     now_ms = time.time() * 1000
     lines = [
         Text.assemble(
-            f"{job.id} {printable(job.name)} (",
+            f"{job.element or job.id} {printable(job.name)} (",
             _user(job.user),
             f", {duration(max(0, now_ms - job.submit_ms) // 1000 * 1000)}): ",
             (printable(job.message), "dim"),

@@ -3,12 +3,10 @@
 import re
 from collections.abc import Sequence
 
-from msgspec.structs import replace
-
 from treadle.manager.identity import Caller
 from treadle.manager.job import ManagedJob
 from treadle.manager.leader import Manager
-from treadle.model.reasons import Pending, Reason
+from treadle.model.reasons import Reason, with_job_names
 from treadle.model.units import parse_array
 from treadle.protocol.client import Selection
 from treadle.protocol.errors import NotFound
@@ -67,10 +65,7 @@ def is_array(job: ManagedJob) -> bool:
 
 
 def with_shown_ids(manager: Manager, reason: Reason) -> Reason:
-    if not isinstance(reason, Pending):
-        return reason
-    shown = (manager.jobs[each].fact.spec.shown_id if each in manager.jobs else each for each in reason.jobs)
-    return replace(reason, jobs=tuple(shown))
+    return with_job_names(reason, lambda job: manager.jobs[job].fact.spec.shown_id if job in manager.jobs else job)
 
 
 def names_array(name: str, found: Sequence[ManagedJob]) -> str:

@@ -21,7 +21,7 @@ from treadle.whatif.why.remedies import RemedySearch
 from treadle.whatif.why.trials import ReadSettings, RebuildingRunner
 from treadle.words.amounts import duration
 from treadle.words.answer import Answer
-from treadle.words.reasons import finding, starts
+from treadle.words.reasons import starts
 
 _SCHEDULING = ("scheduler", "queues", "projects", "groups", "yarn", "capacity", "fair")
 _BASIS = (
@@ -71,7 +71,7 @@ def answers(
             yield replace(answer, headline=f"It would start now, in queue {row.queue}.", start_ms=now_ms)
             return
         what = "Some of its tasks would start now, and the rest" if row.start_ms == now_ms else "It would"
-        blockers = [finding(reason, settings.origins, now_ms) for reason in search.reasons]
+        blockers = search.findings(search.reasons)
         answer = replace(answer, headline=f"{what} wait in queue {row.queue}.", blockers=blockers)
         yield answer
 

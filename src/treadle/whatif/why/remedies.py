@@ -1,7 +1,7 @@
 """Tries the candidate plans, and keeps those that start the job sooner."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, groupby, islice
 
 from msgspec import Struct
@@ -9,12 +9,12 @@ from msgspec.structs import replace
 
 from treadle.core.scheduler.records import NEVER
 from treadle.model.errors import TreadleError
-from treadle.model.reasons import Reason
+from treadle.model.reasons import Reason, with_job_names
 from treadle.replay.record import JobRow, ReplayRecord
 from treadle.whatif.why.candidates import plans_to_avoid, plans_to_lift
 from treadle.whatif.why.plans import Ladder, Plan, PlanContext
 from treadle.whatif.why.trials import Trial, TrialRunner
-from treadle.words.answer import Answer, Delay, Remedy
+from treadle.words.answer import Answer, Delay, Finding, Remedy
 from treadle.words.reasons import cause, cost, finding, how, starts
 
 MOST_LIFTED = 3  # blockers, in one remedy
@@ -50,13 +50,20 @@ class RemedySearch:
         start_ms = self._baseline.start_ms(self._horizon_ms)
         return None if start_ms == NEVER else start_ms
 
+    def findings(self, reasons: Iterable[Reason], behind: bool = False) -> list[Finding]:
+        named = (with_job_names(reason, self._shown_id) for reason in reasons)
+        return [finding(reason, self._runner.settings.origins, self._runner.now_ms, behind) for reason in named]
+
+    def _shown_id(self, job: str) -> str:
+        specs = (row.recorded.spec for row in self._baseline.record.jobs)
+        return next((spec.shown_id for spec in specs if spec.id == job), job)
+
     def answers(self, answer: Answer, first: Sequence[Ladder] = ()) -> Iterator[Answer]:
-        origins, now_ms = self._runner.settings.origins, self._runner.now_ms
         bound_ms = self._baseline.start_ms(self._horizon_ms)
         if bound_ms <= self._runner.prompt_ms:
             return
         for _ in self._explore(Plan(), self.reasons, bound_ms, first, MOST_LIFTED):
-            hidden = [finding(reason, origins, now_ms, behind=True) for reason in self._hidden.values()]
+            hidden = self.findings(self._hidden.values(), behind=True)
             yield replace(answer, blockers=answer.blockers + hidden, remedies=self._best())
 
     def _best(self) -> list[Remedy]:
@@ -150,7 +157,7 @@ def _delay(was: JobRow, now: JobRow, preempted: bool) -> Delay | None:
     lost = now_ms is None or (by_end and now.state != "finished")
     late_ms = 0 if was_ms is None else None if lost else max(0, (now_ms or 0) - was_ms)
     spec = was.recorded.spec
-    return Delay(spec.id, spec.user, late_ms or None, preempted) if late_ms != 0 or preempted else None
+    return Delay(spec.shown_id, spec.user, late_ms or None, preempted) if late_ms != 0 or preempted else None
 
 
 def _lifts(result: _Result, reason: Reason) -> bool:

@@ -27,7 +27,7 @@ from treadle.whatif.why.trials import OutOfTime, RebuildingRunner, ReplayingRunn
 from treadle.whatif.workers import Progress
 from treadle.words.amounts import duration
 from treadle.words.answer import Answer, Waited
-from treadle.words.reasons import cause, finding, headline, starts
+from treadle.words.reasons import cause, headline, starts
 
 MOST_LOOKS = 1000
 NOTABLE_MS = 60_000
@@ -78,7 +78,7 @@ def why(
         job,
         now_ms,
         headline(moment, spec.user, row.queue, now_ms - submit_ms, started=bool(granted)),
-        [finding(reason, replay.settings.origins, now_ms) for reason in search.reasons],
+        search.findings(search.reasons),
         totals if asked_ms is None else _totals(periods, now_ms),
         start_ms,
         "it never starts" if start_ms is None else f"{'its next task' if granted else 'it'} {starts(start_ms, now_ms)}",
