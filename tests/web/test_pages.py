@@ -241,9 +241,11 @@ def test_a_large_cluster_s_jobs_are_shown_at_once_and_their_expected_times_later
     with Lab() as lab:  # of its own, so that it has no forecast yet
         lab.submit("ann", "sweep", gpus=8, time_limit_ms=3_600_000, batch=BatchJob(elements=tuple(range(SMALL))))
         page = visit(lab.link("ann", "/queues"))
-        with page.expect_response("**/pages/jobs?*") as first:
-            page.get_by_role("link", name="Jobs", exact=True).click()
-        assert "sweep" in first.value.text() and "ends in" not in first.value.text()
+        page.route(re.compile("first_look=false"), lambda refresh: refresh.abort())
+        page.get_by_role("link", name="Jobs", exact=True).click()
+        expect(page.locator("tbody")).to_contain_text("sweep")
+        assert "ends in" not in page.locator("tbody").inner_text()
+        page.unroute_all()
         expect(page.locator("tbody")).to_contain_text("ends in")
 
 
