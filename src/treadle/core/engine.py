@@ -51,7 +51,7 @@ class Core:
         self.attributes = scheduler.attributes  # to read; writes come as events
         rebuild(list(facts), scheduler, self._admission, self._controller)
         if keep_facts:
-            scheduler.track_facts()
+            scheduler.track_facts(self._journal)
 
     def handle(self, now_ms: int, happened: Sequence[events.Event]) -> list[Decision]:
         """Takes what has happened, does all that is due by now, and places what it can."""

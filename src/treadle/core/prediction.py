@@ -7,7 +7,8 @@ import re
 from math import exp, log
 from typing import Final
 
-from treadle.model.facts import Fact, Gone, RunTimeFact
+from treadle.core.changed_facts import ChangedFacts
+from treadle.model.facts import Gone, RunTimeFact
 from treadle.model.job import MASTER, JobSpec, Tasks
 
 MINUTE_MS: Final = 60_000
@@ -73,7 +74,7 @@ class Predictor:
     """Keeps the users' histories, as facts."""
 
     def __init__(self) -> None:
-        self.changed: dict[str, Fact] | None = None  # by key, if anyone asks
+        self.journal = ChangedFacts(kept=False)
         self._histories: dict[str, UserHistory] = {}
 
     def predict(self, spec: JobSpec, tasks: Tasks, number: int) -> Prediction:
@@ -98,9 +99,8 @@ class Predictor:
         while len(history.kinds) > KINDS_PER_USER:
             kind = next(iter(history.kinds))
             del history.kinds[kind]
-            if self.changed is not None:
-                key = f"{history.user}\n{kind}"
-                self.changed[key] = Gone(key, RunTimeFact.tag())
+            if self.journal.kept:
+                self.journal.write(Gone(f"{history.user}\n{kind}", RunTimeFact.tag()))
 
     def _add_run(self, history: UserHistory, kind: str, log_ms: float) -> None:
         past = history.kinds.pop(kind, None) or RunTime(log_ms, 0)
@@ -108,16 +108,8 @@ class Predictor:
         past.runs = min(past.runs + 1, MOST_RUNS)
         history.kinds[kind] = past
         history.serial += 1
-        if self.changed is not None:
-            key = f"{history.user}\n{kind}"
-            self.changed[key] = RunTimeFact(key, past.log_ms, past.runs, history.serial)
-
-    def take_facts(self) -> list[Fact]:
-        if not self.changed:
-            return []
-        facts = list(self.changed.values())
-        self.changed.clear()
-        return facts
+        if self.journal.kept:
+            self.journal.write(RunTimeFact(f"{history.user}\n{kind}", past.log_ms, past.runs, history.serial))
 
     def restore(self, facts: list[RunTimeFact]) -> None:
         for fact in sorted(facts, key=lambda each: each.serial):

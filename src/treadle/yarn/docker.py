@@ -31,12 +31,12 @@ class DockerRequest(NamedTuple):
 
 def image_of(env: Mapping[str, str]) -> str:
     """Empty for a container that runs on the host."""
-    return env.get(f"{_PREFIX}IMAGE", "").strip() if env.get(_TYPE, "").strip().lower() == "docker" else ""
+    return env.get(f"{_PREFIX}IMAGE", "").strip() if _runtime(env) == "docker" else ""
 
 
 def docker_request(env: Mapping[str, str], links: Collection[str]) -> DockerRequest | None:
     """None for a container that runs on the host. `links` are the names of its files."""
-    runtime = env.get(_TYPE, "").strip().lower()
+    runtime = _runtime(env)
     if runtime in ("", "default"):
         return None
     if runtime != "docker":
@@ -53,6 +53,10 @@ def docker_request(env: Mapping[str, str], links: Collection[str]) -> DockerRequ
         return DockerRequest(image, *_mounts(mounts, links))
     except InputError as error:
         raise InputError(str(error), f"{_PREFIX}MOUNTS") from None
+
+
+def _runtime(env: Mapping[str, str]) -> str:
+    return env.get(_TYPE, "").strip().lower()
 
 
 def _mounts(text: str, links: Collection[str]) -> tuple[tuple[VolumeMount, ...], dict[str, str]]:

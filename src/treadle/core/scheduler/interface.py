@@ -1,5 +1,6 @@
 """The one way into the native scheduler. Its callers read the records that it hands out, and it alone changes them."""
 
+from treadle.core.changed_facts import ChangedFacts
 from treadle.core.prediction import UNKNOWN_MS, Predictor
 from treadle.core.scheduler.amount import amount_of
 from treadle.core.scheduler.attributes.table import AttributeTable
@@ -253,17 +254,16 @@ class Scheduler:
 
     # Facts, and rebuilding from them.
 
-    def track_facts(self) -> None:
-        """From now on, changes are noted for `take_facts`."""
+    def track_facts(self, journal: ChangedFacts) -> None:
+        """From now on, changes are written to the journal, or else noted for `take_facts`."""
         self._state.reservations.rewritten = {}
-        self._state.patience.changed = {}
-        self.predictor.changed = {}
+        self._state.patience.journal = self.predictor.journal = journal
 
     def take_facts(self) -> list[Fact]:
         """The scheduler's own facts that have changed."""
         state = self._state
         memos = state.policy.take_memos() + state.histogram.take_memos() + self._placer.preemption.take_memos()
-        return [*state.reservations.take_facts(), *state.patience.take_facts(), *self.predictor.take_facts(), *memos]
+        return [*state.reservations.take_facts(), *memos]
 
     def restore_node(self, fact: NodeFact) -> None:
         """Nodes must come in order of rank."""

@@ -2,9 +2,10 @@
 
 from typing import Final
 
+from treadle.core.changed_facts import ChangedFacts
 from treadle.core.scheduler.records import NEVER
 from treadle.core.scheduler.requests import RoomRequest
-from treadle.model.facts import Fact, Gone, OvertakenFact
+from treadle.model.facts import Gone, OvertakenFact
 
 PATIENCE_MS: Final = 86_400_000
 TURNOVERS: Final = 10  # work is fleeting if the request has waited this many times as long as it runs
@@ -38,7 +39,7 @@ class Patience:
     def __init__(self) -> None:
         self.overtaken: dict[RoomRequest, Overtaken] = {}
         self.overdue: list[RoomRequest] = []  # the first to be overtaken first
-        self.changed: dict[str, Fact] | None = None  # by key, if anyone asks
+        self.journal = ChangedFacts(kept=False)
         self.next_due_ms = NEVER
 
     def note(self, request: RoomRequest, now_ms: int, overdue: bool) -> bool:
@@ -54,8 +55,8 @@ class Patience:
         if wait.overdue:
             self.overdue.append(request)
             self.overdue.sort(key=lambda each: (self.overtaken[each].since_ms, each.app.serial, each.request))
-        if self.changed is not None:
-            self.changed[request.key()] = OvertakenFact(request.key(), wait.since_ms, wait.overdue)
+        if self.journal.kept:
+            self.journal.write(OvertakenFact(request.key(), wait.since_ms, wait.overdue))
         self._find_next_due()
 
     def forget(self, request: RoomRequest) -> None:
@@ -64,8 +65,8 @@ class Patience:
             return
         if wait.overdue:
             self.overdue.remove(request)
-        if self.changed is not None:
-            self.changed[request.key()] = Gone(request.key(), OvertakenFact.tag())
+        if self.journal.kept:
+            self.journal.write(Gone(request.key(), OvertakenFact.tag()))
         self._find_next_due()
 
     def catch_up(self, now_ms: int) -> None:
@@ -77,10 +78,3 @@ class Patience:
         for wait in self.overtaken.values():
             if not wait.overdue:
                 self.next_due_ms = min(self.next_due_ms, wait.since_ms + PATIENCE_MS)
-
-    def take_facts(self) -> list[Fact]:
-        if not self.changed:
-            return []
-        facts = list(self.changed.values())
-        self.changed.clear()
-        return facts
