@@ -5,32 +5,49 @@ SOURCES := pyproject.toml setup.py $(shell find src/treadle -type f -not -name '
 COMPILED_TESTS := $(wildcard tests/core tests/replay)
 # Many tests mostly wait, so even two cores keep three going.
 AT_ONCE ?= --numprocesses 3 --dist loadfile
+QUIETLY := --quiet --disable-pip-version-check
+TOGETHER := --jobs=2 --silent --no-print-directory
 
-.PHONY: install wheel demo test test-slurm test-yarn test-web test-apptainer test-vm test-gpu gpu-wheels test-simulation lint reference clean
+.PHONY: install wheel demo tour test test-slurm test-yarn test-web test-apptainer test-vm test-gpu gpu-wheels test-simulation lint reference clean
 
 # .venv holds a compiled copy for use, and .venv-dev the interpreted source for editing.
-install: .venv/installed
+install:
+	@$(MAKE) $(TOGETHER) .venv/installed
 
-.venv/installed: $(SOURCES)
+# Ready for use long before the compiler has finished.
+.venv/interpreted: $(SOURCES)
 	test -x .venv/bin/python || $(PYTHON) -m venv .venv
-	rm -rf build
-	@echo "Installing Treadle; compiling its core takes a minute or two."
-	.venv/bin/pip install --quiet --disable-pip-version-check '.[all]'
-	rm -rf build
+	rm -rf build/lib
+	TREADLE_COMPILE=0 .venv/bin/pip install $(QUIETLY) '.[all]'
+	touch $@
+
+# From a copy, since two builds cannot share a folder.
+build/compiled/built: $(SOURCES)
+	@echo "Compiling Treadle's core, which takes about a minute."
+	rm -rf $(@D) && mkdir -p $(@D) && cp -R pyproject.toml setup.py README.md LICENSE src $(@D)
+	$(PYTHON) -m pip wheel $(QUIETLY) --no-deps --wheel-dir $(@D) ./$(@D)
+	rm -rf $(@D)/build $(@D)/src
+	touch $@
+
+.venv/installed: .venv/interpreted build/compiled/built
+	.venv/bin/pip install $(QUIETLY) --no-deps --force-reinstall build/compiled/*.whl
 	touch $@
 
 .venv-dev/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-dev
-	.venv-dev/bin/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	.venv-dev/bin/pip install $(QUIETLY) --editable '.[dev]'
 	touch $@
 
 # With the core compiled, for machines that have this Python's minor version and no compiler.
-wheel:
-	rm -rf build
-	$(PYTHON) -m pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir dist .
-	rm -rf build
+wheel: build/compiled/built
+	mkdir -p dist && cp build/compiled/*.whl dist
 
-demo: install
+demo:
+	@$(MAKE) $(TOGETHER) build/compiled/built tour
+	@$(MAKE) $(TOGETHER) .venv/installed
+	@printf '\nInstalled %s. To go on: . .venv/bin/activate; treadle --help\n' "$$(.venv/bin/treadle --version)"
+
+tour: .venv/interpreted
 	PATH="$(CURDIR)/.venv/bin:$$PATH" sh examples/demo.sh
 
 test: .venv-dev/installed install
@@ -40,8 +57,8 @@ test: .venv-dev/installed install
 
 .venv-slurm/installed: tests/slurm/judges/requirements.txt tests/slurm/judges/requirements-alone.txt
 	$(PYTHON) -m venv .venv-slurm
-	.venv-slurm/bin/pip install --quiet --disable-pip-version-check --requirement $<
-	.venv-slurm/bin/pip install --quiet --disable-pip-version-check --no-deps --requirement $(lastword $^)
+	.venv-slurm/bin/pip install $(QUIETLY) --requirement $<
+	.venv-slurm/bin/pip install $(QUIETLY) --no-deps --requirement $(lastword $^)
 	touch $@
 
 .venv-slurm/%/bin/mpirun: | .venv-slurm/installed

@@ -15,4 +15,3 @@ show() {
 show 'treadle replay examples/lab --conf examples/lab'
 show 'treadle run -n 2 --memory 100M -- sh -c '\''echo "task $TREADLE_TASK of job $TREADLE_JOB, on $TREADLE_NODE"'\'
 show 'treadle tasks 1'
-printf '\nTo go on: . .venv/bin/activate; treadle --help\n'
