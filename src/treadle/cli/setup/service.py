@@ -111,9 +111,9 @@ def serve(work: Coroutine[object, object, object], handler: logging.Handler | No
     handler.setFormatter(JsonLines())
     logging.basicConfig(level=logging.INFO, handlers=[handler])
     logging.raiseExceptions = False  # a full disk must not turn every line into a traceback
-    gc.set_threshold(50_000)  # most of what a daemon makes lives long, and is slow to look through
     _import_aiohttp()
     gc.freeze()
+    gc.set_threshold(50_000)  # most of what a daemon makes lives long, and is slow to look through
 
     async def until_signalled() -> None:
         task = asyncio.ensure_future(work)
