@@ -12,8 +12,8 @@ import msgspec
 
 import treadle
 import treadle.devices
-from treadle import cli
 from treadle.agent.doctor import Diagnosis
+from treadle.cli import group as cli
 from treadle.cli.cluster.machine import device_json
 from treadle.config.native.schema import bare, is_section, keys_of
 from treadle.manager.http import HttpServer

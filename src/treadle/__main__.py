@@ -5,7 +5,6 @@ from treadle import startup
 
 def main() -> None:
     startup.collect_garbage_seldom()
-    startup.import_leanly("click")
     from treadle import cli
 
     cli.main()

@@ -28,12 +28,12 @@ def imported(log):
 
 
 def test_run_sends_its_request_before_it_loads_what_follows_the_job(private):
-    refused = private.treadle("run", "--gpus=1", "--queue=none", "true", code=1, env=LIST_IMPORTS).stderr
+    refused = private.treadle("run", "--gpus", "1", "--queue", "none", "true", code=1, env=LIST_IMPORTS).stderr
     assert re.search("^treadle: .*none", refused, re.MULTILINE)
     loaded = set(imported(refused))
     assert "treadle.protocol.submit" in loaded
     later = ("treadle.cli.jobs.attach", "treadle.client.client", "treadle.model.settings", "treadle.protocol.client")
-    assert not loaded & {*later, *NOT_FOR_A_REQUEST.split()}
+    assert not loaded & {"click", *later, *NOT_FOR_A_REQUEST.split()}
 
 
 @pytest.mark.parametrize("name", ["sbatch", "squeue", "srun"])
@@ -61,7 +61,7 @@ print(type(selectors) is type(sys))
 
 
 def test_the_help_is_the_same_with_the_whole_of_click():
-    lean, whole = ("-m", "treadle"), ("-c", "from treadle.cli import main; main()")
+    lean, whole = ("-m", "treadle"), ("-c", "import click; from treadle.cli import main; main()")
     assert len({subprocess.check_output([sys.executable, *start, "run", "--help"]) for start in (lean, whole)}) == 1
 
 

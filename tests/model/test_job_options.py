@@ -65,7 +65,7 @@ def test_a_flag_and_its_keyword_change_the_request_alike(keyword, tmp_path, monk
     monkeypatch.setattr("os.urandom", bytes)  # so that all requests have one key
     (tmp_path / "lines").write_text("a 'b c'\n")
     option = OPTIONS[keyword]
-    takes_value = not option.flag.endswith(option.long_flag)
+    takes_value = bool(option.metavar)
     text, value = SAMPLES.get(keyword) or (("2", 2 if option.within else "2") if takes_value else (None, True))
     request = request_for(("true",), parse_directive([option.long_flag, *([text] if text else [])]))
     assert request == submit_request(["true"], **{keyword: value}) != submit_request(["true"])

@@ -8,7 +8,7 @@ from collections import Counter
 from click.testing import CliRunner
 
 from tests.oracle import capacity_families, fair_families, hadoop, scenarios
-from treadle.cli import treadle
+from treadle.cli.group import treadle
 from treadle.model.errors import InputError
 
 FAMILIES = scenarios.FAMILIES | capacity_families.FAMILIES | fair_families.FAMILIES

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from treadle import cli
+from treadle.cli import group
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -54,7 +54,7 @@ def misuses(line: str) -> list[str]:
         program, *arguments = words[words[0] == "sudo" :]
         try:
             if Path(program).name == "treadle":
-                _parse(click.Context(cli.treadle, info_name="treadle", **cli.treadle.context_settings), arguments)
+                _parse(click.Context(group.treadle, info_name="treadle", **group.treadle.context_settings), arguments)
         except click.UsageError as error:
             found.append(f"{line}: {error.format_message()}")
     return found

@@ -25,9 +25,12 @@ def test_a_wrong_example_would_be_noticed(line):
 def test_the_help_imports_no_command_and_no_library_but_click():
     """That is what keeps it quick; benchmarks/startup.py has the times."""
     script = (
-        "import sys; before = set(sys.modules); from treadle import cli\n"
-        "cli.treadle(['--help'], standalone_mode=False); print(*sys.modules.keys() - before, file=sys.stderr)"
+        "import sys; before = set(sys.modules); from treadle.cli.group import treadle\n"
+        "treadle(['--help'], standalone_mode=False); print(*sys.modules.keys() - before, file=sys.stderr)"
     )
     imported = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stderr.split()
     beyond = {name for name in imported if name.partition(".")[0] not in {*sys.stdlib_module_names, "click"}}
-    assert beyond == {"treadle", "treadle.cli", "treadle.model", "treadle.model.errors", "treadle.startup"}
+    assert beyond == {
+        "treadle",
+        *(f"treadle.{name}" for name in ("cli", "cli.group", "model", "model.errors", "startup")),
+    }

@@ -12,7 +12,7 @@ import pytest
 from click.testing import CliRunner
 
 import treadle
-from treadle import cli
+from treadle.cli import group
 
 LAB = Path(__file__).parents[2] / "examples/lab"
 TABLES = ("jobs.csv", "containers.csv", "queues.csv")
@@ -36,7 +36,7 @@ PUBLIC = {
 
 
 def run(*arguments):
-    result = CliRunner().invoke(cli.treadle, list(map(str, arguments)), catch_exceptions=False)
+    result = CliRunner().invoke(group.treadle, list(map(str, arguments)), catch_exceptions=False)
     assert result.exit_code == 0, result.output
     return result
 

@@ -5,7 +5,7 @@ import json
 import pytest
 from click.testing import CliRunner
 
-from treadle.cli import treadle
+from treadle.cli.group import treadle
 from treadle.model.errors import InputError
 
 HOUR_MS = 3_600_000

@@ -5,7 +5,7 @@ from click.testing import CliRunner
 
 from tests.oracle import harness
 from tests.oracle.scenarios import CAPACITY, hadoop_xml, workload_files
-from treadle.cli import treadle
+from treadle.cli.group import treadle
 from treadle.config.load import load_settings
 from treadle.model.errors import InputError
 from treadle.traces.load import read_nodes

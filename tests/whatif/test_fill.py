@@ -3,7 +3,7 @@ import json
 from click.testing import CliRunner
 
 from benchmarks import packing
-from treadle.cli import treadle
+from treadle.cli.group import treadle
 
 NODES = "sn,cpu_milli,memory_mib,gpu,model\nplain,8000,8192,0,\nsmall,8000,8192,2,T4\nlarge,8000,8192,2,A100\n"
 PODS = """name,cpu_milli,memory_mib,num_gpu,gpu_milli,gpu_spec

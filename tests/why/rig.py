@@ -13,7 +13,7 @@ import msgspec
 from click.testing import CliRunner
 from msgspec.structs import replace
 
-from treadle import cli
+from treadle.cli import group
 from treadle.client.connection import ManagerConnection
 from treadle.config.load import load_settings
 from treadle.manager.identity import LOCAL, Caller
@@ -100,7 +100,7 @@ class Cluster:
         program, *words = shlex.split(line)
         assert program == "treadle"
         with self.connected(user):
-            result = CliRunner().invoke(cli.treadle, words, catch_exceptions=False, env={"TREADLE_MANAGER": "x@h:1"})
+            result = CliRunner().invoke(group.treadle, words, catch_exceptions=False, env={"TREADLE_MANAGER": "x@h:1"})
         assert result.exit_code == 0, result.output
         return result.stdout
 

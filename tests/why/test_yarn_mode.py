@@ -14,13 +14,13 @@ import treadle
 from tests.why.rig import clauses, with_flags
 from tests.why.test_laws import check_form
 from tests.why.worlds import QUEUES, SEEDS, USERS, configuration
-from treadle import cli
+from treadle.cli import group
 from treadle.cli.jobs.submit import submit
 from treadle.model.reasons import KeptFor, Limited, NoRoom, Pending
 
 
 def run(*words):
-    result = CliRunner().invoke(cli.treadle, list(map(str, words)), catch_exceptions=False)
+    result = CliRunner().invoke(group.treadle, list(map(str, words)), catch_exceptions=False)
     assert result.exit_code == 0, result.output
     return result.stdout
 

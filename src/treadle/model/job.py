@@ -40,8 +40,17 @@ class Option(Struct, frozen=True):
     yarn_mode: Literal["played", "left out", "refused"] = "refused"  # what a replay in YARN mode does with it
 
     @property
+    def flags(self) -> list[str]:
+        return [word for word in self.flag.split() if word.startswith("-")]
+
+    @property
     def long_flag(self) -> str:
-        return next((word for word in self.flag.split() if word.startswith("--")), "")
+        return self.flags[-1] if self.flag else ""
+
+    @property
+    def metavar(self) -> str:
+        """What the help calls its value. A switch has none."""
+        return " ".join(word for word in self.flag.split() if not word.startswith("-"))
 
 
 class Dependency(Struct, frozen=True, omit_defaults=True):

@@ -7,7 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 from tests.oracle.scenarios import CAPACITY, hadoop_xml
-from treadle.cli import treadle
+from treadle.cli.group import treadle
 from treadle.cli.setup.yarn import enable
 from treadle.config.hadoop import verdicts
 from treadle.config.load import for_daemon, load_settings

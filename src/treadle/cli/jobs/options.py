@@ -1,33 +1,13 @@
-"""A job's options as flags, and the request that they make."""
+"""The request that a job's options make, once they have been read from the command line."""
 
 import os
 import sys
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
-
-import click
+from typing import Any
 
 from treadle.client.submission import UNQUOTE, device_counts, submit_request
 from treadle.model.errors import InputError
-from treadle.model.job import OPTIONS
 from treadle.protocol.submit import Submit
-
-Command = TypeVar("Command", bound=Callable[..., Any])
-
-COMMAND_LAST = {"allow_interspersed_args": False}
-
-
-def job_options(command: Command) -> Command:
-    """Gives a command a flag for each of a job's options. It gets their values by the client's keywords."""
-    for keyword, option in reversed(OPTIONS.items()):
-        if words := option.flag.split():
-            metavar = None if words[-1].startswith("-") else words.pop()
-            form: dict[str, Any] = {"metavar": metavar} if metavar else {"is_flag": True}
-            if within := option.within:
-                form["type"] = int if within.start < 0 else click.IntRange(within[0], within[-1])
-            command = click.option(*words, keyword, help=option.help, multiple=option.repeats, **form)(command)
-    return command
 
 
 def request_for(command: tuple[str, ...], given: dict[str, Any]) -> Submit:

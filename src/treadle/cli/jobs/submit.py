@@ -1,21 +1,62 @@
-"""`submit` and `resubmit`."""
+"""`run`, `submit` and `resubmit`, which take a job's options as flags."""
 
+import os
+import sys
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
-from treadle.cli.jobs.options import COMMAND_LAST, as_keywords, given_options, job_options, lacks_command, request_for
+from treadle.cli.jobs.options import as_keywords, given_options, lacks_command, request_for
+from treadle.cli.jobs.run import RUN_OPTIONS, run_attached
 from treadle.cli.output import json_option, print_json, warn
 from treadle.client import Client
 from treadle.client.submission import split_assignments
 from treadle.model.errors import InputError
+from treadle.model.job import OPTIONS, Option
 from treadle.protocol.client import DryRun
 from treadle.protocol.views import Job
 
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+COMMAND_LAST = {"allow_interspersed_args": False}
+
+
+def flags_for(options: Mapping[str, Option]) -> Callable[[Command], Command]:
+    """Gives a command a flag for each option. It gets their values by keyword."""
+
+    def decorate(command: Command) -> Command:
+        for keyword, option in reversed(list(options.items())):
+            if option.flag:
+                form: dict[str, Any] = {"metavar": option.metavar} if option.metavar else {"is_flag": True}
+                if within := option.within:
+                    form["type"] = int if within.start < 0 else click.IntRange(within[0], within[-1])
+                flag = click.option(*option.flags, keyword, help=option.help, multiple=option.repeats, **form)
+                command = flag(command)
+        return command
+
+    return decorate
+
 
 @click.command(context_settings=COMMAND_LAST)
-@job_options
+@flags_for(RUN_OPTIONS)
+@click.argument("command", nargs=-1)
+def run(command: tuple[str, ...], **options: Any) -> None:
+    """Run a command on the cluster, as if it ran here: same folder, variables, input, output and exit code.
+
+    \b
+    Examples:
+      treadle run --gpus 1 --time 2h -- python train.py
+      treadle run --gpus 1 --pty
+    """
+    if not command and not options["pty"]:
+        raise click.UsageError("say what to run, as in: treadle run -- python train.py")
+    sys.exit(run_attached(command or (os.environ.get("SHELL") or "sh",), options))
+
+
+@click.command(context_settings=COMMAND_LAST)
+@flags_for(OPTIONS)
 @click.option("--dry-run", is_flag=True, help="Submit nothing, and say whether it would wait, why, and for how long.")
 @json_option
 @click.argument("command", nargs=-1, required=True)
@@ -55,7 +96,7 @@ def submit(command: tuple[str, ...], dry_run: bool, as_json: bool, **options: An
 
 @click.command()
 @click.argument("job")
-@job_options
+@flags_for(OPTIONS)
 @json_option
 @click.argument("arguments", nargs=-1)
 def resubmit(job: str, arguments: tuple[str, ...], as_json: bool, **options: Any) -> None:
@@ -79,7 +120,7 @@ def _announce(job: Job, as_json: bool) -> None:
 
 
 @click.command(add_help_option=False)
-@job_options
+@flags_for(OPTIONS)
 def _directive(**options: Any) -> dict[str, Any]:
     return given_options(options)
 
