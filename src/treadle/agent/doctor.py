@@ -126,10 +126,14 @@ def _logind_has(switch: str) -> bool:
 
 def _unit() -> list[Check]:
     wanted = {"UnitFileState": "enabled", "KillMode": "process", "Delegate": "yes", "TasksMax": "infinity"}
-    shown = _output("systemctl", "show", f"--property={','.join(wanted)}", "treadle-agent.service").splitlines()
+    shown = _output(
+        "systemctl", "show", f"--property=ActiveState,{','.join(wanted)}", "treadle-agent.service"
+    ).splitlines()
     if lacking := [f"{name}={value}" for name, value in wanted.items() if f"{name}={value}" not in shown]:
         detail = "treadle-agent is not installed" if "UnitFileState=" in shown else f"lacks {', '.join(lacking)}"
         return [Check("unit", False, detail, "Run `treadle install agent`.")]
+    if "ActiveState=active" not in shown:
+        return [Check("unit", False, "treadle-agent is not running", "See why with `journalctl -u treadle-agent`.")]
     return [Check("unit", True, "the agent starts at boot, and tasks outlive its restarts")]
 
 

@@ -1,6 +1,7 @@
 """treadle install"""
 
 import os
+import shlex
 import subprocess
 import sys
 import time
@@ -8,48 +9,15 @@ from pathlib import Path
 
 import click
 
-from treadle.client.homes import in_cluster
+from treadle.cli.output import warn
+from treadle.cli.setup import units
+from treadle.client.homes import in_cluster, settings_files
 from treadle.client.private import running
+from treadle.config.load import for_daemon, load_settings, missing_services
 from treadle.model.errors import InputError, Refused
 from treadle.protocol.address import CLUSTER_HOME
 
-UNITS = Path("/etc/systemd/system")
-FIRST_LINE = "# Written by `treadle install`, which writes it anew each time. Add your own lines with `systemctl edit`."
-
-_UNIT = """\
-{first_line}
-[Unit]
-Description=Treadle {daemon}
-Wants=network-online.target
-After={after}
-# Its database, or a driver, may be a long time coming.
-StartLimitIntervalSec=0
-
-[Service]
-ExecStart={command}
-ExecReload=/bin/kill -HUP $MAINPID
-Restart=always
-RestartSec=1
-{more}
-[Install]
-WantedBy=multi-user.target
-"""
-# What a unit starts after, it stops before. So at shutdown tasks still have these while they save their state.
-_AFTER = {
-    "manager": "network-online.target time-sync.target postgresql.service",
-    "agent": "network-online.target remote-fs.target nss-user-lookup.target autofs.service treadle-manager.service"
-    " docker.service nvidia-persistenced.service nvidia-fabricmanager.service",
-}
-_OF_THE_AGENT = """\
-Type=notify
-TimeoutStartSec=10min
-# Tasks outlive a restart of the agent. At shutdown it gives them node.shutdown_grace.
-KillMode=process
-TimeoutStopSec=1h
-Delegate=yes
-TasksMax=infinity
-LimitMEMLOCK=infinity
-"""
+SYSTEMD_MARK = Path("/run/systemd/system")
 
 
 @click.command()
@@ -69,55 +37,58 @@ def install(daemon: str, listen: str | None, ticket: str | None, only_print: boo
         raise InputError("only the manager listens", place="--listen")
     if ticket and daemon != "agent":
         raise InputError("only an agent joins", place="--join")
-    name, treadle = f"treadle-{daemon}.service", [sys.executable, "-P", "-m", "treadle"]
-    text = _unit(daemon, [*treadle, daemon, *([f"--listen={listen}"] if listen else [])])
+    unit, treadle = units.path(daemon), [sys.executable, "-P", "-m", "treadle"]
+    text = units.text(daemon, [*treadle, daemon, *([f"--listen={listen}"] if listen else [])])
     if only_print:
         return click.echo(text, nl=False)
-    if not Path("/run/systemd/system").is_dir():
+    if not SYSTEMD_MARK.is_dir():
         raise Refused(f"systemd does not run this machine; have its own init run `treadle {daemon}`")
     if os.geteuid():
         raise Refused("installing a unit needs root; use sudo")
-    home = Path(os.environ.get("TREADLE_HOME") or CLUSTER_HOME).absolute()
+    old, home = units.installed(daemon), Path(os.environ.get("TREADLE_HOME") or CLUSTER_HOME).absolute()
+    _refuse_to_forget(unit, old, listen)
+    settings = for_daemon(load_settings(settings_files(home, cluster=True)))  # before a daemon that works is stopped
+    for warning in (*settings.warnings, *(missing_services(settings) if daemon == "agent" else ())):
+        warn(warning)
     if ticket:
         joining = subprocess.run([*treadle, "agent", "--join-only"], env=os.environ | {"TREADLE_JOIN": ticket})
         if joining.returncode:
             sys.exit(joining.returncode)
     elif daemon == "agent" and not in_cluster(home):
         raise Refused("this machine is in no cluster; give --join the ticket that `treadle tokens join` prints")
-    _write(UNITS / name, text, listen)
-    for words in (["daemon-reload"], ["enable", "--quiet", name], ["restart", name]):
-        if subprocess.call(["systemctl", *words]):
-            raise Refused(f"{name} could not be started; `journalctl -u {name}` says why")
-    while daemon == "manager" and not running(home):  # an agent tells systemd itself when it is ready
-        if subprocess.call(["systemctl", "is-active", "--quiet", name]):
-            raise Refused(f"{name} could not be started; `journalctl -u {name}` says why")
-        time.sleep(0.2)
-    click.echo(f"{name} runs, and starts at every boot.")
+    if old and not old.startswith(units.FIRST_LINE):
+        click.echo(f"Kept your own unit as {unit.replace(unit.with_suffix('.service.bak'))}.")
+    unit.write_text(text)
+    unit.chmod(0o644)
+    _start(daemon, home)
+    click.echo(f"{unit.name} runs, and starts at every boot.")
     return click.echo("`treadle tokens join` prints the ticket for other nodes.") if daemon == "manager" else None
 
 
-def _unit(daemon: str, argv: list[str]) -> str:
-    places = [
-        f"{name}={Path(os.environ[name]).absolute()}"
-        for name in ("TREADLE_HOME", "TREADLE_CONF")
-        if os.environ.get(name)
-    ]
-    more = "".join(f"Environment={_quoted(place)}\n" for place in places) + (_OF_THE_AGENT * (daemon == "agent"))
-    command = " ".join(_quoted(word).replace("$", "$$") for word in argv)
-    return _UNIT.format(first_line=FIRST_LINE, daemon=daemon, after=_AFTER[daemon], command=command, more=more)
-
-
-def _quoted(word: str) -> str:
-    """As in systemd.syntax(7)."""
-    escaped = word.replace("\\", "\\\\").replace('"', '\\"').replace("'", "\\'").replace("\n", "\\n")
-    return (word if escaped == word and " " not in word else f'"{escaped}"').replace("%", "%%")
-
-
-def _write(path: Path, text: str, listen: str | None) -> None:
-    old = path.read_text(errors="replace") if path.exists() else ""
+def _refuse_to_forget(unit: Path, old: str, listen: str | None) -> None:
     if "--listen" in old and not listen:
-        raise Refused(f"{path} has a --listen; give it again, or the nodes could not connect")
-    if old and not old.startswith(FIRST_LINE):
-        click.echo(f"Kept your own unit as {path.replace(path.with_suffix('.service.bak'))}.")
-    path.write_text(text)
-    path.chmod(0o644)
+        raise Refused(f"{unit} has a --listen; give it again, or the nodes could not connect")
+    for name, value in units.places(old).items():
+        if name not in os.environ:
+            raise Refused(f"{unit} has {name}={shlex.quote(value)}; give that again after sudo, or {name}= to drop it")
+
+
+def _start(daemon: str, home: Path) -> None:
+    name, began_s = units.path(daemon).name, time.time()
+    for words in (["daemon-reload"], ["enable", "--quiet", name], ["restart", name]):
+        if (done := subprocess.run(["systemctl", *words], capture_output=True, text=True)).returncode:
+            raise _not_started(name, began_s, done.stderr)
+    while daemon == "manager" and not running(home):  # an agent tells systemd itself when it is ready
+        if subprocess.call(["systemctl", "is-active", "--quiet", name]):
+            raise _not_started(name, began_s, "")
+        time.sleep(0.2)
+
+
+def _not_started(name: str, began_s: float, complaint: str) -> Refused:
+    """With the daemon's own error if it left one, or else with systemctl's."""
+    subprocess.run(["journalctl", "--sync"], capture_output=True)
+    reading = ["journalctl", "--unit", name, f"--since=@{began_s:.3f}", "--output=cat"]
+    lines = subprocess.run(reading, capture_output=True, text=True, errors="replace").stdout.splitlines()
+    errors = [line.removeprefix("treadle: ") for line in lines if line.startswith("treadle: ")]
+    cause = errors[-1] if errors else complaint.partition("\n")[0] or f"`journalctl -u {name}` says why"
+    return Refused(f"{name} could not be started: {cause}")
