@@ -118,3 +118,11 @@ def test_fewer_cpus_are_suggested_with_the_memory_that_they_would_no_longer_brin
     job = ManagedJob(JobFact("1", spec, "root.default", 0, 0, "finished"), Tally({}), asked)
     used = Consumption(UsedOf(20 * 1024, 32 * 1024), UsedOf(700, 8000))
     assert list(map(str, suggestions([job], used, succeeded=True))) == ["--cpus 1", "--memory 25G"]
+
+
+@pytest.mark.parametrize(("peak_mib", "expected"), [(200, []), (295, ["--memory 512M"])])
+def test_more_memory_is_suggested_where_nothing_stopped_a_task_from_taking_it(peak_mib, expected):
+    spec = JobSpec("1", ((Tasks(1, Resources(200, 1000)),),))
+    asked = msgspec.json.encode(submit_request("true", memory="200M")).decode()
+    job = ManagedJob(JobFact("1", spec, "root.default", 0, 0, "finished"), Tally({}), asked)
+    assert list(map(str, suggestions([job], Consumption(UsedOf(peak_mib, 200)), succeeded=True))) == expected

@@ -76,9 +76,12 @@ class _Adviser:
         self._whole = batch.whole if batch else ()
 
     def more(self, last: Sequence[Allocation]) -> Iterator[Suggestion]:
-        spec = self._job.fact.spec
+        spec, peak = self._job.fact.spec, self._used.memory_mib
         if short_mib := max((each.size.memory_mib for each in last if each.cause == "out_of_memory"), default=0):
             yield self._memory(2 * short_mib, f"it ran out of memory with {memory(short_mib)}")
+        elif peak and peak.granted and peak.used > peak.granted:  # on a node that does not limit memory
+            reason = f"it peaked at {memory(peak.used)}, over the {memory(peak.granted)} that it asked for"
+            yield self._memory(_round_mib(peak.used * HEADROOM), reason)
         if spec.time_limit_ms and not spec.requeue_on_timeout and any(each.cause == "timeout" for each in last):
             yield _time(2 * spec.time_limit_ms, f"it reached its limit of {duration(spec.time_limit_ms)}")
 
