@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from tests.live.rig import Machine
+from treadle.protocol.address import CLUSTER_MARK
 from treadle.slurm.install import COMMANDS
 
 
@@ -29,3 +30,11 @@ def test_it_leaves_alone_what_it_did_not_write(machine, tmp_path, make):
     make(tmp_path / "bin/sinfo")
     assert "sinfo: Treadle did not write this file" in machine.treadle("slurm", "enable", "bin", code=2).stderr
     assert [*(tmp_path / "bin").iterdir()] == [tmp_path / "bin/sinfo"]
+
+
+def test_root_is_warned_on_a_machine_that_is_in_no_cluster(machine, needs):
+    needs(os.geteuid() == 0, "root")
+    assert "under a private manager" in machine.treadle("slurm", "enable", "bin").stderr
+    machine.home.mkdir(exist_ok=True)
+    (machine.home / CLUSTER_MARK).touch()
+    assert not machine.treadle("slurm", "enable", "bin").stderr

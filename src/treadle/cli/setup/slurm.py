@@ -1,5 +1,6 @@
 """`slurm`: writes Slurm's commands, for the scripts and tools that call them, and converts its settings."""
 
+import os
 import shlex
 import shutil
 import textwrap
@@ -9,6 +10,7 @@ import click
 
 from treadle.cli.options import PATH
 from treadle.cli.output import warn
+from treadle.client.homes import find_home, in_cluster
 from treadle.config.load import OWN_FILE
 from treadle.model.errors import InputError
 from treadle.slurm.convert.conversion import Conversion
@@ -44,6 +46,11 @@ def enable(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     write_commands(folder)
     click.echo(printable(f"Wrote {', '.join(COMMANDS)} into {folder}."))
+    if os.geteuid() == 0 and not (in_cluster(find_home()) or os.environ.get("TREADLE_MANAGER")):
+        warn(
+            "this machine is in no cluster, so each user's jobs will run here, under a private manager; "
+            "on a login node, run `treadle install agent --join TICKET`"
+        )
     if not all((found := shutil.which(name)) and (folder / name).samefile(found) for name in COMMANDS):
         click.echo(printable(f'To use them: export PATH={shlex.quote(str(folder))}:"$PATH"'))
 
