@@ -1,5 +1,6 @@
-"""The examples in docs/what-if.md do what the page says."""
+"""The examples in docs/what-if.md and docs/leaving-yarn.md do what the pages say."""
 
+import csv
 import re
 import shlex
 import shutil
@@ -19,6 +20,19 @@ def test_the_worked_example(run, tmp_path, command):
     assert not stderr
     for passage in shown.split("...\n"):
         assert passage in stdout
+
+
+@pytest.mark.parametrize("mode", ["YARN", "Native"])
+def test_the_application_whose_wait_depends_on_the_mode(run, tmp_path, mode):
+    def rows(name):
+        return [row for row in csv.DictReader((tmp_path / name).read_text().splitlines()) if row["job_id"] == "query6"]
+
+    starved = str(ROOT / "examples" / "starved")
+    run("replay", starved, "--conf", starved, "--mode", mode.lower(), "--out", str(tmp_path))
+    (job,), (_, first_task, *_) = rows("jobs.csv"), rows("containers.csv")
+    times_ms = (job["start_ms"], first_task["allocated_ms"], job["finish_ms"])
+    minutes = " | ".join(str((int(ms) - int(job["submit_ms"])) // 60_000) for ms in times_ms)
+    assert f"| {mode} mode | {minutes} |" in (ROOT / "docs" / "leaving-yarn.md").read_text()
 
 
 def test_the_python_example(tmp_path, monkeypatch, capsys):
