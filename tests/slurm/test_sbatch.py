@@ -94,6 +94,10 @@ def test_what_is_refused(lab, words, exit_code, last_line):
     assert done.stderr.splitlines()[-1].startswith(last_line)
 
 
+def test_a_partition_that_is_too_small_is_named(lab):
+    assert "the partition short has 2 nodes\n" in lab.run("sbatch -p short -N3 --wrap true").stderr
+
+
 def test_a_reservation_is_a_booking(lab):
     connection = lab.cluster.client.connection
     booking = connection.call(Book(60_000, nodes=("n2",), user="root", devices_milli={"gpu": 1000}, note="demo"))

@@ -25,6 +25,7 @@ from treadle.slurm.geometry import (
     sizing_of,
 )
 from treadle.slurm.options import Options
+from treadle.words.text import counted
 
 BAD_FEATURE = "Invalid feature specification"
 LONGEST_LISTING = 15_000  # characters of a partition's nodes, to keep within the limit of an expression
@@ -180,7 +181,8 @@ def _why_nowhere(connection: ManagerConnection, options: Options, wishes: Wishes
     if listed and inside and count(_joined("and", [inside, str(Compare("node.name", "in", listed))])) < len(listed):
         return JobRejected("Requested nodes not in this partition", f"{partition.name} lacks some of those nodes")
     if wishes.sizing.least_nodes > (size := count(inside)):
-        return JobRejected("Node count specification invalid", f"the partition {partition.name} has {size:,}")
+        cause = f"the partition {partition.name} has {counted(size, 'node')}"
+        return JobRejected("Node count specification invalid", cause)
     known = {name.rpartition("/")[2] for group in connection.call(CountNodes()) for name, _ in group.size.named_milli}
     shape = shape_on(wishes.sizing.least_nodes, wishes.sizing, partition.settings)
     if unknown := shape.devices.keys() - known:
