@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 from treadle.agent import doctor
 from treadle.cli.cluster.machine import devices
-from treadle.cli.setup import install, units
+from treadle.cli.setup import daemons, install, units
 from treadle.model.errors import InputError, Refused
 from treadle.protocol.address import CLUSTER_MARK
 
@@ -80,6 +80,15 @@ def test_this_machine_is_examined_with_the_settings_of_its_unit(conf, monkeypatc
     assert fpgas() == 2
     monkeypatch.setenv("TREADLE_HOME", str(tmp_path / "another"))
     assert fpgas() == 0
+
+
+@pytest.mark.parametrize(("command", "file"), [(daemons.backup, "new.db"), (daemons.restore, "systemctl")])
+def test_backups_are_of_the_store_that_the_managers_unit_names(conf, monkeypatch, tmp_path, command, file):
+    conf.write_text('[manager]\nstore = "elsewhere"\n')
+    units.path("manager").write_text(units.text("manager", ["treadle", "manager"]))
+    monkeypatch.delenv("TREADLE_CONF")
+    with pytest.raises(InputError, match="must begin with postgresql"):
+        run(command, str(tmp_path / file))
 
 
 @pytest.mark.parametrize(("state", "ok"), [("active", True), ("activating", False), ("inactive", False)])

@@ -1,6 +1,5 @@
 """`devices` and `doctor`, which look at this machine and need no manager."""
 
-import os
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +20,6 @@ from treadle.model.devices import Device, DeviceUse
 from treadle.model.errors import InputError, nearest_hint
 from treadle.model.resources import resource_name
 from treadle.model.settings import Settings
-from treadle.protocol.address import CLUSTER_HOME
 from treadle.words.amounts import memory
 from treadle.words.text import counted
 
@@ -67,15 +65,7 @@ def devices(kind: str | None, cdi: bool, clear: str | None, as_json: bool, **sou
 
 
 def _settings(conf: tuple[Path, ...], overrides: tuple[str, ...], groups: Path | None) -> Settings:
-    return load_settings(conf or _installed_conf() or settings_files(), overrides, groups)
-
-
-def _installed_conf() -> list[Path]:
-    """What this home's agent reads under systemd, unless the caller names something else."""
-    places = units.places(units.installed("agent"))
-    same_home = find_home() == Path(places.get("TREADLE_HOME", CLUSTER_HOME))
-    named = places.get("TREADLE_CONF")
-    return [Path(named)] if named and same_home and not os.environ.get("TREADLE_CONF") else []
+    return load_settings(conf or units.named_settings("agent", find_home()) or settings_files(), overrides, groups)
 
 
 def _clear(home: Path, uuid: str) -> None:

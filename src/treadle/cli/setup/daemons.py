@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from treadle.cli.options import conf_options
 from treadle.cli.output import warn
+from treadle.cli.setup import units
 from treadle.cli.setup.service import forget_secret, locked, reloading, serve
 from treadle.client import Client, private
 from treadle.client.connection import ManagerConnection
@@ -162,7 +163,7 @@ def backup(file: Path, conf: Paths, overrides: tuple[str, ...], groups: Path | N
     if home == own_home():
         claim_home(home, 0o700)
         relink(home, STORE)
-    settings = load_settings(conf or settings_files(home), overrides, groups)
+    settings = load_settings(conf or units.named_settings("manager", home) or settings_files(home), overrides, groups)
     asyncio.run(back_up(database_at(settings.manager.store, home), file))
 
 
@@ -180,6 +181,7 @@ def restore(file: Path, conf: Paths, overrides: tuple[str, ...], groups: Path | 
     from treadle.manager.store import backup, database_at
 
     home = _cluster_home()
+    conf = conf or units.named_settings("manager", home)
     with locked(home / private.LOCK), protected(home, STORE):
         database = database_at(_settings_reader(conf, overrides, groups, home)().manager.store, home)
         restored = asyncio.run(backup.restore(file, database))

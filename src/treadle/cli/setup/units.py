@@ -4,6 +4,8 @@ import os
 import re
 from pathlib import Path
 
+from treadle.protocol.address import CLUSTER_HOME
+
 FOLDER = Path("/etc/systemd/system")
 FIRST_LINE = "# Written by `treadle install`, which writes it anew each time. Add your own lines with `systemctl edit`."
 PLACES = ("TREADLE_HOME", "TREADLE_CONF")  # the variables that a unit takes from whoever installs it
@@ -67,6 +69,13 @@ def places(unit: str) -> dict[str, str]:
     """Those of PLACES that a unit's text sets."""
     assignments = (_unquoted(word).partition("=") for word in re.findall(r"(?m)^Environment=(.*)", unit))
     return {name: value for name, _, value in assignments if name in PLACES}
+
+
+def named_settings(daemon: str, home: Path) -> tuple[Path, ...]:
+    """The settings that this home's unit names, if it does and the caller's variables name no others."""
+    given = places(installed(daemon))
+    applies = home == Path(given.get("TREADLE_HOME", CLUSTER_HOME)) and not os.environ.get("TREADLE_CONF")
+    return (Path(given["TREADLE_CONF"]),) if applies and given.get("TREADLE_CONF") else ()
 
 
 def _quoted(word: str) -> str:
