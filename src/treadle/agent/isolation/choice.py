@@ -1,10 +1,10 @@
 """Tries each kind of isolation for real, and picks one."""
 
+import logging
 import os
 import secrets
 import subprocess
 from collections.abc import Callable
-from contextlib import suppress
 from hashlib import blake2s
 from pathlib import Path
 
@@ -18,6 +18,8 @@ from treadle.devices.files import DeviceFile, read_text
 from treadle.model.errors import InputError, TreadleError
 from treadle.model.resources import Resources
 from treadle.model.settings.node import IsolationChoice
+
+log = logging.getLogger("treadle.agent")
 
 EVERYTHING = ("devices", "memory", "cpu")
 APPARMOR_REFUSES = "AppArmor refuses it a user namespace (kernel.apparmor_restrict_unprivileged_userns)"
@@ -55,9 +57,16 @@ def choose(choice: IsolationChoice, home: Path) -> Isolation:
             return probe_isolation(choice, home)
         except TreadleError as error:
             raise InputError(f"{choice} is not possible here: {error}", place="node.isolation") from None
+    obstacles = []
     for kind in KINDS:
-        with suppress(TreadleError):
-            return probe_isolation(kind, home)
+        try:
+            isolation = probe_isolation(kind, home)
+        except TreadleError as error:
+            obstacles.append(f"{kind}: {error}")
+            continue
+        if os.geteuid() == 0 and not isolation.parents:  # root expects cgroups
+            log.warning("isolation is only %s (%s)", isolation, "; ".join(obstacles))
+        return isolation
     raise AssertionError("the last kind is always possible")
 
 
