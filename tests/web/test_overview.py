@@ -85,7 +85,7 @@ def test_only_jobs_that_ask_for_room_count_as_waiting(lab):
 
 def test_filters_take_parts_of_names_and_parents_of_queues(lab):
     lab.users["joanna"] = lab.remote_client("joanna")
-    lab.submit("ann", "hers", queue="lab.vision", held=True)
+    lab.submit("ann", "hers", queue="lab.vision", project="survey", held=True)
     array = lab.submit("joanna", "theirs", batch=BatchJob(elements=(1, 2)), held=True).id
 
     def found(search="", **which):
@@ -93,5 +93,6 @@ def test_filters_take_parts_of_names_and_parents_of_queues(lab):
         return [job.name for job in lab.client.connection.call(request)]
 
     assert found(user="ann") == found(queue="lab") == found(queue="vision") == found(queue="Vis") == ["hers"]
+    assert found("surv") == ["hers"]
     assert found(user="nn") == found(queue="root") == ["theirs", "theirs", "hers"]
     assert (found(array), found(f"{array}_1"), found(user="%")) == (["theirs", "theirs"], ["theirs"], [])

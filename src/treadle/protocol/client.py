@@ -46,7 +46,7 @@ class ListJobs(Request[list[views.Job]], frozen=True):
     which: Selection = field(default_factory=Selection)
     limit: Annotated[int, Meta(ge=1, le=10_000)] = 100
     offset: Amount = 0
-    search: Name = ""  # words, each of which is a job's id, or is in its name, user or queue
+    search: Name = ""  # words, each of which is a job's id, or is in its name, user, queue or project
     expected: bool = False  # asks for expected starts and ends, for which the queue is played out
     loosely: bool = False  # the user and the queue may be parts of names, and a queue stands for all below it
     wait_kind: views.WaitKind | None = None  # lists only the jobs that wait in this way

@@ -21,7 +21,7 @@ from treadle.protocol.views import AuditEntry
 FILE = "store.db"
 SPARE_MIB = 16  # with less free, new work is refused
 LEAST_MIB = 0.25
-_SEARCHED = "name || ' ' || owner || ' ' || queue"
+_SEARCHED = "name || ' ' || owner || ' ' || queue || ' ' || project"
 _record, _tally, _job_fact, _task_fact, _allocation, _step = (
     msgspec.json.Decoder(kind).decode for kind in (Record, Tally, JobFact, TaskFact, Allocation, Step)
 )

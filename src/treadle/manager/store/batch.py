@@ -42,7 +42,7 @@ class Batch:
     def put_job(self, job: ManagedJob) -> None:
         fact = job.fact
         stage = {"running": schema.RUNNING, "waiting": schema.WAITING}.get(fact.state, schema.OVER)
-        listed = (stage, fact.state, fact.spec.user, fact.spec.name, fact.queue, fact.finish_ms)
+        listed = (stage, fact.state, fact.spec.user, fact.spec.name, fact.queue, fact.spec.project, fact.finish_ms)
         in_array = (int(element.array), element.index) if (element := fact.spec.element) else (None, None)
         self._put(schema.JOBS, int(job.id), *listed, *in_array, text(job.tally), text(fact))
 

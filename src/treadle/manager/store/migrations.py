@@ -69,12 +69,13 @@ async def _queues_of_runs(database: Database) -> Statements:
 
 
 async def _usage(database: Database) -> Statements:
-    """Usage outlives its job. A run names its project, and its GPUs' model if its node still has them."""
+    """Usage outlives its job. Jobs and runs name their project, and a run its GPUs' model if that is still known."""
     key = "day_ms, owner, queue, project, gpu_model, size"
     columns = "day_ms BIGINT, owner TEXT, queue TEXT, project TEXT, gpu_model TEXT, size TEXT, held_ms BIGINT"
     statements: Statements = {
         f"ALTER TABLE runs ADD COLUMN {name} TEXT DEFAULT ''": () for name in ("project", "gpu_model")
     }
+    statements["ALTER TABLE jobs ADD COLUMN project TEXT DEFAULT ''"] = ()
     statements[f"CREATE TABLE past_usage ({columns}, PRIMARY KEY ({key}))"] = ()
     models = {
         (node, device["kind"], device["id"]): device.get("model", "")

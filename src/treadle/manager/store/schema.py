@@ -18,7 +18,7 @@ class Table:
 
 
 RECORDS = Table("records", "kind name", "body")
-JOBS = Table("jobs", "job", "stage state owner name queue finish_ms array_id array_index tally body")
+JOBS = Table("jobs", "job", "stage state owner name queue project finish_ms array_id array_index tally body")
 SUBMISSIONS = Table("submissions", "job", "resend_key attached extension body")
 TASKS = Table("tasks", "job task", "body")
 # A run has no queue if it was in several.
