@@ -95,6 +95,36 @@ for step in range(4001):
         expect(page.locator(".log:empty")).to_have_attribute("data-when-empty", "It wrote nothing.")
 
 
+def test_a_failed_array_opens_on_its_failure_with_escapes_left_out(machine, visit):
+    script = r"""
+printf '\033]0;title\007\033]8;;file:///a\033\\task\033]8;;\033\\ \033(B\033[m%s\n' $TREADLE_TASK
+printf '\033[2K\033[1G%s/3' 1 2 3
+test $TREADLE_TASK != 7
+"""
+    with opened(machine, "web") as link:
+        job = machine.client.wait(machine.client.submit(script, array="5-8", chdir=machine.work))
+        page = visit(link.replace("/#", f"/jobs/{job.id}#"))
+        expect(page.locator(".log")).to_have_text("task 7 3/3")
+
+
+def test_hidden_tabs_leave_the_browsers_connections_to_the_others(machine, visit):
+    def hide(tab, hidden):
+        tab.evaluate("value => Object.defineProperty(document, 'hidden', {value, configurable: true})", hidden)
+        tab.evaluate("dispatchEvent(new Event('visibilitychange'))")
+
+    with opened(machine, "web") as link:
+        job = machine.client.submit(["sh", "-c", TALKER], chdir=machine.work)
+        first = visit(link.replace("/#", f"/jobs/{job.id}#"))
+        for tab in (first, *(first.context.new_page() for _ in range(6))):
+            if tab is not first:
+                tab.goto(f"/jobs/{job.id}")
+            expect(tab.locator(".log")).to_have_text("<b>one</b> red 100%")
+            hide(tab, True)
+        (machine.work / "go").touch()
+        hide(first, False)
+        expect(first.locator(".log")).to_have_text("<b>one</b> red 100% é two")
+
+
 def test_the_browser_is_given_a_link_that_works_once(machine, visit, tmp_path):
     noted = tmp_path / "link"
     noter = shlex.join(

@@ -432,6 +432,7 @@ def test_what_users_write_stays_text(lab, visit):
         ("/jobs?state=asleep", "must be one of running, waiting, deferred, held,"),
         ("/usage?start=soon", "must be a date such as"),
         ("/jobs?page=9999", "The list ends before this page"),
+        ("/jobs/1/why?first_look=true", "There is no page at this address"),
         ("/jbos", "There is no page at this address"),
         ("/jobs?q=%00", "must be plain text"),
     ],
@@ -463,6 +464,36 @@ def test_the_page_of_an_array_s_last_element_kills_only_that(lab, visit):
     page.get_by_role("button", name="Kill").click()
     expect(page.locator("h1 .state")).to_have_text("killed")
     assert [lab.client.job(f"{array}_{index}").state for index in (1, 2)] == ["waiting", "killed"]
+
+
+def test_the_page_of_an_array_holds_and_kills_all_of_it(lab, visit):
+    array = lab.submit("ann", "elements", batch=BatchJob(elements=(1, 2, 3), max_running=1)).id
+    page = visit(lab.link("ann", f"/jobs/{array}"))
+    page.on("dialog", lambda dialog: dialog.accept())
+    expect(page.locator("h1")).to_have_text(f"elements job {array} running")
+    expect(page.locator("#output h2")).to_have_text(f"Output of {array}_1")
+    page.get_by_role("button", name="Hold").click()
+    expect(page.locator("#elements .state")).to_have_text(["running", "held", "held"])
+    page.get_by_role("button", name="Release").click()
+    expect(page.locator("#elements .state")).to_have_text(["running", "deferred", "deferred"])
+    page.get_by_role("button", name="Kill").click()
+    expect(page.locator("#elements .state")).to_have_text(["killed"] * 3)
+
+
+def test_the_jobs_that_start_first_are_listed_first_and_fit_a_phone(lab, visit):
+    for _ in range(2):
+        lab.submit("bob", "wall", gpus=8, time_limit_ms=7_200_000)
+    array = lab.submit("ann", "sweep", gpus=8, batch=BatchJob(elements=tuple(range(1, 9))), time_limit_ms=60_000).id
+    alone = lab.submit("ann", "alone", gpus=8, priority=-1).id
+    lab.submit("ann", "later", held=True)
+    page = visit(lab.link("ann"), viewport={"width": 360, "height": 800})
+    waiting = page.locator("#own li:has(.state.waiting) > a")
+    expect(waiting).to_have_text([f"sweep {array}_1", f"alone {alone}"])
+
+    page.goto("/jobs")
+    expect(page.locator("#jobs .state:is(.waiting, .held)")).to_have_text(["waiting"] * 9 + ["held"])
+    expect(page.locator("tr", has_text="alone").locator(".expected")).to_contain_text(re.compile(r"starts? in \d"))
+    assert page.locator("#jobs").evaluate("list => list.scrollWidth <= list.clientWidth")
 
 
 def test_a_user_chooses_their_notifications_and_more_idle_time(lab, visit):

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from http import HTTPStatus
 from itertools import accumulate
+from math import inf
 from typing import Any, TypeVar, get_args
 
 from aiohttp import web
@@ -21,6 +22,7 @@ from treadle.protocol.errors import Forbidden, NotFound, TooFast, status_of
 from treadle.protocol.job_report import ShowJob
 from treadle.protocol.notifications import ReadSubscription
 from treadle.protocol.overview import CountWaiting, ListDevices, ListLoad, Overview, ReadOverview
+from treadle.protocol.views import Job, Run
 from treadle.web.charts import chart
 from treadle.web.query import Query, State, read_query
 from treadle.web.shell import PAGES, PARTS, PRIVATE_HEADERS
@@ -32,6 +34,7 @@ from treadle.words.usage import usage_csv
 PERIODS_MS = {"hour": HOUR_MS, "day": 24 * HOUR_MS, "week": 7 * 24 * HOUR_MS, "month": 30 * 24 * HOUR_MS}
 PAGE_ROWS = 100
 OWN_ROWS = 3  # of the reader's jobs in each state, on the overview
+LIVE_ORDER = {"running": 0, "waiting": 1, "deferred": 2, "held": 3}
 
 Item = TypeVar("Item")
 Context = dict[str, Any]
@@ -73,16 +76,27 @@ async def overview(request: PageRequest) -> Context:
 
 
 async def _own_jobs(request: PageRequest, view: Overview) -> Context:
-    """The reader's latest few in each live state, and those that ended last."""
+    """A few of the reader's jobs in each live state, and those that ended last."""
     user = request.caller.user
     counts = Counter[State]({"running": sum(each.jobs for each in view.holdings if each.user == user)})
     for each in await request.ask(CountWaiting()):
         counts[each.kind] += each.jobs * (each.user == user)
     live = {state: counts[state] for state in get_args(State) if counts[state]}
-    rows = [job for state in live for job in await request.ask(_listing(ask.Selection(user=user), state, OWN_ROWS))]
+    rows = [job for state in live for job in await _few_own_jobs(request, state, live[state])]
     ended = await request.ask(ask.ListJobs(ask.Selection(user=user, states=("finished", "failed")), OWN_ROWS))
     rows += [job for job in ended if (job.finish_ms or 0) > request.now_ms() - PERIODS_MS["day"]]
     return {"counts": live, "rows": rows[: max(OWN_ROWS, len(rows) - len(ended) + 1)]}
+
+
+async def _few_own_jobs(request: PageRequest, state: State, count: int) -> list[Job]:
+    """Of the oldest and the newest, those that will start first. An array gets one row, so as to hide no job."""
+    listing = _listing(ask.Selection(user=request.caller.user), state, OWN_ROWS)
+    offsets = {0, max(0, count - OWN_ROWS)}
+    found = [each for offset in offsets for each in await request.ask(replace(listing, offset=offset))]
+    firsts: dict[str, Job] = {}
+    for each in sorted(found, key=lambda each: (each.expected_start_ms or inf, int(each.id))):
+        firsts.setdefault(each.element.partition("_")[0] or each.id, each)
+    return list(firsts.values())[:OWN_ROWS]
 
 
 def _listing(which: ask.Selection, state: State | None, limit: int) -> ask.ListJobs:
@@ -97,7 +111,8 @@ async def jobs(request: PageRequest) -> Context:
     query = request.query
     listing = _listing(ask.Selection(user=query.user.strip(), queue=query.queue.strip()), query.state, PAGE_ROWS + 1)
     found = await request.ask(replace(listing, offset=(query.page - 1) * PAGE_ROWS, search=query.q, loosely=True))
-    return {"rows": found[:PAGE_ROWS], "page": query.page, "more": len(found) > PAGE_ROWS, "states": get_args(State)}
+    rows = sorted(found[:PAGE_ROWS], key=lambda each: LIVE_ORDER.get(each.shown_state(), len(LIVE_ORDER)))
+    return {"rows": rows, "page": query.page, "more": len(found) > PAGE_ROWS, "states": get_args(State)}
 
 
 async def job(request: PageRequest) -> Context:
@@ -107,13 +122,20 @@ async def job(request: PageRequest) -> Context:
     try:
         runs = await request.ask(ask.ListRuns(found.element or found.id))
     except Forbidden:
-        return {"job": found, "own": False}
-    task = runs[0].task if request.query.task is None and runs else request.query.task
+        return {"job": found, "whole": found, "own": False}
+    task = _telling_task(runs) if request.query.task is None and runs else request.query.task
     attempts = sum(run.task == task for run in runs)
     report = await request.ask(ShowJob(request.query.job, PAGE_ROWS))
     context = {"job": found, "own": True, "task": task, "attempts": attempts, "report": report, **request.paged(runs)}
+    context["whole"] = report.job if report.elements else found  # of an array, `found` is only one element
     steps = [(run, step) for run in context["rows"] for step in run.steps]
     return context | {"steps": steps[-PAGE_ROWS:], "step_count": len(steps)}
+
+
+def _telling_task(runs: Sequence[Run]) -> int:
+    """The first whose last attempt failed, or else the first."""
+    last = {run.task: run for run in runs}.values()
+    return next((run for run in last if run.exit_code and run.cause not in ("killed", "gang")), runs[0]).task
 
 
 async def why(request: PageRequest) -> Context:
@@ -237,6 +259,8 @@ def _resource_names(total: Resources) -> dict[str, str]:
 async def render(operations: Operations, http: web.Request, banner: str) -> web.Response:
     assert http.match_info.route.resource
     address = http.match_info.route.resource.canonical.removeprefix(PAGES)
+    if address in PARTS and "first_look" in http.query:  # a part's address was typed, as if it were a page's
+        address = "/{unknown}"
     page = BY_ADDRESS[address]
     given = {name: text for name, text in http.query.items() if text}
     here = URL.build(path=http.path.removeprefix(PAGES), query=given).without_query_params("first_look")

@@ -14,10 +14,11 @@ export async function follow(pre, signal) {
   let lastNote = "";
   const decoders = { stdout: new TextDecoder(), stderr: new TextDecoder() };
   while (!signal.aborted) {
+    const whileSeen = await seenSignal(signal);
     try {
       const request = { ...JSON.parse(pre.dataset.logs), follow: true };
       Object.assign(request, { seen: [...seen.values()], seen_files: [...seenFiles.values()] });
-      for await (const piece of values("/v1/read-logs", { request, signal, patienceMs: PATIENCE_MS })) {
+      for await (const piece of values("/v1/read-logs", { request, signal: whileSeen, patienceMs: PATIENCE_MS })) {
         const { task = 0, attempt = 0, offsets, note, job, file = "" } = piece;
         if (offsets && !seen.has(attempt)) screen.endLines();
         if (piece.stdout || piece.stderr || piece.preview) screen.clear("preview");
@@ -37,11 +38,21 @@ export async function follow(pre, signal) {
         if (job) return;
       }
     } catch (error) {
+      if (whileSeen.aborted) continue;
       if (error.status < 429) return screen.write("notes", `[treadle: ${error.message}]\n`);
       pre.dataset.whenEmpty = "The output cannot be read just now.";
     }
     await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
   }
+}
+
+/** Waits until the tab can be seen, and ends when it is hidden: all tabs share a browser's few connections. */
+async function seenSignal(signal) {
+  const change = () => new Promise((resolve) => addEventListener("visibilitychange", resolve, { once: true, signal }));
+  while (document.hidden) await change();
+  const hidden = new AbortController();
+  change().then(() => hidden.abort());
+  return AbortSignal.any([signal, hidden.signal]);
 }
 
 function bytesOf(base64 = "") {

@@ -1,8 +1,11 @@
 // A task's streams in one <pre>. Each has its own cursor and its own limit, so that none can wipe out another.
 
 const KEPT_CHARACTERS = 200_000; // of each stream
-const TOKENS = /\x1b\[[0-?]*[ -/]*[@-~]|[\r\n\b]|[^\x1b\r\n\b]+/g;
-const HALF_AN_ESCAPE = /\x1b(\[[0-?]{0,20})?$/;
+// ECMA-48's control sequences, its strings (titles and links) and its short escapes; then all else.
+const TOKENS = /\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*\x07?|[ -/]*[0-~])|[\r\n\b]|[^\x1b\r\n\b]+/g;
+const HALF_AN_ESCAPE = /\x1b(\[[0-?]{0,20}|\][^\x07\x1b\n]{0,2000}|[ -/])?$/;
+const TO_LINE_START = /^(\r|\x1b\[[01]?G)$/;
+const LINES_UP = /^\x1b\[\d*[AF]$/; // as bars of several lines go
 
 let writes = 0;
 
@@ -36,15 +39,16 @@ class Stream {
     if (token === "\n") {
       this.lines[++this.#row] ??= { text: "", order: 0 };
       this.#atStart = true;
-    } else if (token === "\r") {
+    } else if (TO_LINE_START.test(token)) {
       this.#atStart = true;
     } else if (token === "\b") {
       line.text = line.text.slice(0, -1);
     } else if (!token.startsWith("\x1b")) {
       line.text = this.#atStart ? token : line.text + token;
       this.#atStart = false;
-    } else if (/[AF]$/.test(token)) {
-      // Up, as bars of several lines go.
+    } else if (token === "\x1b[2K") {
+      line.text = "";
+    } else if (LINES_UP.test(token)) {
       this.#row = Math.max(0, this.#row - (parseInt(token.slice(2)) || 1));
     }
   }
