@@ -14,18 +14,20 @@ TOGETHER := --jobs=2 --silent --no-print-directory
 install:
 	@$(MAKE) $(TOGETHER) .venv/installed
 
+.venv/bin/pip:
+	$(PYTHON) -m venv .venv
+
 # Ready for use long before the compiler has finished.
-.venv/interpreted: $(SOURCES)
-	test -x .venv/bin/python || $(PYTHON) -m venv .venv
+.venv/interpreted: $(SOURCES) | .venv/bin/pip
 	rm -rf build/lib
 	TREADLE_COMPILE=0 .venv/bin/pip install $(QUIETLY) '.[all]'
 	touch $@
 
 # From a copy, since two builds cannot share a folder.
-build/compiled/built: $(SOURCES)
+build/compiled/built: $(SOURCES) | .venv/bin/pip
 	@echo "Compiling Treadle's core, which takes about a minute."
 	rm -rf $(@D) && mkdir -p $(@D) && cp -R pyproject.toml setup.py README.md LICENSE src $(@D)
-	$(PYTHON) -m pip wheel $(QUIETLY) --no-deps --wheel-dir $(@D) ./$(@D)
+	.venv/bin/pip wheel $(QUIETLY) --no-deps --wheel-dir $(@D) ./$(@D)
 	rm -rf $(@D)/build $(@D)/src
 	touch $@
 
