@@ -19,9 +19,9 @@ def main() -> None:
     except BrokenPipeError:
         os._exit(1)  # with nowhere left to flush to
     except TreadleError as error:
-        sys.exit(fail(str(error), error.exit_code))
+        sys.exit(_fail(str(error), error.exit_code))
     except OSError as error:
-        sys.exit(fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), TreadleError.exit_code))
+        sys.exit(_fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), TreadleError.exit_code))
 
 
 def _dispatch(words: list[str]) -> int | None:
@@ -37,7 +37,7 @@ def _dispatch(words: list[str]) -> int | None:
     return invoke(words)
 
 
-def fail(message: str, exit_code: int) -> int:
+def _fail(message: str, exit_code: int) -> int:
     from treadle.words.text import printable
 
     print("treadle: " + "\n".join(map(printable, message.split("\n"))), file=sys.stderr)

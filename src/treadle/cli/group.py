@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from treadle import __version__, startup
-from treadle.cli import fail
+from treadle.model.errors import InputError
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
@@ -130,7 +130,7 @@ def invoke(words: list[str]) -> int | None:
         click.echo(bare.format_message())
         return 0
     except click.ClickException as misuse:
-        return fail(misuse.format_message(), misuse.exit_code)
+        raise InputError(misuse.format_message()) from None
     except click.Abort:
         raise KeyboardInterrupt from None
     return exit_code
