@@ -73,7 +73,7 @@ def test_a_first_job_loads_nothing_that_is_seldom_used_and_nothing_twice(make_cl
     assert cluster.client.wait(cluster.submit("true")).state == "finished"
     manager, agent = imported(cluster.head.log("manager").read_text()), imported(node.log("agent").read_text())
     assert agent.count("treadle.cli") == 1
-    assert {*NOT_FOR_A_FIRST_JOB.split(), "cryptography", "treadle.core", "treadle.manager.daemon"} & set(
+    assert {*NOT_FOR_A_FIRST_JOB.split(), "cryptography", "psutil", "treadle.core", "treadle.manager.daemon"} & set(
         agent
     ) == set()
     assert {*NOT_FOR_A_FIRST_JOB.split(), "psutil", "treadle.agent"} & set(manager) == set()

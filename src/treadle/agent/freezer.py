@@ -3,14 +3,12 @@
 import signal
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
-
-import psutil
 
 from treadle.agent.folder import Folder, LaunchRecord
 from treadle.agent.isolation.cgroups import Cgroup
-from treadle.agent.isolation.process_tree import ProcessTable, ProcessTree, send_signal
+from treadle.agent.isolation.process_tree import ProcessStat, ProcessTable, ProcessTree, send_signal
 
 SIGNAL_PATIENCE_S = 0.5
 
@@ -77,30 +75,22 @@ def _parents_first(pids: set[int]) -> list[set[int]]:
 
 def _stop(pids: set[int]) -> None:
     send_signal(pids, signal.SIGSTOP)
-    _await(pids, lambda process: process.status() not in (psutil.STATUS_RUNNING, psutil.STATUS_SLEEPING))
+    _await(pids, lambda pid, stat: stat.state not in (b"R", b"S"))
 
 
 def _continue(pids: set[int]) -> None:
     """Waits until each has run. Only then is its parent told, and a SIGCHLD left pending would hide its exit."""
-    cpu_when_stopped = {}
-    for pid in pids:
-        with suppress(psutil.Error):
-            if (process := psutil.Process(pid)).status() == psutil.STATUS_STOPPED:
-                cpu_when_stopped[pid] = process.cpu_times()
-
-    def has_run(process: psutil.Process) -> bool:
-        return process.status() != psutil.STATUS_RUNNING or process.cpu_times() != cpu_when_stopped[process.pid]
-
+    table = ProcessTable()
+    ticks_when_stopped = {pid: stat.cpu_ticks for pid in pids if (stat := table.stat(pid)) and stat.state == b"T"}
     send_signal(pids, signal.SIGCONT)
-    _await(set(cpu_when_stopped), has_run)
+    _await(set(ticks_when_stopped), lambda pid, stat: stat.state != b"R" or stat.cpu_ticks != ticks_when_stopped[pid])
 
 
-def _await(pids: set[int], done: Callable[[psutil.Process], bool]) -> None:
+def _await(pids: set[int], done: Callable[[int, ProcessStat], bool]) -> None:
     deadline = time.monotonic() + SIGNAL_PATIENCE_S
     for pid in pids:
-        with suppress(psutil.Error):
-            while not done(psutil.Process(pid)) and time.monotonic() < deadline:
-                time.sleep(0.001)
+        while (stat := ProcessTable().stat(pid)) and not done(pid, stat) and time.monotonic() < deadline:
+            time.sleep(0.001)
 
 
 def _cgroup(record: LaunchRecord) -> Cgroup | None:

@@ -1,14 +1,18 @@
 """The request that queues a job. It is apart from the others so that `treadle run` can send it before loading them."""
 
+from typing import TYPE_CHECKING
+
 from treadle.model.bounds import Name
 from treadle.model.job import JobRequest
-from treadle.protocol import views
 from treadle.protocol.batch import BatchJob
 from treadle.protocol.program import Program
 from treadle.protocol.request import Request
 
+if TYPE_CHECKING:
+    from treadle.protocol.views import Job
 
-class Submit(Request[views.Job], JobRequest, frozen=True):
+
+class Submit(Request["Job"], JobRequest, frozen=True):
     """Queues a job. Sent again with the same `key`, it gives the same job."""
 
     program: Program
@@ -16,6 +20,12 @@ class Submit(Request[views.Job], JobRequest, frozen=True):
     attached: bool = False  # the job is killed when nobody is left following its output
     keyboard: bool = False  # is where its input comes from, so a retry can do without
     batch: BatchJob | None = None
+
+    @classmethod
+    def reply_type(cls) -> "type[Job]":
+        from treadle.protocol.views import Job
+
+        return Job
 
     @property
     def has_one_task(self) -> bool:

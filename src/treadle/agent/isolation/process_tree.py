@@ -18,6 +18,7 @@ class ProcessStat(NamedTuple):
     born_ticks: int
     cpu_ticks: int  # with the children that it has waited for
     resident_pages: int
+    state: bytes = b"R"  # a letter, as in proc(5)
 
 
 class ProcessTable:
@@ -34,7 +35,7 @@ class ProcessTable:
             if not field or (field[3], field[20]) == (b"Z", b"1") or field[38] == b"-1":
                 return None
             cpu_ticks = sum(int(field[number]) for number in (14, 15, 16, 17))
-            self._stats[pid] = ProcessStat(int(field[4]), int(field[22]), cpu_ticks, int(field[24]))
+            self._stats[pid] = ProcessStat(int(field[4]), int(field[22]), cpu_ticks, int(field[24]), field[3])
         return self._stats[pid]
 
     def env(self, pid: int) -> bytes:

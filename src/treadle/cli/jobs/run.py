@@ -14,6 +14,7 @@ from treadle.client.connection import ManagerConnection
 from treadle.client.homes import find_manager
 from treadle.model.job import OPTIONS, Option
 from treadle.protocol.submit import Submit
+from treadle.startup import import_leanly
 
 RUN_OPTIONS = OPTIONS | {
     "pty": Option("--pty", "Give the command a terminal; with no command, run your shell."),
@@ -47,6 +48,7 @@ def run_attached(command: tuple[str, ...], options: dict[str, Any]) -> int:
     signal.pthread_sigmask(signal.SIG_BLOCK, ENDING_SIGNALS)  # until `follow` is there to kill the job
     connection.close()
 
+    import_leanly("click")
     from treadle.cli.jobs.attach import follow
     from treadle.client import Client
 

@@ -17,7 +17,7 @@ from treadle.cli.options import conf_options
 from treadle.cli.output import warn
 from treadle.cli.setup import units
 from treadle.cli.setup.service import forget_secret, locked, reloading, serve
-from treadle.client import Client, private
+from treadle.client import private
 from treadle.client.connection import ManagerConnection
 from treadle.client.durable import NODE_TICKET, STORE, mark_cluster, protected, relink
 from treadle.client.homes import claim_home, find_home, in_cluster, own_home, settings_files
@@ -210,7 +210,7 @@ def _join(home: Path, ticket: str, node: str) -> None:
     file, offered = home / NODE_TICKET, ManagerAddress.from_ticket(ticket, "--join")
     held = ManagerAddress.from_ticket(file.read_text(), str(file)) if file.exists() else None
     try:
-        own = Client(ticket).connection.call(Join(node, root=os.geteuid() == 0))
+        own = ManagerConnection(offered).call(Join(node, root=os.geteuid() == 0))
     except Refused as refusal:
         if not held or held.fingerprint != offered.fingerprint:
             raise
