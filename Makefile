@@ -25,7 +25,7 @@ install:
 
 # From a copy, since two builds cannot share a folder.
 build/compiled/built: $(SOURCES) | .venv/bin/pip
-	@echo "Compiling Treadle's core, which takes about a minute."
+	@echo "Compiling Treadle's core, which takes a minute or two."
 	rm -rf $(@D) && mkdir -p $(@D) && cp -R pyproject.toml setup.py README.md LICENSE src $(@D)
 	.venv/bin/pip wheel $(QUIETLY) --no-deps --wheel-dir $(@D) ./$(@D)
 	rm -rf $(@D)/build $(@D)/src
